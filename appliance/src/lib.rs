@@ -1,0 +1,1 @@
+//! What both oneburst agents do to their VM.

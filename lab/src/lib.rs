@@ -1,0 +1,1 @@
+//! A whole oneburst cluster on one machine.

@@ -1,0 +1,1 @@
+//! OpenNebula's VM context and a typed OneGate client.

@@ -1,0 +1,1 @@
+//! Typed Slurm: nodes, jobs, reservations, hostlists and configuration files.
