@@ -1,1 +1,13 @@
-//! The cluster file and its layers.
+//! The cluster file: one TOML file that describes a cluster, and the layers that the controller puts on top of it.
+
+mod config;
+mod error;
+mod layers;
+mod names;
+mod values;
+
+pub use config::{Config, Partition, Pool, Settings};
+pub use error::ConfigError;
+pub use layers::{CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES};
+pub use names::{CONTROLLER_ROLE, Feature, NameError, PoolName, host_name};
+pub use values::{CpuBind, Size};

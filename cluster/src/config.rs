@@ -1,0 +1,196 @@
+//! The validated configuration of a cluster.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+use crate::names::{Feature, PoolName, is_plain};
+use crate::values::{self, CpuBind, Size, Text};
+
+/// Slurm holds 65,536 nodes at most, and a pool at its `max` has a placeholder beside every worker.
+const MAX_WORKERS: u64 = 30_000;
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(deserialize_with = "values::text")]
+    pub name: String,
+    #[serde(deserialize_with = "values::flag")]
+    pub accounting: bool,
+    pub pools: BTreeMap<PoolName, Pool>,
+    /// Service inputs. Some are passwords, which is why `Config` has no `Debug` of its own making.
+    #[serde(deserialize_with = "inputs")]
+    pub inputs: BTreeMap<String, String>,
+    pub slurm: Settings,
+    pub partitions: BTreeMap<String, Partition>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            name: "one".to_owned(),
+            accounting: false,
+            pools: BTreeMap::new(),
+            inputs: BTreeMap::new(),
+            slurm: Settings::default(),
+            partitions: BTreeMap::new(),
+        }
+    }
+}
+
+impl std::fmt::Debug for Config {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Config")
+            .field("name", &self.name)
+            .field("accounting", &self.accounting)
+            .field("pools", &self.pools)
+            .field("inputs", &self.inputs.keys())
+            .field("slurm", &self.slurm)
+            .field("partitions", &self.partitions)
+            .finish()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pool {
+    #[serde(deserialize_with = "values::count")]
+    pub min: u32,
+    /// A pool without one is scaled by hand.
+    #[serde(deserialize_with = "values::some_count")]
+    pub max: Option<u32>,
+    #[serde(deserialize_with = "values::duration")]
+    pub idle_timeout: Duration,
+    #[serde(deserialize_with = "values::duration")]
+    pub boot_timeout: Duration,
+    #[serde(deserialize_with = "values::some_count")]
+    pub cpus: Option<u32>,
+    pub memory: Option<Size>,
+    #[serde(deserialize_with = "values::count")]
+    pub gpus: u32,
+    #[serde(deserialize_with = "values::list")]
+    pub features: Vec<Feature>,
+    pub cpu_bind: Option<CpuBind>,
+    /// An existing VM template, by name or id.
+    #[serde(deserialize_with = "values::some_text")]
+    pub template: Option<String>,
+}
+
+impl Pool {
+    pub(crate) const KEYS: [&str; 10] =
+        ["min", "max", "idle_timeout", "boot_timeout", "cpus", "memory", "gpus", "features", "cpu_bind", "template"];
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self {
+            min: 0,
+            max: None,
+            idle_timeout: Duration::from_secs(5 * 60),
+            boot_timeout: Duration::from_secs(10 * 60),
+            cpus: None,
+            memory: None,
+            gpus: 0,
+            features: Vec::new(),
+            cpu_bind: None,
+            template: None,
+        }
+    }
+}
+
+/// slurm.conf settings. Each key is one word and each value one line, so none can smuggle in another setting.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    /// Keys match in any letter case, as they do in Slurm.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+}
+
+impl<'de> Deserialize<'de> for Settings {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let mut settings = Self::default();
+        for (key, Text(value)) in BTreeMap::<String, Text>::deserialize(input)? {
+            let value = value.trim();
+            if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                return Err(D::Error::custom(format!("{key:?} is not a slurm.conf keyword")));
+            } else if settings.get(&key).is_some() {
+                return Err(D::Error::custom(format!("{key} is set twice, in different letter case")));
+            } else if value.chars().any(|c| c.is_control() || c == '"' || c == '\\') {
+                return Err(D::Error::custom(format!(
+                    "the value of {key} holds a line break, a quote or a backslash, which slurm.conf cannot carry"
+                )));
+            }
+            settings.0.insert(key, value.to_owned());
+        }
+        Ok(settings)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Partition {
+    /// None means every pool, or for a pool's own partition that pool.
+    #[serde(default, deserialize_with = "values::list")]
+    pub pools: Vec<PoolName>,
+    #[serde(flatten)]
+    pub settings: Settings,
+}
+
+fn inputs<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let typed = BTreeMap::<String, Text>::deserialize(input)?;
+    Ok(typed.into_iter().map(|(key, Text(value))| (key.to_ascii_uppercase(), value)).collect())
+}
+
+impl Config {
+    /// The settings of the pool that a OneFlow role stands for. Context variables lose a name's letter case.
+    pub fn pool(&self, role: &str) -> Option<&Pool> {
+        self.pools.iter().find(|(name, _)| name.as_str().eq_ignore_ascii_case(role)).map(|(_, pool)| pool)
+    }
+
+    /// The rules that no single value can check.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let plain = "use up to 40 letters, digits and inner `_` or `-`";
+        if !is_plain(&self.name) {
+            return Err(format!("`name`: {:?} cannot name a cluster: {plain}", self.name));
+        }
+        for (name, pool) in &self.pools {
+            self.check_pool(name, pool).map_err(|problem| format!("`pools.{name}`: {problem}"))?;
+        }
+        let workers: u64 = self.pools.values().map(|pool| u64::from(pool.max.unwrap_or(pool.min))).sum();
+        if workers > MAX_WORKERS {
+            return Err(format!("the pools add up to {workers} workers, and {MAX_WORKERS} is the most"));
+        }
+        if let Some(name) = self.partitions.keys().find(|name| !is_plain(name) || name.eq_ignore_ascii_case("default"))
+        {
+            return Err(format!("{name:?} cannot name a partition: {plain}, and not `default`"));
+        }
+        let is_variable = |key: &str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        match self.inputs.keys().find(|key| !is_variable(key)) {
+            Some(key) => Err(format!("`inputs`: {key:?} cannot name a context variable: use letters, digits and `_`")),
+            None => Ok(()),
+        }
+    }
+
+    fn check_pool(&self, name: &PoolName, pool: &Pool) -> Result<(), String> {
+        let other_pool = |word: &str| self.pools.keys().find(|other| *other != name && other.as_str() == word);
+        if let Some(max) = pool.max.filter(|max| *max < pool.min) {
+            Err(format!("min ({}) is above max ({max})", pool.min))
+        } else if pool.cpus == Some(0) {
+            Err("cpus must be at least 1".to_owned())
+        } else if pool.boot_timeout < Duration::from_secs(1) {
+            Err("boot_timeout must be at least a second".to_owned())
+        } else if let Some(other) = pool.features.iter().find_map(|feature| other_pool(feature.as_str())) {
+            Err(format!("the feature `{other}` would put its nodes in the partition of pool {other}; rename one"))
+        } else {
+            Ok(())
+        }
+    }
+}

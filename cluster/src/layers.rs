@@ -1,0 +1,165 @@
+//! Reading a cluster file, and the controller's layers: defaults, the file carried in the context, context
+//! variables, and the controller's own file.
+
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use figment::Figment;
+use figment::providers::{Format, Serialized, Toml};
+use figment::value::{Dict, Value};
+
+use crate::config::{Config, Pool};
+use crate::error::{ConfigError, nearest};
+
+/// The context variable that carries the cluster file, in unpadded base64url.
+pub const CLUSTER_FILE_VARIABLE: &str = "ONEBURST_CLUSTER_FILE";
+
+pub const MAX_FILE_BYTES: usize = 64 * 1024;
+
+/// A cluster file: its text, to hand to a controller, and what it says.
+#[derive(Clone)]
+pub struct ClusterFile {
+    text: String,
+    pub config: Config,
+}
+
+impl ClusterFile {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let path = path.as_ref();
+        Self::from_text(read(path)?, &path.display().to_string())
+    }
+
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        Self::from_text(text.to_owned(), "the cluster file")
+    }
+
+    fn from_text(text: String, origin: &str) -> Result<Self, ConfigError> {
+        let mut layers = Layers::default();
+        layers.add_toml(origin, &text)?;
+        Ok(Self { text, config: layers.finish()? })
+    }
+
+    /// The name and value of the context variable that carries this file to the controller.
+    pub fn context_variable(&self) -> (&'static str, String) {
+        (CLUSTER_FILE_VARIABLE, URL_SAFE_NO_PAD.encode(&self.text))
+    }
+}
+
+impl Config {
+    /// The controller's configuration. A missing `local_file` is an empty one.
+    pub fn layered<'a>(
+        context: impl IntoIterator<Item = (&'a str, &'a str)>,
+        local_file: &Path,
+    ) -> Result<Self, ConfigError> {
+        let variables: Vec<_> = context.into_iter().filter(|(_, value)| !value.trim().is_empty()).collect();
+        let mut layers = Layers::default();
+        if let Some((_, encoded)) = variables.iter().find(|(name, _)| *name == CLUSTER_FILE_VARIABLE) {
+            let origin = format!("the cluster file in the context ({CLUSTER_FILE_VARIABLE})");
+            let bytes = URL_SAFE_NO_PAD.decode(encoded.trim().trim_end_matches('=')).ok();
+            let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok());
+            let text = text.ok_or_else(|| ConfigError::invalid(&origin, "it is not UTF-8 text in base64url"))?;
+            layers.add_toml(&origin, &text)?;
+        }
+        for (name, value) in variables {
+            let origin = format!("the context variable {name}");
+            if let Some(key) = key_of(name).map_err(|problem| ConfigError::invalid(&origin, problem))? {
+                // A string value is never parsed again, so a password `007` or `[a,b]` stays as typed.
+                layers.add(&origin, &Figment::from(Serialized::default(&key, value)))?;
+            }
+        }
+        match read(local_file) {
+            Err(ConfigError::Unreadable { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
+            text => layers.add_toml(&local_file.display().to_string(), &text?)?,
+        }
+        layers.finish()
+    }
+}
+
+fn read(path: &Path) -> Result<String, ConfigError> {
+    let mut text = String::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))
+        .map_err(|cause| ConfigError::Unreadable { path: path.to_owned(), cause })?;
+    Ok(text)
+}
+
+/// The dotted key that a context variable sets, if it is one of ours.
+fn key_of(variable: &str) -> Result<Option<String>, String> {
+    if variable.starts_with("ONEAPP_") {
+        return Ok(Some(format!("inputs.{variable}")));
+    }
+    let Some(rest) = variable.strip_prefix("ONEBURST_").filter(|_| variable != CLUSTER_FILE_VARIABLE) else {
+        return Ok(None);
+    };
+    let lower = rest.to_ascii_lowercase();
+    if let Some(pool_and_key) = lower.strip_prefix("pools_") {
+        let split = |key: &&str| Some(format!("pools.{}.{key}", pool_and_key.strip_suffix(key)?.strip_suffix('_')?));
+        return Pool::KEYS.iter().find_map(split).map(Some).ok_or_else(|| {
+            let typed = pool_and_key.split_once('_').map_or(pool_and_key, |(_, key)| key);
+            format!("it ends in no key of a pool; the nearest known key is `{}`", nearest(typed, &Pool::KEYS))
+        });
+    }
+    Ok(Some(if let Some(keyword) = rest.strip_prefix("SLURM_") {
+        format!("slurm.{keyword}")
+    } else if let Some((partition, keyword)) = lower.strip_prefix("partitions_").and_then(|it| it.rsplit_once('_')) {
+        format!("partitions.{partition}.{keyword}")
+    } else {
+        lower
+    }))
+}
+
+#[derive(Default)]
+struct Layers {
+    merged: Dict,
+    origins: Vec<String>,
+}
+
+impl Layers {
+    fn add_toml(&mut self, origin: &str, text: &str) -> Result<(), ConfigError> {
+        if text.len() > MAX_FILE_BYTES {
+            return Err(ConfigError::TooLarge { origin: origin.to_owned() });
+        }
+        // The parser's own message quotes the line, which may hold a password.
+        if let Err(error) = text.parse::<toml::Table>() {
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            let line = before.iter().filter(|byte| **byte == b'\n').count() + 1;
+            return Err(ConfigError::invalid(origin, format!("line {line}: {}", error.message().replace('\n', ": "))));
+        }
+        self.add(origin, &Figment::from(Toml::string(text)))
+    }
+
+    /// Each layer is read as it is added, so that an error names the layer at fault.
+    fn add(&mut self, origin: &str, layer: &Figment) -> Result<(), ConfigError> {
+        let blame = |error| ConfigError::from_figment(origin, &error);
+        layer.extract::<Config>().map_err(blame)?;
+        let layer = respell(layer.extract().map_err(blame)?, &self.merged);
+        let merged = Figment::from(Serialized::defaults(&self.merged)).merge(Serialized::defaults(layer));
+        self.merged = merged.extract().map_err(blame)?;
+        self.origins.push(origin.to_owned());
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Config, ConfigError> {
+        let origin = if let [only] = self.origins.as_slice() { only } else { "the configuration" };
+        let figment = Figment::from(Serialized::defaults(&self.merged));
+        let config: Config = figment.extract().map_err(|error| ConfigError::from_figment(origin, &error))?;
+        config.check().map_err(|problem| ConfigError::invalid(origin, problem))?;
+        Ok(config)
+    }
+}
+
+/// Gives each key the letter case that it has in the earlier layers, so that it replaces its twin there.
+fn respell(layer: Dict, earlier: &Dict) -> Dict {
+    let respelt = layer.into_iter().map(|(key, value)| {
+        match (earlier.iter().find(|(known, _)| known.eq_ignore_ascii_case(&key)), value) {
+            (Some((known, Value::Dict(_, below))), Value::Dict(tag, inner)) => {
+                (known.clone(), Value::Dict(tag, respell(inner, below)))
+            }
+            (Some((known, _)), value) => (known.clone(), value),
+            (None, value) => (key, value),
+        }
+    });
+    respelt.collect()
+}

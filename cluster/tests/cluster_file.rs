@@ -1,0 +1,155 @@
+use std::path::Path;
+use std::time::Duration;
+
+use oneburst_cluster::{ClusterFile, Config, CpuBind, Size};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const FILE: &str = r#"
+name = "one"
+accounting = false
+
+[pools.worker]
+min = 1
+max = 16
+idle_timeout = "5m"
+cpus = 4
+memory = "8GiB"
+features = ["avx512", "fast"]
+cpu_bind = "core"
+
+[inputs]
+ONEAPP_LDAP_ENABLE = "YES"
+
+[slurm]
+TaskPluginParam = "Cores"
+
+[partitions.debug]
+pools = ["worker"]
+MaxTime = "30"
+"#;
+
+fn error(text: &str) -> String {
+    ClusterFile::parse(text).err().expect("the file is wrong").to_string()
+}
+
+fn layered(variables: &[(&str, &str)], local: &Path) -> Result<Config, String> {
+    let (name, carried) = ClusterFile::parse(FILE).unwrap().context_variable();
+    let context = [(name, carried.as_str())].into_iter().chain(variables.iter().copied());
+    Config::layered(context, local).map_err(|error| error.to_string())
+}
+
+#[test]
+fn a_file_says_what_it_looks_like() {
+    let config = ClusterFile::parse(FILE).unwrap().config;
+    let pool = config.pool("worker").unwrap();
+    assert_eq!((pool.min, pool.max, pool.cpus), (1, Some(16), Some(4)));
+    assert_eq!((pool.memory, pool.cpu_bind), (Some(Size::from_mib(8192)), Some(CpuBind::Core)));
+    assert_eq!((pool.idle_timeout, pool.boot_timeout), (Duration::from_secs(300), Duration::from_secs(600)));
+    assert_eq!(config.slurm.get("taskpluginparam"), Some("Cores"));
+    assert_eq!(config.partitions["debug"].settings.iter().collect::<Vec<_>>(), [("MaxTime", "30")]);
+}
+
+#[test]
+fn an_empty_file_is_a_cluster_too() {
+    assert_eq!(ClusterFile::parse("").unwrap().config, Config::default());
+}
+
+#[test]
+fn other_spellings_give_the_same_cluster() {
+    let typed = format!("\u{feff}{FILE}")
+        .replace('\n', "  \r\n")
+        .replace("false", "\"No\"")
+        .replace("16", "\" 16 \"")
+        .replace("\"5m\"", "\"300 S\"")
+        .replace("8GiB", "8 g")
+        .replace("[\"avx512\", \"fast\"]", "\"avx512, fast\"")
+        .replace("\"core\"", "\"Cores\"")
+        .replace("\"YES\"", "true")
+        .replace("\"30\"", "30");
+    assert_eq!(ClusterFile::parse(&typed).unwrap().config, ClusterFile::parse(FILE).unwrap().config);
+}
+
+#[test]
+fn each_mistake_is_named() {
+    for (text, says) in [
+        ("[pools.a]\nidle_timout = '1m'", "`pools.a.idle_timout`; the nearest known key is `idle_timeout`"),
+        ("[pool.a]", "the nearest known key is `pools`"),
+        ("[pools.a]\nmin = 3\nmax = 2", "min (3) is above max (2)"),
+        ("[pools.a]\nmin = -1", "`pools.a.min`: \"-1\" is not a whole number"),
+        ("[pools.a]\nmemory = 8", "not a size with a unit"),
+        ("[pools.a]\nidle_timeout = 300", "not a time with a unit"),
+        ("[pools.a]\nmax = 70000", "30000 is the most"),
+        ("[pools.a]\nfeatures = ['x=1']", "cannot name a feature"),
+        ("[pools.a]\nfeatures = ['b']\n[pools.b]", "partition of pool b"),
+        ("[pools.gpu-big]", "cannot name a pool"),
+        ("name = 'a b'", "cannot name a cluster"),
+        ("[slurm]\nProlog = \"/a\\nSlurmUser=root\"", "line break"),
+        ("[slurm]\n'A=1 B' = 2", "not a slurm.conf keyword"),
+        ("[slurm]\nMaxJobCount = 1\nmaxjobcount = 2", "set twice"),
+        ("\n\nname =", "line 3"),
+        (&"#".repeat(70_000), "larger than 64 KiB"),
+        (&format!("name = {}", "[".repeat(10_000)), "recursion limit"),
+    ] {
+        assert!(error(text).contains(says), "{} does not say {says}", error(text));
+    }
+}
+
+#[test]
+fn a_syntax_error_does_not_quote_a_password() {
+    assert!(!error("[inputs]\nONEAPP_LDAP_ADMIN_PASSWORD = \"hunter2").contains("hunter2"));
+}
+
+#[test]
+fn context_variables_beat_the_carried_file_and_the_local_file_beats_both() {
+    let folder = tempfile::tempdir().unwrap();
+    let local = folder.path().join("config.toml");
+    let variables = [
+        ("ONEBURST_POOLS_WORKER_MAX", "20"),
+        ("ONEBURST_POOLS_WORKER_MIN", "2"),
+        ("ONEBURST_POOLS_BIG_MEM_IDLE_TIMEOUT", "1h"),
+        ("ONEBURST_SLURM_TASKPLUGINPARAM", "Threads"),
+        ("ONEBURST_PARTITIONS_DEBUG_MAXTIME", "5"),
+        ("ONEBURST_NAME", ""),
+    ];
+    assert_eq!(layered(&variables, &local).unwrap().pool("worker").unwrap().max, Some(20));
+
+    std::fs::write(&local, "[pools.worker]\nmax = 30").unwrap();
+    let config = layered(&variables, &local).unwrap();
+    let worker = config.pool("worker").unwrap();
+    assert_eq!((worker.min, worker.max, worker.cpus), (2, Some(30), Some(4)));
+    assert_eq!(config.pool("Big_Mem").unwrap().idle_timeout, Duration::from_secs(3600));
+    assert_eq!(config.slurm.iter().collect::<Vec<_>>(), [("TaskPluginParam", "Threads")]);
+    assert_eq!(config.partitions["debug"].settings.get("MaxTime"), Some("5"));
+    assert_eq!(config.name, "one");
+}
+
+#[test]
+fn a_misspelt_variable_is_named() {
+    let says = |name| layered(&[(name, "1")], Path::new("/nonexistent")).unwrap_err();
+    assert!(says("ONEBURST_ACOUNTING").starts_with("the context variable ONEBURST_ACOUNTING: unknown key"));
+    assert!(says("ONEBURST_POOLS_WORKER_MAXX").ends_with("the nearest known key is `max`"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_context_value_stays_as_typed(value in "007|\\[a,b\\]|true| 1e3|\\PC*[a-z]") {
+        let config = layered(&[("ONEAPP_LDAP_ADMIN_PASSWORD", &value)], Path::new("/nonexistent")).unwrap();
+        prop_assert_eq!(&config.inputs["ONEAPP_LDAP_ADMIN_PASSWORD"], &value);
+    }
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_with_its_origin(at in 0..FILE.len(), cut in 0..9usize, junk in "\\PC{0,6}") {
+        let text = format!("{}{junk}{}", &FILE[..at], &FILE[(at + cut).min(FILE.len())..]);
+        if let Err(error) = ClusterFile::parse(&text) {
+            prop_assert!(error.to_string().starts_with("the cluster file: "));
+        }
+    }
+
+    #[test]
+    fn a_size_reads_back_from_its_display(mib in 1..1u64 << 30) {
+        prop_assert_eq!(Size::from_mib(mib).to_string().parse::<Size>().unwrap().mib(), mib);
+    }
+}
