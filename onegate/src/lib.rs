@@ -14,6 +14,8 @@
 
 mod client;
 mod context;
+#[cfg(feature = "emulator")]
+pub mod emulator;
 mod error;
 mod id;
 mod reply;
