@@ -1,0 +1,58 @@
+/* The few calls of NVIDIA's management library that the worker agent makes. A GPU is a /dev/nvidiaN. */
+
+#include <stdint.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, INSUFFICIENT_SIZE = 7, VERSION_MISMATCH = 18 };
+
+static int exists(unsigned minor) {
+    char path[32];
+    snprintf(path, sizeof path, "/dev/nvidia%u", minor);
+    return access(path, F_OK) == 0;
+}
+
+static int copy(const char *text, char *buffer, unsigned size) {
+    return (unsigned)snprintf(buffer, size, "%s", text) < size ? SUCCESS : INSUFFICIENT_SIZE;
+}
+
+/* A version mismatch is what a driver update without a reboot leaves behind. */
+int nvmlInit_v2(void) { return access("/run/nvidia-driver-broken", F_OK) == 0 ? VERSION_MISMATCH : SUCCESS; }
+
+int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    return nvmlInit_v2();
+}
+
+int nvmlShutdown(void) { return SUCCESS; }
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    for (*count = 0; exists(*count); ++*count) {
+    }
+    return SUCCESS;
+}
+
+/* A handle is the minor number plus one, so that none is null. */
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) {
+    *device = (void *)((uintptr_t)index + 1);
+    return exists(index) ? SUCCESS : INVALID_ARGUMENT;
+}
+
+int nvmlDeviceGetMinorNumber(void *device, unsigned *minor) {
+    *minor = (unsigned)((uintptr_t)device - 1);
+    return device ? SUCCESS : INVALID_ARGUMENT;
+}
+
+int nvmlDeviceGetName(void *device, char *name, unsigned size) {
+    return device ? copy("NVIDIA H100 80GB HBM3", name, size) : INVALID_ARGUMENT;
+}
+
+const char *nvmlErrorString(int code) {
+    switch (code) {
+    case SUCCESS: return "Success";
+    case INVALID_ARGUMENT: return "Invalid Argument";
+    case INSUFFICIENT_SIZE: return "Insufficient Size";
+    case VERSION_MISMATCH: return "Driver/library version mismatch";
+    default: return "Unknown Error";
+    }
+}

@@ -1,0 +1,300 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use oneburst_cluster::Size;
+
+use crate::fault::{Fault, Strike};
+use crate::site::Lab;
+use crate::vm::RESEARCHER;
+
+fn example(arguments: &str) -> String {
+    format!("Example:\n  oneburst-lab {arguments}")
+}
+
+/// A whole oneburst cluster on one machine: real Slurm, Munge and SSH on an emulated OpenNebula. It needs root.
+#[derive(Parser)]
+#[command(name = "oneburst-lab", version, after_help = example("up"))]
+pub struct Cli {
+    /// Which lab, as several can run at once
+    #[arg(long, global = true, env = "ONEBURST_LAB", default_value = "default", value_name = "LAB")]
+    pub name: Lab,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a cluster, and wait until each pool's `min` workers are idle
+    #[command(after_help = example("up cluster.toml --boot-delay 5"))]
+    Up(Up),
+    /// End a lab, and leave no process, mount or namespace
+    #[command(after_help = example("down"))]
+    Down,
+    /// Build the cached Debian root now and print its path; `up` does so when it must
+    #[command(after_help = example("prepare"))]
+    Prepare {
+        #[command(flatten)]
+        mirror: Mirror,
+    },
+    /// List the running labs
+    #[command(after_help = example("list"))]
+    List {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Run a command in a VM, passing on input, output and exit status
+    #[command(after_help = example("exec --user researcher controller -- srun -N3 hostname"))]
+    Exec {
+        /// Whom to run it as
+        #[arg(long, default_value = "root")]
+        user: String,
+        #[command(flatten)]
+        target: Target,
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Log in to the controller through its sshd
+    #[command(after_help = example("ssh researcher -- sbatch --wrap 'sleep 60'"))]
+    Ssh {
+        /// Any user that the controller knows
+        #[arg(default_value = RESEARCHER)]
+        user: String,
+        /// A program and its arguments, or a single line for the user's shell
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// List the live VMs
+    #[command(after_help = example("vms --all --json"))]
+    Vms {
+        /// List the terminated ones too
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print what a VM's agent has logged, also after the VM is gone
+    #[command(after_help = example("logs controller --daemons"))]
+    Logs {
+        #[command(flatten)]
+        target: Target,
+        /// Print the logs of Slurm, Munge and sshd instead
+        #[arg(long)]
+        daemons: bool,
+    },
+    /// Show the state of the OneFlow service and its roles
+    #[command(after_help = example("service --json"))]
+    Service {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the latest requests that OneGate has had
+    #[command(after_help = example("requests --json"))]
+    Requests {
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print or set one attribute of a VM
+    #[command(after_help = example("attribute 2 SLURM_NODENAME"))]
+    Attribute {
+        #[command(flatten)]
+        target: Target,
+        /// The attribute's name
+        key: String,
+        /// Any text, which is stored as it is
+        #[arg(allow_hyphen_values = true)]
+        value: Option<String>,
+    },
+    /// Do what `oneflow scale` does; a lower number ends the oldest VMs
+    #[command(after_help = example("scale worker 5"))]
+    Scale {
+        /// The pool to scale
+        pool: String,
+        /// How many VMs it is to have
+        #[arg(value_name = "N")]
+        cardinality: u32,
+    },
+    /// Change a pool's template, for the VMs that it creates from now on
+    #[command(after_help = example("resize worker --cpus 4 --memory 8GiB"))]
+    Resize {
+        /// The pool to change
+        pool: String,
+        /// The number of CPUs
+        #[arg(long)]
+        cpus: Option<u32>,
+        /// The amount of memory, with a unit
+        #[arg(long)]
+        memory: Option<Size>,
+        /// The number of GPUs
+        #[arg(long)]
+        gpus: Option<u32>,
+        /// The VMs' name, and so their host name; it may use $ROLE_NAME, $VM_NUMBER and $SERVICE_ID
+        #[arg(long)]
+        vm_name: Option<String>,
+    },
+    /// Shut a VM down and delete it
+    #[command(after_help = example("terminate 2"))]
+    Terminate {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Make a VM vanish, with no shutdown
+    #[command(after_help = example("kill worker-0--service-1"))]
+    Kill {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Lose a VM's host: the VM stops, and stays listed as UNKNOWN
+    #[command(after_help = example("crash 2"))]
+    Crash {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Shut a VM down, and keep its disk
+    #[command(after_help = example("poweroff 2 --hard"))]
+    Poweroff {
+        #[command(flatten)]
+        target: Target,
+        /// Pull the plug instead
+        #[arg(long)]
+        hard: bool,
+    },
+    /// Shut a VM down, and boot it again
+    #[command(after_help = example("reboot controller"))]
+    Reboot {
+        #[command(flatten)]
+        target: Target,
+        /// Reset it instead
+        #[arg(long)]
+        hard: bool,
+    },
+    /// Boot a VM that is powered off or has crashed
+    #[command(after_help = example("resume 2"))]
+    Resume {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Give a powered-off VM another address, and print it
+    #[command(after_help = example("readdress controller"))]
+    Readdress {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Switch a fault on or off
+    #[command(after_help = format!("{}\n{}", fault_list(), example("fault no-capacity on --pool worker --room 1")))]
+    Fault {
+        /// One of the faults below
+        #[arg(value_name = "NAME")]
+        fault: Fault,
+        /// `off` ends the fault for every pool
+        switch: Switch,
+        /// Strike only this pool, or `controller`
+        #[arg(long)]
+        pool: Option<String>,
+        /// For no-capacity and no-lease, how many more VMs fit
+        #[arg(long, default_value_t = 0, value_name = "N")]
+        room: u32,
+    },
+    /// Do what `oneflow recover` does
+    #[command(after_help = example("recover"))]
+    Recover,
+    /// Restart the emulated oneflow-server
+    #[command(after_help = example("restart-flow"))]
+    RestartFlow,
+    #[command(hide = true)]
+    Daemon,
+    #[command(hide = true)]
+    VmInit,
+}
+
+#[derive(Args)]
+pub struct Up {
+    /// A cluster file [default: one pool, `worker`, of three VMs]
+    pub file: Option<PathBuf>,
+    /// How long each worker runs before its agent starts
+    #[arg(long, default_value = "0", value_name = "SECONDS", value_parser = seconds)]
+    pub boot_delay: Duration,
+    /// Return as soon as the controller's VM runs
+    #[arg(long)]
+    pub no_wait: bool,
+    /// How long to wait for the cluster, beyond the boot delay
+    #[arg(long, default_value = "120", value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Duration,
+    /// Have a fault on from the start; see `fault --help`
+    #[arg(long, value_name = "NAME[=POOL]")]
+    pub fault: Vec<Strike>,
+    /// Run a script in place of the agent on a pool's VMs, with CONTROLLER_IP and VM_HOSTNAME set
+    #[arg(long, value_name = "POOL=FILE", value_parser = pool_and_file)]
+    pub boot_script: Vec<(String, PathBuf)>,
+    #[command(flatten)]
+    pub mirror: Mirror,
+}
+
+#[derive(Args)]
+pub struct Mirror {
+    /// The Debian mirror to build the root from [default: mmdebstrap's own]
+    #[arg(long = "mirror", env = "ONEBURST_LAB_MIRROR", hide_env_values = true)]
+    pub url: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Target {
+    /// `controller`, a VM's id or its host name
+    pub vm: String,
+}
+
+#[derive(Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Switch {
+    On,
+    Off,
+}
+
+fn fault_list() -> String {
+    Fault::all().fold("Faults:\n".to_owned(), |list, (_, name, effect)| list + &format!("  {name:<18} {effect}\n"))
+}
+
+fn seconds(typed: &str) -> Result<Duration, &'static str> {
+    let seconds = typed.parse().ok().filter(|seconds| (0.0..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds, from 0 to 86400")
+}
+
+fn pool_and_file(typed: &str) -> Result<(String, PathBuf), &'static str> {
+    typed.split_once('=').map(|(pool, file)| (pool.to_owned(), file.into())).ok_or("give a pool, `=` and a file")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_of_itself_that_parses() {
+        Cli::command().debug_assert();
+        for command in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
+            let help = command.get_after_help().expect(command.get_name()).to_string();
+            let words = shlex::split(help.lines().last().unwrap()).unwrap();
+            let parsed = Cli::command().try_get_matches_from(words).unwrap();
+            assert_eq!(parsed.subcommand_name(), Some(command.get_name()));
+        }
+    }
+
+    #[test]
+    fn a_time_is_a_plain_number_of_seconds() {
+        assert_eq!(seconds("1.5"), Ok(Duration::from_millis(1500)));
+        for typed in ["-1", "NaN", "inf", "5s", ""] {
+            assert!(seconds(typed).is_err(), "{typed}");
+        }
+    }
+}

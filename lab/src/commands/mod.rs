@@ -1,0 +1,78 @@
+//! From a parsed command line to its work.
+
+mod enter;
+mod ready;
+mod report;
+mod up;
+
+use std::net::Ipv4Addr;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use oneburst_onegate::emulator::VmAction;
+
+use crate::cli::{Cli, Command, Switch, Target};
+use crate::fault::Strike;
+use crate::protocol::{Request, Resize};
+use crate::site::{Lab, Registry};
+use crate::{daemon, host, image, vm};
+
+pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
+    host::require_root()?;
+    let act = |Target { vm }, action| lab.ask(Request::Act { vm, action });
+    match command {
+        Command::Exec { user, target, command } => return enter::exec(&lab, &target.vm, &user, &command),
+        Command::Ssh { user, command } => return enter::ssh(&lab, &user, &command),
+        Command::Prepare { mirror } => {
+            host::check_kernel()?;
+            report::print(&format!("{}\n", image::prepare(mirror.url.as_deref())?.display()))
+        }
+        Command::Up(options) => up::up(&lab, options),
+        Command::Down => down(&lab),
+        Command::List { format } => report::list(format.json),
+        Command::Vms { all, format } => report::vms(&lab, all, format.json),
+        Command::Service { format } => report::service(&lab, format.json),
+        Command::Requests { format } => report::requests(&lab, format.json),
+        Command::Logs { target, daemons: false } => report::print(&report::agent_log(&lab, &target.vm)?),
+        Command::Logs { target, daemons: true } => report::print(&report::daemon_logs(&lab, &target.vm)?),
+        Command::Attribute { target: Target { vm }, key, value: Some(value) } => {
+            lab.ask(Request::SetAttribute { vm, key, value })
+        }
+        Command::Attribute { target: Target { vm }, key, value: None } => {
+            let unset = format!("VM {vm} has no attribute {key}");
+            report::print(&(lab.ask::<Option<String>>(Request::Attribute { vm, key })?.context(unset)? + "\n"))
+        }
+        Command::Scale { pool, cardinality } => lab.ask(Request::Scale { pool, cardinality }),
+        Command::Resize { pool, cpus, memory, gpus, vm_name } => {
+            let change = Resize { cpus, memory_mib: memory.map(|memory| memory.mib()), gpus, vm_name };
+            lab.ask(Request::Resize { pool, change })
+        }
+        Command::Terminate { target } => act(target, VmAction::Terminate),
+        Command::Poweroff { target, hard } => {
+            act(target, if hard { VmAction::PoweroffHard } else { VmAction::Poweroff })
+        }
+        Command::Reboot { target, hard } => act(target, if hard { VmAction::RebootHard } else { VmAction::Reboot }),
+        Command::Resume { target } => act(target, VmAction::Resume),
+        Command::Kill { target: Target { vm } } => lab.ask(Request::Kill { vm }),
+        Command::Crash { target: Target { vm } } => lab.ask(Request::Crash { vm }),
+        Command::Readdress { target: Target { vm } } => {
+            report::print(&format!("{}\n", lab.ask::<Ipv4Addr>(Request::Readdress { vm })?))
+        }
+        Command::Fault { fault, switch: Switch::On, pool, room } => {
+            lab.ask(Request::StartFault(Strike { fault, role: pool, room }))
+        }
+        Command::Fault { fault, switch: Switch::Off, .. } => lab.ask(Request::EndFault(fault)),
+        Command::Recover => lab.ask(Request::Recover),
+        Command::RestartFlow => lab.ask(Request::RestartFlow),
+        Command::Daemon => daemon::run(),
+        Command::VmInit => vm::init::run(),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn down(lab: &Lab) -> Result<()> {
+    if !lab.end()? {
+        eprintln!("Lab {lab} was not running.");
+    }
+    Registry::lock()?.sweep().map(drop)
+}

@@ -1,0 +1,104 @@
+//! `up`: starting a lab's daemon, and waiting for its cluster.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use nix::errno::Errno;
+use nix::libc;
+use oneburst_cluster::{ClusterFile, Config};
+
+use super::ready;
+use crate::channel::Channel;
+use crate::cli::Up;
+use crate::daemon::service;
+use crate::process::{FirstProcess, Handle, spawn_first};
+use crate::protocol::Plan;
+use crate::site::{Lab, Registry};
+use crate::{files, host, image};
+
+const DEFAULT_FILE: &str = "[pools.worker]\nmin = 3\n";
+const OWNER_VARIABLE: &str = "ONEBURST_LAB_OWNER";
+
+pub fn up(lab: &Lab, options: Up) -> Result<()> {
+    let file = match &options.file {
+        Some(path) => ClusterFile::load(path)?,
+        None => ClusterFile::parse(DEFAULT_FILE)?,
+    };
+    let cluster_file = String::from_utf8(URL_SAFE_NO_PAD.decode(file.context_variable().1)?)?;
+    // The daemon would refuse it too, but only after the root has been built.
+    service::spec(&file, host::bindable_cpus())?;
+    let boot_scripts = boot_scripts(&file.config, &options.boot_script)?;
+    let agents = ["oneburst", "oneburst-worker"].iter().map(|name| Ok((name.to_string(), host::find_agent(name)?)));
+    let agents = agents.collect::<Result<_>>()?;
+    host::check_kernel()?;
+    let owner = owner()?;
+    let plan = Plan {
+        lab: lab.clone(),
+        image: image::prepare(options.mirror.url.as_deref())?,
+        agents,
+        cluster_file,
+        boot_delay: options.boot_delay,
+        boot_scripts,
+        faults: options.fault,
+        owner: owner.as_ref().map(AsRawFd::as_raw_fd),
+    };
+
+    let registry = Registry::lock()?;
+    registry.claim(lab)?;
+    if let Err(error) = start_daemon(&plan) {
+        lab.end()?;
+        registry.sweep()?;
+        return Err(error.context(format!("cannot start lab {lab}")));
+    }
+    drop(registry);
+
+    ready::until_booted(lab)?;
+    if !options.no_wait {
+        ready::until_usable(lab, &file.config, options.timeout + options.boot_delay)?;
+        eprintln!("Lab {lab} is up. Log in with `oneburst-lab ssh --name {lab}`, and end it with `down`.");
+    }
+    Ok(())
+}
+
+fn boot_scripts(config: &Config, given: &[(String, PathBuf)]) -> Result<BTreeMap<String, String>> {
+    let read = |(pool, path): &(String, PathBuf)| {
+        ensure!(config.pools.keys().any(|known| known.as_str() == pool), "--boot-script: there is no pool {pool:?}");
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok((pool.clone(), text))
+    };
+    given.iter().map(read).collect()
+}
+
+fn owner() -> Result<Option<OwnedFd>> {
+    let Some(typed) = std::env::var(OWNER_VARIABLE).ok().filter(|typed| !typed.is_empty()) else { return Ok(None) };
+    let handle = typed.parse().ok().and_then(|pid| Handle::open(pid).ok());
+    Ok(Some(handle.with_context(|| format!("{OWNER_VARIABLE}={typed} is not the id of a running process"))?.into()))
+}
+
+fn start_daemon(plan: &Plan) -> Result<()> {
+    let log = files::append(plan.lab.log())?;
+    let (near, far) = UnixStream::pair()?;
+    let mut command = FirstProcess::command("daemon");
+    command.stdin(OwnedFd::from(far)).stdout(log.try_clone()?).stderr(log);
+    let owner = plan.owner;
+    let keep_only_the_owner = move || {
+        // The lab outlives this command, and must not hold the caller's pipes and locks. Old kernels lack the call.
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        // SAFETY: the call takes no pointer.
+        Errno::result(owner.map_or(0, |fd| unsafe { libc::fcntl(fd, libc::F_SETFD, 0) }))?;
+        Ok(())
+    };
+    // SAFETY: the closure makes system calls only.
+    unsafe { command.pre_exec(keep_only_the_owner) };
+    let spawner = std::thread::spawn(move || spawn_first(move || command.spawn()));
+    spawner.join().map_err(|_| anyhow!("the thread that starts the daemon panicked"))??;
+    Channel::new(near).ask(plan, Duration::from_secs(60))
+}

@@ -1,0 +1,151 @@
+//! One boot of a VM, seen from outside.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result};
+use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_onegate::emulator::VmSpec;
+use tokio::process::{Child, Command};
+use tokio::sync::oneshot;
+
+use super::{Daemon, names};
+use crate::channel::AsyncChannel;
+use crate::fault::GuestFault;
+use crate::files;
+use crate::net::Port;
+use crate::process::{FirstProcess, spawn_first};
+use crate::vm::hardware::Hardware;
+use crate::vm::{CONTEXT_DIR, Conditions, Environment, Guest, Order, Workload};
+
+/// What OpenNebula leaves out of a context that lacks `TOKEN=YES`.
+const TOKEN_VARIABLES: [&str; 3] = ["TOKEN", "ONEGATE_ENDPOINT", "VMID"];
+
+/// Slurm's timers need the monotonic clock as it is. The dynamic loader expands `$LIB`.
+const SKEWED_CLOCK: [(&str, &str); 3] = [
+    ("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1"),
+    ("FAKETIME", "+1h"),
+    ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
+];
+
+pub struct Running {
+    init: Child,
+    orders: AsyncChannel,
+    port: Port,
+    role: String,
+    hung: bool,
+    /// `None` once it has been told to shut down, after which it takes no orders.
+    conditions: Option<Conditions>,
+    pub environment: Environment,
+}
+
+impl Running {
+    pub async fn boot(daemon: &Daemon, spec: &VmSpec) -> Result<Self> {
+        let hung = daemon.faults().strikes(GuestFault::BootHang, &spec.role);
+        let guest = describe(daemon, spec, hung);
+        files::make_dir(&guest.disk.0, 0o700)?;
+        let log = files::append(guest.disk.agent_log())?;
+        let (near, far) = UnixStream::pair()?;
+        near.set_nonblocking(true)?;
+        let orders = AsyncChannel::new(near.try_into()?);
+        let mut command = Command::from(FirstProcess::command("vm-init"));
+        command.stdin(OwnedFd::from(far)).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
+
+        // The thread ends up in the VM's namespaces, so it cannot be one of a pool.
+        let (port, address) = (Port::of_boot(daemon.boots.fetch_add(1, Ordering::Relaxed)), spec.address);
+        let (done, spawned) = oneshot::channel();
+        let runtime = tokio::runtime::Handle::current();
+        std::thread::Builder::new().spawn(move || {
+            let _inside = runtime.enter();
+            let _ = done.send(port.plug_in(address).and_then(|()| spawn_first(move || command.spawn())));
+        })?;
+        let init = spawned.await?.context("cannot start its first process")?;
+
+        let (role, environment) = (spec.role.clone(), guest.environment.clone());
+        let mut running = Self { init, orders, port, role, hung, conditions: Some(guest.conditions), environment };
+        running.orders.ask(&guest).await?;
+        Ok(running)
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.init.id()
+    }
+
+    pub async fn follow_faults(&mut self, daemon: &Daemon) -> Result<()> {
+        let wanted = daemon.faults().conditions(&self.role, self.hung);
+        if self.conditions.is_some_and(|conditions| conditions != wanted) {
+            self.orders.ask(&Order::Apply(wanted)).await?;
+            self.conditions = Some(wanted);
+        }
+        Ok(())
+    }
+
+    pub async fn begin_shutdown(&mut self) {
+        if self.conditions.take().is_some() {
+            // One that cannot be told has ended already.
+            let _ = self.orders.send(&Order::ShutDown).await;
+        }
+    }
+
+    /// Returns once every process of the VM has gone.
+    pub async fn ended(&mut self) {
+        let _ = self.init.wait().await;
+    }
+
+    /// The cable goes first, or the kernel would politely close the VM's connections, as no lost machine does.
+    pub async fn destroy(mut self) {
+        let port = self.port;
+        // Both fail only if the VM is gone already.
+        let _ = tokio::task::spawn_blocking(move || port.unplug()).await;
+        let _ = self.init.kill().await;
+    }
+}
+
+fn describe(daemon: &Daemon, spec: &VmSpec, hung: bool) -> Guest {
+    let faults = daemon.faults();
+    let hardware = Hardware(spec.size);
+    let mut environment = Environment::new();
+    let mut set = |name: &str, value: &str| drop(environment.insert(name.to_owned(), value.to_owned()));
+    set("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin");
+    set("LANG", "C.UTF-8");
+    set("HOME", "/root");
+    set("USER", "root");
+    set("LOGNAME", "root");
+    set("ONEBURST_CONTEXT_DIR", CONTEXT_DIR);
+    set("HWLOC_SYNTHETIC", &hardware.hwloc_synthetic());
+    if faults.strikes(GuestFault::ClockSkew, &spec.role) {
+        SKEWED_CLOCK.iter().for_each(|(name, value)| set(name, value));
+    }
+
+    let is_controller = spec.role == CONTROLLER_ROLE;
+    let workload = match daemon.plan.boot_scripts.get(&spec.role) {
+        Some(script) => {
+            let vms = daemon.emulator.vms();
+            if let Ok(controller) = names::find(&vms, CONTROLLER_ROLE) {
+                set("CONTROLLER_IP", &controller.address.to_string());
+            }
+            set("VM_HOSTNAME", &names::host_name(&spec.role, &spec.name, spec.id));
+            Workload::Script(script.clone())
+        }
+        None if is_controller => Workload::Controller,
+        None => Workload::Worker,
+    };
+
+    let has_token = !faults.strikes(GuestFault::NoToken, &spec.role);
+    let variables = spec.context.iter().filter(|(name, _)| has_token || !TOKEN_VARIABLES.contains(name));
+    let context: oneburst_onegate::Context =
+        variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    Guest {
+        disk: daemon.disk(spec.id),
+        layers: vec![daemon.agents_layer(), daemon.plan.image.clone()],
+        home: daemon.home(),
+        hardware,
+        context: context.render(),
+        token: spec.token.clone().filter(|_| has_token),
+        workload,
+        delay: if is_controller { Default::default() } else { daemon.plan.boot_delay },
+        environment,
+        conditions: faults.conditions(&spec.role, hung),
+    }
+}

@@ -1,0 +1,143 @@
+//! The hypervisor: a task for each VM, which carries out the emulator's commands in order.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use anyhow::Result;
+use oneburst_onegate::emulator::{HostCommand, HostEvent, VmSpec};
+use oneburst_onegate::{VmId, VmState};
+use tokio::sync::{mpsc, oneshot};
+
+use super::guest::Running;
+use super::{Daemon, unix_time};
+use crate::files;
+use crate::vm::Environment;
+
+/// What the commands can know of a VM that the emulator has tried to boot.
+pub struct Machine {
+    steps: mpsc::UnboundedSender<Step>,
+    pub started_ms: u64,
+    pub pid: Option<u32>,
+    pub environment: Environment,
+}
+
+enum Step {
+    Host(HostCommand),
+    Lab(Errand, oneshot::Sender<Result<()>>),
+}
+
+#[derive(Clone, Copy)]
+pub enum Errand {
+    Crash,
+    FollowFaults,
+}
+
+impl Machine {
+    /// The answer comes when the errand is done. None comes for a VM that has been terminated.
+    pub fn send(&self, errand: Errand) -> oneshot::Receiver<Result<()>> {
+        let (done, answer) = oneshot::channel();
+        let _ = self.steps.send(Step::Lab(errand, done));
+        answer
+    }
+}
+
+pub async fn dispatch(daemon: Arc<Daemon>, mut commands: mpsc::UnboundedReceiver<HostCommand>) {
+    while let Some(command) = commands.recv().await {
+        let (HostCommand::Boot(VmSpec { id, .. }) | HostCommand::Shutdown(id) | HostCommand::Destroy(id)) = command;
+        let mut machines = daemon.machines();
+        let machine = machines.entry(id).or_insert_with(|| {
+            let (steps, queue) = mpsc::unbounded_channel();
+            tokio::spawn(Keeper { daemon: daemon.clone(), id, running: None }.keep(queue));
+            Machine { steps, started_ms: unix_time().as_millis() as u64, pid: None, environment: Environment::new() }
+        });
+        // A terminated VM's task has ended, having reported all that there was to report.
+        let _ = machine.steps.send(Step::Host(command));
+    }
+}
+
+struct Keeper {
+    daemon: Arc<Daemon>,
+    id: VmId,
+    running: Option<Running>,
+}
+
+impl Keeper {
+    async fn keep(mut self, mut queue: mpsc::UnboundedReceiver<Step>) {
+        loop {
+            let step = match &mut self.running {
+                Some(running) => tokio::select! {
+                    step = queue.recv() => step,
+                    () = running.ended() => Some(Step::Host(HostCommand::Destroy(self.id))),
+                },
+                None => queue.recv().await,
+            };
+            match (step, &mut self.running) {
+                (None, _) => return,
+                (Some(Step::Host(HostCommand::Boot(spec))), _) => self.boot(&spec).await,
+                (Some(Step::Host(HostCommand::Shutdown(_))), Some(running)) => running.begin_shutdown().await,
+                (Some(Step::Host(_)), _) => {
+                    self.stop(HostEvent::Stopped).await;
+                    if self.daemon.emulator.vm(self.id).is_ok_and(|vm| vm.state == VmState::Done) {
+                        return self.discard_disk();
+                    }
+                }
+                (Some(Step::Lab(errand, done)), _) => drop(done.send(self.run(errand).await)),
+            }
+        }
+    }
+
+    async fn run(&mut self, errand: Errand) -> Result<()> {
+        match (errand, &mut self.running) {
+            (Errand::Crash, _) => self.stop(HostEvent::Lost).await,
+            (Errand::FollowFaults, Some(running)) => running.follow_faults(&self.daemon).await?,
+            (Errand::FollowFaults, None) => {}
+        }
+        Ok(())
+    }
+
+    async fn boot(&mut self, spec: &VmSpec) {
+        match Running::boot(&self.daemon, spec).await {
+            Ok(running) => {
+                self.running = Some(running);
+                self.publish(HostEvent::Running);
+                if self.daemon.plan.boot_scripts.contains_key(&spec.role) {
+                    // It fails only for a VM that never was.
+                    let _ = self.daemon.emulator.set_attribute(self.id, "READY", "YES");
+                }
+            }
+            Err(error) => {
+                self.complain(&error.context(format!("VM {} cannot boot", self.id)));
+                self.publish(HostEvent::BootFailed);
+            }
+        }
+    }
+
+    async fn stop(&mut self, event: HostEvent) {
+        if let Some(running) = self.running.take() {
+            running.destroy().await;
+        }
+        self.publish(event);
+    }
+
+    fn publish(&self, event: HostEvent) {
+        if let Some(machine) = self.daemon.machines().get_mut(&self.id) {
+            machine.pid = self.running.as_ref().and_then(Running::pid);
+            machine.environment = self.running.as_ref().map(|running| running.environment.clone()).unwrap_or_default();
+        }
+        self.daemon.emulator.report(self.id, event);
+    }
+
+    fn discard_disk(&self) {
+        if let Err(error) = files::remove_tree(&self.daemon.disk(self.id).overlay()) {
+            self.complain(&error);
+        }
+    }
+
+    /// In the lab's log, and in the VM's, where whoever misses the VM will look.
+    fn complain(&self, error: &anyhow::Error) {
+        eprintln!("{error:#}");
+        if let Ok(mut log) = files::append(self.daemon.disk(self.id).agent_log()) {
+            let _ = writeln!(log, "lab: {error:#}");
+        }
+    }
+}

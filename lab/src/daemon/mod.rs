@@ -1,0 +1,155 @@
+//! The process that keeps a lab: it serves OneGate, plays the hypervisor and answers the commands.
+//!
+//! It is the first process of a PID namespace that holds every VM, and it alone has the bridge and the disks. So the
+//! kernel clears the whole lab away when it ends, also when it is killed.
+
+mod control;
+mod guest;
+mod machine;
+mod names;
+pub mod service;
+
+use std::collections::BTreeMap;
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::path::PathBuf;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::stat::{Mode, umask};
+use oneburst_cluster::ClusterFile;
+use oneburst_onegate::emulator::{self, Emulator};
+use oneburst_onegate::{ServiceId, VmId};
+use tokio::net::{TcpSocket, UnixListener};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::channel::Channel;
+use crate::fault::{Fault, GuestFault, GuestFaults};
+use crate::process::{FirstProcess, Handle};
+use crate::protocol::Plan;
+use crate::vm::Disk;
+use crate::vm::mounts::Mounts;
+use crate::{files, host, net};
+use machine::Machine;
+
+struct Daemon {
+    plan: Plan,
+    emulator: Emulator,
+    /// When the emulator started, in Unix time.
+    epoch: Duration,
+    roles: Vec<String>,
+    faults: Mutex<GuestFaults>,
+    machines: Mutex<BTreeMap<VmId, Machine>>,
+    boots: AtomicU32,
+}
+
+/// The only service of the emulated cloud.
+const SERVICE: ServiceId = ServiceId(1);
+
+impl Daemon {
+    fn faults(&self) -> MutexGuard<'_, GuestFaults> {
+        self.faults.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn machines(&self) -> MutexGuard<'_, BTreeMap<VmId, Machine>> {
+        self.machines.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn disk(&self, id: VmId) -> Disk {
+        Disk(self.plan.lab.disks().join(id.to_string()))
+    }
+
+    fn agents_layer(&self) -> PathBuf {
+        self.plan.lab.disks().join("agents")
+    }
+
+    fn home(&self) -> PathBuf {
+        self.plan.lab.disks().join("home")
+    }
+}
+
+fn unix_time() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+pub fn run() -> Result<()> {
+    let first = FirstProcess::prove()?;
+    nix::unistd::setsid()?;
+    let mut up = Channel::from_stdin()?;
+    let Some(plan) = up.receive::<Plan>()? else { return Ok(()) };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let started = runtime.block_on(async { start(&first, plan) });
+    up.answer(started.as_ref().map(|_| ()))?;
+    let ended = runtime.block_on(until_the_end(started?));
+    runtime.shutdown_background();
+    ended
+}
+
+/// Sets everything going, and returns the owner to watch. No other thread exists yet, so all will share the namespaces.
+fn start(first: &FirstProcess, plan: Plan) -> Result<Option<OwnedFd>> {
+    // SAFETY: `up` left this descriptor open for the daemon, and nothing else here knows of it.
+    let owner = plan.owner.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
+    if let Some(owner) = &owner {
+        fcntl(owner, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    let control = UnixListener::bind(plan.lab.socket()).context("cannot open the lab's socket")?;
+    umask(Mode::from_bits_truncate(0o022));
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    // Enough for every VM's sockets. Far more would slow down the programs that close every possible descriptor.
+    setrlimit(Resource::RLIMIT_NOFILE, most_files.min(8192), most_files)?;
+
+    let mounts = Mounts::private(first)?;
+    mounts.fresh("proc", "/proc", "")?;
+    mounts.fresh("tmpfs", plan.lab.disks(), "mode=700")?;
+    net::isolate()?;
+    let gate = TcpSocket::new_v4()?;
+    gate.bind((net::GATE, service::GATE_PORT).into())?;
+    let gate = gate.listen(4096)?;
+
+    let mut spec = service::spec(&ClusterFile::parse(&plan.cluster_file)?, host::bindable_cpus())?;
+    spec.straight = !plan.faults.iter().any(|strike| strike.fault == Fault::Guest(GuestFault::ControllerLate));
+    let (emulator, commands) = Emulator::new(emulator::Settings { first_service_id: SERVICE, ..service::settings() });
+    let daemon = Arc::new(Daemon {
+        plan,
+        emulator,
+        epoch: unix_time(),
+        roles: spec.roles.iter().map(|role| role.name.clone()).collect(),
+        faults: Mutex::default(),
+        machines: Mutex::default(),
+        boots: AtomicU32::new(0),
+    });
+    files::make_dir(daemon.home(), 0o755)?;
+    // Copies, so that a rebuild does not change a running lab.
+    for (name, path) in &daemon.plan.agents {
+        let program = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        files::write(daemon.agents_layer().join("usr/bin").join(name), 0o755, program)?;
+    }
+
+    // The first VMs must meet the faults, but it takes OneFlow to deploy them.
+    let faults = daemon.plan.faults.iter();
+    let (later, now): (Vec<_>, _) = faults.partition(|strike| strike.fault == Fault::Cloud(emulator::Fault::FlowDown));
+    now.into_iter().try_for_each(|strike| daemon.start_fault(strike))?;
+    daemon.emulator.instantiate(spec)?;
+    later.into_iter().try_for_each(|strike| daemon.start_fault(strike))?;
+
+    tokio::spawn(axum::serve(gate, daemon.emulator.gate_router()).into_future());
+    tokio::spawn(machine::dispatch(daemon.clone(), commands));
+    tokio::spawn(control::serve(daemon, control));
+    Ok(owner)
+}
+
+async fn until_the_end(owner: Option<OwnedFd>) -> Result<()> {
+    // The first process of a namespace gets only the signals that it handles.
+    let mut terminated = signal(SignalKind::terminate())?;
+    match owner.map(Handle::from) {
+        Some(owner) => tokio::select! {
+            _ = terminated.recv() => {}
+            _ = tokio::task::spawn_blocking(move || while !owner.ends_within(Duration::from_secs(3600)) {}) => {}
+        },
+        None => drop(terminated.recv().await),
+    }
+    Ok(())
+}

@@ -1,0 +1,154 @@
+//! Every fault that the lab has: the emulator's, and its own, which act inside VMs.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_onegate::emulator;
+use serde::{Deserialize, Serialize};
+
+use crate::vm::Conditions;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fault {
+    Cloud(emulator::Fault),
+    Guest(GuestFault),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum GuestFault {
+    BootHang,
+    ClockSkew,
+    NoToken,
+    GpuDriver,
+    ControllerLate,
+    PortClosed,
+}
+
+const GUEST_FAULTS: [(GuestFault, &str, &str); 6] = [
+    (GuestFault::BootHang, "boot-hang", "VMs that boot meanwhile run, but never start their agent"),
+    (GuestFault::ClockSkew, "clock-skew", "Workers that boot meanwhile are an hour ahead"),
+    (GuestFault::NoToken, "no-token", "VMs that boot meanwhile get no OneGate token or endpoint"),
+    (GuestFault::GpuDriver, "gpu-driver", "NVML fails to initialise"),
+    (GuestFault::ControllerLate, "controller-late", "A controller that boots meanwhile starts its agent afterwards"),
+    (GuestFault::PortClosed, "port-closed", "The controller refuses workers on port 6817"),
+];
+
+impl Fault {
+    /// Each fault with its name and what it does.
+    pub fn all() -> impl Iterator<Item = (Self, &'static str, &'static str)> {
+        let cloud = emulator::Fault::ALL.map(|fault| (Self::Cloud(fault), fault.name(), fault.description()));
+        cloud.into_iter().chain(GUEST_FAULTS.map(|(fault, name, effect)| (Self::Guest(fault), name, effect)))
+    }
+}
+
+impl FromStr for Fault {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        Self::all().find(|(_, name, _)| *name == typed).map(|(fault, ..)| fault).ok_or_else(|| {
+            let names: Vec<_> = Self::all().map(|(_, name, _)| name).collect();
+            format!("there is no such fault; choose from {}", names.join(", "))
+        })
+    }
+}
+
+/// A fault, and whom it strikes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Strike {
+    pub fault: Fault,
+    pub role: Option<String>,
+    pub room: u32,
+}
+
+impl FromStr for Strike {
+    type Err = String;
+
+    /// `NAME` or `NAME=POOL`.
+    fn from_str(typed: &str) -> Result<Self, String> {
+        let (name, role) = typed.split_once('=').map_or((typed, None), |(name, role)| (name, Some(role.to_owned())));
+        Ok(Self { fault: name.parse()?, role, room: 0 })
+    }
+}
+
+/// The lab's own faults that are on.
+#[derive(Default)]
+pub struct GuestFaults(BTreeSet<(GuestFault, Option<String>)>);
+
+impl GuestFaults {
+    pub fn start(&mut self, fault: GuestFault, role: Option<String>) -> anyhow::Result<()> {
+        let possible = role.as_deref().is_none_or(|role| can_strike(fault, role));
+        anyhow::ensure!(
+            possible,
+            "that fault does nothing to the VMs of {}: leave out --pool",
+            role.unwrap_or_default()
+        );
+        self.0.insert((fault, role));
+        Ok(())
+    }
+
+    pub fn end(&mut self, fault: GuestFault) {
+        self.0.retain(|(on, _)| *on != fault);
+    }
+
+    pub fn strikes(&self, fault: GuestFault, role: &str) -> bool {
+        let covers = |only: &Option<String>| only.as_deref().is_none_or(|only| only == role);
+        can_strike(fault, role) && self.0.iter().any(|(on, only)| *on == fault && covers(only))
+    }
+
+    /// What holds now for a VM of `role`, which may have booted under `boot-hang`.
+    pub fn conditions(&self, role: &str, hung: bool) -> Conditions {
+        Conditions {
+            agent_held: hung || self.strikes(GuestFault::ControllerLate, role),
+            port_closed: self.strikes(GuestFault::PortClosed, role),
+            driver_broken: self.strikes(GuestFault::GpuDriver, role),
+        }
+    }
+}
+
+fn can_strike(fault: GuestFault, role: &str) -> bool {
+    match fault {
+        GuestFault::ControllerLate | GuestFault::PortClosed => role == CONTROLLER_ROLE,
+        GuestFault::ClockSkew | GuestFault::GpuDriver => role != CONTROLLER_ROLE,
+        GuestFault::BootHang | GuestFault::NoToken => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_stands_for_its_own_fault() {
+        for (fault, name, _) in Fault::all() {
+            assert_eq!(name.parse(), Ok(fault));
+        }
+        assert!("gate-dwon".parse::<Fault>().unwrap_err().contains("gate-down"));
+    }
+
+    #[test]
+    fn a_fault_for_one_pool_spares_the_others() {
+        let mut faults = GuestFaults::default();
+        faults.start(GuestFault::BootHang, Some("gpu".to_owned())).unwrap();
+        assert!(faults.strikes(GuestFault::BootHang, "gpu"));
+        assert!(!faults.strikes(GuestFault::BootHang, "worker"));
+        faults.end(GuestFault::BootHang);
+        assert!(!faults.strikes(GuestFault::BootHang, "gpu"));
+    }
+
+    #[test]
+    fn a_late_controller_holds_no_worker_back_and_a_hung_vm_stays_hung() {
+        let mut faults = GuestFaults::default();
+        faults.start(GuestFault::ControllerLate, None).unwrap();
+        assert!(faults.conditions("controller", false).agent_held);
+        assert!(!faults.conditions("worker", false).agent_held);
+        faults.end(GuestFault::ControllerLate);
+        assert!(!faults.conditions("controller", false).agent_held);
+        assert!(faults.conditions("worker", true).agent_held);
+    }
+
+    #[test]
+    fn a_fault_that_could_strike_nobody_is_refused() {
+        assert!(GuestFaults::default().start(GuestFault::PortClosed, Some("worker".to_owned())).is_err());
+    }
+}

@@ -1,1 +1,0 @@
-//! A whole oneburst cluster on one machine.

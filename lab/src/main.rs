@@ -1,0 +1,28 @@
+//! `oneburst-lab`: a whole cluster on one machine.
+//!
+//! The one program plays three parts: the [`commands`], a lab's [`daemon`], and the first process of each [`vm`].
+
+mod channel;
+mod cli;
+mod commands;
+mod daemon;
+mod fault;
+mod files;
+mod host;
+mod image;
+mod net;
+mod process;
+mod protocol;
+mod site;
+mod vm;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    commands::run(cli::Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("oneburst-lab: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,119 @@
+//! What the commands ask of a lab's daemon, and its answers. The reports are also what `--json` prints.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use oneburst_onegate::VmId;
+use oneburst_onegate::emulator::VmAction;
+use serde::{Deserialize, Serialize};
+
+use crate::fault::{Fault, Strike};
+use crate::site::Lab;
+use crate::vm::{Disk, Environment};
+
+/// The daemon's first message. The cluster file may hold passwords, so this has no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    pub lab: Lab,
+    pub image: PathBuf,
+    /// The path of each agent, by its name.
+    pub agents: BTreeMap<String, PathBuf>,
+    pub cluster_file: String,
+    pub boot_delay: Duration,
+    /// The text of a script, by pool.
+    pub boot_scripts: BTreeMap<String, String>,
+    pub faults: Vec<Strike>,
+    /// An inherited descriptor for the process that the lab is to end with.
+    pub owner: Option<i32>,
+}
+
+/// Each `vm` is as the user typed it.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Locate { vm: String },
+    Vms,
+    Service,
+    Requests,
+    Attribute { vm: String, key: String },
+    SetAttribute { vm: String, key: String, value: String },
+    Scale { pool: String, cardinality: u32 },
+    Resize { pool: String, change: Resize },
+    Act { vm: String, action: VmAction },
+    Kill { vm: String },
+    Crash { vm: String },
+    Readdress { vm: String },
+    StartFault(Strike),
+    EndFault(Fault),
+    Recover,
+    RestartFlow,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Resize {
+    pub cpus: Option<u32>,
+    pub memory_mib: Option<u64>,
+    pub gpus: Option<u32>,
+    pub vm_name: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Location {
+    pub ip: Ipv4Addr,
+    pub disk: Disk,
+    /// Its first process, as the daemon sees it, while it runs.
+    pub pid: Option<u32>,
+    pub environment: Environment,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct VmReport {
+    pub id: VmId,
+    pub role: String,
+    pub hostname: String,
+    pub ip: Ipv4Addr,
+    /// As OpenNebula names it.
+    pub state: String,
+    /// When its first boot began, in Unix time.
+    pub started_ms: Option<u64>,
+}
+
+impl VmReport {
+    pub fn is_live(&self) -> bool {
+        self.state != "DONE"
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ServiceReport {
+    pub state: String,
+    pub roles: Vec<RoleReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RoleReport {
+    pub name: String,
+    pub state: String,
+    pub cardinality: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RequestsReport {
+    /// Also counts those that are too old to be listed.
+    pub total: u64,
+    pub requests: Vec<RequestReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RequestReport {
+    pub at_ms: u64,
+    pub vm: Option<VmId>,
+    pub method: String,
+    pub path: String,
+    pub status: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cardinality: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub action: Option<String>,
+}

@@ -1,0 +1,83 @@
+//! The inside of a VM, and what the lab tells its first process.
+
+pub mod hardware;
+pub mod init;
+pub mod isolation;
+pub mod mounts;
+mod provision;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use hardware::Hardware;
+
+pub const RESEARCHER: &str = "researcher";
+pub const RESEARCHER_ID: u32 = 1000;
+pub const CONTEXT_DIR: &str = "/var/lib/one-context";
+/// The key that `oneburst-lab ssh` logs in with. Only root on the controller can read it.
+pub const LAB_KEY: &str = "/etc/ssh/lab_key";
+
+pub type Environment = BTreeMap<String, String>;
+
+/// Everything that one boot needs. It holds the token, so it travels over a socket and has no `Debug`.
+#[derive(Serialize, Deserialize)]
+pub struct Guest {
+    pub disk: Disk,
+    /// The read-only layers under the disk, topmost first.
+    pub layers: Vec<PathBuf>,
+    pub home: PathBuf,
+    pub hardware: Hardware,
+    pub context: String,
+    pub token: Option<String>,
+    pub workload: Workload,
+    /// Stands for the time that an operating system takes to boot.
+    pub delay: Duration,
+    pub environment: Environment,
+    pub conditions: Conditions,
+}
+
+/// What a VM boots to run.
+#[derive(Serialize, Deserialize)]
+pub enum Workload {
+    Controller,
+    Worker,
+    Script(String),
+}
+
+/// The faults that act inside a VM.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conditions {
+    pub agent_held: bool,
+    pub port_closed: bool,
+    pub driver_broken: bool,
+}
+
+/// What a running VM can be told.
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Apply(Conditions),
+    ShutDown,
+}
+
+/// The folder that outlives a VM's boots.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Disk(pub PathBuf);
+
+impl Disk {
+    /// The overlay's own folders, which go when the VM does.
+    pub fn overlay(&self) -> PathBuf {
+        self.0.join("overlay")
+    }
+
+    pub fn agent_log(&self) -> PathBuf {
+        self.0.join("agent.log")
+    }
+
+    /// The VM's `/var/log/oneburst`. It is apart from the overlay so that a dead VM's logs can still be read.
+    pub fn daemon_logs(&self) -> PathBuf {
+        self.0.join("daemons")
+    }
+}

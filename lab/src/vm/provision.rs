@@ -1,0 +1,110 @@
+//! The files that a VM has when its agent starts, and the faults that change them.
+
+use std::os::unix::fs::chown;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::{CONTEXT_DIR, Conditions, Guest, LAB_KEY, RESEARCHER, RESEARCHER_ID, Workload};
+use crate::{files, net, process};
+
+pub const BOOT_SCRIPT: &str = "/usr/local/sbin/boot-script";
+
+const NVML: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvml.so"));
+const MEMORY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/memory.so"));
+/// `guest/nvml.c` looks for this file.
+const BROKEN_DRIVER: &str = "/run/nvidia-driver-broken";
+const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
+const LIMIT: Duration = Duration::from_secs(30);
+
+pub fn provision(guest: &Guest) -> Result<()> {
+    // Later boots keep what the agents, or a test, have made of these files.
+    let done = Path::new("/var/lib/oneburst-lab-provisioned");
+    if !done.exists() {
+        first_boot(guest)?;
+        files::write(done, 0o644, "")?;
+    }
+    let context = Path::new(CONTEXT_DIR);
+    files::make_dir(context, 0o700)?;
+    files::write(context.join("context.sh"), 0o600, &guest.context)?;
+    match &guest.token {
+        Some(token) => files::write(context.join("token.txt"), 0o600, token)?,
+        None => files::remove(context.join("token.txt"))?,
+    }
+    files::make_dir("/run/sshd", 0o755)
+}
+
+fn first_boot(guest: &Guest) -> Result<()> {
+    files::write("/etc/hosts", 0o644, "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")?;
+    files::write("/etc/nsswitch.conf", 0o644, without_dns(&std::fs::read_to_string("/etc/nsswitch.conf")?))?;
+    files::write("/usr/lib/oneburst-lab-memory.so", 0o644, MEMORY)?;
+    files::write("/etc/ld.so.preload", 0o644, "/usr/lib/oneburst-lab-memory.so\n")?;
+    if guest.hardware.0.gpus > 0 {
+        files::write("/usr/lib/libnvidia-ml.so.1", 0o644, NVML)?;
+        files::write("/usr/lib/libnvidia-ml.so", 0o644, NVML)?;
+    }
+    match &guest.workload {
+        Workload::Controller => logins(),
+        Workload::Worker => Ok(()),
+        Workload::Script(text) => files::write(BOOT_SCRIPT, 0o700, text),
+    }
+}
+
+fn without_dns(nsswitch: &str) -> String {
+    nsswitch.lines().flat_map(|line| [if line.starts_with("hosts:") { "hosts: files" } else { line }, "\n"]).collect()
+}
+
+fn logins() -> Result<()> {
+    make_key(Path::new(LAB_KEY))?;
+    let host_key = make_key(Path::new(HOST_KEY))?;
+    files::write("/etc/ssh/ssh_known_hosts", 0o644, format!("* {host_key}"))?;
+    let settings = format!("HostKey {HOST_KEY}\nAuthorizedKeysFile .ssh/authorized_keys {LAB_KEY}.pub\n");
+    files::write("/etc/ssh/sshd_config.d/lab.conf", 0o644, settings)?;
+
+    // The homes are shared, so this serves every VM.
+    let home = Path::new("/home").join(RESEARCHER);
+    let ssh = home.join(".ssh");
+    files::make_dir(&ssh, 0o700)?;
+    files::write(ssh.join("authorized_keys"), 0o600, make_key(&ssh.join("id_ed25519"))?)?;
+    let keys = ["authorized_keys", "id_ed25519", "id_ed25519.pub"].map(|name| ssh.join(name));
+    for path in [home, ssh].iter().chain(&keys) {
+        chown(path, Some(RESEARCHER_ID), Some(RESEARCHER_ID))?;
+    }
+    Ok(())
+}
+
+/// Makes a key unless there is one, and returns its public half.
+fn make_key(path: &Path) -> Result<String> {
+    if !path.exists() {
+        let options = ["-q", "-t", "ed25519", "-N", "", "-C", "oneburst-lab", "-f"];
+        process::run(Command::new("/usr/bin/ssh-keygen").args(options).arg(path), LIMIT)?;
+    }
+    Ok(std::fs::read_to_string(path.with_extension("pub"))?)
+}
+
+/// Brings the VM from one set of faults to another.
+pub fn apply(from: Conditions, to: Conditions) -> Result<()> {
+    if to.driver_broken { files::write(BROKEN_DRIVER, 0o644, "") } else { files::remove(BROKEN_DRIVER) }?;
+    if from.port_closed != to.port_closed {
+        let close = format!(
+            "add table ip lab; add chain ip lab input {{ type filter hook input priority 0; }}; \
+             add rule ip lab input iifname {} tcp dport 6817 reject with tcp reset",
+            net::NIC
+        );
+        let rules = if to.port_closed { &close } else { "delete table ip lab" };
+        process::run(Command::new("/usr/sbin/nft").arg(rules), LIMIT)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_host_names_lose_their_other_sources() {
+        assert_eq!(without_dns("passwd: files sss\nhosts:   files dns\n"), "passwd: files sss\nhosts: files\n");
+    }
+}
