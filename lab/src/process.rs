@@ -25,14 +25,20 @@ impl Handle {
         Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) }))
     }
 
-    pub fn kill(&self) -> io::Result<()> {
+    fn signal(&self, number: i32) -> nix::Result<()> {
         let no_info = std::ptr::null::<libc::siginfo_t>();
         // SAFETY: the descriptor is open, and the call accepts a null `info`.
-        let sent = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, self.0.as_raw_fd(), libc::SIGKILL, no_info, 0) };
-        match Errno::result(sent) {
-            Ok(_) | Err(Errno::ESRCH) => Ok(()),
-            Err(errno) => Err(errno.into()),
-        }
+        Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, self.0.as_raw_fd(), number, no_info, 0) })
+            .map(drop)
+    }
+
+    pub fn kill(&self) -> nix::Result<()> {
+        self.signal(libc::SIGKILL).or_else(|errno| if errno == Errno::ESRCH { Ok(()) } else { Err(errno) })
+    }
+
+    /// Whether it has left the process table, where it stays until its parent has noticed its end.
+    pub fn is_reaped(&self) -> bool {
+        self.signal(0) == Err(Errno::ESRCH)
     }
 
     pub fn ends_within(&self, limit: Duration) -> bool {
@@ -75,6 +81,8 @@ impl FirstProcess {
         // A parent outside the namespace shows as 0.
         let first = getpid().as_raw() == 1 && getppid().as_raw() == 0;
         ensure!(first && std::env::var_os(Self::MARK).is_some(), "only the lab itself starts this; run `up`");
+        // It was started as /proc/self/exe, so `ps` would call it `exe`.
+        nix::sys::prctl::set_name(c"oneburst-lab")?;
         Ok(Self(()))
     }
 
@@ -98,6 +106,12 @@ pub fn own_program() -> Command {
 pub fn spawn_first<T>(spawn: impl FnOnce() -> io::Result<T>) -> Result<T> {
     unshare(CloneFlags::CLONE_NEWPID).context("cannot make a PID namespace")?;
     Ok(spawn()?)
+}
+
+/// Keeps the caller's pipes and locks from the next program, which may outlive it. Before Linux 5.11 it does nothing.
+pub fn withhold_descriptors() {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
 }
 
 /// Waits for `child`, and kills it when the limit has passed.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
 use crate::files;
-use crate::process::Handle;
+use crate::process::{Handle, poll_until};
 use crate::protocol::Request;
 
 const LABS: &str = "/run/oneburst-lab";
@@ -103,6 +103,8 @@ impl Lab {
             let daemon = daemon.with_context(|| format!("cannot find the daemon of lab {self}"))?;
             daemon.kill()?;
             ensure!(daemon.ends_within(LIMIT), "lab {self} has not ended: is an `exec` of it suspended?");
+            // Its parent is the host's init, which in a container may be slow to reap, or never do so.
+            poll_until(Duration::from_secs(3), Duration::from_millis(10), || Ok(daemon.is_reaped().then_some(())))?;
         }
         Ok(true)
     }

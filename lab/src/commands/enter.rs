@@ -78,6 +78,7 @@ fn attend(command: &mut Command, environment: &Environment) -> Result<ExitCode> 
             // Or a signal to its process group would reach the caller's processes on the host.
             setsid()?;
         }
+        process::withhold_descriptors();
         SigSet::empty().thread_set_mask()?;
         Ok(prctl::set_pdeathsig(Signal::SIGHUP)?)
     };

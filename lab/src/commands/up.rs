@@ -18,7 +18,7 @@ use super::ready;
 use crate::channel::Channel;
 use crate::cli::Up;
 use crate::daemon::service;
-use crate::process::{FirstProcess, Handle, spawn_first};
+use crate::process::{FirstProcess, Handle, spawn_first, withhold_descriptors};
 use crate::protocol::Plan;
 use crate::site::{Lab, Registry};
 use crate::{files, host, image};
@@ -89,9 +89,7 @@ fn start_daemon(plan: &Plan) -> Result<()> {
     command.stdin(OwnedFd::from(far)).stdout(log.try_clone()?).stderr(log);
     let owner = plan.owner;
     let keep_only_the_owner = move || {
-        // The lab outlives this command, and must not hold the caller's pipes and locks. Old kernels lack the call.
-        // SAFETY: the call takes no pointer.
-        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        withhold_descriptors();
         // SAFETY: the call takes no pointer.
         Errno::result(owner.map_or(0, |fd| unsafe { libc::fcntl(fd, libc::F_SETFD, 0) }))?;
         Ok(())

@@ -41,7 +41,7 @@ pub async fn serve(daemon: Arc<Daemon>, listener: UnixListener) {
 impl Daemon {
     async fn carry_out(&self, request: Request) -> Result<Value> {
         match request {
-            Request::Locate { vm } => return Ok(json!(self.locate(&self.find(&vm)?))),
+            Request::Locate { vm } => return Ok(json!(self.locate(&self.find(&vm)?).await?)),
             Request::Vms => return Ok(json!(self.vms())),
             Request::Service => return Ok(json!(self.service()?)),
             Request::Requests => return Ok(json!(self.requests())),
@@ -141,7 +141,9 @@ impl Daemon {
         let limit = 2 * SHUTDOWN_LIMIT;
         let settled = self.emulator.wait_until(|it| it.vm(id).is_ok_and(|vm| done(vm.state, self.pid(id))));
         let waited = tokio::time::timeout(limit, settled).await;
-        waited.ok().with_context(|| format!("VM {id} has not done so after {} s: see `logs {id}`", limit.as_secs()))
+        waited
+            .ok()
+            .with_context(|| format!("VM {id} is still changing state after {} s: see `logs {id}`", limit.as_secs()))
     }
 
     fn pid(&self, id: VmId) -> Option<u32> {
@@ -167,9 +169,10 @@ impl Daemon {
         Ok(())
     }
 
-    fn locate(&self, vm: &VmInfo) -> Location {
+    async fn locate(&self, vm: &VmInfo) -> Result<Location> {
+        self.settle(vm.id, |state, _| state != VmState::Booting).await?;
         let environment = self.machines().get(&vm.id).map(|machine| machine.environment.clone()).unwrap_or_default();
-        Location { ip: vm.address, disk: self.disk(vm.id), pid: self.pid(vm.id), environment }
+        Ok(Location { ip: vm.address, disk: self.disk(vm.id), pid: self.pid(vm.id), environment })
     }
 
     fn vms(&self) -> Vec<VmReport> {
