@@ -78,3 +78,55 @@ fn count(json: &Json) -> Option<u32> {
 fn text(json: &Json) -> String {
     json.as_str().unwrap_or_default().to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        collection::{btree_map, vec},
+        prelude::*,
+        sample::select,
+        test_runner::RngSeed,
+    };
+    use serde_json::json;
+
+    use super::*;
+
+    /// Any JSON, made of the keys that the reader looks for.
+    fn junk() -> impl Strategy<Value = Json> {
+        let keys =
+            &["VM", "ID", "STATE", "TEMPLATE", "NIC", "IP", "USER_TEMPLATE", "deploy_id", "vm_info", "nodes"][..];
+        let leaf =
+            prop_oneof![Just(Json::Null), any::<i64>().prop_map(Json::from), "[-0-9.]{0,3}".prop_map(Json::from)];
+        leaf.prop_recursive(5, 24, 4, move |inner| {
+            prop_oneof![
+                vec(inner.clone(), 0..3).prop_map(Json::from),
+                btree_map(select(keys), inner, 0..4).prop_map(Json::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn junk_beside_a_vm_never_hides_it(before in vec(junk(), 0..3), info in junk(), other in junk()) {
+            let nodes = [before, vec![json!({"deploy_id": 7, "vm_info": info})]].concat();
+            let reply = json!({"SERVICE": {"id": "1", "roles": [other, {"name": "worker", "nodes": nodes}]}});
+            let worker = service(&reply).unwrap().roles.remove(1);
+            prop_assert_eq!(worker.members.last().unwrap().id, VmId(7));
+            prop_assert_eq!(worker.members.len() + worker.unreadable, nodes.len());
+        }
+
+        #[test]
+        fn junk_in_its_templates_leaves_a_vm_its_state(template in junk(), attributes in junk()) {
+            let fields = json!({
+                "ID": "7", "STATE": "3", "LCM_STATE": 3, "TEMPLATE": template, "USER_TEMPLATE": attributes,
+            });
+            prop_assert_eq!(vm(&json!({"VM": fields})).map(|vm| (vm.id, vm.state)), Some((VmId(7), VmState::Running)));
+        }
+    }
+}

@@ -10,7 +10,7 @@ use crate::VmId;
 pub struct Journal {
     /// Every request so far, also those that `entries` no longer holds.
     pub total: u64,
-    /// The latest [`Journal::LIMIT`], oldest first. A request appears once it is carried out, even if its answer is held.
+    /// The latest [`Journal::LIMIT`], oldest first. A request appears once carried out, answered or not.
     pub entries: VecDeque<JournalEntry>,
 }
 

@@ -52,7 +52,7 @@ struct Shared {
     model: Mutex<Model>,
     journal: Mutex<Journal>,
     started: Instant,
-    /// Ticks when the model may have changed.
+    /// Ticks when the model or the journal may have changed.
     changes: watch::Sender<()>,
 }
 

@@ -128,5 +128,7 @@ async fn carry_out(gate: Arc<Gate>, request: Request, down: bool) -> (Reply, Opt
         cardinality: notes.cardinality,
         action: notes.action,
     });
+    // Whoever waits for a request to show in the journal must look again.
+    shared.changes.send_replace(());
     (reply, notes.held_by)
 }

@@ -138,7 +138,8 @@ fn reach(model: &Model, caller: VmId, id: &str) -> Result<VmId, Reply> {
     if !record(model, caller)?.attributes.contains("SERVICE_ID") {
         return Err(Reply::new(
             400,
-            "This VM does not belong to any Virtual Router or Service, so it cannot retrieve information from other VMs",
+            "This VM does not belong to any Virtual Router or Service, \
+             so it cannot retrieve information from other VMs",
         ));
     }
     membership(model, caller, id).map(|_| id)

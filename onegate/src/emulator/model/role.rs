@@ -73,7 +73,7 @@ pub enum Outcome {
     Failure,
 }
 
-/// OneFlow listens for good news, and looks for failures only at the start and whenever it has heard nothing for a while.
+/// OneFlow listens for good news, and looks for failures only at the start and after each silence.
 pub struct Wait {
     /// Every VM that it is about.
     pub vms: Vec<VmId>,

@@ -1,0 +1,8 @@
+//! All of the crate's tests, in one binary because each one more costs a link.
+
+mod client;
+mod cloud;
+mod emulator;
+mod properties;
+mod recording;
+mod replay;
