@@ -45,10 +45,26 @@ impl Hardware {
         let all = if self.0.cpus == 1 { "0".to_owned() } else { format!("0-{}", self.0.cpus - 1) };
         let mut files = Vec::from(["online", "possible", "present"].map(|name| (name.to_owned(), all.clone())));
         for cpu in 0..self.0.cpus {
-            let topology = [("physical_package_id", 0), ("core_id", cpu), ("thread_siblings_list", cpu)];
-            files.extend(topology.map(|(name, value)| (format!("cpu{cpu}/topology/{name}"), value.to_string())));
+            let topology = [
+                ("physical_package_id", "0".to_owned()),
+                ("core_id", cpu.to_string()),
+                ("thread_siblings", self.mask(|other| other == cpu)),
+                ("thread_siblings_list", cpu.to_string()),
+                ("core_siblings", self.mask(|_| true)),
+                ("core_siblings_list", all.clone()),
+            ];
+            files.extend(topology.map(|(name, line)| (format!("cpu{cpu}/topology/{name}"), line)));
         }
         files
+    }
+
+    /// A set of CPUs as the kernel prints one: words of 32 bits, the highest first.
+    fn mask(self, has: impl Fn(u32) -> bool) -> String {
+        let word = |index: u32| {
+            let cpus = (index * 32..self.0.cpus).take(32).filter(|cpu| has(*cpu));
+            format!("{:08x}", cpus.map(|cpu| 1 << (cpu % 32)).sum::<u32>())
+        };
+        (0..self.0.cpus.div_ceil(32)).rev().map(word).collect::<Vec<_>>().join(",")
     }
 }
 
@@ -71,6 +87,13 @@ mod tests {
     #[test]
     fn a_single_cpu_is_listed_without_a_range() {
         assert_eq!(Hardware(Size { cpus: 1, ..LARGE.0 }).cpu_files()[0], ("online".to_owned(), "0".to_owned()));
+    }
+
+    #[test]
+    fn a_mask_of_more_than_32_cpus_has_its_high_word_first() {
+        let hardware = Hardware(Size { cpus: 36, ..LARGE.0 });
+        assert_eq!(hardware.mask(|_| true), "0000000f,ffffffff");
+        assert_eq!(hardware.mask(|cpu| cpu == 33), "00000002,00000000");
     }
 
     #[test]
