@@ -283,7 +283,7 @@ mod tests {
     fn every_command_has_an_example_of_itself_that_parses() {
         Cli::command().debug_assert();
         for command in Cli::command().get_subcommands().filter(|command| !command.is_hide_set()) {
-            let help = command.get_after_help().expect(command.get_name()).to_string();
+            let help = command.get_after_help().unwrap_or_else(|| panic!("{command} has no example")).to_string();
             let words = shlex::split(help.lines().last().unwrap()).unwrap();
             let parsed = Cli::command().try_get_matches_from(words).unwrap();
             assert_eq!(parsed.subcommand_name(), Some(command.get_name()));

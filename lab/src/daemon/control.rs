@@ -41,7 +41,7 @@ pub async fn serve(daemon: Arc<Daemon>, listener: UnixListener) {
 impl Daemon {
     async fn carry_out(&self, request: Request) -> Result<Value> {
         match request {
-            Request::Locate { vm } => return Ok(json!(self.locate(&self.find(&vm)?).await?)),
+            Request::Locate { vm } => return Ok(json!(self.locate(&self.find_booted(&vm).await?))),
             Request::Vms => return Ok(json!(self.vms())),
             Request::Service => return Ok(json!(self.service()?)),
             Request::Requests => return Ok(json!(self.requests())),
@@ -56,14 +56,14 @@ impl Daemon {
             }
             Request::Scale { pool, cardinality } => self.scale(self.role(&pool)?, cardinality).await?,
             Request::Resize { pool, change } => self.resize(self.role(&pool)?, change)?,
-            Request::Act { vm, action } => self.act(&self.find(&vm)?, action).await?,
+            Request::Act { vm, action } => self.act(&self.find_booted(&vm).await?, action).await?,
             Request::Kill { vm } => {
-                let id = self.find(&vm)?.id;
+                let id = self.find_booted(&vm).await?.id;
                 self.emulator.vanish(id)?;
                 self.settle(id, |_, pid| pid.is_none()).await?;
             }
             Request::Crash { vm } => {
-                let id = self.find(&vm)?.id;
+                let id = self.find_booted(&vm).await?.id;
                 let crash = self.machines().get(&id).filter(|it| it.pid.is_some()).map(|it| it.send(Errand::Crash));
                 crash.with_context(|| format!("VM {id} is not running"))?.await??;
             }
@@ -84,6 +84,13 @@ impl Daemon {
 
     fn find(&self, typed: &str) -> Result<VmInfo> {
         names::find(&self.emulator.vms(), typed).cloned()
+    }
+
+    /// A boot takes a moment, which a command that comes straight after `scale` should not trip over.
+    async fn find_booted(&self, typed: &str) -> Result<VmInfo> {
+        let id = self.find(typed)?.id;
+        self.settle(id, |state, _| state != VmState::Booting).await?;
+        Ok(self.emulator.vm(id)?)
     }
 
     /// Checked here because a scale of an unknown role would switch off OneFlow's watchdog.
@@ -169,10 +176,9 @@ impl Daemon {
         Ok(())
     }
 
-    async fn locate(&self, vm: &VmInfo) -> Result<Location> {
-        self.settle(vm.id, |state, _| state != VmState::Booting).await?;
+    fn locate(&self, vm: &VmInfo) -> Location {
         let environment = self.machines().get(&vm.id).map(|machine| machine.environment.clone()).unwrap_or_default();
-        Ok(Location { ip: vm.address, disk: self.disk(vm.id), pid: self.pid(vm.id), environment })
+        Location { ip: vm.address, disk: self.disk(vm.id), pid: self.pid(vm.id), environment }
     }
 
     fn vms(&self) -> Vec<VmReport> {
