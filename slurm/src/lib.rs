@@ -1,1 +1,33 @@
-//! Typed Slurm: nodes, jobs, reservations, hostlists and configuration files.
+//! Typed Slurm. This is the only crate that runs Slurm's commands or reads their output.
+
+mod command;
+mod conf;
+mod constraint;
+mod control;
+mod error;
+pub mod hostlist;
+mod job;
+mod limits;
+mod name;
+mod node;
+mod queue;
+mod request;
+mod shape;
+
+pub use command::Slurm;
+pub use conf::ConfLine;
+pub use constraint::Constraint;
+pub use control::NodeChange;
+pub use error::{Error, Result};
+pub use job::{ArrayTasks, Job, JobState};
+pub use limits::{Licence, Partition, Reservation};
+pub use name::{GpuType, JobId, NodeName};
+pub use node::{Node, NodeState, Resources};
+pub use queue::QueueReader;
+pub use request::{GpuRequest, Memory, Request};
+pub use shape::Shape;
+
+/// The port of slurmctld.
+pub const CONTROLLER_PORT: u16 = 6817;
+/// The port of slurmd.
+pub const WORKER_PORT: u16 = 6818;

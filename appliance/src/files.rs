@@ -1,0 +1,71 @@
+//! Files and folders with the right owner and mode, written whole or not at all.
+
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::{OpenOptionsExt as _, PermissionsExt, chown, fchown};
+use std::path::Path;
+
+use atomic_write_file::{AtomicWriteFile, unix::OpenOptionsExt as _};
+use nix::unistd::User;
+
+use crate::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub mode: u32,
+    /// `None` leaves it to whoever writes.
+    pub owner: Option<&'static str>,
+}
+
+pub const PUBLIC: Access = Access { mode: 0o644, owner: None };
+pub const PUBLIC_DIR: Access = Access { mode: 0o755, owner: None };
+pub const PRIVATE: Access = Access { mode: 0o600, owner: None };
+pub const PRIVATE_DIR: Access = Access { mode: 0o700, owner: None };
+
+impl Access {
+    pub const fn owned_by(self, user: &'static str) -> Self {
+        Self { owner: Some(user), ..self }
+    }
+
+    fn ids(self) -> Result<(Option<u32>, Option<u32>)> {
+        Ok(self.owner.map(user).transpose()?.map(|user| (user.uid.as_raw(), user.gid.as_raw())).unzip())
+    }
+}
+
+pub(crate) fn user(name: &str) -> Result<User> {
+    let found = User::from_name(name).map_err(Error::on("look up the user", name))?;
+    found.ok_or_else(|| Error::Unfit(format!("there is no user {name}: install the Slurm and Munge packages")))
+}
+
+/// Replaces a file unless it already holds `content`, and says whether it did.
+pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>, access: Access) -> Result<bool> {
+    let (path, content) = (path.as_ref(), content.as_ref());
+    if fs::read(path).is_ok_and(|old| old == content) {
+        return Ok(false);
+    }
+    let (uid, gid) = access.ids()?;
+    let write = || {
+        let mut file = AtomicWriteFile::options().preserve_mode(false).mode(0o600).open(path)?;
+        fchown(file.as_file(), uid, gid)?;
+        file.as_file().set_permissions(Permissions::from_mode(access.mode))?;
+        file.write_all(content)?;
+        file.commit()
+    };
+    write().map(|()| true).map_err(Error::on("write", path))
+}
+
+pub fn make_dir(path: impl AsRef<Path>, access: Access) -> Result<()> {
+    let path = path.as_ref();
+    let (uid, gid) = access.ids()?;
+    fs::create_dir_all(path)
+        .and_then(|()| chown(path, uid, gid))
+        .and_then(|()| fs::set_permissions(path, Permissions::from_mode(access.mode)))
+        .map_err(Error::on("make the folder", path))
+}
+
+/// Opens a file to add to its end, making it if need be.
+pub fn append(path: impl AsRef<Path>, access: Access) -> Result<fs::File> {
+    let (uid, gid) = access.ids()?;
+    let file = fs::File::options().create(true).append(true).mode(access.mode).open(&path);
+    file.and_then(|file| fchown(&file, uid, gid).map(|()| file)).map_err(Error::on("open", path))
+}

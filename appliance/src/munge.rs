@@ -1,0 +1,99 @@
+//! The Munge key, and proof that it works.
+
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use oneburst_onegate::Value;
+use secrecy::{ExposeSecret, SecretSlice};
+use tokio::process::Command;
+
+use crate::daemon::Daemon;
+use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
+use crate::{Error, Result, printable, program};
+
+const DIR: &str = "/etc/munge";
+const KEY_FILE: &str = "/etc/munge/munge.key";
+/// Without it, the key is the one that Munge's package made, which every VM of that image shares.
+const OWN_KEY_MARKER: &str = "/etc/munge/oneburst-made";
+
+#[derive(Clone, Debug)]
+pub struct MungeKey(SecretSlice<u8>);
+
+impl PartialEq for MungeKey {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.expose_secret() == other.0.expose_secret()
+    }
+}
+
+impl MungeKey {
+    fn new(bytes: Vec<u8>, origin: &str) -> Result<Self> {
+        match bytes.len() {
+            32..=1024 => Ok(Self(bytes.into())),
+            length => Err(Error::Unfit(format!("{origin} has {length} bytes, and a Munge key has 32 to 1024"))),
+        }
+    }
+
+    /// The controller's key: made at its first boot, and from then on whatever the key file holds.
+    pub fn kept_or_new() -> Result<Self> {
+        if !(Path::new(OWN_KEY_MARKER).exists() && Path::new(KEY_FILE).exists()) {
+            let mut bytes = vec![0; 128];
+            getrandom::fill(&mut bytes).map_err(|cause| Error::Unfit(format!("cannot make a Munge key: {cause}")))?;
+            Self(bytes.into()).write()?;
+            files::write(OWN_KEY_MARKER, "", PRIVATE)?;
+        }
+        Self::new(std::fs::read(KEY_FILE).map_err(Error::on("read", KEY_FILE))?, KEY_FILE)
+    }
+
+    pub fn from_attribute(text: &str) -> Result<Self> {
+        let origin = "the published SLURM_MUNGE_KEY";
+        Self::new(STANDARD.decode(text.trim()).map_err(|_| Error::Unfit(format!("{origin} is not base64")))?, origin)
+    }
+
+    pub fn to_attribute(&self) -> Value {
+        Value::base64(self.0.expose_secret())
+    }
+
+    fn write(&self) -> Result<bool> {
+        files::make_dir(DIR, PRIVATE_DIR.owned_by("munge"))?;
+        files::write(KEY_FILE, self.0.expose_secret(), PRIVATE.owned_by("munge"))
+    }
+
+    /// Has munged run with this key.
+    pub async fn install(&self) -> Result<()> {
+        // Stopped first, so that an agent that dies here never leaves munged with another key than the file's.
+        if !std::fs::read(KEY_FILE).is_ok_and(|old| old == self.0.expose_secret()) {
+            Daemon::munged().stop().await?;
+            self.write()?;
+        }
+        keep_running().await
+    }
+}
+
+pub async fn keep_running() -> Result<()> {
+    let munged = Daemon::munged();
+    if !munged.is_running() {
+        files::make_dir("/run/munge", PUBLIC_DIR.owned_by("munge"))?;
+        munged.start().await?;
+    }
+    Ok(())
+}
+
+/// A credential that only a holder of the running key can read. It has no payload, and lasts a second.
+pub async fn make_proof() -> Result<String> {
+    Ok(program::output(Command::new("munge").args(["--no-input", "--ttl=1"])).await?.trim().to_owned())
+}
+
+/// Whether munged works, and has the key that `proof` was made with.
+pub async fn shares_key(proof: &str) -> Result<bool> {
+    let output = program::capture(Command::new("unmunge").arg("--no-output"), proof.as_bytes()).await?;
+    match output.status.code() {
+        // Munge finds a credential expired, rewound or replayed only after it has decrypted it.
+        Some(0 | 15..=17) => Ok(true),
+        Some(8..=14) => Ok(false),
+        _ => {
+            let said = printable(&String::from_utf8_lossy(&output.stderr));
+            Err(Error::Program { program: "unmunge".to_owned(), said })
+        }
+    }
+}

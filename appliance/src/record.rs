@@ -1,0 +1,132 @@
+//! The OneGate attributes, and the cluster record that the controller publishes for its workers.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use oneburst_cluster::{CpuBind, Feature, PoolName};
+use oneburst_onegate::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::{COMMON_FEATURE, Error, Result, printable};
+
+pub const READY: &str = "READY";
+pub const MUNGE_KEY: &str = "SLURM_MUNGE_KEY";
+pub const CLUSTER: &str = "ONEBURST_CLUSTER";
+pub const NODE_NAME: &str = "SLURM_NODENAME";
+pub const HARDWARE: &str = "ONEBURST_HARDWARE";
+/// Why an agent cannot do its work. Empty when it can.
+pub const PROBLEM: &str = "ONEBURST_PROBLEM";
+
+/// Raised only for a change that older workers would misread. They skip fields that they do not know.
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterRecord {
+    version: u32,
+    /// The controller's.
+    pub addresses: Vec<Ipv4Addr>,
+    /// A Munge credential of the controller's, by which a worker tells a wrong key from a wrong clock.
+    pub proof: String,
+    pub pools: BTreeMap<PoolName, PoolRecord>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolRecord {
+    pub features: Vec<Feature>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_bind: Option<CpuBind>,
+}
+
+impl ClusterRecord {
+    pub fn new(addresses: Vec<Ipv4Addr>, proof: String, pools: BTreeMap<PoolName, PoolRecord>) -> Self {
+        Self { version: VERSION, addresses, proof, pools }
+    }
+
+    pub fn to_attribute(&self) -> Value {
+        Value::base64url(&serde_json::to_vec(self).expect("a record has only text for keys"))
+    }
+
+    pub fn from_attribute(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        let garbled =
+            |problem: String| Error::Unfit(format!("the published {CLUSTER} is garbled: {}", printable(&problem)));
+        let json = URL_SAFE_NO_PAD.decode(text.trim()).map_err(|error| garbled(error.to_string()))?;
+        let Header { version } = serde_json::from_slice(&json).map_err(|error| garbled(error.to_string()))?;
+        if version > VERSION {
+            return Err(Error::Unfit(format!(
+                "the controller publishes version {version} of the cluster record, and this worker reads up to \
+                 {VERSION}: upgrade the workers' image"
+            )));
+        }
+        serde_json::from_slice(&json).map_err(|error| garbled(error.to_string()))
+    }
+}
+
+/// The features of a pool's nodes and of its placeholders.
+pub fn node_features(pool: &PoolName, own: &[Feature]) -> Vec<String> {
+    let mut features = vec![COMMON_FEATURE.to_owned(), pool.to_string()];
+    for feature in own.iter().map(Feature::to_string) {
+        if !features.contains(&feature) {
+            features.push(feature);
+        }
+    }
+    features
+}
+
+/// A sentence as an attribute that people can read in Sunstone, less the characters that OneGate cannot keep.
+pub fn sentence(text: &str) -> Value {
+    let kept =
+        printable(text).replace(',', ";").replace('=', ":").replace(['[', ']', '"', '\\', '\u{fffe}', '\u{ffff}'], "'");
+    Value::plain(kept.trim()).expect("everything that OneGate would alter was replaced")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn encoded(json: &str) -> String {
+        URL_SAFE_NO_PAD.encode(json)
+    }
+
+    #[test]
+    fn version_1_is_read_and_fields_from_a_later_release_are_skipped() {
+        let json = r#"{"version":1,"addresses":["10.0.0.2"],"proof":"p","later":1,
+                       "pools":{"gpu":{"features":["avx512"],"cpu_bind":"core","later":2}}}"#;
+        let record = ClusterRecord::from_attribute(&encoded(json)).unwrap();
+        let (name, pool) = record.pools.first_key_value().unwrap();
+        assert_eq!(node_features(name, &pool.features), ["one", "gpu", "avx512"]);
+        assert_eq!(pool.cpu_bind, Some(CpuBind::Core));
+        assert_eq!(ClusterRecord::from_attribute(record.to_attribute().as_str()).unwrap(), record);
+    }
+
+    #[test]
+    fn a_newer_version_asks_for_an_upgrade() {
+        let error = ClusterRecord::from_attribute(&encoded(r#"{"version":2}"#)).unwrap_err();
+        assert!(error.to_string().contains("upgrade the workers' image"), "{error}");
+    }
+
+    #[test]
+    fn a_feature_cannot_carry_another_setting_to_slurmd() {
+        let json = r#"{"version":1,"addresses":[],"proof":"","pools":{"a":{"features":["x Weight=0"]}}}"#;
+        assert!(ClusterRecord::from_attribute(&encoded(json)).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_sentence_can_be_published_and_is_no_record(text in any::<String>()) {
+            prop_assert!(sentence(&text).as_str().chars().count() <= 400);
+            prop_assert!(ClusterRecord::from_attribute(&encoded(&text)).is_err());
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Commands that change Slurm's state.
+
+use crate::{JobId, NodeName, Result, Slurm};
+
+/// Linux takes 128 KiB in one argument.
+const BATCH: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeChange<'a> {
+    /// No new jobs; running ones go on.
+    Drain {
+        reason: &'a str,
+    },
+    /// Requeues its jobs at once.
+    Down {
+        reason: &'a str,
+    },
+    Resume {
+        cpu_bind: Option<&'a str>,
+    },
+    Future,
+    Delete,
+}
+
+impl Slurm {
+    /// Changes all of `nodes`. When Slurm refuses one, it may have changed the others.
+    pub async fn change(&self, nodes: &[&NodeName], change: NodeChange<'_>) -> Result<()> {
+        let state = |state: &str| format!("state={state}");
+        let (verb, settings) = match change {
+            NodeChange::Drain { reason } => ("update", vec![state("drain"), format!("reason={reason}")]),
+            NodeChange::Down { reason } => ("update", vec![state("down"), format!("reason={reason}")]),
+            NodeChange::Resume { cpu_bind } => {
+                ("update", cpu_bind.iter().map(|bind| format!("cpubind={bind}")).chain([state("resume")]).collect())
+            }
+            NodeChange::Future => ("update", vec![state("future")]),
+            NodeChange::Delete => ("delete", Vec::new()),
+        };
+        for batch in nodes.chunks(BATCH) {
+            let names = batch.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(",");
+            self.run("scontrol", [verb.to_owned(), format!("nodename={names}")].iter().chain(&settings)).await?;
+        }
+        Ok(())
+    }
+
+    /// Lets pending jobs start now, whatever their begin time.
+    pub async fn hasten(&self, jobs: &[String]) -> Result<()> {
+        for batch in jobs.chunks(BATCH) {
+            self.run("scontrol", ["update", &format!("jobid={}", batch.join(",")), "starttime=now"]).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn release(&self, jobs: &[String]) -> Result<()> {
+        for batch in jobs.chunks(BATCH) {
+            self.run("scontrol", ["release", &batch.join(",")]).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes slurmctld, and through it every slurmd, read the configuration again. Jobs go on.
+    pub async fn reconfigure(&self) -> Result<()> {
+        self.run("scontrol", ["reconfigure"]).await.map(drop)
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.run("scontrol", ["ping"]).await.map(drop)
+    }
+
+    /// Has Slurm's own parser read a slurm.conf.
+    pub async fn check_syntax(&self, file: &std::path::Path) -> Result<()> {
+        let setting = format!("SLURM_CONF={}", file.display());
+        self.run("env", [&setting, "scontrol", "show", "hostnames", "a"]).await.map(drop)
+    }
+}
+
+pub(crate) fn id_list(jobs: &[JobId]) -> String {
+    jobs.iter().map(JobId::to_string).collect::<Vec<_>>().join(",")
+}

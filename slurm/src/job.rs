@@ -1,0 +1,135 @@
+//! Jobs, read from squeue's columns. Its JSON takes fifty times as long, and gigabytes for a long queue.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::{Error, JobId, Request, Result, hostlist};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum JobState {
+    #[default]
+    Pending,
+    Running,
+    Suspended,
+    /// Starting, completing, or in any other state that keeps it in the queue.
+    Passing,
+}
+
+/// The tasks of a job array that one row stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ArrayTasks {
+    pub array: JobId,
+    pub first: u32,
+    pub count: u32,
+    /// The `10` of `1-100%10`.
+    pub throttle: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Job {
+    pub id: JobId,
+    pub state: JobState,
+    /// Zero for a held job.
+    pub priority: u32,
+    pub array: Option<ArrayTasks>,
+    /// The leader of the heterogeneous job that it is a part of.
+    pub leader: Option<JobId>,
+    pub nodes: Vec<String>,
+    /// When it was submitted, or last requeued.
+    pub submitted: u64,
+    /// From when it may start. Slurm gives no time while it is held or waits for another job.
+    pub eligible: Option<u64>,
+    pub restarts: u32,
+    pub dependency: Option<String>,
+    pub reason: Arc<str>,
+    /// Shared between jobs that ask for the same.
+    pub request: Arc<Request>,
+}
+
+const OWN_COLUMNS: [&str; 12] = [
+    "JobID",
+    "State",
+    "PriorityLong",
+    "ArrayJobID",
+    "ArrayTaskID",
+    "HetJobID",
+    "NodeList",
+    "SubmitTime",
+    "EligibleTime",
+    "RestartCnt",
+    "Dependency",
+    "Reason",
+];
+const WIDTH: usize = OWN_COLUMNS.len() + Request::COLUMNS.len();
+
+impl Job {
+    /// The value of squeue's `--Format` that `parse_all` reads. `end` closes every column.
+    pub fn format(end: &str) -> String {
+        OWN_COLUMNS
+            .iter()
+            .chain(&Request::COLUMNS)
+            .map(|column| format!("{column}:{end}"))
+            .collect::<Vec<_>>()
+            .join(",")
+    }
+
+    /// Reads every row or none: a job that was overlooked could lose its node.
+    pub fn parse_all(rows: &str, end: &str) -> Result<Vec<Self>> {
+        let wrong = |problem: &str| Error::unreadable("Slurm's list of jobs", problem);
+        let mut columns = rows.split(end).map(|column| match column.trim_start_matches('\n') {
+            "N/A" | "(null)" => "",
+            text => text,
+        });
+        let (mut jobs, mut requests, mut reasons) = (Vec::new(), HashMap::new(), HashMap::new());
+        loop {
+            let row: Vec<_> = columns.by_ref().take(WIDTH).collect();
+            let (Some(own), Some(asked), WIDTH) = (row.first_chunk(), row.last_chunk(), row.len()) else {
+                return if row == [""] { Ok(jobs) } else { Err(wrong("the last row is cut short")) };
+            };
+            let [id, state, priority, array, tasks, leader, nodes, submitted, eligible, restarts, dependency, reason] =
+                *own;
+            jobs.push(Self {
+                id: JobId(id.parse().map_err(|_| wrong("a row begins with no job id"))?),
+                state: match state {
+                    "PENDING" | "REQUEUE_HOLD" | "SPECIAL_EXIT" | "RESV_DEL_HOLD" => JobState::Pending,
+                    "RUNNING" => JobState::Running,
+                    "SUSPENDED" | "STOPPED" => JobState::Suspended,
+                    _ => JobState::Passing,
+                },
+                priority: priority.parse().unwrap_or(0),
+                array: array_tasks(array, tasks),
+                leader: leader.parse().ok().filter(|leader| *leader > 0).map(JobId),
+                nodes: hostlist::expand(nodes)?,
+                submitted: submitted.parse().unwrap_or(0),
+                eligible: eligible.parse().ok(),
+                restarts: restarts.parse().unwrap_or(0),
+                dependency: Some(dependency.to_owned()).filter(|text| !text.is_empty()),
+                reason: Arc::clone(reasons.entry(reason).or_insert_with(|| reason.into())),
+                request: Arc::clone(requests.entry(*asked).or_insert_with(|| Request::from_columns(asked).into())),
+            });
+        }
+    }
+
+    /// How scontrol must be told this job. The bare id of an array's last task would stand for the whole array.
+    pub fn handle(&self) -> String {
+        match self.array {
+            Some(ArrayTasks { array, first, count: 1, .. }) => format!("{array}_{first}"),
+            _ => self.id.to_string(),
+        }
+    }
+}
+
+/// From `7`, `1,5,9-12` or `1-100:3%5`.
+fn array_tasks(array: &str, tasks: &str) -> Option<ArrayTasks> {
+    let (ranges, throttle) = tasks.split_once('%').map_or((tasks, None), |(ranges, most)| (ranges, most.parse().ok()));
+    let mut all = ArrayTasks { array: JobId(array.parse().ok()?), first: u32::MAX, count: 0, throttle };
+    for range in ranges.split(',') {
+        let (range, step) = range.split_once(':').unwrap_or((range, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
+        all.first = all.first.min(first);
+        all.count =
+            all.count.saturating_add(last.checked_sub(first)?.checked_div(step.parse().ok()?)?).saturating_add(1);
+    }
+    Some(all)
+}

@@ -1,0 +1,166 @@
+//! Node records.
+
+use serde::Deserialize;
+
+use crate::command::{Errors, JSON, Number, from_json};
+use crate::shape::gpus_in;
+use crate::{NodeName, Result, Shape, Slurm};
+
+/// What jobs take from a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Resources {
+    pub cpus: u32,
+    pub memory_mib: u64,
+    pub gpus: u32,
+}
+
+impl Resources {
+    pub fn covers(self, need: Self) -> bool {
+        self.cpus >= need.cpus && self.memory_mib >= need.memory_mib && self.gpus >= need.gpus
+    }
+
+    pub fn less(self, taken: Self) -> Self {
+        Self {
+            cpus: self.cpus.saturating_sub(taken.cpus),
+            memory_mib: self.memory_mib.saturating_sub(taken.memory_mib),
+            gpus: self.gpus.saturating_sub(taken.gpus),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NodeState {
+    pub down: bool,
+    /// Drained or draining, or marked as failing.
+    pub drain: bool,
+    pub silent: bool,
+    /// It registered with less hardware than its record has.
+    pub invalid: bool,
+    pub future: bool,
+    /// In a reservation that has begun.
+    pub reserved: bool,
+    pub completing: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub name: NodeName,
+    pub address: String,
+    pub state: NodeState,
+    /// Why it is down or drained, and who said so.
+    pub reason: String,
+    pub reason_by: String,
+    pub extra: String,
+    pub shape: Shape,
+    pub features: Vec<String>,
+    /// Suspended jobs are not counted here.
+    pub allocated: Resources,
+    /// In seconds since 1970, like every time in this crate.
+    pub last_busy: u64,
+    pub slurmd_started: u64,
+}
+
+/// How the reasons that Slurm's own daemons give begin. slurmd reports as root, like an administrator.
+const OWN_REASONS: [&str; 10] = [
+    "Not responding",
+    "Node unexpectedly rebooted",
+    "Kill task failed",
+    "Prolog ",
+    "Epilog ",
+    "batch job complete failure",
+    "Duplicate jobid",
+    "SlurmdSpoolDir is full",
+    "Low ",
+    "gres/",
+];
+
+impl Node {
+    /// Whether Slurm itself, and not a person, took it out of service.
+    pub fn faulted_by_slurm(&self) -> bool {
+        self.state.invalid || self.reason_by == "slurm" || OWN_REASONS.iter().any(|own| self.reason.starts_with(own))
+    }
+
+    /// Reads the output of `scontrol show nodes --json`.
+    pub fn parse_all(json: &str) -> Result<Vec<Self>> {
+        let reply: Reply = from_json("Slurm's list of nodes", json, |reply: &Reply| &reply.errors)?;
+        // A node with a name that oneburst never gives is not one of its own.
+        Ok(reply.nodes.into_iter().filter_map(Record::into_node).collect())
+    }
+}
+
+impl Slurm {
+    /// Every node but those in the state FUTURE.
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        Node::parse_all(&self.run("scontrol", ["--all", JSON, "show", "nodes"]).await?)
+    }
+
+    pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
+        let json = self.run("scontrol", ["--all", "--future", JSON, "show", "node", name.as_str()]).await?;
+        Ok(Node::parse_all(&json)?.into_iter().find(|node| node.name == *name))
+    }
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    nodes: Vec<Record>,
+    errors: Errors,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Record {
+    name: String,
+    address: String,
+    state: Vec<String>,
+    reason: String,
+    reason_set_by_user: Option<String>,
+    extra: String,
+    sockets: u32,
+    cores: u32,
+    threads: u32,
+    real_memory: u64,
+    gres: String,
+    gres_used: String,
+    active_features: Vec<String>,
+    alloc_cpus: u32,
+    alloc_memory: u64,
+    last_busy: Number,
+    slurmd_start_time: Number,
+}
+
+impl Record {
+    fn into_node(self) -> Option<Node> {
+        let is = |flag: &str| self.state.iter().any(|state| state == flag);
+        Some(Node {
+            state: NodeState {
+                down: is("DOWN") || is("ERROR"),
+                drain: is("DRAIN") || is("FAIL"),
+                silent: is("NOT_RESPONDING") || is("UNKNOWN"),
+                invalid: is("INVALID_REG"),
+                future: is("FUTURE"),
+                reserved: is("RESERVED") || is("MAINTENANCE"),
+                completing: is("COMPLETING"),
+            },
+            name: self.name.try_into().ok()?,
+            address: self.address,
+            reason: self.reason,
+            reason_by: self.reason_set_by_user.unwrap_or_default(),
+            extra: self.extra,
+            shape: Shape {
+                sockets: self.sockets.max(1),
+                cores_per_socket: self.cores.max(1),
+                threads_per_core: self.threads.max(1),
+                memory_mib: self.real_memory,
+                gpus: gpus_in(&self.gres),
+            },
+            features: self.active_features,
+            allocated: Resources {
+                cpus: self.alloc_cpus,
+                memory_mib: self.alloc_memory,
+                gpus: gpus_in(&self.gres_used).iter().fold(0, |sum, (_, count)| count.saturating_add(sum)),
+            },
+            last_busy: self.last_busy.finite().unwrap_or(0),
+            slurmd_started: self.slurmd_start_time.finite().unwrap_or(0),
+        })
+    }
+}

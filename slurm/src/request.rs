@@ -1,0 +1,187 @@
+//! What a pending job asks for.
+
+use crate::{Constraint, GpuType};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// It runs in whichever of these can start it first.
+    pub partitions: Vec<String>,
+    pub min_nodes: u32,
+    pub max_nodes: Option<u32>,
+    pub tasks: u32,
+    pub cpus_per_task: u32,
+    pub tasks_per_node: Option<u32>,
+    pub min_cpus_per_node: u32,
+    pub one_thread_per_core: bool,
+    pub memory: Memory,
+    pub gpus: GpuRequest,
+    pub exclusive: bool,
+    /// `None` if it cannot be read.
+    pub constraint: Option<Constraint>,
+    pub licences: Vec<(String, u32)>,
+    pub reservation: Option<String>,
+    pub required_nodes: Vec<String>,
+    pub excluded_nodes: Vec<String>,
+    pub minutes: Option<u64>,
+}
+
+/// In MiB.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    PerNode(u64),
+    PerCpu(u64),
+    PerGpu(u64),
+    WholeNode,
+}
+
+/// Zero stands for "not asked".
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GpuRequest {
+    pub kind: Option<GpuType>,
+    pub per_job: u32,
+    pub per_node: u32,
+    pub per_task: u32,
+    pub cpus_per_gpu: u32,
+}
+
+impl GpuRequest {
+    pub fn any(&self) -> bool {
+        self.per_job > 0 || self.per_node > 0 || self.per_task > 0
+    }
+}
+
+impl Default for Request {
+    /// One task on one CPU.
+    fn default() -> Self {
+        Self {
+            partitions: Vec::new(),
+            min_nodes: 1,
+            max_nodes: None,
+            tasks: 1,
+            cpus_per_task: 1,
+            tasks_per_node: None,
+            min_cpus_per_node: 1,
+            one_thread_per_core: false,
+            memory: Memory::PerCpu(1),
+            gpus: GpuRequest::default(),
+            exclusive: false,
+            constraint: Some(Constraint::None),
+            licences: Vec::new(),
+            reservation: None,
+            required_nodes: Vec::new(),
+            excluded_nodes: Vec::new(),
+            minutes: None,
+        }
+    }
+}
+
+impl Request {
+    /// The squeue columns that `from_columns` takes.
+    pub(crate) const COLUMNS: [&str; 22] = [
+        "Partition",
+        "MaxNodes",
+        "NumTasks",
+        "cpus-per-task",
+        "NTPerNode",
+        "MinCpus",
+        "Threads",
+        "MinMemory",
+        "tres-alloc",
+        "tres-per-job",
+        "tres-per-node",
+        "tres-per-socket",
+        "tres-per-task",
+        "cpus-per-tres",
+        "mem-per-tres",
+        "OverSubscribe",
+        "Feature",
+        "Licenses",
+        "Reservation",
+        "ReqNodes",
+        "ExcNodes",
+        "TimeLimit",
+    ];
+
+    pub(crate) fn from_columns(columns: &[&str; 22]) -> Self {
+        let [partition, max_nodes, tasks, cpus_per_task, tasks_per_node, min_cpus, threads, memory, total, rest @ ..] =
+            *columns;
+        let [per_job, per_node, per_socket, per_task, cpus_per_gpu, memory_per_gpu, rest @ ..] = rest;
+        let [sharing, constraint, licences, reservation, required, excluded, time] = rest;
+
+        let count = |text: &str| text.parse::<u32>().ok().filter(|count| *count > 0);
+        let total = |key: &str| total.split(',').find_map(|pair| pair.strip_prefix(key)).unwrap_or_default();
+        // NumNodes is a guess from the known shapes. The total holds the number that the user gave.
+        let min_nodes = count(total("node=")).unwrap_or(1);
+        let (cpus, cpus_per_task) = (count(total("cpu=")).unwrap_or(1), count(cpus_per_task).unwrap_or(1));
+        let [per_job, per_node, per_socket, per_task] = [per_job, per_node, per_socket, per_task].map(gpus);
+        let memory = match (mib(memory), gpus(memory_per_gpu).1) {
+            (_, each @ 1..) => Memory::PerGpu(each.into()),
+            (0, _) => Memory::WholeNode,
+            // squeue does not say which it is, but the total tells wherever the two differ.
+            (each, _) if cpus != min_nodes && mib(total("mem=")) == each.saturating_mul(cpus.into()) => {
+                Memory::PerCpu(each)
+            }
+            (each, _) => Memory::PerNode(each),
+        };
+        Self {
+            partitions: partition.split_terminator(',').map(str::to_owned).collect(),
+            min_nodes,
+            max_nodes: count(max_nodes).map(|most| most.max(min_nodes)),
+            // An overcommitted job has more tasks than CPUs.
+            tasks: count(tasks).unwrap_or(1).min(cpus.div_ceil(cpus_per_task)),
+            cpus_per_task,
+            tasks_per_node: count(tasks_per_node),
+            min_cpus_per_node: count(min_cpus).unwrap_or(1),
+            one_thread_per_core: threads == "1",
+            memory,
+            gpus: GpuRequest {
+                per_job: per_job.1,
+                per_node: per_node.1.max(per_socket.1),
+                per_task: per_task.1,
+                cpus_per_gpu: gpus(cpus_per_gpu).1,
+                kind: per_job.0.or(per_node.0).or(per_socket.0).or(per_task.0),
+            },
+            exclusive: sharing == "NO",
+            constraint: Constraint::parse(constraint),
+            licences: licences.split_terminator([',', ';']).map(licence).collect(),
+            reservation: Some(reservation.to_owned()).filter(|name| !name.is_empty()),
+            required_nodes: crate::hostlist::expand(required).unwrap_or_default(),
+            excluded_nodes: crate::hostlist::expand(excluded).unwrap_or_default(),
+            minutes: minutes(time),
+        }
+    }
+}
+
+/// From `gres/gpu`, `gres/gpu:a100:2`, `cpu=4,gres/gpu=1` and the like.
+fn gpus(list: &str) -> (Option<GpuType>, u32) {
+    let gpu = |item: &str| {
+        let mut words = item.trim_start_matches("gres").trim_start_matches(['/', ':']).split([':', '=']);
+        (words.next()? == "gpu").then_some(())?;
+        Some(words.fold((None, 1), |(kind, count), word| match word.parse() {
+            Ok(count) => (kind, count),
+            Err(_) => (word.parse().ok(), count),
+        }))
+    };
+    list.split(',')
+        .filter_map(gpu)
+        .fold((None, 0), |(kind, sum), (next, n)| (kind.or(next), u32::saturating_add(sum, n)))
+}
+
+fn licence(item: &str) -> (String, u32) {
+    let (name, count) = item.split_once([':', '*', '=']).unwrap_or((item, "1"));
+    (name.to_owned(), count.parse().unwrap_or(1))
+}
+
+fn mib(size: &str) -> u64 {
+    let number = size.trim_end_matches(char::is_alphabetic);
+    let power = ["M", "G", "T", "P"].iter().position(|unit| *unit == &size[number.len()..]).unwrap_or(0);
+    (number.parse::<f64>().unwrap_or(0.0) * 1024_f64.powi(power as i32)).round() as u64
+}
+
+/// From `[days-][hours:]minutes:seconds`.
+fn minutes(time: &str) -> Option<u64> {
+    let fields = time.rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
+    let seconds =
+        fields.map(|(field, unit)| Some(u64::from(field.parse::<u32>().ok()?) * unit)).sum::<Option<u64>>()?;
+    Some(seconds.div_ceil(60))
+}

@@ -1,0 +1,154 @@
+//! The worker's life: join, watch, and join again when something has changed.
+//!
+//! A worker that is in the cluster asks OneGate nothing. It turns to OneGate only when Slurm does not know it.
+
+use std::time::Duration;
+
+use oneburst_appliance::record::{self, sentence};
+use oneburst_appliance::{ContextSource, NodeTag, ThisVm, munge, process};
+use oneburst_onegate::Value;
+use tokio::time::{Instant, sleep};
+
+use crate::discover::discover;
+use crate::join::{is_releasable, join, release};
+use crate::membership::{self, Membership, slurm};
+use crate::obstacle::Obstacle;
+
+const TICK: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+
+pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
+    let _lock = process::become_the_agent()?;
+    membership::forget_leaving();
+    let mut agent = Agent { vm: source.open()?, peers: 0, logged: None, published: None };
+    let mut retry = FIRST_RETRY;
+    let mut in_cluster = match Membership::load() {
+        Some(member) if check(&member).await.is_ok() => Some(member),
+        _ => None,
+    };
+    loop {
+        if let Some(member) = in_cluster.take() {
+            agent.peers = member.peers;
+            let trouble = agent.watch(&member).await;
+            tracing::warn!("{trouble}; looking for the controller again");
+            retry = FIRST_RETRY;
+        }
+        process::report_alive(agent.logged.as_deref().unwrap_or("joining"));
+        if membership::is_leaving() {
+            sleep(TICK).await;
+            continue;
+        }
+        match agent.try_to_join().await {
+            Ok(member) => {
+                tracing::info!("joined as {} with {}", member.node, member.shape.summary());
+                (agent.logged, in_cluster) = (None, Some(member));
+            }
+            Err(obstacle) => {
+                agent.tell(&obstacle).await;
+                sleep(jittered(retry)).await;
+                retry = (retry * 2).min(agent.interval(Duration::from_secs(3)));
+            }
+        }
+    }
+}
+
+struct Agent {
+    vm: ThisVm,
+    peers: usize,
+    /// The obstacle that the log last named.
+    logged: Option<String>,
+    /// The problem that OneGate is known to show; empty for none.
+    published: Option<String>,
+}
+
+impl Agent {
+    /// Longer in a large cluster, so that all its workers together ask about ten times a second at most.
+    fn interval(&self, base: Duration) -> Duration {
+        (base + Duration::from_millis(100) * self.peers as u32).min(Duration::from_secs(60))
+    }
+
+    async fn try_to_join(&mut self) -> Result<Membership, Obstacle> {
+        let cluster = discover(&self.vm).await?;
+        self.peers = cluster.vms.len();
+        join(&self.vm, &cluster, Membership::load().as_ref()).await
+    }
+
+    /// Logs an obstacle once, and shows it to the controller, which passes it on to `status` and `why`.
+    async fn tell(&mut self, obstacle: &Obstacle) {
+        let message = obstacle.to_string();
+        if self.logged.as_ref() != Some(&message) {
+            if obstacle.is_ordinary() {
+                tracing::info!("{message}")
+            } else {
+                tracing::error!("{message}")
+            }
+            self.logged = Some(message.clone());
+        }
+        if !obstacle.is_ordinary() && self.published.as_ref() != Some(&message) {
+            let sent = self.vm.gate.publish(self.vm.gate.vm_id(), &[(record::PROBLEM, sentence(&message))]).await;
+            self.published = sent.ok().map(|()| message);
+        }
+    }
+
+    async fn announce(&mut self, member: &Membership) {
+        let hardware = serde_json::to_vec(&member.shape).expect("a shape has no map");
+        let attributes = [
+            (record::NODE_NAME, sentence(member.node.as_str())),
+            (record::HARDWARE, Value::base64url(&hardware)),
+            (record::PROBLEM, sentence("")),
+            (record::READY, sentence("YES")),
+        ];
+        match self.vm.gate.publish(self.vm.gate.vm_id(), &attributes).await {
+            Ok(()) => self.published = Some(String::new()),
+            Err(error) => tracing::warn!("{error}; this node takes jobs all the same"),
+        }
+    }
+
+    /// Returns when the node needs more than a restart of its daemons.
+    async fn watch(&mut self, member: &Membership) -> String {
+        loop {
+            if self.published.as_deref() != Some("") {
+                self.announce(member).await;
+            }
+            let next_check = Instant::now() + jittered(self.interval(Duration::from_secs(5)));
+            while Instant::now() < next_check && member.slurmd().is_running() {
+                process::report_alive(&format!("in the cluster as {}", member.node));
+                sleep(TICK).await;
+                if let Err(error) = munge::keep_running().await {
+                    return error.to_string();
+                }
+            }
+            if let Err(trouble) = check(member).await {
+                return trouble;
+            }
+            if !member.slurmd().is_running() {
+                sleep(TICK).await;
+                if let Err(error) = restart_slurmd(member).await {
+                    return error.to_string();
+                }
+            }
+        }
+    }
+}
+
+async fn restart_slurmd(member: &Membership) -> oneburst_appliance::Result<()> {
+    let slurmd = member.slurmd();
+    if slurmd.is_running() || membership::is_leaving() { Ok(()) } else { slurmd.start().await }
+}
+
+/// Whether slurmctld answers, and has this VM's node.
+async fn check(member: &Membership) -> Result<(), String> {
+    munge::keep_running().await.map_err(|error| error.to_string())?;
+    let node =
+        slurm().with_limit(Duration::from_secs(8)).node(&member.node).await.map_err(|error| error.to_string())?;
+    match node.filter(|node| NodeTag::of(node).as_ref() == Some(&member.tag)) {
+        None => Err(format!("Slurm has no record of this VM as {}", member.node)),
+        Some(node) if is_releasable(&node) && node.state.down => Err(format!("{} had left", member.node)),
+        Some(node) if is_releasable(&node) => release(member).await.map_err(|error| error.to_string()),
+        Some(_) => Ok(()),
+    }
+}
+
+fn jittered(pause: Duration) -> Duration {
+    pause.mul_f64(0.75 + fastrand::f64() / 2.0)
+}

@@ -1,0 +1,56 @@
+//! What this VM has, as measured.
+
+mod cpu;
+mod gpu;
+mod memory;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use oneburst_slurm::Shape;
+use serde::Serialize;
+
+#[derive(Debug, thiserror::Error)]
+pub enum HardwareError {
+    #[error("cannot read {}: {problem}", path.display())]
+    Unreadable { path: PathBuf, problem: String },
+    #[error("the NVIDIA driver is installed but fails ({0}), so this VM's GPUs are unknown; see what nvidia-smi says")]
+    Driver(String),
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Hardware {
+    pub cpus: u32,
+    #[serde(flatten)]
+    pub shape: Shape,
+    pub devices: Vec<gpu::Gpu>,
+}
+
+impl Hardware {
+    pub fn measure() -> Result<Self, HardwareError> {
+        let topology = cpu::topology(Path::new("/sys/devices/system/cpu"))?;
+        let devices = gpu::gpus()?;
+        let mut gpus = BTreeMap::new();
+        for gpu in &devices {
+            *gpus.entry(Some(gpu.kind.clone())).or_default() += 1;
+        }
+        let shape = Shape {
+            sockets: topology.sockets,
+            cores_per_socket: topology.cores_per_socket,
+            threads_per_core: topology.threads_per_core,
+            memory_mib: memory::for_jobs(read(Path::new("/proc/meminfo"), memory::total_mib)?),
+            gpus: gpus.into_iter().collect(),
+        };
+        Ok(Self { cpus: shape.cpus(), shape, devices })
+    }
+
+    pub fn gres_conf(&self) -> String {
+        self.devices.iter().map(|gpu| format!("Name=gpu Type={} File={}\n", gpu.kind, gpu.file)).collect()
+    }
+}
+
+fn read<T>(path: &Path, parse: impl Fn(&str) -> Option<T>) -> Result<T, HardwareError> {
+    let unreadable = |problem: String| HardwareError::Unreadable { path: path.to_owned(), problem };
+    let text = std::fs::read_to_string(path).map_err(|error| unreadable(error.to_string()))?;
+    parse(text.trim()).ok_or_else(|| unreadable("it is not in the form that Linux gives it".to_owned()))
+}

@@ -1,0 +1,149 @@
+//! The steps from a booted VM to a node that takes jobs. Each is safe to take again.
+
+use std::time::Duration;
+
+use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
+use oneburst_appliance::record::node_features;
+use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, Mark, NodeTag, ThisVm, host, munge};
+use oneburst_cluster::{CpuBind, host_name};
+use oneburst_onegate::VmState;
+use oneburst_slurm::{CONTROLLER_PORT, Node, NodeChange, NodeName};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::discover::Cluster;
+use crate::hardware::Hardware;
+use crate::leave::evict;
+use crate::membership::{Membership, slurm};
+use crate::obstacle::Obstacle;
+
+const REGISTRATION_LIMIT: Duration = Duration::from_secs(30);
+
+/// Joins, or mends what has changed since `earlier` in this boot. Running jobs are left alone.
+pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) -> Result<Membership, Obstacle> {
+    let hardware = Hardware::measure()?;
+    let names =
+        earlier.map_or_else(|| names(vm, &cluster.tag), |member| [member.node.clone(), spare_name(&cluster.tag)]);
+    take_name(cluster, &names[0])?;
+    cluster.key.install().await?;
+    if !munge::shares_key(&cluster.proof).await? {
+        return Err(Obstacle::WrongKey);
+    }
+    check_port(cluster).await?;
+
+    let (node, old) = free_name(vm, cluster, names).await?;
+    take_name(cluster, &node)?;
+    let member = Membership {
+        node,
+        tag: cluster.tag.clone(),
+        controller: cluster.controller,
+        features: node_features(&cluster.tag.pool, &cluster.pool.features),
+        cpu_bind: cluster.pool.cpu_bind,
+        peers: cluster.vms.len(),
+        shape: hardware.shape.clone(),
+    };
+    let is_ours = |old: &Node| NodeTag::of(old).as_ref() == Some(&member.tag);
+    let kept = match old {
+        Some(old) if is_ours(&old) && earlier.is_some() && Mark::of(&old) != Some(Mark::Left) => Some(old),
+        // A record from before this boot may hold jobs that have no process any more, and other hardware.
+        Some(old) => (!evict(&old, is_ours(&old)).await?).then_some(old),
+        None => None,
+    };
+    // A live slurmd neither registers again nor looks the controller up again.
+    let unchanged = earlier.is_some_and(|earlier| earlier.controller == member.controller);
+    if !(unchanged && kept.as_ref().is_some_and(|node| !node.state.down)) {
+        member.slurmd().stop().await?;
+    }
+    member.save()?;
+    if !member.slurmd().is_running() {
+        files::make_dir("/etc/slurm", PUBLIC_DIR)?;
+        files::write(LOCAL_GRES_FILE, hardware.gres_conf(), PUBLIC)?;
+        member.slurmd().start().await?;
+    }
+    match kept {
+        None => release(&member).await?,
+        Some(old) if old.state.drain && (!is_ours(&old) || is_releasable(&old)) => release(&member).await?,
+        Some(_) => {}
+    }
+    Ok(member)
+}
+
+/// Whether a drain is the worker's own to undo.
+pub fn is_releasable(node: &Node) -> bool {
+    matches!(Mark::of(node), Some(Mark::Joining | Mark::Left))
+}
+
+/// The name that the context asks for, and the one to fall back on.
+fn names(vm: &ThisVm, tag: &NodeTag) -> [NodeName; 2] {
+    let asked = vm.context.get("SET_HOSTNAME").and_then(host_name).filter(|name| name != CONTROLLER_HOST);
+    [asked.and_then(|name| name.parse().ok()).unwrap_or_else(|| spare_name(tag)), spare_name(tag)]
+}
+
+fn spare_name(tag: &NodeTag) -> NodeName {
+    let name = host_name(&format!("{}-{}", tag.pool, tag.vm));
+    name.and_then(|name| name.parse().ok()).expect("a pool's name and a number make a host name")
+}
+
+fn take_name(cluster: &Cluster, name: &NodeName) -> Result<(), Obstacle> {
+    host::set_name(name.as_str())?;
+    Ok(host::set_addresses(&[(cluster.controller, CONTROLLER_HOST), (cluster.own_address, name.as_str())])?)
+}
+
+async fn check_port(cluster: &Cluster) -> Result<(), Obstacle> {
+    let connected = timeout(Duration::from_secs(5), TcpStream::connect((cluster.controller, CONTROLLER_PORT))).await;
+    let connected = connected.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    connected.map(drop).map_err(|cause| Obstacle::PortClosed { address: cluster.controller, cause })
+}
+
+/// The first name that no other living machine has, with the record that Slurm holds under it.
+async fn free_name(vm: &ThisVm, cluster: &Cluster, names: [NodeName; 2]) -> Result<(NodeName, Option<Node>), Obstacle> {
+    for name in &names {
+        let old = slurm().node(name).await.map_err(explain_refusal)?;
+        let free = match old.as_ref().map(NodeTag::of) {
+            None => true,
+            Some(Some(tag)) if tag.service == cluster.tag.service => {
+                tag.vm == cluster.tag.vm || has_ended(vm, &tag).await?
+            }
+            Some(_) => false,
+        };
+        if free {
+            return Ok((name.clone(), old));
+        }
+    }
+    let [asked, spare] = names;
+    Err(Obstacle::NameTaken(asked, spare))
+}
+
+async fn has_ended(vm: &ThisVm, other: &NodeTag) -> Result<bool, Obstacle> {
+    match vm.gate.vm(other.vm).await {
+        Err(error) if error.is_gone() => Ok(true),
+        other => Ok(other?.state == VmState::Done),
+    }
+}
+
+/// The key has been proven by now, so a refused credential can only be one whose time is wrong.
+fn explain_refusal(error: oneburst_slurm::Error) -> Obstacle {
+    let refusals = ["authentication error", "Expired credential", "Rewound credential", "out of sync clocks"];
+    if refusals.iter().any(|words| error.says(words)) { Obstacle::ClockSkew } else { error.into() }
+}
+
+/// One update sets the binding and ends the drain. Unlike a registration, it also makes Slurm schedule at once.
+pub async fn release(member: &Membership) -> Result<(), Obstacle> {
+    let deadline = Instant::now() + REGISTRATION_LIMIT;
+    let mut pause = Duration::from_millis(25);
+    loop {
+        sleep(pause).await;
+        let resume = NodeChange::Resume { cpu_bind: member.cpu_bind.map(CpuBind::as_str) };
+        match slurm().change(&[&member.node], resume).await {
+            Err(error) if error.says("Invalid node name") => {
+                let slurmd = member.slurmd();
+                if Instant::now() > deadline || !slurmd.is_running() {
+                    let silence = || "it logged no error; the cluster may have reached MaxNodeCount".to_owned();
+                    return Err(Obstacle::NotRegistered(slurmd.last_complaint().unwrap_or_else(silence)));
+                }
+                pause = (pause * 2).min(Duration::from_secs(1));
+            }
+            released => return Ok(released?),
+        }
+    }
+}

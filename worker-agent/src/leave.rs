@@ -1,0 +1,45 @@
+//! Takes a node out of Slurm so that its jobs are requeued.
+
+use anyhow::Context;
+use oneburst_appliance::{Mark, NodeTag};
+use oneburst_slurm::{Node, NodeChange, Result};
+
+use crate::membership::{self, Membership, slurm};
+
+/// Must run before anything signals the jobs: one that ends of a SIGTERM has FAILED, and is not requeued.
+pub async fn leave() -> anyhow::Result<()> {
+    let Some(member) = Membership::load() else {
+        tracing::info!("this VM has not joined a cluster, so there is nothing to leave");
+        return Ok(());
+    };
+    membership::mark_as_leaving()?;
+    let gone = async {
+        match slurm().node(&member.node).await? {
+            Some(node) if NodeTag::of(&node).as_ref() == Some(&member.tag) => evict(&node, true).await.map(drop),
+            _ => Ok(()),
+        }
+    };
+    gone.await.with_context(|| format!("cannot take {} out of Slurm; the controller will", member.node))?;
+    tracing::info!("{} has left the cluster", member.node);
+    Ok(())
+}
+
+/// Sets a node down, which requeues its jobs, and deletes it if nothing is lost by that. Says whether it did.
+///
+/// With `same_vm` an administrator's drain is kept, since it is about this very machine.
+pub async fn evict(node: &Node, same_vm: bool) -> Result<bool> {
+    let slurm = slurm();
+    let keeps_drain = same_vm && Mark::set_by_administrator(node);
+    let keeps_reason = keeps_drain || (same_vm && Mark::of(node) == Some(Mark::Terminating));
+    let reason = if keeps_reason { &node.reason } else { Mark::Left.reason() };
+    slurm.change(&[&node.name], NodeChange::Down { reason }).await?;
+    // Slurm purges a reservation that loses its last node.
+    if keeps_drain || slurm.reservations().await?.iter().any(|it| it.nodes.contains(node.name.as_str())) {
+        return Ok(false);
+    }
+    match slurm.change(&[&node.name], NodeChange::Delete).await {
+        // The controller was quicker.
+        Err(error) if error.says("Invalid node name") => Ok(true),
+        deleted => deleted.map(|()| true),
+    }
+}

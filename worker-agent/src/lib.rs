@@ -1,1 +1,0 @@
-//! The oneburst worker agent.

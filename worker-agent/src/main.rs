@@ -1,0 +1,69 @@
+//! `oneburst-worker`: makes its VM a node of the cluster, and keeps it one.
+
+mod agent;
+mod discover;
+mod hardware;
+mod join;
+mod leave;
+mod membership;
+mod obstacle;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use oneburst_appliance::{ContextSource, process};
+
+use crate::hardware::Hardware;
+
+/// The worker agent of a oneburst cluster
+#[derive(Parser)]
+#[command(name = "oneburst-worker", version, after_help = "Example:\n  oneburst-worker probe")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Join the cluster and stay in it. Stopping this disturbs no job
+    #[command(after_help = "Example:\n  oneburst-worker run --context-dir /root/context")]
+    Run(ContextSource),
+    /// Requeue this node's jobs and take it out of the cluster, as a VM does when it shuts down
+    #[command(after_help = "Example:\n  oneburst-worker leave")]
+    Leave,
+    /// Show the hardware that this VM would report
+    #[command(after_help = "Example:\n  oneburst-worker probe --json")]
+    Probe {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let cli = Cli::parse();
+    process::start_log();
+    let outcome = match cli.command {
+        Command::Run(source) => agent::run(&source).await,
+        Command::Leave => leave::leave().await,
+        Command::Probe { json } => probe(json),
+    };
+    outcome.map_or_else(
+        |error| {
+            eprintln!("oneburst-worker: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn probe(json: bool) -> anyhow::Result<()> {
+    let hardware = Hardware::measure()?;
+    if json {
+        println!("{}", serde_json::to_string_pretty(&hardware)?);
+    } else {
+        print!("{}\n{}", hardware.shape, hardware.gres_conf());
+    }
+    Ok(())
+}

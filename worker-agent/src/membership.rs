@@ -1,0 +1,65 @@
+//! What a worker remembers until it reboots, so that neither a restart of the agent nor leaving needs OneGate.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use oneburst_appliance::daemon::Daemon;
+use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_appliance::{CONTROLLER_HOST, Mark, NodeTag, RUN_DIR};
+use oneburst_cluster::CpuBind;
+use oneburst_slurm::{NodeName, Shape, Slurm};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Membership {
+    pub node: NodeName,
+    pub tag: NodeTag,
+    pub controller: Ipv4Addr,
+    pub shape: Shape,
+    pub features: Vec<String>,
+    pub cpu_bind: Option<CpuBind>,
+    /// How many VMs the service had. Workers of a large one ask less often.
+    pub peers: usize,
+}
+
+fn path(name: &str) -> PathBuf {
+    Path::new(RUN_DIR).join(name)
+}
+
+impl Membership {
+    pub fn load() -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(path("membership.json")).ok()?).ok()
+    }
+
+    pub fn save(&self) -> oneburst_appliance::Result<()> {
+        let json = serde_json::to_vec(self).expect("it has no map");
+        files::write(path("membership.json"), json, PRIVATE).map(drop)
+    }
+
+    pub fn slurmd(&self) -> Daemon {
+        let Self { shape, features, .. } = self;
+        let (features, weight, reason) = (features.join(","), shape.weight(), Mark::Joining.reason());
+        let conf = format!("{shape} Feature={features} Weight={weight} State=DRAIN Reason=\"{reason}\"");
+        let args = ["-Z", "--conf-server", CONTROLLER_HOST, "--conf", &conf, "--extra", &self.tag.to_string()];
+        Daemon::slurmd(args.map(str::to_owned).to_vec())
+    }
+}
+
+pub fn slurm() -> Slurm {
+    Slurm::served_by(CONTROLLER_HOST).with_limit(Duration::from_secs(20))
+}
+
+/// After this the agent does not join again, as it would on finding its node gone.
+pub fn mark_as_leaving() -> oneburst_appliance::Result<()> {
+    files::write(path("leaving"), "", PRIVATE).map(drop)
+}
+
+pub fn is_leaving() -> bool {
+    path("leaving").exists()
+}
+
+/// An agent that is started after a `leave` is meant to join.
+pub fn forget_leaving() {
+    std::fs::remove_file(path("leaving")).ok();
+}

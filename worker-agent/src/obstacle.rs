@@ -1,0 +1,52 @@
+//! What can keep a worker out of the cluster. Each message names the cause and what to do.
+
+use std::net::Ipv4Addr;
+
+use oneburst_onegate::VmId;
+use oneburst_slurm::{CONTROLLER_PORT, NodeName};
+
+use crate::hardware::HardwareError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Obstacle {
+    #[error("waiting for OneGate: {0}")]
+    Gate(#[from] oneburst_onegate::Error),
+    #[error("waiting for the service to have a VM in a role named `controller`")]
+    NoController,
+    #[error("waiting for the controller (VM {0}) to publish the Munge key and the cluster record")]
+    NotPublished(VmId),
+    #[error("this VM cannot be a worker: {0}")]
+    NoPool(String),
+    #[error(
+        "wrong Munge key: the published SLURM_MUNGE_KEY is not the key that the controller uses. \
+         The controller puts it right within a minute; if it does not, see whether its agent runs"
+    )]
+    WrongKey,
+    #[error(
+        "cannot reach port {CONTROLLER_PORT} of the controller at {address} ({cause}): \
+         slurmctld is down, or a firewall or security group closes the port"
+    )]
+    PortClosed { address: Ipv4Addr, cause: std::io::Error },
+    #[error(
+        "the clock of this VM differs from the controller's: the Munge key is right, yet slurmctld and this VM \
+         refuse each other's credentials. Synchronise both clocks to within five minutes"
+    )]
+    ClockSkew,
+    #[error("the node names {0} and {1} both belong to other machines")]
+    NameTaken(NodeName, NodeName),
+    #[error("slurmd did not register: {0}")]
+    NotRegistered(String),
+    #[error(transparent)]
+    Hardware(#[from] HardwareError),
+    #[error(transparent)]
+    Vm(#[from] oneburst_appliance::Error),
+    #[error(transparent)]
+    Slurm(#[from] oneburst_slurm::Error),
+}
+
+impl Obstacle {
+    /// Whether it passes by itself in the ordinary course of a deployment.
+    pub fn is_ordinary(&self) -> bool {
+        matches!(self, Self::Gate(_) | Self::NoController | Self::NotPublished(_))
+    }
+}
