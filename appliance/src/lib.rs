@@ -5,6 +5,7 @@ pub mod daemon;
 mod error;
 pub mod files;
 pub mod host;
+pub mod manuals;
 mod mark;
 pub mod munge;
 pub mod process;

@@ -8,10 +8,11 @@ mod leave;
 mod membership;
 mod obstacle;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use oneburst_appliance::{ContextSource, process};
+use clap::{CommandFactory, Parser, Subcommand};
+use oneburst_appliance::{ContextSource, manuals, process};
 
 use crate::hardware::Hardware;
 
@@ -38,6 +39,9 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Write man pages and shell completions, for the package
+    #[command(hide = true)]
+    Manuals { dir: PathBuf },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -48,6 +52,7 @@ async fn main() -> ExitCode {
         Command::Run(source) => agent::run(&source).await,
         Command::Leave => leave::leave().await,
         Command::Probe { json } => probe(json),
+        Command::Manuals { dir } => manuals::write(Cli::command(), &dir).map_err(Into::into),
     };
     outcome.map_or_else(
         |error| {
