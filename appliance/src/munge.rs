@@ -10,7 +10,7 @@ use tokio::process::Command;
 
 use crate::daemon::Daemon;
 use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
-use crate::{Error, Result, printable, program};
+use crate::{Error, RUN_DIR, Result, printable, program};
 
 const DIR: &str = "/etc/munge";
 const KEY_FILE: &str = "/etc/munge/munge.key";
@@ -57,6 +57,16 @@ impl MungeKey {
     fn write(&self) -> Result<bool> {
         files::make_dir(DIR, PRIVATE_DIR.owned_by("munge"))?;
         files::write(KEY_FILE, self.0.expose_secret(), PRIVATE.owned_by("munge"))
+    }
+
+    /// Has munged run with the key that its file holds already, even if that was replaced since it started.
+    pub async fn adopt(&self) -> Result<()> {
+        let in_force = Path::new(RUN_DIR).join("munge.key.in-force");
+        if !std::fs::read(&in_force).is_ok_and(|old| old == self.0.expose_secret()) {
+            Daemon::munged().stop().await?;
+            files::write(in_force, self.0.expose_secret(), PRIVATE)?;
+        }
+        keep_running().await
     }
 
     /// Has munged run with this key.

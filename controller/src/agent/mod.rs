@@ -1,0 +1,222 @@
+//! The controller agent: keeps the daemons up and the attributes published, and turns the loop.
+
+mod pace;
+mod publish;
+mod services;
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use oneburst_appliance::files::{self, PUBLIC_DIR};
+use oneburst_appliance::{ContextSource, ThisVm, process};
+use oneburst_cluster::Config;
+use oneburst_slurm::Slurm;
+
+use crate::apply::{CloudHands, apply_to_slurm};
+use crate::observe::{CloudReader, CloudWatch, QueueObserver};
+use crate::plan::{Action, Memory, Plan, Step, plan};
+use crate::snapshot::Snapshot;
+use crate::store::events::{self, Event};
+use crate::store::report::{self, Reading, Report};
+use crate::store::{self, orders, state};
+use crate::time::Time;
+use pace::{Pace, Urgency};
+use publish::Publisher;
+pub use services::SLURM_CONF;
+use services::Services;
+
+const LOCAL_CONFIG: &str = "/etc/oneburst/config.toml";
+/// A step that is planned again within this time is one that failed, and is not logged again.
+const REPEAT_WINDOW: Duration = Duration::from_secs(60);
+
+pub fn load_config(vm: &ThisVm) -> anyhow::Result<Config> {
+    Ok(Config::layered(vm.context.iter(), Path::new(LOCAL_CONFIG))?)
+}
+
+pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
+    let _lock = process::become_the_agent()?;
+    let set_up = async {
+        let vm = source.open()?;
+        match load_config(&vm) {
+            Ok(config) => Ok((vm, config)),
+            Err(error) => {
+                publish::problem(&vm.gate, &error.to_string()).await;
+                Err(error)
+            }
+        }
+    };
+    let (vm, config) = set_up.await.inspect_err(|error: &anyhow::Error| {
+        let mut report = Report { written_at_ms: Time::now(), ..Report::default() };
+        report.summary.problems.push(format!("the agent cannot start: {error:#}"));
+        report.save().ok();
+    })?;
+    files::make_dir(store::DIR, PUBLIC_DIR)?;
+    let tasks = tokio::task::LocalSet::new();
+    tasks.run_until(async { Agent::start(vm, config).turn_for_ever().await }).await
+}
+
+struct Agent {
+    config: Config,
+    slurm: Slurm,
+    services: Services,
+    publisher: Rc<Publisher>,
+    watch: Rc<CloudWatch>,
+    queue: QueueObserver,
+    hands: Rc<CloudHands>,
+    memory: Memory,
+    report: Report,
+    /// The last plan's steps, and when they were logged.
+    logged: (Vec<Step>, Time),
+}
+
+impl Agent {
+    fn start(vm: ThisVm, config: Config) -> Self {
+        let slurm = Slurm::local().with_limit(Duration::from_secs(20));
+        let watch = Rc::new(CloudWatch::default());
+        let publisher = Rc::new(Publisher::new(vm.gate.clone()));
+        let (watcher, reader, announcer) = (Rc::clone(&watch), CloudReader::new(&vm.gate), Rc::clone(&publisher));
+        tokio::task::spawn_local(async move { tokio::join!(watcher.run(reader), announcer.run()) });
+        Self {
+            services: Services::new(
+                slurm.clone(),
+                vm.context.ipv4_nics().iter().map(|(address, _)| *address).collect(),
+            ),
+            queue: QueueObserver::new(slurm.clone()),
+            hands: CloudHands::new(vm.gate, Rc::clone(&watch)),
+            memory: state::load(Path::new(store::DIR)),
+            report: Report { cluster: config.name.clone(), ..Report::default() },
+            logged: Default::default(),
+            config,
+            slurm,
+            publisher,
+            watch,
+        }
+    }
+
+    async fn turn_for_ever(mut self) -> ! {
+        let mut pace = Pace::new();
+        loop {
+            process::report_alive(self.report.summary.problems.first().map_or("running", String::as_str));
+            let urgency = self.turn().await;
+            pace.wait(urgency, || self.watch.has_news(), || self.queue.may_have_changed()).await;
+        }
+    }
+
+    async fn turn(&mut self) -> Urgency {
+        let pools = self.watch.latest().cloud.map(|cloud| cloud.roles.keys().cloned().collect());
+        let mut troubles = self.services.tend(&self.config, pools.as_ref()).await;
+        let queue = match self.services.controller_runs() {
+            true => self.queue.read().await.map_err(|error| error.to_string()),
+            false => Err("slurmctld is not running".to_owned()),
+        };
+        if let (Ok(_), Some(pools), Some(identity)) = (&queue, &pools, self.services.identity()) {
+            self.publisher.offer(identity, &self.config, pools);
+        }
+        self.publisher.set_problem(troubles.first());
+
+        // Taken after Slurm was read, to be as fresh as can be.
+        let sighting = self.watch.latest();
+        self.note_readings(
+            queue.as_ref().map(|queue| queue.read_at),
+            sighting.cloud.as_ref().map(|it| it.read_at),
+            &sighting.error,
+        );
+        let snapshot = Snapshot {
+            orders: orders::load(Path::new(store::DIR), pools.iter().flatten()),
+            cloud: sighting.cloud,
+            cloud_failed: sighting.error.is_some(),
+            queue: queue.ok(),
+            shapes: self.services.shapes_in_force().clone(),
+            answer: self.hands.answer(),
+        };
+        let mut plan = plan(&snapshot, &self.config, &self.memory, Time::now());
+        self.memory = std::mem::take(&mut plan.memory);
+        let is_news = self.record(&plan.steps, &mut troubles);
+        self.carry_out(&plan, &mut troubles).await;
+        let urgency = match is_news {
+            true => Urgency::Now,
+            false if plan.read_queue_soon || (snapshot.queue.is_none() && self.services.controller_runs()) => {
+                Urgency::Soon
+            }
+            false => Urgency::None,
+        };
+        self.write_report(plan, troubles);
+        urgency
+    }
+
+    fn note_readings(&mut self, slurm: Result<Time, &String>, cloud: Option<Time>, cloud_error: &Option<String>) {
+        let slurm = Reading { read_at_ms: slurm.ok().or(self.report.slurm.read_at_ms), error: slurm.err().cloned() };
+        let onegate = Reading { read_at_ms: cloud, error: cloud_error.clone() };
+        for (name, new, old) in
+            [("Slurm", slurm, &mut self.report.slurm), ("OneGate", onegate, &mut self.report.onegate)]
+        {
+            match (&old.error, &new.error) {
+                (None, Some(error)) => tracing::warn!("the view of {name} is stale: {error}"),
+                (Some(_), None) => tracing::info!("{name} answers"),
+                _ => {}
+            }
+            *old = new;
+        }
+    }
+
+    /// Stores what must be known if the agent dies before the steps are done. Says whether any step is new.
+    fn record(&mut self, steps: &[Step], troubles: &mut Vec<String>) -> bool {
+        let (dir, now) = (Path::new(store::DIR), Time::now());
+        troubles.extend(state::save(dir, &self.memory).err().map(|error| error.to_string()));
+        let (earlier, at) = std::mem::replace(&mut self.logged, (steps.to_vec(), now));
+        if earlier == steps && now.since(at) < REPEAT_WINDOW {
+            self.logged.1 = at;
+            return false;
+        }
+        steps.iter().for_each(|step| tracing::info!("{step}"));
+        let events: Vec<_> = steps.iter().map(|step| Event::new(now, step)).collect();
+        if !events.is_empty() {
+            troubles.extend(events::append(dir, &events).err().map(|error| format!("cannot log events: {error}")));
+        }
+        !steps.is_empty()
+    }
+
+    async fn carry_out(&mut self, plan: &Plan, troubles: &mut Vec<String>) {
+        for step in &plan.steps {
+            match &step.action {
+                Action::Learn { pool, learned } => self.services.learn(pool, learned),
+                Action::EndRefresh { pool } => {
+                    troubles.extend(
+                        orders::set_refresh(Path::new(store::DIR), pool, None).err().map(|it| format!("{it:#}")),
+                    );
+                }
+                action => self.hands.start(action),
+            }
+        }
+        if plan.summary.is_some() {
+            self.watch.inspect(&plan.inspect);
+        }
+        if plan.read_cloud_soon {
+            self.watch.hurry();
+        }
+        apply_to_slurm(&self.slurm, &plan.steps).await;
+    }
+
+    fn write_report(&mut self, plan: Plan, mut troubles: Vec<String>) {
+        let earlier = std::mem::take(&mut self.report.summary.problems);
+        match plan.summary {
+            Some(summary) => self.report.summary = summary,
+            None => self.report.summary.ready = false,
+        }
+        let summary = &mut self.report.summary;
+        summary.ready &= self.publisher.has_published();
+        troubles.extend(self.publisher.error());
+        troubles.append(&mut summary.problems);
+        // Countdowns change the figures in a problem, and do not make it a new one.
+        let gist = |problem: &String| problem.replace(|c: char| c.is_ascii_digit(), "");
+        for problem in troubles.iter().filter(|problem| !earlier.iter().any(|old| gist(old) == gist(problem))) {
+            tracing::warn!("{problem}");
+        }
+        summary.problems = troubles;
+        self.report.written_at_ms = Time::now();
+        if let Err(error) = self.report.save().and_then(|()| report::save_explanations(&plan.explanations)) {
+            tracing::warn!("{error:#}");
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! `oneburst events`.
+
+use std::path::Path;
+
+use super::Format;
+use crate::store::{self, events};
+
+pub fn list(most: usize, format: Format) -> anyhow::Result<()> {
+    let dir = Path::new(store::DIR);
+    anyhow::ensure!(dir.exists(), "there is no {}: this is not the controller VM", dir.display());
+    let events = events::latest(dir, most);
+    format.print(&events, || match events.is_empty() {
+        true => "No decisions yet.".to_owned(),
+        false => events.iter().map(|event| format!("{}  {}: {}\n", event.at_ms, event.what, event.reason())).collect(),
+    })
+}

@@ -1,0 +1,14 @@
+//! `oneburst`: the controller agent and the administrator's commands.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use oneburst::cli::Cli;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    Cli::parse().run().await.unwrap_or_else(|error| {
+        eprintln!("oneburst: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,101 @@
+//! What a plan can ask for.
+
+use std::fmt;
+
+use oneburst_appliance::Mark;
+use oneburst_cluster::PoolName;
+use oneburst_onegate::VmId;
+use oneburst_slurm::NodeName;
+use serde::Serialize;
+
+use crate::snapshot::Learned;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub action: Action,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "action", rename_all = "kebab-case")]
+pub enum Action {
+    Drain {
+        node: NodeName,
+        mark: Mark,
+    },
+    Resume {
+        node: NodeName,
+    },
+    /// Requeues its jobs.
+    Down {
+        node: NodeName,
+    },
+    Delete {
+        node: NodeName,
+    },
+    RestorePlaceholder {
+        node: NodeName,
+    },
+    Hasten {
+        job: String,
+    },
+    Release {
+        job: String,
+    },
+    Learn {
+        pool: PoolName,
+        #[serde(flatten)]
+        learned: Learned,
+    },
+    EndRefresh {
+        pool: PoolName,
+    },
+    /// Holds only while the role still lists `from` VMs: any other scale might lower the cardinality.
+    Grow {
+        pool: PoolName,
+        from: u32,
+        to: u32,
+    },
+    MarkReady {
+        vm: VmId,
+    },
+    Terminate {
+        vm: VmId,
+        hard: bool,
+    },
+    PowerOff {
+        vm: VmId,
+    },
+    PowerOn {
+        vm: VmId,
+    },
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Drain { node, mark: Mark::Terminating } => write!(f, "retire node {node}"),
+            Self::Drain { node, .. } => write!(f, "drain node {node}"),
+            Self::Resume { node } => write!(f, "resume node {node}"),
+            Self::Down { node } => write!(f, "set node {node} down"),
+            Self::Delete { node } => write!(f, "delete node {node}"),
+            Self::RestorePlaceholder { node } => write!(f, "put placeholder {node} back"),
+            Self::Hasten { job } => write!(f, "let job {job} start now"),
+            Self::Release { job } => write!(f, "release job {job}"),
+            Self::Learn { pool, learned } => write!(f, "take {} as the shape of pool {pool}", learned.shape.summary()),
+            Self::EndRefresh { pool } => write!(f, "end the refresh of pool {pool}"),
+            Self::Grow { pool, from, to } => write!(f, "ask for {} of pool {pool}", super::count(to - from, "VM")),
+            Self::MarkReady { vm } => write!(f, "mark VM {vm} READY"),
+            Self::Terminate { vm, hard } => write!(f, "terminate VM {vm}{}", if *hard { " hard" } else { "" }),
+            Self::PowerOff { vm } => write!(f, "power off VM {vm}"),
+            Self::PowerOn { vm } => write!(f, "resume VM {vm}"),
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.action, self.reason)
+    }
+}

@@ -1,0 +1,107 @@
+//! What the controller cannot mend, and exactly what the administrator can do about it.
+
+use oneburst_appliance::printable;
+use oneburst_onegate::{ServiceState, VmState};
+
+use super::count;
+use super::failures::BREAKER_ROUNDS;
+use super::memory::Memory;
+use super::view::{Phase, PoolView, View};
+use crate::time::roughly;
+
+/// Why OneFlow takes no scale until someone or something acts, if that is so.
+pub(super) fn blockage(view: &View) -> Option<String> {
+    let (id, state) = (view.cloud.service, view.cloud.state);
+    Some(match state {
+        ServiceState::Running | ServiceState::Scaling | ServiceState::Deploying | ServiceState::Cooldown => {
+            return None;
+        }
+        ServiceState::FailedScaling | ServiceState::FailedDeploying => format!(
+            "OneFlow is in {state} and takes no scale: it had no free lease or quota for a VM, or a boot failed. \
+             An administrator must make room and run `oneflow recover {id}`"
+        ),
+        ServiceState::Warning => {
+            let pool = view.pools.iter().find(|pool| pool.role.state == ServiceState::Warning);
+            let remedy = pool.map_or_else(|| RESTART.to_owned(), way_out_of_warning);
+            format!("OneFlow is in WARNING and takes no scale: {remedy}")
+        }
+        _ => format!("OneFlow is in {state} and takes no scale; see `oneflow show {id}`"),
+    })
+}
+
+const RESTART: &str = "an administrator must run `systemctl restart opennebula-flow` on the front-end";
+
+fn way_out_of_warning(pool: &PoolView) -> String {
+    let off = pool.workers.iter().find(|worker| worker.phase == Phase::Off).and_then(|it| Some((it.id, it.state()?)));
+    let can_restart_one = pool.is_scaling() && pool.count(&[Phase::Usable, Phase::Draining, Phase::Coming]) > 0;
+    let name = pool.name;
+    match off {
+        Some((vm, VmState::PoweredOff)) if pool.is_scaling() => format!("VM {vm} is powered off, and is being resumed"),
+        Some((vm, VmState::PoweredOff)) => format!("VM {vm} is powered off; `onevm resume {vm}` ends that"),
+        _ if can_restart_one => {
+            format!("a VM of pool {name} will be restarted as soon as it has no job, which ends that")
+        }
+        Some((vm, VmState::BootFailure)) => {
+            format!("VM {vm} failed to boot; an administrator must run `onevm recover --retry {vm}`")
+        }
+        Some((vm, VmState::Lost)) => format!(
+            "the host of VM {vm} is lost; unless it returns, an administrator must run `onevm recover --recreate {vm}`"
+        ),
+        _ => format!("pool {name} has lost a VM, and {RESTART}"),
+    }
+}
+
+/// Why a pool asks for no VMs, or for only one.
+pub(super) fn hindrance(view: &View, pool: &PoolView, memory: &Memory) -> Option<String> {
+    let name = pool.name;
+    if pool.orders.paused {
+        return Some(format!("pool {name} is paused; `oneburst pool resume {name}` restarts its scaling"));
+    }
+    let failure = memory.failure(name)?;
+    let (cause, left) = (&failure.cause, roughly(failure.retry_at.since(view.now)));
+    Some(match (view.now < failure.retry_at, failure.rounds >= BREAKER_ROUNDS) {
+        (true, false) => format!("pool {name} tries again in {left}, because {cause}"),
+        (true, true) => format!(
+            "pool {name} is stopped after {} in a row, and tries a single VM in {left}. Last time {cause}",
+            count(failure.rounds, "failed request")
+        ),
+        (false, _) => format!("pool {name} is trying again; last time {cause}"),
+    })
+}
+
+pub(super) fn problems(view: &View, memory: &Memory) -> Vec<String> {
+    let mut problems: Vec<_> = blockage(view).into_iter().chain(view.cloud.unfit_roles.iter().cloned()).collect();
+    if !view.cloud.complete {
+        problems.push("OneGate lists a VM that it cannot name, so no node or VM is touched".to_owned());
+    }
+    for name in view.config.pools.keys() {
+        if !view.pools.iter().any(|pool| pool.name.as_str().eq_ignore_ascii_case(name.as_str())) {
+            problems.push(format!("pool {name} is configured, but the service has no role of that name"));
+        }
+    }
+    for pool in &view.pools {
+        let is_trying = memory.is_backing_off(pool.name, view.now) || pool.count(&[Phase::Coming]) > 0;
+        problems.extend(hindrance(view, pool, memory).filter(|_| is_trying && !pool.orders.paused));
+        let (name, listed) = (pool.name, pool.role.vms.len());
+        if view.cloud.state == ServiceState::Running && pool.role.cardinality as usize > listed && pool.is_scaling() {
+            problems.push(format!(
+                "role {name} has {} but a cardinality of {}, so it grows only past that",
+                count(listed, "VM"),
+                pool.role.cardinality
+            ));
+        }
+        problems.extend(troubled_workers(pool));
+    }
+    problems
+}
+
+/// The first few, so that status fits a screen.
+fn troubled_workers<'a>(pool: &'a PoolView) -> impl Iterator<Item = String> + 'a {
+    let trouble = pool.workers.iter().filter_map(|worker| match (worker.phase, worker.node) {
+        (Phase::Coming, _) => Some(format!("VM {} has not joined: {}", worker.id, worker.detail?.note.as_ref()?)),
+        (Phase::Faulted, Some(node)) => Some(format!("Slurm drained {}: {}", node.name, printable(&node.reason))),
+        (Phase::Silent, Some(node)) => Some(format!("{} does not answer Slurm, though its VM is there", node.name)),
+        _ => None,
+    });
+    trouble.take(2)
+}

@@ -1,0 +1,167 @@
+//! Says in a sentence or two why each job waits.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use oneburst_appliance::printable;
+use oneburst_onegate::ServiceState;
+use oneburst_slurm::JobId;
+use serde::{Deserialize, Serialize};
+
+use super::demand::{Demand, Wait};
+use super::memory::Memory;
+use super::view::{Phase, PoolView, View};
+use super::{advice, count};
+use crate::time::{Time, roughly};
+
+/// Thousands of jobs share a few sentences.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Explanations {
+    sentences: Vec<String>,
+    jobs: Vec<(JobId, usize)>,
+}
+
+impl Explanations {
+    pub fn of(&self, job: JobId) -> Option<&str> {
+        let (_, index) = self.jobs.iter().find(|(id, _)| *id == job)?;
+        self.sentences.get(*index).map(String::as_str)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (JobId, &str)> {
+        self.jobs.iter().filter_map(|(job, index)| Some((*job, self.sentences.get(*index)?.as_str())))
+    }
+
+    pub(super) fn commonest(&self, most: usize) -> Vec<(usize, String)> {
+        let mut counts: Vec<_> = (0..self.sentences.len()).map(|index| (0, index)).collect();
+        self.jobs.iter().for_each(|(_, index)| counts[*index].0 += 1);
+        counts.sort_by_key(|(jobs, _)| std::cmp::Reverse(*jobs));
+        counts.into_iter().take(most).map(|(jobs, index)| (jobs, self.sentences[index].clone())).collect()
+    }
+}
+
+pub(super) fn explain(view: &View, demand: &Demand, memory: &Memory) -> Explanations {
+    let pools: Vec<_> = view.pools.iter().map(|pool| PoolNews::new(view, pool, memory)).collect();
+    let (mut sentences, mut known) = (Vec::new(), HashMap::new());
+    let jobs = demand.waits.iter().map(|(job, wait)| {
+        let index = known.entry(wait).or_insert_with(|| {
+            sentences.push(sentence(view, &pools, wait));
+            sentences.len() - 1
+        });
+        (*job, *index)
+    });
+    Explanations { jobs: jobs.collect(), sentences }
+}
+
+fn sentence(view: &View, pools: &[PoolNews], wait: &Wait) -> String {
+    match wait {
+        Wait::Held(reason) => format!("Held ({}). It boots nothing until `scontrol release`.", printable(reason)),
+        Wait::Dependency(on) => {
+            format!("Waits for other jobs ({}), and boots nothing until they allow it.", printable(on))
+        }
+        Wait::Begin(at) => format!("Deferred until {}, and boots nothing before that.", Time::from_secs(*at)),
+        Wait::Throttled(most) => {
+            format!("Its array may run {} at a time, and more nodes would not change that.", count(*most, "task"))
+        }
+        Wait::Licence(name) => format!("Waits for the licence {}, and more nodes would not free one.", printable(name)),
+        Wait::Reservation(name) => format!("Waits for its reservation {}, and boots nothing.", printable(name)),
+        Wait::Maintenance(name) => {
+            format!(
+                "It would run into the maintenance {}, so it waits for that to end. A shorter --time may help.",
+                printable(name)
+            )
+        }
+        Wait::Partition(name, problem) => {
+            format!("Cannot start, and boots nothing: partition {} {problem}.", printable(name))
+        }
+        Wait::SetAside(reason) => {
+            format!("Slurm does not start it even with a node free ({}), so it boots nothing.", printable(reason))
+        }
+        Wait::NamedNodes => {
+            "Waits for the nodes that it names. New VMs get other names, and placeholders run nothing.".into()
+        }
+        Wait::Impossible => {
+            "Cannot start, and boots nothing: no pool has enough nodes of its kind, even at max.".into()
+        }
+        Wait::Starting => "There are free nodes for it, and Slurm starts it when its turn comes.".into(),
+        Wait::Learning(pool) => pools[*pool].learning(),
+        Wait::Booting { pool, vms, asked: true } => pools[*pool].booting(*vms),
+        Wait::Booting { pool, vms, asked: false } => pools[*pool].asking(view, *vms),
+        Wait::Full { pool, nodes } => pools[*pool].full(*nodes),
+    }
+}
+
+/// What is worth saying about a pool, worked out once.
+struct PoolNews<'a> {
+    pool: &'a PoolView<'a>,
+    /// Why it gets no VM now.
+    obstacle: Option<String>,
+    hindrance: Option<String>,
+    /// Since its oldest booting VM appeared.
+    asked_ago: Duration,
+    usual_boot: Option<Duration>,
+    note: Option<&'a String>,
+    busy: usize,
+    room: u32,
+}
+
+impl<'a> PoolNews<'a> {
+    fn new(view: &View, pool: &'a PoolView<'a>, memory: &Memory) -> Self {
+        let coming = || pool.workers.iter().filter(|worker| worker.phase == Phase::Coming);
+        let oldest = coming().filter_map(|worker| memory.vms.get(&worker.id)?.unusable_since).min();
+        let hindrance = advice::hindrance(view, pool, memory);
+        let is_stopped = pool.orders.paused || memory.is_backing_off(pool.name, view.now);
+        let unsure = (!view.sure).then(|| "OneGate gives no usable answer".to_owned());
+        Self {
+            pool,
+            obstacle: unsure.or_else(|| advice::blockage(view)).or_else(|| hindrance.clone().filter(|_| is_stopped)),
+            hindrance,
+            asked_ago: view.now.since(oldest.unwrap_or(view.now)),
+            usual_boot: memory.pools.get(pool.name).and_then(|it| it.boot_millis).map(Duration::from_millis),
+            note: coming().find_map(|worker| worker.detail?.note.as_ref()),
+            busy: pool.workers.iter().filter(|worker| worker.has_work()).count(),
+            room: pool.room(),
+        }
+    }
+
+    fn booting(&self, vms: u32) -> String {
+        let (name, ago) = (self.pool.name, roughly(self.asked_ago));
+        let outlook = match (self.note, &self.hindrance, self.usual_boot) {
+            (Some(note), ..) => format!(". One reports: {note}"),
+            (_, Some(hindrance), _) => format!("; {hindrance}"),
+            (.., Some(usual)) => format!("; they usually take {}", roughly(usual.max(Duration::from_secs(1)))),
+            _ => String::new(),
+        };
+        format!("Waiting for {} of pool {name}, asked for {ago} ago{outlook}.", count(vms, "VM"))
+    }
+
+    fn asking(&self, view: &View, vms: u32) -> String {
+        let need = format!("Needs {} of pool {}", count(vms, "new VM"), self.pool.name);
+        match (&self.obstacle, &self.hindrance, view.cloud.state) {
+            (Some(obstacle), ..) => format!("{need}, but {obstacle}."),
+            (_, Some(hindrance), _) => format!("{need}; {hindrance}."),
+            (.., ServiceState::Running) => format!("{need}, about to be asked for."),
+            (.., ServiceState::Cooldown) => {
+                format!("{need}, and waits out OneFlow's cooldown, which is best set to 0.")
+            }
+            _ => format!("{need}, and waits for OneFlow to finish another request."),
+        }
+    }
+
+    fn learning(&self) -> String {
+        let need = format!("Waits for a first VM of pool {} to show what that pool offers", self.pool.name);
+        self.obstacle.as_ref().map_or_else(|| format!("{need}."), |obstacle| format!("{need}, but {obstacle}."))
+    }
+
+    fn full(&self, nodes: u32) -> String {
+        let (need, name) = (format!("Needs {}", count(nodes, "node")), self.pool.name);
+        let busy = format!("{} {} busy", self.busy, if self.busy == 1 { "is" } else { "are" });
+        match (self.pool.settings.max, &self.obstacle) {
+            (Some(_), Some(obstacle)) if self.room > 0 => format!("{need} of pool {name}, but {obstacle}."),
+            (Some(max), _) if self.room == 0 => format!("{need}; pool {name} is at its max of {max} and {busy}."),
+            (Some(max), _) => {
+                format!("{need}; pool {name} has a max of {max}, of which {busy}, and other jobs come first.")
+            }
+            (None, _) => format!("{need}; pool {name} is scaled by hand, and {busy} of its {}.", self.pool.live()),
+        }
+    }
+}

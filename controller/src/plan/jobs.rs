@@ -1,0 +1,45 @@
+//! Undoes what losing a node does to the jobs that wait.
+
+use oneburst_slurm::{Job, JobState};
+
+use super::view::{Phase, View};
+use super::{Action, Plan};
+
+/// A job that keeps requeueing itself is left to Slurm's pace.
+const MOST_RESTARTS: u32 = 10;
+
+/// Whether the job only sits out the two minutes that Slurm makes a requeued job wait.
+pub(super) fn is_in_requeue_delay(job: &Job) -> bool {
+    let delay = job.eligible.and_then(|eligible| eligible.checked_sub(job.submitted));
+    (1..=MOST_RESTARTS).contains(&job.restarts) && job.priority > 0 && matches!(delay, Some(119..=122))
+}
+
+pub(super) fn cut_requeue_delays(view: &View, plan: &mut Plan) {
+    let now = view.now.secs();
+    for job in view.queue.jobs.iter().filter(|job| job.state == JobState::Pending && is_in_requeue_delay(job)) {
+        if job.eligible <= Some(now) {
+            continue;
+        }
+        // A node that survived the job refuses a credential from the very second in which it revoked the last one.
+        if now > job.submitted {
+            plan.step(Action::Hasten { job: job.handle() }, "it was requeued, and need not wait two minutes");
+        } else {
+            plan.read_queue_soon = true;
+        }
+    }
+}
+
+/// Slurm holds a job once no known node can run it, and goes on holding it when such a node returns.
+pub(super) fn release_when_a_node_joins(view: &View, plan: &mut Plan) {
+    let earlier = std::mem::take(&mut plan.memory.released);
+    let usable = view.workers().filter(|worker| worker.phase == Phase::Usable);
+    let Some(joined) = usable.filter_map(|worker| plan.memory.vms.get(&worker.id)?.node_since).max() else { return };
+    for job in view.queue.jobs.iter().filter(|job| job.state == JobState::Pending) {
+        let mut released = earlier.get(&job.id).copied();
+        if job.priority == 0 && &*job.reason == "BadConstraints" && released < Some(joined) {
+            released = Some(view.now);
+            plan.step(Action::Release { job: job.handle() }, "Slurm held it for want of a node, and one has joined");
+        }
+        plan.memory.released.extend(released.map(|at| (job.id, at)));
+    }
+}

@@ -1,0 +1,9 @@
+//! The controller's own files. Slurm and OneGate are the truth, and all of these are safe to lose.
+
+pub mod events;
+pub mod orders;
+pub mod report;
+pub mod state;
+
+/// Lasts across reboots.
+pub const DIR: &str = "/var/lib/oneburst";

@@ -1,0 +1,60 @@
+//! What the agent tells `status` and `why`. Any user can read it, so it holds no secret and no job's name.
+
+use std::path::Path;
+
+use anyhow::Context;
+use oneburst_appliance::RUN_DIR;
+use oneburst_appliance::files::{self, PUBLIC};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Explanations, Summary};
+use crate::time::Time;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub cluster: String,
+    pub written_at_ms: Time,
+    pub onegate: Reading,
+    pub slurm: Reading,
+    #[serde(flatten)]
+    pub summary: Summary,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reading {
+    /// When it was last read with success.
+    pub read_at_ms: Option<Time>,
+    pub error: Option<String>,
+}
+
+impl Report {
+    pub fn save(&self) -> anyhow::Result<()> {
+        save("status.json", self)
+    }
+
+    pub fn load() -> anyhow::Result<Self> {
+        load("status.json")
+    }
+}
+
+pub fn save_explanations(explanations: &Explanations) -> anyhow::Result<()> {
+    save("why.json", explanations)
+}
+
+pub fn load_explanations() -> anyhow::Result<Explanations> {
+    load("why.json")
+}
+
+fn save(name: &str, content: &impl Serialize) -> anyhow::Result<()> {
+    Ok(files::write(Path::new(RUN_DIR).join(name), serde_json::to_vec(content)?, PUBLIC).map(drop)?)
+}
+
+fn load<T: DeserializeOwned>(name: &str) -> anyhow::Result<T> {
+    let path = Path::new(RUN_DIR).join(name);
+    let json = std::fs::read(&path).with_context(|| {
+        format!("cannot read {}: this is not the controller VM, or its agent has not started", path.display())
+    })?;
+    serde_json::from_slice(&json)
+        .with_context(|| format!("{} is from another release: restart the agent", path.display()))
+}
