@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use nix::mount::{MsFlags, mount, umount};
+use nix::mount::{MsFlags, mount};
+use nix::sched::{CloneFlags, unshare};
 use oneburst_onegate::{Client, Context};
 
 use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
@@ -38,22 +39,34 @@ fn copy_from_disk() -> Result<PathBuf> {
     if dir.join("context.sh").exists() {
         return Ok(dir);
     }
-    files::make_dir(RUN_DIR, PUBLIC_DIR)?;
-    files::make_dir(&dir, PRIVATE_DIR)?;
     if !Path::new(DISK).exists() {
         let advice = "give the VM template a CONTEXT section with TOKEN=YES, or pass --context-dir";
         return Err(Error::Unfit(format!("this VM has no disk labelled CONTEXT: {advice}")));
     }
-    let mounted = dir.join("disk");
-    files::make_dir(&mounted, PRIVATE_DIR)?;
+    if !nix::unistd::geteuid().is_root() {
+        return Err(Error::Unfit("only root can read this VM's context: run the command as root".to_owned()));
+    }
+    let mount_point = dir.join("disk");
+    files::make_dir(RUN_DIR, PUBLIC_DIR)?;
+    files::make_dir(&dir, PRIVATE_DIR)?;
+    files::make_dir(&mount_point, PRIVATE_DIR)?;
+    let copier = std::thread::spawn(move || {
+        mount_for_this_thread(&mount_point)?;
+        // context.sh comes last, since it marks the copy as whole. The client explains a missing token.
+        for name in ["token.txt", "context.sh"].into_iter().filter(|name| mount_point.join(name).exists()) {
+            let content = std::fs::read(mount_point.join(name)).map_err(Error::on("read", mount_point.join(name)))?;
+            files::write(dir.join(name), content, PRIVATE)?;
+        }
+        Ok(dir)
+    });
+    copier.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The mount ends with the thread, however that ends. One left behind would lock the drive against a new context.
+fn mount_for_this_thread(mount_point: &Path) -> Result<()> {
     let flags = MsFlags::MS_RDONLY | MsFlags::MS_NOEXEC | MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-    mount(Some(DISK), &mounted, Some("iso9660"), flags, None::<&str>).map_err(Error::on("mount", DISK))?;
-    // context.sh comes last, since it marks the copy as whole. The client explains a missing token.
-    let copied =
-        ["token.txt", "context.sh"].into_iter().filter(|name| mounted.join(name).exists()).try_for_each(|name| {
-            let content = std::fs::read(mounted.join(name)).map_err(Error::on("read", mounted.join(name)))?;
-            files::write(dir.join(name), content, PRIVATE).map(drop)
-        });
-    umount(&mounted).map_err(Error::on("unmount", DISK))?;
-    copied.map(|()| dir)
+    unshare(CloneFlags::CLONE_NEWNS)
+        .and_then(|()| mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>))
+        .and_then(|()| mount(Some(DISK), mount_point, Some("iso9660"), flags, None::<&str>))
+        .map_err(Error::on("mount", DISK))
 }

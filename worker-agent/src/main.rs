@@ -7,6 +7,7 @@ mod join;
 mod leave;
 mod membership;
 mod obstacle;
+mod role;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -39,6 +40,9 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Print which agent this VM is to run, `controller` or `worker`, and remember it
+    #[command(after_help = "Example:\n  oneburst-worker role")]
+    Role(ContextSource),
     /// Write man pages and shell completions, for the package
     #[command(hide = true)]
     Manuals { dir: PathBuf },
@@ -52,6 +56,7 @@ async fn main() -> ExitCode {
         Command::Run(source) => agent::run(&source).await,
         Command::Leave => leave::leave().await,
         Command::Probe { json } => probe(json),
+        Command::Role(source) => print_role(&source).await,
         Command::Manuals { dir } => manuals::write(Cli::command(), &dir).map_err(Into::into),
     };
     outcome.map_or_else(
@@ -61,6 +66,11 @@ async fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+async fn print_role(source: &ContextSource) -> anyhow::Result<()> {
+    println!("{}", role::find(&source.open()?).await?.as_str());
+    Ok(())
 }
 
 fn probe(json: bool) -> anyhow::Result<()> {

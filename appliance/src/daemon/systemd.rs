@@ -1,4 +1,6 @@
 //! Daemons as transient systemd units, named `oneburst-<daemon>.service`.
+//!
+//! The package's units order themselves against these names, which is what makes a shutdown go in the right order.
 
 use std::path::Path;
 
@@ -6,6 +8,22 @@ use tokio::process::Command;
 
 use super::Daemon;
 use crate::{Result, program};
+
+const EVERY_DAEMON: [&str; 4] = [
+    "After=network.target network-online.target remote-fs.target",
+    // Shorter than the agent's wait for systemd-run, so that a daemon that hangs is ended and not left starting.
+    "TimeoutStartSec=80",
+    "TimeoutStopSec=60",
+    // Otherwise the kernel's killing of one process for memory would stop the whole unit.
+    "OOMPolicy=continue",
+];
+
+const SLURM_DAEMON: [&str; 4] =
+    ["Type=notify", "After=oneburst-munged.service", "TasksMax=infinity", "LimitNOFILE=131072"];
+
+/// Jobs inherit its limits, and their steps must outlive it.
+const SLURMD: [&str; 5] =
+    ["After=dbus.service", "KillMode=process", "Delegate=yes", "LimitMEMLOCK=infinity", "LimitSTACK=infinity"];
 
 pub(super) fn is_present() -> bool {
     Path::new("/run/systemd/system").is_dir()
@@ -17,32 +35,41 @@ fn unit(daemon: &Daemon) -> String {
 
 /// The agent, not systemd, starts a daemon again, since it alone knows whether the old arguments still hold.
 pub(super) async fn start(daemon: &Daemon) -> Result<()> {
-    let mut properties =
-        vec![format!("User={}", daemon.user), format!("StandardError=append:{}", daemon.log_file().display())];
-    properties.extend(["After=network-online.target remote-fs.target".to_owned()]);
-    let own: &[&str] = if daemon.notifies {
-        &[
-            "Type=notify",
-            "After=oneburst-munged.service",
-            // Jobs inherit these, and their steps must outlive slurmd.
-            "KillMode=process",
-            "Delegate=yes",
-            "TasksMax=infinity",
-            "LimitNOFILE=131072",
-            "LimitMEMLOCK=infinity",
-            "LimitSTACK=infinity",
-        ]
-    } else {
-        &["Type=forking"]
-    };
-    properties.extend(own.iter().map(|property| (*property).to_owned()));
-    let mut command = Command::new("systemd-run");
-    command.args(["--quiet", "--collect", "--expand-environment=no", "--unit", &unit(daemon)]);
-    command.args(properties.iter().map(|property| format!("--property={property}")));
-    command.arg(daemon.program()).args(daemon.notifies.then_some("--systemd")).args(&daemon.args);
-    program::output(&mut command).await.map(drop)
+    let run = async || program::output(Command::new("systemd-run").args(arguments(daemon))).await.map(drop);
+    match run().await {
+        // A unit keeps its name for a moment after its daemon has died, and for as long as any child lingers.
+        Err(error) if error.to_string().contains("already") => {
+            stop(daemon).await?;
+            run().await
+        }
+        started => started,
+    }
 }
 
 pub(super) async fn stop(daemon: &Daemon) -> Result<()> {
-    program::output(Command::new("systemctl").args(["stop", &unit(daemon)])).await.map(drop)
+    match program::output(Command::new("systemctl").args(["stop", &unit(daemon)])).await {
+        Err(error) if error.to_string().contains("not loaded") => Ok(()),
+        stopped => stopped.map(drop),
+    }?;
+    // Someone has started it by hand, outside the unit.
+    if daemon.is_running() { super::direct::stop(daemon).await } else { Ok(()) }
+}
+
+fn arguments(daemon: &Daemon) -> Vec<String> {
+    let own = [
+        format!("Description={}, run by oneburst", daemon.name),
+        format!("User={}", daemon.user),
+        format!("StandardError=append:{}", daemon.log_file().display()),
+    ];
+    let kind: &[&str] = if daemon.notifies { &SLURM_DAEMON } else { &["Type=forking"] };
+    let jobs: &[&str] = if daemon.name == "slurmd" { &SLURMD } else { &[] };
+    let properties = own.iter().map(String::as_str).chain([&EVERY_DAEMON, kind, jobs].concat());
+
+    let mut arguments = ["--quiet", "--collect", "--expand-environment=no"].map(str::to_owned).to_vec();
+    arguments.push(format!("--unit={}", unit(daemon)));
+    arguments.extend(properties.map(|property| format!("--property={property}")));
+    arguments.push(daemon.program().display().to_string());
+    arguments.extend(daemon.notifies.then(|| "--systemd".to_owned()));
+    arguments.extend(daemon.args.iter().cloned());
+    arguments
 }

@@ -1,0 +1,34 @@
+# The package, the image, and their tests. docs/image.md describes the targets and the variables.
+
+# A folder of programs that are already built, to pack in place of a release build.
+PROGRAMS ?=
+MIRROR ?=
+ONE_CONTEXT ?=
+NVIDIA ?=
+SCENARIO ?=
+
+DEB := target/deb/oneburst.deb
+IMAGE := target/image/oneburst.qcow2
+NEWER_DEB := target/tmp/vm/oneburst-newer.deb
+PACKED := $(or $(PROGRAMS),target/release)
+VM_TEST := cargo test --locked -p oneburst-vm-tests
+
+.PHONY: deb image test-vm test-install bench-vm
+
+deb:
+	$(if $(PROGRAMS),,cargo build --locked --release -p oneburst -p oneburst-worker -p oneburst-lab)
+	appliance/package/build $(PACKED) $(DEB)
+
+image: deb
+	appliance/image/build $(if $(MIRROR),--mirror '$(MIRROR)') $(if $(ONE_CONTEXT),--one-context '$(ONE_CONTEXT)') \
+		$(if $(filter 1 yes YES,$(NVIDIA)),--nvidia) $(DEB) $(IMAGE)
+
+test-vm: image
+	appliance/package/build --revision 2 $(PACKED) $(NEWER_DEB)
+	$(VM_TEST) --test scenarios -- $(SCENARIO)
+
+test-install: deb
+	$(VM_TEST) --test install -- --test-threads=1
+
+bench-vm: image
+	$(VM_TEST) --bench boot

@@ -1,0 +1,113 @@
+//! Which of the two agents a VM runs. Every role boots the same image.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use oneburst_appliance::ThisVm;
+use oneburst_appliance::files::{self, PUBLIC};
+use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_onegate::{Context, VmId};
+
+/// Debian's own Munge and Slurm units stand back while this file exists.
+const RECORD: &str = "/var/lib/oneburst/role";
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Controller,
+    Worker,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Controller => "controller",
+            Self::Worker => "worker",
+        }
+    }
+
+    fn named(oneflow_role: &str) -> Self {
+        if oneflow_role.trim().eq_ignore_ascii_case(CONTROLLER_ROLE) { Self::Controller } else { Self::Worker }
+    }
+
+    fn in_context(context: &Context) -> Option<Self> {
+        ["ONEBURST_ROLE", "ROLE_NAME"].into_iter().find_map(|key| context.get(key)).map(Self::named)
+    }
+
+    fn record(self, vm: VmId) -> String {
+        format!("{vm} {}\n", self.as_str())
+    }
+
+    /// Another VM's record came with a disk that was saved as an image, and says nothing about this one.
+    fn recorded(text: &str, vm: VmId) -> Option<Self> {
+        [Self::Controller, Self::Worker].into_iter().find(|role| role.record(vm) == text)
+    }
+}
+
+/// OneGate is asked at the first boot at most, so a controller can reboot while it is down.
+pub async fn find(vm: &ThisVm) -> anyhow::Result<Role> {
+    let (id, path) = (vm.gate.vm_id(), Path::new(RECORD));
+    let recorded = || Role::recorded(&std::fs::read_to_string(path).ok()?, id);
+    let role = match Role::in_context(&vm.context).or_else(recorded) {
+        Some(role) => role,
+        None => ask_onegate(vm).await?,
+    };
+    let dir = path.parent().expect("it is in a folder");
+    std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    files::write(path, role.record(id), PUBLIC)?;
+    Ok(role)
+}
+
+async fn ask_onegate(vm: &ThisVm) -> anyhow::Result<Role> {
+    let mut pause = Duration::from_millis(250);
+    let mut logged = None;
+    loop {
+        match vm.gate.vm(vm.gate.vm_id()).await {
+            Ok(own) => {
+                return own.attribute("ROLE_NAME").map(Role::named).context(
+                    "this VM has no role: start it in a OneFlow service, or set ONEBURST_ROLE in its CONTEXT",
+                );
+            }
+            Err(error) => {
+                let message = format!("waiting for OneGate to tell this VM's role: {error}");
+                if logged.as_ref() != Some(&message) {
+                    tracing::warn!("{message}");
+                    logged = Some(message);
+                }
+            }
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn role(context: &str) -> Option<Role> {
+        Role::in_context(&Context::parse(context).unwrap())
+    }
+
+    #[test]
+    fn every_role_but_the_controller_is_a_worker() {
+        assert_eq!(role("ROLE_NAME='Controller'"), Some(Role::Controller));
+        assert_eq!(role("ROLE_NAME='gpu'"), Some(Role::Worker));
+        assert_eq!(role("ROLE_NAME='controller_2'"), Some(Role::Worker));
+    }
+
+    #[test]
+    fn our_own_variable_wins_unless_it_is_empty() {
+        assert_eq!(role("ONEBURST_ROLE='worker'\nROLE_NAME='controller'"), Some(Role::Worker));
+        assert_eq!(role("ONEBURST_ROLE=''\nROLE_NAME='controller'"), Some(Role::Controller));
+        assert_eq!(role("ONEBURST_ROLE=''"), None);
+    }
+
+    #[test]
+    fn a_copy_of_the_controllers_disk_does_not_make_a_controller() {
+        let record = Role::Controller.record(VmId(7));
+        assert_eq!(Role::recorded(&record, VmId(7)), Some(Role::Controller));
+        assert_eq!(Role::recorded(&record, VmId(77)), None);
+    }
+}
