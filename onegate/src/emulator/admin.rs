@@ -25,9 +25,19 @@ impl Emulator {
 
     pub(super) async fn request_scale(&self, id: ServiceId, role: &str, cardinality: i64) -> Result<(), Refusal> {
         // OneFlow locks the service for the length of a scale call, so a second call waits before it is judged.
-        self.wait_until(|this| !this.read(|model| model.service(id).is_ok_and(|service| service.is_locked()))).await;
+        self.until_unlocked(id).await;
         let outcome = self.change(|model| model.in_flow(id, |service, oned| service.scale(oned, role, cardinality)))?;
         outcome.await.unwrap_or(Err(Refusal::CannotScale(ServiceState::Scaling)))
+    }
+
+    async fn until_unlocked(&self, id: ServiceId) {
+        self.wait_until(|this| !this.read(|model| model.service(id).is_ok_and(|service| service.is_locked()))).await;
+    }
+
+    /// Starts what `oneflow delete` does, or with `forced` what `oneflow recover --delete` does. The service ends as DONE.
+    pub async fn undeploy(&self, id: ServiceId, forced: bool) -> Result<(), Refusal> {
+        self.until_unlocked(id).await;
+        self.change(|model| model.in_flow(id, |service, oned| service.undeploy(oned, forced)))
     }
 
     /// Does what `oneflow recover` does.
@@ -77,6 +87,11 @@ impl Emulator {
     /// The service as OneFlow last stored it, also while OneFlow is down.
     pub fn service(&self, id: ServiceId) -> Result<ServiceInfo, Refusal> {
         self.read(|model| Ok(model.service(id)?.info()))
+    }
+
+    /// Every service that there ever was, oldest first.
+    pub fn services(&self) -> Vec<ServiceInfo> {
+        self.read(|model| model.services().map(|service| service.info()).collect())
     }
 
     pub fn journal(&self) -> Journal {

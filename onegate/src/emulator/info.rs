@@ -84,6 +84,10 @@ pub enum Refusal {
     CannotScale(ServiceState),
     #[error("the service cannot be recovered in state {0}")]
     CannotRecover(ServiceState),
+    #[error("the service cannot be undeployed in state {0}")]
+    CannotUndeploy(ServiceState),
+    #[error("{0}")]
+    Defective(String),
     #[error("the role's min_vms is {0}")]
     BelowMin(u32),
     #[error("the role's max_vms is {0}")]

@@ -19,6 +19,7 @@
 
 mod admin;
 mod fault;
+mod front_end;
 mod gate;
 mod host;
 mod info;
@@ -35,6 +36,7 @@ use tokio::{
 
 pub use self::{
     fault::{Fault, FaultScope, UnknownFault},
+    front_end::{Account, FrontEnd, Image, Inventory, Network, Rejection},
     host::{HostCommand, HostEvent, VmSpec},
     info::{NodeInfo, Refusal, RoleInfo, ServiceInfo, VmInfo},
     journal::{Journal, JournalEntry},

@@ -142,6 +142,8 @@ pub struct RoleSpec {
     pub cooldown: Duration,
     pub min_vms: Option<u32>,
     pub max_vms: Option<u32>,
+    /// Why oned refuses to make a VM of it. OneFlow finds that out only when it tries.
+    pub defect: Option<String>,
 }
 
 impl RoleSpec {
@@ -158,6 +160,7 @@ impl RoleSpec {
             cooldown: Duration::from_secs(300),
             min_vms: None,
             max_vms: None,
+            defect: None,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod client;
 mod cloud;
 mod emulator;
+mod front_end;
 mod properties;
 mod recording;
 mod replay;

@@ -58,6 +58,14 @@ impl Attributes {
         self.set(key, &format!("{}: {message}", ctime(seconds)));
     }
 
+    /// Each value of a key that is a vector.
+    pub fn vectors(&self, key: &str) -> impl Iterator<Item = &BTreeMap<String, String>> + use<'_> {
+        self.0.get(key).into_iter().flatten().filter_map(|value| match value {
+            Attribute::Vector(fields) => Some(fields),
+            Attribute::Text(_) => None,
+        })
+    }
+
     pub fn remove(&mut self, key: &str) {
         self.0.remove(key);
     }

@@ -5,6 +5,7 @@ mod oned;
 mod power;
 mod role;
 mod service;
+mod undeploy;
 mod vm;
 mod watchdog;
 
@@ -15,7 +16,7 @@ use tokio::{sync::mpsc, time::Instant};
 pub use self::power::VmAction;
 pub(super) use self::{
     attributes::{Attribute, Attributes},
-    service::Service,
+    service::{Entry, Service},
     vm::Vm,
 };
 use super::{Fault, FaultScope, HostCommand, Refusal, RoleSpec, ServiceSpec, Settings};
@@ -40,6 +41,10 @@ impl Model {
 
     pub fn service(&self, id: ServiceId) -> Result<&Service, Refusal> {
         self.services.get(&id).ok_or(Refusal::NoService(id))
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &Service> {
+        self.services.values()
     }
 
     /// Runs a request to OneFlow about one service.
@@ -144,6 +149,7 @@ impl Model {
                 }
             }
         }
+        self.services.values_mut().for_each(Service::log_state);
     }
 }
 

@@ -74,6 +74,9 @@ impl Oned {
     }
 
     pub fn create(&mut self, name: String, template: &RoleSpec, service: Option<ServiceId>) -> Result<VmId, Refusal> {
+        if let Some(defect) = &template.defect {
+            return Err(Refusal::Defective(defect.clone()));
+        }
         let mut id = self.vms.keys().last().map_or(self.settings.first_vm_id, |last| VmId(last.0 + 1));
         while self.settings.taken_vm_ids.contains(&id) {
             id.0 += 1;

@@ -32,6 +32,7 @@ pub enum Goal {
     Deploy,
     Grow,
     Shrink,
+    Undeploy,
 }
 
 impl Role {
@@ -46,8 +47,12 @@ impl Role {
 
     /// Terminates the oldest VMs down to the cardinality, whether or not others are dead already.
     pub fn terminate_surplus(&self, oned: &mut Oned) -> Vec<VmId> {
+        self.terminate_oldest(oned, self.nodes.len().saturating_sub(self.spec.cardinality as usize))
+    }
+
+    pub fn terminate_oldest(&self, oned: &mut Oned, count: usize) -> Vec<VmId> {
         let mut oldest = self.ids();
-        oldest.truncate(oldest.len().saturating_sub(self.spec.cardinality as usize));
+        oldest.truncate(count);
         for &id in &oldest {
             // A delete works in every state.
             let _ = oned

@@ -22,14 +22,25 @@ type Answer = Result<(), Refusal>;
 pub struct Service {
     pub(super) id: ServiceId,
     name: String,
-    straight: bool,
+    pub(super) straight: bool,
     ready_gate: bool,
     inputs: BTreeMap<String, String>,
     pub(super) state: ServiceState,
     pub(super) roles: Vec<Role>,
     pub(super) watched: bool,
     call: Option<ScaleCall>,
+    pub log: Vec<Entry>,
 }
+
+#[derive(Clone, PartialEq)]
+pub enum Entry {
+    Entered(ServiceState),
+    /// oned refused a VM of the role with this index.
+    Refused(usize, Refusal),
+}
+
+/// OneFlow keeps this many entries of a service's log.
+const LOG_LIMIT: usize = 50;
 
 /// A scale up that is still creating VMs. Nothing of it is stored until it ends, so those VMs are no members yet.
 struct ScaleCall {
@@ -44,8 +55,9 @@ impl Service {
     pub(super) fn deploy(id: ServiceId, spec: ServiceSpec, oned: &mut Oned) -> Self {
         let ServiceSpec { name, straight, ready_gate, inputs, roles } = spec;
         let roles = roles.into_iter().map(Role::new).collect();
+        let (state, log) = (Deploying, Vec::new());
         let mut service =
-            Self { id, name, straight, ready_gate, inputs, state: Deploying, roles, watched: false, call: None };
+            Self { id, name, straight, ready_gate, inputs, state, roles, watched: false, call: None, log };
         service.deploy_next_roles(oned);
         service
     }
@@ -149,7 +161,17 @@ impl Service {
         role.next_number += 1;
         let mut template = role.spec.clone();
         template.context = self.inputs.clone().into_iter().chain(template.context).collect();
-        Ok(NodeInfo { id: oned.create(name.clone(), &template, Some(self.id))?, name })
+        let created = oned.create(name.clone(), &template, Some(self.id));
+        let id = created.inspect_err(|refusal| self.log.push(Entry::Refused(index, refusal.clone())))?;
+        Ok(NodeInfo { id, name })
+    }
+
+    pub(super) fn log_state(&mut self) {
+        let logged = self.log.iter().rfind(|entry| matches!(entry, Entry::Entered(_)));
+        if logged != Some(&Entry::Entered(self.state)) {
+            self.log.push(Entry::Entered(self.state));
+        }
+        self.log.drain(..self.log.len().saturating_sub(LOG_LIMIT));
     }
 
     /// Creates the VMs that a role lacks, and waits for all that it has.
@@ -181,9 +203,9 @@ impl Service {
         }
     }
 
-    fn wait_for(&mut self, oned: &mut Oned, index: usize, goal: Goal, vms: Vec<VmId>) {
+    pub(super) fn wait_for(&mut self, oned: &mut Oned, index: usize, goal: Goal, vms: Vec<VmId>) {
         let sign = match goal {
-            Goal::Shrink => Sign::Nothing,
+            Goal::Shrink | Goal::Undeploy => Sign::Nothing,
             _ if self.ready_gate => Sign::Ready,
             _ => Sign::Running,
         };
@@ -202,6 +224,11 @@ impl Service {
                 return self.deploy_next_roles(oned);
             }
             Goal::Shrink => role.nodes.retain(|node| !awaited.contains(&node.id)),
+            Goal::Undeploy => {
+                role.nodes.retain(|node| !awaited.contains(&node.id));
+                role.state = Done;
+                return self.undeploy_next_roles(oned);
+            }
             Goal::Grow => {}
         }
         role.cooldown_ends = Some(oned.now + role.spec.cooldown);
@@ -218,10 +245,15 @@ impl Service {
 
     fn fail(&mut self, index: usize) {
         self.cancel_waits();
-        self.set_state(index, if self.roles[index].goal == Goal::Deploy { FailedDeploying } else { FailedScaling });
+        let failed = match self.roles[index].goal {
+            Goal::Deploy => FailedDeploying,
+            Goal::Grow | Goal::Shrink => FailedScaling,
+            Goal::Undeploy => FailedUndeploying,
+        };
+        self.set_state(index, failed);
     }
 
-    fn cancel_waits(&mut self) {
+    pub(super) fn cancel_waits(&mut self) {
         for role in &mut self.roles {
             (role.wait, role.cooldown_ends) = (None, None);
         }
