@@ -68,6 +68,24 @@ pub enum Command {
         #[arg(last = true)]
         command: Vec<String>,
     },
+    /// Run a command on the host, in the network of an empty lab and with the variables that lead to its OpenNebula
+    #[command(after_help = example("workstation -- oneburst deploy cluster.toml --ssh-key id_ed25519.pub"))]
+    Workstation {
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Start a service in an empty lab from OpenNebula's own templates, and print its id
+    #[command(after_help = example("instantiate service.json vm.tmpl --input ONEAPP_LDAP_ENABLE=NO"))]
+    Instantiate {
+        /// A OneFlow service template
+        service_template: PathBuf,
+        /// The VM templates that it names; the lab's ids count from 0
+        vm_templates: Vec<PathBuf>,
+        /// A value for a service input, in place of its default
+        #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
+        input: Vec<(String, String)>,
+    },
     /// List the live VMs
     #[command(after_help = example("vms --all --json"))]
     Vms {
@@ -215,6 +233,9 @@ pub enum Command {
 pub struct Up {
     /// A cluster file [default: one pool, `worker`, of three VMs]
     pub file: Option<PathBuf>,
+    /// Start only OpenNebula, for `workstation` or `instantiate` to start a cluster on
+    #[arg(long, conflicts_with_all = ["file", "boot_script"])]
+    pub empty: bool,
     /// How long each worker runs before its agent starts
     #[arg(long, default_value = "0", value_name = "SECONDS", value_parser = seconds)]
     pub boot_delay: Duration,
@@ -271,6 +292,10 @@ fn seconds(typed: &str) -> Result<Duration, &'static str> {
 
 fn pool_and_file(typed: &str) -> Result<(String, PathBuf), &'static str> {
     typed.split_once('=').map(|(pool, file)| (pool.to_owned(), file.into())).ok_or("give a pool, `=` and a file")
+}
+
+fn name_and_value(typed: &str) -> Result<(String, String), &'static str> {
+    typed.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("give a name, `=` and a value")
 }
 
 #[cfg(test)]

@@ -20,7 +20,8 @@ pub struct Plan {
     pub image: PathBuf,
     /// The path of each agent, by its name.
     pub agents: BTreeMap<String, PathBuf>,
-    pub cluster_file: String,
+    /// An empty lab has none.
+    pub cluster_file: Option<String>,
     pub boot_delay: Duration,
     /// The text of a script, by pool.
     pub boot_scripts: BTreeMap<String, String>,
@@ -48,6 +49,16 @@ pub enum Request {
     EndFault(Fault),
     Recover,
     RestartFlow,
+    Instantiate(Instantiation),
+}
+
+pub const NOT_EMPTY: &str = "this lab has a cluster of its own; start another with `up --empty`";
+
+#[derive(Serialize, Deserialize)]
+pub struct Instantiation {
+    pub service_template: serde_json::Value,
+    pub vm_templates: Vec<String>,
+    pub inputs: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]

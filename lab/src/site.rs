@@ -59,6 +59,16 @@ impl Lab {
         self.dir().join("lab.log")
     }
 
+    /// What `ONE_AUTH` names. Only an empty lab has it.
+    pub fn credentials(&self) -> PathBuf {
+        self.dir().join("one_auth")
+    }
+
+    /// The namespace that holds the bridge and the emulator.
+    pub fn network(&self) -> Result<PathBuf> {
+        Ok(PathBuf::from(format!("/proc/{}/ns/net", self.running()?.1)))
+    }
+
     pub fn disks(&self) -> PathBuf {
         self.dir().join("disks")
     }

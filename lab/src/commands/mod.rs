@@ -1,5 +1,6 @@
 //! From a parsed command line to its work.
 
+mod cloud;
 mod enter;
 mod ready;
 mod report;
@@ -28,6 +29,10 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
             report::print(&format!("{}\n", image::prepare(mirror.url.as_deref())?.display()))
         }
         Command::Up(options) => up::up(&lab, options),
+        Command::Workstation { command } => cloud::workstation(&lab, &command),
+        Command::Instantiate { service_template, vm_templates, input } => {
+            cloud::instantiate(&lab, &service_template, &vm_templates, input)
+        }
         Command::Down => down(&lab),
         Command::List { format } => report::list(format.json),
         Command::Vms { all, format } => report::vms(&lab, all, format.json),

@@ -43,7 +43,7 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
         lab: lab.clone(),
         image: image::prepare(options.mirror.url.as_deref())?,
         agents,
-        cluster_file,
+        cluster_file: Some(cluster_file).filter(|_| !options.empty),
         boot_delay: options.boot_delay,
         boot_scripts,
         faults: options.fault,
@@ -60,7 +60,11 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
     drop(registry);
 
     ready::until_booted(lab)?;
-    if !options.no_wait {
+    if options.empty {
+        eprintln!(
+            "Lab {lab} is up and empty. Deploy on it with `oneburst-lab workstation --name {lab} -- oneburst deploy`."
+        );
+    } else if !options.no_wait {
         ready::until_usable(lab, &file.config, options.timeout + options.boot_delay)?;
         eprintln!("Lab {lab} is up. Log in with `oneburst-lab ssh --name {lab}`, and end it with `down`.");
     }

@@ -10,10 +10,12 @@ use serde_json::{Value, json};
 use tokio::net::UnixListener;
 
 use super::machine::Errand;
-use super::{Daemon, SERVICE, names};
+use super::{Daemon, front_end, names};
 use crate::channel::AsyncChannel;
 use crate::fault::{Fault, Strike};
-use crate::protocol::{Location, Request, RequestReport, RequestsReport, Resize, RoleReport, ServiceReport, VmReport};
+use crate::protocol::{
+    Location, NOT_EMPTY, Request, RequestReport, RequestsReport, Resize, RoleReport, ServiceReport, VmReport,
+};
 use crate::vm::hardware::Hardware;
 use crate::vm::init::SHUTDOWN_LIMIT;
 
@@ -43,13 +45,16 @@ impl Daemon {
         match request {
             Request::Locate { vm } => return Ok(json!(self.locate(&self.find_booted(&vm).await?))),
             Request::Vms => return Ok(json!(self.vms())),
-            Request::Service => return Ok(json!(self.service()?)),
+            Request::Service => return Ok(json!(self.service_report()?)),
             Request::Requests => return Ok(json!(self.requests())),
             Request::Attribute { vm, key } => return Ok(json!(self.find(&vm)?.attributes.get(&key.to_uppercase()))),
             Request::Readdress { vm } => {
                 let vm = self.find(&vm)?;
                 ensure!(vm.state == VmState::PoweredOff, "VM {} is {}: power it off first", vm.id, vm.state);
                 return Ok(json!(self.emulator.new_lease(vm.id)?));
+            }
+            Request::Instantiate(request) => {
+                return Ok(json!(front_end::instantiate(self.front_end.as_ref().context(NOT_EMPTY)?, request)?));
             }
             Request::SetAttribute { vm, key, value } => {
                 self.emulator.set_attribute(self.find(&vm)?.id, &key, &value)?
@@ -76,7 +81,7 @@ impl Daemon {
                 self.faults().end(fault);
                 self.spread_faults().await?;
             }
-            Request::Recover => self.emulator.recover(SERVICE)?,
+            Request::Recover => self.emulator.recover(self.service()?.id)?,
             Request::RestartFlow => self.emulator.restart_flow(),
         }
         Ok(Value::Null)
@@ -95,22 +100,23 @@ impl Daemon {
 
     /// Checked here because a scale of an unknown role would switch off OneFlow's watchdog.
     fn role<'a>(&self, typed: &'a str) -> Result<&'a str> {
-        ensure!(
-            self.roles.iter().any(|role| role == typed),
-            "there is no pool {typed:?}; the roles are {}",
-            self.roles.join(", ")
-        );
+        let names = |service: emulator::ServiceInfo| service.roles.into_iter().map(|role| role.name).collect();
+        let roles: Vec<_> = self.service().map_or_else(|_| self.first_roles.clone(), names);
+        // An empty lab has nothing to hold a name against.
+        let known = roles.is_empty() || roles.iter().any(|role| role == typed);
+        ensure!(known, "there is no pool {typed:?}; the roles are {}", roles.join(", "));
         Ok(typed)
     }
 
     /// A scale that follows a VM's join closely would otherwise race that VM's READY.
     async fn scale(&self, role: &str, cardinality: u32) -> Result<()> {
         use oneburst_onegate::ServiceState::{Cooldown, Deploying, Scaling};
+        let id = self.service()?.id;
         let is_busy = |emulator: &emulator::Emulator| {
-            emulator.service(SERVICE).is_ok_and(|service| matches!(service.state, Deploying | Scaling | Cooldown))
+            emulator.service(id).is_ok_and(|service| matches!(service.state, Deploying | Scaling | Cooldown))
         };
         let _ = tokio::time::timeout(Duration::from_secs(5), self.emulator.wait_until(|it| !is_busy(it))).await;
-        Ok(self.emulator.scale(SERVICE, role, cardinality).await?)
+        Ok(self.emulator.scale(id, role, cardinality).await?)
     }
 
     fn resize(&self, role: &str, change: Resize) -> Result<()> {
@@ -120,7 +126,7 @@ impl Daemon {
             gpus: change.gpus.unwrap_or(old.gpus),
         };
         Hardware(resized(Size::default())).check()?;
-        Ok(self.emulator.edit_role(SERVICE, role, |role| {
+        Ok(self.emulator.edit_role(self.service()?.id, role, |role| {
             role.size = resized(role.size);
             if let Some(template) = &change.vm_name {
                 role.name_template.clone_from(template);
@@ -193,8 +199,8 @@ impl Daemon {
         self.emulator.vms().into_iter().map(report).collect()
     }
 
-    fn service(&self) -> Result<ServiceReport> {
-        let service = self.emulator.service(SERVICE)?;
+    fn service_report(&self) -> Result<ServiceReport> {
+        let service = self.service()?;
         let roles = service.roles.into_iter();
         let roles = roles.map(|role| RoleReport {
             name: role.name,

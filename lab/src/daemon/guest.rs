@@ -42,6 +42,8 @@ pub struct Running {
 
 impl Running {
     pub async fn boot(daemon: &Daemon, spec: &VmSpec) -> Result<Self> {
+        // A template can ask for any size.
+        Hardware(spec.size).check()?;
         let hung = daemon.faults().strikes(GuestFault::BootHang, &spec.role);
         let guest = describe(daemon, spec, hung);
         files::make_dir(&guest.disk.0, 0o700)?;

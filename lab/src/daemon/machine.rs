@@ -100,7 +100,9 @@ impl Keeper {
             Ok(running) => {
                 self.running = Some(running);
                 self.publish(HostEvent::Running);
-                if self.daemon.plan.boot_scripts.contains_key(&spec.role) {
+                // With REPORT_READY, one-context reports it whatever the agent has done so far.
+                let reports = spec.context.get("REPORT_READY").is_some_and(|it| it.eq_ignore_ascii_case("YES"));
+                if reports || self.daemon.plan.boot_scripts.contains_key(&spec.role) {
                     // It fails only for a VM that never was.
                     let _ = self.daemon.emulator.set_attribute(self.id, "READY", "YES");
                 }

@@ -4,6 +4,7 @@
 //! kernel clears the whole lab away when it ends, also when it is killed.
 
 mod control;
+pub mod front_end;
 mod guest;
 mod machine;
 mod names;
@@ -21,8 +22,8 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use oneburst_cluster::ClusterFile;
-use oneburst_onegate::emulator::{self, Emulator};
-use oneburst_onegate::{ServiceId, VmId};
+use oneburst_onegate::VmId;
+use oneburst_onegate::emulator::{self, Emulator, FrontEnd, ServiceInfo};
 use tokio::net::{TcpSocket, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -40,16 +41,24 @@ struct Daemon {
     emulator: Emulator,
     /// When the emulator started, in Unix time.
     epoch: Duration,
-    roles: Vec<String>,
+    /// Only an empty lab has one.
+    front_end: Option<FrontEnd>,
+    /// The roles of the cluster that `up` starts, which faults may name before it exists.
+    first_roles: Vec<String>,
     faults: Mutex<GuestFaults>,
     machines: Mutex<BTreeMap<VmId, Machine>>,
     boots: AtomicU32,
 }
 
-/// The only service of the emulated cloud.
-const SERVICE: ServiceId = ServiceId(1);
-
 impl Daemon {
+    /// The service that the commands are about: the latest.
+    fn service(&self) -> Result<ServiceInfo> {
+        self.emulator
+            .services()
+            .pop()
+            .context("this lab has no service yet: start one with `workstation` or `instantiate`")
+    }
+
     fn faults(&self) -> MutexGuard<'_, GuestFaults> {
         self.faults.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -109,14 +118,19 @@ fn start(first: &FirstProcess, plan: Plan) -> Result<Option<OwnedFd>> {
     gate.bind((net::GATE, service::GATE_PORT).into())?;
     let gate = gate.listen(4096)?;
 
-    let mut spec = service::spec(&ClusterFile::parse(&plan.cluster_file)?, host::bindable_cpus())?;
-    spec.straight = !plan.faults.iter().any(|strike| strike.fault == Fault::Guest(GuestFault::ControllerLate));
-    let (emulator, commands) = Emulator::new(emulator::Settings { first_service_id: SERVICE, ..service::settings() });
+    let file = plan.cluster_file.as_deref().map(ClusterFile::parse).transpose()?;
+    let mut spec = file.map(|file| service::spec(&file, host::bindable_cpus())).transpose()?;
+    if let Some(spec) = &mut spec {
+        spec.straight = !plan.faults.iter().any(|strike| strike.fault == Fault::Guest(GuestFault::ControllerLate));
+    }
+    let (emulator, commands) = Emulator::new(service::settings());
+    let front_end = spec.is_none().then(|| front_end::start(&plan.lab, &emulator)).transpose()?;
     let daemon = Arc::new(Daemon {
         plan,
         emulator,
         epoch: unix_time(),
-        roles: spec.roles.iter().map(|role| role.name.clone()).collect(),
+        front_end,
+        first_roles: spec.iter().flat_map(|spec| &spec.roles).map(|role| role.name.clone()).collect(),
         faults: Mutex::default(),
         machines: Mutex::default(),
         boots: AtomicU32::new(0),
@@ -132,7 +146,9 @@ fn start(first: &FirstProcess, plan: Plan) -> Result<Option<OwnedFd>> {
     let faults = daemon.plan.faults.iter();
     let (later, now): (Vec<_>, _) = faults.partition(|strike| strike.fault == Fault::Cloud(emulator::Fault::FlowDown));
     now.into_iter().try_for_each(|strike| daemon.start_fault(strike))?;
-    daemon.emulator.instantiate(spec)?;
+    if let Some(spec) = spec {
+        daemon.emulator.instantiate(spec)?;
+    }
     later.into_iter().try_for_each(|strike| daemon.start_fault(strike))?;
 
     tokio::spawn(axum::serve(gate, daemon.emulator.gate_router()).into_future());

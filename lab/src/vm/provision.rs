@@ -33,6 +33,11 @@ pub fn provision(guest: &Guest) -> Result<()> {
         Some(token) => files::write(context.join("token.txt"), 0o600, token)?,
         None => files::remove(context.join("token.txt"))?,
     }
+    if let Some(keys) = oneburst_onegate::Context::parse(&guest.context)?.get("SSH_PUBLIC_KEY") {
+        // As one-context does.
+        files::make_dir("/root/.ssh", 0o700)?;
+        files::write("/root/.ssh/authorized_keys", 0o600, format!("{keys}\n"))?;
+    }
     files::make_dir("/run/sshd", 0o755)
 }
 
