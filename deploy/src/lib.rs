@@ -1,38 +1,32 @@
 //! The workstation's commands: `template`, `deploy` and `destroy`.
+//!
+//! `template` turns a cluster file into OpenNebula's templates and talks to nobody. `cloud` is the
+//! client of oned and OneFlow, and `commands` joins the two.
 
-use std::path::PathBuf;
+mod cli;
+mod cloud;
+mod commands;
+mod console;
+mod error;
+mod template;
 
-use oneburst_cluster::{ClusterFile, ConfigError};
+use std::io::{BufReader, stderr, stdin, stdout};
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Write the VM template and the OneFlow service template for a cluster file
-    #[command(after_help = "Example:\n  oneburst template cluster.toml")]
-    Template(Target),
-    /// Start a cluster on OpenNebula, and print how to log in
-    #[command(after_help = "Example:\n  oneburst deploy cluster.toml")]
-    Deploy(Target),
-    /// End a cluster, with its VMs and their disks
-    #[command(after_help = "Example:\n  oneburst destroy cluster.toml")]
-    Destroy(Target),
-}
-
-#[derive(clap::Args)]
-pub struct Target {
-    /// The cluster file
-    file: PathBuf,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    File(#[from] ConfigError),
-    #[error("this build can only check the cluster file, which is valid")]
-    CheckOnly,
-}
+pub use cli::Command;
+pub use cloud::Server;
+pub use console::Console;
+pub use error::Error;
 
 pub async fn run(command: Command) -> Result<(), Error> {
-    let (Command::Template(target) | Command::Deploy(target) | Command::Destroy(target)) = command;
-    ClusterFile::load(&target.file)?;
-    Err(Error::CheckOnly)
+    let (output, messages, answers) = (&mut stdout(), &mut stderr(), &mut BufReader::new(stdin()));
+    run_on(command, &mut Console { output, messages, answers }).await
+}
+
+/// Like [`run`], with other streams than the process's own.
+pub async fn run_on(command: Command, console: &mut Console<'_>) -> Result<(), Error> {
+    match command {
+        Command::Template(options) => commands::template(&options, console).await,
+        Command::Deploy(options) => commands::deploy(&options, console).await,
+        Command::Destroy(options) => commands::destroy(&options, console).await,
+    }
 }

@@ -1,0 +1,143 @@
+//! `deploy`: making a cluster's service unless it exists, and waiting for it.
+
+use oneburst_cluster::{CONTROLLER_ROLE, ClusterFile, Size};
+use oneburst_onegate::ServiceId;
+
+use super::report::{Deployed, Plan};
+use super::{deployed_template_name, find_service, namesakes, own_template, survey, watch};
+use crate::cli::Deploy;
+use crate::cloud::{Cloud, Service, User};
+use crate::template::{Blueprint, Inputs, Reference, Release, Secrets};
+use crate::{Console, Error};
+
+pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
+    let file = ClusterFile::load(&options.file)?;
+    let name = &file.config.name;
+    let mut cloud = Cloud::new(&options.access)?;
+    let version = cloud.version().await?;
+    let release = Release::of(&version).ok_or_else(|| Error::TooOld(version.clone()))?;
+    let inputs = Inputs::split(&file, release, Secrets::Included)?;
+    inputs.secrets.values().chain([&inputs.carried.1]).for_each(|secret| cloud.keep_secret(secret));
+    let user = cloud.user().await?;
+
+    let (id, created) = match find_service(&cloud, &user, name).await? {
+        Some(service) => {
+            console.say(format!("Cluster {name} exists as service {}, so nothing is made.", service.id));
+            let differs = !was_made_from(&service, &inputs);
+            if differs {
+                console.say(
+                    "It was deployed from other settings than the file has now. Change its configuration on the \
+                     controller with `oneburst config apply`; new pools, sizes and inputs need a new cluster.",
+                );
+            }
+            if options.dry_run {
+                return Deployed::existing(&service, differs).print(options.json, console);
+            }
+            (service.id, false)
+        }
+        None => {
+            let plan = plan(&cloud, &user, &file, inputs.clone(), (release, version), options).await?;
+            if options.dry_run {
+                return plan.print(options.json, console);
+            }
+            console.say(&plan);
+            create(&cloud, &user, &plan.blueprint, console).await?
+        }
+    };
+    let (service, controller) = watch::until_ready(&cloud, id, options.timeout, console).await?;
+    let differs = !was_made_from(&service, &inputs);
+    Deployed::ready(&service, &controller, created, differs).print(options.json, console)
+}
+
+fn was_made_from(service: &Service, inputs: &Inputs) -> bool {
+    let (variable, file) = &inputs.carried;
+    // As 7.x's object and 6.10's text look in JSON.
+    let forms = [format!(r#""{variable}":"{file}""#), format!(r#"{variable} = \"{file}\""#)];
+    let holds_the_file = |contents: &str| forms.iter().any(|form| contents.contains(form));
+    service.roles.iter().any(|role| role.name == CONTROLLER_ROLE && holds_the_file(&role.contents))
+        && service.inputs == serde_json::json!(inputs.values)
+}
+
+async fn plan(
+    cloud: &Cloud,
+    user: &User,
+    file: &ClusterFile,
+    inputs: Inputs,
+    (release, version): (Release, String),
+    options: &Deploy,
+) -> Result<Plan, Error> {
+    let templates = survey::templates(cloud, user, release, &survey::named_templates(&file.config)?).await?;
+    let mut blueprint = Blueprint::new(&file.config, inputs, release, &options.vms, &templates)?;
+    let image = survey::image(cloud, user, &options.vms.image).await?;
+    let network = survey::network(cloud, user, options.vms.network.as_ref()).await?;
+    if blueprint.ssh_key.is_none() && !user.has_ssh_key && !file.config.inputs.contains_key("SSH_PUBLIC_KEY") {
+        return Err(Error::NoSshKey);
+    }
+    // By name, oned would look among the user's own images only.
+    blueprint.image = Reference::Id(image.id);
+    blueprint.disk = blueprint.disk.max(Size::from_mib(image.size_mib));
+    blueprint.network = Some(network.id);
+    Ok(Plan { blueprint, version, image, network })
+}
+
+/// Returns the service, and whether it is this call's own.
+async fn create(
+    cloud: &Cloud,
+    user: &User,
+    blueprint: &Blueprint,
+    console: &mut Console<'_>,
+) -> Result<(ServiceId, bool), Error> {
+    let name = deployed_template_name(&blueprint.name);
+    check_gpus(cloud, user, blueprint, &name).await?;
+    let vm_template = store_vm_template(cloud, user, &name, blueprint.vm_template(&name)).await?;
+
+    // A service keeps its own copy, so this template is needed only for a moment.
+    let service_template = cloud.create_service_template(&blueprint.service_template(Some(vm_template), false)).await?;
+    let started = cloud.instantiate(service_template, blueprint.instantiation()).await;
+    if let Err(error) = cloud.delete_service_template(service_template).await {
+        console.say(format!("Service template {service_template} is left over, and can be deleted: {error}"));
+    }
+    let own = started?;
+
+    // OneFlow lets names repeat, so of two deploys at the same moment the later one backs out.
+    match namesakes(cloud, user, &blueprint.name).await?.first().filter(|oldest| oldest.id < own) {
+        Some(oldest) => {
+            console.say(format!("Service {} was started at the same moment, so {own} is deleted again.", oldest.id));
+            cloud.delete_service(own).await?;
+            Ok((oldest.id, false))
+        }
+        None => {
+            console.say(format!("Started service {own}."));
+            Ok((own, true))
+        }
+    }
+}
+
+/// oned checks restricted attributes when it makes a VM. For an empty pool that is the first scale, whose failure
+/// blocks the whole service, so it is asked now.
+async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint, name: &str) -> Result<(), Error> {
+    let Some(role) = blueprint.roles.iter().find(|role| role.gpus > 0) else { return Ok(()) };
+    let name = format!("{name} GPU check");
+    match (store_vm_template(cloud, user, &name, blueprint.gpu_probe(&name)).await, role.name.parse()) {
+        (Ok(probe), _) => cloud.delete_vm_template(probe).await,
+        (Err(Error::Refused { reason, .. }), Ok(pool)) if reason.contains("restricted") => {
+            let problem = format!(
+                "has GPUs, which this cloud lets only administrators ask for ({reason}); have one share a VM template \
+                 with them, and name it as the pool's `template`"
+            );
+            Err(Error::Pool { pool, problem })
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+/// An interrupted deploy, or one that runs at the same moment, may have made the template already.
+async fn store_vm_template(cloud: &Cloud, user: &User, name: &str, text: String) -> Result<u32, Error> {
+    match cloud.create_vm_template(text.clone()).await {
+        Err(refusal @ Error::Refused { .. }) => {
+            let earlier = own_template(cloud, user, name).await?.ok_or(refusal)?;
+            cloud.replace_vm_template(earlier.id, text).await.map(|()| earlier.id)
+        }
+        outcome => outcome,
+    }
+}

@@ -1,0 +1,133 @@
+//! `destroy`: deleting a cluster's service, and seeing to it that no VM is left.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use oneburst_cluster::ClusterFile;
+use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
+use serde_json::json;
+
+use super::watch::{Progress, describe};
+use super::{deployed_template_name, find_service, own_template};
+use crate::cli::Destroy;
+use crate::cloud::{Cloud, Service};
+use crate::error::listed;
+use crate::{Console, Error};
+
+/// OneFlow waits for ever for a guest that ignores its shutdown, as one that is still booting does.
+const GRACE: Duration = Duration::from_secs(60);
+
+pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
+    let config = ClusterFile::load(&options.file)?.config;
+    let name = &config.name;
+    let cloud = Cloud::new(&options.access)?;
+    let user = cloud.user().await?;
+    let service = find_service(&cloud, &user, name).await?;
+    let mut ended = BTreeSet::new();
+    if let Some(service) = &service {
+        let question = format!(
+            "Destroy cluster {name}, service {}, with its {}? Running jobs and all files on their disks are lost.",
+            service.id,
+            count(service.vms().count())
+        );
+        if !options.yes && !console.confirm(question) {
+            return Err(Error::Declined);
+        }
+        ended = end(&cloud, service, options, console).await?;
+    }
+    if let Some(template) = own_template(&cloud, &user, &deployed_template_name(name)).await?
+        && !is_in_use(&cloud, template.id).await?
+    {
+        cloud.delete_vm_template(template.id).await?;
+    }
+    match service.map(|service| service.id) {
+        id if options.json => console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": ended }))),
+        Some(_) => console.print(format!("Cluster {name} is destroyed.")),
+        None => console.print(format!("You have no cluster called {name}.")),
+    }
+}
+
+/// A service that has been renamed still needs its template at every scale.
+async fn is_in_use(cloud: &Cloud, template: u32) -> Result<bool, Error> {
+    let services = cloud.services().await?;
+    let live = services.iter().filter(|service| service.state != ServiceState::Done);
+    Ok(live.flat_map(|service| &service.roles).any(|role| role.template == Some(template.into())))
+}
+
+fn count(vms: usize) -> String {
+    if vms == 1 { "1 VM".to_owned() } else { format!("{vms} VMs") }
+}
+
+/// Returns the VMs that the service had.
+async fn end(
+    cloud: &Cloud,
+    service: &Service,
+    options: &Destroy,
+    console: &mut Console<'_>,
+) -> Result<BTreeSet<VmId>, Error> {
+    let mut teardown = Teardown { cloud, id: service.id, live: BTreeSet::new(), ended: BTreeSet::new(), asked: false };
+    teardown.live.extend(service.vms());
+    let mut progress = Progress::new(options.timeout);
+    loop {
+        let (lines, details) = match teardown.step(options.hard || progress.elapsed() > GRACE).await {
+            Ok(None) => return Ok(teardown.ended),
+            Ok(Some(details)) => (vec![format!("{} left", count(teardown.live.len()))], details),
+            Err(error @ Error::Unreachable { .. }) => (vec![error.to_string()], vec![error.to_string()]),
+            Err(error) => return Err(error),
+        };
+        progress.show(lines, console);
+        let timed_out = |waited| Error::NotEnded { id: service.id, waited, reasons: listed(&details) };
+        progress.pause().await.map_err(timed_out)?;
+    }
+}
+
+struct Teardown<'a> {
+    cloud: &'a Cloud,
+    id: ServiceId,
+    live: BTreeSet<VmId>,
+    ended: BTreeSet<VmId>,
+    asked: bool,
+}
+
+impl Teardown<'_> {
+    /// What is still there, in words, or `None` when all has gone.
+    async fn step(&mut self, hard: bool) -> Result<Option<Vec<String>>, Error> {
+        // Read before the delete too: the pools may have grown while the user was being asked.
+        let mut service = self.read().await?;
+        if service.is_some() && !self.asked {
+            // A second delete would make OneFlow drop its record while the controller still runs.
+            if service.is_some_and(|service| service.state != ServiceState::Undeploying) {
+                self.cloud.delete_service(self.id).await?;
+            }
+            self.asked = true;
+            service = self.read().await?;
+        }
+        let mut details: Vec<_> =
+            service.iter().map(|it| format!("service {} is {}", it.id, it.state_name())).collect();
+        details.extend(service.iter().filter_map(|service| service.errors.last().cloned()));
+        for id in self.live.clone() {
+            let vm = self.cloud.vm(id).await?;
+            if vm.state == VmState::Done {
+                self.live.remove(&id);
+                self.ended.insert(id);
+                continue;
+            }
+            details.push(describe(&vm));
+            // OneFlow forgets VMs of a role that has fewer than its cardinality, as after a failed scale.
+            if hard || service.is_none() {
+                match self.cloud.terminate_hard(id).await {
+                    // Some states take no terminate, and pass.
+                    Err(Error::Refused { reason, .. }) => details.push(reason),
+                    outcome => outcome?,
+                }
+            }
+        }
+        Ok(Some(details).filter(|details| !details.is_empty()))
+    }
+
+    async fn read(&mut self) -> Result<Option<Service>, Error> {
+        let service = self.cloud.service(self.id).await?;
+        self.live.extend(service.iter().flat_map(Service::vms).filter(|id| !self.ended.contains(id)));
+        Ok(service)
+    }
+}

@@ -1,0 +1,46 @@
+//! The three commands, and how they find a cluster file's service.
+
+mod deploy;
+mod destroy;
+mod report;
+mod survey;
+mod template;
+mod watch;
+
+use oneburst_onegate::ServiceState;
+
+pub use self::{deploy::deploy, destroy::destroy, template::template};
+use crate::Error;
+use crate::cloud::{Cloud, Entry, Service, User};
+use crate::template::is_ours;
+
+/// The user's own live services of that name, oldest first. An administrator sees everybody's.
+async fn namesakes(cloud: &Cloud, user: &User, name: &str) -> Result<Vec<Service>, Error> {
+    let mut services = cloud.services().await?;
+    services.retain(|service| service.owner == user.id && service.name == name && service.state != ServiceState::Done);
+    services.sort_by_key(|service| service.id);
+    Ok(services)
+}
+
+/// The service that a cluster's name stands for. Where there is any doubt, no command may act on one.
+async fn find_service(cloud: &Cloud, user: &User, name: &str) -> Result<Option<Service>, Error> {
+    let mut services = namesakes(cloud, user, name).await?;
+    match &services[..] {
+        [] => Ok(None),
+        [only] if is_ours(&only.description) => Ok(services.pop()),
+        [only] => Err(Error::NameTaken { name: name.to_owned(), id: only.id }),
+        several => {
+            let ids: Vec<_> = several.iter().map(|service| service.id.to_string()).collect();
+            Err(Error::Twins { name: name.to_owned(), ids: ids.join(", ") })
+        }
+    }
+}
+
+/// It differs from the name that `template` gives, so `deploy` and `destroy` never touch one that was made by hand.
+fn deployed_template_name(cluster: &str) -> String {
+    format!("oneburst-{cluster} (deployed)")
+}
+
+async fn own_template(cloud: &Cloud, user: &User, name: &str) -> Result<Option<Entry>, Error> {
+    Ok(cloud.vm_templates().await?.into_iter().find(|template| template.owner == user.id && template.name == name))
+}

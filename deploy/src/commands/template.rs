@@ -1,0 +1,78 @@
+//! `template`: writing the two templates, for people who deploy with Sunstone or OpenNebula's commands.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use atomic_write_file::AtomicWriteFile;
+use oneburst_cluster::{ClusterFile, PoolName};
+
+use super::survey;
+use crate::cli::Template;
+use crate::cloud::Cloud;
+use crate::template::{Blueprint, Inputs, Reference, Secrets};
+use crate::{Console, Error};
+
+pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(), Error> {
+    let file = ClusterFile::load(&options.file)?;
+    let inputs = Inputs::split(&file, options.opennebula, Secrets::LeftOut)?;
+    let (network, templates) = ids(options, &survey::named_templates(&file.config)?, console).await?;
+    let blueprint = Blueprint::new(&file.config, inputs, options.opennebula, &options.vms, &templates)?;
+    let blueprint = Blueprint { network, ..blueprint };
+
+    let stem = options.file.file_stem().unwrap_or_default().display();
+    let [vm, service] = ["vm.tmpl", "service.json"].map(|ending| options.output.join(format!("{stem}.{ending}")));
+    write(&vm, &blueprint.vm_template(&format!("oneburst-{}", blueprint.name)))?;
+    write(&service, &format!("{:#}\n", blueprint.service_template(options.vm_template, true)))?;
+    console.print(format!("{}\n{}", vm.display(), service.display()))?;
+
+    for name in blueprint.inputs.secrets.keys() {
+        console.say(format!("{name} is left out, as it is a secret. Give it when you instantiate the service."));
+    }
+    match options.vm_template {
+        Some(_) => console.say(format!("Next, run `oneflow-template create {}`.", service.display())),
+        None => console.say(format!(
+            "Next, run `onetemplate create {}`, and then this command again with --vm-template and the id that it \
+             prints. Until then the service template names no VM template.",
+            vm.display()
+        )),
+    }
+    Ok(())
+}
+
+/// The ids of the network and of the pools' templates. Only a name makes this ask the cloud.
+async fn ids(
+    options: &Template,
+    named: &BTreeMap<PoolName, Reference>,
+    console: &mut Console<'_>,
+) -> Result<(Option<u32>, BTreeMap<PoolName, u32>), Error> {
+    let id = |reference: &Reference| if let Reference::Id(id) = reference { Some(*id) } else { None };
+    let network = options.vms.network.as_ref();
+    if named.values().chain(network).all(|reference| id(reference).is_some()) {
+        return Ok((
+            network.and_then(id),
+            named.iter().filter_map(|(pool, it)| Some((pool.clone(), id(it)?))).collect(),
+        ));
+    }
+    console.say("A service template holds ids, so oned is asked for those of the names. Give ids to work offline.");
+    let cloud = Cloud::new(&options.access)?;
+    let user = cloud.user().await?;
+    let network = match network {
+        Some(wanted) => Some(survey::network(&cloud, &user, Some(wanted)).await?.id),
+        None => None,
+    };
+    Ok((network, survey::templates(&cloud, &user, options.opennebula, named).await?))
+}
+
+/// For the owner alone: oneburst cannot tell every secret in a cluster file from the rest.
+fn write(path: &Path, text: &str) -> Result<(), Error> {
+    let write = || {
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        let mut file = AtomicWriteFile::options().mode(0o600).open(path)?;
+        file.set_permissions(PermissionsExt::from_mode(0o600))?;
+        file.write_all(text.as_bytes())?;
+        file.commit()
+    };
+    write().map_err(|cause| Error::Unwritable { path: path.to_owned(), cause })
+}

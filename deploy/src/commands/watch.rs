@@ -1,0 +1,160 @@
+//! Following a service until it can be used, and saying meanwhile what it waits for.
+
+use std::time::Duration;
+
+use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
+use tokio::time::{Instant, sleep};
+
+use crate::cloud::{Cloud, Service, Vm};
+use crate::error::listed;
+use crate::{Console, Error};
+
+/// Paces a wait, and prints its progress when that changes.
+pub struct Progress {
+    started: Instant,
+    limit: Duration,
+    last: Vec<String>,
+}
+
+impl Progress {
+    pub fn new(limit: Duration) -> Self {
+        Self { started: Instant::now(), limit, last: Vec::new() }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn show(&mut self, lines: Vec<String>, console: &mut Console<'_>) {
+        let seconds = self.elapsed().as_secs();
+        for line in lines.iter().filter(|line| !self.last.contains(line)) {
+            console.say(format!("{:>3}:{:02}  {line}", seconds / 60, seconds % 60));
+        }
+        self.last = lines;
+    }
+
+    /// Waits for the next look, longer as time goes on. Once the limit has passed it gives that limit in words.
+    pub async fn pause(&self) -> Result<(), String> {
+        let left = self.limit.checked_sub(self.elapsed());
+        let left = left.ok_or_else(|| humantime::format_duration(self.limit).to_string())?;
+        sleep((self.elapsed() / 10).clamp(Duration::from_millis(100), Duration::from_secs(3)).min(left)).await;
+        Ok(())
+    }
+
+    pub fn last(&self) -> &[String] {
+        &self.last
+    }
+}
+
+enum Sight {
+    Ready(Box<(Service, Vm)>),
+    Waiting { lines: Vec<String>, silent: bool },
+}
+
+/// Returns the service and its controller.
+pub async fn until_ready(
+    cloud: &Cloud,
+    id: ServiceId,
+    limit: Duration,
+    console: &mut Console<'_>,
+) -> Result<(Service, Vm), Error> {
+    let mut progress = Progress::new(limit);
+    let mut ready = Vec::new();
+    loop {
+        let (lines, silent) = match look(cloud, id, &mut ready).await {
+            Ok(Sight::Ready(found)) => return Ok(*found).inspect(|(service, _)| remark_on(service, console)),
+            Ok(Sight::Waiting { lines, silent }) => (lines, silent),
+            // The service goes on starting while a server restarts.
+            Err(error @ Error::Unreachable { .. }) => (vec![error.to_string()], false),
+            Err(error) => return Err(error),
+        };
+        progress.show(lines, console);
+        if let Err(waited) = progress.pause().await {
+            let hint = "A VM that runs and never reports READY most often cannot reach OneGate, or has another image. \
+                        Log in to it, and run `oneburst doctor` or `oneburst-worker doctor`.";
+            let reasons = listed(progress.last().iter().map(String::as_str).chain(silent.then_some(hint)));
+            return Err(Error::NotReady { id, waited, reasons });
+        }
+    }
+}
+
+/// `ready` holds the VMs that need no second look.
+async fn look(cloud: &Cloud, id: ServiceId, ready: &mut Vec<VmId>) -> Result<Sight, Error> {
+    use ServiceState::*;
+    let service = cloud.service(id).await?.ok_or(Error::Ending(id))?;
+    // 11 to 14 are the states for networks: deploying, undeploying, and the failure of each.
+    let failed = match service.state {
+        Undeploying | FailedUndeploying | Other(12 | 14) => return Err(Error::Ending(id)),
+        // The controller may already be scaling, which is no reason to keep its user waiting.
+        Running | Scaling | Cooldown | Warning | FailedScaling => return ready_controller(cloud, service).await,
+        state => matches!(state, FailedDeploying | Other(13)),
+    };
+    let (mut lines, mut silent) = (vec![format!("service {id} is {}", service.state_name())], false);
+    let mut troubles = service.errors.clone();
+    for role in service.roles.iter().filter(|role| role.state != Running) {
+        let mut awaited = Vec::new();
+        for &member in &role.vms {
+            if !ready.contains(&member) {
+                match cloud.vm(member).await? {
+                    vm if vm.ready => ready.push(member),
+                    vm => awaited.push(vm),
+                }
+            }
+        }
+        silent |= awaited.iter().any(|vm| vm.state == VmState::Running);
+        troubles.extend(awaited.iter().filter(|vm| vm.trouble.is_some()).map(describe));
+        match &awaited[..] {
+            [] => {}
+            [only] if role.vms.len() == 1 => lines.push(describe(only)),
+            _ => {
+                lines.push(format!(
+                    "{}: {} of {} VMs are ready",
+                    role.name,
+                    role.vms.len() - awaited.len(),
+                    role.vms.len()
+                ));
+                // One stands for all: a full cloud gives every VM the same message.
+                lines.extend(awaited.iter().find(|vm| vm.trouble.is_some()).map(describe));
+            }
+        }
+    }
+    if failed {
+        return Err(Error::Failed { id, state: service.state_name(), reasons: listed(troubles.iter().take(10)) });
+    }
+    Ok(Sight::Waiting { lines, silent })
+}
+
+/// OneFlow also stops waiting for a VM that ends or powers off, so its RUNNING proves nothing of the controller.
+async fn ready_controller(cloud: &Cloud, service: Service) -> Result<Sight, Error> {
+    let role = service.roles.iter().find(|role| role.name == CONTROLLER_ROLE);
+    let Some(&id) = role.and_then(|role| role.vms.first()) else {
+        return Err(Error::NoController { id: service.id, state: "its VM is gone".to_owned() });
+    };
+    let controller = cloud.vm(id).await?;
+    match controller.state {
+        VmState::Running if controller.ready => Ok(Sight::Ready(Box::new((service, controller)))),
+        VmState::Pending | VmState::Booting | VmState::Running => {
+            Ok(Sight::Waiting { lines: vec![describe(&controller)], silent: controller.state == VmState::Running })
+        }
+        _ => Err(Error::NoController { id: service.id, state: describe(&controller) }),
+    }
+}
+
+fn remark_on(service: &Service, console: &mut Console<'_>) {
+    if matches!(service.state, ServiceState::Warning | ServiceState::FailedScaling) {
+        let reasons = listed(service.errors.last());
+        console.say(format!("Service {} is {}, in which OneFlow cannot scale it{reasons}", service.id, service.state));
+    }
+}
+
+pub fn describe(vm: &Vm) -> String {
+    let Vm { id, name, state, .. } = vm;
+    match (&vm.trouble, vm.address) {
+        (Some(trouble), _) => format!("VM {id}, {name}: {state}: {trouble}"),
+        (None, Some(address)) if *state == VmState::Running && !vm.ready => {
+            format!("VM {id}, {name}: running at {address}, not READY yet")
+        }
+        (None, _) => format!("VM {id}, {name}: {state}"),
+    }
+}

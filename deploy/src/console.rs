@@ -1,0 +1,38 @@
+//! Where a command talks to its user.
+
+use std::fmt::Display;
+use std::io::{self, BufRead, Write};
+
+use crate::Error;
+
+pub struct Console<'a> {
+    /// Results, which a script may read.
+    pub output: &'a mut (dyn Write + Send),
+    /// Progress, remarks and questions.
+    pub messages: &'a mut (dyn Write + Send),
+    pub answers: &'a mut (dyn BufRead + Send),
+}
+
+impl Console<'_> {
+    pub(crate) fn print(&mut self, result: impl Display) -> Result<(), Error> {
+        match writeln!(self.output, "{result}") {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::Output(cause)),
+            _ => Ok(()),
+        }
+    }
+
+    /// A closed terminal is no reason to leave a deployment half done.
+    pub(crate) fn say(&mut self, message: impl Display) {
+        let _ = writeln!(self.messages, "{message}");
+    }
+
+    /// Only a plain yes counts: no input at all is a no.
+    pub(crate) fn confirm(&mut self, question: impl Display) -> bool {
+        let _ = write!(self.messages, "{question} [y/N] ").and_then(|()| self.messages.flush());
+        let mut answer = String::new();
+        if self.answers.read_line(&mut answer).unwrap_or(0) == 0 {
+            self.say("");
+        }
+        matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes")
+    }
+}

@@ -1,0 +1,80 @@
+//! What can go wrong, and what to do about it.
+
+use std::io;
+use std::path::PathBuf;
+
+use oneburst_cluster::{ConfigError, PoolName};
+use oneburst_onegate::ServiceId;
+
+use crate::cloud::Server;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    ClusterFile(#[from] ConfigError),
+    #[error("the input {name} {problem}")]
+    Input { name: String, problem: &'static str },
+    #[error("pool {pool} {problem}")]
+    Pool { pool: PoolName, problem: String },
+    #[error("cannot take an SSH key from {}: {problem}", path.display())]
+    SshKey { path: PathBuf, problem: String },
+    #[error("cannot write {}: {cause}", path.display())]
+    Unwritable { path: PathBuf, cause: io::Error },
+    #[error("cannot print the result: {0}")]
+    Output(io::Error),
+
+    #[error("{0}; set ONE_AUTH to the path of a file that holds your OpenNebula USER:PASSWORD")]
+    Credentials(String),
+    #[error("{} is not a plain http or https address, such as {}", .0.variable(), .0.default_url())]
+    Endpoint(Server),
+    #[error("cannot reach {server} at {url}: {cause}; check {} and that {} is running", server.variable(), server.unit())]
+    Unreachable { server: Server, url: String, cause: String },
+    #[error("what answers at {url} does not speak as {server} does ({problem}); check {}", server.variable())]
+    Garbled { server: Server, url: String, problem: String },
+    #[error("{0} does not accept your credentials; check the file that ONE_AUTH names")]
+    Unauthenticated(Server),
+    #[error("{server} refused to {action}: {reason}")]
+    Refused { server: Server, action: &'static str, reason: String },
+
+    #[error("this cloud runs OpenNebula {0}, and oneburst needs 6.10 or later")]
+    TooOld(String),
+    #[error("{problem}; {advice}{choices}")]
+    Choice { problem: String, advice: String, choices: String },
+    #[error("the image {name} {problem}")]
+    Image { name: String, problem: String },
+    #[error(
+        "your OpenNebula account has no SSH key, so nobody could log in; \
+         give one with --ssh-key, such as ~/.ssh/id_ed25519.pub"
+    )]
+    NoSshKey,
+    #[error("your service {id} is also called {name}, and is not oneburst's; set another `name` in the cluster file")]
+    NameTaken { name: String, id: ServiceId },
+    #[error("your services {ids} are all called {name}; tell them apart with `oneflow rename`")]
+    Twins { name: String, ids: String },
+
+    #[error(
+        "service {id} is {state}{reasons}\n\
+         Fix the cause and run `oneflow recover {id}`, or clear the service away with `oneburst destroy`."
+    )]
+    Failed { id: ServiceId, state: String, reasons: String },
+    #[error("service {0} is being deleted, or is gone; deploy again when `oneburst destroy` has finished")]
+    Ending(ServiceId),
+    #[error("service {id} has no running controller: {state}; resume that VM, or destroy the cluster and deploy again")]
+    NoController { id: ServiceId, state: String },
+    #[error(
+        "service {id} is not ready after {waited}{reasons}\n\
+         It goes on starting. Run `oneburst deploy` again to wait for it, or `oneburst destroy` to end it."
+    )]
+    NotReady { id: ServiceId, waited: String, reasons: String },
+    #[error("nothing was destroyed; answer `yes`, or pass --yes")]
+    Declined,
+    #[error("service {id} has not ended after {waited}{reasons}\nSee `oneflow show {id}` and `onevm list`.")]
+    NotEnded { id: ServiceId, waited: String, reasons: String },
+}
+
+/// The end of a sentence that introduces `items`, which get a line each.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let lines: String = items.into_iter().map(|item| format!("\n  {item}")).collect();
+    if lines.is_empty() { ".".to_owned() } else { format!(":{lines}") }
+}

@@ -1,0 +1,100 @@
+//! The OneFlow service template, in the formats of 7.x and 6.10.
+
+use oneburst_cluster::CONTROLLER_ROLE;
+use serde_json::{Map, Value as Json, json};
+
+use super::vm::ROLE_VARIABLE;
+use super::{Blueprint, Release, Role, text};
+
+const DESCRIPTION: &str = "An elastic Slurm cluster, by oneburst";
+/// The name that OneSlurm gives its network, so that its users' instantiation files fit.
+const NETWORK: &str = "Service";
+
+/// Whether a service with this description came from one of oneburst's templates.
+pub fn is_ours(description: &str) -> bool {
+    description.starts_with(DESCRIPTION)
+}
+
+impl Blueprint {
+    /// With `with_defaults` the file's inputs are the form's defaults. Without `vm_template` the roles name -1, which
+    /// OneFlow stores but cannot instantiate: any real id could be somebody's template.
+    pub fn service_template(&self, vm_template: Option<u32>, with_defaults: bool) -> Json {
+        let network = self.network.map(|id| id.to_string()).unwrap_or_default();
+        let inputs_key = match self.release {
+            Release::Six => "custom_attrs",
+            Release::Seven => "user_inputs",
+        };
+        json!({
+            "name": self.name,
+            "description": DESCRIPTION,
+            "deployment": "straight",
+            "ready_status_gate": true,
+            "networks": { NETWORK: format!("M|network|The cluster's network, which must reach OneGate| |id:{network}") },
+            inputs_key: self.inputs.definitions(with_defaults),
+            "roles": self.roles.iter().map(|role| self.role(role, vm_template)).collect::<Json>(),
+        })
+    }
+
+    /// What is merged into the service template to start it. It holds the passwords.
+    pub fn instantiation(&self) -> Json {
+        let values_key = match self.release {
+            Release::Six => "custom_attrs_values",
+            Release::Seven => "user_inputs_values",
+        };
+        let networks: Json = self.network.iter().map(|id| json!({ NETWORK: { "id": id.to_string() } })).collect();
+        json!({ values_key: self.inputs.values, "networks_values": networks })
+    }
+
+    fn role(&self, role: &Role, vm_template: Option<u32>) -> Json {
+        // The controller keeps a pool within its own limits, which can change while the service runs. OneFlow's
+        // cannot, and under `min_vms` it would boot VMs behind the controller's back.
+        let mut json = json!({ "name": role.name, "cardinality": role.min, "min_vms": 0, "cooldown": 0 });
+        if role.is_controller() {
+            json["max_vms"] = json!(1);
+        } else {
+            json["parents"] = json!([CONTROLLER_ROLE]);
+        }
+        let id = role.template.or(vm_template).map_or(-1, i64::from);
+        let (mut contents, mut variables) = (self.hardware(role), self.variables(role));
+        match self.release {
+            Release::Seven => {
+                if role.template.is_some() {
+                    variables.extend(self.context());
+                }
+                contents.insert("CONTEXT".to_owned(), variables.into());
+                json["type"] = json!("vm");
+                json["template_id"] = json!(id);
+                json["template_contents"] = contents.into();
+            }
+            Release::Six => {
+                contents.extend(variables);
+                let inputs: Map<_, _> =
+                    self.inputs.values.keys().map(|name| (name.clone(), json!(format!("${name}")))).collect();
+                // 6.10 replaces `$A` inside `$AB` too, in the order of the text, so a name goes before its prefixes.
+                let text = text::render(contents.iter().chain(inputs.iter().rev()));
+                json["vm_template"] = json!(id);
+                json["vm_template_contents"] = json!(text);
+            }
+        }
+        json
+    }
+
+    fn hardware(&self, role: &Role) -> Map<String, Json> {
+        let number = |number: u64| json!(number.to_string());
+        let cpus = role.cpus.map(|cpus| number(cpus.into()));
+        let attributes = [
+            ("NIC", Some(json!([{ "NAME": "NIC0", "NETWORK_ID": format!("${NETWORK}") }]))),
+            ("CPU", cpus.clone()),
+            ("VCPU", cpus),
+            ("MEMORY", role.memory_mib.map(number)),
+            ("PCI", (role.gpus > 0).then(|| (0..role.gpus).map(|_| self.gpu.device()).collect())),
+        ];
+        attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    }
+
+    fn variables(&self, role: &Role) -> Map<String, Json> {
+        let (variable, file) = &self.inputs.carried;
+        let carried = role.is_controller().then(|| (variable.to_string(), json!(file)));
+        carried.into_iter().chain([(ROLE_VARIABLE.to_owned(), json!(role.name))]).collect()
+    }
+}

@@ -1,0 +1,157 @@
+//! What a user types for a template, checked so that OpenNebula reads it as text and nothing more.
+
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value as Json, json};
+
+use crate::Error;
+
+/// The two formats of a service template.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Release {
+    #[value(name = "6.10")]
+    Six,
+    #[value(name = "7", aliases = ["7.x", "7.0", "7.2", "7.4"])]
+    Seven,
+}
+
+impl Release {
+    /// The format for what `one.system.version` answers, unless that is too old.
+    pub fn of(version: &str) -> Option<Self> {
+        let mut numbers = version.trim().split('.').map(str::parse::<u32>);
+        match (numbers.next()?.ok()?, numbers.next()?.ok()?) {
+            // 6.99 led up to 7.0.
+            (7.., _) | (6, 99) => Some(Self::Seven),
+            (6, 10..) => Some(Self::Six),
+            _ => None,
+        }
+    }
+}
+
+/// An OpenNebula object. As on OpenNebula's own command line, a number is an id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reference {
+    Id(u32),
+    Name(String),
+}
+
+impl FromStr for Reference {
+    type Err = &'static str;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        let typed = typed.trim();
+        if typed.is_empty() || typed.contains(|c: char| c.is_control() || "\"\\$<>".contains(c)) {
+            return Err("OpenNebula allows no such name");
+        }
+        Ok(typed.parse().map_or_else(|_| Self::Name(typed.to_owned()), Self::Id))
+    }
+}
+
+impl fmt::Display for Reference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Id(id) => write!(f, "with id {id}"),
+            Self::Name(name) => write!(f, "called {name:?}"),
+        }
+    }
+}
+
+/// The PCI vendor, device and class that a GPU must have. An empty one matches any.
+#[derive(Clone, Debug)]
+pub struct GpuModel(Vec<(&'static str, String)>);
+
+impl FromStr for GpuModel {
+    type Err = &'static str;
+
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        let parts = ["VENDOR", "DEVICE", "CLASS"].into_iter().zip(typed.splitn(3, ':').map(str::to_ascii_lowercase));
+        let given: Vec<_> = parts.filter(|(_, code)| !code.is_empty()).collect();
+        let is_code = |code: &str| code.len() == 4 && code.chars().all(|c| c.is_ascii_hexdigit());
+        if given.is_empty() || !given.iter().all(|(_, code)| is_code(code)) {
+            return Err("give four hexadecimal digits for each part that matters, as in 10de:2330 or 10de::0302");
+        }
+        Ok(Self(given))
+    }
+}
+
+impl GpuModel {
+    pub(super) fn device(&self) -> Json {
+        self.0.iter().map(|(key, code)| (*key, json!(code))).collect()
+    }
+}
+
+/// A public key without its comment, in which oned would expand a `$`.
+#[derive(Clone, Debug)]
+pub struct SshKey(String);
+
+impl SshKey {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        let blame = |problem: &dyn fmt::Display| Error::SshKey { path: path.to_owned(), problem: problem.to_string() };
+        let mut text = String::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(64 * 1024).read_to_string(&mut text));
+        read.map_err(|cause| blame(&cause))?;
+        Self::parse(&text).map_err(|problem| blame(&problem))
+    }
+
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        if text.contains("PRIVATE KEY") {
+            return Err("it is a private key; give the .pub file beside it");
+        }
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        // OneFlow puts a comma at each line break of a context value.
+        let [line] = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>()[..] else {
+            return Err("it must hold exactly one key; for several, add them to your OpenNebula account");
+        };
+        let mut words = line.split_whitespace();
+        let (kind, encoded) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+        // A key starts with the length of its type's name, and that name.
+        let agrees = STANDARD.decode(encoded).is_ok_and(|key| key.get(4..4 + kind.len()) == Some(kind.as_bytes()));
+        if agrees && kind.chars().all(|c| c.is_ascii_alphanumeric() || "-@.".contains(c)) {
+            Ok(Self(format!("{kind} {encoded}")))
+        } else {
+            Err("it is not a public key in OpenSSH's format")
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+
+    #[test]
+    fn a_key_loses_its_comment_and_anything_else_is_refused() {
+        assert_eq!(SshKey::parse(&format!("\u{feff}{KEY} \"$USER\"@pc\r\n\r\n")).unwrap().as_str(), KEY);
+        assert!(SshKey::parse("-----BEGIN OPENSSH PRIVATE KEY-----").unwrap_err().contains(".pub"));
+        for text in ["", "hello world", "ssh-rsa AAAAC3NzaC1lZDI1NTE5", &format!("{KEY}\n{KEY}")] {
+            assert!(SshKey::parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_gpu_is_named_as_for_lspci() {
+        let device = |typed: &str| typed.parse::<GpuModel>().map(|model| model.device());
+        assert_eq!(device("10DE:2330"), Ok(json!({"VENDOR": "10de", "DEVICE": "2330"})));
+        assert_eq!(device("::0302"), Ok(json!({"CLASS": "0302"})));
+        for typed in ["", "::", "nvidia", "10de:2330:0302:1", "10d\""] {
+            assert!(device(typed).is_err(), "{typed}");
+        }
+    }
+
+    #[test]
+    fn a_version_picks_the_format() {
+        let formats = ["6.8.3", "6.10.5", "6.99.90", "7.4.0", "10.0", "new"].map(Release::of);
+        let (six, seven) = (Some(Release::Six), Some(Release::Seven));
+        assert_eq!(formats, [None, six, seven, seven, seven, None]);
+    }
+}

@@ -1,0 +1,52 @@
+//! The one VM template that every role starts from.
+
+use serde_json::{Map, Value as Json, json};
+
+use super::{Blueprint, Reference, Release, SshKey, text};
+
+pub(super) const ROLE_VARIABLE: &str = "ONEBURST_ROLE";
+
+impl Blueprint {
+    pub fn vm_template(&self, name: &str) -> String {
+        let mut disk = json!({ "SIZE": self.disk.mib(), "DEV_PREFIX": "vd" });
+        match &self.image {
+            Reference::Id(id) => disk["IMAGE_ID"] = json!(id),
+            Reference::Name(name) => disk["IMAGE"] = json!(name),
+        }
+        let mut context = self.context();
+        if self.release == Release::Six {
+            // There a role's CONTEXT would replace this one whole, so roles set attributes that this one refers to.
+            let names = self.inputs.values.keys().map(String::as_str).chain([ROLE_VARIABLE, self.inputs.carried.0]);
+            context.extend(names.map(|name| (name.to_owned(), json!(format!("${name}")))));
+        }
+        let controller = &self.roles[0];
+        let attributes = [
+            ("NAME", json!(name)),
+            (
+                "DESCRIPTION",
+                json!(format!("A VM of the Slurm cluster {}. Its role sets its size and network.", self.name)),
+            ),
+            ("CPU", json!(controller.cpus)),
+            ("VCPU", json!(controller.cpus)),
+            ("MEMORY", json!(controller.memory_mib)),
+            // The default model hides the vector instructions that jobs are compiled for.
+            ("CPU_MODEL", json!({ "MODEL": "host-passthrough" })),
+            ("DISK", disk),
+            ("NIC_DEFAULT", json!({ "MODEL": "virtio" })),
+            ("CONTEXT", context.into()),
+        ];
+        text::render(attributes.iter().map(|(key, value)| (key, value)))
+    }
+
+    /// A template that oned takes only from someone who may ask for GPUs.
+    pub fn gpu_probe(&self, name: &str) -> String {
+        text::render([("NAME", &json!(name)), ("PCI", &self.gpu.device())])
+    }
+
+    /// It has no `REPORT_READY`: one-context would report READY before the agent is.
+    pub(super) fn context(&self) -> Map<String, Json> {
+        let key = self.ssh_key.as_ref().map_or("$USER[SSH_PUBLIC_KEY]", SshKey::as_str);
+        let variables = [("TOKEN", "YES"), ("NETWORK", "YES"), ("SET_HOSTNAME", "$NAME"), ("SSH_PUBLIC_KEY", key)];
+        variables.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect()
+    }
+}

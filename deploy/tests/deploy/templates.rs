@@ -1,0 +1,109 @@
+//! `template`, and the ready-made files in `templates/`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use clap::CommandFactory;
+use oneburst_onegate::ServiceState;
+use oneburst_onegate::emulator::Size;
+use serde_json::{Value as Json, json};
+
+use crate::site::{Cli, Site, administrator};
+
+async fn written(site: &Site, options: &str) -> Json {
+    site.run(&format!("template --output @ {options}")).await.ok();
+    serde_json::from_str(&site.read("cluster.service.json")).unwrap()
+}
+
+#[tokio::test]
+async fn the_ready_made_templates_are_what_the_command_writes() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../templates");
+    let ready_made = |name: String| std::fs::read_to_string(folder.join(name)).unwrap();
+    for (version, prefix) in [("7", ""), ("6.10", "6.10/")] {
+        for name in ["basic", "elastic", "gpu"] {
+            let site = Site::new(&ready_made(format!("{name}.toml"))).await;
+            written(&site, &format!("--opennebula {version}")).await;
+            for ending in ["vm.tmpl", "service.json"] {
+                assert!(
+                    site.read(&format!("cluster.{ending}")) == ready_made(format!("{prefix}{name}.{ending}")),
+                    "run `oneburst template templates/{name}.toml --opennebula {version} --output templates/{prefix}`"
+                );
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn both_formats_start_the_same_vms() {
+    let file = "inputs.A = 'short'\ninputs.AB = 'long'\n[pools.gpu]\nmin = 1\nmax = 3\ngpus = 2\ncpus = 8";
+    for (version, inputs) in [("7", "user_inputs"), ("6.10", "custom_attrs")] {
+        let site = Site::new(file).await;
+        let template = written(&site, &format!("--opennebula {version} --vm-template 0 --network private")).await;
+        let default = |(name, form): (&String, &Json)| (name.clone(), json!(form.as_str().unwrap().rsplit('|').next()));
+        let values: Json = template[inputs].as_object().unwrap().iter().map(default).collect();
+
+        let (cloud, owner) = (&site.front_end, &administrator());
+        cloud.create_vm_template(owner, &site.read("cluster.vm.tmpl")).unwrap();
+        let template = cloud.create_service_template(owner, template).unwrap();
+        let id = cloud.instantiate(owner, template, json!({ format!("{inputs}_values"): values })).unwrap();
+        site.until(|cloud| cloud.service(id).unwrap().state == ServiceState::Running).await;
+
+        let worker = site.guest("gpu");
+        assert_eq!(worker.size, Size { cpus: 8, memory_mib: 4096, gpus: 2 });
+        assert_eq!(
+            ["ONEBURST_ROLE", "A", "AB"].map(|name| worker.context.get(name).unwrap()),
+            ["gpu", "short", "long"]
+        );
+        assert_eq!(site.controller_config().pool("gpu").unwrap().max, Some(3));
+    }
+}
+
+#[tokio::test]
+async fn oneflow_orders_the_roles_and_leaves_their_size_to_the_controller() {
+    let template = written(&Site::new("[pools.worker]\nmin = 2\nmax = 5\ntemplate = '42'").await, "").await;
+    assert_eq!((&template["deployment"], &template["ready_status_gate"]), (&json!("straight"), &json!(true)));
+    let worker = &template["roles"][1];
+    let fields = ["parents", "cardinality", "min_vms", "max_vms", "cooldown", "template_id"].map(|key| &worker[key]);
+    assert_eq!(json!(fields), json!([["controller"], 2, 0, null, 0, 42]));
+}
+
+#[tokio::test]
+async fn no_password_is_written_not_even_one_in_a_comment() {
+    let file = "# was 'hunter1'\n[inputs]\nONEAPP_LDAP_BIND_PASSWORD = 'hunter2'\nONEAPP_LDAP_BIND_USER = 'cn=a|b'";
+    let site = Site::new(file).await;
+    let run = site.run("template --output @").await.ok();
+    assert!(run.messages.contains("ONEAPP_LDAP_BIND_PASSWORD is left out"), "{}", run.messages);
+
+    let template = written(&site, "").await;
+    let carried = template["roles"][0]["template_contents"]["CONTEXT"]["ONEBURST_CLUSTER_FILE"].as_str().unwrap();
+    let carried = String::from_utf8(URL_SAFE_NO_PAD.decode(carried).unwrap()).unwrap();
+    assert_eq!(carried, "[inputs]\nONEAPP_LDAP_BIND_USER = \"cn=a|b\"\n");
+    for name in ["cluster.vm.tmpl", "cluster.service.json"] {
+        assert!(!site.read(name).contains("hunter"));
+        assert_eq!(site.path(name).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+}
+
+#[tokio::test]
+async fn only_a_name_makes_the_command_ask_the_cloud() {
+    let site = Site::new("pools.gpu.template = 'h100'").await;
+    site.run("template --output @").await.fails_with(&["no VM template called \"h100\"", "pool gpu"]);
+    site.front_end.create_vm_template(&administrator(), "NAME=h100").unwrap();
+    assert_eq!(written(&site, "").await["roles"][1]["template_id"], 0);
+
+    site.write("one_auth", "");
+    site.write("cluster.toml", "pools.gpu.template = 5");
+    assert!(written(&site, "--network 3").await["networks"]["Service"].as_str().unwrap().ends_with("|id:3"));
+}
+
+#[test]
+fn every_command_has_an_example_of_itself_that_parses() {
+    Cli::command().debug_assert();
+    for command in Cli::command().get_subcommands() {
+        let help = command.get_after_help().unwrap().to_string();
+        let words = shlex::split(help.lines().last().unwrap()).unwrap();
+        assert_eq!(Cli::command().try_get_matches_from(words).unwrap().subcommand_name(), Some(command.get_name()));
+    }
+}
