@@ -15,7 +15,10 @@ pub enum NodeChange<'a> {
     Down {
         reason: &'a str,
     },
-    Resume {
+    /// Ends a drain. The node counts as silent until it has registered again, a second or two later.
+    Resume,
+    /// Ends the drain of a node that cannot have a job, and unlike `Resume` makes it usable at once.
+    Open {
         cpu_bind: Option<&'a str>,
     },
     Future,
@@ -29,8 +32,9 @@ impl Slurm {
         let (verb, settings) = match change {
             NodeChange::Drain { reason } => ("update", vec![state("drain"), format!("reason={reason}")]),
             NodeChange::Down { reason } => ("update", vec![state("down"), format!("reason={reason}")]),
-            NodeChange::Resume { cpu_bind } => {
-                ("update", cpu_bind.iter().map(|bind| format!("cpubind={bind}")).chain([state("resume")]).collect())
+            NodeChange::Resume => ("update", vec![state("resume")]),
+            NodeChange::Open { cpu_bind } => {
+                ("update", cpu_bind.iter().map(|bind| format!("cpubind={bind}")).chain([state("idle")]).collect())
             }
             NodeChange::Future => ("update", vec![state("future")]),
             NodeChange::Delete => ("delete", Vec::new()),

@@ -34,6 +34,8 @@ pub struct NodeState {
     /// Drained or draining, or marked as failing.
     pub drain: bool,
     pub silent: bool,
+    /// It is silent only because Slurm has asked it to register again, as after a resume.
+    pub summoned: bool,
     /// It registered with less hardware than its record has.
     pub invalid: bool,
     pub future: bool,
@@ -125,6 +127,7 @@ struct Record {
     alloc_cpus: u32,
     alloc_memory: u64,
     last_busy: Number,
+    boot_time: Number,
     slurmd_start_time: Number,
 }
 
@@ -136,6 +139,7 @@ impl Record {
                 down: is("DOWN") || is("ERROR"),
                 drain: is("DRAIN") || is("FAIL"),
                 silent: is("NOT_RESPONDING") || is("UNKNOWN"),
+                summoned: is("NOT_RESPONDING") && !is("DOWN") && self.boot_time.finite().unwrap_or(0) == 0,
                 invalid: is("INVALID_REG"),
                 future: is("FUTURE"),
                 reserved: is("RESERVED") || is("MAINTENANCE"),

@@ -19,7 +19,7 @@ impl Slurm {
         let end: String = ['\u{1f}'].into_iter().chain(std::iter::repeat_with(fastrand::alphabetic).take(6)).collect();
         let format = format!("--Format={}", Job::format(&end));
         let selection = selection.map(|jobs| format!("--jobs={jobs}"));
-        let args = ["--all", "--noheader", "--noconvert", "--sort=-Q,A", &format];
+        let args = ["--all", "--noheader", "--noconvert", "--sort=-Q,i", &format];
         match self.run("squeue", args.into_iter().chain(selection.as_deref())).await {
             Err(error) if selection.is_some() && error.says("Invalid job id") => Ok(Vec::new()),
             rows => Job::parse_all(&rows?, &end),

@@ -1,1 +1,46 @@
-//! End-to-end scenarios and benchmarks on the lab.
+//! Drives labs for the end-to-end tests and the benchmarks.
+//!
+//! Slurm, Munge and sshd are real here. OpenNebula and the GPUs are emulated.
+
+mod cluster;
+mod lab;
+
+pub use cluster::{Job, Node, Vm};
+pub use lab::Lab;
+
+use std::time::{Duration, Instant};
+
+/// Generous, since it only bounds how long a failure takes to show.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Returns the first value that `probe` gives.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(250));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+/// Waits until `text` gives something that holds `words`, and returns it.
+#[track_caller]
+pub fn wait_for_words(words: &str, mut text: impl FnMut() -> String) -> String {
+    let mut last = String::new();
+    wait_for(&format!("the words {words:?}"), || {
+        let now = text();
+        if now != last {
+            println!("waiting for {words:?} in: {now}");
+        }
+        last = now;
+        last.contains(words).then(|| last.clone())
+    })
+}

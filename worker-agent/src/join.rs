@@ -133,8 +133,8 @@ pub async fn release(member: &Membership) -> Result<(), Obstacle> {
     let mut pause = Duration::from_millis(25);
     loop {
         sleep(pause).await;
-        let resume = NodeChange::Resume { cpu_bind: member.cpu_bind.map(CpuBind::as_str) };
-        match slurm().change(&[&member.node], resume).await {
+        let open = NodeChange::Open { cpu_bind: member.cpu_bind.map(CpuBind::as_str) };
+        match slurm().change(&[&member.node], open).await {
             Err(error) if error.says("Invalid node name") => {
                 let slurmd = member.slurmd();
                 if Instant::now() > deadline || !slurmd.is_running() {

@@ -4,17 +4,18 @@ mod pace;
 mod publish;
 mod services;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::{ContextSource, ThisVm, process};
-use oneburst_cluster::Config;
+use oneburst_cluster::{Config, PoolName};
 use oneburst_slurm::Slurm;
 
 use crate::apply::{CloudHands, apply_to_slurm};
-use crate::observe::{CloudReader, CloudWatch, QueueObserver};
+use crate::observe::{CloudReader, CloudWatch, QueueObserver, Sighting};
 use crate::plan::{Action, Memory, Plan, Step, plan};
 use crate::snapshot::Snapshot;
 use crate::store::events::{self, Event};
@@ -54,6 +55,10 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     files::make_dir(store::DIR, PUBLIC_DIR)?;
     let tasks = tokio::task::LocalSet::new();
     tasks.run_until(async { Agent::start(vm, config).turn_for_ever().await }).await
+}
+
+fn pools_of(sighting: &Sighting) -> Option<BTreeSet<PoolName>> {
+    Some(sighting.cloud.as_ref()?.roles.keys().cloned().collect())
 }
 
 struct Agent {
@@ -104,7 +109,7 @@ impl Agent {
     }
 
     async fn turn(&mut self) -> Urgency {
-        let pools = self.watch.latest().cloud.map(|cloud| cloud.roles.keys().cloned().collect());
+        let pools = pools_of(&self.watch.latest());
         let mut troubles = self.services.tend(&self.config, pools.as_ref()).await;
         let queue = match self.services.controller_runs() {
             true => self.queue.read().await.map_err(|error| error.to_string()),
@@ -117,13 +122,14 @@ impl Agent {
 
         // Taken after Slurm was read, to be as fresh as can be.
         let sighting = self.watch.latest();
+        let has_new_pools = pools_of(&sighting) != pools;
         self.note_readings(
             queue.as_ref().map(|queue| queue.read_at),
             sighting.cloud.as_ref().map(|it| it.read_at),
             &sighting.error,
         );
         let snapshot = Snapshot {
-            orders: orders::load(Path::new(store::DIR), pools.iter().flatten()),
+            orders: orders::load(Path::new(store::DIR), sighting.cloud.iter().flat_map(|cloud| cloud.roles.keys())),
             cloud: sighting.cloud,
             cloud_failed: sighting.error.is_some(),
             queue: queue.ok(),
@@ -134,7 +140,7 @@ impl Agent {
         self.memory = std::mem::take(&mut plan.memory);
         let is_news = self.record(&plan.steps, &mut troubles);
         self.carry_out(&plan, &mut troubles).await;
-        let urgency = match is_news {
+        let urgency = match is_news || has_new_pools {
             true => Urgency::Now,
             false if plan.read_queue_soon || (snapshot.queue.is_none() && self.services.controller_runs()) => {
                 Urgency::Soon
@@ -152,7 +158,12 @@ impl Agent {
             [("Slurm", slurm, &mut self.report.slurm), ("OneGate", onegate, &mut self.report.onegate)]
         {
             match (&old.error, &new.error) {
-                (None, Some(error)) => tracing::warn!("the view of {name} is stale: {error}"),
+                (None, Some(error)) if new.read_at_ms.is_some() => {
+                    tracing::warn!("the view of {name} is stale: {error}")
+                }
+                (old, Some(error)) if new.read_at_ms.is_none() && *old != new.error => {
+                    tracing::info!("waiting: {error}")
+                }
                 (Some(_), None) => tracing::info!("{name} answers"),
                 _ => {}
             }

@@ -12,7 +12,7 @@ pub async fn apply_to_slurm(slurm: &Slurm, steps: &[Step]) {
     for step in steps {
         let (node, change) = match &step.action {
             Action::Drain { node, mark } => (node, NodeChange::Drain { reason: mark.reason() }),
-            Action::Resume { node } => (node, NodeChange::Resume { cpu_bind: None }),
+            Action::Resume { node } => (node, NodeChange::Resume),
             Action::Down { node } => (node, NodeChange::Down { reason: Mark::Missing.reason() }),
             Action::Delete { node } => (node, NodeChange::Delete),
             Action::RestorePlaceholder { node } => (node, NodeChange::Future),

@@ -261,6 +261,7 @@ fn phase(worker: &Worker, memo: &VmMemory) -> Phase {
         (None, _) | (_, Some(Mark::Joining | Mark::Left | Mark::Missing)) => Phase::Coming,
         (_, Some(Mark::Outdated | Mark::Restarting)) => Phase::Draining,
         (Some(node), None) if node.state.drain || node.state.invalid => Phase::Faulted,
+        (Some(node), _) if node.state.summoned => Phase::Coming,
         (Some(node), _) if node.state.down || node.state.silent => Phase::Silent,
         _ => Phase::Usable,
     }

@@ -1,0 +1,153 @@
+//! What a test can ask of the cluster in a lab.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Lab, wait_for, wait_until};
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Vm {
+    pub id: u32,
+    pub role: String,
+    pub hostname: String,
+    pub ip: Option<String>,
+    pub state: String,
+    pub started_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub state: String,
+}
+
+/// A batch job of the ordinary user's that runs until it is told to end.
+pub struct Job<'a> {
+    lab: &'a Lab,
+    pub id: u32,
+}
+
+impl Lab {
+    /// Live workers, oldest first.
+    pub fn workers(&self) -> Vec<Vm> {
+        self.workers_ever().into_iter().filter(|vm| vm.state != "DONE").collect()
+    }
+
+    pub fn workers_ever(&self) -> Vec<Vm> {
+        self.json::<Vec<Vm>>(&["vms", "--all"]).into_iter().filter(|vm| vm.role != "controller").collect()
+    }
+
+    #[track_caller]
+    pub fn vm_of(&self, node: &str) -> Vm {
+        self.workers().into_iter().find(|vm| vm.hostname == node).expect("the node has a VM")
+    }
+
+    #[track_caller]
+    pub fn nodes(&self) -> Vec<Node> {
+        let node =
+            |line: &str| line.split_once(' ').map(|(name, state)| Node { name: name.into(), state: state.into() });
+        self.root("sinfo --noheader --Node --partition=all --format='%N %T'").lines().filter_map(node).collect()
+    }
+
+    /// Waits until Slurm has these many nodes, and all are idle.
+    #[track_caller]
+    pub fn wait_for_idle(&self, count: usize) -> Vec<String> {
+        wait_for(&format!("{count} idle nodes"), || {
+            let nodes = self.nodes();
+            let settled = nodes.len() == count && nodes.iter().all(|node| node.state == "idle");
+            settled.then(|| nodes.into_iter().map(|node| node.name).collect())
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_for_no_workers(&self) {
+        wait_until("the last worker to go", || self.workers().is_empty() && self.nodes().is_empty());
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.user("oneburst status --json")).unwrap()
+    }
+
+    pub fn service_state(&self) -> String {
+        self.json::<Value>(&["service"])["state"].as_str().unwrap().to_owned()
+    }
+
+    /// The requests that OneGate has had.
+    pub fn requests(&self) -> Vec<Value> {
+        serde_json::from_value(self.json::<Value>(&["requests"])["requests"].take()).unwrap()
+    }
+
+    /// Each scale that was asked of OneGate: the role, and the new cardinality.
+    pub fn scales(&self) -> Vec<(String, u64)> {
+        let scale = |request: &Value| {
+            Some((
+                request["path"].as_str()?.strip_prefix("/service/role/")?.to_owned(),
+                request["cardinality"].as_u64()?,
+            ))
+        };
+        self.requests().iter().filter_map(scale).collect()
+    }
+
+    /// Waits until the controller has turned its loop that many more times, each with a fresh reading of Slurm.
+    #[track_caller]
+    pub fn let_the_controller_look(&self, turns: usize) {
+        let read_at = || self.status()["slurm"]["read_at_ms"].clone();
+        for _ in 0..turns {
+            let before = read_at();
+            wait_until("the controller to read Slurm", || read_at() != before);
+        }
+    }
+
+    /// Waits until slurmctld has saved its state, as it does within seconds of a change.
+    #[track_caller]
+    pub fn let_slurm_save(&self) {
+        self.root("touch /run/mark; scontrol update nodename=$(sinfo -hN -o%N | head -n 1) comment=$$");
+        self.user("sbatch --hold --wrap true");
+        let saved = "cd /var/spool/slurmctld; find job_state node_state -newer /run/mark 2>/dev/null | wc -l";
+        wait_until("Slurm to save its state", || self.root(saved) == "2");
+    }
+
+    #[track_caller]
+    pub fn submit(&self, options: &str) -> Job<'_> {
+        let work = "hostname >>starts-$SLURM_JOB_ID; until [ -e end-$SLURM_JOB_ID ]; do sleep 0.5; done";
+        let id = self.user(&format!("sbatch --parsable {options} --wrap '{work}'"));
+        Job { lab: self, id: id.parse().unwrap() }
+    }
+}
+
+impl Job<'_> {
+    /// The node on which it began, for each time that it did.
+    pub fn starts(&self) -> Vec<String> {
+        self.lab.user(&format!("cat starts-{} 2>/dev/null || true", self.id)).lines().map(str::to_owned).collect()
+    }
+
+    /// Waits for its `nth` start, and returns the node.
+    #[track_caller]
+    pub fn wait_for_start(&self, nth: usize) -> String {
+        wait_for(&format!("start {nth} of job {}", self.id), || self.starts().get(nth - 1).cloned())
+    }
+
+    #[track_caller]
+    pub fn state(&self) -> String {
+        self.lab.root(&format!("squeue --noheader --states=all --jobs={} --format=%T", self.id))
+    }
+
+    #[track_caller]
+    pub fn wait_for_state(&self, state: &str) {
+        wait_until(&format!("job {} to be {state}", self.id), || self.state() == state);
+    }
+
+    #[track_caller]
+    pub fn why(&self) -> String {
+        self.lab.user(&format!("oneburst why {}", self.id))
+    }
+
+    /// Lets it end, and checks that it completes having begun just that many times.
+    #[track_caller]
+    pub fn completes(&self, starts: usize) {
+        self.lab.user(&format!("touch end-{}", self.id));
+        self.wait_for_state("COMPLETED");
+        assert_eq!(self.starts().len(), starts, "job {} began on {:?}", self.id, self.starts());
+    }
+}

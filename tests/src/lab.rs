@@ -1,0 +1,124 @@
+//! One lab, through the command line that people use.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde::de::DeserializeOwned;
+
+/// It is taken down when dropped, and ends by itself if this process is killed.
+pub struct Lab {
+    name: String,
+}
+
+impl Lab {
+    /// A lab that has not been started.
+    pub fn unstarted() -> Self {
+        static STARTED: AtomicU32 = AtomicU32::new(0);
+        Self { name: format!("t{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)) }
+    }
+
+    #[track_caller]
+    pub fn up(cluster_file: &str) -> Self {
+        Self::up_with(cluster_file, &[])
+    }
+
+    #[track_caller]
+    pub fn up_with(cluster_file: &str, options: &[&str]) -> Self {
+        let lab = Self::unstarted();
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(cluster_file.as_bytes()).unwrap();
+        lab.run(&[&["up", file.path().to_str().unwrap()], options].concat());
+        lab
+    }
+
+    /// The folder of the programs that were built with this one.
+    pub fn programs() -> PathBuf {
+        let this = std::env::current_exe().unwrap();
+        let dir = this.ancestors().skip(1).take(2).find(|dir| dir.join("oneburst-lab").exists());
+        dir.expect("oneburst-lab has not been built; `make test` and `make bench` build it first").to_owned()
+    }
+
+    /// `oneburst-lab`, set to this lab.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(Self::programs().join("oneburst-lab"));
+        command.env("ONEBURST_LAB", &self.name).env("ONEBURST_LAB_OWNER", std::process::id().to_string());
+        command.stdin(Stdio::null());
+        command
+    }
+
+    pub fn attempt(&self, args: &[&str]) -> Output {
+        self.command().args(args).output().unwrap()
+    }
+
+    /// The output of a command that must succeed.
+    #[track_caller]
+    pub fn run(&self, args: &[&str]) -> String {
+        let output = self.attempt(args);
+        let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        assert!(output.status.success(), "{args:?} failed:\n{stdout}{stderr}");
+        stdout.trim_end().to_owned()
+    }
+
+    #[track_caller]
+    pub fn json<T: DeserializeOwned>(&self, args: &[&str]) -> T {
+        serde_json::from_str(&self.run(&[args, &["--json"]].concat())).unwrap()
+    }
+
+    /// Runs a shell line as root in a VM.
+    #[track_caller]
+    pub fn on(&self, vm: impl ToString, script: &str) -> String {
+        self.run(&["exec", &vm.to_string(), "--", "timeout", "100", "sh", "-ec", script])
+    }
+
+    #[track_caller]
+    pub fn root(&self, script: &str) -> String {
+        self.on("controller", script)
+    }
+
+    /// Runs a shell line on the controller as an ordinary user, in their home.
+    #[track_caller]
+    pub fn user(&self, script: &str) -> String {
+        let script = format!("cd; {script}");
+        self.run(&["exec", "--user", "researcher", "controller", "--", "timeout", "100", "sh", "-ec", &script])
+    }
+
+    /// Does something to a VM, such as `kill`.
+    #[track_caller]
+    pub fn act(&self, action: &str, vm: impl ToString) {
+        self.run(&action.split(' ').chain([vm.to_string().as_str()]).collect::<Vec<_>>());
+    }
+
+    /// Takes what follows `oneburst-lab fault`.
+    #[track_caller]
+    pub fn fault(&self, words: &str) {
+        self.run(&["fault"].into_iter().chain(words.split(' ')).collect::<Vec<_>>());
+    }
+
+    pub fn log(&self, vm: impl ToString) -> String {
+        String::from_utf8_lossy(&self.attempt(&["logs", &vm.to_string()]).stdout).into_owned()
+    }
+
+    /// Sends a signal to a VM's process, found by how its command line begins.
+    #[track_caller]
+    pub fn signal(&self, vm: impl ToString, signal: &str, command: &str) {
+        self.on(vm, &format!("kill -{signal} $(pgrep -f '^[a-z/]*{command}')"));
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let state = "oneburst status; sinfo -N -o '%N %T %E'; squeue; tail -n 15 /var/log/oneburst/slurmctld.log";
+            for args in [
+                &["logs", "controller"][..],
+                &["vms", "--all"],
+                &["exec", "controller", "--", "timeout", "9", "sh", "-c", state],
+            ] {
+                println!("{}", String::from_utf8_lossy(&self.attempt(args).stdout));
+            }
+        }
+        self.attempt(&["down"]);
+    }
+}

@@ -1,0 +1,132 @@
+//! Jobs boot the right VMs, and only jobs that more nodes would start.
+
+use oneburst_tests::{Lab, wait_for_words, wait_until};
+
+use crate::elastic;
+
+const WITH_GPUS: &str = "[pools.gpu]\nmax = 2\ngpus = 2\nidle_timeout = \"2s\"\n";
+
+/// How many VMs of each of these pools `work` boots, starting from none and ending with none.
+fn booted_by<const N: usize>(lab: &Lab, pools: [&str; N], work: impl FnOnce()) -> [usize; N] {
+    lab.wait_for_no_workers();
+    let before = lab.workers_ever().len();
+    work();
+    lab.wait_for_no_workers();
+    let booted = lab.workers_ever().split_off(before);
+    pools.map(|pool| booted.iter().filter(|vm| vm.role == pool).count())
+}
+
+#[test]
+fn a_cpu_job_and_a_gpu_job_boot_four_and_one_and_the_cluster_returns_to_zero() {
+    let lab = Lab::up_with(&(elastic(8) + WITH_GPUS), &["--boot-delay", "3"]);
+    let booted = booted_by(&lab, ["worker", "gpu"], || {
+        let (cpu, gpu) = (lab.submit("-N4"), lab.submit("--gres=gpu:2"));
+        let why = wait_for_words("Waiting for 4 VMs of pool worker, asked for", || cpu.why());
+        assert!(why.contains("they usually take"), "{why}");
+        assert!(gpu.wait_for_start(1).starts_with("gpu"));
+        cpu.wait_for_start(1);
+        assert_eq!(cpu.why(), "It is running on 4 nodes.");
+        cpu.completes(1);
+        gpu.completes(1);
+    });
+    assert_eq!(booted, [4, 1]);
+    assert!(lab.user("oneburst events -n 100").contains("ask for 4 VMs of pool worker: for 1 waiting job"));
+}
+
+#[test]
+fn jobs_that_more_nodes_would_not_start_boot_nothing() {
+    let lab = Lab::up(&(elastic(2) + "[partitions.short]\nMaxTime = 5\n[partitions.off]\nState = \"DOWN\"\n"));
+    let scales = lab.scales();
+    let held = lab.submit("--hold");
+    let waiting = [
+        (lab.submit(&format!("--dependency=afterok:{}", held.id)), "Waits for other jobs"),
+        (lab.submit("--begin=now+1hour"), "Deferred until"),
+        (lab.submit("-p short --time=60"), "partition short has a shorter time limit"),
+        (lab.submit("-p off"), "partition off is down"),
+        (lab.submit("-w worker-spare-1"), "placeholders run nothing"),
+    ];
+    for impossible in ["-N3", "--mem=1T", "--gres=gpu:1", "-c 64", "-C nothing"] {
+        lab.user(&format!("! sbatch {impossible} --wrap true"));
+    }
+    lab.root("scontrol create reservation=m nodes=ALL flags=maint users=root start=now+1hour duration=60");
+    let long = lab.submit("--time=2:00:00");
+    assert!(held.why().starts_with("Held"));
+    for (job, words) in waiting.iter().chain(&[(long, "the maintenance m")]) {
+        wait_for_words(words, || job.why());
+    }
+    lab.let_the_controller_look(4);
+    assert_eq!(lab.scales(), scales);
+}
+
+#[test]
+fn a_hundred_small_jobs_ask_for_25_vms_or_max_in_one_request() {
+    for (max, asked) in [(40, 25), (3, 3)] {
+        let lab = Lab::up(&format!("[pools.worker]\nmax = {max}\ncpus = 4\n"));
+        let before = lab.scales().len();
+        // Released together, since how quickly a loop submits them depends on the machine.
+        lab.user("for i in $(seq 100); do sbatch -Q --hold --wrap 'sleep 600'; done; scontrol release $(seq -s, 100)");
+        wait_until("every VM to be full", || lab.root("squeue -h -t running | wc -l") == (4 * asked).to_string());
+        lab.let_the_controller_look(2);
+        assert_eq!(lab.scales()[before..], [("worker".to_owned(), asked)]);
+        if max == 3 {
+            assert_eq!(lab.user("oneburst why 100"), "Needs 1 node; pool worker is at its max of 3 and 3 are busy.");
+        }
+    }
+}
+
+#[test]
+fn each_way_to_ask_for_cpus_and_memory_boots_what_slurm_then_uses() {
+    let large = "[pools.large]\nmax = 2\ncpus = 8\nmemory = \"16GiB\"\nfeatures = [\"big\"]\nidle_timeout = \"2s\"\n";
+    let lab = Lab::up(&(elastic(6) + large + "[slurm]\nLicenses = \"tool:1\"\n"));
+    for (command, expected) in [
+        ("srun -n5 true", [3, 0]),
+        ("srun -N1 -n5 true", [0, 1]),
+        ("salloc -N2-4 true", [2, 0]),
+        ("srun --mem=3G true", [0, 1]),
+        ("srun -n3 --mem-per-cpu=1500M true", [3, 0]),
+        ("srun -C 'big|worker' true", [1, 0]),
+        ("srun -N2 -C '[big*1&worker*1]' true", [1, 1]),
+        ("sbatch --wait --array=1-3 --exclusive --wrap 'sleep 3'", [3, 0]),
+        ("sbatch --wait --array=1-6%2 --wrap true", [1, 0]),
+        ("sbatch --wait --array=1-3 -c2 -L tool --wrap true", [1, 0]),
+        ("sbatch --wait -n1 : -p large -n1 --wrap true", [1, 1]),
+    ] {
+        assert_eq!(booted_by(&lab, ["worker", "large"], || drop(lab.user(command))), expected, "{command}");
+    }
+}
+
+#[test]
+fn each_way_to_ask_for_gpus_boots_what_slurm_then_uses() {
+    let lab = Lab::up(&(elastic(1) + WITH_GPUS));
+    for (command, expected) in [
+        ("srun --gpus=h100:3 true", [0, 2]),
+        ("srun -n2 --gpus-per-task=1 true", [0, 1]),
+        ("srun -N2 --gpus-per-node=1 true", [0, 2]),
+        ("sbatch --wait --array=1-4 -c2 --wrap 'sleep 1'", [1, 0]),
+        ("srun -N2 true", [1, 1]),
+    ] {
+        assert_eq!(booted_by(&lab, ["worker", "gpu"], || drop(lab.user(command))), expected, "{command}");
+    }
+}
+
+#[test]
+fn shapes_outlive_the_state_file_and_follow_the_template() {
+    let lab = Lab::up(&elastic(2));
+    let ever = lab.workers_ever().len();
+    lab.root("rm /var/lib/oneburst/*");
+    lab.act("reboot --hard", "controller");
+    wait_until("the controller", || lab.root("oneburst status --json || true").contains("\"ready\": true"));
+    assert_eq!(lab.workers_ever().len(), ever);
+    lab.user("sbatch --test-only -N2 --mem=1900M --wrap true 2>&1 | grep -v 'cannot be satisfied'; ! sbatch --mem=3G --wrap true");
+
+    lab.run(&["resize", "worker", "--memory", "4GiB"]);
+    lab.user("srun true");
+    wait_for_words("3.8 GiB", || lab.user("oneburst status"));
+    lab.wait_for_no_workers();
+    assert_eq!(lab.user("srun -N2 --mem=3G echo fits"), "fits\nfits");
+
+    lab.wait_for_no_workers();
+    lab.root("scontrol update nodename=ALL state=drain reason=x; scontrol update nodename=ALL state=resume");
+    wait_for_words("put placeholder worker-spare-2 back", || lab.user("oneburst events"));
+    lab.wait_for_no_workers();
+}

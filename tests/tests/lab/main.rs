@@ -1,0 +1,21 @@
+//! End-to-end scenarios. Each has a lab of its own.
+
+mod cloud_faults;
+mod demand;
+mod forming;
+mod joining;
+mod losses;
+mod outages;
+mod restarts;
+mod secrets;
+mod shrinking;
+
+/// A pool of `size` workers that is scaled by hand.
+fn fixed(size: u32) -> String {
+    format!("[pools.worker]\nmin = {size}\n")
+}
+
+/// A pool that grows from zero, and gives idle VMs back almost at once.
+fn elastic(max: u32) -> String {
+    format!("[pools.worker]\nmax = {max}\nidle_timeout = \"2s\"\n")
+}

@@ -1,0 +1,58 @@
+//! Unknown is not empty: nothing is lost while OpenNebula gives no answer, or a bad one.
+
+use oneburst_tests::{Lab, wait_for_words, wait_until};
+
+use crate::fixed;
+
+#[test]
+fn no_node_or_job_is_lost_while_onegate_fails_and_status_says_that_it_is_stale() {
+    let lab = Lab::up(&fixed(2));
+    let job = lab.submit("");
+    job.wait_for_start(1);
+    let nodes = lab.nodes();
+    for fault in ["gate-down", "flow-down", "gate-empty", "gate-cut", "gate-slow"] {
+        lab.fault(&format!("{fault} on"));
+        wait_for_words("The view of OneGate is stale", || lab.user("oneburst status"));
+        lab.let_the_controller_look(3);
+        assert_eq!(lab.nodes(), nodes, "{fault}");
+        assert_eq!(lab.user("srun -N2 echo"), "", "{fault}");
+        lab.fault(&format!("{fault} off"));
+        wait_until("a fresh view", || lab.status()["stale"] == false);
+    }
+    job.completes(1);
+    assert!(!lab.user("oneburst events").contains("node"));
+}
+
+#[test]
+fn a_vm_that_dies_during_an_outage_is_reaped_after_it() {
+    let lab = Lab::up(&fixed(2));
+    let job = lab.submit("");
+    let node = job.wait_for_start(1);
+    lab.fault("gate-down on");
+    lab.act("kill", &node);
+    lab.let_the_controller_look(3);
+    assert_eq!(lab.nodes().len(), 2);
+    lab.fault("gate-down off");
+    job.wait_for_start(2);
+    job.completes(2);
+}
+
+#[test]
+fn a_controller_that_reboots_while_onegate_is_down_serves_its_cluster() {
+    let lab = Lab::up(&fixed(1));
+    lab.let_slurm_save();
+    lab.fault("gate-down on");
+    lab.act("reboot", "controller");
+    wait_until("slurmctld", || lab.attempt(&["exec", "controller", "--", "scontrol", "ping"]).status.success());
+    assert_eq!(lab.user("srun echo here"), "here");
+}
+
+#[test]
+fn workers_of_a_settled_cluster_ask_onegate_nothing() {
+    let lab = Lab::up(&fixed(3));
+    wait_until("the deployment to end", || lab.service_state() == "RUNNING");
+    let before = lab.requests().len();
+    wait_until("twenty requests", || lab.requests().len() > before + 20);
+    let later = lab.requests().split_off(before);
+    assert!(later.iter().all(|request| request["vm"] == 1 && request["method"] == "GET"), "{later:?}");
+}

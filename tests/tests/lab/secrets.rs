@@ -1,0 +1,54 @@
+//! What a job's owner cannot read, and what a worker cannot make the controller do.
+
+use oneburst_tests::{Lab, wait_for_words};
+
+use crate::fixed;
+
+#[test]
+fn a_jobs_owner_finds_neither_the_key_nor_the_token_nor_the_context() {
+    let lab = Lab::up(&(fixed(1) + "[inputs]\nONEAPP_LDAP_BIND_PASSWORD = \"an-input-to-keep\"\n"));
+    let node = lab.wait_for_idle(1).remove(0);
+    let key = lab.run(&["attribute", "controller", "SLURM_MUNGE_KEY"]);
+    let key_sum = lab.root("md5sum </etc/munge/munge.key | cut -c -32");
+    // It prints all that its user can read of the files that were not on the image, and of every process.
+    lab.user(
+        "cat >snoop <<'END'\n\
+         find /etc /run /var /tmp /root -type f -newer /etc/passwd 2>/dev/null | while read -r file; do\n\
+         md5sum \"$file\"; cat \"$file\"; done 2>/dev/null\n\
+         cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ 2>/dev/null; true\nEND",
+    );
+    for (vm, snoop) in [("controller", "sh snoop"), (&node, "srun sh snoop")] {
+        let secrets = [&key, &key_sum, &lab.on(vm, "cat $ONEBURST_CONTEXT_DIR/token.txt"), "an-input-to-keep"];
+        let as_root = lab.on(vm, "sh ~researcher/snoop");
+        assert!(secrets[1..].iter().all(|secret| as_root.contains(*secret)), "the search does find secrets");
+        let seen = lab.user(snoop) + &lab.log(vm);
+        assert!(seen.contains("slurm-one-controller"));
+        assert_eq!(secrets.iter().position(|secret| seen.contains(*secret)), None, "on {vm}");
+    }
+}
+
+#[test]
+fn what_a_worker_publishes_stays_text() {
+    let lab = Lab::up(&fixed(1));
+    let conf = lab.root("cat /etc/slurm/slurm.conf");
+    lab.fault("boot-hang on");
+    lab.run(&["scale", "worker", "2"]);
+    let odd = "x$(touch /tmp/ran)`touch /tmp/ran`;ALL\nProlog=/tmp/ran\u{1b}[2J";
+    for vm in lab.workers() {
+        for key in ["SLURM_NODENAME", "ONEBURST_HARDWARE", "ONEBURST_PROBLEM"] {
+            lab.run(&["attribute", &vm.id.to_string(), key, odd]);
+        }
+    }
+    let status = wait_for_words("has not joined: x$(touch /tmp/ran)", || lab.user("oneburst status"));
+    assert!(!status.contains('\u{1b}') && !status.contains("\nProlog"));
+
+    // A name in the context is filtered, and a killed VM costs only its own node.
+    lab.fault("boot-hang off");
+    lab.act("kill", lab.workers()[1].id);
+    lab.run(&["resize", "worker", "--vm-name", "a,ALL $(id)"]);
+    lab.run(&["scale", "worker", "2"]);
+    assert_eq!(lab.wait_for_idle(2)[0], "a-ALL---id");
+    lab.act("kill", "a-ALL---id");
+    lab.wait_for_idle(1);
+    assert_eq!(lab.root("cat /etc/slurm/slurm.conf; ls /tmp/ran 2>/dev/null || true"), conf);
+}
