@@ -4,6 +4,8 @@ use crate::{JobId, NodeName, Result, Slurm};
 
 /// Linux takes 128 KiB in one argument.
 const BATCH: usize = 1000;
+/// Slurm 24.11 without accounting keeps a node's reason until its next job, and a drain of its own would go under it.
+const IN_SERVICE: &str = "reason=oneburst: in service";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeChange<'a> {
@@ -32,9 +34,10 @@ impl Slurm {
         let (verb, settings) = match change {
             NodeChange::Drain { reason } => ("update", vec![state("drain"), format!("reason={reason}")]),
             NodeChange::Down { reason } => ("update", vec![state("down"), format!("reason={reason}")]),
-            NodeChange::Resume => ("update", vec![state("resume")]),
+            NodeChange::Resume => ("update", vec![state("resume"), IN_SERVICE.into()]),
             NodeChange::Open { cpu_bind } => {
-                ("update", cpu_bind.iter().map(|bind| format!("cpubind={bind}")).chain([state("idle")]).collect())
+                let binding = cpu_bind.map(|bind| format!("cpubind={bind}"));
+                ("update", binding.into_iter().chain([state("idle"), IN_SERVICE.into()]).collect())
             }
             NodeChange::Future => ("update", vec![state("future")]),
             NodeChange::Delete => ("delete", Vec::new()),

@@ -63,7 +63,9 @@ pub struct Node {
 }
 
 /// How the reasons that Slurm's own daemons give begin. slurmd reports as root, like an administrator.
-const OWN_REASONS: [&str; 10] = [
+const OWN_REASONS: [&str; 11] = [
+    // Left over from before: Slurm adds no reason where there is one.
+    "oneburst: in service",
     "Not responding",
     "Node unexpectedly rebooted",
     "Kill task failed",

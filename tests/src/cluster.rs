@@ -46,7 +46,7 @@ impl Lab {
     pub fn nodes(&self) -> Vec<Node> {
         let node =
             |line: &str| line.split_once(' ').map(|(name, state)| Node { name: name.into(), state: state.into() });
-        self.root("sinfo --noheader --Node --partition=all --format='%N %T'").lines().filter_map(node).collect()
+        self.root("sinfo --noheader --Node --partition=all --format='%N %T' | sort").lines().filter_map(node).collect()
     }
 
     /// Waits until Slurm has these many nodes, and all are idle.

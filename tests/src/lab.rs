@@ -110,7 +110,7 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let state = "oneburst status; sinfo -N -o '%N %T %E'; squeue; tail -n 15 /var/log/oneburst/slurmctld.log";
+            let state = "oneburst status; sinfo -N -o '%N %T %E'; squeue | head -n 20; tail -n 15 /var/log/oneburst/slurmctld.log";
             for args in [
                 &["logs", "controller"][..],
                 &["vms", "--all"],

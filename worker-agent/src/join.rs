@@ -1,5 +1,6 @@
 //! The steps from a booted VM to a node that takes jobs. Each is safe to take again.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
@@ -7,7 +8,7 @@ use oneburst_appliance::record::node_features;
 use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, Mark, NodeTag, ThisVm, host, munge};
 use oneburst_cluster::{CpuBind, host_name};
 use oneburst_onegate::VmState;
-use oneburst_slurm::{CONTROLLER_PORT, Node, NodeChange, NodeName};
+use oneburst_slurm::{CONTROLLER_PORT, Node, NodeChange, NodeName, WORKER_PORT};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -43,15 +44,20 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
         shape: hardware.shape.clone(),
     };
     let is_ours = |old: &Node| NodeTag::of(old).as_ref() == Some(&member.tag);
-    let kept = match old {
-        Some(old) if is_ours(&old) && earlier.is_some() && Mark::of(&old) != Some(Mark::Left) => Some(old),
+    let (keeps_slurmd, must_release) = match old {
+        Some(old) if is_ours(&old) && earlier.is_some() && Mark::of(&old) != Some(Mark::Left) => {
+            let same_controller = earlier.is_some_and(|earlier| earlier.controller == member.controller);
+            (same_controller && !old.state.down, is_releasable(&old))
+        }
         // A record from before this boot may hold jobs that have no process any more, and other hardware.
-        Some(old) => (!evict(&old, is_ours(&old)).await?).then_some(old),
-        None => None,
+        Some(old) => {
+            evict(&old, is_ours(&old)).await?;
+            (false, !(is_ours(&old) && Mark::set_by_administrator(&old)))
+        }
+        None => (false, true),
     };
     // A live slurmd neither registers again nor looks the controller up again.
-    let unchanged = earlier.is_some_and(|earlier| earlier.controller == member.controller);
-    if !(unchanged && kept.as_ref().is_some_and(|node| !node.state.down)) {
+    if !keeps_slurmd {
         member.slurmd().stop().await?;
     }
     member.save()?;
@@ -60,10 +66,8 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
         files::write(LOCAL_GRES_FILE, hardware.gres_conf(), PUBLIC)?;
         member.slurmd().start().await?;
     }
-    match kept {
-        None => release(&member).await?,
-        Some(old) if old.state.drain && (!is_ours(&old) || is_releasable(&old)) => release(&member).await?,
-        Some(_) => {}
+    if must_release {
+        release(&member).await?;
     }
     Ok(member)
 }
@@ -130,6 +134,13 @@ fn explain_refusal(error: oneburst_slurm::Error) -> Obstacle {
 /// One update sets the binding and ends the drain. Unlike a registration, it also makes Slurm schedule at once.
 pub async fn release(member: &Membership) -> Result<(), Obstacle> {
     let deadline = Instant::now() + REGISTRATION_LIMIT;
+    // slurmd registers as soon as it listens. Asking slurmctld before that would only fill its log.
+    while TcpStream::connect((Ipv4Addr::LOCALHOST, WORKER_PORT)).await.is_err()
+        && Instant::now() < deadline
+        && member.slurmd().is_running()
+    {
+        sleep(Duration::from_millis(20)).await;
+    }
     let mut pause = Duration::from_millis(25);
     loop {
         sleep(pause).await;

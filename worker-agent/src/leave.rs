@@ -15,7 +15,7 @@ pub async fn leave() -> anyhow::Result<()> {
     membership::mark_as_leaving()?;
     let gone = async {
         match slurm().node(&member.node).await? {
-            Some(node) if NodeTag::of(&node).as_ref() == Some(&member.tag) => evict(&node, true).await.map(drop),
+            Some(node) if NodeTag::of(&node).as_ref() == Some(&member.tag) => evict(&node, true).await,
             _ => Ok(()),
         }
     };
@@ -24,22 +24,24 @@ pub async fn leave() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Sets a node down, which requeues its jobs, and deletes it if nothing is lost by that. Says whether it did.
+/// Sets a node down, which requeues its jobs, and deletes it if nothing is lost by that.
 ///
 /// With `same_vm` an administrator's drain is kept, since it is about this very machine.
-pub async fn evict(node: &Node, same_vm: bool) -> Result<bool> {
+pub async fn evict(node: &Node, same_vm: bool) -> Result<()> {
     let slurm = slurm();
     let keeps_drain = same_vm && Mark::set_by_administrator(node);
     let keeps_reason = keeps_drain || (same_vm && Mark::of(node) == Some(Mark::Terminating));
     let reason = if keeps_reason { &node.reason } else { Mark::Left.reason() };
+    // A node that is only down returns to service at the next word from its slurmd.
+    slurm.change(&[&node.name], NodeChange::Drain { reason }).await?;
     slurm.change(&[&node.name], NodeChange::Down { reason }).await?;
     // Slurm purges a reservation that loses its last node.
     if keeps_drain || slurm.reservations().await?.iter().any(|it| it.nodes.contains(node.name.as_str())) {
-        return Ok(false);
+        return Ok(());
     }
     match slurm.change(&[&node.name], NodeChange::Delete).await {
         // The controller was quicker.
-        Err(error) if error.says("Invalid node name") => Ok(true),
-        deleted => deleted.map(|()| true),
+        Err(error) if error.says("Invalid node name") => Ok(()),
+        deleted => deleted,
     }
 }

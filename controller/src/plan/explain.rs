@@ -156,10 +156,10 @@ impl<'a> PoolNews<'a> {
         let (need, name) = (format!("Needs {}", count(nodes, "node")), self.pool.name);
         let busy = format!("{} {} busy", self.busy, if self.busy == 1 { "is" } else { "are" });
         match (self.pool.settings.max, &self.obstacle) {
-            (Some(_), Some(obstacle)) if self.room > 0 => format!("{need} of pool {name}, but {obstacle}."),
+            (Some(_), Some(obstacle)) if self.room > 0 => format!("{need}, but {obstacle}."),
             (Some(max), _) if self.room == 0 => format!("{need}; pool {name} is at its max of {max} and {busy}."),
             (Some(max), _) => {
-                format!("{need}; pool {name} has a max of {max}, of which {busy}, and other jobs come first.")
+                format!("{need}; pool {name} has a max of {max} and {busy}.")
             }
             (None, _) => format!("{need}; pool {name} is scaled by hand, and {busy} of its {}.", self.pool.live()),
         }

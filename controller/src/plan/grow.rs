@@ -98,7 +98,7 @@ pub(super) fn settle_request(view: &View, answer: Option<&Answer>, plan: &mut Pl
 }
 
 pub(super) fn ask(view: &View, demand: &Demand, wanted: &[Wanted], plan: &mut Plan) {
-    let burst_goes_on = note_arrivals(view, &mut plan.memory.arrivals);
+    let burst_goes_on = note_arrivals(view, demand.jobs_on_new_vms.iter().sum(), &mut plan.memory.arrivals);
     if plan.memory.request.is_some() || view.cloud.state != ServiceState::Running {
         return;
     }
@@ -130,18 +130,17 @@ pub(super) fn ask(view: &View, demand: &Demand, wanted: &[Wanted], plan: &mut Pl
 }
 
 /// Says whether more jobs are likely to follow at once, as from a loop around sbatch.
-fn note_arrivals(view: &View, arrivals: &mut Arrivals) -> bool {
+fn note_arrivals(view: &View, waiting: u32, arrivals: &mut Arrivals) -> bool {
     let read_at = view.queue.read_at;
     let is_quiet = |arrivals: &Arrivals| {
         read_at.since(arrivals.last_at) >= if arrivals.jobs > 1 { QUIET_AFTER_SEVERAL } else { QUIET_AFTER_ONE_JOB }
     };
-    let new = view.queue.jobs.iter().filter(|job| job.id > arrivals.newest);
-    if let Some(newest) = new.clone().map(|job| job.id).max() {
+    let new = waiting.saturating_sub(std::mem::replace(&mut arrivals.waiting, waiting));
+    if new > 0 {
         if read_at.since(arrivals.last_at) >= QUIET_AFTER_SEVERAL * 3 {
             (arrivals.first_at, arrivals.jobs) = (read_at, 0);
         }
-        *arrivals =
-            Arrivals { newest, last_at: read_at, jobs: arrivals.jobs.saturating_add(new.count() as u32), ..*arrivals };
+        (arrivals.last_at, arrivals.jobs) = (read_at, arrivals.jobs.saturating_add(new));
     }
     !is_quiet(arrivals) && read_at.since(arrivals.first_at) < LONGEST_BURST
 }

@@ -88,7 +88,8 @@ pub(super) struct VmMemory {
 /// Tells a burst of submissions from its end, so that one request can serve it all.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Arrivals {
-    pub newest: JobId,
+    /// How many jobs wanted new VMs at the last reading.
+    pub waiting: u32,
     pub first_at: Time,
     pub last_at: Time,
     pub jobs: u32,

@@ -48,12 +48,13 @@ fn jobs_that_more_nodes_would_not_start_boot_nothing() {
     for impossible in ["-N3", "--mem=1T", "--gres=gpu:1", "-c 64", "-C nothing"] {
         lab.user(&format!("! sbatch {impossible} --wrap true"));
     }
-    lab.root("scontrol create reservation=m nodes=ALL flags=maint users=root start=now+1hour duration=60");
-    let long = lab.submit("--time=2:00:00");
     assert!(held.why().starts_with("Held"));
-    for (job, words) in waiting.iter().chain(&[(long, "the maintenance m")]) {
+    for (job, words) in &waiting {
         wait_for_words(words, || job.why());
     }
+    lab.root("scontrol create reservation=m nodes=ALL flags=maint users=root start=now+1hour duration=60");
+    let long = lab.submit("--time=2:00:00");
+    wait_for_words("the maintenance m", || long.why());
     lab.let_the_controller_look(4);
     assert_eq!(lab.scales(), scales);
 }
@@ -63,8 +64,10 @@ fn a_hundred_small_jobs_ask_for_25_vms_or_max_in_one_request() {
     for (max, asked) in [(40, 25), (3, 3)] {
         let lab = Lab::up(&format!("[pools.worker]\nmax = {max}\ncpus = 4\n"));
         let before = lab.scales().len();
-        // Released together, since how quickly a loop submits them depends on the machine.
-        lab.user("for i in $(seq 100); do sbatch -Q --hold --wrap 'sleep 600'; done; scontrol release $(seq -s, 100)");
+        // How quickly the loop runs depends on the machine, so the agent is kept from looking meanwhile.
+        lab.signal("controller", "STOP", "oneburst controller");
+        lab.user("for i in $(seq 100); do sbatch -Q --wrap 'sleep 600'; done");
+        lab.signal("controller", "CONT", "oneburst controller");
         wait_until("every VM to be full", || lab.root("squeue -h -t running | wc -l") == (4 * asked).to_string());
         lab.let_the_controller_look(2);
         assert_eq!(lab.scales()[before..], [("worker".to_owned(), asked)]);

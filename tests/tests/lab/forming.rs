@@ -36,12 +36,15 @@ fn a_later_worker_runs_a_step_with_an_old_one_even_at_a_dead_vms_address_or_name
     let runs_a_step_with = |new: &str| {
         assert_eq!(lab.wait_for_idle(2).iter().filter(|node| **node == old || *node == new).count(), 2);
         let mut hosts: Vec<_> = lab
-            .user(&format!("sbatch -Q --wait -N2 --batch=one -w {old} -o out --wrap 'srun hostname' && cat out"))
+            .user("sbatch -Q --wait -N2 -o out --wrap 'srun hostname' && cat out")
             .lines()
             .map(str::to_owned)
             .collect();
         hosts.sort_by_key(|host| *host != old);
         assert_eq!(hosts, [&old, new]);
+        for from in [&old, new] {
+            assert_eq!(lab.on(from, "cd /; srun -N2 true && echo ran"), "ran");
+        }
     };
     let add = |name: &str| {
         lab.run(&["resize", "worker", "--vm-name", name]);

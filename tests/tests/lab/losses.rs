@@ -63,14 +63,16 @@ fn a_job_of_two_nodes_that_loses_one_runs_again_at_once() {
 
 #[test]
 fn the_last_workers_job_waits_for_a_new_one() {
-    let lab = Lab::up("[pools.gpu]\nmin = 1\ngpus = 1\nfeatures = [\"rare\"]\n");
-    let job = lab.submit("--gres=gpu:h100:1 --constraint=rare");
-    lab.act("kill", job.wait_for_start(1));
-    lab.wait_for_no_workers();
-    wait_for_words("BadConstraints", || lab.root("squeue"));
-    lab.run(&["scale", "gpu", "1"]);
-    job.wait_for_start(2);
-    job.completes(2);
+    // With other nodes left, Slurm holds the job. With none, it only sets it aside.
+    for (others, reason) in [(0, "PartitionConfig"), (1, "BadConstraints")] {
+        let lab = Lab::up(&(fixed(others) + "[pools.gpu]\nmin = 1\ngpus = 1\nfeatures = [\"rare\"]\n"));
+        let job = lab.submit("--gres=gpu:h100:1 --constraint=rare");
+        lab.act("kill", job.wait_for_start(1));
+        wait_for_words(reason, || lab.root("squeue"));
+        lab.run(&["scale", "gpu", "1"]);
+        job.wait_for_start(2);
+        job.completes(2);
+    }
 }
 
 #[test]
@@ -100,7 +102,9 @@ fn a_dead_node_is_not_deleted_from_under_its_reservation() {
     }
     lab.act("kill", &nodes[0]);
     lab.act("terminate", &nodes[1]);
-    wait_until("both to be down", || lab.nodes().iter().filter(|node| node.state.starts_with("down")).count() == 2);
+    wait_until("both to be reaped", || {
+        lab.workers().is_empty() && lab.user("oneburst events").contains("down: its VM 2")
+    });
     lab.let_the_controller_look(2);
     assert_eq!(lab.root("scontrol -o show reservations | grep -c Nodes=worker"), "2");
     lab.root("scontrol delete reservation=a; scontrol delete reservation=b");

@@ -95,17 +95,24 @@ impl<'a> Stocks<'a> {
     }
 
     /// Distinct nodes for all the parts, each from the pools that go with it.
-    pub fn find(&self, parts: &[(Part, &[usize])]) -> Option<Vec<Pick>> {
+    pub fn find<'p>(&self, parts: &[(Part<'p>, &'p [usize])]) -> Option<Vec<Pick>> {
+        let suitable = |(part, pools): &(Part<'p>, &'p [usize])| {
+            let (part, pools) = (*part, *pools);
+            self.0
+                .iter()
+                .enumerate()
+                .filter(move |(_, stock)| pools.contains(&stock.pool) && part.suits(stock.shape, &stock.features))
+        };
+        // The choosiest part goes first, or another could take the only node that suits it.
+        let mut parts: Vec<_> = parts.iter().collect();
+        parts.sort_by_cached_key(|part| suitable(part).map(|(_, stock)| stock.pool).collect::<HashSet<_>>().len());
         let (mut picks, mut taken) = (Vec::new(), HashSet::new());
-        for (part, pools) in parts {
+        for choice @ (part, _) in parts {
             taken.extend(picks[taken.len()..].iter().map(|pick: &Pick| (pick.stock, pick.place)));
-            let suitable =
-                |(_, stock): &(usize, &Stock)| pools.contains(&stock.pool) && part.suits(stock.shape, &stock.features);
-            let light_first = self.0.iter().enumerate().filter(suitable);
             // With a limit on its nodes, a job may fit only if the large ones take more than their even share.
-            let heavy_first = || fill(*part, light_first.clone().rev(), &taken);
+            let heavy_first = || fill(*part, suitable(choice).rev(), &taken);
             let is_limited = part.request.max_nodes > Some(1);
-            picks.append(&mut fill(*part, light_first.clone(), &taken).or_else(|| is_limited.then(heavy_first)?)?);
+            picks.append(&mut fill(*part, suitable(choice), &taken).or_else(|| is_limited.then(heavy_first)?)?);
         }
         Some(picks)
     }

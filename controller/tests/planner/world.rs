@@ -1,0 +1,265 @@
+//! The two models, the workers between them, and the controller's loop. A turn is one second.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use oneburst::plan::{Action, Memory, Plan, plan};
+use oneburst::snapshot::{Answer, Cloud, Orders, Outcome, Queue, Refresh, Shapes, Snapshot};
+use oneburst::time::Time;
+use oneburst_appliance::{Mark, NodeTag};
+use oneburst_cluster::{ClusterFile, Config, PoolName};
+use oneburst_onegate::{ServiceState, VmId, VmState};
+use oneburst_slurm::{JobState, Node, NodeName, Partition, Reservation, Shape};
+use serde::Deserialize;
+
+use crate::cloud::{Fault, OneFlow, SERVICE};
+use crate::invariants;
+use crate::slurm::{self, Slurm, Submission};
+
+/// What users, administrators and accidents do. A VM or a job is named by its place among those there are.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    Wait(u32),
+    Submit(Submission),
+    Suspend(usize),
+    Kill(usize),
+    PowerOff(usize),
+    Crash(usize),
+    AdministratorDrains(usize),
+    SlurmDrains(usize),
+    Reserve(usize),
+    Start(Fault),
+    End(Fault),
+    Pause(usize),
+    Refresh(usize),
+    /// The controller dies after that many steps of its next plan that has any, and loses its state file or not.
+    ControllerDies(usize, bool),
+}
+
+pub struct World {
+    pub now: Time,
+    pub config: Config,
+    pub flow: OneFlow,
+    pub slurm: Slurm,
+    pub faults: BTreeSet<Fault>,
+    pub orders: BTreeMap<PoolName, Orders>,
+    pub shapes: Shapes,
+    memory: Memory,
+    answer: Option<Answer>,
+    listing: Option<Arc<Cloud>>,
+    death: Option<(usize, bool)>,
+}
+
+impl World {
+    pub fn new(cluster_file: &str) -> Self {
+        let (config, mut flow) = (ClusterFile::parse(cluster_file).unwrap().config, OneFlow::new());
+        config.pools.iter().for_each(|(name, pool)| flow.add(name, pool.min));
+        Self {
+            now: Time::from_secs(1_800_000_000),
+            config,
+            flow,
+            slurm: Slurm::default(),
+            faults: BTreeSet::new(),
+            orders: BTreeMap::new(),
+            shapes: Shapes::new(),
+            memory: Memory::default(),
+            answer: None,
+            listing: None,
+            death: None,
+        }
+    }
+
+    pub fn shape(&self, pool: &PoolName) -> Shape {
+        let pool = &self.config.pools[pool];
+        let gpus = (pool.gpus > 0).then(|| ("h100".parse().ok(), pool.gpus)).into_iter().collect();
+        Shape { sockets: 1, cores_per_socket: pool.cpus.unwrap_or(4), threads_per_core: 1, memory_mib: 8192, gpus }
+    }
+
+    pub fn node_of(&self, vm: VmId) -> Option<&Node> {
+        self.slurm.nodes.values().find(|node| own_vm(node) == Some(vm))
+    }
+
+    /// `Wait` is the caller's to carry out.
+    pub fn suffer(&mut self, event: &Event) {
+        let running: Vec<_> = self.flow.vms.iter().filter(|(_, vm)| vm.guest_runs()).map(|(id, _)| *id).collect();
+        let nth = |index: usize| running.get(index % running.len().max(1)).copied();
+        let pool = |index: usize| self.config.pools.keys().nth(index % self.config.pools.len()).unwrap().clone();
+        let sound_node =
+            |index| self.node_of(nth(index)?).filter(|node| node.reason.is_empty()).map(|node| node.name.clone());
+        match *event {
+            Event::Wait(_) => {}
+            Event::Submit(ref submission) => self.slurm.submit(submission, self.now.secs()),
+            Event::Suspend(index) => {
+                let mut jobs = self.slurm.jobs.iter_mut().filter(|it| it.job.state == JobState::Running);
+                jobs.nth(index).into_iter().for_each(|it| it.job.state = JobState::Suspended);
+            }
+            Event::Kill(index) => self.set_state(nth(index), VmState::Done),
+            Event::PowerOff(index) => self.set_state(nth(index), VmState::PoweredOff),
+            Event::Crash(index) => self.set_state(nth(index), VmState::Lost),
+            Event::AdministratorDrains(index) => self.drain(sound_node(index).as_ref(), "bad fan"),
+            Event::SlurmDrains(index) => self.drain(sound_node(index).as_ref(), "Kill task failed"),
+            Event::Reserve(index) => {
+                let named = |node: NodeName| Reservation {
+                    nodes: [node.to_string()].into(),
+                    end: u64::MAX,
+                    ..Reservation::default()
+                };
+                self.slurm.reservations.extend(sound_node(index).map(named));
+            }
+            Event::Start(fault) => drop(self.faults.insert(fault)),
+            Event::End(fault) => drop(self.faults.remove(&fault)),
+            Event::Pause(index) => self.orders.entry(pool(index)).or_default().paused ^= true,
+            Event::Refresh(index) => {
+                let refresh =
+                    self.flow.vms.keys().max().map(|id| Refresh { up_to: *id, size: self.flow.live(&pool(index)) });
+                self.orders.entry(pool(index)).or_default().refresh = refresh;
+            }
+            Event::ControllerDies(after, loses_state) => self.death = Some((after, loses_state)),
+        }
+    }
+
+    fn set_state(&mut self, vm: Option<VmId>, state: VmState) {
+        vm.and_then(|id| self.flow.vms.get_mut(&id)).into_iter().for_each(|vm| vm.enter(state));
+    }
+
+    fn drain(&mut self, node: Option<&NodeName>, reason: &str) {
+        if let Some(node) = node.and_then(|name| self.slurm.nodes.get_mut(name)) {
+            (node.state.drain, node.reason) = (true, reason.to_owned());
+        }
+    }
+
+    pub fn turn(&mut self) -> Plan {
+        self.now = self.now + Duration::from_secs(1);
+        self.flow.tick(&self.faults);
+        let (slurm_runs, vms) = (!self.faults.contains(&Fault::SlurmDown), &self.flow.vms);
+        if slurm_runs {
+            let is_alive = |node: &Node| own_vm(node).is_none_or(|id| vms.get(&id).is_some_and(|vm| vm.guest_runs()));
+            self.slurm.run_for_a_second(is_alive, self.now.secs());
+            self.move_workers();
+        }
+        let snapshot = self.snapshot();
+        let plan = plan(&snapshot, &self.config, &self.memory, self.now);
+        self.memory = plan.memory.clone();
+        // Slurm does not wait for the controller: jobs start between its reading and its steps.
+        if slurm_runs {
+            self.slurm.schedule(self.now.secs());
+        }
+        let death = self.death.take_if(|_| !plan.steps.is_empty());
+        for step in plan.steps.iter().take(death.map_or(usize::MAX, |(after, _)| after)) {
+            invariants::check_step(self, &snapshot, &step.action);
+            self.apply(&step.action);
+        }
+        if let Some((_, loses_state)) = death {
+            let stored = serde_json::from_str(&serde_json::to_string(&self.memory).unwrap()).unwrap();
+            (self.memory, self.answer, self.listing) =
+                (if loses_state { Memory::default() } else { stored }, None, None);
+        }
+        invariants::check_world(self);
+        plan
+    }
+
+    /// What the worker agents do: join when they have booted or find their node gone, and leave as they shut down.
+    fn move_workers(&mut self) {
+        let now = self.now.secs();
+        for id in self.flow.vms.keys().copied().collect::<Vec<_>>() {
+            let (vm, node) = (&self.flow.vms[&id], self.node_of(id).cloned());
+            let has_rebooted =
+                node.as_ref().is_some_and(|node| node.slurmd_started + u64::from(vm.age) < now && vm.age < 9);
+            let leaves = vm.state == VmState::ShuttingDown && !self.faults.contains(&Fault::ShutdownIgnored);
+            let joins = vm.can_join() && !self.faults.contains(&Fault::GateDown);
+            let tag = NodeTag { service: SERVICE, vm: id, pool: vm.pool.clone() };
+            match node {
+                Some(node) if leaves && !self.slurm.is_reserved(&node.name) => {
+                    self.slurm.set_down(&node.name, Mark::Left.reason(), now);
+                    self.slurm.nodes.remove(&node.name);
+                }
+                Some(node)
+                    if !(joins
+                        && (Mark::of(&node) == Some(Mark::Missing) && node.state.down
+                            || has_rebooted && node.reason.is_empty())) => {}
+                _ if joins => {
+                    let node = slurm::node(&format!("{}-{id}", tag.pool), tag.to_string(), self.shape(&tag.pool), now);
+                    self.slurm.set_down(&node.name, "", now);
+                    self.slurm.nodes.insert(node.name.clone(), node);
+                    self.flow.vms.get_mut(&id).unwrap().ready = true;
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn snapshot(&mut self) -> Snapshot {
+        let cloud_failed = self.faults.contains(&Fault::GateDown);
+        if !cloud_failed {
+            let mut cloud = self.flow.listing(self.config.pools.keys(), self.now);
+            if self.faults.contains(&Fault::ListingGarbled) {
+                cloud.complete = false;
+                cloud.roles.values_mut().for_each(|role| role.vms.truncate(role.vms.len() / 2));
+            }
+            self.listing = Some(cloud.into());
+        }
+        let queue = (!self.faults.contains(&Fault::SlurmDown)).then(|| Queue {
+            read_at: self.now,
+            nodes: self.slurm.nodes.values().cloned().collect(),
+            jobs: self.slurm.jobs.iter().map(|it| it.job.clone()).collect(),
+            reservations: self.slurm.reservations.clone(),
+            partitions: vec![Partition {
+                name: "all".into(),
+                up: true,
+                node_sets: vec!["ALL".into()],
+                ..Partition::default()
+            }],
+            licences: Vec::new(),
+        });
+        let (shapes, orders, answer) = (self.shapes.clone(), self.orders.clone(), self.answer.clone());
+        Snapshot { cloud: self.listing.clone(), cloud_failed, queue, shapes, orders, answer }
+    }
+
+    fn apply(&mut self, action: &Action) {
+        match action {
+            Action::Drain { node, mark } => self.drain(Some(node), mark.reason()),
+            Action::Resume { node } => {
+                let node = self.slurm.nodes.get_mut(node).unwrap();
+                (node.state, node.reason) = Default::default();
+            }
+            Action::Down { node } => self.slurm.set_down(node, Mark::Missing.reason(), self.now.secs()),
+            Action::Delete { node } if self.slurm.nodes[node].allocated.cpus > 0 => {}
+            Action::Delete { node } => drop(self.slurm.nodes.remove(node)),
+            Action::Hasten { job } => {
+                self.slurm.jobs.iter_mut().filter(|it| it.job.handle() == *job).for_each(|it| it.job.eligible = None);
+            }
+            Action::Release { .. } | Action::RestorePlaceholder { .. } => {
+                unreachable!("the model gives no cause for it")
+            }
+            Action::Learn { pool, learned } => drop(self.shapes.insert(pool.clone(), learned.clone())),
+            Action::EndRefresh { pool } => self.orders.get_mut(pool).unwrap().refresh = None,
+            Action::Grow { pool, from, to } => {
+                let outcome = if self.faults.contains(&Fault::NoLease) {
+                    self.flow.phase = ServiceState::FailedScaling;
+                    Outcome::Refused("HTTP 400".into())
+                } else {
+                    self.flow.add(pool, to - from);
+                    if self.faults.contains(&Fault::AnswersLost) { Outcome::Unknown } else { Outcome::Accepted }
+                };
+                self.answer = Some(Answer { at: self.now, outcome });
+            }
+            Action::MarkReady { vm } => self.flow.vms.get_mut(vm).unwrap().ready = true,
+            Action::PowerOn { vm } => self.set_state(Some(*vm), VmState::Pending),
+            Action::PowerOff { vm } | Action::Terminate { vm, .. } => {
+                let vm = self.flow.vms.get_mut(vm).unwrap();
+                vm.next = if matches!(action, Action::PowerOff { .. }) { VmState::PoweredOff } else { VmState::Done };
+                match (vm.state, matches!(action, Action::Terminate { hard: true, .. })) {
+                    (VmState::Booting, _) | (VmState::ShuttingDown, false) => {}
+                    (VmState::Running, false) => vm.enter(VmState::ShuttingDown),
+                    _ => vm.enter(vm.next),
+                }
+            }
+        }
+    }
+}
+
+pub fn own_vm(node: &Node) -> Option<VmId> {
+    NodeTag::of(node).filter(|tag| tag.service == SERVICE).map(|tag| tag.vm)
+}
