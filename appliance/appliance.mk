@@ -6,6 +6,7 @@ MIRROR ?=
 ONE_CONTEXT ?=
 NVIDIA ?=
 SCENARIO ?=
+BOOTS ?= 3
 
 DEB := target/deb/oneburst.deb
 IMAGE := target/image/oneburst.qcow2
@@ -31,4 +32,4 @@ test-install: deb
 	$(VM_TEST) --test install -- --test-threads=1
 
 bench-vm: image
-	$(VM_TEST) --bench boot
+	$(VM_TEST) --bench boot -- $(BOOTS)

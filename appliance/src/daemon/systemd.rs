@@ -2,11 +2,13 @@
 //!
 //! The package's units order themselves against these names, which is what makes a shutdown go in the right order.
 
+use std::io::Write;
 use std::path::Path;
 
 use tokio::process::Command;
 
 use super::Daemon;
+use crate::files::{self, PRIVATE};
 use crate::{Result, program};
 
 const EVERY_DAEMON: [&str; 4] = [
@@ -36,13 +38,29 @@ fn unit(daemon: &Daemon) -> String {
 /// The agent, not systemd, starts a daemon again, since it alone knows whether the old arguments still hold.
 pub(super) async fn start(daemon: &Daemon) -> Result<()> {
     let run = async || program::output(Command::new("systemd-run").args(arguments(daemon))).await.map(drop);
-    match run().await {
+    let started = match run().await {
         // A unit keeps its name for a moment after its daemon has died, and for as long as any child lingers.
         Err(error) if error.to_string().contains("already") => {
             stop(daemon).await?;
             run().await
         }
         started => started,
+    };
+    if started.is_err() {
+        keep_last_words(daemon).await;
+    }
+    started
+}
+
+/// A daemon that fails before it has opened its log says why on standard error alone. That cannot simply go to the
+/// log: under systemd, Slurm's daemons write every line to both.
+async fn keep_last_words(daemon: &Daemon) {
+    let last_lines = ["--boot", "--quiet", "--lines=10", "--output=cat", "--identifier", daemon.name];
+    if let Ok(said) = program::output(Command::new("journalctl").args(last_lines)).await
+        && let Ok(mut log) = files::append(daemon.log_file(), PRIVATE.owned_by(daemon.user))
+    {
+        // The start has failed either way, and the journal still has them.
+        log.write_all(said.as_bytes()).ok();
     }
 }
 
@@ -56,11 +74,7 @@ pub(super) async fn stop(daemon: &Daemon) -> Result<()> {
 }
 
 fn arguments(daemon: &Daemon) -> Vec<String> {
-    let own = [
-        format!("Description={}, run by oneburst", daemon.name),
-        format!("User={}", daemon.user),
-        format!("StandardError=append:{}", daemon.log_file().display()),
-    ];
+    let own = [format!("Description={}, run by oneburst", daemon.name), format!("User={}", daemon.user)];
     let kind: &[&str] = if daemon.notifies { &SLURM_DAEMON } else { &["Type=forking"] };
     let jobs: &[&str] = if daemon.name == "slurmd" { &SLURMD } else { &[] };
     let properties = own.iter().map(String::as_str).chain([&EVERY_DAEMON, kind, jobs].concat());

@@ -1,0 +1,204 @@
+//! The emulated OpenNebula, with QEMU as its hypervisor.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use oneburst_cluster::ClusterFile;
+use oneburst_onegate::emulator::{
+    Emulator, HostCommand, HostEvent, RoleSpec, ServiceSpec, Settings, Size, VmInfo, VmSpec,
+};
+use oneburst_onegate::{ServiceId, VmId};
+use tempfile::TempDir;
+use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
+
+use crate::qemu::Guest;
+use crate::{Login, PATIENCE, checkout, network, program, wait_for};
+
+/// A service input, and so in every VM's context, that no job may get to see.
+pub const PASSWORD: &str = "a-password-in-the-context";
+const GATE_PORT: u16 = 5030;
+/// The usual limits are for real CPUs.
+const CLUSTER_FILE: &str =
+    "pools.worker.boot_timeout = '30m'\nslurm.MessageTimeout = 60\nslurm.BatchStartTimeout = 120";
+
+#[derive(Clone, Default)]
+struct Guests(Arc<Mutex<BTreeMap<VmId, Guest>>>);
+
+impl Guests {
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<VmId, Guest>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// One service of a controller and the pool `worker`. Dropping it ends every guest.
+pub struct Cloud {
+    pub emulator: Emulator,
+    pub service: ServiceId,
+    /// Consoles and journals, which are kept after the run.
+    pub logs: PathBuf,
+    guests: Guests,
+    host: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    scratch: TempDir,
+}
+
+impl Cloud {
+    /// Starts to deploy, and moves the calling thread onto the guests' network.
+    pub fn deploy(name: &str, workers: u32) -> Self {
+        network::enter();
+        let logs = checkout().join("target/tmp/vm").join(name);
+        std::fs::remove_dir_all(&logs).ok();
+        std::fs::create_dir_all(&logs).expect("a folder for logs");
+        let scratch = tempfile::tempdir().expect("a folder for disks");
+        let key = scratch.path().join("key");
+        program::run(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-C", "test", "-f"]).arg(&key));
+        let public_key = std::fs::read_to_string(key.with_extension("pub")).expect("ssh-keygen wrote it");
+        let spec = service(public_key.trim(), workers);
+
+        let guests = Guests::default();
+        let hypervisor = Hypervisor { guests: guests.clone(), disks: scratch.path().to_owned(), logs: logs.clone() };
+        let ((stop, stopped), (tell, told)) = (oneshot::channel(), mpsc::channel());
+        let host = std::thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+            runtime.block_on(async {
+                let endpoint = format!("http://{}:{GATE_PORT}", network::GATE);
+                let settings = Settings { endpoint, shutdown_timeout: PATIENCE, ..Settings::default() };
+                let (emulator, commands) = Emulator::new(settings);
+                let gate = tokio::net::TcpListener::bind((network::GATE, GATE_PORT)).await.expect("a new network");
+                tokio::spawn(axum::serve(gate, emulator.gate_router()).into_future());
+                let service = emulator.instantiate(spec).expect("a valid service");
+                tell.send((emulator.clone(), service)).expect("the caller waits");
+                tokio::select! { () = hypervisor.serve(&emulator, commands) => {}, _ = stopped => {} }
+            });
+        });
+        let (emulator, service) = told.recv().expect("the emulator starts");
+        Self { emulator, service, logs, guests, host: Some((stop, host)), scratch }
+    }
+
+    /// The VMs of a role whose guest runs, oldest first.
+    pub fn running(&self, role: &str) -> Vec<VmInfo> {
+        assert!(self.host.as_ref().is_some_and(|(_, host)| !host.is_finished()), "the hypervisor has failed");
+        let guests = self.guests.lock();
+        self.emulator.vms().into_iter().filter(|vm| vm.role == role && guests.contains_key(&vm.id)).collect()
+    }
+
+    pub fn controller(&self) -> VmInfo {
+        wait_for("the controller's VM", || self.running("controller").pop().ok_or_else(|| "none".to_owned()))
+    }
+
+    /// Does what `oneflow scale` does, as soon as the service allows it.
+    pub fn scale(&self, workers: u32) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+        let scale = || runtime.block_on(self.emulator.scale(self.service, "worker", workers));
+        wait_for("OneFlow to take a scale", || scale().map_err(|refusal| refusal.to_string()));
+    }
+
+    /// Logs in as root with the context's key, once that is possible.
+    pub fn login(&self, vm: &VmInfo) -> Login {
+        Login::open(vm.address, &self.scratch.path().join("key"))
+    }
+
+    /// What the VM was booted with.
+    pub fn spec(&self, vm: VmId) -> VmSpec {
+        self.with_guest(vm, |guest| guest.spec.clone())
+    }
+
+    pub fn powered_on(&self, vm: VmId) -> Instant {
+        self.with_guest(vm, |guest| guest.powered_on)
+    }
+
+    pub fn wait_for_boot_after(&self, vm: VmId, earlier: Instant) {
+        let has_booted = || self.guests.lock().get(&vm).is_some_and(|guest| guest.powered_on > earlier);
+        wait_for(&format!("VM {vm} to boot again"), || has_booted().then_some(()).ok_or_else(|| "no boot".to_owned()));
+    }
+
+    /// Kills the VM's QEMU behind OpenNebula's back.
+    pub fn kill(&self, vm: VmId) {
+        self.with_guest(vm, Guest::kill);
+    }
+
+    fn with_guest<T>(&self, vm: VmId, act: impl FnOnce(&mut Guest) -> T) -> T {
+        act(self.guests.lock().get_mut(&vm).unwrap_or_else(|| panic!("VM {vm} does not run")))
+    }
+
+    /// Saves the journal and the daemons' logs of every guest that answers, in a folder of `logs`.
+    pub fn save_journals(&self, folder: &str) {
+        let folder = self.logs.join(folder);
+        std::fs::create_dir_all(&folder).expect("a folder for logs");
+        let script = "journalctl --no-pager -o short-monotonic; tail -n 200 /var/log/oneburst/*.log";
+        for vm in ["controller", "worker"].into_iter().flat_map(|role| self.running(role)) {
+            let login = Login::try_open(vm.address, &self.scratch.path().join("key"));
+            let journal = login.map_or_else(|refusal| refusal, |login| login.attempt(script).stdout);
+            std::fs::write(folder.join(format!("{}-{}.journal", vm.role, vm.id)), journal).expect("room for logs");
+        }
+    }
+}
+
+impl Drop for Cloud {
+    fn drop(&mut self) {
+        if let Some((stop, host)) = self.host.take() {
+            drop(stop);
+            // Its panic has been printed.
+            host.join().ok();
+        }
+        self.guests.lock().clear();
+    }
+}
+
+/// As in OneSlurm's templates, no context names its role, so each VM has to ask OneGate.
+fn service(public_key: &str, workers: u32) -> ServiceSpec {
+    let role = |name, cardinality| {
+        let mut role = RoleSpec::new(name, cardinality);
+        role.size = Size { cpus: 1, memory_mib: 1024, gpus: 0 };
+        role.cooldown = Duration::ZERO;
+        role.context.insert("SSH_PUBLIC_KEY".to_owned(), public_key.to_owned());
+        role
+    };
+    let mut pool = role("worker", workers);
+    pool.parents.push("controller".to_owned());
+    let mut controller = role("controller", 1);
+    let file = ClusterFile::parse(CLUSTER_FILE).expect("a valid cluster file");
+    let (variable, encoded) = file.context_variable();
+    controller.context.insert(variable.to_owned(), encoded);
+    let mut service = ServiceSpec::new("one", vec![controller, pool]);
+    service.inputs.insert("ONEAPP_LDAP_BIND_PASSWORD".to_owned(), PASSWORD.to_owned());
+    service
+}
+
+struct Hypervisor {
+    guests: Guests,
+    disks: PathBuf,
+    logs: PathBuf,
+}
+
+impl Hypervisor {
+    async fn serve(&self, emulator: &Emulator, mut commands: UnboundedReceiver<HostCommand>) {
+        loop {
+            let command = tokio::time::timeout(Duration::from_millis(100), commands.recv()).await;
+            let mut guests = self.guests.lock();
+            let mut stopped: Vec<_> = guests.iter_mut().filter_map(|(id, it)| it.has_ended().then_some(*id)).collect();
+            match command.ok().flatten() {
+                Some(HostCommand::Boot(spec)) => {
+                    let id = spec.id;
+                    guests.insert(id, Guest::boot(spec, &self.disks, &self.logs));
+                    emulator.report(id, HostEvent::Running);
+                }
+                Some(HostCommand::Shutdown(id)) => match guests.get_mut(&id) {
+                    Some(guest) => guest.press_power_button(),
+                    None => stopped.push(id),
+                },
+                Some(HostCommand::Destroy(id)) => stopped.push(id),
+                None => {}
+            }
+            stopped.sort();
+            stopped.dedup();
+            for id in stopped {
+                guests.remove(&id).into_iter().for_each(Guest::remove);
+                emulator.report(id, HostEvent::Stopped);
+            }
+        }
+    }
+}

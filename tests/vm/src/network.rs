@@ -1,0 +1,39 @@
+//! The guests' network: a bridge in a namespace that has no other interface, and so no route out.
+
+use std::net::Ipv4Addr;
+use std::process::Command;
+
+use nix::sched::{CloneFlags, unshare};
+use oneburst_onegate::VmId;
+
+use crate::program;
+
+/// The bridge's address, in a /24 that is set aside for documentation.
+pub const GATE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+
+/// Moves the calling thread there, with every thread and process that it starts from now on.
+pub fn enter() {
+    unshare(CloneFlags::CLONE_NEWNET).expect("making a network namespace takes root");
+    ip("link set lo up");
+    // A bridge that has no address of its own changes it as ports come and go.
+    ip("link add bridge0 address 02:01:00:00:00:01 up type bridge");
+    ip(&format!("address add {GATE}/24 dev bridge0"));
+}
+
+/// Makes a VM's port on the bridge, and returns its name.
+pub fn add_port(vm: VmId, address: Ipv4Addr, mac: &str) -> String {
+    let tap = format!("tap{vm}");
+    ip(&format!("tuntap add {tap} mode tap"));
+    ip(&format!("link set {tap} master bridge0 up"));
+    // ARP asks once a second, which would blur the moment at which a guest begins to answer.
+    ip(&format!("neighbour replace {address} lladdr {mac} dev bridge0"));
+    tap
+}
+
+pub fn remove_port(tap: &str) {
+    ip(&format!("link delete {tap}"));
+}
+
+fn ip(arguments: &str) {
+    program::run(Command::new("ip").args(arguments.split(' ')));
+}

@@ -1,0 +1,90 @@
+//! One guest in QEMU, with the devices that OpenNebula's KVM driver would give it.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use oneburst_onegate::emulator::VmSpec;
+
+use crate::program::{self, Owned};
+use crate::{built, network};
+
+/// More than the image has, so that every guest has to grow its file system.
+const DISK_SIZE: &str = "16G";
+
+pub struct Guest {
+    qemu: Owned,
+    tap: String,
+    pub spec: VmSpec,
+    pub powered_on: Instant,
+}
+
+impl Guest {
+    /// A VM's disk stays in `disks` from one boot to the next. Its console goes to a file in `logs`.
+    pub fn boot(spec: VmSpec, disks: &Path, logs: &Path) -> Self {
+        let dir = disks.join(spec.id.to_string());
+        let context = context_disk(&spec, &dir);
+        let disk = dir.join("disk.qcow2");
+        if !disk.exists() {
+            let image = built("image/oneburst.qcow2", "image");
+            let create = ["create", "-q", "-f", "qcow2", "-F", "qcow2", "-b"];
+            program::run(Command::new("qemu-img").args(create).arg(image).arg(&disk).arg(DISK_SIZE));
+        }
+        let mac = spec.context.get("ETH0_MAC").expect("every VM has a NIC");
+        let tap = network::add_port(spec.id, spec.address, mac);
+        let console = logs.join(format!("{}-{}.console", spec.role, spec.id));
+
+        let mut command = Command::new("qemu-system-x86_64");
+        command.args(["-nodefaults", "-no-user-config", "-display", "none", "-accel", "tcg"]);
+        // Linux knows that this Atom does not speculate, and leaves out defences that are slow to emulate.
+        command.args(["-cpu", "qemu64,vendor=GenuineIntel,family=6,model=28"]);
+        command.args(["-smp", &spec.size.cpus.to_string(), "-m", &spec.size.memory_mib.to_string()]);
+        command.args(["-drive", &format!("file={},format=qcow2,if=virtio,cache=unsafe", option(&disk))]);
+        command.args(["-drive", &format!("file={},format=raw,if=ide,media=cdrom", option(&context))]);
+        command.args(["-netdev", &format!("tap,id=nic,ifname={tap},script=no,downscript=no")]);
+        command.args(["-device", &format!("virtio-net-pci,netdev=nic,mac={mac},romfile=")]);
+        command.args(["-chardev", &format!("file,id=console,append=on,path={}", option(&console))]);
+        command.args(["-serial", "chardev:console", "-monitor", "stdio"]);
+        let powered_on = Instant::now();
+        Self { qemu: Owned::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null())), tap, spec, powered_on }
+    }
+
+    pub fn press_power_button(&mut self) {
+        // It fails only if QEMU has just ended, which is what was asked for.
+        writeln!(self.qemu.0.stdin.as_ref().expect("it is piped"), "system_powerdown").ok();
+    }
+
+    pub fn kill(&mut self) {
+        self.qemu.0.kill().expect("it is our child");
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.qemu.has_ended()
+    }
+
+    /// Frees what the guest held, for its next boot.
+    pub fn remove(self) {
+        drop(self.qemu);
+        network::remove_port(&self.tap);
+    }
+}
+
+/// Made as OpenNebula makes it. Its files are for all to read, which they may well be on a real one.
+fn context_disk(spec: &VmSpec, dir: &Path) -> PathBuf {
+    let files = dir.join("context");
+    fs::create_dir_all(&files).expect("room for a context");
+    fs::write(files.join("context.sh"), spec.context.render()).expect("room for a context");
+    if let Some(token) = &spec.token {
+        fs::write(files.join("token.txt"), format!("{token}\n")).expect("room for a token");
+    }
+    let disk = dir.join("context.iso");
+    program::run(Command::new("genisoimage").args(["-quiet", "-J", "-r", "-V", "CONTEXT", "-o"]).arg(&disk).arg(files));
+    disk
+}
+
+/// A comma ends the value of one of QEMU's options, unless it is doubled.
+fn option(path: &Path) -> String {
+    path.display().to_string().replace(',', ",,")
+}

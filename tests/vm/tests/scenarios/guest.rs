@@ -1,0 +1,41 @@
+//! The image as an OpenNebula guest.
+
+use std::collections::BTreeSet;
+
+use oneburst_vm_tests::Cluster;
+
+pub fn every_vm_follows_its_context(cluster: &mut Cluster) {
+    for (name, login) in cluster.logins() {
+        login.until("systemctl is-system-running || true", |state| state != "starting");
+        assert_eq!(login.run("systemctl --failed --no-legend"), "", "on {name}");
+        // By now all of cloud-init has run, and has left the agent's names alone.
+        assert_eq!(login.run("hostname; cat /etc/hostname"), format!("{name}\n{name}"));
+        assert!(login.run("getent ahostsv4 $(hostname)").starts_with(&format!("{} ", login.address())));
+        let size: u32 = login.run("df -BG --output=size / | tr -dc 0-9").parse().unwrap();
+        assert!(size >= 15, "the root of {name} has {size} GiB of its disk's 16");
+    }
+}
+
+pub fn each_vm_runs_its_own_roles_daemons_and_no_others(cluster: &mut Cluster) {
+    let script = "systemctl list-units --state=active --type=service --plain --no-legend \
+                  'oneburst-*' 'munge*' 'slurm*' 'slapd*' 'sssd*' 'mariadb*' 'nfs-server*' 'rpcbind*' \
+                  | cut -d. -f1 | sort | xargs";
+    assert_eq!(cluster.controller.run(script), "oneburst-controller oneburst-munged oneburst-slurmctld");
+    for worker in &cluster.workers {
+        assert_eq!(worker.login.run(script), "oneburst-leave oneburst-munged oneburst-slurmd oneburst-worker");
+    }
+    // An upgrade of Debian's Munge package does this.
+    let worker = &cluster.workers[0].login;
+    assert_eq!(
+        worker.run("systemctl start munge slurmd; systemctl is-active munge slurmd || true"),
+        "inactive\ninactive"
+    );
+}
+
+pub fn no_two_vms_share_an_identity(cluster: &mut Cluster) {
+    for file in ["/etc/machine-id", "/etc/ssh/ssh_host_ed25519_key.pub"] {
+        let read = format!("cut -d' ' -f2 {file}");
+        let distinct: BTreeSet<_> = cluster.logins().map(|(_, login)| login.run(&read)).collect();
+        assert_eq!(distinct.len(), 3, "{file}: {distinct:?}");
+    }
+}

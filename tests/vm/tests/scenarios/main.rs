@@ -1,0 +1,66 @@
+//! What only real VMs can show. `make test-vm` runs this; arguments pick the scenarios whose names contain them.
+//!
+//! Each scenario starts on a cluster with two idle workers and no jobs. To add one, write a function and list it here.
+
+mod continuity;
+mod guest;
+mod jobs;
+mod leaving;
+mod secrets;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::time::Instant;
+
+use oneburst_vm_tests::Cluster;
+
+macro_rules! scenarios {
+    ($($scenario:path),* $(,)?) => { &[$((stringify!($scenario), $scenario)),*] };
+}
+
+type Scenario = (&'static str, fn(&mut Cluster));
+
+/// Those that cost a worker come last, since the next scenario has to wait for another.
+const SCENARIOS: &[Scenario] = scenarios![
+    guest::every_vm_follows_its_context,
+    guest::each_vm_runs_its_own_roles_daemons_and_no_others,
+    guest::no_two_vms_share_an_identity,
+    jobs::a_user_logs_in_and_runs_a_job_on_both_workers,
+    jobs::cgroups_stop_a_job_that_passes_its_memory_limit,
+    secrets::a_job_cannot_read_the_token_the_context_or_the_key,
+    continuity::an_agent_restart_loses_no_job,
+    continuity::a_crash_of_slurms_daemons_loses_no_job,
+    continuity::a_package_upgrade_loses_no_job,
+    continuity::a_controller_reboot_loses_no_job,
+    leaving::an_acpi_shutdown_removes_the_node_and_requeues_its_job,
+    leaving::a_killed_qemu_is_reaped,
+];
+
+fn main() -> ExitCode {
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    let is_wanted = |(name, _): &&Scenario| wanted.is_empty() || wanted.iter().any(|part| name.contains(part));
+    let chosen: Vec<_> = SCENARIOS.iter().filter(is_wanted).collect();
+    assert!(!chosen.is_empty(), "no scenario's name contains any of {wanted:?}");
+
+    println!("Booting a controller and two workers.");
+    let mut cluster = Cluster::boot("scenarios");
+    let mut passed = 0;
+    for (name, scenario) in &chosen {
+        if !step(&mut cluster, "settle", Cluster::settle) {
+            break;
+        }
+        passed += usize::from(step(&mut cluster, name, *scenario));
+    }
+    println!("{passed} of {} scenarios passed. Logs are in {}.", chosen.len(), cluster.cloud.logs.display());
+    if passed == chosen.len() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn step(cluster: &mut Cluster, name: &str, act: fn(&mut Cluster)) -> bool {
+    let started = Instant::now();
+    let passed = catch_unwind(AssertUnwindSafe(|| act(cluster))).is_ok();
+    println!("{name} ... {} ({} s)", if passed { "ok" } else { "FAILED" }, started.elapsed().as_secs());
+    if !passed {
+        cluster.cloud.save_journals(&name.replace("::", "-"));
+    }
+    passed
+}
