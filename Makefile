@@ -1,0 +1,45 @@
+# The lab needs root. Cargo does not, so only the programs that it has built go through sudo.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+HOST := $(shell rustc -vV 2>/dev/null | sed -n 's/^host: //p')
+AS_ROOT := $(if $(SUDO),--config 'target.$(HOST).runner="$(SUDO)"')
+PROGRAM_CRATES := -p oneburst -p oneburst-worker -p oneburst-lab
+
+# Names of benchmarks to run in the lab, and --slurm-timeouts for the baseline that takes nine minutes.
+BENCH ?=
+# Scenarios mostly wait, so more run at once than there are cores.
+LABS_AT_ONCE ?= 5
+
+.PHONY: help setup demo test lint bench
+
+help:
+	@echo 'make setup   install the Debian packages that the other targets need'
+	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
+	@echo 'make test    run every check'
+	@echo 'make bench   print the figures of docs/performance.md'
+	@echo 'make deb, image, test-vm, test-install, bench-vm   see docs/image.md'
+
+setup:
+	$(SUDO) scripts/setup
+
+demo:
+	cargo build --locked --workspace --exclude oneburst-vm-tests
+	$(SUDO) scripts/demo target/debug/oneburst-lab
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	git grep -l --untracked -E '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
+
+test: lint
+	cargo build --locked --workspace --exclude oneburst-vm-tests
+	cargo test --locked --workspace --exclude oneburst-vm-tests --exclude oneburst-tests
+	$(SUDO) target/debug/oneburst-lab prepare
+	cargo $(AS_ROOT) test --locked -p oneburst-tests -- --test-threads=$(LABS_AT_ONCE)
+
+bench:
+	cargo build --locked --release $(PROGRAM_CRATES)
+	$(if $(BENCH),,cargo bench --locked -p oneburst --bench planning)
+	cargo $(AS_ROOT) bench --locked -p oneburst-tests --bench lab -- $(BENCH)
+	$(if $(BENCH),,cargo $(AS_ROOT) bench --locked -p oneburst-tests --bench directory)
+
+include appliance/appliance.mk

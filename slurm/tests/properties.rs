@@ -1,0 +1,84 @@
+//! The parsers, on generated input.
+
+use oneburst_slurm::{ConfLine, Constraint, Job, NodeName, Shape, hostlist};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const ROWS: &str = include_str!("fixtures/squeue-24.11.5.txt");
+
+#[test]
+fn a_list_past_the_limit_is_refused_before_it_is_built() {
+    for list in ["n[0-99999999999]", "n[1-300][1-300]", "a[1-40000],b[1-40000]"] {
+        assert!(hostlist::expand(list).unwrap_err().to_string().contains("too many names"), "{list}");
+    }
+    assert_eq!(Constraint::parse(&"(".repeat(100_000)), None);
+    assert_eq!(Constraint::parse(&("a&b|".repeat(100_000) + "c")), None);
+}
+
+#[test]
+fn a_name_is_never_more_than_one_node() {
+    for name in ["ALL", "all", "a,b", "n[1-2]", "a b", "a\nb", "-x", ""] {
+        assert!(name.parse::<NodeName>().is_err(), "{name}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_range_expands_to_its_padded_numbers(stem in "[a-z-]{1,9}", first in 0..120_u32, more in 0..30_u32, width in 1..5_usize) {
+        let last = first + more;
+        let mut expected: Vec<_> = (first..=last).chain([7]).map(|n| format!("{stem}{n:0width$}x")).collect();
+        expected.push("other".into());
+        prop_assert_eq!(hostlist::expand(&format!("{stem}[{first:0width$}-{last},{:0width$}]x,other", 7)).unwrap(), expected);
+    }
+
+    #[test]
+    fn no_text_expands_to_a_name_with_a_bracket(list in r"[a0-9,\[\]-]{0,14}") {
+        let names = hostlist::expand(&list).unwrap_or_default();
+        prop_assert!(names.len() <= 65_536 && names.iter().all(|name| !name.contains(['[', ']', ','])));
+    }
+
+    #[test]
+    fn a_constraint_is_read_from_left_to_right(terms in prop::collection::vec((any::<bool>(), 0..4_usize), 1..9), has in any::<[bool; 4]>()) {
+        let features: Vec<_> = (0..4).filter(|index| has[*index]).map(|index| format!("f{index}")).collect();
+        let text: String = terms.iter().map(|(or, index)| format!("{}f{index}", if *or { '|' } else { '&' })).collect();
+        let truth = terms[1..].iter().fold(has[terms[0].1], |left, (or, index)| if *or { left || has[*index] } else { left && has[*index] });
+        prop_assert_eq!(Constraint::parse(&text[1..]).unwrap().allows(&features), truth);
+    }
+
+    #[test]
+    fn rows_that_are_cut_short_are_refused_and_not_half_read(length in 0..ROWS.len()) {
+        let rows = &ROWS[..length];
+        let is_whole = rows.is_empty() || rows.ends_with('\n') || ROWS[length..].starts_with('\n');
+        prop_assert_eq!(Job::parse_all(rows, ";").ok().map(|jobs| jobs.len()), is_whole.then(|| rows.lines().count()));
+    }
+
+    #[test]
+    fn odd_text_in_one_column_spoils_no_other_job(column in 1..34_usize, text in "[^;]{0,20}|[0-9:%,=*/-]{0,24}") {
+        let (first, rest) = ROWS.split_once('\n').unwrap();
+        let mut columns: Vec<_> = first.split(';').collect();
+        columns[column] = &text;
+        match Job::parse_all(&format!("{}\n{rest}", columns.join(";")), ";") {
+            Ok(jobs) => prop_assert_eq!(&jobs[1..], Job::parse_all(rest, ";").unwrap()),
+            // A job whose nodes cannot be read must not pass for one that has none.
+            Err(_) => prop_assert_eq!(column, 6),
+        }
+    }
+
+    #[test]
+    fn a_shape_is_read_as_it_was_written(counts in [1..9_u32, 1..99, 1..3], memory_mib in 1..1_u64 << 40, gpus in 0..9_u32) {
+        let [sockets, cores_per_socket, threads_per_core] = counts;
+        let gpus = Vec::from_iter((gpus > 0).then(|| ("h100".parse().ok(), gpus)));
+        let shape = Shape { sockets, cores_per_socket, threads_per_core, memory_mib, gpus };
+        prop_assert_eq!(shape.to_string().parse::<Shape>().unwrap(), shape);
+    }
+
+    #[test]
+    fn a_value_never_leaves_its_line_or_its_quotes(value in any::<String>(), odd in "[ \n\"#\\\\]{0,3}") {
+        let line = ConfLine::new("Key", format!("{odd}{value}{odd}")).to_string();
+        let inner = line.strip_prefix("Key=").unwrap().trim_matches('"');
+        prop_assert!(!inner.contains(['\n', '"']) && !inner.replace(r"\#", "").contains(['#', '\\']));
+        prop_assert!(!inner.contains(' ') || line.ends_with('"'));
+    }
+}

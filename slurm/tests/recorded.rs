@@ -1,0 +1,138 @@
+//! The readers, held to output recorded from real Slurm.
+
+use oneburst_slurm::{
+    ArrayTasks, Constraint, GpuRequest, Job, JobId, Memory, Node, NodeState, Partition, Request, Reservation, Resources,
+};
+
+const VERSIONS: [&str; 2] = ["24.11.5", "26.05.3"];
+
+fn fixture(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+#[test]
+fn nodes_show_their_state_hardware_and_use() {
+    for version in VERSIONS {
+        let nodes = Node::parse_all(&fixture(&format!("nodes-{version}.json"))).unwrap();
+        let node = |name: &str| nodes.iter().find(|node| node.name.as_str() == name).unwrap();
+        assert_eq!((node("w1").state, &*node("w1").extra), (NodeState::default(), r#"{"vm":42}"#));
+        assert!(node("w3").state.drain && !node("w3").faulted_by_slurm());
+        assert!(node("bad").state.invalid && node("bad").faulted_by_slurm());
+        assert!(node("w5").state.down && node("w7").state.completing && node("ghost-1").state.future);
+        assert_eq!(node("gpu-1").shape.gpus, [("a100".parse().ok(), 2)]);
+        assert_eq!(node("gpu-1").allocated, Resources { cpus: 1, memory_mib: 10, gpus: 1 });
+    }
+}
+
+#[test]
+fn a_reply_with_errors_is_not_an_empty_list() {
+    let error =
+        Node::parse_all(r#"{"nodes":[],"errors":[{"error":"Unable to contact slurm controller"}]}"#).unwrap_err();
+    assert!(error.to_string().contains("Unable to contact"));
+}
+
+#[test]
+fn partitions_and_reservations_show_their_limits() {
+    for version in VERSIONS {
+        let partitions = Partition::parse_all(&fixture(&format!("partitions-{version}.json"))).unwrap();
+        let limits: Vec<_> =
+            partitions.iter().map(|it| (&*it.name, it.up, it.max_minutes, it.node_sets.concat())).collect();
+        assert_eq!(limits, [("main", true, None, "ALL".into()), ("other", true, Some(10), "ALL".into())]);
+
+        let reservations = Reservation::parse_all(&fixture(&format!("reservations-{version}.json"))).unwrap();
+        let kinds: Vec<_> =
+            reservations.iter().map(|it| (it.nodes.len(), it.maintenance, it.all_nodes, it.end - it.start)).collect();
+        assert_eq!(kinds, [(1, false, false, 3600), (14, true, true, 3600)]);
+    }
+}
+
+#[test]
+fn each_option_of_sbatch_is_read_back() {
+    let jobs = Job::parse_all(&fixture("squeue-24.11.5.txt"), ";").unwrap();
+    let job = |id| jobs.iter().find(|job| job.id == JobId(id)).unwrap();
+    let plain = || Request {
+        partitions: vec!["all".into()],
+        max_nodes: Some(1),
+        memory: Memory::PerNode(500),
+        ..Request::default()
+    };
+    let (none, per_cpu) = (GpuRequest::default, Memory::PerCpu(500));
+    for (id, options, expected) in [
+        (1, "", plain()),
+        (
+            2,
+            "-N2-4 -n8 --mem=3G -t 1-2:03:04",
+            Request {
+                min_nodes: 2,
+                max_nodes: Some(4),
+                tasks: 8,
+                memory: Memory::PerNode(3072),
+                minutes: Some(1564),
+                ..plain()
+            },
+        ),
+        (
+            3,
+            "-n4 --mem-per-cpu=1G -p w,g",
+            Request {
+                partitions: vec!["w".into(), "g".into()],
+                tasks: 4,
+                memory: Memory::PerCpu(1024),
+                max_nodes: job(3).request.max_nodes,
+                ..plain()
+            },
+        ),
+        (4, "--exclusive --mem=0", Request { exclusive: true, memory: Memory::WholeNode, ..plain() }),
+        (5, "--gres=gpu", Request { gpus: GpuRequest { per_node: 1, ..none() }, ..plain() }),
+        (
+            6,
+            "--gpus=h100:3 --cpus-per-gpu=2 --mem-per-gpu=1G",
+            Request {
+                gpus: GpuRequest { kind: "h100".parse().ok(), per_job: 3, cpus_per_gpu: 2, ..none() },
+                memory: Memory::PerGpu(1024),
+                max_nodes: Some(2),
+                ..plain()
+            },
+        ),
+        (
+            7,
+            "--gpus-per-task=1 -n3 -c2",
+            Request {
+                gpus: GpuRequest { per_task: 1, ..none() },
+                tasks: 3,
+                cpus_per_task: 2,
+                min_cpus_per_node: 2,
+                memory: per_cpu,
+                max_nodes: Some(2),
+                ..plain()
+            },
+        ),
+        (
+            8,
+            "-C [w*2&g*1] -N3",
+            Request {
+                constraint: Constraint::parse("[w*2&g*1]"),
+                min_nodes: 3,
+                max_nodes: Some(3),
+                tasks: 3,
+                ..plain()
+            },
+        ),
+        (
+            12,
+            "-L foo:2 -x w-spare-[1-2]",
+            Request {
+                licences: vec![("foo".into(), 2)],
+                excluded_nodes: vec!["w-spare-1".into(), "w-spare-2".into()],
+                ..plain()
+            },
+        ),
+        (13, "-O -n20", plain()),
+        (14, "-n3 --hint=nomultithread", Request { tasks: 3, one_thread_per_core: true, memory: per_cpu, ..plain() }),
+    ] {
+        assert_eq!(*job(id).request, expected, "{options}");
+    }
+    assert_eq!(job(9).array, Some(ArrayTasks { array: JobId(9), first: 1, count: 34, throttle: Some(5) }));
+    assert_eq!((job(10).priority, job(11).dependency.as_deref()), (0, Some("afterok:1(unfulfilled)")));
+    assert_eq!([job(1).leader, job(15).leader, job(16).leader], [None, Some(JobId(15)), Some(JobId(15))]);
+}

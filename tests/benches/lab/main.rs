@@ -1,0 +1,66 @@
+//! Benchmarks on the lab. Each figure is measured beside its baseline, in the same run.
+//!
+//! Arguments pick benchmarks by name. `--slurm-timeouts` adds the baseline that takes nine minutes.
+
+mod bare;
+mod recovery;
+mod requests;
+mod starting;
+mod upkeep;
+
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use oneburst_tests::Lab;
+
+fn main() {
+    let args: Vec<_> = std::env::args().skip(1).collect();
+    let names: Vec<_> = args.iter().filter(|arg| !arg.starts_with("--")).collect();
+    let slow = args.iter().any(|arg| arg == "--slurm-timeouts");
+    let all: [(&str, &dyn Fn()); 6] = [
+        ("join", &starting::one_worker),
+        ("crowd", &starting::two_hundred_workers),
+        ("request", &requests::sbatch_to_request),
+        ("memory", &upkeep::worker_memory),
+        ("cpu", &upkeep::controller_cpu),
+        ("recovery", &|| recovery::killed_vm(slow)),
+    ];
+    for (_, run) in all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == name)) {
+        run();
+    }
+}
+
+fn report(what: &str, ours: f64, baseline: f64, unit: &str, target: &str) {
+    println!("{what}: {ours:.2} {unit} against {baseline:.2} {unit}, {:.2}x (target: {target})", ours / baseline);
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
+/// The VMs share this clock.
+fn now() -> f64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
+}
+
+/// A shell line that adds the time to a file in /home.
+fn stamp(file: &str) -> String {
+    format!("date +%s.%N >>/home/researcher/{file}")
+}
+
+/// Waits for the `nth` time in such a file.
+fn read_stamp(lab: &Lab, file: &str, nth: usize) -> f64 {
+    let deadline = Instant::now() + Duration::from_secs(900);
+    loop {
+        if let Ok(time) = lab.root(&format!("sed -n {nth}p /home/researcher/{file} 2>/dev/null || true")).parse() {
+            return time;
+        }
+        assert!(Instant::now() < deadline, "no stamp {nth} in {file}");
+        std::thread::sleep(Duration::from_millis(400));
+    }
+}
+
+/// Slurm and the agent both work by ticks. This spreads the samples evenly over one of `seconds`.
+fn stagger(sample: usize, of: usize, seconds: f64) {
+    std::thread::sleep(Duration::from_secs_f64(seconds * sample as f64 / of as f64));
+}

@@ -1,0 +1,35 @@
+//! How quickly a killed VM's job runs again.
+
+use oneburst_tests::Lab;
+
+use crate::{median, now, read_stamp, stagger, stamp};
+
+const SAMPLES: usize = 7;
+
+/// Seconds from each kill to the job's next start.
+fn kill_under_a_job(kills: usize, with_agent: bool) -> Vec<f64> {
+    let lab = Lab::up(&format!("[pools.worker]\nmin = {}\n", kills + 1));
+    if !with_agent {
+        lab.signal("controller", "STOP", "oneburst controller");
+    }
+    lab.user(&format!("sbatch -Q -o /dev/null --wrap '{}; sleep 9999'", stamp("ran")));
+    let sample = |number| {
+        read_stamp(&lab, "ran", number + 1);
+        let vm = lab.vm_of(&lab.root("squeue -h -o %N")).id;
+        stagger(number + SAMPLES, SAMPLES, 2.0);
+        let killed = now();
+        lab.act("kill", vm);
+        read_stamp(&lab, "ran", number + 2) - killed
+    };
+    (0..kills).map(sample).collect()
+}
+
+pub fn killed_vm(with_baseline: bool) {
+    let (what, ours) = ("Killed VM to its job running elsewhere", median(kill_under_a_job(SAMPLES, true)));
+    if with_baseline {
+        let slurm = kill_under_a_job(1, false)[0];
+        println!("{what}: {ours:.2} s against {slurm:.0} s, {:.0} times faster (target: 100)", slurm / ours);
+    } else {
+        println!("{what}: {ours:.2} s (target: about 5 s; --slurm-timeouts measures the baseline)");
+    }
+}

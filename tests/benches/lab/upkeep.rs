@@ -1,0 +1,54 @@
+//! What the agents cost while nothing happens.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use oneburst_tests::{Lab, wait_until};
+use serde_json::Value;
+
+use crate::{now, report};
+
+/// How much `counter` grows in a second, once the cluster has had time to settle.
+fn rate(seconds: u64, counter: impl Fn() -> f64) -> f64 {
+    sleep(Duration::from_secs(10));
+    let (began, before) = (now(), counter());
+    sleep(Duration::from_secs(seconds));
+    (counter() - before) / (now() - began)
+}
+
+pub fn request_rate(lab: &Lab) -> f64 {
+    wait_until("OneFlow to settle", || lab.service_state() == "RUNNING");
+    rate(40, || lab.json::<Value>(&["requests"])["total"].as_f64().unwrap())
+}
+
+pub fn worker_memory() {
+    let lab = Lab::up("[pools.worker]\nmin = 1\n");
+    lab.user("srun true");
+    sleep(Duration::from_secs(20));
+    let node = lab.wait_for_idle(1).remove(0);
+    let resident = |name: &str| lab.on(&node, &format!("ps -o rss= -C {name}")).trim().parse::<f64>().unwrap() / 1024.0;
+    report(
+        "Resident memory of a worker agent, against slurmd",
+        resident("oneburst-worker"),
+        resident("slurmd"),
+        "MiB",
+        "at most 1.5x",
+    );
+}
+
+pub fn controller_cpu() {
+    let lab = Lab::up("[pools.worker]\nmin = 4\nmax = 4\n[slurm]\nMaxJobCount = 20000\n");
+    for _ in 0..10 {
+        // A tenth of the jobs have several tasks, and they come in a hundred sizes.
+        lab.user(
+            "for i in $(seq 1001); do echo -n$((i % 10 ? 1 : 3)) --mem=$((100 + i % 100)); done |\n\
+             xargs -P2 -L1 sbatch -Q -o /dev/null --wrap 'sleep 9999'",
+        );
+    }
+    assert!(lab.root("squeue -h -t pending | wc -l").parse::<u32>().unwrap() >= 10_000);
+    // Its own ticks and those of the commands that it has waited for.
+    let script =
+        "awk -v hz=$(getconf CLK_TCK) '{ print ($14 + $15 + $16 + $17) / hz }' /proc/$(pgrep -x oneburst)/stat";
+    let share = rate(60, || lab.root(script).parse().unwrap());
+    println!("Controller CPU with 10,000 jobs waiting at max: {:.1}% of one core (target: under 10%)", share * 100.0);
+}
