@@ -46,6 +46,12 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
     };
     let (service, controller) = watch::until_ready(&cloud, id, options.timeout, console).await?;
     let differs = !was_made_from(&service, &inputs);
+    if created && file.config.pools.values().any(|pool| pool.min == 0 && pool.max > Some(0)) {
+        console.say(
+            "Each empty pool now boots one VM to measure it. Slurm refuses jobs for that pool until then: \
+             `oneburst status` on the controller says when the cluster is ready for them.",
+        );
+    }
     Deployed::ready(&service, &controller, created, differs).print(options.json, console)
 }
 

@@ -115,11 +115,12 @@ impl Deployed {
         match (&self.controller, &self.ssh) {
             _ if json => console.print(format!("{:#}", json!(self))),
             (_, Some(ssh)) => {
-                console.say(format!("Cluster {name} is ready. Log in with:"));
+                console.say(format!("Cluster {name} is up. Log in with:"));
                 console.print(ssh)
             }
-            (Some(Controller { vm, .. }), None) => console
-                .print(format!("Cluster {name} is ready. OpenNebula knows no address of its controller, VM {vm}.")),
+            (Some(Controller { vm, .. }), None) => {
+                console.print(format!("Cluster {name} is up. OpenNebula knows no address of its controller, VM {vm}."))
+            }
             (None, None) => console.print(format!("Service {service} is {state}.")),
         }
     }

@@ -94,7 +94,8 @@ impl Blueprint {
 
     fn variables(&self, role: &Role) -> Map<String, Json> {
         let (variable, file) = &self.inputs.carried;
-        let carried = role.is_controller().then(|| (variable.to_string(), json!(file)));
-        carried.into_iter().chain([(ROLE_VARIABLE.to_owned(), json!(role.name))]).collect()
+        // The controller reads every ONEBURST_ variable as a setting, so its first boot goes by ROLE_NAME alone.
+        let (name, value) = if role.is_controller() { (*variable, file) } else { (ROLE_VARIABLE, &role.name) };
+        Map::from_iter([(name.to_owned(), json!(value))])
     }
 }

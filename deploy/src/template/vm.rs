@@ -46,7 +46,13 @@ impl Blueprint {
     /// It has no `REPORT_READY`: one-context would report READY before the agent is.
     pub(super) fn context(&self) -> Map<String, Json> {
         let key = self.ssh_key.as_ref().map_or("$USER[SSH_PUBLIC_KEY]", SshKey::as_str);
-        let variables = [("TOKEN", "YES"), ("NETWORK", "YES"), ("SET_HOSTNAME", "$NAME"), ("SSH_PUBLIC_KEY", key)];
+        let variables = [
+            ("TOKEN", "YES"),
+            ("NETWORK", "YES"),
+            ("SET_HOSTNAME", "$NAME"),
+            ("ROLE_NAME", "$ROLE_NAME"),
+            ("SSH_PUBLIC_KEY", key),
+        ];
         variables.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect()
     }
 }

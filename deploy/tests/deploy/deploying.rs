@@ -23,14 +23,22 @@ async fn a_cluster_starts_as_its_file_says_and_the_ssh_line_is_all_that_is_print
     assert_eq!(worker.size, Size { cpus: 4, memory_mib: 8192, gpus: 0 });
     for vm in [&controller, &worker] {
         assert!(vm.token.is_some());
-        assert_eq!(vm.context.get("ONEBURST_ROLE"), Some(vm.role.as_str()));
+        assert_eq!(vm.context.get("ROLE_NAME"), Some(vm.role.as_str()));
         assert_eq!(vm.context.get("SET_HOSTNAME"), Some(vm.name.as_str()));
         assert_eq!(vm.context.get("SSH_PUBLIC_KEY"), alice().ssh_key.as_deref());
         assert_eq!(vm.context.get("REPORT_READY"), None);
     }
+    assert_eq!(worker.context.get("ONEBURST_ROLE"), Some("worker"));
     assert_eq!(worker.context.get("ONEBURST_CLUSTER_FILE"), None);
     assert_eq!(site.controller_config().pool("worker").unwrap().max, Some(8));
     assert_eq!(site.front_end.template_names(), ["oneburst-one (deployed)"]);
+}
+
+#[tokio::test]
+async fn the_user_is_told_that_an_empty_pool_takes_no_jobs_at_first() {
+    for (file, told) in [("pools.worker.max = 2", true), (TWO_WORKERS, false)] {
+        assert_eq!(Site::new(file).await.run("deploy").await.ok().messages.contains("`oneburst status`"), told);
+    }
 }
 
 #[tokio::test]

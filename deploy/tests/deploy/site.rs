@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use clap::Parser;
-use oneburst_cluster::{CLUSTER_FILE_VARIABLE, Config};
+use oneburst_cluster::Config;
 use oneburst_deploy::{Command, Console};
 use oneburst_onegate::VmState;
 use oneburst_onegate::emulator::{
@@ -169,12 +169,9 @@ impl Site {
         self.booted.lock().unwrap().iter().rfind(|vm| vm.role == role).unwrap().clone()
     }
 
-    /// What the controller makes of the cluster file and the inputs in its context.
+    /// What the controller makes of its context.
     pub fn controller_config(&self) -> Config {
-        let context = self.guest("controller").context;
-        let variables =
-            context.iter().filter(|(name, _)| name.starts_with("ONEAPP_") || *name == CLUSTER_FILE_VARIABLE);
-        Config::layered(variables, Path::new("/nonexistent/config.toml")).unwrap()
+        Config::layered(self.guest("controller").context.iter(), Path::new("/nonexistent/config.toml")).unwrap()
     }
 
     pub fn live_vms(&self) -> usize {

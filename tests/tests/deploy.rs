@@ -1,0 +1,148 @@
+//! From an empty cloud to a job, with `oneburst deploy` and with templates. It takes the host's `ssh` and `ssh-keygen`.
+
+use std::path::Path;
+
+use oneburst_tests::{Lab, Vm, wait_until};
+use serde_json::{Value, json};
+
+const CLUSTER: &str = "
+name = 'physics'
+inputs.ONEAPP_LDAP_BIND_PASSWORD = 'a${b.c}\\'
+
+[pools.fixed]
+min = 1
+cpus = 1
+
+[pools.gpu]
+max = 2
+cpus = 1
+gpus = 2
+";
+
+struct Workstation {
+    lab: Lab,
+    folder: tempfile::TempDir,
+}
+
+impl Workstation {
+    fn new() -> Self {
+        let lab = Lab::unstarted();
+        lab.run(&["up", "--empty"]);
+        Self { lab, folder: tempfile::tempdir().unwrap() }
+    }
+
+    fn write(&self, name: &str, text: impl ToString) -> String {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, text.to_string()).unwrap();
+        path.to_str().unwrap().to_owned()
+    }
+
+    /// Slurm refuses a job for an empty pool until the controller has seen one of its VMs.
+    #[track_caller]
+    fn wait_for_shapes(&self) {
+        wait_until("the cluster to take jobs", || {
+            let status = self.lab.attempt(&["exec", "controller", "--", "oneburst", "status", "--json"]);
+            serde_json::from_slice::<Value>(&status.stdout).is_ok_and(|status| status["ready"] == true)
+        });
+    }
+
+    #[track_caller]
+    fn run(&self, script: &str) -> String {
+        let script = format!("cd \"$0\"; {script}");
+        self.lab.run(&[
+            "workstation",
+            "--",
+            "timeout",
+            "120",
+            "sh",
+            "-ec",
+            &script,
+            self.folder.path().to_str().unwrap(),
+        ])
+    }
+}
+
+#[test]
+fn deploy_starts_a_cluster_that_runs_a_job_once_only_and_destroy_ends_it() {
+    let here = Workstation::new();
+    here.write("cluster.toml", CLUSTER);
+    here.run("ssh-keygen -q -t ed25519 -N '' -f key");
+    let login = here.run("oneburst deploy cluster.toml --ssh-key key.pub --timeout 100s");
+
+    let options =
+        "-F none -i key -o IdentitiesOnly=yes -o UserKnownHostsFile=known -o StrictHostKeyChecking=accept-new";
+    let ssh = |command: &str| here.run(&format!("{login} {options} {command}"));
+    here.wait_for_shapes();
+    assert_eq!(ssh("srun -p fixed hostname"), "fixed-0--service-1");
+    assert!(ssh("srun --gres=gpu:2 hostname").starts_with("gpu-"));
+    assert!(
+        ssh("scontrol show config").lines().any(|line| line.starts_with("ClusterName") && line.ends_with("physics"))
+    );
+
+    let ids = || here.lab.json::<Vec<Vm>>(&["vms", "--all"]).iter().map(|vm| vm.id).collect::<Vec<_>>();
+    let before = ids();
+    let again: Value = serde_json::from_str(&here.run("oneburst deploy cluster.toml --json")).unwrap();
+    let seen = ["service", "created", "differs", "ssh"].map(|key| &again[key]);
+    assert_eq!(json!(seen), json!([1, false, false, login]));
+    assert_eq!(ids(), before);
+
+    assert_eq!(here.run("echo no | oneburst destroy cluster.toml || echo kept"), "kept");
+    assert_eq!(here.run("echo yes | oneburst destroy cluster.toml"), "Cluster physics is destroyed.");
+    assert_eq!(here.lab.json::<Vec<Vm>>(&["vms"]).len(), 0);
+}
+
+#[test]
+fn the_ready_made_elastic_templates_start_a_cluster_that_grows_for_a_job() {
+    let here = Workstation::new();
+    let templates = Path::new(env!("CARGO_MANIFEST_DIR")).join("../templates");
+    let service = std::fs::read_to_string(templates.join("elastic.service.json")).unwrap();
+    let service = here.write("service.json", service.replace("\"template_id\": -1", "\"template_id\": 0"));
+    let vm = templates.join("elastic.vm.tmpl");
+    // Its workers may have more CPUs than this host can bind tasks to.
+    here.lab.run(&["instantiate", &service, vm.to_str().unwrap(), "--input", "ONEBURST_SLURM_TASKPLUGIN=task/none"]);
+
+    here.wait_for_shapes();
+    here.lab.submit("--cpus-per-task=4").completes(1);
+}
+
+/// There is no cluster file and no role in the context, and one-context reports READY before the key is published, so
+/// that workers boot beside the controller.
+#[test]
+fn a_service_template_in_oneslurms_shape_works() {
+    let here = Workstation::new();
+    let vm_template = |role: &str| {
+        let context = r#"NETWORK="YES", TOKEN="YES", REPORT_READY="YES", SET_HOSTNAME="$NAME""#;
+        here.write(role, format!("NAME=\"{role}\"\nCPU=1\nMEMORY=2048\nDISK=[IMAGE_ID=0]\nCONTEXT=[{context}]\n"))
+    };
+    let contents = json!({ "NIC": [{ "NAME": "NIC0", "NETWORK_ID": "$Service" }] });
+    let service = json!({
+        "name": "OneSlurm",
+        "deployment": "straight",
+        "ready_status_gate": true,
+        "networks": { "Service": "M|network|Service| |id:" },
+        "user_inputs": {
+            "ONEAPP_LDAP_ENABLE": "O|boolean|LDAP| |NO",
+            "ONEAPP_LDAP_DOMAIN": "O|text|Domain| |slurm.local",
+            "ONEAPP_LDAP_ADMIN_PASSWORD": "O|password|Password| |",
+            "ONEAPP_SLURM_NFS_HOME": "O|text|Homes| |",
+            "ONEAPP_SLURM_INFINIBAND_ENABLE": "O|boolean|InfiniBand| |NO",
+        },
+        "roles": [
+            { "name": "controller", "type": "vm", "template_id": 0, "cardinality": 1, "template_contents": contents },
+            {
+                "name": "worker", "type": "vm", "template_id": 1, "cardinality": 2, "template_contents": contents,
+                "parents": ["controller"], "min_vms": 1, "max_vms": 100, "cooldown": 0,
+            },
+        ],
+    });
+    let lab = &here.lab;
+    lab.run(&["instantiate", &here.write("service.json", service), &vm_template("controller"), &vm_template("worker")]);
+
+    wait_until("the Munge key", || lab.attempt(&["attribute", "controller", "SLURM_MUNGE_KEY"]).status.success());
+    let nodes = lab.wait_for_idle(2);
+    assert_eq!(nodes, ["worker-0--service-1", "worker-1--service-1"]);
+    assert_eq!(lab.user("srun -N2 --constraint=one hostname | sort"), nodes.join("\n"));
+
+    lab.run(&["scale", "worker", "3"]);
+    lab.wait_for_idle(3);
+}
