@@ -32,9 +32,11 @@ impl Access {
     }
 }
 
-pub(crate) fn user(name: &str) -> Result<User> {
+pub fn user(name: &str) -> Result<User> {
     let found = User::from_name(name).map_err(Error::on("look up the user", name))?;
-    found.ok_or_else(|| Error::Unfit(format!("there is no user {name}: install the Slurm and Munge packages")))
+    found.ok_or_else(|| {
+        Error::Unfit(format!("there is no user {name}: install the package of the daemon that runs as it"))
+    })
 }
 
 /// Replaces a file unless it already holds `content`, and says whether it did.

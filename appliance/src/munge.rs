@@ -13,7 +13,7 @@ use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
 use crate::{Error, RUN_DIR, Result, printable, program};
 
 const DIR: &str = "/etc/munge";
-const KEY_FILE: &str = "/etc/munge/munge.key";
+pub const KEY_FILE: &str = "/etc/munge/munge.key";
 /// Without it, the key is the one that Munge's package made, which every VM of that image shares.
 const OWN_KEY_MARKER: &str = "/etc/munge/oneburst-made";
 
@@ -39,10 +39,19 @@ impl MungeKey {
         if !(Path::new(OWN_KEY_MARKER).exists() && Path::new(KEY_FILE).exists()) {
             let mut bytes = vec![0; 128];
             getrandom::fill(&mut bytes).map_err(|cause| Error::Unfit(format!("cannot make a Munge key: {cause}")))?;
-            Self(bytes.into()).write()?;
-            files::write(OWN_KEY_MARKER, "", PRIVATE)?;
+            Self(bytes.into()).keep()?;
         }
-        Self::new(std::fs::read(KEY_FILE).map_err(Error::on("read", KEY_FILE))?, KEY_FILE)
+        Self::from_file(Path::new(KEY_FILE))
+    }
+
+    pub fn from_file(path: &Path) -> Result<Self> {
+        Self::new(std::fs::read(path).map_err(Error::on("read", path))?, &path.display().to_string())
+    }
+
+    /// Makes this the controller's key.
+    pub fn keep(&self) -> Result<()> {
+        self.write()?;
+        files::write(OWN_KEY_MARKER, "", PRIVATE).map(drop)
     }
 
     pub fn from_attribute(text: &str) -> Result<Self> {
@@ -92,6 +101,20 @@ pub async fn keep_running() -> Result<()> {
 /// A credential that only a holder of the running key can read. It has no payload, and lasts a second.
 pub async fn make_proof() -> Result<String> {
     Ok(program::output(Command::new("munge").args(["--no-input", "--ttl=1"])).await?.trim().to_owned())
+}
+
+/// One line that only root can read, on a VM of this cluster, once and within minutes.
+pub async fn seal(payload: &[u8]) -> Result<String> {
+    Ok(program::filter(Command::new("munge").arg("--restrict-uid=0"), payload).await?.trim().to_owned())
+}
+
+/// The payload of what root has sealed, on a VM of this cluster.
+pub async fn unseal(sealed: &str) -> Result<String> {
+    let text = program::filter(Command::new("unmunge").args(["--numeric", "--keys=UID"]), sealed.as_bytes()).await?;
+    match text.split_once('\n') {
+        Some((maker, payload)) if maker.split_whitespace().eq(["UID:", "0"]) => Ok(payload.trim().to_owned()),
+        _ => Err(Error::Unfit("the Munge credential is not root's".to_owned())),
+    }
 }
 
 /// Whether munged works, and has the key that `proof` was made with.

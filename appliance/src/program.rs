@@ -11,7 +11,7 @@ use crate::{Error, Result, printable};
 /// Enough for a daemon to start on a VM that is emulated or badly overloaded.
 const LIMIT: Duration = Duration::from_secs(90);
 
-/// Runs `command` to its end, whatever its exit status. `input` must fit in a pipe.
+/// Runs `command` to its end, whatever its exit status. It must read all of `input` before it writes much.
 pub(crate) async fn finish(command: &mut Command, input: &[u8]) -> Result<Output> {
     let program = name(command);
     let run = async {
@@ -32,7 +32,12 @@ pub(crate) async fn capture(command: &mut Command, input: &[u8]) -> Result<Outpu
 
 /// The output of a program that must succeed.
 pub(crate) async fn output(command: &mut Command) -> Result<String> {
-    let output = capture(command, b"").await?;
+    filter(command, b"").await
+}
+
+/// The same, for one that reads `input`.
+pub(crate) async fn filter(command: &mut Command, input: &[u8]) -> Result<String> {
+    let output = capture(command, input).await?;
     if output.status.success() {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     } else {

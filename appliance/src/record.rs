@@ -30,6 +30,9 @@ pub struct ClusterRecord {
     /// A Munge credential of the controller's, by which a worker tells a wrong key from a wrong clock.
     pub proof: String,
     pub pools: BTreeMap<PoolName, PoolRecord>,
+    /// Users and mounts, as the site crate writes and reads them. It may hold the bind password.
+    #[serde(default)]
+    pub site: serde_json::Value,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,7 +45,7 @@ pub struct PoolRecord {
 
 impl ClusterRecord {
     pub fn new(addresses: Vec<Ipv4Addr>, proof: String, pools: BTreeMap<PoolName, PoolRecord>) -> Self {
-        Self { version: VERSION, addresses, proof, pools }
+        Self { version: VERSION, addresses, proof, pools, site: serde_json::Value::Null }
     }
 
     pub fn to_attribute(&self) -> Value {

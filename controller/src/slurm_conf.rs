@@ -15,7 +15,7 @@ const HEADER: &str = "# Written by oneburst, and written again whenever it chang
 const SHAPE: &str = "# oneburst shape: ";
 
 /// Lists to which a site's value is added.
-const MERGED: [&str; 3] = ["SlurmctldParameters", "SchedulerParameters", "GresTypes"];
+const MERGED: [&str; 4] = ["SlurmctldParameters", "SchedulerParameters", "GresTypes", "AccountingStorageTRES"];
 
 /// Keys that a site cannot set, and why.
 const FIXED: [(&[&str], &str); 6] = [
@@ -50,6 +50,8 @@ pub struct Sources<'a> {
     pub shapes: &'a Shapes,
     /// Whether the VMs have cgroup v2, by which Slurm confines jobs.
     pub cgroups: bool,
+    /// What accounting and InfiniBand need.
+    pub site: &'a [(&'static str, &'static str)],
 }
 
 pub fn node_set(pool: &PoolName) -> String {
@@ -134,7 +136,8 @@ impl Sources<'_> {
             ("SchedulerParameters", "batch_sched_delay=0,bf_interval=5".into()),
             ("GresTypes", "gpu".into()),
         ];
-        let mut settings: Vec<_> = own.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        let own = own.into_iter().chain(self.site.iter().map(|(key, value)| (*key, value.to_string())));
+        let mut settings: Vec<_> = own.map(|(key, value)| (key.to_owned(), value)).collect();
         for (key, value) in self.config.slurm.iter() {
             let is_key = |known: &&str| known.eq_ignore_ascii_case(key);
             if let Some((_, why)) = FIXED.iter().find(|(keys, _)| keys.iter().any(is_key)) {

@@ -19,17 +19,13 @@ const SUITE: &str = "trixie";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const BUILD_LIMIT: Duration = Duration::from_secs(30 * 60);
 
-const PACKAGES: [&str; 10] = [
-    "iproute2",
-    "libfaketime",
-    "munge",
-    "nftables",
-    "openssh-client",
-    "openssh-server",
-    "procps",
-    "slurm-client",
-    "slurmctld",
-    "slurmd",
+/// The cluster; the lab's own tools; the directory; accounting; MPI.
+const PACKAGES: [&str; 5] = [
+    "munge,slurm-client,slurmctld,slurmd",
+    "iproute2,libfaketime,nftables,openssh-client,openssh-server,openssl,procps",
+    "ldap-utils,libnss-sss,libpam-sss,slapd,sssd-ldap",
+    "mariadb-server,slurm-wlm-mysql-plugin,slurmdbd",
+    "gcc,libc6-dev,libopenmpi-dev,openmpi-bin",
 ];
 
 /// What installing leaves behind that belongs to one machine, or that the agents must prove they can make.
@@ -53,6 +49,9 @@ fn arguments() -> Vec<String> {
         "--format=directory".to_owned(),
         "--skip=chroot/mount/dev,chroot/mount/sys".to_owned(),
         format!("--include={}", PACKAGES.join(",")),
+        "--dpkgopt=force-unsafe-io".to_owned(),
+        "--dpkgopt=path-exclude=/usr/share/doc/*".to_owned(),
+        "--dpkgopt=path-exclude=/usr/share/locale/*".to_owned(),
         format!(r#"--customize-hook=chroot "$1" useradd -M -U -u {RESEARCHER_ID} -s /bin/bash {RESEARCHER}"#),
         SUITE.to_owned(),
     ]
@@ -96,7 +95,7 @@ fn bootstrap(target: &Path, mirror: Option<&str>) -> Result<()> {
     ];
     let absent: Vec<_> = absent.iter().filter(|(_, absent)| *absent).map(|(package, _)| *package).collect();
     ensure!(absent.is_empty(), "cannot build the lab's root file system: run `apt-get install {}`", absent.join(" "));
-    eprintln!("Building the lab's Debian 13 root in {CACHE}. This is done once, and takes a minute or so.");
+    eprintln!("Building the lab's Debian 13 root in {CACHE}. This is done once, and takes a few minutes.");
 
     let (messages, writer) = std::io::pipe()?;
     let mut command = Command::new("mmdebstrap");

@@ -20,6 +20,7 @@ pub struct Cluster {
     pub controller: Ipv4Addr,
     pub own_address: Ipv4Addr,
     pub vms: Vec<VmId>,
+    pub site: serde_json::Value,
 }
 
 pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
@@ -42,6 +43,7 @@ pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
         tag,
         key: MungeKey::from_attribute(key)?,
         proof: record.proof,
+        site: record.site,
         controller,
         own_address,
         vms: service.roles.iter().flat_map(|role| &role.members).map(|member| member.id).collect(),

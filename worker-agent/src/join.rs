@@ -8,6 +8,7 @@ use oneburst_appliance::record::node_features;
 use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, Mark, NodeTag, ThisVm, host, munge};
 use oneburst_cluster::{CpuBind, host_name};
 use oneburst_onegate::VmState;
+use oneburst_site::worker::{Place, prepare};
 use oneburst_slurm::{CONTROLLER_PORT, Node, NodeChange, NodeName, WORKER_PORT};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
@@ -34,6 +35,8 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
 
     let (node, old) = free_name(vm, cluster, names).await?;
     take_name(cluster, &node)?;
+    let place = Place { vm: cluster.tag.vm, address: cluster.own_address, controller: cluster.controller };
+    prepare(place, &cluster.site).await?;
     let member = Membership {
         node,
         tag: cluster.tag.clone(),

@@ -59,7 +59,9 @@ pub fn is_leaving() -> bool {
     path("leaving").exists()
 }
 
-/// An agent that is started after a `leave` is meant to join.
+/// An agent that is started after a `leave` is meant to join. One that finds its node in place does not join, and so
+/// takes up following the site here.
 pub fn forget_leaving() {
+    oneburst_site::worker::resume();
     std::fs::remove_file(path("leaving")).ok();
 }

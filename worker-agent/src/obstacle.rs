@@ -36,6 +36,8 @@ pub enum Obstacle {
     NameTaken(NodeName, NodeName),
     #[error("slurmd did not register: {0}")]
     NotRegistered(String),
+    #[error("this VM takes no jobs until it has its users and mounts: {0}")]
+    Site(#[from] oneburst_site::Error),
     #[error(transparent)]
     Hardware(#[from] HardwareError),
     #[error(transparent)]

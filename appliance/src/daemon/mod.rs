@@ -14,23 +14,56 @@ use crate::{Error, LOG_DIR, Result, printable};
 #[derive(Clone, Debug)]
 pub struct Daemon {
     name: &'static str,
+    /// The program that starts it, which is most often its own.
+    starter: &'static str,
+    /// Whom it is started as.
     user: &'static str,
+    runs_as: &'static str,
     args: Vec<String>,
     /// Slurm's daemons change their process id at every reconfigure, and tell systemd if given `--systemd`.
     notifies: bool,
 }
 
 impl Daemon {
+    fn new(name: &'static str, user: &'static str, args: &[&str]) -> Self {
+        let args = args.iter().map(ToString::to_string).collect();
+        Self { name, starter: name, user, runs_as: user, args, notifies: false }
+    }
+
     pub fn munged() -> Self {
-        Self { name: "munged", user: "munge", args: vec!["--num-threads=4".to_owned()], notifies: false }
+        Self::new("munged", "munge", &["--num-threads=4"])
     }
 
     pub fn slurmctld() -> Self {
-        Self { name: "slurmctld", user: "slurm", args: Vec::new(), notifies: true }
+        Self { notifies: true, ..Self::new("slurmctld", "slurm", &[]) }
     }
 
     pub fn slurmd(args: Vec<String>) -> Self {
-        Self { name: "slurmd", user: "root", args, notifies: true }
+        Self { args, notifies: true, ..Self::new("slurmd", "root", &[]) }
+    }
+
+    pub fn slurmdbd() -> Self {
+        Self::new("slurmdbd", "slurm", &[])
+    }
+
+    pub fn sssd() -> Self {
+        Self::new("sssd", "root", &["--daemon", "--logger=files"])
+    }
+
+    /// It is root until it has opened its ports.
+    pub fn slapd(conf: &str) -> Self {
+        let args = ["-f", conf, "-h", "ldap:/// ldaps:/// ldapi:///", "-u", "openldap", "-g", "openldap"];
+        Self { runs_as: "openldap", ..Self::new("slapd", "root", &args) }
+    }
+
+    /// It cannot put itself in the background.
+    pub fn mariadbd(conf: &str) -> Self {
+        let args = ["--fork", "/usr/sbin/mariadbd", &format!("--defaults-file={conf}")];
+        Self { starter: "setsid", ..Self::new("mariadbd", "mysql", &args) }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
     }
 
     pub fn log_file(&self) -> PathBuf {
@@ -44,7 +77,7 @@ impl Daemon {
     /// Returns once the daemon has put itself in the background. It may still fail after that.
     pub async fn start(&self) -> Result<()> {
         tracing::info!("starting {}", self.name);
-        let log = files::append(self.log_file(), PRIVATE.owned_by(self.user))?;
+        let log = files::append(self.log_file(), PRIVATE.owned_by(self.runs_as))?;
         let started = if systemd::is_present() { systemd::start(self).await } else { direct::start(self, log).await };
         started.map_err(|error| match (error, self.last_complaint()) {
             (Error::Program { .. }, Some(said)) => Error::Program { program: self.name.to_owned(), said },
@@ -68,12 +101,12 @@ impl Daemon {
         let mut tail = Vec::new();
         log.take(4096).read_to_end(&mut tail).ok()?;
         let tail = String::from_utf8_lossy(&tail);
-        let complaint = |line: &&str| ["fatal", "error", "Error"].iter().any(|word| line.contains(word));
+        let complaint = |line: &&str| ["fatal", "error", "Error", "ERROR"].iter().any(|word| line.contains(word));
         tail.lines().rev().find(complaint).map(printable)
     }
 
     fn program(&self) -> PathBuf {
-        let installed = ["/usr/local/sbin", "/usr/sbin"].map(|dir| Path::new(dir).join(self.name));
-        installed.into_iter().find(|path| path.exists()).unwrap_or_else(|| self.name.into())
+        let installed = ["/usr/local/sbin", "/usr/sbin", "/usr/bin"].map(|dir| Path::new(dir).join(self.starter));
+        installed.into_iter().find(|path| path.exists()).unwrap_or_else(|| self.starter.into())
     }
 }

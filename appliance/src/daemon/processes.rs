@@ -11,7 +11,7 @@ use crate::files;
 static LAST_FOUND: Mutex<BTreeMap<&str, i32>> = Mutex::new(BTreeMap::new());
 
 pub(super) fn find(daemon: &Daemon) -> Option<Pid> {
-    let uid = files::user(daemon.user).ok()?.uid.to_string();
+    let uid = files::user(daemon.runs_as).ok()?.uid.to_string();
     let is_it = |pid: &i32| {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         let field = |key| status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next());

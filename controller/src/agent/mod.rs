@@ -12,6 +12,7 @@ use std::time::Duration;
 use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::{ContextSource, ThisVm, process};
 use oneburst_cluster::{Config, PoolName};
+use oneburst_site::Keeper;
 use oneburst_slurm::Slurm;
 
 use crate::apply::{CloudHands, apply_to_slurm};
@@ -39,6 +40,7 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let _lock = process::become_the_agent()?;
     let set_up = async {
         let vm = source.open()?;
+        oneburst_site::finish_restore().await?;
         match load_config(&vm) {
             Ok(config) => Ok((vm, config)),
             Err(error) => {
@@ -54,7 +56,14 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     })?;
     files::make_dir(store::DIR, PUBLIC_DIR)?;
     let tasks = tokio::task::LocalSet::new();
-    tasks.run_until(async { Agent::start(vm, config).turn_for_ever().await }).await
+    let site = Rc::new(Keeper::new(&config));
+    let agent = async { Agent::start(vm, config, Rc::clone(&site)).turn_for_ever().await };
+    // The keeper ends for a restore, which the next start of the agent carries out.
+    tasks
+        .run_until(async {
+            tokio::select! { biased; () = site.run() => Ok(()), never = agent => never }
+        })
+        .await
 }
 
 fn pools_of(sighting: &Sighting) -> Option<BTreeSet<PoolName>> {
@@ -65,6 +74,7 @@ struct Agent {
     config: Config,
     slurm: Slurm,
     services: Services,
+    site: Rc<Keeper>,
     publisher: Rc<Publisher>,
     watch: Rc<CloudWatch>,
     queue: QueueObserver,
@@ -76,7 +86,7 @@ struct Agent {
 }
 
 impl Agent {
-    fn start(vm: ThisVm, config: Config) -> Self {
+    fn start(vm: ThisVm, config: Config, site: Rc<Keeper>) -> Self {
         let slurm = Slurm::local().with_limit(Duration::from_secs(20));
         let watch = Rc::new(CloudWatch::default());
         let publisher = Rc::new(Publisher::new(vm.gate.clone()));
@@ -93,6 +103,7 @@ impl Agent {
             report: Report { cluster: config.name.clone(), ..Report::default() },
             logged: Default::default(),
             config,
+            site,
             slurm,
             publisher,
             watch,
@@ -104,24 +115,30 @@ impl Agent {
         loop {
             process::report_alive(self.report.summary.problems.first().map_or("running", String::as_str));
             let urgency = self.turn().await;
-            pace.wait(urgency, || self.watch.has_news(), || self.queue.may_have_changed()).await;
+            pace.wait(urgency, || self.watch.has_news() || self.site.has_news(), || self.queue.may_have_changed())
+                .await;
         }
     }
 
     async fn turn(&mut self) -> Urgency {
         let pools = pools_of(&self.watch.latest());
-        let mut troubles = self.services.tend(&self.config, pools.as_ref()).await;
+        let mut troubles = self.services.tend(&self.config, pools.as_ref(), &self.site).await;
         let queue = match self.services.controller_runs() {
             true => self.queue.read().await.map_err(|error| error.to_string()),
             false => Err("slurmctld is not running".to_owned()),
         };
-        if let (Ok(_), Some(pools), Some(identity)) = (&queue, &pools, self.services.identity()) {
-            self.publisher.offer(identity, &self.config, pools);
+        if let (Ok(_), Some(pools), Some(identity)) = (&queue, &pools, self.services.identity())
+            && let Some(site) = self.site.offer()
+        {
+            self.publisher.offer(identity, &self.config, pools, site);
         }
         self.publisher.set_problem(troubles.first());
 
         // Taken after Slurm was read, to be as fresh as can be.
         let sighting = self.watch.latest();
+        if let Some(cloud) = sighting.cloud.as_ref().filter(|cloud| cloud.complete && sighting.error.is_none()) {
+            self.site.set_workers(&cloud.roles.values().flat_map(|role| &role.vms).copied().collect());
+        }
         let has_new_pools = pools_of(&sighting) != pools;
         self.note_readings(
             queue.as_ref().map(|queue| queue.read_at),

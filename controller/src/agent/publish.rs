@@ -7,6 +7,7 @@ use std::time::Duration;
 use oneburst_appliance::record::{self, ClusterRecord, PoolRecord, sentence};
 use oneburst_cluster::{Config, PoolName};
 use oneburst_onegate::{Client, Result, Value};
+use oneburst_site::Offer;
 use tokio::sync::Notify;
 
 use super::services::Identity;
@@ -36,18 +37,20 @@ impl Publisher {
     }
 
     /// To be called once slurmctld answers.
-    pub fn offer(&self, identity: &Identity, config: &Config, pools: &BTreeSet<PoolName>) {
+    pub fn offer(&self, identity: &Identity, config: &Config, pools: &BTreeSet<PoolName>, site: Offer) {
         let pool_record = |name: &PoolName| {
             let pool = config.pool(name.as_str())?;
             Some((name.clone(), PoolRecord { features: pool.features.clone(), cpu_bind: pool.cpu_bind }))
         };
         let pools = pools.iter().filter_map(pool_record).collect();
-        let cluster = ClusterRecord::new(identity.addresses.clone(), identity.proof.clone(), pools);
-        let attributes = vec![
+        let mut cluster = ClusterRecord::new(identity.addresses.clone(), identity.proof.clone(), pools);
+        cluster.site = site.record;
+        let mut attributes = vec![
             (record::MUNGE_KEY, identity.key.to_attribute()),
             (record::CLUSTER, cluster.to_attribute()),
             (record::READY, sentence("YES")),
         ];
+        attributes.extend(site.attributes);
         if self.cluster.replace(attributes.clone()) != attributes {
             self.changed.notify_one();
         }

@@ -11,6 +11,7 @@ use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, LOG_DIR, RUN_DIR, host};
 use oneburst_cluster::{Config, PoolName};
+use oneburst_site::Keeper;
 use oneburst_slurm::Slurm;
 use tokio::time::Instant;
 
@@ -75,17 +76,18 @@ impl Services {
     }
 
     /// Returns what is wrong. Without `pools`, as when OneGate is down at boot, Slurm runs as it was last configured.
-    pub async fn tend(&mut self, config: &Config, pools: Option<&BTreeSet<PoolName>>) -> Vec<String> {
+    pub async fn tend(&mut self, config: &Config, pools: Option<&BTreeSet<PoolName>>, site: &Keeper) -> Vec<String> {
         let mut outcomes = vec![self.establish_identity().await];
-        if self.identity.is_some() {
+        self.identity.iter().for_each(|identity| site.set_addresses(&identity.addresses));
+        if let (Some(_), Some(settings)) = (&self.identity, site.slurm_settings()) {
             if let Some(pools) = pools {
-                outcomes.push(self.write_configuration(config, pools).await);
+                outcomes.push(self.write_configuration(config, pools, &settings).await);
             }
             outcomes.push(self.run_controller().await);
         }
         let mut troubles: Vec<_> =
             outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
-        troubles.extend(unsupported(config));
+        troubles.extend(site.troubles());
         troubles
     }
 
@@ -113,9 +115,14 @@ impl Services {
         Ok(())
     }
 
-    async fn write_configuration(&mut self, config: &Config, pools: &BTreeSet<PoolName>) -> anyhow::Result<()> {
+    async fn write_configuration(
+        &mut self,
+        config: &Config,
+        pools: &BTreeSet<PoolName>,
+        site: &[(&'static str, &'static str)],
+    ) -> anyhow::Result<()> {
         let cgroups = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
-        let sources = Sources { config, pools, shapes: &self.shapes, cgroups };
+        let sources = Sources { config, pools, shapes: &self.shapes, cgroups, site };
         let text = sources.slurm_conf()?;
         if read(SLURM_CONF) == text {
             return Ok(());
@@ -174,20 +181,4 @@ impl Services {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
-}
-
-/// Settings that are read, and that this release does not act on.
-fn unsupported(config: &Config) -> Vec<String> {
-    let is_on = |key: &str| {
-        config.inputs.get(key).is_some_and(|value| !["", "no"].contains(&value.trim().to_lowercase().as_str()))
-    };
-    let inputs = [
-        "ONEAPP_LDAP_ENABLE",
-        "ONEAPP_LDAP_URL",
-        "ONEAPP_SLURM_NFS_HOME",
-        "ONEAPP_SLURM_NFS_SCRATCH",
-        "ONEAPP_SLURM_INFINIBAND_ENABLE",
-    ];
-    let set = inputs.into_iter().filter(|key| is_on(key)).chain(config.accounting.then_some("accounting"));
-    set.map(|setting| format!("{setting} is set, and has no effect in this release")).collect()
 }

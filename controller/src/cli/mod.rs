@@ -55,6 +55,8 @@ enum Command {
     /// Stop or restart the scaling of a pool, or replace its VMs
     #[command(subcommand, after_help = "Example:\n  sudo oneburst pool pause gpu")]
     Pool(pool::Command),
+    #[command(flatten)]
+    Site(oneburst_site::Command),
     /// Run the controller agent. Stopping it disturbs no job
     #[command(after_help = "Example:\n  oneburst controller --context-dir /root/context")]
     Controller(ContextSource),
@@ -91,6 +93,7 @@ impl Cli {
             Command::Events { last, format } => events::list(last, format)?,
             Command::Plan { source, format } => plan::show(&source, format).await?,
             Command::Pool(command) => command.run()?,
+            Command::Site(command) => command.run().await?,
             Command::Controller(source) => crate::agent::run(&source).await?,
             Command::Workstation(command) => oneburst_deploy::run(command).await?,
             Command::Manuals { dir } => manuals::write(Self::command(), &dir)?,

@@ -1,0 +1,130 @@
+//! slurmdbd, and the associations in it.
+
+pub mod database;
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::time::Duration;
+
+use oneburst_appliance::CONTROLLER_HOST;
+use oneburst_appliance::daemon::Daemon;
+use oneburst_appliance::files::{self, PRIVATE, PUBLIC_DIR};
+use tokio::net::TcpStream;
+
+use crate::directory::people::Name;
+use crate::system::{self, LONG, in_state};
+use crate::{Error, Result};
+
+const PORT: u16 = 6819;
+const CONF: &str = "/etc/slurm/slurmdbd.conf";
+const HEADER: &str = "# Written by oneburst.";
+/// Where new users go.
+pub const ACCOUNT: &str = "users";
+/// In the state folder. It is there once slurmdbd has answered.
+pub const HAS_WORKED: &str = "accounting-has-worked";
+const COMMAND_LIMIT: Duration = Duration::from_secs(30);
+
+/// None until the database has worked: slurmctld does not answer at its first start without it. From then on it has
+/// its own copy of the associations, and keeps job records until the database is back.
+pub fn slurm_settings() -> Vec<(&'static str, &'static str)> {
+    let cgroups = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
+    let settings = [
+        ("AccountingStorageType", "accounting_storage/slurmdbd"),
+        ("AccountingStorageHost", CONTROLLER_HOST),
+        ("AccountingStorageTRES", "gres/gpu"),
+        ("JobAcctGatherType", if cgroups { "jobacct_gather/cgroup" } else { "jobacct_gather/linux" }),
+    ];
+    settings.into_iter().filter(|_| in_state(HAS_WORKED).exists()).collect()
+}
+
+pub async fn tend() -> Result<()> {
+    let tend = async {
+        system::find("slurmdbd", "slurmdbd")?;
+        database::run().await?;
+        run_slurmdbd().await
+    };
+    tend.await.map_err(|error| Error::Refused(format!("accounting is down, and jobs run all the same: {error}")))
+}
+
+/// Ends the daemons once accounting is switched off. The database stays.
+pub async fn retire() -> Result<()> {
+    if system::read(CONF).starts_with(HEADER) {
+        stop().await?;
+        system::remove(CONF)?;
+        system::remove(in_state(HAS_WORKED))?;
+    }
+    Ok(())
+}
+
+pub async fn stop() -> Result<()> {
+    Daemon::slurmdbd().stop().await?;
+    Ok(database::daemon().stop().await?)
+}
+
+async fn run_slurmdbd() -> Result<()> {
+    let slurmdbd = Daemon::slurmdbd();
+    if slurmdbd.is_running() && in_state(HAS_WORKED).exists() {
+        return Ok(());
+    }
+    if !slurmdbd.is_running() {
+        let conf = format!(
+            "{HEADER}\nAuthType=auth/munge\nDbdHost={CONTROLLER_HOST}\nSlurmUser=slurm\nLogFile={}\n\
+             PidFile=/run/slurmdbd/slurmdbd.pid\nStorageType=accounting_storage/mysql\nStorageHost=localhost\n\
+             StorageUser=slurm\nStorageLoc={}\n",
+            slurmdbd.log_file().display(),
+            database::NAME
+        );
+        files::make_dir("/etc/slurm", PUBLIC_DIR)?;
+        files::write(CONF, conf, PRIVATE.owned_by("slurm"))?;
+        files::make_dir("/run/slurmdbd", PUBLIC_DIR.owned_by("slurm"))?;
+        slurmdbd.start().await?;
+    }
+    await_daemon(&slurmdbd, async || TcpStream::connect((Ipv4Addr::LOCALHOST, PORT)).await.is_ok()).await?;
+    Ok(files::write(in_state(HAS_WORKED), "", PRIVATE).map(drop)?)
+}
+
+/// Waits until a daemon that has just been started `answers`.
+async fn await_daemon(daemon: &Daemon, answers: impl AsyncFn() -> bool) -> Result<()> {
+    let doing = format!("start {}", daemon.name());
+    let wait = async {
+        // It may take a moment to have its name.
+        let mut absences = 0;
+        while !answers().await {
+            absences = if daemon.is_running() { 0 } else { absences + 1 };
+            if absences > 40 {
+                return Err(daemon.last_complaint().unwrap_or_else(|| "it logged no error".to_owned()));
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    };
+    system::within(&doing, LONG / 12, wait).await?.map_err(Error::failed(&doing))
+}
+
+pub async fn add_user(name: &Name) -> Result<()> {
+    let (user, account) = (format!("name={name}"), format!("account={ACCOUNT}"));
+    let exists = async || Ok::<_, Error>(!manage(&["list", "association", &account]).await?.trim().is_empty());
+    // Of two calls that both find no account, one fails to make it.
+    if !exists().await?
+        && let Err(error) = manage(&["add", "account", &format!("name={ACCOUNT}")]).await
+        && !exists().await?
+    {
+        return Err(error);
+    }
+    manage(&["add", "user", &user, &account]).await.map(drop)
+}
+
+/// The user's past jobs stay on record.
+pub async fn remove_user(name: &Name) -> Result<()> {
+    let user = format!("name={name}");
+    if !manage(&["list", "user", &user]).await?.trim().is_empty() {
+        manage(&["delete", "user", &user]).await?;
+    }
+    Ok(())
+}
+
+async fn manage(args: &[&str]) -> Result<String> {
+    let mut sacctmgr = system::command(system::find("sacctmgr", "slurm-client")?);
+    sacctmgr.args(["--immediate", "--noheader", "--parsable2"]).args(args);
+    system::run(&format!("run sacctmgr {}", args.join(" ")), &mut sacctmgr, COMMAND_LIMIT).await
+}

@@ -1,0 +1,66 @@
+//! The controller's layers of configuration as one file, which gives another controller the same settings.
+
+use oneburst_cluster::{Config, Pool, Settings};
+use toml::{Table, Value};
+
+/// It leaves out what only the templates use: the size of VMs, and inputs that are not the appliance's.
+pub fn as_one_file(config: &Config) -> String {
+    let inputs = config.inputs.iter().filter(|(name, value)| name.starts_with("ONEAPP_") && !value.is_empty());
+    let partitions = config.partitions.iter().map(|(name, partition)| {
+        (name, table(settings(&partition.settings).chain([("pools", list(&partition.pools))])))
+    });
+    let file = [
+        ("name", config.name.as_str().into()),
+        ("accounting", config.accounting.into()),
+        ("pools", table(config.pools.iter().map(|(name, it)| (name, pool(it))))),
+        ("inputs", table(inputs.map(|(name, value)| (name, value.as_str().into())))),
+        ("slurm", table(settings(&config.slurm))),
+        ("partitions", table(partitions)),
+    ];
+    Table::from_iter(file.map(|(key, value)| (key.to_owned(), value))).to_string()
+}
+
+fn pool(pool: &Pool) -> Value {
+    let always = [
+        ("min", pool.min.into()),
+        ("idle_timeout", format!("{}s", pool.idle_timeout.as_secs()).into()),
+        ("boot_timeout", format!("{}s", pool.boot_timeout.as_secs()).into()),
+        ("features", list(&pool.features)),
+    ];
+    let (max, binding) =
+        (pool.max.map(|max| ("max", max.into())), pool.cpu_bind.map(|it| ("cpu_bind", it.as_str().into())));
+    table(always.into_iter().chain(max).chain(binding))
+}
+
+fn settings(settings: &Settings) -> impl Iterator<Item = (&str, Value)> {
+    settings.iter().map(|(key, value)| (key, value.into()))
+}
+
+fn list(items: &[impl ToString]) -> Value {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().into()
+}
+
+fn table(pairs: impl Iterator<Item = (impl ToString, Value)>) -> Value {
+    Value::Table(pairs.map(|(key, value)| (key.to_string(), value)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use oneburst_cluster::ClusterFile;
+
+    use super::*;
+
+    #[test]
+    fn the_file_reads_back_as_the_same_configuration() {
+        let text = r#"
+            name = "north"
+            accounting = true
+            pools.gpu = { min = 1, max = 4, idle_timeout = "90s", features = ["a"], cpu_bind = "core" }
+            pools.fixed.min = 2
+            inputs.ONEAPP_LDAP_ADMIN_PASSWORD = "007 \"$\\ é"
+            slurm.TaskPluginParam = "Cores"
+            partitions.debug = { pools = ["gpu"], MaxTime = "30" }"#;
+        let config = ClusterFile::parse(text).unwrap().config;
+        assert_eq!(ClusterFile::parse(&as_one_file(&config)).unwrap().config, config);
+    }
+}

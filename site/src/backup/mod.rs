@@ -1,0 +1,163 @@
+//! Carries a controller's key, configuration, directory and accounts to another.
+//!
+//! `restore` only checks the file and stages its parts. The agent then starts afresh and moves them into place before
+//! it starts any daemon, so that a restore which is cut off at any point is finished by the next start.
+
+mod archive;
+mod configuration;
+
+use std::path::Path;
+use std::time::Duration;
+
+pub use configuration::as_one_file;
+use oneburst_appliance::daemon::Daemon;
+use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
+use oneburst_appliance::munge::{self, MungeKey};
+use oneburst_cluster::ClusterFile;
+
+use crate::accounting::{self, database};
+use crate::directory::people::People;
+use crate::directory::{AUTHORITY_FILE, server};
+use crate::keeper::Notice;
+use crate::system::{self, LONG, SHORT, in_state};
+use crate::{Error, Result, STATE_DIR};
+
+const KEY: &str = "munge.key";
+const CONFIGURATION: &str = "config.toml";
+const ENTRIES: &str = "directory.ldif";
+const ACCOUNTS: &str = "accounting.sql";
+const PARTS: [&str; 5] = [KEY, CONFIGURATION, AUTHORITY_FILE, ENTRIES, ACCOUNTS];
+const STAGED: &str = "restore";
+const LOCAL_CONFIG: &str = "/etc/oneburst/config.toml";
+const SLURM_STATE: &str = "/var/spool/slurmctld";
+
+fn workspace() -> Result<tempfile::TempDir> {
+    files::make_dir(STATE_DIR, PUBLIC_DIR)?;
+    let folder = tempfile::Builder::new().prefix("backup.").tempdir_in(STATE_DIR);
+    let folder = folder.map_err(Error::on("make a folder in", STATE_DIR))?;
+    files::make_dir(folder.path(), PRIVATE_DIR)?;
+    Ok(folder)
+}
+
+fn copy(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
+    Ok(files::write(to, std::fs::read(&from).map_err(Error::on("read", &from))?, PRIVATE).map(drop)?)
+}
+
+/// Returns what the file holds, in words.
+pub async fn back_up(file: &Path) -> Result<Vec<&'static str>> {
+    let (notice, folder) = (Notice::load()?, workspace()?);
+    if !notice.settled {
+        return Err(Error::Refused("the controller has not finished starting: see `oneburst status`".to_owned()));
+    }
+    let (part, mut held) = (|name| folder.path().join(name), vec!["the Munge key", "the configuration"]);
+    copy(munge::KEY_FILE, part(KEY))?;
+    if notice.directory.is_some_and(|source| source.own) {
+        copy(in_state(AUTHORITY_FILE), part(AUTHORITY_FILE))?;
+        server::dump(&part(ENTRIES)).await?;
+        held.push("the directory");
+    }
+    let mut configuration: toml::Table = notice.configuration.parse().map_err(Error::failed("read the settings"))?;
+    if notice.accounting {
+        database::dump(&part(ACCOUNTS)).await?;
+        let last_job = database::last_job(&notice.cluster).await?;
+        // A new slurmctld would count from 1 again, and `sacct -j` would show two jobs for one id.
+        if let Some(toml::Value::Table(slurm)) = configuration.get_mut("slurm") {
+            slurm.retain(|key, _| !key.eq_ignore_ascii_case("FirstJobId"));
+            slurm.insert("FirstJobId".to_owned(), (last_job + 1).to_string().into());
+        }
+        held.push("the accounts and the job history");
+    }
+    files::write(part(CONFIGURATION), configuration.to_string(), PRIVATE)?;
+    archive::pack(folder.path(), &PARTS, file).map(|()| held)
+}
+
+/// Returns the troubles of the restored controller.
+pub async fn restore(file: &Path, force: bool) -> Result<Vec<String>> {
+    let (notice, folder) = (Notice::load()?, workspace()?);
+    archive::unpack(file, &PARTS, folder.path())?;
+    MungeKey::from_file(&folder.path().join(KEY))?;
+    ClusterFile::load(folder.path().join(CONFIGURATION)).map_err(Error::on("use the configuration in", file))?;
+    if !force && let Some(loss) = what_would_be_lost(&notice).await? {
+        return Err(Error::Refused(format!("this controller has {loss}, which a restore would drop; --force does so")));
+    }
+    system::remove(in_state(STAGED))?;
+    system::rename(folder.keep(), in_state(STAGED))?;
+
+    let taken_up = wait_until(async || !is_staged());
+    system::within("hand the backup to the agent, which restores it when it next starts", 4 * SHORT, taken_up).await?;
+    let started = wait_until(async || Notice::load().is_ok_and(|notice| notice.settled));
+    system::within("start the restored services", LONG, started).await?;
+    let troubles = Notice::load()?.troubles;
+    if [server::IMPORT, database::IMPORT].iter().any(|name| in_state(name).exists()) {
+        return Err(Error::Refused(format!("the agent keeps trying to finish the restore: {}", troubles.join("; "))));
+    }
+    let answers = wait_until(async || Daemon::slurmctld().is_running() && jobs().await.is_ok());
+    system::within("reach the restored slurmctld; see `oneburst status`", 2 * SHORT, answers).await.map(|()| troubles)
+}
+
+async fn wait_until(holds: impl AsyncFn() -> bool) {
+    while !holds().await {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+}
+
+/// Those that slurmctld remembers, ended ones too.
+async fn jobs() -> Result<usize> {
+    let mut squeue = system::command(system::find("squeue", "slurm-client")?);
+    squeue.env_clear().args(["--all", "--noheader", "--states=all", "--format=%i"]);
+    Ok(system::run("ask Slurm for its jobs", &mut squeue, SHORT).await?.lines().count())
+}
+
+async fn what_would_be_lost(notice: &Notice) -> Result<Option<&'static str>> {
+    if let Some(source) = notice.directory.as_ref().filter(|source| source.own)
+        && !People::open(&source.base).await?.list().await?.is_empty()
+    {
+        return Ok(Some("users"));
+    }
+    if notice.accounting && database::last_job(&notice.cluster).await? > 0 {
+        return Ok(Some("a job history"));
+    }
+    Ok((Daemon::slurmctld().is_running() && jobs().await? > 0).then_some("jobs"))
+}
+
+pub fn is_staged() -> bool {
+    in_state(STAGED).exists()
+}
+
+/// Moves a staged backup into place, if there is one. The agent calls it before it reads its configuration.
+pub async fn finish_restore() -> Result<()> {
+    if !is_staged() {
+        return Ok(());
+    }
+    tracing::info!("restoring a backup");
+    let part = |name| in_state(STAGED).join(name);
+    Notice::withdraw()?;
+    Daemon::slurmctld().stop().await?;
+    accounting::stop().await?;
+    Daemon::sssd().stop().await?;
+    // SSSD's cache is of other users, and slurmctld's state of another cluster: it would refuse the database.
+    ["/var/lib/sss/db", SLURM_STATE].into_iter().try_for_each(empty)?;
+    // The agent writes them anew, once it knows whether the database works.
+    [Path::new("/etc/slurm/slurm.conf"), &in_state(accounting::HAS_WORKED)].into_iter().try_for_each(system::remove)?;
+    for (name, place) in [(AUTHORITY_FILE, AUTHORITY_FILE), (ENTRIES, server::IMPORT), (ACCOUNTS, database::IMPORT)] {
+        if part(name).exists() {
+            system::rename(part(name), in_state(place))?;
+        }
+    }
+    if part(KEY).exists() {
+        MungeKey::from_file(&part(KEY))?.keep()?;
+    }
+    if part(CONFIGURATION).exists() {
+        files::make_dir("/etc/oneburst", PUBLIC_DIR)?;
+        if Path::new(LOCAL_CONFIG).exists() && system::read(LOCAL_CONFIG) != system::read(part(CONFIGURATION)) {
+            copy(LOCAL_CONFIG, format!("{LOCAL_CONFIG}.before-restore"))?;
+        }
+        copy(part(CONFIGURATION), LOCAL_CONFIG)?;
+    }
+    system::remove(in_state(STAGED))
+}
+
+/// The folder itself may be a mount point.
+fn empty(folder: &str) -> Result<()> {
+    std::fs::read_dir(folder).into_iter().flatten().flatten().try_for_each(|entry| system::remove(entry.path()))
+}

@@ -1,0 +1,42 @@
+//! Home directories. `/home` may be a mount whose server is gone, so only other programs touch it, within a limit.
+
+use std::path::Path;
+
+use crate::system::{self, LONG, SHORT};
+use crate::{Error, Result};
+
+/// The id of its owner, if it is there.
+pub async fn owner(home: &str) -> Result<Option<u32>> {
+    let mut stat = system::command("stat");
+    match system::run(&format!("look at {home}"), stat.env("LC_ALL", "C").args(["-c%u", "--", home]), SHORT).await {
+        Err(Error::Failed { cause, .. }) if cause.ends_with("No such file or directory") => Ok(None),
+        owner => Ok(owner?.trim().parse().ok()),
+    }
+}
+
+pub async fn make(home: &str, id: u32) -> Result<()> {
+    let doing = format!("make {home}");
+    system::run(&doing, system::command("mkdir").args(["--mode=700", "--", home]), SHORT).await?;
+    system::run(&doing, system::command("chown").args([&format!("+{id}:+{id}"), "--", home]), SHORT).await?;
+    if Path::new("/etc/skel").is_dir() {
+        // As its owner, who by now can log in and put links there.
+        system::run(&doing, system::command("cp").args(["-RPn", "/etc/skel/.", home]).uid(id).gid(id), SHORT).await?;
+    }
+    Ok(())
+}
+
+/// Only a folder of the user's own, and under `/home`: an entry may name any path as its home.
+pub async fn delete(home: &str, id: u32) -> Result<()> {
+    let is_in_home =
+        home.strip_prefix("/home/").is_some_and(|rest| rest.split('/').all(|it| !["", ".", ".."].contains(&it)));
+    match owner(home).await? {
+        None => Ok(()),
+        Some(owner) if owner == id && is_in_home => {
+            let mut rm = system::command("rm");
+            system::run(&format!("delete {home}"), rm.args(["-rf", "--one-file-system", "--", home]), LONG)
+                .await
+                .map(drop)
+        }
+        Some(_) => Err(Error::Refused(format!("{home} is kept: it is not a folder of that user's under /home"))),
+    }
+}

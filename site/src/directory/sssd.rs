@@ -1,0 +1,128 @@
+//! SSSD, which gives a VM the directory's users, and sshd's use of it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use oneburst_appliance::daemon::Daemon;
+use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
+
+use crate::Result;
+use crate::record::Source;
+use crate::system::{self, SHORT};
+
+/// How long a VM believes what it has read. Asking a server on the same VM costs next to nothing.
+pub const OWN_CACHE: Duration = Duration::from_secs(1);
+pub const WORKER_CACHE: Duration = Duration::from_secs(60);
+
+const HEADER: &str = "# Written by oneburst. Put settings of your own in /etc/sssd/conf.d.";
+const CONF: &str = "/etc/sssd/sssd.conf";
+const AUTHORITY: &str = "/etc/ldap/oneburst-ca.pem";
+const SSHD_CONF: &str = "/etc/ssh/sshd_config.d/oneburst.conf";
+const SSHD_SETTINGS: &str =
+    "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys %u\nAuthorizedKeysCommandUser nobody\n";
+const PAM_SESSION: &str = "/etc/pam.d/common-session";
+
+pub async fn run(source: &Source, cache: Duration) -> Result<()> {
+    system::find("sssd", "sssd-ldap")?;
+    let (conf, authority) = (configuration(source, cache), source.authority.as_deref().unwrap_or_default());
+    if system::read(CONF) != conf || system::read(AUTHORITY) != authority {
+        // Stopped first, so that an agent that dies here never leaves it running with other settings than the files'.
+        Daemon::sssd().stop().await?;
+        files::make_dir("/etc/ldap", PUBLIC_DIR)?;
+        files::write(AUTHORITY, authority, PUBLIC)?;
+        files::make_dir("/etc/sssd", PRIVATE_DIR)?;
+        files::write(CONF, conf, PRIVATE)?;
+    }
+    if !Daemon::sssd().is_running() {
+        start().await?;
+    }
+    if Path::new(SSHD_CONF).parent().is_some_and(Path::is_dir) && files::write(SSHD_CONF, SSHD_SETTINGS, PUBLIC)? {
+        reload_sshd().await?;
+    }
+    Ok(())
+}
+
+pub async fn start() -> Result<()> {
+    // It takes any process with the id in this file for itself, also after a reboot.
+    ["/run/sssd.pid", "/run/sssd/sssd.pid"].into_iter().try_for_each(system::remove)?;
+    Ok(Daemon::sssd().start().await?)
+}
+
+/// Ends an SSSD that oneburst set up for a directory that is no longer wanted.
+pub async fn retire() -> Result<()> {
+    if system::read(CONF).starts_with(HEADER) {
+        Daemon::sssd().stop().await?;
+        system::remove(CONF)?;
+    }
+    Ok(())
+}
+
+/// For users that `oneburst user add` did not make.
+pub fn make_homes_at_login() -> Result<()> {
+    let session = system::read(PAM_SESSION);
+    if !session.is_empty() && !session.contains("pam_mkhomedir") {
+        files::write(PAM_SESSION, session + "\nsession optional pam_mkhomedir.so umask=0077\n", PUBLIC)?;
+    }
+    Ok(())
+}
+
+async fn reload_sshd() -> Result<()> {
+    if system::has_systemd() {
+        let reload = ["try-reload-or-restart", "--no-block", "ssh.service"];
+        return system::run("reload sshd", system::command("systemctl").args(reload), SHORT).await.map(drop);
+    }
+    let pid = system::read("/run/sshd.pid").trim().parse().ok().filter(|pid| *pid > 1);
+    if let Some(pid) = pid.filter(|pid| system::read(format!("/proc/{pid}/comm")) == "sshd\n") {
+        // It fails only if sshd has just ended, and the next one reads the file anyway.
+        kill(Pid::from_raw(pid), Signal::SIGHUP).ok();
+    }
+    Ok(())
+}
+
+/// SSSD takes a value as it stands, to the end of its line.
+fn configuration(source: &Source, cache: Duration) -> String {
+    let cache = cache.as_secs().to_string();
+    let trusted = if source.authority.is_some() { AUTHORITY } else { "/etc/ssl/certs/ca-certificates.crt" };
+    let mut domain = vec![
+        ("id_provider", "ldap".to_owned()),
+        ("ldap_uri", source.urls.join(",")),
+        ("ldap_search_base", source.base.to_string()),
+        ("ldap_id_use_start_tls", source.start_tls.to_string()),
+        ("ldap_tls_reqcert", "demand".to_owned()),
+        ("ldap_tls_cacert", trusted.to_owned()),
+        ("ldap_referrals", "false".to_owned()),
+        ("entry_cache_timeout", cache.clone()),
+        // How soon it tries a server again that did not answer.
+        ("offline_timeout", "5".to_owned()),
+        ("offline_timeout_max", "30".to_owned()),
+        ("offline_timeout_random_offset", "3".to_owned()),
+        ("sudo_provider", "none".to_owned()),
+        ("autofs_provider", "none".to_owned()),
+    ];
+    if let Some(login) = &source.login {
+        domain.push(("ldap_default_bind_dn", login.user.to_string()));
+        domain.push(("ldap_default_authtok", login.password.clone()));
+    }
+    if source.is_plain() {
+        domain.push(("ldap_auth_disable_tls_never_use_in_production", "true".to_owned()));
+    }
+    let line = |(key, value): &(&str, String)| format!("{key} = {}\n", value.replace(char::is_control, ""));
+    let domain: String = domain.iter().map(line).collect();
+    format!(
+        "{HEADER}
+[sssd]
+domains = oneburst
+services = nss, pam, ssh
+
+[nss]
+entry_negative_timeout = 0
+memcache_timeout = {cache}
+fallback_homedir = /home/%u
+default_shell = /bin/bash
+
+[domain/oneburst]
+{domain}"
+    )
+}

@@ -1,0 +1,27 @@
+//! What people need in order to work on a cluster: users, shared storage, InfiniBand, accounting and backups.
+//!
+//! On the controller a [`Keeper`] runs the servers and makes the site record. Each worker gets that record as part of
+//! the cluster record, follows it in [`worker::prepare`], and hears of later changes through the controller's feed.
+
+mod accounting;
+mod backup;
+mod cli;
+mod directory;
+mod error;
+mod feed;
+mod infiniband;
+mod keeper;
+mod local_users;
+mod record;
+mod settings;
+mod storage;
+mod system;
+pub mod worker;
+
+pub use backup::finish_restore;
+pub use cli::Command;
+pub use error::{Error, Result};
+pub use keeper::{Keeper, Offer};
+
+/// Holds all that must outlive the controller's boot: the directory, its certificates and the database.
+const STATE_DIR: &str = "/var/lib/oneburst/site";

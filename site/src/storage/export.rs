@@ -1,0 +1,133 @@
+//! The controller's NFS server, which exports `/home` to each worker that has proved that it holds the Munge key.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
+use oneburst_onegate::VmId;
+use tokio::sync::Mutex;
+
+use super::{HOME, is_shared, mounted_at};
+use crate::system::{self, SHORT};
+use crate::{Error, Result};
+
+/// It is also the memory of who was admitted, so that mounts outlast a reboot of the controller.
+const EXPORTS: &str = "/etc/exports.d/oneburst.exports";
+const OPTIONS: &str = "rw,sync,root_squash,no_subtree_check";
+const SERVER_SETTINGS: &str = "# Written by oneburst.\n[nfsd]\nvers3=n\nthreads=32\ngrace-time=30\nlease-time=30\n";
+/// The server's unit wants these, and NFSv4 needs none of their open ports.
+const VERSION_3_UNITS: [&str; 4] =
+    ["rpcbind.socket", "rpcbind.service", "rpc-statd.service", "rpc-statd-notify.service"];
+/// A new worker may ask before the controller has seen it listed.
+const GRACE: Duration = Duration::from_secs(30);
+const CHECK_EVERY: Duration = Duration::from_secs(60);
+
+pub struct Exporter {
+    clients: RefCell<BTreeMap<VmId, (Ipv4Addr, Instant)>>,
+    /// The text that the kernel was last given. Its lock makes one `exportfs` serve all who ask meanwhile.
+    in_force: Mutex<Option<String>>,
+    served_at: Cell<Option<Instant>>,
+}
+
+impl Default for Exporter {
+    fn default() -> Self {
+        let clients = clients_in(&system::read(EXPORTS)).map(|(vm, address)| (vm, (address, Instant::now()))).collect();
+        Self { clients: RefCell::new(clients), in_force: Mutex::default(), served_at: Cell::default() }
+    }
+}
+
+impl Exporter {
+    /// It is not where `/home` comes from elsewhere: from a shared file system, or from a container's host.
+    pub fn is_called_for() -> bool {
+        !is_shared(HOME) && (system::has_systemd() || mounted_at(HOME).is_none())
+    }
+
+    pub async fn admit(&self, vm: VmId, address: Ipv4Addr) -> Result<()> {
+        if self.served_at.get().is_none() {
+            return Err(Error::Refused("its NFS server does not run; `oneburst status` says why".to_owned()));
+        }
+        self.clients.borrow_mut().retain(|_, (known, _)| *known != address);
+        self.clients.borrow_mut().insert(vm, (address, Instant::now()));
+        self.export().await
+    }
+
+    pub fn keep_only(&self, vms: &BTreeSet<VmId>) {
+        self.clients.borrow_mut().retain(|vm, (_, since)| vms.contains(vm) || since.elapsed() < GRACE);
+    }
+
+    pub async fn tend(&self, wanted: bool) -> Result<()> {
+        if !wanted {
+            self.clients.borrow_mut().clear();
+            return if system::read(EXPORTS).is_empty() { Ok(()) } else { self.export().await };
+        }
+        if self.served_at.get().is_none_or(|at| at.elapsed() > CHECK_EVERY) {
+            let started = start_server().await;
+            self.served_at.set(started.is_ok().then(Instant::now));
+            started.map_err(|error| {
+                Error::Refused(format!("{error}. To do without the export, set ONEAPP_SLURM_NFS_HOME=none"))
+            })?;
+        }
+        self.export().await
+    }
+
+    async fn export(&self) -> Result<()> {
+        let mut in_force = self.in_force.lock().await;
+        let text = exports(self.clients.borrow().iter().map(|(vm, (address, _))| (*vm, *address)));
+        if in_force.as_ref() != Some(&text) {
+            files::make_dir("/etc/exports.d", PUBLIC_DIR)?;
+            files::write(EXPORTS, &text, PUBLIC)?;
+            let mut exportfs = system::unconfined(system::find("exportfs", "nfs-kernel-server")?);
+            system::run("export /home", exportfs.arg("-r"), SHORT).await?;
+            *in_force = Some(text);
+        }
+        Ok(())
+    }
+}
+
+async fn start_server() -> Result<()> {
+    let doing = "start the NFS server for /home";
+    system::find("exportfs", "nfs-kernel-server").map_err(Error::failed(doing))?;
+    files::make_dir("/etc/nfs.conf.d", PUBLIC_DIR)?;
+    files::write("/etc/nfs.conf.d/oneburst.conf", SERVER_SETTINGS, PUBLIC)?;
+    if !Path::new("/run/systemd/system").join(VERSION_3_UNITS[0]).is_symlink() {
+        let mut mask = system::command("systemctl");
+        system::run(doing, mask.args(["mask", "--runtime"]).args(VERSION_3_UNITS), SHORT).await?;
+    }
+    system::run(doing, system::command("systemctl").args(["start", "nfs-server.service"]), SHORT).await.map(drop)
+}
+
+fn exports(clients: impl Iterator<Item = (VmId, Ipv4Addr)>) -> String {
+    clients.map(|(vm, address)| format!("# VM {vm}\n{HOME} {address}({OPTIONS})\n")).collect()
+}
+
+fn clients_in(exports: &str) -> impl Iterator<Item = (VmId, Ipv4Addr)> {
+    exports.split("# VM ").filter_map(|entry| {
+        let (vm, line) = entry.split_once('\n')?;
+        Some((vm.parse().ok()?, line.strip_prefix(HOME)?.split_once('(')?.0.trim().parse().ok()?))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_worker_has_a_line_of_its_own_that_is_read_back() {
+        let clients = [(VmId(7), Ipv4Addr::new(10, 0, 0, 7)), (VmId(12), Ipv4Addr::new(10, 0, 0, 3))];
+        let text = exports(clients.into_iter());
+        assert!(text.contains("\n/home 10.0.0.7(rw,sync,root_squash,no_subtree_check)\n"), "{text}");
+        assert_eq!(clients_in(&text).collect::<Vec<_>>(), clients);
+    }
+
+    #[test]
+    fn a_vm_that_is_not_listed_is_dropped_unless_it_has_only_just_asked() {
+        let (now, exporter) = (Instant::now(), Exporter::default());
+        let admitted = [(1, now - 2 * GRACE), (2, now - 2 * GRACE), (3, now)];
+        exporter.clients.replace(admitted.map(|(vm, at)| (VmId(vm), (Ipv4Addr::from(vm), at))).into());
+        exporter.keep_only(&[VmId(1)].into());
+        assert_eq!(exporter.clients.take().into_keys().collect::<Vec<_>>(), [VmId(1), VmId(3)]);
+    }
+}

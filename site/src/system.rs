@@ -1,0 +1,99 @@
+//! The machine under the site's services: its programs, and its small state files.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_appliance::printable;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::process::Command;
+
+use crate::{Error, Result};
+
+/// Enough on a VM that is emulated or badly overloaded.
+pub const SHORT: Duration = Duration::from_secs(90);
+/// For work that grows with the site's data.
+pub const LONG: Duration = Duration::from_secs(3600);
+
+pub fn has_systemd() -> bool {
+    Path::new("/run/systemd/system").is_dir()
+}
+
+pub fn find(program: &'static str, package: &'static str) -> Result<PathBuf> {
+    let places = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"].map(|dir| Path::new(dir).join(program));
+    places.into_iter().find(|path| path.exists()).ok_or(Error::NotInstalled { program, package })
+}
+
+/// A program with no input, whose output [`run`] returns.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).current_dir("/").kill_on_drop(true);
+    command
+}
+
+/// A program that changes the machine. Under systemd the agent has a mount namespace of its own and few capabilities,
+/// so such a program runs as a unit.
+pub fn unconfined(program: impl AsRef<OsStr>) -> Command {
+    if !has_systemd() {
+        return command(program);
+    }
+    let mut command = command("systemd-run");
+    command.args(["--quiet", "--collect", "--wait", "--pipe", "--expand-environment=no"]);
+    command.args(["--property=RuntimeMaxSec=60", "--property=TimeoutStopSec=5"]).arg(program);
+    command
+}
+
+/// The output of a program that must succeed. One that hangs is killed, and not waited for.
+pub async fn run(doing: &str, command: &mut Command, limit: Duration) -> Result<String> {
+    let child = command.spawn().map_err(Error::failed(doing))?;
+    let output = within(doing, limit, child.wait_with_output()).await?.map_err(Error::failed(doing))?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+    }
+    let said =
+        printable(&String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr }));
+    Err(Error::failed(doing)(if said.is_empty() { format!("it gave up, with {}", output.status) } else { said }))
+}
+
+pub async fn within<T>(doing: &str, limit: Duration, work: impl Future<Output = T>) -> Result<T> {
+    let late = |_| Error::failed(doing)(format!("no answer in {} s", limit.as_secs()));
+    tokio::time::timeout(limit, work).await.map_err(late)
+}
+
+pub fn read(path: impl AsRef<Path>) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
+}
+
+pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Option<T> {
+    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+}
+
+/// Writes JSON that only root can read.
+pub fn save(path: impl AsRef<Path>, content: &impl Serialize) -> Result<()> {
+    let json = serde_json::to_vec(content).map_err(Error::on("write", &path))?;
+    Ok(files::write(path, json, PRIVATE).map(drop)?)
+}
+
+/// Removes a file or a folder of the site's own, if it is there.
+pub fn remove(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    match if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) } {
+        Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => Err(Error::on("remove", path)(cause)),
+        _ => Ok(()),
+    }
+}
+
+pub fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
+    std::fs::rename(from, &to).map_err(Error::on("make", &to))
+}
+
+pub fn in_state(name: &str) -> PathBuf {
+    Path::new(crate::STATE_DIR).join(name)
+}
+
+pub fn in_run(name: &str) -> PathBuf {
+    Path::new(oneburst_appliance::RUN_DIR).join(name)
+}

@@ -1,0 +1,129 @@
+//! Gives a worker the site's users, mounts and InfiniBand address, and keeps them as the controller has them.
+
+use std::net::Ipv4Addr;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use oneburst_appliance::daemon::Daemon;
+use oneburst_onegate::VmId;
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use crate::directory::{self, sssd};
+use crate::record::SiteRecord;
+use crate::storage::{self, Export};
+use crate::{Error, Result, feed, infiniband, system};
+
+const MEMORY: &str = "site-member.json";
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LAST_RETRY: Duration = Duration::from_secs(15);
+
+static FOLLOWER: Mutex<Option<JoinHandle<()>>> = Mutex::new(None);
+
+/// Where a worker is.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Place {
+    pub vm: VmId,
+    pub address: Ipv4Addr,
+    pub controller: Ipv4Addr,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Member {
+    place: Place,
+    record: SiteRecord,
+}
+
+/// Returns once jobs would find their users and files. Munge must work. `record` is the cluster record's `site`.
+pub async fn prepare(place: Place, record: &serde_json::Value) -> Result<()> {
+    let record = Option::deserialize(record).map_err(Error::failed("read the site's part of the cluster record"))?;
+    replace_follower(None);
+    let applied = Member { place, record: record.unwrap_or_default() }.apply().await;
+    resume();
+    applied
+}
+
+/// Follows the controller in the background, if this VM has been prepared since it booted.
+pub fn resume() {
+    let member = system::load::<Member>(system::in_run(MEMORY)).filter(|member| member.record.revision != 0);
+    replace_follower(member.map(|member| tokio::spawn(member.follow())));
+}
+
+fn replace_follower(new: Option<JoinHandle<()>>) {
+    let old = std::mem::replace(&mut *FOLLOWER.lock().unwrap_or_else(PoisonError::into_inner), new);
+    old.inspect(JoinHandle::abort);
+}
+
+impl Member {
+    async fn apply(&self) -> Result<()> {
+        let Self { place, record } = self;
+        record.local_users.install()?;
+        let users = async {
+            let Some(source) = &record.directory else { return sssd::retire().await };
+            let (running, readable) = tokio::join!(sssd::run(source, sssd::WORKER_CACHE), directory::check(source));
+            running.and(readable)
+        };
+        let network = async {
+            let Some(subnet) = record.infiniband else { return Ok(()) };
+            infiniband::bring_up(subnet, place.address).await
+        };
+        // An export may be reached over InfiniBand.
+        let (users, files) = tokio::join!(users, async { network.await.and(self.mount().await) });
+        users.and(files)?;
+        system::save(system::in_run(MEMORY), self)
+    }
+
+    async fn mount(&self) -> Result<()> {
+        let (Place { vm, controller, .. }, mut mounts) = (self.place, self.record.mounts.clone());
+        if mounts.controller_home && !storage::is_shared_by_the_site(storage::HOME) {
+            feed::seek_admission(controller, vm).await?;
+            mounts.home = Some(Export::home_of(controller));
+        }
+        storage::mount_all(&mounts).await
+    }
+
+    async fn follow(self) {
+        let has_directory = std::sync::atomic::AtomicBool::new(self.record.directory.is_some());
+        let order = std::sync::atomic::Ordering::Relaxed;
+        let changes = async {
+            let (mut known, mut pause, mut said) = (self.record.revision, FIRST_RETRY, String::new());
+            loop {
+                let next = async {
+                    let Some(record) = feed::watch(self.place.controller, known).await? else { return Ok(known) };
+                    let revision = record.revision;
+                    has_directory.store(false, order);
+                    let member = Member { place: self.place, record };
+                    let applied = member.apply().await;
+                    has_directory.store(member.record.directory.is_some(), order);
+                    applied.map(|()| revision)
+                };
+                match next.await {
+                    Ok(revision) => (known, pause, said) = (revision, FIRST_RETRY, String::new()),
+                    Err(error) => {
+                        // One failure is ordinary: the controller's agent restarts.
+                        if pause > FIRST_RETRY && said != error.to_string() {
+                            said = error.to_string();
+                            tracing::warn!("{said}; this node keeps the users and mounts that it has");
+                        }
+                        sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+                        pause = (pause * 2).min(LAST_RETRY);
+                    }
+                }
+            }
+        };
+        let daemon = async {
+            loop {
+                sleep(Duration::from_secs(2)).await;
+                if has_directory.load(order)
+                    && !Daemon::sssd().is_running()
+                    && let Err(error) = sssd::start().await
+                {
+                    tracing::error!("{error}");
+                    sleep(LAST_RETRY).await;
+                }
+            }
+        };
+        tokio::join!(changes, daemon);
+    }
+}
