@@ -23,25 +23,31 @@ fn main() -> ExitCode {
             cloud.running("worker").pop().filter(|_| is_new).ok_or_else(|| "none".to_owned())
         });
         let powered_on = cloud.powered_on(vm.id);
+        let now = || (powered_on.elapsed(), cloud.cpu_time(vm.id));
 
-        let (sshd, ready, node) = std::thread::scope(|scope| {
+        let ((sshd, sshd_cpu), (ready, ready_cpu), node) = std::thread::scope(|scope| {
             let sshd = scope.spawn(|| {
                 let port = SocketAddr::from((vm.address, 22));
                 let connect = || TcpStream::connect_timeout(&port, Duration::from_millis(50));
                 wait_for("sshd", || connect().map_err(|error| error.to_string()));
-                powered_on.elapsed()
+                now()
             });
             // A worker publishes its name just after its node turns idle. Asking Slurm over and over instead would
             // take a whole host CPU from the boot that is being timed.
             let name = || cloud.emulator.vm(vm.id).unwrap().attributes.remove("SLURM_NODENAME");
             let node = wait_for("the worker to join", || name().ok_or_else(|| "no name".to_owned()));
-            let ready = powered_on.elapsed();
+            let ready = now();
             (sshd.join().unwrap(), ready, node)
         });
         assert_eq!(controller.run(&format!("sinfo -h -p all -n {node} -o %T")), "idle");
 
         let ratio = ready.div_duration_f64(sshd);
         println!("sshd listens after {sshd:.1?}, the node is idle after {ready:.1?}: {ratio:.2}x");
+        // On a busy host this is the steadier figure, though it leaves out any time spent waiting.
+        println!(
+            "  in QEMU's CPU time, {sshd_cpu:.1?} and {ready_cpu:.1?}: {:.2}x",
+            ready_cpu.div_duration_f64(sshd_cpu)
+        );
         ratios.push(ratio);
         cloud.save_journals(&node);
         cloud.emulator.act(vm.id, VmAction::TerminateHard).unwrap();

@@ -15,8 +15,8 @@ use oneburst_onegate::{ServiceId, VmId};
 use tempfile::TempDir;
 use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
 
-use crate::qemu::Guest;
-use crate::{Login, PATIENCE, checkout, network, program, wait_for};
+use crate::qemu::{Guest, IMAGE};
+use crate::{Login, PATIENCE, built, checkout, network, program, wait_for};
 
 /// A service input, and so in every VM's context, that no job may get to see.
 pub const PASSWORD: &str = "a-password-in-the-context";
@@ -52,7 +52,10 @@ impl Cloud {
         let logs = checkout().join("target/tmp/vm").join(name);
         std::fs::remove_dir_all(&logs).ok();
         std::fs::create_dir_all(&logs).expect("a folder for logs");
-        let scratch = tempfile::tempdir().expect("a folder for disks");
+        let scratch = tempfile::tempdir_in(&logs).expect("a folder for disks");
+        // Otherwise a `make image` meanwhile would change the disks under the guests.
+        let image = built("image/oneburst.qcow2", "image");
+        std::fs::hard_link(image, scratch.path().join(IMAGE)).expect("a link within target");
         let key = scratch.path().join("key");
         program::run(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-C", "test", "-f"]).arg(&key));
         let public_key = std::fs::read_to_string(key.with_extension("pub")).expect("ssh-keygen wrote it");
@@ -108,6 +111,11 @@ impl Cloud {
 
     pub fn powered_on(&self, vm: VmId) -> Instant {
         self.with_guest(vm, |guest| guest.powered_on)
+    }
+
+    /// The host CPU time that the guest has used since it was powered on.
+    pub fn cpu_time(&self, vm: VmId) -> Duration {
+        self.with_guest(vm, |guest| guest.cpu_time())
     }
 
     pub fn wait_for_boot_after(&self, vm: VmId, earlier: Instant) {

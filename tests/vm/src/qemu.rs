@@ -4,13 +4,17 @@ use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use nix::time::clock_getcpuclockid;
+use nix::unistd::Pid;
 use oneburst_onegate::emulator::VmSpec;
 
+use crate::network;
 use crate::program::{self, Owned};
-use crate::{built, network};
 
+/// The file in the folder of disks that each of them starts from.
+pub const IMAGE: &str = "image.qcow2";
 /// More than the image has, so that every guest has to grow its file system.
 const DISK_SIZE: &str = "16G";
 
@@ -28,9 +32,8 @@ impl Guest {
         let context = context_disk(&spec, &dir);
         let disk = dir.join("disk.qcow2");
         if !disk.exists() {
-            let image = built("image/oneburst.qcow2", "image");
             let create = ["create", "-q", "-f", "qcow2", "-F", "qcow2", "-b"];
-            program::run(Command::new("qemu-img").args(create).arg(image).arg(&disk).arg(DISK_SIZE));
+            program::run(Command::new("qemu-img").args(create).arg(disks.join(IMAGE)).arg(&disk).arg(DISK_SIZE));
         }
         let mac = spec.context.get("ETH0_MAC").expect("every VM has a NIC");
         let tap = network::add_port(spec.id, spec.address, mac);
@@ -49,6 +52,11 @@ impl Guest {
         command.args(["-serial", "chardev:console", "-monitor", "stdio"]);
         let powered_on = Instant::now();
         Self { qemu: Owned::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null())), tap, spec, powered_on }
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        let clock = clock_getcpuclockid(Pid::from_raw(self.qemu.0.id() as i32));
+        clock.and_then(|clock| clock.now()).expect("QEMU runs").into()
     }
 
     pub fn press_power_button(&mut self) {
