@@ -9,6 +9,8 @@ use oneburst_slurm::Node;
 pub enum Mark {
     /// The worker has not released it yet.
     Joining,
+    /// It has joined a pool that has a booking, and the controller is to release it.
+    Booking,
     /// About to be let go. It is given back if a job needs it after all.
     Idle,
     /// To be replaced when its jobs end.
@@ -24,12 +26,21 @@ pub enum Mark {
 }
 
 impl Mark {
-    const ALL: [Self; 7] =
-        [Self::Joining, Self::Idle, Self::Outdated, Self::Restarting, Self::Terminating, Self::Missing, Self::Left];
+    const ALL: [Self; 8] = [
+        Self::Joining,
+        Self::Booking,
+        Self::Idle,
+        Self::Outdated,
+        Self::Restarting,
+        Self::Terminating,
+        Self::Missing,
+        Self::Left,
+    ];
 
     pub fn reason(self) -> &'static str {
         match self {
             Self::Joining => "oneburst: joining",
+            Self::Booking => "oneburst: joining a booked pool",
             Self::Idle => "oneburst: idle",
             Self::Outdated => "oneburst: to be replaced",
             Self::Restarting => "oneburst: restarting",

@@ -39,6 +39,8 @@ pub struct Job {
     pub submitted: u64,
     /// From when it may start. Slurm gives no time while it is held or waits for another job.
     pub eligible: Option<u64>,
+    /// When its time limit runs out, once it has started.
+    pub ends: Option<u64>,
     pub restarts: u32,
     pub dependency: Option<String>,
     pub reason: Arc<str>,
@@ -46,7 +48,7 @@ pub struct Job {
     pub request: Arc<Request>,
 }
 
-const OWN_COLUMNS: [&str; 12] = [
+const OWN_COLUMNS: [&str; 13] = [
     "JobID",
     "State",
     "PriorityLong",
@@ -56,6 +58,7 @@ const OWN_COLUMNS: [&str; 12] = [
     "NodeList",
     "SubmitTime",
     "EligibleTime",
+    "EndTime",
     "RestartCnt",
     "Dependency",
     "Reason",
@@ -86,8 +89,21 @@ impl Job {
             let (Some(own), Some(asked), WIDTH) = (row.first_chunk(), row.last_chunk(), row.len()) else {
                 return if row == [""] { Ok(jobs) } else { Err(wrong("the last row is cut short")) };
             };
-            let [id, state, priority, array, tasks, leader, nodes, submitted, eligible, restarts, dependency, reason] =
-                *own;
+            let [
+                id,
+                state,
+                priority,
+                array,
+                tasks,
+                leader,
+                nodes,
+                submitted,
+                eligible,
+                ends,
+                restarts,
+                dependency,
+                reason,
+            ] = *own;
             jobs.push(Self {
                 id: JobId(id.parse().map_err(|_| wrong("a row begins with no job id"))?),
                 state: match state {
@@ -102,6 +118,7 @@ impl Job {
                 nodes: hostlist::expand(nodes)?,
                 submitted: submitted.parse().unwrap_or(0),
                 eligible: eligible.parse().ok(),
+                ends: ends.parse().ok(),
                 restarts: restarts.parse().unwrap_or(0),
                 dependency: Some(dependency.to_owned()).filter(|text| !text.is_empty()),
                 reason: Arc::clone(reasons.entry(reason).or_insert_with(|| reason.into())),

@@ -12,7 +12,9 @@ mod name;
 mod node;
 mod queue;
 mod request;
+mod reservation;
 mod shape;
+pub mod validate;
 
 pub use command::Slurm;
 pub use conf::ConfLine;
@@ -20,11 +22,12 @@ pub use constraint::Constraint;
 pub use control::NodeChange;
 pub use error::{Error, Result};
 pub use job::{ArrayTasks, Job, JobState};
-pub use limits::{Licence, Partition, Reservation};
+pub use limits::{Licence, Partition};
 pub use name::{GpuType, JobId, NodeName};
 pub use node::{Node, NodeState, Resources};
 pub use queue::QueueReader;
 pub use request::{GpuRequest, Memory, Request};
+pub use reservation::Reservation;
 pub use shape::Shape;
 
 /// The port of slurmctld.

@@ -1,11 +1,9 @@
-//! What keeps jobs from starting however many nodes there are: partitions' limits, licences and reservations.
-
-use std::collections::BTreeSet;
+//! What keeps jobs from starting however many nodes there are: partitions' limits, and licences.
 
 use serde::Deserialize;
 
 use crate::command::{Errors, JSON, Number, from_json};
-use crate::{Result, Slurm, hostlist};
+use crate::{Result, Slurm};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
@@ -25,16 +23,9 @@ pub struct Licence {
     pub name: String,
     #[serde(rename = "Free")]
     pub free: u32,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Reservation {
-    pub name: String,
-    pub start: u64,
-    pub end: u64,
-    pub nodes: BTreeSet<String>,
-    pub all_nodes: bool,
-    pub maintenance: bool,
+    /// How many of the free ones only jobs in a reservation may have.
+    #[serde(rename = "Reserved")]
+    pub reserved: u32,
 }
 
 impl Partition {
@@ -59,44 +50,9 @@ impl Partition {
     }
 }
 
-impl Reservation {
-    /// Reads the output of `scontrol show reservations --json`.
-    pub fn parse_all(json: &str) -> Result<Vec<Self>> {
-        #[derive(Deserialize)]
-        struct Reply {
-            reservations: Vec<Record>,
-            errors: Errors,
-        }
-        #[derive(Deserialize)]
-        struct Record {
-            name: String,
-            start_time: Number,
-            end_time: Number,
-            node_list: String,
-            flags: Vec<String>,
-        }
-        let reply = from_json("Slurm's list of reservations", json, |reply: &Reply| &reply.errors)?;
-        let reservation = |it: Record| {
-            Ok(Self {
-                start: it.start_time.finite().unwrap_or(0),
-                end: it.end_time.finite().unwrap_or(u64::MAX),
-                nodes: hostlist::expand(&it.node_list)?.into_iter().collect(),
-                all_nodes: it.flags.iter().any(|flag| flag == "ALL_NODES"),
-                maintenance: it.flags.iter().any(|flag| flag == "MAINT"),
-                name: it.name,
-            })
-        };
-        reply.reservations.into_iter().map(reservation).collect()
-    }
-}
-
 impl Slurm {
     pub async fn partitions(&self) -> Result<Vec<Partition>> {
         Partition::parse_all(&self.run("scontrol", ["--all", JSON, "show", "partitions"]).await?)
-    }
-
-    pub async fn reservations(&self) -> Result<Vec<Reservation>> {
-        Reservation::parse_all(&self.run("scontrol", [JSON, "show", "reservations"]).await?)
     }
 
     pub async fn licences(&self) -> Result<Vec<Licence>> {

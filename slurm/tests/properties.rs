@@ -55,7 +55,7 @@ proptest! {
     }
 
     #[test]
-    fn odd_text_in_one_column_spoils_no_other_job(column in 1..34_usize, text in "[^;]{0,20}|[0-9:%,=*/-]{0,24}") {
+    fn odd_text_in_one_column_spoils_no_other_job(column in 1..35_usize, text in "[^;]{0,20}|[0-9:%,=*/-]{0,24}") {
         let (first, rest) = ROWS.split_once('\n').unwrap();
         let mut columns: Vec<_> = first.split(';').collect();
         columns[column] = &text;

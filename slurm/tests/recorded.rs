@@ -40,8 +40,10 @@ fn partitions_and_reservations_show_their_limits() {
         assert_eq!(limits, [("main", true, None, "ALL".into()), ("other", true, Some(10), "ALL".into())]);
 
         let reservations = Reservation::parse_all(&fixture(&format!("reservations-{version}.json"))).unwrap();
-        let kinds: Vec<_> =
-            reservations.iter().map(|it| (it.nodes.len(), it.maintenance, it.all_nodes, it.end - it.start)).collect();
+        let kinds: Vec<_> = reservations
+            .iter()
+            .map(|it| (it.nodes.len(), it.has("MAINT"), it.is_blanket(), it.end - it.start))
+            .collect();
         assert_eq!(kinds, [(1, false, false, 3600), (14, true, true, 3600)]);
     }
 }

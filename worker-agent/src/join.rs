@@ -43,6 +43,7 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
         controller: cluster.controller,
         features: node_features(&cluster.tag.pool, &cluster.pool.features),
         cpu_bind: cluster.pool.cpu_bind,
+        awaits_booking: is_booked(&cluster.tag).await?,
         peers: cluster.vms.len(),
         shape: hardware.shape.clone(),
     };
@@ -57,7 +58,7 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
             evict(&old, is_ours(&old)).await?;
             (false, !(is_ours(&old) && Mark::set_by_administrator(&old)))
         }
-        None => (false, true),
+        None => (false, !member.awaits_booking),
     };
     // A live slurmd neither registers again nor looks the controller up again.
     if !keeps_slurmd {
@@ -73,6 +74,16 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
         release(&member).await?;
     }
     Ok(member)
+}
+
+async fn is_booked(tag: &NodeTag) -> Result<bool, Obstacle> {
+    let placeholder = format!("{}-spare-", tag.pool);
+    let reservations = slurm().reservations().await?;
+    Ok(reservations
+        .iter()
+        .filter(|it| it.is_movable())
+        .flat_map(|it| &it.nodes)
+        .any(|node| node.starts_with(&placeholder)))
 }
 
 /// Whether a drain is the worker's own to undo.

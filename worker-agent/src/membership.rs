@@ -19,6 +19,9 @@ pub struct Membership {
     pub shape: Shape,
     pub features: Vec<String>,
     pub cpu_bind: Option<CpuBind>,
+    /// Its pool has a booking, so the controller releases the node, once that is in place.
+    #[serde(default)]
+    pub awaits_booking: bool,
     /// How many VMs the service had. Workers of a large one ask less often.
     pub peers: usize,
 }
@@ -39,7 +42,8 @@ impl Membership {
 
     pub fn slurmd(&self) -> Daemon {
         let Self { shape, features, .. } = self;
-        let (features, weight, reason) = (features.join(","), shape.weight(), Mark::Joining.reason());
+        let mark = if self.awaits_booking { Mark::Booking } else { Mark::Joining };
+        let (features, weight, reason) = (features.join(","), shape.weight(), mark.reason());
         let conf = format!("{shape} Feature={features} Weight={weight} State=DRAIN Reason=\"{reason}\"");
         let args = ["-Z", "--conf-server", CONTROLLER_HOST, "--conf", &conf, "--extra", &self.tag.to_string()];
         Daemon::slurmd(args.map(str::to_owned).to_vec())

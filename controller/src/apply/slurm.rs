@@ -1,6 +1,7 @@
 //! The steps that change Slurm.
 
 use oneburst_appliance::Mark;
+use oneburst_cluster::CpuBind;
 use oneburst_slurm::{NodeChange, NodeName, Slurm};
 
 use crate::plan::{Action, Step};
@@ -8,11 +9,16 @@ use crate::plan::{Action, Step};
 /// Steps of one kind share a command, so that losing hundreds of VMs costs no more than losing one.
 pub async fn apply_to_slurm(slurm: &Slurm, steps: &[Step]) {
     let mut changes: Vec<(NodeChange, Vec<&NodeName>)> = Vec::new();
-    let (mut hasten, mut release) = (Vec::new(), Vec::new());
+    let (mut hasten, mut release, mut outcomes) = (Vec::new(), Vec::new(), Vec::new());
     for step in steps {
         let (node, change) = match &step.action {
             Action::Drain { node, mark } => (node, NodeChange::Drain { reason: mark.reason() }),
             Action::Resume { node } => (node, NodeChange::Resume),
+            Action::Open { node, cpu_bind } => (node, NodeChange::Open { cpu_bind: cpu_bind.map(CpuBind::as_str) }),
+            Action::MoveReservation { reservation, nodes } => {
+                outcomes.push(slurm.move_reservation(reservation, nodes).await);
+                continue;
+            }
             Action::Down { node } => (node, NodeChange::Down { reason: Mark::Missing.reason() }),
             Action::Delete { node } => (node, NodeChange::Delete),
             Action::RestorePlaceholder { node } => (node, NodeChange::Future),
@@ -33,7 +39,6 @@ pub async fn apply_to_slurm(slurm: &Slurm, steps: &[Step]) {
     }
     // Slurm deletes no node that still has a job.
     changes.sort_by_key(|(change, _)| *change == NodeChange::Delete);
-    let mut outcomes = Vec::new();
     for (change, nodes) in changes {
         outcomes.push(slurm.change(&nodes, change).await);
     }

@@ -3,6 +3,7 @@
 mod events;
 mod plan;
 mod pool;
+mod reserve;
 mod status;
 mod why;
 
@@ -57,6 +58,8 @@ enum Command {
     Pool(pool::Command),
     #[command(flatten)]
     Site(oneburst_site::Command),
+    /// Book nodes that do not exist yet. Their VMs boot ahead of the start
+    Reserve(reserve::Args),
     /// Run the controller agent. Stopping it disturbs no job
     #[command(after_help = "Example:\n  oneburst controller --context-dir /root/context")]
     Controller(ContextSource),
@@ -94,6 +97,7 @@ impl Cli {
             Command::Plan { source, format } => plan::show(&source, format).await?,
             Command::Pool(command) => command.run()?,
             Command::Site(command) => command.run().await?,
+            Command::Reserve(args) => reserve::run(args).await?,
             Command::Controller(source) => crate::agent::run(&source).await?,
             Command::Workstation(command) => oneburst_deploy::run(command).await?,
             Command::Manuals { dir } => manuals::write(Self::command(), &dir)?,

@@ -6,6 +6,7 @@ use anyhow::Context;
 use clap::Subcommand;
 
 use super::require_root;
+use crate::plan::PoolSummary;
 use crate::snapshot::Refresh;
 use crate::store::report::Report;
 use crate::store::{self, orders};
@@ -28,16 +29,20 @@ pub enum Command {
     },
 }
 
+/// The pool of that name, as the agent last saw it.
+pub(super) fn find_pool(name: &str) -> anyhow::Result<PoolSummary> {
+    let pools = Report::load()?.summary.pools;
+    pools.iter().find(|pool| pool.name.as_str().eq_ignore_ascii_case(name.trim())).cloned().with_context(|| {
+        let known: Vec<_> = pools.iter().map(|pool| pool.name.as_str()).collect();
+        format!("there is no pool {name:?}; the pools are: {}", known.join(", "))
+    })
+}
+
 impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         require_root("change a pool")?;
         let (Self::Pause { name } | Self::Resume { name } | Self::Refresh { name, .. }) = &self;
-        let (pools, dir) = (Report::load()?.summary.pools, Path::new(store::DIR));
-        let pool =
-            pools.iter().find(|pool| pool.name.as_str().eq_ignore_ascii_case(name.trim())).with_context(|| {
-                let known: Vec<_> = pools.iter().map(|pool| pool.name.as_str()).collect();
-                format!("there is no pool {name:?}; the pools are: {}", known.join(", "))
-            })?;
+        let (pool, dir) = (find_pool(name)?, Path::new(store::DIR));
         let name = &pool.name;
         match self {
             Self::Pause { .. } => {

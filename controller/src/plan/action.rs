@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use oneburst_appliance::Mark;
-use oneburst_cluster::PoolName;
+use oneburst_appliance::{Mark, printable};
+use oneburst_cluster::{CpuBind, PoolName};
 use oneburst_onegate::VmId;
 use oneburst_slurm::NodeName;
 use serde::Serialize;
@@ -26,6 +26,16 @@ pub enum Action {
     },
     Resume {
         node: NodeName,
+    },
+    /// Releases a node that has just joined.
+    Open {
+        node: NodeName,
+        #[serde(skip)]
+        cpu_bind: Option<CpuBind>,
+    },
+    MoveReservation {
+        reservation: String,
+        nodes: Vec<String>,
     },
     /// Requeues its jobs.
     Down {
@@ -78,6 +88,10 @@ impl fmt::Display for Action {
             Self::Drain { node, mark: Mark::Terminating } => write!(f, "retire node {node}"),
             Self::Drain { node, .. } => write!(f, "drain node {node}"),
             Self::Resume { node } => write!(f, "resume node {node}"),
+            Self::Open { node, .. } => write!(f, "open node {node}"),
+            Self::MoveReservation { reservation, nodes } => {
+                write!(f, "move reservation {} to {}", printable(reservation), printable(&nodes.join(",")))
+            }
             Self::Down { node } => write!(f, "set node {node} down"),
             Self::Delete { node } => write!(f, "delete node {node}"),
             Self::RestorePlaceholder { node } => write!(f, "put placeholder {node} back"),

@@ -3,10 +3,10 @@
 use oneburst_appliance::printable;
 use oneburst_onegate::{ServiceState, VmState};
 
-use super::count;
 use super::failures::BREAKER_ROUNDS;
 use super::memory::Memory;
 use super::view::{Phase, PoolView, View};
+use super::{bookings, count};
 use crate::time::roughly;
 
 /// Why OneFlow takes no scale until someone or something acts, if that is so.
@@ -90,6 +90,7 @@ pub(super) fn problems(view: &View, memory: &Memory) -> Vec<String> {
                 pool.role.cardinality
             ));
         }
+        problems.extend(bookings::shortfalls(view, pool, memory));
         problems.extend(troubled_workers(pool));
     }
     problems

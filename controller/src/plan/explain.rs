@@ -63,7 +63,12 @@ fn sentence(view: &View, pools: &[PoolNews], wait: &Wait) -> String {
             format!("Its array may run {} at a time, and more nodes would not change that.", count(*most, "task"))
         }
         Wait::Licence(name) => format!("Waits for the licence {}, and more nodes would not free one.", printable(name)),
-        Wait::Reservation(name) => format!("Waits for its reservation {}, and boots nothing.", printable(name)),
+        Wait::Reservation(name, Some(start)) => {
+            format!("Waits for its reservation {}, which starts at {}.", printable(name), Time::from_secs(*start))
+        }
+        Wait::Reservation(name, None) => {
+            format!("Waits for room in its reservation {}, and boots nothing else.", printable(name))
+        }
         Wait::Maintenance(name) => {
             format!(
                 "It would run into the maintenance {}, so it waits for that to end. A shorter --time may help.",
@@ -86,7 +91,7 @@ fn sentence(view: &View, pools: &[PoolNews], wait: &Wait) -> String {
         Wait::Learning(pool) => pools[*pool].learning(),
         Wait::Booting { pool, vms, asked: true } => pools[*pool].booting(*vms),
         Wait::Booting { pool, vms, asked: false } => pools[*pool].asking(view, *vms),
-        Wait::Full { pool, nodes } => pools[*pool].full(*nodes),
+        Wait::Full { pool, nodes } => pools[*pool].full(*nodes) + &pools[*pool].booked(),
     }
 }
 
@@ -101,6 +106,7 @@ struct PoolNews<'a> {
     usual_boot: Option<Duration>,
     note: Option<&'a String>,
     busy: usize,
+    reserved: usize,
     room: u32,
 }
 
@@ -119,6 +125,7 @@ impl<'a> PoolNews<'a> {
             usual_boot: memory.pools.get(pool.name).and_then(|it| it.boot_millis).map(Duration::from_millis),
             note: coming().find_map(|worker| worker.detail?.note.as_ref()),
             busy: pool.workers.iter().filter(|worker| worker.has_work()).count(),
+            reserved: pool.workers.iter().filter(|worker| worker.is_reserved()).count(),
             room: pool.room(),
         }
     }
@@ -150,6 +157,13 @@ impl<'a> PoolNews<'a> {
     fn learning(&self) -> String {
         let need = format!("Waits for a first VM of pool {} to show what that pool offers", self.pool.name);
         self.obstacle.as_ref().map_or_else(|| format!("{need}."), |obstacle| format!("{need}, but {obstacle}."))
+    }
+
+    fn booked(&self) -> String {
+        match self.pool.slots.len() + self.reserved {
+            0 => String::new(),
+            booked => format!(" Reservations hold {booked}, which only a job whose --time ends before them may use."),
+        }
     }
 
     fn full(&self, nodes: u32) -> String {

@@ -57,7 +57,7 @@ fn fault(pool: &PoolView, worker: &Worker, unusable_for: Duration) -> Option<Str
             Some(format!("has not answered Slurm for {}", roughly(limit)))
         }
         _ if !pool.is_autoscaled() => None,
-        (Phase::Faulted, _) if !worker.reserved => {
+        (Phase::Faulted, _) if worker.is_movable() => {
             Some(format!("was drained by Slurm ({})", printable(worker.node.map_or("", |node| &node.reason))))
         }
         (Phase::Off, Some(VmState::Lost)) if worker.node.is_none() => Some("is on a host that was lost".to_owned()),

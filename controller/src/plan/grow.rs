@@ -28,6 +28,7 @@ pub(super) struct Wanted {
 pub(super) enum Purpose {
     #[default]
     Jobs,
+    Booking,
     Min,
     Shape,
     Refresh,
@@ -40,7 +41,11 @@ pub(super) fn wanted(view: &View, demand: &Demand, memory: &Memory) -> Vec<Wante
         && view.workers().all(|worker| worker.phase != Phase::Usable);
     let mut probes = u32::from(view.workers().all(|worker| worker.phase != Phase::Coming));
     let wanted = |(pool, for_jobs): (&PoolView, &u32)| {
-        let for_jobs = if limits_hidden && *for_jobs > 0 { std::mem::take(&mut probes) } else { *for_jobs };
+        let for_jobs = if limits_hidden && *for_jobs > 0 && !pool.slots.iter().any(|slot| slot.due) {
+            std::mem::take(&mut probes)
+        } else {
+            *for_jobs
+        };
         let wanted = unhindered(pool, for_jobs);
         Wanted { vms: wanted.vms.min(allowed(view, pool, memory)), ..wanted }
     };
@@ -58,6 +63,7 @@ fn unhindered(pool: &PoolView, for_jobs: u32) -> Wanted {
         (u32::from(pool.needs_shape() && !may_show_shape), Purpose::Shape),
         (pool.settings.min.saturating_sub(running), Purpose::Min),
         (for_jobs, Purpose::Jobs),
+        (for_jobs.min(pool.slots.iter().filter(|slot| slot.due).count() as u32), Purpose::Booking),
     ];
     let (vms, purpose) = needs.into_iter().max_by_key(|(vms, _)| *vms).unwrap_or_default();
     Wanted { vms: vms.min(pool.room()), purpose }
@@ -113,6 +119,7 @@ pub(super) fn ask(view: &View, demand: &Demand, wanted: &[Wanted], plan: &mut Pl
     }
     let mut reason = match wanted.purpose {
         Purpose::Jobs => format!("for {}", count(demand.jobs_on_new_vms[index].max(1), "waiting job")),
+        Purpose::Booking => "for a booking that is due".to_owned(),
         Purpose::Min => format!("it is under its min of {}", pool.settings.min),
         Purpose::Shape => "to learn its shape".to_owned(),
         Purpose::Refresh => "to replace outdated ones".to_owned(),

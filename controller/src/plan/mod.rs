@@ -2,6 +2,7 @@
 
 mod action;
 mod advice;
+mod bookings;
 mod demand;
 mod explain;
 mod failures;
@@ -23,6 +24,7 @@ use oneburst_cluster::Config;
 use oneburst_onegate::VmId;
 
 pub use action::{Action, Step};
+pub use bookings::placeholder;
 pub use explain::Explanations;
 pub use memory::Memory;
 pub use summary::{PoolSummary, Summary};
@@ -69,6 +71,8 @@ pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Time) ->
         grow::settle_request(&view, snapshot.answer.as_ref(), &mut plan);
         failures::withdraw(&mut view, &mut plan);
     }
+    let mut moves = bookings::Moves::default();
+    bookings::fill(&mut view, &mut moves, &mut plan);
     let demand = demand::measure(&view, &mut plan.memory);
     let wanted = grow::wanted(&view, &demand, &plan.memory);
     if view.sure {
@@ -78,8 +82,10 @@ pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Time) ->
     shrink::release_idle(&mut view, &demand, &mut plan);
     if view.sure {
         terminate::see_off(&view, &mut plan);
+        bookings::vacate(&view, &mut moves);
         grow::ask(&view, &demand, &wanted, &mut plan);
     }
+    moves.add_to(&mut plan);
 
     let is_in_flux = |phase| !matches!(phase, Phase::Usable | Phase::Kept | Phase::Faulted | Phase::Draining);
     plan.inspect = view.workers().filter(|it| it.listed && is_in_flux(it.phase)).map(|it| it.id).collect();
@@ -89,7 +95,7 @@ pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Time) ->
 }
 
 /// `1 VM`, `3 VMs`.
-fn count(number: impl TryInto<u64>, noun: &str) -> String {
+pub(crate) fn count<N: TryInto<u64>>(number: N, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

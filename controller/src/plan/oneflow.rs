@@ -78,7 +78,7 @@ fn power_on(pool: &PoolView, now: Time, plan: &mut Plan) {
 }
 
 /// A role leaves WARNING only when one of its VMs reaches RUNNING. So one is drained, and powered off and on.
-fn end_warning(pool: &PoolView, ours_to_mend: bool, urgent: bool, now: Time, plan: &mut Plan) {
+fn end_warning(pool: &mut PoolView, ours_to_mend: bool, urgent: bool, now: Time, plan: &mut Plan) {
     let will_run = |state| matches!(state, Some(VmState::PoweredOff | VmState::Booting | VmState::ShuttingDown));
     let stuck = pool.role.state == ServiceState::Warning
         && ours_to_mend
@@ -97,10 +97,10 @@ fn end_warning(pool: &PoolView, ours_to_mend: bool, urgent: bool, now: Time, pla
             plan.step(Action::PowerOff { vm: worker.id }, reason);
         }
     } else if stuck && now.since(plan.memory.pool(pool.name).nudged_at) > pool.settings.boot_timeout.min(REPEAT * 6) {
-        let free = pool.workers.iter().filter(|it| it.phase == Phase::Usable && it.mark.is_none() && !it.reserved);
+        let free = pool.workers.iter().filter(|it| it.phase == Phase::Usable && it.mark.is_none() && !it.held);
         let least_busy = free.filter(|it| urgent || it.is_idle()).min_by_key(|it| it.jobs);
-        if let Some(node) = least_busy.and_then(|worker| worker.node) {
-            plan.step(Action::Drain { node: node.name.clone(), mark: Mark::Restarting }, reason);
+        if let Some(vm) = least_busy.map(|worker| worker.id) {
+            pool.drain(vm, Mark::Restarting, reason, plan);
         }
     }
 }

@@ -65,7 +65,7 @@ fn remove<'a>(
         };
         plan.step(Action::Down { node: node.name.clone() }, format!("{fate}{jobs}"));
     }
-    if !worker.reserved && !is_last_of_a_reservation(view, node, deleted) {
+    if !worker.is_reserved() && !is_last_of_a_reservation(view, node, deleted) {
         deleted.insert(node.name.as_str());
         plan.step(Action::Delete { node: node.name.clone() }, fate);
     }

@@ -15,7 +15,7 @@ pub(super) fn replace_outdated(view: &mut View, plan: &mut Plan) {
             else {
                 continue;
             };
-            if !pool.is_outdated(worker.id) || pool.orders.paused || worker.reserved {
+            if !pool.is_outdated(worker.id) || pool.orders.paused || worker.held {
                 plan.step(Action::Resume { node: node.name.clone() }, "it is not to be replaced for now");
             } else if !worker.has_work() {
                 condemn(pool, index, "its pool is being refreshed", &mut plan.memory);
@@ -34,7 +34,7 @@ pub(super) fn owed(pool: &PoolView) -> u32 {
 }
 
 /// A quarter of the pool at most is out of service at a time, idle nodes first.
-fn drain_next(pool: &PoolView, plan: &mut Plan) {
+fn drain_next(pool: &mut PoolView, plan: &mut Plan) {
     let awaited = |phase| matches!(phase, Phase::Usable | Phase::Draining | Phase::Coming | Phase::Leaving);
     let mut outdated: Vec<_> = pool.workers.iter().filter(|it| pool.is_outdated(it.id) && awaited(it.phase)).collect();
     if outdated.is_empty() && owed(pool) == 0 && !pool.needs_shape() {
@@ -44,9 +44,10 @@ fn drain_next(pool: &PoolView, plan: &mut Plan) {
     let batch = pool.orders.refresh.map_or(1, |refresh| refresh.size.div_ceil(4).max(1));
     let short = if pool.is_autoscaled() { pool.settings.min.saturating_sub(pool.live()) } else { owed(pool) };
     let under_way = pool.count(&[Phase::Draining, Phase::Leaving, Phase::Coming]) + short;
-    outdated.retain(|worker| worker.phase == Phase::Usable && worker.mark.is_none() && !worker.reserved);
+    outdated.retain(|worker| worker.phase == Phase::Usable && worker.mark.is_none() && !worker.held);
     outdated.sort_by_key(|worker| worker.jobs);
-    for node in outdated.iter().take(batch.saturating_sub(under_way) as usize).filter_map(|worker| worker.node) {
-        plan.step(Action::Drain { node: node.name.clone(), mark: Mark::Outdated }, "its pool is being refreshed");
+    let next: Vec<_> = outdated.iter().take(batch.saturating_sub(under_way) as usize).map(|worker| worker.id).collect();
+    for vm in next {
+        pool.drain(vm, Mark::Outdated, "its pool is being refreshed", plan);
     }
 }

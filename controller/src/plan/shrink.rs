@@ -52,7 +52,7 @@ fn reason_to_keep(pool: &PoolView, worker: &Worker, demand: &Demand, spare: u32)
         Some("a job started there before the drain")
     } else if demand.needed.contains(&worker.id) {
         Some("a waiting job needs it")
-    } else if worker.reserved {
+    } else if worker.held {
         Some("it is reserved")
     } else if !pool.is_scaling() {
         Some("its pool is not being scaled")

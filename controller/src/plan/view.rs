@@ -1,14 +1,16 @@
 //! Joins Slurm's nodes to OneFlow's VMs, and says what phase each pair is in. Every rule reads this.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use oneburst_appliance::{Mark, NodeTag};
 use oneburst_cluster::{Config, Pool, PoolName};
 use oneburst_onegate::{ServiceState, VmId, VmState};
-use oneburst_slurm::{JobId, JobState, Node};
+use oneburst_slurm::{JobId, JobState, Node, Reservation};
 
+use super::bookings::{self, Slot};
 use super::memory::{Memory, VmMemory};
+use super::{Action, Plan};
 use crate::snapshot::{Cloud, Detail, Learned, Orders, Queue, Role, Snapshot};
 use crate::time::Time;
 
@@ -34,6 +36,8 @@ pub(super) struct PoolView<'a> {
     pub learned: Option<&'a Learned>,
     pub orders: Orders,
     pub workers: Vec<Worker<'a>>,
+    /// What its bookings still lack.
+    pub slots: Vec<Slot<'a>>,
 }
 
 pub(super) struct Worker<'a> {
@@ -45,8 +49,12 @@ pub(super) struct Worker<'a> {
     /// Jobs that squeue lists there in any state. A suspended one leaves the node looking empty.
     pub jobs: u32,
     pub newest_job: JobId,
-    /// A reservation names it, and not merely as one of all nodes.
-    pub reserved: bool,
+    /// When the last of them must end.
+    pub busy_until: u64,
+    /// Those that name it, and not merely as one of all nodes.
+    pub reservations: Vec<&'a Reservation>,
+    /// One of them is near, or cannot be moved elsewhere.
+    pub held: bool,
     pub phase: Phase,
     /// The time of the reading that shows that its guest does not run, if one does.
     pub seen_dead_at: Option<Time>,
@@ -74,6 +82,14 @@ pub(super) enum Phase {
 impl Worker<'_> {
     pub fn state(&self) -> Option<VmState> {
         self.detail.map(|detail| detail.state)
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        !self.reservations.is_empty()
+    }
+
+    pub fn is_movable(&self) -> bool {
+        self.reservations.iter().all(|reservation| reservation.is_movable())
     }
 
     pub fn is_idle(&self) -> bool {
@@ -108,6 +124,16 @@ impl PoolView<'_> {
         self.settings.max.map_or(0, |max| max.saturating_sub(self.live()))
     }
 
+    /// Drains a usable node for another purpose than idleness, so that later rules no longer count on it.
+    pub fn drain(&mut self, vm: VmId, mark: Mark, reason: &str, plan: &mut Plan) {
+        for worker in self.workers.iter_mut().filter(|worker| worker.id == vm) {
+            worker.phase = Phase::Draining;
+            if let Some(node) = worker.node {
+                plan.step(Action::Drain { node: node.name.clone(), mark }, reason);
+            }
+        }
+    }
+
     pub fn is_outdated(&self, vm: VmId) -> bool {
         self.orders.refresh.is_some_and(|refresh| vm <= refresh.up_to)
     }
@@ -137,13 +163,25 @@ impl<'a> View<'a> {
         let (mut nodes, superseded) = own_nodes(cloud, queue);
         let mut pools = Vec::new();
         for (name, role) in &cloud.roles {
+            let (settings, lead) =
+                (config.pool(name.as_str()).cloned().unwrap_or_default(), bookings::lead(memory, name));
+            let mut workers: Vec<_> =
+                role.vms.iter().map(|id| joiner.worker(*id, true, nodes.remove(id), memory)).collect();
+            for worker in &mut workers {
+                // Twice the lead, or a quicker boot than usual would let a VM go that was just booted for it.
+                let keeps = |it: &&Reservation| {
+                    settings.max.is_none() || !it.is_movable() || bookings::begins_by(it, now + lead * 2)
+                };
+                worker.held = worker.reservations.iter().any(keeps);
+            }
             pools.push(PoolView {
                 name,
                 role,
-                settings: config.pool(name.as_str()).cloned().unwrap_or_default(),
+                workers,
+                slots: bookings::slots(&queue.reservations, name, &settings, now + lead),
                 learned: snapshot.shapes.get(name),
                 orders: snapshot.orders.get(name).copied().unwrap_or_default(),
-                workers: role.vms.iter().map(|id| joiner.worker(*id, true, nodes.remove(id), memory)).collect(),
+                settings,
             });
         }
         let mut strays: Vec<_> =
@@ -176,22 +214,25 @@ fn own_nodes<'a>(cloud: &Cloud, queue: &'a Queue) -> (BTreeMap<VmId, &'a Node>, 
 struct Joiner<'a> {
     cloud: &'a Cloud,
     earlier: BTreeMap<VmId, VmMemory>,
-    jobs: HashMap<&'a str, (u32, JobId)>,
-    reserved: HashSet<&'a str>,
+    jobs: HashMap<&'a str, (u32, JobId, u64)>,
+    reservations: HashMap<&'a str, Vec<&'a Reservation>>,
     now: Time,
 }
 
 impl<'a> Joiner<'a> {
     fn new(cloud: &'a Cloud, queue: &'a Queue, earlier: BTreeMap<VmId, VmMemory>, now: Time) -> Self {
-        let mut jobs: HashMap<_, (u32, JobId)> = HashMap::new();
+        let mut jobs: HashMap<_, (u32, JobId, u64)> = HashMap::new();
         for job in queue.jobs.iter().filter(|job| job.state != JobState::Pending) {
             for node in &job.nodes {
-                let (count, newest) = jobs.entry(node.as_str()).or_default();
-                (*count, *newest) = (*count + 1, job.id.max(*newest));
+                let (count, newest, until) = jobs.entry(node.as_str()).or_default();
+                (*count, *newest, *until) = (*count + 1, job.id.max(*newest), job.ends.unwrap_or(u64::MAX).max(*until));
             }
         }
-        let named = queue.reservations.iter().filter(|it| !it.all_nodes).flat_map(|it| &it.nodes);
-        Self { cloud, earlier, jobs, reserved: named.map(String::as_str).collect(), now }
+        let mut reservations: HashMap<_, Vec<_>> = HashMap::new();
+        for reservation in queue.reservations.iter().filter(|it| !it.is_blanket()) {
+            reservation.nodes.iter().for_each(|node| reservations.entry(node.as_str()).or_default().push(reservation));
+        }
+        Self { cloud, earlier, jobs, reservations, now }
     }
 
     fn worker(&mut self, id: VmId, listed: bool, node: Option<&'a Node>, memory: &mut Memory) -> Worker<'a> {
@@ -225,14 +266,16 @@ impl<'a> Joiner<'a> {
 
     fn bare(&self, id: VmId, node: Option<&'a Node>) -> Worker<'a> {
         let name = node.map_or("", |node| node.name.as_str());
-        let (jobs, newest_job) = self.jobs.get(name).copied().unwrap_or_default();
+        let (jobs, newest_job, busy_until) = self.jobs.get(name).copied().unwrap_or_default();
         Worker {
             id,
             node,
             jobs,
             newest_job,
             mark: node.and_then(Mark::of),
-            reserved: self.reserved.contains(name),
+            busy_until,
+            reservations: self.reservations.get(name).cloned().unwrap_or_default(),
+            held: false,
             listed: false,
             detail: None,
             phase: Phase::Gone,
@@ -258,7 +301,7 @@ fn phase(worker: &Worker, memo: &VmMemory) -> Phase {
         (_, mark) if memo.condemned.is_some() || mark == Some(Mark::Terminating) => Phase::Leaving,
         _ if worker.seen_dead_at.is_some() => Phase::Off,
         _ if state == Some(VmState::ShuttingDown) => Phase::Silent,
-        (None, _) | (_, Some(Mark::Joining | Mark::Left | Mark::Missing)) => Phase::Coming,
+        (None, _) | (_, Some(Mark::Joining | Mark::Booking | Mark::Left | Mark::Missing)) => Phase::Coming,
         (_, Some(Mark::Outdated | Mark::Restarting)) => Phase::Draining,
         (Some(node), None) if node.state.drain || node.state.invalid => Phase::Faulted,
         (Some(node), _) if node.state.summoned => Phase::Coming,

@@ -26,7 +26,14 @@ pub fn check_step(world: &World, snapshot: &Snapshot, action: &Action) {
     let node = |name: &NodeName| &world.slurm.nodes[name];
     let runs = |node: &Node| own_vm(node).and_then(|id| world.flow.vms.get(&id)).is_some_and(|vm| vm.guest_runs());
     let is_blind = snapshot.cloud_failed || world.faults.contains(&Fault::ListingGarbled);
-    let is_harmless = matches!(action, Action::Resume { .. } | Action::Hasten { .. } | Action::Learn { .. });
+    let is_harmless = matches!(
+        action,
+        Action::Resume { .. }
+            | Action::Open { .. }
+            | Action::MoveReservation { .. }
+            | Action::Hasten { .. }
+            | Action::Learn { .. }
+    );
     assert!(!is_blind || is_harmless, "1: {action} on a failed or partial reading");
     if let Action::Drain { node: name, .. }
     | Action::Resume { node: name }
@@ -43,7 +50,13 @@ pub fn check_step(world: &World, snapshot: &Snapshot, action: &Action) {
             assert!(!runs(node(name)) || has_rebooted(world, node(name)), "1: {action}, whose VM runs");
             assert!(!world.slurm.is_reserved(name), "6: {action} purges a reservation");
         }
-        Action::Resume { node: name } => assert!(node(name).reason.starts_with("oneburst:"), "3: {action}"),
+        Action::MoveReservation { reservation, nodes } => {
+            let own = world.slurm.reservations.iter().find(|it| it.name == *reservation).unwrap();
+            assert_eq!(nodes.len(), own.nodes.len(), "6: {action} changes its size");
+        }
+        Action::Resume { node: name } | Action::Open { node: name, .. } => {
+            assert!(node(name).reason.starts_with("oneburst:"), "3: {action}")
+        }
         Action::Drain { node: name, mark } => {
             assert!(!is_someone_elses_drain(node(name)), "3: {action} overwrites an administrator's reason");
             let pool = &world.flow.vms.get(&own_vm(node(name)).unwrap()).map(|vm| vm.pool.clone());
@@ -174,6 +187,7 @@ fn event() -> impl Strategy<Value = Event> {
         10 => (1..20_u32).prop_map(Event::Wait),
         6 => job.prop_map(Event::Submit),
         5 => (0..accidents.len(), index).prop_map(move |(which, index)| accidents[which](index)),
+        1 => (1..4_u32, 0..200_u64).prop_map(|(nodes, ahead)| Event::Book(nodes, ahead)),
         1 => fault.clone().prop_map(Event::Start),
         5 => fault.prop_map(Event::End),
         2 => (0..3_usize, any::<bool>()).prop_map(|(after, loses_state)| Event::ControllerDies(after, loses_state)),
@@ -181,7 +195,7 @@ fn event() -> impl Strategy<Value = Event> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_time: 20_000, ..Default::default() })]
 
     #[test]
     fn every_invariant_holds_whatever_happens(events in prop::collection::vec(event(), 1..90)) {

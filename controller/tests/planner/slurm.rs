@@ -1,6 +1,6 @@
 //! A model of Slurm. Its scheduler shares no code with the planner's packer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use oneburst_slurm::{
@@ -90,6 +90,20 @@ impl Slurm {
         self.reservations.iter().any(|it| it.nodes.contains(node.as_str()))
     }
 
+    pub fn reserve(&mut self, nodes: BTreeSet<String>, start: u64, seconds: u64) {
+        let name = format!("r{}", self.reservations.len() + 1);
+        self.reservations.push(Reservation { name, nodes, start, end: start + seconds, ..Reservation::default() });
+    }
+
+    /// Its jobs have no time limit, so any job on a new node would overlap it.
+    pub fn move_reservation(&mut self, name: &str, nodes: &[String]) {
+        let index = self.reservations.iter().position(|it| it.name == name).unwrap();
+        let mut new = nodes.iter().filter(|node| !self.reservations[index].nodes.contains(*node));
+        if !new.any(|node| self.has_job_on(&node.parse().unwrap())) {
+            self.reservations[index].nodes = nodes.iter().cloned().collect();
+        }
+    }
+
     pub fn set_down(&mut self, name: &NodeName, reason: &str, now: u64) {
         let Some(node) = self.nodes.get_mut(name) else { return };
         (node.state.down, node.reason) = (true, reason.to_owned());
@@ -107,6 +121,7 @@ impl Slurm {
             it.left -= u32::from(it.job.nodes.iter().all(|name| is_alive(&self.nodes[&name.parse().unwrap()])));
         }
         self.jobs.retain(|it| it.left > 0);
+        self.reservations.retain(|it| it.end > now);
         self.count_allocations(now);
     }
 

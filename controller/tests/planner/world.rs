@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst::plan::{Action, Memory, Plan, plan};
+use oneburst::plan::{Action, Memory, Plan, placeholder, plan};
 use oneburst::snapshot::{Answer, Cloud, Orders, Outcome, Queue, Refresh, Shapes, Snapshot};
 use oneburst::time::Time;
 use oneburst_appliance::{Mark, NodeTag};
 use oneburst_cluster::{ClusterFile, Config, PoolName};
 use oneburst_onegate::{ServiceState, VmId, VmState};
-use oneburst_slurm::{JobState, Node, NodeName, Partition, Reservation, Shape};
+use oneburst_slurm::{JobState, Node, NodeName, Partition, Shape};
 use serde::Deserialize;
 
 use crate::cloud::{Fault, OneFlow, SERVICE};
@@ -29,7 +29,10 @@ pub enum Event {
     Crash(usize),
     AdministratorDrains(usize),
     SlurmDrains(usize),
+    /// For an hour from now.
     Reserve(usize),
+    /// That many nodes of the first pool, from that many seconds ahead, for two minutes.
+    Book(u32, u64),
     Start(Fault),
     End(Fault),
     Pause(usize),
@@ -101,12 +104,15 @@ impl World {
             Event::AdministratorDrains(index) => self.drain(sound_node(index).as_ref(), "bad fan"),
             Event::SlurmDrains(index) => self.drain(sound_node(index).as_ref(), "Kill task failed"),
             Event::Reserve(index) => {
-                let named = |node: NodeName| Reservation {
-                    nodes: [node.to_string()].into(),
-                    end: u64::MAX,
-                    ..Reservation::default()
-                };
-                self.slurm.reservations.extend(sound_node(index).map(named));
+                if let Some(node) = sound_node(index).filter(|node| !self.slurm.is_reserved(node)) {
+                    self.slurm.reserve([node.to_string()].into(), self.now.secs(), 3600);
+                }
+            }
+            Event::Book(nodes, ahead) => {
+                if self.slurm.reservations.is_empty() && self.shapes.contains_key(&pool(0)) {
+                    let nodes = (1..=nodes).map(|number| placeholder(&pool(0), number)).collect();
+                    self.slurm.reserve(nodes, self.now.secs() + ahead, 120);
+                }
             }
             Event::Start(fault) => drop(self.faults.insert(fault)),
             Event::End(fault) => drop(self.faults.remove(&fault)),
@@ -182,7 +188,11 @@ impl World {
                 _ if joins => {
                     let node = slurm::node(&format!("{}-{id}", tag.pool), tag.to_string(), self.shape(&tag.pool), now);
                     self.slurm.set_down(&node.name, "", now);
-                    self.slurm.nodes.insert(node.name.clone(), node);
+                    let is_booked = |name: &String| name.starts_with(&format!("{}-spare-", tag.pool));
+                    let waits = self.slurm.reservations.iter().any(|it| it.nodes.iter().any(is_booked));
+                    let name = node.name.clone();
+                    self.slurm.nodes.insert(name.clone(), node);
+                    self.drain(waits.then_some(&name), Mark::Booking.reason());
                     self.flow.vms.get_mut(&id).unwrap().ready = true;
                 }
                 _ => {}
@@ -220,7 +230,8 @@ impl World {
     fn apply(&mut self, action: &Action) {
         match action {
             Action::Drain { node, mark } => self.drain(Some(node), mark.reason()),
-            Action::Resume { node } => {
+            Action::MoveReservation { reservation, nodes } => self.slurm.move_reservation(reservation, nodes),
+            Action::Resume { node } | Action::Open { node, .. } => {
                 let node = self.slurm.nodes.get_mut(node).unwrap();
                 (node.state, node.reason) = Default::default();
             }

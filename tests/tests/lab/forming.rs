@@ -24,7 +24,7 @@ fn workers_join_with_what_they_measure_and_run_a_users_jobs() {
         assert!(lab.root(&format!("scontrol show node {}", vm.hostname)).contains("CpuBind=cores"));
     }
     let probe = lab.on("gpu-0--service-1", "oneburst-worker probe");
-    assert!(probe.contains("Gres=gpu:h100:2\nName=gpu Type=h100 File=/dev/nvidia0\n"), "{probe}");
+    assert!(probe.contains("Gres=gpu:h100:2\nName=gpu Type=h100 File=/dev/nvidia0 Cores=0\n"), "{probe}");
     assert_eq!(lab.root("oneburst plan"), "Nothing to do.");
 }
 

@@ -1,11 +1,13 @@
 //! End-to-end scenarios. Each has a lab of its own.
 
+mod bookings;
 mod cloud_faults;
 mod demand;
 mod forming;
 mod joining;
 mod losses;
 mod outages;
+mod reservations;
 mod restarts;
 mod secrets;
 mod shrinking;

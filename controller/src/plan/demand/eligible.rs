@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_slurm::{Job, JobId, JobState, Partition, Request};
+use oneburst_slurm::{Job, JobId, JobState, Partition, Request, Reservation};
 
 use super::Wait;
+use super::share::end_of;
 use crate::plan::jobs::is_in_requeue_delay;
 use crate::plan::memory::Memory;
 use crate::plan::view::{Phase, View};
@@ -16,12 +17,11 @@ use crate::time::Time;
 
 /// How long a job that Slurm would not start on a free node asks for nothing.
 pub(super) const SET_ASIDE_FOR: Duration = Duration::from_secs(30 * 60);
-/// Slurm plans with this for a job that has no time limit.
-const A_YEAR_IN_MINUTES: u64 = 365 * 24 * 60;
 
 pub(super) struct Gatekeeper<'a> {
     view: &'a View<'a>,
-    licences: HashMap<&'a str, u32>,
+    /// How many are free, and how many of those are reserved.
+    licences: HashMap<&'a str, (u32, u32)>,
     /// How many tasks of each array run, or have been packed.
     array_tasks: HashMap<JobId, u32>,
     set_aside: BTreeMap<JobId, (Time, Arc<str>)>,
@@ -36,7 +36,12 @@ impl<'a> Gatekeeper<'a> {
         }
         Self {
             view,
-            licences: view.queue.licences.iter().map(|licence| (licence.name.as_str(), licence.free)).collect(),
+            licences: view
+                .queue
+                .licences
+                .iter()
+                .map(|licence| (licence.name.as_str(), (licence.free, licence.reserved)))
+                .collect(),
             array_tasks,
             set_aside: std::mem::take(&mut memory.set_aside),
             has_nodes: view.workers().any(|worker| worker.phase == Phase::Usable),
@@ -52,19 +57,26 @@ impl<'a> Gatekeeper<'a> {
             Some(Wait::Dependency(dependency.as_str().into()))
         } else if let Some(begin) = job.eligible.filter(|begin| *begin > now.secs() && !is_in_requeue_delay(job)) {
             Some(Wait::Begin(begin))
-        } else if let Some(name) = &job.request.reservation {
-            Some(Wait::Reservation(name.as_str().into()))
         } else {
-            self.maintenance(&job.request).or_else(|| self.set_aside(job, memory))
+            let everywhere = || blanket_in_the_way(self.view, &job.request, |it| it.has("ALL_NODES"));
+            self.own_reservation(&job.request).or_else(everywhere).or_else(|| self.set_aside(job, memory))
         }
     }
 
-    fn maintenance(&self, request: &Request) -> Option<Wait> {
-        let now = self.view.now.secs();
-        let end = now + request.minutes.unwrap_or(A_YEAR_IN_MINUTES) * 60;
-        let in_the_way =
-            self.view.queue.reservations.iter().find(|it| it.all_nodes && it.start < end && now < it.end)?;
-        Some(Wait::Maintenance(in_the_way.name.as_str().into()))
+    /// A job in a reservation asks for VMs only if it may run outside that one's nodes. A booking boots its own.
+    fn own_reservation(&self, request: &Request) -> Option<Wait> {
+        let (view, name) = (self.view, request.reservation.as_ref()?);
+        let own = view.queue.reservations.iter().find(|it| it.name == *name);
+        let has_begun = own.is_some_and(|own| own.start <= view.now.secs());
+        let is_own = |it: &&Reservation| it.name == *name;
+        let is_being_filled = || {
+            view.pools.iter().flat_map(|pool| &pool.slots).any(|slot| slot.due && slot.bookings.iter().any(is_own))
+                || view.workers().any(|it| it.phase == Phase::Coming && it.reservations.iter().any(is_own))
+        };
+        let goes_outside =
+            own.is_some_and(|own| if own.has("FLEX") { !is_being_filled() } else { own.nodes.is_empty() && has_begun });
+        (!goes_outside)
+            .then(|| Wait::Reservation(name.as_str().into(), own.filter(|_| !has_begun).map(|own| own.start)))
     }
 
     /// A limit shows in Slurm's reason only while a node exists, so it is remembered after the last one has gone.
@@ -86,8 +98,11 @@ impl<'a> Gatekeeper<'a> {
     pub fn quota(&self, job: &Job) -> Option<Wait> {
         let started = |array| self.array_tasks.get(&array).copied().unwrap_or(0);
         let throttle = job.array.and_then(|tasks| tasks.throttle.filter(|most| started(tasks.array) >= *most));
+        let open_to_it = |(free, reserved): &(u32, u32)| {
+            free.saturating_sub(if job.request.reservation.is_some() { 0 } else { *reserved })
+        };
         let is_short =
-            |(name, count): &&(String, u32)| self.licences.get(name.as_str()).is_some_and(|free| free < count);
+            |(name, count): &&(String, u32)| self.licences.get(name.as_str()).is_some_and(|it| open_to_it(it) < *count);
         let licence =
             || job.request.licences.iter().find(is_short).map(|(name, _)| Wait::Licence(name.as_str().into()));
         throttle.map(Wait::Throttled).or_else(licence)
@@ -98,11 +113,21 @@ impl<'a> Gatekeeper<'a> {
             *self.array_tasks.entry(tasks.array).or_default() += 1;
         }
         for (name, count) in &job.request.licences {
-            if let Some(free) = self.licences.get_mut(name.as_str()) {
+            if let Some((free, _)) = self.licences.get_mut(name.as_str()) {
                 *free = free.saturating_sub(*count);
             }
         }
     }
+}
+
+/// A reservation of every node, among those that `applies` picks, which the job would run into.
+pub(super) fn blanket_in_the_way(
+    view: &View,
+    request: &Request,
+    applies: impl Fn(&Reservation) -> bool,
+) -> Option<Wait> {
+    let overlaps = |it: &&Reservation| applies(it) && it.start < end_of(request, view.now) && view.now.secs() < it.end;
+    Some(Wait::Maintenance(view.queue.reservations.iter().find(overlaps)?.name.as_str().into()))
 }
 
 /// The reasons that Slurm gives for the limits of its accounting database, and for burst buffers.

@@ -44,7 +44,8 @@ pub(super) enum Wait {
     Begin(u64),
     Throttled(u32),
     Licence(Arc<str>),
-    Reservation(Arc<str>),
+    /// With its start, if that is still ahead.
+    Reservation(Arc<str>, Option<u64>),
     Maintenance(Arc<str>),
     Partition(Arc<str>, &'static str),
     SetAside(Arc<str>),
@@ -52,8 +53,15 @@ pub(super) enum Wait {
     Impossible,
     Learning(usize),
     Starting,
-    Booting { pool: usize, vms: u32, asked: bool },
-    Full { pool: usize, nodes: u32 },
+    Booting {
+        pool: usize,
+        vms: u32,
+        asked: bool,
+    },
+    Full {
+        pool: usize,
+        nodes: u32,
+    },
 }
 
 pub(super) fn measure(view: &View, memory: &mut Memory) -> Demand {
@@ -191,7 +199,7 @@ impl<'a> Packer<'a> {
         for (index, pool) in self.view.pools.iter().enumerate().filter(|_| picks.len() > 1) {
             let nodes = picks.iter().filter(|pick| pick.pool == index).count();
             if nodes > 0 && self.blocked[index].is_none() {
-                let idle = pool.workers.iter().filter(|worker| worker.is_idle() && !worker.reserved);
+                let idle = pool.workers.iter().filter(|worker| worker.is_idle() && !worker.held);
                 self.demand.needed.extend(idle.take(nodes).map(|worker| worker.id));
                 let overtaken = pool.workers.iter().any(|worker| worker.newest_job > job.id);
                 self.blocked[index] = Some(Blocked { nodes: nodes as u32, overtaken });

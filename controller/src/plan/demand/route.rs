@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use oneburst_slurm::{Partition, Request};
+use oneburst_slurm::{Partition, Request, Reservation};
 
 use super::Wait;
-use super::eligible::partition_refusal;
+use super::eligible::{blanket_in_the_way, partition_refusal};
 use super::share::Part;
 use super::stock::{Pick, Stocks};
 use crate::plan::memory::Memory;
@@ -77,12 +77,16 @@ impl<'a> Router<'a> {
         let alternatives = || matching.iter().map(Some).chain(matching.is_empty().then_some(None));
         for name in &request.partitions {
             let Some(reach) = self.partitions.get(name.as_str()) else { continue };
-            if let Some(problem) = partition_refusal(reach.partition, request) {
+            let covers = |it: &Reservation| it.has("PART_NODES") && it.partition == *name;
+            if let Some(wait) = blanket_in_the_way(self.view, request, covers) {
+                refusal = wait;
+                continue;
+            } else if let Some(problem) = partition_refusal(reach.partition, request) {
                 refusal = Wait::Partition(name.as_str().into(), problem);
                 continue;
             }
             for alternative in alternatives() {
-                let parts = Part::of(request, alternative, request.required_nodes.len() as u32);
+                let parts = Part::of(request, alternative, request.required_nodes.len() as u32, self.view.now);
                 let on = |pools: &'r [usize]| parts.iter().map(|part| (*part, pools)).collect::<Route>();
                 // A job with no use for GPUs takes them only if no other pool can serve it.
                 let has_choice = !request.gpus.any() && reach.without_gpus.len() < reach.pools.len();

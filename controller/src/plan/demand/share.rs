@@ -3,6 +3,14 @@
 use oneburst_slurm::{Constraint, Memory, Request, Resources, Shape};
 
 use super::shelf::Room;
+use crate::time::Time;
+
+/// Slurm plans with this for a job that has no time limit.
+const A_YEAR_IN_MINUTES: u64 = 365 * 24 * 60;
+
+pub(super) fn end_of(request: &Request, start: Time) -> u64 {
+    start.secs() + request.minutes.unwrap_or(A_YEAR_IN_MINUTES) * 60
+}
 
 /// A job, or a part of one that needs nodes of its own, with what is still to be placed.
 #[derive(Clone, Copy)]
@@ -10,6 +18,8 @@ pub(super) struct Part<'a> {
     pub request: &'a Request,
     /// What its nodes must meet besides the job's constraint: the chosen alternative, and a counted feature.
     pub also: [Option<&'a Constraint>; 2],
+    /// When it would end if it started now.
+    end: u64,
     tasks: u32,
     gpus: u32,
     least_nodes: u32,
@@ -18,10 +28,11 @@ pub(super) struct Part<'a> {
 
 impl<'a> Part<'a> {
     /// Splits a request by its counted features (`[a*2&b*1]`). `placed` nodes of it are already provided for.
-    pub fn of(request: &'a Request, alternative: Option<&'a Constraint>, placed: u32) -> Vec<Self> {
+    pub fn of(request: &'a Request, alternative: Option<&'a Constraint>, placed: u32, now: Time) -> Vec<Self> {
         let mut rest = Self {
             request,
             also: [alternative, None],
+            end: end_of(request, now),
             tasks: request.tasks,
             gpus: request.gpus.per_job,
             least_nodes: request.min_nodes,
@@ -67,7 +78,7 @@ impl<'a> Part<'a> {
     pub fn least(&self, shape: &Shape) -> Option<Room> {
         let (tasks, gpus) = self.even_share()?;
         let whole = self.request.exclusive || self.request.memory == Memory::WholeNode;
-        Some(Room { free: self.cost(shape, tasks, gpus)?, whole })
+        Some(Room { free: self.cost(shape, tasks, gpus)?, whole, until: self.end })
     }
 
     /// Puts as much as fits on a node whose room covers `least`, and returns what is left of it.
@@ -81,7 +92,7 @@ impl<'a> Part<'a> {
         let tasks = largest(tasks, most_tasks, |tasks| fits(tasks, gpus));
         let cost = self.cost(shape, tasks, gpus).filter(|_| !self.request.exclusive).unwrap_or(room.free);
         self.advance(1, tasks, gpus);
-        Room { free: room.free.less(cost), whole: false }
+        Room { free: room.free.less(cost), whole: false, ..room }
     }
 
     fn even_share(&self) -> Option<(u32, u32)> {

@@ -8,11 +8,13 @@ pub(super) struct Room {
     pub free: Resources,
     /// No job has any part of it.
     pub whole: bool,
+    /// When a reservation takes it.
+    pub until: u64,
 }
 
 impl Room {
     pub fn covers(self, need: Self) -> bool {
-        self.free.covers(need.free) && (self.whole || !need.whole)
+        self.free.covers(need.free) && (self.whole || !need.whole) && self.until >= need.until
     }
 
     fn best_of(self, other: Self) -> Self {
@@ -21,7 +23,7 @@ impl Room {
             memory_mib: self.free.memory_mib.max(other.free.memory_mib),
             gpus: self.free.gpus.max(other.free.gpus),
         };
-        Self { free, whole: self.whole || other.whole }
+        Self { free, whole: self.whole || other.whole, until: self.until.max(other.until) }
     }
 }
 
@@ -91,8 +93,9 @@ mod tests {
     use super::*;
 
     fn room() -> impl Strategy<Value = Room> {
-        (0..5_u32, 0..5_u64, 0..2_u32, any::<bool>())
-            .prop_map(|(cpus, memory_mib, gpus, whole)| Room { free: Resources { cpus, memory_mib, gpus }, whole })
+        (0..5_u32, 0..5_u64, 0..2_u32, any::<bool>(), 0..3_u64).prop_map(|(cpus, memory_mib, gpus, whole, until)| {
+            Room { free: Resources { cpus, memory_mib, gpus }, whole, until }
+        })
     }
 
     proptest! {

@@ -9,6 +9,7 @@ use oneburst_slurm::{Node, Shape};
 
 use super::share::Part;
 use super::shelf::{Room, Shelf};
+use crate::plan::bookings::Slot;
 use crate::plan::view::{Phase, PoolView, View, Worker};
 
 /// Nodes that differ only in how full they are.
@@ -23,6 +24,18 @@ struct Stock<'a> {
     booting: usize,
     /// Places up to here are VMs that boot or that an earlier job wants.
     opened: usize,
+}
+
+impl Stock<'_> {
+    /// Bookings that are due take the first VMs to come. Later ones leave the last only to jobs that end in time.
+    fn set_aside(&mut self, slots: &[Slot]) {
+        let mut places = 0..self.shelf.len();
+        for slot in slots {
+            let Some(place) = (if slot.due { places.next() } else { places.next_back() }) else { return };
+            self.shelf.set(place, Room { until: if slot.due { 0 } else { slot.start() }, ..self.shelf.get(place) });
+            self.opened = self.opened.max(places.start);
+        }
+    }
 }
 
 /// In order of weight, which is the order in which Slurm fills nodes.
@@ -45,11 +58,6 @@ pub(super) enum Source {
     New,
 }
 
-/// A node that the packer may count on. Slurm still starts jobs on a reserved one when it can.
-fn is_capacity(worker: &Worker) -> bool {
-    worker.phase == Phase::Usable && !worker.reserved
-}
-
 impl<'a> Stocks<'a> {
     /// What there is now, and the `room` that each pool has for more.
     pub fn present(view: &'a View, room: impl Fn(&PoolView) -> u32) -> Self {
@@ -57,21 +65,27 @@ impl<'a> Stocks<'a> {
             let free = node.shape.resources().less(node.allocated);
             // A suspended job gives up its CPUs only to a job that preempts it.
             let suspended = worker.jobs > 0 && node.allocated.cpus == 0 && !node.state.completing;
-            if suspended { Room::default() } else { Room { free, whole: node.allocated.cpus == 0 } }
+            let until = worker.reservations.iter().map(|it| it.start).min().unwrap_or(u64::MAX);
+            if suspended { Room::default() } else { Room { free, whole: node.allocated.cpus == 0, until } }
         };
-        Self::new(view, left, room)
+        let mut stocks = Self::new(view, left, room);
+        for stock in stocks.0.iter_mut().filter(|stock| stock.nodes.is_empty()) {
+            stock.set_aside(&view.pools[stock.pool].slots);
+        }
+        stocks
     }
 
     /// What there would be if every job ended and each pool grew by `room`.
     pub fn emptied(view: &'a View, room: impl Fn(&PoolView) -> u32) -> Self {
-        Self::new(view, |_, node| Room { free: node.shape.resources(), whole: true }, room)
+        Self::new(view, |_, node| Room { free: node.shape.resources(), whole: true, until: u64::MAX }, room)
     }
 
     fn new(view: &'a View, left: impl Fn(&Worker, &Node) -> Room, room: impl Fn(&PoolView) -> u32) -> Self {
         let mut stocks = Vec::new();
         for (index, pool) in view.pools.iter().enumerate() {
             let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
-            for (worker, node) in pool.workers.iter().filter(|it| is_capacity(it)).filter_map(|it| Some((it, it.node?)))
+            for (worker, node) in
+                pool.workers.iter().filter(|it| it.phase == Phase::Usable).filter_map(|it| Some((it, it.node?)))
             {
                 kinds.entry((&node.shape, node.features.as_slice())).or_default().push((worker, node));
             }
@@ -83,8 +97,8 @@ impl<'a> Stocks<'a> {
                 stocks.push(Stock { pool: index, shape, features: features.into(), shelf, nodes, booting: 0, opened });
             }
             if let Some(shape) = pool.learned.map(|learned| &learned.shape) {
-                let booting = pool.count(&[Phase::Coming]) as usize;
-                let empty = Room { free: shape.resources(), whole: true };
+                let booting = pool.workers.iter().filter(|it| it.phase == Phase::Coming && !it.is_reserved()).count();
+                let empty = Room { free: shape.resources(), whole: true, until: u64::MAX };
                 let shelf = Shelf::new(std::iter::repeat_n(empty, booting + room(pool) as usize));
                 let features = node_features(pool.name, &pool.settings.features).into();
                 stocks.push(Stock { pool: index, shape, features, shelf, nodes: Vec::new(), booting, opened: booting });
