@@ -1,0 +1,118 @@
+//! The controller's own directory, and its local users.
+
+use std::collections::BTreeSet;
+
+use oneburst_tests::{Lab, wait_until};
+use serde_json::Value;
+
+use crate::logins::{assert_hidden, by_key, by_password, feed, make_key, refusal};
+use crate::{ACCOUNTING, DIRECTORY, PASSWORD, input, workers};
+
+fn users(lab: &Lab) -> Vec<Value> {
+    serde_json::from_str(&lab.root("oneburst user list --json")).unwrap()
+}
+
+#[test]
+fn a_new_user_logs_in_and_runs_a_job_on_workers_that_boot_for_it() {
+    let lab = Lab::up(&format!("{DIRECTORY}{ACCOUNTING}pools.worker = {{ max = 2, idle_timeout = '2s' }}"));
+    lab.wait_for_no_workers();
+    make_key(&lab);
+    assert!(by_key(&lab, "ada", "id").is_err());
+    lab.root("oneburst user add ada --ssh-key /root/key.pub --group physics --group gpu");
+
+    let id = "uid=10000(ada) gid=10000(ada) groups=10000(ada),10001(physics),10002(gpu)";
+    assert_eq!(by_key(&lab, "ada", "srun -N2 -J first id").unwrap(), format!("{id}\n{id}"));
+    assert_eq!(by_key(&lab, "ada", "stat -c '%n %U %a' $PWD; ls .bashrc").unwrap(), "/home/ada ada 700\n.bashrc");
+    let history = || by_key(&lab, "ada", "sacct -nXP -o jobname,user,account,nnodes,state").unwrap();
+    wait_until("sacct to show the job", || history() == "first|ada|users|2|COMPLETED");
+
+    feed(&lab, "oneburst user passwd ada", PASSWORD).unwrap();
+    assert_eq!(by_password(&lab, "ada", PASSWORD).unwrap(), "ada");
+    assert!(by_password(&lab, "ada", "another").is_err());
+    lab.root("oneburst user keys ada --none");
+    wait_until("the key to stop working", || by_key(&lab, "ada", "id").is_err());
+    lab.root("oneburst user remove ada");
+    assert!(by_password(&lab, "ada", PASSWORD).is_err());
+    assert_eq!(lab.root("sacctmgr -nP list user ada; sacct -anXP -o jobname"), "first");
+}
+
+#[test]
+fn odd_names_and_passwords_arrive_intact_stay_hidden_and_outlast_a_reboot() {
+    let base = r"o=Fish\, Chips & Co, c=GB";
+    let file = input("LDAP_DOMAIN", base) + &input("LDAP_ADMIN_PASSWORD", PASSWORD) + DIRECTORY + &workers(1);
+    let lab = Lab::up(&file);
+    lab.root("oneburst user add ada");
+    feed(&lab, "oneburst user passwd ada", &format!("{PASSWORD}\r\n")).unwrap();
+    assert_eq!(lab.run(&["attribute", "controller", "LDAP_URL"]), "ldap://10.77.0.2");
+    assert_hidden(&lab, PASSWORD);
+
+    lab.act("reboot", "controller");
+    wait_until("the user to be back", || feed(&lab, "id ada && oneburst user list && sinfo", "").is_ok());
+    assert_eq!(by_password(&lab, "ada", PASSWORD).unwrap(), "ada");
+    assert_eq!(lab.run(&["exec", "--user", "ada", "controller", "--", "srun", "-D/", "id", "-un"]), "ada");
+
+    let portal = lab.on(lab.workers()[0].id, &format!("ldapsearch -xLLL -H ldap://10.77.0.2 -b 'ou=People,{base}'"));
+    assert!(portal.contains("uid: ada") && !portal.contains("userPassword"), "{portal}");
+    let as_admin = |options| {
+        let ca = "LDAPTLS_CACERT=/etc/ldap/oneburst-ca.pem";
+        let script = format!("cat >/root/pw; {ca} ldapwhoami -x {options} -D 'cn=admin,{base}' -y /root/pw");
+        feed(&lab, &script, PASSWORD)
+    };
+    assert!(as_admin("-H ldaps://10.77.0.2").unwrap().starts_with("dn:cn=admin,o=Fish"));
+    assert!(as_admin("-H ldap://10.77.0.2").unwrap_err().contains("Confidentiality required"));
+}
+
+#[test]
+fn ids_are_given_once_and_a_name_is_only_a_name() {
+    let lab = Lab::up(&(workers(0) + DIRECTORY));
+    let added = lab
+        .root("for n in 1 2 3 4 5 6; do oneburst user add u$n --group team & oneburst user add twin 2>&1 & done; wait");
+    assert_eq!((added.matches("Added u").count(), added.matches("Added twin").count()), (6, 1), "{added}");
+    let ids: BTreeSet<_> = users(&lab).iter().map(|user| user["uid"].as_u64().unwrap()).collect();
+    assert_eq!(ids.len(), 7);
+    assert_eq!(lab.root("getent group team | cut -d: -f4 | tr , '\\n' | sort | xargs"), "u1 u2 u3 u4 u5 u6");
+
+    lab.root("for n in 2 3 4 5 6; do oneburst user remove u$n --delete-home; done; oneburst user remove u1");
+    lab.root("oneburst user remove twin --delete-home");
+    assert_eq!(lab.root("ls /home | xargs"), "researcher u1");
+    assert!(refusal(&lab, "oneburst user add u1").contains("/home/u1 exists"));
+    lab.root("oneburst user add u2");
+    assert!(users(&lab)[0]["uid"].as_u64().unwrap() > *ids.last().unwrap());
+
+    for name in ["*", "u2)(uid=*", "x,ou=Groups", "$(touch /ran)", "../root", "-rf", "all", ""] {
+        for verb in ["add", "remove", "passwd"] {
+            assert!(refusal(&lab, &format!("oneburst user {verb} -- '{name}'")).contains("use up to 32 of"), "{name}");
+        }
+    }
+    assert!(refusal(&lab, "oneburst user add researcher").contains("local user"));
+    assert!(refusal(&lab, "oneburst user remove nobody-here").contains("has no user"));
+    assert!(refusal(&lab, "oneburst user add x --ssh-key ~researcher/.ssh/id_ed25519").contains("private key"));
+    assert!(refusal(&lab, "runuser -u researcher oneburst user add x").contains("only root"));
+    assert_eq!(lab.root("oneburst user list | cut -d' ' -f1 | xargs"), "NAME u2");
+}
+
+#[test]
+fn with_no_directory_workers_follow_the_controllers_users_without_asking_onegate() {
+    let lab = Lab::up(&workers(1));
+    let worker = lab.workers()[0].id;
+    wait_until("the worker to report READY", || {
+        lab.attempt(&["attribute", &worker.to_string(), "READY"]).status.success()
+    });
+    let asked = || lab.requests().iter().filter(|request| request["vm"] == worker).count();
+    let before = asked();
+    assert!(refusal(&lab, "oneburst user add ada").contains("adduser"));
+    lab.root("groupadd -g 2000 physics; useradd -m -u 2001 -G physics ada");
+    let id = "uid=2001(ada) gid=2001(ada) groups=2001(ada),2000(physics)";
+    wait_until("the worker to know the user", || lab.on(worker, "id ada || true") == id);
+    assert_eq!(asked(), before);
+
+    lab.run(&["scale", "worker", "2"]);
+    lab.wait_for_idle(2);
+    let on_both = lab.run(&["exec", "--user", "ada", "controller", "--", "srun", "-N2", "-D/", "id", "-un"]);
+    assert_eq!(on_both, "ada\nada");
+
+    lab.signal(worker, "KILL", "oneburst-worker run");
+    lab.signal("controller", "KILL", "oneburst controller");
+    lab.root("userdel ada");
+    wait_until("the worker to forget the user", || lab.on(worker, "id ada || true").is_empty());
+}
