@@ -4,13 +4,19 @@
 #include <stdio.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, INSUFFICIENT_SIZE = 7, VERSION_MISMATCH = 18 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15, VERSION_MISMATCH = 18 };
+enum { UNCORRECTED = 1 };
 
 static int exists(unsigned minor) {
     char path[32];
     snprintf(path, sizeof path, "/dev/nvidia%u", minor);
     return access(path, F_OK) == 0;
 }
+
+/* Faults strike the first GPU. */
+static int is_struck(void *device, const char *fault) { return (uintptr_t)device == 1 && access(fault, F_OK) == 0; }
+
+static int is_lost(void *device) { return is_struck(device, "/run/nvidia-gpu-lost"); }
 
 static int copy(const char *text, char *buffer, unsigned size) {
     return (unsigned)snprintf(buffer, size, "%s", text) < size ? SUCCESS : INSUFFICIENT_SIZE;
@@ -35,7 +41,7 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
 /* A handle is the minor number plus one, so that none is null. */
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) {
     *device = (void *)((uintptr_t)index + 1);
-    return exists(index) ? SUCCESS : INVALID_ARGUMENT;
+    return !exists(index) ? INVALID_ARGUMENT : is_lost(*device) ? GPU_IS_LOST : SUCCESS;
 }
 
 int nvmlDeviceGetMinorNumber(void *device, unsigned *minor) {
@@ -47,11 +53,26 @@ int nvmlDeviceGetName(void *device, char *name, unsigned size) {
     return device ? copy("NVIDIA H100 80GB HBM3", name, size) : INVALID_ARGUMENT;
 }
 
+/* Each GPU is near the first CPU alone, which is less than Slurm can be told. */
+int nvmlDeviceGetCpuAffinity(void *device, unsigned words, unsigned long *cpus) {
+    for (unsigned word = 0; word < words; word++) {
+        cpus[word] = word == 0;
+    }
+    return device && words ? SUCCESS : INVALID_ARGUMENT;
+}
+
+int nvmlDeviceGetTotalEccErrors(void *device, int kind, int since, unsigned long long *count) {
+    (void)since;
+    *count = kind == UNCORRECTED && is_struck(device, "/run/nvidia-gpu-ecc");
+    return !device ? INVALID_ARGUMENT : is_lost(device) ? GPU_IS_LOST : SUCCESS;
+}
+
 const char *nvmlErrorString(int code) {
     switch (code) {
     case SUCCESS: return "Success";
     case INVALID_ARGUMENT: return "Invalid Argument";
     case INSUFFICIENT_SIZE: return "Insufficient Size";
+    case GPU_IS_LOST: return "GPU is lost";
     case VERSION_MISMATCH: return "Driver/library version mismatch";
     default: return "Unknown Error";
     }

@@ -21,15 +21,19 @@ pub enum GuestFault {
     ClockSkew,
     NoToken,
     GpuDriver,
+    GpuLost,
+    GpuEcc,
     ControllerLate,
     PortClosed,
 }
 
-const GUEST_FAULTS: [(GuestFault, &str, &str); 6] = [
+const GUEST_FAULTS: [(GuestFault, &str, &str); 8] = [
     (GuestFault::BootHang, "boot-hang", "VMs that boot meanwhile run, but never start their agent"),
     (GuestFault::ClockSkew, "clock-skew", "Workers that boot meanwhile are an hour ahead"),
     (GuestFault::NoToken, "no-token", "VMs that boot meanwhile get no OneGate token or endpoint"),
     (GuestFault::GpuDriver, "gpu-driver", "NVML fails to initialise"),
+    (GuestFault::GpuLost, "gpu-lost", "Each VM loses its first GPU, until it boots again"),
+    (GuestFault::GpuEcc, "gpu-ecc", "Each VM's first GPU gets an uncorrected memory error, until it boots again"),
     (GuestFault::ControllerLate, "controller-late", "A controller that boots meanwhile starts its agent afterwards"),
     (GuestFault::PortClosed, "port-closed", "The controller refuses workers on port 6817"),
 ];
@@ -102,6 +106,8 @@ impl GuestFaults {
             agent_held: hung || self.strikes(GuestFault::ControllerLate, role),
             port_closed: self.strikes(GuestFault::PortClosed, role),
             driver_broken: self.strikes(GuestFault::GpuDriver, role),
+            gpu_lost: self.strikes(GuestFault::GpuLost, role),
+            gpu_ecc: self.strikes(GuestFault::GpuEcc, role),
         }
     }
 }
@@ -109,7 +115,9 @@ impl GuestFaults {
 fn can_strike(fault: GuestFault, role: &str) -> bool {
     match fault {
         GuestFault::ControllerLate | GuestFault::PortClosed => role == CONTROLLER_ROLE,
-        GuestFault::ClockSkew | GuestFault::GpuDriver => role != CONTROLLER_ROLE,
+        GuestFault::ClockSkew | GuestFault::GpuDriver | GuestFault::GpuLost | GuestFault::GpuEcc => {
+            role != CONTROLLER_ROLE
+        }
         GuestFault::BootHang | GuestFault::NoToken => true,
     }
 }

@@ -10,9 +10,11 @@ use oneburst_onegate::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::discover::discover;
+use crate::hardware::{GpuFault, GpuWatch};
 use crate::join::{is_releasable, join, release};
 use crate::membership::{self, Membership, slurm};
 use crate::obstacle::Obstacle;
+use crate::quarantine::quarantine;
 
 const TICK: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -20,12 +22,12 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let _lock = process::become_the_agent()?;
     membership::forget_leaving();
-    let mut agent = Agent { vm: source.open()?, peers: 0, logged: None, published: None };
+    let mut agent = Agent { vm: source.open()?, peers: 0, logged: None, published: None, gpus: None };
     // A package upgrade waits for this notice, and must not wait for a controller that is down.
     process::report_alive("starting");
     let mut retry = FIRST_RETRY;
     let mut in_cluster = match Membership::load() {
-        Some(member) if check(&member).await.is_ok() => Some(member),
+        Some(member) if check(&member, None).await.is_ok() => Some(member),
         _ => None,
     };
     loop {
@@ -38,6 +40,13 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
         process::report_alive(agent.logged.as_deref().unwrap_or("joining"));
         if membership::is_leaving() {
             sleep(TICK).await;
+            continue;
+        }
+        // Such a VM cannot join anew, but it can go on serving the jobs that it has.
+        if let Some((fault, member)) = agent.gpu_fault().zip(Membership::load())
+            && check(&member, Some(&fault)).await.is_ok()
+        {
+            in_cluster = Some(member);
             continue;
         }
         match agent.try_to_join().await {
@@ -61,12 +70,17 @@ struct Agent {
     logged: Option<String>,
     /// The problem that OneGate is known to show; empty for none.
     published: Option<String>,
+    gpus: Option<GpuWatch>,
 }
 
 impl Agent {
     /// Longer in a large cluster, so that all its workers together ask about ten times a second at most.
     fn interval(&self, base: Duration) -> Duration {
         (base + Duration::from_millis(100) * self.peers as u32).min(Duration::from_secs(60))
+    }
+
+    fn gpu_fault(&self) -> Option<GpuFault> {
+        self.gpus.as_ref()?.fault()
     }
 
     async fn try_to_join(&mut self) -> Result<Membership, Obstacle> {
@@ -108,19 +122,27 @@ impl Agent {
 
     /// Returns when the node needs more than a restart of its daemons.
     async fn watch(&mut self, member: &Membership) -> String {
+        if let (None, count @ 1..) = (&self.gpus, member.shape.gpu_count(None)) {
+            self.gpus = Some(GpuWatch::start(count));
+        }
+        let mut fault = None;
         loop {
             if self.published.as_deref() != Some("") {
                 self.announce(member).await;
             }
             let next_check = Instant::now() + jittered(self.interval(Duration::from_secs(5)));
-            while Instant::now() < next_check && member.slurmd().is_running() {
+            while Instant::now() < next_check && member.slurmd().is_running() && self.gpu_fault() == fault {
                 process::report_alive(&format!("in the cluster as {}", member.node));
                 sleep(TICK).await;
                 if let Err(error) = munge::keep_running().await {
                     return error.to_string();
                 }
             }
-            if let Err(trouble) = check(member).await {
+            let earlier = std::mem::replace(&mut fault, self.gpu_fault());
+            if let Some(new) = fault.as_ref().filter(|_| fault != earlier) {
+                tracing::error!("{new}; see what nvidia-smi says");
+            }
+            if let Err(trouble) = check(member, fault.as_ref()).await {
                 return trouble;
             }
             if !member.slurmd().is_running() {
@@ -139,15 +161,18 @@ async fn restart_slurmd(member: &Membership) -> oneburst_appliance::Result<()> {
 }
 
 /// Whether slurmctld answers, and has this VM's node.
-async fn check(member: &Membership) -> Result<(), String> {
+async fn check(member: &Membership, fault: Option<&GpuFault>) -> Result<(), String> {
     munge::keep_running().await.map_err(|error| error.to_string())?;
     let node =
         slurm().with_limit(Duration::from_secs(8)).node(&member.node).await.map_err(|error| error.to_string())?;
     match node.filter(|node| NodeTag::of(node).as_ref() == Some(&member.tag)) {
         None => Err(format!("Slurm has no record of this VM as {}", member.node)),
         Some(node) if is_releasable(&node) && node.state.down => Err(format!("{} had left", member.node)),
-        Some(node) if is_releasable(&node) => release(member).await.map_err(|error| error.to_string()),
-        Some(_) => Ok(()),
+        Some(node) => match fault {
+            Some(fault) => quarantine(&node, fault).await.map_err(|error| error.to_string()),
+            None if is_releasable(&node) => release(member).await.map_err(|error| error.to_string()),
+            None => Ok(()),
+        },
     }
 }
 

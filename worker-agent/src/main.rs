@@ -7,6 +7,7 @@ mod join;
 mod leave;
 mod membership;
 mod obstacle;
+mod quarantine;
 mod role;
 
 use std::path::PathBuf;

@@ -53,6 +53,8 @@ pub struct Conditions {
     pub agent_held: bool,
     pub port_closed: bool,
     pub driver_broken: bool,
+    pub gpu_lost: bool,
+    pub gpu_ecc: bool,
 }
 
 /// What a running VM can be told.

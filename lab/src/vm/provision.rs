@@ -14,8 +14,10 @@ pub const BOOT_SCRIPT: &str = "/usr/local/sbin/boot-script";
 
 const NVML: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvml.so"));
 const MEMORY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/memory.so"));
-/// `guest/nvml.c` looks for this file.
+/// `guest/nvml.c` looks for these files.
 const BROKEN_DRIVER: &str = "/run/nvidia-driver-broken";
+const LOST_GPU: &str = "/run/nvidia-gpu-lost";
+const GPU_ERRORS: &str = "/run/nvidia-gpu-ecc";
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 const LIMIT: Duration = Duration::from_secs(30);
 
@@ -92,6 +94,10 @@ fn make_key(path: &Path) -> Result<String> {
 /// Brings the VM from one set of faults to another.
 pub fn apply(from: Conditions, to: Conditions) -> Result<()> {
     if to.driver_broken { files::write(BROKEN_DRIVER, 0o644, "") } else { files::remove(BROKEN_DRIVER) }?;
+    // A GPU does not mend when the fault ends.
+    for (_, file) in [(to.gpu_lost, LOST_GPU), (to.gpu_ecc, GPU_ERRORS)].into_iter().filter(|(struck, _)| *struck) {
+        files::write(file, 0o644, "")?;
+    }
     if from.port_closed != to.port_closed {
         let close = format!(
             "add table ip lab; add chain ip lab input {{ type filter hook input priority 0; }}; \

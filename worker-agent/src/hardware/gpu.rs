@@ -1,13 +1,21 @@
 //! NVIDIA GPUs, from NVML.
 
+use std::ffi::c_ulong;
 use std::path::Path;
+use std::sync::mpsc;
 
-use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
 use oneburst_slurm::GpuType;
 use serde::Serialize;
 
 use super::HardwareError;
+use super::cpu::{Cpu, Topology};
+use super::health::{self, GpuFault, NVML_LIMIT};
+
+/// The most that Linux can be built for.
+const MOST_CPUS: usize = 8192;
+const WORD_BITS: usize = c_ulong::BITS as usize;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Gpu {
@@ -15,35 +23,61 @@ pub struct Gpu {
     #[serde(rename = "type")]
     pub kind: GpuType,
     pub file: String,
+    /// Those of its sockets, as gres.conf counts them. `None` if NVML does not know.
+    pub cores: Option<String>,
 }
 
-pub fn gpus() -> Result<Vec<Gpu>, HardwareError> {
+/// A GPU as NVML describes it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Listed {
+    minor: u32,
+    name: String,
+    /// A bit for each CPU that is near it.
+    affinity: Vec<c_ulong>,
+}
+
+pub(super) fn open_nvml() -> Result<Nvml, NvmlError> {
     // The name without a version comes only with the driver's development files.
-    let list = match Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init() {
+    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init()
+}
+
+pub fn gpus(topology: &Topology) -> Result<Vec<Gpu>, HardwareError> {
+    // A call into a driver that hangs cannot be interrupted, only left behind.
+    let (done, listed) = mpsc::channel();
+    std::thread::spawn(move || done.send(list()).ok());
+    let describe = |Listed { minor, name, affinity }| {
+        let file = format!("/dev/nvidia{minor}");
+        if !Path::new(&file).exists() {
+            return Err(HardwareError::Driver(format!("it has made no {file}")));
+        }
+        let is_near = |cpu: Cpu| {
+            let cpu = usize::from(cpu);
+            affinity.get(cpu / WORD_BITS).is_some_and(|word| word >> (cpu % WORD_BITS) & 1 == 1)
+        };
+        Ok(Gpu { kind: kind(&name), name, file, cores: topology.cores_near(is_near) })
+    };
+    listed.recv_timeout(NVML_LIMIT).map_err(|_| GpuFault::Hung)??.into_iter().map(describe).collect()
+}
+
+fn list() -> Result<Vec<Listed>, HardwareError> {
+    let driver = |error: NvmlError| HardwareError::Driver(error.to_string());
+    let nvml = match open_nvml() {
         Err(NvmlError::LibloadingError(_)) if !Path::new("/proc/driver/nvidia").exists() => return Ok(Vec::new()),
         // One image serves every pool, so a VM with no GPU may well have the driver.
         Err(NvmlError::DriverNotLoaded) if !has_nvidia_device() => return Ok(Vec::new()),
-        nvml => nvml.and_then(|nvml| list(&nvml)),
+        nvml => nvml.map_err(driver)?,
     };
-    let gpus = list.map_err(|error| HardwareError::Driver(error.to_string()))?;
-    match gpus.iter().find(|gpu| !Path::new(&gpu.file).exists()) {
-        Some(gpu) => Err(HardwareError::Driver(format!("it has made no {}", gpu.file))),
-        None => Ok(gpus),
-    }
-}
-
-fn list(nvml: &Nvml) -> Result<Vec<Gpu>, NvmlError> {
-    let mut gpus = Vec::new();
-    for index in 0..nvml.device_count()? {
-        let device = nvml.device_by_index(index)?;
-        gpus.push((device.minor_number()?, device.name()?));
-    }
+    let count = nvml.device_count().map_err(driver)?;
+    health::examine(&nvml, count)?;
+    let listed = |device: Device| {
+        let affinity = device.cpu_affinity(MOST_CPUS / WORD_BITS).unwrap_or_default();
+        Ok(Listed { minor: device.minor_number()?, name: device.name()?, affinity })
+    };
+    let gpus = (0..count).map(|index| nvml.device_by_index(index).and_then(listed).map_err(driver));
+    let mut gpus = gpus.collect::<Result<Vec<_>, _>>()?;
     // Slurm wants device files in rising order.
     gpus.sort();
-    Ok(gpus
-        .into_iter()
-        .map(|(minor, name)| Gpu { kind: kind(&name), name, file: format!("/dev/nvidia{minor}") })
-        .collect())
+    Ok(gpus)
 }
 
 fn has_nvidia_device() -> bool {

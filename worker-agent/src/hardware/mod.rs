@@ -2,6 +2,7 @@
 
 mod cpu;
 mod gpu;
+mod health;
 mod memory;
 
 use std::collections::BTreeMap;
@@ -10,12 +11,16 @@ use std::path::{Path, PathBuf};
 use oneburst_slurm::Shape;
 use serde::Serialize;
 
+pub use health::{GpuFault, GpuWatch};
+
 #[derive(Debug, thiserror::Error)]
 pub enum HardwareError {
     #[error("cannot read {}: {problem}", path.display())]
     Unreadable { path: PathBuf, problem: String },
     #[error("the NVIDIA driver is installed but fails ({0}), so this VM's GPUs are unknown; see what nvidia-smi says")]
     Driver(String),
+    #[error("{0}, so this VM takes no jobs; see what nvidia-smi says")]
+    Unhealthy(#[from] GpuFault),
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -23,29 +28,36 @@ pub struct Hardware {
     pub cpus: u32,
     #[serde(flatten)]
     pub shape: Shape,
+    /// Slurm keeps no record of these. slurmd asks the kernel when it binds a task to one.
+    pub numa_nodes: Vec<cpu::NumaNode>,
     pub devices: Vec<gpu::Gpu>,
 }
 
 impl Hardware {
     pub fn measure() -> Result<Self, HardwareError> {
         let topology = cpu::topology(Path::new("/sys/devices/system/cpu"))?;
-        let devices = gpu::gpus()?;
+        let devices = gpu::gpus(&topology)?;
         let mut gpus = BTreeMap::new();
         for gpu in &devices {
             *gpus.entry(Some(gpu.kind.clone())).or_default() += 1;
         }
         let shape = Shape {
-            sockets: topology.sockets,
+            sockets: topology.sockets.len() as u32,
             cores_per_socket: topology.cores_per_socket,
             threads_per_core: topology.threads_per_core,
             memory_mib: memory::for_jobs(read(Path::new("/proc/meminfo"), memory::total_mib)?),
             gpus: gpus.into_iter().collect(),
         };
-        Ok(Self { cpus: shape.cpus(), shape, devices })
+        let numa_nodes = topology.numa_nodes(Path::new("/sys/devices/system/node"));
+        Ok(Self { cpus: shape.cpus(), shape, numa_nodes, devices })
     }
 
     pub fn gres_conf(&self) -> String {
-        self.devices.iter().map(|gpu| format!("Name=gpu Type={} File={}\n", gpu.kind, gpu.file)).collect()
+        let line = |gpu: &gpu::Gpu| {
+            let cores = gpu.cores.as_ref().map(|cores| format!(" Cores={cores}")).unwrap_or_default();
+            format!("Name=gpu Type={} File={}{cores}\n", gpu.kind, gpu.file)
+        };
+        self.devices.iter().map(line).collect()
     }
 }
 

@@ -1,0 +1,101 @@
+//! Whether the GPUs still work.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use nvml_wrapper::Nvml;
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::error::NvmlError;
+
+use super::gpu::open_nvml;
+
+/// Starting eight GPUs that no process holds open takes the driver many seconds.
+pub(super) const NVML_LIMIT: Duration = Duration::from_secs(90);
+const EXAMINE_EVERY: Duration = Duration::from_secs(2);
+
+/// A GPU is named by its index, as in nvidia-smi.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum GpuFault {
+    #[error("GPU {0} is lost")]
+    Lost(u32),
+    #[error("GPU {0} needs a reset")]
+    NeedsReset(u32),
+    #[error("GPU {0} has uncorrected memory errors")]
+    Uncorrected(u32),
+    #[error("only {found} of {expected} GPUs are left")]
+    Missing { found: u32, expected: u32 },
+    #[error("the NVIDIA driver fails ({0})")]
+    Driver(String),
+    #[error("the NVIDIA driver has not answered for {} s", NVML_LIMIT.as_secs())]
+    Hung,
+}
+
+pub(super) fn examine(nvml: &Nvml, expected: u32) -> Result<(), GpuFault> {
+    let found = nvml.device_count().map_err(|error| GpuFault::Driver(error.to_string()))?;
+    for index in 0..found {
+        // The count since the driver was loaded. Older errors are on pages that the GPU has retired.
+        let errors = |gpu: nvml_wrapper::Device| gpu.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
+        judge(index, nvml.device_by_index(index).and_then(errors))?;
+    }
+    if found < expected { Err(GpuFault::Missing { found, expected }) } else { Ok(()) }
+}
+
+/// Any other error, such as that of a GPU without ECC, is no reason to give up a VM.
+fn judge(index: u32, uncorrected: Result<u64, NvmlError>) -> Result<(), GpuFault> {
+    match uncorrected {
+        Ok(1..) => Err(GpuFault::Uncorrected(index)),
+        Err(NvmlError::GpuLost) => Err(GpuFault::Lost(index)),
+        Err(NvmlError::ResetRequired) => Err(GpuFault::NeedsReset(index)),
+        Ok(0) | Err(_) => Ok(()),
+    }
+}
+
+/// Examines the GPUs on a thread of its own, where a driver that hangs holds up nothing else.
+pub struct GpuWatch(Arc<Mutex<(Instant, Option<GpuFault>)>>);
+
+impl GpuWatch {
+    pub fn start(expected: u32) -> Self {
+        let latest = Arc::new(Mutex::new((Instant::now(), None)));
+        let shared = Arc::downgrade(&latest);
+        std::thread::spawn(move || {
+            // It is kept open: the driver forgets its error counts when the last process lets go of a GPU.
+            let mut nvml = open_nvml();
+            while let Some(latest) = shared.upgrade() {
+                let fault = match &nvml {
+                    Ok(nvml) => examine(nvml, expected).err(),
+                    Err(error) => Some(GpuFault::Driver(error.to_string())),
+                };
+                *latest.lock().expect("nothing panics under it") = (Instant::now(), fault);
+                drop(latest);
+                std::thread::sleep(EXAMINE_EVERY);
+                nvml = nvml.or_else(|_| open_nvml());
+            }
+        });
+        Self(latest)
+    }
+
+    pub fn fault(&self) -> Option<GpuFault> {
+        let (at, fault) = self.0.lock().expect("nothing panics under it").clone();
+        fault.or((at.elapsed() > NVML_LIMIT).then_some(GpuFault::Hung))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_without_ecc_is_healthy_and_a_lost_one_is_not() {
+        assert_eq!(judge(0, Err(NvmlError::NotSupported)), Ok(()));
+        assert_eq!(judge(1, Err(NvmlError::GpuLost)), Err(GpuFault::Lost(1)));
+        assert_eq!(judge(2, Ok(1)), Err(GpuFault::Uncorrected(2)));
+    }
+
+    #[test]
+    fn a_driver_that_stops_answering_is_a_fault() {
+        let watch = GpuWatch(Arc::new(Mutex::new((Instant::now(), None))));
+        assert_eq!(watch.fault(), None);
+        watch.0.lock().unwrap().0 -= NVML_LIMIT * 2;
+        assert_eq!(watch.fault(), Some(GpuFault::Hung));
+    }
+}
