@@ -31,7 +31,8 @@ impl ConfigError {
     }
 }
 
-pub(crate) fn nearest<'a>(typed: &str, known: &[&'a str]) -> &'a str {
+/// The known word that was most likely meant.
+pub fn nearest<'a>(typed: &str, known: &[&'a str]) -> &'a str {
     let likeness = |key: &&str| strsim::jaro_winkler(&typed.to_lowercase(), &key.to_lowercase());
     known.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
 }

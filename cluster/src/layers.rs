@@ -53,6 +53,15 @@ impl Config {
         context: impl IntoIterator<Item = (&'a str, &'a str)>,
         local_file: &Path,
     ) -> Result<Self, ConfigError> {
+        Self::layered_with_text(context, local_file, read_if_present(local_file)?.as_deref())
+    }
+
+    /// As `layered`, given what the file held at some time.
+    pub fn layered_with_text<'a>(
+        context: impl IntoIterator<Item = (&'a str, &'a str)>,
+        local_file: &Path,
+        text: Option<&str>,
+    ) -> Result<Self, ConfigError> {
         let variables: Vec<_> = context.into_iter().filter(|(_, value)| !value.trim().is_empty()).collect();
         let mut layers = Layers::default();
         if let Some((_, encoded)) = variables.iter().find(|(name, _)| *name == CLUSTER_FILE_VARIABLE) {
@@ -69,11 +78,23 @@ impl Config {
                 layers.add(&origin, &Figment::from(Serialized::default(&key, value)))?;
             }
         }
-        match read(local_file) {
-            Err(ConfigError::Unreadable { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
-            text => layers.add_toml(&local_file.display().to_string(), &text?)?,
+        if let Some(text) = text {
+            layers.add_toml(&local_file.display().to_string(), text)?;
         }
         layers.finish()
+    }
+}
+
+/// Whether a context variable is one of the layers.
+pub fn is_layer_variable(name: &str) -> bool {
+    name.starts_with("ONEAPP_") || name.starts_with("ONEBURST_")
+}
+
+/// The text of a cluster file, or as much as shows that it is too large.
+pub fn read_if_present(path: &Path) -> Result<Option<String>, ConfigError> {
+    match read(path) {
+        Err(ConfigError::Unreadable { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        text => text.map(Some),
     }
 }
 

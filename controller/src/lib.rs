@@ -6,6 +6,7 @@
 pub mod agent;
 pub mod apply;
 pub mod cli;
+pub mod config;
 pub mod observe;
 pub mod plan;
 pub mod slurm_conf;

@@ -1,57 +1,45 @@
 //! Writes Slurm's configuration, and reads the learned shapes back from it.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use oneburst_appliance::record::node_features;
 use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, LOG_DIR};
 use oneburst_cluster::{Config, Partition, Pool, PoolName};
 use oneburst_slurm::ConfLine;
 
+use crate::config::written::{MAIN_FILE, SlurmFiles};
+use crate::config::{Pair, Setup, Site};
 use crate::snapshot::{Learned, Shapes};
 
 pub const STATE_DIR: &str = "/var/spool/slurmctld";
 const HEADER: &str = "# Written by oneburst, and written again whenever it changes.\n\
-                      # Put settings under [slurm] in /etc/oneburst/config.toml.\n";
+                      # Make changes in /etc/oneburst, and run `oneburst config apply`.\n";
 const SHAPE: &str = "# oneburst shape: ";
 
 /// Lists to which a site's value is added.
 const MERGED: [&str; 4] = ["SlurmctldParameters", "SchedulerParameters", "GresTypes", "AccountingStorageTRES"];
 
-/// Keys that a site cannot set, and why.
-const FIXED: [(&[&str], &str); 6] = [
-    (&["ClusterName"], "set `name` instead"),
-    (
-        &["SlurmctldHost", "ControlMachine", "ControlAddr", "SlurmctldPort", "SlurmdPort"],
-        "workers find the controller by it",
-    ),
-    (&["AuthType", "CredType", "SlurmUser", "SlurmdUser", "StateSaveLocation"], "the agents set the daemons up for it"),
-    (
-        &["NodeName", "NodeSet", "PartitionName", "DownNodes", "Include"],
-        "nodes and partitions come from pools and [partitions]",
-    ),
-    (&["SuspendProgram", "ResumeProgram", "SuspendTime"], "Slurm's power saving would work against oneburst's scaling"),
-    (&["SelectType"], "dynamic nodes need select/cons_tres"),
-];
-
 #[derive(Debug, thiserror::Error)]
 pub enum ConfError {
-    #[error("{key} cannot be set under [slurm]: {why}")]
-    Fixed { key: String, why: &'static str },
-    #[error("partition {0} cannot set Nodes, since nodes come and go: list its `pools`")]
-    Nodes(String),
     #[error("partition {partition} names the pool {pool}, and the service has no such role")]
     NoSuchPool { partition: String, pool: PoolName },
 }
 
 /// Everything that the configuration is made from.
 pub struct Sources<'a> {
-    pub config: &'a Config,
-    pub pools: &'a BTreeSet<PoolName>,
-    pub shapes: &'a Shapes,
-    /// Whether the VMs have cgroup v2, by which Slurm confines jobs.
-    pub cgroups: bool,
-    /// What accounting and InfiniBand need.
-    pub site: &'a [(&'static str, &'static str)],
+    config: &'a Config,
+    site: &'a Site,
+    pools: &'a BTreeSet<PoolName>,
+    shapes: &'a Shapes,
+    /// The settings that accounting and InfiniBand need.
+    needs: &'a [Pair],
+    cgroups: bool,
+}
+
+/// Whether the VMs have cgroup v2, by which Slurm confines jobs.
+pub fn has_cgroups() -> bool {
+    Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
 }
 
 pub fn node_set(pool: &PoolName) -> String {
@@ -76,10 +64,21 @@ pub fn read_shapes(slurm_conf: &str) -> Shapes {
     slurm_conf.lines().filter_map(shape).collect()
 }
 
-impl Sources<'_> {
-    pub fn slurm_conf(&self) -> Result<String, ConfError> {
+impl<'a> Sources<'a> {
+    pub fn new(setup: &'a Setup, pools: &'a BTreeSet<PoolName>, shapes: &'a Shapes, needs: &'a [Pair]) -> Self {
+        Self { config: &setup.config, site: setup.site(), pools, shapes, needs, cgroups: has_cgroups() }
+    }
+
+    pub fn files(&self) -> Result<SlurmFiles, ConfError> {
+        // Each worker reads the file that gres.conf includes from its own disk.
+        let gres_conf = format!("{HEADER}Include {LOCAL_GRES_FILE}\n");
+        let own = [(MAIN_FILE, self.slurm_conf()?), ("cgroup.conf", self.cgroup_conf()), ("gres.conf", gres_conf)];
+        Ok(SlurmFiles(self.site.files.clone().into_iter().chain(own.map(|(name, text)| (name.into(), text))).collect()))
+    }
+
+    fn slurm_conf(&self) -> Result<String, ConfError> {
         let mut lines: Vec<_> =
-            self.settings()?.iter().map(|(key, value)| ConfLine::new(key, value).to_string()).collect();
+            self.settings().iter().map(|(key, value)| ConfLine::new(key, value).to_string()).collect();
         for pool in self.pools {
             lines.push(String::new());
             lines.extend(self.pool_lines(pool));
@@ -89,20 +88,15 @@ impl Sources<'_> {
         Ok(format!("{HEADER}\n{}\n", lines.join("\n")))
     }
 
-    pub fn cgroup_conf(&self) -> String {
-        let settings = match self.cgroups {
-            true => "ConstrainCores=yes\nConstrainDevices=yes\nConstrainRAMSpace=yes\nConstrainSwapSpace=yes\n",
-            false => "CgroupPlugin=disabled\n",
-        };
-        format!("{HEADER}{settings}")
+    fn cgroup_conf(&self) -> String {
+        let confining = ["ConstrainCores", "ConstrainDevices", "ConstrainRAMSpace", "ConstrainSwapSpace"];
+        let own =
+            if self.cgroups { confining.map(|key| (key, "yes")).to_vec() } else { vec![("CgroupPlugin", "disabled")] };
+        let settings = overlaid(own.into_iter().map(|(key, value)| (key.into(), value.into())), &self.site.cgroup);
+        settings.iter().fold(HEADER.to_owned(), |text, (key, value)| format!("{text}{}\n", ConfLine::new(key, value)))
     }
 
-    /// Each worker reads the included file from its own disk.
-    pub fn gres_conf(&self) -> String {
-        format!("{HEADER}Include {LOCAL_GRES_FILE}\n")
-    }
-
-    fn settings(&self) -> Result<Vec<(String, String)>, ConfError> {
+    fn settings(&self) -> Vec<Pair> {
         let most = |pool: &PoolName| self.config.pool(pool.as_str()).map_or(0, |it| it.max.unwrap_or(it.min));
         // Room for a placeholder beside each worker, and for pools that are scaled by hand.
         let node_count = (2 * self.pools.iter().map(most).sum::<u32>() + 2048).next_multiple_of(4096).min(65_536);
@@ -136,20 +130,8 @@ impl Sources<'_> {
             ("SchedulerParameters", "batch_sched_delay=0,bf_interval=5".into()),
             ("GresTypes", "gpu".into()),
         ];
-        let own = own.into_iter().chain(self.site.iter().map(|(key, value)| (*key, value.to_string())));
-        let mut settings: Vec<_> = own.map(|(key, value)| (key.to_owned(), value)).collect();
-        for (key, value) in self.config.slurm.iter() {
-            let is_key = |known: &&str| known.eq_ignore_ascii_case(key);
-            if let Some((_, why)) = FIXED.iter().find(|(keys, _)| keys.iter().any(is_key)) {
-                return Err(ConfError::Fixed { key: key.to_owned(), why });
-            }
-            match settings.iter_mut().find(|(known, _)| is_key(&known.as_str())) {
-                Some((_, own)) if MERGED.iter().any(is_key) => *own = merged(value, own),
-                Some((_, own)) => value.clone_into(own),
-                None => settings.push((key.to_owned(), value.to_owned())),
-            }
-        }
-        Ok(settings)
+        let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));
+        overlaid(own.chain(self.needs.iter().cloned()), &self.site.settings)
     }
 
     fn pool_lines(&self, pool: &PoolName) -> Vec<String> {
@@ -184,9 +166,6 @@ impl Sources<'_> {
     }
 
     fn partition(&self, name: &str, site: &Partition) -> Result<ConfLine, ConfError> {
-        if site.settings.get("Nodes").is_some() {
-            return Err(ConfError::Nodes(name.to_owned()));
-        }
         let role = |name: &str| self.pools.iter().find(|role| role.as_str().eq_ignore_ascii_case(name));
         let unknown = |pool: &PoolName| ConfError::NoSuchPool { partition: name.to_owned(), pool: pool.clone() };
         let mut pools = site
@@ -200,14 +179,15 @@ impl Sources<'_> {
             .with("Nodes", if sets.is_empty() { "ALL".into() } else { sets.join(",") });
 
         // With no default, a job that names no memory takes a whole node's.
-        let has_default = |key| site.settings.get(key).or(self.config.slurm.get(key)).is_some();
-        if !has_default("DefMemPerCPU") && !has_default("DefMemPerNode") {
+        let setting = |key| site.settings.get(key).or(self.site.get(key));
+        if setting("DefMemPerCPU").or(setting("DefMemPerNode")).is_none() {
+            let limit = setting("MaxMemPerCPU").and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0);
             let shapes = self
                 .shapes
                 .iter()
                 .filter(|(pool, _)| pools.contains(pool) || (pools.is_empty() && self.pools.contains(pool)));
             let per_cpu = shapes.map(|(_, it)| it.shape.memory_mib / u64::from(it.shape.cpus())).min();
-            line = line.with("DefMemPerCPU", per_cpu.unwrap_or(128).max(1));
+            line = line.with("DefMemPerCPU", per_cpu.unwrap_or(128).clamp(1, limit.unwrap_or(u64::MAX)));
         }
         Ok(site.settings.iter().fold(line, |line, (key, value)| line.with(key, value)))
     }
@@ -215,6 +195,20 @@ impl Sources<'_> {
 
 fn is_yes(value: &str) -> bool {
     ["yes", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes))
+}
+
+/// Our settings, with the site's in their place or after them.
+fn overlaid(own: impl Iterator<Item = Pair>, site: &[Pair]) -> Vec<Pair> {
+    let mut settings: Vec<_> = own.collect();
+    for (key, value) in site {
+        let is_key = |known: &str| known.eq_ignore_ascii_case(key);
+        match settings.iter_mut().find(|(known, _)| is_key(known) && !Site::can_repeat(key)) {
+            Some((_, own)) if MERGED.into_iter().any(is_key) => *own = merged(value, own),
+            Some((_, own)) => value.clone_into(own),
+            None => settings.push((key.clone(), value.clone())),
+        }
+    }
+    settings
 }
 
 /// The site's options, and those of ours that it does not give another value.

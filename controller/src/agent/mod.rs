@@ -2,6 +2,7 @@
 
 mod pace;
 mod publish;
+mod rollout;
 mod services;
 
 use std::collections::BTreeSet;
@@ -12,10 +13,14 @@ use std::time::Duration;
 use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::{ContextSource, ThisVm, process};
 use oneburst_cluster::{Config, PoolName};
+use oneburst_onegate::Context;
 use oneburst_site::Keeper;
 use oneburst_slurm::Slurm;
+use tokio::task::JoinHandle;
 
 use crate::apply::{CloudHands, apply_to_slurm};
+use crate::config::written::Written;
+use crate::config::{Setup, request};
 use crate::observe::{CloudReader, CloudWatch, QueueObserver, Sighting};
 use crate::plan::{Action, Memory, Plan, Step, plan};
 use crate::snapshot::Snapshot;
@@ -25,15 +30,16 @@ use crate::store::{self, orders, state};
 use crate::time::Time;
 use pace::{Pace, Urgency};
 use publish::Publisher;
+use rollout::Standing;
 pub use services::SLURM_CONF;
 use services::Services;
 
-const LOCAL_CONFIG: &str = "/etc/oneburst/config.toml";
 /// A step that is planned again within this time is one that failed, and is not logged again.
 const REPEAT_WINDOW: Duration = Duration::from_secs(60);
 
+/// The configuration that the agent runs on.
 pub fn load_config(vm: &ThisVm) -> anyhow::Result<Config> {
-    Ok(Config::layered(vm.context.iter(), Path::new(LOCAL_CONFIG))?)
+    Ok(rollout::at_start(&vm.context, &Written::load())?.0.config)
 }
 
 pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
@@ -41,29 +47,29 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let set_up = async {
         let vm = source.open()?;
         oneburst_site::finish_restore().await?;
-        match load_config(&vm) {
-            Ok(config) => Ok((vm, config)),
+        let written = Written::load();
+        match rollout::at_start(&vm.context, &written) {
+            Ok((setup, standing)) => Ok((vm, written, setup, standing)),
             Err(error) => {
                 publish::problem(&vm.gate, &error.to_string()).await;
-                Err(error)
+                Err(error.into())
             }
         }
     };
-    let (vm, config) = set_up.await.inspect_err(|error: &anyhow::Error| {
+    let (vm, written, setup, standing) = set_up.await.inspect_err(|error: &anyhow::Error| {
         let mut report = Report { written_at_ms: Time::now(), ..Report::default() };
         report.summary.problems.push(format!("the agent cannot start: {error:#}"));
         report.save().ok();
     })?;
     files::make_dir(store::DIR, PUBLIC_DIR)?;
     let tasks = tokio::task::LocalSet::new();
-    let site = Rc::new(Keeper::new(&config));
-    let agent = async { Agent::start(vm, config, Rc::clone(&site)).turn_for_ever().await };
-    // The keeper ends for a restore, which the next start of the agent carries out.
-    tasks
-        .run_until(async {
-            tokio::select! { biased; () = site.run() => Ok(()), never = agent => never }
-        })
-        .await
+    tasks.run_until(async { Agent::start(vm, written, setup, standing).run().await }).await
+}
+
+/// Its task ends for a restore, which the next start of the agent carries out.
+fn start_keeper(config: &Config) -> (Rc<Keeper>, JoinHandle<()>) {
+    let site = Rc::new(Keeper::new(config));
+    (Rc::clone(&site), tokio::task::spawn_local(async move { site.run().await }))
 }
 
 fn pools_of(sighting: &Sighting) -> Option<BTreeSet<PoolName>> {
@@ -71,10 +77,13 @@ fn pools_of(sighting: &Sighting) -> Option<BTreeSet<PoolName>> {
 }
 
 struct Agent {
-    config: Config,
+    context: Context,
+    setup: Setup,
+    standing: Standing,
     slurm: Slurm,
     services: Services,
     site: Rc<Keeper>,
+    keeping: JoinHandle<()>,
     publisher: Rc<Publisher>,
     watch: Rc<CloudWatch>,
     queue: QueueObserver,
@@ -86,7 +95,8 @@ struct Agent {
 }
 
 impl Agent {
-    fn start(vm: ThisVm, config: Config, site: Rc<Keeper>) -> Self {
+    fn start(vm: ThisVm, written: Written, setup: Setup, standing: Standing) -> Self {
+        let (site, keeping) = start_keeper(&setup.config);
         let slurm = Slurm::local().with_limit(Duration::from_secs(20));
         let watch = Rc::new(CloudWatch::default());
         let publisher = Rc::new(Publisher::new(vm.gate.clone()));
@@ -96,41 +106,51 @@ impl Agent {
             services: Services::new(
                 slurm.clone(),
                 vm.context.ipv4_nics().iter().map(|(address, _)| *address).collect(),
+                written,
             ),
             queue: QueueObserver::new(slurm.clone()),
             hands: CloudHands::new(vm.gate, Rc::clone(&watch)),
             memory: state::load(Path::new(store::DIR)),
-            report: Report { cluster: config.name.clone(), ..Report::default() },
+            report: Report { cluster: setup.config.name.clone(), ..Report::default() },
             logged: Default::default(),
-            config,
+            context: vm.context,
+            setup,
+            standing,
             site,
+            keeping,
             slurm,
             publisher,
             watch,
         }
     }
 
-    async fn turn_for_ever(mut self) -> ! {
+    async fn run(mut self) -> anyhow::Result<()> {
         let mut pace = Pace::new();
-        loop {
+        while !self.keeping.is_finished() {
             process::report_alive(self.report.summary.problems.first().map_or("running", String::as_str));
             let urgency = self.turn().await;
-            pace.wait(urgency, || self.watch.has_news() || self.site.has_news(), || self.queue.may_have_changed())
-                .await;
+            let is_urgent = || self.watch.has_news() || self.site.has_news() || self.keeping.is_finished();
+            pace.wait(urgency, is_urgent, || self.queue.may_have_changed() || request::is_waiting()).await;
         }
+        Ok(self.keeping.await?)
     }
 
     async fn turn(&mut self) -> Urgency {
         let pools = pools_of(&self.watch.latest());
-        let mut troubles = self.services.tend(&self.config, pools.as_ref(), &self.site).await;
+        let wanted = self.standing.has_accepted().then_some(&self.setup).zip(pools.as_ref());
+        let mut troubles = self.services.tend(wanted, &self.site).await;
         let queue = match self.services.controller_runs() {
             true => self.queue.read().await.map_err(|error| error.to_string()),
             false => Err("slurmctld is not running".to_owned()),
         };
+        if self.reconsider(pools.as_ref(), queue.is_ok()).await {
+            return Urgency::Now;
+        }
+        troubles.extend(self.standing.problem());
         if let (Ok(_), Some(pools), Some(identity)) = (&queue, &pools, self.services.identity())
             && let Some(site) = self.site.offer()
         {
-            self.publisher.offer(identity, &self.config, pools, site);
+            self.publisher.offer(identity, &self.setup.config, pools, site);
         }
         self.publisher.set_problem(troubles.first());
 
@@ -153,7 +173,7 @@ impl Agent {
             shapes: self.services.shapes_in_force().clone(),
             answer: self.hands.answer(),
         };
-        let mut plan = plan(&snapshot, &self.config, &self.memory, Time::now());
+        let mut plan = plan(&snapshot, &self.setup.config, &self.memory, Time::now());
         self.memory = std::mem::take(&mut plan.memory);
         let is_news = self.record(&plan.steps, &mut troubles);
         self.carry_out(&plan, &mut troubles).await;

@@ -9,17 +9,21 @@ use anyhow::Context;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::munge::{self, MungeKey};
-use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, LOG_DIR, RUN_DIR, host};
-use oneburst_cluster::{Config, PoolName};
+use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, LOG_DIR, host};
+use oneburst_cluster::PoolName;
 use oneburst_site::Keeper;
 use oneburst_slurm::Slurm;
 use tokio::time::Instant;
 
-use crate::slurm_conf::{self, STATE_DIR, Sources};
+use crate::config::Setup;
+use crate::config::written::{SLURM_DIR, Written};
+use crate::slurm_conf::{STATE_DIR, Sources};
 use crate::snapshot::{Learned, Shapes};
 
 pub const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
+/// slurmctld keeps its sockets through a reconfigure, so a change in how it listens takes a restart.
+const LISTENING: &str = "CommunicationParameters";
 
 /// What workers need in order to reach and trust this controller.
 #[derive(Clone, PartialEq)]
@@ -36,26 +40,28 @@ pub struct Services {
     identity: Option<Identity>,
     shapes: Shapes,
     shapes_in_force: Shapes,
-    /// A configuration that Slurm's parser turned down, and what it said.
-    rejected: Option<(String, String)>,
+    written: Written,
+    /// What slurmctld was started with for `LISTENING`.
+    listening: Vec<String>,
     started_at: Option<Instant>,
 }
 
-/// A copy of the configuration that slurmctld was last given, so that an agent which dies between writing one and
-/// the reconfigure still does the reconfigure.
-fn in_force_file() -> std::path::PathBuf {
-    Path::new(RUN_DIR).join("slurm.conf.in-force")
-}
-
-fn read(path: impl AsRef<Path>) -> String {
-    std::fs::read_to_string(path).unwrap_or_default()
-}
-
 impl Services {
-    pub fn new(slurm: Slurm, preferred: Vec<Ipv4Addr>) -> Self {
-        let (shapes, shapes_in_force) =
-            (slurm_conf::read_shapes(&read(SLURM_CONF)), slurm_conf::read_shapes(&read(in_force_file())));
-        Self { slurm, preferred, identity: None, shapes, shapes_in_force, rejected: None, started_at: None }
+    pub fn new(slurm: Slurm, preferred: Vec<Ipv4Addr>, written: Written) -> Self {
+        Self {
+            shapes: written.on_disk().shapes(),
+            shapes_in_force: written.in_force().shapes(),
+            listening: written.in_force().values_of(LISTENING),
+            identity: None,
+            started_at: None,
+            slurm,
+            preferred,
+            written,
+        }
+    }
+
+    pub fn written(&self) -> &Written {
+        &self.written
     }
 
     pub fn identity(&self) -> Option<&Identity> {
@@ -75,20 +81,25 @@ impl Services {
         Daemon::slurmctld().is_running()
     }
 
-    /// Returns what is wrong. Without `pools`, as when OneGate is down at boot, Slurm runs as it was last configured.
-    pub async fn tend(&mut self, config: &Config, pools: Option<&BTreeSet<PoolName>>, site: &Keeper) -> Vec<String> {
-        let mut outcomes = vec![self.establish_identity().await];
+    /// Returns what is wrong.
+    pub async fn tend(&mut self, wanted: Option<(&Setup, &BTreeSet<PoolName>)>, site: &Keeper) -> Vec<String> {
+        let identity = self.establish_identity().await;
+        let outcomes = [identity, self.tend_slurm(wanted, site).await.map(drop)];
+        let troubles = outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}"));
+        troubles.chain(site.troubles()).chain(self.written.hand_edits()).collect()
+    }
+
+    /// With nothing `wanted`, as when OneGate is down at boot, Slurm runs as it was last configured. Says whether what
+    /// slurmctld depends on was there.
+    pub async fn tend_slurm(
+        &mut self,
+        wanted: Option<(&Setup, &BTreeSet<PoolName>)>,
+        site: &Keeper,
+    ) -> anyhow::Result<bool> {
         self.identity.iter().for_each(|identity| site.set_addresses(&identity.addresses));
-        if let (Some(_), Some(settings)) = (&self.identity, site.slurm_settings()) {
-            if let Some(pools) = pools {
-                outcomes.push(self.write_configuration(config, pools, &settings).await);
-            }
-            outcomes.push(self.run_controller().await);
-        }
-        let mut troubles: Vec<_> =
-            outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
-        troubles.extend(site.troubles());
-        troubles
+        let (Some(needs), Some(_)) = (site.slurm_settings(), &self.identity) else { return Ok(false) };
+        let written = self.write_configuration(wanted, &needs);
+        written.and(self.run_controller().await).map(|()| true)
     }
 
     async fn establish_identity(&mut self) -> anyhow::Result<()> {
@@ -115,63 +126,65 @@ impl Services {
         Ok(())
     }
 
-    async fn write_configuration(
+    fn write_configuration(
         &mut self,
-        config: &Config,
-        pools: &BTreeSet<PoolName>,
-        site: &[(&'static str, &'static str)],
+        wanted: Option<(&Setup, &BTreeSet<PoolName>)>,
+        needs: &[(&str, &str)],
     ) -> anyhow::Result<()> {
-        let cgroups = Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
-        let sources = Sources { config, pools, shapes: &self.shapes, cgroups, site };
-        let text = sources.slurm_conf()?;
-        if read(SLURM_CONF) == text {
-            return Ok(());
+        let Some((setup, pools)) = wanted else { return self.written.write(self.written.on_disk().clone()) };
+        let needs: Vec<_> = needs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let wanted = Sources::new(setup, pools, &self.shapes, &needs).files()?;
+        if !Path::new(LOCAL_GRES_FILE).exists() {
+            files::make_dir(SLURM_DIR, PUBLIC_DIR)?;
+            files::write(LOCAL_GRES_FILE, "", PUBLIC)?;
         }
-        if self.rejected.as_ref().is_none_or(|(rejected, _)| *rejected != text) {
-            let candidate = Path::new(RUN_DIR).join("slurm.conf.candidate");
-            files::write(&candidate, &text, PUBLIC)?;
-            self.rejected = match self.slurm.check_syntax(&candidate).await {
-                Err(oneburst_slurm::Error::Failed { said, .. }) => Some((text.clone(), said)),
-                checked => checked.map(|()| None)?,
-            };
-        }
-        if let Some((_, said)) = &self.rejected {
-            anyhow::bail!("Slurm rejects the settings under [slurm] or [partitions], so they are not in force: {said}");
-        }
-        files::make_dir("/etc/slurm", PUBLIC_DIR)?;
-        files::write(LOCAL_GRES_FILE, "", PUBLIC)?;
-        files::write("/etc/slurm/gres.conf", sources.gres_conf(), PUBLIC)?;
-        files::write("/etc/slurm/cgroup.conf", sources.cgroup_conf(), PUBLIC)?;
-        files::write(SLURM_CONF, text, PUBLIC)?;
-        Ok(())
+        self.written.set_needs(needs);
+        self.written.write(wanted)
     }
 
     async fn run_controller(&mut self) -> anyhow::Result<()> {
-        let (text, slurmctld) = (read(SLURM_CONF), Daemon::slurmctld());
-        if !slurm_conf::is_ours(&text) {
-            return Ok(());
-        } else if !slurmctld.is_running() {
-            if self.started_at.is_some_and(|at| at.elapsed() < RESTART_PAUSE) {
-                anyhow::bail!(
-                    "slurmctld has ended: {}",
-                    slurmctld.last_complaint().as_deref().unwrap_or("it logged no error")
-                );
-            }
-            files::make_dir(STATE_DIR, PRIVATE_DIR.owned_by("slurm"))?;
-            files::make_dir("/run/slurmctld", PUBLIC_DIR.owned_by("slurm"))?;
-            files::append(Path::new(LOG_DIR).join("jobs.log"), PRIVATE.owned_by("slurm"))?;
-            self.started_at = Some(Instant::now());
-            slurmctld.start().await?;
-            self.await_port().await;
-        } else if read(in_force_file()) != text {
-            tracing::info!("reconfiguring Slurm");
-            self.slurm.reconfigure().await.context("cannot reconfigure Slurm")?;
-        } else {
+        let slurmctld = Daemon::slurmctld();
+        if !self.written.on_disk().has_main() || (self.written.is_in_force() && slurmctld.is_running()) {
             return Ok(());
         }
-        files::write(in_force_file(), &text, PUBLIC)?;
-        self.shapes_in_force = slurm_conf::read_shapes(&text);
+        let listening = self.written.on_disk().values_of(LISTENING);
+        if listening != self.listening {
+            slurmctld.stop().await?;
+        }
+        let mut is_stale = !self.written.is_in_force();
+        if !slurmctld.is_running() {
+            self.listening = listening;
+            self.start_controller(&slurmctld).await?;
+            // Workers that ran before this start get new files only from a reconfigure.
+            is_stale &= self.written.in_force().has_main();
+        }
+        if is_stale {
+            tracing::info!("reconfiguring Slurm");
+            // One that fails or is cut off may still have taken effect.
+            self.written.mark_in_doubt()?;
+            self.slurm.reconfigure().await.context("Slurm cannot be reconfigured")?;
+        }
+        self.shapes_in_force = self.written.on_disk().shapes();
+        self.written.mark_in_force()
+    }
+
+    async fn start_controller(&mut self, slurmctld: &Daemon) -> anyhow::Result<()> {
+        if self.started_at.is_some_and(|at| at.elapsed() < RESTART_PAUSE) {
+            let complaint = slurmctld.last_complaint();
+            anyhow::bail!("slurmctld has ended: {}", complaint.as_deref().unwrap_or("it logged no error"));
+        }
+        files::make_dir(STATE_DIR, PRIVATE_DIR.owned_by("slurm"))?;
+        files::make_dir("/run/slurmctld", PUBLIC_DIR.owned_by("slurm"))?;
+        files::append(Path::new(LOG_DIR).join("jobs.log"), PRIVATE.owned_by("slurm"))?;
+        self.started_at = Some(Instant::now());
+        slurmctld.start().await?;
+        self.await_port().await;
         Ok(())
+    }
+
+    /// Lets the next `tend` start slurmctld however lately it failed, since it then has other files.
+    pub fn forget_last_start(&mut self) {
+        self.started_at = None;
     }
 
     /// Slurm's commands wait a whole second or more after a refused connection.

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod config;
 mod events;
 mod plan;
 mod pool;
@@ -56,6 +57,9 @@ enum Command {
     /// Stop or restart the scaling of a pool, or replace its VMs
     #[command(subcommand, after_help = "Example:\n  sudo oneburst pool pause gpu")]
     Pool(pool::Command),
+    /// Check a change to the configuration, or put it in force
+    #[command(subcommand, after_help = "Example:\n  sudo oneburst config check")]
+    Config(config::Command),
     #[command(flatten)]
     Site(oneburst_site::Command),
     /// Book nodes that do not exist yet. Their VMs boot ahead of the start
@@ -96,6 +100,7 @@ impl Cli {
             Command::Events { last, format } => events::list(last, format)?,
             Command::Plan { source, format } => plan::show(&source, format).await?,
             Command::Pool(command) => command.run()?,
+            Command::Config(command) => return command.run().await,
             Command::Site(command) => command.run().await?,
             Command::Reserve(args) => reserve::run(args).await?,
             Command::Controller(source) => crate::agent::run(&source).await?,

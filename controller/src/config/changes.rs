@@ -1,0 +1,80 @@
+//! Puts the difference between two setups into words.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use humantime::format_duration;
+use oneburst_cluster::{Config, Feature};
+use similar::TextDiff;
+
+use super::written::{SLURM_DIR, SlurmFiles};
+
+/// Keys that a worker reads once, as it joins.
+const READ_AT_JOIN: [&str; 2] = ["features", "cpu_bind"];
+
+/// oneburst's own settings, by their dotted keys. The size of a VM is left out, since it only goes into templates.
+fn flatten(config: &Config) -> BTreeMap<String, String> {
+    let mut flat = BTreeMap::from([
+        ("name".to_owned(), config.name.clone()),
+        ("accounting".to_owned(), config.accounting.to_string()),
+    ]);
+    for (name, pool) in &config.pools {
+        let features: Vec<_> = pool.features.iter().map(Feature::as_str).collect();
+        let values = [
+            ("min", Some(pool.min.to_string())),
+            ("max", pool.max.map(|max| max.to_string())),
+            ("idle_timeout", Some(format_duration(pool.idle_timeout).to_string())),
+            ("boot_timeout", Some(format_duration(pool.boot_timeout).to_string())),
+            ("features", Some(features.join(",")).filter(|list| !list.is_empty())),
+            ("cpu_bind", pool.cpu_bind.map(|bind| bind.as_str().to_owned())),
+        ];
+        flat.extend(values.into_iter().filter_map(|(key, value)| Some((format!("pools.{name}.{key}"), value?))));
+    }
+    flat.extend(config.inputs.iter().map(|(key, value)| (format!("inputs.{key}"), value.clone())));
+    flat
+}
+
+fn differing<'a>(old: &'a BTreeMap<String, String>, new: &'a BTreeMap<String, String>) -> BTreeSet<&'a String> {
+    old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).collect()
+}
+
+pub fn settings(old: &Config, new: &Config) -> Vec<String> {
+    let (old, new) = (flatten(old), flatten(new));
+    let change = |key: &String| {
+        let [from, to] = [&old, &new].map(|flat| flat.get(key).map_or("unset", String::as_str));
+        // Some inputs are passwords.
+        if key.starts_with("inputs.") { format!("{key} changes") } else { format!("{key}: {from} -> {to}") }
+    };
+    differing(&old, &new).into_iter().map(change).collect()
+}
+
+pub fn warnings(old: &Config, new: &Config) -> Vec<String> {
+    let warning = |key: &String| {
+        let (pool, _) = key.strip_prefix("pools.")?.split_once('.').filter(|(_, key)| READ_AT_JOIN.contains(key))?;
+        Some(format!("{key} holds for workers that join later; `oneburst pool refresh {pool}` replaces the others"))
+    };
+    differing(&flatten(old), &flatten(new)).into_iter().filter_map(warning).collect()
+}
+
+pub fn diff(old: &SlurmFiles, new: &SlurmFiles) -> String {
+    let of_file = |name: &String| {
+        let path = format!("{SLURM_DIR}/{name}");
+        let diff = TextDiff::from_lines(old.text(name), new.text(name));
+        diff.unified_diff().context_radius(1).header(&path, &path).to_string()
+    };
+    differing(&old.0, &new.0).into_iter().map(of_file).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use oneburst_cluster::ClusterFile;
+
+    use super::*;
+
+    #[test]
+    fn a_change_shows_both_values_unless_it_is_of_an_input() {
+        let [old, new] =
+            ["pools.w.max = 4\ninputs.ONEAPP_PASSWORD = 'a'", "pools.w.max = 2\ninputs.ONEAPP_PASSWORD = 'b'"]
+                .map(|text| ClusterFile::parse(text).unwrap().config);
+        assert_eq!(settings(&old, &new), ["inputs.ONEAPP_PASSWORD changes", "pools.w.max: 4 -> 2"]);
+    }
+}

@@ -1,0 +1,91 @@
+//! Judges a setup without putting it in force.
+
+use std::collections::BTreeSet;
+
+use oneburst_cluster::{Config, PoolName};
+use oneburst_site::Keeper;
+use oneburst_slurm::Slurm;
+use serde::{Deserialize, Serialize};
+
+use super::disruption::Losses;
+use super::installed::Installation;
+use super::written::Written;
+use super::{Setup, Site, changes, rules, trial};
+use crate::slurm_conf::{self, Sources};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Review {
+    /// Of oneburst's own settings.
+    pub changes: Vec<String>,
+    /// Of Slurm's files, in the unified format.
+    pub diff: String,
+    pub warnings: Vec<String>,
+    /// With any of these, the setup is refused.
+    pub errors: Vec<String>,
+}
+
+impl Review {
+    pub fn refusing(error: impl ToString) -> Self {
+        Self { errors: vec![error.to_string()], ..Self::default() }
+    }
+}
+
+/// `old` is the accepted setup, if there is one.
+pub async fn check(
+    slurm: &Slurm,
+    old: Option<&Setup>,
+    written: &Written,
+    new: &Setup,
+    pools: &BTreeSet<PoolName>,
+) -> Review {
+    let (config, site, old, on_disk) = (&new.config, new.site(), old.map(|old| &old.config), written.on_disk());
+    let mut review = Review {
+        changes: changes::settings(old.unwrap_or(&Config::default()), config),
+        diff: String::new(),
+        warnings: [site.warnings.clone(), rules::warnings(site)].concat(),
+        errors: rules::refusals(config, site, slurm_conf::has_cgroups()),
+    };
+    if let Some(old) = old {
+        review.warnings.extend(changes::warnings(old, config));
+        // A keeper that is not run has no troubles but those of its inputs. A new cluster starts in spite of them.
+        let known = Keeper::new(old).troubles();
+        review.errors.extend(Keeper::new(config).troubles().into_iter().filter(|trouble| !known.contains(trouble)));
+    }
+    for name in
+        config.pools.keys().filter(|it| !pools.iter().any(|pool| pool.as_str().eq_ignore_ascii_case(it.as_str())))
+    {
+        review.warnings.push(format!("pool {name} has no effect, since the service has no role of that name"));
+    }
+    if let Some(name) = on_disk.values_of("ClusterName").into_iter().find(|it| !it.eq_ignore_ascii_case(&config.name)) {
+        review
+            .errors
+            .push(format!("`name` must stay {name}: slurmctld will not start on the state of another cluster"));
+    }
+    let candidate = match Sources::new(new, pools, &on_disk.shapes(), written.needs()).files() {
+        Ok(candidate) => candidate,
+        Err(error) => {
+            review.errors.push(error.to_string());
+            return review;
+        }
+    };
+    review.diff = changes::diff(on_disk, &candidate);
+
+    // Most clusters start with none of the site's settings, and need not wait for a trial of oneburst's own.
+    if *site != Site::default() || !config.partitions.is_empty() {
+        let installation = Installation::find(site);
+        match &installation {
+            Some(installation) => review.errors.extend(installation.refusals(site)),
+            None => review.warnings.push("plugins and options were not checked: set PluginDir".to_owned()),
+        }
+        if review.errors.is_empty()
+            && let Err(error) =
+                trial::judge(slurm, &candidate, config.accounting, installation.as_ref(), &mut review).await
+        {
+            review.errors.push(format!("cannot have Slurm try it: {error:#}"));
+        }
+    }
+    if let Some(old) = old {
+        review.errors.extend(Losses::between((old, on_disk), (config, &candidate), pools).refusals(slurm).await);
+    }
+    review
+}

@@ -1,0 +1,48 @@
+//! From what the administrator wrote to what Slurm runs with.
+//!
+//! A [`Setup`] is everything that was written, read at one moment. The agent runs only on one that it has accepted,
+//! and keeps a copy, so no edit has any effect until it has passed [`check`] and Slurm has been seen to work with it.
+
+mod changes;
+mod check;
+mod conf_file;
+mod disruption;
+mod installed;
+pub mod request;
+mod rules;
+mod setup;
+mod site;
+mod trial;
+pub mod written;
+
+pub use check::{Review, check};
+pub use conf_file::Pair;
+pub use setup::Setup;
+pub use site::Site;
+
+/// Holds config.toml and the site's other files.
+pub const SITE_DIR: &str = "/etc/oneburst";
+
+/// Why a setup cannot even be read.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(transparent)]
+    Layers(#[from] oneburst_cluster::ConfigError),
+    #[error("{}: {problem}", path.display())]
+    File { path: std::path::PathBuf, problem: String },
+}
+
+impl SetupError {
+    fn in_file(path: &std::path::Path, problem: impl ToString) -> Self {
+        Self::File { path: path.to_owned(), problem: problem.to_string() }
+    }
+}
+
+/// The items of a value with commas.
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn is_one_of(word: &str, known: &[&str]) -> bool {
+    known.iter().any(|known| known.eq_ignore_ascii_case(word))
+}

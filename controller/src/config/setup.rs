@@ -1,0 +1,100 @@
+//! Everything that configures the cluster, and the copy of it that was last accepted.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_cluster::{Config, is_layer_variable, read_if_present};
+use oneburst_onegate::Context;
+use serde::{Deserialize, Serialize};
+
+use super::written::Written;
+use super::{SITE_DIR, SetupError, Site};
+use crate::store;
+
+const VERSION: u32 = 1;
+
+/// It holds passwords.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Inputs {
+    version: u32,
+    variables: BTreeMap<String, String>,
+    local_file: Option<String>,
+    site: Site,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Setup {
+    pub config: Config,
+    inputs: Inputs,
+}
+
+fn local_file() -> PathBuf {
+    Path::new(SITE_DIR).join("config.toml")
+}
+
+fn accepted_file() -> PathBuf {
+    Path::new(store::DIR).join("accepted.json")
+}
+
+impl Inputs {
+    fn config(&self) -> Result<Config, SetupError> {
+        let variables = self.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        Ok(Config::layered_with_text(variables, &local_file(), self.local_file.as_deref())?)
+    }
+}
+
+impl Setup {
+    /// What the context and the site's files say now.
+    pub fn present(context: &Context) -> Result<Self, SetupError> {
+        let variables = context.iter().filter(|(name, _)| is_layer_variable(name));
+        let mut inputs = Inputs {
+            version: VERSION,
+            variables: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            local_file: read_if_present(&local_file())?,
+            site: Site::default(),
+        };
+        let config = inputs.config()?;
+        inputs.site = Site::read(Path::new(SITE_DIR), &config.slurm)?;
+        Ok(Self { config, inputs })
+    }
+
+    /// `None` too if Slurm was never configured with it.
+    pub fn accepted(written: &Written) -> Option<Self> {
+        let json = std::fs::read(accepted_file()).ok().filter(|_| written.on_disk().has_main())?;
+        let unusable = |problem: &String| tracing::warn!("cannot use {}: {problem}", accepted_file().display());
+        Self::from_json(&json).inspect_err(unusable).ok()
+    }
+
+    fn from_json(json: &[u8]) -> Result<Self, String> {
+        // The parser's own message could quote a password.
+        let inputs = serde_json::from_slice::<Inputs>(json).ok().filter(|inputs| inputs.version == VERSION);
+        let inputs = inputs.ok_or("it is damaged, or from a later release")?;
+        Ok(Self { config: inputs.config().map_err(|error| error.to_string())?, inputs })
+    }
+
+    pub fn accept(&self) -> oneburst_appliance::Result<()> {
+        let json = serde_json::to_vec(&self.inputs).expect("its maps have text for keys");
+        files::write(accepted_file(), json, PRIVATE).map(drop)
+    }
+
+    pub fn site(&self) -> &Site {
+        &self.inputs.site
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = r#"{"version":1,"variables":{"ONEBURST_POOLS_GPU_MAX":"4"},"local_file":"name = 'two'",
+        "site":{"settings":[["KillWait","9"]],"cgroup":[],"files":{},"warnings":[]}}"#;
+
+    #[test]
+    fn version_1_opens_and_a_later_one_does_not() {
+        let setup = Setup::from_json(VERSION_1.as_bytes()).unwrap();
+        assert_eq!((setup.config.name.as_str(), setup.config.pool("gpu").unwrap().max), ("two", Some(4)));
+        assert_eq!(setup.site().get("killwait"), Some("9"));
+        assert!(Setup::from_json(VERSION_1.replace(":1,", ":2,").as_bytes()).is_err());
+    }
+}

@@ -1,0 +1,250 @@
+//! The site's part of Slurm's configuration: its settings, with includes put in line, and the files for workers.
+
+use std::collections::BTreeMap;
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use oneburst_cluster::Settings;
+use serde::{Deserialize, Serialize};
+
+use super::conf_file::{self, Pair};
+use super::{SetupError, is_one_of, items};
+
+/// slurmctld sends every file to every worker at each reconfigure.
+const MOST_BYTES: usize = 1 << 20;
+const MOST_FILES: usize = 64;
+
+/// The scripts that Slurm can send to workers. Each of these keys may stand more than once.
+pub const SERVED_SCRIPTS: [&str; 2] = ["Prolog", "Epilog"];
+
+/// Slurm looks for these beside slurm.conf.
+const COMPANIONS: [&str; 10] = [
+    "acct_gather.conf",
+    "burst_buffer.conf",
+    "burst_buffer.lua",
+    "cli_filter.lua",
+    "helpers.conf",
+    "job_container.conf",
+    "job_submit.lua",
+    "mpi.conf",
+    "oci.conf",
+    "plugstack.conf",
+];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    pub settings: Vec<Pair>,
+    pub cgroup: Vec<Pair>,
+    /// By their names beside slurm.conf.
+    pub files: BTreeMap<String, String>,
+    pub warnings: Vec<String>,
+}
+
+impl Site {
+    /// Relative paths start from `dir`.
+    pub fn read(dir: &Path, slurm: &Settings) -> Result<Self, SetupError> {
+        let mut reader = Reader { dir, site: Self::default(), files: 0, bytes: 0 };
+        let mut pairs = Vec::new();
+        for file in items(slurm.get("Include").unwrap_or_default()) {
+            pairs.extend(reader.include(file)?);
+        }
+        let own = slurm.iter().filter(|(key, _)| !key.eq_ignore_ascii_case("Include"));
+        for (key, value) in pairs.into_iter().chain(own.map(|(key, value)| (key.to_owned(), value.to_owned()))) {
+            if is_one_of(&key, &SERVED_SCRIPTS) {
+                items(&value).try_for_each(|pattern| reader.scripts(&key, pattern))?;
+            } else {
+                replace(&mut reader.site.settings, (key, value));
+            }
+        }
+        if dir.join("cgroup.conf").exists() {
+            reader.include("cgroup.conf")?.into_iter().for_each(|pair| replace(&mut reader.site.cgroup, pair));
+        }
+        for name in COMPANIONS.into_iter().filter(|name| dir.join(name).exists()) {
+            let text = reader.text(&dir.join(name))?;
+            reader.publish(&dir.join(name), name.to_owned(), text);
+        }
+        Ok(reader.site)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.settings.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())
+    }
+
+    pub fn can_repeat(key: &str) -> bool {
+        is_one_of(key, &SERVED_SCRIPTS)
+    }
+}
+
+fn replace(pairs: &mut Vec<Pair>, pair: Pair) {
+    pairs.retain(|(key, _)| !key.eq_ignore_ascii_case(&pair.0));
+    pairs.push(pair);
+}
+
+struct Reader<'a> {
+    dir: &'a Path,
+    site: Site,
+    files: usize,
+    bytes: usize,
+}
+
+impl Reader<'_> {
+    /// The files that a pattern matches. A plain path stands for itself, whether or not it exists.
+    fn expand(&self, pattern: &str) -> Result<Vec<PathBuf>, SetupError> {
+        let path = self.dir.join(pattern);
+        if !pattern.contains(['*', '?', '[']) {
+            return Ok(vec![path]);
+        }
+        let visible = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let found = glob::glob_with(&path.to_string_lossy(), visible).map_err(|it| SetupError::in_file(&path, it))?;
+        Ok(found.flatten().filter(|path| path.is_file()).take(MOST_FILES + 1).collect())
+    }
+
+    fn include(&mut self, pattern: &str) -> Result<Vec<Pair>, SetupError> {
+        let mut pairs = Vec::new();
+        for path in self.expand(pattern)? {
+            let lines = conf_file::parse(&self.text(&path)?).map_err(|problem| SetupError::in_file(&path, problem))?;
+            for (key, value) in lines.concat() {
+                if key.eq_ignore_ascii_case("Include") {
+                    pairs.extend(self.include(&value)?);
+                } else {
+                    pairs.push((key, value));
+                }
+            }
+        }
+        Ok(pairs)
+    }
+
+    fn scripts(&mut self, key: &str, pattern: &str) -> Result<(), SetupError> {
+        let mut paths = self.expand(pattern)?;
+        paths.retain(|path| path.exists());
+        if paths.is_empty() {
+            let path = self.dir.join(pattern);
+            if path.starts_with(self.dir) {
+                self.site.warnings.push(format!("{key} {} is missing, and is left out", path.display()));
+            } else {
+                self.leave_to_workers(key, &path, "is missing on the controller");
+            }
+        }
+        // Slurm runs the matches of a pattern from the last to the first.
+        paths.iter().rev().try_for_each(|path| self.script(key, path))
+    }
+
+    fn script(&mut self, key: &str, path: &Path) -> Result<(), SetupError> {
+        let mut magic = [0; 4];
+        let opened = path.is_file().then(|| std::fs::File::open(path)?.read_exact(&mut magic));
+        if matches!(opened, Some(Ok(()))) && magic == *b"\x7fELF" {
+            self.leave_to_workers(key, path, "is a compiled program, which Slurm cannot send");
+            return Ok(());
+        }
+        let text = self.text(path)?;
+        if !text.starts_with("#!") {
+            let problem =
+                format!("as {key} it would fail and drain every node: begin it with a line such as #!/bin/sh");
+            return Err(SetupError::in_file(path, problem));
+        }
+        let own_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let plain: String = own_name.chars().filter(|c| c.is_ascii_alphanumeric() || "._-".contains(*c)).collect();
+        let position = self.site.settings.iter().filter(|(known, _)| known.eq_ignore_ascii_case(key)).count() + 1;
+        // Slurm sends the scripts that slurm.conf names without a folder.
+        let name = format!("{}-{position}-{plain:.64}", key.to_ascii_lowercase());
+        self.site.settings.push((key.to_owned(), name.clone()));
+        self.publish(path, name, text);
+        Ok(())
+    }
+
+    fn leave_to_workers(&mut self, key: &str, path: &Path, why: &str) {
+        let path = path.display().to_string();
+        self.site.warnings.push(format!("{key} {path} {why}: a worker that lacks it will be drained"));
+        self.site.settings.push((key.to_owned(), path));
+    }
+
+    fn publish(&mut self, path: &Path, name: String, text: String) {
+        if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o004 == 0) {
+            self.site.warnings.push(format!("{} is private, but every user can read Slurm's copy", path.display()));
+        }
+        self.site.files.insert(name, text);
+    }
+
+    /// With Unix line ends and no byte order mark, since either of the others breaks a `#!` line.
+    fn text(&mut self, path: &Path) -> Result<String, SetupError> {
+        let wrong = |problem: &str| SetupError::in_file(path, problem);
+        let mut bytes = Vec::new();
+        // Opening a pipe would wait for ever.
+        let read = path.metadata().and_then(|file| match file.is_file() {
+            true => std::fs::File::open(path)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes),
+            false => Err(std::io::Error::other("it is not a plain file")),
+        });
+        self.bytes += read.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => wrong("there is no such file"),
+            _ => wrong(&error.to_string()),
+        })?;
+        self.files += 1;
+        if self.files > MOST_FILES {
+            return Err(wrong(&format!("a site can have {MOST_FILES} files at most; does one include itself?")));
+        } else if self.bytes > MOST_BYTES {
+            return Err(wrong(&format!("with it, the site's files are over their limit of {} MiB", MOST_BYTES >> 20)));
+        }
+        let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        let text = text.ok_or_else(|| wrong("it is not UTF-8 text; save it as such"))?;
+        Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use oneburst_cluster::ClusterFile;
+
+    use super::*;
+
+    fn site(slurm: &str, files: &[(&str, &str)]) -> Result<Site, String> {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            std::fs::write(dir.path().join(name), text).unwrap();
+            std::fs::set_permissions(dir.path().join(name), PermissionsExt::from_mode(0o644)).unwrap();
+        }
+        let config = ClusterFile::parse(&format!("[slurm]\n{slurm}")).unwrap().config;
+        Site::read(dir.path(), &config.slurm).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_cluster_file_beats_an_include_and_a_later_include_an_earlier_one() {
+        let files =
+            [("a.inc", "KillWait=1\nMinJobAge=1\nInclude deep"), ("b.inc", "minjobage=2"), ("deep", "WaitTime=4")];
+        let site = site("include = '*.inc'\nkillwait = 3", &files).unwrap();
+        assert_eq!(["KillWait", "MinJobAge", "WaitTime"].map(|key| site.get(key).unwrap()), ["3", "2", "4"]);
+        assert_eq!(site.settings.len(), 3);
+    }
+
+    #[test]
+    fn scripts_saved_on_windows_are_served_in_slurms_order() {
+        let files = [("10 a.sh", "\u{feff}#!/bin/sh\r\ntrue\r\n"), ("20.sh", "#!/bin/sh\n")];
+        let site = site("Prolog = '*.sh'", &files).unwrap();
+        let names: Vec<_> = site.settings.iter().map(|(_, name)| name).collect();
+        assert_eq!(names, ["prolog-1-20.sh", "prolog-2-10a.sh"]);
+        assert_eq!(site.files["prolog-2-10a.sh"], "#!/bin/sh\ntrue\n");
+    }
+
+    #[test]
+    fn a_missing_script_is_a_warning_and_is_kept_only_if_workers_may_have_it() {
+        let site = site("Prolog = 'gone'\nEpilog = '/opt/only/on/workers'", &[]).unwrap();
+        assert_eq!(site.settings, [("Epilog".to_owned(), "/opt/only/on/workers".to_owned())]);
+        assert_eq!(site.warnings.len(), 2);
+    }
+
+    #[test]
+    fn a_file_that_cannot_work_is_refused_with_the_cause() {
+        let huge = "#".repeat(MOST_BYTES + 1);
+        for (slurm, text, cause) in [
+            ("Include = 'other'", "", "no such file"),
+            ("Include = 'file'", "Include file", "include itself"),
+            ("Include = 'file'", &huge, "limit of 1 MiB"),
+            ("Include = 'file'", "K\0i\0", "not UTF-8"),
+            ("Include = '/dev/zero'", "", "not a plain file"),
+            ("Prolog = 'file'", "echo", "#!/bin/sh"),
+        ] {
+            let problem = site(slurm, &[("file", text)]).unwrap_err();
+            assert!(problem.contains(cause), "{problem}");
+        }
+    }
+}
