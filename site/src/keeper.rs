@@ -202,6 +202,7 @@ impl Keeper {
     }
 
     async fn tend_directory(&self, directory: &Directory, watch: &Watch) -> Result<()> {
+        sssd::allow_password_changes()?;
         let (source, outcome, cache) = match directory {
             Directory::None => return sssd::retire().await,
             Directory::Own(own) => {

@@ -83,22 +83,23 @@ impl Member {
         storage::mount_all(&mounts).await
     }
 
+    /// Waits a while for a record other than the `known` one, and returns the revision that is then in force.
+    async fn take_next(&self, known: u32, wants_sssd: &tokio::sync::Mutex<bool>) -> Result<u32> {
+        let Some(record) = feed::watch(self.place.controller, known).await? else { return Ok(known) };
+        let mut wants_sssd = wants_sssd.lock().await;
+        *wants_sssd = record.directory.is_some();
+        let member = Member { place: self.place, record };
+        member.apply().await.map(|()| member.record.revision)
+    }
+
+    /// Never returns.
     async fn follow(self) {
-        let has_directory = std::sync::atomic::AtomicBool::new(self.record.directory.is_some());
-        let order = std::sync::atomic::Ordering::Relaxed;
+        // Locked while a record is applied, which may stop SSSD.
+        let wants_sssd = tokio::sync::Mutex::new(self.record.directory.is_some());
         let changes = async {
             let (mut known, mut pause, mut said) = (self.record.revision, FIRST_RETRY, String::new());
             loop {
-                let next = async {
-                    let Some(record) = feed::watch(self.place.controller, known).await? else { return Ok(known) };
-                    let revision = record.revision;
-                    has_directory.store(false, order);
-                    let member = Member { place: self.place, record };
-                    let applied = member.apply().await;
-                    has_directory.store(member.record.directory.is_some(), order);
-                    applied.map(|()| revision)
-                };
-                match next.await {
+                match self.take_next(known, &wants_sssd).await {
                     Ok(revision) => (known, pause, said) = (revision, FIRST_RETRY, String::new()),
                     Err(error) => {
                         // One failure is ordinary: the controller's agent restarts.
@@ -112,18 +113,21 @@ impl Member {
                 }
             }
         };
-        let daemon = async {
-            loop {
-                sleep(Duration::from_secs(2)).await;
-                if has_directory.load(order)
-                    && !Daemon::sssd().is_running()
-                    && let Err(error) = sssd::start().await
-                {
-                    tracing::error!("{error}");
-                    sleep(LAST_RETRY).await;
-                }
-            }
-        };
-        tokio::join!(changes, daemon);
+        tokio::join!(changes, keep_sssd_running(&wants_sssd));
+    }
+}
+
+async fn keep_sssd_running(wanted: &tokio::sync::Mutex<bool>) {
+    loop {
+        sleep(2 * FIRST_RETRY).await;
+        let wanted = wanted.lock().await;
+        if *wanted
+            && !Daemon::sssd().is_running()
+            && let Err(error) = sssd::start().await
+        {
+            tracing::error!("{error}");
+            drop(wanted);
+            sleep(LAST_RETRY).await;
+        }
     }
 }

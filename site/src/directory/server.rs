@@ -144,7 +144,7 @@ rootdn {admin}
 {password}
 index objectClass,uid,cn,uidNumber,gidNumber,memberUid eq
 access to * by dn.exact=gidNumber=0+uidNumber=0,cn=peercred,cn=external,cn=auth manage by * break
-access to attrs=userPassword by self =w by anonymous auth by * none
+access to attrs=userPassword by self =xw by anonymous auth by * none
 access to attrs=shadowLastChange,sshPublicKey by self write by * read
 access to * by * read
 ",

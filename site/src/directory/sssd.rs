@@ -22,6 +22,7 @@ const AUTHORITY: &str = "/etc/ldap/oneburst-ca.pem";
 const SSHD_CONF: &str = "/etc/ssh/sshd_config.d/oneburst.conf";
 const SSHD_SETTINGS: &str =
     "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys %u\nAuthorizedKeysCommandUser nobody\n";
+const WORD_LIST: &str = "/var/cache/cracklib/cracklib_dict.pwd";
 const PAM_SESSION: &str = "/etc/pam.d/common-session";
 
 pub async fn run(source: &Source, cache: Duration) -> Result<()> {
@@ -64,6 +65,19 @@ pub fn make_homes_at_login() -> Result<()> {
     let session = system::read(PAM_SESSION);
     if !session.is_empty() && !session.contains("pam_mkhomedir") {
         files::write(PAM_SESSION, session + "\nsession optional pam_mkhomedir.so umask=0077\n", PUBLIC)?;
+    }
+    Ok(())
+}
+
+/// SSSD's PAM module brings a check against a word list, and without that list nobody can change their password.
+pub fn allow_password_changes() -> Result<()> {
+    let exception = Path::new("/etc/security/pwquality.conf.d/oneburst.conf");
+    if !Path::new("/etc/security/pwquality.conf").exists() || Path::new(WORD_LIST).exists() {
+        return system::remove(exception);
+    }
+    if !exception.exists() {
+        files::make_dir("/etc/security/pwquality.conf.d", PUBLIC_DIR)?;
+        files::write(exception, "# Until the package cracklib-runtime is installed.\ndictcheck = 0\n", PUBLIC)?;
     }
     Ok(())
 }
@@ -119,6 +133,11 @@ services = nss, pam, ssh
 [nss]
 entry_negative_timeout = 0
 memcache_timeout = {cache}
+# In MB. Filling the usual 30 takes a fifth of the time that SSSD needs to start.
+memcache_size_passwd = 1
+memcache_size_group = 2
+memcache_size_initgroups = 1
+memcache_size_sid = 0
 fallback_homedir = /home/%u
 default_shell = /bin/bash
 

@@ -115,6 +115,12 @@ fn its_users_log_in_and_run_jobs_and_each_mistake_has_its_own_message() {
     assert_eq!(lab.run(&["attribute", "controller", "LDAP_URL"]), "ldap://10.77.0.2:3890");
     assert_hidden(&lab, PASSWORD);
 
+    // The feed carries the bind password, and admits VMs to /home.
+    let ask = |request| format!("bash -c 'exec 3<>/dev/tcp/10.77.0.2/6816; echo {request} >&3; cat <&3'");
+    let read = ask("watch 0") + " | unmunge 2>&1 || true";
+    assert!(lab.root(&read).contains("the reader") && lab.user(&read).contains("Unauthorized credential"));
+    assert!(lab.user(&ask("admit $(munge -s 9)")).contains("is not root's"));
+
     // A directory that hangs stops neither the controller's loop nor those whom the VMs know already.
     lab.root("kill -STOP $(cat /srv/ldap/pid)");
     lab.let_the_controller_look(2);

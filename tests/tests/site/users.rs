@@ -92,6 +92,18 @@ fn ids_are_given_once_and_a_name_is_only_a_name() {
 }
 
 #[test]
+fn users_that_come_by_ldapadd_keep_their_ids_and_change_their_own_passwords() {
+    let lab = Lab::up(&(workers(0) + DIRECTORY));
+    let entry = "dn: uid=old,ou=People,dc=slurm,dc=local\nobjectClass: account\nobjectClass: posixAccount\ncn: old\n\
+                 uidNumber: 10000\ngidNumber: 10001\nhomeDirectory: /home/old\nuserPassword: $(slappasswd -s first)";
+    lab.root(&format!("ldapadd -Y EXTERNAL -H ldapi:/// <<END\n{entry}\nEND"));
+    assert!(lab.root("oneburst user add new").contains("uid 10002"));
+    assert_eq!(by_password(&lab, "old", "first").unwrap(), "old");
+    feed(&lab, "runuser -u old passwd", "first\nplum-Kettle-93\nplum-Kettle-93\n").unwrap();
+    assert_eq!(by_password(&lab, "old", "plum-Kettle-93").unwrap(), "old");
+}
+
+#[test]
 fn with_no_directory_workers_follow_the_controllers_users_without_asking_onegate() {
     let lab = Lab::up(&workers(1));
     let worker = lab.workers()[0].id;
