@@ -90,6 +90,7 @@ struct Agent {
     hands: Rc<CloudHands>,
     memory: Memory,
     report: Report,
+    pace: Pace,
     /// The last plan's steps, and when they were logged.
     logged: (Vec<Step>, Time),
 }
@@ -112,6 +113,7 @@ impl Agent {
             hands: CloudHands::new(vm.gate, Rc::clone(&watch)),
             memory: state::load(Path::new(store::DIR)),
             report: Report { cluster: setup.config.name.clone(), ..Report::default() },
+            pace: Pace::new(),
             logged: Default::default(),
             context: vm.context,
             setup,
@@ -125,12 +127,11 @@ impl Agent {
     }
 
     async fn run(mut self) -> anyhow::Result<()> {
-        let mut pace = Pace::new();
         while !self.keeping.is_finished() {
             process::report_alive(self.report.summary.problems.first().map_or("running", String::as_str));
             let urgency = self.turn().await;
             let is_urgent = || self.watch.has_news() || self.site.has_news() || self.keeping.is_finished();
-            pace.wait(urgency, is_urgent, || self.queue.may_have_changed() || request::is_waiting()).await;
+            self.pace.wait(urgency, is_urgent, || self.queue.may_have_changed() || request::is_waiting()).await;
         }
         Ok(self.keeping.await?)
     }
@@ -144,6 +145,8 @@ impl Agent {
             false => Err("slurmctld is not running".to_owned()),
         };
         if self.reconsider(pools.as_ref(), queue.is_ok()).await {
+            // What a check costs is not to be made up for by scaling more slowly.
+            self.pace = Pace::new();
             return Urgency::Now;
         }
         troubles.extend(self.standing.problem());

@@ -5,7 +5,6 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::munge::{self, MungeKey};
@@ -16,7 +15,7 @@ use oneburst_slurm::Slurm;
 use tokio::time::Instant;
 
 use crate::config::Setup;
-use crate::config::written::{SLURM_DIR, Written};
+use crate::config::written::{SLURM_DIR, SlurmFiles, Written};
 use crate::slurm_conf::{STATE_DIR, Sources};
 use crate::snapshot::{Learned, Shapes};
 
@@ -151,6 +150,11 @@ impl Services {
         if listening != self.listening {
             slurmctld.stop().await?;
         }
+        let has_database = |files: &SlurmFiles| !files.values_of("AccountingStorageType").is_empty();
+        if has_database(self.written.on_disk()) && !has_database(self.written.in_force()) {
+            // A cluster that began without slurmdbd has made up an id, and would not start with the one it is now given.
+            std::fs::remove_file(Path::new(STATE_DIR).join("clustername")).ok();
+        }
         let mut is_stale = !self.written.is_in_force();
         if !slurmctld.is_running() {
             self.listening = listening;
@@ -162,7 +166,7 @@ impl Services {
             tracing::info!("reconfiguring Slurm");
             // One that fails or is cut off may still have taken effect.
             self.written.mark_in_doubt()?;
-            self.slurm.reconfigure().await.context("Slurm cannot be reconfigured")?;
+            self.slurm.reconfigure().await.map_err(|error| explain_reconfigure(&error, &slurmctld))?;
         }
         self.shapes_in_force = self.written.on_disk().shapes();
         self.written.mark_in_force()
@@ -194,4 +198,12 @@ impl Services {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
+}
+
+/// Of a new slurmctld that failed, scontrol hears only "Unspecified error".
+fn explain_reconfigure(error: &oneburst_slurm::Error, slurmctld: &Daemon) -> anyhow::Error {
+    let complaint = slurmctld.last_complaint().filter(|_| error.says("Unspecified error"));
+    let fatal = complaint.as_deref().and_then(|line| line.split_once("fatal: "));
+    let cause = fatal.map_or_else(|| error.to_string(), |(_, cause)| cause.trim_end_matches('.').to_owned());
+    anyhow::anyhow!("Slurm cannot be reconfigured: {cause}; see {}", slurmctld.log_file().display())
 }

@@ -1,5 +1,6 @@
 //! Has the installed Slurm read a configuration, and start with it where it can do no harm.
 
+use std::collections::BTreeSet;
 use std::fs::Permissions;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
@@ -55,8 +56,12 @@ pub async fn judge(
 
     match start(candidate, accounting, dir).await? {
         Trial::Ran(errors) => {
-            let telling = errors.iter().filter(|said| is_of_settings(said));
-            review.warnings.extend(telling.map(|said| format!("slurmctld says: {}", tidy(said))));
+            for said in errors.iter().filter(|said| is_of_settings(said)).collect::<BTreeSet<_>>() {
+                // Slurm would go on without the value.
+                let is_lost = said.to_lowercase().contains("invalid");
+                let findings = if is_lost { &mut review.errors } else { &mut review.warnings };
+                findings.push(format!("slurmctld says: {}", tidy(said)));
+            }
         }
         Trial::Failed(said) if !can_start_at_all().await? => {
             review.warnings.push(format!("slurmctld was not tried with it: {}", said.join("; ")));
@@ -101,7 +106,7 @@ fn explain(said: &str, installation: Option<&Installation>) -> String {
             let hint = nearest.map(|nearest| format!("; the nearest is {nearest}")).unwrap_or_default();
             format!("Slurm has no keyword {key} in that place{hint}")
         }
-        None => format!("Slurm rejects it: {said}"),
+        None => format!("Slurm rejects it: {}", said.split("; scontrol: fatal").next().unwrap_or(said)),
     }
 }
 

@@ -63,6 +63,18 @@ fn a_setting_that_needs_a_restart_gets_one_and_a_pools_size_follows() {
 }
 
 #[test]
+fn accounting_is_switched_on_under_a_running_job() {
+    let lab = Lab::up(ONE_WORKER);
+    let job = lab.submit("");
+    job.wait_for_start(1);
+    configure(&lab, "accounting = true");
+    lab.root("oneburst config apply");
+    lab.user("srun --job-name=counted true");
+    wait_for_words("counted", || lab.root("sacct --allusers --noheader --format=jobname"));
+    job.completes(1);
+}
+
+#[test]
 fn a_hand_edit_is_saved_aside_and_reported_and_costs_no_shape() {
     let lab = Lab::up("[pools.worker]\nmin = 1\nmax = 2\n");
     let conf = wait_for_words("worker-spare-[1-2]", || lab.root("cat /etc/slurm/slurm.conf"));

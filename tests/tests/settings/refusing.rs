@@ -36,6 +36,7 @@ fn mistakes_are_caught_and_change_nothing() {
         ("slurm.SuspendTime = 60", "power saving"),
         ("slurm.Include = 'node.conf'", "NodeName cannot be set"),
         ("slurm.ProctrackType = 'proctrack/pgid'", "under running jobs"),
+        ("partitions.debug.CpuBind = 'bogus'", "CpuBind='bogus' is invalid"),
         ("partitions.debug.MaxTme = 5", "MaxTme"),
         ("inputs.ONEAPP_LDAP_ENABLE = 'perhaps'", "YES or NO"),
         ("name = 'two'", "must stay one"),
@@ -84,6 +85,19 @@ fn a_change_that_a_worker_cannot_take_is_rolled_back() {
     assert!(said.contains("Rolled back, because no worker took it") && !said.contains("earlier"), "{said}");
     assert_eq!(slurms_files(&lab), files);
     assert_eq!(lab.user("srun echo fine"), "fine");
+    job.completes(1);
+}
+
+#[test]
+fn a_change_that_the_controller_cannot_take_is_rolled_back() {
+    let (lab, files) = settled(ONE_WORKER);
+    let job = lab.submit("");
+    job.wait_for_start(1);
+    configure(&lab, "slurm.JobCompLoc = '/no/such/folder/jobs'");
+    let said = failing(&lab, "apply");
+    assert!(said.contains("Rolled back, because Slurm cannot be reconfigured") && !said.contains("earlier"), "{said}");
+    assert_eq!(slurms_files(&lab), files);
+    wait_for_words("the last good one is in force", || lab.user("oneburst status"));
     job.completes(1);
 }
 
