@@ -2,7 +2,8 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 HOST := $(shell rustc -vV 2>/dev/null | sed -n 's/^host: //p')
 AS_ROOT := $(if $(SUDO),--config 'target.$(HOST).runner="$(SUDO)"')
-PROGRAM_CRATES := -p oneburst -p oneburst-worker -p oneburst-lab
+# Naming the same crates every time spares cargo from building their dependencies again with other features.
+ALL := --locked --workspace --exclude oneburst-vm-tests
 
 # Names of benchmarks to run in the lab, and --slurm-timeouts for the baseline that takes nine minutes.
 BENCH ?=
@@ -22,7 +23,7 @@ setup:
 	$(SUDO) scripts/setup
 
 demo:
-	cargo build --locked --workspace --exclude oneburst-vm-tests
+	cargo build $(ALL)
 	$(SUDO) scripts/demo target/debug/oneburst-lab
 
 lint:
@@ -37,9 +38,9 @@ test: lint
 	cargo $(AS_ROOT) test --locked -p oneburst-tests -- --test-threads=$(LABS_AT_ONCE)
 
 bench:
-	cargo build --locked --release $(PROGRAM_CRATES)
-	$(if $(BENCH),,cargo bench --locked -p oneburst --bench planning)
-	cargo $(AS_ROOT) bench --locked -p oneburst-tests --bench lab -- $(BENCH)
-	$(if $(BENCH),,cargo $(AS_ROOT) bench --locked -p oneburst-tests --bench directory)
+	cargo build $(ALL) --release --bins --bench lab
+	$(if $(BENCH),,cargo bench $(ALL) --bench planning)
+	cargo $(AS_ROOT) bench $(ALL) --bench lab -- $(BENCH)
+	$(if $(BENCH),,cargo $(AS_ROOT) bench $(ALL) --bench directory)
 
 include appliance/appliance.mk

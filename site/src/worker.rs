@@ -16,6 +16,7 @@ use crate::storage::{self, Export};
 use crate::{Error, Result, feed, infiniband, system};
 
 const MEMORY: &str = "site-member.json";
+const SSSD_EVERY: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(15);
 
@@ -119,7 +120,7 @@ impl Member {
 
 async fn keep_sssd_running(wanted: &tokio::sync::Mutex<bool>) {
     loop {
-        sleep(2 * FIRST_RETRY).await;
+        sleep(SSSD_EVERY).await;
         let wanted = wanted.lock().await;
         if *wanted
             && !Daemon::sssd().is_running()

@@ -98,6 +98,16 @@ impl Slurm {
         Node::parse_all(&self.run("scontrol", ["--all", JSON, "show", "nodes"]).await?)
     }
 
+    /// Like `node`, at half the cost when there is none: scontrol's JSON is slow to load.
+    pub async fn unexpected_node(&self, name: &NodeName) -> Result<Option<Node>> {
+        match self.run("scontrol", ["--all", "--future", "show", "node", name.as_str()]).await {
+            Err(error) if error.says(&format!("Node {name} not found")) => Ok(None),
+            Err(error) => Err(error),
+            Ok(text) if text.starts_with("No nodes in the system") => Ok(None),
+            Ok(_) => self.node(name).await,
+        }
+    }
+
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
         let json = self.run("scontrol", ["--all", "--future", JSON, "show", "node", name.as_str()]).await?;
         Ok(Node::parse_all(&json)?.into_iter().find(|node| node.name == *name))

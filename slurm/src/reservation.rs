@@ -88,6 +88,13 @@ impl Slurm {
         Reservation::parse_all(&self.run("scontrol", [JSON, "show", "reservations"]).await?)
     }
 
+    /// Whether a reservation that can be moved names a node that begins so. It costs little when there is none.
+    pub async fn has_booking_on(&self, prefix: &str) -> Result<bool> {
+        let names_one = |it: &Reservation| it.is_movable() && it.nodes.iter().any(|node| node.starts_with(prefix));
+        Ok(self.run("scontrol", ["show", "reservations"]).await?.contains(prefix)
+            && self.reservations().await?.iter().any(names_one))
+    }
+
     /// Takes the settings of `scontrol create reservation`, and returns the reservation's name.
     pub async fn reserve(&self, settings: &[(&str, &str)]) -> Result<String> {
         let settings = settings.iter().map(|(key, value)| format!("{key}={value}"));

@@ -1,6 +1,5 @@
 //! The steps from a booted VM to a node that takes jobs. Each is safe to take again.
 
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
@@ -9,7 +8,7 @@ use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, Mark, NodeTag, ThisVm
 use oneburst_cluster::{CpuBind, host_name};
 use oneburst_onegate::VmState;
 use oneburst_site::worker::{Place, prepare};
-use oneburst_slurm::{CONTROLLER_PORT, Node, NodeChange, NodeName, WORKER_PORT};
+use oneburst_slurm::{CONTROLLER_PORT, Node, NodeChange, NodeName};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -43,7 +42,7 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
         controller: cluster.controller,
         features: node_features(&cluster.tag.pool, &cluster.pool.features),
         cpu_bind: cluster.pool.cpu_bind,
-        awaits_booking: is_booked(&cluster.tag).await?,
+        awaits_booking: slurm().has_booking_on(&format!("{}-spare-", cluster.tag.pool)).await?,
         peers: cluster.vms.len(),
         shape: hardware.shape.clone(),
     };
@@ -65,25 +64,17 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
         member.slurmd().stop().await?;
     }
     member.save()?;
+    let began = Instant::now();
     if !member.slurmd().is_running() {
         files::make_dir("/etc/slurm", PUBLIC_DIR)?;
         files::write(LOCAL_GRES_FILE, hardware.gres_conf(), PUBLIC)?;
         member.slurmd().start().await?;
     }
     if must_release {
-        release(&member).await?;
+        // slurmd registers a moment after it has started, and a busy VM takes longer over both.
+        release_after(&member, began.elapsed() / 3).await?;
     }
     Ok(member)
-}
-
-async fn is_booked(tag: &NodeTag) -> Result<bool, Obstacle> {
-    let placeholder = format!("{}-spare-", tag.pool);
-    let reservations = slurm().reservations().await?;
-    Ok(reservations
-        .iter()
-        .filter(|it| it.is_movable())
-        .flat_map(|it| &it.nodes)
-        .any(|node| node.starts_with(&placeholder)))
 }
 
 /// Whether a drain is the worker's own to undo.
@@ -116,7 +107,7 @@ async fn check_port(cluster: &Cluster) -> Result<(), Obstacle> {
 /// The first name that no other living machine has, with the record that Slurm holds under it.
 async fn free_name(vm: &ThisVm, cluster: &Cluster, names: [NodeName; 2]) -> Result<(NodeName, Option<Node>), Obstacle> {
     for name in &names {
-        let old = slurm().node(name).await.map_err(explain_refusal)?;
+        let old = slurm().unexpected_node(name).await.map_err(explain_refusal)?;
         let free = match old.as_ref().map(NodeTag::of) {
             None => true,
             Some(Some(tag)) if tag.service == cluster.tag.service => {
@@ -147,15 +138,12 @@ fn explain_refusal(error: oneburst_slurm::Error) -> Obstacle {
 
 /// One update sets the binding and ends the drain. Unlike a registration, it also makes Slurm schedule at once.
 pub async fn release(member: &Membership) -> Result<(), Obstacle> {
+    release_after(member, Duration::ZERO).await
+}
+
+async fn release_after(member: &Membership, first_pause: Duration) -> Result<(), Obstacle> {
     let deadline = Instant::now() + REGISTRATION_LIMIT;
-    // slurmd registers as soon as it listens. Asking slurmctld before that would only fill its log.
-    while TcpStream::connect((Ipv4Addr::LOCALHOST, WORKER_PORT)).await.is_err()
-        && Instant::now() < deadline
-        && member.slurmd().is_running()
-    {
-        sleep(Duration::from_millis(20)).await;
-    }
-    let mut pause = Duration::from_millis(25);
+    let mut pause = first_pause.max(Duration::from_millis(25));
     loop {
         sleep(pause).await;
         let open = NodeChange::Open { cpu_bind: member.cpu_bind.map(CpuBind::as_str) };

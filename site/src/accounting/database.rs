@@ -40,7 +40,7 @@ pub async fn run() -> Result<()> {
     }
     super::await_daemon(&server, async || UnixStream::connect(SOCKET).await.is_ok()).await?;
     // slurmdbd would make a missing database itself, and then connect again with the handle that has just failed.
-    // libmariadb 11.8.9 clears a failed handle's limit on columns to 0, so that every query on it fails.
+    // A failure clears the handle's options, and libmariadb 11.8.9 then allows 0 columns, so that every query fails.
     let statements = format!(
         "{} CREATE DATABASE IF NOT EXISTS {NAME}; CREATE USER IF NOT EXISTS slurm@localhost IDENTIFIED VIA unix_socket;
          GRANT ALL ON {NAME}.* TO slurm@localhost;",
@@ -67,7 +67,7 @@ async fn install() -> Result<()> {
         (files::user(USER)?, system::command(system::find("mariadb-install-db", "mariadb-server")?));
     install.arg(format!("--defaults-file={CONF}")).arg(format!("--datadir={}", unfinished.display()));
     install.args(["--skip-test-db", "--skip-name-resolve"]).uid(user.uid.as_raw()).gid(user.gid.as_raw());
-    system::run("make the database", &mut install, LONG / 6).await?;
+    system::run("make the database", &mut install, super::START_LIMIT).await?;
     system::rename(unfinished, data)
 }
 

@@ -12,7 +12,7 @@ use oneburst_appliance::files::{self, PRIVATE, PUBLIC_DIR};
 use tokio::net::TcpStream;
 
 use crate::directory::people::Name;
-use crate::system::{self, LONG, in_state};
+use crate::system::{self, in_state};
 use crate::{Error, Result};
 
 const PORT: u16 = 6819;
@@ -22,6 +22,8 @@ const HEADER: &str = "# Written by oneburst.";
 pub const ACCOUNT: &str = "users";
 /// In the state folder. It is there once slurmdbd has answered.
 pub const HAS_WORKED: &str = "accounting-has-worked";
+/// A first start makes every table, and one after a crash may have a log to replay.
+const START_LIMIT: Duration = Duration::from_secs(600);
 const COMMAND_LIMIT: Duration = Duration::from_secs(30);
 
 /// None until the database has worked: slurmctld does not answer at its first start without it. From then on it has
@@ -98,7 +100,7 @@ async fn await_daemon(daemon: &Daemon, answers: impl AsyncFn() -> bool) -> Resul
         }
         Ok(())
     };
-    system::within(&doing, LONG / 12, wait).await?.map_err(Error::failed(&doing))
+    system::within(&doing, START_LIMIT, wait).await?.map_err(Error::failed(&doing))
 }
 
 pub async fn add_user(name: &Name) -> Result<()> {

@@ -7,6 +7,7 @@ mod guest;
 mod jobs;
 mod leaving;
 mod secrets;
+mod site;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
@@ -28,6 +29,8 @@ const SCENARIOS: &[Scenario] = scenarios![
     jobs::a_user_logs_in_and_runs_a_job_on_both_workers,
     jobs::cgroups_stop_a_job_that_passes_its_memory_limit,
     secrets::a_job_cannot_read_the_token_the_context_or_the_key,
+    site::a_job_writes_to_the_controllers_home_which_only_workers_may_mount,
+    site::the_directory_accounting_and_an_outside_export_are_switched_on,
     continuity::an_agent_restart_loses_no_job,
     continuity::a_crash_of_slurms_daemons_loses_no_job,
     continuity::a_package_upgrade_loses_no_job,
