@@ -3,20 +3,26 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 HOST := $(shell rustc -vV 2>/dev/null | sed -n 's/^host: //p')
 AS_ROOT := $(if $(SUDO),--config 'target.$(HOST).runner="$(SUDO)"')
 # Naming the same crates every time spares cargo from building their dependencies again with other features.
-ALL := --locked --workspace --exclude oneburst-vm-tests
+ALL := --locked --workspace --exclude oneburst-vm-tests --exclude oneburst-fuzz
 
 # Names of benchmarks to run in the lab, and --slurm-timeouts for the baseline that takes nine minutes.
 BENCH ?=
 # Scenarios mostly wait, so more run at once than there are cores.
 LABS_AT_ONCE ?= 5
+# Options of oneburst-soak.
+SOAK ?=
+FUZZ_SECONDS ?= 600
+PARSERS ?= context hostlist squeue record
 
-.PHONY: help setup demo test lint bench
+.PHONY: help setup demo test lint bench soak fuzz
 
 help:
 	@echo 'make setup   install the Debian packages that the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
 	@echo 'make test    run every check'
 	@echo 'make bench   print the figures of docs/performance.md'
+	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
+	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
 	@echo 'make deb, image, test-vm, test-install, bench-vm   see docs/image.md'
 
 setup:
@@ -32,10 +38,17 @@ lint:
 	git grep -l --untracked -E '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 
 test: lint
-	cargo build --locked --workspace --exclude oneburst-vm-tests
-	cargo test --locked --workspace --exclude oneburst-vm-tests --exclude oneburst-tests
+	cargo build $(ALL)
 	$(SUDO) target/debug/oneburst-lab prepare
-	cargo $(AS_ROOT) test --locked -p oneburst-tests -- --test-threads=$(LABS_AT_ONCE)
+	cargo $(AS_ROOT) test $(ALL) --lib --bins --tests -- --test-threads=$(LABS_AT_ONCE)
+	cargo test $(ALL) --doc
+
+soak:
+	cargo build $(ALL) --release --bins
+	$(SUDO) target/release/oneburst-soak $(SOAK)
+
+fuzz:
+	fuzz/run $(FUZZ_SECONDS) $(PARSERS)
 
 bench:
 	cargo build $(ALL) --release --bins --bench lab

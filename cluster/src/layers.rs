@@ -16,6 +16,9 @@ use crate::error::{ConfigError, nearest};
 /// The context variable that carries the cluster file, in unpadded base64url.
 pub const CLUSTER_FILE_VARIABLE: &str = "ONEBURST_CLUSTER_FILE";
 
+/// The context variable that says which agent a VM runs.
+pub const ROLE_VARIABLE: &str = "ONEBURST_ROLE";
+
 pub const MAX_FILE_BYTES: usize = 64 * 1024;
 
 /// A cluster file: its text, to hand to a controller, and what it says.
@@ -111,9 +114,8 @@ fn key_of(variable: &str) -> Result<Option<String>, String> {
     if variable.starts_with("ONEAPP_") {
         return Ok(Some(format!("inputs.{variable}")));
     }
-    let Some(rest) = variable.strip_prefix("ONEBURST_").filter(|_| variable != CLUSTER_FILE_VARIABLE) else {
-        return Ok(None);
-    };
+    let is_no_key = [CLUSTER_FILE_VARIABLE, ROLE_VARIABLE].contains(&variable);
+    let Some(rest) = variable.strip_prefix("ONEBURST_").filter(|_| !is_no_key) else { return Ok(None) };
     let lower = rest.to_ascii_lowercase();
     if let Some(pool_and_key) = lower.strip_prefix("pools_") {
         let split = |key: &&str| Some(format!("pools.{}.{key}", pool_and_key.strip_suffix(key)?.strip_suffix('_')?));

@@ -8,6 +8,8 @@ mod values;
 
 pub use config::{Config, Partition, Pool, Settings};
 pub use error::{ConfigError, nearest};
-pub use layers::{CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, is_layer_variable, read_if_present};
+pub use layers::{
+    CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, ROLE_VARIABLE, is_layer_variable, read_if_present,
+};
 pub use names::{CONTROLLER_ROLE, Feature, NameError, PoolName, host_name};
 pub use values::{CpuBind, Size};

@@ -111,6 +111,7 @@ fn context_variables_beat_the_carried_file_and_the_local_file_beats_both() {
         ("ONEBURST_SLURM_TASKPLUGINPARAM", "Threads"),
         ("ONEBURST_PARTITIONS_DEBUG_MAXTIME", "5"),
         ("ONEBURST_NAME", ""),
+        ("ONEBURST_ROLE", "controller"),
     ];
     assert_eq!(layered(&variables, &local).unwrap().pool("worker").unwrap().max, Some(20));
 

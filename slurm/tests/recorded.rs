@@ -81,6 +81,8 @@ fn each_option_of_sbatch_is_read_back() {
                 tasks: 4,
                 memory: Memory::PerCpu(1024),
                 max_nodes: job(3).request.max_nodes,
+                // The lower limit of its two partitions.
+                minutes: Some(30),
                 ..plain()
             },
         ),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use oneburst_appliance::ThisVm;
 use oneburst_appliance::files::{self, PUBLIC};
-use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_cluster::{CONTROLLER_ROLE, ROLE_VARIABLE};
 use oneburst_onegate::{Context, VmId};
 
 /// Debian's own Munge and Slurm units stand back while this file exists.
@@ -32,7 +32,7 @@ impl Role {
     }
 
     fn in_context(context: &Context) -> Option<Self> {
-        ["ONEBURST_ROLE", "ROLE_NAME"].into_iter().find_map(|key| context.get(key)).map(Self::named)
+        [ROLE_VARIABLE, "ROLE_NAME"].into_iter().find_map(|key| context.get(key)).map(Self::named)
     }
 
     fn record(self, vm: VmId) -> String {

@@ -3,8 +3,8 @@
 use oneburst_cluster::CONTROLLER_ROLE;
 use serde_json::{Map, Value as Json, json};
 
-use super::vm::ROLE_VARIABLE;
 use super::{Blueprint, Release, Role, text};
+use oneburst_cluster::ROLE_VARIABLE;
 
 const DESCRIPTION: &str = "An elastic Slurm cluster, by oneburst";
 /// The name that OneSlurm gives its network, so that its users' instantiation files fit.

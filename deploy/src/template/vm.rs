@@ -1,10 +1,9 @@
 //! The one VM template that every role starts from.
 
+use oneburst_cluster::ROLE_VARIABLE;
 use serde_json::{Map, Value as Json, json};
 
 use super::{Blueprint, Reference, Release, SshKey, text};
-
-pub(super) const ROLE_VARIABLE: &str = "ONEBURST_ROLE";
 
 impl Blueprint {
     pub fn vm_template(&self, name: &str) -> String {
