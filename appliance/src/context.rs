@@ -26,8 +26,12 @@ pub struct ThisVm {
 }
 
 impl ContextSource {
+    pub(crate) fn dir(&self) -> Result<PathBuf> {
+        self.context_dir.clone().map_or_else(copy_from_disk, Ok)
+    }
+
     pub fn open(&self) -> Result<ThisVm> {
-        let dir = self.context_dir.clone().map_or_else(copy_from_disk, Ok)?;
+        let dir = self.dir()?;
         let context = Context::load(&dir)?;
         Ok(ThisVm { gate: Client::from_context(&context, &dir)?, context })
     }

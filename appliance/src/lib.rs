@@ -2,6 +2,7 @@
 
 mod context;
 pub mod daemon;
+pub mod doctor;
 mod error;
 pub mod files;
 pub mod host;

@@ -1,7 +1,8 @@
 //! The agent as a process: its log, its lock, and its notices to systemd.
 
 use std::fs::{File, TryLockError};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use sd_notify::NotifyState;
 
@@ -12,6 +13,8 @@ use crate::{Error, LOG_DIR, RUN_DIR, Result};
 pub fn start_log() {
     let level = std::env::var("ONEBURST_LOG").ok().and_then(|level| level.trim().parse().ok());
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    // Or a line that cannot be written, as on a full disk, would be a panic.
+    let log = log.log_internal_errors(false);
     let log = log.with_max_level(level.unwrap_or(tracing::Level::INFO));
     // The journal adds the time itself.
     if std::env::var_os("JOURNAL_STREAM").is_some() { log.without_time().init() } else { log.init() }
@@ -24,13 +27,25 @@ pub fn become_the_agent() -> Result<File> {
     }
     files::make_dir(RUN_DIR, PUBLIC_DIR)?;
     files::make_dir(LOG_DIR, PUBLIC_DIR)?;
-    let path = Path::new(RUN_DIR).join("agent.lock");
+    let path = lock_file();
     let lock = files::append(&path, PRIVATE)?;
     match lock.try_lock() {
         Ok(()) => Ok(lock),
         Err(TryLockError::WouldBlock) => Err(Error::Unfit("another oneburst agent runs on this VM".to_owned())),
         Err(TryLockError::Error(cause)) => Err(Error::on("lock", path)(cause)),
     }
+}
+
+fn lock_file() -> PathBuf {
+    Path::new(RUN_DIR).join("agent.lock")
+}
+
+/// It only looks: taking the lock even for a moment could turn away an agent that is starting.
+pub(crate) fn agent_runs() -> bool {
+    let Ok(lock) = lock_file().metadata() else { return false };
+    let (major, minor) = (nix::sys::stat::major(lock.dev()), nix::sys::stat::minor(lock.dev()));
+    let file = format!(" {major:02x}:{minor:02x}:{} ", lock.ino());
+    std::fs::read_to_string("/proc/locks").is_ok_and(|locks| locks.contains(&file))
 }
 
 /// Tells systemd that the agent is up and its loop turns. Elsewhere it does nothing.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use crate::Dashboard;
 use crate::names::{Feature, PoolName, is_plain};
 use crate::values::{self, CpuBind, Size, Text};
 
@@ -25,6 +26,7 @@ pub struct Config {
     pub inputs: BTreeMap<String, String>,
     pub slurm: Settings,
     pub partitions: BTreeMap<String, Partition>,
+    pub dashboard: Dashboard,
 }
 
 impl Default for Config {
@@ -36,6 +38,7 @@ impl Default for Config {
             inputs: BTreeMap::new(),
             slurm: Settings::default(),
             partitions: BTreeMap::new(),
+            dashboard: Dashboard::default(),
         }
     }
 }
@@ -49,6 +52,7 @@ impl std::fmt::Debug for Config {
             .field("inputs", &self.inputs.keys())
             .field("slurm", &self.slurm)
             .field("partitions", &self.partitions)
+            .field("dashboard", &self.dashboard.listen)
             .finish()
     }
 }
@@ -164,6 +168,7 @@ impl Config {
         for (name, pool) in &self.pools {
             self.check_pool(name, pool).map_err(|problem| format!("`pools.{name}`: {problem}"))?;
         }
+        self.dashboard.check()?;
         let workers: u64 = self.pools.values().map(|pool| u64::from(pool.max.unwrap_or(pool.min))).sum();
         if workers > MAX_WORKERS {
             return Err(format!("the pools add up to {workers} workers, and {MAX_WORKERS} is the most"));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use oneburst_cluster::Size;
+use oneburst_cluster::{Dashboard, Size};
 
 use crate::fault::{Fault, Strike};
 use crate::site::Lab;
@@ -67,6 +67,13 @@ pub enum Command {
         /// A program and its arguments, or a single line for the user's shell
         #[arg(last = true)]
         command: Vec<String>,
+    },
+    /// Show the controller's dashboard on this machine's loopback, until Ctrl-C
+    #[command(after_help = example("dashboard"))]
+    Dashboard {
+        /// 0 takes any free one
+        #[arg(long, default_value_t = Dashboard::DEFAULT_ADDRESS.port())]
+        port: u16,
     },
     /// Run a command on the host, in the network of an empty lab and with the variables that lead to its OpenNebula
     #[command(after_help = example("workstation -- oneburst deploy cluster.toml --ssh-key id_ed25519.pub"))]

@@ -25,9 +25,11 @@ pub enum GuestFault {
     GpuEcc,
     ControllerLate,
     PortClosed,
+    NetworkCut,
+    DiskFull,
 }
 
-const GUEST_FAULTS: [(GuestFault, &str, &str); 8] = [
+const GUEST_FAULTS: [(GuestFault, &str, &str); 10] = [
     (GuestFault::BootHang, "boot-hang", "VMs that boot meanwhile run, but never start their agent"),
     (GuestFault::ClockSkew, "clock-skew", "Workers that boot meanwhile are an hour ahead"),
     (GuestFault::NoToken, "no-token", "VMs that boot meanwhile get no OneGate token or endpoint"),
@@ -36,6 +38,8 @@ const GUEST_FAULTS: [(GuestFault, &str, &str); 8] = [
     (GuestFault::GpuEcc, "gpu-ecc", "Each VM's first GPU gets an uncorrected memory error, until it boots again"),
     (GuestFault::ControllerLate, "controller-late", "A controller that boots meanwhile starts its agent afterwards"),
     (GuestFault::PortClosed, "port-closed", "The controller refuses workers on port 6817"),
+    (GuestFault::NetworkCut, "network-cut", "Every packet to or from a VM is lost"),
+    (GuestFault::DiskFull, "disk-full", "The controller's disk has no room left"),
 ];
 
 impl Fault {
@@ -105,6 +109,7 @@ impl GuestFaults {
         Conditions {
             agent_held: hung || self.strikes(GuestFault::ControllerLate, role),
             port_closed: self.strikes(GuestFault::PortClosed, role),
+            network_cut: self.strikes(GuestFault::NetworkCut, role),
             driver_broken: self.strikes(GuestFault::GpuDriver, role),
             gpu_lost: self.strikes(GuestFault::GpuLost, role),
             gpu_ecc: self.strikes(GuestFault::GpuEcc, role),
@@ -114,11 +119,11 @@ impl GuestFaults {
 
 fn can_strike(fault: GuestFault, role: &str) -> bool {
     match fault {
-        GuestFault::ControllerLate | GuestFault::PortClosed => role == CONTROLLER_ROLE,
+        GuestFault::ControllerLate | GuestFault::PortClosed | GuestFault::DiskFull => role == CONTROLLER_ROLE,
         GuestFault::ClockSkew | GuestFault::GpuDriver | GuestFault::GpuLost | GuestFault::GpuEcc => {
             role != CONTROLLER_ROLE
         }
-        GuestFault::BootHang | GuestFault::NoToken => true,
+        GuestFault::BootHang | GuestFault::NoToken | GuestFault::NetworkCut => true,
     }
 }
 

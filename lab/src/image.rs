@@ -29,10 +29,11 @@ const PACKAGES: [&str; 5] = [
 ];
 
 /// What installing leaves behind that belongs to one machine, or that the agents must prove they can make.
-const LEFTOVERS: [&str; 10] = [
+const LEFTOVERS: [&str; 11] = [
     "etc/hostname",
     "etc/munge/munge.key",
     "etc/resolv.conf",
+    "etc/slurm/plugstack.conf",
     "etc/slurm/slurm.conf",
     "etc/ssh/ssh_host_ecdsa_key",
     "etc/ssh/ssh_host_ecdsa_key.pub",

@@ -88,6 +88,9 @@ pub struct VmReport {
     pub state: String,
     /// When its first boot began, in Unix time.
     pub started_ms: Option<u64>,
+    /// When OpenNebula made it, and when it became DONE.
+    pub created_ms: u64,
+    pub ended_ms: Option<u64>,
 }
 
 impl VmReport {

@@ -112,6 +112,12 @@ impl Client {
         Self { timeout, retries, ..self.clone() }
     }
 
+    /// The time on OneGate's machine, if its web server tells.
+    pub async fn clock(&self) -> Option<std::time::SystemTime> {
+        let response = self.request(Method::GET, &["vm"]).send().await.ok()?;
+        httpdate::parse_http_date(response.headers().get(reqwest::header::DATE)?.to_str().ok()?).ok()
+    }
+
     /// The service with the ids and names of its VMs.
     pub async fn service(&self) -> Result<Service> {
         let purpose = self.purpose(Kind::Read, None, "a read of the service".into());

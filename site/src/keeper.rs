@@ -40,6 +40,8 @@ pub struct Offer {
 pub(crate) struct Notice {
     pub cluster: String,
     pub directory: Option<Source>,
+    #[serde(default)]
+    pub mounts: Mounts,
     pub accounting: bool,
     /// The configuration in force, as one file.
     pub configuration: String,
@@ -253,6 +255,7 @@ impl Keeper {
         let notice = Notice {
             cluster: settings.map(|it| it.cluster.clone()).unwrap_or_default(),
             directory: self.draft.borrow().directory.clone(),
+            mounts: self.draft.borrow().mounts.clone(),
             accounting: settings.is_some_and(|it| it.accounting),
             configuration: self.configuration.clone(),
             settled: self.has_tried(&[Part::Directory, Part::Accounting]),

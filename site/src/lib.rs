@@ -7,6 +7,7 @@ mod accounting;
 mod backup;
 mod cli;
 mod directory;
+pub mod doctor;
 mod error;
 mod feed;
 mod infiniband;

@@ -18,12 +18,14 @@ pub(crate) const JSON: &str = "--json=v0.0.42";
 pub struct Slurm {
     conf_server: Option<String>,
     limit: Duration,
+    /// The user and group to run as.
+    account: Option<u32>,
 }
 
 impl Slurm {
     /// Through this machine's own slurm.conf.
     pub fn local() -> Self {
-        Self { conf_server: None, limit: Duration::from_secs(30) }
+        Self { conf_server: None, limit: Duration::from_secs(30), account: None }
     }
 
     /// From a machine that has no configuration of its own.
@@ -35,6 +37,10 @@ impl Slurm {
         Self { limit, ..self.clone() }
     }
 
+    pub(crate) fn as_nobody(&self) -> Self {
+        Self { account: Some(65_534), ..self.clone() }
+    }
+
     pub(crate) async fn run(
         &self,
         program: &'static str,
@@ -42,6 +48,9 @@ impl Slurm {
     ) -> Result<String> {
         let mut command = Command::new(program);
         command.args(args).stdin(Stdio::null()).kill_on_drop(true);
+        if let Some(id) = self.account {
+            command.uid(id).gid(id).current_dir("/");
+        }
         // A filter such as SQUEUE_USERS would hide jobs, and a node that seems to have none gets terminated.
         for (name, _) in std::env::vars_os() {
             if ["SQUEUE_", "SCONTROL_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {

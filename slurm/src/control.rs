@@ -6,6 +6,8 @@ use crate::{JobId, NodeName, Result, Slurm};
 const BATCH: usize = 1000;
 /// Slurm 24.11 without accounting keeps a node's reason until its next job, and a drain of its own would go under it.
 const IN_SERVICE: &str = "reason=oneburst: in service";
+/// The controller runs no slurmd.
+pub(crate) const NOWHERE: &str = "127.0.0.1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeChange<'a> {
@@ -15,6 +17,13 @@ pub enum NodeChange<'a> {
     },
     /// Requeues its jobs at once.
     Down {
+        reason: &'a str,
+    },
+    /// The same, for a node on which nothing of those jobs runs any more.
+    ///
+    /// Slurm goes on trying to kill them at the node's address for ten seconds. A slurmd that comes up there meanwhile
+    /// would kill the job's next run, which then has FAILED. So the node loses its address, until it registers again.
+    Abandon {
         reason: &'a str,
     },
     /// Ends a drain. The node counts as silent until it has registered again, a second or two later.
@@ -33,7 +42,9 @@ impl Slurm {
         let state = |state: &str| format!("state={state}");
         let (verb, settings) = match change {
             NodeChange::Drain { reason } => ("update", vec![state("drain"), format!("reason={reason}")]),
-            NodeChange::Down { reason } => ("update", vec![state("down"), format!("reason={reason}")]),
+            NodeChange::Down { reason } | NodeChange::Abandon { reason } => {
+                ("update", vec![state("down"), format!("reason={reason}")])
+            }
             NodeChange::Resume => ("update", vec![state("resume"), IN_SERVICE.into()]),
             NodeChange::Open { cpu_bind } => {
                 let binding = cpu_bind.map(|bind| format!("cpubind={bind}"));
@@ -44,7 +55,10 @@ impl Slurm {
         };
         for batch in nodes.chunks(BATCH) {
             let names = batch.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(",");
-            self.run("scontrol", [verb.to_owned(), format!("nodename={names}")].iter().chain(&settings)).await?;
+            let nowhere = || format!("nodeaddr={}", vec![NOWHERE; batch.len()].join(","));
+            let addresses = matches!(change, NodeChange::Abandon { .. }).then(nowhere);
+            let target = [verb.to_owned(), format!("nodename={names}")];
+            self.run("scontrol", target.iter().chain(&addresses).chain(&settings)).await?;
         }
         Ok(())
     }

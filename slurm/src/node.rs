@@ -84,6 +84,11 @@ impl Node {
         self.state.invalid || self.reason_by == "slurm" || OWN_REASONS.iter().any(|own| self.reason.starts_with(own))
     }
 
+    /// Whether Slurm has no way to reach it until its slurmd registers again.
+    pub fn is_abandoned(&self) -> bool {
+        self.address == crate::control::NOWHERE
+    }
+
     /// Reads the output of `scontrol show nodes --json`.
     pub fn parse_all(json: &str) -> Result<Vec<Self>> {
         let reply: Reply = from_json("Slurm's list of nodes", json, |reply: &Reply| &reply.errors)?;

@@ -12,11 +12,15 @@ use crate::{Job, JobId, JobState, Request, Result, Slurm};
 /// JSON costs half a millisecond a job. The rest wait for later reads, and count as unable to spread until then.
 const LOOKUPS_PER_READ: usize = 500;
 
+/// Users choose some of squeue's text, so its columns end in something that they cannot guess.
+pub(crate) fn column_end() -> String {
+    ['\u{1f}'].into_iter().chain(std::iter::repeat_with(fastrand::alphabetic).take(6)).collect()
+}
+
 impl Slurm {
     /// The jobs that `selection` names (`12`, `12_3`, `12+1`), or every live job.
     pub async fn jobs(&self, selection: Option<&str>) -> Result<Vec<Job>> {
-        // Users choose some of the text, so columns end in something that they cannot guess.
-        let end: String = ['\u{1f}'].into_iter().chain(std::iter::repeat_with(fastrand::alphabetic).take(6)).collect();
+        let end = column_end();
         let format = format!("--Format={}", Job::format(&end));
         let selection = selection.map(|jobs| format!("--jobs={jobs}"));
         let args = ["--all", "--noheader", "--noconvert", "--sort=-Q,i", &format];

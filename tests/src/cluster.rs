@@ -13,6 +13,8 @@ pub struct Vm {
     pub ip: Option<String>,
     pub state: String,
     pub started_ms: Option<u64>,
+    pub created_ms: u64,
+    pub ended_ms: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,7 +68,13 @@ impl Lab {
 
     #[track_caller]
     pub fn status(&self) -> Value {
-        serde_json::from_str(&self.user("oneburst status --json")).unwrap()
+        serde_json::from_str(&self.user("oneburst status --json || [ $? = 3 ]")).unwrap()
+    }
+
+    /// Whether the cluster is healthy or degraded.
+    #[track_caller]
+    pub fn status_text(&self) -> String {
+        self.user("oneburst status || [ $? = 3 ]")
     }
 
     pub fn service_state(&self) -> String {

@@ -168,6 +168,7 @@ async fn check(member: &Membership, fault: Option<&GpuFault>) -> Result<(), Stri
     match node.filter(|node| NodeTag::of(node).as_ref() == Some(&member.tag)) {
         None => Err(format!("Slurm has no record of this VM as {}", member.node)),
         Some(node) if is_releasable(&node) && node.state.down => Err(format!("{} had left", member.node)),
+        Some(node) if node.is_abandoned() => Err(format!("{} was taken for dead", member.node)),
         Some(node) => match fault {
             Some(fault) => quarantine(&node, fault).await.map_err(|error| error.to_string()),
             None if is_releasable(&node) => release(member).await.map_err(|error| error.to_string()),

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::discover::Cluster;
 use crate::hardware::Hardware;
-use crate::leave::evict;
+use crate::leave::{Jobs, evict};
 use crate::membership::{Membership, slurm};
 use crate::obstacle::Obstacle;
 
@@ -50,11 +50,11 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
     let (keeps_slurmd, must_release) = match old {
         Some(old) if is_ours(&old) && earlier.is_some() && Mark::of(&old) != Some(Mark::Left) => {
             let same_controller = earlier.is_some_and(|earlier| earlier.controller == member.controller);
-            (same_controller && !old.state.down, is_releasable(&old))
+            (same_controller && !old.state.down && !old.is_abandoned(), is_releasable(&old))
         }
         // A record from before this boot may hold jobs that have no process any more, and other hardware.
         Some(old) => {
-            evict(&old, is_ours(&old)).await?;
+            evict(&old, is_ours(&old), Jobs::Gone).await?;
             (false, !(is_ours(&old) && Mark::set_by_administrator(&old)))
         }
         None => (false, !member.awaits_booking),
@@ -98,7 +98,7 @@ fn take_name(cluster: &Cluster, name: &NodeName) -> Result<(), Obstacle> {
     Ok(host::set_addresses(&[(cluster.controller, CONTROLLER_HOST), (cluster.own_address, name.as_str())])?)
 }
 
-async fn check_port(cluster: &Cluster) -> Result<(), Obstacle> {
+pub async fn check_port(cluster: &Cluster) -> Result<(), Obstacle> {
     let connected = timeout(Duration::from_secs(5), TcpStream::connect((cluster.controller, CONTROLLER_PORT))).await;
     let connected = connected.unwrap_or_else(|elapsed| Err(elapsed.into()));
     connected.map(drop).map_err(|cause| Obstacle::PortClosed { address: cluster.controller, cause })
@@ -131,7 +131,7 @@ async fn has_ended(vm: &ThisVm, other: &NodeTag) -> Result<bool, Obstacle> {
 }
 
 /// The key has been proven by now, so a refused credential can only be one whose time is wrong.
-fn explain_refusal(error: oneburst_slurm::Error) -> Obstacle {
+pub fn explain_refusal(error: oneburst_slurm::Error) -> Obstacle {
     let refusals = ["authentication error", "Expired credential", "Rewound credential", "out of sync clocks"];
     if refusals.iter().any(|words| error.says(words)) { Obstacle::ClockSkew } else { error.into() }
 }

@@ -15,7 +15,7 @@ pub async fn leave() -> anyhow::Result<()> {
     membership::mark_as_leaving()?;
     let gone = async {
         match slurm().node(&member.node).await? {
-            Some(node) if NodeTag::of(&node).as_ref() == Some(&member.tag) => evict(&node, true).await,
+            Some(node) if NodeTag::of(&node).as_ref() == Some(&member.tag) => evict(&node, true, Jobs::MayRun).await,
             _ => Ok(()),
         }
     };
@@ -24,17 +24,28 @@ pub async fn leave() -> anyhow::Result<()> {
     Ok(())
 }
 
+#[derive(Clone, Copy)]
+pub enum Jobs {
+    MayRun,
+    /// They ended with an earlier boot, or with another VM.
+    Gone,
+}
+
 /// Sets a node down, which requeues its jobs, and deletes it if nothing is lost by that.
 ///
 /// With `same_vm` an administrator's drain is kept, since it is about this very machine.
-pub async fn evict(node: &Node, same_vm: bool) -> Result<()> {
+pub async fn evict(node: &Node, same_vm: bool, jobs: Jobs) -> Result<()> {
     let slurm = slurm();
     let keeps_drain = same_vm && Mark::set_by_administrator(node);
     let keeps_reason = keeps_drain || (same_vm && Mark::of(node) == Some(Mark::Terminating));
     let reason = if keeps_reason { &node.reason } else { Mark::Left.reason() };
     // A node that is only down returns to service at the next word from its slurmd.
     slurm.change(&[&node.name], NodeChange::Drain { reason }).await?;
-    slurm.change(&[&node.name], NodeChange::Down { reason }).await?;
+    let down = match jobs {
+        Jobs::MayRun => NodeChange::Down { reason },
+        Jobs::Gone => NodeChange::Abandon { reason },
+    };
+    slurm.change(&[&node.name], down).await?;
     // Slurm purges a reservation that loses its last node.
     if keeps_drain || slurm.reservations().await?.iter().any(|it| it.nodes.contains(node.name.as_str())) {
         return Ok(());

@@ -2,6 +2,7 @@
 
 mod agent;
 mod discover;
+mod doctor;
 mod hardware;
 mod join;
 mod leave;
@@ -41,6 +42,9 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Check everything that this worker needs, and name the cause and the fix of each failure
+    #[command(after_help = "Example:\n  sudo oneburst-worker doctor --bundle support.tar.gz")]
+    Doctor(oneburst_appliance::doctor::Options),
     /// Print which agent this VM is to run, `controller` or `worker`, and remember it
     #[command(after_help = "Example:\n  oneburst-worker role")]
     Role(ContextSource),
@@ -53,20 +57,22 @@ enum Command {
 async fn main() -> ExitCode {
     let cli = Cli::parse();
     process::start_log();
-    let outcome = match cli.command {
+    run(cli.command).await.unwrap_or_else(|error| {
+        eprintln!("oneburst-worker: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Doctor(options) => return doctor::run(&options).await,
         Command::Run(source) => agent::run(&source).await,
         Command::Leave => leave::leave().await,
         Command::Probe { json } => probe(json),
         Command::Role(source) => print_role(&source).await,
         Command::Manuals { dir } => manuals::write(Cli::command(), &dir).map_err(Into::into),
-    };
-    outcome.map_or_else(
-        |error| {
-            eprintln!("oneburst-worker: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 async fn print_role(source: &ContextSource) -> anyhow::Result<()> {

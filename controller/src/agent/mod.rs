@@ -21,6 +21,7 @@ use tokio::task::JoinHandle;
 use crate::apply::{CloudHands, apply_to_slurm};
 use crate::config::written::Written;
 use crate::config::{Setup, request};
+use crate::dashboard::Dashboard;
 use crate::observe::{CloudReader, CloudWatch, QueueObserver, Sighting};
 use crate::plan::{Action, Memory, Plan, Step, plan};
 use crate::snapshot::Snapshot;
@@ -62,8 +63,9 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
         report.save().ok();
     })?;
     files::make_dir(store::DIR, PUBLIC_DIR)?;
+    let dashboard = Dashboard::start(&setup)?;
     let tasks = tokio::task::LocalSet::new();
-    tasks.run_until(async { Agent::start(vm, written, setup, standing).run().await }).await
+    tasks.run_until(async { Agent::start(vm, written, setup, standing, dashboard).run().await }).await
 }
 
 /// Its task ends for a restore, which the next start of the agent carries out.
@@ -90,13 +92,14 @@ struct Agent {
     hands: Rc<CloudHands>,
     memory: Memory,
     report: Report,
+    dashboard: Dashboard,
     pace: Pace,
     /// The last plan's steps, and when they were logged.
     logged: (Vec<Step>, Time),
 }
 
 impl Agent {
-    fn start(vm: ThisVm, written: Written, setup: Setup, standing: Standing) -> Self {
+    fn start(vm: ThisVm, written: Written, setup: Setup, standing: Standing, dashboard: Dashboard) -> Self {
         let (site, keeping) = start_keeper(&setup.config);
         let slurm = Slurm::local().with_limit(Duration::from_secs(20));
         let watch = Rc::new(CloudWatch::default());
@@ -122,6 +125,7 @@ impl Agent {
             keeping,
             slurm,
             publisher,
+            dashboard,
             watch,
         }
     }
@@ -220,6 +224,7 @@ impl Agent {
             self.logged.1 = at;
             return false;
         }
+        self.dashboard.count(steps);
         steps.iter().for_each(|step| tracing::info!("{step}"));
         let events: Vec<_> = steps.iter().map(|step| Event::new(now, step)).collect();
         if !events.is_empty() {
@@ -251,13 +256,13 @@ impl Agent {
 
     fn write_report(&mut self, plan: Plan, mut troubles: Vec<String>) {
         let earlier = std::mem::take(&mut self.report.summary.problems);
-        match plan.summary {
-            Some(summary) => self.report.summary = summary,
+        match &plan.summary {
+            Some(summary) => self.report.summary.clone_from(summary),
             None => self.report.summary.ready = false,
         }
         let summary = &mut self.report.summary;
         summary.ready &= self.publisher.has_published();
-        troubles.extend(self.publisher.error());
+        troubles.extend(self.publisher.error().into_iter().chain(self.dashboard.trouble()));
         troubles.append(&mut summary.problems);
         // Countdowns change the figures in a problem, and do not make it a new one.
         let gist = |problem: &String| problem.replace(|c: char| c.is_ascii_digit(), "");
@@ -269,5 +274,6 @@ impl Agent {
         if let Err(error) = self.report.save().and_then(|()| report::save_explanations(&plan.explanations)) {
             tracing::warn!("{error:#}");
         }
+        self.dashboard.show(&self.setup, &self.report, plan);
     }
 }

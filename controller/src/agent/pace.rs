@@ -59,7 +59,8 @@ impl Pace {
     }
 }
 
+/// Of the loop and its commands, and not of the dashboard.
 fn cpu_seconds() -> f64 {
-    let usages = [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().filter_map(|who| getrusage(who).ok());
+    let usages = [UsageWho::RUSAGE_THREAD, UsageWho::RUSAGE_CHILDREN].into_iter().filter_map(|who| getrusage(who).ok());
     usages.map(|usage| (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6).sum()
 }

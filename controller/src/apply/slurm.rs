@@ -19,7 +19,7 @@ pub async fn apply_to_slurm(slurm: &Slurm, steps: &[Step]) {
                 outcomes.push(slurm.move_reservation(reservation, nodes).await);
                 continue;
             }
-            Action::Down { node } => (node, NodeChange::Down { reason: Mark::Missing.reason() }),
+            Action::Down { node } => (node, NodeChange::Abandon { reason: Mark::Missing.reason() }),
             Action::Delete { node } => (node, NodeChange::Delete),
             Action::RestorePlaceholder { node } => (node, NodeChange::Future),
             Action::Hasten { job } => {

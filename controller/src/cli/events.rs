@@ -11,6 +11,6 @@ pub fn list(most: usize, format: Format) -> anyhow::Result<()> {
     let events = events::latest(dir, most);
     format.print(&events, || match events.is_empty() {
         true => "No decisions yet.".to_owned(),
-        false => events.iter().map(|event| format!("{}  {}: {}\n", event.at_ms, event.what, event.reason())).collect(),
+        false => events.iter().map(|event| format!("{event}\n")).collect(),
     })
 }

@@ -5,6 +5,7 @@ mod events;
 mod plan;
 mod pool;
 mod reserve;
+mod screen;
 mod status;
 mod why;
 
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use oneburst_appliance::{ContextSource, manuals, process};
+use oneburst_appliance::{ContextSource, doctor, manuals, process};
 use serde::Serialize;
 
 /// An elastic Slurm cluster on OpenNebula
@@ -26,9 +27,18 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show the pools, the queue and any trouble
-    #[command(after_help = "Example:\n  oneburst status")]
-    Status(Format),
+    /// Show the pools, the queue and any trouble. The exit status is 0 if all is well, and 3 if not
+    #[command(after_help = "Example:\n  oneburst status --watch")]
+    Status {
+        /// Keep it live, until Ctrl-C
+        #[arg(short, long)]
+        watch: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check everything that the cluster needs, and name the cause and the fix of each failure
+    #[command(after_help = "Example:\n  sudo oneburst doctor --bundle support.tar.gz")]
+    Doctor(doctor::Options),
     /// Say why a job has not started
     #[command(after_help = "Example:\n  oneburst why 42")]
     Why {
@@ -84,10 +94,15 @@ struct Format {
 impl Format {
     fn print(self, json: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
         let output = if self.json { serde_json::to_string_pretty(json)? } else { text() };
-        match writeln!(std::io::stdout(), "{}", output.trim_end()) {
-            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-            written => Ok(written?),
-        }
+        print(output.trim_end()).map(drop)
+    }
+}
+
+/// Says whether anyone still reads.
+fn print(text: &str) -> anyhow::Result<bool> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
     }
 }
 
@@ -95,7 +110,9 @@ impl Cli {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         process::start_log();
         match self.command {
-            Command::Status(format) => status::show(format)?,
+            Command::Status { watch: false, format } => return status::show(format),
+            Command::Status { watch: true, format } => return status::watch(format).await,
+            Command::Doctor(options) => return crate::doctor::run(&options).await,
             Command::Why { job, format } => why::answer(&job, format).await?,
             Command::Events { last, format } => events::list(last, format)?,
             Command::Plan { source, format } => plan::show(&source, format).await?,

@@ -10,13 +10,16 @@ use super::written::{SLURM_DIR, SlurmFiles};
 
 /// Keys that a worker reads once, as it joins.
 const READ_AT_JOIN: [&str; 2] = ["features", "cpu_bind"];
+const TOKEN: &str = "dashboard.token";
 
 /// oneburst's own settings, by their dotted keys. The size of a VM is left out, since it only goes into templates.
 fn flatten(config: &Config) -> BTreeMap<String, String> {
     let mut flat = BTreeMap::from([
         ("name".to_owned(), config.name.clone()),
         ("accounting".to_owned(), config.accounting.to_string()),
+        ("dashboard.listen".to_owned(), config.dashboard.place()),
     ]);
+    flat.extend(config.dashboard.token.clone().map(|token| (TOKEN.to_owned(), token)));
     for (name, pool) in &config.pools {
         let features: Vec<_> = pool.features.iter().map(Feature::as_str).collect();
         let values = [
@@ -42,7 +45,7 @@ pub fn settings(old: &Config, new: &Config) -> Vec<String> {
     let change = |key: &String| {
         let [from, to] = [&old, &new].map(|flat| flat.get(key).map_or("unset", String::as_str));
         // Some inputs are passwords.
-        if key.starts_with("inputs.") { format!("{key} changes") } else { format!("{key}: {from} -> {to}") }
+        if key.starts_with("inputs.") || key == TOKEN { format!("{key} changes") } else { format!("{key}: {from} -> {to}") }
     };
     differing(&old, &new).into_iter().map(change).collect()
 }

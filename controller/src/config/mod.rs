@@ -5,7 +5,7 @@
 
 mod changes;
 mod check;
-mod conf_file;
+pub mod conf_file;
 mod disruption;
 mod installed;
 pub mod request;

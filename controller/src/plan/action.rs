@@ -82,6 +82,13 @@ pub enum Action {
     },
 }
 
+impl Action {
+    /// As in the JSON: `drain`, `grow` and so on.
+    pub fn kind(&self) -> String {
+        serde_json::json!(self)["action"].as_str().unwrap_or_default().to_owned()
+    }
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

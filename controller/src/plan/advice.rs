@@ -91,17 +91,24 @@ pub(super) fn problems(view: &View, memory: &Memory) -> Vec<String> {
             ));
         }
         problems.extend(bookings::shortfalls(view, pool, memory));
-        problems.extend(troubled_workers(pool));
+        problems.extend(troubled_workers(pool, memory));
     }
     problems
 }
 
+/// The first request is gentle, and the second may come while the guest shuts down.
+const STUBBORN: u32 = 3;
+
 /// The first few, so that status fits a screen.
-fn troubled_workers<'a>(pool: &'a PoolView) -> impl Iterator<Item = String> + 'a {
+fn troubled_workers<'a>(pool: &'a PoolView, memory: &'a Memory) -> impl Iterator<Item = String> + 'a {
     let trouble = pool.workers.iter().filter_map(|worker| match (worker.phase, worker.node) {
         (Phase::Coming, _) => Some(format!("VM {} has not joined: {}", worker.id, worker.detail?.note.as_ref()?)),
         (Phase::Faulted, Some(node)) => Some(format!("Slurm drained {}: {}", node.name, printable(&node.reason))),
         (Phase::Silent, Some(node)) => Some(format!("{} does not answer Slurm, though its VM is there", node.name)),
+        (Phase::Leaving, _) if memory.vms.get(&worker.id)?.terminates >= STUBBORN => Some(format!(
+            "VM {0} is still there after several requests to terminate it; see `onevm show {0}` and its host",
+            worker.id
+        )),
         _ => None,
     });
     trouble.take(2)

@@ -27,7 +27,7 @@ pub use action::{Action, Step};
 pub use bookings::placeholder;
 pub use explain::Explanations;
 pub use memory::Memory;
-pub use summary::{PoolSummary, Summary};
+pub use summary::{BookingSummary, PoolSummary, Summary, WorkerSummary};
 
 use crate::snapshot::Snapshot;
 use crate::time::Time;
@@ -41,6 +41,7 @@ pub struct Plan {
     /// `None` if too little is known to say anything.
     pub summary: Option<Summary>,
     pub explanations: Explanations,
+    pub workers: Vec<WorkerSummary>,
     /// The VMs whose own records are worth reading.
     pub inspect: BTreeSet<VmId>,
     /// Something waits only for a second reading of OneGate.
@@ -90,7 +91,8 @@ pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Time) ->
     let is_in_flux = |phase| !matches!(phase, Phase::Usable | Phase::Kept | Phase::Faulted | Phase::Draining);
     plan.inspect = view.workers().filter(|it| it.listed && is_in_flux(it.phase)).map(|it| it.id).collect();
     plan.explanations = explain::explain(&view, &demand, &plan.memory);
-    plan.summary = Some(summary::summarise(&view, &wanted, &plan));
+    plan.summary = Some(summary::summarise(&view, &demand, &wanted, &plan));
+    plan.workers = summary::workers(&view);
     plan
 }
 

@@ -1,13 +1,18 @@
-//! The cluster in figures, for `oneburst status`.
+//! The cluster in figures, for `oneburst status` and the dashboard.
 
+use std::collections::HashMap;
+
+use oneburst_appliance::printable;
 use oneburst_cluster::PoolName;
 use oneburst_onegate::{ServiceId, VmId};
-use oneburst_slurm::JobState;
+use oneburst_slurm::{JobState, NodeName, Reservation};
 use serde::{Deserialize, Serialize};
 
+use super::demand::Demand;
 use super::grow::Wanted;
-use super::view::{Phase, PoolView, View};
+use super::view::{Phase, PoolView, View, Worker};
 use super::{Action, Plan, advice};
+use crate::time::{Time, roughly};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -20,6 +25,7 @@ pub struct Summary {
     pub pending_jobs: usize,
     /// The commonest reasons to wait, and for how many jobs each holds.
     pub waiting: Vec<(usize, String)>,
+    pub bookings: Vec<BookingSummary>,
     pub problems: Vec<String>,
 }
 
@@ -38,13 +44,83 @@ pub struct PoolSummary {
     pub unavailable: u32,
     /// VMs that it has yet to ask for.
     pub wanted: u32,
+    /// VMs that its jobs have or could be given, up to `max`.
+    pub demand: u32,
     pub newest_vm: Option<VmId>,
     pub paused: bool,
     pub refreshing: bool,
     pub backing_off: bool,
+    /// When that ends.
+    pub retry_at_ms: Option<Time>,
 }
 
-pub(super) fn summarise(view: &View, wanted: &[Wanted], plan: &Plan) -> Summary {
+impl PoolSummary {
+    /// What keeps it from scaling as usual.
+    pub fn remarks(&self, now: Time) -> String {
+        let flags = [(self.paused, "paused"), (self.refreshing, "refreshing")];
+        let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
+        let back_off = self.retry_at_ms.map(|at| format!("backs off {}", roughly(at.since(now))));
+        flags.chain(back_off).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// A reservation of certain nodes or placeholders, other than for maintenance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BookingSummary {
+    pub name: String,
+    pub start_ms: Time,
+    pub end_ms: Time,
+    pub nodes: u32,
+    /// Those of its nodes that take jobs now.
+    pub ready: u32,
+}
+
+impl BookingSummary {
+    pub fn outlook(&self, now: Time) -> String {
+        match self.start_ms > now {
+            true => format!("starts in {}", roughly(self.start_ms.since(now))),
+            false => format!("ends in {}", roughly(self.end_ms.since(now))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WorkerSummary {
+    pub vm: VmId,
+    pub pool: PoolName,
+    pub node: Option<NodeName>,
+    pub state: WorkerState,
+    pub jobs: u32,
+    pub cpus: u32,
+    pub busy_cpus: u32,
+    /// What is wrong with it.
+    pub remark: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkerState {
+    Busy,
+    Idle,
+    Booting,
+    Leaving,
+    Unavailable,
+}
+
+impl WorkerState {
+    fn of(worker: &Worker) -> Option<Self> {
+        Some(match worker.phase {
+            Phase::Usable if worker.has_work() => Self::Busy,
+            Phase::Usable => Self::Idle,
+            Phase::Coming => Self::Booting,
+            Phase::Leaving | Phase::Draining => Self::Leaving,
+            Phase::Kept | Phase::Faulted | Phase::Silent | Phase::Off => Self::Unavailable,
+            Phase::Gone => return None,
+        })
+    }
+}
+
+pub(super) fn summarise(view: &View, demand: &Demand, wanted: &[Wanted], plan: &Plan) -> Summary {
     let is_known = |pool: &PoolView| {
         let scouting = plan.memory.pools.get(pool.name).is_some_and(|memo| memo.scouting);
         let hindered = pool.orders.paused || plan.memory.failure(pool.name).is_some();
@@ -56,31 +132,80 @@ pub(super) fn summarise(view: &View, wanted: &[Wanted], plan: &Plan) -> Summary 
         ready: !learning && view.pools.iter().all(is_known),
         service: Some(view.cloud.service),
         service_state: Some(view.cloud.state.to_string()),
-        pools: view.pools.iter().zip(wanted).map(|(pool, wanted)| pool_summary(view, pool, wanted, plan)).collect(),
+        pools: wanted.iter().enumerate().map(|(index, it)| pool_summary(view, demand, index, it, plan)).collect(),
         running_jobs: view.queue.jobs.len() - pending.clone().count(),
         pending_jobs: pending.map(|job| job.array.map_or(1, |tasks| tasks.count as usize)).sum(),
         waiting: plan.explanations.commonest(4),
+        bookings: bookings(view),
         problems: advice::problems(view, &plan.memory),
     }
 }
 
-fn pool_summary(view: &View, pool: &PoolView, wanted: &Wanted, plan: &Plan) -> PoolSummary {
-    let idle = pool.workers.iter().filter(|worker| worker.is_idle()).count() as u32;
+fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: &Wanted, plan: &Plan) -> PoolSummary {
+    let pool = &view.pools[index];
+    let count = |state| pool.workers.iter().filter(|worker| WorkerState::of(worker) == Some(state)).count() as u32;
+    let in_demand = pool.workers.iter().filter(|it| it.has_work() || demand.needed.contains(&it.id)).count() as u32;
+    let retry_at_ms = plan.memory.failure(pool.name).map(|failure| failure.retry_at).filter(|at| view.now < *at);
     PoolSummary {
         name: pool.name.clone(),
         min: pool.settings.min,
         max: pool.settings.max,
         shape: pool.learned.map(|learned| learned.shape.summary()),
         vms: pool.live(),
-        idle,
-        busy: pool.count(&[Phase::Usable]) - idle,
-        booting: pool.count(&[Phase::Coming]),
-        leaving: pool.count(&[Phase::Leaving, Phase::Draining]),
-        unavailable: pool.count(&[Phase::Kept, Phase::Faulted, Phase::Silent, Phase::Off]),
+        idle: count(WorkerState::Idle),
+        busy: count(WorkerState::Busy),
+        booting: count(WorkerState::Booting),
+        leaving: count(WorkerState::Leaving),
+        unavailable: count(WorkerState::Unavailable),
         wanted: wanted.vms,
+        demand: in_demand + demand.new_vms[index],
         newest_vm: pool.role.vms.iter().copied().chain(pool.learned.map(|learned| learned.from)).max(),
         paused: pool.orders.paused,
         refreshing: pool.orders.refresh.is_some(),
-        backing_off: plan.memory.is_backing_off(pool.name, view.now),
+        backing_off: retry_at_ms.is_some(),
+        retry_at_ms,
     }
+}
+
+/// The soonest first.
+fn bookings(view: &View) -> Vec<BookingSummary> {
+    let mut ready: HashMap<&str, u32> = HashMap::new();
+    for reservation in view.workers().filter(|it| it.phase == Phase::Usable).flat_map(|it| &it.reservations) {
+        *ready.entry(&reservation.name).or_default() += 1;
+    }
+    let is_booking = |it: &&Reservation| !(it.is_blanket() || it.has("MAINT") || it.nodes.is_empty());
+    let booking = |it: &Reservation| BookingSummary {
+        name: printable(&it.name),
+        start_ms: Time::from_secs(it.start),
+        end_ms: Time::from_secs(it.end),
+        nodes: it.nodes.len() as u32,
+        ready: ready.get(it.name.as_str()).copied().unwrap_or(0),
+    };
+    let mut bookings: Vec<_> = view.queue.reservations.iter().filter(is_booking).map(booking).collect();
+    bookings.sort_by_key(|booking| booking.start_ms);
+    bookings
+}
+
+pub(super) fn workers(view: &View) -> Vec<WorkerSummary> {
+    let summary = |(pool, worker): (&PoolView, &Worker)| {
+        let remark = match worker.phase {
+            Phase::Coming => worker.detail.and_then(|detail| detail.note.clone()),
+            Phase::Kept | Phase::Faulted => worker.node.map(|node| printable(&node.reason)),
+            Phase::Silent => Some("it does not answer Slurm".to_owned()),
+            Phase::Off => worker.state().map(|state| format!("its VM is {state}")),
+            _ => None,
+        };
+        Some(WorkerSummary {
+            vm: worker.id,
+            pool: pool.name.clone(),
+            node: worker.node.map(|node| node.name.clone()),
+            state: WorkerState::of(worker)?,
+            jobs: worker.jobs,
+            cpus: worker.node.map_or(0, |node| node.shape.cpus()),
+            busy_cpus: worker.node.map_or(0, |node| node.allocated.cpus),
+            remark,
+        })
+    };
+    let workers = view.pools.iter().flat_map(|pool| pool.workers.iter().map(move |worker| (pool, worker)));
+    workers.filter_map(summary).collect()
 }

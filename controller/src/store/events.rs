@@ -34,6 +34,12 @@ impl Event {
     }
 }
 
+impl std::fmt::Display for Event {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}  {}: {}", self.at_ms, self.what, self.reason())
+    }
+}
+
 pub fn append(dir: &Path, events: &[Event]) -> anyhow::Result<()> {
     let path = dir.join(CURRENT);
     if path.metadata().is_ok_and(|file| file.len() > FILE_LIMIT) {

@@ -1,6 +1,7 @@
 //! From a parsed command line to its work.
 
 mod cloud;
+mod dashboard;
 mod enter;
 mod ready;
 mod report;
@@ -33,6 +34,7 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
         Command::Instantiate { service_template, vm_templates, input } => {
             cloud::instantiate(&lab, &service_template, &vm_templates, input)
         }
+        Command::Dashboard { port } => dashboard::tunnel(&lab, port),
         Command::Down => down(&lab),
         Command::List { format } => report::list(format.json),
         Command::Vms { all, format } => report::vms(&lab, all, format.json),

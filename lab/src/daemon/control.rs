@@ -194,6 +194,8 @@ impl Daemon {
             role: vm.role,
             ip: vm.address,
             state: vm.state_name,
+            created_ms: (self.epoch + vm.created).as_millis() as u64,
+            ended_ms: vm.ended.map(|ended| (self.epoch + ended).as_millis() as u64),
             started_ms: self.machines().get(&vm.id).map(|machine| machine.started_ms),
         };
         self.emulator.vms().into_iter().map(report).collect()

@@ -10,14 +10,14 @@ use oneburst_onegate::emulator::VmSpec;
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 
-use super::{Daemon, names};
+use super::{Daemon, names, volume};
 use crate::channel::AsyncChannel;
 use crate::fault::GuestFault;
 use crate::files;
 use crate::net::Port;
 use crate::process::{FirstProcess, spawn_first};
 use crate::vm::hardware::Hardware;
-use crate::vm::{CONTEXT_DIR, Conditions, Environment, Guest, Order, Workload};
+use crate::vm::{CONTEXT_DIR, Conditions, Disk, Environment, Guest, Order, Workload};
 
 /// What OpenNebula leaves out of a context that lacks `TOKEN=YES`.
 const TOKEN_VARIABLES: [&str; 3] = ["TOKEN", "ONEGATE_ENDPOINT", "VMID"];
@@ -35,6 +35,8 @@ pub struct Running {
     port: Port,
     role: String,
     hung: bool,
+    /// The controller's, and whether it is full.
+    own_disk: Option<(Disk, bool)>,
     /// `None` once it has been told to shut down, after which it takes no orders.
     conditions: Option<Conditions>,
     pub environment: Environment,
@@ -47,6 +49,11 @@ impl Running {
         let hung = daemon.faults().strikes(GuestFault::BootHang, &spec.role);
         let guest = describe(daemon, spec, hung);
         files::make_dir(&guest.disk.0, 0o700)?;
+        let own_disk = (spec.role == CONTROLLER_ROLE).then(|| (guest.disk.clone(), false));
+        if let Some((disk, _)) = &own_disk {
+            // The lab's own part of a boot needs room.
+            volume::make(disk).and_then(|()| volume::set_full(disk, false))?;
+        }
         let log = files::append(guest.disk.agent_log())?;
         let (near, far) = UnixStream::pair()?;
         near.set_nonblocking(true)?;
@@ -65,8 +72,9 @@ impl Running {
         let init = spawned.await?.context("cannot start its first process")?;
 
         let (role, environment) = (spec.role.clone(), guest.environment.clone());
-        let mut running = Self { init, orders, port, role, hung, conditions: Some(guest.conditions), environment };
+        let mut running = Self { init, orders, port, role, hung, own_disk, conditions: Some(guest.conditions), environment };
         running.orders.ask(&guest).await?;
+        running.follow_faults(daemon).await?;
         Ok(running)
     }
 
@@ -75,6 +83,11 @@ impl Running {
     }
 
     pub async fn follow_faults(&mut self, daemon: &Daemon) -> Result<()> {
+        let is_full = daemon.faults().strikes(GuestFault::DiskFull, &self.role);
+        if let Some((disk, was_full)) = self.own_disk.as_mut().filter(|(_, was_full)| *was_full != is_full) {
+            volume::set_full(disk, is_full)?;
+            *was_full = is_full;
+        }
         let wanted = daemon.faults().conditions(&self.role, self.hung);
         if self.conditions.is_some_and(|conditions| conditions != wanted) {
             self.orders.ask(&Order::Apply(wanted)).await?;

@@ -9,6 +9,7 @@ mod guest;
 mod machine;
 mod names;
 pub mod service;
+mod volume;
 
 use std::collections::BTreeMap;
 use std::os::fd::{FromRawFd, OwnedFd};

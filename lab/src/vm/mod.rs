@@ -52,6 +52,7 @@ pub enum Workload {
 pub struct Conditions {
     pub agent_held: bool,
     pub port_closed: bool,
+    pub network_cut: bool,
     pub driver_broken: bool,
     pub gpu_lost: bool,
     pub gpu_ecc: bool,
@@ -69,9 +70,14 @@ pub enum Order {
 pub struct Disk(pub PathBuf);
 
 impl Disk {
+    /// All that the VM itself writes to.
+    pub fn volume(&self) -> PathBuf {
+        self.0.join("volume")
+    }
+
     /// The overlay's own folders, which go when the VM does.
     pub fn overlay(&self) -> PathBuf {
-        self.0.join("overlay")
+        self.volume().join("overlay")
     }
 
     pub fn agent_log(&self) -> PathBuf {
@@ -80,6 +86,6 @@ impl Disk {
 
     /// The VM's `/var/log/oneburst`. It is apart from the overlay so that a dead VM's logs can still be read.
     pub fn daemon_logs(&self) -> PathBuf {
-        self.0.join("daemons")
+        self.volume().join("daemons")
     }
 }

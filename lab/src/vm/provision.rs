@@ -98,16 +98,22 @@ pub fn apply(from: Conditions, to: Conditions) -> Result<()> {
     for (_, file) in [(to.gpu_lost, LOST_GPU), (to.gpu_ecc, GPU_ERRORS)].into_iter().filter(|(struck, _)| *struck) {
         files::write(file, 0o644, "")?;
     }
+    let nic = net::NIC;
     if from.port_closed != to.port_closed {
-        let close = format!(
-            "add table ip lab; add chain ip lab input {{ type filter hook input priority 0; }}; \
-             add rule ip lab input iifname {} tcp dport 6817 reject with tcp reset",
-            net::NIC
-        );
-        let rules = if to.port_closed { &close } else { "delete table ip lab" };
-        process::run(Command::new("/usr/sbin/nft").arg(rules), LIMIT)?;
+        let refuse = format!("iifname {nic} tcp dport 6817 reject with tcp reset");
+        nft("ip port", to.port_closed.then(|| format!("chain input {{ type filter hook input priority 0; {refuse}; }};")))?;
+    }
+    if from.network_cut != to.network_cut {
+        let drop = |(hook, side)| format!("chain {hook} {{ type filter hook {hook} priority 0; {side} {nic} drop; }};");
+        nft("ip cut", to.network_cut.then(|| [("input", "iifname"), ("output", "oifname")].map(drop).concat()))?;
     }
     Ok(())
+}
+
+/// Makes a table with these chains, or deletes it.
+fn nft(table: &str, chains: Option<String>) -> Result<()> {
+    let rules = chains.map_or_else(|| format!("delete table {table}"), |chains| format!("table {table} {{ {chains} }}"));
+    process::run(Command::new("/usr/sbin/nft").arg(rules), LIMIT).map(drop)
 }
 
 #[cfg(test)]

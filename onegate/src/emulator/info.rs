@@ -1,6 +1,6 @@
 //! What the emulator tells its administrator.
 
-use std::{collections::BTreeMap, fmt, net::Ipv4Addr};
+use std::{collections::BTreeMap, fmt, net::Ipv4Addr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +51,9 @@ pub struct VmInfo {
     pub state: VmState,
     /// The state as OpenNebula names it, such as `UNKNOWN`.
     pub state_name: String,
+    /// Counted from the emulator's start, as in the journal.
+    pub created: Duration,
+    pub ended: Option<Duration>,
     /// The plain values of its `USER_TEMPLATE`.
     pub attributes: BTreeMap<String, String>,
 }

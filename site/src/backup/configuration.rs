@@ -9,6 +9,7 @@ pub fn as_one_file(config: &Config) -> String {
     let partitions = config.partitions.iter().map(|(name, partition)| {
         (name, table(settings(&partition.settings).chain([("pools", list(&partition.pools))])))
     });
+    let token = config.dashboard.token.as_deref().map(|token| ("token", token.into()));
     let file = [
         ("name", config.name.as_str().into()),
         ("accounting", config.accounting.into()),
@@ -16,6 +17,7 @@ pub fn as_one_file(config: &Config) -> String {
         ("inputs", table(inputs.map(|(name, value)| (name, value.as_str().into())))),
         ("slurm", table(settings(&config.slurm))),
         ("partitions", table(partitions)),
+        ("dashboard", table([("listen", config.dashboard.place().into())].into_iter().chain(token))),
     ];
     Table::from_iter(file.map(|(key, value)| (key.to_owned(), value))).to_string()
 }

@@ -15,7 +15,7 @@ use crate::system::{self, SHORT};
 use crate::{Error, Result};
 
 pub const HOME: &str = "/home";
-const SCRATCH: &str = "/scratch";
+pub const SCRATCH: &str = "/scratch";
 /// `retry=0` gives up at once, for the agent to say why and try again. `hard` keeps jobs through a server's reboot.
 const OPTIONS: &str = "hard,retry=0,nosuid,nodev,_netdev";
 const SHARED_KINDS: [&str; 11] =
@@ -78,7 +78,7 @@ fn note_of(place: &str) -> std::path::PathBuf {
     system::in_run(&format!("mounted{}", place.replace('/', "-")))
 }
 
-fn is_shared(place: &str) -> bool {
+pub fn is_shared(place: &str) -> bool {
     mounted_at(place).is_some_and(|kind| SHARED_KINDS.contains(&kind.as_str()))
 }
 

@@ -112,7 +112,7 @@ fn a_booking_that_the_cloud_cannot_fill_is_reported_before_it_starts() {
     let lab = Lab::up(&elastic(2));
     lab.fault("no-capacity on");
     book(&lab, "--nodes 2 --start now+59 --duration 5m");
-    let status = wait_for_words("the booking b starts in", || lab.user("oneburst status"));
+    let status = wait_for_words("the booking b starts in", || lab.status_text());
     assert!(status.contains("lacks 2 nodes") && status.contains("capacity"), "{status}");
     lab.fault("no-capacity off");
     wait_until_filled(&lab, &[]);

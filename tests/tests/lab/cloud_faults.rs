@@ -88,10 +88,9 @@ fn a_boot_that_hangs_is_withdrawn_by_its_deadline() {
 fn a_pool_that_hangs_does_not_starve_another() {
     let lab = Lab::up(&(elastic(2) + "[pools.gpu]\nmax = 1\ngpus = 1\n"));
     lab.fault("boot-hang on --pool worker");
-    let stuck = lab.submit("");
+    lab.submit("");
     wait_until("OneFlow to wait for that VM", || lab.service_state() == "SCALING");
     assert_eq!(lab.user("srun --gres=gpu:1 echo served 2>/dev/null"), "served");
-    drop(stuck);
 }
 
 #[test]

@@ -9,6 +9,8 @@ const WITH_GPUS: &str = "[pools.gpu]\nmax = 2\ngpus = 2\nidle_timeout = \"2s\"\n
 /// How many VMs of each of these pools `work` boots, starting from none and ending with none.
 fn booted_by<const N: usize>(lab: &Lab, pools: [&str; N], work: impl FnOnce()) -> [usize; N] {
     lab.wait_for_no_workers();
+    // A VM that the controller still sees counts against `max`.
+    wait_until("the controller to see none", || lab.status()["pools"].as_array().unwrap().iter().all(|it| it["vms"] == 0));
     let before = lab.workers_ever().len();
     work();
     lab.wait_for_no_workers();
@@ -124,7 +126,7 @@ fn shapes_outlive_the_state_file_and_follow_the_template() {
 
     lab.run(&["resize", "worker", "--memory", "4GiB"]);
     lab.user("srun true");
-    wait_for_words("3.8 GiB", || lab.user("oneburst status"));
+    wait_for_words("3.8 GiB", || lab.status_text());
     lab.wait_for_no_workers();
     assert_eq!(lab.user("srun -N2 --mem=3G echo fits"), "fits\nfits");
 

@@ -17,7 +17,7 @@ fn workers_join_with_what_they_measure_and_run_a_users_jobs() {
     assert_eq!(ssh("sbatch --quiet --wait --output=out --wrap 'id -un' && cat out"), "researcher");
     assert_eq!(ssh("srun --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES"), "0");
     assert_eq!(ssh("sinfo -h -p worker -o '%D %c %m %f %G'"), "3 2 3888 one,worker,fast (null)");
-    assert_eq!(ssh("sinfo -h -p gpu -o '%D %c %m %f %G'"), "1 1 1920 one,gpu gpu:h100:2");
+    assert_eq!(ssh("sinfo -h -p gpu -o '%D %c %m %f %G'"), "1 1 1920 one,gpu gpu:h100:2(S:0)");
     for vm in &workers {
         assert_eq!(lab.on(vm.id, "ls /etc/slurm/slurm.conf 2>/dev/null | wc -l"), "0");
         assert_eq!(lab.run(&["attribute", &vm.id.to_string(), "SLURM_NODENAME"]), vm.hostname);
@@ -95,7 +95,7 @@ fn the_sites_settings_and_partitions_reach_slurm() {
 
     lab.root("mkdir -p /etc/oneburst; printf '[slurm]\\nNoSuchKey = 1\\n' >/etc/oneburst/config.toml");
     lab.signal("controller", "TERM", "oneburst controller");
-    wait_for_words("NoSuchKey", || lab.user("oneburst status"));
+    wait_for_words("NoSuchKey", || lab.status_text());
     assert_eq!(lab.user("srun -p debug echo still here"), "still here");
 }
 

@@ -15,7 +15,7 @@ fn add_worker(lab: &Lab) -> u32 {
 /// The worker logs the cause, and the controller's status passes it on.
 fn is_reported(lab: &Lab, vm: u32, words: &str) {
     wait_for_words(words, || lab.log(vm));
-    wait_for_words(words, || lab.user("oneburst status"));
+    wait_for_words(words, || lab.status_text());
     assert_eq!(lab.nodes(), []);
 }
 

@@ -42,7 +42,7 @@ fn a_killed_vms_job_runs_again_elsewhere() {
 fn a_powered_off_vms_job_runs_again_elsewhere_and_the_vm_can_return() {
     let lab = Lab::up(&fixed(2));
     let vm = job_survives(&lab, "poweroff --hard");
-    wait_for_words(&format!("onevm resume {vm}"), || lab.user("oneburst status"));
+    wait_for_words(&format!("onevm resume {vm}"), || lab.status_text());
     lab.act("resume", vm);
     lab.wait_for_idle(2);
 }

@@ -12,7 +12,7 @@ fn no_node_or_job_is_lost_while_onegate_fails_and_status_says_that_it_is_stale()
     let nodes = lab.nodes();
     for fault in ["gate-down", "flow-down", "gate-empty", "gate-cut", "gate-slow"] {
         lab.fault(&format!("{fault} on"));
-        wait_for_words("The view of OneGate is stale", || lab.user("oneburst status"));
+        wait_for_words("The view of OneGate is stale", || lab.status_text());
         lab.let_the_controller_look(3);
         assert_eq!(lab.nodes(), nodes, "{fault}");
         assert_eq!(lab.user("srun -N2 echo"), "", "{fault}");

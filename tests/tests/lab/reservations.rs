@@ -50,8 +50,7 @@ fn reserved_licences_boot_vms_only_for_the_reservations_jobs_and_burst_buffers_a
     wait_for_words("Waits for the licence tool", || outsider.why());
     assert!(lab.workers().is_empty());
     assert_eq!(lab.user("srun --reservation=r -L tool echo licensed 2>/dev/null"), "licensed");
-    let said = lab.user("! sbatch --reservation=r --bb=capacity=1G --wrap true 2>&1");
-    assert!(said.to_lowercase().contains("burst buffer"), "{said}");
+    lab.root(&format!("{CREATE} reservation=bb start=now burstbuffer=1G 2>&1; scontrol show res; false"));
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn what_a_worker_publishes_stays_text() {
             lab.run(&["attribute", &vm.id.to_string(), key, odd]);
         }
     }
-    let status = wait_for_words("has not joined: x$(touch /tmp/ran)", || lab.user("oneburst status"));
+    let status = wait_for_words("has not joined: x$(touch /tmp/ran)", || lab.status_text());
     assert!(!status.contains('\u{1b}') && !status.contains("\nProlog"));
 
     // A name in the context is filtered, and a killed VM costs only its own node.

@@ -82,10 +82,10 @@ fn a_hand_edit_is_saved_aside_and_reported_and_costs_no_shape() {
     lab.root("sed -i '/^#/d; $ a KillWait=77' /etc/slurm/slurm.conf; scontrol reconfigure");
     lab.signal("controller", "KILL", "oneburst controller");
 
-    wait_for_words("slurm.conf was edited by hand", || lab.user("oneburst status"));
+    wait_for_words("slurm.conf was edited by hand", || lab.status_text());
     assert!(lab.root("cat /var/lib/oneburst/hand-edit.slurm.conf.*").ends_with("KillWait=77"));
     assert_eq!(lab.root("cat /etc/slurm/slurm.conf"), conf);
     wait_for_words("30 sec", || lab.root("scontrol show config | grep KillWait"));
     lab.root("rm /var/lib/oneburst/hand-edit.*");
-    wait_for_words("\"problems\": []", || lab.user("oneburst status --json"));
+    wait_for_words("is healthy", || lab.status_text());
 }

@@ -17,7 +17,7 @@ fn a_lost_gpu_drains_its_node_and_the_next_gpu_job_runs_on_a_new_vm() {
     lab.fault("gpu-lost on");
     lab.fault("gpu-lost off");
     wait_for_words("draining gres/gpu: GPU 0 is lost", || state_and_reason(&lab, &failing.hostname));
-    wait_for_words("GPU 0 is lost", || lab.user("oneburst status"));
+    wait_for_words("GPU 0 is lost", || lab.status_text());
     let next = lab.submit("--gres=gpu:1");
     lab.let_the_controller_look(2);
     assert_eq!((running.state(), next.state()), ("RUNNING".into(), "PENDING".into()));

@@ -61,7 +61,7 @@ fn a_bad_file_at_boot_leaves_the_last_good_configuration_in_force() {
     lab.root("oneburst config apply");
     configure(&lab, "[slurm\n");
     reboot_controller(&lab);
-    let status = wait_for_words("the last good one is in force", || lab.user("oneburst status"));
+    let status = wait_for_words("the last good one is in force", || lab.status_text());
     assert!(status.contains("/etc/oneburst/config.toml: line 1"), "{status}");
 
     let job = lab.submit("-p debug");
@@ -71,7 +71,7 @@ fn a_bad_file_at_boot_leaves_the_last_good_configuration_in_force() {
     job.completes(1);
     lab.wait_for_idle(1);
     lab.root("oneburst config apply");
-    wait_for_words("\"problems\": []", || lab.user("oneburst status --json"));
+    wait_for_words("is healthy", || lab.status_text());
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_change_that_the_controller_cannot_take_is_rolled_back() {
     let said = failing(&lab, "apply");
     assert!(said.contains("Rolled back, because Slurm cannot be reconfigured") && !said.contains("earlier"), "{said}");
     assert_eq!(slurms_files(&lab), files);
-    wait_for_words("the last good one is in force", || lab.user("oneburst status"));
+    wait_for_words("the last good one is in force", || lab.status_text());
     job.completes(1);
 }
 
@@ -114,7 +114,7 @@ fn lowering_max_under_a_booking_is_refused() {
     // Nor does a reboot slip it through.
     lab.root("scontrol reconfigure");
     reboot_controller(&lab);
-    wait_for_words("pools.worker.max cannot be 1", || lab.user("oneburst status"));
+    wait_for_words("pools.worker.max cannot be 1", || lab.status_text());
     configure(&lab, "pools.worker.max = 2");
     lab.root("oneburst config apply");
     assert!(lab.root("scontrol show reservation course").contains("Nodes=worker-spare-[1-2]"));

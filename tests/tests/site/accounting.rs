@@ -12,7 +12,7 @@ fn jobs_run_while_the_database_is_down_and_are_on_record_afterwards() {
     lab.root("chmod -x /usr/sbin/mariadbd");
     lab.signal("controller", "KILL", "mariadbd");
     lab.signal("controller", "KILL", "slurmdbd");
-    wait_for_words("accounting is down", || lab.user("oneburst status"));
+    wait_for_words("accounting is down", || lab.status_text());
     lab.user("srun -J during true");
     lab.let_the_controller_look(1);
 

@@ -33,7 +33,7 @@ fn an_mpi_program_compiles_on_the_controller_and_runs_on_two_nodes() {
 fn kept_out(inputs: &str) -> (Lab, String) {
     let lab = Lab::up(&(workers(0) + inputs));
     lab.run(&["scale", "worker", "1"]);
-    let said = wait_for_words("takes no jobs", || lab.user("oneburst status"));
+    let said = wait_for_words("takes no jobs", || lab.status_text());
     assert_eq!(lab.nodes(), []);
     (lab, said)
 }

@@ -32,6 +32,7 @@ pub struct Oned {
     pub settings: Settings,
     pub(in crate::emulator) faults: Faults,
     pub(super) now: Instant,
+    started: Instant,
     pub(super) events: VecDeque<Event>,
     vms: BTreeMap<VmId, Vm>,
     leases: BTreeMap<Ipv4Addr, VmId>,
@@ -47,6 +48,7 @@ impl Oned {
             settings,
             faults: Faults::default(),
             now,
+            started: now,
             events: VecDeque::new(),
             vms: BTreeMap::new(),
             leases: BTreeMap::new(),
@@ -111,6 +113,8 @@ impl Oned {
             deployed: false,
             rebooting: false,
             lost: false,
+            created: self.now - self.started,
+            ended: None,
         };
         self.vms.insert(id, vm);
         self.queue(id);
@@ -180,8 +184,9 @@ impl Oned {
     /// Moves a VM to a phase, which runs out after `limit` if there is one.
     pub(super) fn enter(&mut self, id: VmId, phase: Phase, limit: Option<Duration>) {
         let deadline = limit.map(|limit| self.now + limit);
+        let ended = (phase == Phase::DONE).then(|| self.now - self.started);
         let vm = self.record(id);
-        vm.phase = phase;
+        (vm.phase, vm.ended) = (phase, ended);
         vm.rebooting = false;
         if let Some(earlier) = std::mem::replace(&mut vm.deadline, deadline) {
             self.deadlines.remove(&(earlier, id));

@@ -1,6 +1,6 @@
 //! oned's record of one VM.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
 use tokio::time::Instant;
 
@@ -81,6 +81,9 @@ pub struct Vm {
     pub(super) rebooting: bool,
     /// Its host was last reported lost.
     pub(super) lost: bool,
+    /// Counted from the emulator's start.
+    pub(super) created: Duration,
+    pub(super) ended: Option<Duration>,
 }
 
 impl Vm {
@@ -130,6 +133,8 @@ impl Vm {
         let (state, lcm_state, state_name) = self.phase.on_the_wire();
         let texts = self.attributes.iter().filter_map(|(key, _)| Some((key.into(), self.attributes.text(key)?.into())));
         VmInfo {
+            created: self.created,
+            ended: self.ended,
             id: self.id,
             service: self.service,
             role: self.role.clone(),

@@ -1,0 +1,58 @@
+//! Judges the agent's last report: how current it is, and whether the cluster is sound.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::store::report::Report;
+use crate::time::{Time, roughly};
+
+/// OneGate is read every second.
+const OLDEST_LISTING: Duration = Duration::from_secs(6);
+/// With a very long queue, the agent rests this long between turns.
+const LONGEST_SILENCE: Duration = Duration::from_secs(40);
+
+#[derive(Clone, Serialize)]
+pub struct Status {
+    #[serde(flatten)]
+    pub report: Report,
+    /// It is ready, its views are current, and it has no problem.
+    pub healthy: bool,
+    pub stale: bool,
+    /// Why it is.
+    pub staleness: Vec<String>,
+}
+
+impl Status {
+    pub fn of(mut report: Report, now: Time) -> Self {
+        let staleness = staleness(&report, now);
+        report.summary.ready &= now.since(report.written_at_ms) <= LONGEST_SILENCE;
+        let healthy = report.summary.ready && staleness.is_empty() && report.summary.problems.is_empty();
+        Self { report, healthy, stale: !staleness.is_empty(), staleness }
+    }
+
+    pub fn verdict(&self) -> &'static str {
+        match (self.healthy, self.report.summary.ready) {
+            (true, _) => "healthy",
+            (_, true) => "degraded",
+            _ => "not ready",
+        }
+    }
+}
+
+fn staleness(report: &Report, now: Time) -> Vec<String> {
+    let silence = now.since(report.written_at_ms);
+    if silence > LONGEST_SILENCE {
+        return vec![format!(
+            "This view is stale: the agent has not reported for {}. See whether it runs.",
+            roughly(silence)
+        )];
+    }
+    let is_slow = report.onegate.read_at_ms.is_some_and(|at| report.written_at_ms.since(at) > OLDEST_LISTING);
+    let onegate = report.onegate.error.as_deref().or(is_slow.then_some("it is slow to answer"));
+    let views = [("OneGate", onegate), ("Slurm", report.slurm.error.as_deref())];
+    let stale = |(name, cause): (&str, Option<&str>)| {
+        Some(format!("The view of {name} is stale, so nothing is removed: {}.", cause?))
+    };
+    views.into_iter().filter_map(stale).collect()
+}

@@ -1,0 +1,122 @@
+//! `oneburst-worker doctor`: each step of joining, tried without changing anything.
+
+use std::process::ExitCode;
+
+use oneburst_appliance::daemon::Daemon;
+use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
+use oneburst_appliance::{LOCAL_GRES_FILE, Mark, ThisVm, printable};
+use oneburst_site::doctor::{Expected, examine};
+use oneburst_slurm::{CONTROLLER_PORT, WORKER_PORT};
+
+use crate::discover::{Cluster, discover};
+use crate::hardware::Hardware;
+use crate::join::{check_port, explain_refusal};
+use crate::membership::{Membership, slurm};
+
+const ASK_THE_CONTROLLER: &str = "run `oneburst doctor` on the controller";
+const RECORD: &str = "the cluster record";
+
+pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
+    doctor::require_root()?;
+    let opened = options.source.open();
+    let (onegate, listing) = checks::onegate(opened.as_ref().ok()).await;
+    let gate = listing.map(|(gate, _)| gate);
+    let found = match (&opened, &gate) {
+        (Ok(vm), Some(gate)) => Some(discover(&ThisVm { gate: gate.clone(), ..vm.clone() }).await),
+        _ => None,
+    };
+    let controller = match &found {
+        None => Finding::needs("OneGate"),
+        Some(Ok(cluster)) => Finding::ok(format!("it is at {}; this VM is in pool {}", cluster.controller, cluster.tag.pool)),
+        Some(Err(obstacle)) => Finding::failed(obstacle, ASK_THE_CONTROLLER),
+    };
+    let cluster = found.and_then(Result::ok);
+    anyhow::ensure!(
+        cluster.as_ref().is_none_or(|it| it.controller != it.own_address),
+        "this VM is the controller: run `oneburst doctor` here"
+    );
+    let site = cluster.as_ref().and_then(|cluster| Expected::on_a_worker(&cluster.site));
+    let (disk, hardware, clock, munge, ports, version, [directory, mounts], node) = tokio::join!(
+        Check::run_apart("disk", checks::disk),
+        Check::run_apart("hardware", hardware),
+        Check::run("clock", checks::clock(gate.as_ref())),
+        Check::run("munge", checks::munge(cluster.as_ref().map(|cluster| cluster.proof.as_str()))),
+        Check::run("ports", ports(cluster.as_ref())),
+        Check::run("slurm", async { version(cluster.is_some()).await.unwrap_or_else(|failure| failure) }),
+        examine(site.as_ref(), RECORD),
+        Check::run("node", async { node().await.unwrap_or_else(|failure| failure) }),
+    );
+    let findings = [
+        Check::done("context", checks::context(&opened)),
+        disk,
+        Check::done("agent", checks::agent("oneburst-worker")),
+        Check::done("onegate", onegate),
+        Check::done("controller", controller),
+        hardware,
+        clock,
+        munge,
+        ports,
+        version,
+        directory,
+        mounts,
+        node,
+    ];
+    let bundle = async || {
+        let mut bundle = Bundle::of_this_vm(&options.source).await;
+        site.inspect(|site| site.hide_secrets(&mut bundle));
+        bundle.add("membership.txt", format!("{:#?}\n", Membership::load()));
+        bundle.add_file(LOCAL_GRES_FILE);
+        bundle.add_output("gpus.txt", &["nvidia-smi"]).await;
+        bundle
+    };
+    Ok(doctor::conclude(options, findings, bundle).await?)
+}
+
+fn hardware() -> Finding {
+    let fix = "replace this VM; if the next one fails too, see its image's driver and its host's GPUs";
+    Hardware::measure().map_or_else(|error| Finding::failed(error, fix), |found| Finding::ok(found.shape.summary()))
+}
+
+async fn ports(cluster: Option<&Cluster>) -> Finding {
+    let Some(cluster) = cluster else { return Finding::needs(RECORD) };
+    match check_port(cluster).await {
+        Ok(()) => Finding::ok(format!("the controller takes connections on port {CONTROLLER_PORT}")),
+        Err(obstacle) => Finding::failed(obstacle, &format!("open all TCP ports between the VMs, or {ASK_THE_CONTROLLER}")),
+    }
+}
+
+async fn version(knows_controller: bool) -> Result<Finding, Finding> {
+    let own = checks::slurm_version("slurmd").await?;
+    if !knows_controller {
+        return Ok(Finding::ok(format!("slurmd is of Slurm {own}")));
+    }
+    let theirs = slurm().with_limit(checks::PATIENCE * 2).controller_version().await;
+    match theirs.map_err(|error| Finding::failed(explain_refusal(error), ASK_THE_CONTROLLER))? {
+        theirs if theirs < own => Err(Finding::failed(
+            format!("slurmd {own} is newer than the controller's Slurm {theirs}"),
+            "upgrade the controller first",
+        )),
+        theirs => Ok(Finding::ok(format!("slurmctld {theirs} accepts this VM's credentials; slurmd is {own}"))),
+    }
+}
+
+async fn node() -> Result<Finding, Finding> {
+    let see_the_log = "see the failures above, and `journalctl -u oneburst-worker`";
+    let member = Membership::load().ok_or_else(|| Finding::failed("this VM has not joined", see_the_log))?;
+    checks::daemon(&Daemon::slurmd(Vec::new()))?;
+    let name = &member.node;
+    let node = slurm().with_limit(checks::PATIENCE * 2).node(name).await.map_err(|_| Finding::needs("slurmctld"))?;
+    let node = node.ok_or_else(|| Finding::failed(format!("Slurm has no node {name}"), see_the_log))?;
+    let out = format!("{name} takes no jobs: {}", printable(&node.reason));
+    let resume = format!("mend that, and run `scontrol update nodename={name} state=resume`");
+    Ok(match node.state {
+        _ if Mark::of(&node).is_some() => Finding::warning(out, "`oneburst events` on the controller says why"),
+        _ if Mark::set_by_administrator(&node) => Finding::warning(out, &resume),
+        state if state.silent && !state.summoned => Finding::failed(
+            format!("slurmctld cannot reach {name}"),
+            &format!("open port {WORKER_PORT} of this VM to the controller"),
+        ),
+        state if state.down || state.drain || state.invalid => Finding::failed(out, &resume),
+        _ => Finding::ok(format!("{name} takes jobs")),
+    })
+}
