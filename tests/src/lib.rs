@@ -1,9 +1,11 @@
-//! Drives labs for the end-to-end tests and the benchmarks.
+//! Drives labs for the end-to-end tests, the benchmarks and the soak.
 //!
 //! Slurm, Munge and sshd are real here. OpenNebula and the GPUs are emulated.
 
+pub mod browser;
 mod cluster;
 mod lab;
+pub mod soak;
 
 pub use cluster::{Job, Node, Vm};
 pub use lab::Lab;

@@ -2,7 +2,9 @@
 
 mod bookings;
 mod cloud_faults;
+mod dashboard;
 mod demand;
+mod doctor;
 mod forming;
 mod joining;
 mod losses;
@@ -11,6 +13,7 @@ mod reservations;
 mod restarts;
 mod secrets;
 mod shrinking;
+mod soak;
 
 /// A pool of `size` workers that is scaled by hand.
 fn fixed(size: u32) -> String {

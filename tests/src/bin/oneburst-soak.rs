@@ -1,0 +1,64 @@
+//! Runs soaks side by side, and prints what the checker found.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use oneburst_tests::soak::{Footprint, Outcome, Soak};
+
+/// Injects faults into running clusters, and checks that no job or VM is lost
+#[derive(Parser)]
+struct Options {
+    /// Each gets a lab, all at once. The first spares the controller's agent, to follow its memory
+    #[arg(long, value_delimiter = ',', default_value = "1,2,3,4,5")]
+    seeds: Vec<u64>,
+    /// For each seed
+    #[arg(long, default_value_t = 100)]
+    faults: usize,
+    /// Where the logs of a seed with a violation go
+    #[arg(long, default_value = "target/soak")]
+    keep_in: PathBuf,
+}
+
+fn main() -> ExitCode {
+    let Options { seeds, faults, keep_in } = Options::parse();
+    let soak = |seed| Soak { seed, faults, spares_the_controller: seed == seeds[0] && seeds.len() > 1, keep_in: &keep_in };
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        let runs: Vec<_> = seeds.iter().map(|seed| scope.spawn(|| soak(*seed).run())).collect();
+        runs.into_iter().map(|run| run.join().expect("the soak itself has failed")).collect()
+    });
+
+    println!("\nSEED  FAULTS  JOBS  VMS  LOST WITH A VM  LOST BY SLURM  ADMINISTRATOR  VIOLATIONS");
+    for (seed, Outcome { faults, jobs, vms, judgement, interventions, .. }) in seeds.iter().zip(&outcomes) {
+        let (with_a_vm, by_slurm) = (judgement.lost_with_a_vm, judgement.lost_by_slurm);
+        let (helped, violations) = (interventions.len(), judgement.violations.len());
+        println!("{seed:<4}  {faults:<6}  {jobs:<4}  {vms:<3}  {with_a_vm:<14}  {by_slurm:<13}  {helped:<13}  {violations}");
+    }
+    let mut causes = BTreeMap::<&str, usize>::new();
+    for cause in outcomes.iter().flat_map(|outcome| &outcome.interventions) {
+        *causes.entry(cause).or_default() += 1;
+    }
+    let rounds: usize = outcomes.iter().map(|outcome| outcome.rounds).sum();
+    println!("\nStates that OneGate cannot clear, in {rounds} rounds: {causes:?}");
+
+    println!("\nHeap in KiB and open files, after each round:");
+    if soak(seeds[0]).spares_the_controller {
+        println!("  controller, seed {}: {}", seeds[0], series(&outcomes[0].controller));
+    }
+    for (seed, outcome) in seeds.iter().zip(&outcomes) {
+        println!("  worker, seed {seed}: {}", series(&outcome.worker));
+    }
+
+    let mut verdict = ExitCode::SUCCESS;
+    for (seed, outcome) in seeds.iter().zip(&outcomes).filter(|(_, it)| !it.judgement.violations.is_empty()) {
+        println!("\nSeed {seed} has violations; its logs are in {}/seed-{seed}.", keep_in.display());
+        outcome.judgement.violations.iter().for_each(|violation| println!("  {violation}"));
+        verdict = ExitCode::FAILURE;
+    }
+    verdict
+}
+
+fn series(footprints: &[Footprint]) -> String {
+    Vec::from_iter(footprints.iter().map(|it| format!("{}/{}", it.heap_kib, it.open_files))).join("  ")
+}

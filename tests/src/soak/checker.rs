@@ -1,0 +1,154 @@
+//! Judges a soak. It knows nothing of the planner, and this crate links none of oneburst's own.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::evidence::{Evidence, Harm, Run};
+use crate::Vm;
+
+/// The job log rounds its times down to this.
+const SECOND: u64 = 1000;
+/// How long after a fault Slurm may still start a job into its effects.
+const AFTERMATH: u64 = 30 * SECOND;
+
+#[derive(Debug, Default)]
+pub struct Judgement {
+    pub violations: Vec<String>,
+    /// Runs that were cut short because a fault stopped their VM.
+    pub lost_with_a_vm: usize,
+    /// Runs that Slurm gave up while its daemons or its network were struck.
+    pub lost_by_slurm: usize,
+}
+
+/// `limits` gives each pool's `max`.
+pub fn judge(evidence: &Evidence, limits: &[(&str, usize)]) -> Judgement {
+    let mut judgement = Judgement { violations: unfinished_jobs(evidence), ..Judgement::default() };
+    for run in &evidence.runs {
+        let vms: Vec<_> = evidence.vms.iter().filter(|vm| run.nodes.contains(&vm.hostname)).collect();
+        let is_struck = vms.iter().any(|vm| was_stopped(evidence, vm, run));
+        let is_cut = run.state != "COMPLETED";
+        let job = format!("job {} ({}) on {}", run.id, run.name, run.nodes.join(","));
+        if is_struck {
+            judgement.lost_with_a_vm += usize::from(is_cut);
+        } else if let Some(vm) = vms.iter().find(|vm| was_ended_by_oneburst(evidence, vm, run)) {
+            judgement.violations.push(format!("oneburst ended VM {} under {job}", vm.id));
+        } else if is_cut && was_disturbed(evidence, run) {
+            judgement.lost_by_slurm += 1;
+        } else if is_cut {
+            judgement.violations.push(format!("{job} ended as {}, and no fault explains that", run.state));
+        }
+    }
+    for (pool, max) in limits {
+        let peak = peak(evidence.vms.iter().filter(|vm| vm.role == *pool));
+        if peak > *max {
+            judgement.violations.push(format!("pool {pool} had {peak} VMs, and its max is {max}"));
+        }
+    }
+    judgement
+}
+
+fn unfinished_jobs(evidence: &Evidence) -> Vec<String> {
+    let mut jobs = BTreeMap::<&str, (usize, BTreeSet<u32>)>::new();
+    for name in &evidence.accepted {
+        jobs.entry(name).or_default().0 += 1;
+    }
+    for run in evidence.runs.iter().filter(|run| run.state == "COMPLETED") {
+        jobs.entry(&run.name).or_default().1.insert(run.id);
+    }
+    let unfinished = jobs.into_iter().filter(|(_, (tasks, completed))| completed.len() < *tasks);
+    unfinished.map(|(name, _)| format!("job {name} never completed")).collect()
+}
+
+fn overlaps(run: &Run, from_ms: u64, until_ms: u64) -> bool {
+    from_ms < run.end_ms + SECOND && run.start_ms <= until_ms
+}
+
+fn was_stopped(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
+    evidence.strikes.iter().any(|strike| match strike.harm {
+        Harm::Ends(id) => id == vm.id && overlaps(run, strike.from_ms, u64::MAX),
+        Harm::Restarts(id) => id == vm.id && overlaps(run, strike.from_ms, strike.until_ms + AFTERMATH),
+        Harm::Nothing | Harm::Messages => false,
+    })
+}
+
+/// Within its last second, a run that completed cannot be told from one that was over.
+fn was_ended_by_oneburst(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
+    let end = if run.state == "COMPLETED" { run.end_ms } else { run.end_ms + SECOND };
+    evidence.endings.iter().any(|ending| ending.vm == vm.id && (run.start_ms..end).contains(&ending.at_ms))
+}
+
+fn was_disturbed(evidence: &Evidence, run: &Run) -> bool {
+    let mut disturbances = evidence.strikes.iter().filter(|strike| strike.harm == Harm::Messages);
+    disturbances.any(|strike| overlaps(run, strike.from_ms, strike.until_ms + 3 * SECOND))
+}
+
+fn peak<'a>(vms: impl Iterator<Item = &'a Vm> + Clone) -> usize {
+    let alive_at = |at| vms.clone().filter(|vm| (vm.created_ms..vm.ended_ms.unwrap_or(u64::MAX)).contains(&at)).count();
+    vms.clone().map(|vm| alive_at(vm.created_ms)).max().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::evidence::{Ending, Strike};
+    use super::*;
+
+    fn vm(id: u32, created_ms: u64, ended_ms: Option<u64>) -> Vm {
+        let (role, hostname, state) = ("worker".to_owned(), format!("w{id}"), String::new());
+        Vm { id, role, hostname, ip: None, state, started_ms: None, created_ms, ended_ms }
+    }
+
+    fn run(state: &str, node: &str, start_ms: u64, end_ms: u64) -> Run {
+        Run { id: 1, name: "a".into(), state: state.into(), start_ms, end_ms, nodes: vec![node.into()] }
+    }
+
+    /// A job is cut short on VM 1 at second 110, and completes on VM 2.
+    fn requeued(harm: Harm, at_ms: u64) -> Evidence {
+        let mut evidence = Evidence::default();
+        evidence.accepted = vec!["a".into()];
+        evidence.vms = vec![vm(1, 0, Some(111_000)), vm(2, 111_000, None)];
+        evidence.runs = vec![run("NODE_FAIL", "w1", 100_000, 110_000), run("COMPLETED", "w2", 120_000, 130_000)];
+        evidence.strikes = vec![Strike { what: String::new(), from_ms: at_ms, until_ms: at_ms, harm }];
+        evidence
+    }
+
+    fn violations(evidence: &Evidence) -> String {
+        judge(evidence, &[("worker", 1)]).violations.join("; ")
+    }
+
+    #[test]
+    fn only_a_fault_at_the_right_place_and_time_excuses_a_lost_run() {
+        for (harm, at_ms) in [(Harm::Ends(1), 5000), (Harm::Restarts(1), 110_500), (Harm::Messages, 99_000)] {
+            assert_eq!(violations(&requeued(harm, at_ms)), "", "{harm:?}");
+        }
+        for (harm, at_ms) in [
+            (Harm::Ends(2), 105_000),
+            (Harm::Ends(1), 111_000),
+            (Harm::Restarts(1), 5000),
+            (Harm::Messages, 90_000),
+            (Harm::Nothing, 105_000),
+        ] {
+            assert!(violations(&requeued(harm, at_ms)).contains("no fault explains"), "{harm:?} at {at_ms}");
+        }
+    }
+
+    #[test]
+    fn a_cut_network_does_not_excuse_a_terminate_under_a_job() {
+        let mut evidence = requeued(Harm::Messages, 105_000);
+        evidence.endings = vec![Ending { at_ms: 110_200, vm: 1 }, Ending { at_ms: 130_200, vm: 2 }];
+        assert_eq!(violations(&evidence), "oneburst ended VM 1 under job 1 (a) on w1");
+    }
+
+    #[test]
+    fn every_task_of_an_array_must_complete_and_one_that_does_so_twice_counts_once() {
+        let mut evidence = requeued(Harm::Ends(1), 105_000);
+        evidence.accepted.push("a".into());
+        evidence.runs.push(run("COMPLETED", "w2", 140_000, 150_000));
+        assert_eq!(violations(&evidence), "job a never completed");
+    }
+
+    #[test]
+    fn a_pool_may_not_pass_its_max_for_a_moment() {
+        let mut evidence = requeued(Harm::Ends(1), 105_000);
+        evidence.vms[1].created_ms -= 1;
+        assert_eq!(violations(&evidence), "pool worker had 2 VMs, and its max is 1");
+    }
+}

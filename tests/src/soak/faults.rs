@@ -1,0 +1,178 @@
+//! Deals faults from a shuffled deck, so that every kind comes up before any comes again. They overlap.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::WITNESS;
+use super::evidence::{Harm, Strike, now_ms};
+use super::workload::Workload;
+use crate::Lab;
+
+/// Each of `oneburst-lab fault`.
+pub const SWITCHES: [&str; 22] = [
+    "gate-down",
+    "flow-down",
+    "gate-slow",
+    "gate-empty",
+    "gate-cut",
+    "no-capacity",
+    "no-lease",
+    "boot-failure",
+    "shutdown-ignored",
+    "terminate-fails",
+    "scale-unanswered",
+    "action-unanswered",
+    "boot-hang",
+    "clock-skew",
+    "no-token",
+    "gpu-driver",
+    "gpu-lost",
+    "gpu-ecc",
+    "controller-late",
+    "port-closed",
+    "network-cut",
+    "disk-full",
+];
+const VM_ACTIONS: [&str; 7] = ["kill", "crash", "terminate", "reboot", "reboot --hard", "poweroff", "poweroff --hard"];
+const CONTROLLER_AGENT: &str = "oneburst controller";
+
+#[derive(Clone, Copy)]
+enum Card {
+    Switch(&'static str),
+    WorkerVm(&'static str),
+    WorkerProcess(&'static str),
+    ControllerVm(&'static str),
+    ControllerProcess(&'static str),
+}
+
+/// A fault that is on.
+struct Lasting {
+    name: &'static str,
+    strike: usize,
+    due_ms: u64,
+}
+
+pub struct Injector<'a> {
+    lab: &'a Lab,
+    workload: &'a Workload<'a>,
+    rng: Rng,
+    spares_the_controller: bool,
+    deck: Vec<Card>,
+    lasting: Vec<Lasting>,
+    strikes: Vec<Strike>,
+    injected: usize,
+}
+
+impl<'a> Injector<'a> {
+    pub fn new(lab: &'a Lab, workload: &'a Workload, rng: Rng, spares_the_controller: bool) -> Self {
+        let (deck, lasting, strikes) = Default::default();
+        Self { lab, workload, rng, spares_the_controller, deck, lasting, strikes, injected: 0 }
+    }
+
+    /// Those that found no target, or that the lab refused, do not count.
+    pub fn injected(&self) -> usize {
+        self.injected
+    }
+
+    pub fn strikes(self) -> Vec<Strike> {
+        self.strikes
+    }
+
+    /// Returns when the last has ended.
+    pub fn round(&mut self, faults: usize) {
+        let goal = self.injected + faults;
+        while self.injected < goal {
+            let next_ms = now_ms() + self.rng.u64(1000..5000);
+            while now_ms() < next_ms {
+                self.end_those_due();
+            }
+            let (card, dice) = (self.draw(), self.rng.fork());
+            self.injected += usize::from(self.play(card, dice));
+        }
+        while !self.lasting.is_empty() {
+            self.end_those_due();
+        }
+    }
+
+    fn draw(&mut self) -> Card {
+        if self.deck.is_empty() {
+            self.deck.extend(SWITCHES.map(Card::Switch));
+            self.deck.extend(VM_ACTIONS.repeat(2).into_iter().map(Card::WorkerVm));
+            self.deck.extend(["oneburst-worker run", "slurmd -Z", "munged"].map(Card::WorkerProcess));
+            self.deck.extend(["slurmctld$", "munged"].map(Card::ControllerProcess));
+            if !self.spares_the_controller {
+                self.deck.extend([Card::ControllerProcess(CONTROLLER_AGENT); 3]);
+                self.deck.extend(["reboot", "reboot --hard"].map(Card::ControllerVm));
+            }
+            self.rng.shuffle(&mut self.deck);
+        }
+        self.deck.pop().unwrap()
+    }
+
+    fn play(&mut self, card: Card, mut dice: Rng) -> bool {
+        let mut workers = self.lab.workers();
+        workers.retain(|vm| vm.state == "RUNNING" && vm.role != WITNESS);
+        let worker = dice.choice(workers).map(|vm| vm.id);
+        match (card, worker) {
+            (Card::Switch(name), _) => self.switch_on(name, dice),
+            (Card::WorkerVm(action), Some(vm)) => {
+                let harm = if action.starts_with("reboot") || action.starts_with("poweroff") { Harm::Restarts } else { Harm::Ends };
+                self.strike(&format!("{action} {vm}"), &[], harm(vm))
+            }
+            (Card::WorkerProcess(process), Some(vm)) => self.kill(&vm.to_string(), process),
+            (Card::ControllerProcess(CONTROLLER_AGENT), _) => self.kill("controller", CONTROLLER_AGENT),
+            (Card::ControllerProcess(process), _) => {
+                let _hold = self.workload.hold();
+                self.kill("controller", process)
+            }
+            (Card::ControllerVm(action), _) => {
+                let _hold = self.workload.hold();
+                self.strike(&format!("{action} controller"), &[], Harm::Messages)
+            }
+            (_, None) => false,
+        }
+    }
+
+    fn kill(&mut self, vm: &str, process: &str) -> bool {
+        let harm = if process.starts_with("oneburst") { Harm::Nothing } else { Harm::Messages };
+        self.strike(&format!("exec {vm} -- pkill -KILL -f"), &[&format!("^[a-z/]*{process}")], harm)
+    }
+
+    fn switch_on(&mut self, name: &'static str, mut dice: Rng) -> bool {
+        if self.lasting.iter().any(|it| it.name == name) {
+            return false;
+        }
+        let scope = match name {
+            // These last until the next boot, and nothing would reboot the controller.
+            "boot-hang" | "no-token" => " --pool worker",
+            "network-cut" => dice.choice([" --pool worker", " --pool gpu", " --pool controller"]).unwrap(),
+            "no-capacity" | "no-lease" => dice.choice(["", " --room 1"]).unwrap(),
+            _ => "",
+        };
+        let disturbs = ["port-closed", "network-cut", "disk-full", "controller-late"].contains(&name);
+        let _hold = (name == "disk-full").then(|| self.workload.hold());
+        let harm = if disturbs { Harm::Messages } else { Harm::Nothing };
+        assert!(self.strike(&format!("fault {name} on{scope}"), &[], harm), "the lab refused {name}");
+        self.lasting.push(Lasting { name, strike: self.strikes.len() - 1, due_ms: now_ms() + dice.u64(4000..15_000) });
+        true
+    }
+
+    fn end_those_due(&mut self) {
+        for fault in self.lasting.extract_if(.., |fault| fault.due_ms <= now_ms()) {
+            self.lab.fault(&format!("{} off", fault.name));
+            self.strikes[fault.strike].until_ms = now_ms();
+        }
+        sleep(Duration::from_millis(100));
+    }
+
+    /// One that fails is recorded too: a terminate that fails on the host has still shut the guest down.
+    fn strike(&mut self, words: &str, more: &[&str], harm: Harm) -> bool {
+        let (args, from_ms) = (Vec::from_iter(words.split(' ').chain(more.iter().copied())), now_ms());
+        let has_struck = self.lab.attempt(&args).status.success();
+        let what = args.join(" ") + if has_struck { "" } else { " (failed)" };
+        self.strikes.push(Strike { what, from_ms, until_ms: now_ms(), harm });
+        has_struck
+    }
+}

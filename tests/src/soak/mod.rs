@@ -1,0 +1,97 @@
+//! The soak: a seeded workload on an autoscaled lab, under every fault that the lab has.
+//!
+//! A run is a series of rounds. Each injects faults under load, ends them, and gives the cluster time to settle.
+
+mod checker;
+mod evidence;
+mod faults;
+mod footprint;
+mod settle;
+mod workload;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use fastrand::Rng;
+
+pub use checker::Judgement;
+pub use faults::SWITCHES;
+pub use footprint::Footprint;
+
+use crate::Lab;
+use evidence::Evidence;
+use faults::Injector;
+use workload::Workload;
+
+const FAULTS_IN_A_ROUND: usize = 20;
+
+/// Name, `min` and `max`. No fault ends the VM of `witness` or its agent, so that its footprint can be followed.
+const POOLS: [(&str, usize, usize); 3] = [("worker", 1, 5), ("gpu", 0, 2), (WITNESS, 1, 1)];
+const WITNESS: &str = "witness";
+
+pub struct Soak<'a> {
+    pub seed: u64,
+    pub faults: usize,
+    /// Lets one controller agent live through the run, so that its footprint can be followed.
+    pub spares_the_controller: bool,
+    /// Where the logs of a run with a violation go.
+    pub keep_in: &'a Path,
+}
+
+pub struct Outcome {
+    pub faults: usize,
+    pub jobs: usize,
+    pub vms: usize,
+    pub rounds: usize,
+    /// Each round that ended in a state which OneGate cannot clear, and what an administrator did about it.
+    pub interventions: Vec<String>,
+    pub judgement: Judgement,
+    /// After each round.
+    pub controller: Vec<Footprint>,
+    pub worker: Vec<Footprint>,
+}
+
+impl Soak<'_> {
+    pub fn run(&self) -> Outcome {
+        let lab = Lab::up(&cluster_file());
+        let mut evidence = Evidence::begin(&lab);
+        let workload = Workload::new(&lab, Rng::with_seed(self.seed));
+        let mut injector = Injector::new(&lab, &workload, Rng::with_seed(!self.seed), self.spares_the_controller);
+        let (mut interventions, mut unsettled) = (Vec::new(), None);
+        let (mut controller, mut worker) = (Vec::new(), Vec::new());
+        while injector.injected() < self.faults && unsettled.is_none() {
+            let is_over = AtomicBool::new(false);
+            std::thread::scope(|scope| {
+                let faults = scope.spawn(|| injector.round(FAULTS_IN_A_ROUND.min(self.faults - injector.injected())));
+                scope.spawn(|| workload.submit_until(&is_over));
+                let outcome = faults.join();
+                is_over.store(true, Ordering::Relaxed);
+                outcome.unwrap();
+            });
+            unsettled = settle::wait(&lab, &mut interventions).err();
+            evidence.collect(&lab);
+            controller.extend(Footprint::of(&lab, "controller", "oneburst controller"));
+            let witness = lab.workers().into_iter().find(|vm| vm.role == WITNESS);
+            worker.extend(witness.and_then(|vm| Footprint::of(&lab, &vm.hostname, "oneburst-worker run")));
+            eprintln!("seed {}: {} faults so far", self.seed, injector.injected());
+        }
+        let faults = injector.injected();
+        (evidence.accepted, evidence.strikes) = (workload.accepted(), injector.strikes());
+        let mut judgement = checker::judge(&evidence, &POOLS.map(|(name, _, max)| (name, max)));
+        judgement.violations.extend(unsettled);
+        if !judgement.violations.is_empty() {
+            evidence.keep(&lab, &self.keep_in.join(format!("seed-{}", self.seed)));
+        }
+        let (jobs, vms, rounds) = (evidence.accepted.len(), evidence.vms.len(), faults.div_ceil(FAULTS_IN_A_ROUND));
+        Outcome { faults, jobs, vms, rounds, interventions, judgement, controller, worker }
+    }
+}
+
+/// Timeouts are short, so that a round sees VMs come, fail and go.
+fn cluster_file() -> String {
+    let pool = |(name, min, max): (&str, usize, usize)| {
+        let gpus = if name == "gpu" { 2 } else { 0 };
+        format!("[pools.{name}]\nmin = {min}\nmax = {max}\ngpus = {gpus}\nidle_timeout = \"3s\"\nboot_timeout = \"20s\"\n")
+    };
+    POOLS.map(pool).concat() + "[slurm]\nSlurmdTimeout = 60\n"
+}

@@ -1,0 +1,20 @@
+//! One short soak. `make soak` runs the long ones.
+
+use std::path::Path;
+
+use oneburst_tests::Lab;
+use oneburst_tests::soak::{SWITCHES, Soak};
+
+#[test]
+fn a_dozen_overlapping_faults_cost_no_job_and_no_vm() {
+    let keep_in = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let outcome = Soak { seed: 1, faults: 12, spares_the_controller: false, keep_in }.run();
+    assert_eq!(outcome.judgement.violations, [""; 0], "the logs are in {}", keep_in.display());
+    assert!(outcome.jobs > 0 && outcome.vms > 3);
+}
+
+#[test]
+fn the_soak_knows_every_fault_of_the_lab() {
+    let refusal = String::from_utf8(Lab::unstarted().attempt(&["fault", "none", "on"]).stderr).unwrap();
+    assert!(refusal.contains(&format!("choose from {}\n", SWITCHES.join(", "))), "{refusal}");
+}
