@@ -37,7 +37,10 @@ impl<'de> Deserialize<'de> for Text {
     }
 }
 
-pub(crate) fn read<'de, D: Deserializer<'de>, T>(input: D, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, D::Error> {
+pub(crate) fn read<'de, D: Deserializer<'de>, T>(
+    input: D,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<T, D::Error> {
     parse(Text::deserialize(input)?.0.trim()).map_err(D::Error::custom)
 }
 

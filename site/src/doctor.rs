@@ -38,8 +38,11 @@ pub async fn examine(expected: Option<&Expected>, source: &str) -> [Check; 2] {
         return ["directory", "mounts"].map(|name| Check::done(name, Finding::needs(source)));
     };
     let mounts = mounts.clone();
-    tokio::join!(Check::run("directory", users(directory.as_ref())), Check::run_apart("mounts", move || shares(&mounts)))
-        .into()
+    tokio::join!(
+        Check::run("directory", users(directory.as_ref())),
+        Check::run_apart("mounts", move || shares(&mounts))
+    )
+    .into()
 }
 
 async fn users(source: Option<&Source>) -> Finding {
@@ -50,8 +53,10 @@ async fn users(source: Option<&Source>) -> Finding {
     };
     match directory::check(source).await {
         Err(error) => Finding::failed(error, fix),
-        Ok(()) => checks::daemon(&Daemon::sssd())
-            .map_or_else(|stopped| stopped, |()| Finding::ok(format!("{} answers, and SSSD runs", source.urls.join(", ")))),
+        Ok(()) => checks::daemon(&Daemon::sssd()).map_or_else(
+            |stopped| stopped,
+            |()| Finding::ok(format!("{} answers, and SSSD runs", source.urls.join(", "))),
+        ),
     }
 }
 

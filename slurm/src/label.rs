@@ -28,7 +28,8 @@ impl Slurm {
         }
         let end = column_end();
         let format = format!("--Format=JobID:{end},JobArrayID:{end},UserName:{end},Name:{end}");
-        let rows = self.as_nobody().run("squeue", ["--noheader", &format, &format!("--jobs={}", id_list(jobs))]).await?;
+        let rows =
+            self.as_nobody().run("squeue", ["--noheader", &format, &format!("--jobs={}", id_list(jobs))]).await?;
         let text = |column: &str| column.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST).collect();
         let columns: Vec<_> = rows.split(&end).collect();
         let labels = columns.as_chunks().0.iter().filter_map(|[key, id, user, name]| {

@@ -27,7 +27,9 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     };
     let controller = match &found {
         None => Finding::needs("OneGate"),
-        Some(Ok(cluster)) => Finding::ok(format!("it is at {}; this VM is in pool {}", cluster.controller, cluster.tag.pool)),
+        Some(Ok(cluster)) => {
+            Finding::ok(format!("it is at {}; this VM is in pool {}", cluster.controller, cluster.tag.pool))
+        }
         Some(Err(obstacle)) => Finding::failed(obstacle, ASK_THE_CONTROLLER),
     };
     let cluster = found.and_then(Result::ok);
@@ -81,7 +83,9 @@ async fn ports(cluster: Option<&Cluster>) -> Finding {
     let Some(cluster) = cluster else { return Finding::needs(RECORD) };
     match check_port(cluster).await {
         Ok(()) => Finding::ok(format!("the controller takes connections on port {CONTROLLER_PORT}")),
-        Err(obstacle) => Finding::failed(obstacle, &format!("open all TCP ports between the VMs, or {ASK_THE_CONTROLLER}")),
+        Err(obstacle) => {
+            Finding::failed(obstacle, &format!("open all TCP ports between the VMs, or {ASK_THE_CONTROLLER}"))
+        }
     }
 }
 

@@ -97,7 +97,8 @@ impl Bundle {
 
     /// What a program prints, or why it fails.
     pub async fn add_output(&mut self, name: &str, words: &[&str]) {
-        let output = tokio::time::timeout(PROGRAM_LIMIT, program::output(Command::new(words[0]).args(&words[1..]))).await;
+        let output =
+            tokio::time::timeout(PROGRAM_LIMIT, program::output(Command::new(words[0]).args(&words[1..]))).await;
         self.add(name, output.unwrap_or_else(|late| Ok(late.to_string())).unwrap_or_else(|error| error.to_string()));
     }
 

@@ -97,7 +97,10 @@ impl Check {
     }
 
     /// For work that may hang in the kernel. Its thread is left behind if it does.
-    pub async fn run_apart<F: Into<Vec<Finding>>>(name: &'static str, work: impl FnOnce() -> F + Send + 'static) -> Self {
+    pub async fn run_apart<F: Into<Vec<Finding>>>(
+        name: &'static str,
+        work: impl FnOnce() -> F + Send + 'static,
+    ) -> Self {
         let (done, findings) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || done.send(work().into()).ok());
         Self::run(name, async { findings.await.unwrap_or_else(|_| Finding::failed("the check crashed", "").into()) })

@@ -45,7 +45,11 @@ pub fn settings(old: &Config, new: &Config) -> Vec<String> {
     let change = |key: &String| {
         let [from, to] = [&old, &new].map(|flat| flat.get(key).map_or("unset", String::as_str));
         // Some inputs are passwords.
-        if key.starts_with("inputs.") || key == TOKEN { format!("{key} changes") } else { format!("{key}: {from} -> {to}") }
+        if key.starts_with("inputs.") || key == TOKEN {
+            format!("{key} changes")
+        } else {
+            format!("{key}: {from} -> {to}")
+        }
     };
     differing(&old, &new).into_iter().map(change).collect()
 }

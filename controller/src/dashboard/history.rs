@@ -87,7 +87,8 @@ impl History {
                 self.minutes.push_back(Minute { start_ms, ..Minute::default() });
                 has_begun = true;
             }
-            let (minute, millis) = (self.minutes.back_mut().expect("just made"), now.0.min(start_ms + MINUTE_MS) - from);
+            let (minute, millis) =
+                (self.minutes.back_mut().expect("just made"), now.0.min(start_ms + MINUTE_MS) - from);
             minute.watched_ms += millis;
             for (pool, level) in &levels {
                 minute.pools.entry(pool.clone()).or_default().add(*level, millis);

@@ -77,7 +77,8 @@ async fn slurm() -> Finding {
     let outcome = async {
         checks::slurm_version("slurmctld").await?;
         checks::daemon(&Daemon::slurmctld())?;
-        let closed = |error| Finding::failed(format!("slurmctld does not listen on port {CONTROLLER_PORT}: {error}"), &fix);
+        let closed =
+            |error| Finding::failed(format!("slurmctld does not listen on port {CONTROLLER_PORT}: {error}"), &fix);
         checks::connect(Ipv4Addr::LOCALHOST.into(), CONTROLLER_PORT).await.map_err(closed)?;
         let version = Slurm::local().with_limit(checks::PATIENCE).controller_version().await;
         let version = version.map_err(|error| Finding::failed(error, &fix))?;

@@ -72,7 +72,8 @@ impl Running {
         let init = spawned.await?.context("cannot start its first process")?;
 
         let (role, environment) = (spec.role.clone(), guest.environment.clone());
-        let mut running = Self { init, orders, port, role, hung, own_disk, conditions: Some(guest.conditions), environment };
+        let mut running =
+            Self { init, orders, port, role, hung, own_disk, conditions: Some(guest.conditions), environment };
         running.orders.ask(&guest).await?;
         running.follow_faults(daemon).await?;
         Ok(running)

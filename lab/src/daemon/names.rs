@@ -33,6 +33,8 @@ mod tests {
 
     fn vm(id: u32, role: &str, name: &str, state: VmState) -> VmInfo {
         VmInfo {
+            created: Default::default(),
+            ended: None,
             id: VmId(id),
             service: None,
             role: role.to_owned(),

@@ -101,7 +101,10 @@ pub fn apply(from: Conditions, to: Conditions) -> Result<()> {
     let nic = net::NIC;
     if from.port_closed != to.port_closed {
         let refuse = format!("iifname {nic} tcp dport 6817 reject with tcp reset");
-        nft("ip port", to.port_closed.then(|| format!("chain input {{ type filter hook input priority 0; {refuse}; }};")))?;
+        nft(
+            "ip port",
+            to.port_closed.then(|| format!("chain input {{ type filter hook input priority 0; {refuse}; }};")),
+        )?;
     }
     if from.network_cut != to.network_cut {
         let drop = |(hook, side)| format!("chain {hook} {{ type filter hook {hook} priority 0; {side} {nic} drop; }};");
@@ -112,7 +115,8 @@ pub fn apply(from: Conditions, to: Conditions) -> Result<()> {
 
 /// Makes a table with these chains, or deletes it.
 fn nft(table: &str, chains: Option<String>) -> Result<()> {
-    let rules = chains.map_or_else(|| format!("delete table {table}"), |chains| format!("table {table} {{ {chains} }}"));
+    let rules =
+        chains.map_or_else(|| format!("delete table {table}"), |chains| format!("table {table} {{ {chains} }}"));
     process::run(Command::new("/usr/sbin/nft").arg(rules), LIMIT).map(drop)
 }
 

@@ -23,7 +23,8 @@ struct Options {
 
 fn main() -> ExitCode {
     let Options { seeds, faults, keep_in } = Options::parse();
-    let soak = |seed| Soak { seed, faults, spares_the_controller: seed == seeds[0] && seeds.len() > 1, keep_in: &keep_in };
+    let soak =
+        |seed| Soak { seed, faults, spares_the_controller: seed == seeds[0] && seeds.len() > 1, keep_in: &keep_in };
     let outcomes: Vec<_> = std::thread::scope(|scope| {
         let runs: Vec<_> = seeds.iter().map(|seed| scope.spawn(|| soak(*seed).run())).collect();
         runs.into_iter().map(|run| run.join().expect("the soak itself has failed")).collect()
@@ -33,7 +34,9 @@ fn main() -> ExitCode {
     for (seed, Outcome { faults, jobs, vms, judgement, interventions, .. }) in seeds.iter().zip(&outcomes) {
         let (with_a_vm, by_slurm) = (judgement.lost_with_a_vm, judgement.lost_by_slurm);
         let (helped, violations) = (interventions.len(), judgement.violations.len());
-        println!("{seed:<4}  {faults:<6}  {jobs:<4}  {vms:<3}  {with_a_vm:<14}  {by_slurm:<13}  {helped:<13}  {violations}");
+        println!(
+            "{seed:<4}  {faults:<6}  {jobs:<4}  {vms:<3}  {with_a_vm:<14}  {by_slurm:<13}  {helped:<13}  {violations}"
+        );
     }
     let mut causes = BTreeMap::<&str, usize>::new();
     for cause in outcomes.iter().flat_map(|outcome| &outcome.interventions) {

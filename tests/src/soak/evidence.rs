@@ -88,7 +88,8 @@ impl Evidence {
         let news = total - std::mem::replace(&mut self.requests_seen, total);
         let first = requests.len().checked_sub(news).expect("a round had more requests than the emulator keeps");
         self.endings.extend(requests[first..].iter().filter_map(|request| {
-            let ends = ["terminate", "poweroff"].iter().any(|it| request.action.as_ref().is_some_and(|a| a.starts_with(it)));
+            let ends =
+                ["terminate", "poweroff"].iter().any(|it| request.action.as_ref().is_some_and(|a| a.starts_with(it)));
             let vm = request.path.strip_prefix("/vms/")?.strip_suffix("/action")?.parse().ok()?;
             (ends && request.status < 300).then_some(Ending { at_ms: request.at_ms, vm })
         }));

@@ -118,7 +118,11 @@ impl<'a> Injector<'a> {
         match (card, worker) {
             (Card::Switch(name), _) => self.switch_on(name, dice),
             (Card::WorkerVm(action), Some(vm)) => {
-                let harm = if action.starts_with("reboot") || action.starts_with("poweroff") { Harm::Restarts } else { Harm::Ends };
+                let harm = if action.starts_with("reboot") || action.starts_with("poweroff") {
+                    Harm::Restarts
+                } else {
+                    Harm::Ends
+                };
                 self.strike(&format!("{action} {vm}"), &[], harm(vm))
             }
             (Card::WorkerProcess(process), Some(vm)) => self.kill(&vm.to_string(), process),

@@ -91,7 +91,9 @@ impl Soak<'_> {
 fn cluster_file() -> String {
     let pool = |(name, min, max): (&str, usize, usize)| {
         let gpus = if name == "gpu" { 2 } else { 0 };
-        format!("[pools.{name}]\nmin = {min}\nmax = {max}\ngpus = {gpus}\nidle_timeout = \"3s\"\nboot_timeout = \"20s\"\n")
+        format!(
+            "[pools.{name}]\nmin = {min}\nmax = {max}\ngpus = {gpus}\nidle_timeout = \"3s\"\nboot_timeout = \"20s\"\n"
+        )
     };
     POOLS.map(pool).concat() + "[slurm]\nSlurmdTimeout = 60\n"
 }

@@ -67,7 +67,8 @@ impl<'a> Workload<'a> {
         // A step fails with its node or its network. Like a careful user's, the script then tries again.
         let work = format!("until srun --overlap true; do sleep 1; done; sleep {}", desk.rng.u8(1..8));
         let sbatch = format!("cd; timeout 4 sbatch --job-name={name} --output=/dev/null {options} --wrap '{work}'");
-        if self.lab.attempt(&["exec", "--user", "researcher", "controller", "--", "sh", "-c", &sbatch]).status.success() {
+        if self.lab.attempt(&["exec", "--user", "researcher", "controller", "--", "sh", "-c", &sbatch]).status.success()
+        {
             desk.accepted.extend(vec![name; tasks]);
         }
         desk.last_attempt = Instant::now();

@@ -98,7 +98,9 @@ fn it_is_read_only_bounded_and_for_loopback_unless_it_has_a_token() {
 fn what_slurm_keeps_private_is_not_shown() {
     let lab = Lab::up(&(elastic(1) + "[slurm]\nPrivateData = \"jobs,nodes,reservations\"\n"));
     let tunnel = Tunnel::to(&lab);
-    lab.root("oneburst reserve --pool worker --name secret-class --nodes 1 --start now+9days --duration 5 --users root");
+    lab.root(
+        "oneburst reserve --pool worker --name secret-class --nodes 1 --start now+9days --duration 5 --users root",
+    );
     let node = lab.submit("--exclusive --time=5").wait_for_start(1);
     lab.submit("--job-name=secret-plan --time=5");
     let shown = wait_for("the job to be counted", || Some(cluster(&tunnel)).filter(|it| it["pending_jobs"] == 1));

@@ -10,7 +10,9 @@ const WITH_GPUS: &str = "[pools.gpu]\nmax = 2\ngpus = 2\nidle_timeout = \"2s\"\n
 fn booted_by<const N: usize>(lab: &Lab, pools: [&str; N], work: impl FnOnce()) -> [usize; N] {
     lab.wait_for_no_workers();
     // A VM that the controller still sees counts against `max`.
-    wait_until("the controller to see none", || lab.status()["pools"].as_array().unwrap().iter().all(|it| it["vms"] == 0));
+    wait_until("the controller to see none", || {
+        lab.status()["pools"].as_array().unwrap().iter().all(|it| it["vms"] == 0)
+    });
     let before = lab.workers_ever().len();
     work();
     lab.wait_for_no_workers();

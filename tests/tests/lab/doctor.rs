@@ -97,7 +97,9 @@ fn a_cloud_that_gives_no_vm_is_named() {
 
 #[test]
 fn a_worker_that_booted_wrongly_is_named() {
-    for (fault, cause) in [("clock-skew", "the clock of this VM"), ("no-token", "TOKEN=YES"), ("boot-hang", "the agent is not running")] {
+    for (fault, cause) in
+        [("clock-skew", "the clock of this VM"), ("no-token", "TOKEN=YES"), ("boot-hang", "the agent is not running")]
+    {
         let lab = Lab::up(&fixed(0));
         lab.fault(&format!("{fault} on"));
         lab.run(&["scale", "worker", "1"]);
@@ -140,7 +142,8 @@ fn the_directory_is_checked_and_a_bundle_holds_no_secret() {
         let token = lab.on(vm, "cat /var/lib/one-context/token.txt");
         // As if a daemon had logged them.
         lab.on(vm, &format!("echo 'leaked {key} {token}' >>/var/log/oneburst/munged.log"));
-        let unpack = format!("{program} doctor --bundle /root/b.tgz >/dev/null; stat -c %a /root/b.tgz; tar xzOf /root/b.tgz");
+        let unpack =
+            format!("{program} doctor --bundle /root/b.tgz >/dev/null; stat -c %a /root/b.tgz; tar xzOf /root/b.tgz");
         let bundle = lab.on(vm, &unpack);
         assert!(bundle.starts_with("600") && bundle.contains("leaked [hidden] [hidden]"), "{bundle}");
         for secret in [&key, &token, "correct horse", "sixteen-letters-long"] {

@@ -32,7 +32,8 @@ impl Cluster {
 
     /// Brings the cluster to two idle workers and no jobs, whatever the last scenario has left.
     pub fn settle(&mut self) {
-        self.controller.until("oneburst status --json || true", |json| json.replace(' ', "").contains("\"ready\":true"));
+        self.controller
+            .until("oneburst status --json || true", |json| json.replace(' ', "").contains("\"ready\":true"));
         self.controller.run("squeue -h -o %i | xargs -r scancel");
         let cloud = &self.cloud;
         let vms = wait_for("two workers to report READY", || {
