@@ -21,6 +21,7 @@ pub const PROBLEM: &str = "ONEBURST_PROBLEM";
 
 /// Raised only for a change that older workers would misread. They skip fields that they do not know.
 const VERSION: u32 = 1;
+const SIZE_LIMIT: usize = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClusterRecord {
@@ -59,6 +60,9 @@ impl ClusterRecord {
         }
         let garbled =
             |problem: String| Error::Unfit(format!("the published {CLUSTER} is garbled: {}", printable(&problem)));
+        if text.len() > SIZE_LIMIT {
+            return Err(garbled(format!("it is larger than {} MiB", SIZE_LIMIT >> 20)));
+        }
         let json = URL_SAFE_NO_PAD.decode(text.trim()).map_err(|error| garbled(error.to_string()))?;
         let Header { version } = serde_json::from_slice(&json).map_err(|error| garbled(error.to_string()))?;
         if version > VERSION {
@@ -115,6 +119,12 @@ mod tests {
     fn a_newer_version_asks_for_an_upgrade() {
         let error = ClusterRecord::from_attribute(&encoded(r#"{"version":2}"#)).unwrap_err();
         assert!(error.to_string().contains("upgrade the workers' image"), "{error}");
+    }
+
+    #[test]
+    fn a_record_past_the_limit_is_not_decoded() {
+        let error = ClusterRecord::from_attribute(&"A".repeat(SIZE_LIMIT + 1)).unwrap_err();
+        assert!(error.to_string().ends_with("larger than 4 MiB"), "{error}");
     }
 
     #[test]

@@ -87,11 +87,28 @@ fn each_mistake_is_named() {
         ("[slurm]\nProlog = \"/a\\nSlurmUser=root\"", "line break"),
         ("[slurm]\n'A=1 B' = 2", "not a slurm.conf keyword"),
         ("[slurm]\nMaxJobCount = 1\nmaxjobcount = 2", "set twice"),
+        ("[dashboard]\nlisten = '10.0.0.2'", "can reach 10.0.0.2:8817, so it needs a `dashboard.token`"),
+        ("[dashboard]\nlisten = 'example.org'", "neither an address"),
+        ("[dashboard]\ntoken = 'short'", "at least 16"),
         ("\n\nname =", "line 3"),
         (&"#".repeat(70_000), "larger than 64 KiB"),
         (&format!("name = {}", "[".repeat(10_000)), "recursion limit"),
     ] {
         assert!(error(text).contains(says), "{} does not say {says}", error(text));
+    }
+}
+
+#[test]
+fn the_dashboards_place_may_be_typed_in_many_ways() {
+    for (typed, place) in [
+        ("9000", "127.0.0.1:9000"),
+        (" LocalHost:9000 ", "127.0.0.1:9000"),
+        ("::1", "[::1]:8817"),
+        ("Off", "off"),
+        ("", "127.0.0.1:8817"),
+    ] {
+        let config = layered(&[("ONEBURST_DASHBOARD_LISTEN", typed)], Path::new("/nonexistent")).unwrap();
+        assert_eq!(config.dashboard.place(), place);
     }
 }
 

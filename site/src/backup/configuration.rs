@@ -59,6 +59,7 @@ mod tests {
             accounting = true
             pools.gpu = { min = 1, max = 4, idle_timeout = "90s", features = ["a"], cpu_bind = "core" }
             pools.fixed.min = 2
+            dashboard = { listen = "0.0.0.0:9000", token = "sixteen-letters-long" }
             inputs.ONEAPP_LDAP_ADMIN_PASSWORD = "007 \"$\\ é"
             slurm.TaskPluginParam = "Cores"
             partitions.debug = { pools = ["gpu"], MaxTime = "30" }"#;
