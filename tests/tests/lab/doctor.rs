@@ -55,7 +55,7 @@ fn each_way_in_which_onegate_fails_is_named() {
         ("gate-down", "503", "503"),
         ("flow-down", "OneFlow", "OneFlow"),
         ("gate-empty", "empty", "empty"),
-        ("gate-cut", "broke off", "broke off"),
+        ("gate-cut", "before the reply was whole", "before the reply was whole"),
         ("gate-slow", "no answer", "no answer"),
     ]);
 }

@@ -43,14 +43,21 @@ fn a_count_of_cores_keeps_its_node() {
 }
 
 #[test]
-fn reserved_licences_boot_vms_only_for_the_reservations_jobs_and_burst_buffers_are_refused() {
+fn reserved_licences_boot_vms_only_for_the_reservations_jobs() {
     let lab = Lab::up(&(elastic(2) + "[slurm]\nLicenses = \"tool:2\"\n"));
     lab.root(&format!("{CREATE} start=now flags=license_only licenses=tool:2"));
     let outsider = lab.submit("-L tool");
     wait_for_words("Waits for the licence tool", || outsider.why());
     assert!(lab.workers().is_empty());
     assert_eq!(lab.user("srun --reservation=r -L tool echo licensed 2>/dev/null"), "licensed");
-    lab.root(&format!("{CREATE} reservation=bb start=now burstbuffer=1G 2>&1; scontrol show res; false"));
+}
+
+#[test]
+fn a_reservation_of_burst_buffers_holds_no_vm_and_its_jobs_boot_theirs() {
+    let lab = Lab::up(&elastic(2));
+    lab.root(&format!("{CREATE} start=now flags=any_nodes burstbuffer=datawarp:100G"));
+    assert_eq!(lab.user("srun --reservation=r echo ran 2>/dev/null"), "ran");
+    lab.wait_for_no_workers();
 }
 
 #[test]
