@@ -13,6 +13,8 @@ pub enum Mark {
     Booking,
     /// About to be let go. It is given back if a job needs it after all.
     Idle,
+    /// slurmctld has just started, and may not know what runs there.
+    RollCall,
     /// To be replaced when its jobs end.
     Outdated,
     /// Its VM is to be powered off and on.
@@ -26,10 +28,11 @@ pub enum Mark {
 }
 
 impl Mark {
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 9] = [
         Self::Joining,
         Self::Booking,
         Self::Idle,
+        Self::RollCall,
         Self::Outdated,
         Self::Restarting,
         Self::Terminating,
@@ -42,6 +45,7 @@ impl Mark {
             Self::Joining => "oneburst: joining",
             Self::Booking => "oneburst: joining a booked pool",
             Self::Idle => "oneburst: idle",
+            Self::RollCall => "oneburst: slurmctld has just started",
             Self::Outdated => "oneburst: to be replaced",
             Self::Restarting => "oneburst: restarting",
             Self::Terminating => "oneburst: terminating",

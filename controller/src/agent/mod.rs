@@ -2,6 +2,7 @@
 
 mod pace;
 mod publish;
+mod roll_call;
 mod rollout;
 mod services;
 
@@ -148,6 +149,9 @@ impl Agent {
             true => self.queue.read().await.map_err(|error| error.to_string()),
             false => Err("slurmctld is not running".to_owned()),
         };
+        if let Ok(queue) = &queue {
+            self.services.end_roll_call_if_due(&queue.nodes).await;
+        }
         if self.reconsider(pools.as_ref(), queue.is_ok()).await {
             // What a check costs is not to be made up for by scaling more slowly.
             self.pace = Pace::new();

@@ -11,9 +11,10 @@ use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, LOG_DIR, host};
 use oneburst_cluster::PoolName;
 use oneburst_site::Keeper;
-use oneburst_slurm::Slurm;
+use oneburst_slurm::{Node, Slurm};
 use tokio::time::Instant;
 
+use super::roll_call;
 use crate::config::Setup;
 use crate::config::written::{SLURM_DIR, SlurmFiles, Written};
 use crate::slurm_conf::{STATE_DIR, Sources};
@@ -43,6 +44,8 @@ pub struct Services {
     /// What slurmctld was started with for `LISTENING`.
     listening: Vec<String>,
     started_at: Option<Instant>,
+    /// When slurmctld last loaded its state, at the latest.
+    loaded_at: Instant,
 }
 
 impl Services {
@@ -53,6 +56,7 @@ impl Services {
             listening: written.in_force().values_of(LISTENING),
             identity: None,
             started_at: None,
+            loaded_at: Instant::now(),
             slurm,
             preferred,
             written,
@@ -78,6 +82,14 @@ impl Services {
 
     pub fn controller_runs(&self) -> bool {
         Daemon::slurmctld().is_running()
+    }
+
+    pub async fn end_roll_call_if_due(&self, nodes: &[Node]) {
+        if self.loaded_at.elapsed() > roll_call::duration(self.written.in_force())
+            && let Err(error) = roll_call::end(&self.slurm, nodes).await
+        {
+            tracing::warn!("{error}");
+        }
     }
 
     /// Returns what is wrong.
@@ -146,6 +158,7 @@ impl Services {
         if !self.written.on_disk().has_main() || (self.written.is_in_force() && slurmctld.is_running()) {
             return Ok(());
         }
+        let has_ended_by_itself = !slurmctld.is_running();
         let listening = self.written.on_disk().values_of(LISTENING);
         if listening != self.listening {
             slurmctld.stop().await?;
@@ -159,6 +172,12 @@ impl Services {
         if !slurmctld.is_running() {
             self.listening = listening;
             self.start_controller(&slurmctld).await?;
+            if has_ended_by_itself
+                && slurmctld.is_running()
+                && let Err(error) = roll_call::begin(&self.slurm).await
+            {
+                tracing::warn!("{error}");
+            }
             // Workers that ran before this start get new files only from a reconfigure.
             is_stale &= self.written.in_force().has_main();
         }
@@ -168,6 +187,7 @@ impl Services {
             self.written.mark_in_doubt()?;
             self.slurm.reconfigure().await.map_err(|error| explain_reconfigure(&error, &slurmctld))?;
         }
+        self.loaded_at = Instant::now();
         self.shapes_in_force = self.written.on_disk().shapes();
         self.written.mark_in_force()
     }

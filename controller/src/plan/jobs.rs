@@ -8,6 +8,9 @@ use super::{Action, Plan};
 /// A job that keeps requeueing itself is left to Slurm's pace.
 const MOST_RESTARTS: u32 = 10;
 
+/// As many as Slurm's `MaxBatchRequeue` allows. A job that no node can launch costs a VM for each.
+const MOST_LAUNCHES: u32 = 5;
+
 /// Whether the job only sits out the two minutes that Slurm makes a requeued job wait.
 pub(super) fn is_in_requeue_delay(job: &Job) -> bool {
     let delay = job.eligible.and_then(|eligible| eligible.checked_sub(job.submitted));
@@ -26,6 +29,15 @@ pub(super) fn cut_requeue_delays(view: &View, plan: &mut Plan) {
         } else {
             plan.read_queue_soon = true;
         }
+    }
+}
+
+/// Slurm holds a job whose launch or prolog failed, and drains the node. Here that node is replaced, so the job may try
+/// another.
+pub(super) fn release_after_a_failed_launch(view: &View, plan: &mut Plan) {
+    let is_held = |job: &&Job| job.state == JobState::Pending && job.priority == 0 && job.restarts < MOST_LAUNCHES;
+    for job in view.queue.jobs.iter().filter(is_held).filter(|job| &*job.reason == "launch failed requeued held") {
+        plan.step(Action::Release { job: job.handle() }, "its launch failed, and may work on another node");
     }
 }
 

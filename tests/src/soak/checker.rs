@@ -9,13 +9,15 @@ use crate::Vm;
 const SECOND: u64 = 1000;
 /// How long after a fault Slurm may still start a job into its effects.
 const AFTERMATH: u64 = 30 * SECOND;
+/// Slurm tries for this long to launch a job on a dead VM. Then it requeues the job, wherever that is by then.
+const LAUNCH_LIMIT: u64 = 15 * SECOND;
 
 #[derive(Debug, Default)]
 pub struct Judgement {
     pub violations: Vec<String>,
     /// Runs that were cut short because a fault stopped their VM.
     pub lost_with_a_vm: usize,
-    /// Runs that Slurm gave up while its daemons or its network were struck.
+    /// Runs that Slurm gave up while its daemons or its network were struck, or over a launch on a dead VM.
     pub lost_by_slurm: usize,
 }
 
@@ -31,7 +33,7 @@ pub fn judge(evidence: &Evidence, limits: &[(&str, usize)]) -> Judgement {
             judgement.lost_with_a_vm += usize::from(is_cut);
         } else if let Some(vm) = vms.iter().find(|vm| was_ended_by_oneburst(evidence, vm, run)) {
             judgement.violations.push(format!("oneburst ended VM {} under {job}", vm.id));
-        } else if is_cut && was_disturbed(evidence, run) {
+        } else if is_cut && (was_disturbed(evidence, run) || follows_a_lost_launch(evidence, run)) {
             judgement.lost_by_slurm += 1;
         } else if is_cut {
             judgement.violations.push(format!("{job} ended as {}, and no fault explains that", run.state));
@@ -81,6 +83,13 @@ fn was_disturbed(evidence: &Evidence, run: &Run) -> bool {
     disturbances.any(|strike| overlaps(run, strike.from_ms, strike.until_ms + 3 * SECOND))
 }
 
+fn follows_a_lost_launch(evidence: &Evidence, run: &Run) -> bool {
+    let is_just_before = |first: &&Run| first.id == run.id && first.start_ms < run.start_ms;
+    let mut launches =
+        evidence.runs.iter().filter(is_just_before).filter(|it| run.end_ms <= it.start_ms + LAUNCH_LIMIT);
+    launches.any(|it| evidence.vms.iter().any(|vm| it.nodes.contains(&vm.hostname) && was_stopped(evidence, vm, it)))
+}
+
 fn peak<'a>(vms: impl Iterator<Item = &'a Vm> + Clone) -> usize {
     let alive_at = |at| vms.clone().filter(|vm| (vm.created_ms..vm.ended_ms.unwrap_or(u64::MAX)).contains(&at)).count();
     vms.clone().map(|vm| alive_at(vm.created_ms)).max().unwrap_or_default()
@@ -127,6 +136,15 @@ mod tests {
             (Harm::Nothing, 105_000),
         ] {
             assert!(violations(&requeued(harm, at_ms)).contains("no fault explains"), "{harm:?} at {at_ms}");
+        }
+    }
+
+    #[test]
+    fn a_launch_on_a_dead_vm_excuses_the_next_run_only_while_slurm_waits_for_it() {
+        for (end_ms, is_excused) in [(113_000, true), (118_000, false)] {
+            let mut evidence = requeued(Harm::Ends(1), 99_000);
+            evidence.runs.push(run("NODE_FAIL", "w2", 111_000, end_ms));
+            assert_eq!(violations(&evidence).is_empty(), is_excused);
         }
     }
 

@@ -51,6 +51,44 @@ fn a_rebooted_controller_keeps_its_key_its_queue_and_its_workers() {
     waiting.completes(1);
 }
 
+/// Kills slurmctld, and has it start from the state that it had saved before `meanwhile`.
+fn crash_and_forget(lab: &Lab, meanwhile: impl FnOnce()) {
+    lab.let_slurm_save();
+    lab.root("cp -a /var/spool/slurmctld /root/saved");
+    meanwhile();
+    lab.signal("controller", "STOP", "oneburst controller");
+    lab.signal("controller", "KILL", "slurmctld$");
+    lab.root("cp -a /root/saved/. /var/spool/slurmctld");
+    lab.signal("controller", "CONT", "oneburst controller");
+    wait_until("Slurm to answer", || slurm_answers(lab));
+}
+
+#[test]
+fn jobs_whose_end_or_start_a_crashed_slurmctld_forgot_run_again_and_complete() {
+    let lab = Lab::up(&fixed(1));
+    let ended = lab.submit("");
+    let started = lab.submit(&format!("--dependency=afterok:{}", ended.id));
+    ended.wait_for_start(1);
+    crash_and_forget(&lab, || {
+        ended.completes(1);
+        started.wait_for_start(1);
+    });
+    ended.wait_for_start(2);
+    started.completes(2);
+}
+
+#[test]
+fn a_job_whose_launch_failed_tries_another_vm() {
+    let lab = Lab::up(&(crate::elastic(1) + "min = 1\n"));
+    let script = "printf '#!/bin/sh\\n[ -e /home/failed ] || { touch /home/failed; exit 1; }\\n' >/etc/oneburst/prolog";
+    lab.root(&format!("mkdir -p /etc/oneburst; {script}; echo 'slurm.Prolog = \"prolog\"' >/etc/oneburst/config.toml"));
+    lab.root("oneburst config apply");
+    let first = lab.wait_for_idle(1).remove(0);
+    let job = lab.submit("");
+    assert_ne!(job.wait_for_start(1), first);
+    job.completes(1);
+}
+
 #[test]
 fn a_worker_joins_again_when_its_record_is_lost() {
     let lab = Lab::up(&fixed(1));
