@@ -10,7 +10,7 @@ use crate::time::{Time, roughly};
 const WIDTH: f64 = 1000.0;
 const HEIGHT: f64 = 100.0;
 /// The shortest that covers all there is to show.
-const SPANS_IN_MINUTES: [u64; 5] = [10, 60, 240, 720, 1440];
+const SPANS_IN_MINUTES: [u64; 7] = [10, 20, 60, 120, 240, 720, 1440];
 
 #[derive(Serialize)]
 pub struct Chart {

@@ -145,6 +145,7 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: &Wanted, pla
     let pool = &view.pools[index];
     let count = |state| pool.workers.iter().filter(|worker| WorkerState::of(worker) == Some(state)).count() as u32;
     let in_demand = pool.workers.iter().filter(|it| it.has_work() || demand.needed.contains(&it.id)).count() as u32;
+    let awaited = demand.awaited.iter().filter(|(pool, _)| *pool == index).count() as u32;
     let retry_at_ms = plan.memory.failure(pool.name).map(|failure| failure.retry_at).filter(|at| view.now < *at);
     PoolSummary {
         name: pool.name.clone(),
@@ -158,7 +159,7 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: &Wanted, pla
         leaving: count(WorkerState::Leaving),
         unavailable: count(WorkerState::Unavailable),
         wanted: wanted.vms,
-        demand: in_demand + demand.new_vms[index],
+        demand: in_demand + awaited + demand.new_vms[index],
         newest_vm: pool.role.vms.iter().copied().chain(pool.learned.map(|learned| learned.from)).max(),
         paused: pool.orders.paused,
         refreshing: pool.orders.refresh.is_some(),

@@ -127,6 +127,16 @@ fn a_limit_that_only_a_node_reveals_costs_one_vm_and_is_remembered() {
 }
 
 #[test]
+fn demand_stays_the_same_while_its_vms_boot() {
+    let mut desk = Desk::new("pools.a = { max = 9 }");
+    desk.submit(Request { min_nodes: 3, ..Request::default() });
+    let demand = |desk: &mut Desk| desk.plan_after(0).summary.unwrap().pools[0].demand;
+    assert_eq!(demand(&mut desk), 3);
+    desk.world.flow.add(&"a".parse().unwrap(), 4);
+    assert_eq!(demand(&mut desk), 3);
+}
+
+#[test]
 fn a_job_that_slurm_never_starts_does_not_keep_its_node_for_ever() {
     let mut desk = Desk::new("pools.a = { max = 9, idle_timeout = '10s' }");
     desk.add_idle_node("a");

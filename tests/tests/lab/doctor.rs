@@ -56,7 +56,7 @@ fn each_way_in_which_onegate_fails_is_named() {
         ("flow-down", "OneFlow", "OneFlow"),
         ("gate-empty", "empty", "empty"),
         ("gate-cut", "before the reply was whole", "before the reply was whole"),
-        ("gate-slow", "no answer", "no answer"),
+        ("gate-slow", "did not answer in time", "did not answer in time"),
     ]);
 }
 

@@ -39,6 +39,17 @@ fn a_killed_vms_job_runs_again_elsewhere() {
 }
 
 #[test]
+fn slurms_attempts_to_kill_a_job_on_a_dead_vm_spare_its_next_run_at_the_same_address() {
+    let lab = Lab::up(&crate::elastic(1));
+    let job = lab.submit("");
+    let dead = lab.vm_of(&job.wait_for_start(1));
+    lab.act("kill", dead.id);
+    assert_eq!(lab.vm_of(&job.wait_for_start(2)).ip, dead.ip);
+    lab.let_the_controller_look(7);
+    job.completes(2);
+}
+
+#[test]
 fn a_powered_off_vms_job_runs_again_elsewhere_and_the_vm_can_return() {
     let lab = Lab::up(&fixed(2));
     let vm = job_survives(&lab, "poweroff --hard");

@@ -33,6 +33,8 @@ pub(super) struct Demand {
     pub jobs_on_new_vms: Vec<u32>,
     /// VMs whose nodes a waiting job counts on.
     pub needed: HashSet<VmId>,
+    /// Booting VMs that a waiting job counts on, by pool and place.
+    pub awaited: HashSet<(usize, usize)>,
     pub waits: Vec<(JobId, Wait)>,
 }
 
@@ -177,9 +179,11 @@ impl<'a> Packer<'a> {
     fn commit(&mut self, picks: &[Pick]) -> Wait {
         self.stocks.commit(picks);
         for pick in picks {
-            if let Source::Node(vm) = pick.source {
-                self.demand.needed.insert(vm);
-            }
+            match pick.source {
+                Source::Node(vm) => self.demand.needed.insert(vm),
+                Source::Booting => self.demand.awaited.insert((pick.pool, pick.place)),
+                Source::New => false,
+            };
             if let Some(blocked) = &mut self.blocked[pick.pool] {
                 blocked.overtaken = true;
             }

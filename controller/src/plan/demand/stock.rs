@@ -45,7 +45,7 @@ pub(super) struct Stocks<'a>(Vec<Stock<'a>>);
 #[derive(Clone, Copy)]
 pub(super) struct Pick {
     stock: usize,
-    place: usize,
+    pub place: usize,
     left: Room,
     pub pool: usize,
     pub source: Source,
