@@ -203,6 +203,12 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
     },
+    /// Boot again a VM whose first boot failed, like `onevm recover --retry`
+    #[command(after_help = example("retry 2"))]
+    Retry {
+        #[command(flatten)]
+        target: Target,
+    },
     /// Give a powered-off VM another address, and print it
     #[command(after_help = example("readdress controller"))]
     Readdress {

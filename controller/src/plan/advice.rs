@@ -33,7 +33,8 @@ const RESTART: &str = "an administrator must run `systemctl restart opennebula-f
 
 fn way_out_of_warning(pool: &PoolView) -> String {
     let off = pool.workers.iter().find(|worker| worker.phase == Phase::Off).and_then(|it| Some((it.id, it.state()?)));
-    let can_restart_one = pool.is_scaling() && pool.count(&[Phase::Usable, Phase::Draining, Phase::Coming]) > 0;
+    let running = [Phase::Usable, Phase::Draining, Phase::Coming, Phase::Faulted, Phase::Silent];
+    let can_restart_one = pool.is_scaling() && pool.count(&running) > 0;
     let name = pool.name;
     match off {
         Some((vm, VmState::PoweredOff)) if pool.is_scaling() => format!("VM {vm} is powered off, and is being resumed"),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::demand::{Demand, Wait};
 use super::memory::Memory;
-use super::view::{Phase, PoolView, View};
+use super::view::{Phase, PoolView, View, Worker};
 use super::{advice, count};
 use crate::time::{Time, roughly};
 
@@ -106,6 +106,8 @@ struct PoolNews<'a> {
     usual_boot: Option<Duration>,
     note: Option<&'a String>,
     busy: usize,
+    /// Idle or booting, and in no reservation.
+    unused: u32,
     reserved: usize,
     room: u32,
 }
@@ -116,6 +118,7 @@ impl<'a> PoolNews<'a> {
         let oldest = coming().filter_map(|worker| memory.vms.get(&worker.id)?.unusable_since).min();
         let hindrance = advice::hindrance(view, pool, memory);
         let is_stopped = pool.orders.paused || memory.is_backing_off(pool.name, view.now);
+        let is_unused = |it: &&Worker| (it.is_idle() || it.phase == Phase::Coming) && !it.is_reserved();
         let unsure = (!view.sure).then(|| "OneGate gives no usable answer".to_owned());
         Self {
             pool,
@@ -125,6 +128,7 @@ impl<'a> PoolNews<'a> {
             usual_boot: memory.pools.get(pool.name).and_then(|it| it.boot_millis).map(Duration::from_millis),
             note: coming().find_map(|worker| worker.detail?.note.as_ref()),
             busy: pool.workers.iter().filter(|worker| worker.has_work()).count(),
+            unused: pool.workers.iter().filter(is_unused).count() as u32,
             reserved: pool.workers.iter().filter(|worker| worker.is_reserved()).count(),
             room: pool.room(),
         }
@@ -169,6 +173,8 @@ impl<'a> PoolNews<'a> {
     fn full(&self, nodes: u32) -> String {
         let (need, name) = (format!("Needs {}", count(nodes, "node")), self.pool.name);
         let busy = format!("{} {} busy", self.busy, if self.busy == 1 { "is" } else { "are" });
+        let has_enough = self.pool.is_autoscaled() && self.pool.slots.is_empty() && self.unused + self.room >= nodes;
+        let busy = if has_enough { "jobs ahead of this one take what is free".to_owned() } else { busy };
         match (self.pool.settings.max, &self.obstacle) {
             (Some(_), Some(obstacle)) if self.room > 0 => format!("{need}, but {obstacle}."),
             (Some(max), _) if self.room == 0 => format!("{need}; pool {name} is at its max of {max} and {busy}."),

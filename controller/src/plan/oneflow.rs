@@ -7,9 +7,9 @@ use oneburst_onegate::{ServiceState, VmState};
 
 use super::failures::strike;
 use super::grow::Wanted;
-use super::memory::VmMemory;
+use super::memory::{Memory, VmMemory};
 use super::terminate::condemn;
-use super::view::{Phase, PoolView, View};
+use super::view::{Phase, PoolView, View, Worker};
 use super::{Action, Plan};
 use crate::time::Time;
 
@@ -99,10 +99,27 @@ fn end_warning(pool: &mut PoolView, ours_to_mend: bool, urgent: bool, now: Time,
     } else if stuck && now.since(plan.memory.pool(pool.name).nudged_at) > pool.settings.boot_timeout.min(REPEAT * 6) {
         let free = pool.workers.iter().filter(|it| it.phase == Phase::Usable && it.mark.is_none() && !it.held);
         let least_busy = free.filter(|it| urgent || it.is_idle()).min_by_key(|it| it.jobs);
-        if let Some(vm) = least_busy.map(|worker| worker.id) {
-            pool.drain(vm, Mark::Restarting, reason, plan);
+        let broken = pool.workers.iter().find(|it| is_broken(it, pool, &plan.memory, now));
+        match broken.or(least_busy) {
+            Some(worker) if worker.node.is_some_and(|node| !node.state.drain) => {
+                pool.drain(worker.id, Mark::Restarting, reason, plan)
+            }
+            Some(worker) if take_turn(plan.memory.vm(worker.id), now) => {
+                plan.memory.pool(pool.name).nudged_at = now;
+                plan.step(Action::PowerOff { vm: worker.id }, reason);
+            }
+            _ => {}
         }
     }
+}
+
+/// It runs and is of no use, and has been spared only because it is its role's way out of WARNING.
+fn is_broken(worker: &Worker, pool: &PoolView, memory: &Memory, now: Time) -> bool {
+    let unusable_since = memory.vms.get(&worker.id).and_then(|memo| memo.unusable_since);
+    let is_overdue = unusable_since.is_some_and(|at| now.since(at) >= pool.settings.boot_timeout);
+    let is_useless =
+        worker.phase == Phase::Faulted || (is_overdue && matches!(worker.phase, Phase::Coming | Phase::Silent));
+    is_useless && worker.state() == Some(VmState::Running) && !worker.has_work()
 }
 
 /// Paces the power actions on one VM, more slowly each time.

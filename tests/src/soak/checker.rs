@@ -80,7 +80,9 @@ fn was_ended_by_oneburst(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
 
 fn was_disturbed(evidence: &Evidence, run: &Run) -> bool {
     let mut disturbances = evidence.strikes.iter().filter(|strike| strike.harm == Harm::Messages);
-    disturbances.any(|strike| overlaps(run, strike.from_ms, strike.until_ms + 3 * SECOND))
+    // PENDING is a launch that a node refused. A slurmctld that has forgotten a job gives its id out again, a while later.
+    let lingers = if run.state == "PENDING" { 4 * AFTERMATH } else { 3 * SECOND };
+    disturbances.any(|strike| overlaps(run, strike.from_ms, strike.until_ms + lingers))
 }
 
 fn follows_a_lost_launch(evidence: &Evidence, run: &Run) -> bool {

@@ -60,7 +60,8 @@ fn remedy(service: &Service, vms: &[Vm]) -> Option<(&'static str, String)> {
     let mut warned = service.roles.iter().filter(|role| role.state == "WARNING" && service.state == "WARNING");
     let role = warned.find(|role| vms.iter().filter(|vm| vm.role == role.name).all(is_hopeless))?;
     Some(match vms.iter().find(|vm| vm.role == role.name) {
-        Some(vm) => ("WARNING, with a pool's last VM lost", format!("resume {}", vm.id)),
+        Some(vm) if vm.state == "UNKNOWN" => ("WARNING, with a pool's last VM lost", format!("resume {}", vm.id)),
+        Some(vm) => ("WARNING, with a pool's only VM failed to boot", format!("retry {}", vm.id)),
         None => ("WARNING, with a pool's last VM gone", "restart-flow".to_owned()),
     })
 }

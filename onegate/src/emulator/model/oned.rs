@@ -112,6 +112,7 @@ impl Oned {
             deadline: None,
             deployed: false,
             rebooting: false,
+            resumed_from: None,
             lost: false,
             created: self.now - self.started,
             ended: None,
@@ -187,7 +188,7 @@ impl Oned {
         let ended = (phase == Phase::DONE).then(|| self.now - self.started);
         let vm = self.record(id);
         (vm.phase, vm.ended) = (phase, ended);
-        vm.rebooting = false;
+        (vm.rebooting, vm.resumed_from) = (false, None);
         if let Some(earlier) = std::mem::replace(&mut vm.deadline, deadline) {
             self.deadlines.remove(&(earlier, id));
         }

@@ -27,6 +27,8 @@ pub enum VmAction {
     Suspend,
     Stop,
     Resume,
+    /// `onevm recover --retry`, which OneGate lacks.
+    Retry,
 }
 
 impl fmt::Display for VmAction {
@@ -43,6 +45,7 @@ impl fmt::Display for VmAction {
             Self::Suspend => "suspend",
             Self::Stop => "stop",
             Self::Resume => "resume",
+            Self::Retry => "retry",
         })
     }
 }
@@ -72,7 +75,11 @@ impl Oned {
                     self.command(if graceful { HostCommand::Shutdown(id) } else { HostCommand::Destroy(id) });
                 }
             }
-            (Resume, At(Rest::Poweroff | Rest::Suspended) | Unknown) => self.boot(id),
+            (Resume, from @ (At(Rest::Poweroff | Rest::Suspended) | Unknown)) => {
+                self.boot(id);
+                self.record(id).resumed_from = Some(from);
+            }
+            (Retry, BootFailure) => self.boot(id),
             (Resume, At(Rest::Stopped | Rest::Undeployed)) => self.queue(id),
             (_, phase) => return Err(Refusal::WrongState { vm: id, action, state: phase.on_the_wire().2 }),
         }
@@ -159,7 +166,8 @@ impl Oned {
 
     fn fail_boot(&mut self, id: VmId) {
         self.record(id).attributes.set_dated("ERROR", "DEPLOY: the hypervisor could not start the VM");
-        self.enter(id, Phase::BootFailure, None);
+        let next = self.record(id).resumed_from.unwrap_or(Phase::BootFailure);
+        self.enter(id, next, None);
     }
 
     /// oned takes a VM that it could not stop for a running one, even on a lost host, until monitoring says otherwise.

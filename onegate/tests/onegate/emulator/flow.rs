@@ -83,6 +83,17 @@ async fn a_boot_that_fails_before_the_scale_call_returns_ends_in_warning() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_resume_that_fails_leaves_the_vm_powered_off() {
+    let (cloud, vm) = (with_workers(1).await, VmId(2));
+    cloud.emulator.act(vm, VmAction::PoweroffHard).unwrap();
+    cloud.emulator.wait_until(|it| it.vm(vm).unwrap().state == VmState::PoweredOff).await;
+    cloud.emulator.start_fault(Fault::BootFailure, FaultScope::default()).unwrap();
+    cloud.emulator.act(vm, VmAction::Resume).unwrap();
+    cloud.emulator.wait_until(|it| it.vm(vm).unwrap().state != VmState::Booting).await;
+    assert_eq!(cloud.emulator.vm(vm).unwrap().state, VmState::PoweredOff);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_deployment_is_retried_by_recover() {
     let cloud = Cloud::empty(Settings::default(), Duration::ZERO);
     cloud.emulator.start_fault(Fault::BootFailure, FaultScope::default()).unwrap();
