@@ -24,14 +24,15 @@ pub struct Judgement {
 /// `limits` gives each pool's `max`.
 pub fn judge(evidence: &Evidence, limits: &[(&str, usize)]) -> Judgement {
     let mut judgement = Judgement { violations: unfinished_jobs(evidence), ..Judgement::default() };
-    for run in &evidence.runs {
+    for (index, run) in evidence.runs.iter().enumerate() {
+        let has_run = !is_phantom(run, &evidence.runs[..index]);
         let vms: Vec<_> = evidence.vms.iter().filter(|vm| run.nodes.contains(&vm.hostname)).collect();
         let is_struck = vms.iter().any(|vm| was_stopped(evidence, vm, run));
         let is_cut = run.state != "COMPLETED";
         let job = format!("job {} ({}) on {}", run.id, run.name, run.nodes.join(","));
         if is_struck {
             judgement.lost_with_a_vm += usize::from(is_cut);
-        } else if let Some(vm) = vms.iter().find(|vm| was_ended_by_oneburst(evidence, vm, run)) {
+        } else if let Some(vm) = vms.iter().find(|vm| has_run && was_ended_by_oneburst(evidence, vm, run)) {
             judgement.violations.push(format!("oneburst ended VM {} under {job}", vm.id));
         } else if is_cut && (was_disturbed(evidence, run) || follows_a_lost_launch(evidence, run)) {
             judgement.lost_by_slurm += 1;
@@ -58,6 +59,13 @@ fn unfinished_jobs(evidence: &Evidence) -> Vec<String> {
     }
     let unfinished = jobs.into_iter().filter(|(_, (tasks, completed))| completed.len() < *tasks);
     unfinished.map(|(name, _)| format!("job {name} never completed")).collect()
+}
+
+/// A launch that its node refused, or the second record of a run whose completion a crashed slurmctld forgot.
+fn is_phantom(run: &Run, earlier: &[Run]) -> bool {
+    let is_its_real_end =
+        |first: &Run| (first.id, first.start_ms) == (run.id, run.start_ms) && first.state == "COMPLETED";
+    (run.state == "PENDING" && run.start_ms == run.end_ms) || earlier.iter().any(is_its_real_end)
 }
 
 fn overlaps(run: &Run, from_ms: u64, until_ms: u64) -> bool {
@@ -155,6 +163,15 @@ mod tests {
         let mut evidence = requeued(Harm::Messages, 105_000);
         evidence.endings = vec![Ending { at_ms: 110_200, vm: 1 }, Ending { at_ms: 130_200, vm: 2 }];
         assert_eq!(violations(&evidence), "oneburst ended VM 1 under job 1 (a) on w1");
+    }
+
+    #[test]
+    fn a_vm_may_go_after_a_completion_that_slurm_then_forgets() {
+        let mut evidence = requeued(Harm::Messages, 108_000);
+        evidence.endings = vec![Ending { at_ms: 106_000, vm: 1 }];
+        assert!(violations(&evidence).contains("oneburst ended VM 1"));
+        evidence.runs.insert(0, run("COMPLETED", "w1", 100_000, 103_000));
+        assert_eq!(violations(&evidence), "");
     }
 
     #[test]
