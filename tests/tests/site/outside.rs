@@ -139,5 +139,6 @@ fn one_without_tls_works_with_a_warning() {
     let worker = lab.workers()[0].id;
     lab.signal(worker, "TERM", "sssd --daemon");
     wait_until("SSSD to be started again", || lab.log(worker).matches("starting sssd").count() == 2);
+    wait_until("SSSD to answer", || lab.on(worker, "getent passwd grace || true").contains("grace"));
     assert_eq!(by_key(&lab, "grace", "srun id -un").unwrap(), "grace");
 }
