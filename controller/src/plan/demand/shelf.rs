@@ -1,5 +1,7 @@
 //! Finds the first of many nodes that has room, without looking at each.
 
+use std::ops::Range;
+
 use oneburst_slurm::Resources;
 
 /// What is left of a node.
@@ -16,72 +18,101 @@ impl Room {
     pub fn covers(self, need: Self) -> bool {
         self.free.covers(need.free) && (self.whole || !need.whole) && self.until >= need.until
     }
-
-    fn best_of(self, other: Self) -> Self {
-        let free = Resources {
-            cpus: self.free.cpus.max(other.free.cpus),
-            memory_mib: self.free.memory_mib.max(other.free.memory_mib),
-            gpus: self.free.gpus.max(other.free.gpus),
-        };
-        Self { free, whole: self.whole || other.whole, until: self.until.max(other.until) }
-    }
 }
 
-/// A binary tree in an array. Its leaves are the nodes, and each branch holds the best of every measure below it.
+/// How many nodes share a leaf.
+const LEAF: usize = 16;
+
+/// Nodes under a binary tree in an array. Each branch holds the rooms below it that no other covers.
+///
+/// The most of each measure would not do: packing leaves nodes with only CPUs beside nodes with only memory, and
+/// every search would look at them all.
 pub(super) struct Shelf {
-    tree: Vec<Room>,
-    len: usize,
+    rooms: Vec<Room>,
+    best: Vec<Vec<Room>>,
+    /// Spares each change an allocation.
+    scratch: Vec<Room>,
 }
 
 impl Shelf {
-    pub fn new(rooms: impl ExactSizeIterator<Item = Room>) -> Self {
-        let len = rooms.len();
-        let leaves = len.next_power_of_two();
-        let mut tree = vec![Room::default(); 2 * leaves];
-        tree[leaves..].iter_mut().zip(rooms).for_each(|(leaf, room)| *leaf = room);
-        for branch in (1..leaves).rev() {
-            tree[branch] = tree[2 * branch].best_of(tree[2 * branch + 1]);
+    pub fn new(rooms: impl Iterator<Item = Room>) -> Self {
+        let rooms: Vec<_> = rooms.collect();
+        let best = vec![Vec::new(); 2 * rooms.len().div_ceil(LEAF).next_power_of_two()];
+        let mut shelf = Self { rooms, best, scratch: Vec::new() };
+        for branch in (1..shelf.best.len()).rev() {
+            shelf.review(branch);
         }
-        Self { tree, len }
+        shelf
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.rooms.len()
     }
 
     pub fn get(&self, index: usize) -> Room {
-        self.tree[self.tree.len() / 2 + index]
+        self.rooms[index]
     }
 
     pub fn set(&mut self, index: usize, room: Room) {
-        let mut at = self.tree.len() / 2 + index;
-        self.tree[at] = room;
-        while at > 1 {
+        self.rooms[index] = room;
+        let mut at = self.leaves() + index / LEAF;
+        while at > 0 && self.review(at) {
             at /= 2;
-            self.tree[at] = self.tree[2 * at].best_of(self.tree[2 * at + 1]);
         }
     }
 
     /// The first index from `from` on whose room covers `need`.
     pub fn find(&self, from: usize, need: Room) -> Option<usize> {
-        let leaves = self.tree.len() / 2;
-        if from >= self.len || !self.tree[1].covers(need) {
+        let has_room = |branch: usize| self.best[branch].iter().any(|room| room.covers(need));
+        let in_leaf = |leaf| self.places(leaf).find(|place| *place >= from && self.rooms[*place].covers(need));
+        if from >= self.len() || !has_room(1) {
             return None;
         }
-        let mut at = leaves + from;
+        let mut at = if from == 0 { 1 } else { self.leaves() + from / LEAF };
         loop {
-            if !self.tree[at].covers(need) {
-                // On to the largest subtree that begins where this one ends.
-                at = (at + 1) >> at.trailing_ones();
-                if at == 1 {
-                    return None;
+            if has_room(at) {
+                if at < self.leaves() {
+                    at *= 2;
+                    continue;
+                } else if let Some(place) = in_leaf(at) {
+                    return Some(place);
                 }
-            } else if at < leaves {
-                at *= 2;
-            } else {
-                return Some(at - leaves).filter(|index| *index < self.len);
+            }
+            // On to the largest subtree that begins where this one ends.
+            at = (at + 1) >> at.trailing_ones();
+            if at == 1 {
+                return None;
             }
         }
+    }
+
+    fn leaves(&self) -> usize {
+        self.best.len() / 2
+    }
+
+    fn places(&self, leaf: usize) -> Range<usize> {
+        let first = (leaf - self.leaves()) * LEAF;
+        first.min(self.len())..(first + LEAF).min(self.len())
+    }
+
+    /// Works a branch out anew from what is below it, and says whether it has changed.
+    fn review(&mut self, branch: usize) -> bool {
+        let mut best = std::mem::take(&mut self.scratch);
+        best.clear();
+        let below = match self.best.get(2 * branch..2 * branch + 2) {
+            Some([left, right]) => [left.as_slice(), right],
+            _ => [&self.rooms[self.places(branch)], &[]],
+        };
+        for room in below.into_iter().flatten() {
+            if !best.iter().any(|other| other.covers(*room)) {
+                best.retain(|other| !room.covers(*other));
+                best.push(*room);
+            }
+        }
+        let has_changed = best != self.best[branch];
+        self.best[branch].clone_from(&best);
+        self.scratch = best;
+        has_changed
     }
 }
 
@@ -103,12 +134,13 @@ mod tests {
 
         #[test]
         fn it_finds_what_a_look_at_each_would(
-            mut rooms in prop::collection::vec(room(), 1..40), changed in room(), need in room(), from in 0..42_usize,
+            mut rooms in prop::collection::vec(room(), 0..150), changed in room(), need in room(), from in 0..90_usize,
         ) {
             let mut shelf = Shelf::new(rooms.iter().copied());
-            let middle = rooms.len() / 2;
-            rooms[middle] = changed;
-            shelf.set(middle, changed);
+            for place in (0..rooms.len()).filter(|place| place % 7 > 0 && *place < from * 2) {
+                rooms[place] = changed;
+                shelf.set(place, changed);
+            }
             prop_assert_eq!(shelf.find(from, need), (from..rooms.len()).find(|index| rooms[*index].covers(need)));
         }
     }
