@@ -15,6 +15,8 @@ pub enum Mark {
     Idle,
     /// slurmctld has just started, and may not know what runs there.
     RollCall,
+    /// It has steps of a job that slurmctld has forgotten. The worker gives it back.
+    Clearing,
     /// To be replaced when its jobs end.
     Outdated,
     /// Its VM is to be powered off and on.
@@ -28,11 +30,12 @@ pub enum Mark {
 }
 
 impl Mark {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Joining,
         Self::Booking,
         Self::Idle,
         Self::RollCall,
+        Self::Clearing,
         Self::Outdated,
         Self::Restarting,
         Self::Terminating,
@@ -46,6 +49,7 @@ impl Mark {
             Self::Booking => "oneburst: joining a booked pool",
             Self::Idle => "oneburst: idle",
             Self::RollCall => "oneburst: slurmctld has just started",
+            Self::Clearing => "oneburst: a forgotten job is ending",
             Self::Outdated => "oneburst: to be replaced",
             Self::Restarting => "oneburst: restarting",
             Self::Terminating => "oneburst: terminating",

@@ -63,6 +63,12 @@ impl Slurm {
         Ok(())
     }
 
+    /// Makes a node that has no machine and takes no job.
+    pub async fn create_stand_in(&self, name: &NodeName) -> Result<()> {
+        let (name, address) = (format!("nodename={name}"), format!("nodeaddr={NOWHERE}"));
+        self.run("scontrol", ["create", &name, &address, "cpus=1", "state=future"]).await.map(drop)
+    }
+
     /// Lets pending jobs start now, whatever their begin time.
     pub async fn hasten(&self, jobs: &[String]) -> Result<()> {
         for batch in jobs.chunks(BATCH) {

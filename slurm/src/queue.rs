@@ -1,13 +1,13 @@
 //! Reads the queue, and fills in what squeue's columns cannot tell.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use crate::command::{Errors, JSON, Number, from_json};
 use crate::control::id_list;
-use crate::{Job, JobId, JobState, Request, Result, Slurm};
+use crate::{Job, JobId, JobState, NodeName, Request, Result, Slurm, hostlist};
 
 /// JSON costs half a millisecond a job. The rest wait for later reads, and count as unable to spread until then.
 const LOOKUPS_PER_READ: usize = 500;
@@ -28,6 +28,27 @@ impl Slurm {
             Err(error) if selection.is_some() && error.says("Invalid job id") => Ok(Vec::new()),
             rows => Job::parse_all(&rows?, &end),
         }
+    }
+
+    pub async fn jobs_on(&self, node: &NodeName) -> Result<BTreeSet<JobId>> {
+        let ids = self.run("squeue", ["--all", "--noheader", "--format=%A", &format!("--nodelist={node}")]).await?;
+        Ok(ids.lines().filter_map(|id| id.trim().parse().ok()).map(JobId).collect())
+    }
+
+    /// Every node that the jobs started on. For one that is completing, squeue's columns give only those it waits for.
+    pub async fn nodes_given_to(&self, jobs: &[JobId]) -> Result<BTreeSet<NodeName>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            jobs: Vec<serde_json::Value>,
+            errors: Errors,
+        }
+        let json = self.run("squeue", ["--all", JSON, &format!("--jobs={}", id_list(jobs))]).await?;
+        let reply = from_json("Slurm's details of jobs", &json, |reply: &Reply| &reply.errors)?;
+        let mut names = BTreeSet::new();
+        for list in reply.jobs.iter().filter_map(|job| job.pointer("/job_resources/nodes/list")?.as_str()) {
+            names.extend(hostlist::expand(list)?.iter().filter_map(|name| name.parse::<NodeName>().ok()));
+        }
+        Ok(names)
     }
 }
 

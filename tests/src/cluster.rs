@@ -118,7 +118,14 @@ impl Lab {
 
     #[track_caller]
     pub fn submit(&self, options: &str) -> Job<'_> {
-        let work = "hostname >>starts-$SLURM_JOB_ID; until [ -e end-$SLURM_JOB_ID ]; do sleep 0.5; done";
+        self.submit_doing(options, "true")
+    }
+
+    /// A job that runs `command` before it waits to be let end.
+    #[track_caller]
+    pub fn submit_doing(&self, options: &str, command: &str) -> Job<'_> {
+        let work =
+            format!("hostname >>starts-$SLURM_JOB_ID; {command}; until [ -e end-$SLURM_JOB_ID ]; do sleep 0.5; done");
         let id = self.user(&format!("sbatch --parsable {options} --wrap '{work}'"));
         Job { lab: self, id: id.parse().unwrap() }
     }

@@ -5,8 +5,9 @@
 use std::time::Duration;
 
 use oneburst_appliance::record::{self, sentence};
-use oneburst_appliance::{ContextSource, NodeTag, ThisVm, munge, process};
+use oneburst_appliance::{ContextSource, Mark, NodeTag, ThisVm, munge, process};
 use oneburst_onegate::Value;
+use oneburst_slurm::{Node, NodeChange};
 use tokio::time::{Instant, sleep};
 
 use crate::discover::discover;
@@ -15,6 +16,7 @@ use crate::join::{is_releasable, join, release};
 use crate::membership::{self, Membership, slurm};
 use crate::obstacle::Obstacle;
 use crate::quarantine::quarantine;
+use crate::strays::Strays;
 
 const TICK: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -22,12 +24,13 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let _lock = process::become_the_agent()?;
     membership::forget_leaving();
-    let mut agent = Agent { vm: source.open()?, peers: 0, logged: None, published: None, gpus: None };
+    let vm = source.open()?;
+    let mut agent = Agent { vm, peers: 0, logged: None, published: None, gpus: None, strays: Strays::default() };
     // A package upgrade waits for this notice, and must not wait for a controller that is down.
     process::report_alive("starting");
     let mut retry = FIRST_RETRY;
     let mut in_cluster = match Membership::load() {
-        Some(member) if check(&member, None).await.is_ok() => Some(member),
+        Some(member) if check(&member, None, &mut agent.strays).await.is_ok() => Some(member),
         _ => None,
     };
     loop {
@@ -44,7 +47,7 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
         }
         // Such a VM cannot join anew, but it can go on serving the jobs that it has.
         if let Some((fault, member)) = agent.gpu_fault().zip(Membership::load())
-            && check(&member, Some(&fault)).await.is_ok()
+            && check(&member, Some(&fault), &mut agent.strays).await.is_ok()
         {
             in_cluster = Some(member);
             continue;
@@ -71,6 +74,7 @@ struct Agent {
     /// The problem that OneGate is known to show; empty for none.
     published: Option<String>,
     gpus: Option<GpuWatch>,
+    strays: Strays,
 }
 
 impl Agent {
@@ -142,7 +146,7 @@ impl Agent {
             if let Some(new) = fault.as_ref().filter(|_| fault != earlier) {
                 tracing::error!("{new}; see what nvidia-smi says");
             }
-            if let Err(trouble) = check(member, fault.as_ref()).await {
+            if let Err(trouble) = check(member, fault.as_ref(), &mut self.strays).await {
                 return trouble;
             }
             if !member.slurmd().is_running() {
@@ -161,7 +165,7 @@ async fn restart_slurmd(member: &Membership) -> oneburst_appliance::Result<()> {
 }
 
 /// Whether slurmctld answers, and has this VM's node.
-async fn check(member: &Membership, fault: Option<&GpuFault>) -> Result<(), String> {
+async fn check(member: &Membership, fault: Option<&GpuFault>, strays: &mut Strays) -> Result<(), String> {
     munge::keep_running().await.map_err(|error| error.to_string())?;
     let node =
         slurm().with_limit(Duration::from_secs(8)).node(&member.node).await.map_err(|error| error.to_string())?;
@@ -171,10 +175,22 @@ async fn check(member: &Membership, fault: Option<&GpuFault>) -> Result<(), Stri
         Some(node) if node.is_abandoned() => Err(format!("{} was taken for dead", member.node)),
         Some(node) => match fault {
             Some(fault) => quarantine(&node, fault).await.map_err(|error| error.to_string()),
-            None if is_releasable(&node) => release(member).await.map_err(|error| error.to_string()),
-            None => Ok(()),
+            None => open_or_hold(member, &node, strays).await.map_err(|error| error.to_string()),
         },
     }
+}
+
+async fn open_or_hold(member: &Membership, node: &Node, strays: &mut Strays) -> Result<(), Obstacle> {
+    let change = match Mark::of(node) {
+        _ if is_releasable(node) && strays.are_gone(&node.name).await? => return release(member).await,
+        Some(Mark::RollCall) if !strays.are_gone(&node.name).await? => {
+            tracing::info!("taking no jobs until the steps that slurmctld has forgotten have ended");
+            NodeChange::Drain { reason: Mark::Clearing.reason() }
+        }
+        Some(Mark::Clearing) if strays.are_gone(&node.name).await? => NodeChange::Resume,
+        _ => return Ok(()),
+    };
+    Ok(slurm().change(&[&node.name], change).await?)
 }
 
 fn jittered(pause: Duration) -> Duration {

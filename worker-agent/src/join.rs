@@ -17,6 +17,7 @@ use crate::hardware::Hardware;
 use crate::leave::{Jobs, evict};
 use crate::membership::{Membership, slurm};
 use crate::obstacle::Obstacle;
+use crate::strays::jobs_with_steps;
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(30);
 
@@ -70,7 +71,8 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
         files::write(LOCAL_GRES_FILE, hardware.gres_conf(), PUBLIC)?;
         member.slurmd().start().await?;
     }
-    if must_release {
+    // With steps from an earlier record still here, the agent releases the node when they have gone.
+    if must_release && (earlier.is_none() || jobs_with_steps().is_empty()) {
         // slurmd registers a moment after it has started, and a busy VM takes longer over both.
         release_after(&member, began.elapsed() / 3).await?;
     }

@@ -10,6 +10,7 @@ mod membership;
 mod obstacle;
 mod quarantine;
 mod role;
+mod strays;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -5,6 +5,7 @@ mod publish;
 mod roll_call;
 mod rollout;
 mod services;
+mod stranded;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -150,7 +151,7 @@ impl Agent {
             false => Err("slurmctld is not running".to_owned()),
         };
         if let Ok(queue) = &queue {
-            self.services.end_roll_call_if_due(&queue.nodes).await;
+            self.services.mend_after_a_load(queue).await;
         }
         if self.reconsider(pools.as_ref(), queue.is_ok()).await {
             // What a check costs is not to be made up for by scaling more slowly.

@@ -11,14 +11,15 @@ use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, LOG_DIR, host};
 use oneburst_cluster::PoolName;
 use oneburst_site::Keeper;
-use oneburst_slurm::{Node, Slurm};
+use oneburst_slurm::Slurm;
 use tokio::time::Instant;
 
 use super::roll_call;
+use super::stranded::{self, Stranded};
 use crate::config::Setup;
 use crate::config::written::{SLURM_DIR, SlurmFiles, Written};
 use crate::slurm_conf::{STATE_DIR, Sources};
-use crate::snapshot::{Learned, Shapes};
+use crate::snapshot::{Learned, Queue, Shapes};
 
 pub const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
@@ -46,6 +47,7 @@ pub struct Services {
     started_at: Option<Instant>,
     /// When slurmctld last loaded its state, at the latest.
     loaded_at: Instant,
+    stranded: Stranded,
 }
 
 impl Services {
@@ -57,6 +59,7 @@ impl Services {
             identity: None,
             started_at: None,
             loaded_at: Instant::now(),
+            stranded: Stranded::default(),
             slurm,
             preferred,
             written,
@@ -84,11 +87,19 @@ impl Services {
         Daemon::slurmctld().is_running()
     }
 
-    pub async fn end_roll_call_if_due(&self, nodes: &[Node]) {
+    /// Sees to what slurmctld gets wrong when it loads its state.
+    pub async fn mend_after_a_load(&mut self, queue: &Queue) {
         if self.loaded_at.elapsed() > roll_call::duration(self.written.in_force())
-            && let Err(error) = roll_call::end(&self.slurm, nodes).await
+            && let Err(error) = roll_call::end(&self.slurm, &queue.nodes).await
         {
             tracing::warn!("{error}");
+        }
+        let jobs = self.stranded.due(queue);
+        if !jobs.is_empty() {
+            if let Err(error) = stranded::free(&self.slurm, &jobs).await {
+                tracing::warn!("{error}");
+            }
+            self.loaded_at = Instant::now();
         }
     }
 

@@ -61,11 +61,12 @@ fn unfinished_jobs(evidence: &Evidence) -> Vec<String> {
     unfinished.map(|(name, _)| format!("job {name} never completed")).collect()
 }
 
-/// A launch that its node refused, or the second record of a run whose completion a crashed slurmctld forgot.
+/// A launch that its node refused, or the second record of a run whose completion a crashed slurmctld forgot. A run
+/// that loses its VM is NODE_FAIL, never PENDING.
 fn is_phantom(run: &Run, earlier: &[Run]) -> bool {
     let is_its_real_end =
         |first: &Run| (first.id, first.start_ms) == (run.id, run.start_ms) && first.state == "COMPLETED";
-    (run.state == "PENDING" && run.start_ms == run.end_ms) || earlier.iter().any(is_its_real_end)
+    (run.state == "PENDING" && run.end_ms <= run.start_ms + SECOND) || earlier.iter().any(is_its_real_end)
 }
 
 fn overlaps(run: &Run, from_ms: u64, until_ms: u64) -> bool {

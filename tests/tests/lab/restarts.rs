@@ -52,12 +52,13 @@ fn a_rebooted_controller_keeps_its_key_its_queue_and_its_workers() {
 }
 
 /// Kills slurmctld, and has it start from the state that it had saved before `meanwhile`.
-fn crash_and_forget(lab: &Lab, meanwhile: impl FnOnce()) {
+fn crash_and_forget(lab: &Lab, meanwhile: impl FnOnce(), while_down: impl FnOnce()) {
     lab.let_slurm_save();
     lab.root("cp -a /var/spool/slurmctld /root/saved");
     meanwhile();
     lab.signal("controller", "STOP", "oneburst controller");
     lab.signal("controller", "KILL", "slurmctld$");
+    while_down();
     lab.root("cp -a /root/saved/. /var/spool/slurmctld");
     lab.signal("controller", "CONT", "oneburst controller");
     wait_until("Slurm to answer", || slurm_answers(lab));
@@ -69,12 +70,64 @@ fn jobs_whose_end_or_start_a_crashed_slurmctld_forgot_run_again_and_complete() {
     let ended = lab.submit("");
     let started = lab.submit(&format!("--dependency=afterok:{}", ended.id));
     ended.wait_for_start(1);
-    crash_and_forget(&lab, || {
+    let meanwhile = || {
         ended.completes(1);
         started.wait_for_start(1);
-    });
+    };
+    crash_and_forget(&lab, meanwhile, || ());
     ended.wait_for_start(2);
     started.completes(2);
+}
+
+/// A job's start is forgotten, and its step ends while slurmctld is down. `meanwhile` is forgotten too.
+fn a_lingering_step_spares_the_next_run(lab: &Lab, meanwhile: impl FnOnce()) {
+    let job = lab.submit_doing("--hold", r#"srun sh -c "touch began; until [ -e go ]; do sleep 0.2; done""#);
+    let release = || drop(lab.user(&format!("scontrol release {}", job.id)));
+    let slurmds_log = || lab.run(&["logs", &job.starts()[0], "--daemons"]);
+    let start = || {
+        meanwhile();
+        release();
+        wait_for_words("began", || lab.user("ls"));
+    };
+    crash_and_forget(lab, start, || {
+        lab.user("touch go");
+        wait_for_words("directly to slurmctld, retrying", slurmds_log);
+    });
+    release();
+    job.wait_for_start(2);
+    assert!(slurmds_log().contains("sent step completion message directly to slurmctld"));
+    job.completes(2);
+}
+
+#[test]
+fn a_forgotten_job_does_not_start_again_beside_its_own_lingering_step() {
+    a_lingering_step_spares_the_next_run(&Lab::up(&fixed(1)), || ());
+}
+
+#[test]
+fn nor_does_it_on_a_node_that_was_forgotten_too() {
+    let lab = Lab::up(&fixed(1));
+    let first = lab.wait_for_idle(1).remove(0);
+    lab.root(&format!("scontrol update nodename={first} state=drain reason=spare"));
+    a_lingering_step_spares_the_next_run(&lab, || drop(lab.run(&["scale", "worker", "2"])));
+}
+
+#[test]
+fn a_requeued_job_that_a_reconfigure_catches_completing_is_not_stranded() {
+    let lab = Lab::up(&fixed(4));
+    let job = lab.submit("-N2");
+    let first = job.wait_for_start(1);
+    let second = lab.root(&format!("scontrol show hostnames $(squeue -h -o %N) | grep -vx {first}"));
+    lab.signal(&second, "STOP", "slurmd ");
+    lab.act("kill", &first);
+    wait_until("the node to be deleted", || lab.nodes().len() == 3);
+    lab.root("scontrol reconfigure || true");
+    wait_until("Slurm to answer", || slurm_answers(&lab));
+    lab.act("kill", &second);
+    job.wait_for_start(2);
+    job.completes(2);
+    assert!(lab.log("controller").contains("freeing job 1"));
+    assert_eq!(lab.root("scontrol --future -o show nodes | grep -c ^NodeName=worker-[0-9]"), "2");
 }
 
 #[test]
