@@ -9,9 +9,10 @@ find /etc/munge/munge.key /dev/sr* /dev/sg* /dev/bsg/* /dev/vd* -readable 2>/dev
 echo "searched as $(id -un)""#;
 
 pub fn a_job_cannot_read_the_token_the_context_or_the_key(cluster: &mut Cluster) {
+    cluster.controller.run("useradd owner");
     for (_, login) in cluster.logins() {
         // Debian puts a machine's first user in that group.
-        login.run("id owner || useradd --uid 2000 --groups cdrom owner");
+        login.until("id owner && usermod --append --groups cdrom owner", |_| true);
     }
     let cloud = &cluster.cloud;
     let controller = cloud.controller();
