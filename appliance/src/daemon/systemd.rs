@@ -23,9 +23,16 @@ const EVERY_DAEMON: [&str; 4] = [
 const SLURM_DAEMON: [&str; 4] =
     ["Type=notify", "After=oneburst-munged.service", "TasksMax=infinity", "LimitNOFILE=131072"];
 
-/// Jobs inherit its limits, and their steps must outlive it.
-const SLURMD: [&str; 5] =
-    ["After=dbus.service", "KillMode=process", "Delegate=yes", "LimitMEMLOCK=infinity", "LimitSTACK=infinity"];
+/// Jobs inherit its limits, and their steps must outlive it. Its arguments change, so no other unit may name it:
+/// systemd would keep the old unit.
+const SLURMD: [&str; 6] = [
+    "After=dbus.service",
+    "Before=oneburst-leave.service",
+    "KillMode=process",
+    "Delegate=yes",
+    "LimitMEMLOCK=infinity",
+    "LimitSTACK=infinity",
+];
 
 pub(super) fn is_present() -> bool {
     Path::new("/run/systemd/system").is_dir()
@@ -38,14 +45,17 @@ fn unit(daemon: &Daemon) -> String {
 /// The agent, not systemd, starts a daemon again, since it alone knows whether the old arguments still hold.
 pub(super) async fn start(daemon: &Daemon) -> Result<()> {
     let run = async || program::output(Command::new("systemd-run").args(arguments(daemon))).await.map(drop);
-    let started = match run().await {
-        // A unit keeps its name for a moment after its daemon has died, and for as long as any child lingers.
-        Err(error) if error.to_string().contains("already") => {
-            stop(daemon).await?;
-            run().await
-        }
-        started => started,
-    };
+    let is_taken = |started: &Result<()>| started.as_ref().is_err_and(|error| error.to_string().contains("already"));
+    let mut started = run().await;
+    // A unit keeps its name for a moment after its daemon has died, and for as long as any child lingers.
+    if is_taken(&started) {
+        stop(daemon).await?;
+        started = run().await;
+    }
+    // One that another unit is ordered against stays for good.
+    if is_taken(&started) {
+        started = program::output(Command::new("systemctl").args(["start", &unit(daemon)])).await.map(drop);
+    }
     if started.is_err() {
         keep_last_words(daemon).await;
     }
