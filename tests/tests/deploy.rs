@@ -75,6 +75,8 @@ fn deploy_starts_a_cluster_that_runs_a_job_once_only_and_destroy_ends_it() {
     here.wait_for_shapes();
     assert_eq!(ssh("srun -p fixed hostname"), "fixed-0--service-1");
     assert!(ssh("srun --gres=gpu:2 hostname").starts_with("gpu-"));
+    // Unlike `status`, this reads the context.
+    ssh("oneburst config check");
     assert!(
         ssh("scontrol show config").lines().any(|line| line.starts_with("ClusterName") && line.ends_with("physics"))
     );

@@ -68,6 +68,7 @@ fn logins() -> Result<()> {
     let host_key = make_key(Path::new(HOST_KEY))?;
     files::write("/etc/ssh/ssh_known_hosts", 0o644, format!("* {host_key}"))?;
     let settings = format!("HostKey {HOST_KEY}\nAuthorizedKeysFile .ssh/authorized_keys {LAB_KEY}.pub\n");
+    let settings = format!("{settings}SetEnv ONEBURST_CONTEXT_DIR={CONTEXT_DIR}\n");
     files::write("/etc/ssh/sshd_config.d/lab.conf", 0o644, settings)?;
 
     // The homes are shared, so this serves every VM.
