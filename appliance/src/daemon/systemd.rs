@@ -23,6 +23,9 @@ const EVERY_DAEMON: [&str; 4] = [
 const SLURM_DAEMON: [&str; 4] =
     ["Type=notify", "After=oneburst-munged.service", "TasksMax=infinity", "LimitNOFILE=131072"];
 
+/// Of a daemon that forks twice, as slurmdbd does, systemd may take the child that is about to end for the main one.
+const FORKING: [&str; 2] = ["Type=forking", "ExitType=cgroup"];
+
 /// Jobs inherit its limits, and their steps must outlive it. Its arguments change, so no other unit may name it:
 /// systemd would keep the old unit.
 const SLURMD: [&str; 6] = [
@@ -85,7 +88,7 @@ pub(super) async fn stop(daemon: &Daemon) -> Result<()> {
 
 fn arguments(daemon: &Daemon) -> Vec<String> {
     let own = [format!("Description={}, run by oneburst", daemon.name), format!("User={}", daemon.user)];
-    let kind: &[&str] = if daemon.notifies { &SLURM_DAEMON } else { &["Type=forking"] };
+    let kind: &[&str] = if daemon.notifies { &SLURM_DAEMON } else { &FORKING };
     let jobs: &[&str] = if daemon.name == "slurmd" { &SLURMD } else { &[] };
     let properties = own.iter().map(String::as_str).chain([&EVERY_DAEMON, kind, jobs].concat());
 
