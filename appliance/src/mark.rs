@@ -15,7 +15,7 @@ pub enum Mark {
     Idle,
     /// slurmctld has just started, and may not know what runs there.
     RollCall,
-    /// It has steps of a job that slurmctld has forgotten. The worker gives it back.
+    /// It has steps of a job that slurmctld has forgotten.
     Clearing,
     /// To be replaced when its jobs end.
     Outdated,

@@ -181,16 +181,17 @@ async fn check(member: &Membership, fault: Option<&GpuFault>, strays: &mut Stray
 }
 
 async fn open_or_hold(member: &Membership, node: &Node, strays: &mut Strays) -> Result<(), Obstacle> {
-    let change = match Mark::of(node) {
+    let mark = match Mark::of(node) {
         _ if is_releasable(node) && strays.are_gone(&node.name).await? => return release(member).await,
         Some(Mark::RollCall) if !strays.are_gone(&node.name).await? => {
             tracing::info!("taking no jobs until the steps that slurmctld has forgotten have ended");
-            NodeChange::Drain { reason: Mark::Clearing.reason() }
+            Mark::Clearing
         }
-        Some(Mark::Clearing) if strays.are_gone(&node.name).await? => NodeChange::Resume,
+        // Only the controller knows whether the roll call is over.
+        Some(Mark::Clearing) if strays.are_gone(&node.name).await? => Mark::RollCall,
         _ => return Ok(()),
     };
-    Ok(slurm().change(&[&node.name], change).await?)
+    Ok(slurm().change(&[&node.name], NodeChange::Drain { reason: mark.reason() }).await?)
 }
 
 fn jittered(pause: Duration) -> Duration {
