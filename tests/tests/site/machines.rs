@@ -25,8 +25,10 @@ fn an_mpi_program_compiles_on_the_controller_and_runs_on_two_nodes() {
     let lab = Lab::up(&workers(2));
     let nodes = lab.wait_for_idle(2);
     lab.user(&format!("cat >sum.c <<'END'{PROGRAM}\nEND\nmpicc -o sum sum.c"));
-    let expected = format!("{}: 1 of 2, sum 3\n{}: 2 of 2, sum 3", nodes[0], nodes[1]);
-    assert_eq!(lab.user("srun -N2 --mpi=pmix ./sum >out; sort out"), expected);
+    lab.user("srun -N2 --mpi=pmix ./sum >out");
+    // Ranks follow the order in which the nodes joined.
+    assert_eq!(lab.user("cut -d: -f1 out | sort"), nodes.join("\n"));
+    assert_eq!(lab.user("cut -d' ' -f2- out | sort"), "1 of 2, sum 3\n2 of 2, sum 3");
 }
 
 /// A worker that is kept out, and what `status` says of it.
