@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
-use crate::command::{Errors, JSON, Number, from_json};
-use crate::{Result, Slurm};
+use crate::command::{Errors, JSON, from_json};
+use crate::request::minutes;
+use crate::{Error, Result, Slurm};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
@@ -29,30 +30,30 @@ pub struct Licence {
 }
 
 impl Partition {
-    /// Reads the output of `scontrol show partitions --json`.
-    pub fn parse_all(json: &str) -> Result<Vec<Self>> {
-        #[derive(Deserialize)]
-        struct Reply {
-            partitions: Vec<serde_json::Value>,
-            errors: Errors,
-        }
-        let reply = from_json("Slurm's list of partitions", json, |reply: &Reply| &reply.errors)?;
-        let limit = |json| Number::deserialize(json).ok().and_then(Number::finite);
-        let partitions = reply.partitions.iter().map(|it| Self {
-            name: it["name"].as_str().unwrap_or_default().to_owned(),
-            up: matches!(it["partition"]["state"][0].as_str(), Some("UP" | "DRAIN")),
-            node_sets: it["node_sets"].as_str().unwrap_or_default().split_terminator(',').map(Into::into).collect(),
-            max_minutes: limit(&it["maximums"]["time"]),
-            min_nodes: u32::deserialize(&it["minimums"]["nodes"]).unwrap_or(0),
-            max_nodes: limit(&it["maximums"]["nodes"]).and_then(|nodes| nodes.try_into().ok()),
-        });
-        Ok(partitions.collect())
+    /// Reads the output of `scontrol --oneliner show partitions`.
+    pub fn parse_all(lines: &str) -> Result<Vec<Self>> {
+        let partitions = lines.lines().filter(|line| *line != "No partitions in the system");
+        let unreadable = |line| Error::unreadable("Slurm's list of partitions", line);
+        partitions.map(|line| Self::parse(line).ok_or_else(|| unreadable(line))).collect()
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
+        Some(Self {
+            name: field("PartitionName=")?.to_owned(),
+            up: matches!(field("State=")?, "UP" | "DRAIN"),
+            node_sets: field("NodeSets=").unwrap_or_default().split_terminator(',').map(Into::into).collect(),
+            max_minutes: minutes(field("MaxTime=")?),
+            min_nodes: field("MinNodes=")?.parse().ok()?,
+            max_nodes: field("MaxNodes=")?.parse().ok(),
+        })
     }
 }
 
 impl Slurm {
+    /// Not as JSON: for that scontrol asks slurmdbd too, and gives nothing while the database is down.
     pub async fn partitions(&self) -> Result<Vec<Partition>> {
-        Partition::parse_all(&self.run("scontrol", ["--all", JSON, "show", "partitions"]).await?)
+        Partition::parse_all(&self.run("scontrol", ["--all", "--oneliner", "show", "partitions"]).await?)
     }
 
     pub async fn licences(&self) -> Result<Vec<Licence>> {

@@ -179,7 +179,7 @@ fn mib(size: &str) -> u64 {
 }
 
 /// From `[days-][hours:]minutes:seconds`.
-fn minutes(time: &str) -> Option<u64> {
+pub(crate) fn minutes(time: &str) -> Option<u64> {
     let fields = time.rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
     let seconds =
         fields.map(|(field, unit)| Some(u64::from(field.parse::<u32>().ok()?) * unit)).sum::<Option<u64>>()?;

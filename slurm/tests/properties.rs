@@ -1,6 +1,6 @@
 //! The parsers, on generated input.
 
-use oneburst_slurm::{ConfLine, Constraint, Job, NodeName, Shape, hostlist};
+use oneburst_slurm::{ConfLine, Constraint, Job, NodeName, Partition, Shape, hostlist};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -64,6 +64,16 @@ proptest! {
             // A job whose nodes cannot be read must not pass for one that has none.
             Err(_) => prop_assert_eq!(column, 6),
         }
+    }
+
+    #[test]
+    fn a_partitions_limits_are_read_or_its_line_is_refused(days in 0..400_u64, nodes in 0..9999_u32, length in 1..200_usize) {
+        let line = include_str!("fixtures/partitions-24.11.5.txt").lines().next().unwrap();
+        let limits = format!("MaxNodes={nodes} MaxTime={days}-01:02:00 MinNodes={nodes}");
+        let line = line.replace("MaxNodes=UNLIMITED MaxTime=UNLIMITED MinNodes=0", &limits);
+        let read = Partition::parse_all(&line).unwrap().remove(0);
+        prop_assert_eq!((read.min_nodes, read.max_nodes, read.max_minutes), (nodes, Some(nodes), Some(days * 1440 + 62)));
+        prop_assert!(Partition::parse_all(&line[..length]).is_err());
     }
 
     #[test]

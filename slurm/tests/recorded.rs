@@ -34,7 +34,7 @@ fn a_reply_with_errors_is_not_an_empty_list() {
 #[test]
 fn partitions_and_reservations_show_their_limits() {
     for version in VERSIONS {
-        let partitions = Partition::parse_all(&fixture(&format!("partitions-{version}.json"))).unwrap();
+        let partitions = Partition::parse_all(&fixture(&format!("partitions-{version}.txt"))).unwrap();
         let limits: Vec<_> =
             partitions.iter().map(|it| (&*it.name, it.up, it.max_minutes, it.node_sets.concat())).collect();
         assert_eq!(limits, [("main", true, None, "ALL".into()), ("other", true, Some(10), "ALL".into())]);

@@ -25,3 +25,17 @@ fn jobs_run_while_the_database_is_down_and_are_on_record_afterwards() {
             .contains("Cluster Utilization")
     );
 }
+
+#[test]
+fn pools_grow_and_dead_vms_are_reaped_while_the_database_is_down() {
+    let lab = Lab::up(&format!("pools.worker = {{ min = 1, max = 2, cpus = 2 }}\n{ACCOUNTING}"));
+    lab.root("chmod -x /usr/sbin/slurmdbd");
+    lab.signal("controller", "KILL", "slurmdbd");
+    wait_for_words("accounting is down", || lab.status_text());
+
+    // More tasks than nodes, so that the controller also looks the job up in full.
+    let job = lab.submit("-N2 -n3");
+    lab.act("kill", job.wait_for_start(1));
+    job.wait_for_start(2);
+    job.completes(2);
+}
