@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use crate::command::{Errors, JSON, Number, from_json};
 use crate::control::id_list;
@@ -37,18 +38,22 @@ impl Slurm {
 
     /// Every node that the jobs started on. For one that is completing, squeue's columns give only those it waits for.
     pub async fn nodes_given_to(&self, jobs: &[JobId]) -> Result<BTreeSet<NodeName>> {
-        #[derive(Deserialize)]
-        struct Reply {
-            jobs: Vec<serde_json::Value>,
-            errors: Errors,
-        }
-        let json = self.run("squeue", ["--all", JSON, &format!("--jobs={}", id_list(jobs))]).await?;
-        let reply = from_json("Slurm's details of jobs", &json, |reply: &Reply| &reply.errors)?;
+        let details: Vec<serde_json::Value> = self.details_of(jobs).await?;
         let mut names = BTreeSet::new();
-        for list in reply.jobs.iter().filter_map(|job| job.pointer("/job_resources/nodes/list")?.as_str()) {
+        for list in details.iter().filter_map(|job| job.pointer("/job_resources/nodes/list")?.as_str()) {
             names.extend(hostlist::expand(list)?.iter().filter_map(|name| name.parse::<NodeName>().ok()));
         }
         Ok(names)
+    }
+
+    async fn details_of<T: DeserializeOwned>(&self, jobs: &[JobId]) -> Result<Vec<T>> {
+        #[derive(Deserialize)]
+        struct Reply<T> {
+            jobs: Vec<T>,
+            errors: Errors,
+        }
+        let json = self.run("squeue", ["--all", JSON, &format!("--jobs={}", id_list(jobs))]).await?;
+        Ok(from_json("Slurm's details of jobs", &json, |reply: &Reply<T>| &reply.errors)?.jobs)
     }
 }
 
@@ -90,21 +95,14 @@ impl QueueReader {
 
     async fn look_up(&mut self, slurm: &Slurm, jobs: &[&Job]) -> Result<()> {
         #[derive(Deserialize)]
-        struct Reply {
-            jobs: Vec<Record>,
-            errors: Errors,
-        }
-        #[derive(Deserialize)]
         struct Record {
             job_id: JobId,
             max_nodes: Number,
             #[serde(default)]
             tasks_per_tres: Number,
         }
-        let ids = id_list(&jobs.iter().map(|job| job.id).collect::<Vec<_>>());
-        let json = slurm.run("squeue", ["--all", JSON, &format!("--jobs={ids}")]).await?;
-        let reply = from_json("Slurm's details of jobs", &json, |reply: &Reply| &reply.errors)?;
-        let records: HashMap<_, _> = reply.jobs.iter().map(|record| (record.job_id, record)).collect();
+        let details: Vec<Record> = slurm.details_of(&jobs.iter().map(|job| job.id).collect::<Vec<_>>()).await?;
+        let records: HashMap<_, _> = details.iter().map(|record| (record.job_id, record)).collect();
         let count = |number: Number| number.finite().and_then(|n| u32::try_from(n).ok()).filter(|n| *n > 0);
         for job in jobs {
             let mut exact = Request::clone(&job.request);

@@ -5,7 +5,6 @@ mod publish;
 mod roll_call;
 mod rollout;
 mod services;
-mod stranded;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -26,7 +25,7 @@ use crate::config::{Setup, request};
 use crate::dashboard::Dashboard;
 use crate::observe::{CloudReader, CloudWatch, QueueObserver, Sighting};
 use crate::plan::{Action, Memory, Plan, Step, plan};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Queue, Snapshot};
 use crate::store::events::{self, Event};
 use crate::store::report::{self, Reading, Report};
 use crate::store::{self, orders, state};
@@ -151,7 +150,7 @@ impl Agent {
             false => Err("slurmctld is not running".to_owned()),
         };
         if let Ok(queue) = &queue {
-            self.services.mend_after_a_load(queue).await;
+            self.services.end_roll_call_if_due(queue).await;
         }
         if self.reconsider(pools.as_ref(), queue.is_ok()).await {
             // What a check costs is not to be made up for by scaling more slowly.
@@ -188,7 +187,7 @@ impl Agent {
         let mut plan = plan(&snapshot, &self.setup.config, &self.memory, Time::now());
         self.memory = std::mem::take(&mut plan.memory);
         let is_news = self.record(&plan.steps, &mut troubles);
-        self.carry_out(&plan, &mut troubles).await;
+        self.carry_out(&plan, snapshot.queue.as_ref(), &mut troubles).await;
         let urgency = match is_news || has_new_pools {
             true => Urgency::Now,
             false if plan.read_queue_soon || (snapshot.queue.is_none() && self.services.controller_runs()) => {
@@ -238,7 +237,8 @@ impl Agent {
         !steps.is_empty()
     }
 
-    async fn carry_out(&mut self, plan: &Plan, troubles: &mut Vec<String>) {
+    async fn carry_out(&mut self, plan: &Plan, queue: Option<&Queue>, troubles: &mut Vec<String>) {
+        let mut stranded = Vec::new();
         for step in &plan.steps {
             match &step.action {
                 Action::Learn { pool, learned } => self.services.learn(pool, learned),
@@ -247,6 +247,7 @@ impl Agent {
                         orders::set_refresh(Path::new(store::DIR), pool, None).err().map(|it| format!("{it:#}")),
                     );
                 }
+                Action::Free { job } => stranded.push(*job),
                 action => self.hands.start(action),
             }
         }
@@ -255,6 +256,10 @@ impl Agent {
         }
         if plan.read_cloud_soon {
             self.watch.hurry();
+        }
+        // Before any more nodes are deleted, since it goes by the ones that were read.
+        if let Some(queue) = queue.filter(|_| !stranded.is_empty()) {
+            self.services.free(&stranded, queue).await;
         }
         apply_to_slurm(&self.slurm, &plan.steps).await;
     }

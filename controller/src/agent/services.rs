@@ -11,11 +11,11 @@ use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, LOG_DIR, host};
 use oneburst_cluster::PoolName;
 use oneburst_site::Keeper;
-use oneburst_slurm::Slurm;
+use oneburst_slurm::{JobId, Slurm};
 use tokio::time::Instant;
 
 use super::roll_call;
-use super::stranded::{self, Stranded};
+use crate::apply::free_stranded;
 use crate::config::Setup;
 use crate::config::written::{SLURM_DIR, SlurmFiles, Written};
 use crate::slurm_conf::{STATE_DIR, Sources};
@@ -47,7 +47,6 @@ pub struct Services {
     started_at: Option<Instant>,
     /// When slurmctld last loaded its state, at the latest.
     loaded_at: Instant,
-    stranded: Stranded,
 }
 
 impl Services {
@@ -59,7 +58,6 @@ impl Services {
             identity: None,
             started_at: None,
             loaded_at: Instant::now(),
-            stranded: Stranded::default(),
             slurm,
             preferred,
             written,
@@ -87,20 +85,20 @@ impl Services {
         Daemon::slurmctld().is_running()
     }
 
-    /// Sees to what slurmctld gets wrong when it loads its state.
-    pub async fn mend_after_a_load(&mut self, queue: &Queue) {
+    pub async fn end_roll_call_if_due(&mut self, queue: &Queue) {
         if self.loaded_at.elapsed() > roll_call::duration(self.written.in_force())
             && let Err(error) = roll_call::end(&self.slurm, &queue.nodes).await
         {
             tracing::warn!("{error}");
         }
-        let jobs = self.stranded.due(queue);
-        if !jobs.is_empty() {
-            if let Err(error) = stranded::free(&self.slurm, &jobs).await {
-                tracing::warn!("{error}");
-            }
-            self.loaded_at = Instant::now();
+    }
+
+    /// It takes a reconfigure.
+    pub async fn free(&mut self, jobs: &[JobId], queue: &Queue) {
+        if let Err(error) = free_stranded(&self.slurm, jobs, &queue.nodes).await {
+            tracing::warn!("{error}");
         }
+        self.loaded_at = Instant::now();
     }
 
     /// Returns what is wrong.

@@ -2,6 +2,8 @@
 
 mod cloud;
 mod slurm;
+mod stranded;
 
 pub use cloud::CloudHands;
 pub use slurm::apply_to_slurm;
+pub use stranded::free_stranded;

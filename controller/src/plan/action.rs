@@ -5,7 +5,7 @@ use std::fmt;
 use oneburst_appliance::{Mark, printable};
 use oneburst_cluster::{CpuBind, PoolName};
 use oneburst_onegate::VmId;
-use oneburst_slurm::NodeName;
+use oneburst_slurm::{JobId, NodeName};
 use serde::Serialize;
 
 use crate::snapshot::Learned;
@@ -52,6 +52,10 @@ pub enum Action {
     },
     Release {
         job: String,
+    },
+    /// Ends its wait for nodes that have been deleted.
+    Free {
+        job: JobId,
     },
     Learn {
         pool: PoolName,
@@ -104,6 +108,7 @@ impl fmt::Display for Action {
             Self::RestorePlaceholder { node } => write!(f, "put placeholder {node} back"),
             Self::Hasten { job } => write!(f, "let job {job} start now"),
             Self::Release { job } => write!(f, "release job {job}"),
+            Self::Free { job } => write!(f, "free job {job}"),
             Self::Learn { pool, learned } => write!(f, "take {} as the shape of pool {pool}", learned.shape.summary()),
             Self::EndRefresh { pool } => write!(f, "end the refresh of pool {pool}"),
             Self::Grow { pool, from, to } => write!(f, "ask for {} of pool {pool}", super::count(to - from, "VM")),

@@ -1,5 +1,7 @@
 //! Undoes what losing a node does to the jobs that wait.
 
+use std::time::Duration;
+
 use oneburst_slurm::{Job, JobState};
 
 use super::view::{Phase, View};
@@ -10,6 +12,9 @@ const MOST_RESTARTS: u32 = 10;
 
 /// As many as Slurm's `MaxBatchRequeue` allows. A job that no node can launch costs a VM for each.
 const MOST_LAUNCHES: u32 = 5;
+
+/// A slow `EpilogSlurmctld` looks like a stranded job, so each try to free one waits longer than the last.
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Whether the job only sits out the two minutes that Slurm makes a requeued job wait.
 pub(super) fn is_in_requeue_delay(job: &Job) -> bool {
@@ -53,5 +58,21 @@ pub(super) fn release_when_a_node_joins(view: &View, plan: &mut Plan) {
             plan.step(Action::Release { job: job.handle() }, "Slurm held it for want of a node, and one has joined");
         }
         plan.memory.released.extend(released.map(|at| (job.id, at)));
+    }
+}
+
+/// The queue has no FUTURE node, so this also finds a job that an interrupted try has left on its stand-ins.
+pub(super) fn free_stranded(view: &View, plan: &mut Plan) {
+    let earlier = std::mem::take(&mut plan.memory.stranded);
+    let exists = |name: &String| view.queue.nodes.iter().any(|node| node.name.as_str() == name);
+    let is_completing = |job: &&Job| job.state == JobState::Passing && &*job.reason == "NodeDown";
+    for job in view.queue.jobs.iter().filter(is_completing).filter(|job| !job.nodes.iter().any(exists)) {
+        let (mut at, mut pause) = earlier.get(&job.id).copied().unwrap_or((view.now + FIRST_PAUSE, FIRST_PAUSE));
+        if at <= view.now {
+            plan.step(Action::Free { job: job.id }, "Slurm waits for it to end on a deleted node");
+            pause *= 4;
+            at = view.now + pause;
+        }
+        plan.memory.stranded.insert(job.id, (at, pause));
     }
 }

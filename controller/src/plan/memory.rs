@@ -34,6 +34,9 @@ pub struct Memory {
     /// When each job that Slurm held for want of a node was last released.
     #[serde(skip)]
     pub(super) released: BTreeMap<JobId, Time>,
+    /// When to try next to free each job that waits for a deleted node, and the pause before that.
+    #[serde(skip)]
+    pub(super) stranded: BTreeMap<JobId, (Time, Duration)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

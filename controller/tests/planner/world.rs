@@ -241,7 +241,7 @@ impl World {
             Action::Hasten { job } => {
                 self.slurm.jobs.iter_mut().filter(|it| it.job.handle() == *job).for_each(|it| it.job.eligible = None);
             }
-            Action::Release { .. } | Action::RestorePlaceholder { .. } => {
+            Action::Release { .. } | Action::Free { .. } | Action::RestorePlaceholder { .. } => {
                 unreachable!("the model gives no cause for it")
             }
             Action::Learn { pool, learned } => drop(self.shapes.insert(pool.clone(), learned.clone())),

@@ -126,7 +126,7 @@ fn a_requeued_job_that_a_reconfigure_catches_completing_is_not_stranded() {
     lab.act("kill", &second);
     job.wait_for_start(2);
     job.completes(2);
-    assert!(lab.log("controller").contains("freeing job 1"));
+    assert!(lab.root("oneburst events").contains("free job 1"));
     assert_eq!(lab.root("scontrol --future -o show nodes | grep -c ^NodeName=worker-[0-9]"), "2");
 }
 
