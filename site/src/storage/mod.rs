@@ -107,6 +107,10 @@ async fn mount(export: Option<&Export>, place: &str) -> Result<()> {
     files::write(note_of(place), &export.0, PRIVATE)?;
     let mut mount = system::unconfined(system::find("mount", "mount")?);
     system::run(&doing, mount.args(["--mkdir", "-t", "nfs4", "-o", OPTIONS, &export.0, place]), SHORT).await?;
+    // systemd-run reports success for a program that fails while systemd reloads.
+    if !is_shared(place) {
+        return Err(Error::failed(&doing)("mount has ended, and nothing is mounted there"));
+    }
     tracing::info!("mounted {export} on {place}");
     Ok(())
 }
