@@ -81,6 +81,10 @@ impl Daemon {
         let started = if systemd::is_present() { systemd::start(self).await } else { direct::start(self, log).await };
         started.map_err(|error| match (error, self.last_complaint()) {
             (Error::Program { .. }, Some(said)) => Error::Program { program: self.name.to_owned(), said },
+            (Error::Program { said, .. }, None) if said.is_empty() => {
+                let said = format!("it logged no error; see {}", self.log_file().display());
+                Error::Program { program: self.name.to_owned(), said }
+            }
             (error, _) => error,
         })
     }
