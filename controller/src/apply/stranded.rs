@@ -2,10 +2,10 @@
 //!
 //! A requeued job completes on the nodes that it has left. If slurmctld restarts or is reconfigured meanwhile, it counts
 //! the job's deleted nodes in again, and waits for them too. No command ends that wait. So those nodes are made again
-//! for one reconfigure, and then set down, which Slurm takes for their answer.
+//! for one reconfigure, and then set down, which Slurm takes for their answer. The next plan deletes them.
 
 use oneburst_appliance::Mark;
-use oneburst_slurm::{JobId, Node, NodeChange, NodeName, Result, Slurm};
+use oneburst_slurm::{JobId, Node, NodeChange, Result, Slurm};
 
 pub async fn free_stranded(slurm: &Slurm, jobs: &[JobId], nodes: &[Node]) -> Result<()> {
     let mut missing = slurm.nodes_given_to(jobs).await?;
@@ -20,16 +20,10 @@ pub async fn free_stranded(slurm: &Slurm, jobs: &[JobId], nodes: &[Node]) -> Res
     // One that times out has mostly taken effect.
     let reconfigured = slurm.reconfigure().await;
     for name in &missing {
-        remove_stand_in(slurm, name).await?;
+        // A VM that was only powered off may have come back under that name.
+        if slurm.node(name).await?.is_some_and(|node| node.state.future && node.is_abandoned()) {
+            slurm.change(&[name], NodeChange::Abandon { reason: Mark::Missing.reason() }).await?;
+        }
     }
     reconfigured
-}
-
-async fn remove_stand_in(slurm: &Slurm, name: &NodeName) -> Result<()> {
-    // A VM that was only powered off may have come back under that name.
-    if slurm.node(name).await?.is_some_and(|node| node.state.future && node.is_abandoned()) {
-        slurm.change(&[name], NodeChange::Abandon { reason: Mark::Missing.reason() }).await?;
-        slurm.change(&[name], NodeChange::Delete).await?;
-    }
-    Ok(())
 }

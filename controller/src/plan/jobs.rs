@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use oneburst_appliance::Mark;
 use oneburst_slurm::{Job, JobState};
 
 use super::view::{Phase, View};
@@ -74,5 +75,14 @@ pub(super) fn free_stranded(view: &View, plan: &mut Plan) {
             at = view.now + pause;
         }
         plan.memory.stranded.insert(job.id, (at, pause));
+    }
+}
+
+/// A stand-in has no tag, so the reaper does not take it for one of ours.
+pub(super) fn delete_stand_ins(view: &View, plan: &mut Plan) {
+    for node in view.queue.nodes.iter().filter(|node| node.extra.is_empty() && node.is_abandoned()) {
+        if Mark::of(node) == Some(Mark::Missing) {
+            plan.step(Action::Delete { node: node.name.clone() }, "it was only made to free a job");
+        }
     }
 }

@@ -67,6 +67,7 @@ pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Time) ->
     jobs::release_after_a_failed_launch(&view, &mut plan);
     jobs::release_when_a_node_joins(&view, &mut plan);
     jobs::free_stranded(&view, &mut plan);
+    jobs::delete_stand_ins(&view, &mut plan);
 
     // Unknown is not empty: every rule that removes a node or touches a VM needs a current listing.
     if view.sure {

@@ -131,6 +131,19 @@ fn a_requeued_job_that_a_reconfigure_catches_completing_is_not_stranded() {
 }
 
 #[test]
+fn a_stand_in_that_a_crash_has_left_is_deleted_and_an_administrators_node_is_not() {
+    let lab = Lab::up(&fixed(1));
+    let make = |name: &str, reason: &str| {
+        lab.root(&format!("scontrol create nodename={name} nodeaddr=127.0.0.1 cpus=1 state=future"));
+        lab.root(&format!("scontrol update nodename={name} state=down reason='{reason}'"));
+    };
+    make("own", "not built yet");
+    make("left", "oneburst: VM is gone");
+    let untagged = || lab.root("sinfo -h -N -p all -o %N | grep -v ^worker");
+    wait_until("the stand-in alone to be deleted", || untagged() == "own");
+}
+
+#[test]
 fn a_job_whose_launch_failed_tries_another_vm() {
     let lab = Lab::up(&(crate::elastic(1) + "min = 1\n"));
     let script = "printf '#!/bin/sh\\n[ -e /home/failed ] || { touch /home/failed; exit 1; }\\n' >/etc/oneburst/prolog";
