@@ -69,7 +69,7 @@ pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Time) ->
     jobs::free_stranded(&view, &mut plan);
     jobs::delete_stand_ins(&view, &mut plan);
 
-    // Unknown is not empty: every rule that removes a node or touches a VM needs a current listing.
+    // Unknown is not empty: every rule that touches a VM or removes its node needs a current listing.
     if view.sure {
         reaper::reap(&view, &mut plan);
         grow::settle_request(&view, snapshot.answer.as_ref(), &mut plan);
