@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use oneburst_cluster::{Dashboard, Size};
 
 use crate::fault::{Fault, Strike};
+use crate::image::Suite;
 use crate::site::Lab;
 use crate::vm::RESEARCHER;
 
@@ -15,7 +16,7 @@ fn example(arguments: &str) -> String {
     format!("Example:\n  oneburst-lab {arguments}")
 }
 
-/// A whole oneburst cluster on one machine: real Slurm, Munge and SSH on an emulated OpenNebula. It needs root.
+/// A whole oneburst cluster on one machine: real Slurm, Munge and SSH on an emulated or a real OpenNebula. It needs root.
 #[derive(Parser)]
 #[command(name = "oneburst-lab", version, after_help = example("up"))]
 pub struct Cli {
@@ -38,7 +39,7 @@ pub enum Command {
     #[command(after_help = example("prepare"))]
     Prepare {
         #[command(flatten)]
-        mirror: Mirror,
+        root: Root,
     },
     /// List the running labs
     #[command(after_help = example("list"))]
@@ -102,7 +103,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Print what a VM's agent has logged, also after the VM is gone
+    /// Print what a VM's agent has logged, also after the VM is gone; or a real `oned`, `oneflow` or `onegate`
     #[command(after_help = example("logs controller --daemons"))]
     Logs {
         #[command(flatten)]
@@ -233,13 +234,15 @@ pub enum Command {
     /// Do what `oneflow recover` does
     #[command(after_help = example("recover"))]
     Recover,
-    /// Restart the emulated oneflow-server
+    /// Restart oneflow-server
     #[command(after_help = example("restart-flow"))]
     RestartFlow,
     #[command(hide = true)]
     Daemon,
     #[command(hide = true)]
     VmInit,
+    #[command(hide = true)]
+    OpennebulaDriver,
 }
 
 #[derive(Args)]
@@ -264,15 +267,30 @@ pub struct Up {
     /// Run a script in place of the agent on a pool's VMs, with CONTROLLER_IP and VM_HOSTNAME set
     #[arg(long, value_name = "POOL=FILE", value_parser = pool_and_file)]
     pub boot_script: Vec<(String, PathBuf)>,
+    /// Run the real oned, OneFlow and OneGate that are installed under PREFIX, in place of the emulator
+    #[arg(long, value_name = "PREFIX")]
+    pub opennebula: Option<PathBuf>,
+    /// Have OpenNebula's own QEMU driver boot this image, in place of the lab's VMs
+    #[arg(long, value_name = "IMAGE", requires_all = ["opennebula", "empty"])]
+    pub qemu: Option<PathBuf>,
+    /// Give one pool's VMs another Debian suite, and so another Slurm, than the rest
+    #[arg(long, value_name = "POOL=SUITE", value_parser = pool_and_suite)]
+    pub pool_suite: Vec<(String, Suite)>,
+    /// Lay this folder over the root of every VM, to give them more software
+    #[arg(long, value_name = "DIR")]
+    pub layer: Option<PathBuf>,
     #[command(flatten)]
-    pub mirror: Mirror,
+    pub root: Root,
 }
 
 #[derive(Args)]
-pub struct Mirror {
+pub struct Root {
+    /// The Debian suite of the VMs, which decides their Slurm
+    #[arg(long, env = "ONEBURST_LAB_SUITE", default_value = "trixie", ignore_case = true)]
+    pub suite: Suite,
     /// The Debian mirror to build the root from [default: mmdebstrap's own]
-    #[arg(long = "mirror", env = "ONEBURST_LAB_MIRROR", hide_env_values = true)]
-    pub url: Option<String>,
+    #[arg(long, env = "ONEBURST_LAB_MIRROR", hide_env_values = true)]
+    pub mirror: Option<String>,
 }
 
 #[derive(Args)]
@@ -305,6 +323,12 @@ fn seconds(typed: &str) -> Result<Duration, &'static str> {
 
 fn pool_and_file(typed: &str) -> Result<(String, PathBuf), &'static str> {
     typed.split_once('=').map(|(pool, file)| (pool.to_owned(), file.into())).ok_or("give a pool, `=` and a file")
+}
+
+fn pool_and_suite(typed: &str) -> Result<(String, Suite), &'static str> {
+    let parsed =
+        typed.split_once('=').and_then(|(pool, suite)| Some((pool.to_owned(), Suite::from_str(suite, true).ok()?)));
+    parsed.ok_or("give a pool, `=` and trixie or forky")
 }
 
 fn name_and_value(typed: &str) -> Result<(String, String), &'static str> {

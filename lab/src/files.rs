@@ -6,7 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use atomic_write_file::AtomicWriteFile;
 
 use crate::process::poll_until;
@@ -58,6 +58,18 @@ pub fn remove_tree(path: &Path) -> Result<()> {
         bail!("cannot remove {}: unmount {} first", path.display(), mount.display());
     }
     fs::remove_dir_all(&path).with_context(|| format!("cannot remove {}", path.display()))
+}
+
+/// The full path of a folder that is to be a layer of an overlay.
+pub fn overlay_layer(folder: &Path) -> Result<PathBuf> {
+    let path = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
+    ensure!(path.is_dir(), "{} is not a folder", path.display());
+    ensure!(
+        !path.to_string_lossy().contains([',', ':', '\\']),
+        "an overlay takes no `,`, `:` or `\\` in {}",
+        path.display()
+    );
+    Ok(path)
 }
 
 fn mount_points(mountinfo: &str) -> impl Iterator<Item = PathBuf> {

@@ -15,7 +15,6 @@ use crate::vm::{RESEARCHER, RESEARCHER_ID, mounts};
 use crate::{files, host, process};
 
 const CACHE: &str = "/var/cache/oneburst-lab";
-const SUITE: &str = "trixie";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const BUILD_LIMIT: Duration = Duration::from_secs(30 * 60);
 
@@ -43,7 +42,24 @@ const LEFTOVERS: [&str; 11] = [
     "etc/ssh/ssh_host_rsa_key.pub",
 ];
 
-fn arguments() -> Vec<String> {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Suite {
+    /// Debian 13, with Slurm 24.11
+    Trixie,
+    /// Debian 14, with Slurm 26.05
+    Forky,
+}
+
+impl Suite {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Trixie => "trixie",
+            Self::Forky => "forky",
+        }
+    }
+}
+
+fn arguments(suite: Suite) -> Vec<String> {
     vec![
         "--mode=root".to_owned(),
         "--variant=apt".to_owned(),
@@ -54,7 +70,7 @@ fn arguments() -> Vec<String> {
         "--dpkgopt=path-exclude=/usr/share/doc/*".to_owned(),
         "--dpkgopt=path-exclude=/usr/share/locale/*".to_owned(),
         format!(r#"--customize-hook=chroot "$1" useradd -M -U -u {RESEARCHER_ID} -s /bin/bash {RESEARCHER}"#),
-        SUITE.to_owned(),
+        suite.name().to_owned(),
     ]
 }
 
@@ -64,10 +80,10 @@ fn fingerprint(recipe: &str) -> u64 {
 }
 
 /// The root's path. It is built first if the cache has none of this recipe.
-pub fn prepare(mirror: Option<&str>) -> Result<PathBuf> {
+pub fn prepare(suite: Suite, mirror: Option<&str>) -> Result<PathBuf> {
     let cache = Path::new(CACHE);
-    let recipe = [arguments().join("\n"), LEFTOVERS.join("\n")].concat();
-    let root = cache.join(format!("{SUITE}-{:016x}", fingerprint(&recipe)));
+    let recipe = [arguments(suite).join("\n"), LEFTOVERS.join("\n")].concat();
+    let root = cache.join(format!("{}-{:016x}", suite.name(), fingerprint(&recipe)));
     if root.is_dir() {
         return Ok(root);
     }
@@ -80,7 +96,7 @@ pub fn prepare(mirror: Option<&str>) -> Result<PathBuf> {
     if !root.is_dir() {
         let unfinished = cache.join("unfinished");
         files::remove_tree(&unfinished)?;
-        bootstrap(&unfinished, mirror)?;
+        bootstrap(&unfinished, suite, mirror)?;
         LEFTOVERS.iter().try_for_each(|path| files::remove(unfinished.join(path)))?;
         // Otherwise a power cut could leave a root that has its name but not its files.
         nix::unistd::syncfs(std::fs::File::open(&unfinished)?)?;
@@ -89,18 +105,21 @@ pub fn prepare(mirror: Option<&str>) -> Result<PathBuf> {
     Ok(root)
 }
 
-fn bootstrap(target: &Path, mirror: Option<&str>) -> Result<()> {
+fn bootstrap(target: &Path, suite: Suite, mirror: Option<&str>) -> Result<()> {
     let absent = [
         ("mmdebstrap", host::on_path("mmdebstrap").is_none()),
         ("debian-archive-keyring", !Path::new(KEYRING).exists()),
     ];
     let absent: Vec<_> = absent.iter().filter(|(_, absent)| *absent).map(|(package, _)| *package).collect();
     ensure!(absent.is_empty(), "cannot build the lab's root file system: run `apt-get install {}`", absent.join(" "));
-    eprintln!("Building the lab's Debian 13 root in {CACHE}. This is done once, and takes a few minutes.");
+    eprintln!(
+        "Building the lab's root of Debian {} in {CACHE}. This is done once, and takes a few minutes.",
+        suite.name()
+    );
 
     let (messages, writer) = std::io::pipe()?;
     let mut command = Command::new("mmdebstrap");
-    command.args(arguments()).arg("--").arg(target).args(mirror);
+    command.args(arguments(suite)).arg("--").arg(target).args(mirror);
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     // In namespaces of its own, the build leaves no mount or process behind, however it ends.
     // SAFETY: the closure makes system calls only.
@@ -114,7 +133,7 @@ fn bootstrap(target: &Path, mirror: Option<&str>) -> Result<()> {
     ensure!(
         status?.success(),
         "mmdebstrap failed:\n{}\nIf it cannot reach Debian's mirror, name another with --mirror. If it does not know \
-         Debian 13's signing key, update debian-archive-keyring.",
+         the suite's signing key, update debian-archive-keyring.",
         said[said.len().saturating_sub(20)..].join("\n")
     );
     Ok(())

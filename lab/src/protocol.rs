@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::VmAction;
+use oneburst_onegate::emulator::{Size, VmAction};
 use serde::{Deserialize, Serialize};
 
 use crate::fault::{Fault, Strike};
@@ -17,7 +17,14 @@ use crate::vm::{Disk, Environment};
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub lab: Lab,
+    /// The Debian root.
     pub image: PathBuf,
+    /// The roots of pools that have another, by pool.
+    pub pool_images: BTreeMap<String, PathBuf>,
+    /// A folder of the host that is laid over each root.
+    pub layer: Option<PathBuf>,
+    /// Without them, OpenNebula is emulated.
+    pub real_servers: Option<RealServers>,
     /// The path of each agent, by its name.
     pub agents: BTreeMap<String, PathBuf>,
     /// An empty lab has none.
@@ -28,6 +35,25 @@ pub struct Plan {
     pub faults: Vec<Strike>,
     /// An inherited descriptor for the process that the lab is to end with.
     pub owner: Option<i32>,
+}
+
+impl Plan {
+    /// What a VM of `role` has under its agents, topmost first.
+    pub fn layers_of(&self, role: &str) -> impl Iterator<Item = PathBuf> {
+        self.layer.iter().chain([self.pool_images.get(role).unwrap_or(&self.image)]).cloned()
+    }
+
+    pub fn runs_qemu(&self) -> bool {
+        self.real_servers.as_ref().is_some_and(|servers| servers.qemu_image.is_some())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RealServers {
+    /// Where they are installed.
+    pub prefix: PathBuf,
+    /// The image that OpenNebula's own QEMU driver boots. Without one, the lab is the hypervisor.
+    pub qemu_image: Option<PathBuf>,
 }
 
 /// Each `vm` is as the user typed it.
@@ -67,6 +93,16 @@ pub struct Resize {
     pub memory_mib: Option<u64>,
     pub gpus: Option<u32>,
     pub vm_name: Option<String>,
+}
+
+impl Resize {
+    pub fn applied_to(&self, old: Size) -> Size {
+        Size {
+            cpus: self.cpus.unwrap_or(old.cpus),
+            memory_mib: self.memory_mib.unwrap_or(old.memory_mib),
+            gpus: self.gpus.unwrap_or(old.gpus),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]

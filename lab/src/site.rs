@@ -59,12 +59,12 @@ impl Lab {
         self.dir().join("lab.log")
     }
 
-    /// What `ONE_AUTH` names. Only an empty lab has it.
+    /// What `ONE_AUTH` names. Only an empty lab has it, and one on real servers.
     pub fn credentials(&self) -> PathBuf {
         self.dir().join("one_auth")
     }
 
-    /// The namespace that holds the bridge and the emulator.
+    /// The namespace that holds the bridge and OpenNebula.
     pub fn network(&self) -> Result<PathBuf> {
         Ok(PathBuf::from(format!("/proc/{}/ns/net", self.running()?.1)))
     }

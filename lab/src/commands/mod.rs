@@ -25,9 +25,9 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Exec { user, target, command } => return enter::exec(&lab, &target.vm, &user, &command),
         Command::Ssh { user, command } => return enter::ssh(&lab, &user, &command),
-        Command::Prepare { mirror } => {
+        Command::Prepare { root } => {
             host::check_kernel()?;
-            report::print(&format!("{}\n", image::prepare(mirror.url.as_deref())?.display()))
+            report::print(&format!("{}\n", image::prepare(root.suite, root.mirror.as_deref())?.display()))
         }
         Command::Up(options) => up::up(&lab, options),
         Command::Workstation { command } => cloud::workstation(&lab, &command),
@@ -40,6 +40,9 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
         Command::Vms { all, format } => report::vms(&lab, all, format.json),
         Command::Service { format } => report::service(&lab, format.json),
         Command::Requests { format } => report::requests(&lab, format.json),
+        Command::Logs { target, .. } if report::SERVERS.contains(&target.vm.as_str()) => {
+            report::print(&report::server_log(&lab, &target.vm)?)
+        }
         Command::Logs { target, daemons: false } => report::print(&report::agent_log(&lab, &target.vm)?),
         Command::Logs { target, daemons: true } => report::print(&report::daemon_logs(&lab, &target.vm)?),
         Command::Attribute { target: Target { vm }, key, value: Some(value) } => {
@@ -73,6 +76,7 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
         Command::Recover => lab.ask(Request::Recover),
         Command::RestartFlow => lab.ask(Request::RestartFlow),
         Command::Daemon => daemon::run(),
+        Command::OpennebulaDriver => daemon::opennebula::drivers::pass_on(&lab),
         Command::VmInit => vm::init::run(),
     }?;
     Ok(ExitCode::SUCCESS)

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
+use crate::daemon::opennebula::servers;
 use crate::protocol::{Location, Request, RequestsReport, ServiceReport, VmReport};
 use crate::site::{Lab, Registry};
 
@@ -67,6 +68,13 @@ pub fn list(json: bool) -> Result<()> {
 pub fn agent_log(lab: &Lab, vm: &str) -> Result<String> {
     let location: Location = lab.ask(Request::Locate { vm: vm.to_owned() })?;
     read(&lab.seen_from_host(&location.disk.agent_log())?).with_context(|| format!("VM {vm} has not booted yet"))
+}
+
+pub const SERVERS: [&str; 3] = ["oned", "oneflow", "onegate"];
+
+pub fn server_log(lab: &Lab, server: &str) -> Result<String> {
+    let log = lab.seen_from_host(&servers::location(lab).join(format!("var/{server}.log")))?;
+    read(&log).with_context(|| format!("{server} is emulated in this lab, and has no log; see `requests`"))
 }
 
 pub fn daemon_logs(lab: &Lab, vm: &str) -> Result<String> {

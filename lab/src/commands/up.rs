@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -17,9 +17,10 @@ use oneburst_cluster::{ClusterFile, Config};
 use super::ready;
 use crate::channel::Channel;
 use crate::cli::Up;
+use crate::daemon::opennebula::servers;
 use crate::daemon::service;
 use crate::process::{FirstProcess, Handle, spawn_first, withhold_descriptors};
-use crate::protocol::Plan;
+use crate::protocol::{Plan, RealServers};
 use crate::site::{Lab, Registry};
 use crate::{files, host, image};
 
@@ -39,9 +40,19 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
     let agents = agents.collect::<Result<_>>()?;
     host::check_kernel()?;
     let owner = owner()?;
+    let real_servers = real_servers(&options)?;
+    let layer = options.layer.as_deref().map(layer).transpose()?;
+    let root = |suite| image::prepare(suite, options.root.mirror.as_deref());
+    let pool_images = options.pool_suite.iter().map(|(pool, suite)| {
+        ensure!(options.empty || file.config.pool(pool).is_some(), "--pool-suite: there is no pool {pool:?}");
+        Ok((pool.clone(), root(*suite)?))
+    });
     let plan = Plan {
         lab: lab.clone(),
-        image: image::prepare(options.mirror.url.as_deref())?,
+        pool_images: pool_images.collect::<Result<_>>()?,
+        image: if options.qemu.is_some() { PathBuf::new() } else { root(options.root.suite)? },
+        layer,
+        real_servers,
         agents,
         cluster_file: Some(cluster_file).filter(|_| !options.empty),
         boot_delay: options.boot_delay,
@@ -52,12 +63,13 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
 
     let registry = Registry::lock()?;
     registry.claim(lab)?;
-    if let Err(error) = start_daemon(&plan) {
+    // Real servers take seconds to start. Once the daemon listens, no sweep takes its folder, and other labs can go on.
+    let started = start_daemon(&plan, || drop(registry));
+    if let Err(error) = started {
         lab.end()?;
-        registry.sweep()?;
+        Registry::lock()?.sweep()?;
         return Err(error.context(format!("cannot start lab {lab}")));
     }
-    drop(registry);
 
     ready::until_booted(lab)?;
     if options.empty {
@@ -80,13 +92,24 @@ fn boot_scripts(config: &Config, given: &[(String, PathBuf)]) -> Result<BTreeMap
     given.iter().map(read).collect()
 }
 
+fn real_servers(options: &Up) -> Result<Option<RealServers>> {
+    let Some(prefix) = &options.opennebula else { return Ok(None) };
+    let image = |path: &PathBuf| path.canonicalize().with_context(|| format!("--qemu: cannot open {}", path.display()));
+    Ok(Some(RealServers { prefix: servers::check(prefix)?, qemu_image: options.qemu.as_ref().map(image).transpose()? }))
+}
+
+fn layer(folder: &Path) -> Result<PathBuf> {
+    files::overlay_layer(folder).context("--layer")
+}
+
 fn owner() -> Result<Option<OwnedFd>> {
     let Some(typed) = std::env::var(OWNER_VARIABLE).ok().filter(|typed| !typed.is_empty()) else { return Ok(None) };
     let handle = typed.parse().ok().and_then(|pid| Handle::open(pid).ok());
     Ok(Some(handle.with_context(|| format!("{OWNER_VARIABLE}={typed} is not the id of a running process"))?.into()))
 }
 
-fn start_daemon(plan: &Plan) -> Result<()> {
+/// Calls `listening` once the daemon has its socket, and returns when it has started OpenNebula and the service.
+fn start_daemon(plan: &Plan, listening: impl FnOnce()) -> Result<()> {
     let log = files::append(plan.lab.log())?;
     let (near, far) = UnixStream::pair()?;
     let mut command = FirstProcess::command("daemon");
@@ -102,5 +125,8 @@ fn start_daemon(plan: &Plan) -> Result<()> {
     unsafe { command.pre_exec(keep_only_the_owner) };
     let spawner = std::thread::spawn(move || spawn_first(move || command.spawn()));
     spawner.join().map_err(|_| anyhow!("the thread that starts the daemon panicked"))??;
-    Channel::new(near).ask(plan, Duration::from_secs(60))
+    let mut daemon = Channel::new(near);
+    daemon.ask::<()>(plan, Duration::from_secs(60))?;
+    listening();
+    daemon.ask(&(), 4 * servers::START_LIMIT)
 }

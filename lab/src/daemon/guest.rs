@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
 use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_onegate::emulator::VmSpec;
+use oneburst_onegate::emulator::{VmInfo, VmSpec};
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 
@@ -47,7 +47,9 @@ impl Running {
         // A template can ask for any size.
         Hardware(spec.size).check()?;
         let hung = daemon.faults().strikes(GuestFault::BootHang, &spec.role);
-        let guest = describe(daemon, spec, hung);
+        let has_script = daemon.plan.boot_scripts.contains_key(&spec.role);
+        let vms = if has_script { daemon.cloud.vms().await? } else { Vec::new() };
+        let guest = describe(daemon, spec, hung, names::find(&vms, CONTROLLER_ROLE).ok());
         files::make_dir(&guest.disk.0, 0o700)?;
         let own_disk = (spec.role == CONTROLLER_ROLE).then(|| (guest.disk.clone(), false));
         if let Some((disk, _)) = &own_disk {
@@ -118,7 +120,8 @@ impl Running {
     }
 }
 
-fn describe(daemon: &Daemon, spec: &VmSpec, hung: bool) -> Guest {
+/// Only a boot script is told of the `controller`.
+fn describe(daemon: &Daemon, spec: &VmSpec, hung: bool, controller: Option<&VmInfo>) -> Guest {
     let faults = daemon.faults();
     let hardware = Hardware(spec.size);
     let mut environment = Environment::new();
@@ -137,8 +140,7 @@ fn describe(daemon: &Daemon, spec: &VmSpec, hung: bool) -> Guest {
     let is_controller = spec.role == CONTROLLER_ROLE;
     let workload = match daemon.plan.boot_scripts.get(&spec.role) {
         Some(script) => {
-            let vms = daemon.emulator.vms();
-            if let Ok(controller) = names::find(&vms, CONTROLLER_ROLE) {
+            if let Some(controller) = controller {
                 set("CONTROLLER_IP", &controller.address.to_string());
             }
             set("VM_HOSTNAME", &names::host_name(&spec.role, &spec.name, spec.id));
@@ -154,7 +156,7 @@ fn describe(daemon: &Daemon, spec: &VmSpec, hung: bool) -> Guest {
         variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
     Guest {
         disk: daemon.disk(spec.id),
-        layers: vec![daemon.agents_layer(), daemon.plan.image.clone()],
+        layers: [daemon.agents_layer()].into_iter().chain(daemon.plan.layers_of(&spec.role)).collect(),
         home: daemon.home(),
         hardware,
         context: context.render(),

@@ -1,11 +1,11 @@
-//! The hypervisor: a task for each VM, which carries out the emulator's commands in order.
+//! The hypervisor: a task for each VM, which carries out OpenNebula's commands in order.
 
 use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
+use oneburst_onegate::VmId;
 use oneburst_onegate::emulator::{HostCommand, HostEvent, VmSpec};
-use oneburst_onegate::{VmId, VmState};
 use tokio::sync::{mpsc, oneshot};
 
 use super::guest::Running;
@@ -13,7 +13,7 @@ use super::{Daemon, unix_time};
 use crate::files;
 use crate::vm::Environment;
 
-/// What the commands can know of a VM that the emulator has tried to boot.
+/// What the commands can know of a VM that OpenNebula has tried to boot.
 pub struct Machine {
     steps: mpsc::UnboundedSender<Step>,
     pub started_ms: u64,
@@ -77,7 +77,7 @@ impl Keeper {
                 (Some(Step::Host(HostCommand::Shutdown(_))), Some(running)) => running.begin_shutdown().await,
                 (Some(Step::Host(_)), _) => {
                     self.stop(HostEvent::Stopped).await;
-                    if self.daemon.emulator.vm(self.id).is_ok_and(|vm| vm.state == VmState::Done) {
+                    if self.daemon.cloud.is_terminated(self.id) {
                         return self.discard_disk();
                     }
                 }
@@ -104,7 +104,7 @@ impl Keeper {
                 let reports = spec.context.get("REPORT_READY").is_some_and(|it| it.eq_ignore_ascii_case("YES"));
                 if reports || self.daemon.plan.boot_scripts.contains_key(&spec.role) {
                     // It fails only for a VM that never was.
-                    let _ = self.daemon.emulator.set_attribute(self.id, "READY", "YES");
+                    let _ = self.daemon.cloud.set_attribute(self.id, "READY", "YES").await;
                 }
             }
             Err(error) => {
@@ -126,7 +126,7 @@ impl Keeper {
             machine.pid = self.running.as_ref().and_then(Running::pid);
             machine.environment = self.running.as_ref().map(|running| running.environment.clone()).unwrap_or_default();
         }
-        self.daemon.emulator.report(self.id, event);
+        self.daemon.cloud.report(self.id, event);
     }
 
     fn discard_disk(&self) {

@@ -1,13 +1,16 @@
-//! The process that keeps a lab: it serves OneGate, plays the hypervisor and answers the commands.
+//! The process that keeps a lab: it runs OpenNebula, plays the hypervisor and answers the commands.
 //!
 //! It is the first process of a PID namespace that holds every VM, and it alone has the bridge and the disks. So the
 //! kernel clears the whole lab away when it ends, also when it is killed.
 
+mod cloud;
 mod control;
+mod emulated;
 pub mod front_end;
 mod guest;
 mod machine;
 mod names;
+pub mod opennebula;
 pub mod service;
 mod volume;
 
@@ -24,7 +27,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use oneburst_cluster::ClusterFile;
 use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{self, Emulator, FrontEnd, ServiceInfo};
+use oneburst_onegate::emulator::{self, ServiceSpec};
 use tokio::net::{TcpSocket, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -35,15 +38,14 @@ use crate::protocol::Plan;
 use crate::vm::Disk;
 use crate::vm::mounts::Mounts;
 use crate::{files, host, net};
+use cloud::Cloud;
+use emulated::Emulated;
 use machine::Machine;
+use opennebula::OpenNebula;
 
 struct Daemon {
     plan: Plan,
-    emulator: Emulator,
-    /// When the emulator started, in Unix time.
-    epoch: Duration,
-    /// Only an empty lab has one.
-    front_end: Option<FrontEnd>,
+    cloud: Box<dyn Cloud>,
     /// The roles of the cluster that `up` starts, which faults may name before it exists.
     first_roles: Vec<String>,
     faults: Mutex<GuestFaults>,
@@ -52,20 +54,12 @@ struct Daemon {
 }
 
 impl Daemon {
-    /// The service that the commands are about: the latest.
-    fn service(&self) -> Result<ServiceInfo> {
-        self.emulator
-            .services()
-            .pop()
-            .context("this lab has no service yet: start one with `workstation` or `instantiate`")
-    }
-
     fn faults(&self) -> MutexGuard<'_, GuestFaults> {
-        self.faults.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.faults)
     }
 
     fn machines(&self) -> MutexGuard<'_, BTreeMap<VmId, Machine>> {
-        self.machines.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.machines)
     }
 
     fn disk(&self, id: VmId) -> Disk {
@@ -85,13 +79,36 @@ fn unix_time() -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
+/// A panic in one task should fail that task, not every later one.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Returns the first value that `look` gives, or `None` once `limit` has passed.
+async fn poll<T, F>(limit: Duration, interval: Duration, mut look: impl FnMut() -> F) -> Result<Option<T>>
+where
+    F: Future<Output = Result<Option<T>>>,
+{
+    let deadline = tokio::time::Instant::now() + limit;
+    loop {
+        match look().await? {
+            None if tokio::time::Instant::now() < deadline => tokio::time::sleep(interval).await,
+            found => return Ok(found),
+        }
+    }
+}
+
 pub fn run() -> Result<()> {
     let first = FirstProcess::prove()?;
     nix::unistd::setsid()?;
     let mut up = Channel::from_stdin()?;
     let Some(plan) = up.receive::<Plan>()? else { return Ok(()) };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let started = runtime.block_on(async { start(&first, plan) });
+    let control =
+        runtime.block_on(async { UnixListener::bind(plan.lab.socket()).context("cannot open the lab's socket") });
+    up.answer(control.as_ref().map(|_| ()))?;
+    let Some(()) = up.receive()? else { return Ok(()) };
+    let started = runtime.block_on(start(&first, plan, control?));
     up.answer(started.as_ref().map(|_| ()))?;
     let ended = runtime.block_on(until_the_end(started?));
     runtime.shutdown_background();
@@ -99,13 +116,12 @@ pub fn run() -> Result<()> {
 }
 
 /// Sets everything going, and returns the owner to watch. No other thread exists yet, so all will share the namespaces.
-fn start(first: &FirstProcess, plan: Plan) -> Result<Option<OwnedFd>> {
+async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Result<Option<OwnedFd>> {
     // SAFETY: `up` left this descriptor open for the daemon, and nothing else here knows of it.
     let owner = plan.owner.map(|fd| unsafe { OwnedFd::from_raw_fd(fd) });
     if let Some(owner) = &owner {
         fcntl(owner, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     }
-    let control = UnixListener::bind(plan.lab.socket()).context("cannot open the lab's socket")?;
     umask(Mode::from_bits_truncate(0o022));
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
     // Enough for every VM's sockets. Far more would slow down the programs that close every possible descriptor.
@@ -124,13 +140,24 @@ fn start(first: &FirstProcess, plan: Plan) -> Result<Option<OwnedFd>> {
     if let Some(spec) = &mut spec {
         spec.straight = !plan.faults.iter().any(|strike| strike.fault == Fault::Guest(GuestFault::ControllerLate));
     }
-    let (emulator, commands) = Emulator::new(service::settings());
-    let front_end = spec.is_none().then(|| front_end::start(&plan.lab, &emulator)).transpose()?;
+    let mut emulator = None;
+    let (cloud, commands): (Box<dyn Cloud>, _) = match &plan.real_servers {
+        Some(choice) => {
+            let (servers, commands) = OpenNebula::start(&plan.lab, choice, &mounts, gate).await?;
+            (Box::new(servers), commands)
+        }
+        None => {
+            let (mut emulated, commands) = Emulated::start(gate);
+            if spec.is_none() {
+                emulated.open_front_end(&plan.lab).await?;
+            }
+            emulator = Some(emulated.emulator.clone());
+            (Box::new(emulated), commands)
+        }
+    };
     let daemon = Arc::new(Daemon {
         plan,
-        emulator,
-        epoch: unix_time(),
-        front_end,
+        cloud,
         first_roles: spec.iter().flat_map(|spec| &spec.roles).map(|role| role.name.clone()).collect(),
         faults: Mutex::default(),
         machines: Mutex::default(),
@@ -146,16 +173,28 @@ fn start(first: &FirstProcess, plan: Plan) -> Result<Option<OwnedFd>> {
     // The first VMs must meet the faults, but it takes OneFlow to deploy them.
     let faults = daemon.plan.faults.iter();
     let (later, now): (Vec<_>, _) = faults.partition(|strike| strike.fault == Fault::Cloud(emulator::Fault::FlowDown));
-    now.into_iter().try_for_each(|strike| daemon.start_fault(strike))?;
-    if let Some(spec) = spec {
-        daemon.emulator.instantiate(spec)?;
+    for strike in now {
+        daemon.start_fault(strike).await?;
     }
-    later.into_iter().try_for_each(|strike| daemon.start_fault(strike))?;
-
-    tokio::spawn(axum::serve(gate, daemon.emulator.gate_router()).into_future());
     tokio::spawn(machine::dispatch(daemon.clone(), commands));
+    match (spec, emulator) {
+        (Some(spec), Some(emulator)) => _ = emulator.instantiate(spec)?,
+        (Some(spec), None) => instantiate_on_real_servers(&daemon, &spec).await?,
+        (None, _) => {}
+    }
+    for strike in later {
+        daemon.start_fault(strike).await?;
+    }
     tokio::spawn(control::serve(daemon, control));
     Ok(owner)
+}
+
+async fn instantiate_on_real_servers(daemon: &Daemon, spec: &ServiceSpec) -> Result<()> {
+    let (oneburst, folder) =
+        (daemon.agents_layer().join("usr/bin/oneburst"), daemon.plan.lab.disks().join("templates"));
+    let cluster_file = daemon.plan.cluster_file.as_deref().unwrap_or_default();
+    let request = opennebula::templates::instantiation(&oneburst, &folder, cluster_file, spec)?;
+    daemon.cloud.instantiate(request).await.map(drop)
 }
 
 async fn until_the_end(owner: Option<OwnedFd>) -> Result<()> {

@@ -17,6 +17,7 @@ pub const GATE: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 1);
 /// A bridge takes 1,023 ports, so a larger network could not be filled.
 pub const PREFIX: u8 = 22;
 pub const NIC: &str = "eth0";
+pub const BRIDGE_NAME: &str = "lab0";
 
 const LOOPBACK: u32 = 1;
 /// Clear of the tunnel devices that some kernels put in every new namespace.
@@ -30,7 +31,7 @@ const KNOWN_NEIGHBOURS: u32 = 320;
 pub fn isolate() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNET).context("cannot make a network namespace")?;
     let hub = Netlink::open()?;
-    hub.add_bridge(BRIDGE, "lab0", mac(GATE)).context("cannot make a bridge; does the kernel have `bridge`?")?;
+    hub.add_bridge(BRIDGE, BRIDGE_NAME, mac(GATE)).context("cannot make a bridge; does the kernel have `bridge`?")?;
     configure(&hub, BRIDGE, GATE).context("cannot set up the bridge")
 }
 

@@ -43,6 +43,11 @@ impl Mounts {
         self.fresh_with(kind, at.as_ref(), MsFlags::empty(), options)
     }
 
+    /// Takes a mount out of this namespace, with every mount below it.
+    pub fn remove(&self, at: &str) -> Result<()> {
+        umount2(at, MntFlags::MNT_DETACH).with_context(|| format!("cannot unmount {at}"))
+    }
+
     fn fresh_with(&self, kind: &str, at: &Path, flags: MsFlags, options: &str) -> Result<()> {
         std::fs::create_dir_all(at)?;
         mount(Some(kind), at, Some(kind), flags, Some(options))

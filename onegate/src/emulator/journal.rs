@@ -33,7 +33,8 @@ pub struct JournalEntry {
 impl Journal {
     pub const LIMIT: usize = 10_000;
 
-    pub(super) fn record(&mut self, entry: JournalEntry) {
+    /// Adds a request, and forgets the oldest once there are [`Self::LIMIT`].
+    pub fn record(&mut self, entry: JournalEntry) {
         if self.entries.len() == Self::LIMIT {
             self.entries.pop_front();
         }

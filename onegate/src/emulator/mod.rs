@@ -37,6 +37,7 @@ use tokio::{
 pub use self::{
     fault::{Fault, FaultScope, UnknownFault},
     front_end::{Account, FrontEnd, Image, Inventory, Network, Rejection},
+    gate::gate_response,
     host::{HostCommand, HostEvent, VmSpec},
     info::{NodeInfo, Refusal, RoleInfo, ServiceInfo, VmInfo},
     journal::{Journal, JournalEntry},

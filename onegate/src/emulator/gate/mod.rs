@@ -96,17 +96,22 @@ async fn serve(State(gate): State<Arc<Gate>>, method: Method, uri: Uri, headers:
     let _ = timeout(delay, emulator.wait_until(|_| !strikes(Fault::GateSlow, &role))).await;
 
     let status = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    let head = (status, [(CONTENT_TYPE, "application/json;charset=utf-8")]);
+    gate_response(status, reply.body, |fault| strikes(fault, &role))
+}
+
+/// OneGate's answer as a VM receives it: spoilt, if `strikes` says that `gate-empty` or `gate-cut` is on.
+pub fn gate_response(status: StatusCode, body: Bytes, strikes: impl Fn(Fault) -> bool) -> Response {
+    let label = [(CONTENT_TYPE, "application/json;charset=utf-8")];
     if status == StatusCode::NO_CONTENT {
         status.into_response()
-    } else if reply.body.is_empty() || strikes(Fault::GateEmpty, &role) {
-        (head.0, head.1, Body::empty()).into_response()
-    } else if strikes(Fault::GateCut, &role) {
+    } else if body.is_empty() || strikes(Fault::GateEmpty) {
+        (status, label, Body::empty()).into_response()
+    } else if strikes(Fault::GateCut) {
         // A stream hides its length, so the server promises the whole body and hangs up after half.
-        let half = futures_util::stream::iter([Ok::<_, Infallible>(reply.body.slice(..reply.body.len() / 2))]);
-        (head.0, head.1, [(CONTENT_LENGTH, reply.body.len())], Body::from_stream(half)).into_response()
+        let half = futures_util::stream::iter([Ok::<_, Infallible>(body.slice(..body.len() / 2))]);
+        (status, label, [(CONTENT_LENGTH, body.len())], Body::from_stream(half)).into_response()
     } else {
-        (head.0, head.1, Body::from(reply.body)).into_response()
+        (status, label, Body::from(body)).into_response()
     }
 }
 

@@ -1,0 +1,159 @@
+//! The emulator as a lab's cloud.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use oneburst_onegate::emulator::{
+    Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Inventory, Journal, VmAction, VmInfo,
+};
+use oneburst_onegate::{ServiceId, VmId, VmState};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use super::cloud::{self, Cloud, Service};
+use super::front_end::{self, ONED, ONEFLOW};
+use super::{service, unix_time};
+use crate::files;
+use crate::protocol::{Instantiation, NOT_EMPTY, Resize, RoleReport};
+use crate::site::Lab;
+
+pub struct Emulated {
+    pub emulator: Emulator,
+    /// When the emulator started, in Unix time.
+    epoch: Duration,
+    /// Only an empty lab has one.
+    front_end: Option<FrontEnd>,
+}
+
+fn administrator() -> Account {
+    Account::new(0, "oneadmin", "lab")
+}
+
+impl Emulated {
+    /// Serves OneGate on `gate`, and returns the commands for the hypervisor too.
+    pub fn start(gate: TcpListener) -> (Self, UnboundedReceiver<HostCommand>) {
+        let (emulator, commands) = Emulator::new(service::settings());
+        tokio::spawn(axum::serve(gate, emulator.gate_router()).into_future());
+        (Self { emulator, epoch: unix_time(), front_end: None }, commands)
+    }
+
+    /// Serves oned and OneFlow too, for `workstation` and `instantiate`.
+    pub async fn open_front_end(&mut self, lab: &Lab) -> Result<()> {
+        let account = administrator();
+        files::write(lab.credentials(), 0o600, format!("{}:{}\n", account.name, account.password))?;
+        let front_end = FrontEnd::new(self.emulator.clone(), Inventory::new(account));
+        for (address, router) in [(ONED, front_end.rpc_router()), (ONEFLOW, front_end.flow_router())] {
+            tokio::spawn(axum::serve(TcpListener::bind(address).await?, router).into_future());
+        }
+        self.front_end = Some(front_end);
+        Ok(())
+    }
+
+    fn in_unix_time(&self, vm: VmInfo) -> VmInfo {
+        VmInfo { created: self.epoch + vm.created, ended: vm.ended.map(|ended| self.epoch + ended), ..vm }
+    }
+}
+
+#[async_trait]
+impl Cloud for Emulated {
+    async fn vms(&self) -> Result<Vec<VmInfo>> {
+        Ok(self.emulator.vms().into_iter().map(|vm| self.in_unix_time(vm)).collect())
+    }
+
+    async fn vm(&self, id: VmId) -> Result<VmInfo> {
+        Ok(self.in_unix_time(self.emulator.vm(id)?))
+    }
+
+    async fn latest_service(&self) -> Result<Option<Service>> {
+        Ok(self.emulator.services().pop().map(|service| {
+            let roles = service.roles.into_iter().map(|role| RoleReport {
+                name: role.name,
+                state: role.state.to_string(),
+                cardinality: role.cardinality,
+            });
+            Service { id: service.id, state: service.state, roles: roles.collect() }
+        }))
+    }
+
+    fn journal(&self) -> Journal {
+        let mut journal = self.emulator.journal();
+        journal.entries.iter_mut().for_each(|entry| entry.time += self.epoch);
+        journal
+    }
+
+    fn poll_interval(&self) -> Duration {
+        Duration::from_millis(5)
+    }
+
+    async fn instantiate(&self, request: Instantiation) -> Result<ServiceId> {
+        let (servers, owner) = (self.front_end.as_ref().context(NOT_EMPTY)?, administrator());
+        for (index, text) in request.vm_templates.iter().enumerate() {
+            servers.create_vm_template(&owner, text).with_context(|| format!("oned refuses VM template {index}"))?;
+        }
+        let form = front_end::form(&request.service_template, request.inputs);
+        let template = servers.create_service_template(&owner, request.service_template);
+        let started = template.and_then(|template| servers.instantiate(&owner, template, form));
+        started.context("OneFlow refuses the service template")
+    }
+
+    async fn scale(&self, service: ServiceId, role: &str, cardinality: u32) -> Result<()> {
+        Ok(self.emulator.scale(service, role, cardinality).await?)
+    }
+
+    async fn resize(&self, service: ServiceId, role: &str, change: &Resize) -> Result<()> {
+        Ok(self.emulator.edit_role(service, role, |role| {
+            role.size = change.applied_to(role.size);
+            if let Some(template) = &change.vm_name {
+                role.name_template.clone_from(template);
+            }
+        })?)
+    }
+
+    async fn recover(&self, service: ServiceId) -> Result<()> {
+        Ok(self.emulator.recover(service)?)
+    }
+
+    async fn restart_flow(&self) -> Result<()> {
+        self.emulator.restart_flow();
+        Ok(())
+    }
+
+    async fn set_attribute(&self, id: VmId, key: &str, value: &str) -> Result<()> {
+        Ok(self.emulator.set_attribute(id, key, value)?)
+    }
+
+    async fn act(&self, id: VmId, action: VmAction) -> Result<()> {
+        Ok(self.emulator.act(id, action)?)
+    }
+
+    async fn vanish(&self, id: VmId) -> Result<()> {
+        Ok(self.emulator.vanish(id)?)
+    }
+
+    async fn readdress(&self, id: VmId) -> Result<Ipv4Addr> {
+        Ok(self.emulator.new_lease(id)?)
+    }
+
+    async fn start_fault(&self, fault: Fault, scope: FaultScope) -> Result<()> {
+        Ok(self.emulator.start_fault(fault, scope)?)
+    }
+
+    async fn end_fault(&self, fault: Fault) -> Result<()> {
+        self.emulator.end_fault(fault);
+        Ok(())
+    }
+
+    fn strikes(&self, fault: Fault, role: &str) -> bool {
+        cloud::strikes(&self.emulator.faults(), fault, role)
+    }
+
+    fn report(&self, id: VmId, event: HostEvent) {
+        self.emulator.report(id, event);
+    }
+
+    fn is_terminated(&self, id: VmId) -> bool {
+        self.emulator.vm(id).is_ok_and(|vm| vm.state == VmState::Done)
+    }
+}

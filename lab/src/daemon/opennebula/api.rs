@@ -1,0 +1,95 @@
+//! Calls to oned and OneFlow, as one account.
+
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use dxr::{MethodCall, MethodResponse, Value};
+use oneburst_onegate::VmId;
+use oneburst_onegate::emulator::VmInfo;
+use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
+use serde_json::Value as Json;
+
+use super::records;
+use crate::daemon::front_end::{ONED, ONEFLOW};
+use crate::files;
+
+/// OneFlow answers a scale when it has made every VM.
+const LIMIT: Duration = Duration::from_secs(110);
+
+pub fn text(value: impl ToString) -> Value {
+    Value::String(value.to_string())
+}
+
+pub fn number(value: u32) -> Value {
+    Value::Integer(value as i32)
+}
+
+/// A client for servers on loopback. It keeps no connection, since they close idle ones and may be restarted.
+pub fn http_client() -> Result<reqwest::Client> {
+    let client = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).pool_max_idle_per_host(0);
+    Ok(client.redirect(reqwest::redirect::Policy::none()).timeout(LIMIT).build()?)
+}
+
+#[derive(Clone)]
+pub struct Account {
+    http: reqwest::Client,
+    pub name: &'static str,
+    pub password: String,
+}
+
+impl Account {
+    /// With a new password.
+    pub fn new(name: &'static str) -> Result<Self> {
+        let mut random = [0; 18];
+        std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
+        Ok(Self { http: http_client()?, name, password: URL_SAFE_NO_PAD.encode(random) })
+    }
+
+    /// Writes a file for `ONE_AUTH` to name.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        files::write(path, 0o600, format!("{}:{}\n", self.name, self.password))
+    }
+
+    /// Calls oned. dxr's errors quote the credentials, so they are not passed on.
+    pub async fn call(&self, method: &str, arguments: &[Value]) -> Result<Value> {
+        let params = [&[text(format!("{}:{}", self.name, self.password))], arguments].concat();
+        let xml = MethodCall { name: method.into(), params }.to_xml().map_err(|_| anyhow!("cannot write {method}"))?;
+        let request = self.http.post(format!("http://{ONED}/RPC2")).header(CONTENT_TYPE, "text/xml").body(xml);
+        let answer = request.send().await.context("oned does not answer: see `logs oned`")?.text().await?;
+        let Ok(MethodResponse { value: Value::Array(fields) }) = MethodResponse::from_xml(&answer) else {
+            bail!("oned does not take {method} as the lab sends it: {answer}");
+        };
+        match &fields[..] {
+            [Value::Boolean(true), value, ..] => Ok(value.clone()),
+            [_, Value::String(reason), ..] => bail!("{reason}"),
+            _ => bail!("oned answers {method} with neither a result nor a reason"),
+        }
+    }
+
+    /// Calls oned for a record in XML.
+    pub async fn read(&self, method: &str, arguments: &[Value]) -> Result<String> {
+        match self.call(method, arguments).await? {
+            Value::String(xml) => Ok(xml),
+            _ => bail!("oned answers {method} with no record"),
+        }
+    }
+
+    pub async fn vm(&self, id: VmId) -> Result<VmInfo> {
+        records::vm(&self.read("one.vm.info", &[number(id.0)]).await?)
+    }
+
+    /// Calls OneFlow. An empty answer is `null`.
+    pub async fn flow(&self, method: Method, path: &str, body: &Json) -> Result<Json> {
+        let request = self.http.request(method, format!("http://{ONEFLOW}/{path}"));
+        let request = request.basic_auth(self.name, Some(&self.password)).header(CONTENT_TYPE, "application/json");
+        let response = request.body(body.to_string()).send().await.map_err(|_| anyhow!("OneFlow is down"))?;
+        let (status, answer) = (response.status(), response.text().await?);
+        ensure!(status.is_success(), "{answer}");
+        Ok(serde_json::from_str(&answer).unwrap_or_default())
+    }
+}
