@@ -30,6 +30,11 @@ impl ContextSource {
         self.context_dir.clone().map_or_else(copy_from_disk, Ok)
     }
 
+    /// The context alone, which needs no token.
+    pub fn context(&self) -> Result<Context> {
+        Ok(Context::load(&self.dir()?)?)
+    }
+
     pub fn open(&self) -> Result<ThisVm> {
         let dir = self.dir()?;
         let context = Context::load(&dir)?;

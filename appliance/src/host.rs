@@ -1,20 +1,28 @@
 //! The VM's name and addresses.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+use nix::ifaddrs::InterfaceAddress;
 use nix::net::if_::InterfaceFlags;
+use oneburst_onegate::Context;
 
 use crate::files::{self, PUBLIC};
 use crate::{Error, Result};
 
 const HOSTS: &str = "/etc/hosts";
-const OURS: &str = "# kept by oneburst";
+/// These end the lines for this VM and the controller, and those for the other nodes.
+const OWN_MARK: &str = "# kept by oneburst";
+const NODE_MARK: &str = "# a node of oneburst";
+
+pub type Mac = [u8; 6];
 
 /// An address of this VM, with the mask of its network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Interface {
     pub address: Ipv4Addr,
     pub mask: Ipv4Addr,
+    pub mac: Option<Mac>,
 }
 
 impl Interface {
@@ -25,19 +33,65 @@ impl Interface {
 
 /// The addresses that are up. There is at least one: Slurm's daemons exit if they start without.
 pub fn interfaces() -> Result<Vec<Interface>> {
-    let all = nix::ifaddrs::getifaddrs().map_err(Error::on("list", "the network interfaces"))?;
-    let up =
-        all.filter(|it| it.flags.contains(InterfaceFlags::IFF_UP) && !it.flags.contains(InterfaceFlags::IFF_LOOPBACK));
-    let ipv4 = |it: nix::ifaddrs::InterfaceAddress| {
-        Some(Interface { address: it.address?.as_sockaddr_in()?.ip(), mask: it.netmask?.as_sockaddr_in()?.ip() })
+    let all: Vec<_> = nix::ifaddrs::getifaddrs().map_err(Error::on("list", "the network interfaces"))?.collect();
+    let is_up = |it: &&InterfaceAddress| {
+        it.flags.contains(InterfaceFlags::IFF_UP) && !it.flags.contains(InterfaceFlags::IFF_LOOPBACK)
     };
-    let found: Vec<_> = up.filter_map(ipv4).collect();
+    let mac_of = |name: &str| {
+        all.iter().filter(|it| it.interface_name == name).find_map(|it| it.address?.as_link_addr()?.addr())
+    };
+    let ipv4 = |it: &InterfaceAddress| {
+        let (address, mask) = (it.address?.as_sockaddr_in()?.ip(), it.netmask?.as_sockaddr_in()?.ip());
+        Some(Interface { address, mask, mac: mac_of(&it.interface_name) })
+    };
+    let found: Vec<_> = all.iter().filter(is_up).filter_map(ipv4).collect();
     if found.is_empty() {
         return Err(Error::Unfit(
-            "this VM has no IPv4 address yet; its template needs a NIC and NETWORK=YES".to_owned(),
+            "this VM has no IPv4 address yet; its template needs a NIC and NETWORK=YES, and a network without addresses a DHCP server".to_owned(),
         ));
     }
     Ok(found)
+}
+
+/// The context's NICs in their order, each with the prefix of its variables, such as `ETH0`.
+pub fn nics(context: &Context) -> Vec<(String, Mac)> {
+    let nic = |(key, value): (&str, &str)| {
+        let name = key.strip_suffix("_MAC")?;
+        let index: u32 = name.strip_prefix("ETH")?.parse().ok()?;
+        let bytes: Option<Vec<_>> = value.trim().split(':').map(|byte| u8::from_str_radix(byte, 16).ok()).collect();
+        Some((index, (name.to_owned(), Mac::try_from(bytes?).ok()?)))
+    };
+    context.iter().filter_map(nic).collect::<BTreeMap<_, _>>().into_values().collect()
+}
+
+/// The addresses of the NICs that OpenNebula gave this VM, in their order, whether from the context or from DHCP.
+/// Others, such as a container bridge's, are of no use to other VMs, and count only where there is nothing else.
+pub fn nic_addresses(interfaces: &[Interface], context: &Context) -> Vec<Ipv4Addr> {
+    let on_nic = |(name, mac): (String, Mac)| {
+        let given: Option<Ipv4Addr> = context.get(&format!("{name}_IP")).and_then(|address| address.parse().ok());
+        let by_address = interfaces.iter().find(|it| Some(it.address) == given);
+        by_address.or_else(|| interfaces.iter().find(|it| it.mac == Some(mac))).map(|it| it.address)
+    };
+    let addresses: Vec<_> = nics(context).into_iter().filter_map(on_nic).collect();
+    if addresses.is_empty() { interfaces.iter().map(|interface| interface.address).collect() } else { addresses }
+}
+
+/// OneGate's address, if it is that of OpenNebula's transparent proxy, which a guest reaches only by an on-link route.
+pub fn link_local_gate(context: &Context) -> Option<Ipv4Addr> {
+    let (_, rest) = context.get("ONEGATE_ENDPOINT")?.trim().split_once("://")?;
+    rest.split([':', '/']).next()?.parse().ok().filter(Ipv4Addr::is_link_local)
+}
+
+/// Whether the route that the kernel would take to `address` has no gateway. `table` is `/proc/net/route`.
+pub fn is_on_link(table: &str, address: Ipv4Addr) -> bool {
+    let route = |line: &str| {
+        let fields: Vec<_> = line.split_whitespace().collect();
+        let field =
+            |index: usize| Some(Ipv4Addr::from(u32::from_str_radix(fields.get(index)?, 16).ok()?.to_ne_bytes()));
+        let (destination, gateway, mask) = (field(1)?, field(2)?, field(7)?);
+        (address & mask == destination).then_some((mask, gateway.is_unspecified()))
+    };
+    table.lines().filter_map(route).max().is_some_and(|(_, is_direct)| is_direct)
 }
 
 pub fn set_name(name: &str) -> Result<()> {
@@ -47,24 +101,73 @@ pub fn set_name(name: &str) -> Result<()> {
 
 /// Makes these names resolve with no DNS. Slurm stalls on a host that cannot resolve its own.
 pub fn set_addresses(names: &[(Ipv4Addr, &str)]) -> Result<()> {
-    let old = std::fs::read(HOSTS).unwrap_or_default();
-    files::write(HOSTS, with_addresses(&String::from_utf8_lossy(&old), names), PUBLIC).map(drop)
+    replace_lines(OWN_MARK, names.iter().copied())
 }
 
-/// Ours come first, so they win over a line that maps the same name to 127.0.1.1.
-fn with_addresses(hosts: &str, names: &[(Ipv4Addr, &str)]) -> String {
-    let ours = names.iter().map(|(address, name)| format!("{address} {name} {OURS}\n"));
-    ours.chain(hosts.lines().filter(|line| !line.ends_with(OURS)).map(|line| format!("{line}\n"))).collect()
+/// Makes the names of the cluster's nodes resolve, in place of those given last time.
+pub fn set_nodes<'a>(names: impl Iterator<Item = (Ipv4Addr, &'a str)>) -> Result<()> {
+    replace_lines(NODE_MARK, names)
+}
+
+fn replace_lines<'a>(mark: &str, names: impl Iterator<Item = (Ipv4Addr, &'a str)>) -> Result<()> {
+    let old = std::fs::read(HOSTS).unwrap_or_default();
+    files::write(HOSTS, with_lines(&String::from_utf8_lossy(&old), mark, names), PUBLIC).map(drop)
+}
+
+/// Ours come first, so they win over a line that maps the same name to 127.0.1.1. A node's line goes if this VM's own
+/// has its name or address, since a name in two lines resolves to both.
+fn with_lines<'a>(hosts: &str, mark: &str, names: impl Iterator<Item = (Ipv4Addr, &'a str)>) -> String {
+    let new: Vec<_> = names.map(|(address, name)| format!("{address} {name} {mark}")).collect();
+    let lines = || new.iter().map(String::as_str).chain(hosts.lines().filter(|line| !line.ends_with(mark)));
+    let own = lines().filter(|line| line.ends_with(OWN_MARK));
+    let taken: Vec<_> = own.clone().flat_map(|line| line.split(' ').take(2)).collect();
+    let is_free = |line: &&str| !line.split(' ').take(2).any(|word| taken.contains(&word));
+    let nodes = lines().filter(|line| line.ends_with(NODE_MARK)).filter(is_free);
+    let sites = lines().filter(|line| !line.ends_with(OWN_MARK) && !line.ends_with(NODE_MARK));
+    own.chain(nodes).chain(sites).flat_map(|line| [line, "\n"]).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn at(host: u8) -> Ipv4Addr {
+        Ipv4Addr::new(10, 0, 0, host)
+    }
+
     #[test]
     fn a_new_address_replaces_ours_and_leaves_the_sites_lines() {
-        let first = with_addresses("127.0.0.1 localhost\n10.0.0.9 nas", &[(Ipv4Addr::new(10, 0, 0, 1), "head")]);
-        let second = with_addresses(&first, &[(Ipv4Addr::new(10, 0, 0, 2), "head")]);
+        let first = with_lines("127.0.0.1 localhost\n10.0.0.9 nas", OWN_MARK, [(at(1), "head")].into_iter());
+        let second = with_lines(&first, OWN_MARK, [(at(2), "head")].into_iter());
         assert_eq!(second, "10.0.0.2 head # kept by oneburst\n127.0.0.1 localhost\n10.0.0.9 nas\n");
+    }
+
+    #[test]
+    fn the_nodes_outlast_a_change_of_our_own_lines_but_for_one_with_our_name_or_address() {
+        let nodes = [(at(1), "a"), (at(2), "b"), (at(3), "c")];
+        let hosts = with_lines("10.0.0.9 nas", NODE_MARK, nodes.into_iter());
+        let hosts = with_lines(&hosts, OWN_MARK, [(at(2), "a")].into_iter());
+        assert_eq!(hosts, "10.0.0.2 a # kept by oneburst\n10.0.0.3 c # a node of oneburst\n10.0.0.9 nas\n");
+    }
+
+    #[test]
+    fn a_nic_with_dhcp_counts_beside_a_static_one_and_a_bridge_does_not() {
+        let interface = |host, last| Interface { address: at(host), mask: at(0), mac: Some([2, 0, 0, 0, 0, last]) };
+        let context = "ETH0_MAC=02:00:00:00:00:0A\nETH0_IP=10.0.0.1\nETH1_MAC=02:00:00:00:00:0b\nETH1_IP=''";
+        let interfaces = [interface(3, 12), interface(2, 11), interface(1, 10)];
+        assert_eq!(nic_addresses(&interfaces, &Context::parse(context).unwrap()), [at(1), at(2)]);
+        assert_eq!(nic_addresses(&interfaces, &Context::default()), [at(3), at(2), at(1)]);
+    }
+
+    #[test]
+    fn a_default_route_through_a_gateway_does_not_lead_to_a_link_local_address() {
+        let line = |destination: Ipv4Addr, gateway: Ipv4Addr, mask: Ipv4Addr| {
+            let [destination, gateway, mask] = [destination, gateway, mask].map(|it| u32::from_ne_bytes(it.octets()));
+            format!("eth0\t{destination:08X}\t{gateway:08X}\t0003\t0\t0\t0\t{mask:08X}\t0\t0\t0\n")
+        };
+        let (gate, any) = (Ipv4Addr::new(169, 254, 16, 9), Ipv4Addr::UNSPECIFIED);
+        let table = format!("Iface\tDestination\tGateway\n{}", line(any, at(1), any));
+        assert!(!is_on_link(&table, gate));
+        assert!(is_on_link(&(table + &line(gate, any, Ipv4Addr::BROADCAST)), gate));
     }
 }

@@ -14,6 +14,8 @@ use crate::{COMMON_FEATURE, Error, Result, printable};
 pub const READY: &str = "READY";
 pub const MUNGE_KEY: &str = "SLURM_MUNGE_KEY";
 pub const CLUSTER: &str = "ONEBURST_CLUSTER";
+/// The controller's addresses, for `deploy`: OpenNebula does not know those that DHCP gave.
+pub const ADDRESSES: &str = "ONEBURST_ADDRESSES";
 pub const NODE_NAME: &str = "SLURM_NODENAME";
 pub const HARDWARE: &str = "ONEBURST_HARDWARE";
 /// Why an agent cannot do its work. Empty when it can.
@@ -34,6 +36,9 @@ pub struct ClusterRecord {
     /// Users and mounts, as the site crate writes and reads them. It may hold the bind password.
     #[serde(default)]
     pub site: serde_json::Value,
+    /// Whether the controller tells every VM the nodes' names. A new worker then waits for that.
+    #[serde(default)]
+    pub serves_names: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,7 +51,7 @@ pub struct PoolRecord {
 
 impl ClusterRecord {
     pub fn new(addresses: Vec<Ipv4Addr>, proof: String, pools: BTreeMap<PoolName, PoolRecord>) -> Self {
-        Self { version: VERSION, addresses, proof, pools, site: serde_json::Value::Null }
+        Self { version: VERSION, addresses, proof, pools, site: serde_json::Value::Null, serves_names: true }
     }
 
     pub fn to_attribute(&self) -> Value {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use clap::{Args, Subcommand, value_parser};
 use oneburst_cluster::Size;
 
-use crate::template::{GpuModel, Reference, Release};
+use crate::Error;
+use crate::authority::Authority;
+use crate::template::{GpuModel, Reference, Release, plain_value};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -34,6 +36,9 @@ pub struct Template {
     /// The id that `onetemplate create` gave the VM template, for the service template to name
     #[arg(long, value_name = "ID")]
     pub(crate) vm_template: Option<u32>,
+    /// Whose image it is, where --image is a name [default: oned is asked, if you have credentials]
+    #[arg(long, value_name = "USER", value_parser = plain_value)]
+    pub(crate) image_owner: Option<String>,
     #[command(flatten)]
     pub(crate) vms: Vms,
     #[command(flatten)]
@@ -89,6 +94,9 @@ pub struct Vms {
     /// The virtual network, by name or id; it must reach OneGate [default: the only one]
     #[arg(long)]
     pub network: Option<Reference>,
+    /// A second network, for the controller alone, on which people log in; it becomes the controller's first NIC
+    #[arg(long, value_name = "NETWORK")]
+    pub login_network: Option<Reference>,
     /// A public key that lets you in as root [default: the SSH key of your OpenNebula account]
     #[arg(long, value_name = "FILE")]
     pub ssh_key: Option<PathBuf>,
@@ -104,6 +112,15 @@ pub struct Vms {
     /// Which PCI devices are the GPUs, as `lspci -d` takes it; the default is any NVIDIA 3D controller
     #[arg(long, default_value = "10de::0302", value_name = "VENDOR:DEVICE:CLASS")]
     pub gpu: GpuModel,
+    /// The CPU that VMs see; hosts without KVM, or of several kinds, need a named model
+    #[arg(long, default_value = "host-passthrough", value_name = "MODEL", value_parser = plain_value)]
+    pub cpu_model: String,
+    /// Boot this pool, or `controller`, by UEFI on a q35 machine, as pools with GPUs always do
+    #[arg(long, value_name = "ROLE")]
+    pub uefi: Vec<String>,
+    /// The hosts' UEFI firmware [default: libvirt's choice; on 6.10 /usr/share/OVMF/OVMF_CODE.fd]
+    #[arg(long, value_name = "PATH", value_parser = plain_value)]
+    pub uefi_firmware: Option<String>,
 }
 
 #[derive(Args)]
@@ -118,4 +135,13 @@ pub struct Access {
     /// OneFlow's address [default: that in ~/.one/oneflow_endpoint, or http://localhost:2474]
     #[arg(long, env = "ONEFLOW_URL", hide_env_values = true, value_name = "URL")]
     pub oneflow: Option<String>,
+    /// A PEM file with the private authority of the front-end's certificates; the VMs trust it for OneGate too
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+}
+
+impl Access {
+    pub(crate) fn authority(&self) -> Result<Option<Authority>, Error> {
+        self.ca.as_deref().map(Authority::read).transpose()
+    }
 }

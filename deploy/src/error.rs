@@ -19,6 +19,10 @@ pub enum Error {
     Pool { pool: PoolName, problem: String },
     #[error("cannot take an SSH key from {}: {problem}", path.display())]
     SshKey { path: PathBuf, problem: String },
+    #[error("cannot take a certificate authority from {}: {problem}", path.display())]
+    Authority { path: PathBuf, problem: String },
+    #[error("--uefi names {0}, which is no role of this cluster that oneburst writes the template of")]
+    NoSuchRole(String),
     #[error("cannot write {}: {cause}", path.display())]
     Unwritable { path: PathBuf, cause: io::Error },
     #[error("cannot print the result: {0}")]
@@ -28,8 +32,12 @@ pub enum Error {
     Credentials(String),
     #[error("{} is not a plain http or https address, such as {}", .0.variable(), .0.default_url())]
     Endpoint(Server),
-    #[error("cannot reach {server} at {url}: {cause}; check {} and that {} is running", server.variable(), server.unit())]
+    #[error("cannot reach {server} at {url}: {cause}; check {}, or ask the cloud's administrator whether {} is running", server.variable(), server.unit())]
     Unreachable { server: Server, url: String, cause: String },
+    #[error(
+        "the certificate of {server} at {url} is from an authority that this machine does not know; name it with --ca"
+    )]
+    UnknownAuthority { server: Server, url: String },
     #[error("what answers at {url} does not speak as {server} does ({problem}); check {}", server.variable())]
     Garbled { server: Server, url: String, problem: String },
     #[error("{0} does not accept your credentials; check the file that ONE_AUTH names")]
@@ -55,7 +63,8 @@ pub enum Error {
 
     #[error(
         "service {id} is {state}{reasons}\n\
-         Fix the cause and run `oneflow recover {id}`, or clear the service away with `oneburst destroy`."
+         Fix the cause, which for quota, addresses or hosts takes the cloud's administrator, and run \
+         `oneflow recover {id}`. Or clear the service away with `oneburst destroy`."
     )]
     Failed { id: ServiceId, state: String, reasons: String },
     #[error("service {0} is being deleted, or is gone; deploy again when `oneburst destroy` has finished")]

@@ -3,6 +3,7 @@
 //! `template` turns a cluster file into OpenNebula's templates and talks to nobody. `cloud` is the
 //! client of oned and OneFlow, and `commands` joins the two.
 
+mod authority;
 mod cli;
 mod cloud;
 mod commands;

@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use oneburst_cluster::{Dashboard, Size};
 
 use crate::fault::{Fault, Strike};
-use crate::image::Suite;
+use crate::image::{self, Mirror, Suite};
 use crate::site::Lab;
 use crate::vm::RESEARCHER;
 
@@ -268,7 +268,7 @@ pub struct Up {
     #[arg(long, value_name = "POOL=FILE", value_parser = pool_and_file)]
     pub boot_script: Vec<(String, PathBuf)>,
     /// Run the real oned, OneFlow and OneGate that are installed under PREFIX, in place of the emulator
-    #[arg(long, value_name = "PREFIX")]
+    #[arg(long, env = "ONEBURST_LAB_OPENNEBULA", value_name = "PREFIX")]
     pub opennebula: Option<PathBuf>,
     /// Have OpenNebula's own QEMU driver boot this image, in place of the lab's VMs
     #[arg(long, value_name = "IMAGE", requires_all = ["opennebula", "empty"])]
@@ -291,6 +291,16 @@ pub struct Root {
     /// The Debian mirror to build the root from [default: mmdebstrap's own]
     #[arg(long, env = "ONEBURST_LAB_MIRROR", hide_env_values = true)]
     pub mirror: Option<String>,
+    /// The mirror is a snapshot: accept its lists of packages past their date. Their signatures are still checked
+    #[arg(long, env = "ONEBURST_LAB_SNAPSHOT", value_parser = clap::builder::BoolishValueParser::new())]
+    pub snapshot: bool,
+}
+
+impl Root {
+    /// The path of the root of a suite, which is built first if need be.
+    pub fn prepare(&self, suite: Suite) -> anyhow::Result<PathBuf> {
+        image::prepare(suite, &Mirror { url: self.mirror.as_deref(), is_snapshot: self.snapshot })
+    }
 }
 
 #[derive(Args)]

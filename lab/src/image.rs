@@ -59,6 +59,12 @@ impl Suite {
     }
 }
 
+pub struct Mirror<'a> {
+    /// `None` leaves it to mmdebstrap.
+    pub url: Option<&'a str>,
+    pub is_snapshot: bool,
+}
+
 fn arguments(suite: Suite) -> Vec<String> {
     vec![
         "--mode=root".to_owned(),
@@ -80,7 +86,7 @@ fn fingerprint(recipe: &str) -> u64 {
 }
 
 /// The root's path. It is built first if the cache has none of this recipe.
-pub fn prepare(suite: Suite, mirror: Option<&str>) -> Result<PathBuf> {
+pub fn prepare(suite: Suite, mirror: &Mirror) -> Result<PathBuf> {
     let cache = Path::new(CACHE);
     let recipe = [arguments(suite).join("\n"), LEFTOVERS.join("\n")].concat();
     let root = cache.join(format!("{}-{:016x}", suite.name(), fingerprint(&recipe)));
@@ -105,7 +111,7 @@ pub fn prepare(suite: Suite, mirror: Option<&str>) -> Result<PathBuf> {
     Ok(root)
 }
 
-fn bootstrap(target: &Path, suite: Suite, mirror: Option<&str>) -> Result<()> {
+fn bootstrap(target: &Path, suite: Suite, mirror: &Mirror) -> Result<()> {
     let absent = [
         ("mmdebstrap", host::on_path("mmdebstrap").is_none()),
         ("debian-archive-keyring", !Path::new(KEYRING).exists()),
@@ -119,7 +125,8 @@ fn bootstrap(target: &Path, suite: Suite, mirror: Option<&str>) -> Result<()> {
 
     let (messages, writer) = std::io::pipe()?;
     let mut command = Command::new("mmdebstrap");
-    command.args(arguments(suite)).arg("--").arg(target).args(mirror);
+    command.args(mirror.is_snapshot.then_some(r#"--aptopt=Acquire::Check-Valid-Until "false""#));
+    command.args(arguments(suite)).arg("--").arg(target).args(mirror.url);
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     // In namespaces of its own, the build leaves no mount or process behind, however it ends.
     // SAFETY: the closure makes system calls only.
@@ -133,7 +140,8 @@ fn bootstrap(target: &Path, suite: Suite, mirror: Option<&str>) -> Result<()> {
     ensure!(
         status?.success(),
         "mmdebstrap failed:\n{}\nIf it cannot reach Debian's mirror, name another with --mirror. If it does not know \
-         the suite's signing key, update debian-archive-keyring.",
+         the suite's signing key, update debian-archive-keyring. If the mirror is a snapshot, say so with \
+         --snapshot.",
         said[said.len().saturating_sub(20)..].join("\n")
     );
     Ok(())

@@ -1,10 +1,11 @@
 //! The OneGate client.
 
-use std::{fmt, io, path::Path, time::Duration};
+use std::{collections::BTreeMap, fmt, io, path::Path, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use reqwest::{
-    Method, RequestBuilder, Url,
+    Certificate, Method, RequestBuilder, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderValue},
     redirect,
 };
@@ -24,6 +25,9 @@ const TOKEN_LIMIT: usize = 4096;
 const SCALE_TIMEOUT_FACTOR: u32 = 12;
 /// The extended view costs OneGate a call to oned for each VM.
 const EXTENDED_TIMEOUT_FACTOR: u32 = 6;
+
+/// The context variable that names OneGate's certificate authority: certificates in PEM, in standard base64.
+pub const AUTHORITY_VARIABLE: &str = "ONEGATE_CA_BASE64";
 
 /// What can be done to a VM of the service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,7 +87,9 @@ impl Client {
         let mut headers = HeaderMap::new();
         headers.insert("x-onegate-token", read_token(dir)?);
         headers.insert("x-onegate-vmid", vm_id.0.into());
-        let http = reqwest::Client::builder()
+        let http = authorities(context)?
+            .into_iter()
+            .fold(reqwest::Client::builder(), reqwest::ClientBuilder::add_root_certificate)
             .default_headers(headers)
             // The token controls the whole service, so it goes to the endpoint and nowhere else.
             .no_proxy()
@@ -126,10 +132,19 @@ impl Client {
 
     /// The service with every VM in full. This is costly: a few at once stall OneGate for all its callers.
     pub async fn service_extended(&self) -> Result<Service> {
+        self.read_extended(reply::service).await
+    }
+
+    /// Like [`Self::service_extended`], and also the context of each VM.
+    pub async fn service_with_contexts(&self) -> Result<(Service, BTreeMap<VmId, Context>)> {
+        self.read_extended(|json| Some((reply::service(json)?, reply::contexts(json)))).await
+    }
+
+    async fn read_extended<T>(&self, parse: impl Fn(&Json) -> Option<T>) -> Result<T> {
         let purpose = self.purpose(Kind::Read, None, "an extended read of the service".into());
         let timeout = self.timeout.saturating_mul(EXTENDED_TIMEOUT_FACTOR);
         let request = || self.request(Method::GET, &["service"]).query(&[("extended", "true")]).timeout(timeout);
-        self.read(&purpose, request, reply::service).await
+        self.read(&purpose, request, parse).await
     }
 
     pub async fn vm(&self, id: VmId) -> Result<Vm> {
@@ -219,6 +234,11 @@ impl Client {
             let endpoint = self.endpoint();
             purpose.unknown(if error.is_timeout() {
                 format!("{endpoint} did not answer in time; it is overloaded, or a firewall drops the traffic")
+            } else if root_cause(&error).contains("UnknownIssuer") {
+                format!(
+                    "the certificate of {endpoint} is from an authority that this VM does not know; deploy with --ca, \
+                     or put the authority's certificate in the context as {AUTHORITY_VARIABLE}"
+                )
             } else if error.is_connect() {
                 format!("cannot connect to {endpoint} ({}); check that it runs and can be reached", root_cause(&error))
             } else {
@@ -246,6 +266,15 @@ impl fmt::Debug for Client {
 /// Under any other content type, or none, OneGate 7 sees an empty body.
 fn with_json(request: RequestBuilder, body: &Json) -> RequestBuilder {
     request.header(CONTENT_TYPE, "application/json").body(body.to_string())
+}
+
+/// The authorities that the context adds to the system's.
+fn authorities(context: &Context) -> Result<Vec<Certificate>, ContextError> {
+    let Some(encoded) = context.get(AUTHORITY_VARIABLE) else { return Ok(Vec::new()) };
+    // `base64` breaks its output into lines.
+    let pem = STANDARD.decode(encoded.split_whitespace().collect::<String>()).ok();
+    let certificates = pem.and_then(|pem| Certificate::from_pem_bundle(&pem).ok()).filter(|all| !all.is_empty());
+    certificates.ok_or(ContextError::Invalid { what: AUTHORITY_VARIABLE, expected: "a PEM certificate in base64" })
 }
 
 fn read_token(dir: &Path) -> Result<HeaderValue, ContextError> {

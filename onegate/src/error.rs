@@ -74,7 +74,7 @@ impl Purpose {
             }
             (400, _) if self.kind == Kind::Scale => self.refused(because(
                 "the service is not RUNNING, the number is outside the role's min_vms and max_vms, \
-                 or leases or quota ran out; oneflow.log on the front-end says which",
+                 or leases or quota ran out; the cloud's administrator can see which in oneflow.log",
             )),
             (401, _) => self.refused(because("the token is not this VM's, or OneGate cannot reach oned to check it")),
             (403, _) => self.refused(because("onegate-server.conf forbids it")),

@@ -23,7 +23,7 @@ mod service;
 mod state;
 mod value;
 
-pub use client::{Action, Client};
+pub use client::{AUTHORITY_VARIABLE, Action, Client};
 pub use context::{Context, ContextError};
 pub use error::{Error, Result};
 pub use id::{ServiceId, VmId};

@@ -1,8 +1,10 @@
 //! Reads OneGate's JSON. It is converted from XML, so a number may be a string and a list of one its only element.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value as Json;
 
-use crate::{Member, Role, Service, ServiceId, ServiceState, Vm, VmId, VmState};
+use crate::{Context, Member, Role, Service, ServiceId, ServiceState, Vm, VmId, VmState};
 
 /// `None` unless the reply is a whole service.
 pub(crate) fn service(reply: &Json) -> Option<Service> {
@@ -15,6 +17,17 @@ pub(crate) fn service(reply: &Json) -> Option<Service> {
         state: service_state(&service["state"]),
         roles: roles.iter().map(role).collect(),
     })
+}
+
+/// The context of each VM in an extended view.
+pub(crate) fn contexts(reply: &Json) -> BTreeMap<VmId, Context> {
+    let nodes = list(&reply["SERVICE"]["roles"]).iter().flat_map(|role| list(&role["nodes"]));
+    let context = |node: &Json| {
+        let vm = &node["vm_info"]["VM"];
+        let variables = vm["TEMPLATE"]["CONTEXT"].as_object()?.iter().map(|(name, value)| (name.clone(), text(value)));
+        Some((VmId(count(&vm["ID"])?), variables.collect()))
+    };
+    nodes.filter_map(context).collect()
 }
 
 fn role(role: &Json) -> Role {

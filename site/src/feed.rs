@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `watch REVISION` | The sealed site record, as soon as it has another revision; an empty line after a minute. |
 //! | `admit SEALED-VM-ID` | `ok` once the caller's address may mount `/home`, or the reason why not. |
+//! | `names SEALED-GREETING` | The nodes' names, for as long as the connection lasts; see [`crate::names`]. |
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
@@ -15,12 +16,13 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use oneburst_appliance::{munge, printable};
 use oneburst_onegate::VmId;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::names::NameServer;
 use crate::record::SiteRecord;
 use crate::storage::Exporter;
 use crate::system::{SHORT, within};
@@ -41,7 +43,12 @@ pub async fn listen() -> Result<TcpListener> {
 }
 
 /// Never returns.
-pub async fn serve(listener: TcpListener, record: watch::Receiver<SiteRecord>, exporter: Rc<Exporter>) {
+pub async fn serve(
+    listener: TcpListener,
+    record: watch::Receiver<SiteRecord>,
+    exporter: Rc<Exporter>,
+    names: Rc<NameServer>,
+) {
     let (room, mut callers) = (room_for_callers(), JoinSet::new());
     loop {
         while callers.try_join_next().is_some() {}
@@ -49,13 +56,15 @@ pub async fn serve(listener: TcpListener, record: watch::Receiver<SiteRecord>, e
             callers.join_next().await;
         }
         match listener.accept().await {
-            Ok((stream, _)) => drop(callers.spawn_local(answer(stream, record.clone(), Rc::clone(&exporter)))),
+            Ok((stream, _)) => {
+                drop(callers.spawn_local(answer(stream, record.clone(), Rc::clone(&exporter), Rc::clone(&names))))
+            }
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
-/// Each worker holds a connection, and systemd's usual limit is 1,024 files.
+/// Each worker holds two connections, and systemd's usual limit is 1,024 files.
 fn room_for_callers() -> usize {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or_default();
     let wanted = hard.min(MOST_FILES).max(soft);
@@ -64,9 +73,14 @@ fn room_for_callers() -> usize {
     (files.saturating_sub(SPARE_FILES) / 4).max(16) as usize
 }
 
-async fn answer(mut stream: TcpStream, mut record: watch::Receiver<SiteRecord>, exporter: Rc<Exporter>) -> Option<()> {
+async fn answer(
+    mut stream: TcpStream,
+    mut record: watch::Receiver<SiteRecord>,
+    exporter: Rc<Exporter>,
+    names: Rc<NameServer>,
+) -> Option<()> {
     let IpAddr::V4(caller) = stream.peer_addr().ok()?.ip() else { return None };
-    let request = timeout(PROMPT, read_line(&mut stream, LONGEST_REQUEST)).await.ok()?.ok()?;
+    let request = timeout(PROMPT, read_line(&mut BufReader::new(&mut stream), LONGEST_REQUEST)).await.ok()?.ok()?;
     let answer = match request.split_once(' ')? {
         ("watch", known) => {
             let known: u32 = known.parse().ok()?;
@@ -85,21 +99,30 @@ async fn answer(mut stream: TcpStream, mut record: watch::Receiver<SiteRecord>, 
             };
             admitted.await.map_or_else(|error| printable(&error.to_string()), |()| "ok".to_owned())
         }
+        ("names", sealed) => return names.serve(stream, sealed, caller).await,
         _ => return None,
     };
     timeout(PROMPT, stream.write_all((answer + "\n").as_bytes())).await.ok()?.ok()
 }
 
-async fn read_line(stream: &mut TcpStream, longest: u64) -> std::io::Result<String> {
+pub async fn read_line(stream: &mut (impl AsyncBufRead + Unpin), longest: u64) -> std::io::Result<String> {
     let mut line = String::new();
-    BufReader::new(stream.take(longest)).read_line(&mut line).await?;
+    stream.take(longest).read_line(&mut line).await?;
     line.pop().filter(|last| *last == '\n').map(|_| line).ok_or_else(|| std::io::ErrorKind::UnexpectedEof.into())
 }
 
+fn asking(controller: Ipv4Addr) -> String {
+    format!("ask the controller's agent at {controller}, port {PORT}")
+}
+
+pub async fn connect(controller: Ipv4Addr) -> Result<TcpStream> {
+    let doing = asking(controller);
+    within(&doing, PROMPT, TcpStream::connect((controller, PORT))).await?.map_err(Error::failed(&doing))
+}
+
 async fn ask(controller: Ipv4Addr, request: String, limit: Duration) -> Result<String> {
-    let doing = format!("ask the controller's agent at {controller}, port {PORT}");
+    let (doing, mut stream) = (asking(controller), BufReader::new(connect(controller).await?));
     let exchange = async {
-        let mut stream = timeout(PROMPT, TcpStream::connect((controller, PORT))).await??;
         stream.write_all((request + "\n").as_bytes()).await?;
         read_line(&mut stream, LONGEST_ANSWER).await
     };

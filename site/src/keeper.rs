@@ -16,6 +16,7 @@ use tokio::time::sleep;
 
 use crate::directory::{self, Watch, sssd};
 use crate::local_users::LocalUsers;
+use crate::names::{NameServer, RegisteredNode};
 use crate::record::{Mounts, SiteRecord, Source};
 use crate::settings::{Directory, Home, Settings};
 use crate::storage::{self, Exporter};
@@ -67,6 +68,7 @@ impl Notice {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {
     Feed,
+    Names,
     LocalUsers,
     Directory,
     Accounting,
@@ -82,6 +84,7 @@ pub struct Keeper {
     addresses: watch::Sender<Vec<Ipv4Addr>>,
     record: watch::Sender<SiteRecord>,
     exporter: Rc<Exporter>,
+    names: Rc<NameServer>,
     /// The latest outcome of each part that has been tried.
     outcomes: watch::Sender<BTreeMap<Part, Option<String>>>,
     /// The record so far. Workers see it once it is whole.
@@ -97,6 +100,7 @@ impl Keeper {
             addresses: watch::Sender::default(),
             record: watch::Sender::default(),
             exporter: Rc::default(),
+            names: Rc::default(),
             outcomes: watch::Sender::default(),
             draft: RefCell::default(),
             news: Cell::new(false),
@@ -111,6 +115,12 @@ impl Keeper {
     /// The service's workers, from a whole listing. Any other VM loses its right to mount `/home`.
     pub fn set_workers(&self, vms: &BTreeSet<VmId>) {
         self.exporter.keep_only(vms);
+        self.names.follow_cloud(vms);
+    }
+
+    /// The service's nodes, from a whole reading of Slurm, whose names are to resolve on every VM.
+    pub fn set_nodes(&self, nodes: Vec<RegisteredNode>) {
+        self.names.follow_slurm(nodes);
     }
 
     /// Whether anything below has changed since [`Self::slurm_settings`] was last called.
@@ -157,8 +167,26 @@ impl Keeper {
 
     async fn keep(&self) {
         self.write_notice();
-        let Ok(settings) = &self.settings else { return std::future::pending().await };
         self.addresses.subscribe().wait_for(|addresses| !addresses.is_empty()).await.ok();
+        // These two go on whatever the inputs are, since workers wait for their names.
+        tokio::join!(
+            self.repeat(Part::Feed, TICK, async || {
+                let listener = feed::listen().await?;
+                self.note(Part::Feed, None);
+                feed::serve(listener, self.record.subscribe(), Rc::clone(&self.exporter), Rc::clone(&self.names)).await;
+                Ok(())
+            }),
+            async {
+                loop {
+                    self.note(Part::Names, self.names.spread_next_change().await.err().map(|error| error.to_string()));
+                }
+            },
+            self.keep_services(),
+        );
+    }
+
+    async fn keep_services(&self) {
+        let Ok(settings) = &self.settings else { return };
         let mounts = Mounts {
             controller_home: settings.home == Home::Controller && Exporter::is_called_for(),
             home: if let Home::Outside(export) = &settings.home { Some(export.clone()) } else { None },
@@ -171,12 +199,6 @@ impl Keeper {
         });
         let watch = Watch::default();
         tokio::join!(
-            self.repeat(Part::Feed, TICK, async || {
-                let listener = feed::listen().await?;
-                self.note(Part::Feed, None);
-                feed::serve(listener, self.record.subscribe(), Rc::clone(&self.exporter)).await;
-                Ok(())
-            }),
             self.repeat(Part::LocalUsers, LOCAL_USERS_EVERY, async || {
                 LocalUsers::read().map(|users| self.draft.borrow_mut().local_users = users)
             }),

@@ -1,4 +1,4 @@
-//! What people need in order to work on a cluster: users, shared storage, InfiniBand, accounting and backups.
+//! What people need in order to work on a cluster: users, names, shared storage, InfiniBand, accounting and backups.
 //!
 //! On the controller a [`Keeper`] runs the servers and makes the site record. Each worker gets that record as part of
 //! the cluster record, follows it in [`worker::prepare`], and hears of later changes through the controller's feed.
@@ -13,6 +13,7 @@ mod feed;
 mod infiniband;
 mod keeper;
 mod local_users;
+pub mod names;
 mod record;
 mod settings;
 mod storage;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::{Error, JobId, Request, Result, hostlist};
+use crate::{Error, JobId, Request, Result, Version, hostlist};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum JobState {
@@ -63,21 +63,27 @@ const OWN_COLUMNS: [&str; 13] = [
     "Dependency",
     "Reason",
 ];
-const WIDTH: usize = OWN_COLUMNS.len() + Request::COLUMNS.len();
+const WIDTH: usize = OWN_COLUMNS.len() + Request::COLUMN_COUNT;
 
 impl Job {
-    /// The value of squeue's `--Format` that `parse_all` reads. `end` closes every column.
+    /// [`Self::format_for`] Slurm 24.11 to 25.11.
     pub fn format(end: &str) -> String {
-        OWN_COLUMNS
-            .iter()
-            .chain(&Request::COLUMNS)
-            .map(|column| format!("{column}:{end}"))
-            .collect::<Vec<_>>()
-            .join(",")
+        Self::format_for(Version::OLDEST, end)
+    }
+
+    /// The value of `--Format` for this release's squeue, which `parse_all_from` reads. `end` closes every column.
+    pub fn format_for(version: Version, end: &str) -> String {
+        let columns = OWN_COLUMNS.into_iter().chain(Request::columns(version));
+        columns.map(|column| format!("{column}:{end}")).collect::<Vec<_>>().join(",")
+    }
+
+    /// [`Self::parse_all_from`] Slurm 24.11 to 25.11.
+    pub fn parse_all(rows: &str, end: &str) -> Result<Vec<Self>> {
+        Self::parse_all_from(Version::OLDEST, rows, end)
     }
 
     /// Reads every row or none: a job that was overlooked could lose its node.
-    pub fn parse_all(rows: &str, end: &str) -> Result<Vec<Self>> {
+    pub fn parse_all_from(version: Version, rows: &str, end: &str) -> Result<Vec<Self>> {
         let wrong = |problem: &str| Error::unreadable("Slurm's list of jobs", problem);
         let mut columns = rows.split(end).map(|column| match column.trim_start_matches('\n') {
             "N/A" | "(null)" => "",
@@ -122,7 +128,9 @@ impl Job {
                 restarts: restarts.parse().unwrap_or(0),
                 dependency: Some(dependency.to_owned()).filter(|text| !text.is_empty()),
                 reason: Arc::clone(reasons.entry(reason).or_insert_with(|| reason.into())),
-                request: Arc::clone(requests.entry(*asked).or_insert_with(|| Request::from_columns(asked).into())),
+                request: Arc::clone(
+                    requests.entry(*asked).or_insert_with(|| Request::from_columns(version, asked).into()),
+                ),
             });
         }
     }

@@ -22,12 +22,13 @@ impl Slurm {
     /// The jobs that `selection` names (`12`, `12_3`, `12+1`), or every live job.
     pub async fn jobs(&self, selection: Option<&str>) -> Result<Vec<Job>> {
         let end = column_end();
-        let format = format!("--Format={}", Job::format(&end));
+        let version = self.client_version().await?;
+        let format = format!("--Format={}", Job::format_for(version, &end));
         let selection = selection.map(|jobs| format!("--jobs={jobs}"));
         let args = ["--all", "--noheader", "--noconvert", "--sort=-Q,i", &format];
         match self.run("squeue", args.into_iter().chain(selection.as_deref())).await {
             Err(error) if selection.is_some() && error.says("Invalid job id") => Ok(Vec::new()),
-            rows => Job::parse_all(&rows?, &end),
+            rows => Job::parse_all_from(version, &rows?, &end),
         }
     }
 

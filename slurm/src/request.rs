@@ -1,6 +1,6 @@
 //! What a pending job asks for.
 
-use crate::{Constraint, GpuType};
+use crate::{Constraint, GpuType, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -18,7 +18,10 @@ pub struct Request {
     pub exclusive: bool,
     /// `None` if it cannot be read.
     pub constraint: Option<Constraint>,
+    /// It needs all of these, unless `any_licence` is set.
     pub licences: Vec<(String, u32)>,
+    /// One of `licences` will do, as with `-L "a|b"` from Slurm 25.05 on.
+    pub any_licence: bool,
     pub reservation: Option<String>,
     pub required_nodes: Vec<String>,
     pub excluded_nodes: Vec<String>,
@@ -67,6 +70,7 @@ impl Default for Request {
             exclusive: false,
             constraint: Some(Constraint::None),
             licences: Vec::new(),
+            any_licence: false,
             reservation: None,
             required_nodes: Vec::new(),
             excluded_nodes: Vec::new(),
@@ -76,33 +80,37 @@ impl Default for Request {
 }
 
 impl Request {
-    /// The squeue columns that `from_columns` takes.
-    pub(crate) const COLUMNS: [&str; 22] = [
-        "Partition",
-        "MaxNodes",
-        "NumTasks",
-        "cpus-per-task",
-        "NTPerNode",
-        "MinCpus",
-        "Threads",
-        "MinMemory",
-        "tres-alloc",
-        "tres-per-job",
-        "tres-per-node",
-        "tres-per-socket",
-        "tres-per-task",
-        "cpus-per-tres",
-        "mem-per-tres",
-        "OverSubscribe",
-        "Feature",
-        "Licenses",
-        "Reservation",
-        "ReqNodes",
-        "ExcNodes",
-        "TimeLimit",
-    ];
+    pub(crate) const COLUMN_COUNT: usize = 22;
 
-    pub(crate) fn from_columns(columns: &[&str; 22]) -> Self {
+    /// The squeue columns that `from_columns` takes.
+    pub(crate) fn columns(version: Version) -> [&'static str; Self::COLUMN_COUNT] {
+        [
+            "Partition",
+            "MaxNodes",
+            "NumTasks",
+            "cpus-per-task",
+            "NTPerNode",
+            "MinCpus",
+            "Threads",
+            "MinMemory",
+            "tres-alloc",
+            "tres-per-job",
+            "tres-per-node",
+            "tres-per-socket",
+            "tres-per-task",
+            "cpus-per-tres",
+            "mem-per-tres",
+            sharing_column(version).0,
+            "Feature",
+            "Licenses",
+            "Reservation",
+            "ReqNodes",
+            "ExcNodes",
+            "TimeLimit",
+        ]
+    }
+
+    pub(crate) fn from_columns(version: Version, columns: &[&str; Self::COLUMN_COUNT]) -> Self {
         let [partition, max_nodes, tasks, cpus_per_task, tasks_per_node, min_cpus, threads, memory, total, rest @ ..] =
             *columns;
         let [per_job, per_node, per_socket, per_task, cpus_per_gpu, memory_per_gpu, rest @ ..] = rest;
@@ -141,14 +149,24 @@ impl Request {
                 cpus_per_gpu: gpus(cpus_per_gpu).1,
                 kind: per_job.0.or(per_node.0).or(per_socket.0).or(per_task.0),
             },
-            exclusive: sharing == "NO",
+            exclusive: sharing_column(version).1.contains(&sharing),
             constraint: Constraint::parse(constraint),
-            licences: licences.split_terminator([',', ';']).map(licence).collect(),
+            licences: licences.split_terminator([',', ';', '|']).map(licence).collect(),
+            any_licence: licences.contains('|'),
             reservation: Some(reservation.to_owned()).filter(|name| !name.is_empty()),
             required_nodes: crate::hostlist::expand(required).unwrap_or_default(),
             excluded_nodes: crate::hostlist::expand(excluded).unwrap_or_default(),
             minutes: minutes(time),
         }
+    }
+}
+
+/// The column that says whether a job has its nodes to itself, and the values that say so.
+fn sharing_column(version: Version) -> (&'static str, [&'static str; 2]) {
+    if version >= Version::WITH_EXCLUSIVE_COLUMN {
+        ("Exclusive", ["NODE", "TOPO"])
+    } else {
+        ("OverSubscribe", ["NO", "TOPO"])
     }
 }
 

@@ -1,6 +1,8 @@
 //! Slurm's releases.
 
 use std::fmt;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::{Error, Result, Slurm};
 
@@ -10,6 +12,14 @@ pub struct Version(u32, u32);
 
 impl Version {
     pub const OLDEST: Self = Self(24, 11);
+
+    /// From this release on, squeue's `OverSubscribe` no longer says whether a job has its nodes to itself.
+    pub(crate) const WITH_EXCLUSIVE_COLUMN: Self = Self(26, 5);
+
+    /// The release `year.month`.
+    pub const fn new(year: u32, month: u32) -> Self {
+        Self(year, month)
+    }
 
     pub async fn installed(daemon: &'static str) -> Result<Self> {
         Self::ending(&Slurm::local().run(daemon, ["-V"]).await?)
@@ -24,6 +34,18 @@ impl Version {
 }
 
 impl Slurm {
+    /// The release of this machine's commands. It is asked for again now and then, as they may be upgraded.
+    pub(crate) async fn client_version(&self) -> Result<Version> {
+        static KNOWN: Mutex<Option<(Instant, Version)>> = Mutex::new(None);
+        let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, version)) = known().filter(|(at, _)| at.elapsed() < Duration::from_secs(30)) {
+            return Ok(version);
+        }
+        let version = Version::ending(&self.run("squeue", ["-V"]).await?)?;
+        *known() = Some((Instant::now(), version));
+        Ok(version)
+    }
+
     /// Unlike a ping, this needs a credential that slurmctld accepts.
     pub async fn controller_version(&self) -> Result<Version> {
         let settings = self.run("scontrol", ["show", "config"]).await?;

@@ -1,14 +1,17 @@
 //! Drives labs for the end-to-end tests, the benchmarks and the soak.
 //!
-//! Slurm, Munge and sshd are real here. OpenNebula and the GPUs are emulated.
+//! Slurm, Munge and sshd are real here. The GPUs are emulated, and so is OpenNebula unless
+//! `ONEBURST_LAB_OPENNEBULA` names an installation.
 
 pub mod browser;
 mod cluster;
 mod lab;
 pub mod soak;
+mod workstation;
 
 pub use cluster::{Job, Node, Vm};
 pub use lab::Lab;
+pub use workstation::Workstation;
 
 use std::time::{Duration, Instant};
 

@@ -1,8 +1,6 @@
-//! From an empty cloud to a job, with `oneburst deploy` and with templates. It takes the host's `ssh` and `ssh-keygen`.
+//! From an empty cloud to a job, with `oneburst deploy` and with templates.
 
-use std::path::Path;
-
-use oneburst_tests::{Lab, Vm, wait_until};
+use oneburst_tests::{Vm, Workstation, wait_for_words, wait_until};
 use serde_json::{Value, json};
 
 const CLUSTER: &str = "
@@ -19,59 +17,12 @@ cpus = 1
 gpus = 2
 ";
 
-struct Workstation {
-    lab: Lab,
-    folder: tempfile::TempDir,
-}
-
-impl Workstation {
-    fn new() -> Self {
-        let lab = Lab::unstarted();
-        lab.run(&["up", "--empty"]);
-        Self { lab, folder: tempfile::tempdir().unwrap() }
-    }
-
-    fn write(&self, name: &str, text: impl ToString) -> String {
-        let path = self.folder.path().join(name);
-        std::fs::write(&path, text.to_string()).unwrap();
-        path.to_str().unwrap().to_owned()
-    }
-
-    /// Slurm refuses a job for an empty pool until the controller has seen one of its VMs.
-    #[track_caller]
-    fn wait_for_shapes(&self) {
-        wait_until("the cluster to take jobs", || {
-            let status = self.lab.attempt(&["exec", "controller", "--", "oneburst", "status", "--json"]);
-            serde_json::from_slice::<Value>(&status.stdout).is_ok_and(|status| status["ready"] == true)
-        });
-    }
-
-    #[track_caller]
-    fn run(&self, script: &str) -> String {
-        let script = format!("cd \"$0\"; {script}");
-        self.lab.run(&[
-            "workstation",
-            "--",
-            "timeout",
-            "120",
-            "sh",
-            "-ec",
-            &script,
-            self.folder.path().to_str().unwrap(),
-        ])
-    }
-}
-
 #[test]
 fn deploy_starts_a_cluster_that_runs_a_job_once_only_and_destroy_ends_it() {
-    let here = Workstation::new();
+    let here = Workstation::new(&[]);
     here.write("cluster.toml", CLUSTER);
-    here.run("ssh-keygen -q -t ed25519 -N '' -f key");
-    let login = here.run("oneburst deploy cluster.toml --ssh-key key.pub --timeout 100s");
-
-    let options =
-        "-F none -i key -o IdentitiesOnly=yes -o UserKnownHostsFile=known -o StrictHostKeyChecking=accept-new";
-    let ssh = |command: &str| here.run(&format!("{login} {options} {command}"));
+    let login = here.deploy("--timeout 100s");
+    let ssh = |command: &str| here.ssh(&login, command);
     here.wait_for_shapes();
     assert_eq!(ssh("srun -p fixed hostname"), "fixed-0--service-1");
     assert!(ssh("srun --gres=gpu:2 hostname").starts_with("gpu-"));
@@ -95,23 +46,34 @@ fn deploy_starts_a_cluster_that_runs_a_job_once_only_and_destroy_ends_it() {
 
 #[test]
 fn the_ready_made_elastic_templates_start_a_cluster_that_grows_for_a_job() {
-    let here = Workstation::new();
-    let templates = Path::new(env!("CARGO_MANIFEST_DIR")).join("../templates");
-    let service = std::fs::read_to_string(templates.join("elastic.service.json")).unwrap();
-    let service = here.write("service.json", service.replace("\"template_id\": -1", "\"template_id\": 0"));
-    let vm = templates.join("elastic.vm.tmpl");
-    // Its workers may have more CPUs than this host can bind tasks to.
-    here.lab.run(&["instantiate", &service, vm.to_str().unwrap(), "--input", "ONEBURST_SLURM_TASKPLUGIN=task/none"]);
-
-    here.wait_for_shapes();
+    let here = Workstation::new(&[]);
+    here.instantiate_elastic("templates");
     here.lab.submit("--cpus-per-task=4").completes(1);
+    assert!(here.lab.root("oneburst doctor").contains("no mistake shows"));
+}
+
+#[test]
+fn doctor_names_the_fault_in_the_templates_of_release_0_1_and_how_to_mend_it() {
+    let here = Workstation::new(&[]);
+    here.instantiate_elastic("tests/fixtures/released");
+    let lab = &here.lab;
+    let template_check =
+        || lab.root("oneburst doctor | grep -A6 -E '^[a-zA-Z]+ +template' | xargs -0 | tr -s ' \n' ' '");
+    wait_until("the VM that measured the pool to go", || lab.workers().is_empty());
+    wait_for_words("template the cluster was deployed with ROLE_NAME in the context", template_check);
+
+    let job = lab.submit("");
+    job.wait_for_start(1);
+    let finding = wait_for_words("FAILED template ROLE_NAME is in the context of 1 worker", template_check);
+    assert!(finding.contains("`onetemplate update`") && finding.contains("`oneburst pool refresh"), "{finding}");
+    job.completes(1);
 }
 
 /// There is no cluster file and no role in the context, and one-context reports READY before the key is published, so
 /// that workers boot beside the controller.
 #[test]
 fn a_service_template_in_oneslurms_shape_works() {
-    let here = Workstation::new();
+    let here = Workstation::new(&[]);
     let vm_template = |role: &str| {
         let context = r#"NETWORK="YES", TOKEN="YES", REPORT_READY="YES", SET_HOSTNAME="$NAME""#;
         here.write(role, format!("NAME=\"{role}\"\nCPU=1\nMEMORY=2048\nDISK=[IMAGE_ID=0]\nCONTEXT=[{context}]\n"))

@@ -14,6 +14,7 @@ use crate::discover::discover;
 use crate::hardware::{GpuFault, GpuWatch};
 use crate::join::{is_releasable, join, release};
 use crate::membership::{self, Membership, slurm};
+use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::quarantine::quarantine;
 use crate::strays::Strays;
@@ -25,12 +26,13 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let _lock = process::become_the_agent()?;
     membership::forget_leaving();
     let vm = source.open()?;
-    let mut agent = Agent { vm, peers: 0, logged: None, published: None, gpus: None, strays: Strays::default() };
+    let (strays, names) = (Strays::default(), Names::default());
+    let mut agent = Agent { vm, peers: 0, logged: None, published: None, gpus: None, strays, names, is_held: false };
     // A package upgrade waits for this notice, and must not wait for a controller that is down.
     process::report_alive("starting");
     let mut retry = FIRST_RETRY;
     let mut in_cluster = match Membership::load() {
-        Some(member) if check(&member, None, &mut agent.strays).await.is_ok() => Some(member),
+        Some(member) if agent.check(&member, None).await.is_ok() => Some(member),
         _ => None,
     };
     loop {
@@ -47,7 +49,7 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
         }
         // Such a VM cannot join anew, but it can go on serving the jobs that it has.
         if let Some((fault, member)) = agent.gpu_fault().zip(Membership::load())
-            && check(&member, Some(&fault), &mut agent.strays).await.is_ok()
+            && agent.check(&member, Some(&fault)).await.is_ok()
         {
             in_cluster = Some(member);
             continue;
@@ -75,6 +77,9 @@ struct Agent {
     published: Option<String>,
     gpus: Option<GpuWatch>,
     strays: Strays,
+    names: Names,
+    /// Whether the node was last seen drained for want of names.
+    is_held: bool,
 }
 
 impl Agent {
@@ -90,7 +95,9 @@ impl Agent {
     async fn try_to_join(&mut self) -> Result<Membership, Obstacle> {
         let cluster = discover(&self.vm).await?;
         self.peers = cluster.vms.len();
-        join(&self.vm, &cluster, Membership::load().as_ref()).await
+        let member = join(&self.vm, &cluster, Membership::load().as_ref(), &mut self.names).await?;
+        self.is_held = self.names.obstacle().is_some();
+        Ok(member)
     }
 
     /// Logs an obstacle once, and shows it to the controller, which passes it on to `status` and `why`.
@@ -131,12 +138,17 @@ impl Agent {
         }
         let mut fault = None;
         loop {
-            if self.published.as_deref() != Some("") {
-                self.announce(member).await;
+            match self.names.obstacle().filter(|_| self.is_held) {
+                Some(obstacle) => self.tell(&obstacle).await,
+                None if self.published.as_deref() != Some("") => self.announce(member).await,
+                None => {}
             }
             let next_check = Instant::now() + jittered(self.interval(Duration::from_secs(5)));
             while Instant::now() < next_check && member.slurmd().is_running() && self.gpu_fault() == fault {
                 process::report_alive(&format!("in the cluster as {}", member.node));
+                if self.is_held && self.names.obstacle().is_none() {
+                    break;
+                }
                 sleep(TICK).await;
                 if let Err(error) = munge::keep_running().await {
                     return error.to_string();
@@ -146,7 +158,7 @@ impl Agent {
             if let Some(new) = fault.as_ref().filter(|_| fault != earlier) {
                 tracing::error!("{new}; see what nvidia-smi says");
             }
-            if let Err(trouble) = check(member, fault.as_ref(), &mut self.strays).await {
+            if let Err(trouble) = self.check(member, fault.as_ref()).await {
                 return trouble;
             }
             if !member.slurmd().is_running() {
@@ -157,41 +169,45 @@ impl Agent {
             }
         }
     }
+
+    /// Whether slurmctld answers, and has this VM's node.
+    async fn check(&mut self, member: &Membership, fault: Option<&GpuFault>) -> Result<(), String> {
+        munge::keep_running().await.map_err(|error| error.to_string())?;
+        self.names.follow(member.controller, member.tag.vm, &member.node, member.awaits_names);
+        let node =
+            slurm().with_limit(Duration::from_secs(8)).node(&member.node).await.map_err(|error| error.to_string())?;
+        match node.filter(|node| NodeTag::of(node).as_ref() == Some(&member.tag)) {
+            None => Err(format!("Slurm has no record of this VM as {}", member.node)),
+            Some(node) if is_releasable(&node) && node.state.down => Err(format!("{} had left", member.node)),
+            Some(node) if node.is_abandoned() => Err(format!("{} was taken for dead", member.node)),
+            Some(node) => match fault {
+                Some(fault) => quarantine(&node, fault).await.map_err(|error| error.to_string()),
+                None => self.open_or_hold(member, &node).await.map_err(|error| error.to_string()),
+            },
+        }
+    }
+
+    async fn open_or_hold(&mut self, member: &Membership, node: &Node) -> Result<(), Obstacle> {
+        self.is_held = is_releasable(node) && self.names.obstacle().is_some();
+        let strays = &mut self.strays;
+        let mark = match Mark::of(node) {
+            _ if self.is_held => return Ok(()),
+            _ if is_releasable(node) && strays.are_gone(&node.name).await? => return release(member).await,
+            Some(Mark::RollCall) if !strays.are_gone(&node.name).await? => {
+                tracing::info!("taking no jobs until the steps that slurmctld has forgotten have ended");
+                Mark::Clearing
+            }
+            // Only the controller knows whether the roll call is over.
+            Some(Mark::Clearing) if strays.are_gone(&node.name).await? => Mark::RollCall,
+            _ => return Ok(()),
+        };
+        Ok(slurm().change(&[&node.name], NodeChange::Drain { reason: mark.reason() }).await?)
+    }
 }
 
 async fn restart_slurmd(member: &Membership) -> oneburst_appliance::Result<()> {
     let slurmd = member.slurmd();
     if slurmd.is_running() || membership::is_leaving() { Ok(()) } else { slurmd.start().await }
-}
-
-/// Whether slurmctld answers, and has this VM's node.
-async fn check(member: &Membership, fault: Option<&GpuFault>, strays: &mut Strays) -> Result<(), String> {
-    munge::keep_running().await.map_err(|error| error.to_string())?;
-    let node =
-        slurm().with_limit(Duration::from_secs(8)).node(&member.node).await.map_err(|error| error.to_string())?;
-    match node.filter(|node| NodeTag::of(node).as_ref() == Some(&member.tag)) {
-        None => Err(format!("Slurm has no record of this VM as {}", member.node)),
-        Some(node) if is_releasable(&node) && node.state.down => Err(format!("{} had left", member.node)),
-        Some(node) if node.is_abandoned() => Err(format!("{} was taken for dead", member.node)),
-        Some(node) => match fault {
-            Some(fault) => quarantine(&node, fault).await.map_err(|error| error.to_string()),
-            None => open_or_hold(member, &node, strays).await.map_err(|error| error.to_string()),
-        },
-    }
-}
-
-async fn open_or_hold(member: &Membership, node: &Node, strays: &mut Strays) -> Result<(), Obstacle> {
-    let mark = match Mark::of(node) {
-        _ if is_releasable(node) && strays.are_gone(&node.name).await? => return release(member).await,
-        Some(Mark::RollCall) if !strays.are_gone(&node.name).await? => {
-            tracing::info!("taking no jobs until the steps that slurmctld has forgotten have ended");
-            Mark::Clearing
-        }
-        // Only the controller knows whether the roll call is over.
-        Some(Mark::Clearing) if strays.are_gone(&node.name).await? => Mark::RollCall,
-        _ => return Ok(()),
-    };
-    Ok(slurm().change(&[&node.name], NodeChange::Drain { reason: mark.reason() }).await?)
 }
 
 fn jittered(pause: Duration) -> Duration {

@@ -1,6 +1,7 @@
 //! Finds the controller through OneGate, with two cheap reads.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
 
 use oneburst_appliance::host::{self, Interface};
 use oneburst_appliance::munge::MungeKey;
@@ -8,8 +9,12 @@ use oneburst_appliance::record::{self, ClusterRecord, PoolRecord};
 use oneburst_appliance::{Error, NodeTag, ThisVm};
 use oneburst_cluster::{CONTROLLER_ROLE, PoolName};
 use oneburst_onegate::{Service, VmId};
+use oneburst_slurm::CONTROLLER_PORT;
+use tokio::net::TcpStream;
 
 use crate::obstacle::Obstacle;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 
 /// What OneGate says about the cluster, and this VM's place in it.
 pub struct Cluster {
@@ -21,6 +26,7 @@ pub struct Cluster {
     pub own_address: Ipv4Addr,
     pub vms: Vec<VmId>,
     pub site: serde_json::Value,
+    pub serves_names: bool,
 }
 
 pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
@@ -37,6 +43,7 @@ pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
     };
     let mut record = ClusterRecord::from_attribute(record)?;
     let (own_address, controller) = route(&interfaces, &record.addresses)
+        .await
         .ok_or_else(|| Error::Unfit("the controller has published no address".to_owned()))?;
     Ok(Cluster {
         pool: record.pools.remove(&tag.pool).unwrap_or_default(),
@@ -44,6 +51,7 @@ pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
         key: MungeKey::from_attribute(key)?,
         proof: record.proof,
         site: record.site,
+        serves_names: record.serves_names,
         controller,
         own_address,
         vms: service.roles.iter().flat_map(|role| &role.members).map(|member| member.id).collect(),
@@ -56,10 +64,34 @@ fn own_pool(service: &Service, vm: VmId) -> Result<PoolName, Obstacle> {
     role.name.parse().map_err(|error| Obstacle::NoPool(format!("its role {error}")))
 }
 
-/// This VM's address and the controller's, on a network that they share if there is one.
-fn route(own: &[Interface], controller: &[Ipv4Addr]) -> Option<(Ipv4Addr, Ipv4Addr)> {
-    let shared = |theirs: &Ipv4Addr| Some((own.iter().find(|ours| ours.reaches(*theirs))?.address, *theirs));
-    controller.iter().find_map(shared).or_else(|| Some((own.first()?.address, *controller.first()?)))
+/// This VM's address and the controller's, on a way between them that works. If none does, the likeliest.
+async fn route(own: &[Interface], controller: &[Ipv4Addr]) -> Option<(Ipv4Addr, Ipv4Addr)> {
+    let routes = likeliest_first(own, controller);
+    if routes.len() > 1 {
+        // All are tried at once, and judged in order.
+        let try_address = |(_, address): &(_, Ipv4Addr)| tokio::spawn(connect_to_slurmctld(*address));
+        let attempts: Vec<_> = routes.iter().map(try_address).collect();
+        for (attempt, (_, theirs)) in attempts.into_iter().zip(&routes) {
+            if let Ok(Ok(stream)) = attempt.await
+                && let Ok(SocketAddr::V4(ours)) = stream.local_addr()
+            {
+                return Some((*ours.ip(), *theirs));
+            }
+        }
+    }
+    routes.first().copied()
+}
+
+/// Each of the controller's addresses with one of this VM's: those on a network that they share, and then the rest.
+fn likeliest_first(own: &[Interface], controller: &[Ipv4Addr]) -> Vec<(Ipv4Addr, Ipv4Addr)> {
+    let neighbour = |theirs: Ipv4Addr| own.iter().find(|ours| ours.reaches(theirs));
+    let mut addresses = controller.to_vec();
+    addresses.sort_by_key(|theirs| neighbour(*theirs).is_none());
+    addresses.into_iter().filter_map(|theirs| Some((neighbour(theirs).or(own.first())?.address, theirs))).collect()
+}
+
+pub async fn connect_to_slurmctld(address: Ipv4Addr) -> std::io::Result<TcpStream> {
+    tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect((address, CONTROLLER_PORT))).await?
 }
 
 #[cfg(test)]
@@ -67,10 +99,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_controller_with_a_public_address_is_reached_on_the_shared_network() {
-        let own = Interface { address: [10, 0, 0, 7].into(), mask: [255, 255, 255, 0].into() };
+    fn a_controller_with_a_public_address_is_tried_on_the_shared_network_first() {
+        let own = Interface { address: [10, 0, 0, 7].into(), mask: [255, 255, 255, 0].into(), mac: None };
         let (public, private) = ([198, 51, 100, 2].into(), [10, 0, 0, 2].into());
-        assert_eq!(route(&[own], &[public, private]), Some((own.address, private)));
-        assert_eq!(route(&[own], &[public]), Some((own.address, public)));
+        assert_eq!(likeliest_first(&[own], &[public, private]), [(own.address, private), (own.address, public)]);
     }
 }

@@ -8,42 +8,58 @@ use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, Mark, NodeTag, ThisVm
 use oneburst_cluster::{CpuBind, host_name};
 use oneburst_onegate::VmState;
 use oneburst_site::worker::{Place, prepare};
-use oneburst_slurm::{CONTROLLER_PORT, Node, NodeChange, NodeName};
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep, timeout};
+use oneburst_slurm::{Node, NodeChange, NodeName};
+use tokio::time::{Instant, sleep};
 
-use crate::discover::Cluster;
+use crate::discover::{Cluster, connect_to_slurmctld};
 use crate::hardware::Hardware;
 use crate::leave::{Jobs, evict};
 use crate::membership::{Membership, slurm};
+use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::strays::jobs_with_steps;
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(30);
+/// The controller waits half as long for a VM that does not answer.
+const NAMES_LIMIT: Duration = Duration::from_secs(10);
 
 /// Joins, or mends what has changed since `earlier` in this boot. Running jobs are left alone.
-pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) -> Result<Membership, Obstacle> {
+pub async fn join(
+    vm: &ThisVm,
+    cluster: &Cluster,
+    earlier: Option<&Membership>,
+    names: &mut Names,
+) -> Result<Membership, Obstacle> {
     let hardware = Hardware::measure()?;
-    let names =
-        earlier.map_or_else(|| names(vm, &cluster.tag), |member| [member.node.clone(), spare_name(&cluster.tag)]);
-    take_name(cluster, &names[0])?;
+    let choices = earlier
+        .map_or_else(|| name_choices(vm, &cluster.tag), |member| [member.node.clone(), spare_name(&cluster.tag)]);
+    take_name(cluster, &choices[0])?;
     cluster.key.install().await?;
     if !munge::shares_key(&cluster.proof).await? {
         return Err(Obstacle::WrongKey);
     }
     check_port(cluster).await?;
 
-    let (node, old) = free_name(vm, cluster, names).await?;
-    take_name(cluster, &node)?;
-    let place = Place { vm: cluster.tag.vm, address: cluster.own_address, controller: cluster.controller };
-    prepare(place, &cluster.site).await?;
+    let placeholders = format!("{}-spare-", cluster.tag.pool);
+    let become_a_node = async {
+        let (node, old) = free_name(vm, cluster, choices).await?;
+        take_name(cluster, &node)?;
+        names.follow(cluster.controller, cluster.tag.vm, &node, cluster.serves_names);
+        let place = Place { vm: cluster.tag.vm, address: cluster.own_address, controller: cluster.controller };
+        prepare(place, &cluster.site).await?;
+        Ok::<_, Obstacle>((node, old))
+    };
+    let slurm = slurm();
+    let (prepared, has_booking) = tokio::join!(become_a_node, slurm.has_booking_on(&placeholders));
+    let (node, old) = prepared?;
     let member = Membership {
         node,
         tag: cluster.tag.clone(),
         controller: cluster.controller,
         features: node_features(&cluster.tag.pool, &cluster.pool.features),
         cpu_bind: cluster.pool.cpu_bind,
-        awaits_booking: slurm().has_booking_on(&format!("{}-spare-", cluster.tag.pool)).await?,
+        awaits_booking: has_booking?,
+        awaits_names: cluster.serves_names,
         peers: cluster.vms.len(),
         shape: hardware.shape.clone(),
     };
@@ -65,16 +81,25 @@ pub async fn join(vm: &ThisVm, cluster: &Cluster, earlier: Option<&Membership>) 
         member.slurmd().stop().await?;
     }
     member.save()?;
+    // The controller opens a booked node as soon as it has registered, so the names must be in place before.
+    if member.awaits_booking {
+        names.wait(NAMES_LIMIT).await;
+        names.obstacle().map_or(Ok(()), Err)?;
+    }
     let began = Instant::now();
     if !member.slurmd().is_running() {
         files::make_dir("/etc/slurm", PUBLIC_DIR)?;
         files::write(LOCAL_GRES_FILE, hardware.gres_conf(), PUBLIC)?;
         member.slurmd().start().await?;
     }
-    // With steps from an earlier record still here, the agent releases the node when they have gone.
-    if must_release && (earlier.is_none() || jobs_with_steps().is_empty()) {
+    let start_time = began.elapsed();
+    if must_release {
+        names.wait(NAMES_LIMIT).await;
+    }
+    // With names still to come, or steps from an earlier record still here, the agent releases the node later.
+    if must_release && names.obstacle().is_none() && (earlier.is_none() || jobs_with_steps().is_empty()) {
         // slurmd registers a moment after it has started, and a busy VM takes longer over both.
-        release_after(&member, began.elapsed() / 3).await?;
+        release_after(&member, start_time / 3).await?;
     }
     Ok(member)
 }
@@ -85,7 +110,7 @@ pub fn is_releasable(node: &Node) -> bool {
 }
 
 /// The name that the context asks for, and the one to fall back on.
-fn names(vm: &ThisVm, tag: &NodeTag) -> [NodeName; 2] {
+fn name_choices(vm: &ThisVm, tag: &NodeTag) -> [NodeName; 2] {
     let asked = vm.context.get("SET_HOSTNAME").and_then(host_name).filter(|name| name != CONTROLLER_HOST);
     [asked.and_then(|name| name.parse().ok()).unwrap_or_else(|| spare_name(tag)), spare_name(tag)]
 }
@@ -101,8 +126,7 @@ fn take_name(cluster: &Cluster, name: &NodeName) -> Result<(), Obstacle> {
 }
 
 pub async fn check_port(cluster: &Cluster) -> Result<(), Obstacle> {
-    let connected = timeout(Duration::from_secs(5), TcpStream::connect((cluster.controller, CONTROLLER_PORT))).await;
-    let connected = connected.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let connected = connect_to_slurmctld(cluster.controller).await;
     connected.map(drop).map_err(|cause| Obstacle::PortClosed { address: cluster.controller, cause })
 }
 

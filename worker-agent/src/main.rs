@@ -7,6 +7,8 @@ mod hardware;
 mod join;
 mod leave;
 mod membership;
+mod names;
+mod network;
 mod obstacle;
 mod quarantine;
 mod role;
@@ -49,6 +51,15 @@ enum Command {
     /// Print which agent this VM is to run, `controller` or `worker`, and remember it
     #[command(after_help = "Example:\n  oneburst-worker role")]
     Role(ContextSource),
+    /// Write systemd-networkd's files for the NICs in the context, as the image does at every boot
+    #[command(after_help = "Example:\n  oneburst-worker network --output /tmp/network")]
+    Network {
+        #[command(flatten)]
+        source: ContextSource,
+        /// Where to write them
+        #[arg(long, default_value = network::FOLDER, value_name = "DIR")]
+        output: PathBuf,
+    },
     /// Write man pages and shell completions, for the package
     #[command(hide = true)]
     Manuals { dir: PathBuf },
@@ -71,6 +82,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Leave => leave::leave().await,
         Command::Probe { json } => probe(json),
         Command::Role(source) => print_role(&source).await,
+        Command::Network { source, output } => network::configure(&source.context()?, &output),
         Command::Manuals { dir } => manuals::write(Cli::command(), &dir).map_err(Into::into),
     }?;
     Ok(ExitCode::SUCCESS)

@@ -22,6 +22,9 @@ pub struct Membership {
     /// Its pool has a booking, so the controller releases the node, once that is in place.
     #[serde(default)]
     pub awaits_booking: bool,
+    /// Its controller tells every VM the nodes' names, so the node opens only once that is done.
+    #[serde(default)]
+    pub awaits_names: bool,
     /// How many VMs the service had. Workers of a large one ask less often.
     pub peers: usize,
 }

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 
 use super::Finding;
 use crate::daemon::Daemon;
-use crate::{LOG_DIR, RUN_DIR, Result, ThisVm, munge, process};
+use crate::{LOG_DIR, RUN_DIR, Result, ThisVm, host, munge, process};
 
 /// Short enough for a check to make two requests and still name its own cause.
 pub const PATIENCE: Duration = Duration::from_secs(6);
@@ -42,9 +42,16 @@ pub fn agent(unit: &str) -> Finding {
 /// A client that does not try again, and the service if OneGate gives it.
 pub async fn onegate(vm: Option<&ThisVm>) -> (Finding, Option<(Client, Service)>) {
     let Some(vm) = vm else { return (Finding::needs("the context"), None) };
+    let routes = || std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    if let Some(address) = host::link_local_gate(&vm.context).filter(|gate| !host::is_on_link(&routes(), *gate)) {
+        let cause =
+            format!("OneGate is behind the transparent proxy at {address}, and this VM has no on-link route to it");
+        let fix = format!("run `ip route add {address} dev eth0`, and see image.md of the manual for a lasting route");
+        return (Finding::failed(cause, &fix), None);
+    }
     let (gate, began) = (vm.gate.with_patience(PATIENCE, 0), Instant::now());
-    let fix = "on the front-end, see `systemctl status opennebula-gate opennebula-flow` and their logs in /var/log/one; \
-               this VM's network must reach ONEGATE_ENDPOINT";
+    let fix = "this VM's network must reach ONEGATE_ENDPOINT; if it does, ask the cloud's administrator to see \
+               `systemctl status opennebula-gate opennebula-flow` and their logs in /var/log/one";
     match gate.service().await {
         Err(error) => (Finding::failed(error, fix), None),
         Ok(service) => {
@@ -64,7 +71,8 @@ pub async fn clock(gate: Option<&Client>) -> Finding {
         Err(error) => (error.duration(), "behind"),
     };
     let cause = format!("the clock of this VM is {} s {side} the front-end's", skew.as_secs());
-    let fix = "give the VMs and the front-end a time server that they can reach; see `timedatectl timesync-status`";
+    let fix = "give the VMs a time server that they can reach, and see `timedatectl timesync-status`; if their time \
+               is right, the cloud's administrator must set the front-end's";
     match skew {
         _ if skew > SKEW_LIMIT => Finding::failed(cause, fix),
         _ if skew > NOTABLE_SKEW => Finding::warning(cause, fix),

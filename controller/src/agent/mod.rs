@@ -12,11 +12,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use oneburst_appliance::files::{self, PUBLIC_DIR};
-use oneburst_appliance::{ContextSource, ThisVm, process};
+use oneburst_appliance::{ContextSource, NodeTag, ThisVm, process};
 use oneburst_cluster::{Config, PoolName};
 use oneburst_onegate::Context;
 use oneburst_site::Keeper;
-use oneburst_slurm::Slurm;
+use oneburst_site::names::RegisteredNode;
+use oneburst_slurm::{Node, Slurm};
 use tokio::task::JoinHandle;
 
 use crate::apply::{CloudHands, apply_to_slurm};
@@ -79,6 +80,17 @@ fn pools_of(sighting: &Sighting) -> Option<BTreeSet<PoolName>> {
     Some(sighting.cloud.as_ref()?.roles.keys().cloned().collect())
 }
 
+/// A worker's node, unless it has lost its address on being set down.
+fn registered(node: &Node) -> Option<RegisteredNode> {
+    Some(RegisteredNode {
+        vm: NodeTag::of(node).filter(|_| !node.is_abandoned())?.vm,
+        name: node.name.clone(),
+        address: node.address.parse().ok()?,
+        registered: node.slurmd_started,
+        answers: !node.state.down && (node.state.summoned || !node.state.silent),
+    })
+}
+
 struct Agent {
     context: Context,
     setup: Setup,
@@ -108,11 +120,7 @@ impl Agent {
         let (watcher, reader, announcer) = (Rc::clone(&watch), CloudReader::new(&vm.gate), Rc::clone(&publisher));
         tokio::task::spawn_local(async move { tokio::join!(watcher.run(reader), announcer.run()) });
         Self {
-            services: Services::new(
-                slurm.clone(),
-                vm.context.ipv4_nics().iter().map(|(address, _)| *address).collect(),
-                written,
-            ),
+            services: Services::new(slurm.clone(), vm.context.clone(), written),
             queue: QueueObserver::new(slurm.clone()),
             hands: CloudHands::new(vm.gate, Rc::clone(&watch)),
             memory: state::load(Path::new(store::DIR)),
@@ -150,6 +158,7 @@ impl Agent {
             false => Err("slurmctld is not running".to_owned()),
         };
         if let Ok(queue) = &queue {
+            self.site.set_nodes(queue.nodes.iter().filter_map(registered).collect());
             self.services.end_roll_call_if_due(queue).await;
         }
         if self.reconsider(pools.as_ref(), queue.is_ok()).await {

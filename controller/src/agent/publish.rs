@@ -45,9 +45,11 @@ impl Publisher {
         let pools = pools.iter().filter_map(pool_record).collect();
         let mut cluster = ClusterRecord::new(identity.addresses.clone(), identity.proof.clone(), pools);
         cluster.site = site.record;
+        let addresses: Vec<_> = identity.addresses.iter().map(ToString::to_string).collect();
         let mut attributes = vec![
             (record::MUNGE_KEY, identity.key.to_attribute()),
             (record::CLUSTER, cluster.to_attribute()),
+            (record::ADDRESSES, sentence(&addresses.join(" "))),
             (record::READY, sentence("YES")),
         ];
         attributes.extend(site.attributes);

@@ -10,6 +10,7 @@ use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, LOG_DIR, host};
 use oneburst_cluster::PoolName;
+use oneburst_onegate::Context;
 use oneburst_site::Keeper;
 use oneburst_slurm::{JobId, Slurm};
 use tokio::time::Instant;
@@ -36,8 +37,7 @@ pub struct Identity {
 
 pub struct Services {
     slurm: Slurm,
-    /// The context's addresses, in the order of its NICs.
-    preferred: Vec<Ipv4Addr>,
+    context: Context,
     identity: Option<Identity>,
     shapes: Shapes,
     shapes_in_force: Shapes,
@@ -50,7 +50,7 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn new(slurm: Slurm, preferred: Vec<Ipv4Addr>, written: Written) -> Self {
+    pub fn new(slurm: Slurm, context: Context, written: Written) -> Self {
         Self {
             shapes: written.on_disk().shapes(),
             shapes_in_force: written.in_force().shapes(),
@@ -59,7 +59,7 @@ impl Services {
             started_at: None,
             loaded_at: Instant::now(),
             slurm,
-            preferred,
+            context,
             written,
         }
     }
@@ -123,11 +123,7 @@ impl Services {
     }
 
     async fn establish_identity(&mut self) -> anyhow::Result<()> {
-        let mut addresses: Vec<_> = host::interfaces()?.iter().map(|interface| interface.address).collect();
-        // Addresses that the context does not know, such as a container bridge's, are of no use to workers.
-        if addresses.iter().any(|address| self.preferred.contains(address)) {
-            addresses = self.preferred.iter().copied().filter(|address| addresses.contains(address)).collect();
-        }
+        let addresses = host::nic_addresses(&host::interfaces()?, &self.context);
         if self.identity.as_ref().is_none_or(|known| known.addresses != addresses) {
             host::set_name(CONTROLLER_HOST)?;
             host::set_addresses(&[(addresses[0], CONTROLLER_HOST)])?;

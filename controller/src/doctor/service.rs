@@ -1,8 +1,10 @@
 //! What OneGate shows of the service: its state, mistakes in its template, and how its workers fare.
 
+use std::collections::BTreeMap;
+
 use futures_util::stream::{self, StreamExt};
 use oneburst_appliance::doctor::{Check, Finding, checks};
-use oneburst_appliance::{ThisVm, record};
+use oneburst_appliance::{ThisVm, host, record};
 use oneburst_cluster::{CONTROLLER_ROLE, PoolName};
 use oneburst_onegate::{Client, Context, Role, Service, ServiceState, Vm, VmId, VmState};
 use oneburst_slurm::WORKER_PORT;
@@ -34,13 +36,15 @@ pub fn state(service: &Service) -> Finding {
         ServiceState::Cooldown => Finding::warning(stuck, "set `cooldown` to 0 in every role of the service template"),
         ServiceState::FailedScaling | ServiceState::FailedDeploying => Finding::failed(
             format!("{stuck}: it had no free lease or quota for a VM, or a boot failed"),
-            &format!("make room, and run `oneflow recover {id}` on the front-end"),
+            &format!(
+                "make room, or ask the cloud's administrator for more; then run `oneflow recover {id}` as its owner"
+            ),
         ),
         ServiceState::Warning => Finding::failed(
             format!("{stuck}: a VM is powered off, lost or failed to boot"),
             "the agent ends that where it can; `oneburst status` says what is left to do",
         ),
-        _ => Finding::failed(stuck, &format!("see `oneflow show {id}` on the front-end")),
+        _ => Finding::failed(stuck, &format!("see `oneflow show {id}`")),
     }
 }
 
@@ -50,10 +54,12 @@ pub async fn examine(own: Option<(&ThisVm, &Client)>) -> [Check; 2] {
     };
     let mut mistakes = Finding::needs("OneGate's extended view").into();
     let workers = Check::run("workers", async {
-        match gate.service_extended().await {
-            Err(error) => Finding::failed(error, "see /var/log/one/onegate.log on the front-end").into(),
-            Ok(service) => {
-                mistakes = Finding::ok("no mistake shows").unless(template_mistakes(&service, &vm.context));
+        match gate.service_with_contexts().await {
+            Err(error) => Finding::failed(error, "ask the cloud's administrator what onegate.log says").into(),
+            Ok((service, contexts)) => {
+                let mut found = template_mistakes(&service, &vm.context);
+                found.extend(hidden_from_the_watchdog(&service, &contexts, &vm.context));
+                mistakes = Finding::ok("no mistake shows").unless(found);
                 worker_troubles(&service).await
             }
         }
@@ -89,7 +95,8 @@ fn template_mistakes(service: &Service, context: &Context) -> Vec<Finding> {
         "REPORT_READY=YES reports a VM as ready before it is",
         "take it out of the VM template's CONTEXT",
     );
-    warn_if(context.ipv4_nics().is_empty(), "the context has no IPv4 address", "set NETWORK=YES in the CONTEXT");
+    let has_no_network = context.ipv4_nics().is_empty() && host::nics(context).is_empty();
+    warn_if(has_no_network, "the context has no IPv4 address and no NIC", "set NETWORK=YES in the CONTEXT");
     warn_if(
         workers(service).any(|vm| vm.is_ready() && vm.state == VmState::Pending),
         "a VM is READY before it has booted, so a failed boot will leave the service in WARNING",
@@ -102,6 +109,29 @@ fn template_mistakes(service: &Service, context: &Context) -> Vec<Finding> {
         "set `ready_status_gate` to true in the service template",
     );
     found
+}
+
+/// The templates of release 0.1 have this mistake. With no worker to look at, the controller's `own` context tells what
+/// the VM template had when the cluster was deployed.
+fn hidden_from_the_watchdog(service: &Service, contexts: &BTreeMap<VmId, Context>, own: &Context) -> Option<Finding> {
+    let has_role_name = |context: &Context| context.get("ROLE_NAME").is_some();
+    let effect = "so OneFlow's watchdog overlooks them: terminated VMs stay counted, and a poweroff gives no WARNING";
+    let (id, refresh) = (service.id, "`oneburst pool refresh POOL` for each pool that has VMs");
+    let fix = format!(
+        "take the ROLE_NAME line out of the CONTEXT with `onetemplate update`, and with `oneflow update {id}` out of \
+         any role that has one; then run {refresh}"
+    );
+    let hidden = workers(service).filter(|vm| contexts.get(&vm.id).is_some_and(has_role_name)).count();
+    if hidden > 0 {
+        return Some(Finding::failed(
+            format!("ROLE_NAME is in the context of {}, {effect}", count(hidden, "worker")),
+            &fix,
+        ));
+    }
+    (workers(service).next().is_none() && has_role_name(own)).then(|| {
+        let cause = format!("the cluster was deployed with ROLE_NAME in the context of its VMs, {effect}");
+        Finding::warning(cause, &format!("unless you have done so, {fix}"))
+    })
 }
 
 async fn worker_troubles(service: &Service) -> Vec<Finding> {
@@ -118,11 +148,11 @@ async fn worker_troubles(service: &Service) -> Vec<Finding> {
 async fn trouble(vm: &Vm, may_probe: bool) -> Option<Finding> {
     let (id, state) = (vm.id, vm.state);
     let look_there = "run `oneburst-worker doctor` on that VM";
-    let look_at_host = format!("see `onevm show {id}` on the front-end, and its host");
+    let look_at_host = format!("see `onevm show {id}`; a fault of its host is for the cloud's administrator");
     Some(match (state, vm.attribute(record::PROBLEM)) {
         (VmState::Pending, _) => Finding::failed(
             format!("VM {id} is not placed on a host: {}", vm.scheduler_message()?),
-            "free or add hosts, or make the pool's VMs smaller",
+            "make the pool's VMs smaller, or ask the cloud's administrator for room on the hosts",
         ),
         (VmState::BootFailure, _) => {
             Finding::failed(format!("VM {id} failed to boot: {}", vm.attribute("ERROR").unwrap_or("")), &look_at_host)

@@ -1,4 +1,7 @@
-//! What the controller cannot mend, and exactly what the administrator can do about it.
+//! What the controller cannot mend, and exactly who can do what about it.
+//!
+//! The service's owner may run `oneflow recover` and `onevm resume`. `onevm recover` is for the cloud's administrator
+//! alone, and OneFlow recovers a service in WARNING for no one.
 
 use oneburst_appliance::printable;
 use oneburst_onegate::{ServiceState, VmState};
@@ -18,7 +21,8 @@ pub(super) fn blockage(view: &View) -> Option<String> {
         }
         ServiceState::FailedScaling | ServiceState::FailedDeploying => format!(
             "OneFlow is in {state} and takes no scale: it had no free lease or quota for a VM, or a boot failed. \
-             An administrator must make room and run `oneflow recover {id}`"
+             An administrator must make room and run `oneflow recover {id}`, which the service's owner may; only more \
+             quota or addresses take the cloud's administrator"
         ),
         ServiceState::Warning => {
             let pool = view.pools.iter().find(|pool| pool.role.state == ServiceState::Warning);
@@ -29,7 +33,7 @@ pub(super) fn blockage(view: &View) -> Option<String> {
     })
 }
 
-const RESTART: &str = "an administrator must run `systemctl restart opennebula-flow` on the front-end";
+const RESTART: &str = "the cloud's administrator must run `systemctl restart opennebula-flow` on the front-end";
 
 fn way_out_of_warning(pool: &PoolView) -> String {
     let off = pool.workers.iter().find(|worker| worker.phase == Phase::Off).and_then(|it| Some((it.id, it.state()?)));
@@ -43,10 +47,11 @@ fn way_out_of_warning(pool: &PoolView) -> String {
             format!("a VM of pool {name} will be restarted as soon as it has no job, which ends that")
         }
         Some((vm, VmState::BootFailure)) => {
-            format!("VM {vm} failed to boot; an administrator must run `onevm recover --retry {vm}`")
+            format!("VM {vm} failed to boot; the cloud's administrator must run `onevm recover --retry {vm}`")
         }
         Some((vm, VmState::Lost)) => format!(
-            "the host of VM {vm} is lost; unless it returns, an administrator must run `onevm recover --recreate {vm}`"
+            "the host of VM {vm} is lost; unless it returns, the cloud's administrator must run \
+             `onevm recover --recreate {vm}`"
         ),
         _ => format!("pool {name} has lost a VM, and {RESTART}"),
     }
@@ -107,7 +112,8 @@ fn troubled_workers<'a>(pool: &'a PoolView, memory: &'a Memory) -> impl Iterator
         (Phase::Faulted, Some(node)) => Some(format!("Slurm drained {}: {}", node.name, printable(&node.reason))),
         (Phase::Silent, Some(node)) => Some(format!("{} does not answer Slurm, though its VM is there", node.name)),
         (Phase::Leaving, _) if memory.vms.get(&worker.id)?.terminates >= STUBBORN => Some(format!(
-            "VM {0} is still there after several requests to terminate it; see `onevm show {0}` and its host",
+            "VM {0} is still there after several requests to terminate it; see `onevm show {0}`, and if its host is \
+             lost, ask the cloud's administrator to run `onevm recover --delete {0}`",
             worker.id
         )),
         _ => None,

@@ -13,6 +13,7 @@ use secrecy::{ExposeSecret, SecretString};
 pub use self::flow::Service;
 pub use self::oned::{Entry, User, Vm};
 use crate::Error;
+use crate::authority::Authority;
 use crate::cli::Access;
 
 /// OneFlow answers a request for a service only when a scale of it has created every VM.
@@ -93,6 +94,8 @@ impl Cloud {
         if [&oned, &flow].iter().all(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))) {
             http = http.no_proxy();
         }
+        let certificates = access.authority()?.iter().flat_map(Authority::certificates).collect::<Vec<_>>();
+        let http = certificates.into_iter().fold(http, reqwest::ClientBuilder::add_root_certificate);
         let http = http.connect_timeout(CONNECT_LIMIT).timeout(REQUEST_LIMIT).build();
         let http = http.map_err(|error| unreachable(Server::Oned, &oned, &error))?;
         Ok(Self { http, oned, flow, user, password, secrets: Vec::new() })
@@ -149,11 +152,11 @@ fn credentials(path: &Path) -> Result<(String, SecretString), Error> {
 
 fn unreachable(server: Server, url: &Url, error: &reqwest::Error) -> Error {
     let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    Error::Unreachable {
-        server,
-        url: url.to_string(),
-        cause: causes.last().map(ToString::to_string).unwrap_or_default(),
+    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    if cause.contains("UnknownIssuer") {
+        return Error::UnknownAuthority { server, url: url.to_string() };
     }
+    Error::Unreachable { server, url: url.to_string(), cause }
 }
 
 #[cfg(test)]

@@ -28,6 +28,8 @@ pub struct Entry {
     pub id: u32,
     #[serde(rename = "UID")]
     pub owner: u32,
+    #[serde(default, rename = "UNAME")]
+    pub owner_name: String,
     pub name: String,
     #[serde(default, rename = "SIZE")]
     pub size_mib: u64,
@@ -80,6 +82,8 @@ struct Template {
     ip: Attribute,
     ip6: Attribute,
     ip6_global: Attribute,
+    method: Attribute,
+    oneburst_addresses: Attribute,
     ready: Attribute,
     sched_message: Attribute,
     ssh_public_key: Attribute,
@@ -108,6 +112,20 @@ struct VmRecord {
     lcm_state: i64,
     template: Template,
     user_template: Template,
+}
+
+impl VmRecord {
+    /// That of its first NIC. oned does not know one that DHCP gave, so the controller publishes its own.
+    fn first_address(&self) -> Option<IpAddr> {
+        let leased = |nic: &Template| {
+            let by_dhcp = first(&nic.method).is_some_and(|method| method.eq_ignore_ascii_case("dhcp"));
+            let mut addresses = [&nic.ip, &nic.ip6_global, &nic.ip6].into_iter().skip(usize::from(by_dhcp));
+            addresses.find_map(|address| first(address)?.parse().ok())
+        };
+        let published = || first(&self.user_template.oneburst_addresses)?.split(' ').next()?.parse().ok();
+        let nics = &self.template.nic;
+        nics.first().and_then(leased).or_else(published).or_else(|| nics.iter().find_map(leased))
+    }
 }
 
 impl Cloud {
@@ -153,7 +171,6 @@ impl Cloud {
     pub async fn vm(&self, id: VmId) -> Result<Vm, Error> {
         let record: VmRecord = self.record("show a VM", "one.vm.info", &[Value::Integer(id.0 as i32)]).await?;
         let state = VmState::from_codes(record.state, record.lcm_state);
-        let addresses = record.template.nic.iter().flat_map(|nic| [&nic.ip, &nic.ip6_global, &nic.ip6]);
         // Both messages outlast their cause.
         let trouble = match state {
             VmState::Pending => first(&record.user_template.sched_message),
@@ -164,7 +181,7 @@ impl Cloud {
             id,
             name: self.quote(&record.name),
             state,
-            address: addresses.filter_map(|address| first(address)?.parse().ok()).next(),
+            address: record.first_address(),
             ready: first(&record.user_template.ready) == Some("YES"),
             trouble: trouble.map(|message| self.quote(message)),
         })

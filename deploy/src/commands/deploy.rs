@@ -73,7 +73,7 @@ async fn plan(
     options: &Deploy,
 ) -> Result<Plan, Error> {
     let templates = survey::templates(cloud, user, release, &survey::named_templates(&file.config)?).await?;
-    let mut blueprint = Blueprint::new(&file.config, inputs, release, &options.vms, &templates)?;
+    let mut blueprint = Blueprint::new(&file.config, inputs, release, (&options.vms, &options.access), &templates)?;
     let image = survey::image(cloud, user, &options.vms.image).await?;
     let network = survey::network(cloud, user, options.vms.network.as_ref()).await?;
     if blueprint.ssh_key.is_none() && !user.has_ssh_key && !file.config.inputs.contains_key("SSH_PUBLIC_KEY") {
@@ -83,6 +83,7 @@ async fn plan(
     blueprint.image = Reference::Id(image.id);
     blueprint.disk = blueprint.disk.max(Size::from_mib(image.size_mib));
     blueprint.network = Some(network.id);
+    blueprint.login_network = survey::login_network(cloud, user, options.vms.login_network.as_ref()).await?;
     Ok(Plan { blueprint, version, image, network })
 }
 
@@ -119,8 +120,8 @@ async fn create(
     }
 }
 
-/// oned checks restricted attributes when it makes a VM. For an empty pool that is the first scale, whose failure
-/// blocks the whole service, so it is asked now.
+/// A cloud may keep PCI devices for administrators, which oned checks when it makes a VM. For an empty pool that is the
+/// first scale, whose failure blocks the whole service, so it is asked now.
 async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint, name: &str) -> Result<(), Error> {
     let Some(role) = blueprint.roles.iter().find(|role| role.gpus > 0) else { return Ok(()) };
     let name = format!("{name} GPU check");

@@ -15,11 +15,14 @@ pub async fn image(cloud: &Cloud, user: &User, wanted: &Reference) -> Result<Ent
     let advice = "upload the oneburst image with `oneimage create`, or choose one with --image";
     let image = choose(cloud.images().await?, Some(wanted), user, "image", advice)?;
     let id = image.id;
+    let who = if image.owner == user.id { "run" } else { "ask its owner to run" };
     let problem = match image.state {
-        _ if image.persistent => format!("is persistent, so only one VM can use it; run `oneimage nonpersistent {id}`"),
+        _ if image.persistent => {
+            format!("is persistent, so only one VM can use it; {who} `oneimage nonpersistent {id}`")
+        }
         // READY, USED and CLONE, and then the two that are LOCKED: a VM waits for those.
         1 | 2 | 6 | 4 | 9 => return Ok(image),
-        3 => format!("is disabled; run `oneimage enable {id}`"),
+        3 => format!("is disabled; {who} `oneimage enable {id}`"),
         _ => format!("is not ready for use; see `oneimage show {id}`"),
     };
     Err(Error::Image { name: format!("{:?}", image.name), problem })
@@ -27,6 +30,11 @@ pub async fn image(cloud: &Cloud, user: &User, wanted: &Reference) -> Result<Ent
 
 pub async fn network(cloud: &Cloud, user: &User, wanted: Option<&Reference>) -> Result<Entry, Error> {
     choose(cloud.networks().await?, wanted, user, "virtual network", "choose one that reaches OneGate with --network")
+}
+
+pub async fn login_network(cloud: &Cloud, user: &User, wanted: Option<&Reference>) -> Result<Option<u32>, Error> {
+    let Some(wanted) = wanted else { return Ok(None) };
+    Ok(Some(choose(cloud.networks().await?, Some(wanted), user, "virtual network", "correct --login-network")?.id))
 }
 
 /// What each pool gives as its `template`.

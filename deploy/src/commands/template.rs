@@ -11,15 +11,17 @@ use oneburst_cluster::{ClusterFile, PoolName};
 use super::survey;
 use crate::cli::Template;
 use crate::cloud::Cloud;
-use crate::template::{Blueprint, Inputs, Reference, Secrets};
+use crate::template::{Blueprint, Inputs, Reference, Secrets, plain_value};
 use crate::{Console, Error};
 
 pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(), Error> {
     let file = ClusterFile::load(&options.file)?;
     let inputs = Inputs::split(&file, options.opennebula, Secrets::LeftOut)?;
-    let (network, templates) = ids(options, &survey::named_templates(&file.config)?, console).await?;
-    let blueprint = Blueprint::new(&file.config, inputs, options.opennebula, &options.vms, &templates)?;
-    let blueprint = Blueprint { network, ..blueprint };
+    let ids = ids(options, &survey::named_templates(&file.config)?, console).await?;
+    let choices = (&options.vms, &options.access);
+    let blueprint = Blueprint::new(&file.config, inputs, options.opennebula, choices, &ids.templates)?;
+    let image_owner = image_owner(options, console).await;
+    let blueprint = Blueprint { network: ids.network, login_network: ids.login_network, image_owner, ..blueprint };
 
     let stem = options.file.file_stem().unwrap_or_default().display();
     let [vm, service] = ["vm.tmpl", "service.json"].map(|ending| options.output.join(format!("{stem}.{ending}")));
@@ -41,19 +43,23 @@ pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(
     Ok(())
 }
 
-/// The ids of the network and of the pools' templates. Only a name makes this ask the cloud.
+struct Ids {
+    network: Option<u32>,
+    login_network: Option<u32>,
+    templates: BTreeMap<PoolName, u32>,
+}
+
+/// Only a name makes this ask the cloud.
 async fn ids(
     options: &Template,
     named: &BTreeMap<PoolName, Reference>,
     console: &mut Console<'_>,
-) -> Result<(Option<u32>, BTreeMap<PoolName, u32>), Error> {
+) -> Result<Ids, Error> {
     let id = |reference: &Reference| if let Reference::Id(id) = reference { Some(*id) } else { None };
-    let network = options.vms.network.as_ref();
-    if named.values().chain(network).all(|reference| id(reference).is_some()) {
-        return Ok((
-            network.and_then(id),
-            named.iter().filter_map(|(pool, it)| Some((pool.clone(), id(it)?))).collect(),
-        ));
+    let (network, login_network) = (options.vms.network.as_ref(), options.vms.login_network.as_ref());
+    if named.values().chain(network).chain(login_network).all(|reference| id(reference).is_some()) {
+        let templates = named.iter().filter_map(|(pool, it)| Some((pool.clone(), id(it)?))).collect();
+        return Ok(Ids { network: network.and_then(id), login_network: login_network.and_then(id), templates });
     }
     console.say("A service template holds ids, so oned is asked for those of the names. Give ids to work offline.");
     let cloud = Cloud::new(&options.access)?;
@@ -62,7 +68,30 @@ async fn ids(
         Some(wanted) => Some(survey::network(&cloud, &user, Some(wanted)).await?.id),
         None => None,
     };
-    Ok((network, survey::templates(&cloud, &user, options.opennebula, named).await?))
+    Ok(Ids {
+        network,
+        login_network: survey::login_network(&cloud, &user, login_network).await?,
+        templates: survey::templates(&cloud, &user, options.opennebula, named).await?,
+    })
+}
+
+/// The owner of an image that is given by name. The command needs no cloud, so one that cannot tell is only remarked on.
+async fn image_owner(options: &Template, console: &mut Console<'_>) -> Option<String> {
+    let image = &options.vms.image;
+    if options.image_owner.is_some() || matches!(image, Reference::Id(_)) {
+        return options.image_owner.clone();
+    }
+    let asked = async {
+        let cloud = Cloud::new(&options.access)?;
+        survey::image(&cloud, &cloud.user().await?, image).await
+    };
+    let owner = asked.await.map(|image| image.owner_name).inspect_err(|cause| {
+        console.say(format!(
+            "The VM template names the image {image} with no owner, so only its owner can start it. For anyone else, \
+             give --image-owner, or the image's id. oned did not tell whose it is: {cause}"
+        ))
+    });
+    plain_value(&owner.ok()?).ok()
 }
 
 /// For the owner alone: oneburst cannot tell every secret in a cluster file from the rest.

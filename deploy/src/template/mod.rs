@@ -13,9 +13,10 @@ use serde::Serialize;
 
 pub use self::inputs::{Inputs, Secrets};
 pub use self::service::is_ours;
-pub use self::values::{GpuModel, Reference, Release, SshKey};
+pub use self::values::{GpuModel, Reference, Release, SshKey, plain_value};
 use crate::Error;
-use crate::cli::Vms;
+use crate::authority::Authority;
+use crate::cli::{Access, Vms};
 
 const WORKER_CPUS: u32 = 2;
 const WORKER_MEMORY: Size = Size::from_mib(4096);
@@ -27,8 +28,15 @@ pub struct Blueprint {
     pub name: String,
     pub release: Release,
     pub image: Reference,
+    /// Without one, oned looks for an image's name among the images of whoever starts the VM.
+    pub image_owner: Option<String>,
     pub disk: Size,
     pub network: Option<u32>,
+    /// The controller's first NIC, if it has two.
+    pub login_network: Option<u32>,
+    pub authority: Option<Authority>,
+    pub cpu_model: String,
+    pub uefi_firmware: Option<String>,
     pub ssh_key: Option<SshKey>,
     pub gpu: GpuModel,
     pub inputs: Inputs,
@@ -46,17 +54,19 @@ pub struct Role {
     pub memory_mib: Option<u64>,
     /// How many the role adds. An existing template brings its own.
     pub gpus: u32,
+    /// Whether it boots by UEFI on a q35 machine, without which a guest cannot map the memory of a large GPU.
+    pub uefi: bool,
     /// The id of the existing VM template that it uses in place of oneburst's.
     pub template: Option<u32>,
 }
 
 impl Blueprint {
-    /// `templates` has the id for each pool that names a VM template. The network is left for the caller to set.
+    /// `templates` has the id for each pool that names a VM template. The networks are left for the caller to set.
     pub fn new(
         config: &Config,
         inputs: Inputs,
         release: Release,
-        options: &Vms,
+        (options, access): (&Vms, &Access),
         templates: &BTreeMap<PoolName, u32>,
     ) -> Result<Self, Error> {
         let controller = Role {
@@ -66,18 +76,29 @@ impl Blueprint {
             cpus: Some(options.controller_cpus),
             memory_mib: Some(options.controller_memory.mib()),
             gpus: 0,
+            uefi: false,
             template: None,
         };
         let mut roles = vec![controller];
         for (name, pool) in &pools(config) {
             roles.push(Role::of_pool(name, pool, templates.get(name).copied())?);
         }
+        for name in &options.uefi {
+            let role =
+                roles.iter_mut().find(|role| role.name.eq_ignore_ascii_case(name.trim()) && role.template.is_none());
+            role.ok_or_else(|| Error::NoSuchRole(name.clone()))?.uefi = true;
+        }
         Ok(Self {
             name: config.name.clone(),
             release,
             image: options.image.clone(),
             disk: options.disk,
+            image_owner: None,
             network: None,
+            login_network: None,
+            authority: access.authority()?,
+            cpu_model: options.cpu_model.clone(),
+            uefi_firmware: options.uefi_firmware.clone(),
             ssh_key: options.ssh_key.as_deref().map(SshKey::read).transpose()?,
             gpu: options.gpu.clone(),
             inputs,
@@ -109,6 +130,7 @@ impl Role {
             cpus: pool.cpus.or(own.then_some(WORKER_CPUS)),
             memory_mib: pool.memory.or(own.then_some(WORKER_MEMORY)).map(Size::mib),
             gpus: if own { pool.gpus } else { 0 },
+            uefi: own && pool.gpus > 0,
             template,
         })
     }

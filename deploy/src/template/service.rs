@@ -82,8 +82,12 @@ impl Blueprint {
     fn hardware(&self, role: &Role) -> Map<String, Json> {
         let number = |number: u64| json!(number.to_string());
         let cpus = role.cpus.map(|cpus| number(cpus.into()));
+        let login_network = self.login_network.filter(|_| role.is_controller()).map(|id| id.to_string());
+        let networks = login_network.into_iter().chain([format!("${NETWORK}")]).enumerate();
+        let nics = networks.map(|(index, network)| json!({ "NAME": format!("NIC{index}"), "NETWORK_ID": network }));
         let attributes = [
-            ("NIC", Some(json!([{ "NAME": "NIC0", "NETWORK_ID": format!("${NETWORK}") }]))),
+            ("NIC", Some(nics.collect())),
+            ("OS", role.uefi.then(|| json!({ "FIRMWARE": self.firmware(), "MACHINE": "q35" }))),
             ("CPU", cpus.clone()),
             ("VCPU", cpus),
             ("MEMORY", role.memory_mib.map(number)),
@@ -92,10 +96,17 @@ impl Blueprint {
         attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }
 
+    fn firmware(&self) -> &str {
+        self.uefi_firmware.as_deref().unwrap_or(match self.release {
+            // The one path that a stock 6.10 allows for x86-64 without Secure Boot.
+            Release::Six => "/usr/share/OVMF/OVMF_CODE.fd",
+            Release::Seven => "UEFI",
+        })
+    }
+
     fn variables(&self, role: &Role) -> Map<String, Json> {
         let (variable, file) = &self.inputs.carried;
-        // The controller reads every ONEBURST_ variable as a setting, so its first boot goes by ROLE_NAME alone.
-        let (name, value) = if role.is_controller() { (*variable, file) } else { (ROLE_VARIABLE, &role.name) };
-        Map::from_iter([(name.to_owned(), json!(value))])
+        let cluster_file = role.is_controller().then(|| ((*variable).to_owned(), json!(file)));
+        cluster_file.into_iter().chain([(ROLE_VARIABLE.to_owned(), json!(role.name))]).collect()
     }
 }

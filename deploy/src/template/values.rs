@@ -33,6 +33,15 @@ impl Release {
     }
 }
 
+/// A name or a path, with nothing in it that oned or OneFlow would expand or refuse.
+pub fn plain_value(typed: &str) -> Result<String, &'static str> {
+    let typed = typed.trim();
+    if typed.is_empty() || typed.contains(|c: char| c.is_control() || "\"\\$<>".contains(c)) {
+        return Err("OpenNebula allows no such name");
+    }
+    Ok(typed.to_owned())
+}
+
 /// An OpenNebula object. As on OpenNebula's own command line, a number is an id.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reference {
@@ -44,11 +53,8 @@ impl FromStr for Reference {
     type Err = &'static str;
 
     fn from_str(typed: &str) -> Result<Self, Self::Err> {
-        let typed = typed.trim();
-        if typed.is_empty() || typed.contains(|c: char| c.is_control() || "\"\\$<>".contains(c)) {
-            return Err("OpenNebula allows no such name");
-        }
-        Ok(typed.parse().map_or_else(|_| Self::Name(typed.to_owned()), Self::Id))
+        let typed = plain_value(typed)?;
+        Ok(typed.parse().map_or(Self::Name(typed), Self::Id))
     }
 }
 

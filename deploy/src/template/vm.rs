@@ -1,6 +1,7 @@
 //! The one VM template that every role starts from.
 
 use oneburst_cluster::ROLE_VARIABLE;
+use oneburst_onegate::AUTHORITY_VARIABLE;
 use serde_json::{Map, Value as Json, json};
 
 use super::{Blueprint, Reference, Release, SshKey, text};
@@ -11,6 +12,9 @@ impl Blueprint {
         match &self.image {
             Reference::Id(id) => disk["IMAGE_ID"] = json!(id),
             Reference::Name(name) => disk["IMAGE"] = json!(name),
+        }
+        if let (Reference::Name(_), Some(owner)) = (&self.image, &self.image_owner) {
+            disk["IMAGE_UNAME"] = json!(owner);
         }
         let mut context = self.context();
         if self.release == Release::Six {
@@ -29,8 +33,10 @@ impl Blueprint {
             ("VCPU", json!(controller.cpus)),
             ("MEMORY", json!(controller.memory_mib)),
             // The default model hides the vector instructions that jobs are compiled for.
-            ("CPU_MODEL", json!({ "MODEL": "host-passthrough" })),
+            ("CPU_MODEL", json!({ "MODEL": self.cpu_model })),
             ("DISK", disk),
+            // For Sunstone's console. It reaches the port from the front-end, and reads the password from the VM.
+            ("GRAPHICS", json!({ "TYPE": "VNC", "LISTEN": "0.0.0.0", "RANDOM_PASSWD": "YES" })),
             ("NIC_DEFAULT", json!({ "MODEL": "virtio" })),
             ("CONTEXT", context.into()),
         ];
@@ -42,16 +48,14 @@ impl Blueprint {
         text::render([("NAME", &json!(name)), ("PCI", &self.gpu.device())])
     }
 
-    /// It has no `REPORT_READY`: one-context would report READY before the agent is.
+    /// The context that every role has.
+    ///
+    /// It has no `REPORT_READY`, with which one-context would report READY before the agent is. It has no `ROLE_NAME`,
+    /// which hides a VM from OneFlow's watchdog.
     pub(super) fn context(&self) -> Map<String, Json> {
         let key = self.ssh_key.as_ref().map_or("$USER[SSH_PUBLIC_KEY]", SshKey::as_str);
-        let variables = [
-            ("TOKEN", "YES"),
-            ("NETWORK", "YES"),
-            ("SET_HOSTNAME", "$NAME"),
-            ("ROLE_NAME", "$ROLE_NAME"),
-            ("SSH_PUBLIC_KEY", key),
-        ];
-        variables.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).collect()
+        let variables = [("TOKEN", "YES"), ("NETWORK", "YES"), ("SET_HOSTNAME", "$NAME"), ("SSH_PUBLIC_KEY", key)];
+        let authority = self.authority.iter().map(|it| (AUTHORITY_VARIABLE.to_owned(), json!(it.for_context())));
+        variables.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).chain(authority).collect()
     }
 }

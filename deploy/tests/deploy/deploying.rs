@@ -23,12 +23,12 @@ async fn a_cluster_starts_as_its_file_says_and_the_ssh_line_is_all_that_is_print
     assert_eq!(worker.size, Size { cpus: 4, memory_mib: 8192, gpus: 0 });
     for vm in [&controller, &worker] {
         assert!(vm.token.is_some());
-        assert_eq!(vm.context.get("ROLE_NAME"), Some(vm.role.as_str()));
+        assert_eq!(vm.context.get("ONEBURST_ROLE"), Some(vm.role.as_str()));
+        assert_eq!(vm.context.get("ROLE_NAME"), None);
         assert_eq!(vm.context.get("SET_HOSTNAME"), Some(vm.name.as_str()));
         assert_eq!(vm.context.get("SSH_PUBLIC_KEY"), alice().ssh_key.as_deref());
         assert_eq!(vm.context.get("REPORT_READY"), None);
     }
-    assert_eq!(worker.context.get("ONEBURST_ROLE"), Some("worker"));
     assert_eq!(worker.context.get("ONEBURST_CLUSTER_FILE"), None);
     assert_eq!(site.controller_config().pool("worker").unwrap().max, Some(8));
     assert_eq!(site.front_end.template_names(), ["oneburst-one (deployed)"]);
@@ -140,21 +140,24 @@ async fn a_cluster_that_nobody_could_log_in_to_is_not_started() {
 }
 
 #[tokio::test]
-async fn gpus_take_an_administrator_or_a_template_that_one_has_made() {
-    let site = Site::new("[pools.gpu]\nmax = 2\ngpus = 2").await;
-    site.run("deploy").await.fails_with(&["pool gpu", "restricted attribute PCI", "`template`"]);
-    site.assert_untouched();
+async fn oneflow_notices_a_worker_that_ends() {
+    let site = Site::new(TWO_WORKERS).await;
+    site.run("deploy").await.ok();
+    site.emulator.vanish(site.guest("worker").id).unwrap();
+    assert_eq!(site.emulator.service(ServiceId(1)).unwrap().role("worker").unwrap().cardinality, 1);
+}
 
-    site.log_in(&administrator());
+#[tokio::test]
+async fn an_ordinary_user_gets_gpus_by_asking_or_from_a_template_that_has_them() {
+    let site = Site::new("[pools.gpu]\nmax = 2\ngpus = 2").await;
     site.run("deploy").await.ok();
     site.emulator.scale(ServiceId(1), "gpu", 1).await.unwrap();
     site.until(|cloud| cloud.vms().last().unwrap().state == VmState::Running).await;
     assert_eq!(site.guest("gpu").size.gpus, 2);
     assert_eq!(site.front_end.template_names().len(), 1);
 
-    site.log_in(&alice());
     site.front_end.create_vm_template(&administrator(), H100).unwrap();
-    site.write("cluster.toml", "[pools.gpu]\nmin = 1\ngpus = 1\nmemory = '16GiB'\ntemplate = 'h100'");
+    site.write("cluster.toml", "name = 'two'\n[pools.gpu]\nmin = 1\ngpus = 1\nmemory = '16GiB'\ntemplate = 'h100'");
     assert_eq!(site.run("deploy --json").await.json()["service"], 2);
     let worker = site.guest("gpu");
     assert_eq!(worker.size, Size { cpus: 8, memory_mib: 16_384, gpus: 1 });

@@ -24,12 +24,17 @@ const VM: &str = "<VM><ID>10</ID><NAME>controller_0_(service_17)</NAME><STATE>3<
     <ERROR><![CDATA[a]]></ERROR><ERROR><![CDATA[b]]></ERROR><READY><![CDATA[YES]]></READY></USER_TEMPLATE></VM>";
 
 async fn oned(call: String) -> String {
+    oned_with(VM, call)
+}
+
+fn oned_with(vm: &str, call: String) -> String {
     let records = [
         ("system.version", "7.4.0"),
         ("user.info", USER),
         ("imagepool", IMAGES),
         ("vnpool", NETWORKS),
-        ("vm.info", VM),
+        ("templatepool", "<VMTEMPLATE_POOL/>"),
+        ("vm.info", vm),
     ];
     let value = match records.iter().find(|(method, _)| call.contains(&format!("<methodName>one.{method}"))) {
         Some((_, xml)) => {
@@ -50,8 +55,8 @@ async fn site(cluster_file: &str, oned: Router, oneflow: Router) -> Site {
     site
 }
 
-#[tokio::test]
-async fn a_recorded_service_leads_to_its_controllers_first_address() {
+/// What `deploy` prints for the recorded service, whose controller has the record `vm`.
+async fn login_line(vm: String) -> String {
     let recording = include_str!("../../../onegate/tests/recordings/oneflow-rest.jsonl");
     let mut shown: serde_json::Value = serde_json::from_str(recording.lines().nth(3).unwrap()).unwrap();
     let mut document = shown["reply"]["DOCUMENT"].take();
@@ -59,8 +64,34 @@ async fn a_recorded_service_leads_to_its_controllers_first_address() {
     let (pool, single) = (json!({ "DOCUMENT_POOL": { "DOCUMENT": [document] } }), json!({ "DOCUMENT": document }));
     let oneflow = Router::new().route("/service", get(pool.to_string())).route("/service/17", get(single.to_string()));
 
-    let site = site("name = 'slurm1'", Router::new().fallback(oned), oneflow).await;
-    assert_eq!(site.run("deploy").await.ok().output, "ssh root@2001:db8::a\n");
+    let oned = Router::new().fallback(|call| async move { oned_with(&vm, call) });
+    site("name = 'slurm1'", oned, oneflow).await.run("deploy").await.ok().output
+}
+
+#[tokio::test]
+async fn a_recorded_service_leads_to_its_controllers_first_address() {
+    assert_eq!(login_line(VM.to_owned()).await, "ssh root@2001:db8::a\n");
+}
+
+#[tokio::test]
+async fn an_address_from_dhcp_is_the_one_that_the_controller_publishes() {
+    let published = VM.replace("<READY>", "<ONEBURST_ADDRESSES>192.0.2.77 192.0.2.11</ONEBURST_ADDRESSES><READY>");
+    for nic in ["<MAC>02:00:00:00:00:01</MAC>", "<IP>192.0.2.3</IP><METHOD>dhcp</METHOD>"] {
+        let vm = published.replace("<IP6><![CDATA[2001:db8::a]]></IP6>", nic);
+        assert_eq!(login_line(vm).await, "ssh root@192.0.2.77\n");
+    }
+}
+
+#[tokio::test]
+async fn a_cloud_that_keeps_gpus_for_administrators_is_found_out_before_the_service_is_made() {
+    let refuse_gpus = |call: String| async move {
+        let refusal = "<boolean>0</boolean></value><value><string>includes a restricted attribute PCI.</string>";
+        let answer = oned_with(VM, call.clone());
+        if call.contains("PCI") { answer.replace("<boolean>1</boolean>", refusal) } else { answer }
+    };
+    let oneflow = Router::new().route("/service", get(r#"{"DOCUMENT_POOL": {}}"#));
+    let site = site("pools.gpu.gpus = 2", Router::new().fallback(refuse_gpus), oneflow).await;
+    site.run("deploy").await.fails_with(&["pool gpu", "restricted attribute PCI", "`template`"]);
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ use oneburst_onegate::ServiceState;
 use oneburst_onegate::emulator::Size;
 use serde_json::{Value as Json, json};
 
-use crate::site::{Cli, Site, administrator};
+use crate::site::{Cli, Site, administrator, alice};
 
 async fn written(site: &Site, options: &str) -> Json {
     site.run(&format!("template --output @ {options}")).await.ok();
@@ -24,6 +24,7 @@ async fn the_ready_made_templates_are_what_the_command_writes() {
     for (version, prefix) in [("7", ""), ("6.10", "6.10/")] {
         for name in ["basic", "elastic", "gpu"] {
             let site = Site::new(&ready_made(format!("{name}.toml"))).await;
+            site.write("one_auth", "");
             written(&site, &format!("--opennebula {version}")).await;
             for ending in ["vm.tmpl", "service.json"] {
                 assert!(
@@ -44,7 +45,7 @@ async fn both_formats_start_the_same_vms() {
         let default = |(name, form): (&String, &Json)| (name.clone(), json!(form.as_str().unwrap().rsplit('|').next()));
         let values: Json = template[inputs].as_object().unwrap().iter().map(default).collect();
 
-        let (cloud, owner) = (&site.front_end, &administrator());
+        let (cloud, owner) = (&site.front_end, &alice());
         cloud.create_vm_template(owner, &site.read("cluster.vm.tmpl")).unwrap();
         let template = cloud.create_service_template(owner, template).unwrap();
         let id = cloud.instantiate(owner, template, json!({ format!("{inputs}_values"): values })).unwrap();
@@ -58,6 +59,49 @@ async fn both_formats_start_the_same_vms() {
         );
         assert_eq!(site.controller_config().pool("gpu").unwrap().max, Some(3));
     }
+}
+
+#[tokio::test]
+async fn an_image_is_named_with_its_owner_or_the_lack_of_one_is_remarked_on() {
+    let site = Site::new("").await;
+    let disk = async |options: &str| {
+        let remarks = site.run(&format!("template --output @ {options}")).await.ok().messages;
+        let template = site.read("cluster.vm.tmpl");
+        let owner = template.split_once("IMAGE_UNAME = ").and_then(|(_, rest)| rest.split('"').nth(1));
+        (owner.map(str::to_owned), remarks.contains("--image-owner"))
+    };
+    assert_eq!(disk("").await, (Some("oneadmin".to_owned()), false));
+    site.write("one_auth", "");
+    assert_eq!(disk("").await, (None, true));
+    assert_eq!(disk("--image-owner bob").await, (Some("bob".to_owned()), false));
+    assert_eq!(disk("--image 7").await, (None, false));
+}
+
+#[tokio::test]
+async fn every_vm_has_a_console_and_those_with_gpus_or_that_ask_for_it_boot_by_uefi() {
+    let site = Site::new("pools.a.gpus = 1\npools.b.min = 1\npools.c.min = 1").await;
+    let template = written(&site, "--uefi B").await;
+    let systems: Json = (0..4).map(|role| template["roles"][role]["template_contents"]["OS"].clone()).collect();
+    let uefi = json!({ "FIRMWARE": "UEFI", "MACHINE": "q35" });
+    assert_eq!(systems, json!([null, uefi, uefi, null]));
+    assert!(
+        site.read("cluster.vm.tmpl")
+            .contains(r#"GRAPHICS = [LISTEN = "0.0.0.0", RANDOM_PASSWD = "YES", TYPE = "VNC"]"#)
+    );
+
+    let older = written(&site, "--opennebula 6.10").await;
+    assert!(older["roles"][1]["vm_template_contents"].as_str().unwrap().contains("/usr/share/OVMF/OVMF_CODE.fd"));
+    site.run("template --output @ --uefi d").await.fails_with(&["--uefi names d"]);
+}
+
+#[tokio::test]
+async fn a_login_network_is_the_first_nic_of_the_controller_and_of_no_worker() {
+    let template = written(&Site::new("").await, "--login-network 7").await;
+    let networks = |role: usize| -> Json {
+        let nics = template["roles"][role]["template_contents"]["NIC"].as_array().unwrap();
+        nics.iter().map(|nic| nic["NETWORK_ID"].clone()).collect()
+    };
+    assert_eq!([networks(0), networks(1)], [json!(["7", "$Service"]), json!(["$Service"])]);
 }
 
 #[tokio::test]
@@ -87,7 +131,7 @@ async fn no_password_is_written_not_even_one_in_a_comment() {
 }
 
 #[tokio::test]
-async fn only_a_name_makes_the_command_ask_the_cloud() {
+async fn only_the_name_of_a_template_or_a_network_makes_the_command_need_the_cloud() {
     let site = Site::new("pools.gpu.template = 'h100'").await;
     site.run("template --output @").await.fails_with(&["no VM template called \"h100\"", "pool gpu"]);
     site.front_end.create_vm_template(&administrator(), "NAME=h100").unwrap();

@@ -17,7 +17,7 @@ use crate::cli::{Cli, Command, Switch, Target};
 use crate::fault::Strike;
 use crate::protocol::{Request, Resize};
 use crate::site::{Lab, Registry};
-use crate::{daemon, host, image, vm};
+use crate::{daemon, host, vm};
 
 pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
     host::require_root()?;
@@ -27,7 +27,7 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
         Command::Ssh { user, command } => return enter::ssh(&lab, &user, &command),
         Command::Prepare { root } => {
             host::check_kernel()?;
-            report::print(&format!("{}\n", image::prepare(root.suite, root.mirror.as_deref())?.display()))
+            report::print(&format!("{}\n", root.prepare(root.suite)?.display()))
         }
         Command::Up(options) => up::up(&lab, options),
         Command::Workstation { command } => cloud::workstation(&lab, &command),

@@ -22,7 +22,7 @@ use crate::daemon::service;
 use crate::process::{FirstProcess, Handle, spawn_first, withhold_descriptors};
 use crate::protocol::{Plan, RealServers};
 use crate::site::{Lab, Registry};
-use crate::{files, host, image};
+use crate::{files, host};
 
 const DEFAULT_FILE: &str = "[pools.worker]\nmin = 3\n";
 const OWNER_VARIABLE: &str = "ONEBURST_LAB_OWNER";
@@ -42,7 +42,7 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
     let owner = owner()?;
     let real_servers = real_servers(&options)?;
     let layer = options.layer.as_deref().map(layer).transpose()?;
-    let root = |suite| image::prepare(suite, options.root.mirror.as_deref());
+    let root = |suite| options.root.prepare(suite);
     let pool_images = options.pool_suite.iter().map(|(pool, suite)| {
         ensure!(options.empty || file.config.pool(pool).is_some(), "--pool-suite: there is no pool {pool:?}");
         Ok((pool.clone(), root(*suite)?))

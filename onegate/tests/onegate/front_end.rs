@@ -125,6 +125,30 @@ async fn oneflow_deletes_a_reference_from_an_input_and_fails_on_a_final_backslas
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_ordinary_user_may_ask_for_gpus_but_finds_only_their_own_objects_by_name() {
+    for exchange in recording::load("ordinary-user") {
+        let cloud = Cloud::empty(Settings::default(), Duration::ZERO);
+        let mut inventory = Inventory::new(Account::new(0, "oneadmin", "secret"));
+        inventory.accounts.push(alice());
+        let front_end = FrontEnd::new(cloud.emulator.clone(), inventory);
+        front_end.create_vm_template(&alice(), &format!("NAME=a\n{VM_TEMPLATE}\n{}", exchange.body)).unwrap();
+        let role = json!({ "name": "a", "type": "vm", "template_id": 0, "cardinality": 1 });
+        let template = front_end.create_service_template(&alice(), json!({ "name": "t", "roles": [role] })).unwrap();
+        let id = front_end.instantiate(&alice(), template, json!({})).unwrap();
+
+        let Some(refusal) = exchange.reply.as_str() else {
+            until(&cloud, id, ServiceState::Running).await;
+            continue;
+        };
+        until(&cloud, id, ServiceState::FailedDeploying).await;
+        let login = format!("Basic {}", STANDARD.encode("alice:secret"));
+        let show = Request::get(format!("/service/{id}")).header("Authorization", login);
+        let (_, service) = send(front_end.flow_router(), show, String::new()).await;
+        assert!(service.contains(refusal), "{}: {service}", exchange.note);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_service_is_deleted_children_first_and_after_a_failed_scale_leaves_vms_behind() {
     let cloud = Cloud::running(Settings::default(), cluster(1)).await;
     let (emulator, id) = (&cloud.emulator, cloud.service);
@@ -163,8 +187,8 @@ async fn oned_answers_with_a_flag_a_value_and_a_code_and_a_call_that_does_not_fi
     );
     let taken = "Error allocating a new virtual machine template. NAME is already taken by TEMPLATE 2.";
     assert_eq!(allocate("alice:secret", "NAME=c").await, refusal(taken, 0x4000));
-    let restricted = "User [2] : VM Template includes a restricted attribute PCI.";
-    assert_eq!(allocate("alice:secret", "NAME=d PCI=[CLASS=0302]").await, refusal(restricted, 0x200));
+    let restricted = "User [2] : VM Template includes a restricted attribute RAW.";
+    assert_eq!(allocate("alice:secret", "NAME=d RAW=[DATA=x]").await, refusal(restricted, 0x200));
 
     let misfit = call("one.vm.info", vec![text("alice:secret"), text("1")]).await;
     assert_eq!(FaultResponse::from_xml(&misfit).unwrap().fault.code(), -501);

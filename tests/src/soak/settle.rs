@@ -37,7 +37,10 @@ pub fn wait(lab: &Lab, interventions: &mut Vec<String>) -> Result<(), String> {
         match remedy(&service, &vms) {
             Some(_) if free_at.elapsed() < STUCK_AFTER => {}
             Some((cause, command)) => {
-                let was_told = lab.status_text().to_lowercase().contains("an administrator must");
+                let was_told = lab.status_text().contains(match command.as_str() {
+                    "recover" => "which the service's owner may",
+                    _ => "the cloud's administrator must",
+                });
                 if !was_told {
                     return Err(format!("`oneburst status` does not ask for an administrator in {cause}"));
                 }

@@ -98,21 +98,32 @@ impl<'a> Gatekeeper<'a> {
     pub fn quota(&self, job: &Job) -> Option<Wait> {
         let started = |array| self.array_tasks.get(&array).copied().unwrap_or(0);
         let throttle = job.array.and_then(|tasks| tasks.throttle.filter(|most| started(tasks.array) >= *most));
+        let licence = || {
+            let (name, _) = self.licences_for(job).find(|licence| self.is_short(job, licence))?;
+            Some(Wait::Licence(name.as_str().into()))
+        };
+        throttle.map(Wait::Throttled).or_else(licence)
+    }
+
+    fn is_short(&self, job: &Job, (name, count): &(String, u32)) -> bool {
         let open_to_it = |(free, reserved): &(u32, u32)| {
             free.saturating_sub(if job.request.reservation.is_some() { 0 } else { *reserved })
         };
-        let is_short =
-            |(name, count): &&(String, u32)| self.licences.get(name.as_str()).is_some_and(|it| open_to_it(it) < *count);
-        let licence =
-            || job.request.licences.iter().find(is_short).map(|(name, _)| Wait::Licence(name.as_str().into()));
-        throttle.map(Wait::Throttled).or_else(licence)
+        self.licences.get(name.as_str()).is_some_and(|it| open_to_it(it) < *count)
+    }
+
+    /// The licences that the job would take. Of alternatives that is the first that is free, or else the first.
+    fn licences_for<'j>(&self, job: &'j Job) -> std::slice::Iter<'j, (String, u32)> {
+        let all = &job.request.licences;
+        let chosen = || all.iter().find(|licence| !self.is_short(job, licence)).or(all.first());
+        job.request.any_licence.then(chosen).flatten().map_or(all.as_slice(), std::slice::from_ref).iter()
     }
 
     pub fn admit(&mut self, job: &Job) {
         if let Some(tasks) = job.array {
             *self.array_tasks.entry(tasks.array).or_default() += 1;
         }
-        for (name, count) in &job.request.licences {
+        for (name, count) in self.licences_for(job) {
             if let Some((free, _)) = self.licences.get_mut(name.as_str()) {
                 *free = free.saturating_sub(*count);
             }

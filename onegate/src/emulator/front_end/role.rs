@@ -21,7 +21,7 @@ pub fn service_spec(body: &Json, owner: &Account, templates: &[Option<VmTemplate
         let template = template.ok_or_else(|| format!("Error getting virtual machine template [{id}]."));
         let equipped = template.and_then(|template| {
             let vm = merged(body, role, template, owner)?;
-            check_devices(&vm, owner, cloud)?;
+            check_devices(&vm, owner, cloud).map_err(|reason| vm_template::not_allocated(&reason).to_string())?;
             equip(&mut spec, &vm, owner)
         });
         RoleSpec { defect: equipped.err(), ..spec }
@@ -75,11 +75,23 @@ fn without_references(text: &str) -> String {
 fn check_devices(vm: &Attributes, owner: &Account, cloud: &Inventory) -> Result<(), String> {
     for disk in vm.vectors("DISK") {
         let image = match (disk.get("IMAGE_ID"), disk.get("IMAGE")) {
-            (Some(id), _) => cloud.images.iter().find(|image| image.id.to_string() == *id),
-            (None, Some(name)) => cloud.images.iter().find(|image| image.name == *name && image.owner == owner.id),
+            (Some(id), _) => cloud
+                .images
+                .iter()
+                .find(|image| image.id.to_string() == *id)
+                .ok_or("DISK: the image does not exist.")?,
+            (None, Some(name)) => {
+                let user = looked_up_as(disk, "IMAGE", owner, cloud)?;
+                let image = cloud.images.iter().find(|image| image.name == *name && image.owner == user);
+                image.ok_or_else(|| {
+                    format!(
+                        "DISK 0: User {user} does not own an image with name: {name} . \
+                         Set IMAGE_UNAME or IMAGE_UID of owner in DISK."
+                    )
+                })?
+            }
             (None, None) => continue,
         };
-        let image = image.ok_or("DISK: the image does not exist.")?;
         if let Some(size) = disk.get("SIZE").and_then(|size| size.parse::<u64>().ok()).filter(|it| *it < image.size_mib)
         {
             return Err(format!(
@@ -88,14 +100,38 @@ fn check_devices(vm: &Attributes, owner: &Account, cloud: &Inventory) -> Result<
             ));
         }
     }
-    let exists = |nic: &BTreeMap<String, String>| {
-        let is_named = |network: &super::Network| match nic.get("NETWORK_ID") {
-            Some(id) => network.id.to_string() == *id,
-            None => nic.get("NETWORK") == Some(&network.name),
-        };
-        cloud.networks.iter().any(is_named)
+    for nic in vm.vectors("NIC") {
+        match (nic.get("NETWORK_ID"), nic.get("NETWORK")) {
+            (Some(id), _) if cloud.networks.iter().any(|network| network.id.to_string() == *id) => {}
+            (None, Some(name)) => {
+                let user = looked_up_as(nic, "NETWORK", owner, cloud)?;
+                // Every network is the administrator's.
+                if user != 0 || !cloud.networks.iter().any(|network| network.name == *name) {
+                    return Err(format!(
+                        "User {user} does not own a network with name: {name} . \
+                         Set NETWORK_UNAME or NETWORK_UID of owner in NIC."
+                    ));
+                }
+            }
+            _ => return Err("NIC: the virtual network does not exist.".into()),
+        }
+    }
+    Ok(())
+}
+
+/// The user among whose objects oned looks for a name: the one that the device names, or else the VM's owner.
+fn looked_up_as(
+    device: &BTreeMap<String, String>,
+    kind: &str,
+    owner: &Account,
+    cloud: &Inventory,
+) -> Result<u32, String> {
+    let user = match (device.get(&format!("{kind}_UID")), device.get(&format!("{kind}_UNAME"))) {
+        (Some(id), _) => id.parse().ok(),
+        (None, Some(name)) => cloud.accounts.iter().find(|account| account.name == *name).map(|account| account.id),
+        (None, None) => Some(owner.id),
     };
-    if vm.vectors("NIC").all(exists) { Ok(()) } else { Err("NIC: the virtual network does not exist.".into()) }
+    user.ok_or_else(|| format!("User set in {kind}_UNAME does not exist"))
 }
 
 fn equip(spec: &mut RoleSpec, vm: &Attributes, owner: &Account) -> Result<(), String> {

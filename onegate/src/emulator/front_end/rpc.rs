@@ -65,8 +65,9 @@ impl FrontEnd {
             }
             ("one.imagepool.info", [Integer(_), Integer(_), Integer(_)]) => {
                 let images = self.inventory.images.iter().map(|image| {
+                    let owner = self.inventory.accounts.iter().find(|account| account.id == image.owner);
                     json!({
-                        "ID": image.id, "UID": image.owner, "NAME": image.name,
+                        "ID": image.id, "UID": image.owner, "UNAME": owner.map_or("", |it| &it.name), "NAME": image.name,
                         "SIZE": image.size_mib, "PERSISTENT": u8::from(image.persistent), "STATE": image.state,
                     })
                 });

@@ -5,14 +5,10 @@ use serde_json::{Value as Json, json};
 use super::{Account, Rejection, rpc};
 use crate::emulator::model::{Attribute, Attributes};
 
-/// What a stock oned.conf keeps from ordinary users, of all that a cluster may want.
-const RESTRICTED: [(&str, Option<&str>); 5] = [
-    ("CONTEXT", Some("FILES")),
-    ("PCI", None),
-    ("RAW", Some("DATA")),
-    ("TOPOLOGY", Some("HUGEPAGE_SIZE")),
-    ("TOPOLOGY", Some("PIN_POLICY")),
-];
+/// What a stock oned.conf keeps from ordinary users, of all that a cluster may want. It lists `PCI` too, with
+/// no field, which restricts no vector attribute.
+const RESTRICTED: [(&str, &str); 4] =
+    [("CONTEXT", "FILES"), ("RAW", "DATA"), ("TOPOLOGY", "HUGEPAGE_SIZE"), ("TOPOLOGY", "PIN_POLICY")];
 
 pub struct VmTemplate {
     pub owner: Account,
@@ -39,10 +35,9 @@ pub fn not_allocated(reason: &str) -> Rejection {
 
 /// A restricted attribute that `wanted` has and `base` does not, unless `user` may set it.
 pub fn restricted_change(user: &Account, base: &Attributes, wanted: &Attributes) -> Option<&'static str> {
-    let differs = |(key, field): &(&str, Option<&str>)| {
+    let differs = |(key, field): &(&str, &str)| {
         let values = |attributes: &Attributes| -> Vec<_> {
-            let vectors = attributes.vectors(key);
-            vectors.filter_map(|fields| field.map_or(Some(json!(fields)), |it| Some(json!(fields.get(it)?)))).collect()
+            attributes.vectors(key).filter_map(|it| it.get(*field).cloned()).collect()
         };
         !values(wanted).is_empty() && values(wanted) != values(base)
     };

@@ -24,6 +24,8 @@ impl Service {
         if self.watched
             && let Ok(vm) = oned.vm(id)
             && vm.service == Some(self.id)
+            // OneFlow joins every ROLE_NAME in the event, and so looks for a role such as `workerworker`.
+            && vm.variables.get("ROLE_NAME").is_none_or(String::is_empty)
             && let Ok(index) = self.find_role(&vm.role)
         {
             self.judge(index, id, phase);

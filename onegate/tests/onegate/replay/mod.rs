@@ -107,6 +107,14 @@ async fn a_pointless_scale_loses_the_watchdog() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_watchdog_overlooks_a_vm_that_has_its_role_name_in_its_context() {
+    let mut stage = Stage::of("watchdog-role-name");
+    stage.role("worker").context.insert("ROLE_NAME".into(), "worker".into());
+    stage.cue("after the scale to 4", Cue::Ready(98));
+    stage.play().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_vm_that_never_reports_ready_holds_up_the_scale() {
     let mut stage = Stage::of("never-ready");
     stage.role("worker").cooldown = seconds(5.0);

@@ -25,6 +25,8 @@ pub enum Cue {
     End(Fault),
     /// Creates a VM of this name outside the service.
     Standalone(&'static str),
+    /// Reports READY for the VM with this id.
+    Ready(u32),
 }
 
 pub struct Stage {
@@ -123,6 +125,7 @@ async fn play(cloud: &Cloud, exchanges: Vec<Exchange>, mut cues: Vec<(&str, Cue)
                     cloud.emulator.start_fault(fault, FaultScope { role: None, room }).unwrap();
                 }
                 Cue::End(fault) => cloud.emulator.end_fault(fault),
+                Cue::Ready(id) => cloud.emulator.set_attribute(VmId(id), "READY", "YES").unwrap(),
                 Cue::Standalone(name) => _ = cloud.emulator.instantiate_vm(name, &RoleSpec::new("", 1)).unwrap(),
             }
         }

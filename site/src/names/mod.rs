@@ -1,0 +1,117 @@
+//! Makes every node's name resolve on every VM, forwards and backwards, with no DNS.
+//!
+//! The controller keeps a [table](table::Table) of names, and each VM has a copy in its `/etc/hosts`, which outlasts an
+//! outage of the controller. A worker holds one connection to the controller's feed:
+//!
+//! | From | Line |
+//! |---|---|
+//! | The worker, first | `names` and a [`Greeting`], sealed with Munge. It claims a name for the caller's address. |
+//! | The controller | An [`Update`] in JSON, after its HMAC under the greeting's key. One comes every few seconds. |
+//! | The worker, to each | An empty line, once its `/etc/hosts` has the update. |
+//!
+//! An update says when all other VMs have the caller's name. Until then a new worker takes no job.
+
+pub mod follower;
+mod server;
+mod table;
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use oneburst_onegate::VmId;
+use oneburst_slurm::NodeName;
+use ring::hmac;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use server::NameServer;
+pub use table::RegisteredNode;
+
+type Hosts = BTreeMap<NodeName, Ipv4Addr>;
+
+/// Each side gives the connection up after three of these without a line.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+
+#[derive(Serialize, Deserialize)]
+struct Greeting {
+    vm: VmId,
+    name: NodeName,
+    /// New for each connection. Munge would take a process for every update to every worker.
+    key: [u8; 32],
+}
+
+/// The difference from the last update of this connection. The first has the whole table.
+#[derive(Default, Serialize, Deserialize)]
+struct Update {
+    removed: Vec<NodeName>,
+    added: Hosts,
+    /// Whether every other VM has the name that the worker claimed.
+    claim_is_known: bool,
+}
+
+impl Update {
+    fn between(old: &Hosts, new: &Hosts) -> Self {
+        let is_new = |(name, address): &(&NodeName, &Ipv4Addr)| old.get(*name) != Some(*address);
+        Self {
+            removed: old.keys().filter(|name| !new.contains_key(*name)).cloned().collect(),
+            added: new.iter().filter(is_new).map(|(name, address)| (name.clone(), *address)).collect(),
+            claim_is_known: false,
+        }
+    }
+
+    fn apply_to(&self, hosts: &mut Hosts) {
+        for name in &self.removed {
+            hosts.remove(name);
+        }
+        hosts.extend(self.added.clone());
+    }
+
+    /// Any user of the controller could listen on the feed's port while the agent is down, so updates are signed.
+    fn signed(&self, key: &[u8; 32]) -> String {
+        let json = serde_json::to_string(self).expect("its keys are text");
+        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), json.as_bytes());
+        format!("{} {json}\n", STANDARD.encode(tag))
+    }
+
+    fn verified(line: &str, key: &[u8; 32]) -> Option<Self> {
+        let (tag, json) = line.split_once(' ')?;
+        hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, key), json.as_bytes(), &STANDARD.decode(tag).ok()?).ok()?;
+        serde_json::from_str(json).ok()
+    }
+}
+
+fn write_hosts(hosts: &Hosts) -> oneburst_appliance::Result<()> {
+    oneburst_appliance::host::set_nodes(hosts.iter().map(|(name, address)| (*address, name.as_str())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn random_hosts(random: &mut fastrand::Rng) -> Hosts {
+        let count = random.usize(..8);
+        (0..count).map(|_| (format!("n{}", random.u8(..8)).parse().unwrap(), Ipv4Addr::from(random.u32(..4)))).collect()
+    }
+
+    #[test]
+    fn an_update_turns_any_table_into_any_other() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..500 {
+            let (mut old, new) = (random_hosts(&mut random), random_hosts(&mut random));
+            let line = Update::between(&old, &new).signed(&[7; 32]);
+            Update::verified(line.trim_end(), &[7; 32]).unwrap().apply_to(&mut old);
+            assert_eq!(old, new);
+        }
+    }
+
+    #[test]
+    fn an_update_under_another_key_or_with_another_address_is_not_taken() {
+        let hosts = Hosts::from([("a".parse().unwrap(), Ipv4Addr::new(10, 0, 0, 1))]);
+        let line = Update::between(&Hosts::new(), &hosts).signed(&[7; 32]);
+        assert!(Update::verified(line.trim_end(), &[8; 32]).is_none());
+        assert!(Update::verified(&line.trim_end().replace("10.0.0.1", "10.0.0.2"), &[7; 32]).is_none());
+    }
+}
