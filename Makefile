@@ -1,5 +1,6 @@
 # The lab needs root. Cargo does not, so only the programs that it has built go through sudo.
-SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+LAB_VARIABLES := ONEBURST_LAB_SUITE,ONEBURST_LAB_OPENNEBULA,ONEBURST_LAB_MIRROR,ONEBURST_LAB_SNAPSHOT
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(LAB_VARIABLES))
 HOST := $(shell rustc -vV 2>/dev/null | sed -n 's/^host: //p')
 AS_ROOT := $(if $(SUDO),--config 'target.$(HOST).runner="$(SUDO)"')
 # Naming the same crates every time spares cargo from building their dependencies again with other features.
@@ -11,15 +12,22 @@ BENCH ?=
 LABS_AT_ONCE ?= 5
 # Options of oneburst-soak.
 SOAK ?=
+# The Debian suite of the lab's VMs: trixie has Slurm 24.11, and forky 26.05.
+SUITE ?= trixie
+# Where real OpenNebula servers are installed, for test-opennebula and soak.
+OPENNEBULA ?=
 FUZZ_SECONDS ?= 600
 PARSERS ?= context hostlist squeue record
 
-.PHONY: help setup demo test lint bench soak fuzz
+export ONEBURST_LAB_SUITE := $(SUITE)
+
+.PHONY: help setup demo test test-opennebula test-workloads test-releases lint bench soak fuzz
 
 help:
 	@echo 'make setup   install the Debian packages that the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
 	@echo 'make test    run every check'
+	@echo 'make test-opennebula, test-workloads, test-releases   see docs/lab.md'
 	@echo 'make bench   print the figures of docs/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
@@ -43,6 +51,27 @@ test: lint
 	cargo $(AS_ROOT) test $(ALL) --lib --bins --tests -- --test-threads=$(LABS_AT_ONCE)
 	cargo test $(ALL) --doc
 
+# These need the next VM to get a dead one's address, and a real oned goes round its range instead.
+NEED_THE_EMULATOR := --skip a_later_worker_runs_a_step --skip a_name_and_an_address_that_are_reused
+
+test-opennebula: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
+test-opennebula:
+	$(if $(OPENNEBULA),,$(error say where the servers are installed, as in `make test-opennebula OPENNEBULA=/opt/one`))
+	cargo build $(ALL)
+	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test opennebula --test deploy --test lab -- \
+		--test-threads=3 --skip image:: $(NEED_THE_EMULATOR)
+
+test-workloads:
+	cargo build $(ALL)
+	$(SUDO) tests/tests/workloads/install "$$($(SUDO) target/debug/oneburst-lab prepare)" $(CURDIR)/target/tmp/workloads
+	cargo $(AS_ROOT) test $(ALL) --test workloads -- --test-threads=2
+
+test-releases:
+	cargo build $(ALL)
+	for suite in trixie forky; do $(SUDO) target/debug/oneburst-lab prepare --suite $$suite || exit; done
+	cargo $(AS_ROOT) test $(ALL) --test releases
+
+soak: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 soak:
 	cargo build $(ALL) --release --bins
 	$(SUDO) target/release/oneburst-soak $(SOAK)

@@ -14,7 +14,7 @@ NEWER_DEB := target/tmp/vm/oneburst-newer.deb
 PACKED := $(or $(PROGRAMS),target/release)
 VM_TEST := cargo test --locked -p oneburst-vm-tests
 
-.PHONY: deb image test-vm test-install bench-vm
+.PHONY: deb image test-vm test-opennebula-vm test-install bench-vm
 
 deb:
 	$(if $(PROGRAMS),,cargo build --locked --release -p oneburst -p oneburst-worker -p oneburst-lab)
@@ -27,6 +27,11 @@ image: deb
 test-vm: image
 	appliance/package/build --revision 2 $(PACKED) $(NEWER_DEB)
 	$(VM_TEST) --test scenarios -- $(SCENARIO)
+
+test-opennebula-vm: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
+test-opennebula-vm: image
+	cargo build $(ALL)
+	cargo test $(ALL) --test opennebula -- image::
 
 test-install: deb
 	$(VM_TEST) --test install -- --test-threads=1

@@ -269,9 +269,9 @@ pub struct Up {
     pub boot_script: Vec<(String, PathBuf)>,
     /// Run the real oned, OneFlow and OneGate that are installed under PREFIX, in place of the emulator
     #[arg(long, env = "ONEBURST_LAB_OPENNEBULA", value_name = "PREFIX")]
-    pub opennebula: Option<PathBuf>,
+    pub opennebula: Option<OsString>,
     /// Have OpenNebula's own QEMU driver boot this image, in place of the lab's VMs
-    #[arg(long, value_name = "IMAGE", requires_all = ["opennebula", "empty"])]
+    #[arg(long, value_name = "IMAGE", requires = "empty")]
     pub qemu: Option<PathBuf>,
     /// Give one pool's VMs another Debian suite, and so another Slurm, than the rest
     #[arg(long, value_name = "POOL=SUITE", value_parser = pool_and_suite)]

@@ -66,7 +66,7 @@ pub struct Mirror<'a> {
 }
 
 fn arguments(suite: Suite) -> Vec<String> {
-    vec![
+    let mut arguments = vec![
         "--mode=root".to_owned(),
         "--variant=apt".to_owned(),
         "--format=directory".to_owned(),
@@ -76,8 +76,14 @@ fn arguments(suite: Suite) -> Vec<String> {
         "--dpkgopt=path-exclude=/usr/share/doc/*".to_owned(),
         "--dpkgopt=path-exclude=/usr/share/locale/*".to_owned(),
         format!(r#"--customize-hook=chroot "$1" useradd -M -U -u {RESEARCHER_ID} -s /bin/bash {RESEARCHER}"#),
-        suite.name().to_owned(),
-    ]
+    ];
+    if suite == Suite::Forky {
+        // Until it is released, forky loses a package now and then, as it has SSSD. Only such a one comes from sid.
+        let add_sid = r#"--setup-hook=sed -i '1{p;s/ forky / sid /}' "$1/etc/apt/sources.list""#;
+        arguments.extend([add_sid, r#"--aptopt=APT::Default-Release "forky""#].map(str::to_owned));
+    }
+    arguments.push(suite.name().to_owned());
+    arguments
 }
 
 /// FNV-1a, because the standard library's hash may change from one Rust release to the next.

@@ -49,7 +49,7 @@ fn the_ready_made_elastic_templates_start_a_cluster_that_grows_for_a_job() {
     let here = Workstation::new(&[]);
     here.instantiate_elastic("templates");
     here.lab.submit("--cpus-per-task=4").completes(1);
-    assert!(here.lab.root("oneburst doctor").contains("no mistake shows"));
+    wait_for_words("no mistake shows", || here.lab.root("oneburst doctor || true"));
 }
 
 #[test]

@@ -93,7 +93,10 @@ fn boot_scripts(config: &Config, given: &[(String, PathBuf)]) -> Result<BTreeMap
 }
 
 fn real_servers(options: &Up) -> Result<Option<RealServers>> {
-    let Some(prefix) = &options.opennebula else { return Ok(None) };
+    let Some(prefix) = options.opennebula.as_deref().filter(|prefix| !prefix.is_empty()).map(Path::new) else {
+        ensure!(options.qemu.is_none(), "--qemu needs --opennebula");
+        return Ok(None);
+    };
     let image = |path: &PathBuf| path.canonicalize().with_context(|| format!("--qemu: cannot open {}", path.display()));
     Ok(Some(RealServers { prefix: servers::check(prefix)?, qemu_image: options.qemu.as_ref().map(image).transpose()? }))
 }

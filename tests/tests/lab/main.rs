@@ -11,10 +11,10 @@ mod losses;
 mod names;
 mod networks;
 mod outages;
-mod releases;
 mod reservations;
 mod restarts;
 mod secrets;
+mod sharing;
 mod shrinking;
 mod soak;
 

@@ -25,5 +25,5 @@ fn workers_find_the_one_of_the_controllers_nics_that_they_can_reach() {
     let nodes = lab.wait_for_idle(2);
     assert_eq!(lab.user("srun -N2 getent hosts slurm-one-controller | cut -d' ' -f1 | uniq"), reachable);
     assert_eq!(lab.user("srun -N2 hostname | sort"), nodes.join("\n"));
-    assert!(!lab.root("oneburst doctor").contains("FAILED"));
+    wait_for_words("No check failed.", || lab.root("oneburst doctor || true"));
 }

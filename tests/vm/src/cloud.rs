@@ -43,12 +43,14 @@ pub struct Cloud {
     guests: Guests,
     host: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
     scratch: TempDir,
+    _dnsmasq: program::Owned,
 }
 
 impl Cloud {
     /// Starts to deploy, and moves the calling thread onto the guests' network.
     pub fn deploy(name: &str, workers: u32) -> Self {
         network::enter();
+        let _dnsmasq = network::serve_dhcp_and_dns();
         let logs = checkout().join("target/tmp/vm").join(name);
         std::fs::remove_dir_all(&logs).ok();
         std::fs::create_dir_all(&logs).expect("a folder for logs");
@@ -78,7 +80,7 @@ impl Cloud {
             });
         });
         let (emulator, service) = told.recv().expect("the emulator starts");
-        Self { emulator, service, logs, guests, host: Some((stop, host)), scratch }
+        Self { emulator, service, logs, guests, host: Some((stop, host)), scratch, _dnsmasq }
     }
 
     /// The VMs of a role whose guest runs, oldest first.
@@ -167,7 +169,10 @@ fn service(public_key: &str, workers: u32) -> ServiceSpec {
     };
     let mut pool = role("worker", workers);
     pool.parents.push("controller".to_owned());
+    pool.context.insert("ETH0_DNS".to_owned(), network::GATE.to_string());
     let mut controller = role("controller", 1);
+    // As on a network that gives addresses by DHCP.
+    controller.context.extend(["ETH0_IP", "ETH0_MASK"].map(|name| (name.to_owned(), String::new())));
     let file = ClusterFile::parse(CLUSTER_FILE).expect("a valid cluster file");
     let (variable, encoded) = file.context_variable();
     controller.context.insert(variable.to_owned(), encoded);

@@ -1,12 +1,12 @@
 //! The guests' network: a bridge in a namespace that has no other interface, and so no route out.
 
 use std::net::Ipv4Addr;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
 use oneburst_onegate::VmId;
 
-use crate::program;
+use crate::program::{self, Owned};
 
 /// The bridge's address, in a /24 that is set aside for documentation.
 pub const GATE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
@@ -18,6 +18,25 @@ pub fn enter() {
     // A bridge that has no address of its own changes it as ports come and go.
     ip("link add bridge0 address 02:01:00:00:00:01 up type bridge");
     ip(&format!("address add {GATE}/24 dev bridge0"));
+}
+
+/// Gives the first VM its address by DHCP, and is the site's DNS, which knows only `nas.example`.
+pub fn serve_dhcp_and_dns() -> Owned {
+    let mut dnsmasq = Command::new("dnsmasq");
+    dnsmasq.args([
+        "--no-daemon",
+        "--conf-file=/dev/null",
+        "--leasefile-ro",
+        "--interface=bridge0",
+        "--bind-interfaces",
+    ]);
+    dnsmasq.args(["--no-resolv", "--no-hosts", "--local=/#/", "--host-record=nas.example,192.0.2.99"]);
+    dnsmasq.args([
+        "--dhcp-range=192.0.2.0,static",
+        "--dhcp-host=02:00:c0:00:02:02,192.0.2.2",
+        "--dhcp-option=option:router",
+    ]);
+    Owned::spawn(dnsmasq.stderr(Stdio::null()))
 }
 
 /// Makes a VM's port on the bridge, and returns its name.

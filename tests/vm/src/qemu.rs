@@ -43,6 +43,7 @@ impl Guest {
         command.args(["-nodefaults", "-no-user-config", "-display", "none", "-accel", "tcg"]);
         // Linux knows that this Atom does not speculate, and leaves out defences that are slow to emulate.
         command.args(["-cpu", "qemu64,vendor=GenuineIntel,family=6,model=28"]);
+        command.args(["-uuid", &format!("00000000-0000-4000-8000-{:012}", spec.id.0)]);
         command.args(["-smp", &spec.size.cpus.to_string(), "-m", &spec.size.memory_mib.to_string()]);
         command.args(["-drive", &format!("file={},format=qcow2,if=virtio,cache=unsafe", option(&disk))]);
         command.args(["-drive", &format!("file={},format=raw,if=ide,media=cdrom", option(&context))]);

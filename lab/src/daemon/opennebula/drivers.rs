@@ -149,6 +149,7 @@ impl Drivers {
                 lock(&self.guests).entry(id).or_default().spec = Some(self.spec(vm)?);
                 Ok(Outcome::Done)
             }
+            "ATTACHNIC" | "DETACHNIC" if !self.runs(id) => Ok(Outcome::Done),
             _ => bail!("the lab's hypervisor cannot do that"),
         }
     }
@@ -184,8 +185,12 @@ impl Drivers {
         self.order(HostCommand::Boot(spec), id, HostEvent::Running).await
     }
 
+    fn runs(&self, id: VmId) -> bool {
+        lock(&self.guests).get(&id).is_some_and(|guest| guest.runs)
+    }
+
     async fn stop(&self, command: HostCommand, id: VmId) -> Result<Outcome> {
-        if lock(&self.guests).get(&id).is_some_and(|guest| guest.runs) {
+        if self.runs(id) {
             return self.order(command, id, HostEvent::Stopped).await;
         }
         Ok(Outcome::Done)

@@ -233,8 +233,16 @@ impl Cloud for OpenNebula {
         self.administrator.call("one.vm.recover", &[number(id.0), dxr::Value::Integer(DELETE)]).await.map(drop)
     }
 
-    async fn readdress(&self, _: VmId) -> Result<Ipv4Addr> {
-        bail!("`readdress` cannot be done on real servers: oned gives a VM another address only with another NIC")
+    /// oned gives another address only with another NIC. The new one has the id of the old, which is 0.
+    async fn readdress(&self, id: VmId) -> Result<Ipv4Addr> {
+        for (method, nic) in [("one.vm.detachnic", number(0)), ("one.vm.attachnic", text("NIC=[NETWORK_ID=0]"))] {
+            self.user.call(method, &[number(id.0), nic]).await?;
+            let is_done = || async { Ok((self.vm(id).await?.state_name == "POWEROFF").then_some(())) };
+            poll(Duration::from_secs(30), self.poll_interval(), is_done)
+                .await?
+                .context("oned has not changed the NIC")?;
+        }
+        Ok(self.vm(id).await?.address)
     }
 
     async fn start_fault(&self, fault: Fault, scope: FaultScope) -> Result<()> {

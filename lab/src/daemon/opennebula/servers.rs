@@ -24,6 +24,14 @@ const GATE_PROGRAM: &str = "lib/onegate/onegate-server.rb";
 const EARLIER_STATE: [&str; 3] = ["var/one.db", "var/lock/.lock", "var/config"];
 pub const START_LIMIT: Duration = Duration::from_secs(90);
 
+/// oned remembers one login for each user. OneGate and OneFlow take turns with different ones, so it would have a Ruby
+/// program check nearly every call, at a third of a second each. This remembers what that program has accepted.
+const REMEMBER_LOGINS: &str = r#"#!/bin/sh
+request=$(cat)
+accepted=$ONE_LOCATION/var/.one/accepted-$(printf %s "$request" | sha256sum | cut -c1-64)
+[ -e "$accepted" ] || { printf %s "$request" | "$0.stock" && : >"$accepted"; }
+"#;
+
 /// Refuses a folder that `install.sh -d` has not filled, before anything is built or started.
 pub fn check(prefix: &Path) -> Result<PathBuf> {
     let prefix = files::overlay_layer(prefix).context("--opennebula")?;
@@ -78,6 +86,9 @@ impl Servers {
         edit("onegate-server.conf", &|it| format!("{it}\n{oned}\n{listen}\n:oneflow_server: http://{ONEFLOW}\n"))?;
         // At their usual niceness of 19, the drivers would starve beside the lab's VMs.
         edit("defaultrc", &|stock| format!("{stock}\nPRIORITY=0\n"))?;
+        let check_login = root.join("var/remotes/auth/server_cipher/authenticate");
+        std::fs::copy(&check_login, check_login.with_extension("stock")).context("cannot find oned's check of logins")?;
+        files::write(check_login, 0o755, REMEMBER_LOGINS)?;
         Ok(Self { lab: lab.clone(), root, flow: Mutex::default() })
     }
 

@@ -6,6 +6,7 @@ mod continuity;
 mod guest;
 mod jobs;
 mod leaving;
+mod network;
 mod secrets;
 mod site;
 
@@ -26,6 +27,10 @@ const SCENARIOS: &[Scenario] = scenarios![
     guest::every_vm_follows_its_context,
     guest::each_vm_runs_its_own_roles_daemons_and_no_others,
     guest::no_two_vms_share_an_identity,
+    network::the_controller_has_its_address_from_dhcp,
+    network::nodes_resolve_beside_the_sites_dns,
+    network::a_link_local_onegate_gets_an_on_link_route,
+    site::the_nfs_server_knows_each_worker_by_an_id_of_its_own,
     jobs::a_user_logs_in_and_runs_a_job_on_both_workers,
     jobs::cgroups_stop_a_job_that_passes_its_memory_limit,
     secrets::a_job_cannot_read_the_token_the_context_or_the_key,

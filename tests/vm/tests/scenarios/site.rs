@@ -46,3 +46,11 @@ pub fn the_directory_accounting_and_an_outside_export_are_switched_on(cluster: &
     controller.run("oneburst backup /root/saved");
     controller.until("oneburst status --json", |json| json.replace(' ', "").contains("\"problems\":[]"));
 }
+
+pub fn the_nfs_server_knows_each_worker_by_an_id_of_its_own(cluster: &mut Cluster) {
+    let clients = cluster.controller.run("grep -h ^name: /proc/fs/nfsd/clients/*/info");
+    for worker in &cluster.workers {
+        let uuid = worker.login.run("cat /sys/class/dmi/id/product_uuid");
+        assert_eq!(clients.matches(&format!("oneburst-{uuid}")).count(), 1, "{clients}");
+    }
+}

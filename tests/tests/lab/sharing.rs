@@ -1,4 +1,4 @@
-//! What Slurm's releases print differently. `make test SUITE=forky` runs these, like all others, on the newer one.
+//! Whether jobs share a VM, which each release of Slurm prints in its own way.
 
 use oneburst_tests::Lab;
 

@@ -1,0 +1,36 @@
+//! The appliance image under OpenNebula's own QEMU driver and libvirt, in software emulation.
+
+use oneburst_tests::Workstation;
+
+use crate::{as_the_owner, assert_nothing_is_left, prefix};
+
+/// The usual limits are for real CPUs.
+const CLUSTER: &str = "
+slurm = { MessageTimeout = 60, BatchStartTimeout = 120 }
+pools.worker = { min = 1, cpus = 1, memory = '1GiB', boot_timeout = '30m' }
+";
+
+#[test]
+fn the_image_boots_by_bios_and_by_uefi_from_oneds_context_disk_and_runs_a_job() {
+    let image = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/image/oneburst.qcow2");
+    let here = Workstation::new(&["--opennebula", &prefix(), "--qemu", image]);
+    here.write("cluster.toml", CLUSTER);
+    let login =
+        here.deploy("--cpu-model qemu64 --uefi worker --controller-cpus 1 --controller-memory 1GiB --timeout 50m");
+
+    let firmware = "test -d /sys/firmware/efi && echo UEFI || echo BIOS";
+    assert_eq!(here.ssh(&login, firmware), "BIOS");
+    let on_the_worker = |script: &str| here.ssh(&login, &format!("srun --chdir=/ sh -c '{script}'"));
+    assert_eq!(on_the_worker(firmware), "UEFI");
+    assert!(on_the_worker("cat /sys/class/dmi/id/product_name").contains("Q35"));
+    assert_eq!(on_the_worker("findmnt -n -o FSTYPE /home"), "nfs4");
+    assert_eq!(here.ssh(&login, "getent hosts $(sinfo -h -p all -o %N) | xargs"), "10.77.0.3 worker-0--service-1");
+
+    let record = as_the_owner(&here, "onevm show 1 --json");
+    let record: serde_json::Value = serde_json::from_str(&record).unwrap();
+    let port = record["VM"]["TEMPLATE"]["GRAPHICS"]["PORT"].as_str().unwrap();
+    assert_eq!(here.run(&format!("bash -c 'head -c 3 </dev/tcp/127.0.0.1/{port}'")), "RFB", "its console");
+
+    here.run("oneburst destroy cluster.toml --yes");
+    assert_nothing_is_left(&here);
+}
