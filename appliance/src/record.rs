@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use oneburst_cluster::{CpuBind, Feature, PoolName};
 use oneburst_onegate::Value;
+use oneburst_slurm::Version;
 use serde::{Deserialize, Serialize};
 
 use crate::{COMMON_FEATURE, Error, Result, printable};
@@ -39,6 +40,13 @@ pub struct ClusterRecord {
     /// Whether the controller tells every VM the nodes' names. A new worker then waits for that.
     #[serde(default)]
     pub serves_names: bool,
+    /// The controller's. slurmctld refuses a newer worker in the same words as one whose clock is wrong.
+    #[serde(default = "release_of_the_first_image")]
+    pub slurm_release: Version,
+}
+
+fn release_of_the_first_image() -> Version {
+    Version::new(24, 11)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,8 +58,21 @@ pub struct PoolRecord {
 }
 
 impl ClusterRecord {
-    pub fn new(addresses: Vec<Ipv4Addr>, proof: String, pools: BTreeMap<PoolName, PoolRecord>) -> Self {
-        Self { version: VERSION, addresses, proof, pools, site: serde_json::Value::Null, serves_names: true }
+    pub fn new(
+        addresses: Vec<Ipv4Addr>,
+        proof: String,
+        slurm_release: Version,
+        pools: BTreeMap<PoolName, PoolRecord>,
+    ) -> Self {
+        Self {
+            version: VERSION,
+            addresses,
+            proof,
+            pools,
+            site: serde_json::Value::Null,
+            serves_names: true,
+            slurm_release,
+        }
     }
 
     pub fn to_attribute(&self) -> Value {

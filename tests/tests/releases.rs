@@ -22,6 +22,18 @@ fn a_newer_controller_grows_reaps_and_shrinks_pools_of_both_releases() {
 }
 
 #[test]
+fn a_job_that_takes_either_of_two_licences_gets_a_vm_while_one_is_free() {
+    let cluster = "[pools.worker]\nmax = 3\ncpus = 1\nidle_timeout = \"2s\"\n[slurm]\nLicenses = \"a:1,b:1\"\n";
+    let lab = Lab::up_with(cluster, &["--suite", "forky"]);
+    lab.wait_for_no_workers();
+    let jobs = ["-L 'a|b'"; 3].map(|options| lab.submit(options));
+    jobs[..2].iter().for_each(|job| drop(job.wait_for_start(1)));
+    wait_for_words("Waits for the licence", || jobs[2].why());
+    lab.let_the_controller_look(2);
+    assert_eq!(lab.workers().len(), 2);
+}
+
+#[test]
 fn a_worker_that_is_newer_than_its_controller_says_so() {
     let lab = Lab::up_with("[pools.new]\n", &["--suite", "trixie", "--pool-suite", "new=forky"]);
     lab.run(&["scale", "new", "1"]);

@@ -9,7 +9,7 @@ use oneburst_appliance::record::{self, ClusterRecord, PoolRecord};
 use oneburst_appliance::{Error, NodeTag, ThisVm};
 use oneburst_cluster::{CONTROLLER_ROLE, PoolName};
 use oneburst_onegate::{Service, VmId};
-use oneburst_slurm::CONTROLLER_PORT;
+use oneburst_slurm::{CONTROLLER_PORT, Version};
 use tokio::net::TcpStream;
 
 use crate::obstacle::Obstacle;
@@ -27,6 +27,7 @@ pub struct Cluster {
     pub vms: Vec<VmId>,
     pub site: serde_json::Value,
     pub serves_names: bool,
+    pub slurm_release: Version,
 }
 
 pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
@@ -52,6 +53,7 @@ pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
         proof: record.proof,
         site: record.site,
         serves_names: record.serves_names,
+        slurm_release: record.slurm_release,
         controller,
         own_address,
         vms: service.roles.iter().flat_map(|role| &role.members).map(|member| member.id).collect(),

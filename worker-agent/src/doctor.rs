@@ -12,6 +12,7 @@ use crate::discover::{Cluster, discover};
 use crate::hardware::Hardware;
 use crate::join::{check_port, explain_refusal};
 use crate::membership::{Membership, slurm};
+use crate::obstacle::Obstacle;
 
 const ASK_THE_CONTROLLER: &str = "run `oneburst doctor` on the controller";
 const RECORD: &str = "the cluster record";
@@ -44,7 +45,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         Check::run("clock", checks::clock(gate.as_ref())),
         Check::run("munge", checks::munge(cluster.as_ref().map(|cluster| cluster.proof.as_str()))),
         Check::run("ports", ports(cluster.as_ref())),
-        Check::run("slurm", async { version(cluster.is_some()).await.unwrap_or_else(|failure| failure) }),
+        Check::run("slurm", async { version(cluster.as_ref()).await.unwrap_or_else(|failure| failure) }),
         examine(site.as_ref(), RECORD),
         Check::run("node", async { node().await.unwrap_or_else(|failure| failure) }),
     );
@@ -89,19 +90,21 @@ async fn ports(cluster: Option<&Cluster>) -> Finding {
     }
 }
 
-async fn version(knows_controller: bool) -> Result<Finding, Finding> {
+async fn version(cluster: Option<&Cluster>) -> Result<Finding, Finding> {
     let own = checks::slurm_version("slurmd").await?;
-    if !knows_controller {
-        return Ok(Finding::ok(format!("slurmd is of Slurm {own}")));
-    }
-    let theirs = slurm().with_limit(checks::PATIENCE * 2).controller_version().await;
-    match theirs.map_err(|error| Finding::failed(explain_refusal(error), ASK_THE_CONTROLLER))? {
-        theirs if theirs < own => Err(Finding::failed(
-            format!("slurmd {own} is newer than the controller's Slurm {theirs}"),
-            "upgrade the controller first",
-        )),
-        theirs => Ok(Finding::ok(format!("slurmctld {theirs} accepts this VM's credentials; slurmd is {own}"))),
-    }
+    let Some(cluster) = cluster else { return Ok(Finding::ok(format!("slurmd is of Slurm {own}"))) };
+    let obstacle = match slurm().with_limit(checks::PATIENCE * 2).controller_version().await {
+        Ok(controllers) if controllers < own => Obstacle::NewerSlurm { own, controllers },
+        Ok(theirs) => {
+            return Ok(Finding::ok(format!("slurmctld {theirs} accepts this VM's credentials; slurmd is {own}")));
+        }
+        Err(error) => explain_refusal(cluster, error).await,
+    };
+    let fix = match obstacle {
+        Obstacle::NewerSlurm { .. } => "until then, boot this pool from the controller's image",
+        _ => ASK_THE_CONTROLLER,
+    };
+    Err(Finding::failed(obstacle, fix))
 }
 
 async fn node() -> Result<Finding, Finding> {

@@ -8,7 +8,7 @@ use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, Mark, NodeTag, ThisVm
 use oneburst_cluster::{CpuBind, host_name};
 use oneburst_onegate::VmState;
 use oneburst_site::worker::{Place, prepare};
-use oneburst_slurm::{Node, NodeChange, NodeName};
+use oneburst_slurm::{Node, NodeChange, NodeName, Version};
 use tokio::time::{Instant, sleep};
 
 use crate::discover::{Cluster, connect_to_slurmctld};
@@ -133,7 +133,10 @@ pub async fn check_port(cluster: &Cluster) -> Result<(), Obstacle> {
 /// The first name that no other living machine has, with the record that Slurm holds under it.
 async fn free_name(vm: &ThisVm, cluster: &Cluster, names: [NodeName; 2]) -> Result<(NodeName, Option<Node>), Obstacle> {
     for name in &names {
-        let old = slurm().unexpected_node(name).await.map_err(explain_refusal)?;
+        let old = match slurm().unexpected_node(name).await {
+            Ok(old) => old,
+            Err(error) => return Err(explain_refusal(cluster, error).await),
+        };
         let free = match old.as_ref().map(NodeTag::of) {
             None => true,
             Some(Some(tag)) if tag.service == cluster.tag.service => {
@@ -156,10 +159,16 @@ async fn has_ended(vm: &ThisVm, other: &NodeTag) -> Result<bool, Obstacle> {
     }
 }
 
-/// The key has been proven by now, so a refused credential can only be one whose time is wrong.
-pub fn explain_refusal(error: oneburst_slurm::Error) -> Obstacle {
+/// The key has been proven by now, so a refused credential is from a newer Slurm, or its time is wrong.
+pub async fn explain_refusal(cluster: &Cluster, error: oneburst_slurm::Error) -> Obstacle {
     let refusals = ["authentication error", "Expired credential", "Rewound credential", "out of sync clocks"];
-    if refusals.iter().any(|words| error.says(words)) { Obstacle::ClockSkew } else { error.into() }
+    if !refusals.iter().any(|words| error.says(words)) {
+        return error.into();
+    }
+    match Version::installed("slurmd").await {
+        Ok(own) if own > cluster.slurm_release => Obstacle::NewerSlurm { own, controllers: cluster.slurm_release },
+        _ => Obstacle::ClockSkew,
+    }
 }
 
 /// One update sets the binding and ends the drain. Unlike a registration, it also makes Slurm schedule at once.

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use oneburst_onegate::VmId;
-use oneburst_slurm::{CONTROLLER_PORT, NodeName};
+use oneburst_slurm::{CONTROLLER_PORT, NodeName, Version};
 
 use crate::hardware::HardwareError;
 
@@ -32,6 +32,8 @@ pub enum Obstacle {
          refuse each other's credentials. Synchronise both clocks to within five minutes"
     )]
     ClockSkew,
+    #[error("this VM has Slurm {own}, which the controller's {controllers} refuses: upgrade the controller first")]
+    NewerSlurm { own: Version, controllers: Version },
     #[error("the node names {0} and {1} both belong to other machines")]
     NameTaken(NodeName, NodeName),
     #[error("slurmd did not register: {0}")]

@@ -43,7 +43,8 @@ impl Publisher {
             Some((name.clone(), PoolRecord { features: pool.features.clone(), cpu_bind: pool.cpu_bind }))
         };
         let pools = pools.iter().filter_map(pool_record).collect();
-        let mut cluster = ClusterRecord::new(identity.addresses.clone(), identity.proof.clone(), pools);
+        let mut cluster =
+            ClusterRecord::new(identity.addresses.clone(), identity.proof.clone(), identity.slurm_release, pools);
         cluster.site = site.record;
         let addresses: Vec<_> = identity.addresses.iter().map(ToString::to_string).collect();
         let mut attributes = vec![

@@ -12,7 +12,7 @@ use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, LOG_DIR, host};
 use oneburst_cluster::PoolName;
 use oneburst_onegate::Context;
 use oneburst_site::Keeper;
-use oneburst_slurm::{JobId, Slurm};
+use oneburst_slurm::{JobId, Slurm, Version};
 use tokio::time::Instant;
 
 use super::roll_call;
@@ -33,6 +33,7 @@ pub struct Identity {
     pub key: MungeKey,
     pub proof: String,
     pub addresses: Vec<Ipv4Addr>,
+    pub slurm_release: Version,
 }
 
 pub struct Services {
@@ -134,11 +135,11 @@ impl Services {
             key.adopt().await?;
         }
         munge::keep_running().await?;
-        let proof = match known {
-            Some(known) => known.proof.clone(),
-            None => munge::make_proof().await?,
+        let (proof, slurm_release) = match known {
+            Some(known) => (known.proof.clone(), known.slurm_release),
+            None => (munge::make_proof().await?, Version::installed("slurmctld").await?),
         };
-        self.identity = Some(Identity { key, proof, addresses });
+        self.identity = Some(Identity { key, proof, addresses, slurm_release });
         Ok(())
     }
 

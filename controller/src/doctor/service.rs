@@ -6,7 +6,7 @@ use futures_util::stream::{self, StreamExt};
 use oneburst_appliance::doctor::{Check, Finding, checks};
 use oneburst_appliance::{ThisVm, host, record};
 use oneburst_cluster::{CONTROLLER_ROLE, PoolName};
-use oneburst_onegate::{Client, Context, Role, Service, ServiceState, Vm, VmId, VmState};
+use oneburst_onegate::{Client, Context, Role, Service, ServiceState, Vm, VmId, VmState, plain_message};
 use oneburst_slurm::WORKER_PORT;
 
 use crate::plan::count;
@@ -151,12 +151,13 @@ async fn trouble(vm: &Vm, may_probe: bool) -> Option<Finding> {
     let look_at_host = format!("see `onevm show {id}`; a fault of its host is for the cloud's administrator");
     Some(match (state, vm.attribute(record::PROBLEM)) {
         (VmState::Pending, _) => Finding::failed(
-            format!("VM {id} is not placed on a host: {}", vm.scheduler_message()?),
+            format!("VM {id} is not placed on a host: {}", plain_message(vm.scheduler_message()?)),
             "make the pool's VMs smaller, or ask the cloud's administrator for room on the hosts",
         ),
-        (VmState::BootFailure, _) => {
-            Finding::failed(format!("VM {id} failed to boot: {}", vm.attribute("ERROR").unwrap_or("")), &look_at_host)
-        }
+        (VmState::BootFailure, _) => Finding::failed(
+            format!("VM {id} failed to boot: {}", plain_message(vm.attribute("ERROR").unwrap_or(""))),
+            &look_at_host,
+        ),
         (VmState::Lost | VmState::PoweredOff | VmState::Parked, _) => {
             Finding::failed(format!("VM {id} is {state}"), &look_at_host)
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use oneburst_appliance::{printable, record};
 use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_onegate::{Client, Result, Service, Vm, VmId, VmState};
+use oneburst_onegate::{Client, Result, Service, Vm, VmId, VmState, plain_message};
 use oneburst_slurm::WORKER_PORT;
 use tokio::net::TcpStream;
 
@@ -81,9 +81,9 @@ impl CloudReader {
 
 async fn detail(vm: &Vm, read_at: Time) -> Detail {
     let note = match vm.state {
-        VmState::Pending => vm.scheduler_message(),
-        VmState::BootFailure => vm.attribute("ERROR"),
-        _ => vm.attribute(record::PROBLEM),
+        VmState::Pending => vm.scheduler_message().map(plain_message),
+        VmState::BootFailure => vm.attribute("ERROR").map(plain_message),
+        _ => vm.attribute(record::PROBLEM).map(str::to_owned),
     };
     Detail {
         read_at,
@@ -91,7 +91,7 @@ async fn detail(vm: &Vm, read_at: Time) -> Detail {
         ready: vm.is_ready(),
         guest_answers: matches!(vm.state, VmState::Lost | VmState::BootFailure) && slurmd_answers(vm).await,
         // Any VM of the service can write these. They are only ever shown, as one line of text.
-        note: note.map(printable),
+        note: note.as_deref().map(printable),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use dxr::{FaultResponse, MethodCall, MethodResponse, Value};
-use oneburst_onegate::{VmId, VmState};
+use oneburst_onegate::{VmId, VmState, plain_message};
 use reqwest::header::CONTENT_TYPE;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -183,7 +183,7 @@ impl Cloud {
             state,
             address: record.first_address(),
             ready: first(&record.user_template.ready) == Some("YES"),
-            trouble: trouble.map(|message| self.quote(message)),
+            trouble: trouble.map(|message| self.quote(&plain_message(message))),
         })
     }
 

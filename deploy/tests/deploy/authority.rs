@@ -23,6 +23,7 @@ impl Authority {
     async fn front(&self, url: &str) -> String {
         let key = KeyPair::generate().unwrap();
         let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &self.0).unwrap();
+        #[expect(deprecated, reason = "ring, which the programs use too, has no post-quantum algorithms")]
         let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let config = config.with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap());

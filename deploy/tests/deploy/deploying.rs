@@ -199,7 +199,7 @@ async fn a_wait_that_runs_out_says_what_is_missing_and_the_next_deploy_takes_it_
     let site = Site::new(TWO_WORKERS).await;
     site.fault(Fault::NoCapacity, 0);
     site.guests_report.store(false, Ordering::Relaxed);
-    site.run("deploy --timeout 0s").await.fails_with(&["not ready", "No host with enough capacity"]);
+    site.run("deploy --timeout 0s").await.fails_with(&["not ready", "pending: no CPU capacity on host 0"]);
 
     site.emulator.end_fault(Fault::NoCapacity);
     site.until(|cloud| cloud.vms()[0].state == VmState::Running).await;

@@ -17,7 +17,7 @@ use oneburst_cluster::{ClusterFile, Config};
 use super::ready;
 use crate::channel::Channel;
 use crate::cli::Up;
-use crate::daemon::opennebula::servers;
+use crate::daemon::opennebula::{libvirt, servers};
 use crate::daemon::service;
 use crate::process::{FirstProcess, Handle, spawn_first, withhold_descriptors};
 use crate::protocol::{Plan, RealServers};
@@ -97,6 +97,7 @@ fn real_servers(options: &Up) -> Result<Option<RealServers>> {
         ensure!(options.qemu.is_none(), "--qemu needs --opennebula");
         return Ok(None);
     };
+    options.qemu.iter().try_for_each(|_| libvirt::check_programs())?;
     let image = |path: &PathBuf| path.canonicalize().with_context(|| format!("--qemu: cannot open {}", path.display()));
     Ok(Some(RealServers { prefix: servers::check(prefix)?, qemu_image: options.qemu.as_ref().map(image).transpose()? }))
 }

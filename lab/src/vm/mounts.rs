@@ -54,7 +54,7 @@ impl Mounts {
             .with_context(|| format!("cannot mount {kind} on {}; does the kernel have `{kind}`?", at.display()))
     }
 
-    fn bind(&self, from: impl AsRef<Path>, at: impl AsRef<Path>) -> Result<()> {
+    pub fn bind(&self, from: impl AsRef<Path>, at: impl AsRef<Path>) -> Result<()> {
         let (from, at) = (from.as_ref(), at.as_ref());
         mount(Some(from), at, None::<&str>, MsFlags::MS_BIND, None::<&str>)
             .with_context(|| format!("cannot mount {} on {}", from.display(), at.display()))

@@ -2,20 +2,21 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use super::servers::Servers;
+use super::servers::{START_LIMIT, Servers};
 use crate::vm::mounts::Mounts;
 use crate::{files, host};
 
 /// The programs that the drivers run, and their Debian packages.
-const NEEDS: [(&str, &str); 6] = [
+const NEEDS: [(&str, &str); 7] = [
     ("libvirtd", "libvirt-daemon libvirt-daemon-driver-qemu"),
     ("virsh", "libvirt-clients"),
     ("qemu-system-x86_64", "qemu-system-x86 ovmf"),
     ("qemu-img", "qemu-utils"),
     ("xorriso", "xorriso"),
     ("sudo", "sudo"),
+    ("tini", "tini"),
 ];
 const OWN_FOLDERS: [&str; 5] =
     ["/etc/libvirt", "/run/libvirt", "/var/cache/libvirt", "/var/lib/libvirt", "/var/log/libvirt"];
@@ -35,11 +36,14 @@ shift
 exec bash -c "$*"
 "#;
 
-pub async fn start(servers: &Servers, mounts: &Mounts) -> Result<()> {
+pub fn check_programs() -> Result<()> {
     let absent = NEEDS.iter().filter(|(program, _)| host::on_path(program).is_none());
     let absent: Vec<_> = absent.map(|(_, packages)| *packages).collect();
     ensure!(absent.is_empty(), "--qemu needs more programs: run `apt-get install {}`", absent.join(" "));
+    Ok(())
+}
 
+pub async fn start(servers: &Servers, mounts: &Mounts) -> Result<()> {
     // A new sysfs shows the lab's network interfaces, and has nothing mounted in it.
     mounts.remove("/sys")?;
     mounts.fresh("sysfs", "/sys", "")?;
@@ -49,10 +53,27 @@ pub async fn start(servers: &Servers, mounts: &Mounts) -> Result<()> {
     // With the host's D-Bus, libvirt would have systemd make cgroups for it.
     let host_bus = ["/run/dbus"].into_iter().filter(|folder| Path::new(folder).exists());
     OWN_FOLDERS.into_iter().chain(host_bus).try_for_each(|folder| mounts.fresh("tmpfs", folder, "mode=755"))?;
+    // The scheduler wants room for each disk at its full size. Only what the guests write takes memory.
+    mounts.fresh("tmpfs", servers.root.join("var/datastores"), "size=1t,mode=700")?;
     files::write("/etc/libvirt/qemu.conf", 0o644, QEMU_SETTINGS)?;
     files::write("/etc/libvirt/libvirtd.conf", 0o644, "auth_unix_rw = \"none\"\nauth_unix_ro = \"none\"\n")?;
+    // libvirt looks its default account up before it reads that it is to use root. Its system package would add one.
+    for (file, account) in
+        [("/etc/passwd", "libvirt-qemu:x:64055:64055::/:/bin/false"), ("/etc/group", "libvirt-qemu:x:64055:")]
+    {
+        let copy = servers.root.join(&file[1..]);
+        files::write(&copy, 0o644, format!("{}{account}\n", std::fs::read_to_string(file)?))?;
+        mounts.bind(copy, file)?;
+    }
     files::write(servers.own_programs().join("ssh"), 0o755, LOCAL_SSH)?;
 
-    let mut libvirtd = servers.spawn("libvirtd", host::on_path("libvirtd").context("libvirtd has gone")?, &[])?;
-    servers.await_start("libvirtd", &mut libvirtd, || async { Path::new("/run/libvirt/libvirt-sock").exists() }).await
+    // QEMU detaches from libvirtd, which then waits for its process to go. tini adopts it, and reaps it when it ends.
+    let mut libvirtd = servers.spawn("libvirtd", "tini", &["-s", "libvirtd"])?;
+    let answers = || async {
+        let Ok(mut virsh) = servers.spawn("virsh", "virsh", &["--connect=qemu:///system", "version"]) else {
+            return false;
+        };
+        tokio::time::timeout(START_LIMIT, virsh.wait()).await.is_ok_and(|ended| ended.is_ok_and(|it| it.success()))
+    };
+    servers.await_start("libvirtd", &mut libvirtd, answers).await
 }

@@ -7,7 +7,7 @@
 mod api;
 pub mod drivers;
 mod inventory;
-mod libvirt;
+pub mod libvirt;
 mod records;
 mod relay;
 pub mod servers;

@@ -87,7 +87,8 @@ impl Servers {
         // At their usual niceness of 19, the drivers would starve beside the lab's VMs.
         edit("defaultrc", &|stock| format!("{stock}\nPRIORITY=0\n"))?;
         let check_login = root.join("var/remotes/auth/server_cipher/authenticate");
-        std::fs::copy(&check_login, check_login.with_extension("stock")).context("cannot find oned's check of logins")?;
+        std::fs::copy(&check_login, check_login.with_extension("stock"))
+            .context("cannot find oned's check of logins")?;
         files::write(check_login, 0o755, REMEMBER_LOGINS)?;
         Ok(Self { lab: lab.clone(), root, flow: Mutex::default() })
     }

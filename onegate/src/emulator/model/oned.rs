@@ -216,7 +216,12 @@ impl Oned {
             self.record(id).attributes.remove("SCHED_MESSAGE");
             self.boot(id);
         } else if self.unplaced.insert(id) {
-            self.record(id).attributes.set_dated("SCHED_MESSAGE", "Cannot dispatch VM: No host with enough capacity");
+            let attributes = &mut self.record(id).attributes;
+            let reason = match attributes.contains("SCHED_REQUIREMENTS") {
+                true => "Cannot dispatch VM: No host meets SCHED_REQUIREMENTS",
+                false => "[HOST] Not enough CPU on hosts: 0",
+            };
+            attributes.set_dated("SCHED_MESSAGE", reason);
         }
     }
 

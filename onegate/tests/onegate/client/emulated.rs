@@ -47,7 +47,7 @@ async fn only_the_extended_view_has_the_schedulers_reason() {
     cloud.emulator.start_fault(Fault::NoCapacity, FaultScope::default()).unwrap();
     client.scale("worker", 2).await.unwrap();
     let vm = client.service_extended().await.unwrap().roles[1].members[1].vm.clone().unwrap();
-    assert!(vm.scheduler_message().unwrap().contains("Cannot dispatch VM"));
+    assert!(vm.scheduler_message().unwrap().contains("Not enough CPU"));
     assert_eq!(client.vm(vm.id).await.unwrap().scheduler_message(), None);
 }
 

@@ -68,7 +68,10 @@ async fn vms_wait_for_room_and_say_why() {
     let cloud = with_workers(0).await;
     let waiting = || -> Vec<_> {
         let pending = cloud.emulator.vms().into_iter().filter(|vm| vm.state == VmState::Pending);
-        pending.inspect(|vm| assert!(vm.attributes["SCHED_MESSAGE"].contains("capacity"))).map(|vm| vm.id.0).collect()
+        pending
+            .inspect(|vm| assert!(vm.attributes["SCHED_MESSAGE"].contains("Not enough CPU")))
+            .map(|vm| vm.id.0)
+            .collect()
     };
     cloud.emulator.start_fault(Fault::NoCapacity, FaultScope { role: None, room: 1 }).unwrap();
     cloud.emulator.scale(cloud.service, "worker", 3).await.unwrap();

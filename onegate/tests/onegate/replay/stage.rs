@@ -6,6 +6,7 @@ use axum::http::Request;
 use oneburst_onegate::{
     VmId,
     emulator::{Fault, FaultScope, RoleSpec, ServiceSpec, Settings, Size},
+    plain_message,
 };
 use serde_json::Value as Json;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -15,8 +16,8 @@ use crate::{
     recording::{self, Exchange},
 };
 
-/// Leases depend on what else the real cloud ran, and messages on its date and its drivers. Both sides must have them.
-const VARYING: [&str; 7] = ["IP", "MAC", "ETH0_IP", "ETH0_MAC", "NETWORK", "ERROR", "SCHED_MESSAGE"];
+/// Leases depend on what else the real cloud ran, and errors on its drivers. Both sides must have them.
+const VARYING: [&str; 6] = ["IP", "MAC", "ETH0_IP", "ETH0_MAC", "NETWORK", "ERROR"];
 
 /// Something that was done outside HTTP.
 #[derive(Clone)]
@@ -177,7 +178,9 @@ fn excuse(reply: &mut Json, recorded: &Json) {
                 fields.remove("TEMPLATE");
             }
             for (key, value) in fields {
-                if VARYING.contains(&key.as_str()) && value.is_string() && recorded[key].is_string() {
+                let undated = |message: &Json| message.as_str().map(plain_message);
+                let varies = VARYING.contains(&key.as_str()) || undated(value) == undated(&recorded[key]);
+                if varies && value.is_string() && recorded[key].is_string() {
                     value.clone_from(&recorded[key]);
                 }
                 excuse(value, &recorded[key]);
