@@ -129,6 +129,14 @@ async fn a_vm_that_is_never_placed_holds_up_the_scale() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_scheduler_names_what_the_hosts_lack() {
+    let mut stage = Stage::of("no-capacity");
+    stage.role("worker").context.clear();
+    stage.cue("the host has no CPU left", Cue::Start(Fault::NoCapacity));
+    stage.play().await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn with_ready_preset_a_scale_ends_at_once() {
     let mut stage = Stage::of("preset-ready");
     (stage.settings.creation_time, stage.settings.scheduler_delay) = (seconds(0.15), seconds(0.3));
