@@ -51,10 +51,10 @@ test: lint
 	cargo $(AS_ROOT) test $(ALL) --lib --bins --tests -- --test-threads=$(LABS_AT_ONCE)
 	cargo test $(ALL) --doc
 
-# Two need the next VM to get a dead one's address, and a real oned goes round its range instead. The third makes a
+# Three need the next VM to get a dead one's address, and a real oned goes round its range instead. The last makes a
 # thousand VMs at once, which takes OneFlow minutes.
 NEED_THE_EMULATOR := --skip a_later_worker_runs_a_step --skip a_name_and_an_address_that_are_reused \
-	--skip a_thousand_vms_fit_the_page
+	--skip slurms_attempts_to_kill_a_job_on_a_dead_vm --skip a_thousand_vms_fit_the_page
 
 test-opennebula: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 test-opennebula:

@@ -12,11 +12,23 @@ pub enum Error {
     Program { program: String, said: String },
     #[error(transparent)]
     Context(#[from] oneburst_onegate::ContextError),
+    #[error(transparent)]
+    Record(#[from] oneburst_model::record::RecordError),
     #[error("{0}")]
     Unfit(String),
 }
 
 impl Error {
+    /// For `map_err` on the result of running `program`.
+    pub(crate) fn running(program: &str) -> impl FnOnce(oneburst_program::Error) -> Self {
+        move |error| match error {
+            oneburst_program::Error::Failed { complaint, .. } => {
+                Self::Program { program: program.to_owned(), said: oneburst_model::printable(&complaint) }
+            }
+            error => Self::on("run", program)(std::io::Error::other(error)),
+        }
+    }
+
     /// For `map_err`: "cannot `verb` `path`".
     pub(crate) fn on<E: Into<std::io::Error>>(verb: &str, path: impl AsRef<Path>) -> impl FnOnce(E) -> Self {
         move |cause| Self::System { doing: format!("{verb} {}", path.as_ref().display()), cause: cause.into() }

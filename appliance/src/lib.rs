@@ -1,5 +1,7 @@
-//! What both agents do to their VM, and what they must agree on.
+//! What both agents do to their VM.
 
+pub mod backoff;
+pub mod clock;
 mod context;
 pub mod daemon;
 pub mod doctor;
@@ -7,22 +9,12 @@ mod error;
 pub mod files;
 pub mod host;
 pub mod manuals;
-mod mark;
 pub mod munge;
 pub mod process;
-mod program;
-pub mod record;
-mod tag;
 
 pub use context::{ContextSource, ThisVm};
 pub use error::{Error, Result};
-pub use mark::{Mark, printable};
-pub use tag::NodeTag;
 
-/// The controller's host name, on every VM.
-pub const CONTROLLER_HOST: &str = "slurm-one-controller";
-/// The feature that every worker has.
-pub const COMMON_FEATURE: &str = "one";
 /// Each VM's own list of GPUs, which the served gres.conf includes. It must exist, even if empty.
 pub const LOCAL_GRES_FILE: &str = "/etc/slurm/gres.local";
 /// Holds what an agent knows for the length of one boot.

@@ -5,12 +5,12 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use oneburst_onegate::Value;
+use oneburst_program::{USUAL_LIMIT, command, run_with_input};
 use secrecy::{ExposeSecret, SecretSlice};
-use tokio::process::Command;
 
 use crate::daemon::Daemon;
 use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
-use crate::{Error, RUN_DIR, Result, printable, program};
+use crate::{Error, RUN_DIR, Result};
 
 const DIR: &str = "/etc/munge";
 pub const KEY_FILE: &str = "/etc/munge/munge.key";
@@ -100,17 +100,17 @@ pub async fn keep_running() -> Result<()> {
 
 /// A credential that only a holder of the running key can read. It has no payload, and lasts a second.
 pub async fn make_proof() -> Result<String> {
-    Ok(program::output(Command::new("munge").args(["--no-input", "--ttl=1"])).await?.trim().to_owned())
+    Ok(run("munge", &["--no-input", "--ttl=1"], b"").await?.trim().to_owned())
 }
 
 /// One line that only root can read, on a VM of this cluster, once and within minutes.
 pub async fn seal(payload: &[u8]) -> Result<String> {
-    Ok(program::filter(Command::new("munge").arg("--restrict-uid=0"), payload).await?.trim().to_owned())
+    Ok(run("munge", &["--restrict-uid=0"], payload).await?.trim().to_owned())
 }
 
 /// The payload of what root has sealed, on a VM of this cluster.
 pub async fn unseal(sealed: &str) -> Result<String> {
-    let text = program::filter(Command::new("unmunge").args(["--numeric", "--keys=UID"]), sealed.as_bytes()).await?;
+    let text = run("unmunge", &["--numeric", "--keys=UID"], sealed.as_bytes()).await?;
     match text.split_once('\n') {
         Some((maker, payload)) if maker.split_whitespace().eq(["UID:", "0"]) => Ok(payload.trim().to_owned()),
         _ => Err(Error::Unfit("the Munge credential is not root's".to_owned())),
@@ -119,14 +119,18 @@ pub async fn unseal(sealed: &str) -> Result<String> {
 
 /// Whether munged works, and has the key that `proof` was made with.
 pub async fn shares_key(proof: &str) -> Result<bool> {
-    let output = program::capture(Command::new("unmunge").arg("--no-output"), proof.as_bytes()).await?;
-    match output.status.code() {
+    let Err(error) = run_with_input(command("unmunge").arg("--no-output"), proof.as_bytes(), USUAL_LIMIT).await else {
+        return Ok(true);
+    };
+    let status = if let oneburst_program::Error::Failed { status, .. } = &error { status.code() } else { None };
+    match status {
         // Munge finds a credential expired, rewound or replayed only after it has decrypted it.
-        Some(0 | 15..=17) => Ok(true),
+        Some(15..=17) => Ok(true),
         Some(8..=14) => Ok(false),
-        _ => {
-            let said = printable(&String::from_utf8_lossy(&output.stderr));
-            Err(Error::Program { program: "unmunge".to_owned(), said })
-        }
+        _ => Err(Error::running("unmunge")(error)),
     }
+}
+
+async fn run(program: &str, args: &[&str], input: &[u8]) -> Result<String> {
+    run_with_input(command(program).args(args), input, USUAL_LIMIT).await.map_err(Error::running(program))
 }

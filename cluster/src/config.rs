@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use oneburst_model::{CpuBind, Feature, PoolName, is_plain_name};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::Dashboard;
-use crate::names::{Feature, PoolName, is_plain};
-use crate::values::{self, CpuBind, Size, Text};
+use crate::values::{self, Size, Text};
 
 /// Slurm holds 65,536 nodes at most, and a pool at its `max` has a placeholder beside every worker.
 const MAX_WORKERS: u64 = 30_000;
@@ -76,6 +76,7 @@ pub struct Pool {
     pub gpus: u32,
     #[serde(deserialize_with = "values::list")]
     pub features: Vec<Feature>,
+    #[serde(deserialize_with = "values::some_parsed")]
     pub cpu_bind: Option<CpuBind>,
     /// An existing VM template, by name or id.
     #[serde(deserialize_with = "values::some_text")]
@@ -162,7 +163,7 @@ impl Config {
     /// The rules that no single value can check.
     pub(crate) fn check(&self) -> Result<(), String> {
         let plain = "use up to 40 letters, digits and inner `_` or `-`";
-        if !is_plain(&self.name) {
+        if !is_plain_name(&self.name) {
             return Err(format!("`name`: {:?} cannot name a cluster: {plain}", self.name));
         }
         for (name, pool) in &self.pools {
@@ -173,7 +174,8 @@ impl Config {
         if workers > MAX_WORKERS {
             return Err(format!("the pools add up to {workers} workers, and {MAX_WORKERS} is the most"));
         }
-        if let Some(name) = self.partitions.keys().find(|name| !is_plain(name) || name.eq_ignore_ascii_case("default"))
+        if let Some(name) =
+            self.partitions.keys().find(|name| !is_plain_name(name) || name.eq_ignore_ascii_case("default"))
         {
             return Err(format!("{name:?} cannot name a partition: {plain}, and not `default`"));
         }

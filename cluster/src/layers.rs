@@ -18,6 +18,8 @@ pub const CLUSTER_FILE_VARIABLE: &str = "ONEBURST_CLUSTER_FILE";
 
 /// The context variable that says which agent a VM runs.
 pub const ROLE_VARIABLE: &str = "ONEBURST_ROLE";
+/// The value of [`ROLE_VARIABLE`] for a VM that boots our image and is to run neither agent.
+pub const NO_ROLE: &str = "none";
 
 pub const MAX_FILE_BYTES: usize = 64 * 1024;
 

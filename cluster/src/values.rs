@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected text, a whole number, true, false or a list of these")]
@@ -58,6 +58,12 @@ pub(crate) fn count<'de, D: Deserializer<'de>>(input: D) -> Result<u32, D::Error
 
 pub(crate) fn some_count<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u32>, D::Error> {
     count(input).map(Some)
+}
+
+pub(crate) fn some_parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
+    input: D,
+) -> Result<Option<T>, D::Error> {
+    read(input, str::parse).map(Some)
 }
 
 pub(crate) fn flag<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
@@ -131,41 +137,5 @@ impl fmt::Display for Size {
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         read(input, str::parse)
-    }
-}
-
-/// What a node binds each task to, unless the job says otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum CpuBind {
-    None,
-    Socket,
-    Ldom,
-    Core,
-    Thread,
-}
-
-impl CpuBind {
-    /// The word that Slurm takes.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Socket => "socket",
-            Self::Ldom => "ldom",
-            Self::Core => "core",
-            Self::Thread => "thread",
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for CpuBind {
-    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        read(input, |text| {
-            let all = [Self::None, Self::Socket, Self::Ldom, Self::Core, Self::Thread];
-            let word = text.to_ascii_lowercase();
-            all.into_iter()
-                .find(|binding| binding.as_str() == word.strip_suffix('s').unwrap_or(&word))
-                .ok_or_else(|| format!("{text:?} is not one of {}", all.map(Self::as_str).join(", ")))
-        })
     }
 }

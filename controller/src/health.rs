@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use oneburst_model::{Time, roughly};
 use serde::Serialize;
 
 use crate::store::report::Report;
-use crate::time::{Time, roughly};
 
 /// OneGate is read every second.
 const OLDEST_LISTING: Duration = Duration::from_secs(6);
@@ -16,10 +16,10 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(40);
 pub struct Status {
     #[serde(flatten)]
     pub report: Report,
-    /// It is ready, its views are current, and it has no problem.
+    /// The cluster is ready, its views are current, and it has no problem.
     pub healthy: bool,
     pub stale: bool,
-    /// Why it is.
+    /// Why the report is stale.
     pub staleness: Vec<String>,
 }
 
@@ -27,7 +27,7 @@ impl Status {
     pub fn of(mut report: Report, now: Time) -> Self {
         let staleness = staleness(&report, now);
         report.summary.ready &= now.since(report.written_at_ms) <= LONGEST_SILENCE;
-        let healthy = report.summary.ready && staleness.is_empty() && report.summary.problems.is_empty();
+        let healthy = report.summary.ready && staleness.is_empty() && report.problems.is_empty();
         Self { report, healthy, stale: !staleness.is_empty(), staleness }
     }
 

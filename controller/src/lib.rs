@@ -1,18 +1,13 @@
-//! The controller of a oneburst cluster.
+//! The controller of a oneburst cluster: its agent, and the commands of `oneburst`.
 //!
-//! Its loop has three steps. [`observe`] reads Slurm and OneGate into a [`snapshot::Snapshot`]. [`plan`] is a pure
-//! function from that to actions, each with its reason. [`apply`] carries them out and makes no choices.
+//! The [`agent`] turns a loop. It observes Slurm through [`slurmctld`] and the cloud through a [`provider`], has the
+//! planner's crate decide, and applies the steps. `docs/developers/architecture.md` follows one job through the code.
 
 pub mod agent;
-pub mod apply;
-pub mod cli;
+pub mod commands;
 pub mod config;
-pub mod dashboard;
-pub mod doctor;
 pub mod health;
-pub mod observe;
-pub mod plan;
-pub mod slurm_conf;
-pub mod snapshot;
+pub mod provider;
+pub mod serve;
+pub mod slurmctld;
 pub mod store;
-pub mod time;

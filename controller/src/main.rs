@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use oneburst::cli::Cli;
+use oneburst::commands::Cli;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {

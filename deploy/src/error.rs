@@ -6,8 +6,6 @@ use std::path::PathBuf;
 use oneburst_cluster::{ConfigError, PoolName};
 use oneburst_onegate::ServiceId;
 
-use crate::cloud::Server;
-
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -19,8 +17,6 @@ pub enum Error {
     Pool { pool: PoolName, problem: String },
     #[error("cannot take an SSH key from {}: {problem}", path.display())]
     SshKey { path: PathBuf, problem: String },
-    #[error("cannot take a certificate authority from {}: {problem}", path.display())]
-    Authority { path: PathBuf, problem: String },
     #[error("--uefi names {0}, which is no role of this cluster that oneburst writes the template of")]
     NoSuchRole(String),
     #[error("cannot write {}: {cause}", path.display())]
@@ -28,23 +24,8 @@ pub enum Error {
     #[error("cannot print the result: {0}")]
     Output(io::Error),
 
-    #[error("{0}; set ONE_AUTH to the path of a file that holds your OpenNebula USER:PASSWORD")]
-    Credentials(String),
-    #[error("{} is not a plain http or https address, such as {}", .0.variable(), .0.default_url())]
-    Endpoint(Server),
-    #[error("cannot reach {server} at {url}: {cause}; check {}, or ask the cloud's administrator whether {} is running", server.variable(), server.unit())]
-    Unreachable { server: Server, url: String, cause: String },
-    #[error(
-        "the certificate of {server} at {url} is from an authority that this machine does not know; name it with --ca"
-    )]
-    UnknownAuthority { server: Server, url: String },
-    #[error("what answers at {url} does not speak as {server} does ({problem}); check {}", server.variable())]
-    Garbled { server: Server, url: String, problem: String },
-    #[error("{0} does not accept your credentials; check the file that ONE_AUTH names")]
-    Unauthenticated(Server),
-    #[error("{server} refused to {action}: {reason}")]
-    Refused { server: Server, action: &'static str, reason: String },
-
+    #[error(transparent)]
+    Cloud(#[from] oneburst_opennebula::Error),
     #[error("this cloud runs OpenNebula {0}, and oneburst needs 6.10 or later")]
     TooOld(String),
     #[error("{problem}; {advice}{choices}")]

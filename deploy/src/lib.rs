@@ -1,11 +1,9 @@
 //! The workstation's commands: `template`, `deploy` and `destroy`.
 //!
-//! `template` turns a cluster file into OpenNebula's templates and talks to nobody. `cloud` is the
-//! client of oned and OneFlow, and `commands` joins the two.
+//! `template` turns a cluster file into OpenNebula's templates and talks to nobody. `commands` sends those to
+//! oned and OneFlow.
 
-mod authority;
 mod cli;
-mod cloud;
 mod commands;
 mod console;
 mod error;
@@ -14,7 +12,6 @@ mod template;
 use std::io::{BufReader, stderr, stdin, stdout};
 
 pub use cli::Command;
-pub use cloud::Server;
 pub use console::Console;
 pub use error::Error;
 

@@ -1,22 +1,20 @@
 //! The OneGate client.
 
-use std::{collections::BTreeMap, fmt, io, path::Path, time::Duration};
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+use std::{fmt, io};
 
 use backon::{ExponentialBuilder, Retryable};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use reqwest::{
-    Certificate, Method, RequestBuilder, Url,
-    header::{CONTENT_TYPE, HeaderMap, HeaderValue},
-    redirect,
-};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use oneburst_onegate_types::read_at_most;
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::{Certificate, Method, RequestBuilder, Url, redirect};
 use serde_json::{Value as Json, json};
 
-use crate::{
-    Context, ContextError, Error, Result, Service, Value, Vm, VmId,
-    context::read_at_most,
-    error::{Kind, Purpose, excerpt},
-    reply, value,
-};
+use crate::error::{Kind, Purpose, excerpt};
+use crate::{Context, ContextError, Error, Result, Service, Value, Vm, VmId, reply, value};
 
 /// The extended view takes 2.6 KB a VM, and more with large contexts.
 const REPLY_LIMIT: usize = 64 << 20;

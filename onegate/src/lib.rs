@@ -13,22 +13,16 @@
 //! ```
 
 mod client;
-mod context;
-#[cfg(feature = "emulator")]
-pub mod emulator;
 mod error;
-mod id;
-mod message;
 mod reply;
 mod service;
-mod state;
 mod value;
 
 pub use client::{AUTHORITY_VARIABLE, Action, Client};
-pub use context::{Context, ContextError};
 pub use error::{Error, Result};
-pub use id::{ServiceId, VmId};
-pub use message::plain_message;
+#[cfg(feature = "emulator")]
+pub use oneburst_emulator as emulator;
+pub use oneburst_model::{ServiceId, VmId, VmState};
+pub use oneburst_onegate_types::{Context, ContextError, ServiceState, plain_message};
 pub use service::{Member, Role, Service, Vm};
-pub use state::{ServiceState, VmState};
 pub use value::{Value, ValueError};

@@ -2,12 +2,10 @@
 
 use std::fmt;
 
-use base64::{
-    Engine,
-    engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
-};
-
-use crate::context::is_name_char;
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use oneburst_model::printable;
+use oneburst_onegate_types::is_name_char;
 
 /// Text that OneGate would refuse or alter. The text itself may be a secret, and is not quoted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -33,6 +31,13 @@ impl Value {
         } else {
             Ok(Self { text: text.to_owned(), quoted: true })
         }
+    }
+
+    /// A sentence that people can read in Sunstone, less the characters that OneGate cannot keep.
+    pub fn sentence(text: &str) -> Self {
+        let separated = printable(text).replace(',', ";").replace('=', ":");
+        let kept = separated.replace(['[', ']', '"', '\\', '\u{fffe}', '\u{ffff}'], "'");
+        Self::plain(kept.trim()).expect("everything that OneGate would alter was replaced")
     }
 
     /// Any bytes, as unpadded base64url.
@@ -77,4 +82,21 @@ pub(crate) fn assignments(attributes: &[(&str, Value)]) -> Result<String, String
         lines.push(format!("{key}={quote}{}{quote}", value.text));
     }
     Ok(lines.join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn any_sentence_can_be_published(text in any::<String>()) {
+            prop_assert!(Value::sentence(&text).as_str().chars().count() <= 400);
+        }
+    }
 }

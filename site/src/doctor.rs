@@ -4,10 +4,10 @@ use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::doctor::{Bundle, Check, Finding, checks};
 use serde::Deserialize;
 
-use crate::directory;
-use crate::keeper::Notice;
-use crate::record::{Mounts, SiteRecord, Source};
-use crate::storage::{self, HOME, SCRATCH};
+use crate::directory::{self, Source};
+use crate::notice::Notice;
+use crate::record::SiteRecord;
+use crate::storage::{self, HOME, Mounts, SCRATCH};
 
 /// What this VM ought to have.
 pub struct Expected {

@@ -1,6 +1,6 @@
 //! What people need in order to work on a cluster: users, names, shared storage, InfiniBand, accounting and backups.
 //!
-//! On the controller a [`Keeper`] runs the servers and makes the site record. Each worker gets that record as part of
+//! On the controller [`SiteServices`] runs the servers and makes the site record. Each worker gets that record as part of
 //! the cluster record, follows it in [`worker::prepare`], and hears of later changes through the controller's feed.
 
 mod accounting;
@@ -10,20 +10,22 @@ mod directory;
 pub mod doctor;
 mod error;
 mod feed;
+mod feed_server;
 mod infiniband;
-mod keeper;
 mod local_users;
 pub mod names;
+mod notice;
 mod record;
+mod services;
 mod settings;
 mod storage;
 mod system;
 pub mod worker;
 
-pub use backup::finish_restore;
+pub use backup::{confirm_restore, finish_restore, is_restore_staged, stage_restore};
 pub use cli::Command;
 pub use error::{Error, Result};
-pub use keeper::{Keeper, Offer};
+pub use services::{SiteOffer, SiteServices, SiteThread};
 
 /// Holds all that must outlive the controller's boot: the directory, its certificates and the database.
 const STATE_DIR: &str = "/var/lib/oneburst/site";

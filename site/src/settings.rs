@@ -5,9 +5,8 @@ use base64::engine::general_purpose::STANDARD;
 use oneburst_cluster::Config;
 use oneburst_onegate::Value;
 
-use crate::directory::Dn;
+use crate::directory::{Dn, Login, Outside, Own};
 use crate::infiniband::Subnet;
-use crate::record::Login;
 use crate::storage::Export;
 use crate::{Error, Result};
 
@@ -37,21 +36,6 @@ pub enum Directory {
     None,
     Own(Own),
     Outside(Outside),
-}
-
-pub struct Own {
-    pub base: Dn,
-    pub admin: Dn,
-    pub password: Option<String>,
-}
-
-pub struct Outside {
-    pub urls: Vec<String>,
-    pub base: Dn,
-    pub login: Option<Login>,
-    pub authority: Option<String>,
-    /// `None` takes it if it works.
-    pub start_tls: Option<bool>,
 }
 
 #[derive(Debug, PartialEq)]

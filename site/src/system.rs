@@ -2,19 +2,17 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_appliance::printable;
+use oneburst_model::printable;
+use oneburst_program::{Command, command};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::process::Command;
 
 use crate::{Error, Result};
 
-/// Enough on a VM that is emulated or badly overloaded.
-pub const SHORT: Duration = Duration::from_secs(90);
+pub const SHORT: Duration = oneburst_program::USUAL_LIMIT;
 /// For work that grows with the site's data.
 pub const LONG: Duration = Duration::from_secs(3600);
 
@@ -25,13 +23,6 @@ pub fn has_systemd() -> bool {
 pub fn find(program: &'static str, package: &'static str) -> Result<PathBuf> {
     let places = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"].map(|dir| Path::new(dir).join(program));
     places.into_iter().find(|path| path.exists()).ok_or(Error::NotInstalled { program, package })
-}
-
-/// A program with no input, whose output [`run`] returns.
-pub fn command(program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(program);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).current_dir("/").kill_on_drop(true);
-    command
 }
 
 /// A program that changes the machine. Under systemd the agent has a mount namespace of its own and few capabilities,
@@ -46,16 +37,14 @@ pub fn unconfined(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// The output of a program that must succeed. One that hangs is killed, and not waited for.
+/// Runs a program, and words its failure as "cannot `doing`".
 pub async fn run(doing: &str, command: &mut Command, limit: Duration) -> Result<String> {
-    let child = command.spawn().map_err(Error::failed(doing))?;
-    let output = within(doing, limit, child.wait_with_output()).await?.map_err(Error::failed(doing))?;
-    if output.status.success() {
-        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
-    }
-    let said =
-        printable(&String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr }));
-    Err(Error::failed(doing)(if said.is_empty() { format!("it gave up, with {}", output.status) } else { said }))
+    oneburst_program::run(command, limit).await.map_err(|error| match error {
+        oneburst_program::Error::Failed { complaint, .. } if !complaint.trim().is_empty() => {
+            Error::failed(doing)(printable(&complaint))
+        }
+        error => Error::failed(doing)(error),
+    })
 }
 
 pub async fn within<T>(doing: &str, limit: Duration, work: impl Future<Output = T>) -> Result<T> {

@@ -4,6 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_onegate::VmId;
 use serde::{Deserialize, Serialize};
@@ -93,25 +94,35 @@ impl Member {
         member.apply().await.map(|()| member.record.revision)
     }
 
+    async fn take_next_patiently(&self, known: u32, wants_sssd: &tokio::sync::Mutex<bool>) -> u32 {
+        let mut backoff = Backoff::new(FIRST_RETRY, LAST_RETRY);
+        let mut logged: Option<String> = None;
+        loop {
+            let error = match self.take_next(known, wants_sssd).await {
+                Ok(revision) => return revision,
+                Err(error) => error.to_string(),
+            };
+            match &mut logged {
+                // One failure is ordinary: the controller's agent restarts.
+                None => logged = Some(String::new()),
+                Some(logged) if *logged == error => {}
+                Some(logged) => {
+                    tracing::warn!("{error}; this node keeps the users and mounts that it has");
+                    *logged = error;
+                }
+            }
+            backoff.wait().await;
+        }
+    }
+
     /// Never returns.
     async fn follow(self) {
         // Locked while a record is applied, which may stop SSSD.
         let wants_sssd = tokio::sync::Mutex::new(self.record.directory.is_some());
         let changes = async {
-            let (mut known, mut pause, mut said) = (self.record.revision, FIRST_RETRY, String::new());
+            let mut known = self.record.revision;
             loop {
-                match self.take_next(known, &wants_sssd).await {
-                    Ok(revision) => (known, pause, said) = (revision, FIRST_RETRY, String::new()),
-                    Err(error) => {
-                        // One failure is ordinary: the controller's agent restarts.
-                        if pause > FIRST_RETRY && said != error.to_string() {
-                            said = error.to_string();
-                            tracing::warn!("{said}; this node keeps the users and mounts that it has");
-                        }
-                        sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
-                        pause = (pause * 2).min(LAST_RETRY);
-                    }
-                }
+                known = self.take_next_patiently(known, &wants_sssd).await;
             }
         };
         tokio::join!(changes, keep_sssd_running(&wants_sssd));

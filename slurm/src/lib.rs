@@ -1,36 +1,38 @@
 //! Typed Slurm. This is the only crate that runs Slurm's commands or reads their output.
+//!
+//! Without the default feature `client` it has only the types and their parsers, and needs no runtime.
 
-mod command;
+#[cfg(feature = "client")]
+mod client;
 mod conf;
 mod constraint;
-mod control;
 mod error;
 pub mod hostlist;
 mod job;
-mod label;
+mod json;
 mod limits;
 mod name;
 mod node;
-mod queue;
 mod request;
 mod reservation;
+mod resources;
 mod shape;
+#[cfg(feature = "client")]
 pub mod validate;
 mod version;
 
-pub use command::Slurm;
+#[cfg(feature = "client")]
+pub use client::{JobLabel, NodeChange, QueueReader, Slurm};
 pub use conf::ConfLine;
 pub use constraint::Constraint;
-pub use control::NodeChange;
 pub use error::{Error, Result};
 pub use job::{ArrayTasks, Job, JobState};
-pub use label::JobLabel;
 pub use limits::{Licence, Partition};
 pub use name::{GpuType, JobId, NodeName};
-pub use node::{Node, NodeState, Resources};
-pub use queue::QueueReader;
+pub use node::{Node, NodeState};
 pub use request::{GpuRequest, Memory, Request};
 pub use reservation::Reservation;
+pub use resources::Resources;
 pub use shape::Shape;
 pub use version::Version;
 

@@ -2,9 +2,8 @@
 
 use serde::Deserialize;
 
-use crate::command::{Errors, JSON, from_json};
 use crate::request::minutes;
-use crate::{Error, Result, Slurm};
+use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
@@ -47,22 +46,5 @@ impl Partition {
             min_nodes: field("MinNodes=")?.parse().ok()?,
             max_nodes: field("MaxNodes=")?.parse().ok(),
         })
-    }
-}
-
-impl Slurm {
-    /// Not as JSON: for that scontrol asks slurmdbd too, and gives nothing while the database is down.
-    pub async fn partitions(&self) -> Result<Vec<Partition>> {
-        Partition::parse_all(&self.run("scontrol", ["--all", "--oneliner", "show", "partitions"]).await?)
-    }
-
-    pub async fn licences(&self) -> Result<Vec<Licence>> {
-        #[derive(Deserialize)]
-        struct Reply {
-            licenses: Vec<Licence>,
-            errors: Errors,
-        }
-        let json = self.run("scontrol", [JSON, "show", "licenses"]).await?;
-        Ok(from_json("Slurm's list of licences", &json, |reply: &Reply| &reply.errors)?.licenses)
     }
 }

@@ -1,32 +1,14 @@
 //! Node records.
 
+use oneburst_model::{Mark, NodeTag};
 use serde::Deserialize;
 
-use crate::command::{Errors, JSON, Number, from_json};
+use crate::json::{Errors, Number, from_json};
 use crate::shape::gpus_in;
-use crate::{NodeName, Result, Shape, Slurm};
+use crate::{NodeName, Resources, Result, Shape};
 
-/// What jobs take from a node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Resources {
-    pub cpus: u32,
-    pub memory_mib: u64,
-    pub gpus: u32,
-}
-
-impl Resources {
-    pub fn covers(self, need: Self) -> bool {
-        self.cpus >= need.cpus && self.memory_mib >= need.memory_mib && self.gpus >= need.gpus
-    }
-
-    pub fn less(self, taken: Self) -> Self {
-        Self {
-            cpus: self.cpus.saturating_sub(taken.cpus),
-            memory_mib: self.memory_mib.saturating_sub(taken.memory_mib),
-            gpus: self.gpus.saturating_sub(taken.gpus),
-        }
-    }
-}
+/// The address of a node that Slurm is not to reach: the controller's own, which runs no slurmd.
+pub(crate) const NOWHERE: &str = "127.0.0.1";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct NodeState {
@@ -84,9 +66,24 @@ impl Node {
         self.state.invalid || self.reason_by == "slurm" || OWN_REASONS.iter().any(|own| self.reason.starts_with(own))
     }
 
+    /// Whether a person took the node out of service. Nothing in oneburst undoes that.
+    pub fn set_by_administrator(&self) -> bool {
+        (self.state.drain || self.state.down) && self.mark().is_none() && !self.faulted_by_slurm()
+    }
+
+    /// Why oneburst has drained the node or set it down, if it has.
+    pub fn mark(&self) -> Option<Mark> {
+        (self.state.drain || self.state.down).then(|| Mark::from_reason(&self.reason)).flatten()
+    }
+
+    /// Which VM the node is, if it is a worker of oneburst's.
+    pub fn tag(&self) -> Option<NodeTag> {
+        NodeTag::parse(&self.extra)
+    }
+
     /// Whether Slurm has no way to reach it until its slurmd registers again.
     pub fn is_abandoned(&self) -> bool {
-        self.address == crate::control::NOWHERE
+        self.address == NOWHERE
     }
 
     /// Reads the output of `scontrol show nodes --json`.
@@ -94,28 +91,6 @@ impl Node {
         let reply: Reply = from_json("Slurm's list of nodes", json, |reply: &Reply| &reply.errors)?;
         // A node with a name that oneburst never gives is not one of its own.
         Ok(reply.nodes.into_iter().filter_map(Record::into_node).collect())
-    }
-}
-
-impl Slurm {
-    /// Every node but those in the state FUTURE.
-    pub async fn nodes(&self) -> Result<Vec<Node>> {
-        Node::parse_all(&self.run("scontrol", ["--all", JSON, "show", "nodes"]).await?)
-    }
-
-    /// Like `node`, at half the cost when there is none: scontrol's JSON is slow to load.
-    pub async fn unexpected_node(&self, name: &NodeName) -> Result<Option<Node>> {
-        match self.run("scontrol", ["--all", "--future", "show", "node", name.as_str()]).await {
-            Err(error) if error.says(&format!("Node {name} not found")) => Ok(None),
-            Err(error) => Err(error),
-            Ok(text) if text.starts_with("No nodes in the system") => Ok(None),
-            Ok(_) => self.node(name).await,
-        }
-    }
-
-    pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
-        let json = self.run("scontrol", ["--all", "--future", JSON, "show", "node", name.as_str()]).await?;
-        Ok(Node::parse_all(&json)?.into_iter().find(|node| node.name == *name))
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use crate::command::{Errors, JSON, Number, from_json};
-use crate::{Error, Result, Slurm, hostlist};
+use crate::json::{Errors, Number, from_json};
+use crate::{Result, hostlist};
 
 const HOUR: u64 = 3600;
 
@@ -80,37 +80,6 @@ impl Reservation {
             })
         };
         reply.reservations.into_iter().map(reservation).collect()
-    }
-}
-
-impl Slurm {
-    pub async fn reservations(&self) -> Result<Vec<Reservation>> {
-        Reservation::parse_all(&self.run("scontrol", [JSON, "show", "reservations"]).await?)
-    }
-
-    /// Whether a reservation that can be moved names a node that begins so. It costs little when there is none.
-    pub async fn has_booking_on(&self, prefix: &str) -> Result<bool> {
-        let names_one = |it: &Reservation| it.is_movable() && it.nodes.iter().any(|node| node.starts_with(prefix));
-        Ok(self.run("scontrol", ["show", "reservations"]).await?.contains(prefix)
-            && self.reservations().await?.iter().any(names_one))
-    }
-
-    /// Takes the settings of `scontrol create reservation`, and returns the reservation's name.
-    pub async fn reserve(&self, settings: &[(&str, &str)]) -> Result<String> {
-        let settings = settings.iter().map(|(key, value)| format!("{key}={value}"));
-        let said = self.run("scontrol", ["create".into(), "reservation".into()].into_iter().chain(settings)).await?;
-        let name = said.lines().find_map(|line| line.strip_prefix("Reservation created: "));
-        name.map(str::to_owned).ok_or_else(|| Error::unreadable("scontrol's answer", said))
-    }
-
-    /// Fails if a job on one of the nodes would overlap it.
-    pub async fn move_reservation(&self, name: &str, nodes: &[String]) -> Result<()> {
-        let args = ["update", &format!("reservationname={name}"), &format!("nodes={}", nodes.join(","))];
-        self.run("scontrol", args).await.map(drop)
-    }
-
-    pub async fn cancel_reservation(&self, name: &str) -> Result<()> {
-        self.run("scontrol", ["delete", &format!("reservationname={name}")]).await.map(drop)
     }
 }
 

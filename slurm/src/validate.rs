@@ -6,7 +6,6 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::Command;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{Error, Result, Slurm};
@@ -35,11 +34,13 @@ pub enum Trial {
 /// Starts `slurmctld` in network, mount and PID namespaces of its own. Its state, log and pid file go where `conf`
 /// says, so those must not be the real ones. `slurmctld` may be a link of another name.
 pub async fn try_controller(slurmctld: &Path, conf: &Path) -> Result<Trial> {
-    let mut command = Command::new("unshare");
+    let mut command = oneburst_program::command("unshare");
+    // The paths may be relative.
+    command.current_dir(".");
     command.args(["--net", "--mount", "--propagation=private", "--pid", "--fork", "--kill-child", "--mount-proc"]);
     command.args(["sh", "-c", PREPARE, CONFINED]).arg(slurmctld).args(["-D", "-f"]).arg(conf);
     command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("SLURM_CONF", conf);
-    let spawned = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn();
+    let spawned = command.stdout(Stdio::null()).spawn();
     let mut child = match spawned {
         Ok(child) => child,
         Err(error) => return Ok(Trial::Impossible(format!("cannot run unshare: {error}"))),

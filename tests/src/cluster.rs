@@ -35,6 +35,11 @@ impl Lab {
         self.workers_ever().into_iter().filter(|vm| vm.state != "DONE").collect()
     }
 
+    /// The emulator counts VMs from 1, and a real oned from 0.
+    pub fn controller_id(&self) -> u32 {
+        self.json::<Vec<Vm>>(&["vms"]).into_iter().find(|vm| vm.role == "controller").expect("there is a controller").id
+    }
+
     pub fn workers_ever(&self) -> Vec<Vm> {
         self.json::<Vec<Vm>>(&["vms", "--all"]).into_iter().filter(|vm| vm.role != "controller").collect()
     }

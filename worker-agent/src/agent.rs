@@ -1,71 +1,82 @@
 //! The worker's life: join, watch, and join again when something has changed.
 //!
-//! A worker that is in the cluster asks OneGate nothing. It turns to OneGate only when Slurm does not know it.
+//! A worker that is in the cluster asks OneGate nothing. It turns to OneGate when Slurm does not know it. When Slurm
+//! does not answer it asks both, since the controller may have a new address or key, and goes on with whichever answers.
 
 use std::time::Duration;
 
-use oneburst_appliance::record::{self, sentence};
-use oneburst_appliance::{ContextSource, Mark, NodeTag, ThisVm, munge, process};
+use oneburst_appliance::backoff::{Backoff, jittered};
+use oneburst_appliance::{ContextSource, ThisVm, munge, process};
+use oneburst_model::{Mark, record};
 use oneburst_onegate::Value;
 use oneburst_slurm::{Node, NodeChange};
 use tokio::time::{Instant, sleep};
 
-use crate::discover::discover;
+use crate::discover::{Cluster, discover};
 use crate::hardware::{GpuFault, GpuWatch};
 use crate::join::{is_releasable, join, release};
 use crate::membership::{self, Membership, slurm};
 use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::quarantine::quarantine;
+use crate::role;
 use crate::strays::Strays;
 
 const TICK: Duration = Duration::from_secs(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// One command that fails is no reason to ask OneGate.
+const SLURM_HEAD_START: Duration = Duration::from_secs(1);
 
 pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let _lock = process::become_the_agent()?;
+    anyhow::ensure!(
+        !role::has_opted_out(&source.context()?),
+        "the context has ONEBURST_ROLE=none, so this VM is no worker"
+    );
     membership::forget_leaving();
-    let vm = source.open()?;
-    let (strays, names) = (Strays::default(), Names::default());
-    let mut agent = Agent { vm, peers: 0, logged: None, published: None, gpus: None, strays, names, is_held: false };
+    let mut agent = Agent::new(source.open()?);
     // A package upgrade waits for this notice, and must not wait for a controller that is down.
     process::report_alive("starting");
-    let mut retry = FIRST_RETRY;
-    let mut in_cluster = match Membership::load() {
-        Some(member) if agent.check(&member, None).await.is_ok() => Some(member),
-        _ => None,
+    let mut member = match Membership::load() {
+        None => agent.enter_the_cluster(None).await,
+        Some(member) => match agent.check(&member, None).await {
+            Ok(()) => member,
+            Err(trouble) => agent.enter_the_cluster(trouble.may_pass().then_some(member)).await,
+        },
     };
     loop {
-        if let Some(member) = in_cluster.take() {
-            agent.peers = member.peers;
-            let trouble = agent.watch(&member).await;
-            tracing::warn!("{trouble}; looking for the controller again");
-            retry = FIRST_RETRY;
-        }
-        process::report_alive(agent.logged.as_deref().unwrap_or("joining"));
-        if membership::is_leaving() {
-            sleep(TICK).await;
-            continue;
-        }
-        // Such a VM cannot join anew, but it can go on serving the jobs that it has.
-        if let Some((fault, member)) = agent.gpu_fault().zip(Membership::load())
-            && agent.check(&member, Some(&fault)).await.is_ok()
-        {
-            in_cluster = Some(member);
-            continue;
-        }
-        match agent.try_to_join().await {
-            Ok(member) => {
-                tracing::info!("joined as {} with {}", member.node, member.shape.summary());
-                (agent.logged, in_cluster) = (None, Some(member));
-            }
-            Err(obstacle) => {
-                agent.tell(&obstacle).await;
-                sleep(jittered(retry)).await;
-                retry = (retry * 2).min(agent.interval(Duration::from_secs(3)));
-            }
-        }
+        agent.peers = member.peers;
+        let trouble = agent.watch(&member).await;
+        tracing::warn!("{trouble}; looking for the controller again");
+        member = agent.enter_the_cluster(trouble.may_pass().then_some(member)).await;
     }
+}
+
+/// Why a worker that had joined cannot go on as it is.
+#[derive(Debug, thiserror::Error)]
+enum Trouble {
+    /// A command failed, which says nothing of the node's record.
+    #[error("{0}")]
+    NoAnswer(String),
+    #[error("{0}")]
+    MustJoinAgain(String),
+}
+
+impl Trouble {
+    fn no_answer(error: impl ToString) -> Self {
+        Self::NoAnswer(error.to_string())
+    }
+
+    fn may_pass(&self) -> bool {
+        matches!(self, Self::NoAnswer(_))
+    }
+}
+
+/// What ended the wait of a worker that is out of the cluster.
+enum Contact {
+    Slurm(Membership),
+    OneGate(Cluster),
 }
 
 struct Agent {
@@ -83,21 +94,93 @@ struct Agent {
 }
 
 impl Agent {
+    fn new(vm: ThisVm) -> Self {
+        Self {
+            vm,
+            peers: 0,
+            logged: None,
+            published: None,
+            gpus: None,
+            strays: Strays::default(),
+            names: Names::default(),
+            is_held: false,
+        }
+    }
+
     /// Longer in a large cluster, so that all its workers together ask about ten times a second at most.
     fn interval(&self, base: Duration) -> Duration {
-        (base + Duration::from_millis(100) * self.peers as u32).min(Duration::from_secs(60))
+        (base + Duration::from_millis(100) * self.peers as u32).min(LONGEST_INTERVAL)
     }
 
     fn gpu_fault(&self) -> Option<GpuFault> {
         self.gpus.as_ref()?.fault()
     }
 
-    async fn try_to_join(&mut self) -> Result<Membership, Obstacle> {
-        let cluster = discover(&self.vm).await?;
-        self.peers = cluster.vms.len();
-        let member = join(&self.vm, &cluster, Membership::load().as_ref(), &mut self.names).await?;
-        self.is_held = self.names.obstacle().is_some();
-        Ok(member)
+    /// Returns once this VM is a node. `unconfirmed` is a membership that holds again as soon as Slurm confirms it.
+    async fn enter_the_cluster(&mut self, mut unconfirmed: Option<Membership>) -> Membership {
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_INTERVAL);
+        loop {
+            let cluster = match self.make_contact(unconfirmed.as_ref(), &mut backoff).await {
+                Contact::Slurm(member) => {
+                    self.logged = None;
+                    return member;
+                }
+                Contact::OneGate(cluster) => cluster,
+            };
+            unconfirmed.take_if(|member| member.controller != cluster.controller);
+            self.peers = cluster.vms.len();
+            match join(&self.vm, &cluster, Membership::load().as_ref(), &mut self.names).await {
+                Ok(member) => {
+                    tracing::info!("joined as {} with {}", member.node, member.shape.summary());
+                    self.is_held = self.names.obstacle().is_some();
+                    self.logged = None;
+                    return member;
+                }
+                Err(obstacle) => self.wait_out(&obstacle, &mut backoff).await,
+            }
+        }
+    }
+
+    async fn make_contact(&mut self, unconfirmed: Option<&Membership>, backoff: &mut Backoff) -> Contact {
+        let Some(member) = unconfirmed else { return self.ask_onegate(backoff).await };
+        let pause = self.interval(TICK);
+        let slurm_confirms = async {
+            while own_node(member).await.is_err() {
+                sleep(jittered(pause)).await;
+            }
+            Contact::Slurm(member.clone())
+        };
+        let onegate_answers = async {
+            sleep(SLURM_HEAD_START).await;
+            self.ask_onegate(backoff).await
+        };
+        tokio::select! { contact = slurm_confirms => contact, contact = onegate_answers => contact }
+    }
+
+    /// Changes nothing that a later join would not mend, so it can be given up at any point.
+    async fn ask_onegate(&mut self, backoff: &mut Backoff) -> Contact {
+        loop {
+            process::report_alive(self.logged.as_deref().unwrap_or("joining"));
+            if membership::is_leaving() {
+                sleep(TICK).await;
+                continue;
+            }
+            // Such a VM cannot join anew, but it can go on serving the jobs that it has.
+            if let Some((fault, member)) = self.gpu_fault().zip(Membership::load())
+                && self.check(&member, Some(&fault)).await.is_ok()
+            {
+                return Contact::Slurm(member);
+            }
+            match discover(&self.vm).await {
+                Ok(cluster) => return Contact::OneGate(cluster),
+                Err(obstacle) => self.wait_out(&obstacle, backoff).await,
+            }
+        }
+    }
+
+    async fn wait_out(&mut self, obstacle: &Obstacle, backoff: &mut Backoff) {
+        self.tell(obstacle).await;
+        sleep(backoff.next_pause().min(jittered(self.interval(Duration::from_secs(3))))).await;
     }
 
     /// Logs an obstacle once, and shows it to the controller, which passes it on to `status` and `why`.
@@ -112,7 +195,8 @@ impl Agent {
             self.logged = Some(message.clone());
         }
         if !obstacle.is_ordinary() && self.published.as_ref() != Some(&message) {
-            let sent = self.vm.gate.publish(self.vm.gate.vm_id(), &[(record::PROBLEM, sentence(&message))]).await;
+            let sent =
+                self.vm.gate.publish(self.vm.gate.vm_id(), &[(record::PROBLEM, Value::sentence(&message))]).await;
             self.published = sent.ok().map(|()| message);
         }
     }
@@ -120,10 +204,10 @@ impl Agent {
     async fn announce(&mut self, member: &Membership) {
         let hardware = serde_json::to_vec(&member.shape).expect("a shape has no map");
         let attributes = [
-            (record::NODE_NAME, sentence(member.node.as_str())),
+            (record::NODE_NAME, Value::sentence(member.node.as_str())),
             (record::HARDWARE, Value::base64url(&hardware)),
-            (record::PROBLEM, sentence("")),
-            (record::READY, sentence("YES")),
+            (record::PROBLEM, Value::sentence("")),
+            (record::READY, Value::sentence("YES")),
         ];
         match self.vm.gate.publish(self.vm.gate.vm_id(), &attributes).await {
             Ok(()) => self.published = Some(String::new()),
@@ -132,7 +216,7 @@ impl Agent {
     }
 
     /// Returns when the node needs more than a restart of its daemons.
-    async fn watch(&mut self, member: &Membership) -> String {
+    async fn watch(&mut self, member: &Membership) -> Trouble {
         if let (None, count @ 1..) = (&self.gpus, member.shape.gpu_count(None)) {
             self.gpus = Some(GpuWatch::start(count));
         }
@@ -151,7 +235,7 @@ impl Agent {
                 }
                 sleep(TICK).await;
                 if let Err(error) = munge::keep_running().await {
-                    return error.to_string();
+                    return Trouble::MustJoinAgain(error.to_string());
                 }
             }
             let earlier = std::mem::replace(&mut fault, self.gpu_fault());
@@ -164,33 +248,27 @@ impl Agent {
             if !member.slurmd().is_running() {
                 sleep(TICK).await;
                 if let Err(error) = restart_slurmd(member).await {
-                    return error.to_string();
+                    return Trouble::MustJoinAgain(error.to_string());
                 }
             }
         }
     }
 
-    /// Whether slurmctld answers, and has this VM's node.
-    async fn check(&mut self, member: &Membership, fault: Option<&GpuFault>) -> Result<(), String> {
-        munge::keep_running().await.map_err(|error| error.to_string())?;
+    /// Sees that slurmctld has this VM's node, and opens or drains that as need be.
+    async fn check(&mut self, member: &Membership, fault: Option<&GpuFault>) -> Result<(), Trouble> {
+        munge::keep_running().await.map_err(|error| Trouble::MustJoinAgain(error.to_string()))?;
         self.names.follow(member.controller, member.tag.vm, &member.node, member.awaits_names);
-        let node =
-            slurm().with_limit(Duration::from_secs(8)).node(&member.node).await.map_err(|error| error.to_string())?;
-        match node.filter(|node| NodeTag::of(node).as_ref() == Some(&member.tag)) {
-            None => Err(format!("Slurm has no record of this VM as {}", member.node)),
-            Some(node) if is_releasable(&node) && node.state.down => Err(format!("{} had left", member.node)),
-            Some(node) if node.is_abandoned() => Err(format!("{} was taken for dead", member.node)),
-            Some(node) => match fault {
-                Some(fault) => quarantine(&node, fault).await.map_err(|error| error.to_string()),
-                None => self.open_or_hold(member, &node).await.map_err(|error| error.to_string()),
-            },
+        let node = own_node(member).await?;
+        match fault {
+            Some(fault) => quarantine(&node, fault).await.map_err(Trouble::no_answer),
+            None => self.open_or_hold(member, &node).await.map_err(Trouble::no_answer),
         }
     }
 
     async fn open_or_hold(&mut self, member: &Membership, node: &Node) -> Result<(), Obstacle> {
         self.is_held = is_releasable(node) && self.names.obstacle().is_some();
         let strays = &mut self.strays;
-        let mark = match Mark::of(node) {
+        let mark = match node.mark() {
             _ if self.is_held => return Ok(()),
             _ if is_releasable(node) && strays.are_gone(&node.name).await? => return release(member).await,
             Some(Mark::RollCall) if !strays.are_gone(&node.name).await? => {
@@ -205,11 +283,20 @@ impl Agent {
     }
 }
 
+/// This VM's record in Slurm, if that is fit to go on with.
+async fn own_node(member: &Membership) -> Result<Node, Trouble> {
+    let name = &member.node;
+    let node = slurm().with_limit(Duration::from_secs(8)).node(name).await.map_err(Trouble::no_answer)?;
+    let cause = match node.filter(|node| node.tag().as_ref() == Some(&member.tag)) {
+        None => format!("Slurm has no record of this VM as {name}"),
+        Some(node) if is_releasable(&node) && node.state.down => format!("{name} had left"),
+        Some(node) if node.is_abandoned() => format!("{name} was taken for dead"),
+        Some(node) => return Ok(node),
+    };
+    Err(Trouble::MustJoinAgain(cause))
+}
+
 async fn restart_slurmd(member: &Membership) -> oneburst_appliance::Result<()> {
     let slurmd = member.slurmd();
     if slurmd.is_running() || membership::is_leaving() { Ok(()) } else { slurmd.start().await }
-}
-
-fn jittered(pause: Duration) -> Duration {
-    pause.mul_f64(0.75 + fastrand::f64() / 2.0)
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use oneburst_appliance::host::{self, Interface};
 use oneburst_appliance::munge::MungeKey;
-use oneburst_appliance::record::{self, ClusterRecord, PoolRecord};
-use oneburst_appliance::{Error, NodeTag, ThisVm};
+use oneburst_appliance::{Error, ThisVm};
 use oneburst_cluster::{CONTROLLER_ROLE, PoolName};
+use oneburst_model::NodeTag;
+use oneburst_model::record::{self, ClusterRecord, PoolRecord};
 use oneburst_onegate::{Service, VmId};
 use oneburst_slurm::{CONTROLLER_PORT, Version};
 use tokio::net::TcpStream;
@@ -42,7 +43,7 @@ pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
     else {
         return Err(Obstacle::NotPublished(controller));
     };
-    let mut record = ClusterRecord::from_attribute(record)?;
+    let mut record = ClusterRecord::from_attribute(record).map_err(Error::from)?;
     let (own_address, controller) = route(&interfaces, &record.addresses)
         .await
         .ok_or_else(|| Error::Unfit("the controller has published no address".to_owned()))?;
@@ -53,7 +54,7 @@ pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
         proof: record.proof,
         site: record.site,
         serves_names: record.serves_names,
-        slurm_release: record.slurm_release,
+        slurm_release: Version::new(record.slurm_release.0, record.slurm_release.1),
         controller,
         own_address,
         vms: service.roles.iter().flat_map(|role| &role.members).map(|member| member.id).collect(),

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
-use oneburst_appliance::{LOCAL_GRES_FILE, Mark, ThisVm, printable};
+use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm};
+use oneburst_model::printable;
 use oneburst_site::doctor::{Expected, examine};
 use oneburst_slurm::{CONTROLLER_PORT, WORKER_PORT};
 
@@ -117,8 +118,8 @@ async fn node() -> Result<Finding, Finding> {
     let out = format!("{name} takes no jobs: {}", printable(&node.reason));
     let resume = format!("mend that, and run `scontrol update nodename={name} state=resume`");
     Ok(match node.state {
-        _ if Mark::of(&node).is_some() => Finding::warning(out, "`oneburst events` on the controller says why"),
-        _ if Mark::set_by_administrator(&node) => Finding::warning(out, &resume),
+        _ if node.mark().is_some() => Finding::warning(out, "`oneburst events` on the controller says why"),
+        _ if node.set_by_administrator() => Finding::warning(out, &resume),
         state if state.silent && !state.summoned => Finding::failed(
             format!("slurmctld cannot reach {name}"),
             &format!("open port {WORKER_PORT} of this VM to the controller"),

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
-use oneburst_appliance::record::node_features;
-use oneburst_appliance::{CONTROLLER_HOST, LOCAL_GRES_FILE, Mark, NodeTag, ThisVm, host, munge};
+use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm, host, munge};
 use oneburst_cluster::{CpuBind, host_name};
+use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, node_features};
 use oneburst_onegate::VmState;
 use oneburst_site::worker::{Place, prepare};
 use oneburst_slurm::{Node, NodeChange, NodeName, Version};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::discover::{Cluster, connect_to_slurmctld};
 use crate::hardware::Hardware;
@@ -40,7 +41,7 @@ pub async fn join(
     }
     check_port(cluster).await?;
 
-    let placeholders = format!("{}-spare-", cluster.tag.pool);
+    let placeholders = cluster.tag.pool.placeholder_prefix();
     let become_a_node = async {
         let (node, old) = free_name(vm, cluster, choices).await?;
         take_name(cluster, &node)?;
@@ -63,16 +64,16 @@ pub async fn join(
         peers: cluster.vms.len(),
         shape: hardware.shape.clone(),
     };
-    let is_ours = |old: &Node| NodeTag::of(old).as_ref() == Some(&member.tag);
+    let is_ours = |old: &Node| old.tag().as_ref() == Some(&member.tag);
     let (keeps_slurmd, must_release) = match old {
-        Some(old) if is_ours(&old) && earlier.is_some() && Mark::of(&old) != Some(Mark::Left) => {
+        Some(old) if is_ours(&old) && earlier.is_some() && old.mark() != Some(Mark::Left) => {
             let same_controller = earlier.is_some_and(|earlier| earlier.controller == member.controller);
             (same_controller && !old.state.down && !old.is_abandoned(), is_releasable(&old))
         }
         // A record from before this boot may hold jobs that have no process any more, and other hardware.
         Some(old) => {
             evict(&old, is_ours(&old), Jobs::Gone).await?;
-            (false, !(is_ours(&old) && Mark::set_by_administrator(&old)))
+            (false, !(is_ours(&old) && old.set_by_administrator()))
         }
         None => (false, !member.awaits_booking),
     };
@@ -106,7 +107,7 @@ pub async fn join(
 
 /// Whether a drain is the worker's own to undo.
 pub fn is_releasable(node: &Node) -> bool {
-    matches!(Mark::of(node), Some(Mark::Joining | Mark::Left))
+    matches!(node.mark(), Some(Mark::Joining | Mark::Left))
 }
 
 /// The name that the context asks for, and the one to fall back on.
@@ -137,7 +138,7 @@ async fn free_name(vm: &ThisVm, cluster: &Cluster, names: [NodeName; 2]) -> Resu
             Ok(old) => old,
             Err(error) => return Err(explain_refusal(cluster, error).await),
         };
-        let free = match old.as_ref().map(NodeTag::of) {
+        let free = match old.as_ref().map(Node::tag) {
             None => true,
             Some(Some(tag)) if tag.service == cluster.tag.service => {
                 tag.vm == cluster.tag.vm || has_ended(vm, &tag).await?
@@ -178,9 +179,9 @@ pub async fn release(member: &Membership) -> Result<(), Obstacle> {
 
 async fn release_after(member: &Membership, first_pause: Duration) -> Result<(), Obstacle> {
     let deadline = Instant::now() + REGISTRATION_LIMIT;
-    let mut pause = first_pause.max(Duration::from_millis(25));
+    let mut backoff = Backoff::new(first_pause.max(Duration::from_millis(25)), Duration::from_secs(1));
     loop {
-        sleep(pause).await;
+        backoff.wait().await;
         let open = NodeChange::Open { cpu_bind: member.cpu_bind.map(CpuBind::as_str) };
         match slurm().change(&[&member.node], open).await {
             Err(error) if error.says("Invalid node name") => {
@@ -189,7 +190,6 @@ async fn release_after(member: &Membership, first_pause: Duration) -> Result<(),
                     let silence = || "it logged no error; the cluster may have reached MaxNodeCount".to_owned();
                     return Err(Obstacle::NotRegistered(slurmd.last_complaint().unwrap_or_else(silence)));
                 }
-                pause = (pause * 2).min(Duration::from_secs(1));
             }
             released => return Ok(released?),
         }

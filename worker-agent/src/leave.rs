@@ -1,7 +1,7 @@
 //! Takes a node out of Slurm so that its jobs are requeued.
 
 use anyhow::Context;
-use oneburst_appliance::{Mark, NodeTag};
+use oneburst_model::Mark;
 use oneburst_slurm::{Node, NodeChange, Result};
 
 use crate::membership::{self, Membership, slurm};
@@ -15,7 +15,7 @@ pub async fn leave() -> anyhow::Result<()> {
     membership::mark_as_leaving()?;
     let gone = async {
         match slurm().node(&member.node).await? {
-            Some(node) if NodeTag::of(&node).as_ref() == Some(&member.tag) => evict(&node, true, Jobs::MayRun).await,
+            Some(node) if node.tag().as_ref() == Some(&member.tag) => evict(&node, true, Jobs::MayRun).await,
             _ => Ok(()),
         }
     };
@@ -36,8 +36,8 @@ pub enum Jobs {
 /// With `same_vm` an administrator's drain is kept, since it is about this very machine.
 pub async fn evict(node: &Node, same_vm: bool, jobs: Jobs) -> Result<()> {
     let slurm = slurm();
-    let keeps_drain = same_vm && Mark::set_by_administrator(node);
-    let keeps_reason = keeps_drain || (same_vm && Mark::of(node) == Some(Mark::Terminating));
+    let keeps_drain = same_vm && node.set_by_administrator();
+    let keeps_reason = keeps_drain || (same_vm && node.mark() == Some(Mark::Terminating));
     let reason = if keeps_reason { &node.reason } else { Mark::Left.reason() };
     // A node that is only down returns to service at the next word from its slurmd.
     slurm.change(&[&node.name], NodeChange::Drain { reason }).await?;

@@ -19,8 +19,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use oneburst_appliance::{ContextSource, manuals, process};
+use oneburst_cluster::NO_ROLE;
 
 use crate::hardware::Hardware;
+use crate::role::Role;
 
 /// The worker agent of a oneburst cluster
 #[derive(Parser)]
@@ -48,7 +50,7 @@ enum Command {
     /// Check everything that this worker needs, and name the cause and the fix of each failure
     #[command(after_help = "Example:\n  sudo oneburst-worker doctor --bundle support.tar.gz")]
     Doctor(oneburst_appliance::doctor::Options),
-    /// Print which agent this VM is to run, `controller` or `worker`, and remember it
+    /// Print which agent this VM is to run, `controller`, `worker` or `none`, and remember it
     #[command(after_help = "Example:\n  oneburst-worker role")]
     Role(ContextSource),
     /// Write systemd-networkd's files for the NICs in the context, as the image does at every boot
@@ -89,7 +91,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 async fn print_role(source: &ContextSource) -> anyhow::Result<()> {
-    println!("{}", role::find(&source.open()?).await?.as_str());
+    println!("{}", role::find(source).await?.map_or(NO_ROLE, Role::as_str));
     Ok(())
 }
 

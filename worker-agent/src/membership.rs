@@ -4,10 +4,11 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_appliance::{CONTROLLER_HOST, Mark, NodeTag, RUN_DIR};
 use oneburst_cluster::CpuBind;
+use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag};
 use oneburst_slurm::{NodeName, Shape, Slurm};
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,6 @@
 //! Keeps new jobs off a node whose GPU has failed. Those that run there go on.
 
-use oneburst_appliance::Mark;
+use oneburst_model::Mark;
 use oneburst_slurm::{Node, NodeChange, Result};
 
 use crate::hardware::GpuFault;
@@ -9,7 +9,7 @@ use crate::membership::slurm;
 /// Drains the node, unless it is out of service for a reason that will last.
 pub async fn quarantine(node: &Node, fault: &GpuFault) -> Result<()> {
     let is_out = node.state.drain || node.state.down;
-    if is_out && !matches!(Mark::of(node), Some(Mark::Joining | Mark::Idle | Mark::RollCall | Mark::Clearing)) {
+    if is_out && !matches!(node.mark(), Some(Mark::Joining | Mark::Idle | Mark::RollCall | Mark::Clearing)) {
         return Ok(());
     }
     tracing::warn!("draining {}, because {fault}", node.name);

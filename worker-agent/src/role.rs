@@ -4,13 +4,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use oneburst_appliance::ThisVm;
+use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::files::{self, PUBLIC};
-use oneburst_cluster::{CONTROLLER_ROLE, ROLE_VARIABLE};
+use oneburst_appliance::{ContextSource, ThisVm};
+use oneburst_cluster::{CONTROLLER_ROLE, NO_ROLE, ROLE_VARIABLE};
 use oneburst_onegate::{Context, VmId};
 
 /// Debian's own Munge and Slurm units stand back while this file exists.
 const RECORD: &str = "/var/lib/oneburst/role";
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,8 +47,20 @@ impl Role {
     }
 }
 
-/// OneGate is asked at the first boot at most, so a controller can reboot while it is down.
-pub async fn find(vm: &ThisVm) -> anyhow::Result<Role> {
+/// Whether the context says that this VM is to run neither agent. The templates of release 0.1 say the same of a pool
+/// that is named `none`, and set `ROLE_NAME` to that too.
+pub fn has_opted_out(context: &Context) -> bool {
+    let is_none = |key| context.get(key).is_some_and(|role| role.trim().eq_ignore_ascii_case(NO_ROLE));
+    is_none(ROLE_VARIABLE) && !is_none("ROLE_NAME")
+}
+
+/// `None` for a VM that has opted out. OneGate is asked at the first boot at most, so a controller can reboot while
+/// it is down.
+pub async fn find(source: &ContextSource) -> anyhow::Result<Option<Role>> {
+    if has_opted_out(&source.context()?) {
+        return Ok(None);
+    }
+    let vm = &source.open()?;
     let (id, path) = (vm.gate.vm_id(), Path::new(RECORD));
     let recorded = || Role::recorded(&std::fs::read_to_string(path).ok()?, id);
     let role = match Role::in_context(&vm.context).or_else(recorded) {
@@ -56,11 +70,11 @@ pub async fn find(vm: &ThisVm) -> anyhow::Result<Role> {
     let dir = path.parent().expect("it is in a folder");
     std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;
     files::write(path, role.record(id), PUBLIC)?;
-    Ok(role)
+    Ok(Some(role))
 }
 
 async fn ask_onegate(vm: &ThisVm) -> anyhow::Result<Role> {
-    let mut pause = Duration::from_millis(250);
+    let mut backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE);
     let mut logged = None;
     loop {
         match vm.gate.vm(vm.gate.vm_id()).await {
@@ -77,8 +91,7 @@ async fn ask_onegate(vm: &ThisVm) -> anyhow::Result<Role> {
                 }
             }
         }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        backoff.wait().await;
     }
 }
 
@@ -102,6 +115,13 @@ mod tests {
         assert_eq!(role("ONEBURST_ROLE='worker'\nROLE_NAME='controller'"), Some(Role::Worker));
         assert_eq!(role("ONEBURST_ROLE=''\nROLE_NAME='controller'"), Some(Role::Controller));
         assert_eq!(role("ONEBURST_ROLE=''"), None);
+    }
+
+    #[test]
+    fn a_vm_opts_out_with_none_unless_that_is_the_name_of_its_pool() {
+        let opts_out = |context| has_opted_out(&Context::parse(context).unwrap());
+        assert!(opts_out("ONEBURST_ROLE='none'") && opts_out("ONEBURST_ROLE=' None '\nROLE_NAME='login'"));
+        assert!(!opts_out("ONEBURST_ROLE='none'\nROLE_NAME='none'") && !opts_out("ROLE_NAME='none'"));
     }
 
     #[test]

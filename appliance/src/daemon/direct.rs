@@ -5,24 +5,19 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
-use tokio::process::Command;
+use oneburst_program::{USUAL_LIMIT, command, run};
 use tokio::time::{Instant, sleep};
 
 use super::{Daemon, processes};
-use crate::{Error, Result, files, program};
+use crate::{Error, Result, files};
 
 const STOP_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) async fn start(daemon: &Daemon, log: File) -> Result<()> {
     let user = files::user(daemon.user)?;
-    let mut command = Command::new(daemon.program());
-    command.args(&daemon.args).uid(user.uid.as_raw()).gid(user.gid.as_raw()).current_dir("/");
-    let status = program::finish(command.stdout(Stdio::null()).stderr(log), b"").await?.status;
-    if status.success() {
-        Ok(())
-    } else {
-        Err(Error::Program { program: daemon.name.into(), said: status.to_string() })
-    }
+    let mut command = command(daemon.program());
+    command.args(&daemon.args).uid(user.uid.as_raw()).gid(user.gid.as_raw()).stdout(Stdio::null()).stderr(log);
+    run(&mut command, USUAL_LIMIT).await.map(drop).map_err(Error::running(daemon.name))
 }
 
 pub(super) async fn stop(daemon: &Daemon) -> Result<()> {

@@ -8,8 +8,10 @@ mod systemd;
 
 use std::path::{Path, PathBuf};
 
+use oneburst_model::printable;
+
 use crate::files::{self, PRIVATE};
-use crate::{Error, LOG_DIR, Result, printable};
+use crate::{Error, LOG_DIR, Result};
 
 #[derive(Clone, Debug)]
 pub struct Daemon {

@@ -5,11 +5,11 @@
 use std::io::Write;
 use std::path::Path;
 
-use tokio::process::Command;
+use oneburst_program::{USUAL_LIMIT, command};
 
 use super::Daemon;
 use crate::files::{self, PRIVATE};
-use crate::{Result, program};
+use crate::{Error, Result};
 
 const EVERY_DAEMON: [&str; 4] = [
     "After=network.target network-online.target remote-fs.target",
@@ -41,13 +41,17 @@ pub(super) fn is_present() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
+async fn run_tool(tool: &str, args: impl IntoIterator<Item: AsRef<std::ffi::OsStr>>) -> Result<String> {
+    oneburst_program::run(command(tool).args(args), USUAL_LIMIT).await.map_err(Error::running(tool))
+}
+
 fn unit(daemon: &Daemon) -> String {
     format!("oneburst-{}.service", daemon.name)
 }
 
 /// The agent, not systemd, starts a daemon again, since it alone knows whether the old arguments still hold.
 pub(super) async fn start(daemon: &Daemon) -> Result<()> {
-    let run = async || program::output(Command::new("systemd-run").args(arguments(daemon))).await.map(drop);
+    let run = async || run_tool("systemd-run", arguments(daemon)).await.map(drop);
     let is_taken = |started: &Result<()>| started.as_ref().is_err_and(|error| error.to_string().contains("already"));
     let mut started = run().await;
     // A unit keeps its name for a moment after its daemon has died, and for as long as any child lingers.
@@ -57,7 +61,7 @@ pub(super) async fn start(daemon: &Daemon) -> Result<()> {
     }
     // One that another unit is ordered against stays for good.
     if is_taken(&started) {
-        started = program::output(Command::new("systemctl").args(["start", &unit(daemon)])).await.map(drop);
+        started = run_tool("systemctl", ["start", &unit(daemon)]).await.map(drop);
     }
     if started.is_err() {
         keep_last_words(daemon).await;
@@ -69,7 +73,7 @@ pub(super) async fn start(daemon: &Daemon) -> Result<()> {
 /// log: under systemd, Slurm's daemons write every line to both.
 async fn keep_last_words(daemon: &Daemon) {
     let last_lines = ["--boot", "--quiet", "--lines=10", "--output=cat", "--identifier", daemon.name];
-    if let Ok(said) = program::output(Command::new("journalctl").args(last_lines)).await
+    if let Ok(said) = run_tool("journalctl", last_lines).await
         && let Ok(mut log) = files::append(daemon.log_file(), PRIVATE.owned_by(daemon.user))
     {
         // The start has failed either way, and the journal still has them.
@@ -78,7 +82,7 @@ async fn keep_last_words(daemon: &Daemon) {
 }
 
 pub(super) async fn stop(daemon: &Daemon) -> Result<()> {
-    match program::output(Command::new("systemctl").args(["stop", &unit(daemon)])).await {
+    match run_tool("systemctl", ["stop", &unit(daemon)]).await {
         Err(error) if error.to_string().contains("not loaded") => Ok(()),
         stopped => stopped.map(drop),
     }?;

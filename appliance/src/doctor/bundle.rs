@@ -6,11 +6,11 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use flate2::write::GzEncoder;
 use oneburst_onegate::Context;
-use tokio::process::Command;
+use oneburst_program::{command, run};
 
 use crate::files::{self, PRIVATE};
 use crate::munge::{KEY_FILE, MungeKey};
-use crate::{ContextSource, Error, LOG_DIR, Result, program};
+use crate::{ContextSource, Error, LOG_DIR, Result};
 
 const MOST_OF_A_FILE: u64 = 1 << 20;
 const PROGRAM_LIMIT: Duration = Duration::from_secs(10);
@@ -97,9 +97,8 @@ impl Bundle {
 
     /// What a program prints, or why it fails.
     pub async fn add_output(&mut self, name: &str, words: &[&str]) {
-        let output =
-            tokio::time::timeout(PROGRAM_LIMIT, program::output(Command::new(words[0]).args(&words[1..]))).await;
-        self.add(name, output.unwrap_or_else(|late| Ok(late.to_string())).unwrap_or_else(|error| error.to_string()));
+        let output = run(command(words[0]).args(&words[1..]), PROGRAM_LIMIT).await.map_err(Error::running(words[0]));
+        self.add(name, output.unwrap_or_else(|error| error.to_string()));
     }
 
     pub(super) fn write(mut self, path: &Path) -> Result<()> {

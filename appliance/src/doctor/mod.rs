@@ -9,9 +9,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 pub use bundle::Bundle;
+use oneburst_model::printable;
 use serde::Serialize;
 
-use crate::{ContextSource, Error, Result, printable};
+use crate::{ContextSource, Error, Result};
 
 /// Checks run side by side, so this bounds them all together too.
 const LIMIT: Duration = Duration::from_secs(20);

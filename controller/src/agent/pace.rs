@@ -28,39 +28,55 @@ pub enum Urgency {
 }
 
 pub struct Pace {
+    /// CPU seconds in hand.
     balance: f64,
     settled_at: Instant,
-    used: f64,
+    /// What the loop's thread had used then.
+    thread_seconds: f64,
+    /// What the agent's child processes had used when the present turn began.
+    children_seconds: f64,
 }
 
 impl Pace {
     pub fn new() -> Self {
-        Self { balance: SAVINGS, settled_at: Instant::now(), used: cpu_seconds() }
+        Self {
+            balance: SAVINGS,
+            settled_at: Instant::now(),
+            thread_seconds: cpu_seconds(UsageWho::RUSAGE_THREAD),
+            children_seconds: cpu_seconds(UsageWho::RUSAGE_CHILDREN),
+        }
     }
 
-    pub async fn wait(&mut self, urgency: Urgency, cloud_news: impl Fn() -> bool, local_news: impl Fn() -> bool) {
+    /// Returns when the next turn is due. `has_news` may borrow CPU time, and `has_work` may not.
+    pub async fn wait(&mut self, urgency: Urgency, has_news: impl Fn() -> bool, has_work: impl Fn() -> bool) {
+        // The kernel counts the children of all threads together. Those that end between turns are not the loop's, and
+        // callers of the feed must not be able to spend its budget.
+        self.balance -= cpu_seconds(UsageWho::RUSAGE_CHILDREN) - self.children_seconds;
         let began = Instant::now();
+        let rest = if urgency == Urgency::Soon { SOON } else { AT_REST };
         loop {
-            let (used, now) = (cpu_seconds(), Instant::now());
-            self.balance =
-                (self.balance + (now - self.settled_at).as_secs_f64() * BUDGET - (used - self.used)).min(SAVINGS);
-            (self.used, self.settled_at) = (used, now);
-            let waited = now - began;
-            let is_urgent = urgency == Urgency::Now || cloud_news();
-            let is_due = || {
-                waited >= if urgency == Urgency::Soon { SOON } else { AT_REST }
-                    || (waited >= GLANCE_EVERY && local_news())
-            };
+            self.settle();
+            let waited = began.elapsed();
+            let is_urgent = urgency == Urgency::Now || has_news();
+            let is_due = || waited >= rest || (waited >= GLANCE_EVERY && has_work());
             if (is_urgent && self.balance > -SAVINGS) || (self.balance > 0.0 && is_due()) || waited > LONGEST_WAIT {
-                return;
+                break;
             }
             sleep(GLANCE_EVERY).await;
         }
+        self.children_seconds = cpu_seconds(UsageWho::RUSAGE_CHILDREN);
+    }
+
+    fn settle(&mut self) {
+        let now = Instant::now();
+        let used = cpu_seconds(UsageWho::RUSAGE_THREAD);
+        let earned = (now - self.settled_at).as_secs_f64() * BUDGET;
+        self.balance = (self.balance + earned - (used - self.thread_seconds)).min(SAVINGS);
+        self.thread_seconds = used;
+        self.settled_at = now;
     }
 }
 
-/// Of the loop and its commands, and not of the dashboard.
-fn cpu_seconds() -> f64 {
-    let usages = [UsageWho::RUSAGE_THREAD, UsageWho::RUSAGE_CHILDREN].into_iter().filter_map(|who| getrusage(who).ok());
-    usages.map(|usage| (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6).sum()
+fn cpu_seconds(of: UsageWho) -> f64 {
+    getrusage(of).map_or(0.0, |usage| (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
 }

@@ -6,17 +6,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use oneburst_appliance::{Mark, NodeTag, process};
-use oneburst_cluster::PoolName;
+use oneburst_appliance::{clock, process};
+use oneburst_model::PoolName;
 use oneburst_onegate as onegate;
+use oneburst_planner::pools_named_by;
+use oneburst_site::SiteServices;
 use oneburst_slurm::{Node, NodeName, Slurm};
 use tokio::time::{Instant, sleep};
 
-use super::{Agent, start_keeper};
-use crate::config::request::{self, Outcome, Request, Verdict};
-use crate::config::written::Written;
-use crate::config::{Review, Setup, SetupError, check};
-use crate::time::Time;
+use super::Agent;
+use super::daemons::Prerequisites;
+use crate::config::file_record::FileRecord;
+use crate::config::{Review, RolloutReport, Setup, SetupError, Verdict, check};
+use crate::provider::Provider;
+use crate::serve::socket::Request;
 
 /// After this, a change at boot goes ahead without Slurm, which it may be meant to mend.
 const SLURM_PATIENCE: Duration = Duration::from_secs(30);
@@ -26,34 +29,34 @@ const SERVICES_LIMIT: Duration = Duration::from_secs(200);
 const WORKER_LIMIT: Duration = Duration::from_secs(30);
 const GLANCE_EVERY: Duration = Duration::from_millis(200);
 
-/// How what the administrator wrote stands to what the agent runs on.
-pub enum Standing {
+/// Whether the agent runs on what the administrator last wrote.
+pub enum ConfigStatus {
     InForce,
-    /// It was found changed when the agent started.
-    Waiting {
+    /// The setup was found changed when the agent started.
+    Pending {
         since: Instant,
     },
     Rejected {
         why: String,
     },
     /// Nothing was ever accepted, so Slurm's files are left alone.
-    First {
+    NoneAccepted {
         failure: Option<(Instant, String)>,
     },
 }
 
 /// The setup that an agent starts on: the accepted one, whatever has been written since.
-pub fn at_start(context: &onegate::Context, written: &Written) -> Result<(Setup, Standing), SetupError> {
-    Ok(match (Setup::accepted(written), Setup::present(context)) {
-        (Some(accepted), Ok(present)) if accepted == present => (accepted, Standing::InForce),
-        (Some(accepted), _) => (accepted, Standing::Waiting { since: Instant::now() }),
-        (None, present) => (present?, Standing::First { failure: None }),
+pub fn at_start(context: &onegate::Context, record: &FileRecord) -> Result<(Setup, ConfigStatus), SetupError> {
+    Ok(match (Setup::accepted(record), Setup::present(context)) {
+        (Some(accepted), Ok(present)) if accepted == present => (accepted, ConfigStatus::InForce),
+        (Some(accepted), _) => (accepted, ConfigStatus::Pending { since: Instant::now() }),
+        (None, present) => (present?, ConfigStatus::NoneAccepted { failure: None }),
     })
 }
 
-impl Standing {
+impl ConfigStatus {
     pub fn has_accepted(&self) -> bool {
-        !matches!(self, Self::First { .. })
+        !matches!(self, Self::NoneAccepted { .. })
     }
 
     pub fn problem(&self) -> Option<String> {
@@ -62,50 +65,55 @@ impl Standing {
             Self::Rejected { why } => {
                 Some(format!("the new configuration was rejected, and the last good one is in force: {why}. {advice}"))
             }
-            Self::First { failure: Some((_, why)) } => Some(format!("the configuration was rejected: {why}. {advice}")),
+            Self::NoneAccepted { failure: Some((_, why)) } => {
+                Some(format!("the configuration was rejected: {why}. {advice}"))
+            }
             _ => None,
         }
     }
 
     fn is_due(&self, slurm_answers: bool) -> bool {
         match self {
-            Self::Waiting { since } => slurm_answers || since.elapsed() > SLURM_PATIENCE,
-            Self::First { failure } => failure.as_ref().is_none_or(|(at, _)| at.elapsed() > RETRY_FIRST_SETUP),
+            Self::Pending { since } => slurm_answers || since.elapsed() > SLURM_PATIENCE,
+            Self::NoneAccepted { failure } => failure.as_ref().is_none_or(|(at, _)| at.elapsed() > RETRY_FIRST_SETUP),
             Self::InForce | Self::Rejected { .. } => false,
         }
     }
 }
 
-impl Agent {
+impl<P: Provider> Agent<P> {
     /// Takes up the present setup if that is asked for or due, and says whether it was.
-    pub(super) async fn reconsider(&mut self, pools: Option<&BTreeSet<PoolName>>, slurm_answers: bool) -> bool {
-        if self.services.identity().is_none() || !(self.standing.is_due(slurm_answers) || request::is_waiting()) {
+    pub(super) async fn reconsider_setup(&mut self, slurm_answers: bool) -> bool {
+        let Some(pools) = self.slurmctld.pools().cloned().filter(|_| self.identity.is_some()) else { return false };
+        let caller = self.commands.begin(Request::ApplyConfig).await;
+        if caller.is_none() && !self.config_status.is_due(slurm_answers) {
             return false;
         }
-        let Some(pools) = pools.cloned().or_else(|| self.services.written().on_disk().pools()) else { return false };
-        let request = Request::take();
-        let outcome = match Setup::present(&self.context) {
-            Ok(new) => self.roll_out(new, &pools).await,
-            Err(error) => Outcome { verdict: Verdict::Refused, review: Review::refusing(error) },
+        let report = match Setup::present(&self.context) {
+            Ok(new) => self.roll_out(new, pools).await,
+            Err(error) => RolloutReport { verdict: Verdict::Refused, review: Review::refusing(error) },
         };
-        if let Verdict::Applied { .. } = outcome.verdict {
+        if let Verdict::Applied { .. } = report.verdict {
             tracing::info!("accepted the configuration");
-            outcome.review.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+            report.review.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         }
-        self.standing = match outcome.failure() {
-            None => Standing::InForce,
-            Some(why) if self.standing.has_accepted() => Standing::Rejected { why },
-            Some(why) => Standing::First { failure: Some((Instant::now(), why)) },
+        self.config_status = match report.failure() {
+            None => ConfigStatus::InForce,
+            Some(why) if self.config_status.has_accepted() => ConfigStatus::Rejected { why },
+            Some(why) => ConfigStatus::NoneAccepted { failure: Some((Instant::now(), why)) },
         };
-        if let Some(Err(error)) = request.map(|request| request.answer(&outcome)) {
-            tracing::warn!("{error:#}");
+        if let Some(caller) = caller {
+            caller.answer(&report).await;
         }
         true
     }
 
-    async fn roll_out(&mut self, new: Setup, pools: &BTreeSet<PoolName>) -> Outcome {
-        let old = self.standing.has_accepted().then(|| self.setup.clone());
-        let review = check(&self.slurm, old.as_ref(), self.services.written(), &new, pools).await;
+    async fn roll_out(&mut self, new: Setup, old_pools: BTreeSet<PoolName>) -> RolloutReport {
+        // The new setup may make a pool of a role that was none, and give it partitions.
+        let named = self.provider.latest().listing.map(|listing| pools_named_by(&new.config, &listing));
+        let pools = &old_pools | &named.unwrap_or_default();
+        let old = self.config_status.has_accepted().then(|| self.setup.clone());
+        let review = check(&self.slurm, old.as_ref(), self.slurmctld.record(), &new, &pools).await;
         let verdict = match old {
             _ if !review.errors.is_empty() => Verdict::Refused,
             Some(old) if old == new => Verdict::Unchanged,
@@ -113,60 +121,65 @@ impl Agent {
                 Ok(worker) => Verdict::Applied { worker: worker.map(|name| name.to_string()) },
                 Err(cause) => {
                     tracing::warn!("going back to the last good configuration, because {cause:#}");
-                    let trouble = self.switch(old, pools).await.err().map(|error| format!("{error:#}"));
+                    let trouble = self.switch(old, old_pools).await.err().map(|error| format!("{error:#}"));
                     Verdict::RolledBack { cause: format!("{cause:#}"), trouble }
                 }
             },
             // There is nothing to go back to, and the loop starts Slurm as it always does.
-            None => match new.accept() {
-                Ok(()) => {
-                    self.adopt(new).await;
-                    Verdict::Applied { worker: None }
-                }
-                Err(error) => return Outcome { verdict: Verdict::Refused, review: Review::refusing(error) },
+            None => match self.accept_first(new, pools).await {
+                Ok(()) => Verdict::Applied { worker: None },
+                Err(error) => return RolloutReport { verdict: Verdict::Refused, review: Review::refusing(error) },
             },
         };
-        Outcome { verdict, review }
+        RolloutReport { verdict, review }
     }
 
-    async fn switch_and_accept(&mut self, new: Setup, pools: &BTreeSet<PoolName>) -> anyhow::Result<Option<NodeName>> {
+    async fn switch_and_accept(&mut self, new: Setup, pools: BTreeSet<PoolName>) -> anyhow::Result<Option<NodeName>> {
         let worker = self.switch(new, pools).await?;
         self.setup.accept()?;
         Ok(worker)
     }
 
-    /// The keeper of the site's servers reads its settings once, so it is replaced. The servers run on.
-    async fn adopt(&mut self, setup: Setup) {
-        if setup.config != self.setup.config {
-            self.keeping.abort();
-            // It must have let go of its port.
-            (&mut self.keeping).await.ok();
-            (self.site, self.keeping) = start_keeper(&setup.config);
+    async fn accept_first(&mut self, setup: Setup, pools: BTreeSet<PoolName>) -> anyhow::Result<()> {
+        setup.accept()?;
+        self.adopt(setup, pools).await
+    }
+
+    /// The site's services read their settings once, so they are replaced. The daemons that they started run on.
+    async fn adopt(&mut self, setup: Setup, pools: BTreeSet<PoolName>) -> anyhow::Result<()> {
+        if setup.config != self.setup.config || self.site_thread.is_none() {
+            self.stop_site().await;
+            let (site, thread) = SiteServices::start(&setup.config).context("cannot start the site's services")?;
+            self.site = site;
+            self.site_thread = Some(thread);
         }
+        self.slurmctld.set_pools(pools);
         self.report.cluster = setup.config.name.clone();
         self.setup = setup;
+        Ok(())
     }
 
     /// Returns the worker that was seen to take Slurm's new files.
-    async fn switch(&mut self, setup: Setup, pools: &BTreeSet<PoolName>) -> anyhow::Result<Option<NodeName>> {
-        let (witnesses, files) = (witnesses(&self.slurm).await, self.services.written().in_force().clone());
-        self.adopt(setup).await;
-        self.services.forget_last_start();
+    async fn switch(&mut self, setup: Setup, pools: BTreeSet<PoolName>) -> anyhow::Result<Option<NodeName>> {
+        let answering = answering_workers(&self.slurm).await;
+        let files = self.slurmctld.record().in_force().clone();
+        self.adopt(setup, pools).await?;
+        self.slurmctld.forget_last_start();
         let deadline = Instant::now() + SERVICES_LIMIT;
-        while !self.services.tend_slurm(Some((&self.setup, pools)), &self.site).await? {
+        while self.reconcile_slurmctld().await? == Prerequisites::Awaited {
             anyhow::ensure!(Instant::now() < deadline, "the directory or the database did not start");
             process::report_alive("applying a configuration");
             sleep(GLANCE_EVERY).await;
         }
         self.slurm.ping().await.context("slurmctld does not answer")?;
         process::report_alive("applying a configuration");
-        if *self.services.written().in_force() == files { Ok(None) } else { await_worker(&self.slurm, witnesses).await }
+        if *self.slurmctld.record().in_force() == files { Ok(None) } else { await_worker(&self.slurm, answering).await }
     }
 }
 
 /// Workers that are there to stay.
 async fn workers(slurm: &Slurm) -> oneburst_slurm::Result<Vec<Node>> {
-    let stays = |node: &Node| NodeTag::of(node).is_some() && Mark::of(node).is_none();
+    let stays = |node: &Node| node.tag().is_some() && node.mark().is_none();
     Ok(slurm.nodes().await?.into_iter().filter(stays).collect())
 }
 
@@ -176,7 +189,7 @@ fn answers(node: &Node) -> bool {
 
 /// The workers that answer, and when their slurmd started. slurmd starts anew to take a configuration, and goes on as
 /// it was if that fails, so that time tells whether it has.
-async fn witnesses(slurm: &Slurm) -> BTreeMap<NodeName, u64> {
+async fn answering_workers(slurm: &Slurm) -> BTreeMap<NodeName, u64> {
     let deadline = Instant::now() + WORKER_LIMIT / 3;
     let mut nodes = workers(slurm).await.unwrap_or_default();
     // A slurmctld that has just started has heard from none.
@@ -184,19 +197,19 @@ async fn witnesses(slurm: &Slurm) -> BTreeMap<NodeName, u64> {
         sleep(GLANCE_EVERY).await;
         nodes = workers(slurm).await.unwrap_or_default();
     }
-    if nodes.iter().any(|node| node.slurmd_started >= Time::now().secs()) {
+    if nodes.iter().any(|node| node.slurmd_started >= clock::wall().secs()) {
         // That time is in whole seconds.
         sleep(Duration::from_secs(1)).await;
     }
     nodes.into_iter().filter(answers).map(|node| (node.name, node.slurmd_started)).collect()
 }
 
-async fn await_worker(slurm: &Slurm, witnesses: BTreeMap<NodeName, u64>) -> anyhow::Result<Option<NodeName>> {
+async fn await_worker(slurm: &Slurm, answering: BTreeMap<NodeName, u64>) -> anyhow::Result<Option<NodeName>> {
     let deadline = Instant::now() + WORKER_LIMIT;
     loop {
         let mut nodes = workers(slurm).await.context("slurmctld has stopped answering")?;
-        nodes.retain(|node| witnesses.contains_key(&node.name));
-        if let Some(node) = nodes.iter().find(|node| answers(node) && node.slurmd_started != witnesses[&node.name]) {
+        nodes.retain(|node| answering.contains_key(&node.name));
+        if let Some(node) = nodes.iter().find(|node| answers(node) && node.slurmd_started != answering[&node.name]) {
             return Ok(Some(node.name.clone()));
         }
         let Some(Node { name, .. }) = nodes.first() else { return Ok(None) };

@@ -6,7 +6,7 @@ use humantime::format_duration;
 use oneburst_cluster::{Config, Feature};
 use similar::TextDiff;
 
-use super::written::{SLURM_DIR, SlurmFiles};
+use super::slurm_files::{SLURM_DIR, SlurmFiles};
 
 /// Keys that a worker reads once, as it joins.
 const READ_AT_JOIN: [&str; 2] = ["features", "cpu_bind"];

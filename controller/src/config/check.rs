@@ -2,43 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use oneburst_cluster::{Config, PoolName};
-use oneburst_site::Keeper;
+use oneburst_cluster::Config;
+use oneburst_model::PoolName;
+use oneburst_site::SiteServices;
 use oneburst_slurm::Slurm;
-use serde::{Deserialize, Serialize};
 
 use super::disruption::Losses;
+use super::file_record::FileRecord;
 use super::installed::Installation;
-use super::written::Written;
-use super::{Setup, Site, changes, rules, trial};
-use crate::slurm_conf::{self, Sources};
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Review {
-    /// Of oneburst's own settings.
-    pub changes: Vec<String>,
-    /// Of Slurm's files, in the unified format.
-    pub diff: String,
-    pub warnings: Vec<String>,
-    /// With any of these, the setup is refused.
-    pub errors: Vec<String>,
-}
-
-impl Review {
-    pub fn refusing(error: impl ToString) -> Self {
-        Self { errors: vec![error.to_string()], ..Self::default() }
-    }
-}
+use super::slurm_conf::{self, Sources};
+use super::{Review, Setup, Site, changes, rules, trial};
 
 /// `old` is the accepted setup, if there is one.
 pub async fn check(
     slurm: &Slurm,
     old: Option<&Setup>,
-    written: &Written,
+    record: &FileRecord,
     new: &Setup,
     pools: &BTreeSet<PoolName>,
 ) -> Review {
-    let (config, site, old, on_disk) = (&new.config, new.site(), old.map(|old| &old.config), written.on_disk());
+    let (config, site, old, on_disk) = (&new.config, new.site(), old.map(|old| &old.config), record.on_disk());
     let mut review = Review {
         changes: changes::settings(old.unwrap_or(&Config::default()), config),
         diff: String::new(),
@@ -47,9 +30,9 @@ pub async fn check(
     };
     if let Some(old) = old {
         review.warnings.extend(changes::warnings(old, config));
-        // A keeper that is not run has no troubles but those of its inputs. A new cluster starts in spite of them.
-        let known = Keeper::new(old).troubles();
-        review.errors.extend(Keeper::new(config).troubles().into_iter().filter(|trouble| !known.contains(trouble)));
+        // A new cluster starts in spite of a wrong input, so only a change is refused for one.
+        let known = SiteServices::input_error(old);
+        review.errors.extend(SiteServices::input_error(config).filter(|error| known.as_ref() != Some(error)));
     }
     for name in
         config.pools.keys().filter(|it| !pools.iter().any(|pool| pool.as_str().eq_ignore_ascii_case(it.as_str())))
@@ -61,7 +44,7 @@ pub async fn check(
             .errors
             .push(format!("`name` must stay {name}: slurmctld will not start on the state of another cluster"));
     }
-    let candidate = match Sources::new(new, pools, &on_disk.shapes(), written.needs()).files() {
+    let candidate = match Sources::new(new, pools, &on_disk.shapes(), record.needs()).files() {
         Ok(candidate) => candidate,
         Err(error) => {
             review.errors.push(error.to_string());

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use oneburst_cluster::{Config, PoolName};
+use oneburst_cluster::Config;
+use oneburst_model::PoolName;
 use oneburst_slurm::validate::InUse;
 use oneburst_slurm::{Node, Reservation, Slurm};
 
-use super::written::SlurmFiles;
+use super::slurm_files::SlurmFiles;
 
 /// The steps of a running job were started under these, and are lost track of under others.
 const BOUND_TO_JOBS: [&str; 5] =
@@ -71,7 +72,7 @@ impl Losses {
 
 /// The first reservation that a pool of this `max` could not keep.
 fn shortfall(pool: &PoolName, max: Option<u32>, all: &[Reservation], members: &BTreeSet<&str>) -> Option<String> {
-    let spare = |node: &str| node.strip_prefix(pool.as_str())?.strip_prefix("-spare-")?.parse::<u32>().ok();
+    let spare = |node: &str| pool.placeholder_number(node);
     let named = || all.iter().filter(|it| !it.is_blanket());
     let needs_vms = |it: &&Reservation| !it.has("MAINT");
     let change = max.map_or("cannot be removed".to_owned(), |max| format!("cannot be {max}"));

@@ -7,16 +7,19 @@ mod changes;
 mod check;
 pub mod conf_file;
 mod disruption;
+pub mod file_record;
 mod installed;
-pub mod request;
+mod review;
 mod rules;
 mod setup;
 mod site;
+pub mod slurm_conf;
+pub mod slurm_files;
 mod trial;
-pub mod written;
 
-pub use check::{Review, check};
+pub use check::check;
 pub use conf_file::Pair;
+pub use review::{Review, RolloutReport, Verdict};
 pub use setup::Setup;
 pub use site::Site;
 

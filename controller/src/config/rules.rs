@@ -1,10 +1,10 @@
 //! Settings that Slurm takes, and that would break configless Slurm, dynamic nodes or scaling.
 
-use oneburst_appliance::CONTROLLER_HOST;
 use oneburst_cluster::Config;
+use oneburst_model::CONTROLLER_HOST;
 
+use super::slurm_files::STATE_DIR;
 use super::{Site, is_one_of, items};
-use crate::slurm_conf::STATE_DIR;
 
 const POWER_SAVING: &str = "Slurm's power saving would work against oneburst's scaling; set a pool's `idle_timeout`";
 const FOUND_BY_IT: &str = "workers find the one controller by its own name and the standard ports";

@@ -8,13 +8,13 @@ use oneburst_cluster::{Config, is_layer_variable, read_if_present};
 use oneburst_onegate::Context;
 use serde::{Deserialize, Serialize};
 
-use super::written::Written;
+use super::file_record::FileRecord;
 use super::{SITE_DIR, SetupError, Site};
 use crate::store;
 
 const VERSION: u32 = 1;
 
-/// It holds passwords.
+/// What a setup is made from. This holds passwords.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Inputs {
     version: u32,
@@ -59,9 +59,9 @@ impl Setup {
         Ok(Self { config, inputs })
     }
 
-    /// `None` too if Slurm was never configured with it.
-    pub fn accepted(written: &Written) -> Option<Self> {
-        let json = std::fs::read(accepted_file()).ok().filter(|_| written.on_disk().has_main())?;
+    /// The setup that was last accepted. `None` too if Slurm was never configured with it.
+    pub fn accepted(record: &FileRecord) -> Option<Self> {
+        let json = std::fs::read(accepted_file()).ok().filter(|_| record.on_disk().has_main())?;
         let unusable = |problem: &String| tracing::warn!("cannot use {}: {problem}", accepted_file().display());
         Self::from_json(&json).inspect_err(unusable).ok()
     }

@@ -6,14 +6,15 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use anyhow::Context;
+use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::files::{self, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
-use oneburst_appliance::{CONTROLLER_HOST, RUN_DIR};
+use oneburst_model::CONTROLLER_HOST;
 use oneburst_slurm::validate::{Trial, try_controller};
 use oneburst_slurm::{ConfLine, Slurm};
 use tempfile::TempDir;
 
 use super::installed::{self, Installation};
-use super::written::{MAIN_FILE, SLURM_DIR, SlurmFiles};
+use super::slurm_files::{MAIN_FILE, SLURM_DIR, SlurmFiles};
 use super::{Review, conf_file, is_one_of};
 
 /// With these a trial would act on the world, or not say that it runs.

@@ -1,16 +1,20 @@
-//! The log of decisions: one JSON object a line, in two files of bounded size.
+//! The log of decisions, and of what came of them.
+//!
+//! A decision is written before its step is taken, and its outcome when that is known. Each of the two logs has one
+//! JSON object a line, in two files of bounded size.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::path::Path;
 
 use oneburst_appliance::files::{self, PUBLIC};
+use oneburst_model::{Time, printable};
+use oneburst_planner::{Action, Outcome, Step};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::Step;
-use crate::time::Time;
-
-const CURRENT: &str = "events.jsonl";
-const OLDER: &str = "events.1.jsonl";
+const DECISIONS: Log = Log { current: "events.jsonl", older: "events.1.jsonl" };
+const OUTCOMES: Log = Log { current: "outcomes.jsonl", older: "outcomes.1.jsonl" };
 const FILE_LIMIT: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,12 +25,27 @@ pub struct Event {
     /// The step's `action`, what that is about, and `reason`.
     #[serde(flatten)]
     pub details: serde_json::Map<String, serde_json::Value>,
+    /// What came of the latest attempt. Unset while the first is under way, or if the agent ended before it was known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<String>,
+    /// Why the step was not done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+}
+
+/// What came of the decision that has this time and these words.
+#[derive(Serialize, Deserialize)]
+pub struct OutcomeRecord {
+    at_ms: Time,
+    what: String,
+    outcome: String,
+    cause: Option<String>,
 }
 
 impl Event {
     pub fn new(at: Time, step: &Step) -> Self {
         let details = serde_json::to_value(step).and_then(serde_json::from_value).expect("a step is an object");
-        Self { at_ms: at, what: step.action.to_string(), details }
+        Self { at_ms: at, what: step.action.to_string(), details, outcome: None, cause: None }
     }
 
     pub fn reason(&self) -> &str {
@@ -36,37 +55,80 @@ impl Event {
 
 impl std::fmt::Display for Event {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}  {}: {}", self.at_ms, self.what, self.reason())
+        write!(f, "{}  {}: {}", self.at_ms, self.what, self.reason())?;
+        match (&self.outcome, &self.cause) {
+            (Some(outcome), Some(cause)) => write!(f, " [{outcome}: {cause}]"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl OutcomeRecord {
+    pub fn new(decided_at: Time, action: &Action, outcome: &Outcome) -> Self {
+        let cause = outcome.cause().map(printable);
+        Self { at_ms: decided_at, what: action.to_string(), outcome: outcome.name().to_owned(), cause }
     }
 }
 
 pub fn append(dir: &Path, events: &[Event]) -> anyhow::Result<()> {
-    let path = dir.join(CURRENT);
-    if path.metadata().is_ok_and(|file| file.len() > FILE_LIMIT) {
-        std::fs::rename(&path, dir.join(OLDER))?;
-    }
-    let mut lines = Vec::new();
-    for event in events {
-        // The line break comes first, so that a line cut short by a full disk spoils no other.
-        lines.push(b'\n');
-        serde_json::to_writer(&mut lines, event)?;
-    }
-    Ok(files::append(path, PUBLIC)?.write_all(&lines)?)
+    DECISIONS.append(dir, events)
 }
 
-/// Oldest first.
+pub fn append_outcomes(dir: &Path, outcomes: &[OutcomeRecord]) -> anyhow::Result<()> {
+    OUTCOMES.append(dir, outcomes)
+}
+
+/// The latest decisions with their outcomes, oldest first.
 pub fn latest(dir: &Path, most: usize) -> Vec<Event> {
-    let bytes = [OLDER, CURRENT].map(|name| std::fs::read(dir.join(name)).unwrap_or_default()).concat();
-    let mut events: Vec<_> =
-        bytes.rsplit(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).take(most).collect();
-    events.reverse();
+    let mut events: Vec<Event> = DECISIONS.latest(dir, most);
+    let outcomes = OUTCOMES.latest::<OutcomeRecord>(dir, usize::MAX);
+    let outcomes: HashMap<_, _> = outcomes.iter().map(|record| ((record.at_ms, &record.what), record)).collect();
+    for event in &mut events {
+        if let Some(record) = outcomes.get(&(event.at_ms, &event.what)).copied() {
+            event.outcome = Some(record.outcome.clone());
+            event.cause = record.cause.clone();
+        }
+    }
     events
+}
+
+struct Log {
+    current: &'static str,
+    older: &'static str,
+}
+
+impl Log {
+    fn append(&self, dir: &Path, entries: &[impl Serialize]) -> anyhow::Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        let path = dir.join(self.current);
+        if path.metadata().is_ok_and(|file| file.len() > FILE_LIMIT) {
+            std::fs::rename(&path, dir.join(self.older))?;
+        }
+        let mut lines = Vec::new();
+        for entry in entries {
+            // The line break comes first, so that a line cut short by a full disk spoils no other.
+            lines.push(b'\n');
+            serde_json::to_writer(&mut lines, entry)?;
+        }
+        Ok(files::append(path, PUBLIC)?.write_all(&lines)?)
+    }
+
+    /// Oldest first.
+    fn latest<T: DeserializeOwned>(&self, dir: &Path, most: usize) -> Vec<T> {
+        let bytes = [self.older, self.current].map(|name| std::fs::read(dir.join(name)).unwrap_or_default()).concat();
+        let lines = bytes.rsplit(|byte| *byte == b'\n');
+        let mut entries: Vec<_> = lines.filter_map(|line| serde_json::from_slice(line).ok()).take(most).collect();
+        entries.reverse();
+        entries
+    }
 }
 
 #[cfg(test)]
 mod tests {
+
     use super::*;
-    use crate::plan::Action;
 
     #[test]
     fn the_log_stays_bounded_and_keeps_the_latest() {

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use oneburst_appliance::files::{self, PUBLIC};
-use oneburst_cluster::PoolName;
-
-use crate::snapshot::{Orders, Refresh};
+use oneburst_model::PoolName;
+use oneburst_planner::{Orders, Refresh};
 
 fn path(dir: &Path, pool: &PoolName, order: &str) -> PathBuf {
     dir.join(format!("{pool}.{order}"))

@@ -5,11 +5,10 @@ use std::path::Path;
 use anyhow::Context;
 use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::files::{self, PUBLIC};
+use oneburst_model::Time;
+use oneburst_planner::{Explanations, Summary};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::plan::{Explanations, Summary};
-use crate::time::Time;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
@@ -19,11 +18,12 @@ pub struct Report {
     pub slurm: Reading,
     #[serde(flatten)]
     pub summary: Summary,
+    pub problems: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reading {
-    /// When it was last read with success.
+    /// When the last reading that succeeded was taken.
     pub read_at_ms: Option<Time>,
     pub error: Option<String>,
 }

@@ -2,18 +2,18 @@
 
 use oneburst_cluster::{CONTROLLER_ROLE, ClusterFile, Size};
 use oneburst_onegate::ServiceId;
+use oneburst_opennebula::{Cloud, Error as CloudError, Service, User};
 
 use super::report::{Deployed, Plan};
 use super::{deployed_template_name, find_service, namesakes, own_template, survey, watch};
 use crate::cli::Deploy;
-use crate::cloud::{Cloud, Service, User};
 use crate::template::{Blueprint, Inputs, Reference, Release, Secrets};
 use crate::{Console, Error};
 
 pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     let file = ClusterFile::load(&options.file)?;
     let name = &file.config.name;
-    let mut cloud = Cloud::new(&options.access)?;
+    let mut cloud = options.access.cloud()?;
     let version = cloud.version().await?;
     let release = Release::of(&version).ok_or_else(|| Error::TooOld(version.clone()))?;
     let inputs = Inputs::split(&file, release, Secrets::Included)?;
@@ -73,7 +73,8 @@ async fn plan(
     options: &Deploy,
 ) -> Result<Plan, Error> {
     let templates = survey::templates(cloud, user, release, &survey::named_templates(&file.config)?).await?;
-    let mut blueprint = Blueprint::new(&file.config, inputs, release, (&options.vms, &options.access), &templates)?;
+    let mut blueprint =
+        Blueprint::new(&file.config, inputs, release, &options.vms, options.access.authority()?, &templates)?;
     let image = survey::image(cloud, user, &options.vms.image).await?;
     let network = survey::network(cloud, user, options.vms.network.as_ref()).await?;
     if blueprint.ssh_key.is_none() && !user.has_ssh_key && !file.config.inputs.contains_key("SSH_PUBLIC_KEY") {
@@ -126,8 +127,8 @@ async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint, name: &st
     let Some(role) = blueprint.roles.iter().find(|role| role.gpus > 0) else { return Ok(()) };
     let name = format!("{name} GPU check");
     match (store_vm_template(cloud, user, &name, blueprint.gpu_probe(&name)).await, role.name.parse()) {
-        (Ok(probe), _) => cloud.delete_vm_template(probe).await,
-        (Err(Error::Refused { reason, .. }), Ok(pool)) if reason.contains("restricted") => {
+        (Ok(probe), _) => Ok(cloud.delete_vm_template(probe).await?),
+        (Err(Error::Cloud(CloudError::Refused { reason, .. })), Ok(pool)) if reason.contains("restricted") => {
             let problem = format!(
                 "has GPUs, which this cloud lets only administrators ask for ({reason}); have one share a VM template \
                  with them, and name it as the pool's `template`"
@@ -141,10 +142,11 @@ async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint, name: &st
 /// An interrupted deploy, or one that runs at the same moment, may have made the template already.
 async fn store_vm_template(cloud: &Cloud, user: &User, name: &str, text: String) -> Result<u32, Error> {
     match cloud.create_vm_template(text.clone()).await {
-        Err(refusal @ Error::Refused { .. }) => {
+        Err(refusal @ CloudError::Refused { .. }) => {
             let earlier = own_template(cloud, user, name).await?.ok_or(refusal)?;
-            cloud.replace_vm_template(earlier.id, text).await.map(|()| earlier.id)
+            cloud.replace_vm_template(earlier.id, text).await?;
+            Ok(earlier.id)
         }
-        outcome => outcome,
+        outcome => Ok(outcome?),
     }
 }

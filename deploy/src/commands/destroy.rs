@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use oneburst_cluster::ClusterFile;
 use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
+use oneburst_opennebula::{Cloud, Error as CloudError, Service};
 use serde_json::json;
 
 use super::watch::{Progress, describe};
 use super::{deployed_template_name, find_service, own_template};
 use crate::cli::Destroy;
-use crate::cloud::{Cloud, Service};
 use crate::error::listed;
 use crate::{Console, Error};
 
@@ -20,7 +20,7 @@ const GRACE: Duration = Duration::from_secs(60);
 pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
     let config = ClusterFile::load(&options.file)?.config;
     let name = &config.name;
-    let cloud = Cloud::new(&options.access)?;
+    let cloud = options.access.cloud()?;
     let user = cloud.user().await?;
     let service = find_service(&cloud, &user, name).await?;
     let mut ended = BTreeSet::new();
@@ -72,7 +72,9 @@ async fn end(
         let (lines, details) = match teardown.step(options.hard || progress.elapsed() > GRACE).await {
             Ok(None) => return Ok(teardown.ended),
             Ok(Some(details)) => (vec![format!("{} left", count(teardown.live.len()))], details),
-            Err(error @ Error::Unreachable { .. }) => (vec![error.to_string()], vec![error.to_string()]),
+            Err(Error::Cloud(error @ CloudError::Unreachable { .. })) => {
+                (vec![error.to_string()], vec![error.to_string()])
+            }
             Err(error) => return Err(error),
         };
         progress.show(lines, console);
@@ -117,7 +119,7 @@ impl Teardown<'_> {
             if hard || service.is_none() {
                 match self.cloud.terminate_hard(id).await {
                     // Some states take no terminate, and pass.
-                    Err(Error::Refused { reason, .. }) => details.push(reason),
+                    Err(CloudError::Refused { reason, .. }) => details.push(reason),
                     outcome => outcome?,
                 }
             }

@@ -10,8 +10,9 @@ mod watch;
 use oneburst_onegate::ServiceState;
 
 pub use self::{deploy::deploy, destroy::destroy, template::template};
+use oneburst_opennebula::{Cloud, Entry, Service, User};
+
 use crate::Error;
-use crate::cloud::{Cloud, Entry, Service, User};
 use crate::template::is_ours;
 
 /// The user's own live services of that name, oldest first. An administrator sees everybody's.

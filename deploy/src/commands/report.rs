@@ -6,10 +6,10 @@ use std::net::IpAddr;
 use comfy_table::{Table, presets};
 use oneburst_cluster::Size;
 use oneburst_onegate::{ServiceId, VmId};
+use oneburst_opennebula::{Entry, Service, Vm};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::cloud::{Entry, Service, Vm};
 use crate::template::{Blueprint, Role};
 use crate::{Console, Error};
 

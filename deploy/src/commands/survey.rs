@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use oneburst_cluster::{Config, PoolName};
+use oneburst_opennebula::{Cloud, Entry, User};
 
 use crate::Error;
-use crate::cloud::{Cloud, Entry, User};
 use crate::error::listed;
 use crate::template::{Reference, Release};
 

@@ -10,7 +10,6 @@ use oneburst_cluster::{ClusterFile, PoolName};
 
 use super::survey;
 use crate::cli::Template;
-use crate::cloud::Cloud;
 use crate::template::{Blueprint, Inputs, Reference, Secrets, plain_value};
 use crate::{Console, Error};
 
@@ -18,8 +17,8 @@ pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(
     let file = ClusterFile::load(&options.file)?;
     let inputs = Inputs::split(&file, options.opennebula, Secrets::LeftOut)?;
     let ids = ids(options, &survey::named_templates(&file.config)?, console).await?;
-    let choices = (&options.vms, &options.access);
-    let blueprint = Blueprint::new(&file.config, inputs, options.opennebula, choices, &ids.templates)?;
+    let authority = options.access.authority()?;
+    let blueprint = Blueprint::new(&file.config, inputs, options.opennebula, &options.vms, authority, &ids.templates)?;
     let image_owner = image_owner(options, console).await;
     let blueprint = Blueprint { network: ids.network, login_network: ids.login_network, image_owner, ..blueprint };
 
@@ -62,7 +61,7 @@ async fn ids(
         return Ok(Ids { network: network.and_then(id), login_network: login_network.and_then(id), templates });
     }
     console.say("A service template holds ids, so oned is asked for those of the names. Give ids to work offline.");
-    let cloud = Cloud::new(&options.access)?;
+    let cloud = options.access.cloud()?;
     let user = cloud.user().await?;
     let network = match network {
         Some(wanted) => Some(survey::network(&cloud, &user, Some(wanted)).await?.id),
@@ -82,7 +81,7 @@ async fn image_owner(options: &Template, console: &mut Console<'_>) -> Option<St
         return options.image_owner.clone();
     }
     let asked = async {
-        let cloud = Cloud::new(&options.access)?;
+        let cloud = options.access.cloud()?;
         survey::image(&cloud, &cloud.user().await?, image).await
     };
     let owner = asked.await.map(|image| image.owner_name).inspect_err(|cause| {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use oneburst_cluster::CONTROLLER_ROLE;
 use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
+use oneburst_opennebula::{Cloud, Error as CloudError, Service, Vm};
 use tokio::time::{Instant, sleep};
 
-use crate::cloud::{Cloud, Service, Vm};
 use crate::error::listed;
 use crate::{Console, Error};
 
@@ -66,7 +66,7 @@ pub async fn until_ready(
             Ok(Sight::Ready(found)) => return Ok(*found).inspect(|(service, _)| remark_on(service, console)),
             Ok(Sight::Waiting { lines, silent }) => (lines, silent),
             // The service goes on starting while a server restarts.
-            Err(error @ Error::Unreachable { .. }) => (vec![error.to_string()], false),
+            Err(Error::Cloud(error @ CloudError::Unreachable { .. })) => (vec![error.to_string()], false),
             Err(error) => return Err(error),
         };
         progress.show(lines, console);

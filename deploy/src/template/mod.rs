@@ -1,6 +1,7 @@
 //! The templates for a cluster file. Nothing here talks to a cloud.
 
 mod inputs;
+mod options;
 mod service;
 mod text;
 mod values;
@@ -12,11 +13,12 @@ use oneburst_cluster::{CONTROLLER_ROLE, Config, Pool, PoolName, Size};
 use serde::Serialize;
 
 pub use self::inputs::{Inputs, Secrets};
+pub use self::options::Vms;
 pub use self::service::is_ours;
 pub use self::values::{GpuModel, Reference, Release, SshKey, plain_value};
+use oneburst_opennebula::Authority;
+
 use crate::Error;
-use crate::authority::Authority;
-use crate::cli::{Access, Vms};
 
 const WORKER_CPUS: u32 = 2;
 const WORKER_MEMORY: Size = Size::from_mib(4096);
@@ -66,7 +68,8 @@ impl Blueprint {
         config: &Config,
         inputs: Inputs,
         release: Release,
-        (options, access): (&Vms, &Access),
+        options: &Vms,
+        authority: Option<Authority>,
         templates: &BTreeMap<PoolName, u32>,
     ) -> Result<Self, Error> {
         let controller = Role {
@@ -96,7 +99,7 @@ impl Blueprint {
             image_owner: None,
             network: None,
             login_network: None,
-            authority: access.authority()?,
+            authority,
             cpu_model: options.cpu_model.clone(),
             uefi_firmware: options.uefi_firmware.clone(),
             ssh_key: options.ssh_key.as_deref().map(SshKey::read).transpose()?,

@@ -1,10 +1,9 @@
 //! The OneFlow service template, in the formats of 7.x and 6.10.
 
-use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_cluster::{CONTROLLER_ROLE, NO_ROLE, ROLE_VARIABLE};
 use serde_json::{Map, Value as Json, json};
 
 use super::{Blueprint, Release, Role, text};
-use oneburst_cluster::ROLE_VARIABLE;
 
 const DESCRIPTION: &str = "An elastic Slurm cluster, by oneburst";
 /// The name that OneSlurm gives its network, so that its users' instantiation files fit.
@@ -107,6 +106,8 @@ impl Blueprint {
     fn variables(&self, role: &Role) -> Map<String, Json> {
         let (variable, file) = &self.inputs.carried;
         let cluster_file = role.is_controller().then(|| ((*variable).to_owned(), json!(file)));
-        cluster_file.into_iter().chain([(ROLE_VARIABLE.to_owned(), json!(role.name))]).collect()
+        // A pool may be named for the word that opts a VM out.
+        let agent = if role.name.eq_ignore_ascii_case(NO_ROLE) { "worker" } else { &role.name };
+        cluster_file.into_iter().chain([(ROLE_VARIABLE.to_owned(), json!(agent))]).collect()
     }
 }

@@ -64,7 +64,7 @@ async fn install() -> Result<()> {
     system::remove(&unfinished)?;
     files::make_dir(&unfinished, PRIVATE_DIR.owned_by(USER))?;
     let (user, mut install) =
-        (files::user(USER)?, system::command(system::find("mariadb-install-db", "mariadb-server")?));
+        (files::user(USER)?, oneburst_program::command(system::find("mariadb-install-db", "mariadb-server")?));
     install.arg(format!("--defaults-file={CONF}")).arg(format!("--datadir={}", unfinished.display()));
     install.args(["--skip-test-db", "--skip-name-resolve"]).uid(user.uid.as_raw()).gid(user.gid.as_raw());
     system::run("make the database", &mut install, super::START_LIMIT).await?;
@@ -87,7 +87,7 @@ pub async fn last_job(cluster: &str) -> Result<u32> {
 }
 
 fn client(program: &'static str) -> Result<Command> {
-    let mut client = system::command(system::find(program, "mariadb-client")?);
+    let mut client = oneburst_program::command(system::find(program, "mariadb-client")?);
     client.args(["--no-defaults", "--skip-ssl", "--user=root", &format!("--socket={SOCKET}")]);
     Ok(client)
 }

@@ -6,9 +6,9 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
-use oneburst_appliance::CONTROLLER_HOST;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PUBLIC_DIR};
+use oneburst_model::CONTROLLER_HOST;
 use tokio::net::TcpStream;
 
 use crate::directory::people::Name;
@@ -39,13 +39,13 @@ pub fn slurm_settings() -> Vec<(&'static str, &'static str)> {
     settings.into_iter().filter(|_| in_state(HAS_WORKED).exists()).collect()
 }
 
-pub async fn tend() -> Result<()> {
-    let tend = async {
+pub async fn reconcile() -> Result<()> {
+    let reconcile = async {
         system::find("slurmdbd", "slurmdbd")?;
         database::run().await?;
         run_slurmdbd().await
     };
-    tend.await.map_err(|error| Error::Refused(format!("accounting is down, and jobs run all the same: {error}")))
+    reconcile.await.map_err(|error| Error::Refused(format!("accounting is down, and jobs run all the same: {error}")))
 }
 
 /// Ends the daemons once accounting is switched off. The database stays.
@@ -126,7 +126,7 @@ pub async fn remove_user(name: &Name) -> Result<()> {
 }
 
 async fn manage(args: &[&str]) -> Result<String> {
-    let mut sacctmgr = system::command(system::find("sacctmgr", "slurm-client")?);
+    let mut sacctmgr = oneburst_program::command(system::find("sacctmgr", "slurm-client")?);
     sacctmgr.args(["--immediate", "--noheader", "--parsable2"]).args(args);
     system::run(&format!("run sacctmgr {}", args.join(" ")), &mut sacctmgr, COMMAND_LIMIT).await
 }

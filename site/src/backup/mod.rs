@@ -1,6 +1,6 @@
 //! Carries a controller's key, configuration, directory and accounts to another.
 //!
-//! `restore` only checks the file and stages its parts. The agent then starts afresh and moves them into place before
+//! `oneburst restore` only checks the file and stages its parts. The agent then starts afresh and moves them into place before
 //! it starts any daemon, so that a restore which is cut off at any point is finished by the next start.
 
 mod archive;
@@ -18,8 +18,8 @@ use oneburst_cluster::ClusterFile;
 use crate::accounting::{self, database};
 use crate::directory::people::People;
 use crate::directory::{AUTHORITY_FILE, server};
-use crate::keeper::Notice;
-use crate::system::{self, LONG, SHORT, in_state};
+use crate::notice::Notice;
+use crate::system::{self, SHORT, in_state};
 use crate::{Error, Result, STATE_DIR};
 
 const KEY: &str = "munge.key";
@@ -71,8 +71,8 @@ pub async fn back_up(file: &Path) -> Result<Vec<&'static str>> {
     archive::pack(folder.path(), &PARTS, file).map(|()| held)
 }
 
-/// Returns the troubles of the restored controller.
-pub async fn restore(file: &Path, force: bool) -> Result<Vec<String>> {
+/// Checks a backup, and leaves its parts for the agent to move into place when it next starts.
+pub async fn stage_restore(file: &Path, force: bool) -> Result<()> {
     let (notice, folder) = (Notice::load()?, workspace()?);
     archive::unpack(file, &PARTS, folder.path())?;
     MungeKey::from_file(&folder.path().join(KEY))?;
@@ -81,29 +81,25 @@ pub async fn restore(file: &Path, force: bool) -> Result<Vec<String>> {
         return Err(Error::Refused(format!("this controller has {loss}, which a restore would drop; --force does so")));
     }
     system::remove(in_state(STAGED))?;
-    system::rename(folder.keep(), in_state(STAGED))?;
+    system::rename(folder.keep(), in_state(STAGED))
+}
 
-    let taken_up = wait_until(async || !is_staged());
-    system::within("hand the backup to the agent, which restores it when it next starts", 4 * SHORT, taken_up).await?;
-    let started = wait_until(async || Notice::load().is_ok_and(|notice| notice.settled));
-    system::within("start the restored services", LONG, started).await?;
-    let troubles = Notice::load()?.troubles;
+/// Returns once the restored slurmctld answers. The agent must have tried its services, and found these `troubles`.
+pub async fn confirm_restore(troubles: &[String]) -> Result<()> {
     if [server::IMPORT, database::IMPORT].iter().any(|name| in_state(name).exists()) {
         return Err(Error::Refused(format!("the agent keeps trying to finish the restore: {}", troubles.join("; "))));
     }
-    let answers = wait_until(async || Daemon::slurmctld().is_running() && jobs().await.is_ok());
-    system::within("reach the restored slurmctld; see `oneburst status`", 2 * SHORT, answers).await.map(|()| troubles)
+    let answers = async {
+        while !Daemon::slurmctld().is_running() || jobs().await.is_err() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    system::within("reach the restored slurmctld; see `oneburst status`", 2 * SHORT, answers).await
 }
 
-async fn wait_until(holds: impl AsyncFn() -> bool) {
-    while !holds().await {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
-}
-
-/// Those that slurmctld remembers, ended ones too.
+/// Counts the jobs that slurmctld remembers, ended ones too.
 async fn jobs() -> Result<usize> {
-    let mut squeue = system::command(system::find("squeue", "slurm-client")?);
+    let mut squeue = oneburst_program::command(system::find("squeue", "slurm-client")?);
     squeue.env_clear().args(["--all", "--noheader", "--states=all", "--format=%i"]);
     Ok(system::run("ask Slurm for its jobs", &mut squeue, SHORT).await?.lines().count())
 }
@@ -120,13 +116,13 @@ async fn what_would_be_lost(notice: &Notice) -> Result<Option<&'static str>> {
     Ok((Daemon::slurmctld().is_running() && jobs().await? > 0).then_some("jobs"))
 }
 
-pub fn is_staged() -> bool {
+pub fn is_restore_staged() -> bool {
     in_state(STAGED).exists()
 }
 
 /// Moves a staged backup into place, if there is one. The agent calls it before it reads its configuration.
 pub async fn finish_restore() -> Result<()> {
-    if !is_staged() {
+    if !is_restore_staged() {
         return Ok(());
     }
     tracing::info!("restoring a backup");

@@ -7,7 +7,7 @@ use crate::{Error, Result};
 
 /// The id of its owner, if it is there.
 pub async fn owner(home: &str) -> Result<Option<u32>> {
-    let mut stat = system::command("stat");
+    let mut stat = oneburst_program::command("stat");
     match system::run(&format!("look at {home}"), stat.env("LC_ALL", "C").args(["-c%u", "--", home]), SHORT).await {
         Err(Error::Failed { cause, .. }) if cause.ends_with("No such file or directory") => Ok(None),
         owner => Ok(owner?.trim().parse().ok()),
@@ -16,11 +16,12 @@ pub async fn owner(home: &str) -> Result<Option<u32>> {
 
 pub async fn make(home: &str, id: u32) -> Result<()> {
     let doing = format!("make {home}");
-    system::run(&doing, system::command("mkdir").args(["--mode=700", "--", home]), SHORT).await?;
-    system::run(&doing, system::command("chown").args([&format!("+{id}:+{id}"), "--", home]), SHORT).await?;
+    system::run(&doing, oneburst_program::command("mkdir").args(["--mode=700", "--", home]), SHORT).await?;
+    system::run(&doing, oneburst_program::command("chown").args([&format!("+{id}:+{id}"), "--", home]), SHORT).await?;
     if Path::new("/etc/skel").is_dir() {
         // As its owner, who by now can log in and put links there.
-        system::run(&doing, system::command("cp").args(["-RPn", "/etc/skel/.", home]).uid(id).gid(id), SHORT).await?;
+        system::run(&doing, oneburst_program::command("cp").args(["-RPn", "/etc/skel/.", home]).uid(id).gid(id), SHORT)
+            .await?;
     }
     Ok(())
 }
@@ -32,7 +33,7 @@ pub async fn delete(home: &str, id: u32) -> Result<()> {
     match owner(home).await? {
         None => Ok(()),
         Some(owner) if owner == id && is_in_home => {
-            let mut rm = system::command("rm");
+            let mut rm = oneburst_program::command("rm");
             system::run(&format!("delete {home}"), rm.args(["-rf", "--one-file-system", "--", home]), LONG)
                 .await
                 .map(drop)

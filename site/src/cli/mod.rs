@@ -22,15 +22,6 @@ pub enum Command {
         /// Only its owner can read it, since it holds the key and passwords
         file: PathBuf,
     },
-    /// Make this controller the one that a backup was taken from
-    #[command(after_help = "Example:\n  sudo oneburst restore /root/cluster.backup")]
-    Restore {
-        /// What `oneburst backup` wrote
-        file: PathBuf,
-        /// Drop the users, jobs and job history that this controller has
-        #[arg(long)]
-        force: bool,
-    },
 }
 
 impl Command {
@@ -40,10 +31,6 @@ impl Command {
             Self::Backup { file } => {
                 let held = backup::back_up(&file).await?.join(", ");
                 format!("{} holds {held}. It does not hold /home.", file.display())
-            }
-            Self::Restore { file, force } => {
-                backup::restore(&file, force).await?.iter().for_each(warn);
-                format!("Restored {}. Its settings are now in /etc/oneburst/config.toml.", file.display())
             }
         };
         // The work is done, whether or not anyone still reads.

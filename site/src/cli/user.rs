@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 use comfy_table::{Table, presets};
-use oneburst_appliance::printable;
+use oneburst_model::printable;
 
 use super::{home, input, warn};
 use crate::directory::people::{Name, People, User};
-use crate::keeper::Notice;
+use crate::notice::Notice;
 use crate::{Error, Result, accounting, local_users};
 
 #[derive(Subcommand)]

@@ -4,7 +4,7 @@
 
 use std::net::Ipv4Addr;
 
-use oneburst_appliance::CONTROLLER_HOST;
+use oneburst_model::CONTROLLER_HOST;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };

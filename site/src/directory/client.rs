@@ -8,7 +8,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
 
-use crate::record::Source;
+use super::Source;
 use crate::{Error, Result};
 
 pub const LIMIT: Duration = Duration::from_secs(10);

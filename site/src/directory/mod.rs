@@ -5,6 +5,7 @@ mod client;
 mod dn;
 pub mod people;
 pub mod server;
+mod source;
 pub mod sssd;
 
 use std::cell::{Cell, RefCell};
@@ -14,10 +15,9 @@ use std::time::{Duration, Instant};
 pub use authority::KEPT as AUTHORITY_FILE;
 pub use client::check;
 pub use dn::Dn;
-use oneburst_appliance::CONTROLLER_HOST;
+use oneburst_model::CONTROLLER_HOST;
+pub use source::{Login, Outside, Own, Source};
 
-use crate::record::Source;
-use crate::settings::{Outside, Own};
 use crate::{Error, Result};
 
 const CHECK_EVERY: Duration = Duration::from_secs(60);

@@ -9,8 +9,7 @@ use ldap3::{Ldap, LdapConnSettings, LdapError, Mod, Scope, SearchEntry, ldap_esc
 use serde::Serialize;
 
 use super::client::{self, LIMIT, code};
-use super::{Dn, server};
-use crate::record::Source;
+use super::{Dn, Source, server};
 use crate::{Error, Result, local_users};
 
 /// Clear of the ids that `adduser` gives.

@@ -12,8 +12,7 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::authority::Authority;
-use super::{Dn, client};
-use crate::settings::Own;
+use super::{Dn, Own, client};
 use crate::system::{self, LONG, SHORT, in_state};
 use crate::{Error, Result, STATE_DIR};
 
@@ -98,7 +97,7 @@ pub async fn dump(to: &Path) -> Result<()> {
 
 /// As slapd's user, so that it leaves no file that slapd cannot open.
 fn tool(name: &'static str) -> Result<tokio::process::Command> {
-    let (user, mut command) = (files::user(USER)?, system::command(system::find(name, "slapd")?));
+    let (user, mut command) = (files::user(USER)?, oneburst_program::command(system::find(name, "slapd")?));
     command.args(["-f", CONF]).uid(user.uid.as_raw()).gid(user.gid.as_raw());
     Ok(command)
 }

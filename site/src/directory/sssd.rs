@@ -8,8 +8,8 @@ use nix::unistd::Pid;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 
+use super::Source;
 use crate::Result;
-use crate::record::Source;
 use crate::system::{self, SHORT};
 
 /// How long a VM believes what it has read. Asking a server on the same VM costs next to nothing.
@@ -85,7 +85,7 @@ pub fn allow_password_changes() -> Result<()> {
 async fn reload_sshd() -> Result<()> {
     if system::has_systemd() {
         let reload = ["try-reload-or-restart", "--no-block", "ssh.service"];
-        return system::run("reload sshd", system::command("systemctl").args(reload), SHORT).await.map(drop);
+        return system::run("reload sshd", oneburst_program::command("systemctl").args(reload), SHORT).await.map(drop);
     }
     let pid = system::read("/run/sshd.pid").trim().parse().ok().filter(|pid| *pid > 1);
     if let Some(pid) = pid.filter(|pid| system::read(format!("/proc/{pid}/comm")) == "sshd\n") {

@@ -3,6 +3,7 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::munge;
 use oneburst_onegate::VmId;
 use oneburst_slurm::NodeName;
@@ -16,9 +17,9 @@ use super::{Greeting, Hosts, SILENCE_LIMIT, Update, write_hosts};
 use crate::system::within;
 use crate::{Error, Result, feed};
 
-const FIRST_RETRY: Duration = Duration::from_millis(100);
+const FIRST_RETRY: Duration = Duration::from_millis(75);
 /// Short, since a worker that joins waits for this one to be back.
-const LAST_RETRY: Duration = Duration::from_secs(2);
+const LAST_RETRY: Duration = Duration::from_millis(1500);
 /// For a controller that takes the connection and says nothing, as that of release 0.1 does. Each try costs a process.
 const RETRY_AFTER_SILENCE: Duration = Duration::from_secs(10);
 /// Some 50,000 nodes.
@@ -66,7 +67,9 @@ impl Drop for Follower {
 
 /// Never returns.
 async fn follow(claim: Claim, hindrance: watch::Sender<Option<String>>) {
-    let (mut pause, mut silences) = (FIRST_RETRY, 0);
+    let new_backoff = || Backoff::new(FIRST_RETRY, LAST_RETRY);
+    let mut backoff = new_backoff();
+    let mut silences = 0;
     loop {
         let mut updates = 0;
         let error = match feed::connect(claim.controller).await {
@@ -79,12 +82,10 @@ async fn follow(claim: Claim, hindrance: watch::Sender<Option<String>>) {
         };
         tracing::debug!("{error}; this node keeps the names that it has");
         hindrance.send_if_modified(|now| now.as_mut().map(|cause| *cause = error.to_string()).is_some());
-        pause = match (updates, silences) {
-            (1.., _) => FIRST_RETRY,
-            (_, 10..) => RETRY_AFTER_SILENCE,
-            _ => (pause * 2).min(LAST_RETRY),
-        };
-        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        if updates > 0 {
+            backoff = new_backoff();
+        }
+        sleep(if silences >= 10 { RETRY_AFTER_SILENCE } else { backoff.next_pause() }).await;
     }
 }
 

@@ -1,12 +1,11 @@
 //! The controller's side: sends each revision of the table to every worker, and counts who has it.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
-use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use oneburst_appliance::{CONTROLLER_HOST, munge};
+use oneburst_model::CONTROLLER_HOST;
 use oneburst_onegate::VmId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -28,12 +27,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 struct Revision {
     /// Zero until the table is known.
     number: u64,
-    hosts: Rc<Hosts>,
+    hosts: Arc<Hosts>,
 }
 
 #[derive(Default)]
 pub struct NameServer {
-    table: RefCell<Table>,
+    table: Mutex<Table>,
     table_changed: Notify,
     latest: watch::Sender<Revision>,
     /// The latest revision that every VM has, but for those that were given up on.
@@ -42,29 +41,33 @@ pub struct NameServer {
 }
 
 impl NameServer {
+    fn table(&self) -> MutexGuard<'_, Table> {
+        self.table.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn follow_slurm(&self, nodes: Vec<RegisteredNode>) {
-        self.table.borrow_mut().follow_slurm(nodes, Instant::now());
+        self.table().follow_slurm(nodes, Instant::now());
         self.table_changed.notify_one();
         // A node that has gone down is no longer waited for.
         self.acknowledged.notify_one();
     }
 
     pub fn follow_cloud(&self, vms: &BTreeSet<VmId>) {
-        self.table.borrow_mut().follow_cloud(vms);
+        self.table().follow_cloud(vms);
         self.table_changed.notify_one();
     }
 
     /// Waits for the table to change, and returns when the controller and the workers have the change.
     pub async fn spread_next_change(&self) -> Result<()> {
         self.table_changed.notified().await;
-        let Some(hosts) = self.table.borrow().hosts() else { return Ok(()) };
+        let Some(hosts) = self.table().hosts() else { return Ok(()) };
         let earlier = self.latest.borrow().clone();
         // Also when nothing has changed, so that lines which another program has taken out come back. A full disk on
         // the controller is reported, and keeps no worker from its jobs.
         let written = write_hosts(&hosts);
         if earlier.number == 0 || *earlier.hosts != hosts {
             let pause = (PAUSE_FOR_EACH_WORKER * hosts.len() as u32).min(LONGEST_PAUSE);
-            let revision = Revision { number: earlier.number + 1, hosts: Rc::new(hosts) };
+            let revision = Revision { number: earlier.number + 1, hosts: Arc::new(hosts) };
             self.latest.send_replace(revision.clone());
             self.await_acknowledgements(revision.number).await;
             self.everywhere.send_replace(revision);
@@ -75,12 +78,12 @@ impl NameServer {
 
     async fn await_acknowledgements(&self, revision: u64) {
         let all_have_it = async {
-            while self.table.borrow().awaited(revision).next().is_some() {
+            while self.table().awaited(revision).next().is_some() {
                 self.acknowledged.notified().await;
             }
         };
         if timeout(ACKNOWLEDGEMENT_LIMIT, all_have_it).await.is_err() {
-            let late: Vec<_> = self.table.borrow_mut().give_up(revision).iter().map(VmId::to_string).collect();
+            let late: Vec<_> = self.table().give_up(revision).iter().map(VmId::to_string).collect();
             tracing::warn!(
                 "these VMs have not taken the latest names of nodes, and are not waited for: {}",
                 late.join(", ")
@@ -88,22 +91,22 @@ impl NameServer {
         }
     }
 
-    /// Serves one worker until its connection ends.
-    pub async fn serve(&self, mut stream: TcpStream, sealed: &str, address: Ipv4Addr) -> Option<()> {
-        let Greeting { vm, name, key } = serde_json::from_str(&munge::unseal(sealed).await.ok()?).ok()?;
+    /// Serves one worker until its connection ends. Munge has vouched for the `greeting`.
+    pub async fn serve(&self, mut stream: TcpStream, greeting: &str, address: Ipv4Addr) -> Option<()> {
+        let Greeting { vm, name, key } = serde_json::from_str(greeting).ok()?;
         (name.as_str() != CONTROLLER_HOST).then_some(())?;
         stream.set_nodelay(true).ok()?;
-        self.table.borrow_mut().claim(&name, address, vm, Instant::now());
+        self.table().claim(&name, address, vm, Instant::now());
         self.table_changed.notify_one();
 
         let has_claim = |revision: &Revision| revision.hosts.get(&name) == Some(&address);
         let (mut latest, mut everywhere) = (self.latest.subscribe(), self.everywhere.subscribe());
-        let mut sent = Rc::new(Hosts::new());
+        let mut sent = Arc::new(Hosts::new());
         timeout(SILENCE_LIMIT, latest.wait_for(|revision| revision.number > 0)).await.ok()?.ok()?;
         loop {
             let revision = latest.borrow_and_update().clone();
             let claim_is_known = has_claim(&everywhere.borrow_and_update()) && has_claim(&revision);
-            let difference = if Rc::ptr_eq(&sent, &revision.hosts) {
+            let difference = if Arc::ptr_eq(&sent, &revision.hosts) {
                 Update::default()
             } else {
                 Update::between(&sent, &revision.hosts)
@@ -114,7 +117,7 @@ impl NameServer {
             };
             timeout(SILENCE_LIMIT, exchange).await.ok()?.ok()?;
             sent = revision.hosts;
-            self.table.borrow_mut().acknowledge(vm, revision.number);
+            self.table().acknowledge(vm, revision.number);
             self.acknowledged.notify_one();
             tokio::select! {
                 _ = latest.changed() => {}

@@ -1,71 +1,81 @@
 //! The controller's NFS server, which exports `/home` to each worker that has proved that it holds the Munge key.
 
-use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_onegate::VmId;
-use tokio::sync::Mutex;
 
 use super::{HOME, is_shared, mounted_at};
 use crate::system::{self, SHORT};
 use crate::{Error, Result};
 
-/// It is also the memory of who was admitted, so that mounts outlast a reboot of the controller.
+/// This file is also the memory of who was admitted, so that mounts outlast a reboot of the controller.
 const EXPORTS: &str = "/etc/exports.d/oneburst.exports";
 const OPTIONS: &str = "rw,sync,root_squash,no_subtree_check";
 const SERVER_SETTINGS: &str = "# Written by oneburst.\n[nfsd]\nvers3=n\nthreads=32\ngrace-time=30\nlease-time=30\n";
 /// The server's unit wants these, and NFSv4 needs none of their open ports.
 const VERSION_3_UNITS: [&str; 4] =
     ["rpcbind.socket", "rpcbind.service", "rpc-statd.service", "rpc-statd-notify.service"];
-/// A new worker may ask before the controller has seen it listed.
-const GRACE: Duration = Duration::from_secs(30);
 const CHECK_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Exporter {
-    clients: RefCell<BTreeMap<VmId, (Ipv4Addr, Instant)>>,
+    state: Mutex<State>,
     /// The text that the kernel was last given. Its lock makes one `exportfs` serve all who ask meanwhile.
-    in_force: Mutex<Option<String>>,
-    served_at: Cell<Option<Instant>>,
+    in_force: tokio::sync::Mutex<Option<String>>,
+}
+
+struct State {
+    clients: BTreeMap<VmId, Ipv4Addr>,
+    /// When the NFS server was last seen to run.
+    served_at: Option<Instant>,
 }
 
 impl Default for Exporter {
     fn default() -> Self {
-        let clients = clients_in(&system::read(EXPORTS)).map(|(vm, address)| (vm, (address, Instant::now()))).collect();
-        Self { clients: RefCell::new(clients), in_force: Mutex::default(), served_at: Cell::default() }
+        let state = State { clients: clients_in(&system::read(EXPORTS)).collect(), served_at: None };
+        Self { state: state.into(), in_force: Default::default() }
     }
 }
 
 impl Exporter {
-    /// It is not where `/home` comes from elsewhere: from a shared file system, or from a container's host.
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// False where `/home` comes from elsewhere: from a shared file system, or from a container's host.
     pub fn is_called_for() -> bool {
         !is_shared(HOME) && (system::has_systemd() || mounted_at(HOME).is_none())
     }
 
     pub async fn admit(&self, vm: VmId, address: Ipv4Addr) -> Result<()> {
-        if self.served_at.get().is_none() {
+        if self.state().served_at.is_none() {
             return Err(Error::Refused("its NFS server does not run; `oneburst status` says why".to_owned()));
         }
-        self.clients.borrow_mut().retain(|_, (known, _)| *known != address);
-        self.clients.borrow_mut().insert(vm, (address, Instant::now()));
+        self.state().clients.retain(|_, known| *known != address);
+        self.state().clients.insert(vm, address);
         self.export().await
     }
 
-    pub fn keep_only(&self, vms: &BTreeSet<VmId>) {
-        self.clients.borrow_mut().retain(|vm, (_, since)| vms.contains(vm) || since.elapsed() < GRACE);
+    pub fn clients(&self) -> BTreeSet<VmId> {
+        self.state().clients.keys().copied().collect()
     }
 
-    pub async fn tend(&self, wanted: bool) -> Result<()> {
+    pub fn remove(&self, vm: VmId) {
+        self.state().clients.remove(&vm);
+    }
+
+    pub async fn reconcile(&self, wanted: bool) -> Result<()> {
         if !wanted {
-            self.clients.borrow_mut().clear();
+            self.state().clients.clear();
             return if system::read(EXPORTS).is_empty() { Ok(()) } else { self.export().await };
         }
-        if self.served_at.get().is_none_or(|at| at.elapsed() > CHECK_EVERY) {
+        if self.state().served_at.is_none_or(|at| at.elapsed() > CHECK_EVERY) {
             let started = start_server().await;
-            self.served_at.set(started.is_ok().then(Instant::now));
+            self.state().served_at = started.is_ok().then(Instant::now);
             started.map_err(|error| {
                 Error::Refused(format!("{error}. To do without the export, set ONEAPP_SLURM_NFS_HOME=none"))
             })?;
@@ -75,7 +85,7 @@ impl Exporter {
 
     async fn export(&self) -> Result<()> {
         let mut in_force = self.in_force.lock().await;
-        let text = exports(self.clients.borrow().iter().map(|(vm, (address, _))| (*vm, *address)));
+        let text = exports(self.state().clients.iter().map(|(vm, address)| (*vm, *address)));
         if in_force.as_ref() != Some(&text) {
             files::make_dir("/etc/exports.d", PUBLIC_DIR)?;
             files::write(EXPORTS, &text, PUBLIC)?;
@@ -93,10 +103,12 @@ async fn start_server() -> Result<()> {
     files::make_dir("/etc/nfs.conf.d", PUBLIC_DIR)?;
     files::write("/etc/nfs.conf.d/oneburst.conf", SERVER_SETTINGS, PUBLIC)?;
     if !Path::new("/run/systemd/system").join(VERSION_3_UNITS[0]).is_symlink() {
-        let mut mask = system::command("systemctl");
+        let mut mask = oneburst_program::command("systemctl");
         system::run(doing, mask.args(["mask", "--runtime"]).args(VERSION_3_UNITS), SHORT).await?;
     }
-    system::run(doing, system::command("systemctl").args(["start", "nfs-server.service"]), SHORT).await.map(drop)
+    system::run(doing, oneburst_program::command("systemctl").args(["start", "nfs-server.service"]), SHORT)
+        .await
+        .map(drop)
 }
 
 fn exports(clients: impl Iterator<Item = (VmId, Ipv4Addr)>) -> String {
@@ -120,14 +132,5 @@ mod tests {
         let text = exports(clients.into_iter());
         assert!(text.contains("\n/home 10.0.0.7(rw,sync,root_squash,no_subtree_check)\n"), "{text}");
         assert_eq!(clients_in(&text).collect::<Vec<_>>(), clients);
-    }
-
-    #[test]
-    fn a_vm_that_is_not_listed_is_dropped_unless_it_has_only_just_asked() {
-        let (now, exporter) = (Instant::now(), Exporter::default());
-        let admitted = [(1, now - 2 * GRACE), (2, now - 2 * GRACE), (3, now)];
-        exporter.clients.replace(admitted.map(|(vm, at)| (VmId(vm), (Ipv4Addr::from(vm), at))).into());
-        exporter.keep_only(&[VmId(1)].into());
-        assert_eq!(exporter.clients.take().into_keys().collect::<Vec<_>>(), [VmId(1), VmId(3)]);
     }
 }

@@ -10,7 +10,6 @@ pub use export::Exporter;
 use oneburst_appliance::files::{self, PRIVATE};
 use serde::{Deserialize, Serialize};
 
-use crate::record::Mounts;
 use crate::system::{self, SHORT};
 use crate::{Error, Result};
 
@@ -20,6 +19,15 @@ pub const SCRATCH: &str = "/scratch";
 const OPTIONS: &str = "hard,retry=0,nosuid,nodev,_netdev";
 const SHARED_KINDS: [&str; 11] =
     ["nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "beegfs", "gpfs", "virtiofs", "9p", "fuse.glusterfs"];
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Mounts {
+    /// Whether the controller exports its own `/home`, to the workers that it has admitted.
+    pub controller_home: bool,
+    pub home: Option<Export>,
+    pub scratch: Option<Export>,
+}
 
 /// `host:/path`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

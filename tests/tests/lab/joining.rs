@@ -23,7 +23,8 @@ fn is_reported(lab: &Lab, vm: u32, words: &str) {
 fn a_worker_that_starts_before_the_controller_waits_and_says_for_what() {
     let lab = Lab::up_with(&fixed(1), &["--fault", "controller-late", "--no-wait"]);
     let vm = wait_for("the VM", || lab.workers().pop()).id;
-    wait_for_words("waiting for the controller (VM 1) to publish the Munge key", || lab.log(vm));
+    let controller = lab.controller_id();
+    wait_for_words(&format!("waiting for the controller (VM {controller}) to publish the Munge key"), || lab.log(vm));
     lab.fault("controller-late off");
     wait_for_words("joined as", || lab.log(vm));
     lab.wait_for_idle(1);

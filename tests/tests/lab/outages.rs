@@ -54,5 +54,6 @@ fn workers_of_a_settled_cluster_ask_onegate_nothing() {
     let before = lab.requests().len();
     wait_until("twenty requests", || lab.requests().len() > before + 20);
     let later = lab.requests().split_off(before);
-    assert!(later.iter().all(|request| request["vm"] == 1 && request["method"] == "GET"), "{later:?}");
+    let controller = lab.controller_id();
+    assert!(later.iter().all(|request| request["vm"] == controller && request["method"] == "GET"), "{later:?}");
 }

@@ -9,12 +9,13 @@ use crate::vm::mounts::Mounts;
 use crate::{files, host};
 
 /// The programs that the drivers run, and their Debian packages.
-const NEEDS: [(&str, &str); 7] = [
+const NEEDS: [(&str, &str); 8] = [
     ("libvirtd", "libvirt-daemon libvirt-daemon-driver-qemu"),
     ("virsh", "libvirt-clients"),
     ("qemu-system-x86_64", "qemu-system-x86 ovmf"),
     ("qemu-img", "qemu-utils"),
     ("xorriso", "xorriso"),
+    ("ssh", "openssh-client"),
     ("sudo", "sudo"),
     ("tini", "tini"),
 ];
@@ -65,7 +66,10 @@ pub async fn start(servers: &Servers, mounts: &Mounts) -> Result<()> {
         files::write(&copy, 0o644, format!("{}{account}\n", std::fs::read_to_string(file)?))?;
         mounts.bind(copy, file)?;
     }
-    files::write(servers.own_programs().join("ssh"), 0o755, LOCAL_SSH)?;
+    // The drivers put /usr/bin first in their PATH, so the stand-in goes there, in the lab's own view of the files.
+    let local_ssh = servers.root.join("local-ssh");
+    files::write(&local_ssh, 0o755, LOCAL_SSH)?;
+    mounts.bind(local_ssh, "/usr/bin/ssh")?;
 
     // QEMU detaches from libvirtd, which then waits for its process to go. tini adopts it, and reaps it when it ends.
     let mut libvirtd = servers.spawn("libvirtd", "tini", &["-s", "libvirtd"])?;

@@ -93,16 +93,10 @@ impl Servers {
         Ok(Self { lab: lab.clone(), root, flow: Mutex::default() })
     }
 
-    /// Programs in here come before the host's for every server.
-    pub fn own_programs(&self) -> PathBuf {
-        self.root.join("lab-bin")
-    }
-
     /// Starts a server, whose output goes to `var/NAME.out`.
     pub fn spawn(&self, name: &str, program: impl AsRef<Path>, arguments: &[&str]) -> Result<Child> {
         let output = files::append(self.root.join(format!("var/{name}.out")))?;
-        let path =
-            format!("{}:{}/bin:/usr/local/bin:/usr/sbin:/usr/bin", self.own_programs().display(), self.root.display());
+        let path = format!("{}/bin:/usr/local/bin:/usr/sbin:/usr/bin", self.root.display());
         let mut command = Command::new(program.as_ref());
         command.args(arguments).current_dir(&self.root).env_clear().env("PATH", path).env("LANG", "C.UTF-8");
         command.env("ONE_LOCATION", &self.root).env("HOME", self.root.join("var"));

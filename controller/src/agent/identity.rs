@@ -1,0 +1,65 @@
+//! The controller's name, addresses and key: what workers need in order to reach and trust it.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+
+use oneburst_appliance::host;
+use oneburst_appliance::munge::{self, MungeKey};
+use oneburst_cluster::Config;
+use oneburst_model::record::{self, ClusterRecord, PoolRecord};
+use oneburst_model::{CONTROLLER_HOST, PoolName};
+use oneburst_onegate::{Context, Value};
+use oneburst_site::SiteOffer;
+use oneburst_slurm::Version;
+
+use crate::provider::Attributes;
+
+pub struct Identity {
+    pub addresses: Vec<Ipv4Addr>,
+    key: MungeKey,
+    /// A credential by which a worker can check its copy of the key.
+    proof: String,
+    slurm_release: Version,
+}
+
+impl Identity {
+    /// Names the host and keeps munged running with the key. It is safe to call again, and cheap given the `known` one.
+    pub async fn establish(context: &Context, known: Option<&Self>) -> anyhow::Result<Self> {
+        let addresses = host::nic_addresses(&host::interfaces()?, context);
+        if known.is_none_or(|known| known.addresses != addresses) {
+            host::set_name(CONTROLLER_HOST)?;
+            host::set_addresses(&[(addresses[0], CONTROLLER_HOST)])?;
+        }
+        let key = MungeKey::kept_or_new()?;
+        let known = known.filter(|known| known.key == key);
+        if known.is_none() {
+            key.adopt().await?;
+        }
+        munge::keep_running().await?;
+        let (proof, slurm_release) = match known {
+            Some(known) => (known.proof.clone(), known.slurm_release),
+            None => (munge::make_proof().await?, Version::installed("slurmctld").await?),
+        };
+        Ok(Self { addresses, key, proof, slurm_release })
+    }
+
+    /// All that workers are told.
+    pub fn attributes(&self, config: &Config, pools: &BTreeSet<PoolName>, site: SiteOffer) -> Attributes {
+        let pool_record = |name: &PoolName| {
+            let pool = config.pool(name.as_str())?;
+            Some((name.clone(), PoolRecord { features: pool.features.clone(), cpu_bind: pool.cpu_bind }))
+        };
+        let pools = pools.iter().filter_map(pool_record).collect();
+        let release = self.slurm_release.year_and_month();
+        let mut cluster = ClusterRecord::new(self.addresses.clone(), self.proof.clone(), release, pools);
+        cluster.site = site.record;
+        let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
+        let mut attributes = vec![
+            (record::MUNGE_KEY, self.key.to_attribute()),
+            (record::CLUSTER, Value::base64url(&cluster.to_json())),
+            (record::ADDRESSES, Value::sentence(&addresses.join(" "))),
+        ];
+        attributes.extend(site.attributes);
+        attributes
+    }
+}

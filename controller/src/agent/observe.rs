@@ -1,0 +1,58 @@
+//! Gathers what the planner is to know.
+
+use std::path::Path;
+
+use oneburst_planner::{Queue, Snapshot};
+use oneburst_site::names::RegisteredNode;
+use oneburst_slurm::Node;
+
+use super::Agent;
+use crate::provider::{CloudReading, Provider};
+use crate::store::{self, orders};
+
+impl<P: Provider> Agent<P> {
+    /// Reads Slurm, or says why it cannot be read.
+    pub(super) async fn read_queue(&mut self) -> Result<Queue, String> {
+        if !self.slurmctld.is_running() {
+            return Err("slurmctld is not running".to_owned());
+        }
+        let queue = self.queue.read().await.map_err(|error| error.to_string())?;
+        self.site.set_nodes(queue.nodes.iter().filter_map(registered).collect());
+        Ok(queue)
+    }
+
+    /// The cloud's reading is taken last, to be as fresh as can be.
+    pub(super) fn take_snapshot(&mut self, queue: Result<Queue, String>) -> Snapshot {
+        let reading = self.provider.latest();
+        self.note_readings(&queue, &reading);
+        let CloudReading { listing, error } = reading;
+        if let Some(listing) = listing.as_ref().filter(|listing| listing.complete && error.is_none()) {
+            self.site.set_vms(&listing.roles.values().flat_map(|role| &role.vms).copied().collect());
+        }
+        self.take_results(self.executor.take_results());
+        let pools = self.slurmctld.pools().cloned();
+        Snapshot {
+            cloud: listing,
+            cloud_failed: error.is_some(),
+            queue: queue.ok(),
+            slurmctld: Some(self.slurmctld.status()),
+            orders: orders::load(Path::new(store::DIR), pools.iter().flatten()),
+            pools,
+            shapes: self.slurmctld.shapes_in_force().clone(),
+            exports: self.site.exports(),
+            results: std::mem::take(&mut self.results),
+            under_way: self.executor.under_way(),
+        }
+    }
+}
+
+/// A worker's node, unless it has lost its address on being set down.
+fn registered(node: &Node) -> Option<RegisteredNode> {
+    Some(RegisteredNode {
+        vm: node.tag().filter(|_| !node.is_abandoned())?.vm,
+        name: node.name.clone(),
+        address: node.address.parse().ok()?,
+        registered: node.slurmd_started,
+        answers: !node.state.down && (node.state.summoned || !node.state.silent),
+    })
+}

@@ -1,0 +1,57 @@
+//! Tells `status`, `why`, the dashboard and the log how the cluster stands.
+
+use oneburst_appliance::clock;
+use oneburst_model::Problem;
+use oneburst_planner::{Plan, Queue};
+
+use super::Agent;
+use crate::provider::{CloudReading, Provider};
+use crate::store::report::{self, Reading};
+
+impl<P: Provider> Agent<P> {
+    pub(super) fn note_readings(&mut self, queue: &Result<Queue, String>, cloud: &CloudReading) {
+        let now = clock::now();
+        let slurm = match queue {
+            Ok(queue) => Reading { read_at_ms: Some(now.wall_time_of(queue.read_at)), error: None },
+            Err(error) => Reading { read_at_ms: self.report.slurm.read_at_ms, error: Some(error.clone()) },
+        };
+        let read_at_ms = cloud.listing.as_ref().map(|listing| now.wall_time_of(listing.read_at));
+        replace_reading("Slurm", &mut self.report.slurm, slurm);
+        replace_reading("OneGate", &mut self.report.onegate, Reading { read_at_ms, error: cloud.error.clone() });
+    }
+
+    pub(super) fn write_report(&mut self, mut plan: Plan) {
+        match &plan.summary {
+            Some(summary) => self.report.summary.clone_from(summary),
+            None => self.report.summary.ready = false,
+        }
+        let publication = self.provider.publication();
+        self.report.summary.ready &= publication.is_readable;
+
+        let mut problems = std::mem::take(&mut self.problems);
+        let own = [self.journal.take_error(), publication.refusal, self.dashboard.trouble()];
+        problems.extend(own.into_iter().flatten().map(Problem::new));
+        problems.append(&mut plan.problems);
+        let is_new = |problem: &&Problem| self.earlier_problems.iter().all(|old| old.subject != problem.subject);
+        problems.iter().filter(is_new).for_each(|problem| tracing::warn!("{}", problem.text));
+        self.report.problems = problems.iter().map(|problem| problem.text.clone()).collect();
+        self.earlier_problems = problems;
+
+        self.report.written_at_ms = clock::wall();
+        if let Err(error) = self.report.save().and_then(|()| report::save_explanations(&plan.explanations)) {
+            tracing::warn!("{error:#}");
+        }
+        self.dashboard.show(&self.setup, &self.report, plan);
+    }
+}
+
+/// Logs when a source stops or starts answering.
+fn replace_reading(source: &str, reading: &mut Reading, new: Reading) {
+    match (&reading.error, &new.error) {
+        (None, Some(error)) if new.read_at_ms.is_some() => tracing::warn!("the view of {source} is stale: {error}"),
+        (old, Some(error)) if new.read_at_ms.is_none() && *old != new.error => tracing::info!("waiting: {error}"),
+        (Some(_), None) => tracing::info!("{source} answers"),
+        _ => {}
+    }
+    *reading = new;
+}

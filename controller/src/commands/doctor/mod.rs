@@ -1,0 +1,126 @@
+//! `oneburst doctor`. It looks for itself, so it works when the agent does not, and then adds what the agent knows.
+
+mod service;
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::process::ExitCode;
+
+use oneburst_appliance::daemon::Daemon;
+use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
+use oneburst_appliance::{RUN_DIR, ThisVm, clock};
+use oneburst_model::record::{self, ClusterRecord};
+use oneburst_onegate::Client;
+use oneburst_site::doctor::{Expected, examine};
+use oneburst_slurm::{CONTROLLER_PORT, Slurm};
+
+use crate::agent::load_config;
+use crate::config::slurm_files::SLURM_CONF;
+use crate::config::{Setup, conf_file};
+use crate::health::Status;
+use crate::store::report::Report;
+use crate::store::{self, events};
+
+pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
+    doctor::require_root()?;
+    let opened = options.source.open();
+    let vm = opened.as_ref().ok();
+    let (onegate, listing) = checks::onegate(vm).await;
+    let (gate, service) = listing.as_ref().map(|(gate, service)| (gate, service)).unzip();
+    if let Some(role) = listing.as_ref().and_then(|(gate, service)| service::pool_of(service, gate.vm_id())) {
+        anyhow::bail!("this VM is a worker of pool {role}: run `oneburst-worker doctor` here");
+    }
+    let site = Expected::on_the_controller();
+    let (disk, clock, munge, slurm, [template, workers], [directory, mounts]) = tokio::join!(
+        Check::run_apart("disk", checks::disk),
+        Check::run("clock", checks::clock(gate)),
+        Check::run("munge", munge(gate)),
+        Check::run("slurm", slurm()),
+        service::examine(vm.zip(gate)),
+        examine(site.as_ref(), "the agent"),
+    );
+    let findings = [
+        Check::done("context", checks::context(&opened)),
+        disk,
+        Check::done("agent", checks::agent("oneburst-controller")),
+        Check::done("config", configuration(vm)),
+        Check::done("onegate", onegate),
+        Check::done("oneflow", service.map_or_else(|| Finding::needs("OneGate"), service::state)),
+        template,
+        clock,
+        munge,
+        slurm,
+        directory,
+        mounts,
+        workers,
+        Check::done("cluster", agents_view()),
+    ];
+    Ok(doctor::conclude(options, findings, async || bundle(options, vm, site.as_ref()).await).await?)
+}
+
+fn configuration(vm: Option<&ThisVm>) -> Finding {
+    match vm.map(|vm| Setup::present(&vm.context)) {
+        None => Finding::needs("the context"),
+        Some(Err(error)) => Finding::failed(error, "mend it, and run `oneburst config apply`"),
+        Some(Ok(_)) => Finding::ok("it can be read; `oneburst config check` has Slurm try it"),
+    }
+}
+
+async fn munge(gate: Option<&Client>) -> Finding {
+    let own = async { gate?.vm(gate?.vm_id()).await.ok() }.await;
+    let published = own.and_then(|own| ClusterRecord::from_attribute(own.attribute(record::CLUSTER)?).ok());
+    checks::munge(published.as_ref().map(|record| record.proof.as_str())).await
+}
+
+async fn slurm() -> Finding {
+    let fix = format!("see {}", Daemon::slurmctld().log_file().display());
+    let outcome = async {
+        checks::slurm_version("slurmctld").await?;
+        checks::daemon(&Daemon::slurmctld())?;
+        let closed =
+            |error| Finding::failed(format!("slurmctld does not listen on port {CONTROLLER_PORT}: {error}"), &fix);
+        checks::connect(Ipv4Addr::LOCALHOST.into(), CONTROLLER_PORT).await.map_err(closed)?;
+        let version = Slurm::local().with_limit(checks::PATIENCE).controller_version().await;
+        let version = version.map_err(|error| Finding::failed(error, &fix))?;
+        Ok(Finding::ok(format!("slurmctld {version} answers on port {CONTROLLER_PORT}")))
+    };
+    outcome.await.unwrap_or_else(|failure| failure)
+}
+
+/// What only a long watch shows: failed boots, back-offs, VMs that will not go.
+fn agents_view() -> Vec<Finding> {
+    let Ok(report) = Report::load() else { return Finding::needs("the agent").into() };
+    let status = Status::of(report, clock::wall());
+    let troubles = status.staleness.iter().chain(&status.report.problems);
+    let fix = |problem: &str| if problem.contains('`') { "" } else { "look it up in troubleshooting.md of the manual" };
+    let sound = match status.healthy {
+        true => Finding::ok("the agent reports no problem"),
+        false => Finding::warning("the cluster is not ready yet", "wait for each pool's first VM to join"),
+    };
+    sound.unless(troubles.map(|problem| Finding::failed(problem, fix(problem))).collect())
+}
+
+async fn bundle(options: &Options, vm: Option<&ThisVm>, site: Option<&Expected>) -> Bundle {
+    let mut bundle = Bundle::of_this_vm(&options.source).await;
+    site.inspect(|site| site.hide_secrets(&mut bundle));
+    let in_force = vm.and_then(|vm| load_config(vm).ok());
+    let present = vm.and_then(|vm| Some(Setup::present(&vm.context).ok()?.config));
+    for config in in_force.iter().chain(&present) {
+        config.dashboard.token.iter().for_each(|token| bundle.hide(token));
+        let inputs = config.inputs.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        inputs.chain(config.slurm.iter()).for_each(|(name, value)| bundle.hide_if_secret(name, value));
+    }
+    bundle.add("config.txt", format!("{in_force:#?}\n"));
+    let lines = std::fs::read_to_string(SLURM_CONF).ok().and_then(|text| conf_file::parse(&text).ok());
+    if let Some(lines) = lines {
+        lines.iter().flatten().for_each(|(key, value)| bundle.hide_if_secret(key, value));
+        bundle.add_file(SLURM_CONF);
+    }
+    bundle.add_file(Path::new(RUN_DIR).join("status.json"));
+    bundle.add_file(Path::new(store::DIR).join("state.json"));
+    let events = events::latest(Path::new(store::DIR), 5000);
+    bundle.add("events.txt", events.iter().map(|event| format!("{event}\n")).collect());
+    bundle.add_output("nodes.txt", &["scontrol", "--oneliner", "show", "nodes"]).await;
+    bundle.add_output("reservations.txt", &["scontrol", "show", "reservations"]).await;
+    bundle
+}

@@ -1,0 +1,146 @@
+//! The command line.
+
+mod config;
+mod doctor;
+mod events;
+mod plan;
+mod pool;
+mod reserve;
+mod restore;
+mod screen;
+mod status;
+mod why;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use oneburst_appliance::{ContextSource, manuals, process};
+use serde::Serialize;
+
+/// An elastic Slurm cluster on OpenNebula
+#[derive(Parser)]
+#[command(name = "oneburst", version, after_help = "Example:\n  oneburst status")]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the pools, the queue and any trouble. The exit status is 0 if all is well, and 3 if not
+    #[command(after_help = "Example:\n  oneburst status --watch")]
+    Status {
+        /// Keep it live, until Ctrl-C
+        #[arg(short, long)]
+        watch: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Check everything that the cluster needs, and name the cause and the fix of each failure
+    #[command(after_help = "Example:\n  sudo oneburst doctor --bundle support.tar.gz")]
+    Doctor(oneburst_appliance::doctor::Options),
+    /// Say why a job has not started
+    #[command(after_help = "Example:\n  oneburst why 42")]
+    Why {
+        /// A job's id, as squeue shows it: 42, 42_7 or 42+1
+        job: String,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the controller's recent decisions, with their reasons and what came of them
+    #[command(after_help = "Example:\n  oneburst events -n 100")]
+    Events {
+        /// How many to list
+        #[arg(short = 'n', long, default_value_t = 40)]
+        last: usize,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Read Slurm and OneGate, and show what the controller would do now. It changes nothing
+    #[command(after_help = "Example:\n  sudo oneburst plan")]
+    Plan {
+        #[command(flatten)]
+        source: ContextSource,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop or restart the scaling of a pool, or replace its VMs
+    #[command(subcommand, after_help = "Example:\n  sudo oneburst pool pause gpu")]
+    Pool(pool::Command),
+    /// Check a change to the configuration, or put it in force
+    #[command(subcommand, after_help = "Example:\n  sudo oneburst config check")]
+    Config(config::Command),
+    #[command(flatten)]
+    Site(oneburst_site::Command),
+    /// Make this controller the one that a backup was taken from
+    #[command(after_help = "Example:\n  sudo oneburst restore /root/cluster.backup")]
+    Restore {
+        /// What `oneburst backup` wrote
+        file: PathBuf,
+        /// Drop the users, jobs and job history that this controller has
+        #[arg(long)]
+        force: bool,
+    },
+    /// Book nodes that do not exist yet. Their VMs boot ahead of the start
+    Reserve(reserve::Args),
+    /// Run the controller agent. Stopping it disturbs no job
+    #[command(after_help = "Example:\n  oneburst controller --context-dir /root/context")]
+    Controller(ContextSource),
+    #[command(flatten)]
+    Workstation(oneburst_deploy::Command),
+    /// Write man pages and shell completions
+    #[command(hide = true)]
+    Manuals { dir: PathBuf },
+}
+
+#[derive(Args, Clone, Copy)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    fn print(self, json: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        let output = if self.json { serde_json::to_string_pretty(json)? } else { text() };
+        print(output.trim_end()).map(drop)
+    }
+}
+
+/// Says whether anyone still reads.
+fn print(text: &str) -> anyhow::Result<bool> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(false),
+        written => Ok(written.map(|()| true)?),
+    }
+}
+
+impl Cli {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        process::start_log();
+        match self.command {
+            Command::Status { watch: false, format } => return status::show(format),
+            Command::Status { watch: true, format } => return status::watch(format).await,
+            Command::Doctor(options) => return doctor::run(&options).await,
+            Command::Why { job, format } => why::answer(&job, format).await?,
+            Command::Events { last, format } => events::list(last, format)?,
+            Command::Plan { source, format } => plan::show(&source, format).await?,
+            Command::Pool(command) => command.run()?,
+            Command::Config(command) => return command.run().await,
+            Command::Site(command) => command.run().await?,
+            Command::Restore { file, force } => restore::run(&file, force).await?,
+            Command::Reserve(args) => reserve::run(args).await?,
+            Command::Controller(source) => crate::agent::run(&source).await?,
+            Command::Workstation(command) => oneburst_deploy::run(command).await?,
+            Command::Manuals { dir } => manuals::write(Self::command(), &dir)?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn require_root(what: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(nix::unistd::geteuid().is_root(), "only root can {what}");
+    Ok(())
+}

@@ -1,0 +1,194 @@
+//! Writes Slurm's configuration.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR};
+use oneburst_cluster::{Config, Partition, Pool};
+use oneburst_model::{CONTROLLER_HOST, PoolName, node_features};
+use oneburst_planner::{LearnedShape, Shapes};
+use oneburst_slurm::ConfLine;
+
+use super::slurm_files::{HEADER, MAIN_FILE, SHAPE, STATE_DIR, SlurmFiles};
+use super::{Pair, Setup, Site};
+
+/// Lists to which a site's value is added.
+const MERGED: [&str; 4] = ["SlurmctldParameters", "SchedulerParameters", "GresTypes", "AccountingStorageTRES"];
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfError {
+    #[error("partition {partition} names the pool {pool}, and the service has no such role")]
+    NoSuchPool { partition: String, pool: PoolName },
+}
+
+/// Everything that the configuration is made from.
+pub struct Sources<'a> {
+    config: &'a Config,
+    site: &'a Site,
+    pools: &'a BTreeSet<PoolName>,
+    shapes: &'a Shapes,
+    /// The settings that accounting and InfiniBand need.
+    needs: &'a [Pair],
+    cgroups: bool,
+}
+
+/// Whether the VMs have cgroup v2, by which Slurm confines jobs.
+pub fn has_cgroups() -> bool {
+    Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(setup: &'a Setup, pools: &'a BTreeSet<PoolName>, shapes: &'a Shapes, needs: &'a [Pair]) -> Self {
+        Self { config: &setup.config, site: setup.site(), pools, shapes, needs, cgroups: has_cgroups() }
+    }
+
+    pub fn files(&self) -> Result<SlurmFiles, ConfError> {
+        // Each worker reads the file that gres.conf includes from its own disk.
+        let gres_conf = format!("{HEADER}Include {LOCAL_GRES_FILE}\n");
+        let own = [(MAIN_FILE, self.slurm_conf()?), ("cgroup.conf", self.cgroup_conf()), ("gres.conf", gres_conf)];
+        Ok(SlurmFiles(self.site.files.clone().into_iter().chain(own.map(|(name, text)| (name.into(), text))).collect()))
+    }
+
+    fn slurm_conf(&self) -> Result<String, ConfError> {
+        let mut lines: Vec<_> =
+            self.settings().iter().map(|(key, value)| ConfLine::new(key, value).to_string()).collect();
+        for pool in self.pools {
+            lines.push(String::new());
+            lines.extend(self.pool_lines(pool));
+        }
+        lines.push(String::new());
+        lines.extend(self.partitions()?.iter().map(ConfLine::to_string));
+        Ok(format!("{HEADER}\n{}\n", lines.join("\n")))
+    }
+
+    fn cgroup_conf(&self) -> String {
+        let confining = ["ConstrainCores", "ConstrainDevices", "ConstrainRAMSpace", "ConstrainSwapSpace"];
+        let own =
+            if self.cgroups { confining.map(|key| (key, "yes")).to_vec() } else { vec![("CgroupPlugin", "disabled")] };
+        let settings = overlaid(own.into_iter().map(|(key, value)| (key.into(), value.into())), &self.site.cgroup);
+        settings.iter().fold(HEADER.to_owned(), |text, (key, value)| format!("{text}{}\n", ConfLine::new(key, value)))
+    }
+
+    fn settings(&self) -> Vec<Pair> {
+        let most = |pool: &PoolName| self.config.pool(pool.as_str()).map_or(0, |it| it.max.unwrap_or(it.min));
+        // Room for a placeholder beside each worker, and for pools that are scaled by hand.
+        let node_count = (2 * self.pools.iter().map(most).sum::<u32>() + 2048).next_multiple_of(4096).min(65_536);
+        let (proctrack, task) = if self.cgroups {
+            ("proctrack/cgroup", "task/cgroup,task/affinity")
+        } else {
+            ("proctrack/linuxproc", "task/affinity")
+        };
+        let own = [
+            ("ClusterName", self.config.name.to_lowercase()),
+            ("SlurmctldHost", CONTROLLER_HOST.into()),
+            ("SlurmUser", "slurm".into()),
+            ("AuthType", "auth/munge".into()),
+            ("StateSaveLocation", STATE_DIR.into()),
+            ("SlurmdSpoolDir", "/var/spool/slurmd".into()),
+            ("SlurmctldPidFile", "/run/slurmctld/slurmctld.pid".into()),
+            ("SlurmdPidFile", "/run/slurmd.pid".into()),
+            ("SlurmctldLogFile", format!("{LOG_DIR}/slurmctld.log")),
+            ("SlurmdLogFile", format!("{LOG_DIR}/slurmd.log")),
+            ("JobCompType", "jobcomp/filetxt".into()),
+            ("JobCompLoc", format!("{LOG_DIR}/jobs.log")),
+            ("SlurmctldParameters", "enable_configless".into()),
+            ("MaxNodeCount", node_count.to_string()),
+            ("ReturnToService", "2".into()),
+            ("ProctrackType", proctrack.into()),
+            ("TaskPlugin", task.into()),
+            ("SelectType", "select/cons_tres".into()),
+            ("SelectTypeParameters", "CR_Core_Memory".into()),
+            ("SchedulerType", "sched/backfill".into()),
+            // A job that waits for VMs holds up those behind it until backfill runs.
+            ("SchedulerParameters", "batch_sched_delay=0,bf_interval=5".into()),
+            ("GresTypes", "gpu".into()),
+        ];
+        let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));
+        overlaid(own.chain(self.needs.iter().cloned()), &self.site.settings)
+    }
+
+    fn pool_lines(&self, pool: &PoolName) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Some(LearnedShape { shape, from }) = self.shapes.get(pool) {
+            lines.push(format!("{SHAPE}{pool} from VM {from} {shape}"));
+            if let Some(Pool { max: Some(max @ 1..), features, .. }) = self.config.pool(pool.as_str()) {
+                let (features, weight) = (node_features(pool, features).join(","), shape.weight());
+                let prefix = pool.placeholder_prefix();
+                lines.push(format!(
+                    "NodeName={prefix}[1-{max}] State=FUTURE {shape} Features={features} Weight={weight}"
+                ));
+            }
+        }
+        lines.push(ConfLine::new("NodeSet", pool.node_set()).with("Feature", pool).to_string());
+        lines
+    }
+
+    fn partitions(&self) -> Result<Vec<ConfLine>, ConfError> {
+        let configured = &self.config.partitions;
+        let built_in = || ["all"].into_iter().chain(self.pools.iter().map(PoolName::as_str));
+        let extra =
+            configured.keys().map(String::as_str).filter(|name| !built_in().any(|it| it.eq_ignore_ascii_case(name)));
+        let has_default = configured.values().any(|partition| partition.settings.get("Default").is_some_and(is_yes));
+        let none = Partition::default();
+        let line = |name: &str| {
+            let site =
+                configured.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map_or(&none, |(_, it)| it);
+            let line = self.partition(name, site)?;
+            Ok(if name == "all" && !has_default { line.with("Default", "YES") } else { line })
+        };
+        built_in().chain(extra).map(line).collect()
+    }
+
+    fn partition(&self, name: &str, site: &Partition) -> Result<ConfLine, ConfError> {
+        let role = |name: &str| self.pools.iter().find(|role| role.as_str().eq_ignore_ascii_case(name));
+        let unknown = |pool: &PoolName| ConfError::NoSuchPool { partition: name.to_owned(), pool: pool.clone() };
+        let mut pools = site
+            .pools
+            .iter()
+            .map(|pool| role(pool.as_str()).ok_or_else(|| unknown(pool)))
+            .collect::<Result<Vec<_>, _>>()?;
+        pools.extend(role(name).filter(|_| site.pools.is_empty()));
+        let sets: Vec<_> = pools.iter().copied().map(PoolName::node_set).collect();
+        let mut line = ConfLine::new("PartitionName", name)
+            .with("Nodes", if sets.is_empty() { "ALL".into() } else { sets.join(",") });
+
+        // With no default, a job that names no memory takes a whole node's.
+        let setting = |key| site.settings.get(key).or(self.site.get(key));
+        if setting("DefMemPerCPU").or(setting("DefMemPerNode")).is_none() {
+            let limit = setting("MaxMemPerCPU").and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0);
+            let shapes = self
+                .shapes
+                .iter()
+                .filter(|(pool, _)| pools.contains(pool) || (pools.is_empty() && self.pools.contains(pool)));
+            let per_cpu = shapes.map(|(_, it)| it.shape.memory_mib / u64::from(it.shape.cpus())).min();
+            line = line.with("DefMemPerCPU", per_cpu.unwrap_or(128).clamp(1, limit.unwrap_or(u64::MAX)));
+        }
+        Ok(site.settings.iter().fold(line, |line, (key, value)| line.with(key, value)))
+    }
+}
+
+fn is_yes(value: &str) -> bool {
+    ["yes", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes))
+}
+
+/// Our settings, with the site's in their place or after them.
+fn overlaid(own: impl Iterator<Item = Pair>, site: &[Pair]) -> Vec<Pair> {
+    let mut settings: Vec<_> = own.collect();
+    for (key, value) in site {
+        let is_key = |known: &str| known.eq_ignore_ascii_case(key);
+        match settings.iter_mut().find(|(known, _)| is_key(known) && !Site::can_repeat(key)) {
+            Some((_, own)) if MERGED.into_iter().any(is_key) => *own = merged(value, own),
+            Some((_, own)) => value.clone_into(own),
+            None => settings.push((key.clone(), value.clone())),
+        }
+    }
+    settings
+}
+
+/// The site's options, and those of ours that it does not give another value.
+fn merged(site: &str, own: &str) -> String {
+    let name = |option: &str| option.split('=').next().unwrap_or_default().to_ascii_lowercase();
+    let site: Vec<_> = site.split(',').map(str::trim).filter(|option| !option.is_empty()).collect();
+    let own = own.split(',').filter(|option| !site.iter().any(|theirs| name(theirs) == name(option)));
+    site.iter().copied().chain(own).collect::<Vec<_>>().join(",")
+}

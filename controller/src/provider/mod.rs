@@ -1,0 +1,80 @@
+//! A provider is all that the agent's loop knows of a cloud.
+
+mod executor;
+pub mod oneflow;
+
+use std::collections::BTreeSet;
+
+use oneburst_model::{PoolName, VmId};
+use oneburst_onegate::Value;
+use oneburst_planner::Outcome;
+use oneburst_planner::cloud::Listing;
+
+pub use executor::Executor;
+
+/// What the cloud last said.
+#[derive(Clone, Default)]
+pub struct CloudReading {
+    /// The last listing that it gave, however old.
+    pub listing: Option<Listing>,
+    /// Why the latest attempt to list it failed.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    /// Adds `to - from` VMs to a pool, provided that it still has `from`.
+    Grow {
+        pool: PoolName,
+        from: u32,
+        to: u32,
+    },
+    MarkReady(VmId),
+    Terminate {
+        vm: VmId,
+        hard: bool,
+    },
+    PowerOff(VmId),
+    PowerOn(VmId),
+}
+
+/// The keys and values from which workers learn how to join.
+pub type Attributes = Vec<(&'static str, Value)>;
+
+/// Only the methods that return futures may wait for the cloud, so that a slow cloud never holds up the loop.
+pub trait Provider: 'static {
+    /// Keeps the reading current and the attributes published. It never returns.
+    fn run(&self) -> impl Future<Output = ()>;
+
+    fn latest(&self) -> CloudReading;
+
+    /// Whether the reading has changed since [`Self::latest`] was last called, or one that was hurried has come.
+    fn has_news(&self) -> bool;
+
+    /// Names the VMs whose own records are worth reading often.
+    fn inspect(&self, vms: &BTreeSet<VmId>);
+
+    /// Asks for the next reading as soon as the cloud can bear it.
+    fn hurry(&self);
+
+    /// Reads every VM now, apart from [`Self::run`]. It is costly.
+    fn read_everything(&self) -> impl Future<Output = anyhow::Result<Listing>>;
+
+    /// Sends a request once.
+    fn send(&self, request: &Request) -> impl Future<Output = Outcome>;
+
+    /// Sets what workers are told.
+    fn publish(&self, attributes: Attributes);
+
+    /// Sets the problem that the cloud's own tools show for the controller. `None` clears it.
+    fn publish_problem(&self, problem: Option<&str>);
+
+    /// Whether workers can read the attributes yet, or why the cloud has refused them.
+    fn publication(&self) -> Publication;
+}
+
+#[derive(Clone, Default)]
+pub struct Publication {
+    pub is_readable: bool,
+    pub refusal: Option<String>,
+}

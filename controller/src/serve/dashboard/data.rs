@@ -1,0 +1,57 @@
+//! What the agent leaves for the dashboard's thread to read.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use oneburst_planner::WorkerSummary;
+use oneburst_slurm::JobId;
+use serde::Serialize;
+
+use super::history::History;
+use crate::store::report::Report;
+
+#[derive(Default)]
+pub struct DashboardData {
+    pub report: Report,
+    pub nodes: Vec<WorkerSummary>,
+    /// The first waiting jobs, each with its `why`.
+    pub waiting: Vec<(JobId, String)>,
+    pub privacy: Privacy,
+    pub history: History,
+    /// How many steps of each kind were planned since the agent started.
+    pub decisions: BTreeMap<String, u64>,
+    /// How many attempts at steps have ended since then, by kind and by outcome.
+    pub outcomes: BTreeMap<(String, &'static str), u64>,
+    pub trouble: Option<String>,
+}
+
+pub struct Shared(Mutex<DashboardData>);
+
+impl From<DashboardData> for Shared {
+    fn from(data: DashboardData) -> Self {
+        Self(data.into())
+    }
+}
+
+impl Shared {
+    /// A page that fails must not take the agent with it.
+    pub fn lock(&self) -> MutexGuard<'_, DashboardData> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// What Slurm's `PrivateData` keeps from ordinary users, any of whom can reach the controller's loopback.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Privacy {
+    pub jobs: bool,
+    pub nodes: bool,
+    pub reservations: bool,
+}
+
+impl Privacy {
+    pub fn from_setting(private_data: &str) -> Self {
+        // Slurm looks for these stems anywhere in the value.
+        let hides = |stem| private_data.to_ascii_lowercase().contains(stem) || private_data.eq_ignore_ascii_case("all");
+        Self { jobs: hides("job"), nodes: hides("node"), reservations: hides("reservation") }
+    }
+}

@@ -1,0 +1,106 @@
+//! What each path answers.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+use axum::middleware::{self, Next};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use oneburst_appliance::clock;
+use oneburst_slurm::Slurm;
+use tokio::time::Instant;
+
+use super::data::Shared;
+use super::view::{MOST_EVENTS, View};
+use super::{access, metrics, page};
+use crate::health::Status;
+use crate::store::{self, events};
+
+const MOST_A_SECOND: u32 = 50;
+/// However many are watching, Slurm is asked for the names of jobs no more often.
+const VIEW_KEEPS: Duration = Duration::from_secs(2);
+const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+struct Routes {
+    data: Arc<Shared>,
+    token: Option<String>,
+    view: tokio::sync::Mutex<Option<(Instant, Arc<View>)>>,
+    /// When the present second began, and its requests.
+    requests: Mutex<(Instant, u32)>,
+}
+
+pub fn router(data: Arc<Shared>, token: Option<String>) -> Router {
+    let routes = Arc::new(Routes { data, token, view: None.into(), requests: (Instant::now(), 0).into() });
+    let asset = |kind: &'static str, text: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], text) });
+    Router::new()
+        .route("/", get(show_page))
+        .route("/page.css", asset("text/css", include_str!("assets/page.css")))
+        .route("/page.js", asset("text/javascript", include_str!("assets/page.js")))
+        .route("/api/v1/cluster", get(async |State(routes): State<Arc<Routes>>| Json(routes.view().await)))
+        .route("/healthz", get(show_health))
+        .route("/metrics", get(show_metrics))
+        .layer(middleware::from_fn_with_state(Arc::clone(&routes), guard))
+        .with_state(routes)
+}
+
+async fn guard(State(routes): State<Arc<Routes>>, request: Request, next: Next) -> Response {
+    let response = match access::refusal(request.headers(), routes.token.as_deref()) {
+        Some(refusal) => refusal,
+        None if routes.is_overrun() => {
+            let limit = format!("The dashboard answers {MOST_A_SECOND} requests a second at most.\n");
+            (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], limit).into_response()
+        }
+        None => next.run(request).await,
+    };
+    let headers = [(CONTENT_SECURITY_POLICY, POLICY), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
+    (headers, response).into_response()
+}
+
+async fn show_page(State(routes): State<Arc<Routes>>) -> Result<Html<String>, (StatusCode, String)> {
+    page::render(&*routes.view().await).map(Html).map_err(failure)
+}
+
+async fn show_health(State(routes): State<Arc<Routes>>) -> impl IntoResponse {
+    let status = Status::of(routes.data.lock().report.clone(), clock::wall());
+    (if status.healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{}\n", status.verdict()))
+}
+
+async fn show_metrics(State(routes): State<Arc<Routes>>) -> impl IntoResponse {
+    let text = metrics::render(&routes.data.lock(), clock::wall());
+    text.map(|text| ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text)).map_err(failure)
+}
+
+fn failure(error: impl std::fmt::Display) -> (StatusCode, String) {
+    (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n"))
+}
+
+impl Routes {
+    fn is_overrun(&self) -> bool {
+        let mut requests = self.requests.lock().unwrap_or_else(PoisonError::into_inner);
+        if requests.0.elapsed() >= Duration::from_secs(1) {
+            *requests = (Instant::now(), 0);
+        }
+        requests.1 += 1;
+        requests.1 > MOST_A_SECOND
+    }
+
+    async fn view(&self) -> Arc<View> {
+        let mut latest = self.view.lock().await;
+        if let Some((_, view)) = latest.as_ref().filter(|(at, _)| at.elapsed() < VIEW_KEEPS) {
+            return Arc::clone(view);
+        }
+        let waiting: Vec<_> = self.data.lock().waiting.iter().map(|(job, _)| *job).collect();
+        // The page says so when Slurm does not answer the agent either.
+        let labels = Slurm::local().with_limit(Duration::from_secs(3)).public_labels(&waiting).await;
+        let events = events::latest(Path::new(store::DIR), MOST_EVENTS);
+        let view = View::of(&self.data.lock(), labels.unwrap_or_else(|_| HashMap::new()), events, clock::wall());
+        Arc::clone(&latest.insert((Instant::now(), view.into())).1)
+    }
+}

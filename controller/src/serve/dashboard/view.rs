@@ -1,0 +1,118 @@
+//! Everything that the dashboard shows, less what `PrivateData` hides. The page and the JSON are both made from it.
+
+use std::collections::HashMap;
+
+use oneburst_model::{PoolName, Time, count};
+use oneburst_planner::WorkerSummary;
+use oneburst_slurm::{JobId, JobLabel};
+use serde::Serialize;
+
+use super::data::{DashboardData, Privacy};
+use super::history::{History, Minute, Use};
+use crate::health::Status;
+use crate::store::events::Event;
+use crate::store::report::Report;
+
+pub const MOST_JOBS: usize = 200;
+pub const MOST_EVENTS: usize = 50;
+const HOUR_MS: f64 = 3_600_000.0;
+
+#[derive(Serialize)]
+pub struct View {
+    pub now_ms: Time,
+    #[serde(flatten)]
+    pub status: Status,
+    pub private: Privacy,
+    pub nodes: Vec<WorkerSummary>,
+    /// The first that wait.
+    pub jobs: Vec<WaitingJob>,
+    /// The latest first.
+    pub events: Vec<Event>,
+    pub history: Vec<PoolDay>,
+}
+
+#[derive(Serialize)]
+pub struct WaitingJob {
+    #[serde(flatten)]
+    pub label: JobLabel,
+    pub why: String,
+}
+
+#[derive(Serialize)]
+pub struct PoolDay {
+    pub pool: PoolName,
+    pub busy_vm_hours: f64,
+    /// Every other hour of a VM, booting included.
+    pub idle_vm_hours: f64,
+    pub samples: Vec<Sample>,
+}
+
+/// Means over one minute, in VMs.
+#[derive(Serialize)]
+pub struct Sample {
+    pub at_ms: u64,
+    pub demand: f64,
+    pub vms: f64,
+    pub busy: f64,
+}
+
+impl View {
+    /// A job that has no label is not shown.
+    pub fn of(data: &DashboardData, mut labels: HashMap<JobId, JobLabel>, mut events: Vec<Event>, now: Time) -> Self {
+        let job = |(id, why): &(JobId, String)| Some(WaitingJob { label: labels.remove(id)?, why: why.clone() });
+        events.reverse();
+        let status = Status::of(data.report.clone(), now);
+        let mut view = Self {
+            now_ms: now,
+            history: status.report.summary.pools.iter().map(|pool| day(&data.history, &pool.name)).collect(),
+            status,
+            private: data.privacy,
+            nodes: data.nodes.clone(),
+            jobs: data.waiting.iter().filter_map(job).collect(),
+            events,
+        };
+        view.hide_what_is_private();
+        view
+    }
+
+    /// Sentences name jobs, nodes and reservations freely, so each kind that may name a private one goes whole.
+    fn hide_what_is_private(&mut self) {
+        let Privacy { jobs, nodes, reservations } = self.private;
+        let Report { summary, problems, .. } = &mut self.status.report;
+        if jobs || reservations {
+            self.jobs.clear();
+            summary.waiting.clear();
+            self.events.retain(|event| !event.details.contains_key("job"));
+        }
+        if nodes {
+            self.nodes.clear();
+        }
+        if reservations {
+            summary.bookings.clear();
+        }
+        if nodes || reservations {
+            self.events.clear();
+        }
+        // A step that keeps failing names its job.
+        let may_name_a_job = |problem: &String| problem.contains(" job ");
+        if !problems.is_empty() && (nodes || reservations || (jobs && problems.iter().any(may_name_a_job))) {
+            *problems = vec![format!("{}, which `oneburst status` names", count(problems.len(), "problem"))];
+        }
+    }
+}
+
+fn day(history: &History, pool: &PoolName) -> PoolDay {
+    let minutes = || history.minutes.iter().filter_map(|minute| Some((minute, *minute.pools.get(pool)?)));
+    let mut total = Use::default();
+    minutes().for_each(|(_, used)| total.add(used, 1));
+    let sample = |(minute, used): (&Minute, Use)| {
+        let mean = |millis: u64| (100.0 * millis as f64 / minute.watched_ms.max(1) as f64).round() / 100.0;
+        Sample { at_ms: minute.start_ms, demand: mean(used.demand), vms: mean(used.vms), busy: mean(used.busy) }
+    };
+    PoolDay {
+        pool: pool.clone(),
+        busy_vm_hours: total.busy as f64 / HOUR_MS,
+        idle_vm_hours: total.vms.saturating_sub(total.busy) as f64 / HOUR_MS,
+        samples: minutes().map(sample).collect(),
+    }
+}

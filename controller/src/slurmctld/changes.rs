@@ -1,0 +1,91 @@
+//! The steps that change Slurm's nodes, jobs and reservations.
+
+use oneburst_planner::Outcome;
+use oneburst_slurm::{Error, NodeChange, NodeName, Slurm};
+
+pub enum Change<'a> {
+    Node(&'a NodeName, NodeChange<'a>),
+    MoveReservation { name: &'a str, nodes: &'a [String] },
+    Hasten { job: &'a str },
+    Release { job: &'a str },
+}
+
+/// Changes of one kind, which share a command.
+enum Batch<'a> {
+    MoveReservation { name: &'a str, nodes: &'a [String] },
+    Nodes(NodeChange<'a>, Vec<&'a NodeName>),
+    Hasten(Vec<String>),
+    Release(Vec<String>),
+}
+
+/// Returns what came of each change, in their order. Losing hundreds of VMs costs no more commands than losing one.
+pub async fn apply_changes(slurm: &Slurm, changes: &[Change<'_>]) -> Vec<Outcome> {
+    let mut batches: Vec<(Batch, Vec<usize>)> = Vec::new();
+    for (index, change) in changes.iter().enumerate() {
+        match batches.iter_mut().find_map(|(batch, members)| batch.take(change).then_some(members)) {
+            Some(members) => members.push(index),
+            None => batches.push((Batch::of(change), vec![index])),
+        }
+    }
+    batches.sort_by_key(|(batch, _)| batch.rank());
+    let mut outcomes = vec![Outcome::Done; changes.len()];
+    for (batch, members) in batches {
+        let outcome = outcome(batch.run(slurm).await, members.len());
+        members.into_iter().for_each(|index| outcomes[index] = outcome.clone());
+    }
+    outcomes
+}
+
+/// What came of each of the `steps` that shared a command.
+pub(super) fn outcome(result: Result<(), Error>, steps: usize) -> Outcome {
+    match result {
+        Ok(()) => Outcome::Done,
+        Err(error @ Error::TimedOut { .. }) => Outcome::Unknown(error.to_string()),
+        // When Slurm refuses one of several, it may have changed the others.
+        Err(error @ Error::Failed { .. }) if steps > 1 => Outcome::Unknown(error.to_string()),
+        Err(error) if error.says("Invalid node name") => Outcome::Skipped("the node has gone meanwhile".to_owned()),
+        Err(error) => Outcome::Failed(error.to_string()),
+    }
+}
+
+impl<'a> Batch<'a> {
+    fn of(change: &Change<'a>) -> Self {
+        match *change {
+            Change::Node(node, change) => Self::Nodes(change, vec![node]),
+            Change::MoveReservation { name, nodes } => Self::MoveReservation { name, nodes },
+            Change::Hasten { job } => Self::Hasten(vec![job.to_owned()]),
+            Change::Release { job } => Self::Release(vec![job.to_owned()]),
+        }
+    }
+
+    /// Adds a change that is of this batch's kind, and says whether it is.
+    fn take(&mut self, change: &Change<'a>) -> bool {
+        match (self, change) {
+            (Self::Nodes(kind, nodes), Change::Node(node, change)) if kind == change => nodes.push(node),
+            (Self::Hasten(jobs), Change::Hasten { job }) | (Self::Release(jobs), Change::Release { job }) => {
+                jobs.push((*job).to_owned())
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// A reservation leaves a node before that is deleted, and Slurm deletes no node that still has a job.
+    fn rank(&self) -> u8 {
+        match self {
+            Self::MoveReservation { .. } => 0,
+            Self::Nodes(NodeChange::Delete, _) => 2,
+            Self::Nodes(..) => 1,
+            Self::Hasten(_) | Self::Release(_) => 3,
+        }
+    }
+
+    async fn run(&self, slurm: &Slurm) -> Result<(), Error> {
+        match self {
+            Self::MoveReservation { name, nodes } => slurm.move_reservation(name, nodes).await,
+            Self::Nodes(change, nodes) => slurm.change(nodes, *change).await,
+            Self::Hasten(jobs) => slurm.hasten(jobs).await,
+            Self::Release(jobs) => slurm.release(jobs).await,
+        }
+    }
+}

@@ -1,8 +1,0 @@
-//! The planner, run against a model of Slurm and OneFlow.
-
-mod cloud;
-mod invariants;
-mod rules;
-mod scenarios;
-mod slurm;
-mod world;

@@ -1,0 +1,158 @@
+//! The faults that can be switched on.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use oneburst_model::VmId;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    GateDown,
+    FlowDown,
+    GateSlow,
+    GateEmpty,
+    GateCut,
+    NoCapacity,
+    NoLease,
+    BootFailure,
+    ShutdownIgnored,
+    TerminateFails,
+    ScaleUnanswered,
+    ActionUnanswered,
+}
+
+impl Fault {
+    pub const ALL: [Self; 12] = [
+        Self::GateDown,
+        Self::FlowDown,
+        Self::GateSlow,
+        Self::GateEmpty,
+        Self::GateCut,
+        Self::NoCapacity,
+        Self::NoLease,
+        Self::BootFailure,
+        Self::ShutdownIgnored,
+        Self::TerminateFails,
+        Self::ScaleUnanswered,
+        Self::ActionUnanswered,
+    ];
+
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    /// One line for a list of faults.
+    pub fn description(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::GateDown => ("gate-down", "OneGate carries out nothing, and answers 503"),
+            Self::FlowDown => ("flow-down", "OneFlow is stopped, and starts afresh when the fault ends"),
+            Self::GateSlow => ("gate-slow", "OneGate's answers come late"),
+            Self::GateEmpty => ("gate-empty", "OneGate's answers have no body"),
+            Self::GateCut => ("gate-cut", "OneGate's answers break off halfway"),
+            Self::NoCapacity => ("no-capacity", "No host has room, so new VMs stay pending"),
+            Self::NoLease => ("no-lease", "No address is free, so a scale up fails"),
+            Self::BootFailure => ("boot-failure", "The hypervisor fails to start VMs"),
+            Self::ShutdownIgnored => ("shutdown-ignored", "Guests ignore a request to shut down"),
+            Self::TerminateFails => ("terminate-fails", "Terminating a live VM fails on its host, even hard"),
+            Self::ScaleUnanswered => ("scale-unanswered", "A scale is carried out, and its answer held back"),
+            Self::ActionUnanswered => ("action-unanswered", "A VM action is carried out, and its answer held back"),
+        }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("there is no fault {0:?}; choose from {names}", names = Fault::ALL.map(Fault::name).join(", "))]
+pub struct UnknownFault(String);
+
+impl FromStr for Fault {
+    type Err = UnknownFault;
+
+    fn from_str(name: &str) -> Result<Self, UnknownFault> {
+        Self::ALL.into_iter().find(|fault| fault.name() == name).ok_or_else(|| UnknownFault(name.into()))
+    }
+}
+
+/// Whom a fault strikes. The default is everyone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FaultScope {
+    /// Only this role: the caller's for the `gate-` faults, otherwise the one that is scaled or acted on.
+    pub role: Option<String>,
+    /// For `no-capacity` and `no-lease`, how many more VMs fit. One of those that ends makes room for another.
+    pub room: u32,
+}
+
+impl FaultScope {
+    pub fn role(name: &str) -> Self {
+        Self { role: Some(name.into()), room: 0 }
+    }
+}
+
+/// The faults that are on.
+#[derive(Default)]
+pub(super) struct Faults(Vec<Active>);
+
+struct Active {
+    fault: Fault,
+    scope: FaultScope,
+    /// The VMs that took some of the room.
+    admitted: BTreeSet<VmId>,
+}
+
+impl Active {
+    fn strikes(&self, fault: Fault, role: &str) -> bool {
+        self.fault == fault && self.scope.role.as_deref().is_none_or(|only| only == role)
+    }
+}
+
+impl Faults {
+    pub fn start(&mut self, fault: Fault, scope: FaultScope) {
+        self.0.retain(|active| (active.fault, &active.scope.role) != (fault, &scope.role));
+        self.0.push(Active { fault, scope, admitted: BTreeSet::new() });
+    }
+
+    /// Whether it was on.
+    pub fn end(&mut self, fault: Fault) -> bool {
+        self.0.extract_if(.., |active| active.fault == fault).count() > 0
+    }
+
+    pub fn list(&self) -> Vec<(Fault, FaultScope)> {
+        self.0.iter().map(|active| (active.fault, active.scope.clone())).collect()
+    }
+
+    pub fn strikes(&self, fault: Fault, role: &str) -> bool {
+        self.0.iter().any(|active| active.strikes(fault, role))
+    }
+
+    /// Takes room for a VM under a shortage, if there is any.
+    pub fn admit(&mut self, shortage: Fault, role: &str, id: VmId) -> bool {
+        let limits: Vec<_> = self.0.iter_mut().filter(|active| active.strikes(shortage, role)).collect();
+        let fits =
+            |limit: &&mut Active| limit.admitted.contains(&id) || limit.admitted.len() < limit.scope.room as usize;
+        if !limits.iter().all(fits) {
+            return false;
+        }
+        for limit in limits {
+            limit.admitted.insert(id);
+        }
+        true
+    }
+
+    pub fn release(&mut self, id: VmId) {
+        for active in &mut self.0 {
+            active.admitted.remove(&id);
+        }
+    }
+}

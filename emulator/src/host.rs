@@ -1,0 +1,60 @@
+//! What passes between the emulator and whoever runs the guests.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+
+use oneburst_model::VmId;
+use oneburst_onegate_types::Context;
+
+use super::Size;
+
+/// Commands for one VM must be carried out in order.
+///
+/// A VM's disk outlives its guest, for a later `Boot` to use. It can go once the host has reported `Stopped` and the
+/// emulator then shows the VM as [`Done`](oneburst_model::VmState::Done); every VM that was ever booted ends that way.
+#[derive(Clone, Debug)]
+pub enum HostCommand {
+    /// Start the guest, and answer `Running` or `BootFailed`.
+    Boot(VmSpec),
+    /// Ask the guest to shut down, and answer `Stopped` when it has.
+    Shutdown(VmId),
+    /// Pull the plug, and answer `Stopped`, also if no guest was running. The address is not leased again before that.
+    Destroy(VmId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HostEvent {
+    /// The hypervisor runs the guest, which says nothing of how far it has booted. Also brings back a lost VM.
+    Running,
+    BootFailed,
+    /// The guest is gone. If nobody asked for that, the VM is powered off.
+    Stopped,
+    /// The host does not answer. The VM becomes UNKNOWN, and a shutdown or terminate that is under way fails.
+    Lost,
+}
+
+/// All that a host needs to boot a VM.
+#[derive(Clone)]
+pub struct VmSpec {
+    pub id: VmId,
+    /// Empty for a VM outside any service.
+    pub role: String,
+    pub name: String,
+    pub address: Ipv4Addr,
+    /// For `context.sh`.
+    pub context: Context,
+    /// For `token.txt`. There is none without `TOKEN=YES`.
+    pub token: Option<String>,
+    pub size: Size,
+}
+
+impl fmt::Debug for VmSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("VmSpec")
+            .field("id", &self.id)
+            .field("name", &self.name)
+            .field("address", &self.address)
+            .field("size", &self.size)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,112 @@
+//! What the emulator tells its administrator.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use oneburst_model::{ServiceId, VmId, VmState};
+use oneburst_onegate_types::ServiceState;
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, Size, VmAction};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceInfo {
+    pub id: ServiceId,
+    pub name: String,
+    pub state: ServiceState,
+    /// Whether OneFlow would notice a VM that dies. A real one does not tell.
+    pub watched: bool,
+    pub roles: Vec<RoleInfo>,
+}
+
+impl ServiceInfo {
+    pub fn role(&self, name: &str) -> Option<&RoleInfo> {
+        self.roles.iter().find(|role| role.name == name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RoleInfo {
+    pub name: String,
+    pub state: ServiceState,
+    pub cardinality: u32,
+    /// Oldest first, with the dead VMs that OneFlow has not noticed.
+    pub nodes: Vec<NodeInfo>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeInfo {
+    pub id: VmId,
+    /// The name that the VM was created with.
+    pub name: String,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VmInfo {
+    pub id: VmId,
+    pub service: Option<ServiceId>,
+    /// Empty for a VM outside any service.
+    pub role: String,
+    pub name: String,
+    pub address: Ipv4Addr,
+    pub size: Size,
+    pub state: VmState,
+    /// The state as OpenNebula names it, such as `UNKNOWN`.
+    pub state_name: String,
+    /// Counted from the emulator's start, as in the journal.
+    pub created: Duration,
+    pub ended: Option<Duration>,
+    /// The plain values of its `USER_TEMPLATE`.
+    pub attributes: BTreeMap<String, String>,
+}
+
+impl fmt::Debug for VmInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("VmInfo")
+            .field("id", &self.id)
+            .field("name", &self.name)
+            .field("address", &self.address)
+            .field("state", &self.state_name)
+            .field("attributes", &self.attributes.keys())
+            .finish_non_exhaustive()
+    }
+}
+
+/// Why the emulated cloud says no.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("there is no VM {0}")]
+    NoVm(VmId),
+    #[error("there is no service {0}")]
+    NoService(ServiceId),
+    #[error("there is no role {0}")]
+    NoRole(String),
+    #[error("OneFlow is down")]
+    FlowDown,
+    #[error("role {role} {problem}")]
+    InvalidTemplate { role: String, problem: &'static str },
+    #[error("the service cannot be scaled in state {0}")]
+    CannotScale(ServiceState),
+    #[error("the service cannot be recovered in state {0}")]
+    CannotRecover(ServiceState),
+    #[error("the service cannot be undeployed in state {0}")]
+    CannotUndeploy(ServiceState),
+    #[error("{0}")]
+    Defective(String),
+    #[error("the role's min_vms is {0}")]
+    BelowMin(u32),
+    #[error("the role's max_vms is {0}")]
+    AboveMax(u32),
+    #[error("the role's cardinality is already {0}")]
+    SameCardinality(u32),
+    #[error("the network has no free lease")]
+    NoLease,
+    #[error("cannot {action} VM {vm} in state {state}")]
+    WrongState { vm: VmId, action: VmAction, state: &'static str },
+    #[error("the attributes cannot be parsed, or one of them is for administrators only")]
+    BadAttributes,
+    #[error("the fault {fault} takes no {what}")]
+    BadScope { fault: Fault, what: &'static str },
+}

@@ -1,0 +1,250 @@
+//! oned's pool of VMs: their leases, their attributes, their placement and the events that they cause.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use oneburst_model::{ServiceId, VmId};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::vm::Phase;
+use super::{Attributes, Vm};
+use crate::fault::Faults;
+use crate::{Fault, HostCommand, Refusal, RoleSpec, Settings};
+
+/// The plain attributes that a stock oned.conf keeps from ordinary users.
+const ADMINISTRATORS_ONLY: [&str; 6] =
+    ["CPU_COST", "DEPLOY_ID", "DISK_COST", "EMULATOR", "MEMORY_COST", "USER_PRIORITY"];
+
+/// What oned broadcasts, and all that OneFlow hears.
+pub enum Event {
+    Entered(VmId, Phase),
+    /// Attributes were written. `ready` is whether OneFlow reads that write as a report of READY.
+    Updated {
+        vm: VmId,
+        ready: bool,
+    },
+}
+
+pub struct Oned {
+    pub settings: Settings,
+    pub(crate) faults: Faults,
+    pub(super) now: Instant,
+    started: Instant,
+    pub(super) events: VecDeque<Event>,
+    vms: BTreeMap<VmId, Vm>,
+    leases: BTreeMap<Ipv4Addr, VmId>,
+    deadlines: BTreeSet<(Instant, VmId)>,
+    /// Pending VMs that the scheduler has found no room for.
+    unplaced: BTreeSet<VmId>,
+    host: mpsc::UnboundedSender<HostCommand>,
+}
+
+impl Oned {
+    pub(super) fn new(settings: Settings, host: mpsc::UnboundedSender<HostCommand>, now: Instant) -> Self {
+        Self {
+            settings,
+            faults: Faults::default(),
+            now,
+            started: now,
+            events: VecDeque::new(),
+            vms: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            unplaced: BTreeSet::new(),
+            host,
+        }
+    }
+
+    pub fn vm(&self, id: VmId) -> Result<&Vm, Refusal> {
+        self.vms.get(&id).ok_or(Refusal::NoVm(id))
+    }
+
+    pub fn vms(&self) -> impl Iterator<Item = &Vm> {
+        self.vms.values()
+    }
+
+    /// For ids that were checked or came from oned itself. No record is ever removed.
+    pub(super) fn record(&mut self, id: VmId) -> &mut Vm {
+        self.vms.get_mut(&id).expect("the VM exists")
+    }
+
+    pub(super) fn phase(&self, id: VmId) -> Phase {
+        self.vm(id).map_or(Phase::DONE, |vm| vm.phase)
+    }
+
+    pub fn create(&mut self, name: String, template: &RoleSpec, service: Option<ServiceId>) -> Result<VmId, Refusal> {
+        if let Some(defect) = &template.defect {
+            return Err(Refusal::Defective(defect.clone()));
+        }
+        let mut id = self.vms.keys().last().map_or(self.settings.first_vm_id, |last| VmId(last.0 + 1));
+        while self.settings.taken_vm_ids.contains(&id) {
+            id.0 += 1;
+        }
+        let role = if service.is_some() { template.name.clone() } else { String::new() };
+        let address = self.free_address().filter(|_| self.faults.admit(Fault::NoLease, &role, id));
+        let address = address.ok_or(Refusal::NoLease)?;
+        self.leases.insert(address, id);
+
+        let mut attributes = Attributes::default();
+        for (key, value) in &template.attributes {
+            attributes.set(key, value);
+        }
+        if let Some(service) = service {
+            attributes.set("ROLE_NAME", &role);
+            attributes.set("SERVICE_ID", &service.to_string());
+        }
+        let mut variables = template.context.clone();
+        variables.entry("SET_HOSTNAME".into()).or_insert_with(|| name.clone());
+        let vm = Vm {
+            id,
+            service,
+            role,
+            name,
+            address,
+            size: template.size,
+            token: std::iter::repeat_with(fastrand::alphanumeric).take(44).collect(),
+            attributes,
+            phase: Phase::Pending,
+            variables,
+            deadline: None,
+            deployed: false,
+            rebooting: false,
+            resumed_from: None,
+            lost: false,
+            created: self.now - self.started,
+            ended: None,
+        };
+        self.vms.insert(id, vm);
+        self.queue(id);
+        Ok(id)
+    }
+
+    fn free_address(&self) -> Option<Ipv4Addr> {
+        self.settings.leases.clone().find(|address| !self.leases.contains_key(address))
+    }
+
+    pub fn new_lease(&mut self, id: VmId) -> Result<Ipv4Addr, Refusal> {
+        if self.vm(id)?.phase == Phase::DONE {
+            return Err(Refusal::NoVm(id));
+        }
+        let address = self.free_address().ok_or(Refusal::NoLease)?;
+        self.leases.insert(address, id);
+        self.record(id).address = address;
+        Ok(address)
+    }
+
+    /// Frees the addresses that a VM without a guest no longer needs. Any sooner, and two guests could share one.
+    pub(super) fn free_leases(&mut self, id: VmId) {
+        let vm = self.record(id);
+        let kept = (vm.phase != Phase::DONE).then_some(vm.address);
+        self.leases.retain(|address, holder| *holder != id || Some(*address) == kept);
+    }
+
+    /// `one.vm.update` in merge mode, as an ordinary user.
+    pub fn merge_attributes(&mut self, id: VmId, text: &str) -> Result<(), Refusal> {
+        let held = &self.vm(id)?.attributes;
+        let written = Attributes::parse(text).ok_or(Refusal::BadAttributes)?;
+        if ADMINISTRATORS_ONLY.iter().any(|key| written.contains(key) && written.text(key) != held.text(key)) {
+            return Err(Refusal::BadAttributes);
+        }
+        self.record(id).attributes.merge(written);
+        self.announce_update(id, text);
+        Ok(())
+    }
+
+    pub fn set_attribute(&mut self, id: VmId, key: &str, value: &str) -> Result<(), Refusal> {
+        self.vm(id)?;
+        self.record(id).attributes.set(key, value);
+        self.announce_update(id, &format!("{}={value}", key.to_ascii_uppercase()));
+        Ok(())
+    }
+
+    pub fn erase_attribute(&mut self, id: VmId, key: &str) -> Result<(), Refusal> {
+        self.vm(id)?;
+        let attributes = &mut self.record(id).attributes;
+        attributes.remove(key);
+        // An erase writes back all that is left.
+        let ready = attributes.iter().any(|(key, _)| key.ends_with("READY") && attributes.text(key) == Some("YES"));
+        self.events.push_back(Event::Updated { vm: id, ready });
+        Ok(())
+    }
+
+    fn announce_update(&mut self, vm: VmId, text: &str) {
+        self.events.push_back(Event::Updated { vm, ready: text.replace(['"', ' '], "").contains("READY=YES") });
+    }
+
+    pub fn rename(&mut self, id: VmId, name: &str) -> Result<(), Refusal> {
+        self.vm(id)?;
+        self.record(id).name = name.into();
+        Ok(())
+    }
+
+    /// Moves a VM to a phase, which runs out after `limit` if there is one.
+    pub(super) fn enter(&mut self, id: VmId, phase: Phase, limit: Option<Duration>) {
+        let deadline = limit.map(|limit| self.now + limit);
+        let ended = (phase == Phase::DONE).then(|| self.now - self.started);
+        let vm = self.record(id);
+        (vm.phase, vm.ended) = (phase, ended);
+        (vm.rebooting, vm.resumed_from) = (false, None);
+        if let Some(earlier) = std::mem::replace(&mut vm.deadline, deadline) {
+            self.deadlines.remove(&(earlier, id));
+        }
+        self.deadlines.extend(deadline.map(|deadline| (deadline, id)));
+        self.unplaced.remove(&id);
+        self.events.push_back(Event::Entered(id, phase));
+        if phase == Phase::DONE {
+            self.faults.release(id);
+            self.schedule();
+        }
+    }
+
+    /// Hands a VM to the scheduler.
+    pub(super) fn queue(&mut self, id: VmId) {
+        let delay = self.settings.scheduler_delay;
+        self.enter(id, Phase::Pending, Some(delay).filter(|delay| !delay.is_zero()));
+        if delay.is_zero() {
+            self.place(id);
+        }
+    }
+
+    pub(super) fn place(&mut self, id: VmId) {
+        let role = self.record(id).role.clone();
+        if self.faults.admit(Fault::NoCapacity, &role, id) {
+            self.record(id).attributes.remove("SCHED_MESSAGE");
+            self.boot(id);
+        } else if self.unplaced.insert(id) {
+            let attributes = &mut self.record(id).attributes;
+            let reason = match attributes.contains("SCHED_REQUIREMENTS") {
+                true => "Cannot dispatch VM: No host meets SCHED_REQUIREMENTS",
+                false => "[HOST] Not enough CPU on hosts: 0",
+            };
+            attributes.set_dated("SCHED_MESSAGE", reason);
+        }
+    }
+
+    /// Tries again to place the VMs that did not fit.
+    pub(super) fn schedule(&mut self) {
+        for id in self.unplaced.clone() {
+            self.place(id);
+        }
+    }
+
+    pub(super) fn command(&self, command: HostCommand) {
+        // With no host listening, VMs simply never come up.
+        let _ = self.host.send(command);
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.deadlines.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub(super) fn fire_timers(&mut self) {
+        while let Some(&(deadline, id)) = self.deadlines.first().filter(|(deadline, _)| *deadline <= self.now) {
+            self.deadlines.remove(&(deadline, id));
+            self.record(id).deadline = None;
+            self.run_out(id);
+        }
+    }
+}

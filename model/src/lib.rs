@@ -1,0 +1,24 @@
+//! The words that all of oneburst shares. Nothing here does I/O or reads a clock.
+
+mod cpu_bind;
+mod id;
+mod mark;
+mod names;
+mod problem;
+pub mod record;
+mod tag;
+mod text;
+mod time;
+mod vm_state;
+
+pub use cpu_bind::CpuBind;
+pub use id::{ServiceId, VmId};
+pub use mark::Mark;
+pub use names::{
+    CONTROLLER_HOST, CONTROLLER_ROLE, Feature, NameError, PoolName, host_name, is_plain_name, node_features,
+};
+pub use problem::{Problem, Subject};
+pub use tag::NodeTag;
+pub use text::{count, printable, roughly};
+pub use time::{Moment, Now, Time};
+pub use vm_state::VmState;

@@ -1,0 +1,161 @@
+//! Names that end up in slurm.conf and on command lines, checked once.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+/// The OneFlow role that runs the controller.
+pub const CONTROLLER_ROLE: &str = "controller";
+/// The controller's host name, on every VM.
+pub const CONTROLLER_HOST: &str = "slurm-one-controller";
+/// The feature that every worker has.
+const COMMON_FEATURE: &str = "one";
+
+#[derive(Debug, thiserror::Error)]
+#[error("{name:?} cannot name a {what}: {rule}")]
+pub struct NameError {
+    name: String,
+    what: &'static str,
+    rule: &'static str,
+}
+
+fn is_word(text: &str, longest: usize, also: &str) -> bool {
+    text.len() <= longest
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
+}
+
+/// Whether `text` can stand as a cluster's or a partition's name.
+pub fn is_plain_name(text: &str) -> bool {
+    is_word(text, 40, "_-")
+}
+
+macro_rules! name_type {
+    ($(#[$doc:meta])* $name:ident, $what:literal, $check:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = NameError;
+
+            fn from_str(text: &str) -> Result<Self, NameError> {
+                let name = text.trim();
+                match $check(name) {
+                    Ok(()) => Ok(Self(name.to_owned())),
+                    Err(rule) => Err(NameError { name: name.chars().take(80).collect(), what: $what, rule }),
+                }
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = NameError;
+
+            fn try_from(text: String) -> Result<Self, NameError> {
+                text.parse()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+name_type!(
+    /// A pool of workers. It is also the name of a OneFlow role, a Slurm partition and a node feature.
+    PoolName,
+    "pool",
+    |name: &str| {
+        if [CONTROLLER_ROLE, "all", "one", "default"].iter().any(|taken| name.eq_ignore_ascii_case(taken)) {
+            Err("`controller`, `all`, `one` and `default` are taken")
+        } else if is_word(name, 40, "_") {
+            Ok(())
+        } else {
+            Err("use up to 40 letters, digits and inner underscores, as for a OneFlow role")
+        }
+    }
+);
+
+name_type!(
+    /// A node feature, which jobs ask for with `--constraint`.
+    Feature,
+    "feature",
+    |name: &str| {
+        if is_word(name, 64, "_-.") { Ok(()) } else { Err("use up to 64 letters, digits and inner `_`, `-` or `.`") }
+    }
+);
+
+impl PoolName {
+    /// The name of the pool's NodeSet in slurm.conf.
+    pub fn node_set(&self) -> String {
+        format!("pool.{self}")
+    }
+
+    /// What the names of the pool's placeholder nodes begin with.
+    pub fn placeholder_prefix(&self) -> String {
+        format!("{self}-spare-")
+    }
+
+    /// The name of one of the pool's placeholder nodes, which are numbered from 1 to its `max`.
+    pub fn placeholder(&self, number: u32) -> String {
+        format!("{}{number}", self.placeholder_prefix())
+    }
+
+    /// The number in a node's name, if that is the name of a placeholder of this pool.
+    pub fn placeholder_number(&self, node: &str) -> Option<u32> {
+        node.strip_prefix(self.as_str())?.strip_prefix("-spare-")?.parse().ok()
+    }
+}
+
+/// The features of a pool's nodes and of its placeholders.
+pub fn node_features(pool: &PoolName, own: &[Feature]) -> Vec<String> {
+    let mut features = vec![COMMON_FEATURE.to_owned(), pool.to_string()];
+    for feature in own.iter().map(Feature::to_string) {
+        if !features.contains(&feature) {
+            features.push(feature);
+        }
+    }
+    features
+}
+
+/// The host name that one-context makes of a VM's name, without any domain: `worker_0_(service_233)` gives
+/// `worker-0--service-233`. `None` if nothing usable is left.
+pub fn host_name(asked: &str) -> Option<String> {
+    let first_label = asked.trim().split('.').next()?;
+    let dashed: String = first_label.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+    let name = dashed.trim_matches('-');
+    (1..=63).contains(&name.len()).then(|| name.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vm_name_is_filtered_as_one_context_filters_it() {
+        assert_eq!(host_name("worker_0_(service_233)").as_deref(), Some("worker-0--service-233"));
+        assert_eq!(host_name(" n1.example.org\r").as_deref(), Some("n1"));
+        assert_eq!(host_name("a b\nNodeName=x").as_deref(), Some("a-b-NodeName-x"));
+        assert_eq!(host_name("()"), None);
+        assert_eq!(host_name(&"x".repeat(64)), None);
+    }
+
+    #[test]
+    fn a_pool_cannot_take_a_name_that_slurm_or_oneburst_needs() {
+        for name in ["all", "Controller", "one", "a b", "a,b", "gpu-big", ""] {
+            assert!(name.parse::<PoolName>().is_err(), "{name}");
+        }
+        assert_eq!(" gpu_2 ".parse::<PoolName>().unwrap().as_str(), "gpu_2");
+    }
+}

@@ -1,0 +1,188 @@
+//! What a plan can ask for, and what can come of it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use oneburst_model::{CpuBind, Mark, Moment, PoolName, VmId, count, printable};
+use oneburst_slurm::{JobId, NodeName, Shape};
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub action: Action,
+    pub reason: String,
+}
+
+/// The hardware of a pool's VMs, and the VM that showed it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct LearnedShape {
+    pub shape: Shape,
+    pub from: VmId,
+}
+
+/// Its JSON is what `oneburst events` and `oneburst plan` print.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(tag = "action", rename_all = "kebab-case")]
+pub enum Action {
+    Drain {
+        node: NodeName,
+        mark: Mark,
+    },
+    Resume {
+        node: NodeName,
+    },
+    /// Lets a node that has just joined take jobs.
+    Open {
+        node: NodeName,
+        #[serde(skip)]
+        cpu_bind: Option<CpuBind>,
+    },
+    MoveReservation {
+        reservation: String,
+        nodes: Vec<String>,
+    },
+    /// Sets a node down, which requeues its jobs.
+    Down {
+        node: NodeName,
+    },
+    Delete {
+        node: NodeName,
+    },
+    RestorePlaceholder {
+        node: NodeName,
+    },
+    Hasten {
+        job: String,
+    },
+    Release {
+        job: String,
+    },
+    /// Ends a job's wait for nodes that have been deleted.
+    Free {
+        job: JobId,
+    },
+    Learn {
+        pool: PoolName,
+        #[serde(flatten)]
+        learned: LearnedShape,
+    },
+    EndRefresh {
+        pool: PoolName,
+    },
+    /// Chooses the pools that Slurm is configured with.
+    SetPools {
+        pools: BTreeSet<PoolName>,
+    },
+    /// Takes away a VM's right to mount the controller's `/home`.
+    Unexport {
+        vm: VmId,
+    },
+    /// Asks for `to - from` more VMs, provided that the pool still has `from`.
+    Grow {
+        pool: PoolName,
+        from: u32,
+        to: u32,
+    },
+    /// Tells the provider to stop waiting for a VM to report.
+    MarkReady {
+        vm: VmId,
+    },
+    Terminate {
+        vm: VmId,
+        hard: bool,
+    },
+    PowerOff {
+        vm: VmId,
+    },
+    PowerOn {
+        vm: VmId,
+    },
+}
+
+impl Action {
+    /// As in the JSON: `drain`, `grow` and so on.
+    pub fn kind(&self) -> String {
+        serde_json::json!(self)["action"].as_str().unwrap_or_default().to_owned()
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Drain { node, mark: Mark::Terminating } => write!(f, "retire node {node}"),
+            Self::Drain { node, .. } => write!(f, "drain node {node}"),
+            Self::Resume { node } => write!(f, "resume node {node}"),
+            Self::Open { node, .. } => write!(f, "open node {node}"),
+            Self::MoveReservation { reservation, nodes } => {
+                write!(f, "move reservation {} to {}", printable(reservation), printable(&nodes.join(",")))
+            }
+            Self::Down { node } => write!(f, "set node {node} down"),
+            Self::Delete { node } => write!(f, "delete node {node}"),
+            Self::RestorePlaceholder { node } => write!(f, "put placeholder {node} back"),
+            Self::Hasten { job } => write!(f, "let job {job} start now"),
+            Self::Release { job } => write!(f, "release job {job}"),
+            Self::Free { job } => write!(f, "free job {job}"),
+            Self::Learn { pool, learned } => write!(f, "take {} as the shape of pool {pool}", learned.shape.summary()),
+            Self::EndRefresh { pool } => write!(f, "end the refresh of pool {pool}"),
+            Self::SetPools { pools } if pools.is_empty() => write!(f, "configure Slurm with no pool"),
+            Self::SetPools { pools } => {
+                let names: Vec<_> = pools.iter().map(PoolName::as_str).collect();
+                write!(f, "configure Slurm with {} ({})", count(names.len(), "pool"), names.join(", "))
+            }
+            Self::Unexport { vm } => write!(f, "stop exporting /home to VM {vm}"),
+            Self::Grow { pool, from, to } => write!(f, "ask for {} of pool {pool}", count(to - from, "VM")),
+            Self::MarkReady { vm } => write!(f, "mark VM {vm} READY"),
+            Self::Terminate { vm, hard } => write!(f, "terminate VM {vm}{}", if *hard { " hard" } else { "" }),
+            Self::PowerOff { vm } => write!(f, "power off VM {vm}"),
+            Self::PowerOn { vm } => write!(f, "resume VM {vm}"),
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.action, self.reason)
+    }
+}
+
+/// What came of a step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// Slurm or the cloud has done it, or has taken it on.
+    Done,
+    /// It was refused, or could not be done, for this cause.
+    Failed(String),
+    /// It was sent and no answer came, so it may have been done.
+    Unknown(String),
+    /// It was not sent, since the world had changed by its turn.
+    Skipped(String),
+}
+
+impl Outcome {
+    /// The word for it in events and metrics.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Failed(_) => "failed",
+            Self::Unknown(_) => "unknown",
+            Self::Skipped(_) => "skipped",
+        }
+    }
+
+    pub fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Done => None,
+            Self::Failed(cause) | Self::Unknown(cause) | Self::Skipped(cause) => Some(cause),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepResult {
+    pub action: Action,
+    pub outcome: Outcome,
+    /// When the plan that asked for the step was made.
+    pub planned_at: Moment,
+    pub ended_at: Moment,
+}

@@ -1,0 +1,103 @@
+//! What a provider tells the planner: which VMs it has, and what it can take now. The planner reads no more of a cloud.
+//!
+//! Every text here is the provider's own wording, which the planner only quotes.
+
+use std::collections::BTreeMap;
+
+use oneburst_model::{Moment, ServiceId, VmId, VmState};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listing {
+    /// When the request was sent. What the listing says held at some moment after that.
+    pub read_at: Moment,
+    /// The id that this cluster's nodes are tagged with.
+    pub service: ServiceId,
+    /// What is read, as messages name it.
+    pub source: &'static str,
+    /// False if an entry could not be read, so that a VM or a role may exist without being listed.
+    pub complete: bool,
+    /// Every role but the controller's, by name. The planner decides which of them are pools.
+    pub roles: BTreeMap<String, Role>,
+    /// The records of those VMs that have been read.
+    pub details: BTreeMap<VmId, VmDetail>,
+    pub intake: Intake,
+    /// The provider's state, as `status` shows it.
+    pub state_name: String,
+}
+
+/// A set of VMs that are made alike.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Role {
+    pub vms: Vec<VmId>,
+    /// Set if the provider cannot grow the role by only a few VMs.
+    pub least_growth: Option<LeastGrowth>,
+    /// The VMs that keep the provider from taking requests, for any role.
+    pub blockers: Vec<Blocker>,
+    /// Set if the provider takes no request until a VM of this role has started.
+    pub needs_start: Option<StartNeeded>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct LeastGrowth {
+    pub vms: u32,
+    pub explanation: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Blocker {
+    pub vm: VmId,
+    pub remedy: Remedy,
+    /// What is the matter, as in "VM 7 ...".
+    pub symptom: &'static str,
+    /// The reason to give for the step that applies the remedy.
+    pub reason: &'static str,
+}
+
+/// What would end a VM's hold on the provider. The planner applies it only where that is safe and worth while.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// Tell the provider to stop waiting for the VM, which is harmless to the VM.
+    MarkReady,
+    /// Terminate the VM, which no host has room for.
+    Withdraw,
+    PowerOn,
+    /// Only a person can help.
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StartNeeded {
+    /// The reason to give for restarting a VM.
+    pub reason: &'static str,
+}
+
+/// Whether the provider takes a request for more VMs now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Intake {
+    /// It takes requests, for this many pools at a time.
+    Open { requests_at_once: usize },
+    /// It takes none for now, and that passes by itself. `wait` goes on from "Needs 2 VMs, and ...".
+    Busy { wait: &'static str },
+    /// It takes none until each role that [needs a start](Role::needs_start) has had one. `last_resort` is what a
+    /// person must do where there is no VM to start.
+    AwaitsStart { cause: &'static str, last_resort: &'static str },
+    /// It takes none until a person follows `advice`. `refusal` explains the request that it refused last.
+    Blocked { advice: String, refusal: Option<&'static str> },
+    /// The cluster is being taken down, so VMs that go are not to be replaced.
+    Closing { advice: String },
+}
+
+/// One VM's own record.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VmDetail {
+    pub read_at: Moment,
+    pub state: VmState,
+    /// Whether the VM, or anyone on its behalf, has told the provider that it is up.
+    pub ready: bool,
+    /// Whether our worker agent has ever reported from it.
+    pub runs_worker_agent: bool,
+    /// For a VM that the cloud has lost sight of: whether its slurmd still takes connections.
+    pub guest_answers: bool,
+    /// The scheduler's message, or the worker's own account of its trouble.
+    pub note: Option<String>,
+}

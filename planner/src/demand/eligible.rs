@@ -1,0 +1,172 @@
+//! Tells the jobs that more nodes would start from those that wait for something else.
+//!
+//! This goes by each job's fields. With no real node, the reason that Slurm gives cannot be trusted.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use oneburst_slurm::{Job, JobId, JobState, Partition, Request, Reservation};
+
+use super::Wait;
+use super::share::end_of;
+use crate::memory::{Memory, SetAside};
+use crate::view::{Phase, View};
+
+/// How long a job that Slurm would not start on a free node asks for nothing.
+pub(super) const SET_ASIDE_FOR: Duration = Duration::from_secs(30 * 60);
+
+/// A job that keeps requeueing itself is left to Slurm's pace.
+const MOST_RESTARTS: u32 = 10;
+
+/// Whether the job only sits out the two minutes that Slurm makes a requeued job wait.
+pub(crate) fn is_in_requeue_delay(job: &Job) -> bool {
+    let delay = job.eligible.and_then(|eligible| eligible.checked_sub(job.submitted));
+    (1..=MOST_RESTARTS).contains(&job.restarts) && job.priority > 0 && matches!(delay, Some(119..=122))
+}
+
+pub(super) struct Eligibility<'a> {
+    view: &'a View<'a>,
+    /// For each licence, how many are free, and how many of those are reserved.
+    licences: HashMap<&'a str, (u32, u32)>,
+    /// How many tasks of each array run, or have been packed.
+    array_tasks: HashMap<JobId, u32>,
+    set_aside: BTreeMap<JobId, SetAside>,
+    has_nodes: bool,
+}
+
+impl<'a> Eligibility<'a> {
+    pub fn new(view: &'a View<'a>, memory: &mut Memory) -> Self {
+        let mut array_tasks = HashMap::new();
+        for tasks in view.queue.jobs.iter().filter(|job| job.state != JobState::Pending).filter_map(|job| job.array) {
+            *array_tasks.entry(tasks.array).or_default() += tasks.count;
+        }
+        Self {
+            view,
+            licences: view
+                .queue
+                .licences
+                .iter()
+                .map(|licence| (licence.name.as_str(), (licence.free, licence.reserved)))
+                .collect(),
+            array_tasks,
+            set_aside: std::mem::take(&mut memory.set_aside),
+            has_nodes: view.workers().any(|worker| worker.phase == Phase::Usable),
+        }
+    }
+
+    /// What holds the whole job back, however many nodes there are.
+    pub fn obstacle(&mut self, job: &Job, memory: &mut Memory) -> Option<Wait> {
+        let now = self.view.wall;
+        if job.priority == 0 {
+            Some(Wait::Held(Arc::clone(&job.reason)))
+        } else if let Some(dependency) = &job.dependency {
+            Some(Wait::Dependency(dependency.as_str().into()))
+        } else if let Some(begin) = job.eligible.filter(|begin| *begin > now.secs() && !is_in_requeue_delay(job)) {
+            Some(Wait::Begin(begin))
+        } else {
+            let everywhere = || blanket_in_the_way(self.view, &job.request, |it| it.has("ALL_NODES"));
+            self.own_reservation(&job.request).or_else(everywhere).or_else(|| self.set_aside(job, memory))
+        }
+    }
+
+    /// A job in a reservation asks for VMs only if it may run outside that one's nodes. A booking boots its own.
+    fn own_reservation(&self, request: &Request) -> Option<Wait> {
+        let (view, name) = (self.view, request.reservation.as_ref()?);
+        let own = view.queue.reservations.iter().find(|it| it.name == *name);
+        let has_begun = own.is_some_and(|own| own.start <= view.wall.secs());
+        let is_own = |it: &&Reservation| it.name == *name;
+        let is_being_filled = || {
+            view.pools.iter().flat_map(|pool| &pool.slots).any(|slot| slot.due && slot.bookings.iter().any(is_own))
+                || view.workers().any(|it| it.phase == Phase::Starting && it.reservations.iter().any(is_own))
+        };
+        let goes_outside =
+            own.is_some_and(|own| if own.has("FLEX") { !is_being_filled() } else { own.nodes.is_empty() && has_begun });
+        (!goes_outside)
+            .then(|| Wait::Reservation(name.as_str().into(), own.filter(|_| !has_begun).map(|own| own.start)))
+    }
+
+    /// A limit shows in Slurm's reason only while a node exists, so it is remembered after the last one has gone.
+    fn set_aside(&mut self, job: &Job, memory: &mut Memory) -> Option<Wait> {
+        let now = self.view.now;
+        let entry = if is_limit(&job.reason) {
+            SetAside { until: now + SET_ASIDE_FOR, reason: Arc::clone(&job.reason) }
+        } else {
+            self.set_aside
+                .remove(&job.id)
+                .filter(|SetAside { until, reason }| now < *until && !(is_limit(reason) && self.has_nodes))?
+        };
+        let wait = Wait::SetAside(Arc::clone(&entry.reason));
+        memory.set_aside.insert(job.id, entry);
+        Some(wait)
+    }
+
+    /// What keeps one more run of the job from starting, given those packed before it.
+    pub fn quota(&self, job: &Job) -> Option<Wait> {
+        let started = |array| self.array_tasks.get(&array).copied().unwrap_or(0);
+        let throttle = job.array.and_then(|tasks| tasks.throttle.filter(|most| started(tasks.array) >= *most));
+        let licence = || {
+            let (name, _) = self.licences_for(job).find(|licence| self.is_short(job, licence))?;
+            Some(Wait::Licence(name.as_str().into()))
+        };
+        throttle.map(Wait::Throttled).or_else(licence)
+    }
+
+    fn is_short(&self, job: &Job, (name, count): &(String, u32)) -> bool {
+        let open_to_it = |(free, reserved): &(u32, u32)| {
+            free.saturating_sub(if job.request.reservation.is_some() { 0 } else { *reserved })
+        };
+        self.licences.get(name.as_str()).is_some_and(|it| open_to_it(it) < *count)
+    }
+
+    /// The licences that the job would take. Of alternatives that is the first that is free, or else the first.
+    fn licences_for<'j>(&self, job: &'j Job) -> std::slice::Iter<'j, (String, u32)> {
+        let all = &job.request.licences;
+        let chosen = || all.iter().find(|licence| !self.is_short(job, licence)).or(all.first());
+        job.request.any_licence.then(chosen).flatten().map_or(all.as_slice(), std::slice::from_ref).iter()
+    }
+
+    pub fn admit(&mut self, job: &Job) {
+        if let Some(tasks) = job.array {
+            *self.array_tasks.entry(tasks.array).or_default() += 1;
+        }
+        for (name, count) in self.licences_for(job) {
+            if let Some((free, _)) = self.licences.get_mut(name.as_str()) {
+                *free = free.saturating_sub(*count);
+            }
+        }
+    }
+}
+
+/// A reservation of every node, among those that `applies` picks, which the job would run into.
+pub(super) fn blanket_in_the_way(
+    view: &View,
+    request: &Request,
+    applies: impl Fn(&Reservation) -> bool,
+) -> Option<Wait> {
+    let overlaps =
+        |it: &&Reservation| applies(it) && it.start < end_of(request, view.wall) && view.wall.secs() < it.end;
+    Some(Wait::Maintenance(view.queue.reservations.iter().find(overlaps)?.name.as_str().into()))
+}
+
+/// The reasons that Slurm gives for the limits of its accounting database, and for burst buffers.
+fn is_limit(reason: &str) -> bool {
+    ["QOS", "Assoc", "Account", "InvalidAccount", "InvalidQOS", "Max", "BurstBuffer"]
+        .iter()
+        .any(|it| reason.starts_with(it))
+}
+
+/// Why the partition will never start this request as things stand.
+pub(super) fn partition_refusal(partition: &Partition, request: &Request) -> Option<&'static str> {
+    if !partition.up {
+        Some("is down")
+    } else if request.minutes.zip(partition.max_minutes).is_some_and(|(asked, most)| asked > most) {
+        Some("has a shorter time limit than the job")
+    } else if partition.max_nodes.is_some_and(|most| request.min_nodes > most) {
+        Some("allows fewer nodes than the job needs")
+    } else if request.max_nodes.is_some_and(|most| most < partition.min_nodes) {
+        Some("takes only jobs of more nodes")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,116 @@
+//! Chooses where a job should run: in which partition, and on which pools.
+
+use std::collections::HashMap;
+
+use oneburst_slurm::{Partition, Request, Reservation};
+
+use super::Wait;
+use super::eligible::{blanket_in_the_way, partition_refusal};
+use super::share::Part;
+use super::supply::{Pick, Supply};
+use crate::memory::Memory;
+use crate::view::{Phase, PoolView, View};
+
+pub(super) struct Router<'a> {
+    view: &'a View<'a>,
+    partitions: HashMap<&'a str, PartitionPools<'a>>,
+    /// Every pool at its `max` and with no job: what a job could ever get.
+    at_max: Supply<'a>,
+}
+
+/// The pools of one partition.
+struct PartitionPools<'a> {
+    partition: &'a Partition,
+    pools: Vec<usize>,
+    without_gpus: Vec<usize>,
+    /// The pools without GPUs that are not backing off.
+    sound_without_gpus: Vec<usize>,
+    /// A pool whose shape is not known yet, since its first VM is still to come.
+    unknown: Option<usize>,
+}
+
+/// One way to run a job.
+pub(super) type Route<'a, 'r> = Vec<(Part<'a>, &'r [usize])>;
+
+impl<'a> Router<'a> {
+    pub fn new(view: &'a View<'a>, memory: &Memory) -> Self {
+        let is_sound = |index: &usize| !memory.is_backing_off(view.pools[*index].name, view.now);
+        let reach = |partition: &'a Partition| {
+            let is_member = |index: &usize| {
+                partition.node_sets.iter().any(|set| set == "ALL" || *set == view.pools[*index].name.node_set())
+            };
+            let pools: Vec<_> = (0..view.pools.len()).filter(is_member).collect();
+            let has_no_gpus = |index: &usize| view.pools[*index].learned.is_some_and(|it| it.shape.gpus.is_empty());
+            let without_gpus: Vec<_> = pools.iter().copied().filter(has_no_gpus).collect();
+            let is_unknown = |index: &usize| view.pools[*index].learned.is_none() && view.pools[*index].is_scaling();
+            let reach = PartitionPools {
+                partition,
+                unknown: pools
+                    .iter()
+                    .copied()
+                    .filter(is_unknown)
+                    .find(|it| is_sound(it) && view.pools[*it].needs_shape()),
+                sound_without_gpus: without_gpus.iter().copied().filter(is_sound).collect(),
+                without_gpus,
+                pools,
+            };
+            (partition.name.as_str(), reach)
+        };
+        // VMs that are on their way out make room. Those that an administrator keeps do not.
+        let replaceable = [Phase::Draining, Phase::SlurmDrained, Phase::NotResponding, Phase::Leaving, Phase::Off];
+        let room = |pool: &PoolView| {
+            let staying = pool.live() - pool.count(&replaceable);
+            pool.settings.max.map_or(pool.count(&replaceable), |max| max.saturating_sub(staying))
+        };
+        Self {
+            view,
+            partitions: view.queue.partitions.iter().map(reach).collect(),
+            at_max: Supply::emptied(view, room),
+        }
+    }
+
+    /// The ways to run a request, in the order to try them, or why there is none.
+    pub fn routes<'r>(&'r self, request: &'a Request) -> Result<Vec<Route<'a, 'r>>, Wait> {
+        let (mut routes, mut refusal) = (Vec::new(), Wait::Impossible);
+        let matching = request.constraint.as_ref().map(|constraint| constraint.matching()).unwrap_or_default();
+        let alternatives = || matching.iter().map(Some).chain(matching.is_empty().then_some(None));
+        for name in &request.partitions {
+            let Some(reach) = self.partitions.get(name.as_str()) else { continue };
+            let covers = |it: &Reservation| it.has("PART_NODES") && it.partition == *name;
+            if let Some(wait) = blanket_in_the_way(self.view, request, covers) {
+                refusal = wait;
+                continue;
+            } else if let Some(problem) = partition_refusal(reach.partition, request) {
+                refusal = Wait::Partition(name.as_str().into(), problem);
+                continue;
+            }
+            for alternative in alternatives() {
+                let parts = Part::of(request, alternative, request.required_nodes.len() as u32, self.view.wall);
+                let on = |pools: &'r [usize]| parts.iter().map(|part| (*part, pools)).collect::<Route>();
+                // A job with no use for GPUs takes them only if no other pool can serve it.
+                let has_choice = !request.gpus.any() && reach.without_gpus.len() < reach.pools.len();
+                let spares_gpus = has_choice
+                    && (reach.unknown.is_some() || self.at_max.find(&on(&reach.sound_without_gpus)).is_some());
+                routes.push((!spares_gpus, on(if spares_gpus { &reach.without_gpus } else { &reach.pools })));
+            }
+        }
+        if routes.iter().any(|(takes_gpus, _)| !takes_gpus) {
+            routes.retain(|(takes_gpus, _)| !takes_gpus);
+        }
+        if routes.is_empty() { Err(refusal) } else { Ok(routes.into_iter().map(|(_, route)| route).collect()) }
+    }
+
+    /// The nodes that a job would get if it had the cluster to itself.
+    pub fn at_best(&self, routes: &[Route]) -> Option<Vec<Pick>> {
+        routes.iter().find_map(|route| self.at_max.find(route))
+    }
+
+    /// Why a request that fits no known pool waits.
+    pub fn hopeless(&self, request: &Request) -> Wait {
+        let pools =
+            request.partitions.iter().filter_map(|name| self.partitions.get(name.as_str())).flat_map(|it| &it.pools);
+        let is_unknown =
+            |index: &&usize| self.view.pools[**index].learned.is_none() && self.view.pools[**index].needs_shape();
+        pools.into_iter().find(is_unknown).map_or(Wait::Impossible, |pool| Wait::Learning(*pool))
+    }
+}

@@ -1,0 +1,31 @@
+//! The plan so far, which each rule adds to.
+
+use std::collections::HashSet;
+
+use crate::action::{Action, Step};
+use crate::memory::Memory;
+
+pub(crate) struct Draft {
+    pub steps: Vec<Step>,
+    pub memory: Memory,
+    /// The actions on VMs whose reason holds now, whether or not it is time to send them again.
+    pub justified: HashSet<Action>,
+    pub read_cloud_soon: bool,
+    pub read_queue_soon: bool,
+}
+
+impl Draft {
+    pub fn new(memory: &Memory) -> Self {
+        Self {
+            steps: Vec::new(),
+            memory: memory.clone(),
+            justified: HashSet::new(),
+            read_cloud_soon: false,
+            read_queue_soon: false,
+        }
+    }
+
+    pub fn step(&mut self, action: Action, reason: impl Into<String>) {
+        self.steps.push(Step { action, reason: reason.into() });
+    }
+}

@@ -1,0 +1,173 @@
+//! What one plan hands to the next. All of it is safe to lose: that only restarts timers and back-offs.
+
+mod stored;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use oneburst_model::{Moment, PoolName, VmId};
+use oneburst_slurm::{JobId, NodeName};
+
+use crate::action::Outcome;
+pub use stored::StoredMemory;
+
+/// Only `pools` outlives the agent. The other timers start again, since no one has been watching.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Memory {
+    pub(crate) pools: BTreeMap<PoolName, PoolMemory>,
+    pub(crate) vms: BTreeMap<VmId, VmMemory>,
+    /// When both Slurm and the cloud were last in sight.
+    pub(crate) watched_at: Option<Moment>,
+    pub(crate) arrivals: Arrivals,
+    /// Since when each job (and array task) has fitted on free nodes without starting.
+    pub(crate) fitting: BTreeMap<(JobId, u32), Moment>,
+    /// Jobs that Slurm did not start although it had a node.
+    pub(crate) set_aside: BTreeMap<JobId, SetAside>,
+    /// When each job that Slurm held for want of a node was last released.
+    pub(crate) released: BTreeMap<JobId, Moment>,
+    /// Jobs that wait for a deleted node.
+    pub(crate) stranded: BTreeMap<JobId, Stranded>,
+    pub(crate) roll_call: Option<RollCall>,
+    /// For each configured pool that the listing lacks, the first listing that lacked it.
+    pub(crate) unlisted_pools: BTreeMap<PoolName, Moment>,
+    pub(crate) exports: BTreeMap<VmId, ExportMemory>,
+    /// Steps whose last attempts failed, by their wording.
+    pub(crate) failing_steps: BTreeMap<String, FailingStep>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct PoolMemory {
+    pub asked_at: Moment,
+    /// The request for VMs that has yet to show in a listing.
+    pub request: Option<GrowRequest>,
+    /// A running mean of the time from a new VM to a usable node.
+    pub boot_millis: Option<u64>,
+    pub failure: Option<Failure>,
+    /// The pool's one VM was booted only to learn its shape.
+    pub learning_shape: bool,
+    /// When a VM was last restarted because the provider needed a start.
+    pub restarted_vm_at: Moment,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Failure {
+    /// Requests in a row that went wrong.
+    pub rounds: u32,
+    pub at: Moment,
+    pub retry_at: Moment,
+    pub cause: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct GrowRequest {
+    /// How many VMs the pool is to have.
+    pub to: u32,
+    pub at: Moment,
+    /// What came of it, and when.
+    pub answer: Option<(Outcome, Moment)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct VmMemory {
+    pub noticed: Moment,
+    /// The VM was noticed before it had a node, and has not had a usable one yet.
+    pub is_new: bool,
+    /// When its present node record was first seen. Older news of the VM says nothing about that node.
+    pub node_since: Option<Moment>,
+    /// Two of its node's times as Slurm last gave them. They are on the wall clock, so only a change counts.
+    pub slurmd_started: u64,
+    pub last_busy: u64,
+    pub unusable_since: Option<Moment>,
+    pub idle_since: Option<Moment>,
+    /// The time of the first reading that showed the VM gone.
+    pub gone_at: Option<Moment>,
+    /// Set once the VM is to be terminated.
+    pub termination_reason: Option<Arc<str>>,
+    pub terminates: u32,
+    pub power_actions: u32,
+    /// When the provider was last asked to terminate the VM, or to power it off or on.
+    pub acted_at: Option<Moment>,
+    pub marked_ready_at: Option<Moment>,
+}
+
+/// Tells a burst of submissions from its end, so that one request can serve it all.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Arrivals {
+    /// How many jobs wanted new VMs at the last reading.
+    pub waiting: u32,
+    pub first_at: Moment,
+    pub last_at: Moment,
+    pub jobs: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SetAside {
+    /// The job asks for no VM before this.
+    pub until: Moment,
+    /// Slurm's reason for not starting it.
+    pub reason: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Stranded {
+    pub next_attempt: Moment,
+    pub attempts: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct RollCall {
+    /// The start of slurmctld that this roll call is for.
+    pub recovered_at: Moment,
+    /// The nodes that were in service then, and have not been seen drained yet.
+    pub to_drain: BTreeSet<NodeName>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct ExportMemory {
+    pub noticed: Moment,
+    /// The first of the listings in a row that have lacked the VM.
+    pub unlisted_at: Option<Moment>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FailingStep {
+    pub failures: u32,
+    pub first_at: Moment,
+    pub last_at: Moment,
+    pub cause: String,
+}
+
+impl Memory {
+    pub(crate) fn pool(&mut self, name: &PoolName) -> &mut PoolMemory {
+        self.pools.entry(name.clone()).or_default()
+    }
+
+    pub(crate) fn vm(&mut self, id: VmId) -> &mut VmMemory {
+        self.vms.entry(id).or_default()
+    }
+
+    pub(crate) fn failure(&self, pool: &PoolName) -> Option<&Failure> {
+        self.pools.get(pool)?.failure.as_ref()
+    }
+
+    pub(crate) fn is_backing_off(&self, pool: &PoolName, now: Moment) -> bool {
+        self.failure(pool).is_some_and(|failure| now < failure.retry_at)
+    }
+
+    /// How many requests for VMs have yet to show in a listing.
+    pub(crate) fn open_requests(&self) -> usize {
+        self.pools.values().filter(|pool| pool.request.is_some()).count()
+    }
+
+    /// Deadlines count only time that was watched: no worker can join while Slurm or the cloud is down.
+    pub(crate) fn skip_unwatched_time(&mut self, now: Moment) {
+        const LONGEST_TICK: Duration = Duration::from_secs(8);
+        let gap = self.watched_at.replace(now).map_or(Duration::ZERO, |then| now.since(then));
+        if gap > LONGEST_TICK {
+            for since in self.vms.values_mut().filter_map(|vm| vm.unusable_since.as_mut()) {
+                *since = (*since + (gap - LONGEST_TICK)).min(now);
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Says in a sentence or two why each job waits.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use oneburst_model::{Time, count, printable, roughly};
+use oneburst_slurm::JobId;
+use serde::{Deserialize, Serialize};
+
+use super::advice;
+use crate::cloud::Intake;
+use crate::demand::{Demand, Wait};
+use crate::memory::Memory;
+use crate::view::{Phase, PoolView, View, Worker};
+
+/// Thousands of jobs share a few sentences.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Explanations {
+    sentences: Vec<String>,
+    jobs: Vec<(JobId, usize)>,
+}
+
+impl Explanations {
+    pub fn of(&self, job: JobId) -> Option<&str> {
+        let (_, index) = self.jobs.iter().find(|(id, _)| *id == job)?;
+        self.sentences.get(*index).map(String::as_str)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (JobId, &str)> {
+        self.jobs.iter().filter_map(|(job, index)| Some((*job, self.sentences.get(*index)?.as_str())))
+    }
+
+    pub(crate) fn commonest(&self, most: usize) -> Vec<(usize, String)> {
+        let mut counts: Vec<_> = (0..self.sentences.len()).map(|index| (0, index)).collect();
+        self.jobs.iter().for_each(|(_, index)| counts[*index].0 += 1);
+        counts.sort_by_key(|(jobs, _)| std::cmp::Reverse(*jobs));
+        counts.into_iter().take(most).map(|(jobs, index)| (jobs, self.sentences[index].clone())).collect()
+    }
+}
+
+pub(crate) fn explain(view: &View, demand: &Demand, memory: &Memory) -> Explanations {
+    let pools: Vec<_> = view.pools.iter().map(|pool| PoolFacts::new(view, pool, memory)).collect();
+    let (mut sentences, mut known) = (Vec::new(), HashMap::new());
+    let jobs = demand.waits.iter().map(|(job, wait)| {
+        let index = known.entry(wait).or_insert_with(|| {
+            sentences.push(sentence(view, &pools, wait));
+            sentences.len() - 1
+        });
+        (*job, *index)
+    });
+    Explanations { jobs: jobs.collect(), sentences }
+}
+
+fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
+    match wait {
+        Wait::Held(reason) => format!("Held ({}). It boots nothing until `scontrol release`.", printable(reason)),
+        Wait::Dependency(on) => {
+            format!("Waits for other jobs ({}), and boots nothing until they allow it.", printable(on))
+        }
+        Wait::Begin(at) => format!("Deferred until {}, and boots nothing before that.", Time::from_secs(*at)),
+        Wait::Throttled(most) => {
+            format!("Its array may run {} at a time, and more nodes would not change that.", count(*most, "task"))
+        }
+        Wait::Licence(name) => format!("Waits for the licence {}, and more nodes would not free one.", printable(name)),
+        Wait::Reservation(name, Some(start)) => {
+            format!("Waits for its reservation {}, which starts at {}.", printable(name), Time::from_secs(*start))
+        }
+        Wait::Reservation(name, None) => {
+            format!("Waits for room in its reservation {}, and boots nothing else.", printable(name))
+        }
+        Wait::Maintenance(name) => {
+            format!(
+                "It would run into the maintenance {}, so it waits for that to end. A shorter --time may help.",
+                printable(name)
+            )
+        }
+        Wait::Partition(name, problem) => {
+            format!("Cannot start, and boots nothing: partition {} {problem}.", printable(name))
+        }
+        Wait::SetAside(reason) => {
+            format!("Slurm does not start it even with a node free ({}), so it boots nothing.", printable(reason))
+        }
+        Wait::NamedNodes => {
+            "Waits for the nodes that it names. New VMs get other names, and placeholders run nothing.".into()
+        }
+        Wait::Impossible => {
+            "Cannot start, and boots nothing: no pool has enough nodes of its kind, even at max.".into()
+        }
+        Wait::Starting => "There are free nodes for it, and Slurm starts it when its turn comes.".into(),
+        Wait::Learning(pool) => pools[*pool].learning(),
+        Wait::Booting { pool, vms, asked: true } => pools[*pool].booting(*vms),
+        Wait::Booting { pool, vms, asked: false } => pools[*pool].asking(view, *vms),
+        Wait::Full { pool, nodes } => pools[*pool].full(*nodes) + &pools[*pool].booked(),
+    }
+}
+
+/// What is worth saying about a pool, worked out once.
+struct PoolFacts<'a> {
+    pool: &'a PoolView<'a>,
+    /// Why the pool gets no VM now.
+    obstacle: Option<String>,
+    hindrance: Option<String>,
+    /// The time since its oldest booting VM appeared.
+    asked_ago: Duration,
+    usual_boot: Option<Duration>,
+    note: Option<&'a String>,
+    busy: usize,
+    /// Its VMs that are idle or booting, and in no reservation.
+    unused: u32,
+    reserved: usize,
+    room: u32,
+}
+
+impl<'a> PoolFacts<'a> {
+    fn new(view: &View, pool: &'a PoolView<'a>, memory: &Memory) -> Self {
+        let coming = || pool.workers.iter().filter(|worker| worker.phase == Phase::Starting);
+        let oldest = coming().filter_map(|worker| memory.vms.get(&worker.id)?.unusable_since).min();
+        let hindrance = advice::hindrance(view, pool, memory);
+        let is_stopped = pool.orders.paused || memory.is_backing_off(pool.name, view.now);
+        let is_unused = |it: &&Worker| (it.is_idle() || it.phase == Phase::Starting) && !it.is_reserved();
+        let unreadable = (!view.listing_is_current).then(|| format!("{} gives no usable answer", view.cloud.source));
+        Self {
+            pool,
+            obstacle: unreadable
+                .or_else(|| advice::blockage(view))
+                .or_else(|| hindrance.clone().filter(|_| is_stopped)),
+            hindrance,
+            asked_ago: view.now.since(oldest.unwrap_or(view.now)),
+            usual_boot: memory.pools.get(pool.name).and_then(|it| it.boot_millis).map(Duration::from_millis),
+            note: coming().find_map(|worker| worker.detail?.note.as_ref()),
+            busy: pool.workers.iter().filter(|worker| worker.has_work()).count(),
+            unused: pool.workers.iter().filter(is_unused).count() as u32,
+            reserved: pool.workers.iter().filter(|worker| worker.is_reserved()).count(),
+            room: pool.room(),
+        }
+    }
+
+    fn booting(&self, vms: u32) -> String {
+        let (name, ago) = (self.pool.name, roughly(self.asked_ago));
+        let outlook = match (self.note, &self.hindrance, self.usual_boot) {
+            (Some(note), ..) => format!(". One reports: {note}"),
+            (_, Some(hindrance), _) => format!("; {hindrance}"),
+            (.., Some(usual)) => format!("; they usually take {}", roughly(usual.max(Duration::from_secs(1)))),
+            _ => String::new(),
+        };
+        format!("Waiting for {} of pool {name}, asked for {ago} ago{outlook}.", count(vms, "VM"))
+    }
+
+    fn asking(&self, view: &View, vms: u32) -> String {
+        let need = format!("Needs {} of pool {}", count(vms, "new VM"), self.pool.name);
+        match (&self.obstacle, &self.hindrance, &view.cloud.intake) {
+            (Some(obstacle), ..) => format!("{need}, but {obstacle}."),
+            (_, Some(hindrance), _) => format!("{need}; {hindrance}."),
+            (.., Intake::Busy { wait }) => format!("{need}, and {wait}."),
+            _ => format!("{need}, about to be asked for."),
+        }
+    }
+
+    fn learning(&self) -> String {
+        let need = format!("Waits for a first VM of pool {} to show what that pool offers", self.pool.name);
+        self.obstacle.as_ref().map_or_else(|| format!("{need}."), |obstacle| format!("{need}, but {obstacle}."))
+    }
+
+    fn booked(&self) -> String {
+        match self.pool.slots.len() + self.reserved {
+            0 => String::new(),
+            booked => format!(" Reservations hold {booked}, which only a job whose --time ends before them may use."),
+        }
+    }
+
+    fn full(&self, nodes: u32) -> String {
+        let (need, name) = (format!("Needs {}", count(nodes, "node")), self.pool.name);
+        let busy = format!("{} {} busy", self.busy, if self.busy == 1 { "is" } else { "are" });
+        let has_enough = self.pool.is_autoscaled() && self.pool.slots.is_empty() && self.unused + self.room >= nodes;
+        let busy = if has_enough { "jobs ahead of this one take what is free".to_owned() } else { busy };
+        match (self.pool.settings.max, &self.obstacle) {
+            (Some(_), Some(obstacle)) if self.room > 0 => format!("{need}, but {obstacle}."),
+            (Some(max), _) if self.room == 0 => format!("{need}; pool {name} is at its max of {max} and {busy}."),
+            (Some(max), _) => {
+                format!("{need}; pool {name} has a max of {max} and {busy}.")
+            }
+            (None, _) => format!("{need}; pool {name} is scaled by hand, and {busy} of its {}.", self.pool.live()),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The cluster in figures, for `oneburst status` and the dashboard.
+
+use std::collections::HashMap;
+
+use oneburst_model::{Now, PoolName, ServiceId, Time, VmId, printable, roughly};
+use oneburst_slurm::{JobState, NodeName, Reservation};
+use serde::{Deserialize, Serialize};
+
+use super::Explanations;
+use crate::action::Action;
+use crate::demand::Demand;
+use crate::draft::Draft;
+use crate::rules::grow::Wanted;
+use crate::view::{Phase, PoolView, View, Worker};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// Slurm knows every pool that can be known, and so accepts each job that one of them could run.
+    pub ready: bool,
+    pub service: Option<ServiceId>,
+    pub service_state: Option<String>,
+    pub pools: Vec<PoolSummary>,
+    pub running_jobs: usize,
+    pub pending_jobs: usize,
+    /// The commonest reasons to wait, and for how many jobs each holds.
+    pub waiting: Vec<(usize, String)>,
+    pub bookings: Vec<BookingSummary>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PoolSummary {
+    pub name: PoolName,
+    pub min: u32,
+    pub max: Option<u32>,
+    pub shape: Option<String>,
+    pub vms: u32,
+    pub idle: u32,
+    pub busy: u32,
+    pub booting: u32,
+    pub leaving: u32,
+    /// VMs that are drained, not responding, unjoined, powered off or lost.
+    pub unavailable: u32,
+    /// VMs that it has yet to ask for.
+    pub wanted: u32,
+    /// VMs that its jobs have or could be given, up to `max`.
+    pub demand: u32,
+    pub newest_vm: Option<VmId>,
+    pub paused: bool,
+    pub refreshing: bool,
+    pub backing_off: bool,
+    /// When the back-off ends.
+    pub retry_at_ms: Option<Time>,
+}
+
+impl PoolSummary {
+    /// What keeps the pool from scaling as usual.
+    pub fn remarks(&self, now: Time) -> String {
+        let flags = [(self.paused, "paused"), (self.refreshing, "refreshing")];
+        let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
+        let back_off = self.retry_at_ms.map(|at| format!("backs off {}", roughly(at.since(now))));
+        flags.chain(back_off).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// A reservation of certain nodes or placeholders, other than for maintenance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BookingSummary {
+    pub name: String,
+    pub start_ms: Time,
+    pub end_ms: Time,
+    pub nodes: u32,
+    /// How many of its nodes take jobs now.
+    pub ready: u32,
+}
+
+impl BookingSummary {
+    pub fn outlook(&self, now: Time) -> String {
+        match self.start_ms > now {
+            true => format!("starts in {}", roughly(self.start_ms.since(now))),
+            false => format!("ends in {}", roughly(self.end_ms.since(now))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WorkerSummary {
+    pub vm: VmId,
+    pub pool: PoolName,
+    pub node: Option<NodeName>,
+    pub state: WorkerState,
+    pub jobs: u32,
+    pub cpus: u32,
+    pub busy_cpus: u32,
+    /// What is wrong with the worker.
+    pub remark: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkerState {
+    Busy,
+    Idle,
+    Booting,
+    Leaving,
+    Unavailable,
+}
+
+impl WorkerState {
+    fn of(worker: &Worker) -> Option<Self> {
+        Some(match worker.phase {
+            Phase::Usable if worker.has_work() => Self::Busy,
+            Phase::Usable => Self::Idle,
+            Phase::Starting => Self::Booting,
+            Phase::Leaving | Phase::Draining => Self::Leaving,
+            Phase::AdministratorDrained | Phase::SlurmDrained | Phase::NotResponding | Phase::Unjoined | Phase::Off => {
+                Self::Unavailable
+            }
+            Phase::Gone => return None,
+        })
+    }
+}
+
+pub(crate) fn summarise(
+    view: &View,
+    demand: &Demand,
+    wanted: &[Wanted],
+    draft: &Draft,
+    explanations: &Explanations,
+) -> Summary {
+    let is_known = |pool: &PoolView| {
+        let learning_shape = draft.memory.pools.get(pool.name).is_some_and(|remembered| remembered.learning_shape);
+        let hindered = pool.orders.paused || draft.memory.failure(pool.name).is_some();
+        hindered || !(learning_shape || (pool.needs_shape() && pool.learned.is_none()))
+    };
+    let is_changing =
+        draft.steps.iter().any(|step| matches!(step.action, Action::Learn { .. } | Action::SetPools { .. }));
+    let pending = view.queue.jobs.iter().filter(|job| job.state == JobState::Pending);
+    Summary {
+        ready: !is_changing && view.pools.iter().all(is_known),
+        service: Some(view.cloud.service),
+        service_state: Some(view.cloud.state_name.clone()),
+        pools: wanted.iter().enumerate().map(|(index, it)| pool_summary(view, demand, index, it, draft)).collect(),
+        running_jobs: view.queue.jobs.len() - pending.clone().count(),
+        pending_jobs: pending.map(|job| job.array.map_or(1, |tasks| tasks.count as usize)).sum(),
+        waiting: explanations.commonest(4),
+        bookings: bookings(view),
+    }
+}
+
+fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: &Wanted, draft: &Draft) -> PoolSummary {
+    let pool = &view.pools[index];
+    let count = |state| pool.workers.iter().filter(|worker| WorkerState::of(worker) == Some(state)).count() as u32;
+    let in_demand = pool.workers.iter().filter(|it| it.has_work() || demand.needed.contains(&it.id)).count() as u32;
+    let awaited = demand.awaited.iter().filter(|(pool, _)| *pool == index).count() as u32;
+    let retry_at = draft.memory.failure(pool.name).map(|failure| failure.retry_at).filter(|at| view.now < *at);
+    let retry_at_ms = retry_at.map(|at| Now { wall: view.wall, steady: view.now }.wall_time_of(at));
+    PoolSummary {
+        name: pool.name.clone(),
+        min: pool.settings.min,
+        max: pool.settings.max,
+        shape: pool.learned.map(|learned| learned.shape.summary()),
+        vms: pool.live(),
+        idle: count(WorkerState::Idle),
+        busy: count(WorkerState::Busy),
+        booting: count(WorkerState::Booting),
+        leaving: count(WorkerState::Leaving),
+        unavailable: count(WorkerState::Unavailable),
+        wanted: wanted.vms,
+        demand: in_demand + awaited + demand.new_vms[index],
+        newest_vm: pool.role.vms.iter().copied().chain(pool.learned.map(|learned| learned.from)).max(),
+        paused: pool.orders.paused,
+        refreshing: pool.orders.refresh.is_some(),
+        backing_off: retry_at_ms.is_some(),
+        retry_at_ms,
+    }
+}
+
+/// The bookings, the soonest first.
+fn bookings(view: &View) -> Vec<BookingSummary> {
+    let mut ready: HashMap<&str, u32> = HashMap::new();
+    for reservation in view.workers().filter(|it| it.phase == Phase::Usable).flat_map(|it| &it.reservations) {
+        *ready.entry(&reservation.name).or_default() += 1;
+    }
+    let is_booking = |it: &&Reservation| !(it.is_blanket() || it.has("MAINT") || it.nodes.is_empty());
+    let booking = |it: &Reservation| BookingSummary {
+        name: printable(&it.name),
+        start_ms: Time::from_secs(it.start),
+        end_ms: Time::from_secs(it.end),
+        nodes: it.nodes.len() as u32,
+        ready: ready.get(it.name.as_str()).copied().unwrap_or(0),
+    };
+    let mut bookings: Vec<_> = view.queue.reservations.iter().filter(is_booking).map(booking).collect();
+    bookings.sort_by_key(|booking| booking.start_ms);
+    bookings
+}
+
+pub(crate) fn workers(view: &View) -> Vec<WorkerSummary> {
+    let summary = |(pool, worker): (&PoolView, &Worker)| {
+        let remark = match worker.phase {
+            Phase::Starting | Phase::Unjoined => worker.detail.and_then(|detail| detail.note.clone()),
+            Phase::AdministratorDrained | Phase::SlurmDrained => worker.node.map(|node| printable(&node.reason)),
+            Phase::NotResponding => Some("it does not answer Slurm".to_owned()),
+            Phase::Off => worker.state().map(|state| format!("its VM is {state}")),
+            _ => None,
+        };
+        Some(WorkerSummary {
+            vm: worker.id,
+            pool: pool.name.clone(),
+            node: worker.node.map(|node| node.name.clone()),
+            state: WorkerState::of(worker)?,
+            jobs: worker.load.jobs,
+            cpus: worker.node.map_or(0, |node| node.shape.cpus()),
+            busy_cpus: worker.node.map_or(0, |node| node.allocated.cpus),
+            remark,
+        })
+    };
+    let workers = view.pools.iter().flat_map(|pool| pool.workers.iter().map(move |worker| (pool, worker)));
+    workers.filter_map(summary).collect()
+}

@@ -1,0 +1,44 @@
+//! Takes `/home` away from VMs that are gone, since the next VM with that address may be anyone's.
+//!
+//! A live worker whose export is withdrawn fails every job on it. So one listing is never enough, and a VM keeps its
+//! export for as long as Slurm has its node in service.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use oneburst_model::Moment;
+
+use crate::action::Action;
+use crate::draft::Draft;
+use crate::memory::ExportMemory;
+use crate::snapshot::Snapshot;
+
+/// A new worker is given its export some time before it has a node.
+const TIME_TO_JOIN: Duration = Duration::from_secs(30);
+/// While Slurm cannot be read, the listings alone decide after this long.
+const ABSENCE_WITHOUT_SLURM: Duration = Duration::from_secs(60);
+
+pub(crate) fn withdraw_unlisted(snapshot: &Snapshot, draft: &mut Draft, now: Moment) {
+    draft.memory.exports.retain(|vm, _| snapshot.exports.contains(vm));
+    let Some(cloud) = snapshot.current_listing(now).filter(|_| !snapshot.exports.is_empty()) else { return };
+    let listed: HashSet<_> = cloud.roles.values().flat_map(|role| &role.vms).collect();
+    let in_service: Option<HashSet<_>> = snapshot.queue.as_ref().map(|queue| {
+        let tags = queue.nodes.iter().filter(|node| !node.state.down).filter_map(|node| node.tag());
+        tags.filter(|tag| tag.service == cloud.service).map(|tag| tag.vm).collect()
+    });
+    for vm in &snapshot.exports {
+        let export = draft.memory.exports.entry(*vm).or_insert(ExportMemory { noticed: now, unlisted_at: None });
+        if listed.contains(vm) {
+            export.unlisted_at = None;
+            continue;
+        }
+        let absence = cloud.read_at.since(*export.unlisted_at.get_or_insert(cloud.read_at));
+        let is_gone = match &in_service {
+            Some(in_service) => !absence.is_zero() && !in_service.contains(vm),
+            None => absence >= ABSENCE_WITHOUT_SLURM,
+        };
+        if is_gone && now.since(export.noticed) >= TIME_TO_JOIN {
+            draft.step(Action::Unexport { vm: *vm }, "it is no longer in the service");
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Withdraws VMs that will not become nodes, and makes their pool back off.
+
+use std::time::Duration;
+
+use oneburst_cluster::Pool;
+use oneburst_model::{Moment, PoolName, VmState, printable, roughly};
+
+use super::doubling_pause;
+use super::terminate::decide_to_terminate;
+use crate::draft::Draft;
+use crate::memory::{Failure, Memory};
+use crate::view::{Phase, PoolView, View, Worker};
+
+/// After this many failed requests in a row, a pool tries with one VM at a time.
+pub(crate) const BREAKER_ROUNDS: u32 = 3;
+/// An unplaced VM holds up every pool's scaling, so it is not given the whole `boot_timeout`.
+const PLACEMENT_LIMIT: Duration = Duration::from_secs(120);
+
+pub(crate) fn withdraw(view: &mut View, draft: &mut Draft) {
+    let now = view.now;
+    for pool in &mut view.pools {
+        for index in 0..pool.workers.len() {
+            let worker = &pool.workers[index];
+            if worker.phase == Phase::Usable {
+                note_success(pool.name, worker, &mut draft.memory, now);
+            }
+            let remembered = draft.memory.vm(worker.id);
+            let (noticed, unusable_for) =
+                (remembered.noticed, remembered.unusable_since.map_or(Duration::ZERO, |at| now.since(at)));
+            let Some(fault) = fault(pool, worker, unusable_for) else { continue };
+            let cause = format!("VM {} {fault}", worker.id);
+            let blames_pool = remembered.is_new || worker.phase == Phase::SlurmDrained;
+            if decide_to_terminate(pool, index, &format!("it {fault}"), &mut draft.memory) && blames_pool {
+                record_failure(pool.name, &pool.settings, noticed, cause, &mut draft.memory, now);
+            }
+        }
+    }
+}
+
+/// Why the VM is given up on, if it is.
+fn fault(pool: &PoolView, worker: &Worker, unusable_for: Duration) -> Option<String> {
+    let limit = pool.settings.boot_timeout;
+    let placement_limit = if pool.is_autoscaled() { limit.min(PLACEMENT_LIMIT) } else { limit };
+    let note = worker.detail.and_then(|it| it.note.as_ref()).map(|note| format!(" ({note})")).unwrap_or_default();
+    match (worker.phase, worker.state()) {
+        // At once, even in a paused pool: a provider may fail the whole request over it.
+        (Phase::Off, Some(VmState::BootFailure)) if worker.node.is_none() => Some(format!("failed to boot{note}")),
+        _ if pool.orders.paused || worker.has_work() => None,
+        (Phase::Starting, Some(VmState::Pending)) if unusable_for >= placement_limit => {
+            Some(format!("was not placed on a host within {}{note}", roughly(placement_limit)))
+        }
+        (Phase::Unjoined, _) if pool.is_outdated(worker.id) => Some("is outdated, and has not joined".to_owned()),
+        (Phase::NotResponding, Some(VmState::Running)) if !pool.is_autoscaled() && !pool.is_outdated(worker.id) => None,
+        (Phase::Starting, Some(_)) if unusable_for >= limit => {
+            Some(format!("did not join the cluster within {}{note}", roughly(limit)))
+        }
+        (Phase::NotResponding, Some(_)) if unusable_for >= limit => {
+            Some(format!("has not answered Slurm for {}", roughly(limit)))
+        }
+        _ if !pool.is_autoscaled() => None,
+        (Phase::SlurmDrained, _) if worker.is_movable() => {
+            Some(format!("was drained by Slurm ({})", printable(worker.node.map_or("", |node| &node.reason))))
+        }
+        (Phase::Off, Some(VmState::Lost)) if worker.node.is_none() => Some("is on a host that was lost".to_owned()),
+        (Phase::Off, Some(state)) if unusable_for >= limit => Some(format!("has been {state} for {}", roughly(limit))),
+        _ => None,
+    }
+}
+
+fn note_success(pool: &PoolName, worker: &Worker, memory: &mut Memory, now: Moment) {
+    let remembered = memory.vm(worker.id);
+    remembered.power_actions = 0;
+    let (noticed, was_new) = (remembered.noticed, std::mem::take(&mut remembered.is_new));
+    let pool = memory.pool(pool);
+    if was_new {
+        let took = now.since(noticed).as_millis() as u64;
+        pool.boot_millis = Some(pool.boot_millis.map_or(took, |mean| (3 * mean + took) / 4));
+    }
+    // A VM of the request that failed says nothing about the next one.
+    pool.failure.take_if(|failure| noticed > failure.at && (was_new || noticed > failure.retry_at));
+}
+
+/// Counts a failure of something that began at `began`. VMs that fail together count once.
+pub(crate) fn record_failure(
+    pool: &PoolName,
+    settings: &Pool,
+    began: Moment,
+    cause: String,
+    memory: &mut Memory,
+    now: Moment,
+) {
+    let failure = &mut memory.pool(pool).failure;
+    let rounds = failure.as_ref().map_or(1, |earlier| earlier.rounds.saturating_add((began > earlier.at).into()));
+    *failure = Some(Failure { rounds, at: now, retry_at: now + back_off(settings, rounds), cause });
+}
+
+/// A twentieth of `boot_timeout` at first, doubling up to three times that timeout.
+fn back_off(settings: &Pool, rounds: u32) -> Duration {
+    let first = (settings.boot_timeout / 20).max(Duration::from_secs(2));
+    doubling_pause(first, rounds - 1, settings.boot_timeout * 3).max(first)
+}

@@ -1,0 +1,79 @@
+//! Removes the nodes of VMs that are gone.
+//!
+//! A node whose VM is missing is drained at once. When a second reading agrees it is set down, which requeues its
+//! jobs, and deleted. A silent node whose VM still runs is left to Slurm's own timeout.
+
+use std::collections::HashSet;
+
+use oneburst_model::{Mark, count};
+use oneburst_slurm::Node;
+
+use crate::action::Action;
+use crate::draft::Draft;
+use crate::view::{View, Worker};
+
+pub(crate) fn reap(view: &View, draft: &mut Draft) {
+    let mut deleted = HashSet::new();
+    for worker in view.workers().chain(view.orphans.iter().filter(|orphan| !orphan.listed)) {
+        let first_reading = draft.memory.vm(worker.id).gone_at.take();
+        let Some(node) = worker.node else { continue };
+        let Some(reading) = worker.seen_dead_at else {
+            // Either the listing is older than the node, or the VM is back.
+            draft.read_cloud_soon |= !worker.listed;
+            resume_if_back(worker, node, draft);
+            continue;
+        };
+        let first_reading = *draft.memory.vm(worker.id).gone_at.insert(first_reading.unwrap_or(reading));
+        let fate = match worker.state().filter(|_| worker.listed) {
+            Some(state) => format!("its VM {} is {state}", worker.id),
+            None => format!("its VM {} is no longer in the service", worker.id),
+        };
+        if reading > first_reading {
+            remove(view, worker, node, &fate, &mut deleted, draft);
+        } else {
+            draft.read_cloud_soon = true;
+            if !node.state.drain && !node.state.down {
+                draft.step(Action::Drain { node: node.name.clone(), mark: Mark::Missing }, fate);
+            }
+        }
+    }
+    for orphan in view.orphans.iter().filter(|orphan| orphan.listed) {
+        if let Some(node) = orphan.node.filter(|node| node.state.down && !node.set_by_administrator()) {
+            remove(view, orphan, node, &format!("its VM {} has another name now", orphan.id), &mut deleted, draft);
+        }
+    }
+}
+
+fn resume_if_back(worker: &Worker, node: &Node, draft: &mut Draft) {
+    if worker.mark == Some(Mark::Missing) && worker.listed && worker.detail.is_some() {
+        draft.step(Action::Resume { node: node.name.clone() }, format!("its VM {} is there after all", worker.id));
+    }
+}
+
+fn remove<'a>(
+    view: &View,
+    worker: &Worker,
+    node: &'a Node,
+    fate: &str,
+    deleted: &mut HashSet<&'a str>,
+    draft: &mut Draft,
+) {
+    if !node.state.down || worker.has_work() {
+        let jobs = if worker.load.jobs > 0 {
+            format!("; this requeues {}", count(worker.load.jobs, "job"))
+        } else {
+            String::new()
+        };
+        draft.step(Action::Down { node: node.name.clone() }, format!("{fate}{jobs}"));
+    }
+    if !worker.is_reserved() && !is_last_of_a_reservation(view, node, deleted) {
+        deleted.insert(node.name.as_str());
+        draft.step(Action::Delete { node: node.name.clone() }, fate);
+    }
+}
+
+/// Slurm purges a reservation that loses its last node.
+fn is_last_of_a_reservation(view: &View, node: &Node, deleted: &HashSet<&str>) -> bool {
+    let stays = |other: &String| other != node.name.as_str() && !deleted.contains(other.as_str());
+    view.queue.reservations.iter().any(|it| it.nodes.contains(node.name.as_str()) && !it.nodes.iter().any(stays))
+}

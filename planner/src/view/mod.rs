@@ -1,0 +1,182 @@
+//! Joins Slurm's nodes to the provider's VMs, pool by pool. Most rules read this, and not the snapshot.
+
+pub(crate) mod slots;
+mod worker;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oneburst_cluster::{Config, Pool};
+use oneburst_model::{Mark, Moment, Now, PoolName, Time, VmId, VmState};
+use oneburst_slurm::{Node, Reservation};
+
+use crate::action::{Action, LearnedShape};
+use crate::cloud::{Listing, Role};
+use crate::draft::Draft;
+use crate::memory::Memory;
+use crate::snapshot::{Orders, Queue, Snapshot};
+use slots::Slot;
+use worker::WorkerBuilder;
+pub(crate) use worker::{Phase, Worker};
+
+pub(crate) struct View<'a> {
+    /// For ordering readings and measuring waits.
+    pub now: Moment,
+    /// For comparing with the times that Slurm gives.
+    pub wall: Time,
+    pub cloud: &'a Listing,
+    pub queue: &'a Queue,
+    pub config: &'a Config,
+    pub under_way: &'a [Action],
+    /// The listing is recent and complete, and the cluster is not being taken down.
+    pub listing_is_current: bool,
+    pub pools: Vec<PoolView<'a>>,
+    /// Nodes of this cluster that are no listed VM's present node.
+    pub orphans: Vec<Worker<'a>>,
+}
+
+pub(crate) struct PoolView<'a> {
+    pub name: &'a PoolName,
+    pub settings: Pool,
+    pub role: &'a Role,
+    pub learned: Option<&'a LearnedShape>,
+    pub orders: Orders,
+    pub workers: Vec<Worker<'a>>,
+    /// What the pool's bookings still lack.
+    pub slots: Vec<Slot<'a>>,
+}
+
+impl PoolView<'_> {
+    pub fn count(&self, phases: &[Phase]) -> u32 {
+        self.workers.iter().filter(|worker| phases.contains(&worker.phase)).count() as u32
+    }
+
+    /// The VMs that count against `max`.
+    pub fn live(&self) -> u32 {
+        self.workers.len() as u32 - self.count(&[Phase::Gone])
+    }
+
+    pub fn is_autoscaled(&self) -> bool {
+        self.settings.max.is_some()
+    }
+
+    /// Whether the pool grows and shrinks by itself at the moment.
+    pub fn is_scaling(&self) -> bool {
+        self.is_autoscaled() && !self.orders.paused
+    }
+
+    /// How many more VMs `max` allows.
+    pub fn room(&self) -> u32 {
+        self.settings.max.map_or(0, |max| max.saturating_sub(self.live()))
+    }
+
+    /// Drains a usable node for another purpose than idleness, so that later rules no longer count on it.
+    pub fn drain(&mut self, vm: VmId, mark: Mark, reason: &str, draft: &mut Draft) {
+        for worker in self.workers.iter_mut().filter(|worker| worker.id == vm) {
+            worker.phase = Phase::Draining;
+            if let Some(node) = worker.node {
+                draft.step(Action::Drain { node: node.name.clone(), mark }, reason);
+            }
+        }
+    }
+
+    /// Whether a refresh is to replace the VM.
+    pub fn is_outdated(&self, vm: VmId) -> bool {
+        self.orders.refresh.is_some_and(|refresh| vm <= refresh.up_to)
+    }
+
+    /// Whether a VM must be seen before the pool's shape can be trusted.
+    pub fn needs_shape(&self) -> bool {
+        self.settings.max.is_some_and(|max| max > 0) && self.learned.is_none_or(|it| self.is_outdated(it.from))
+    }
+}
+
+impl<'a> View<'a> {
+    /// `None` unless both Slurm and the cloud have been read.
+    pub fn new(
+        snapshot: &'a Snapshot,
+        pool_names: &'a BTreeSet<PoolName>,
+        config: &'a Config,
+        memory: &mut Memory,
+        Now { wall, steady: now }: Now,
+    ) -> Option<Self> {
+        let cloud = snapshot.cloud.as_ref()?;
+        let queue = snapshot.queue.as_ref()?;
+        let listing_is_current = snapshot.current_listing(now).is_some();
+        if listing_is_current {
+            memory.skip_unwatched_time(now);
+            memory.pools.retain(|name, _| pool_names.contains(name));
+        }
+        let mut builder = WorkerBuilder::new(cloud, queue, std::mem::take(&mut memory.vms), now);
+        let (mut nodes, superseded) = own_nodes(cloud, queue);
+        let mut pools = Vec::new();
+        for name in pool_names {
+            let Some(role) = cloud.roles.get(name.as_str()) else { continue };
+            let settings = config.pool(name.as_str()).cloned().unwrap_or_default();
+            let lead_time = slots::lead_time(memory, name);
+            let mut workers: Vec<_> =
+                role.vms.iter().map(|id| builder.worker(*id, true, nodes.remove(id), memory)).collect();
+            for worker in &mut workers {
+                // Twice the lead time, or a quicker boot than usual would let a VM go that was just booted for it.
+                let keeps = |it: &&Reservation| {
+                    settings.max.is_none() || !it.is_movable() || slots::begins_by(it, wall + lead_time * 2)
+                };
+                worker.held = worker.reservations.iter().any(keeps);
+                if is_kept_unjoined(worker, &settings, memory, now) {
+                    worker.phase = Phase::Unjoined;
+                }
+            }
+            pools.push(PoolView {
+                name,
+                role,
+                workers,
+                slots: slots::slots(&queue.reservations, name, &settings, wall + lead_time),
+                learned: snapshot.shapes.get(name),
+                orders: snapshot.orders.get(name).copied().unwrap_or_default(),
+                settings,
+            });
+        }
+        // A VM of a role that is no pool is never touched, and neither is its node.
+        for vm in cloud.roles.values().flat_map(|role| &role.vms) {
+            nodes.remove(vm);
+        }
+        let mut orphans: Vec<_> =
+            nodes.into_iter().map(|(id, node)| builder.worker(id, false, Some(node), memory)).collect();
+        orphans.extend(superseded.into_iter().map(|(id, node)| builder.superseded(id, node)));
+        let under_way = &snapshot.under_way;
+        Some(Self { now, wall, cloud, queue, config, under_way, listing_is_current, pools, orphans })
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = &Worker<'a>> {
+        self.pools.iter().flat_map(|pool| &pool.workers)
+    }
+
+    /// The roles that are not pools, such as a site's own `login`.
+    pub fn other_roles(&self) -> impl Iterator<Item = (&'a String, &'a Role)> {
+        self.cloud.roles.iter().filter(|(name, _)| self.pools.iter().all(|pool| pool.name.as_str() != *name))
+    }
+}
+
+/// Nothing would replace a VM of a pool that is scaled by hand, so one that runs is kept for its owner to look at.
+fn is_kept_unjoined(worker: &Worker, settings: &Pool, memory: &Memory, now: Moment) -> bool {
+    let unusable_since = || memory.vms.get(&worker.id)?.unusable_since;
+    settings.max.is_none()
+        && worker.phase == Phase::Starting
+        && worker.mark != Some(Mark::Booking)
+        && worker.state() == Some(VmState::Running)
+        && unusable_since().is_some_and(|since| now.since(since) >= settings.boot_timeout)
+}
+
+/// Each VM's node, and the records that a VM has left behind under an earlier name.
+fn own_nodes<'a>(cloud: &Listing, queue: &'a Queue) -> (BTreeMap<VmId, &'a Node>, Vec<(VmId, &'a Node)>) {
+    let (mut nodes, mut superseded) = (BTreeMap::new(), Vec::new());
+    for node in &queue.nodes {
+        if let Some(tag) = node.tag().filter(|tag| tag.service == cloud.service) {
+            let present: &mut &Node = nodes.entry(tag.vm).or_insert(node);
+            if present.name != node.name {
+                let is_newer = node.slurmd_started > present.slurmd_started;
+                superseded.push((tag.vm, if is_newer { std::mem::replace(present, node) } else { node }));
+            }
+        }
+    }
+    (nodes, superseded)
+}

@@ -1,0 +1,187 @@
+//! A VM together with its node, and the phase that the pair is in.
+
+use std::collections::{BTreeMap, HashMap};
+
+use oneburst_model::{Mark, Moment, VmId, VmState};
+use oneburst_slurm::{JobId, JobState, Node, Reservation};
+
+use crate::cloud::{Listing, VmDetail};
+use crate::memory::{Memory, VmMemory};
+use crate::snapshot::Queue;
+
+pub(crate) struct Worker<'a> {
+    pub id: VmId,
+    /// Whether the provider lists the VM.
+    pub listed: bool,
+    pub detail: Option<&'a VmDetail>,
+    pub node: Option<&'a Node>,
+    pub mark: Option<Mark>,
+    pub load: NodeLoad,
+    /// Reservations that list this node by name; `nodes=ALL` does not count.
+    pub reservations: Vec<&'a Reservation>,
+    /// Whether a reservation keeps the VM, since it is near or cannot be moved to another node.
+    pub held: bool,
+    pub phase: Phase,
+    /// The time of the reading that shows that the VM's guest does not run, if one does.
+    pub seen_dead_at: Option<Moment>,
+}
+
+/// The jobs that squeue lists on a node, in any state. A suspended job leaves the node's own record looking empty.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NodeLoad {
+    pub jobs: u32,
+    pub newest: JobId,
+    /// When the last of them must end, in Slurm's seconds.
+    pub busy_until: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// The VM is on its way to having a node that takes jobs.
+    Starting,
+    /// The VM runs, and has not joined in its `boot_timeout`. Only a pool that is scaled by hand keeps such a VM.
+    Unjoined,
+    Usable,
+    /// The node takes no new jobs, so that its VM can be replaced or restarted.
+    Draining,
+    AdministratorDrained,
+    SlurmDrained,
+    /// The node does not answer Slurm.
+    NotResponding,
+    /// The VM is to be terminated.
+    Leaving,
+    /// The VM is powered off, parked, failed or lost.
+    Off,
+    Gone,
+}
+
+impl Worker<'_> {
+    pub fn state(&self) -> Option<VmState> {
+        self.detail.map(|detail| detail.state)
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        !self.reservations.is_empty()
+    }
+
+    /// Whether all of the node's reservations can be moved to other nodes.
+    pub fn is_movable(&self) -> bool {
+        self.reservations.iter().all(|reservation| reservation.is_movable())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.phase == Phase::Usable && !self.has_work()
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.load.jobs > 0 || self.node.is_some_and(|node| node.allocated.cpus > 0 || node.state.completing)
+    }
+
+    /// Whether the VM's state is about to change, and so is worth reading often.
+    pub fn is_in_flux(&self) -> bool {
+        use Phase::{AdministratorDrained, Draining, SlurmDrained, Unjoined, Usable};
+        self.listed && !matches!(self.phase, Usable | AdministratorDrained | SlurmDrained | Draining | Unjoined)
+    }
+}
+
+/// Makes the workers of one view, and brings the memory of each up to date.
+pub(super) struct WorkerBuilder<'a> {
+    cloud: &'a Listing,
+    earlier: BTreeMap<VmId, VmMemory>,
+    loads: HashMap<&'a str, NodeLoad>,
+    reservations: HashMap<&'a str, Vec<&'a Reservation>>,
+    now: Moment,
+}
+
+impl<'a> WorkerBuilder<'a> {
+    pub fn new(cloud: &'a Listing, queue: &'a Queue, earlier: BTreeMap<VmId, VmMemory>, now: Moment) -> Self {
+        let mut loads: HashMap<_, NodeLoad> = HashMap::new();
+        for job in queue.jobs.iter().filter(|job| job.state != JobState::Pending) {
+            for node in &job.nodes {
+                let load = loads.entry(node.as_str()).or_default();
+                load.jobs += 1;
+                load.newest = load.newest.max(job.id);
+                load.busy_until = load.busy_until.max(job.ends.unwrap_or(u64::MAX));
+            }
+        }
+        let mut reservations: HashMap<_, Vec<_>> = HashMap::new();
+        for reservation in queue.reservations.iter().filter(|reservation| !reservation.is_blanket()) {
+            reservation.nodes.iter().for_each(|node| reservations.entry(node.as_str()).or_default().push(reservation));
+        }
+        Self { cloud, earlier, loads, reservations, now }
+    }
+
+    pub fn worker(&mut self, id: VmId, listed: bool, node: Option<&'a Node>, memory: &mut Memory) -> Worker<'a> {
+        let now = self.now;
+        let first_seen = || VmMemory { noticed: now, is_new: node.is_none(), ..VmMemory::default() };
+        let mut remembered = self.earlier.remove(&id).unwrap_or_else(first_seen);
+        let started = node.map_or(0, |node| node.slurmd_started);
+        let same_record = std::mem::replace(&mut remembered.slurmd_started, started) == started;
+        remembered.node_since = node.map(|_| remembered.node_since.filter(|_| same_record).unwrap_or(now));
+        let is_news = |at: Moment| remembered.node_since.is_none_or(|since| at > since);
+
+        let detail = self.cloud.details.get(&id).filter(|it| it.state == VmState::Done || is_news(it.read_at));
+        let seen_dead_at = match detail {
+            _ if !listed => Some(self.cloud.read_at).filter(|at| is_news(*at)),
+            Some(detail) if is_dead(detail) => Some(detail.read_at),
+            _ => None,
+        };
+        let mut worker = Worker { listed, detail, seen_dead_at, ..self.bare(id, node) };
+        worker.phase = phase(&worker, &remembered);
+        let unusable = matches!(worker.phase, Phase::Starting | Phase::NotResponding | Phase::Off | Phase::Leaving);
+        remembered.unusable_since = unusable.then(|| remembered.unusable_since.unwrap_or(now));
+        // Slurm's own record covers jobs that came and went between two readings.
+        let last_busy = node.map_or(0, |node| node.last_busy);
+        let stayed_idle = std::mem::replace(&mut remembered.last_busy, last_busy) == last_busy;
+        remembered.idle_since = worker.is_idle().then(|| remembered.idle_since.filter(|_| stayed_idle).unwrap_or(now));
+        memory.vms.insert(id, remembered);
+        worker
+    }
+
+    /// A record that a VM has left behind under an earlier name. No slurmd answers for it, so Slurm sets it down in time.
+    pub fn superseded(&self, id: VmId, node: &'a Node) -> Worker<'a> {
+        Worker { listed: true, ..self.bare(id, Some(node)) }
+    }
+
+    fn bare(&self, id: VmId, node: Option<&'a Node>) -> Worker<'a> {
+        let name = node.map_or("", |node| node.name.as_str());
+        Worker {
+            id,
+            node,
+            load: self.loads.get(name).copied().unwrap_or_default(),
+            mark: node.and_then(Node::mark),
+            reservations: self.reservations.get(name).cloned().unwrap_or_default(),
+            held: false,
+            listed: false,
+            detail: None,
+            phase: Phase::Gone,
+            seen_dead_at: None,
+        }
+    }
+}
+
+fn is_dead(detail: &VmDetail) -> bool {
+    match detail.state {
+        VmState::Done | VmState::PoweredOff | VmState::Parked => true,
+        // A host that stops reporting may well still run its guests.
+        VmState::Lost | VmState::BootFailure => !detail.guest_answers,
+        _ => false,
+    }
+}
+
+fn phase(worker: &Worker, remembered: &VmMemory) -> Phase {
+    let state = worker.state();
+    match (worker.node, worker.mark) {
+        _ if !worker.listed || state == Some(VmState::Done) => Phase::Gone,
+        (Some(node), _) if node.set_by_administrator() && worker.seen_dead_at.is_none() => Phase::AdministratorDrained,
+        (_, mark) if remembered.termination_reason.is_some() || mark == Some(Mark::Terminating) => Phase::Leaving,
+        _ if worker.seen_dead_at.is_some() => Phase::Off,
+        _ if state == Some(VmState::ShuttingDown) => Phase::NotResponding,
+        (None, _) | (_, Some(Mark::Joining | Mark::Booking | Mark::Left | Mark::Missing)) => Phase::Starting,
+        (_, Some(Mark::Outdated | Mark::Restarting)) => Phase::Draining,
+        (Some(node), None) if node.state.drain || node.state.invalid => Phase::SlurmDrained,
+        (Some(node), _) if node.state.summoned => Phase::Starting,
+        (Some(node), _) if node.state.down || node.state.silent => Phase::NotResponding,
+        _ => Phase::Usable,
+    }
+}

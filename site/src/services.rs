@@ -1,0 +1,315 @@
+//! Runs the site's servers on the controller.
+//!
+//! They have a thread of their own, so that neither they nor their callers hold up the controller's loop. Each also has
+//! a loop of its own, so that one which hangs holds up no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use oneburst_appliance::files::{self, PUBLIC_DIR};
+use oneburst_cluster::Config;
+use oneburst_onegate::{Value, VmId};
+use tokio::sync::{oneshot, watch};
+use tokio::time::sleep;
+
+use crate::directory::{self, Watch, sssd};
+use crate::local_users::LocalUsers;
+use crate::names::{NameServer, RegisteredNode};
+use crate::notice::Notice;
+use crate::record::SiteRecord;
+use crate::settings::{Directory, Home, Settings};
+use crate::storage::{self, Exporter, Mounts};
+use crate::{Result, STATE_DIR, accounting, backup, feed_server, infiniband};
+
+const TICK: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(3);
+/// A user who was added a moment ago may run a job at once.
+const LOCAL_USERS_EVERY: Duration = Duration::from_millis(100);
+
+/// What the controller is to publish for the site.
+pub struct SiteOffer {
+    /// For the cluster record.
+    pub record: serde_json::Value,
+    /// The attributes that OneSlurm publishes too.
+    pub attributes: Vec<(&'static str, Value)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Feed,
+    Names,
+    LocalUsers,
+    Directory,
+    Accounting,
+    Export,
+    Mounts,
+    /// Its trouble is a warning, so it comes last.
+    Encryption,
+}
+
+pub struct SiteServices {
+    settings: Result<Settings>,
+    configuration: String,
+    addresses: watch::Sender<Vec<Ipv4Addr>>,
+    record: watch::Sender<SiteRecord>,
+    exporter: Arc<Exporter>,
+    names: Arc<NameServer>,
+    /// The latest outcome of each part that has been tried.
+    outcomes: watch::Sender<BTreeMap<Part, Option<String>>>,
+    /// The record so far. Workers see it once it is whole.
+    draft: watch::Sender<SiteRecord>,
+    news: AtomicBool,
+}
+
+/// The thread on which the services run. They stop when this is dropped, and the daemons that they started run on.
+pub struct SiteThread {
+    stop: oneshot::Sender<()>,
+    stopped: oneshot::Receiver<()>,
+}
+
+impl SiteThread {
+    pub fn has_crashed(&self) -> bool {
+        self.stop.is_closed()
+    }
+
+    /// Returns once the feed's port is free for a successor.
+    pub async fn stop(self) {
+        drop(self.stop);
+        self.stopped.await.ok();
+    }
+}
+
+impl SiteServices {
+    /// What is wrong with the service inputs of a configuration.
+    pub fn input_error(config: &Config) -> Option<String> {
+        Settings::read(config).err().map(|error| error.to_string())
+    }
+
+    pub fn start(config: &Config) -> std::io::Result<(Arc<Self>, SiteThread)> {
+        let services = Arc::new(Self::new(config));
+        let (stop, stop_requested) = oneshot::channel();
+        let (has_stopped, stopped) = oneshot::channel();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let running = Arc::clone(&services);
+        std::thread::Builder::new().spawn(move || {
+            let until_stopped = async {
+                tokio::select! { _ = stop_requested => {}, () = running.run() => {} }
+            };
+            tokio::task::LocalSet::new().block_on(&runtime, until_stopped);
+            has_stopped.send(()).ok();
+        })?;
+        Ok((services, SiteThread { stop, stopped }))
+    }
+
+    fn new(config: &Config) -> Self {
+        Self {
+            settings: Settings::read(config),
+            configuration: backup::as_one_file(config),
+            addresses: watch::Sender::default(),
+            record: watch::Sender::default(),
+            exporter: Arc::default(),
+            names: Arc::default(),
+            outcomes: watch::Sender::default(),
+            draft: watch::Sender::default(),
+            news: AtomicBool::new(false),
+        }
+    }
+
+    /// Takes the controller's addresses, once it has its host name and Munge works. Nothing starts before that.
+    pub fn set_addresses(&self, addresses: &[Ipv4Addr]) {
+        self.addresses.send_if_modified(|known| std::mem::replace(known, addresses.to_vec()) != addresses);
+    }
+
+    /// Takes the VMs of a complete listing, so that the names of the others can go.
+    pub fn set_vms(&self, vms: &BTreeSet<VmId>) {
+        self.names.follow_cloud(vms);
+    }
+
+    /// The VMs that may mount `/home`.
+    pub fn exports(&self) -> BTreeSet<VmId> {
+        self.exporter.clients()
+    }
+
+    /// Takes a VM's right to mount `/home` away. The NFS server hears of it within a second.
+    pub fn unexport(&self, vm: VmId) {
+        self.exporter.remove(vm);
+    }
+
+    /// Whether the directory and the database have both been tried.
+    pub fn is_settled(&self) -> bool {
+        self.has_tried(&[Part::Directory, Part::Accounting])
+    }
+
+    /// The service's nodes, from a whole reading of Slurm, whose names are to resolve on every VM.
+    pub fn set_nodes(&self, nodes: Vec<RegisteredNode>) {
+        self.names.follow_slurm(nodes);
+    }
+
+    /// Whether a trouble, the offer or the settings have changed since [`Self::slurm_settings`] was last called.
+    pub fn has_news(&self) -> bool {
+        self.news.load(Ordering::SeqCst)
+    }
+
+    pub fn troubles(&self) -> Vec<String> {
+        let input = self.settings.as_ref().err().map(ToString::to_string);
+        input.into_iter().chain(self.outcomes.borrow().values().flatten().cloned()).collect()
+    }
+
+    /// `None` until slurmctld may start: it needs its users, and at its first start with accounting, its database.
+    pub fn slurm_settings(&self) -> Option<Vec<(&'static str, &'static str)>> {
+        self.news.store(false, Ordering::SeqCst);
+        let settings = self.settings.as_ref().ok();
+        if settings.is_some() && !self.is_settled() {
+            return None;
+        }
+        let mpi = settings.and_then(|it| it.infiniband).map(|_| infiniband::SLURM_SETTINGS);
+        // A mistyped input does not take a running cluster off its database.
+        let accounting = settings.is_none_or(|it| it.accounting).then(accounting::slurm_settings);
+        Some(mpi.into_iter().flatten().chain(accounting.into_iter().flatten()).collect())
+    }
+
+    /// `None` until workers can be told what to do, and for as long as an input is wrong.
+    pub fn offer(&self) -> Option<SiteOffer> {
+        let record = self.record.borrow().clone();
+        let settings = self.settings.as_ref().ok().filter(|_| record.revision != 0)?;
+        let attributes = settings.attributes(*self.addresses.borrow().first()?);
+        Some(SiteOffer { record: serde_json::to_value(record).ok()?, attributes })
+    }
+
+    /// Never returns.
+    async fn run(&self) {
+        self.write_notice();
+        self.addresses.subscribe().wait_for(|addresses| !addresses.is_empty()).await.ok();
+        // These two go on whatever the inputs are, since workers wait for their names.
+        tokio::join!(
+            self.repeat(Part::Feed, TICK, async || {
+                let listener = feed_server::listen().await?;
+                self.record_outcome(Part::Feed, None);
+                feed_server::serve(
+                    listener,
+                    self.record.subscribe(),
+                    Arc::clone(&self.exporter),
+                    Arc::clone(&self.names),
+                )
+                .await;
+                Ok(())
+            }),
+            async {
+                loop {
+                    self.record_outcome(
+                        Part::Names,
+                        self.names.spread_next_change().await.err().map(|error| error.to_string()),
+                    );
+                }
+            },
+            self.run_services(),
+        );
+    }
+
+    async fn run_services(&self) {
+        let Ok(settings) = &self.settings else { return };
+        let mounts = Mounts {
+            controller_home: settings.home == Home::Controller && Exporter::is_called_for(),
+            home: if let Home::Outside(export) = &settings.home { Some(export.clone()) } else { None },
+            scratch: settings.scratch.clone(),
+        };
+        self.draft.send_replace(SiteRecord {
+            mounts: mounts.clone(),
+            infiniband: settings.infiniband,
+            ..Default::default()
+        });
+        let watch = Watch::default();
+        tokio::join!(
+            self.repeat(Part::LocalUsers, LOCAL_USERS_EVERY, async || {
+                LocalUsers::read().map(|users| self.draft.send_modify(|draft| draft.local_users = users))
+            }),
+            self.repeat(Part::Directory, TICK, async || self.reconcile_directory(&settings.directory, &watch).await),
+            self.repeat(Part::Accounting, TICK, async || {
+                // slurmdbd looks users up as it starts.
+                self.outcomes.subscribe().wait_for(|tried| tried.contains_key(&Part::Directory)).await.ok();
+                if settings.accounting { accounting::reconcile().await } else { accounting::retire().await }
+            }),
+            self.repeat(Part::Export, TICK, async || self.exporter.reconcile(mounts.controller_home).await),
+            self.repeat(Part::Mounts, 10 * TICK, async || {
+                settings.infiniband.map(|_| infiniband::allow_locked_memory()).transpose()?;
+                storage::mount_all(&mounts).await
+            }),
+        );
+    }
+
+    async fn repeat(&self, part: Part, pause: Duration, reconcile: impl AsyncFn() -> Result<()>) {
+        loop {
+            let trouble = reconcile().await.err().map(|error| error.to_string());
+            let pause = if trouble.is_some() { pause.max(RETRY) } else { pause };
+            self.record_outcome(part, trouble);
+            sleep(pause).await;
+        }
+    }
+
+    async fn reconcile_directory(&self, directory: &Directory, watch: &Watch) -> Result<()> {
+        sssd::allow_password_changes()?;
+        let (source, outcome, cache) = match directory {
+            Directory::None => return sssd::retire().await,
+            Directory::Own(own) => {
+                files::make_dir(STATE_DIR, PUBLIC_DIR)?;
+                let addresses = self.addresses.borrow().clone();
+                let source = directory::own_source(own)?;
+                let outcome = watch.own(own, &source, &addresses).await;
+                (source, outcome, sssd::OWN_CACHE)
+            }
+            Directory::Outside(outside) => {
+                let finding = watch.outside(outside).await;
+                self.record_outcome(Part::Encryption, finding.warning);
+                (finding.source, finding.outcome, sssd::WORKER_CACHE)
+            }
+        };
+        self.draft.send_modify(|draft| draft.directory = Some(source.clone()));
+        // With the directory down, SSSD still has the users that it has seen.
+        let running = sssd::run(&source, cache).await.and_then(|()| sssd::make_homes_at_login());
+        outcome.and(running)
+    }
+
+    fn has_tried(&self, parts: &[Part]) -> bool {
+        parts.iter().all(|part| self.outcomes.borrow().contains_key(part))
+    }
+
+    fn record_outcome(&self, part: Part, trouble: Option<String>) {
+        let mut changed = self.outcomes.send_if_modified(|all| all.insert(part, trouble.clone()) != Some(trouble));
+        // A directory that is the controller's own, and has no certificate yet, leaves nothing to tell workers.
+        let needs_source = self.settings.as_ref().is_ok_and(|it| !matches!(it.directory, Directory::None));
+        let draft = self.draft.borrow();
+        if self.has_tried(&[Part::LocalUsers, Part::Directory, Part::Export])
+            && draft.directory.is_some() == needs_source
+            && (draft.revision == 0 || *draft != *self.record.borrow())
+        {
+            drop(draft);
+            self.draft.send_modify(|draft| draft.revision = fastrand::u32(1..));
+            self.record.send_replace(self.draft.borrow().clone());
+            changed = true;
+        }
+        if changed {
+            self.news.store(true, Ordering::SeqCst);
+            self.write_notice();
+        }
+    }
+
+    fn write_notice(&self) {
+        let settings = self.settings.as_ref().ok();
+        let draft = self.draft.borrow().clone();
+        let notice = Notice {
+            cluster: settings.map(|it| it.cluster.clone()).unwrap_or_default(),
+            directory: draft.directory,
+            mounts: draft.mounts,
+            accounting: settings.is_some_and(|it| it.accounting),
+            configuration: self.configuration.clone(),
+            settled: self.is_settled(),
+            troubles: self.troubles(),
+        };
+        if let Err(error) = notice.save() {
+            tracing::warn!("{error}");
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Commands that change Slurm's state.
+
+use super::Slurm;
+use crate::node::NOWHERE;
+use crate::{Error, JobId, NodeName, Result};
+
+/// Linux takes 128 KiB in one argument.
+const BATCH: usize = 1000;
+/// Slurm 24.11 without accounting keeps a node's reason until its next job, and a drain of its own would go under it.
+const IN_SERVICE: &str = "reason=oneburst: in service";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeChange<'a> {
+    /// No new jobs; running ones go on.
+    Drain {
+        reason: &'a str,
+    },
+    /// Requeues its jobs at once.
+    Down {
+        reason: &'a str,
+    },
+    /// The same, for a node on which nothing of those jobs runs any more.
+    ///
+    /// Slurm goes on trying to kill them at the node's address for ten seconds. A slurmd that comes up there meanwhile
+    /// would kill the job's next run, which then has FAILED. So the node loses its address, until it registers again.
+    Abandon {
+        reason: &'a str,
+    },
+    /// Ends a drain. The node counts as silent until it has registered again, a second or two later.
+    Resume,
+    /// Ends the drain of a node that cannot have a job, and unlike `Resume` makes it usable at once.
+    Open {
+        cpu_bind: Option<&'a str>,
+    },
+    Future,
+    Delete,
+}
+
+impl Slurm {
+    /// Changes all of `nodes`. When Slurm refuses one, it may have changed the others.
+    pub async fn change(&self, nodes: &[&NodeName], change: NodeChange<'_>) -> Result<()> {
+        let state = |state: &str| format!("state={state}");
+        let (verb, settings) = match change {
+            NodeChange::Drain { reason } => ("update", vec![state("drain"), format!("reason={reason}")]),
+            NodeChange::Down { reason } | NodeChange::Abandon { reason } => {
+                ("update", vec![state("down"), format!("reason={reason}")])
+            }
+            NodeChange::Resume => ("update", vec![state("resume"), IN_SERVICE.into()]),
+            NodeChange::Open { cpu_bind } => {
+                let binding = cpu_bind.map(|bind| format!("cpubind={bind}"));
+                ("update", binding.into_iter().chain([state("idle"), IN_SERVICE.into()]).collect())
+            }
+            NodeChange::Future => ("update", vec![state("future")]),
+            NodeChange::Delete => ("delete", Vec::new()),
+        };
+        for batch in nodes.chunks(BATCH) {
+            let names = batch.iter().map(|name| name.as_str()).collect::<Vec<_>>().join(",");
+            let nowhere = || format!("nodeaddr={}", vec![NOWHERE; batch.len()].join(","));
+            let addresses = matches!(change, NodeChange::Abandon { .. }).then(nowhere);
+            let target = [verb.to_owned(), format!("nodename={names}")];
+            self.run("scontrol", target.iter().chain(&addresses).chain(&settings)).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes a node that has no machine and takes no job.
+    pub async fn create_stand_in(&self, name: &NodeName) -> Result<()> {
+        let (name, address) = (format!("nodename={name}"), format!("nodeaddr={NOWHERE}"));
+        self.run("scontrol", ["create", &name, &address, "cpus=1", "state=future"]).await.map(drop)
+    }
+
+    /// Lets pending jobs start now, whatever their begin time.
+    pub async fn hasten(&self, jobs: &[String]) -> Result<()> {
+        for batch in jobs.chunks(BATCH) {
+            self.run("scontrol", ["update", &format!("jobid={}", batch.join(",")), "starttime=now"]).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn release(&self, jobs: &[String]) -> Result<()> {
+        for batch in jobs.chunks(BATCH) {
+            self.run("scontrol", ["release", &batch.join(",")]).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes slurmctld, and through it every slurmd, read the configuration again. Jobs go on.
+    pub async fn reconfigure(&self) -> Result<()> {
+        self.run("scontrol", ["reconfigure"]).await.map(drop)
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        self.run("scontrol", ["ping"]).await.map(drop)
+    }
+
+    /// Has Slurm's own parser read a slurm.conf.
+    pub async fn check_syntax(&self, file: &std::path::Path) -> Result<()> {
+        let file = std::path::absolute(file).map_err(|error| Error::unreadable("the path of a slurm.conf", error))?;
+        let setting = format!("SLURM_CONF={}", file.display());
+        self.run("env", [&setting, "scontrol", "show", "hostnames", "a"]).await.map(drop)
+    }
+}
+
+pub(crate) fn id_list(jobs: &[JobId]) -> String {
+    jobs.iter().map(JobId::to_string).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,82 @@
+//! Runs Slurm's commands: by argument list, with a time limit, and whatever the caller's environment asks of them.
+
+mod control;
+mod label;
+mod queue;
+mod records;
+mod version;
+
+use std::ffi::OsStr;
+use std::time::Duration;
+
+use oneburst_program as program;
+
+use crate::{Error, Result};
+
+pub use control::NodeChange;
+pub use label::JobLabel;
+pub use queue::QueueReader;
+
+/// The newest JSON format that both 24.11 and 26.05 write.
+pub(crate) const JSON: &str = "--json=v0.0.42";
+
+/// A way to reach slurmctld.
+#[derive(Clone, Debug)]
+pub struct Slurm {
+    conf_server: Option<String>,
+    limit: Duration,
+    /// The user and group to run as.
+    account: Option<u32>,
+}
+
+impl Slurm {
+    /// Through this machine's own slurm.conf.
+    pub fn local() -> Self {
+        Self { conf_server: None, limit: Duration::from_secs(30), account: None }
+    }
+
+    /// From a machine that has no configuration of its own.
+    pub fn served_by(host: &str) -> Self {
+        Self { conf_server: Some(host.to_owned()), ..Self::local() }
+    }
+
+    pub fn with_limit(&self, limit: Duration) -> Self {
+        Self { limit, ..self.clone() }
+    }
+
+    pub(crate) fn as_nobody(&self) -> Self {
+        Self { account: Some(65_534), ..self.clone() }
+    }
+
+    pub(crate) async fn run(
+        &self,
+        program: &'static str,
+        args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<String> {
+        let mut command = program::command(program);
+        command.args(args);
+        if let Some(id) = self.account {
+            command.uid(id).gid(id);
+        }
+        // A filter such as SQUEUE_USERS would hide jobs, and a node that seems to have none gets terminated.
+        for (name, _) in std::env::vars_os() {
+            if ["SQUEUE_", "SCONTROL_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+                command.env_remove(name);
+            }
+        }
+        command.env("SLURM_TIME_FORMAT", "%s").env("SLURM_BITSTR_LEN", "0");
+        command.envs(self.conf_server.iter().map(|host| ("SLURM_CONF_SERVER", host)));
+        program::run(&mut command, self.limit).await.map_err(|error| match error {
+            program::Error::CannotRun(cause) => Error::Missing { program, cause },
+            program::Error::TimedOut(limit) => Error::TimedOut { program, limit },
+            program::Error::Failed { complaint, .. } => Error::Failed { program, said: one_line(&complaint) },
+        })
+    }
+}
+
+fn one_line(complaint: &str) -> String {
+    let mut lines: Vec<_> =
+        complaint.lines().map(|line| line.rsplit("error: ").next().unwrap_or(line).trim()).collect();
+    lines.dedup();
+    lines.join("; ").chars().filter(|c| !c.is_control()).take(400).collect()
+}

@@ -1,0 +1,73 @@
+//! Commands that read nodes, partitions, licences and reservations, and those that change reservations.
+
+use serde::Deserialize;
+
+use super::{JSON, Slurm};
+use crate::json::{Errors, from_json};
+use crate::{Error, Licence, Node, NodeName, Partition, Reservation, Result};
+
+impl Slurm {
+    /// Every node but those in the state FUTURE.
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        Node::parse_all(&self.run("scontrol", ["--all", JSON, "show", "nodes"]).await?)
+    }
+
+    /// Like `node`, at half the cost when there is none: scontrol's JSON is slow to load.
+    pub async fn unexpected_node(&self, name: &NodeName) -> Result<Option<Node>> {
+        match self.run("scontrol", ["--all", "--future", "show", "node", name.as_str()]).await {
+            Err(error) if error.says(&format!("Node {name} not found")) => Ok(None),
+            Err(error) => Err(error),
+            Ok(text) if text.starts_with("No nodes in the system") => Ok(None),
+            Ok(_) => self.node(name).await,
+        }
+    }
+
+    pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
+        let json = self.run("scontrol", ["--all", "--future", JSON, "show", "node", name.as_str()]).await?;
+        Ok(Node::parse_all(&json)?.into_iter().find(|node| node.name == *name))
+    }
+
+    /// Not as JSON: for that scontrol asks slurmdbd too, and gives nothing while the database is down.
+    pub async fn partitions(&self) -> Result<Vec<Partition>> {
+        Partition::parse_all(&self.run("scontrol", ["--all", "--oneliner", "show", "partitions"]).await?)
+    }
+
+    pub async fn licences(&self) -> Result<Vec<Licence>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            licenses: Vec<Licence>,
+            errors: Errors,
+        }
+        let json = self.run("scontrol", [JSON, "show", "licenses"]).await?;
+        Ok(from_json("Slurm's list of licences", &json, |reply: &Reply| &reply.errors)?.licenses)
+    }
+
+    pub async fn reservations(&self) -> Result<Vec<Reservation>> {
+        Reservation::parse_all(&self.run("scontrol", [JSON, "show", "reservations"]).await?)
+    }
+
+    /// Whether a reservation that can be moved names a node that begins so. It costs little when there is none.
+    pub async fn has_booking_on(&self, prefix: &str) -> Result<bool> {
+        let names_one = |it: &Reservation| it.is_movable() && it.nodes.iter().any(|node| node.starts_with(prefix));
+        Ok(self.run("scontrol", ["show", "reservations"]).await?.contains(prefix)
+            && self.reservations().await?.iter().any(names_one))
+    }
+
+    /// Takes the settings of `scontrol create reservation`, and returns the reservation's name.
+    pub async fn reserve(&self, settings: &[(&str, &str)]) -> Result<String> {
+        let settings = settings.iter().map(|(key, value)| format!("{key}={value}"));
+        let said = self.run("scontrol", ["create".into(), "reservation".into()].into_iter().chain(settings)).await?;
+        let name = said.lines().find_map(|line| line.strip_prefix("Reservation created: "));
+        name.map(str::to_owned).ok_or_else(|| Error::unreadable("scontrol's answer", said))
+    }
+
+    /// Fails if a job on one of the nodes would overlap it.
+    pub async fn move_reservation(&self, name: &str, nodes: &[String]) -> Result<()> {
+        let args = ["update", &format!("reservationname={name}"), &format!("nodes={}", nodes.join(","))];
+        self.run("scontrol", args).await.map(drop)
+    }
+
+    pub async fn cancel_reservation(&self, name: &str) -> Result<()> {
+        self.run("scontrol", ["delete", &format!("reservationname={name}")]).await.map(drop)
+    }
+}
