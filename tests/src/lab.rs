@@ -33,6 +33,10 @@ impl Lab {
         lab
     }
 
+    pub fn has_real_servers() -> bool {
+        std::env::var_os("ONEBURST_LAB_OPENNEBULA").is_some_and(|prefix| !prefix.is_empty())
+    }
+
     /// The folder of the programs that were built with this one.
     pub fn programs() -> PathBuf {
         let this = std::env::current_exe().unwrap();

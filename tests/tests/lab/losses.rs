@@ -127,7 +127,8 @@ fn plan_shows_the_reaping_and_changes_nothing() {
     let lab = Lab::up(&fixed(1));
     let node = lab.wait_for_idle(1).remove(0);
     lab.signal("controller", "STOP", "oneburst controller");
-    lab.act("kill", &node);
-    wait_for_words(&format!("delete node {node}: its VM 2 is no longer in the service"), || lab.root("oneburst plan"));
+    let vm = lab.vm_of(&node).id;
+    lab.act("kill", vm);
+    wait_for_words(&format!("delete node {node}: its VM {vm} is no longer in the service"), || lab.root("oneburst plan"));
     assert_eq!(lab.wait_for_idle(1), [node]);
 }

@@ -33,14 +33,16 @@ fn what_a_worker_publishes_stays_text() {
     let conf = lab.root("cat /etc/slurm/slurm.conf");
     lab.fault("boot-hang on");
     lab.run(&["scale", "worker", "2"]);
-    let odd = "x$(touch /tmp/ran)`touch /tmp/ran`;ALL\nProlog=/tmp/ran\u{1b}[2J";
+    // A real oned cannot store an escape, but it can store the one character that terminals take for `ESC [`.
+    let escape = if Lab::has_real_servers() { "\u{9b}" } else { "\u{1b}[" };
+    let odd = &format!("x$(touch /tmp/ran)`touch /tmp/ran`;ALL\nProlog=/tmp/ran{escape}2J");
     for vm in lab.workers() {
         for key in ["SLURM_NODENAME", "ONEBURST_HARDWARE", "ONEBURST_PROBLEM"] {
             lab.run(&["attribute", &vm.id.to_string(), key, odd]);
         }
     }
     let status = wait_for_words("has not joined: x$(touch /tmp/ran)", || lab.status_text());
-    assert!(!status.contains('\u{1b}') && !status.contains("\nProlog"));
+    assert!(!status.contains(['\u{1b}', '\u{9b}']) && !status.contains("\nProlog"));
 
     // A name in the context is filtered, and a killed VM costs only its own node.
     lab.fault("boot-hang off");

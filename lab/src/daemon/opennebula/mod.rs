@@ -207,6 +207,10 @@ impl Cloud for OpenNebula {
 
     async fn set_attribute(&self, id: VmId, key: &str, value: &str) -> Result<()> {
         ensure!(!key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'), "{key:?} is no name");
+        ensure!(
+            !value.contains(|c: char| c < ' ' && !"\t\n\r".contains(c)),
+            "a real oned cannot store this value: it has a control character, which XML cannot carry"
+        );
         // oned takes a template as XML too, in which any text can be escaped.
         let (key, value) = (key.to_uppercase(), quick_xml::escape::escape(value));
         let template = text(format!("<USER_TEMPLATE><{key}>{value}</{key}></USER_TEMPLATE>"));

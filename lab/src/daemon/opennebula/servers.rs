@@ -86,6 +86,10 @@ impl Servers {
         edit("onegate-server.conf", &|it| format!("{it}\n{oned}\n{listen}\n:oneflow_server: http://{ONEFLOW}\n"))?;
         // At their usual niceness of 19, the drivers would starve beside the lab's VMs.
         edit("defaultrc", &|stock| format!("{stock}\nPRIORITY=0\n"))?;
+        if qemu {
+            // The default is a link that only OpenNebula's package for hosts makes.
+            edit("vmm_exec/vmm_exec_kvm.conf", &|stock| format!("{stock}\nEMULATOR = /usr/bin/qemu-system-x86_64\n"))?;
+        }
         let check_login = root.join("var/remotes/auth/server_cipher/authenticate");
         std::fs::copy(&check_login, check_login.with_extension("stock"))
             .context("cannot find oned's check of logins")?;
