@@ -1,5 +1,5 @@
 # The lab needs root. Cargo does not, so only the programs that it has built go through sudo.
-LAB_VARIABLES := ONEBURST_LAB_SUITE,ONEBURST_LAB_OPENNEBULA,ONEBURST_LAB_MIRROR,ONEBURST_LAB_SNAPSHOT
+LAB_VARIABLES := ONEBURST_LAB_SUITE,ONEBURST_LAB_OPENNEBULA,ONEBURST_LAB_MIRROR,ONEBURST_LAB_SNAPSHOT,RELEASED_PROGRAMS
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(LAB_VARIABLES))
 HOST := $(shell rustc -vV 2>/dev/null | sed -n 's/^host: //p')
 AS_ROOT := $(if $(SUDO),--config 'target.$(HOST).runner="$(SUDO)"')
@@ -16,18 +16,21 @@ SOAK ?=
 SUITE ?= trixie
 # Where real OpenNebula servers are installed, for test-opennebula and soak.
 OPENNEBULA ?=
+# The commit of the last release, for test-upgrade.
+RELEASED ?= 4af6f6f
+PLANNER_CASES ?= 100000
 FUZZ_SECONDS ?= 600
 PARSERS ?= context hostlist squeue record
 
 export ONEBURST_LAB_SUITE := $(SUITE)
 
-.PHONY: help setup demo test test-opennebula test-workloads test-releases lint bench soak fuzz
+.PHONY: help setup demo test test-opennebula test-workloads test-releases test-upgrade test-planner lint bench soak fuzz
 
 help:
 	@echo 'make setup   install the Debian packages that the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
 	@echo 'make test    run every check'
-	@echo 'make test-opennebula, test-workloads, test-releases   see docs/lab.md'
+	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner   see docs/lab.md'
 	@echo 'make bench   print the figures of docs/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
@@ -72,6 +75,17 @@ test-releases:
 	cargo build $(ALL)
 	for suite in trixie forky; do $(SUDO) target/debug/oneburst-lab prepare --suite $$suite || exit; done
 	cargo $(AS_ROOT) test $(ALL) --test releases
+
+test-upgrade: export RELEASED_PROGRAMS := $(CURDIR)/target/tmp/released/target/debug
+test-upgrade:
+	cargo build $(ALL)
+	mkdir -p target/tmp/released
+	git archive $(RELEASED) | tar -x -C target/tmp/released
+	cd target/tmp/released && cargo build $(ALL) --target-dir target
+	cargo $(AS_ROOT) test $(ALL) --test upgrade
+
+test-planner:
+	PLANNER_CASES=$(PLANNER_CASES) cargo test --locked --release -p oneburst-simulation --test planner every_invariant
 
 soak: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 soak:

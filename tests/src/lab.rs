@@ -1,7 +1,7 @@
 //! One lab, through the command line that people use.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -10,13 +10,20 @@ use serde::de::DeserializeOwned;
 /// It is taken down when dropped, and ends by itself if this process is killed.
 pub struct Lab {
     name: String,
+    /// The folder of `oneburst-lab` and the agents.
+    programs: PathBuf,
 }
 
 impl Lab {
     /// A lab that has not been started.
     pub fn unstarted() -> Self {
+        Self::of_programs(Self::programs())
+    }
+
+    /// An unstarted lab of other programs, such as an earlier release's.
+    pub fn of_programs(programs: PathBuf) -> Self {
         static STARTED: AtomicU32 = AtomicU32::new(0);
-        Self { name: format!("t{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)) }
+        Self { name: format!("t{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)), programs }
     }
 
     #[track_caller]
@@ -26,11 +33,15 @@ impl Lab {
 
     #[track_caller]
     pub fn up_with(cluster_file: &str, options: &[&str]) -> Self {
-        let lab = Self::unstarted();
+        Self::unstarted().start(cluster_file, options)
+    }
+
+    #[track_caller]
+    pub fn start(self, cluster_file: &str, options: &[&str]) -> Self {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(cluster_file.as_bytes()).unwrap();
-        lab.run(&[&["up", file.path().to_str().unwrap()], options].concat());
-        lab
+        self.run(&[&["up", file.path().to_str().unwrap()], options].concat());
+        self
     }
 
     pub fn has_real_servers() -> bool {
@@ -46,7 +57,7 @@ impl Lab {
 
     /// `oneburst-lab`, set to this lab.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(Self::programs().join("oneburst-lab"));
+        let mut command = Command::new(self.programs.join("oneburst-lab"));
         command.env("ONEBURST_LAB", &self.name).env("ONEBURST_LAB_OWNER", std::process::id().to_string());
         command.stdin(Stdio::null());
         command
@@ -79,6 +90,15 @@ impl Lab {
     #[track_caller]
     pub fn root(&self, script: &str) -> String {
         self.on("controller", script)
+    }
+
+    /// Runs a shell line as root in a VM, with a file of the host as its input.
+    #[track_caller]
+    pub fn send(&self, vm: impl ToString, file: &Path, script: &str) {
+        let mut command = self.command();
+        command.args(["exec", &vm.to_string(), "--", "timeout", "100", "sh", "-ec", script]);
+        let output = command.stdin(std::fs::File::open(file).unwrap()).output().unwrap();
+        assert!(output.status.success(), "{script} failed: {}", String::from_utf8_lossy(&output.stderr));
     }
 
     /// Runs a shell line on the controller as an ordinary user, in their home.

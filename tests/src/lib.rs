@@ -6,6 +6,7 @@
 pub mod browser;
 mod cluster;
 mod lab;
+pub mod release;
 pub mod soak;
 mod workstation;
 

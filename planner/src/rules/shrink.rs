@@ -8,12 +8,12 @@ use std::time::Duration;
 use oneburst_model::{Mark, Moment, roughly};
 use oneburst_slurm::Node;
 
+use super::terminate::decide_to_terminate;
 use crate::action::Action;
 use crate::demand::Demand;
 use crate::draft::Draft;
 use crate::memory::Memory;
 use crate::view::{Phase, PoolView, View, Worker};
-use super::terminate::decide_to_terminate;
 
 pub(crate) fn release_idle(view: &mut View, demand: &Demand, draft: &mut Draft) {
     let now = view.now;

@@ -68,7 +68,10 @@ pub fn check_step(world: &World, snapshot: &Snapshot, action: &Action) {
             assert!(!is_someone_elses_drain(node(name)), "3: {action} overwrites an administrator's reason");
             let pool = &world.flow.vms.get(&own_vm(node(name)).unwrap()).map(|vm| vm.pool.clone());
             if let (Mark::Idle, Some(pool)) = (mark, pool) {
-                let stays = |other: &&Node| { other.name.as_str().starts_with(pool.as_str()) && (other.reason.is_empty() || other.mark() == Some(Mark::RollCall)) };
+                let stays = |other: &&Node| {
+                    other.name.as_str().starts_with(pool.as_str())
+                        && (other.reason.is_empty() || other.mark() == Some(Mark::RollCall))
+                };
                 let left = world.slurm.nodes.values().filter(stays).count() as u32 - 1;
                 assert!(left >= world.config.pools[pool].min, "4: {action} takes its pool under min");
             }

@@ -7,6 +7,7 @@ mod records;
 mod version;
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use oneburst_program as program;
@@ -24,6 +25,8 @@ pub(crate) const JSON: &str = "--json=v0.0.42";
 #[derive(Clone, Debug)]
 pub struct Slurm {
     conf_server: Option<String>,
+    /// Empty where the commands are on the PATH.
+    folder: PathBuf,
     limit: Duration,
     /// The user and group to run as.
     account: Option<u32>,
@@ -32,12 +35,17 @@ pub struct Slurm {
 impl Slurm {
     /// Through this machine's own slurm.conf.
     pub fn local() -> Self {
-        Self { conf_server: None, limit: Duration::from_secs(30), account: None }
+        Self { conf_server: None, folder: PathBuf::new(), limit: Duration::from_secs(30), account: None }
     }
 
     /// From a machine that has no configuration of its own.
     pub fn served_by(host: &str) -> Self {
         Self { conf_server: Some(host.to_owned()), ..Self::local() }
+    }
+
+    /// With the commands in `folder`, for a Slurm that is not on the PATH.
+    pub fn installed_in(&self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), ..self.clone() }
     }
 
     pub fn with_limit(&self, limit: Duration) -> Self {
@@ -48,12 +56,18 @@ impl Slurm {
         Self { account: Some(65_534), ..self.clone() }
     }
 
+    fn locate(&self, program: &str) -> PathBuf {
+        Some(self.folder.join(program))
+            .filter(|path| path.is_absolute() && path.exists())
+            .unwrap_or_else(|| program.into())
+    }
+
     pub(crate) async fn run(
         &self,
         program: &'static str,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<String> {
-        let mut command = program::command(program);
+        let mut command = program::command(self.locate(program));
         command.args(args);
         if let Some(id) = self.account {
             command.uid(id).gid(id);

@@ -129,6 +129,8 @@ fn plan_shows_the_reaping_and_changes_nothing() {
     lab.signal("controller", "STOP", "oneburst controller");
     let vm = lab.vm_of(&node).id;
     lab.act("kill", vm);
-    wait_for_words(&format!("delete node {node}: its VM {vm} is no longer in the service"), || lab.root("oneburst plan"));
+    wait_for_words(&format!("delete node {node}: its VM {vm} is no longer in the service"), || {
+        lab.root("oneburst plan")
+    });
     assert_eq!(lab.wait_for_idle(1), [node]);
 }

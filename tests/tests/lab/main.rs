@@ -13,10 +13,12 @@ mod networks;
 mod outages;
 mod reservations;
 mod restarts;
+mod roles;
 mod secrets;
 mod sharing;
 mod shrinking;
 mod soak;
+mod steps;
 
 /// A pool of `size` workers that is scaled by hand.
 fn fixed(size: u32) -> String {

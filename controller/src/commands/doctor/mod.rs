@@ -15,6 +15,7 @@ use oneburst_site::doctor::{Expected, examine};
 use oneburst_slurm::{CONTROLLER_PORT, Slurm};
 
 use crate::agent::load_config;
+use crate::config::file_record::FileRecord;
 use crate::config::slurm_files::SLURM_CONF;
 use crate::config::{Setup, conf_file};
 use crate::health::Status;
@@ -36,7 +37,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         Check::run("clock", checks::clock(gate)),
         Check::run("munge", munge(gate)),
         Check::run("slurm", slurm()),
-        service::examine(vm.zip(gate)),
+        service::examine(vm.zip(gate), FileRecord::load().on_disk().pools()),
         examine(site.as_ref(), "the agent"),
     );
     let findings = [

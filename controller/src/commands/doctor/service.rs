@@ -1,6 +1,6 @@
 //! What OneGate shows of the service: its state, mistakes in its template, and how its workers fare.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::stream::{self, StreamExt};
 use oneburst_appliance::doctor::{Check, Finding, checks};
@@ -47,7 +47,8 @@ pub fn state(service: &Service) -> Finding {
     }
 }
 
-pub async fn examine(own: Option<(&ThisVm, &Client)>) -> [Check; 2] {
+/// `pools` are those that Slurm is configured with, if it has been.
+pub async fn examine(own: Option<(&ThisVm, &Client)>, pools: Option<BTreeSet<PoolName>>) -> [Check; 2] {
     let Some((vm, gate)) = own else {
         return ["template", "workers"].map(|name| Check::done(name, Finding::needs("OneGate")));
     };
@@ -55,7 +56,8 @@ pub async fn examine(own: Option<(&ThisVm, &Client)>) -> [Check; 2] {
     let workers = Check::run("workers", async {
         match gate.service_with_contexts().await {
             Err(error) => Finding::failed(error, "ask the cloud's administrator what onegate.log says").into(),
-            Ok((service, contexts)) => {
+            Ok((mut service, contexts)) => {
+                service.roles.retain(|role| is_ours(role, pools.as_ref()));
                 let mut found = template_mistakes(&service, &vm.context);
                 found.extend(hidden_from_the_watchdog(&service, &contexts, &vm.context));
                 mistakes = Finding::ok("no mistake shows").unless(found);
@@ -65,6 +67,14 @@ pub async fn examine(own: Option<(&ThisVm, &Client)>) -> [Check; 2] {
     });
     let workers = workers.await;
     [Check::done("template", mistakes), workers]
+}
+
+/// False for a site's own role, such as `login`.
+fn is_ours(role: &Role, pools: Option<&BTreeSet<PoolName>>) -> bool {
+    let has_reported = |vm: &Vm| vm.attribute(record::PROBLEM).is_some();
+    is_controller(role)
+        || pools.is_none_or(|pools| pools.is_empty() || pools.iter().any(|pool| pool.as_str() == role.name))
+        || role.members.iter().filter_map(|member| member.vm.as_ref()).any(has_reported)
 }
 
 fn workers(service: &Service) -> impl Iterator<Item = &Vm> {
