@@ -30,11 +30,11 @@ help:
 	@echo 'make setup   install the Debian packages that the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
 	@echo 'make test    run every check'
-	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner   see docs/lab.md'
-	@echo 'make bench   print the figures of docs/performance.md'
+	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner   see docs/developers/testing.md'
+	@echo 'make bench   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
-	@echo 'make deb, image, test-vm, test-install, bench-vm   see docs/image.md'
+	@echo 'make deb, image, test-vm, test-install, bench-vm   see docs/administrators/image.md'
 
 setup:
 	$(SUDO) scripts/setup

@@ -1,4 +1,4 @@
-# The package, the image, and their tests. docs/image.md describes the targets and the variables.
+# The package, the image, and their tests. docs/administrators/image.md describes the targets and the variables.
 
 # A folder of programs that are already built, to pack in place of a release build.
 PROGRAMS ?=

@@ -8,17 +8,15 @@ fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
 }
 
+fn files(dir: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    let all = paths.flat_map(|path| if path.is_dir() { files(&path, extension) } else { vec![path] });
+    all.filter(|path| path.extension().is_some_and(|it| it == extension)).collect()
+}
+
 /// Every Rust file under `dir`, with its text.
 fn sources(dir: &Path) -> Vec<(PathBuf, String)> {
-    let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
-    let read = |path: PathBuf| match path.is_dir() {
-        true => sources(&path),
-        false if path.extension().is_some_and(|it| it == "rs") => {
-            vec![(path.clone(), std::fs::read_to_string(path).unwrap())]
-        }
-        false => Vec::new(),
-    };
-    paths.flat_map(read).collect()
+    files(dir, "rs").into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
 fn dependencies(package: &str) -> BTreeSet<String> {
@@ -134,4 +132,32 @@ fn a_circle_is_found_through_a_re_export() {
     let files = [("lib", "\npub use a::A;"), ("a", "\nuse crate::{b::B, c};"), ("b", "\nuse crate::A;"), ("c", "")];
     files.iter().for_each(|(name, text)| std::fs::write(src.path().join(format!("{name}.rs")), text).unwrap());
     assert_eq!(Vec::from_iter(circles(src.path())), ["a -> b", "b -> a"]);
+}
+
+/// The anchor that a heading gets.
+fn anchor(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase();
+    words.chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c)).collect::<String>().replace(' ', "-")
+}
+
+#[test]
+fn every_link_and_every_source_file_that_the_manual_names_exists() {
+    let mut pages = files(&root().join("docs"), "md");
+    pages.extend(["README.md", "CHANGELOG.md"].map(|name| root().join(name)));
+    assert!(pages.len() > 20);
+    for page in pages {
+        let text = std::fs::read_to_string(&page).unwrap();
+        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+            let (file, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            let has_section = || {
+                let text = std::fs::read_to_string(&target).unwrap();
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == section)
+            };
+            assert!(target.exists() && (section.is_empty() || has_section()), "{} links to {link}", page.display());
+        }
+        for path in text.split('`').filter(|code| code.contains("/src/") && !code.contains(' ')) {
+            assert!(root().join(path).exists(), "{} names {path}", page.display());
+        }
+    }
 }
