@@ -11,7 +11,7 @@ use crate::files::{self, PUBLIC};
 use crate::{Error, Result};
 
 const HOSTS: &str = "/etc/hosts";
-/// These end the lines for this VM and the controller, and those for the other nodes.
+/// The comments that end oneburst's lines in /etc/hosts: for this VM and the controller, and for the other nodes.
 const OWN_MARK: &str = "# kept by oneburst";
 const NODE_MARK: &str = "# a node of oneburst";
 

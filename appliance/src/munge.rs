@@ -14,7 +14,7 @@ use crate::{Error, RUN_DIR, Result};
 
 const DIR: &str = "/etc/munge";
 pub const KEY_FILE: &str = "/etc/munge/munge.key";
-/// Without it, the key is the one that Munge's package made, which every VM of that image shares.
+/// Marks a key of the controller's own. Any other is from Munge's package, and every VM of that image shares it.
 const OWN_KEY_MARKER: &str = "/etc/munge/oneburst-made";
 
 #[derive(Clone, Debug)]

@@ -40,7 +40,7 @@ fn lock_file() -> PathBuf {
     Path::new(RUN_DIR).join("agent.lock")
 }
 
-/// It only looks: taking the lock even for a moment could turn away an agent that is starting.
+/// Whether an agent holds the lock. This only looks: taking the lock for a moment could turn a starting agent away.
 pub(crate) fn agent_runs() -> bool {
     let Ok(lock) = lock_file().metadata() else { return false };
     let (major, minor) = (nix::sys::stat::major(lock.dev()), nix::sys::stat::minor(lock.dev()));

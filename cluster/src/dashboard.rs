@@ -8,7 +8,7 @@ use crate::values;
 
 const SHORTEST_TOKEN: usize = 16;
 
-/// It holds a secret, and so has no `Debug`.
+/// The dashboard's settings. They hold a secret, and so have no `Debug`.
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Dashboard {

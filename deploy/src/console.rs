@@ -26,7 +26,7 @@ impl Console<'_> {
         let _ = writeln!(self.messages, "{message}");
     }
 
-    /// Only a plain yes counts: no input at all is a no.
+    /// Asks a question. Only a plain yes counts, and no input at all is a no.
     pub(crate) fn confirm(&mut self, question: impl Display) -> bool {
         let _ = write!(self.messages, "{question} [y/N] ").and_then(|()| self.messages.flush());
         let mut answer = String::new();

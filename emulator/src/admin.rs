@@ -36,7 +36,8 @@ impl Emulator {
         self.wait_until(|this| !this.read(|model| model.service(id).is_ok_and(|service| service.is_locked()))).await;
     }
 
-    /// Starts what `oneflow delete` does, or with `forced` what `oneflow recover --delete` does. The service ends as DONE.
+    /// Starts what `oneflow delete` does, or with `forced` what `oneflow recover --delete` does. The service ends as
+    /// DONE.
     pub async fn undeploy(&self, id: ServiceId, forced: bool) -> Result<(), Refusal> {
         self.until_unlocked(id).await;
         self.change(|model| model.in_flow(id, |service, oned| service.undeploy(oned, forced)))

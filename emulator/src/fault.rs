@@ -85,7 +85,7 @@ impl FromStr for Fault {
     }
 }
 
-/// Whom a fault strikes. The default is everyone.
+/// The VMs that a fault affects. The default is all of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FaultScope {
     /// Only this role: the caller's for the `gate-` faults, otherwise the one that is scaled or acted on.
@@ -112,7 +112,7 @@ struct Active {
 }
 
 impl Active {
-    fn strikes(&self, fault: Fault, role: &str) -> bool {
+    fn affects(&self, fault: Fault, role: &str) -> bool {
         self.fault == fault && self.scope.role.as_deref().is_none_or(|only| only == role)
     }
 }
@@ -132,13 +132,13 @@ impl Faults {
         self.0.iter().map(|active| (active.fault, active.scope.clone())).collect()
     }
 
-    pub fn strikes(&self, fault: Fault, role: &str) -> bool {
-        self.0.iter().any(|active| active.strikes(fault, role))
+    pub fn affects(&self, fault: Fault, role: &str) -> bool {
+        self.0.iter().any(|active| active.affects(fault, role))
     }
 
     /// Takes room for a VM under a shortage, if there is any.
     pub fn admit(&mut self, shortage: Fault, role: &str, id: VmId) -> bool {
-        let limits: Vec<_> = self.0.iter_mut().filter(|active| active.strikes(shortage, role)).collect();
+        let limits: Vec<_> = self.0.iter_mut().filter(|active| active.affects(shortage, role)).collect();
         let fits =
             |limit: &&mut Active| limit.admitted.contains(&id) || limit.admitted.len() < limit.scope.room as usize;
         if !limits.iter().all(fits) {

@@ -21,7 +21,7 @@ pub struct JournalEntry {
     /// The VM that it claimed to come from.
     pub caller: Option<VmId>,
     pub method: String,
-    /// Without the query, apart from `?extended` for the extended view.
+    /// The request's path. Of its query only `?extended` is kept.
     pub path: String,
     pub status: u16,
     /// What a scale asked for.

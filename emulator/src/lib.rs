@@ -17,6 +17,7 @@
 //! # Ok(()) }
 //! ```
 
+mod action;
 mod admin;
 mod fault;
 mod front_end;
@@ -25,6 +26,7 @@ mod host;
 mod info;
 mod journal;
 mod model;
+mod refusal;
 mod spec;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -35,13 +37,14 @@ use tokio::{
 };
 
 pub use self::{
+    action::VmAction,
     fault::{Fault, FaultScope, UnknownFault},
     front_end::{Account, FrontEnd, Image, Inventory, Network, Rejection},
     gate::gate_response,
     host::{HostCommand, HostEvent, VmSpec},
-    info::{NodeInfo, Refusal, RoleInfo, ServiceInfo, VmInfo},
+    info::{NodeInfo, RoleInfo, ServiceInfo, VmInfo},
     journal::{Journal, JournalEntry},
-    model::VmAction,
+    refusal::Refusal,
     spec::{RoleSpec, ServiceSpec, Settings, Size},
 };
 use oneburst_model::VmId;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use oneburst_cluster::{Dashboard, Size};
 
-use crate::fault::{Fault, Strike};
+use crate::fault::{Fault, ScopedFault};
 use crate::image::{self, Mirror, Suite};
 use crate::site::Lab;
 use crate::vm::RESEARCHER;
@@ -16,7 +16,8 @@ fn example(arguments: &str) -> String {
     format!("Example:\n  oneburst-lab {arguments}")
 }
 
-/// A whole oneburst cluster on one machine: real Slurm, Munge and SSH on an emulated or a real OpenNebula. It needs root.
+/// A whole oneburst cluster on one machine: real Slurm, Munge and SSH on an emulated or a real OpenNebula. It needs
+/// root.
 #[derive(Parser)]
 #[command(name = "oneburst-lab", version, after_help = example("up"))]
 pub struct Cli {
@@ -224,7 +225,7 @@ pub enum Command {
         fault: Fault,
         /// `off` ends the fault for every pool
         switch: Switch,
-        /// Strike only this pool, or `controller`
+        /// Affect only this pool, or `controller`
         #[arg(long)]
         pool: Option<String>,
         /// For no-capacity and no-lease, how many more VMs fit
@@ -263,7 +264,7 @@ pub struct Up {
     pub timeout: Duration,
     /// Have a fault on from the start; see `fault --help`
     #[arg(long, value_name = "NAME[=POOL]")]
-    pub fault: Vec<Strike>,
+    pub fault: Vec<ScopedFault>,
     /// Run a script in place of the agent on a pool's VMs, with CONTROLLER_IP and VM_HOSTNAME set
     #[arg(long, value_name = "POOL=FILE", value_parser = pool_and_file)]
     pub boot_script: Vec<(String, PathBuf)>,

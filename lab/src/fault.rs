@@ -61,15 +61,15 @@ impl FromStr for Fault {
     }
 }
 
-/// A fault, and whom it strikes.
+/// A fault, and whom it affects.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Strike {
+pub struct ScopedFault {
     pub fault: Fault,
     pub role: Option<String>,
     pub room: u32,
 }
 
-impl FromStr for Strike {
+impl FromStr for ScopedFault {
     type Err = String;
 
     /// `NAME` or `NAME=POOL`.
@@ -99,7 +99,7 @@ impl GuestFaults {
         self.0.retain(|(on, _)| *on != fault);
     }
 
-    pub fn strikes(&self, fault: GuestFault, role: &str) -> bool {
+    pub fn affects(&self, fault: GuestFault, role: &str) -> bool {
         let covers = |only: &Option<String>| only.as_deref().is_none_or(|only| only == role);
         can_strike(fault, role) && self.0.iter().any(|(on, only)| *on == fault && covers(only))
     }
@@ -107,12 +107,12 @@ impl GuestFaults {
     /// What holds now for a VM of `role`, which may have booted under `boot-hang`.
     pub fn conditions(&self, role: &str, hung: bool) -> Conditions {
         Conditions {
-            agent_held: hung || self.strikes(GuestFault::ControllerLate, role),
-            port_closed: self.strikes(GuestFault::PortClosed, role),
-            network_cut: self.strikes(GuestFault::NetworkCut, role),
-            driver_broken: self.strikes(GuestFault::GpuDriver, role),
-            gpu_lost: self.strikes(GuestFault::GpuLost, role),
-            gpu_ecc: self.strikes(GuestFault::GpuEcc, role),
+            agent_held: hung || self.affects(GuestFault::ControllerLate, role),
+            port_closed: self.affects(GuestFault::PortClosed, role),
+            network_cut: self.affects(GuestFault::NetworkCut, role),
+            driver_broken: self.affects(GuestFault::GpuDriver, role),
+            gpu_lost: self.affects(GuestFault::GpuLost, role),
+            gpu_ecc: self.affects(GuestFault::GpuEcc, role),
         }
     }
 }
@@ -143,10 +143,10 @@ mod tests {
     fn a_fault_for_one_pool_spares_the_others() {
         let mut faults = GuestFaults::default();
         faults.start(GuestFault::BootHang, Some("gpu".to_owned())).unwrap();
-        assert!(faults.strikes(GuestFault::BootHang, "gpu"));
-        assert!(!faults.strikes(GuestFault::BootHang, "worker"));
+        assert!(faults.affects(GuestFault::BootHang, "gpu"));
+        assert!(!faults.affects(GuestFault::BootHang, "worker"));
         faults.end(GuestFault::BootHang);
-        assert!(!faults.strikes(GuestFault::BootHang, "gpu"));
+        assert!(!faults.affects(GuestFault::BootHang, "gpu"));
     }
 
     #[test]

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use oneburst_onegate::VmId;
 use oneburst_onegate::emulator::{Size, VmAction};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::fault::{Fault, Strike};
-use crate::site::Lab;
+use crate::fault::{Fault, ScopedFault};
+use crate::site::{LIMIT, Lab};
 use crate::vm::{Disk, Environment};
 
 /// The daemon's first message. The cluster file may hold passwords, so this has no `Debug`.
@@ -23,7 +24,7 @@ pub struct Plan {
     pub pool_images: BTreeMap<String, PathBuf>,
     /// A folder of the host that is laid over each root.
     pub layer: Option<PathBuf>,
-    /// Without them, OpenNebula is emulated.
+    /// The real OpenNebula servers to run. If unset, OpenNebula is emulated.
     pub real_servers: Option<RealServers>,
     /// The path of each agent, by its name.
     pub agents: BTreeMap<String, PathBuf>,
@@ -32,7 +33,7 @@ pub struct Plan {
     pub boot_delay: Duration,
     /// The text of a script, by pool.
     pub boot_scripts: BTreeMap<String, String>,
-    pub faults: Vec<Strike>,
+    pub faults: Vec<ScopedFault>,
     /// An inherited descriptor for the process that the lab is to end with.
     pub owner: Option<i32>,
 }
@@ -71,7 +72,7 @@ pub enum Request {
     Kill { vm: String },
     Crash { vm: String },
     Readdress { vm: String },
-    StartFault(Strike),
+    StartFault(ScopedFault),
     EndFault(Fault),
     Recover,
     RestartFlow,
@@ -109,7 +110,7 @@ impl Resize {
 pub struct Location {
     pub ip: Ipv4Addr,
     pub disk: Disk,
-    /// Its first process, as the daemon sees it, while it runs.
+    /// The id of a running VM's first process, as the daemon sees it.
     pub pid: Option<u32>,
     pub environment: Environment,
 }
@@ -150,7 +151,7 @@ pub struct RoleReport {
 
 #[derive(Serialize, Deserialize)]
 pub struct RequestsReport {
-    /// Also counts those that are too old to be listed.
+    /// How many requests there have been, including those that are too old to be listed.
     pub total: u64,
     pub requests: Vec<RequestReport>,
 }
@@ -166,4 +167,11 @@ pub struct RequestReport {
     pub cardinality: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub action: Option<String>,
+}
+
+impl Lab {
+    /// Sends a request to the lab's daemon, and waits for its answer.
+    pub fn ask<T: DeserializeOwned>(&self, request: Request) -> anyhow::Result<T> {
+        self.channel()?.ask(&request, LIMIT)
+    }
 }

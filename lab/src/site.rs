@@ -11,16 +11,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::socket::{getsockopt, sockopt};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
 use crate::files;
 use crate::process::{Handle, poll_until};
-use crate::protocol::Request;
 
 const LABS: &str = "/run/oneburst-lab";
-const LIMIT: Duration = Duration::from_secs(120);
+/// How long the daemon may take to answer, or to end.
+pub const LIMIT: Duration = Duration::from_secs(120);
 
 /// A lab, by its name. It need not be running.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -93,8 +92,8 @@ impl Lab {
         Ok(self.connect()?.map(|(_, pid)| pid))
     }
 
-    pub fn ask<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
-        Channel::new(self.running()?.0).ask(&request, LIMIT)
+    pub fn channel(&self) -> Result<Channel> {
+        Ok(Channel::new(self.running()?.0))
     }
 
     /// The host's path to a file that only the daemon has mounted.

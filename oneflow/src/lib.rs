@@ -3,8 +3,8 @@
 //! [`Service::listing`] says that in the planner's neutral terms. Nothing here does I/O, so that the controller's
 //! provider and the simulation share it.
 //!
-//! A pool shrinks by terminating chosen VMs. Its cardinality is never lowered, because OneFlow would end the oldest VMs,
-//! jobs and all.
+//! A pool shrinks by terminating chosen VMs. Its cardinality is never lowered, because OneFlow would end the oldest
+//! VMs, jobs and all.
 
 use std::collections::BTreeMap;
 

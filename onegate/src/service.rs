@@ -34,7 +34,7 @@ pub struct Role {
 pub struct Member {
     pub id: VmId,
     pub name: Option<String>,
-    /// Only in the extended view.
+    /// The VM's record, which only the extended view has.
     pub vm: Option<Vm>,
 }
 
@@ -43,9 +43,9 @@ pub struct Vm {
     pub id: VmId,
     pub name: String,
     pub state: VmState,
-    /// In the order of its NICs.
+    /// The VM's addresses, in the order of its NICs.
     pub addresses: Vec<IpAddr>,
-    /// Its `USER_TEMPLATE`, which any VM of the service can write.
+    /// The VM's `USER_TEMPLATE`, which any VM of the service can write.
     pub attributes: BTreeMap<String, String>,
 }
 

@@ -14,7 +14,7 @@ use crate::Error;
 /// Every VM's context holds it, so the system's whole bundle is no fit.
 const SIZE_LIMIT: usize = 64 << 10;
 
-/// Only the certificates of its file, so that a private key in the same file goes nowhere.
+/// The certificates of a PEM file and nothing else of it, so that a private key in the same file goes nowhere.
 #[derive(Clone)]
 pub struct Authority(Vec<CertificateDer<'static>>);
 

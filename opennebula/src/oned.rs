@@ -114,7 +114,7 @@ struct VmRecord {
 }
 
 impl VmRecord {
-    /// That of its first NIC. oned does not know one that DHCP gave, so the controller publishes its own.
+    /// The address of the VM's first NIC. oned does not know one that DHCP gave, so the controller publishes its own.
     fn first_address(&self) -> Option<IpAddr> {
         let leased = |nic: &Template| {
             let by_dhcp = first(&nic.method).is_some_and(|method| method.eq_ignore_ascii_case("dhcp"));

@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 
 use crate::{Cloud, Error, Server};
 
-/// It holds the inputs, and so has no `Debug`.
+/// A service as OneFlow's API shows it. That includes passwords among its inputs, so it has no `Debug`.
 pub struct Service {
     pub id: ServiceId,
     pub owner: u32,

@@ -9,7 +9,8 @@ pub enum Server {
 }
 
 impl Server {
-    /// Its variable, the file that stands in for that, its usual address and its systemd unit.
+    /// The variable with the server's address, the file that stands in for that, the usual address and the systemd
+    /// unit.
     fn facts(self) -> [&'static str; 4] {
         match self {
             Self::Oned => ["ONE_XMLRPC", "one_endpoint", "http://localhost:2633/RPC2", "opennebula"],

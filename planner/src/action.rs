@@ -21,7 +21,7 @@ pub struct LearnedShape {
     pub from: VmId,
 }
 
-/// Its JSON is what `oneburst events` and `oneburst plan` print.
+/// One thing for the agent to do. Its JSON is what `oneburst events` and `oneburst plan` print.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(tag = "action", rename_all = "kebab-case")]
 pub enum Action {
@@ -101,7 +101,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// As in the JSON: `drain`, `grow` and so on.
+    /// The action's name in the JSON: `drain`, `grow` and so on.
     pub fn kind(&self) -> String {
         serde_json::json!(self)["action"].as_str().unwrap_or_default().to_owned()
     }

@@ -64,7 +64,7 @@ pub struct Slurmctld {
     pub recovered_at: Option<Moment>,
     /// When it last loaded its state, at the latest. A reconfigure loads it too.
     pub loaded_at: Moment,
-    /// Its `BatchStartTimeout`.
+    /// The `BatchStartTimeout` that slurmctld runs with.
     pub batch_start_timeout: Duration,
 }
 

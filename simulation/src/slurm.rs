@@ -95,7 +95,7 @@ impl Slurm {
         self.reservations.push(Reservation { name, nodes, start, end: start + seconds, ..Reservation::default() });
     }
 
-    /// Its jobs have no time limit, so any job on a new node would overlap it.
+    /// Gives a reservation other nodes, unless a new one has a job. Jobs here have no time limit, so any would overlap.
     pub fn move_reservation(&mut self, name: &str, nodes: &[String]) {
         let index = self.reservations.iter().position(|it| it.name == name).unwrap();
         let mut new = nodes.iter().filter(|node| !self.reservations[index].nodes.contains(*node));

@@ -21,7 +21,7 @@ impl Expected {
         Some(Self { directory, mounts: Mounts { controller_home: false, ..mounts } })
     }
 
-    /// From the cluster record's `site`.
+    /// Reads what a worker ought to have from the cluster record's `site`.
     pub fn on_a_worker(record: &serde_json::Value) -> Option<Self> {
         let SiteRecord { directory, mounts, .. } = Option::deserialize(record).ok()?.unwrap_or_default();
         Some(Self { directory, mounts })

@@ -57,7 +57,7 @@ impl fmt::Display for Subnet {
 }
 
 impl Subnet {
-    /// With its prefix. The host part is that of the Ethernet address.
+    /// A worker's IPoIB address with its prefix. The host part is that of the Ethernet address.
     fn address_for(self, ethernet: Ipv4Addr) -> Result<String> {
         let host_bits = u32::MAX >> self.prefix;
         let host = ethernet.to_bits() & host_bits;

@@ -1,7 +1,7 @@
 //! What people need in order to work on a cluster: users, names, shared storage, InfiniBand, accounting and backups.
 //!
-//! On the controller [`SiteServices`] runs the servers and makes the site record. Each worker gets that record as part of
-//! the cluster record, follows it in [`worker::prepare`], and hears of later changes through the controller's feed.
+//! On the controller [`SiteServices`] runs the servers and makes the site record. Each worker gets that record as part
+//! of the cluster record, follows it in [`worker::prepare`], and hears of later changes through the controller's feed.
 
 mod accounting;
 mod backup;

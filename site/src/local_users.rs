@@ -12,7 +12,7 @@ const GROUP: &str = "/etc/group";
 const FIRST_REGULAR: u32 = 1000;
 /// Debian's and systemd's system accounts, such as `nobody`.
 const RESERVED: RangeInclusive<u32> = 60_001..=65_535;
-/// In the password field, where Debian's tools put `x`. It marks a copy, and matches no password.
+/// The password field of a copied user, where Debian's tools put `x`. It matches no password.
 const COPY: &str = "*";
 
 /// Lines of the two files.

@@ -31,7 +31,7 @@ const LOCAL_USERS_EVERY: Duration = Duration::from_millis(100);
 
 /// What the controller is to publish for the site.
 pub struct SiteOffer {
-    /// For the cluster record.
+    /// The site's part of the cluster record.
     pub record: serde_json::Value,
     /// The attributes that OneSlurm publishes too.
     pub attributes: Vec<(&'static str, Value)>,
@@ -46,7 +46,7 @@ enum Part {
     Accounting,
     Export,
     Mounts,
-    /// Its trouble is a warning, so it comes last.
+    /// Whether an outside directory is read over TLS. That trouble is only a warning, so it comes last.
     Encryption,
 }
 

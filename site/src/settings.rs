@@ -20,7 +20,7 @@ const BIND_PASSWORD: &str = "ONEAPP_LDAP_BIND_PASSWORD";
 const HOME: &str = "ONEAPP_SLURM_NFS_HOME";
 const SUBNET: &str = "ONEAPP_SLURM_IPOIB_SUBNET";
 
-/// It holds passwords, and so has no `Debug`.
+/// The service inputs, checked. They hold passwords, and so have no `Debug`.
 pub struct Settings {
     pub cluster: String,
     pub directory: Directory,

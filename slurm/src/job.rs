@@ -37,7 +37,7 @@ pub struct Job {
     pub nodes: Vec<String>,
     /// When it was submitted, or last requeued.
     pub submitted: u64,
-    /// From when it may start. Slurm gives no time while it is held or waits for another job.
+    /// When the job may first start. Slurm gives no time while it is held or waits for another job.
     pub eligible: Option<u64>,
     /// When its time limit runs out, once it has started.
     pub ends: Option<u64>,

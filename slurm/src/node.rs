@@ -16,12 +16,12 @@ pub struct NodeState {
     /// Drained or draining, or marked as failing.
     pub drain: bool,
     pub silent: bool,
-    /// It is silent only because Slurm has asked it to register again, as after a resume.
+    /// The node is `silent` only because Slurm has asked it to register again, as after a resume.
     pub summoned: bool,
-    /// It registered with less hardware than its record has.
+    /// The node registered with less hardware than its record has.
     pub invalid: bool,
     pub future: bool,
-    /// In a reservation that has begun.
+    /// The node is in a reservation that has begun.
     pub reserved: bool,
     pub completing: bool,
 }
@@ -39,7 +39,7 @@ pub struct Node {
     pub features: Vec<String>,
     /// Suspended jobs are not counted here.
     pub allocated: Resources,
-    /// In seconds since 1970, like every time in this crate.
+    /// When the node last had a job, in seconds since 1970 like every time in this crate.
     pub last_busy: u64,
     pub slurmd_started: u64,
 }

@@ -4,7 +4,7 @@ use crate::{Constraint, GpuType, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
-    /// It runs in whichever of these can start it first.
+    /// The job's partitions. It runs in whichever can start it first.
     pub partitions: Vec<String>,
     pub min_nodes: u32,
     pub max_nodes: Option<u32>,
@@ -18,7 +18,7 @@ pub struct Request {
     pub exclusive: bool,
     /// `None` if it cannot be read.
     pub constraint: Option<Constraint>,
-    /// It needs all of these, unless `any_licence` is set.
+    /// Licences, and how many of each. The job needs all of them, unless `any_licence` is set.
     pub licences: Vec<(String, u32)>,
     /// One of `licences` will do, as with `-L "a|b"` from Slurm 25.05 on.
     pub any_licence: bool,
@@ -28,7 +28,7 @@ pub struct Request {
     pub minutes: Option<u64>,
 }
 
-/// In MiB.
+/// The memory that a job asks for, in MiB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
     PerNode(u64),

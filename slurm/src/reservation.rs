@@ -12,11 +12,11 @@ const HOUR: u64 = 3600;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Reservation {
     pub name: String,
-    /// Of its present or next occurrence.
+    /// The start of the reservation's present or next occurrence.
     pub start: u64,
     pub end: u64,
     pub nodes: BTreeSet<String>,
-    /// It has some cores of its nodes, and not the whole of them.
+    /// Whether the reservation has only some cores of its nodes.
     pub by_core: bool,
     pub partition: String,
     /// As Slurm's JSON spells them: `MAINT`, `DAILY` and so on.
@@ -28,7 +28,7 @@ impl Reservation {
         self.flags.contains(flag)
     }
 
-    /// It stands for every node of the cluster or of a partition, whichever those are at the time.
+    /// Whether the reservation stands for every node of the cluster or of a partition, whichever those are at the time.
     pub fn is_blanket(&self) -> bool {
         self.has("ALL_NODES") || self.has("PART_NODES")
     }

@@ -24,7 +24,7 @@ const PREPARE: &str = r#"ip address add 127.0.0.2/8 dev lo && ip link set lo up 
 /// How a slurmctld fared that was started where it could reach no node.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Trial {
-    /// With the errors that it logged all the same.
+    /// slurmctld ran, though it may have logged these errors.
     Ran(Vec<String>),
     Failed(Vec<String>),
     /// This machine does not allow the namespaces.
@@ -74,7 +74,7 @@ pub async fn try_controller(slurmctld: &Path, conf: &Path) -> Result<Trial> {
 /// What jobs rely on at the moment.
 #[derive(Debug, Default)]
 pub struct InUse {
-    /// Of jobs that wait, too.
+    /// The partitions that have jobs, waiting ones included.
     pub partitions: BTreeSet<String>,
     pub started_jobs: usize,
 }

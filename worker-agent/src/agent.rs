@@ -1,7 +1,8 @@
 //! The worker's life: join, watch, and join again when something has changed.
 //!
 //! A worker that is in the cluster asks OneGate nothing. It turns to OneGate when Slurm does not know it. When Slurm
-//! does not answer it asks both, since the controller may have a new address or key, and goes on with whichever answers.
+//! does not answer it asks both, since the controller may have a new address or key, and goes on with whichever
+//! answers.
 
 use std::time::Duration;
 

@@ -27,7 +27,7 @@ pub async fn leave() -> anyhow::Result<()> {
 #[derive(Clone, Copy)]
 pub enum Jobs {
     MayRun,
-    /// They ended with an earlier boot, or with another VM.
+    /// The jobs ended with an earlier boot, or with another VM.
     Gone,
 }
 

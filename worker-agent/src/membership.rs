@@ -20,10 +20,10 @@ pub struct Membership {
     pub shape: Shape,
     pub features: Vec<String>,
     pub cpu_bind: Option<CpuBind>,
-    /// Its pool has a booking, so the controller releases the node, once that is in place.
+    /// Whether the pool has a booking. The controller then opens the node, once the booking is in place.
     #[serde(default)]
     pub awaits_booking: bool,
-    /// Its controller tells every VM the nodes' names, so the node opens only once that is done.
+    /// Whether the controller tells every VM the nodes' names. The node then opens only once that is done.
     #[serde(default)]
     pub awaits_names: bool,
     /// How many VMs the service had. Workers of a large one ask less often.
@@ -58,7 +58,7 @@ pub fn slurm() -> Slurm {
     Slurm::served_by(CONTROLLER_HOST).with_limit(Duration::from_secs(20))
 }
 
-/// After this the agent does not join again, as it would on finding its node gone.
+/// Keeps the agent from joining again, as it otherwise would on finding its node gone.
 pub fn mark_as_leaving() -> oneburst_appliance::Result<()> {
     files::write(path("leaving"), "", PRIVATE).map(drop)
 }

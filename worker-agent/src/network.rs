@@ -76,7 +76,8 @@ impl<'a> Nic<'a> {
         }
         let is_static = |method: &str| ["", "static"].contains(&method);
         let has_none = self.text("IP").is_empty() && self.text("IP6").is_empty() && method6.is_empty();
-        // A network with only MAC addresses gives its NICs no method. one-context leaves those down; a cluster needs them.
+        // A network with only MAC addresses gives its NICs no method. one-context leaves those down; a cluster needs
+        // them.
         let by_dhcp = method == "dhcp" || (method.is_empty() && has_none);
         let by_dhcp6 = method6 == "dhcp" || (method6.is_empty() && method == "dhcp" && self.text("IP6").is_empty());
         let by_advertisement = by_dhcp6 || method6 == "auto";

@@ -30,7 +30,7 @@ impl Strays {
     }
 }
 
-/// From titles such as `slurmstepd: [12.batch]`. Users can give their own processes any title.
+/// The jobs that have steps here, by titles such as `slurmstepd: [12.batch]`. Users' own processes can have any title.
 pub fn jobs_with_steps() -> BTreeSet<JobId> {
     let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let of_root = processes.filter(|process| process.metadata().is_ok_and(|it| it.uid() == 0));

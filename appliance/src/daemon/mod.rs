@@ -18,7 +18,7 @@ pub struct Daemon {
     name: &'static str,
     /// The program that starts it, which is most often its own.
     starter: &'static str,
-    /// Whom it is started as.
+    /// The account that the daemon is started as.
     user: &'static str,
     runs_as: &'static str,
     args: Vec<String>,
@@ -52,13 +52,13 @@ impl Daemon {
         Self::new("sssd", "root", &["--daemon", "--logger=files"])
     }
 
-    /// It is root until it has opened its ports.
+    /// slapd starts as root, and changes its user once it has opened its ports.
     pub fn slapd(conf: &str) -> Self {
         let args = ["-f", conf, "-h", "ldap:/// ldaps:/// ldapi:///", "-u", "openldap", "-g", "openldap"];
         Self { runs_as: "openldap", ..Self::new("slapd", "root", &args) }
     }
 
-    /// It cannot put itself in the background.
+    /// mariadbd cannot put itself in the background, so `setsid` starts it.
     pub fn mariadbd(conf: &str) -> Self {
         let args = ["--fork", "/usr/sbin/mariadbd", &format!("--defaults-file={conf}")];
         Self { starter: "setsid", ..Self::new("mariadbd", "mysql", &args) }

@@ -23,7 +23,7 @@ const EVERY_DAEMON: [&str; 4] = [
 const SLURM_DAEMON: [&str; 4] =
     ["Type=notify", "After=oneburst-munged.service", "TasksMax=infinity", "LimitNOFILE=131072"];
 
-/// Of a daemon that forks twice, as slurmdbd does, systemd may take the child that is about to end for the main one.
+/// Properties of a daemon that forks. If it forks twice, as slurmdbd does, systemd may follow the child that ends.
 const FORKING: [&str; 2] = ["Type=forking", "ExitType=cgroup"];
 
 /// Jobs inherit its limits, and their steps must outlive it. Its arguments change, so no other unit may name it:

@@ -29,7 +29,7 @@ pub struct Bundle {
 }
 
 impl Bundle {
-    /// With what any VM has to tell.
+    /// Starts a bundle with the files and logs that every VM has.
     pub async fn of_this_vm(source: &ContextSource) -> Self {
         let mut bundle = Self::default();
         bundle.add("version.txt", format!("oneburst {}\n", env!("CARGO_PKG_VERSION")));

@@ -107,7 +107,7 @@ pub async fn munge(proof: Option<&str>) -> Finding {
     }
 }
 
-/// Of the installed `slurmctld` or `slurmd`.
+/// The release of the installed `slurmctld` or `slurmd`.
 pub async fn slurm_version(daemon: &'static str) -> Result<Version, Finding> {
     let fix = format!("use an image with Slurm {} or later", Version::OLDEST);
     match Version::installed(daemon).await {

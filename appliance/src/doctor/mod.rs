@@ -35,7 +35,7 @@ pub struct Options {
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Ok,
-    /// It needs something whose own check has failed.
+    /// The check needs something whose own check has failed.
     Skipped,
     Warning,
     Failed,

@@ -48,8 +48,8 @@ impl<P: Provider> Agent<P> {
         written.and(running.await).map(|()| Prerequisites::Met)
     }
 
-    /// slurmctld starts jobs within moments, so this does not wait for a whole reading. If it fails, the next plan takes
-    /// the roll call up.
+    /// slurmctld starts jobs within moments, so this does not wait for a whole reading. If it fails, the next plan
+    /// takes the roll call up.
     async fn begin_roll_call(&mut self) {
         let Ok(nodes) = self.slurm.nodes().await else { return };
         let now = clock::now();

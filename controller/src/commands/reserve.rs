@@ -105,7 +105,8 @@ fn minutes(duration: &str) -> String {
     with_units.map_or_else(|_| without_spaces(duration), |length| length.as_secs().div_ceil(60).to_string())
 }
 
-/// Has Slurm read the times, through a moment's reservation for maintenance: that may overlap any other, and boots nothing.
+/// Has Slurm read the times, through a moment's reservation for maintenance: that may overlap any other, and boots
+/// nothing.
 async fn read_times(slurm: &Slurm, pool: &PoolName, times: [(&str, &str); 2]) -> anyhow::Result<Reservation> {
     let (name, node) = (format!("oneburst-trial-{}", std::process::id()), pool.placeholder(1));
     let trial = [("reservationname", name.as_str()), ("nodes", &node), ("users", "root"), ("flags", "maint")];

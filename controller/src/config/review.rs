@@ -9,7 +9,7 @@ pub struct Review {
     /// The changes to Slurm's files, in the unified format.
     pub diff: String,
     pub warnings: Vec<String>,
-    /// With any of these, the setup is refused.
+    /// Why the setup is refused, if it is.
     pub errors: Vec<String>,
 }
 

@@ -166,7 +166,7 @@ impl Reader<'_> {
         self.site.files.insert(name, text);
     }
 
-    /// With Unix line ends and no byte order mark, since either of the others breaks a `#!` line.
+    /// Reads a file, less any carriage returns and byte order mark, since either breaks a `#!` line.
     fn text(&mut self, path: &Path) -> Result<String, SetupError> {
         let wrong = |problem: &str| SetupError::in_file(path, problem);
         let mut bytes = Vec::new();

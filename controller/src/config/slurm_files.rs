@@ -12,7 +12,7 @@ pub const SLURM_DIR: &str = "/etc/slurm";
 pub const MAIN_FILE: &str = "slurm.conf";
 pub const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
 pub const STATE_DIR: &str = "/var/spool/slurmctld";
-pub const HEADER: &str = "# FileRecord by oneburst, and written again whenever it changes.\n\
+pub const HEADER: &str = "# Written by oneburst, and written again whenever it changes.\n\
                       # Make changes in /etc/oneburst, and run `oneburst config apply`.\n";
 /// Begins the comment in slurm.conf that holds a pool's learned shape.
 pub const SHAPE: &str = "# oneburst shape: ";

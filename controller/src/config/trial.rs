@@ -17,7 +17,7 @@ use super::installed::{self, Installation};
 use super::slurm_files::{MAIN_FILE, SLURM_DIR, SlurmFiles};
 use super::{Review, conf_file, is_one_of};
 
-/// With these a trial would act on the world, or not say that it runs.
+/// Settings with which a trial would act on the world, or not say that it runs.
 const LEFT_OUT: [&str; 8] = [
     "JobCompLoc",
     "JobCompType",
@@ -28,7 +28,7 @@ const LEFT_OUT: [&str; 8] = [
     "SlurmctldPrimaryOnProg",
     "StateSaveLocation",
 ];
-/// These need slurmdbd, which a trial cannot reach. So do the keys that begin with `AccountingStor`.
+/// Settings that need slurmdbd, which a trial cannot reach. So do the keys that begin with `AccountingStor`.
 const OF_ACCOUNTING: [&str; 5] = ["AllowQos", "DenyQos", "PriorityWeightTRES", "QOS", "TRESBillingWeights"];
 
 /// A slurmctld with no state logs errors whatever its configuration. These words mark the others.

@@ -50,7 +50,7 @@ pub struct Caller {
 }
 
 impl CommandSocket {
-    /// It must be called in a `LocalSet`, by the holder of the agent's lock.
+    /// Starts to take callers. Only the holder of the agent's lock may call this, in a `LocalSet`.
     pub fn listen(path: &Path) -> anyhow::Result<Self> {
         std::fs::remove_file(path).ok();
         let listener = UnixListener::bind(path)

@@ -40,7 +40,7 @@ pub struct ManagedSlurmctld {
 #[derive(PartialEq)]
 pub enum Found {
     AsItShouldBe,
-    /// It had ended by itself, or had never run, and has been started.
+    /// slurmctld had ended by itself, or had never run, and has been started.
     Ended,
 }
 
@@ -126,7 +126,8 @@ impl ManagedSlurmctld {
         }
         let has_database = |files: &SlurmFiles| !files.values_of("AccountingStorageType").is_empty();
         if has_database(self.record.on_disk()) && !has_database(self.record.in_force()) {
-            // A cluster that began without slurmdbd has made up an id, and would not start with the one it is now given.
+            // A cluster that began without slurmdbd has made up an id, and would not start with the one it is now
+            // given.
             std::fs::remove_file(Path::new(STATE_DIR).join("clustername")).ok();
         }
         if slurmctld.is_running() {

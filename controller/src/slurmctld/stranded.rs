@@ -1,8 +1,8 @@
 //! Frees jobs that Slurm would leave COMPLETING for ever.
 //!
-//! A requeued job completes on the nodes that it has left. If slurmctld restarts or is reconfigured meanwhile, it counts
-//! the job's deleted nodes in again, and waits for them too. No command ends that wait. So those nodes are made again
-//! for one reconfigure, and then set down, which Slurm takes for their answer. The next plan deletes them.
+//! A requeued job completes on the nodes that it has left. If slurmctld restarts or is reconfigured meanwhile, it
+//! counts the job's deleted nodes in again, and waits for them too. No command ends that wait. So those nodes are made
+//! again for one reconfigure, and then set down, which Slurm takes for their answer. The next plan deletes them.
 
 use oneburst_model::Mark;
 use oneburst_planner::Outcome;

@@ -37,7 +37,7 @@ async fn find_service(cloud: &Cloud, user: &User, name: &str) -> Result<Option<S
     }
 }
 
-/// It differs from the name that `template` gives, so `deploy` and `destroy` never touch one that was made by hand.
+/// The name of the VM template that `deploy` makes. `template` gives another, so one made by hand is never touched.
 fn deployed_template_name(cluster: &str) -> String {
     format!("oneburst-{cluster} (deployed)")
 }

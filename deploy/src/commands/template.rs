@@ -48,7 +48,7 @@ struct Ids {
     templates: BTreeMap<PoolName, u32>,
 }
 
-/// Only a name makes this ask the cloud.
+/// Looks up the ids of what the options name. The cloud is asked only about those that are given by name.
 async fn ids(
     options: &Template,
     named: &BTreeMap<PoolName, Reference>,
@@ -74,7 +74,8 @@ async fn ids(
     })
 }
 
-/// The owner of an image that is given by name. The command needs no cloud, so one that cannot tell is only remarked on.
+/// The owner of an image that is given by name. The command needs no cloud, so one that cannot tell is only remarked
+/// on.
 async fn image_owner(options: &Template, console: &mut Console<'_>) -> Option<String> {
     let image = &options.vms.image;
     if options.image_owner.is_some() || matches!(image, Reference::Id(_)) {
@@ -93,7 +94,7 @@ async fn image_owner(options: &Template, console: &mut Console<'_>) -> Option<St
     plain_value(&owner.ok()?).ok()
 }
 
-/// For the owner alone: oneburst cannot tell every secret in a cluster file from the rest.
+/// Writes a file that only its owner can read: oneburst cannot tell every secret in a cluster file from the rest.
 fn write(path: &Path, text: &str) -> Result<(), Error> {
     let write = || {
         path.parent().map_or(Ok(()), std::fs::create_dir_all)?;

@@ -47,7 +47,7 @@ impl Progress {
     }
 }
 
-enum Sight {
+enum Observation {
     Ready(Box<(Service, Vm)>),
     Waiting { lines: Vec<String>, silent: bool },
 }
@@ -63,8 +63,8 @@ pub async fn until_ready(
     let mut ready = Vec::new();
     loop {
         let (lines, silent) = match look(cloud, id, &mut ready).await {
-            Ok(Sight::Ready(found)) => return Ok(*found).inspect(|(service, _)| remark_on(service, console)),
-            Ok(Sight::Waiting { lines, silent }) => (lines, silent),
+            Ok(Observation::Ready(found)) => return Ok(*found).inspect(|(service, _)| remark_on(service, console)),
+            Ok(Observation::Waiting { lines, silent }) => (lines, silent),
             // The service goes on starting while a server restarts.
             Err(Error::Cloud(error @ CloudError::Unreachable { .. })) => (vec![error.to_string()], false),
             Err(error) => return Err(error),
@@ -80,7 +80,7 @@ pub async fn until_ready(
 }
 
 /// `ready` holds the VMs that need no second look.
-async fn look(cloud: &Cloud, id: ServiceId, ready: &mut Vec<VmId>) -> Result<Sight, Error> {
+async fn look(cloud: &Cloud, id: ServiceId, ready: &mut Vec<VmId>) -> Result<Observation, Error> {
     use ServiceState::*;
     let service = cloud.service(id).await?.ok_or(Error::Ending(id))?;
     // 11 to 14 are the states for networks: deploying, undeploying, and the failure of each.
@@ -122,21 +122,22 @@ async fn look(cloud: &Cloud, id: ServiceId, ready: &mut Vec<VmId>) -> Result<Sig
     if failed {
         return Err(Error::Failed { id, state: service.state_name(), reasons: listed(troubles.iter().take(10)) });
     }
-    Ok(Sight::Waiting { lines, silent })
+    Ok(Observation::Waiting { lines, silent })
 }
 
 /// OneFlow also stops waiting for a VM that ends or powers off, so its RUNNING proves nothing of the controller.
-async fn ready_controller(cloud: &Cloud, service: Service) -> Result<Sight, Error> {
+async fn ready_controller(cloud: &Cloud, service: Service) -> Result<Observation, Error> {
     let role = service.roles.iter().find(|role| role.name == CONTROLLER_ROLE);
     let Some(&id) = role.and_then(|role| role.vms.first()) else {
         return Err(Error::NoController { id: service.id, state: "its VM is gone".to_owned() });
     };
     let controller = cloud.vm(id).await?;
     match controller.state {
-        VmState::Running if controller.ready => Ok(Sight::Ready(Box::new((service, controller)))),
-        VmState::Pending | VmState::Booting | VmState::Running => {
-            Ok(Sight::Waiting { lines: vec![describe(&controller)], silent: controller.state == VmState::Running })
-        }
+        VmState::Running if controller.ready => Ok(Observation::Ready(Box::new((service, controller)))),
+        VmState::Pending | VmState::Booting | VmState::Running => Ok(Observation::Waiting {
+            lines: vec![describe(&controller)],
+            silent: controller.state == VmState::Running,
+        }),
         _ => Err(Error::NoController { id: service.id, state: describe(&controller) }),
     }
 }

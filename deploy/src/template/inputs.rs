@@ -38,7 +38,7 @@ pub enum Secrets {
     Included,
 }
 
-/// It holds passwords, and so has no `Debug`.
+/// A service's inputs. They hold passwords, and so have no `Debug`.
 #[derive(Clone)]
 pub struct Inputs {
     /// A value for every input, as OneFlow demands. An empty one means unset.

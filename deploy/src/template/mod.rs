@@ -30,7 +30,7 @@ pub struct Blueprint {
     pub name: String,
     pub release: Release,
     pub image: Reference,
-    /// Without one, oned looks for an image's name among the images of whoever starts the VM.
+    /// The image's owner. If unset, oned looks for the image's name among those of whoever starts the VM.
     pub image_owner: Option<String>,
     pub disk: Size,
     pub network: Option<u32>,

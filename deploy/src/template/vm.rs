@@ -50,8 +50,8 @@ impl Blueprint {
 
     /// The context that every role has.
     ///
-    /// It has no `REPORT_READY`, with which one-context would report READY before the agent is. It has no `ROLE_NAME`,
-    /// which hides a VM from OneFlow's watchdog.
+    /// The context has no `REPORT_READY`, with which one-context would report READY before the agent is, and no
+    /// `ROLE_NAME`, which hides a VM from OneFlow's watchdog.
     pub(super) fn context(&self) -> Map<String, Json> {
         let key = self.ssh_key.as_ref().map_or("$USER[SSH_PUBLIC_KEY]", SshKey::as_str);
         let variables = [("TOKEN", "YES"), ("NETWORK", "YES"), ("SET_HOSTNAME", "$NAME"), ("SSH_PUBLIC_KEY", key)];

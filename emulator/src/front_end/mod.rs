@@ -1,5 +1,6 @@
 //! What a workstation talks to: OneFlow's REST API and oned's XML-RPC, with the templates that they keep.
 
+mod codes;
 mod document;
 mod inventory;
 mod rest;

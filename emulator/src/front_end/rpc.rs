@@ -8,15 +8,9 @@ use dxr::{Fault, FaultResponse, MethodCall, MethodResponse, Value};
 use oneburst_model::VmId;
 use serde_json::{Value as Json, json};
 
+use super::codes::{ACTION, AUTHENTICATION, AUTHORIZATION, INTERNAL, NO_EXISTS};
 use super::{Account, FrontEnd, Rejection, VmTemplate, vm_template};
 use crate::{Refusal, VmAction};
-
-pub const AUTHENTICATION: u16 = 0x100;
-pub const AUTHORIZATION: u16 = 0x200;
-pub const NO_EXISTS: u16 = 0x400;
-pub const ACTION: u16 = 0x800;
-pub const INTERNAL: u16 = 0x2000;
-pub const ALLOCATE: u16 = 0x4000;
 
 /// The faults of xmlrpc-c, which answers for oned when a call does not fit.
 const WRONG_TYPES: i32 = -501;

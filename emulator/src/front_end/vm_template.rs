@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{Account, Rejection, rpc};
+use super::{Account, Rejection, codes};
 use crate::model::{Attribute, Attributes};
 
 /// What a stock oned.conf keeps from ordinary users, of all that a cluster may want. It lists `PCI` too, with
@@ -18,10 +18,10 @@ pub struct VmTemplate {
 
 impl VmTemplate {
     pub fn parse(owner: &Account, text: &str) -> Result<Self, Rejection> {
-        let mut attributes = Attributes::parse(text).ok_or_else(|| Rejection::new(rpc::INTERNAL, "Parse error."))?;
+        let mut attributes = Attributes::parse(text).ok_or_else(|| Rejection::new(codes::INTERNAL, "Parse error."))?;
         if let Some(key) = restricted_change(owner, &Attributes::default(), &attributes) {
             let reason = format!("User [{}] : VM Template includes a restricted attribute {key}.", owner.id);
-            return Err(Rejection::new(rpc::AUTHORIZATION, reason));
+            return Err(Rejection::new(codes::AUTHORIZATION, reason));
         }
         let name = attributes.text("NAME").unwrap_or_default().to_owned();
         attributes.remove("NAME");
@@ -30,7 +30,7 @@ impl VmTemplate {
 }
 
 pub fn not_allocated(reason: &str) -> Rejection {
-    Rejection::new(rpc::ALLOCATE, format!("Error allocating a new virtual machine template. {reason}"))
+    Rejection::new(codes::ALLOCATE, format!("Error allocating a new virtual machine template. {reason}"))
 }
 
 /// A restricted attribute that `wanted` has and `base` does not, unless `user` may set it.

@@ -80,30 +80,30 @@ async fn serve(State(gate): State<Arc<Gate>>, method: Method, uri: Uri, headers:
     let emulator = gate.emulator.clone();
     let caller = request.claimed_caller();
     let role = emulator.read(|model| Some(model.oned.vm(caller?).ok()?.role.clone())).unwrap_or_default();
-    let strikes = |fault, role: &str| emulator.read(|model| model.oned.faults.strikes(fault, role));
+    let affects = |fault, role: &str| emulator.read(|model| model.oned.faults.affects(fault, role));
 
     // In a task of its own, because the real server carries on when its client hangs up.
-    let work = tokio::spawn(carry_out(gate, request, strikes(Fault::GateDown, &role)));
+    let work = tokio::spawn(carry_out(gate, request, affects(Fault::GateDown, &role)));
     let (reply, held_by) = work.await.unwrap_or_else(|_| (Reply::internal_error(), None));
 
     if let Some((fault, role)) = held_by {
-        emulator.wait_until(|_| !strikes(fault, &role)).await;
+        emulator.wait_until(|_| !affects(fault, &role)).await;
     }
     let delay = emulator.read(|model| model.oned.settings.slow_delay);
-    let _ = timeout(delay, emulator.wait_until(|_| !strikes(Fault::GateSlow, &role))).await;
+    let _ = timeout(delay, emulator.wait_until(|_| !affects(Fault::GateSlow, &role))).await;
 
     let status = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    gate_response(status, reply.body, |fault| strikes(fault, &role))
+    gate_response(status, reply.body, |fault| affects(fault, &role))
 }
 
-/// OneGate's answer as a VM receives it: spoilt, if `strikes` says that `gate-empty` or `gate-cut` is on.
-pub fn gate_response(status: StatusCode, body: Bytes, strikes: impl Fn(Fault) -> bool) -> Response {
+/// OneGate's answer as a VM receives it: spoilt, if `affects` says that `gate-empty` or `gate-cut` is on.
+pub fn gate_response(status: StatusCode, body: Bytes, affects: impl Fn(Fault) -> bool) -> Response {
     let label = [(CONTENT_TYPE, "application/json;charset=utf-8")];
     if status == StatusCode::NO_CONTENT {
         status.into_response()
-    } else if body.is_empty() || strikes(Fault::GateEmpty) {
+    } else if body.is_empty() || affects(Fault::GateEmpty) {
         (status, label, Body::empty()).into_response()
-    } else if strikes(Fault::GateCut) {
+    } else if affects(Fault::GateCut) {
         // A stream hides its length, so the server promises the whole body and hangs up after half.
         let half = futures_util::stream::iter([Ok::<_, Infallible>(body.slice(..body.len() / 2))]);
         (status, label, [(CONTENT_LENGTH, body.len())], Body::from_stream(half)).into_response()

@@ -41,7 +41,7 @@ pub fn apply(model: &mut Model, id: VmId, params: &Params) -> Result<Reply, Repl
 }
 
 /// OneGate opens a quote after each `=` that seems to lack one, and closes one before whatever seems to end a value.
-/// It judges by the neighbouring characters alone, so it also does this inside a value that was quoted properly.
+/// Quotes values as OneGate does. That goes by the neighbouring characters, even inside a properly quoted value.
 fn add_quotes(text: &str) -> String {
     let mut quoted = String::with_capacity(text.len() + 16);
     let mut opened = false;

@@ -112,7 +112,7 @@ enum Token<'a> {
     Forbidden,
 }
 
-/// Like oned's, it takes the longest match and skips any character that starts none.
+/// Splits a template into tokens. Like oned's lexer, it takes the longest match and skips a character that starts none.
 struct Lexer<'a> {
     rest: &'a str,
     value_follows: bool,

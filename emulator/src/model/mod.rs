@@ -13,7 +13,6 @@ use std::collections::BTreeMap;
 
 use tokio::{sync::mpsc, time::Instant};
 
-pub use self::power::VmAction;
 pub(super) use self::{
     attributes::{Attribute, Attributes},
     service::{Entry, Service},
@@ -37,7 +36,7 @@ impl Model {
     }
 
     pub fn flow_is_down(&self) -> bool {
-        self.oned.faults.strikes(Fault::FlowDown, "")
+        self.oned.faults.affects(Fault::FlowDown, "")
     }
 
     pub fn service(&self, id: ServiceId) -> Result<&Service, Refusal> {

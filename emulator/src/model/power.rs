@@ -1,50 +1,10 @@
 //! A VM's life cycle: which actions each state allows, and what the host's answers lead to.
 
-use std::fmt;
-
 use oneburst_model::VmId;
-use serde::{Deserialize, Serialize};
 
 use super::oned::Oned;
 use super::vm::{Phase, Rest};
-use crate::{Fault, HostCommand, HostEvent, Refusal};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum VmAction {
-    Terminate,
-    TerminateHard,
-    Poweroff,
-    PoweroffHard,
-    Reboot,
-    RebootHard,
-    Undeploy,
-    UndeployHard,
-    Suspend,
-    Stop,
-    Resume,
-    /// `onevm recover --retry`, which OneGate lacks.
-    Retry,
-}
-
-impl fmt::Display for VmAction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Terminate => "terminate",
-            Self::TerminateHard => "terminate-hard",
-            Self::Poweroff => "poweroff",
-            Self::PoweroffHard => "poweroff-hard",
-            Self::Reboot => "reboot",
-            Self::RebootHard => "reboot-hard",
-            Self::Undeploy => "undeploy",
-            Self::UndeployHard => "undeploy-hard",
-            Self::Suspend => "suspend",
-            Self::Stop => "stop",
-            Self::Resume => "resume",
-            Self::Retry => "retry",
-        })
-    }
-}
+use crate::{Fault, HostCommand, HostEvent, Refusal, VmAction};
 
 impl Oned {
     pub fn act(&mut self, id: VmId, action: VmAction) -> Result<(), Refusal> {
@@ -66,7 +26,7 @@ impl Oned {
             (Stop, Running) => self.stop_guest(id, Rest::Stopped, false),
             (Stop, At(Rest::Suspended)) => self.enter(id, At(Rest::Stopped), None),
             (Reboot | RebootHard, Running) => {
-                if !(graceful && self.strikes(Fault::ShutdownIgnored, id)) {
+                if !(graceful && self.affects(Fault::ShutdownIgnored, id)) {
                     self.record(id).rebooting = true;
                     self.command(if graceful { HostCommand::Shutdown(id) } else { HostCommand::Destroy(id) });
                 }
@@ -96,7 +56,7 @@ impl Oned {
     }
 
     pub(super) fn boot(&mut self, id: VmId) {
-        if self.strikes(Fault::BootFailure, id) {
+        if self.affects(Fault::BootFailure, id) {
             self.enter(id, Phase::Booting, Some(self.settings.failure_delay));
         } else {
             self.enter(id, Phase::Booting, None);
@@ -112,8 +72,8 @@ impl Oned {
     }
 
     fn stop_guest(&mut self, id: VmId, goal: Rest, graceful: bool) {
-        let ignored = graceful && self.strikes(Fault::ShutdownIgnored, id);
-        let (limit, command) = if ignored || (goal == Rest::Done && self.strikes(Fault::TerminateFails, id)) {
+        let ignored = graceful && self.affects(Fault::ShutdownIgnored, id);
+        let (limit, command) = if ignored || (goal == Rest::Done && self.affects(Fault::TerminateFails, id)) {
             (Some(self.settings.failure_delay), None)
         } else if graceful {
             (Some(self.settings.shutdown_timeout), Some(HostCommand::Shutdown(id)))
@@ -172,7 +132,7 @@ impl Oned {
         self.enter(id, Phase::Running, lost.then_some(self.settings.failure_delay));
     }
 
-    fn strikes(&self, fault: Fault, id: VmId) -> bool {
-        self.vm(id).is_ok_and(|vm| self.faults.strikes(fault, &vm.role))
+    fn affects(&self, fault: Fault, id: VmId) -> bool {
+        self.vm(id).is_ok_and(|vm| self.faults.affects(fault, &vm.role))
     }
 }

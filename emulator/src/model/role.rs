@@ -6,13 +6,13 @@ use oneburst_model::VmId;
 use oneburst_onegate_types::ServiceState;
 use tokio::time::Instant;
 
+use super::MIN_INTERVAL;
 use super::oned::{Event, Oned};
 use super::vm::Phase;
-use super::{MIN_INTERVAL, VmAction};
-use crate::{NodeInfo, RoleSpec};
+use crate::{NodeInfo, RoleSpec, VmAction};
 
 pub struct Role {
-    /// Its cardinality is the current one.
+    /// The role's template, with the current cardinality.
     pub spec: RoleSpec,
     pub state: ServiceState,
     pub nodes: Vec<NodeInfo>,

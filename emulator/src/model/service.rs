@@ -7,11 +7,10 @@ use oneburst_onegate_types::ServiceState::{self, *};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::VmAction;
 use super::oned::{Event, Oned};
 use super::role::{Goal, Outcome, Role, Sign, Wait};
 use super::vm::Phase;
-use crate::{NodeInfo, Refusal, RoleInfo, ServiceInfo, ServiceSpec};
+use crate::{NodeInfo, Refusal, RoleInfo, ServiceInfo, ServiceSpec, VmAction};
 
 type Answer = Result<(), Refusal>;
 

@@ -78,11 +78,11 @@ pub struct Vm {
     pub(super) deadline: Option<Instant>,
     /// The host has a disk for it.
     pub(super) deployed: bool,
-    /// Its guest is stopping only to be booted again, which oned shows as RUNNING throughout.
+    /// Whether the guest is stopping only to be booted again, which oned shows as RUNNING throughout.
     pub(super) rebooting: bool,
     /// Where a boot that fails takes it back to.
     pub(super) resumed_from: Option<Phase>,
-    /// Its host was last reported lost.
+    /// Whether the VM's host was last reported lost.
     pub(super) lost: bool,
     /// Counted from the emulator's start.
     pub(super) created: Duration,

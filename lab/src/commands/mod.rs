@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 use oneburst_onegate::emulator::VmAction;
 
 use crate::cli::{Cli, Command, Switch, Target};
-use crate::fault::Strike;
+use crate::fault::ScopedFault;
 use crate::protocol::{Request, Resize};
 use crate::site::{Lab, Registry};
 use crate::{daemon, host, vm};
@@ -70,7 +70,7 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
             report::print(&format!("{}\n", lab.ask::<Ipv4Addr>(Request::Readdress { vm })?))
         }
         Command::Fault { fault, switch: Switch::On, pool, room } => {
-            lab.ask(Request::StartFault(Strike { fault, role: pool, room }))
+            lab.ask(Request::StartFault(ScopedFault { fault, role: pool, room }))
         }
         Command::Fault { fault, switch: Switch::Off, .. } => lab.ask(Request::EndFault(fault)),
         Command::Recover => lab.ask(Request::Recover),

@@ -43,7 +43,7 @@ pub trait Cloud: Send + Sync {
 
     async fn start_fault(&self, fault: Fault, scope: FaultScope) -> Result<()>;
     async fn end_fault(&self, fault: Fault) -> Result<()>;
-    fn strikes(&self, fault: Fault, role: &str) -> bool;
+    fn affects(&self, fault: Fault, role: &str) -> bool;
 
     /// Takes the lab's word, as the hypervisor, on what became of a guest.
     fn report(&self, id: VmId, event: HostEvent);
@@ -58,6 +58,6 @@ pub trait Cloud: Send + Sync {
 }
 
 /// Whether `fault` is among `active` for the VMs of `role`.
-pub fn strikes(active: &[(Fault, FaultScope)], fault: Fault, role: &str) -> bool {
+pub fn affects(active: &[(Fault, FaultScope)], fault: Fault, role: &str) -> bool {
     active.iter().any(|(on, scope)| *on == fault && scope.role.as_deref().is_none_or(|only| only == role))
 }

@@ -9,10 +9,10 @@ use oneburst_onegate::{ServiceState, VmId, VmState};
 use serde_json::{Value, json};
 use tokio::net::UnixListener;
 
-use super::machine::Errand;
+use super::machine::QueuedStep;
 use super::{Daemon, names, poll};
 use crate::channel::AsyncChannel;
-use crate::fault::{Fault, Strike};
+use crate::fault::{Fault, ScopedFault};
 use crate::protocol::{Location, Request, RequestReport, RequestsReport, Resize, ServiceReport, VmReport};
 use crate::vm::hardware::Hardware;
 use crate::vm::init::SHUTDOWN_LIMIT;
@@ -73,13 +73,13 @@ impl Daemon {
             }
             Request::Crash { vm } => {
                 let id = self.find_booted(&vm).await?.id;
-                let crash = self.machines().get(&id).filter(|it| it.pid.is_some()).map(|it| it.send(Errand::Crash));
+                let crash = self.machines().get(&id).filter(|it| it.pid.is_some()).map(|it| it.send(QueuedStep::Crash));
                 crash.with_context(|| format!("VM {id} is not running"))?.await??;
                 let is_noticed = || async { Ok((cloud.vm(id).await?.state != VmState::Running).then_some(())) };
                 poll(BRIEF_WAIT, cloud.poll_interval(), is_noticed).await?;
             }
-            Request::StartFault(strike) => {
-                self.start_fault(&strike).await?;
+            Request::StartFault(scoped) => {
+                self.start_fault(&scoped).await?;
                 self.spread_faults().await?;
             }
             Request::EndFault(Fault::Cloud(fault)) => cloud.end_fault(fault).await?,
@@ -143,7 +143,7 @@ impl Daemon {
         self.cloud.act(vm.id, action).await?;
         let is_changing = |state| matches!(state, VmState::Booting | VmState::ShuttingDown | VmState::Other);
         match action {
-            VmAction::Reboot if self.cloud.strikes(emulator::Fault::ShutdownIgnored, &vm.role) => return Ok(()),
+            VmAction::Reboot if self.cloud.affects(emulator::Fault::ShutdownIgnored, &vm.role) => return Ok(()),
             // The lab cannot see the guests of OpenNebula's own driver.
             VmAction::Reboot | VmAction::RebootHard if !self.machines().contains_key(&vm.id) => return Ok(()),
             // OpenNebula shows a VM as running all through a reboot.
@@ -166,15 +166,15 @@ impl Daemon {
         self.machines().get(&id)?.pid
     }
 
-    pub(super) async fn start_fault(&self, strike: &Strike) -> Result<()> {
-        let role = strike.role.clone();
+    pub(super) async fn start_fault(&self, scoped: &ScopedFault) -> Result<()> {
+        let role = scoped.role.clone();
         if let Some(role) = &role {
             self.role(role).await?;
         }
-        match strike.fault {
-            Fault::Cloud(fault) => self.cloud.start_fault(fault, FaultScope { role, room: strike.room }).await,
+        match scoped.fault {
+            Fault::Cloud(fault) => self.cloud.start_fault(fault, FaultScope { role, room: scoped.room }).await,
             Fault::Guest(fault) => {
-                ensure!(strike.room == 0, "--room goes only with no-capacity and no-lease");
+                ensure!(scoped.room == 0, "--room goes only with no-capacity and no-lease");
                 ensure!(!self.plan.runs_qemu(), "that fault acts inside the lab's own VMs, and --qemu has none");
                 self.faults().start(fault, role)
             }
@@ -182,7 +182,7 @@ impl Daemon {
     }
 
     async fn spread_faults(&self) -> Result<()> {
-        let answers: Vec<_> = self.machines().iter().map(|(id, it)| (*id, it.send(Errand::FollowFaults))).collect();
+        let answers: Vec<_> = self.machines().iter().map(|(id, it)| (*id, it.send(QueuedStep::FollowFaults))).collect();
         for (id, answer) in answers {
             answer.await.unwrap_or(Ok(())).with_context(|| format!("VM {id} did not take the change"))?;
         }

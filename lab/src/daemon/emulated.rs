@@ -23,7 +23,7 @@ pub struct Emulated {
     pub emulator: Emulator,
     /// When the emulator started, in Unix time.
     epoch: Duration,
-    /// Only an empty lab has one.
+    /// The servers that a workstation talks to. Only an empty lab has them.
     front_end: Option<FrontEnd>,
 }
 
@@ -145,8 +145,8 @@ impl Cloud for Emulated {
         Ok(())
     }
 
-    fn strikes(&self, fault: Fault, role: &str) -> bool {
-        cloud::strikes(&self.emulator.faults(), fault, role)
+    fn affects(&self, fault: Fault, role: &str) -> bool {
+        cloud::affects(&self.emulator.faults(), fault, role)
     }
 
     fn report(&self, id: VmId, event: HostEvent) {

@@ -46,7 +46,7 @@ impl Running {
     pub async fn boot(daemon: &Daemon, spec: &VmSpec) -> Result<Self> {
         // A template can ask for any size.
         Hardware(spec.size).check()?;
-        let hung = daemon.faults().strikes(GuestFault::BootHang, &spec.role);
+        let hung = daemon.faults().affects(GuestFault::BootHang, &spec.role);
         let has_script = daemon.plan.boot_scripts.contains_key(&spec.role);
         let vms = if has_script { daemon.cloud.vms().await? } else { Vec::new() };
         let guest = describe(daemon, spec, hung, names::find(&vms, CONTROLLER_ROLE).ok());
@@ -86,7 +86,7 @@ impl Running {
     }
 
     pub async fn follow_faults(&mut self, daemon: &Daemon) -> Result<()> {
-        let is_full = daemon.faults().strikes(GuestFault::DiskFull, &self.role);
+        let is_full = daemon.faults().affects(GuestFault::DiskFull, &self.role);
         if let Some((disk, was_full)) = self.own_disk.as_mut().filter(|(_, was_full)| *was_full != is_full) {
             volume::set_full(disk, is_full)?;
             *was_full = is_full;
@@ -120,7 +120,7 @@ impl Running {
     }
 }
 
-/// Only a boot script is told of the `controller`.
+/// Everything that a VM's first process needs. Only a boot script is told of the `controller`.
 fn describe(daemon: &Daemon, spec: &VmSpec, hung: bool, controller: Option<&VmInfo>) -> Guest {
     let faults = daemon.faults();
     let hardware = Hardware(spec.size);
@@ -133,7 +133,7 @@ fn describe(daemon: &Daemon, spec: &VmSpec, hung: bool, controller: Option<&VmIn
     set("LOGNAME", "root");
     set("ONEBURST_CONTEXT_DIR", CONTEXT_DIR);
     set("HWLOC_SYNTHETIC", &hardware.hwloc_synthetic());
-    if faults.strikes(GuestFault::ClockSkew, &spec.role) {
+    if faults.affects(GuestFault::ClockSkew, &spec.role) {
         SKEWED_CLOCK.iter().for_each(|(name, value)| set(name, value));
     }
 
@@ -150,7 +150,7 @@ fn describe(daemon: &Daemon, spec: &VmSpec, hung: bool, controller: Option<&VmIn
         None => Workload::Worker,
     };
 
-    let has_token = !faults.strikes(GuestFault::NoToken, &spec.role);
+    let has_token = !faults.affects(GuestFault::NoToken, &spec.role);
     let variables = spec.context.iter().filter(|(name, _)| has_token || !TOKEN_VARIABLES.contains(name));
     let context: oneburst_onegate::Context =
         variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();

@@ -23,18 +23,18 @@ pub struct Machine {
 
 enum Step {
     Host(HostCommand),
-    Lab(Errand, oneshot::Sender<Result<()>>),
+    Lab(QueuedStep, oneshot::Sender<Result<()>>),
 }
 
 #[derive(Clone, Copy)]
-pub enum Errand {
+pub enum QueuedStep {
     Crash,
     FollowFaults,
 }
 
 impl Machine {
     /// The answer comes when the errand is done. None comes for a VM that has been terminated.
-    pub fn send(&self, errand: Errand) -> oneshot::Receiver<Result<()>> {
+    pub fn send(&self, errand: QueuedStep) -> oneshot::Receiver<Result<()>> {
         let (done, answer) = oneshot::channel();
         let _ = self.steps.send(Step::Lab(errand, done));
         answer
@@ -47,7 +47,7 @@ pub async fn dispatch(daemon: Arc<Daemon>, mut commands: mpsc::UnboundedReceiver
         let mut machines = daemon.machines();
         let machine = machines.entry(id).or_insert_with(|| {
             let (steps, queue) = mpsc::unbounded_channel();
-            tokio::spawn(Keeper { daemon: daemon.clone(), id, running: None }.keep(queue));
+            tokio::spawn(Supervisor { daemon: daemon.clone(), id, running: None }.keep(queue));
             Machine { steps, started_ms: unix_time().as_millis() as u64, pid: None, environment: Environment::new() }
         });
         // A terminated VM's task has ended, having reported all that there was to report.
@@ -55,13 +55,13 @@ pub async fn dispatch(daemon: Arc<Daemon>, mut commands: mpsc::UnboundedReceiver
     }
 }
 
-struct Keeper {
+struct Supervisor {
     daemon: Arc<Daemon>,
     id: VmId,
     running: Option<Running>,
 }
 
-impl Keeper {
+impl Supervisor {
     async fn keep(mut self, mut queue: mpsc::UnboundedReceiver<Step>) {
         loop {
             let step = match &mut self.running {
@@ -86,11 +86,11 @@ impl Keeper {
         }
     }
 
-    async fn run(&mut self, errand: Errand) -> Result<()> {
+    async fn run(&mut self, errand: QueuedStep) -> Result<()> {
         match (errand, &mut self.running) {
-            (Errand::Crash, _) => self.stop(HostEvent::Lost).await,
-            (Errand::FollowFaults, Some(running)) => running.follow_faults(&self.daemon).await?,
-            (Errand::FollowFaults, None) => {}
+            (QueuedStep::Crash, _) => self.stop(HostEvent::Lost).await,
+            (QueuedStep::FollowFaults, Some(running)) => running.follow_faults(&self.daemon).await?,
+            (QueuedStep::FollowFaults, None) => {}
         }
         Ok(())
     }
@@ -135,7 +135,7 @@ impl Keeper {
         }
     }
 
-    /// In the lab's log, and in the VM's, where whoever misses the VM will look.
+    /// Writes an error to the lab's log, and to the VM's, where whoever misses the VM will look.
     fn complain(&self, error: &anyhow::Error) {
         eprintln!("{error:#}");
         if let Ok(mut log) = files::append(self.daemon.disk(self.id).agent_log()) {

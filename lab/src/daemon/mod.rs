@@ -138,7 +138,7 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
     let file = plan.cluster_file.as_deref().map(ClusterFile::parse).transpose()?;
     let mut spec = file.map(|file| service::spec(&file, host::bindable_cpus())).transpose()?;
     if let Some(spec) = &mut spec {
-        spec.straight = !plan.faults.iter().any(|strike| strike.fault == Fault::Guest(GuestFault::ControllerLate));
+        spec.straight = !plan.faults.iter().any(|scoped| scoped.fault == Fault::Guest(GuestFault::ControllerLate));
     }
     let mut emulator = None;
     let (cloud, commands): (Box<dyn Cloud>, _) = match &plan.real_servers {
@@ -172,9 +172,9 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
 
     // The first VMs must meet the faults, but it takes OneFlow to deploy them.
     let faults = daemon.plan.faults.iter();
-    let (later, now): (Vec<_>, _) = faults.partition(|strike| strike.fault == Fault::Cloud(emulator::Fault::FlowDown));
-    for strike in now {
-        daemon.start_fault(strike).await?;
+    let (later, now): (Vec<_>, _) = faults.partition(|scoped| scoped.fault == Fault::Cloud(emulator::Fault::FlowDown));
+    for scoped in now {
+        daemon.start_fault(scoped).await?;
     }
     tokio::spawn(machine::dispatch(daemon.clone(), commands));
     match (spec, emulator) {
@@ -182,8 +182,8 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
         (Some(spec), None) => instantiate_on_real_servers(&daemon, &spec).await?,
         (None, _) => {}
     }
-    for strike in later {
-        daemon.start_fault(strike).await?;
+    for scoped in later {
+        daemon.start_fault(scoped).await?;
     }
     tokio::spawn(control::serve(daemon, control));
     Ok(owner)

@@ -67,7 +67,8 @@ struct Packer<'a> {
     eligibility: Eligibility<'a>,
     supply: Supply<'a>,
     demand: Demand,
-    /// Free capacity only shrinks, so a request that has not fitted never will. Jobs that ask for the same share an address.
+    /// Free capacity only shrinks, so a request that has not fitted never will. Jobs that ask for the same share an
+    /// address.
     refused: HashMap<*const Request, Wait>,
     /// For each pool, the first job that needs several of its nodes and cannot have them yet.
     blocked: Vec<Option<Blocked>>,

@@ -10,7 +10,7 @@ pub(crate) enum Wait {
     Begin(u64),
     Throttled(u32),
     Licence(Arc<str>),
-    /// With its start, if that is still ahead.
+    /// The job's reservation, with its start if that is still ahead.
     Reservation(Arc<str>, Option<u64>),
     Maintenance(Arc<str>),
     Partition(Arc<str>, &'static str),

@@ -13,7 +13,7 @@ use super::{Failure, GrowRequest, Memory, PoolMemory};
 pub struct StoredMemory {
     pools: BTreeMap<PoolName, StoredPool>,
     request: Option<StoredRequest>,
-    /// Of a provider that takes several at a time.
+    /// The other requests, with a provider that takes several at a time.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     further_requests: Vec<StoredRequest>,
 }

@@ -105,7 +105,7 @@ struct PoolFacts<'a> {
     usual_boot: Option<Duration>,
     note: Option<&'a String>,
     busy: usize,
-    /// Its VMs that are idle or booting, and in no reservation.
+    /// How many of the pool's VMs are idle or booting, and in no reservation.
     unused: u32,
     reserved: usize,
     room: u32,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use oneburst_model::{PoolName, Problem, Subject, Time, count, printable, roughly};
+use oneburst_model::{PoolName, Problem, Subject, Time, VmState, count, printable, roughly};
 
 use super::advice;
 use crate::cloud::Intake;
@@ -67,6 +67,14 @@ fn worker_trouble(pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<S
             pool.name,
             note.unwrap_or("run `oneburst-worker doctor` there")
         ),
+        (Phase::Off, _) if !pool.is_autoscaled() && !worker.is_ready() => match worker.state()? {
+            state @ (VmState::PoweredOff | VmState::Parked) => {
+                format!(
+                    "VM {id} is {state} and has never joined, which can hold up all scaling; run `onevm resume {id}`"
+                )
+            }
+            _ => return None,
+        },
         (Phase::SlurmDrained, Some(node)) => format!("Slurm drained {}: {}", node.name, printable(&node.reason)),
         (Phase::NotResponding, Some(node)) => format!("{} does not answer Slurm, though its VM is there", node.name),
         (Phase::Leaving, _) if memory.vms.get(&id)?.terminates >= TERMINATES_TO_REPORT => format!(

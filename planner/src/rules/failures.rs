@@ -57,11 +57,13 @@ fn fault(pool: &PoolView, worker: &Worker, unusable_for: Duration) -> Option<Str
         (Phase::NotResponding, Some(_)) if unusable_for >= limit => {
             Some(format!("has not answered Slurm for {}", roughly(limit)))
         }
+        (Phase::Off, Some(VmState::Lost)) if worker.node.is_none() && (pool.is_autoscaled() || !worker.is_ready()) => {
+            Some("is on a host that was lost".to_owned())
+        }
         _ if !pool.is_autoscaled() => None,
         (Phase::SlurmDrained, _) if worker.is_movable() => {
             Some(format!("was drained by Slurm ({})", printable(worker.node.map_or("", |node| &node.reason))))
         }
-        (Phase::Off, Some(VmState::Lost)) if worker.node.is_none() => Some("is on a host that was lost".to_owned()),
         (Phase::Off, Some(state)) if unusable_for >= limit => Some(format!("has been {state} for {}", roughly(limit))),
         _ => None,
     }

@@ -166,6 +166,7 @@ fn is_broken(worker: &Worker, pool: &PoolView, memory: &Memory, now: Moment) -> 
     let unusable_since = memory.vms.get(&worker.id).and_then(|vm| vm.unusable_since);
     let is_overdue = unusable_since.is_some_and(|at| now.since(at) >= pool.settings.boot_timeout);
     let is_useless = worker.phase == Phase::SlurmDrained
+        || worker.mark == Some(Mark::Outdated)
         || (is_overdue && matches!(worker.phase, Phase::Starting | Phase::Unjoined | Phase::NotResponding));
     is_useless && worker.state() == Some(VmState::Running) && !worker.has_work()
 }

@@ -60,6 +60,11 @@ impl Worker<'_> {
         self.detail.map(|detail| detail.state)
     }
 
+    /// Whether the VM has ever been reported as up. The provider may wait for one that has not.
+    pub fn is_ready(&self) -> bool {
+        self.detail.is_some_and(|detail| detail.ready)
+    }
+
     pub fn is_reserved(&self) -> bool {
         !self.reservations.is_empty()
     }
@@ -138,7 +143,8 @@ impl<'a> WorkerBuilder<'a> {
         worker
     }
 
-    /// A record that a VM has left behind under an earlier name. No slurmd answers for it, so Slurm sets it down in time.
+    /// A record that a VM has left behind under an earlier name. No slurmd answers for it, so Slurm sets it down in
+    /// time.
     pub fn superseded(&self, id: VmId, node: &'a Node) -> Worker<'a> {
         Worker { listed: true, ..self.bare(id, Some(node)) }
     }

@@ -2,7 +2,7 @@
 
 use oneburst_model::{Mark, VmState};
 use oneburst_oneflow::ServiceState;
-use oneburst_planner::{Action, Snapshot};
+use oneburst_planner::{Action, Plan, Snapshot};
 use oneburst_simulation::oneflow::Fault;
 use oneburst_simulation::slurm::{self, Submission};
 use oneburst_simulation::{Event, World, own_vm};
@@ -158,9 +158,17 @@ fn check_settled(world: &mut World) {
     for _ in 0..5 {
         assert_eq!(turn(world).steps, [], "7: a settled cluster plans nothing");
     }
-    let reports_unjoined = turn(world).problems.iter().any(|problem| problem.text.contains("is scaled by hand"));
-    assert!(world.slurm.jobs.iter().all(|it| it.job.priority == 0), "7: a job never ran");
-    assert_eq!(world.flow.state(), ServiceState::Running, "7: OneFlow is blocked, and status names no way out");
+    let Plan { problems, explanations, workers, .. } = turn(world);
+    let reports_unjoined = problems.iter().any(|problem| problem.text.contains("is scaled by hand"));
+    assert!(
+        world.slurm.jobs.iter().all(|it| it.job.priority == 0),
+        "7: a job never ran: {explanations:?} {problems:?} {workers:?}"
+    );
+    assert_eq!(
+        world.flow.state(),
+        ServiceState::Running,
+        "7: OneFlow is blocked, and status names no way out: {problems:?} {workers:?}"
+    );
     for (name, pool) in world.config.pools.iter().filter(|(_, pool)| pool.max.is_some()) {
         assert_eq!(world.flow.live(name), pool.min, "5: pool {name} is not back at its min");
     }

@@ -11,14 +11,14 @@ use crate::system::{self, LONG, SHORT, in_state};
 use crate::{Error, Result, STATE_DIR};
 
 pub const NAME: &str = "slurm_acct_db";
-/// In the state folder: a dump that replaces the database at its next start.
+/// The file, in the state folder, of a dump that replaces the database at its next start.
 pub const IMPORT: &str = "import.sql";
 const USER: &str = "mysql";
 const DATA: &str = "database";
 const CONF: &str = "/run/mysqld/oneburst.cnf";
 /// Where the client library looks for it.
 const SOCKET: &str = "/run/mysqld/mysqld.sock";
-/// In the run folder. It is there once this start of the server has been set up for slurmdbd.
+/// A file in the run folder, which exists once this start of the server has been set up for slurmdbd.
 const SET_UP: &str = "database-set-up";
 
 pub fn daemon() -> Daemon {
@@ -55,7 +55,7 @@ pub async fn run() -> Result<()> {
     Ok(files::write(set_up, "", PRIVATE).map(drop)?)
 }
 
-/// In another folder first, so that one that exists is whole.
+/// Makes the data folder. It is built under another name, so that one which exists is whole.
 async fn install() -> Result<()> {
     let (data, unfinished) = (in_state(DATA), in_state("database.unfinished"));
     if data.exists() {

@@ -20,7 +20,7 @@ const CONF: &str = "/etc/slurm/slurmdbd.conf";
 const HEADER: &str = "# Written by oneburst.";
 /// Where new users go.
 pub const ACCOUNT: &str = "users";
-/// In the state folder. It is there once slurmdbd has answered.
+/// A file in the state folder, which exists once slurmdbd has answered.
 pub const HAS_WORKED: &str = "accounting-has-worked";
 /// A first start makes every table, and one after a crash may have a log to replay.
 const START_LIMIT: Duration = Duration::from_secs(600);

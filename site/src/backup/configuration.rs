@@ -3,7 +3,7 @@
 use oneburst_cluster::{Config, Pool, Settings};
 use toml::{Table, Value};
 
-/// It leaves out what only the templates use: the size of VMs, and inputs that are not the appliance's.
+/// The configuration as one cluster file, less what only templates use: VM sizes, and inputs that are not oneburst's.
 pub fn as_one_file(config: &Config) -> String {
     let inputs = config.inputs.iter().filter(|(name, value)| name.starts_with("ONEAPP_") && !value.is_empty());
     let partitions = config.partitions.iter().map(|(name, partition)| {

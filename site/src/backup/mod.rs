@@ -1,7 +1,7 @@
 //! Carries a controller's key, configuration, directory and accounts to another.
 //!
-//! `oneburst restore` only checks the file and stages its parts. The agent then starts afresh and moves them into place before
-//! it starts any daemon, so that a restore which is cut off at any point is finished by the next start.
+//! `oneburst restore` only checks the file and stages its parts. The agent then starts afresh and moves them into place
+//! before it starts any daemon, so that a restore which is cut off at any point is finished by the next start.
 
 mod archive;
 mod configuration;

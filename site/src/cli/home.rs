@@ -26,7 +26,7 @@ pub async fn make(home: &str, id: u32) -> Result<()> {
     Ok(())
 }
 
-/// Only a folder of the user's own, and under `/home`: an entry may name any path as its home.
+/// Deletes a home, if it is the user's own and under `/home`: an entry may name any path as its home.
 pub async fn delete(home: &str, id: u32) -> Result<()> {
     let is_in_home =
         home.strip_prefix("/home/").is_some_and(|rest| rest.split('/').all(|it| !["", ".", ".."].contains(&it)));

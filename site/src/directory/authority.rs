@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, system};
 
-/// In the state folder.
+/// The file in the state folder that holds the authority.
 pub const KEPT: &str = "authority.json";
 
 /// Both in PEM.

@@ -27,7 +27,7 @@ impl TryFrom<String> for Dn {
 }
 
 impl Dn {
-    /// From a DN, or a domain such as `example.org`.
+    /// Reads a base DN, given as a DN or as a domain such as `example.org`.
     pub fn base(text: &str) -> Result<Self, String> {
         if text.contains('=') {
             return text.to_owned().try_into();
@@ -39,7 +39,7 @@ impl Dn {
         Ok(Self(labels.iter().map(|label| format!("dc={label}")).collect::<Vec<_>>().join(",")))
     }
 
-    /// From a DN, or the name of an entry just below this one.
+    /// Reads a user's DN, given as a DN or as the name of an entry just below this one.
     pub fn user(&self, text: &str) -> Result<Self, String> {
         if text.contains('=') { text.to_owned() } else { self.child("cn", text).0 }.try_into()
     }

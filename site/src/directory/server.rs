@@ -17,7 +17,7 @@ use crate::system::{self, LONG, SHORT, in_state};
 use crate::{Error, Result, STATE_DIR};
 
 pub const SOCKET_URL: &str = "ldapi://%2Frun%2Fslapd%2Fldapi";
-/// In the state folder: entries that replace the directory at its next start.
+/// The file, in the state folder, of entries that replace the directory at its next start.
 pub const IMPORT: &str = "import.ldif";
 const CONF: &str = "/run/slapd/oneburst.conf";
 const KEY: &str = "/run/slapd/oneburst.key";

@@ -29,9 +29,9 @@ pub struct Source {
     pub login: Option<Login>,
     /// Whether an `ldap://` URL needs StartTLS.
     pub start_tls: bool,
-    /// In PEM. Without one, the system's authorities are trusted.
+    /// The certificate authority to trust, in PEM. If unset, the system's authorities are trusted.
     pub authority: Option<String>,
-    /// Whether it is the controller's.
+    /// Whether the directory is the controller's own.
     pub own: bool,
 }
 

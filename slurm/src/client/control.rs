@@ -19,7 +19,7 @@ pub enum NodeChange<'a> {
     Down {
         reason: &'a str,
     },
-    /// The same, for a node on which nothing of those jobs runs any more.
+    /// Like `Down`, for a node on which nothing of those jobs runs any more.
     ///
     /// Slurm goes on trying to kill them at the node's address for ten seconds. A slurmd that comes up there meanwhile
     /// would kill the job's next run, which then has FAILED. So the node loses its address, until it registers again.

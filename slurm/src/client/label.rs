@@ -22,7 +22,8 @@ pub struct JobLabel {
 }
 
 impl Slurm {
-    /// Of those of `jobs` that any user may see. It asks as `nobody`, which takes root, so Slurm itself decides.
+    /// The labels of those of `jobs` that any user may see. This asks as `nobody`, so that Slurm decides, and takes
+    /// root.
     pub async fn public_labels(&self, jobs: &[JobId]) -> Result<HashMap<JobId, JobLabel>> {
         if jobs.is_empty() {
             return Ok(HashMap::new());

@@ -33,17 +33,17 @@ pub struct Slurm {
 }
 
 impl Slurm {
-    /// Through this machine's own slurm.conf.
+    /// Reaches Slurm through this machine's own slurm.conf.
     pub fn local() -> Self {
         Self { conf_server: None, folder: PathBuf::new(), limit: Duration::from_secs(30), account: None }
     }
 
-    /// From a machine that has no configuration of its own.
+    /// Reaches Slurm from a machine that has no configuration of its own.
     pub fn served_by(host: &str) -> Self {
         Self { conf_server: Some(host.to_owned()), ..Self::local() }
     }
 
-    /// With the commands in `folder`, for a Slurm that is not on the PATH.
+    /// Takes Slurm's commands from `folder`, for an installation that is not on the PATH.
     pub fn installed_in(&self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), ..self.clone() }
     }

@@ -27,7 +27,7 @@ impl Slurm {
         Ok(Node::parse_all(&json)?.into_iter().find(|node| node.name == *name))
     }
 
-    /// Not as JSON: for that scontrol asks slurmdbd too, and gives nothing while the database is down.
+    /// Reads the partitions as text. For JSON scontrol asks slurmdbd too, and gives nothing while the database is down.
     pub async fn partitions(&self) -> Result<Vec<Partition>> {
         Partition::parse_all(&self.run("scontrol", ["--all", "--oneliner", "show", "partitions"]).await?)
     }

@@ -50,7 +50,7 @@ enum Card {
 /// A fault that is on.
 struct Lasting {
     name: &'static str,
-    strike: usize,
+    inject_fault: usize,
     due_ms: u64,
 }
 
@@ -71,7 +71,7 @@ impl<'a> Injector<'a> {
         Self { lab, workload, rng, spares_the_controller, deck, lasting, strikes, injected: 0 }
     }
 
-    /// Those that found no target, or that the lab refused, do not count.
+    /// How many faults took effect. Those that found no target, or that the lab refused, do not count.
     pub fn injected(&self) -> usize {
         self.injected
     }
@@ -123,7 +123,7 @@ impl<'a> Injector<'a> {
                 } else {
                     Harm::Ends
                 };
-                self.strike(&format!("{action} {vm}"), &[], harm(vm))
+                self.inject_fault(&format!("{action} {vm}"), &[], harm(vm))
             }
             (Card::WorkerProcess(process), Some(vm)) => self.kill(&vm.to_string(), process),
             (Card::ControllerProcess(CONTROLLER_AGENT), _) => self.kill("controller", CONTROLLER_AGENT),
@@ -133,7 +133,7 @@ impl<'a> Injector<'a> {
             }
             (Card::ControllerVm(action), _) => {
                 let _hold = self.workload.hold();
-                self.strike(&format!("{action} controller"), &[], Harm::Messages)
+                self.inject_fault(&format!("{action} controller"), &[], Harm::Messages)
             }
             (_, None) => false,
         }
@@ -141,7 +141,7 @@ impl<'a> Injector<'a> {
 
     fn kill(&mut self, vm: &str, process: &str) -> bool {
         let harm = if process.starts_with("oneburst") { Harm::Nothing } else { Harm::Messages };
-        self.strike(&format!("exec {vm} -- pkill -KILL -f"), &[&format!("^[a-z/]*{process}")], harm)
+        self.inject_fault(&format!("exec {vm} -- pkill -KILL -f"), &[&format!("^[a-z/]*{process}")], harm)
     }
 
     fn switch_on(&mut self, name: &'static str, mut dice: Rng) -> bool {
@@ -158,21 +158,26 @@ impl<'a> Injector<'a> {
         let disturbs = ["port-closed", "network-cut", "disk-full", "controller-late"].contains(&name);
         let _hold = (name == "disk-full").then(|| self.workload.hold());
         let harm = if disturbs { Harm::Messages } else { Harm::Nothing };
-        assert!(self.strike(&format!("fault {name} on{scope}"), &[], harm), "the lab refused {name}");
-        self.lasting.push(Lasting { name, strike: self.strikes.len() - 1, due_ms: now_ms() + dice.u64(4000..15_000) });
+        assert!(self.inject_fault(&format!("fault {name} on{scope}"), &[], harm), "the lab refused {name}");
+        self.lasting.push(Lasting {
+            name,
+            inject_fault: self.strikes.len() - 1,
+            due_ms: now_ms() + dice.u64(4000..15_000),
+        });
         true
     }
 
     fn end_those_due(&mut self) {
         for fault in self.lasting.extract_if(.., |fault| fault.due_ms <= now_ms()) {
             self.lab.fault(&format!("{} off", fault.name));
-            self.strikes[fault.strike].until_ms = now_ms();
+            self.strikes[fault.inject_fault].until_ms = now_ms();
         }
         sleep(Duration::from_millis(100));
     }
 
-    /// One that fails is recorded too: a terminate that fails on the host has still shut the guest down.
-    fn strike(&mut self, words: &str, more: &[&str], harm: Harm) -> bool {
+    /// Injects a fault. One that fails is recorded too: a terminate that fails on the host has still shut the guest
+    /// down.
+    fn inject_fault(&mut self, words: &str, more: &[&str], harm: Harm) -> bool {
         let (args, from_ms) = (Vec::from_iter(words.split(' ').chain(more.iter().copied())), now_ms());
         let has_struck = self.lab.attempt(&args).status.success();
         let what = args.join(" ") + if has_struck { "" } else { " (failed)" };

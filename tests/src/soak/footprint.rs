@@ -4,7 +4,7 @@ use crate::Lab;
 
 #[derive(Clone, Copy)]
 pub struct Footprint {
-    /// Its own memory, without the pages of its program.
+    /// The agent's own memory, without the pages of its program.
     pub heap_kib: u64,
     pub open_files: usize,
 }

@@ -46,7 +46,7 @@ pub struct Outcome {
     /// Each round that ended in a state which OneGate cannot clear, and what an administrator did about it.
     pub interventions: Vec<String>,
     pub judgement: Judgement,
-    /// After each round.
+    /// The controller agent's footprint after each round.
     pub controller: Vec<Footprint>,
     pub worker: Vec<Footprint>,
 }

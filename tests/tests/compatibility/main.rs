@@ -1,7 +1,7 @@
 //! The two promises: what was written against a release still works, and what a release stored opens whole.
 //!
-//! The files in `fixtures/released/` were made by the programs of release 0.1.0. That `libraries` compiles is the test of
-//! the libraries' public items.
+//! The files in `fixtures/released/` were made by the programs of release 0.1.0. That `libraries` compiles is the test
+//! of the libraries' public items.
 
 mod libraries;
 

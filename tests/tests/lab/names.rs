@@ -45,7 +45,8 @@ fn a_job_from_zero_workers_finds_its_nodes_and_their_names_go_with_them() {
 
 #[test]
 fn a_name_and_an_address_that_are_reused_lead_to_the_living_vm_from_its_first_job() {
-    let lab = Lab::up(&fixed(1));
+    // With a max, Slurm accepts a job for more nodes than there are.
+    let lab = Lab::up(&(fixed(1) + "max = 3\n"));
     let add = |name: &str, workers: &str| {
         lab.run(&["resize", "worker", "--vm-name", name]);
         lab.run(&["scale", "worker", workers]);

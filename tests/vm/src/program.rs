@@ -20,7 +20,10 @@ impl Owned {
         // SAFETY: the closure makes one system call.
         unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
         Self(command.spawn().unwrap_or_else(|error| {
-            panic!("cannot start {:?}: {error}. docs/administrators/image.md lists the packages needed", command.get_program())
+            panic!(
+                "cannot start {:?}: {error}. docs/administrators/image.md lists the packages needed",
+                command.get_program()
+            )
         }))
     }
 

@@ -46,7 +46,7 @@ pub fn topology(sysfs: &Path) -> Result<Topology, HardwareError> {
 impl Topology {
     /// The cores near some CPUs, as gres.conf counts them: from 0, socket by socket, without threads.
     ///
-    /// They are whole sockets, because Slurm turns away a node whose GPU has only part of one.
+    /// The cores near a GPU, widened to whole sockets, because Slurm turns away a node whose GPU has only part of one.
     pub fn cores_near(&self, is_near: impl Fn(Cpu) -> bool) -> Option<String> {
         let near = (0..).zip(&self.sockets).filter(|(_, cpus)| cpus.iter().copied().any(&is_near));
         let range = |(socket, _): (u32, _)| match (socket * self.cores_per_socket, self.cores_per_socket) {
@@ -56,7 +56,7 @@ impl Topology {
         Some(near.map(range).collect::<Vec<_>>().join(",")).filter(|ranges| !ranges.is_empty())
     }
 
-    /// Those that have CPUs. Where the kernel does not place every CPU, the VM counts as one.
+    /// The NUMA nodes that have CPUs. Where the kernel does not place every CPU, the VM counts as one.
     pub fn numa_nodes(&self, sysfs: &Path) -> Vec<NumaNode> {
         let mut all = self.sockets.concat();
         all.sort_unstable();

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::HardwareError;
 use super::cpu::{Cpu, Topology};
-use super::health::{self, GpuFault, NVML_LIMIT};
+use super::health::{self, GpuFault, NVML_LIMIT, open_nvml};
 
 /// The most that Linux can be built for.
 const MOST_CPUS: usize = 8192;
@@ -23,7 +23,7 @@ pub struct Gpu {
     #[serde(rename = "type")]
     pub kind: GpuType,
     pub file: String,
-    /// Those of its sockets, as gres.conf counts them. `None` if NVML does not know.
+    /// The cores of the sockets that the GPU is attached to, numbered as in gres.conf. `None` if NVML does not know.
     pub cores: Option<String>,
 }
 
@@ -34,11 +34,6 @@ struct Listed {
     name: String,
     /// A bit for each CPU that is near it.
     affinity: Vec<c_ulong>,
-}
-
-pub(super) fn open_nvml() -> Result<Nvml, NvmlError> {
-    // The name without a version comes only with the driver's development files.
-    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init()
 }
 
 pub fn gpus(topology: &Topology) -> Result<Vec<Gpu>, HardwareError> {

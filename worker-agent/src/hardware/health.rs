@@ -7,8 +7,6 @@ use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::NvmlError;
 
-use super::gpu::open_nvml;
-
 /// Starting eight GPUs that no process holds open takes the driver many seconds.
 pub(super) const NVML_LIMIT: Duration = Duration::from_secs(90);
 const EXAMINE_EVERY: Duration = Duration::from_secs(2);
@@ -28,6 +26,11 @@ pub enum GpuFault {
     Driver(String),
     #[error("the NVIDIA driver has not answered for {} s", NVML_LIMIT.as_secs())]
     Hung,
+}
+
+pub(super) fn open_nvml() -> Result<Nvml, NvmlError> {
+    // The name without a version comes only with the driver's development files.
+    Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init()
 }
 
 pub(super) fn examine(nvml: &Nvml, expected: u32) -> Result<(), GpuFault> {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::history::MINUTE_MS;
 use super::view::Sample;
 
-/// Of the drawing's own coordinates, which the page stretches.
+/// The chart's size in its own coordinates, which the page stretches.
 const WIDTH: f64 = 1000.0;
 const HEIGHT: f64 = 100.0;
 /// The shortest that covers all there is to show.

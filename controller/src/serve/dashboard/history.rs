@@ -18,13 +18,13 @@ const LONGEST_GAP: Duration = Duration::from_secs(60);
 
 /// A number of VMs, or with time counted in, VM-milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Use {
+pub struct Usage {
     pub demand: u64,
     pub vms: u64,
     pub busy: u64,
 }
 
-impl Use {
+impl Usage {
     pub fn add(&mut self, level: Self, millis: u64) {
         self.demand += level.demand * millis;
         self.vms += level.vms * millis;
@@ -36,15 +36,15 @@ impl Use {
 pub struct Minute {
     pub start_ms: u64,
     pub watched_ms: u64,
-    pub pools: BTreeMap<PoolName, Use>,
+    pub pools: BTreeMap<PoolName, Usage>,
 }
 
 #[derive(Default)]
 pub struct History {
     pub minutes: VecDeque<Minute>,
-    /// Since the agent started.
-    pub totals: BTreeMap<PoolName, Use>,
-    last: Option<(Time, BTreeMap<PoolName, Use>)>,
+    /// Each pool's usage since the agent started.
+    pub totals: BTreeMap<PoolName, Usage>,
+    last: Option<(Time, BTreeMap<PoolName, Usage>)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -70,7 +70,7 @@ impl History {
     /// Counts the time since the last summary at that one's levels. Says whether a new minute has begun.
     pub fn note(&mut self, now: Time, summary: &Summary) -> bool {
         let levels = summary.pools.iter().map(|pool| {
-            (pool.name.clone(), Use { demand: pool.demand.into(), vms: pool.vms.into(), busy: pool.busy.into() })
+            (pool.name.clone(), Usage { demand: pool.demand.into(), vms: pool.vms.into(), busy: pool.busy.into() })
         });
         let earlier = self.last.replace((now, levels.collect()));
         let Some((Time(mut from), levels)) = earlier.filter(|(at, _)| now.since(*at) <= LONGEST_GAP) else {

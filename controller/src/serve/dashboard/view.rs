@@ -8,7 +8,7 @@ use oneburst_slurm::{JobId, JobLabel};
 use serde::Serialize;
 
 use super::data::{DashboardData, Privacy};
-use super::history::{History, Minute, Use};
+use super::history::{History, Minute, Usage};
 use crate::health::Status;
 use crate::store::events::Event;
 use crate::store::report::Report;
@@ -103,9 +103,9 @@ impl View {
 
 fn day(history: &History, pool: &PoolName) -> PoolDay {
     let minutes = || history.minutes.iter().filter_map(|minute| Some((minute, *minute.pools.get(pool)?)));
-    let mut total = Use::default();
+    let mut total = Usage::default();
     minutes().for_each(|(_, used)| total.add(used, 1));
-    let sample = |(minute, used): (&Minute, Use)| {
+    let sample = |(minute, used): (&Minute, Usage)| {
         let mean = |millis: u64| (100.0 * millis as f64 / minute.watched_ms.max(1) as f64).round() / 100.0;
         Sample { at_ms: minute.start_ms, demand: mean(used.demand), vms: mean(used.vms), busy: mean(used.busy) }
     };

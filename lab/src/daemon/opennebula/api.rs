@@ -43,7 +43,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// With a new password.
+    /// An account with a new random password.
     pub fn new(name: &'static str) -> Result<Self> {
         let mut random = [0; 18];
         std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;

@@ -1,7 +1,7 @@
 //! The lab as oned's hypervisor and monitoring drivers.
 //!
-//! oned starts this program for each, and writes lines of `ACTION STATUS ID PAYLOAD` to it. That program only [`pass_on`]
-//! the lines to the daemon, which answers in the same form.
+//! oned starts this program for each, and writes lines of `ACTION STATUS ID PAYLOAD` to it. That program only
+//! [`pass_on`] the lines to the daemon, which answers in the same form.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -122,12 +122,12 @@ impl Drivers {
 
     async fn carry_out(self: &Arc<Self>, action: &str, vm: VmInfo) -> Result<Outcome> {
         let (id, terminates) = (vm.id, vm.state_name == "SHUTDOWN");
-        let strikes = |fault| cloud::strikes(&self.faults.borrow(), fault, &vm.role);
+        let affects = |fault| cloud::affects(&self.faults.borrow(), fault, &vm.role);
         let failure = match action {
-            "DEPLOY" | "RESTORE" if strikes(Fault::BootFailure) => Some("the hypervisor failed to start the VM"),
-            "SHUTDOWN" | "CANCEL" if terminates && strikes(Fault::TerminateFails) => Some("the host does not answer"),
-            "SHUTDOWN" if strikes(Fault::ShutdownIgnored) => Some("the guest did not shut down in time"),
-            "REBOOT" if strikes(Fault::ShutdownIgnored) => return Ok(Outcome::Done),
+            "DEPLOY" | "RESTORE" if affects(Fault::BootFailure) => Some("the hypervisor failed to start the VM"),
+            "SHUTDOWN" | "CANCEL" if terminates && affects(Fault::TerminateFails) => Some("the host does not answer"),
+            "SHUTDOWN" if affects(Fault::ShutdownIgnored) => Some("the guest did not shut down in time"),
+            "REBOOT" if affects(Fault::ShutdownIgnored) => return Ok(Outcome::Done),
             _ => None,
         };
         if let Some(failure) = failure {

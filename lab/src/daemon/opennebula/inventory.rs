@@ -17,7 +17,7 @@ use crate::net;
 pub const CPUS: u32 = 1 << 16;
 const MEMORY_KIB: u64 = 1 << 40;
 const GPUS: u32 = 64;
-/// After oneadmin and serveradmin.
+/// The id of the lab's ordinary user, which comes after oneadmin and serveradmin.
 const USER_ID: u32 = 2;
 const DEFAULT_CLUSTER: Value = Value::Integer(-1);
 
@@ -27,7 +27,7 @@ pub async fn add_user(administrator: &Account, user: &Account) -> Result<()> {
 }
 
 /// With no image for QEMU, OpenNebula's dummy drivers stand in for storage: the lab has the disks.
-pub async fn stock(administrator: &Account, drivers: &Drivers, qemu_image: Option<&Path>) -> Result<()> {
+pub async fn create(administrator: &Account, drivers: &Drivers, qemu_image: Option<&Path>) -> Result<()> {
     let (hypervisor, storage, transfer) =
         if qemu_image.is_some() { ("qemu", "fs", "shared") } else { ("lab", "dummy", "dummy") };
     let host = [text("localhost"), text("lab"), text(hypervisor), DEFAULT_CLUSTER];

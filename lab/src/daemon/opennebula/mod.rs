@@ -81,8 +81,8 @@ impl OpenNebula {
         // OneFlow and OneGate read the list of users as they start.
         inventory::add_user(&administrator, &user).await?;
         user.save(lab.credentials())?;
-        let stocked = inventory::stock(&administrator, &drivers, choice.qemu_image.as_deref());
-        tokio::try_join!(stocked, servers.start_flow(), servers.start_gate())?;
+        let created = inventory::create(&administrator, &drivers, choice.qemu_image.as_deref());
+        tokio::try_join!(created, servers.start_flow(), servers.start_gate())?;
         let relay = Relay::serve(gate, administrator.clone(), faults.clone())?;
         let ended = Mutex::default();
         Ok((Self { servers, administrator, user, drivers, relay, faults, ended, runs_qemu }, commands))
@@ -283,8 +283,8 @@ impl Cloud for OpenNebula {
         }
     }
 
-    fn strikes(&self, fault: Fault, role: &str) -> bool {
-        cloud::strikes(&self.faults.borrow(), fault, role)
+    fn affects(&self, fault: Fault, role: &str) -> bool {
+        cloud::affects(&self.faults.borrow(), fault, role)
     }
 
     fn report(&self, id: VmId, event: HostEvent) {

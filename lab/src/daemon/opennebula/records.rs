@@ -17,7 +17,7 @@ use crate::protocol::RoleReport;
 const ACTIVE: i64 = 3;
 const STATES: [(i64, &str); 7] =
     [(1, "PENDING"), (2, "HOLD"), (4, "STOPPED"), (5, "SUSPENDED"), (6, "DONE"), (8, "POWEROFF"), (9, "UNDEPLOYED")];
-/// Those that a lab's VMs pass through.
+/// The LCM states that a lab's VMs pass through.
 const LCM_STATES: [(i64, &str); 13] = [
     (1, "PROLOG"),
     (2, "BOOT"),

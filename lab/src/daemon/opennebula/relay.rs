@@ -53,13 +53,13 @@ impl Relay {
         lock(&self.roles).entry(id).or_insert(vm.role).clone()
     }
 
-    fn strikes(&self, fault: Fault, role: &str) -> bool {
-        cloud::strikes(&self.faults.borrow(), fault, role)
+    fn affects(&self, fault: Fault, role: &str) -> bool {
+        cloud::affects(&self.faults.borrow(), fault, role)
     }
 
     async fn until_over(&self, fault: Fault, role: &str) {
         // The sender is this relay's own, so it is never dropped meanwhile.
-        let _ = self.faults.subscribe().wait_for(|active| !cloud::strikes(active, fault, role)).await;
+        let _ = self.faults.subscribe().wait_for(|active| !cloud::affects(active, fault, role)).await;
     }
 
     async fn forward(&self, method: Method, uri: &Uri, headers: &HeaderMap, body: Bytes) -> reqwest::Result<Answer> {
@@ -94,7 +94,7 @@ async fn serve(State(relay): State<Arc<Relay>>, method: Method, uri: Uri, header
     };
 
     // In a task of its own, so that a request whose caller hangs up still reaches the journal.
-    let (forwarder, is_down) = (relay.clone(), relay.strikes(Fault::GateDown, &role));
+    let (forwarder, is_down) = (relay.clone(), relay.affects(Fault::GateDown, &role));
     let exchange = tokio::spawn(async move {
         let answer = if is_down { None } else { forwarder.forward(method, &uri, &headers, body).await.ok() };
         let answer = answer.unwrap_or_else(Answer::unavailable);
@@ -108,7 +108,7 @@ async fn serve(State(relay): State<Arc<Relay>>, method: Method, uri: Uri, header
         relay.until_over(fault, &role).await;
     }
     let _ = tokio::time::timeout(Settings::default().slow_delay, relay.until_over(Fault::GateSlow, &role)).await;
-    let mut response = gate_response(answer.status, answer.body, |fault| relay.strikes(fault, &role));
+    let mut response = gate_response(answer.status, answer.body, |fault| relay.affects(fault, &role));
     for name in [CONTENT_TYPE, DATE] {
         response.headers_mut().extend(answer.headers.get(&name).map(|value| (name, value.clone())));
     }
