@@ -4,8 +4,8 @@ use std::ffi::c_ulong;
 use std::path::Path;
 use std::sync::mpsc;
 
+use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::{Device, Nvml};
 use oneburst_slurm::GpuType;
 use serde::Serialize;
 
