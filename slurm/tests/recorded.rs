@@ -1,7 +1,8 @@
 //! The readers, held to output recorded from real Slurm.
 
 use oneburst_slurm::{
-    ArrayTasks, Constraint, GpuRequest, Job, JobId, Memory, Node, NodeState, Partition, Request, Reservation, Resources,
+    ArrayTasks, Constraint, GpuRequest, Job, JobId, Memory, Node, NodeState, Partition, Request, Reservation,
+    Resources, Version,
 };
 
 const VERSIONS: [&str; 2] = ["24.11.5", "26.05.3"];
@@ -139,4 +140,12 @@ fn each_option_of_sbatch_is_read_back() {
     assert_eq!(job(9).array, Some(ArrayTasks { array: JobId(9), first: 1, count: 34, throttle: Some(5) }));
     assert_eq!((job(10).priority, job(11).dependency.as_deref()), (0, Some("afterok:1(unfulfilled)")));
     assert_eq!([job(1).leader, job(15).leader, job(16).leader], [None, Some(JobId(15)), Some(JobId(15))]);
+}
+
+#[test]
+fn on_26_05_only_a_job_that_asks_for_its_nodes_alone_is_exclusive() {
+    let jobs = Job::parse_all_from(Version::new(26, 5), &fixture("squeue-26.05.5.txt"), ";").unwrap();
+    let read: Vec<_> = jobs.iter().map(|job| (job.request.exclusive, job.request.any_licence)).collect();
+    // Submitted with no option, with `--exclusive`, with `-L 'a|b'` and with `-L a,b`.
+    assert_eq!(read, [(false, false), (true, false), (false, true), (false, false)]);
 }
