@@ -190,9 +190,17 @@ impl Cloud for OpenNebula {
     }
 
     async fn resize(&self, service: ServiceId, role: &str, change: &Resize) -> Result<()> {
-        let mut body = self.service_body(service).await?;
-        templates::resize(&mut body, role, change)?;
-        self.user.flow(Method::PUT, &format!("service/{service}"), &body).await.map(drop)
+        let update = || async {
+            let mut body = self.service_body(service).await?;
+            templates::resize(&mut body, role, change)?;
+            match self.user.flow(Method::PUT, &format!("service/{service}"), &body).await {
+                // OneFlow takes only the whole body, and has changed its log or its VMs since this one was read.
+                Err(error) if error.to_string().contains("Immutable value") => Ok(None),
+                answer => answer.map(Some),
+            }
+        };
+        let answer = poll(Duration::from_secs(30), self.poll_interval(), update).await?;
+        answer.map(drop).context("OneFlow keeps changing the service, and takes no update")
     }
 
     async fn recover(&self, service: ServiceId) -> Result<()> {
