@@ -16,10 +16,11 @@ const LAST_PLUGINS: Duration = Duration::from_millis(200);
 const RUNNING: &str = "Running as primary controller";
 const CONFINED: &str = "the trial is confined";
 
-/// slurmctld needs some address besides 127.0.0.1. `timeout` is the first process, so everything ends with it.
+/// slurmctld needs some address besides 127.0.0.1. The shell is process 1, so everything ends with it. The last `exit`
+/// keeps `timeout` from taking its place: that of coreutils 9.10 runs nothing as process 1.
 /// Slurm tells which daemon it is from its first argument.
 const PREPARE: &str = r#"ip address add 127.0.0.2/8 dev lo && ip link set lo up && echo "$0" >&2 &&
-                         exec timeout --foreground --signal=KILL 90 bash -c 'exec -a slurmctld "$@"' bash "$@""#;
+                         timeout --foreground --signal=KILL 90 bash -c 'exec -a slurmctld "$@"' bash "$@"; exit"#;
 
 /// How a slurmctld fared that was started where it could reach no node.
 #[derive(Debug, PartialEq, Eq)]

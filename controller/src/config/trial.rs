@@ -65,7 +65,8 @@ pub async fn judge(
             }
         }
         Trial::Failed(said) if !can_start_at_all().await? => {
-            review.warnings.push(format!("slurmctld was not tried with it: {}", said.join("; ")));
+            let why = if said.is_empty() { "it ends at once, and gives no reason".to_owned() } else { said.join("; ") };
+            review.warnings.push(format!("slurmctld was not tried with it: {why}"));
         }
         Trial::Failed(said) => {
             let (last, earlier) = said.split_last().map_or(("it gives no reason", &[][..]), |(it, rest)| (it, rest));
