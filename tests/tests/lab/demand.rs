@@ -49,8 +49,17 @@ fn jobs_that_more_nodes_would_not_start_boot_nothing() {
         (lab.submit("-p off"), "partition off is down"),
         (lab.submit("-w worker-spare-1"), "placeholders run nothing"),
     ];
-    for impossible in ["-N3", "--mem=1T", "--gres=gpu:1", "-c 64", "-C nothing"] {
+    for impossible in ["--mem=1T", "--gres=gpu:1", "-C nothing"] {
         lab.user(&format!("! sbatch {impossible} --wrap true"));
+    }
+    // Slurm 26.05 queues a job that is larger than its whole partition.
+    for too_large in ["-N3", "-c 64"] {
+        if lab.user("sbatch --version").contains(" 24.11.") {
+            lab.user(&format!("! sbatch {too_large} --wrap true"));
+        } else {
+            let job = lab.submit(too_large);
+            wait_for_words("Cannot start, and boots nothing", || job.why());
+        }
     }
     assert!(held.why().starts_with("Held"));
     for (job, words) in &waiting {

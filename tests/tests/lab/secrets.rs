@@ -47,7 +47,9 @@ fn what_a_worker_publishes_stays_text() {
     // A name in the context is filtered, and a killed VM costs only its own node.
     lab.fault("boot-hang off");
     lab.act("kill", lab.workers()[1].id);
-    lab.run(&["resize", "worker", "--vm-name", "a,ALL $(id)"]);
+    // A real oned makes no VM whose context has a `$` that begins no variable.
+    let name = if Lab::has_real_servers() { "a,ALL ;`id`" } else { "a,ALL $(id)" };
+    lab.run(&["resize", "worker", "--vm-name", name]);
     lab.run(&["scale", "worker", "2"]);
     assert_eq!(lab.wait_for_idle(2)[0], "a-ALL---id");
     lab.act("kill", "a-ALL---id");

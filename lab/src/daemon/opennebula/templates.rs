@@ -46,6 +46,10 @@ pub fn resize(service: &mut Json, role: &str, change: &Resize) -> Result<()> {
     if let Some(name) = &change.vm_name {
         // OneFlow names VMs by one template in its own configuration, so the context carries the name instead.
         ensure!(!name.contains("$VM_NUMBER"), "on real servers --vm-name cannot use $VM_NUMBER; $VMID is unique too");
+        ensure!(
+            name.split('$').skip(1).all(|rest| rest.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')),
+            "on real servers each $ of --vm-name must begin a variable, or oned cannot make the VM"
+        );
         contents["CONTEXT"]["SET_HOSTNAME"] = json!(name);
     }
     Ok(())
