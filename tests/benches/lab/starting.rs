@@ -34,7 +34,7 @@ pub fn one_worker() {
         ran - vm.started_ms.unwrap() as f64 / 1000.0
     };
     let (ours, bare) = (0..SAMPLES).map(|number| (sample("worker", number), sample("bare", number))).unzip();
-    report("VM start to a queued job running", median(ours), median(bare), "s", "at most 1.5x");
+    report("VM start to a queued job running", median(ours), median(bare), "s", "at most 1.2x");
 }
 
 /// Seconds from a scale by hand until every node is there and in service.
