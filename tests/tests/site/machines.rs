@@ -25,7 +25,12 @@ fn an_mpi_program_compiles_on_the_controller_and_runs_on_two_nodes() {
     let lab = Lab::up(&workers(2));
     let nodes = lab.wait_for_idle(2);
     lab.user(&format!("cat >sum.c <<'END'{PROGRAM}\nEND\nmpicc -o sum sum.c"));
-    lab.user("srun -N2 --mpi=pmix ./sum >out");
+    if lab.user("srun --version").contains(" 24.11.") {
+        lab.user("srun -N2 --mpi=pmix ./sum >out");
+    } else {
+        // Debian forky's Slurm has no PMIx plugin, and its Open MPI 6.0.0rc2 finds no interface unless one is named.
+        lab.user("salloc -N2 mpirun --mca btl_tcp_if_include eth0 -N 1 ./sum >out");
+    }
     // Ranks follow the order in which the nodes joined.
     assert_eq!(lab.user("cut -d: -f1 out | sort"), nodes.join("\n"));
     assert_eq!(lab.user("cut -d' ' -f2- out | sort"), "1 of 2, sum 3\n2 of 2, sum 3");
