@@ -20,9 +20,15 @@ pub fn each_vm_runs_its_own_roles_daemons_and_no_others(cluster: &mut Cluster) {
     let script = "systemctl list-units --state=active --type=service --plain --no-legend \
                   'oneburst-*' 'munge*' 'slurm*' 'slapd*' 'sssd*' 'mariadb*' 'nfs-server*' 'rpcbind*' \
                   | cut -d. -f1 | sort | xargs";
-    assert_eq!(cluster.controller.run(script), "nfs-server oneburst-controller oneburst-munged oneburst-slurmctld");
+    assert_eq!(
+        cluster.controller.run(script),
+        "nfs-server oneburst-controller oneburst-munged oneburst-network oneburst-nfs-id oneburst-slurmctld"
+    );
     for worker in &cluster.workers {
-        assert_eq!(worker.login.run(script), "oneburst-leave oneburst-munged oneburst-slurmd oneburst-worker");
+        assert_eq!(
+            worker.login.run(script),
+            "oneburst-leave oneburst-munged oneburst-network oneburst-nfs-id oneburst-slurmd oneburst-worker"
+        );
     }
     // An upgrade of Debian's Munge package does this.
     let worker = &cluster.workers[0].login;
