@@ -61,6 +61,8 @@ fn read_stamp(lab: &Lab, file: &str, nth: usize) -> f64 {
 }
 
 /// Slurm and the agent both work by ticks. This spreads the samples evenly over one of `seconds`.
+/// It goes by the clock, since a plain pause would keep whatever phase the last sample ended in.
 fn stagger(sample: usize, of: usize, seconds: f64) {
-    std::thread::sleep(Duration::from_secs_f64(seconds * sample as f64 / of as f64));
+    let phase = seconds * sample as f64 / of as f64;
+    std::thread::sleep(Duration::from_secs_f64((phase - now()).rem_euclid(seconds)));
 }

@@ -4,7 +4,7 @@ use oneburst_tests::{Lab, wait_until};
 
 use crate::{bare, median, now, read_stamp, report, stagger, stamp, upkeep};
 
-const SAMPLES: usize = 15;
+const SAMPLES: usize = 45;
 const CROWD: u32 = 200;
 
 fn submit(lab: &Lab, options: &str, file: &str) {
