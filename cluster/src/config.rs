@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use oneburst_model::{CpuBind, Feature, PoolName, is_plain_name};
+use oneburst_model::{CpuBind, Feature, PoolName, is_partition_name, is_plain_name};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -20,6 +20,9 @@ pub struct Config {
     pub name: String,
     #[serde(deserialize_with = "values::flag")]
     pub accounting: bool,
+    /// Whether an urgent job waits for new VMs, where a pool has room for them, instead of preempting another.
+    #[serde(deserialize_with = "values::flag")]
+    pub grow_before_preempting: bool,
     pub pools: BTreeMap<PoolName, Pool>,
     /// Service inputs. Some are passwords, which is why `Config` has no `Debug` of its own making.
     #[serde(deserialize_with = "inputs")]
@@ -34,6 +37,7 @@ impl Default for Config {
         Self {
             name: "one".to_owned(),
             accounting: false,
+            grow_before_preempting: true,
             pools: BTreeMap::new(),
             inputs: BTreeMap::new(),
             slurm: Settings::default(),
@@ -48,6 +52,7 @@ impl std::fmt::Debug for Config {
         f.debug_struct("Config")
             .field("name", &self.name)
             .field("accounting", &self.accounting)
+            .field("grow_before_preempting", &self.grow_before_preempting)
             .field("pools", &self.pools)
             .field("inputs", &self.inputs.keys())
             .field("slurm", &self.slurm)
@@ -160,6 +165,11 @@ impl Config {
         self.pools.iter().find(|(name, _)| name.as_str().eq_ignore_ascii_case(role)).map(|(_, pool)| pool)
     }
 
+    /// What `[partitions.DEFAULT]` sets for every partition, as `PartitionName=DEFAULT` does in slurm.conf.
+    pub fn partition_defaults(&self) -> Option<&Partition> {
+        self.partitions.iter().find(|(name, _)| name.eq_ignore_ascii_case("default")).map(|(_, defaults)| defaults)
+    }
+
     /// The rules that no single value can check.
     pub(crate) fn check(&self) -> Result<(), String> {
         let plain = "use up to 40 letters, digits and inner `_` or `-`";
@@ -174,10 +184,15 @@ impl Config {
         if workers > MAX_WORKERS {
             return Err(format!("the pools add up to {workers} workers, and {MAX_WORKERS} is the most"));
         }
-        if let Some(name) =
-            self.partitions.keys().find(|name| !is_plain_name(name) || name.eq_ignore_ascii_case("default"))
-        {
-            return Err(format!("{name:?} cannot name a partition: {plain}, and not `default`"));
+        if let Some(name) = self.partitions.keys().find(|name| !is_partition_name(name)) {
+            return Err(format!(
+                "{name:?} cannot name a partition: use up to 64 letters, digits and inner `_`, `-` or `.`"
+            ));
+        }
+        if self.partition_defaults().is_some_and(|it| !it.pools.is_empty() || it.settings.get("Default").is_some()) {
+            return Err(
+                "`partitions.DEFAULT` holds for every partition, and so cannot set `pools` or `Default`".to_owned()
+            );
         }
         let is_variable = |key: &str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         match self.inputs.keys().find(|key| !is_variable(key)) {

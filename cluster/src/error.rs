@@ -25,6 +25,10 @@ impl ConfigError {
             Kind::UnknownField(typed, known) => {
                 format!("unknown key `{key}`; the nearest known key is `{}`", nearest(typed, known))
             }
+            // TOML reads `[partitions.long.q]` as a table within a table.
+            Kind::Message(said) if said.starts_with("expected text") && key.starts_with("partitions.") => {
+                format!("`{key}`: {said}; a name with a dot needs quotes, as in [partitions.\"long.q\"]")
+            }
             kind => format!("`{key}`: {kind}"),
         };
         Self::invalid(origin, problem)

@@ -53,12 +53,26 @@ int nvmlDeviceGetName(void *device, char *name, unsigned size) {
     return device ? copy("NVIDIA H100 80GB HBM3", name, size) : INVALID_ARGUMENT;
 }
 
-/* Each GPU is near the first CPU alone, which is less than Slurm can be told. */
+/* Each GPU is near the first CPU of its socket alone, which is less than Slurm can be told. */
 int nvmlDeviceGetCpuAffinity(void *device, unsigned words, unsigned long *cpus) {
+    const unsigned bits = 8 * sizeof *cpus;
+    unsigned near = 0;
+    FILE *list = fopen("/run/lab/gpu-cpus", "re");
+    for (uintptr_t line = 0; list && line < (uintptr_t)device && fscanf(list, "%u", &near) == 1; line++) {
+    }
+    if (list) {
+        fclose(list);
+    }
     for (unsigned word = 0; word < words; word++) {
-        cpus[word] = word == 0;
+        cpus[word] = word == near / bits ? 1UL << near % bits : 0;
     }
     return device && words ? SUCCESS : INVALID_ARGUMENT;
+}
+
+/* A test makes a GPU's MIG instances by writing the driver's files for them, and switches the mode on with this one. */
+int nvmlDeviceGetMigMode(void *device, unsigned *current, unsigned *pending) {
+    *current = *pending = is_struck(device, "/run/nvidia-gpu-mig");
+    return device ? SUCCESS : INVALID_ARGUMENT;
 }
 
 int nvmlDeviceGetTotalEccErrors(void *device, int kind, int since, unsigned long long *count) {

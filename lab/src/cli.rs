@@ -11,6 +11,7 @@ use crate::fault::{Fault, ScopedFault};
 use crate::image::{self, Mirror, Suite};
 use crate::site::Lab;
 use crate::vm::RESEARCHER;
+use crate::vm::hardware::Topology;
 
 fn example(arguments: &str) -> String {
     format!("Example:\n  oneburst-lab {arguments}")
@@ -277,6 +278,9 @@ pub struct Up {
     /// Give one pool's VMs another Debian suite, and so another Slurm, than the rest
     #[arg(long, value_name = "POOL=SUITE", value_parser = pool_and_suite)]
     pub pool_suite: Vec<(String, Suite)>,
+    /// Divide the CPUs of one pool's VMs into sockets, with that many threads to a core
+    #[arg(long, value_name = "POOL=SOCKETSxTHREADS", value_parser = pool_and_topology)]
+    pub topology: Vec<(String, Topology)>,
     /// Lay this folder over the root of every VM, to give them more software
     #[arg(long, value_name = "DIR")]
     pub layer: Option<PathBuf>,
@@ -340,6 +344,15 @@ fn pool_and_suite(typed: &str) -> Result<(String, Suite), &'static str> {
     let parsed =
         typed.split_once('=').and_then(|(pool, suite)| Some((pool.to_owned(), Suite::from_str(suite, true).ok()?)));
     parsed.ok_or("give a pool, `=` and trixie or forky")
+}
+
+fn pool_and_topology(typed: &str) -> Result<(String, Topology), &'static str> {
+    let count = |text: &str| text.trim().parse().ok().filter(|count| (1..=64).contains(count));
+    let parsed = typed.split_once('=').and_then(|(pool, counts)| {
+        let (sockets, threads) = counts.split_once(['x', 'X'])?;
+        Some((pool.to_owned(), Topology { sockets: count(sockets)?, threads_per_core: count(threads)? }))
+    });
+    parsed.ok_or("give a pool, `=`, and its sockets and threads, as in worker=2x2")
 }
 
 fn name_and_value(typed: &str) -> Result<(String, String), &'static str> {

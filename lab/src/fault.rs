@@ -27,9 +27,10 @@ pub enum GuestFault {
     PortClosed,
     NetworkCut,
     DiskFull,
+    HomeFull,
 }
 
-const GUEST_FAULTS: [(GuestFault, &str, &str); 10] = [
+const GUEST_FAULTS: [(GuestFault, &str, &str); 11] = [
     (GuestFault::BootHang, "boot-hang", "VMs that boot meanwhile run, but never start their agent"),
     (GuestFault::ClockSkew, "clock-skew", "Workers that boot meanwhile are an hour ahead"),
     (GuestFault::NoToken, "no-token", "VMs that boot meanwhile get no OneGate token or endpoint"),
@@ -40,6 +41,7 @@ const GUEST_FAULTS: [(GuestFault, &str, &str); 10] = [
     (GuestFault::PortClosed, "port-closed", "The controller refuses workers on port 6817"),
     (GuestFault::NetworkCut, "network-cut", "Every packet to or from a VM is lost"),
     (GuestFault::DiskFull, "disk-full", "The controller's disk has no room left"),
+    (GuestFault::HomeFull, "home-full", "/home has no room left"),
 ];
 
 impl Fault {
@@ -119,7 +121,9 @@ impl GuestFaults {
 
 fn can_strike(fault: GuestFault, role: &str) -> bool {
     match fault {
-        GuestFault::ControllerLate | GuestFault::PortClosed | GuestFault::DiskFull => role == CONTROLLER_ROLE,
+        GuestFault::ControllerLate | GuestFault::PortClosed | GuestFault::DiskFull | GuestFault::HomeFull => {
+            role == CONTROLLER_ROLE
+        }
         GuestFault::ClockSkew | GuestFault::GpuDriver | GuestFault::GpuLost | GuestFault::GpuEcc => {
             role != CONTROLLER_ROLE
         }

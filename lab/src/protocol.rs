@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fault::{Fault, ScopedFault};
 use crate::site::{LIMIT, Lab};
+use crate::vm::hardware::Topology;
 use crate::vm::{Disk, Environment};
 
 /// The daemon's first message. The cluster file may hold passwords, so this has no `Debug`.
@@ -33,6 +34,8 @@ pub struct Plan {
     pub boot_delay: Duration,
     /// The text of a script, by pool.
     pub boot_scripts: BTreeMap<String, String>,
+    /// By pool.
+    pub topologies: BTreeMap<String, Topology>,
     pub faults: Vec<ScopedFault>,
     /// An inherited descriptor for the process that the lab is to end with.
     pub owner: Option<i32>,

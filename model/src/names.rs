@@ -26,9 +26,13 @@ fn is_word(text: &str, longest: usize, also: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || also.contains(c))
 }
 
-/// Whether `text` can stand as a cluster's or a partition's name.
+/// Whether `text` can stand as a cluster's name.
 pub fn is_plain_name(text: &str) -> bool {
     is_word(text, 40, "_-")
+}
+
+pub fn is_partition_name(text: &str) -> bool {
+    is_word(text, 64, "_-.")
 }
 
 macro_rules! name_type {

@@ -54,6 +54,29 @@ pub struct ClusterRecord {
     /// The controller's release. slurmctld refuses a newer worker in the same words as one whose clock is wrong.
     #[serde(default = "release_of_the_first_image")]
     pub slurm_release: SlurmRelease,
+    #[serde(default, skip_serializing_if = "SlurmdPaths::is_empty")]
+    pub slurmd_paths: SlurmdPaths,
+}
+
+/// Where the site has slurmd keep things. A worker must know that before slurmd can start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SlurmdPaths {
+    /// What slurmd makes, though not the folders above. Each may hold `%n` or `%h` for the node's name.
+    pub made: Vec<String>,
+    pub tmp_fs: Option<String>,
+}
+
+impl SlurmdPaths {
+    /// `setting` gives the value of a key of slurm.conf.
+    pub fn from_settings<'a>(setting: impl Fn(&str) -> Option<&'a str>) -> Self {
+        let made = ["SlurmdSpoolDir", "SlurmdLogFile", "SlurmdPidFile"].into_iter().filter_map(&setting);
+        Self { made: made.map(str::to_owned).collect(), tmp_fs: setting("TmpFS").map(str::to_owned) }
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 fn release_of_the_first_image() -> SlurmRelease {
@@ -83,6 +106,7 @@ impl ClusterRecord {
             site: serde_json::Value::Null,
             serves_names: true,
             slurm_release,
+            slurmd_paths: SlurmdPaths::default(),
         }
     }
 

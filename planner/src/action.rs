@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use oneburst_model::{CpuBind, Mark, Moment, PoolName, VmId, count, printable};
-use oneburst_slurm::{JobId, NodeName, Shape};
+use oneburst_slurm::{JobId, NamedNodes, NodeName, Shape};
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -61,6 +61,19 @@ pub enum Action {
     /// Ends a job's wait for nodes that have been deleted.
     Free {
         job: JobId,
+    },
+    /// Takes retired nodes out of those that a waiting job requires or excludes.
+    ForgetNodes {
+        job: String,
+        #[serde(skip)]
+        nodes: NamedNodes,
+        /// Those that have been deleted already.
+        #[serde(skip)]
+        missing: Vec<NodeName>,
+    },
+    SetPreemptMode {
+        partition: String,
+        mode: String,
     },
     Learn {
         pool: PoolName,
@@ -123,6 +136,8 @@ impl fmt::Display for Action {
             Self::Hasten { job } => write!(f, "let job {job} start now"),
             Self::Release { job } => write!(f, "release job {job}"),
             Self::Free { job } => write!(f, "free job {job}"),
+            Self::ForgetNodes { job, .. } => write!(f, "let job {job} do without the retired nodes that it names"),
+            Self::SetPreemptMode { partition, mode } => write!(f, "set PreemptMode of partition {partition} to {mode}"),
             Self::Learn { pool, learned } => write!(f, "take {} as the shape of pool {pool}", learned.shape.summary()),
             Self::EndRefresh { pool } => write!(f, "end the refresh of pool {pool}"),
             Self::SetPools { pools } if pools.is_empty() => write!(f, "configure Slurm with no pool"),

@@ -25,7 +25,7 @@ pub use memory::{Memory, StoredMemory};
 pub use report::{BookingSummary, Explanations, PoolSummary, Summary, WorkerState, WorkerSummary};
 pub use rules::pools::pools_named_by;
 use rules::{bookings, exports, failures, grow, jobs, pools, reaper, refresh, results, roll_call, shapes};
-use rules::{shrink, terminate, unblock};
+use rules::{named_nodes, preemption, shrink, terminate, unblock};
 pub use snapshot::{Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
 use view::View;
 
@@ -60,7 +60,7 @@ pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Now) -> 
     let pool_names = pools::choose(snapshot, config, &mut draft, now.steady);
     exports::withdraw_unlisted(snapshot, &mut draft, now.steady);
     if let Some(view) = View::new(snapshot, &pool_names, config, &mut draft.memory, now) {
-        plan = plan_with_view(view, &mut draft);
+        plan = plan_with_view(view, snapshot, &mut draft);
     }
     plan.problems.extend(results::failing_steps(&draft.memory));
     plan.withdrawn = results::withdrawn(snapshot, &draft);
@@ -75,7 +75,7 @@ pub fn plan_roll_call(nodes: &[Node], slurmctld: Slurmctld, memory: &Memory, now
 }
 
 /// Runs the rules that need both Slurm and the cloud, and returns what the plan reports.
-fn plan_with_view(mut view: View, draft: &mut Draft) -> Plan {
+fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Plan {
     shapes::learn(&view, draft);
     shapes::restore_placeholders(&view, draft);
     jobs::cut_requeue_delays(&view, draft);
@@ -99,6 +99,8 @@ fn plan_with_view(mut view: View, draft: &mut Draft) -> Plan {
         refresh::replace_outdated(&mut view, draft);
     }
     shrink::release_idle(&mut view, &demand, draft);
+    named_nodes::forget_retired(&view, draft);
+    preemption::prefer_growing(&view, &snapshot.preemptible, &demand, draft);
     if view.listing_is_current {
         terminate::terminate_drained(&view, draft);
         bookings::vacate(&view, &mut moves);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use oneburst_model::{Moment, PoolName, VmId};
-use oneburst_slurm::{Job, Licence, Node, Partition, Reservation};
+use oneburst_slurm::{AccountingLimit, Job, Licence, Node, Partition, Reservation, Scheduling};
 use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, LearnedShape, StepResult};
@@ -27,6 +27,8 @@ pub struct Snapshot {
     pub pools: Option<BTreeSet<PoolName>>,
     /// The shapes in the configuration that slurmctld runs with.
     pub shapes: Shapes,
+    /// The partitions whose jobs that configuration lets a higher tier cancel or requeue, each with its `PreemptMode`.
+    pub preemptible: BTreeMap<String, String>,
     /// The VMs that may mount the controller's `/home`.
     pub exports: BTreeSet<VmId>,
     pub orders: BTreeMap<PoolName, Orders>,
@@ -55,6 +57,11 @@ pub struct Queue {
     pub reservations: Vec<Reservation>,
     pub partitions: Vec<Partition>,
     pub licences: Vec<Licence>,
+    pub scheduling: Scheduling,
+    /// The groups of those users whose waiting jobs name a partition with `AllowGroups`, as far as they are known.
+    pub groups: BTreeMap<u32, Vec<String>>,
+    /// Read only while Slurm enforces them and has no node in service.
+    pub accounting_limits: Vec<AccountingLimit>,
 }
 
 /// What the agent knows of a slurmctld that it runs.

@@ -48,8 +48,14 @@ fn cluster(nodes: u32, jobs: u32) -> (Snapshot, Config) {
     for (name, cpus, gpus, count) in pools {
         let (pool, first) = (name.parse::<oneburst_cluster::PoolName>().unwrap(), queue.nodes.len() as u32);
         let gpus = Vec::from_iter((gpus > 0).then_some((None, gpus)));
-        let shape =
-            Shape { sockets: 1, cores_per_socket: cpus, threads_per_core: 1, memory_mib: u64::from(cpus) * 4096, gpus };
+        let shape = Shape {
+            sockets: 1,
+            cores_per_socket: cpus,
+            threads_per_core: 1,
+            memory_mib: u64::from(cpus) * 4096,
+            gpus,
+            tmp_disk_mib: 0,
+        };
         let vms: Vec<_> = (first..first + count).map(VmId).collect();
         for vm in &vms {
             let name = format!("{name}-{vm}");

@@ -105,7 +105,14 @@ impl World {
     pub fn shape(&self, pool: &PoolName) -> Shape {
         let pool = self.config.pools.get(pool).cloned().unwrap_or_default();
         let gpus = (pool.gpus > 0).then(|| ("h100".parse().ok(), pool.gpus)).into_iter().collect();
-        Shape { sockets: 1, cores_per_socket: pool.cpus.unwrap_or(4), threads_per_core: 1, memory_mib: 8192, gpus }
+        Shape {
+            sockets: 1,
+            cores_per_socket: pool.cpus.unwrap_or(4),
+            threads_per_core: 1,
+            memory_mib: 8192,
+            gpus,
+            tmp_disk_mib: 0,
+        }
     }
 
     pub fn node_of(&self, vm: VmId) -> Option<&Node> {
@@ -270,9 +277,10 @@ impl World {
                 node_sets: vec!["ALL".into()],
                 ..Partition::default()
             }],
-            licences: Vec::new(),
+            ..Queue::default()
         });
         Snapshot {
+            preemptible: BTreeMap::new(),
             cloud: self.service.as_ref().map(Service::listing),
             cloud_failed,
             queue,
@@ -307,7 +315,11 @@ impl World {
             Action::Hasten { job } => {
                 self.slurm.jobs.iter_mut().filter(|it| it.job.handle() == *job).for_each(|it| it.job.eligible = None);
             }
-            Action::Release { .. } | Action::Free { .. } | Action::RestorePlaceholder { .. } => {
+            Action::Release { .. }
+            | Action::Free { .. }
+            | Action::ForgetNodes { .. }
+            | Action::SetPreemptMode { .. }
+            | Action::RestorePlaceholder { .. } => {
                 unreachable!("the model gives no cause for it")
             }
             Action::Learn { pool, learned } => drop(self.shapes.insert(pool.clone(), learned.clone())),

@@ -63,7 +63,6 @@ const OWN_COLUMNS: [&str; 13] = [
     "Dependency",
     "Reason",
 ];
-const WIDTH: usize = OWN_COLUMNS.len() + Request::COLUMN_COUNT;
 
 impl Job {
     /// [`Self::format_for`] Slurm 24.11 to 25.11.
@@ -73,7 +72,12 @@ impl Job {
 
     /// The value of `--Format` for this release's squeue, which `parse_all_from` reads. `end` closes every column.
     pub fn format_for(version: Version, end: &str) -> String {
-        let columns = OWN_COLUMNS.into_iter().chain(Request::columns(version));
+        Self::format_with(version, &[], end)
+    }
+
+    /// `further` is empty, or [`Request::FURTHER_COLUMNS`].
+    pub(crate) fn format_with(version: Version, further: &[&str], end: &str) -> String {
+        let columns = OWN_COLUMNS.iter().copied().chain(Request::columns(version)).chain(further.iter().copied());
         columns.map(|column| format!("{column}:{end}")).collect::<Vec<_>>().join(",")
     }
 
@@ -84,6 +88,11 @@ impl Job {
 
     /// Reads every row or none: a job that was overlooked could lose its node.
     pub fn parse_all_from(version: Version, rows: &str, end: &str) -> Result<Vec<Self>> {
+        Self::parse_with(version, &[], rows, end)
+    }
+
+    pub(crate) fn parse_with(version: Version, further: &[&str], rows: &str, end: &str) -> Result<Vec<Self>> {
+        let width = OWN_COLUMNS.len() + Request::COLUMN_COUNT + further.len();
         let wrong = |problem: &str| Error::unreadable("Slurm's list of jobs", problem);
         let mut columns = rows.split(end).map(|column| match column.trim_start_matches('\n') {
             "N/A" | "(null)" => "",
@@ -91,8 +100,9 @@ impl Job {
         });
         let (mut jobs, mut requests, mut reasons) = (Vec::new(), HashMap::new(), HashMap::new());
         loop {
-            let row: Vec<_> = columns.by_ref().take(WIDTH).collect();
-            let (Some(own), Some(asked), WIDTH) = (row.first_chunk(), row.last_chunk(), row.len()) else {
+            let mut row = Vec::with_capacity(width);
+            row.extend(columns.by_ref().take(width));
+            let Some((own, asked)) = row.split_first_chunk().filter(|_| row.len() == width) else {
                 return if row == [""] { Ok(jobs) } else { Err(wrong("the last row is cut short")) };
             };
             let [
@@ -128,9 +138,7 @@ impl Job {
                 restarts: restarts.parse().unwrap_or(0),
                 dependency: Some(dependency.to_owned()).filter(|text| !text.is_empty()),
                 reason: Arc::clone(reasons.entry(reason).or_insert_with(|| reason.into())),
-                request: Arc::clone(
-                    requests.entry(*asked).or_insert_with(|| Request::from_columns(version, asked).into()),
-                ),
+                request: Arc::clone(requests.entry(asked.to_vec()).or_insert_with(|| request(version, asked).into())),
             });
         }
     }
@@ -142,6 +150,13 @@ impl Job {
             _ => self.id.to_string(),
         }
     }
+}
+
+fn request(version: Version, columns: &[&str]) -> Request {
+    let (first, further) = columns.split_first_chunk().expect("the row is whole");
+    let mut request = Request::from_columns(version, first);
+    further.first_chunk().into_iter().for_each(|further| request.read_further(further));
+    request
 }
 
 /// From `7`, `1,5,9-12` or `1-100:3%5`.

@@ -2,6 +2,7 @@
 //!
 //! Without the default feature `client` it has only the types and their parsers, and needs no runtime.
 
+mod accounting;
 #[cfg(feature = "client")]
 mod client;
 mod conf;
@@ -16,13 +17,15 @@ mod node;
 mod request;
 mod reservation;
 mod resources;
+mod scheduling;
 mod shape;
 #[cfg(feature = "client")]
 pub mod validate;
 mod version;
 
+pub use accounting::{AccountingLimit, Amounts, Scope};
 #[cfg(feature = "client")]
-pub use client::{JobLabel, NodeChange, QueueReader, Slurm};
+pub use client::{JobLabel, NamedNodes, NodeChange, QueueReader, Slurm};
 pub use conf::ConfLine;
 pub use constraint::Constraint;
 pub use error::{Error, Result};
@@ -30,9 +33,10 @@ pub use job::{ArrayTasks, Job, JobState};
 pub use limits::{Licence, Partition};
 pub use name::{GpuType, JobId, NodeName};
 pub use node::{Node, NodeState};
-pub use request::{GpuRequest, Memory, Request};
+pub use request::{GpuRequest, Layout, Memory, Owner, Request};
 pub use reservation::Reservation;
 pub use resources::Resources;
+pub use scheduling::Scheduling;
 pub use shape::Shape;
 pub use version::Version;
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::request::minutes;
-use crate::{Error, Result};
+use crate::{Error, Memory, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
@@ -15,6 +15,20 @@ pub struct Partition {
     pub max_minutes: Option<u64>,
     pub min_nodes: u32,
     pub max_nodes: Option<u32>,
+    /// Every job has its nodes to itself.
+    pub exclusive: bool,
+    pub max_cpus_per_node: Option<u32>,
+    pub max_cpus_per_socket: Option<u32>,
+    /// `None` if it goes by the cluster's.
+    pub default_memory: Option<Memory>,
+    /// The partition's own `SelectTypeParameters`, in lower case.
+    pub selection: Option<String>,
+    pub qos: Option<String>,
+    /// Empty if every group may use it.
+    pub groups: Vec<String>,
+    pub priority_tier: u32,
+    /// Whether jobs of a higher tier may preempt its jobs.
+    pub is_preemptible: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -38,6 +52,8 @@ impl Partition {
 
     fn parse(line: &str) -> Option<Self> {
         let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
+        let count = |key| field(key)?.parse::<u32>().ok();
+        let mib = |key| field(key)?.parse().ok();
         Some(Self {
             name: field("PartitionName=")?.to_owned(),
             up: matches!(field("State=")?, "UP" | "DRAIN"),
@@ -45,6 +61,22 @@ impl Partition {
             max_minutes: minutes(field("MaxTime=")?),
             min_nodes: field("MinNodes=")?.parse().ok()?,
             max_nodes: field("MaxNodes=")?.parse().ok(),
+            exclusive: field("OverSubscribe=") == Some("EXCLUSIVE")
+                || field("ExclusiveTopo=") == Some("YES")
+                || matches!(field("Exclusive="), Some("NODE" | "TOPO")),
+            max_cpus_per_node: count("MaxCPUsPerNode="),
+            max_cpus_per_socket: count("MaxCPUsPerSocket="),
+            default_memory: mib("DefMemPerCPU=").map(Memory::PerCpu).or(mib("DefMemPerNode=").map(Memory::PerNode)),
+            selection: field("SelectTypeParameters=").filter(|it| *it != "NONE").map(str::to_ascii_lowercase),
+            qos: field("QoS=").filter(|qos| *qos != "N/A").map(str::to_owned),
+            groups: field("AllowGroups=")
+                .filter(|it| *it != "ALL")
+                .iter()
+                .flat_map(|it| it.split(','))
+                .map(Into::into)
+                .collect(),
+            priority_tier: count("PriorityTier=").unwrap_or(1),
+            is_preemptible: field("PreemptMode=").is_some_and(|mode| mode != "OFF"),
         })
     }
 }

@@ -24,6 +24,10 @@ pub struct NodeState {
     /// The node is in a reservation that has begun.
     pub reserved: bool,
     pub completing: bool,
+    /// `scontrol reboot` has asked for a reboot, which waits for the node's jobs to end.
+    pub reboot_requested: bool,
+    /// Slurm has told the node to reboot, and waits for it to register again.
+    pub rebooting: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,9 +49,11 @@ pub struct Node {
 }
 
 /// How the reasons that Slurm's own daemons give begin. slurmd reports as root, like an administrator.
-const OWN_REASONS: [&str; 11] = [
-    // Left over from before: Slurm adds no reason where there is one.
+const OWN_REASONS: [&str; 13] = [
+    // These three are left over from before: Slurm adds no reason where there is one.
     "oneburst: in service",
+    "Reboot ASAP",
+    "reboot requested",
     "Not responding",
     "Node unexpectedly rebooted",
     "Kill task failed",
@@ -63,7 +69,24 @@ const OWN_REASONS: [&str; 11] = [
 impl Node {
     /// Whether Slurm itself, and not a person, took it out of service.
     pub fn faulted_by_slurm(&self) -> bool {
-        self.state.invalid || self.reason_by == "slurm" || OWN_REASONS.iter().any(|own| self.reason.starts_with(own))
+        self.state.invalid || (!self.is_out_for_a_reboot() && (self.reason_by == "slurm" || self.has_slurms_reason()))
+    }
+
+    fn has_slurms_reason(&self) -> bool {
+        OWN_REASONS.iter().any(|own| self.reason.starts_with(own))
+    }
+
+    /// Slurm adds each stage of a reboot to the node's reason, and signs that itself, whoever asked for the reboot.
+    fn is_out_for_a_reboot(&self) -> bool {
+        let NodeState { down, drain, silent, .. } = self.state;
+        let was_to_stay_down = down && self.reason.ends_with("reboot complete");
+        let was_drained_before = drain && self.reason.ends_with("reboot issued") && !self.has_slurms_reason();
+        self.state.reboot_requested || self.state.rebooting || (!silent && (was_to_stay_down || was_drained_before))
+    }
+
+    /// Whether the node is rebooting, and has no reason of an administrator's that could keep it drained afterwards.
+    pub fn returns_from_a_reboot(&self) -> bool {
+        self.state.rebooting && (!self.state.drain || self.has_slurms_reason())
     }
 
     /// Whether a person took the node out of service. Nothing in oneburst undoes that.
@@ -73,7 +96,8 @@ impl Node {
 
     /// Why oneburst has drained the node or set it down, if it has.
     pub fn mark(&self) -> Option<Mark> {
-        (self.state.drain || self.state.down).then(|| Mark::from_reason(&self.reason)).flatten()
+        let before_any_reboot = self.reason.split(" : reboot ").next()?;
+        (self.state.drain || self.state.down).then(|| Mark::from_reason(before_any_reboot)).flatten()
     }
 
     /// Which VM the node is, if it is a worker of oneburst's.
@@ -113,6 +137,7 @@ struct Record {
     cores: u32,
     threads: u32,
     real_memory: u64,
+    temporary_disk: u64,
     gres: String,
     gres_used: String,
     active_features: Vec<String>,
@@ -136,6 +161,9 @@ impl Record {
                 future: is("FUTURE"),
                 reserved: is("RESERVED") || is("MAINTENANCE"),
                 completing: is("COMPLETING"),
+                reboot_requested: is("REBOOT_REQUESTED"),
+                // The second is for a job's own `--reboot`.
+                rebooting: is("REBOOT_ISSUED") || is("POWERING_UP"),
             },
             name: self.name.try_into().ok()?,
             address: self.address,
@@ -148,6 +176,7 @@ impl Record {
                 threads_per_core: self.threads.max(1),
                 memory_mib: self.real_memory,
                 gpus: gpus_in(&self.gres),
+                tmp_disk_mib: self.temporary_disk,
             },
             features: self.active_features,
             allocated: Resources {

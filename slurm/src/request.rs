@@ -1,5 +1,7 @@
 //! What a pending job asks for.
 
+use std::collections::BTreeMap;
+
 use crate::{Constraint, GpuType, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +28,41 @@ pub struct Request {
     pub required_nodes: Vec<String>,
     pub excluded_nodes: Vec<String>,
     pub minutes: Option<u64>,
+    /// The shortest time limit that the job would start with.
+    pub min_minutes: Option<u64>,
+    /// What `--prefer` asks for. Slurm tries it in place of `constraint`, and falls back on that.
+    pub preference: Option<Constraint>,
+    pub layout: Layout,
+    pub tmp_disk_mib: u64,
+    /// The only numbers of nodes that will do, as with `-N 2,4`. Empty if any in the range will.
+    pub node_counts: Vec<u32>,
+    /// The user gave the number of tasks, so the job cannot have more nodes than that.
+    pub has_exact_tasks: bool,
+    /// `memory` is the default of one of the job's partitions, and another would apply its own.
+    pub has_default_memory: bool,
+    pub owner: Owner,
+}
+
+/// What a job asks of a node's sockets, cores and threads. `None` stands for "not asked".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
+    pub min_sockets: Option<u32>,
+    pub min_cores_per_socket: Option<u32>,
+    /// The least that a core must have, and the most that the job uses of it.
+    pub threads_per_core: Option<u32>,
+    pub tasks_per_socket: Option<u32>,
+    pub tasks_per_core: Option<u32>,
+    /// What `--core-spec` and `--thread-spec` leave to the system on each node.
+    pub system_cores: Option<u32>,
+    pub system_threads: Option<u32>,
+}
+
+/// Whose limits a job counts against.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    pub uid: u32,
+    pub account: String,
+    pub qos: String,
 }
 
 /// The memory that a job asks for, in MiB.
@@ -45,6 +82,13 @@ pub struct GpuRequest {
     pub per_node: u32,
     pub per_task: u32,
     pub cpus_per_gpu: u32,
+    /// Also counted in `per_node`, for as many sockets as the job asks for.
+    pub per_socket: u32,
+    pub tasks_per_gpu: u32,
+    /// The memory that must be free for each GPU. A default of `DefMemPerGPU` holds even beside the job's own `--mem`.
+    pub memory_mib: u64,
+    /// The job may use only the CPUs of its GPUs' sockets.
+    pub enforces_binding: bool,
 }
 
 impl GpuRequest {
@@ -75,12 +119,40 @@ impl Default for Request {
             required_nodes: Vec::new(),
             excluded_nodes: Vec::new(),
             minutes: None,
+            min_minutes: None,
+            preference: None,
+            layout: Layout::default(),
+            tmp_disk_mib: 0,
+            node_counts: Vec::new(),
+            has_exact_tasks: false,
+            has_default_memory: false,
+            owner: Owner::default(),
         }
     }
 }
 
 impl Request {
     pub(crate) const COLUMN_COUNT: usize = 22;
+
+    /// The squeue columns that `read_further` takes. [`crate::Job::format`] does not have them.
+    pub(crate) const FURTHER_COLUMNS: [&str; 11] = [
+        "MinTime",
+        "Prefer",
+        "Sockets",
+        "Cores",
+        "NTPerSocket",
+        "NTPerCore",
+        "CoreSpec",
+        "MinTmpDisk",
+        "UserId",
+        "Account",
+        "QOS",
+    ];
+
+    /// The time limit that decides whether the job can start now.
+    pub fn least_minutes(&self) -> Option<u64> {
+        self.min_minutes.or(self.minutes)
+    }
 
     /// The squeue columns that `from_columns` takes.
     pub(crate) fn columns(version: Version) -> [&'static str; Self::COLUMN_COUNT] {
@@ -116,14 +188,14 @@ impl Request {
         let [per_job, per_node, per_socket, per_task, cpus_per_gpu, memory_per_gpu, rest @ ..] = rest;
         let [sharing, constraint, licences, reservation, required, excluded, time] = rest;
 
-        let count = |text: &str| text.parse::<u32>().ok().filter(|count| *count > 0);
         let total = |key: &str| total.split(',').find_map(|pair| pair.strip_prefix(key)).unwrap_or_default();
         // NumNodes is a guess from the known shapes. The total holds the number that the user gave.
         let min_nodes = count(total("node=")).unwrap_or(1);
         let (cpus, cpus_per_task) = (count(total("cpu=")).unwrap_or(1), count(cpus_per_task).unwrap_or(1));
         let [per_job, per_node, per_socket, per_task] = [per_job, per_node, per_socket, per_task].map(gpus);
-        let memory = match (mib(memory), gpus(memory_per_gpu).1) {
-            (_, each @ 1..) => Memory::PerGpu(each.into()),
+        let memory_per_gpu = u64::from(gpus(memory_per_gpu).1);
+        let memory = match (mib(memory), memory_per_gpu) {
+            (_, each @ 1..) => Memory::PerGpu(each),
             (0, _) => Memory::WholeNode,
             // squeue does not say which it is, but the total tells wherever the two differ.
             (each, _) if cpus != min_nodes && mib(total("mem=")) == each.saturating_mul(cpus.into()) => {
@@ -131,12 +203,15 @@ impl Request {
             }
             (each, _) => Memory::PerNode(each),
         };
+        // A job that names no number of tasks shows one for each node.
+        let shows_no_tasks = count(tasks) <= Some(min_nodes);
+        let on_every_node = count(tasks_per_node).filter(|_| shows_no_tasks).unwrap_or(0).saturating_mul(min_nodes);
         Self {
             partitions: partition.split_terminator(',').map(str::to_owned).collect(),
             min_nodes,
             max_nodes: count(max_nodes).map(|most| most.max(min_nodes)),
             // An overcommitted job has more tasks than CPUs.
-            tasks: count(tasks).unwrap_or(1).min(cpus.div_ceil(cpus_per_task)),
+            tasks: count(tasks).unwrap_or(1).max(on_every_node).min(cpus.div_ceil(cpus_per_task)),
             cpus_per_task,
             tasks_per_node: count(tasks_per_node),
             min_cpus_per_node: count(min_cpus).unwrap_or(1),
@@ -147,7 +222,10 @@ impl Request {
                 per_node: per_node.1.max(per_socket.1),
                 per_task: per_task.1,
                 cpus_per_gpu: gpus(cpus_per_gpu).1,
+                per_socket: per_socket.1,
+                memory_mib: memory_per_gpu,
                 kind: per_job.0.or(per_node.0).or(per_socket.0).or(per_task.0),
+                ..GpuRequest::default()
             },
             exclusive: sharing_column(version).1.contains(&sharing),
             constraint: Constraint::parse(constraint),
@@ -157,8 +235,33 @@ impl Request {
             required_nodes: crate::hostlist::expand(required).unwrap_or_default(),
             excluded_nodes: crate::hostlist::expand(excluded).unwrap_or_default(),
             minutes: minutes(time),
+            layout: Layout { threads_per_core: count(threads), ..Layout::default() },
+            ..Self::default()
         }
     }
+
+    pub(crate) fn read_further(&mut self, columns: &[&str; Self::FURTHER_COLUMNS.len()]) {
+        let [min_time, prefer, sockets, cores, tasks_per_socket, tasks_per_core, spared, tmp_disk, uid, account, qos] =
+            *columns;
+        self.min_minutes = minutes(min_time).filter(|minutes| *minutes > 0);
+        self.preference = Constraint::parse(prefer).filter(|preference| *preference != Constraint::None);
+        self.layout = Layout {
+            min_sockets: count(sockets),
+            min_cores_per_socket: count(cores),
+            tasks_per_socket: count(tasks_per_socket),
+            tasks_per_core: count(tasks_per_core),
+            system_cores: count(spared),
+            system_threads: spared.strip_suffix(" Threads").and_then(count),
+            ..self.layout
+        };
+        self.gpus.per_node = self.gpus.per_node.max(self.gpus.per_socket.saturating_mul(count(sockets).unwrap_or(1)));
+        self.tmp_disk_mib = mib(tmp_disk);
+        self.owner = Owner { uid: uid.parse().unwrap_or(0), account: account.to_owned(), qos: qos.to_owned() };
+    }
+}
+
+fn count(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|count| *count > 0)
 }
 
 /// The column that says whether a job has its nodes to itself, and the values that say so.
@@ -180,9 +283,12 @@ fn gpus(list: &str) -> (Option<GpuType>, u32) {
             Err(_) => (word.parse().ok(), count),
         }))
     };
-    list.split(',')
-        .filter_map(gpu)
-        .fold((None, 0), |(kind, sum), (next, n)| (kind.or(next), u32::saturating_add(sum, n)))
+    // Of two counts for one type the last holds, and a count with a type replaces one without.
+    let mut counts: BTreeMap<_, _> = list.split(',').filter_map(gpu).collect();
+    if counts.len() > 1 {
+        counts.remove(&None);
+    }
+    counts.into_iter().fold((None, 0), |(kind, sum), (next, count)| (kind.or(next), u32::saturating_add(sum, count)))
 }
 
 fn licence(item: &str) -> (String, u32) {

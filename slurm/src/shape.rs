@@ -15,6 +15,9 @@ pub struct Shape {
     pub memory_mib: u64,
     /// How many of each type, in order of type.
     pub gpus: Vec<(Option<GpuType>, u32)>,
+    /// The size of the file system that `TmpFS` names.
+    #[serde(default)]
+    pub tmp_disk_mib: u64,
 }
 
 impl Shape {
@@ -64,6 +67,9 @@ impl fmt::Display for Shape {
         let Self { sockets, cores_per_socket, threads_per_core, memory_mib, .. } = self;
         write!(f, "CPUs={} Boards=1 SocketsPerBoard={sockets} CoresPerSocket={cores_per_socket} ", self.cpus())?;
         write!(f, "ThreadsPerCore={threads_per_core} RealMemory={memory_mib}")?;
+        if self.tmp_disk_mib > 0 {
+            write!(f, " TmpDisk={}", self.tmp_disk_mib)?;
+        }
         for (index, (kind, count)) in self.gpus.iter().enumerate() {
             let kind = kind.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
             write!(f, "{}gpu:{kind}{count}", if index == 0 { " Gres=" } else { "," })?;
@@ -85,6 +91,7 @@ impl FromStr for Shape {
                 threads_per_core: count("ThreadsPerCore")?,
                 memory_mib: value("RealMemory")?.parse().ok()?,
                 gpus: gpus_in(value("Gres").unwrap_or_default()),
+                tmp_disk_mib: value("TmpDisk").map_or(Some(0), |mib| mib.parse().ok())?,
             })
         };
         shape().ok_or_else(|| Error::unreadable("a node's hardware", text))

@@ -14,6 +14,7 @@ use oneburst_slurm::{Node, NodeChange};
 use tokio::time::{Instant, sleep};
 
 use crate::discover::{Cluster, discover};
+use crate::folders::Folders;
 use crate::hardware::{GpuFault, GpuWatch};
 use crate::join::{is_releasable, join, release};
 use crate::membership::{self, Membership, slurm};
@@ -90,6 +91,7 @@ struct Agent {
     gpus: Option<GpuWatch>,
     strays: Strays,
     names: Names,
+    folders: Folders,
     /// Whether the node was last seen drained for want of names.
     is_held: bool,
 }
@@ -104,6 +106,7 @@ impl Agent {
             gpus: None,
             strays: Strays::default(),
             names: Names::default(),
+            folders: Folders::default(),
             is_held: false,
         }
     }
@@ -219,7 +222,7 @@ impl Agent {
     /// Returns when the node needs more than a restart of its daemons.
     async fn watch(&mut self, member: &Membership) -> Trouble {
         if let (None, count @ 1..) = (&self.gpus, member.shape.gpu_count(None)) {
-            self.gpus = Some(GpuWatch::start(count));
+            self.gpus = Some(GpuWatch::start(member.whole_gpus.unwrap_or(count)));
         }
         let mut fault = None;
         loop {
@@ -235,7 +238,7 @@ impl Agent {
                     break;
                 }
                 sleep(TICK).await;
-                if let Err(error) = munge::keep_running().await {
+                if let Err(error) = self.attend_to_daemons(member).await {
                     return Trouble::MustJoinAgain(error.to_string());
                 }
             }
@@ -253,6 +256,12 @@ impl Agent {
                 }
             }
         }
+    }
+
+    /// A slurmd that is stopped here is started again at once, and its jobs run on.
+    async fn attend_to_daemons(&mut self, member: &Membership) -> oneburst_appliance::Result<()> {
+        munge::keep_running().await?;
+        if self.folders.follow(&member.node)? { member.slurmd().stop().await } else { Ok(()) }
     }
 
     /// Sees that slurmctld has this VM's node, and opens or drains that as need be.

@@ -28,6 +28,7 @@ pub struct Cluster {
     pub vms: Vec<VmId>,
     pub site: serde_json::Value,
     pub serves_names: bool,
+    pub slurmd_paths: record::SlurmdPaths,
     pub slurm_release: Version,
 }
 
@@ -54,6 +55,7 @@ pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
         proof: record.proof,
         site: record.site,
         serves_names: record.serves_names,
+        slurmd_paths: record.slurmd_paths,
         slurm_release: Version::new(record.slurm_release.0, record.slurm_release.1),
         controller,
         own_address,

@@ -1,5 +1,6 @@
 //! The steps from a booted VM to a node that takes jobs. Each is safe to take again.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use oneburst_appliance::backoff::Backoff;
@@ -13,6 +14,7 @@ use oneburst_slurm::{Node, NodeChange, NodeName, Version};
 use tokio::time::Instant;
 
 use crate::discover::{Cluster, connect_to_slurmctld};
+use crate::folders;
 use crate::hardware::Hardware;
 use crate::leave::{Jobs, evict};
 use crate::membership::{Membership, slurm};
@@ -53,6 +55,8 @@ pub async fn join(
     let slurm = slurm();
     let (prepared, has_booking) = tokio::join!(become_a_node, slurm.has_booking_on(&placeholders));
     let (node, old) = prepared?;
+    folders::make(&cluster.slurmd_paths, &node)?;
+    let hardware = hardware.with_tmp_disk(cluster.slurmd_paths.tmp_fs.as_deref());
     let member = Membership {
         node,
         tag: cluster.tag.clone(),
@@ -62,6 +66,7 @@ pub async fn join(
         awaits_booking: has_booking?,
         awaits_names: cluster.serves_names,
         peers: cluster.vms.len(),
+        whole_gpus: Some(hardware.devices.iter().map(|gpu| &gpu.file).collect::<BTreeSet<_>>().len() as u32),
         shape: hardware.shape.clone(),
     };
     let is_ours = |old: &Node| old.tag().as_ref() == Some(&member.tag);
@@ -70,6 +75,8 @@ pub async fn join(
             let same_controller = earlier.is_some_and(|earlier| earlier.controller == member.controller);
             (same_controller && !old.state.down && !old.is_abandoned(), is_releasable(&old))
         }
+        // Slurm has asked for this boot, and gives the node the state that it was told to when slurmd registers.
+        Some(old) if is_ours(&old) && old.state.rebooting && old.shape == member.shape => (false, false),
         // A record from before this boot may hold jobs that have no process any more, and other hardware.
         Some(old) => {
             evict(&old, is_ours(&old), Jobs::Gone).await?;

@@ -6,6 +6,8 @@ use oneburst_slurm::{Node, NodeChange, Result};
 
 use crate::membership::{self, Membership, slurm};
 
+const LEFT: &str = "has left the cluster";
+
 /// Must run before anything signals the jobs: one that ends of a SIGTERM has FAILED, and is not requeued.
 pub async fn leave() -> anyhow::Result<()> {
     let Some(member) = Membership::load() else {
@@ -15,12 +17,16 @@ pub async fn leave() -> anyhow::Result<()> {
     membership::mark_as_leaving()?;
     let gone = async {
         match slurm().node(&member.node).await? {
-            Some(node) if node.tag().as_ref() == Some(&member.tag) => evict(&node, true, Jobs::MayRun).await,
-            _ => Ok(()),
+            Some(node) if node.state.rebooting => Ok("keeps its record, since Slurm has asked it to reboot"),
+            Some(node) if node.tag().as_ref() == Some(&member.tag) => {
+                evict(&node, true, Jobs::MayRun).await.map(|()| LEFT)
+            }
+            _ => Ok(LEFT),
         }
     };
-    gone.await.with_context(|| format!("cannot take {} out of Slurm; the controller will", member.node))?;
-    tracing::info!("{} has left the cluster", member.node);
+    let outcome =
+        gone.await.with_context(|| format!("cannot take {} out of Slurm; the controller will", member.node))?;
+    tracing::info!("{} {outcome}", member.node);
     Ok(())
 }
 
@@ -48,6 +54,11 @@ pub async fn evict(node: &Node, same_vm: bool, jobs: Jobs) -> Result<()> {
     slurm.change(&[&node.name], down).await?;
     // Slurm purges a reservation that loses its last node.
     if keeps_drain || slurm.reservations().await?.iter().any(|it| it.nodes.contains(node.name.as_str())) {
+        return Ok(());
+    }
+    // A job that requires the node would fail without it. The controller sees to those before it terminates a VM.
+    let is_unplanned_shutdown = matches!(jobs, Jobs::MayRun) && node.mark() != Some(Mark::Terminating);
+    if is_unplanned_shutdown && slurm.is_required(&node.name).await? {
         return Ok(());
     }
     match slurm.change(&[&node.name], NodeChange::Delete).await {

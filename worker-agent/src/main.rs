@@ -3,6 +3,7 @@
 mod agent;
 mod discover;
 mod doctor;
+mod folders;
 mod hardware;
 mod join;
 mod leave;
@@ -96,7 +97,7 @@ async fn print_role(source: &ContextSource) -> anyhow::Result<()> {
 }
 
 fn probe(json: bool) -> anyhow::Result<()> {
-    let hardware = Hardware::measure()?;
+    let hardware = Hardware::measure()?.with_tmp_disk(None);
     if json {
         println!("{}", serde_json::to_string_pretty(&hardware)?);
     } else {

@@ -26,6 +26,9 @@ pub struct Membership {
     /// Whether the controller tells every VM the nodes' names. The node then opens only once that is done.
     #[serde(default)]
     pub awaits_names: bool,
+    /// How many GPUs the VM has, where MIG makes that fewer than its shape's.
+    #[serde(default)]
+    pub whole_gpus: Option<u32>,
     /// How many VMs the service had. Workers of a large one ask less often.
     pub peers: usize,
 }

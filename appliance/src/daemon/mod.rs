@@ -64,6 +64,11 @@ impl Daemon {
         Self { starter: "setsid", ..Self::new("mariadbd", "mysql", &args) }
     }
 
+    /// NVIDIA's, which its own unit starts. Linux keeps 15 letters of a process's name.
+    pub fn fabric_manager() -> Self {
+        Self::new("nv-fabricmanage", "root", &[])
+    }
+
     pub fn name(&self) -> &'static str {
         self.name
     }

@@ -42,6 +42,8 @@ impl<'a> Task<'a> {
             }
             Action::Hasten { job } => Self::Slurm(Change::Hasten { job }),
             Action::Release { job } => Self::Slurm(Change::Release { job }),
+            Action::ForgetNodes { job, nodes, missing } => Self::Slurm(Change::NamedNodes { job, nodes, missing }),
+            Action::SetPreemptMode { partition, mode } => Self::Slurm(Change::PreemptMode { partition, mode }),
             Action::Free { job } => Self::Free(*job),
             Action::Learn { pool, learned } => Self::Learn(pool, learned),
             Action::SetPools { pools } => Self::SetPools(pools),

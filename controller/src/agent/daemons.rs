@@ -60,7 +60,7 @@ impl<P: Provider> Agent<P> {
     /// To be called once slurmctld answers.
     pub(super) fn publish_cluster(&self) {
         if let (Some(identity), Some(pools), Some(site)) = (&self.identity, self.slurmctld.pools(), self.site.offer()) {
-            self.provider.publish(identity.attributes(&self.setup.config, pools, site));
+            self.provider.publish(identity.attributes(&self.setup, pools, site));
         }
     }
 }

@@ -5,13 +5,13 @@ use std::net::Ipv4Addr;
 
 use oneburst_appliance::host;
 use oneburst_appliance::munge::{self, MungeKey};
-use oneburst_cluster::Config;
-use oneburst_model::record::{self, ClusterRecord, PoolRecord};
+use oneburst_model::record::{self, ClusterRecord, PoolRecord, SlurmdPaths};
 use oneburst_model::{CONTROLLER_HOST, PoolName};
 use oneburst_onegate::{Context, Value};
 use oneburst_site::SiteOffer;
 use oneburst_slurm::Version;
 
+use crate::config::Setup;
 use crate::provider::Attributes;
 
 pub struct Identity {
@@ -44,15 +44,16 @@ impl Identity {
     }
 
     /// All that workers are told.
-    pub fn attributes(&self, config: &Config, pools: &BTreeSet<PoolName>, site: SiteOffer) -> Attributes {
+    pub fn attributes(&self, setup: &Setup, pools: &BTreeSet<PoolName>, site: SiteOffer) -> Attributes {
         let pool_record = |name: &PoolName| {
-            let pool = config.pool(name.as_str())?;
+            let pool = setup.config.pool(name.as_str())?;
             Some((name.clone(), PoolRecord { features: pool.features.clone(), cpu_bind: pool.cpu_bind }))
         };
         let pools = pools.iter().filter_map(pool_record).collect();
         let release = self.slurm_release.year_and_month();
         let mut cluster = ClusterRecord::new(self.addresses.clone(), self.proof.clone(), release, pools);
         cluster.site = site.record;
+        cluster.slurmd_paths = SlurmdPaths::from_settings(|key| setup.site().get(key));
         let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
         let mut attributes = vec![
             (record::MUNGE_KEY, self.key.to_attribute()),

@@ -25,7 +25,7 @@ use oneburst_slurm::Slurm;
 
 use crate::config::Setup;
 use crate::config::file_record::FileRecord;
-use crate::config::slurm_files::STATE_DIR;
+use crate::config::slurm_files::{STATE_DIR, SlurmFiles};
 use crate::provider::oneflow::OneFlow;
 use crate::provider::{Executor, Provider};
 use crate::serve::dashboard::Dashboard;
@@ -84,6 +84,8 @@ struct Agent<P> {
     executor: Rc<Executor<P>>,
     slurm: Slurm,
     queue: QueueObserver,
+    /// The configuration that `queue` was last told of.
+    observed_files: SlurmFiles,
     slurmctld: ManagedSlurmctld,
     site: Arc<SiteServices>,
     /// `None` only while the site's services are being replaced.
@@ -120,6 +122,7 @@ impl<P: Provider> Agent<P> {
         Ok(Self {
             executor: Executor::new(Rc::clone(&provider)),
             queue: QueueObserver::new(slurm.clone(), STATE_DIR),
+            observed_files: SlurmFiles::default(),
             slurmctld: ManagedSlurmctld::new(slurm.clone(), record),
             site_thread: Some(site_thread),
             identity: None,

@@ -16,6 +16,11 @@ impl<P: Provider> Agent<P> {
         if !self.slurmctld.is_running() {
             return Err("slurmctld is not running".to_owned());
         }
+        let in_force = self.slurmctld.record().in_force();
+        if self.observed_files != *in_force {
+            self.queue.follow(in_force);
+            self.observed_files.clone_from(in_force);
+        }
         let queue = self.queue.read().await.map_err(|error| error.to_string())?;
         self.site.set_nodes(queue.nodes.iter().filter_map(registered).collect());
         Ok(queue)
@@ -39,6 +44,7 @@ impl<P: Provider> Agent<P> {
             orders: orders::load(Path::new(store::DIR), pools.iter().flatten()),
             pools,
             shapes: self.slurmctld.shapes_in_force().clone(),
+            preemptible: self.queue.preemptible().clone(),
             exports: self.site.exports(),
             results: std::mem::take(&mut self.results),
             under_way: self.executor.under_way(),

@@ -29,6 +29,7 @@ pub async fn show(source: &ContextSource, format: Format) -> anyhow::Result<()> 
     let record = FileRecord::load();
     let provider = OneFlow::new(vm.gate);
     let mut observer = QueueObserver::new(Slurm::local(), STATE_DIR);
+    observer.follow(record.in_force());
     let mut memory = state::load(dir, clock::now());
     let mut steps = Vec::new();
     for reading in 0..READINGS {
@@ -39,6 +40,7 @@ pub async fn show(source: &ContextSource, format: Format) -> anyhow::Result<()> 
             orders: orders::load(dir, pools.iter().flatten()),
             pools,
             shapes: record.on_disk().shapes(),
+            preemptible: observer.preemptible().clone(),
             ..Snapshot::default()
         };
         let plan = plan(&snapshot, &config, &memory, clock::now());

@@ -17,6 +17,7 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
     let mut flat = BTreeMap::from([
         ("name".to_owned(), config.name.clone()),
         ("accounting".to_owned(), config.accounting.to_string()),
+        ("grow_before_preempting".to_owned(), config.grow_before_preempting.to_string()),
         ("dashboard.listen".to_owned(), config.dashboard.place()),
     ]);
     flat.extend(config.dashboard.token.clone().map(|token| (TOKEN.to_owned(), token)));

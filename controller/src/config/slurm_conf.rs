@@ -10,10 +10,13 @@ use oneburst_planner::{LearnedShape, Shapes};
 use oneburst_slurm::ConfLine;
 
 use super::slurm_files::{HEADER, MAIN_FILE, SHAPE, STATE_DIR, SlurmFiles};
-use super::{Pair, Setup, Site};
+use super::{Pair, Setup, Site, is_one_of};
 
 /// Lists to which a site's value is added.
 const MERGED: [&str; 4] = ["SlurmctldParameters", "SchedulerParameters", "GresTypes", "AccountingStorageTRES"];
+
+/// A partition's own value for either key of a pair replaces a default for the other.
+const RIVALS: [[&str; 2]; 2] = [["DefMemPerCPU", "DefMemPerNode"], ["MaxMemPerCPU", "MaxMemPerNode"]];
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfError {
@@ -94,6 +97,9 @@ impl<'a> Sources<'a> {
             ("SlurmctldParameters", "enable_configless".into()),
             ("MaxNodeCount", node_count.to_string()),
             ("ReturnToService", "2".into()),
+            ("RebootProgram", "/usr/sbin/reboot".into()),
+            // How long Slurm waits for a node to reboot. The pool's `boot_timeout` is what decides.
+            ("ResumeTimeout", "3600".into()),
             ("ProctrackType", proctrack.into()),
             ("TaskPlugin", task.into()),
             ("SelectType", "select/cons_tres".into()),
@@ -126,8 +132,8 @@ impl<'a> Sources<'a> {
     fn partitions(&self) -> Result<Vec<ConfLine>, ConfError> {
         let configured = &self.config.partitions;
         let built_in = || ["all"].into_iter().chain(self.pools.iter().map(PoolName::as_str));
-        let extra =
-            configured.keys().map(String::as_str).filter(|name| !built_in().any(|it| it.eq_ignore_ascii_case(name)));
+        let is_extra = |name: &&str| !built_in().chain(["default"]).any(|it| it.eq_ignore_ascii_case(name));
+        let extra = configured.keys().map(String::as_str).filter(is_extra);
         let has_default = configured.values().any(|partition| partition.settings.get("Default").is_some_and(is_yes));
         let none = Partition::default();
         let line = |name: &str| {
@@ -152,8 +158,16 @@ impl<'a> Sources<'a> {
         let mut line = ConfLine::new("PartitionName", name)
             .with("Nodes", if sets.is_empty() { "ALL".into() } else { sets.join(",") });
 
+        let defaults = self.config.partition_defaults().into_iter().flat_map(|it| it.settings.iter());
+        let is_replaced = |key: &str| {
+            let rival = RIVALS.iter().find(|pair| is_one_of(key, *pair));
+            rival.is_some_and(|pair| pair.iter().any(|key| site.settings.get(key).is_some()))
+        };
+        let settings: Vec<_> = defaults.filter(|(key, _)| !is_replaced(key)).chain(site.settings.iter()).collect();
+
         // With no default, a job that names no memory takes a whole node's.
-        let setting = |key| site.settings.get(key).or(self.site.get(key));
+        let own = |key: &str| settings.iter().rfind(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, it)| *it);
+        let setting = |key| own(key).or(self.site.get(key));
         if setting("DefMemPerCPU").or(setting("DefMemPerNode")).is_none() {
             let limit = setting("MaxMemPerCPU").and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0);
             let shapes = self
@@ -163,7 +177,7 @@ impl<'a> Sources<'a> {
             let per_cpu = shapes.map(|(_, it)| it.shape.memory_mib / u64::from(it.shape.cpus())).min();
             line = line.with("DefMemPerCPU", per_cpu.unwrap_or(128).clamp(1, limit.unwrap_or(u64::MAX)));
         }
-        Ok(site.settings.iter().fold(line, |line, (key, value)| line.with(key, value)))
+        Ok(settings.into_iter().fold(line, |line, (key, value)| line.with(key, value)))
     }
 }
 

@@ -6,7 +6,7 @@ use oneburst_model::PoolName;
 use oneburst_planner::{LearnedShape, Shapes};
 use serde::{Deserialize, Serialize};
 
-use super::conf_file;
+use super::conf_file::{self, Pair};
 
 pub const SLURM_DIR: &str = "/etc/slurm";
 pub const MAIN_FILE: &str = "slurm.conf";
@@ -36,6 +36,26 @@ impl SlurmFiles {
         let lines = conf_file::parse(self.text(MAIN_FILE)).unwrap_or_default();
         let first_pairs = lines.into_iter().filter_map(|pairs| pairs.into_iter().next());
         first_pairs.filter(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value).collect()
+    }
+
+    /// The partitions whose jobs a higher tier cancels or requeues, each with its `PreemptMode`.
+    pub fn preempt_modes(&self) -> BTreeMap<String, String> {
+        let last = |key| self.values_of(key).pop().unwrap_or_default().to_ascii_lowercase();
+        let clusters_mode = last("PreemptMode");
+        if !last("PreemptType").ends_with("partition_prio") || clusters_mode.contains("gang") {
+            return BTreeMap::new();
+        }
+        let value = |line: &[Pair], key: &str| Some(line.iter().find(|it| it.0.eq_ignore_ascii_case(key))?.1.clone());
+        let tier = |line: &[Pair]| value(line, "PriorityTier").and_then(|tier| tier.parse().ok()).unwrap_or(1_u32);
+        let mut partitions = conf_file::parse(self.text(MAIN_FILE)).unwrap_or_default();
+        partitions.retain(|line| value(line, "PartitionName").is_some());
+        let highest = partitions.iter().map(|line| tier(line)).max();
+        let victim = |line: &Vec<Pair>| {
+            let mode = value(line, "PreemptMode").unwrap_or_else(|| clusters_mode.clone()).to_ascii_lowercase();
+            let ends_jobs = ["cancel", "requeue"].contains(&mode.as_str()) && Some(tier(line)) < highest;
+            value(line, "PartitionName").zip(ends_jobs.then_some(mode))
+        };
+        partitions.iter().filter_map(victim).collect()
     }
 
     pub fn shapes(&self) -> Shapes {

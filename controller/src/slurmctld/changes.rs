@@ -1,13 +1,15 @@
 //! The steps that change Slurm's nodes, jobs and reservations.
 
 use oneburst_planner::Outcome;
-use oneburst_slurm::{Error, NodeChange, NodeName, Slurm};
+use oneburst_slurm::{Error, NamedNodes, NodeChange, NodeName, Slurm};
 
 pub enum Change<'a> {
     Node(&'a NodeName, NodeChange<'a>),
     MoveReservation { name: &'a str, nodes: &'a [String] },
     Hasten { job: &'a str },
     Release { job: &'a str },
+    NamedNodes { job: &'a str, nodes: &'a NamedNodes, missing: &'a [NodeName] },
+    PreemptMode { partition: &'a str, mode: &'a str },
 }
 
 /// Changes of one kind, which share a command.
@@ -16,6 +18,8 @@ enum Batch<'a> {
     Nodes(NodeChange<'a>, Vec<&'a NodeName>),
     Hasten(Vec<String>),
     Release(Vec<String>),
+    NamedNodes { jobs: Vec<String>, nodes: &'a NamedNodes, missing: &'a [NodeName] },
+    PreemptMode { partition: &'a str, mode: &'a str },
 }
 
 /// Returns what came of each change, in their order. Losing hundreds of VMs costs no more commands than losing one.
@@ -55,6 +59,10 @@ impl<'a> Batch<'a> {
             Change::MoveReservation { name, nodes } => Self::MoveReservation { name, nodes },
             Change::Hasten { job } => Self::Hasten(vec![job.to_owned()]),
             Change::Release { job } => Self::Release(vec![job.to_owned()]),
+            Change::NamedNodes { job, nodes, missing } => {
+                Self::NamedNodes { jobs: vec![job.to_owned()], nodes, missing }
+            }
+            Change::PreemptMode { partition, mode } => Self::PreemptMode { partition, mode },
         }
     }
 
@@ -65,15 +73,19 @@ impl<'a> Batch<'a> {
             (Self::Hasten(jobs), Change::Hasten { job }) | (Self::Release(jobs), Change::Release { job }) => {
                 jobs.push((*job).to_owned())
             }
+            (
+                Self::NamedNodes { jobs, nodes, missing },
+                Change::NamedNodes { job, nodes: same, missing: same_missing },
+            ) if (*nodes, *missing) == (*same, *same_missing) => jobs.push((*job).to_owned()),
             _ => return false,
         }
         true
     }
 
-    /// A reservation leaves a node before that is deleted, and Slurm deletes no node that still has a job.
+    /// A reservation or a job lets go of a node before that is deleted, and Slurm deletes no node that still has a job.
     fn rank(&self) -> u8 {
         match self {
-            Self::MoveReservation { .. } => 0,
+            Self::MoveReservation { .. } | Self::NamedNodes { .. } | Self::PreemptMode { .. } => 0,
             Self::Nodes(NodeChange::Delete, _) => 2,
             Self::Nodes(..) => 1,
             Self::Hasten(_) | Self::Release(_) => 3,
@@ -86,6 +98,24 @@ impl<'a> Batch<'a> {
             Self::Nodes(change, nodes) => slurm.change(nodes, *change).await,
             Self::Hasten(jobs) => slurm.hasten(jobs).await,
             Self::Release(jobs) => slurm.release(jobs).await,
+            Self::NamedNodes { jobs, nodes, missing } => {
+                with_stand_ins(slurm, missing, slurm.rename_nodes_of(jobs, nodes)).await
+            }
+            Self::PreemptMode { partition, mode } => slurm.set_preempt_mode(partition, mode).await,
         }
     }
+}
+
+/// Has the `missing` nodes exist for as long as `work` takes.
+async fn with_stand_ins(
+    slurm: &Slurm,
+    missing: &[NodeName],
+    work: impl Future<Output = Result<(), Error>>,
+) -> Result<(), Error> {
+    let mut made = Vec::new();
+    for name in missing {
+        // This fails for a node that has come back under its name, which serves just as well.
+        made.extend(slurm.create_stand_in(name).await.ok().map(|()| name));
+    }
+    work.await.and(slurm.change(&made, NodeChange::Delete).await)
 }

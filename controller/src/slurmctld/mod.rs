@@ -4,6 +4,7 @@
 //! besides to a slurmctld that it owns: it writes its configuration and keeps it running.
 
 mod changes;
+mod groups;
 pub mod managed;
 mod queue;
 mod stranded;

@@ -1,20 +1,30 @@
 //! Reads Slurm for the planner.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use oneburst_appliance::clock;
 use oneburst_model::Moment;
 use oneburst_planner::Queue;
-use oneburst_slurm::{JobState, Partition, QueueReader, Result, Slurm};
+use oneburst_slurm::{JobState, Partition, QueueReader, Result, Scheduling, Slurm};
 
-const PARTITIONS_KEEP: Duration = Duration::from_secs(10);
+use super::groups::Groups;
+use crate::config::slurm_files::SlurmFiles;
+
+const SETTINGS_KEEP: Duration = Duration::from_secs(10);
 
 pub struct QueueObserver {
     slurm: Slurm,
     reader: QueueReader,
     partitions: Vec<Partition>,
-    partitions_read_at: Moment,
+    scheduling: Scheduling,
+    /// When the partitions and the scheduling were read.
+    settings_read_at: Moment,
+    /// Whether a pool's cores have several threads.
+    has_threads: bool,
+    groups: Groups,
+    preemptible: BTreeMap<String, String>,
     state_dir: PathBuf,
     stamp: Option<Duration>,
 }
@@ -26,15 +36,33 @@ impl QueueObserver {
             slurm,
             reader: QueueReader::default(),
             partitions: Vec::new(),
-            partitions_read_at: Moment::default(),
+            scheduling: Scheduling::default(),
+            settings_read_at: Moment::default(),
+            has_threads: false,
+            groups: Groups::default(),
+            preemptible: BTreeMap::new(),
             state_dir: state_dir.into(),
             stamp: None,
         }
     }
 
+    /// `files` are those that slurmctld runs with.
+    pub fn follow(&mut self, files: &SlurmFiles) {
+        self.has_threads = files.shapes().values().any(|learned| learned.shape.threads_per_core > 1);
+        self.preemptible = files.preempt_modes();
+        self.settings_read_at = Moment::default();
+    }
+
+    pub fn preemptible(&self) -> &BTreeMap<String, String> {
+        &self.preemptible
+    }
+
     pub async fn read(&mut self) -> Result<Queue> {
         self.stamp = self.state_stamp();
         let read_at = clock::steady();
+        let rounds_up = |it: &Partition| it.exclusive || it.selection.is_some();
+        let rounds_cpus_up = self.has_threads || self.scheduling.by_socket || self.partitions.iter().any(rounds_up);
+        self.reader.expect_rounding(rounds_cpus_up);
         // In this order: a job that started before its node was drained is then sure to be seen.
         let nodes = self.slurm.nodes().await?;
         let jobs = self.reader.read(&self.slurm).await?;
@@ -42,14 +70,25 @@ impl QueueObserver {
 
         let pending = || jobs.iter().filter(|job| job.state == JobState::Pending).map(|job| &job.request);
         let is_new = |name: &String| self.partitions.iter().all(|partition| partition.name != *name);
-        let are_old = read_at.since(self.partitions_read_at) > PARTITIONS_KEEP;
-        if pending().any(|request| are_old || request.partitions.iter().any(is_new)) {
+        let is_unread = self.settings_read_at == Moment::default();
+        let are_old = read_at.since(self.settings_read_at) > SETTINGS_KEEP;
+        if is_unread || pending().any(|request| are_old || request.partitions.iter().any(is_new)) {
+            (self.partitions, self.scheduling) = tokio::try_join!(self.slurm.partitions(), self.slurm.scheduling())?;
+            self.settings_read_at = read_at;
+        } else if !self.preemptible.is_empty() {
+            // The planner switches their `PreemptMode`, and a reconfigure switches it back.
             self.partitions = self.slurm.partitions().await?;
-            self.partitions_read_at = read_at;
         }
         let wants_licences = pending().any(|request| !request.licences.is_empty());
         let licences = if wants_licences { self.slurm.licences().await? } else { Vec::new() };
-        Ok(Queue { read_at, nodes, jobs, reservations, partitions: self.partitions.clone(), licences })
+        let has_no_node = nodes.iter().all(|node| node.state.down || node.state.drain);
+        let are_limits_hidden = self.scheduling.enforces_limits && has_no_node && pending().next().is_some();
+        let accounting_limits = if are_limits_hidden { self.slurm.accounting_limits().await? } else { Vec::new() };
+        let restricted: Vec<_> = self.partitions.iter().filter(|it| !it.groups.is_empty()).map(|it| &it.name).collect();
+        let to_admit = pending().filter(|request| request.partitions.iter().any(|name| restricted.contains(&name)));
+        let groups = self.groups.of(&to_admit.map(|request| request.owner.uid).collect()).await;
+        let (partitions, scheduling) = (self.partitions.clone(), self.scheduling.clone());
+        Ok(Queue { read_at, nodes, jobs, reservations, partitions, licences, scheduling, groups, accounting_limits })
     }
 
     /// A hint, for the cost of a few system calls, that there is something new to read.

@@ -13,6 +13,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use nix::errno::Errno;
 use nix::libc;
 use oneburst_cluster::{ClusterFile, Config};
+use oneburst_onegate::emulator::Size;
 
 use super::ready;
 use crate::channel::Channel;
@@ -22,6 +23,7 @@ use crate::daemon::service;
 use crate::process::{FirstProcess, Handle, spawn_first, withhold_descriptors};
 use crate::protocol::{Plan, RealServers};
 use crate::site::{Lab, Registry};
+use crate::vm::hardware::{DEFAULT_SIZE, Hardware};
 use crate::{files, host};
 
 const DEFAULT_FILE: &str = "[pools.worker]\nmin = 3\n";
@@ -36,6 +38,10 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
     // The daemon would refuse it too, but only after the root has been built.
     service::spec(&file, host::bindable_cpus())?;
     let boot_scripts = boot_scripts(&file.config, &options.boot_script)?;
+    for (name, topology) in options.topology.iter().filter(|_| !options.empty) {
+        let pool = file.config.pool(name).with_context(|| format!("--topology: there is no pool {name:?}"))?;
+        Hardware::new(Size { cpus: pool.cpus.unwrap_or(DEFAULT_SIZE.cpus), ..DEFAULT_SIZE }, *topology)?;
+    }
     let agents = ["oneburst", "oneburst-worker"].iter().map(|name| Ok((name.to_string(), host::find_agent(name)?)));
     let agents = agents.collect::<Result<_>>()?;
     host::check_kernel()?;
@@ -57,6 +63,7 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
         cluster_file: Some(cluster_file).filter(|_| !options.empty),
         boot_delay: options.boot_delay,
         boot_scripts,
+        topologies: options.topology.into_iter().collect(),
         faults: options.fault,
         owner: owner.as_ref().map(AsRawFd::as_raw_fd),
     };

@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use oneburst_cluster::CONTROLLER_ROLE;
 use oneburst_onegate::emulator::{self, FaultScope, Size, VmAction, VmInfo};
 use oneburst_onegate::{ServiceState, VmId, VmState};
 use serde_json::{Value, json};
 use tokio::net::UnixListener;
 
 use super::machine::QueuedStep;
-use super::{Daemon, names, poll};
+use super::{Daemon, names, poll, volume};
 use crate::channel::AsyncChannel;
-use crate::fault::{Fault, ScopedFault};
+use crate::fault::{Fault, GuestFault, ScopedFault};
 use crate::protocol::{Location, Request, RequestReport, RequestsReport, Resize, ServiceReport, VmReport};
-use crate::vm::hardware::Hardware;
+use crate::vm::hardware;
 use crate::vm::init::SHUTDOWN_LIMIT;
 
 const BRIEF_WAIT: Duration = Duration::from_secs(5);
@@ -134,7 +135,7 @@ impl Daemon {
     }
 
     async fn resize(&self, role: &str, change: Resize) -> Result<()> {
-        Hardware(change.applied_to(Size::default())).check()?;
+        hardware::check(change.applied_to(Size::default()))?;
         self.cloud.resize(self.service_at_rest().await?, role, &change).await
     }
 
@@ -182,6 +183,7 @@ impl Daemon {
     }
 
     async fn spread_faults(&self) -> Result<()> {
+        volume::set_full(&self.home(), self.faults().affects(GuestFault::HomeFull, CONTROLLER_ROLE))?;
         let answers: Vec<_> = self.machines().iter().map(|(id, it)| (*id, it.send(QueuedStep::FollowFaults))).collect();
         for (id, answer) in answers {
             answer.await.unwrap_or(Ok(())).with_context(|| format!("VM {id} did not take the change"))?;

@@ -17,6 +17,7 @@ use crate::files;
 use crate::net::Port;
 use crate::process::{FirstProcess, spawn_first};
 use crate::vm::hardware::Hardware;
+use crate::vm::init::REBOOT_STATUS;
 use crate::vm::{CONTEXT_DIR, Conditions, Disk, Environment, Guest, Order, Workload};
 
 /// What OpenNebula leaves out of a context that lacks `TOKEN=YES`.
@@ -45,16 +46,16 @@ pub struct Running {
 impl Running {
     pub async fn boot(daemon: &Daemon, spec: &VmSpec) -> Result<Self> {
         // A template can ask for any size.
-        Hardware(spec.size).check()?;
+        let hardware = Hardware::new(spec.size, daemon.plan.topologies.get(&spec.role).copied().unwrap_or_default())?;
         let hung = daemon.faults().affects(GuestFault::BootHang, &spec.role);
         let has_script = daemon.plan.boot_scripts.contains_key(&spec.role);
         let vms = if has_script { daemon.cloud.vms().await? } else { Vec::new() };
-        let guest = describe(daemon, spec, hung, names::find(&vms, CONTROLLER_ROLE).ok());
+        let guest = describe(daemon, spec, hardware, hung, names::find(&vms, CONTROLLER_ROLE).ok());
         files::make_dir(&guest.disk.0, 0o700)?;
         let own_disk = (spec.role == CONTROLLER_ROLE).then(|| (guest.disk.clone(), false));
         if let Some((disk, _)) = &own_disk {
             // The lab's own part of a boot needs room.
-            volume::make(disk).and_then(|()| volume::set_full(disk, false))?;
+            volume::make(&disk.volume(), 0o700).and_then(|()| volume::set_full(&disk.volume(), false))?;
         }
         let log = files::append(guest.disk.agent_log())?;
         let (near, far) = UnixStream::pair()?;
@@ -88,7 +89,7 @@ impl Running {
     pub async fn follow_faults(&mut self, daemon: &Daemon) -> Result<()> {
         let is_full = daemon.faults().affects(GuestFault::DiskFull, &self.role);
         if let Some((disk, was_full)) = self.own_disk.as_mut().filter(|(_, was_full)| *was_full != is_full) {
-            volume::set_full(disk, is_full)?;
+            volume::set_full(&disk.volume(), is_full)?;
             *was_full = is_full;
         }
         let wanted = daemon.faults().conditions(&self.role, self.hung);
@@ -106,9 +107,9 @@ impl Running {
         }
     }
 
-    /// Returns once every process of the VM has gone.
-    pub async fn ended(&mut self) {
-        let _ = self.init.wait().await;
+    /// Returns once every process of the VM has gone, and says whether the guest has asked to boot again.
+    pub async fn ended(&mut self) -> bool {
+        self.init.wait().await.is_ok_and(|status| status.code() == Some(REBOOT_STATUS)) && self.conditions.is_some()
     }
 
     /// The cable goes first, or the kernel would politely close the VM's connections, as no lost machine does.
@@ -121,9 +122,8 @@ impl Running {
 }
 
 /// Everything that a VM's first process needs. Only a boot script is told of the `controller`.
-fn describe(daemon: &Daemon, spec: &VmSpec, hung: bool, controller: Option<&VmInfo>) -> Guest {
+fn describe(daemon: &Daemon, spec: &VmSpec, hardware: Hardware, hung: bool, controller: Option<&VmInfo>) -> Guest {
     let faults = daemon.faults();
-    let hardware = Hardware(spec.size);
     let mut environment = Environment::new();
     let mut set = |name: &str, value: &str| drop(environment.insert(name.to_owned(), value.to_owned()));
     set("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin");

@@ -23,6 +23,8 @@ pub struct Machine {
 
 enum Step {
     Host(HostCommand),
+    /// The guest has rebooted itself, of which OpenNebula sees nothing.
+    Reboot,
     Lab(QueuedStep, oneshot::Sender<Result<()>>),
 }
 
@@ -47,7 +49,7 @@ pub async fn dispatch(daemon: Arc<Daemon>, mut commands: mpsc::UnboundedReceiver
         let mut machines = daemon.machines();
         let machine = machines.entry(id).or_insert_with(|| {
             let (steps, queue) = mpsc::unbounded_channel();
-            tokio::spawn(Supervisor { daemon: daemon.clone(), id, running: None }.keep(queue));
+            tokio::spawn(Supervisor { daemon: daemon.clone(), id, running: None, spec: None }.keep(queue));
             Machine { steps, started_ms: unix_time().as_millis() as u64, pid: None, environment: Environment::new() }
         });
         // A terminated VM's task has ended, having reported all that there was to report.
@@ -59,6 +61,8 @@ struct Supervisor {
     daemon: Arc<Daemon>,
     id: VmId,
     running: Option<Running>,
+    /// What it last booted with.
+    spec: Option<VmSpec>,
 }
 
 impl Supervisor {
@@ -67,13 +71,14 @@ impl Supervisor {
             let step = match &mut self.running {
                 Some(running) => tokio::select! {
                     step = queue.recv() => step,
-                    () = running.ended() => Some(Step::Host(HostCommand::Destroy(self.id))),
+                    reboots = running.ended() => Some(if reboots { Step::Reboot } else { Step::Host(HostCommand::Destroy(self.id)) }),
                 },
                 None => queue.recv().await,
             };
             match (step, &mut self.running) {
                 (None, _) => return,
-                (Some(Step::Host(HostCommand::Boot(spec))), _) => self.boot(&spec).await,
+                (Some(Step::Host(HostCommand::Boot(spec))), _) => self.boot(spec).await,
+                (Some(Step::Reboot), _) => self.reboot().await,
                 (Some(Step::Host(HostCommand::Shutdown(_))), Some(running)) => running.begin_shutdown().await,
                 (Some(Step::Host(_)), _) => {
                     self.stop(HostEvent::Stopped).await;
@@ -95,8 +100,16 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn boot(&mut self, spec: &VmSpec) {
-        match Running::boot(&self.daemon, spec).await {
+    async fn reboot(&mut self) {
+        let (Some(ended), Some(spec)) = (self.running.take(), &self.spec) else { return };
+        ended.destroy().await;
+        self.running = Running::boot(&self.daemon, spec).await.inspect_err(|error| self.complain(error)).ok();
+        if self.running.is_some() { self.note_boot() } else { self.publish(HostEvent::Stopped) }
+    }
+
+    async fn boot(&mut self, spec: VmSpec) {
+        self.spec = Some(spec.clone());
+        match Running::boot(&self.daemon, &spec).await {
             Ok(running) => {
                 self.running = Some(running);
                 self.publish(HostEvent::Running);
@@ -122,11 +135,16 @@ impl Supervisor {
     }
 
     fn publish(&self, event: HostEvent) {
+        self.note_boot();
+        self.daemon.cloud.report(self.id, event);
+    }
+
+    /// Tells the commands how to enter the present boot, or that there is none.
+    fn note_boot(&self) {
         if let Some(machine) = self.daemon.machines().get_mut(&self.id) {
             machine.pid = self.running.as_ref().and_then(Running::pid);
             machine.environment = self.running.as_ref().map(|running| running.environment.clone()).unwrap_or_default();
         }
-        self.daemon.cloud.report(self.id, event);
     }
 
     fn discard_disk(&self) {

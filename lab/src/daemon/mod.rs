@@ -163,7 +163,7 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
         machines: Mutex::default(),
         boots: AtomicU32::new(0),
     });
-    files::make_dir(daemon.home(), 0o755)?;
+    volume::make(&daemon.home(), 0o755)?;
     // Copies, so that a rebuild does not change a running lab.
     for (name, path) in &daemon.plan.agents {
         let program = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;

@@ -8,7 +8,7 @@ use oneburst_cluster::{CONTROLLER_ROLE, ClusterFile};
 use oneburst_onegate::emulator::{RoleSpec, ServiceSpec, Settings, Size};
 
 use crate::net;
-use crate::vm::hardware::{DEFAULT_SIZE, Hardware};
+use crate::vm::hardware::{self, DEFAULT_SIZE};
 
 pub const GATE_PORT: u16 = 5030;
 
@@ -33,7 +33,7 @@ pub fn spec(file: &ClusterFile, host_cpus: u32) -> Result<ServiceSpec> {
             memory_mib: pool.memory.map_or(DEFAULT_SIZE.memory_mib, |memory| memory.mib()),
             gpus: pool.gpus,
         };
-        let size = Hardware(size).check().with_context(|| format!("pool {name}"))?;
+        let size = hardware::check(size).with_context(|| format!("pool {name}"))?;
         pools.push(RoleSpec { parents: vec![CONTROLLER_ROLE.to_owned()], ..role(name.as_str(), pool.min, size) });
     }
 

@@ -25,6 +25,9 @@ const LEAVE_LIMIT: Duration = Duration::from_secs(30);
 /// How long a normal shutdown can take.
 pub const SHUTDOWN_LIMIT: Duration = Duration::from_secs(45);
 
+/// How the first process ends when the guest reboots itself.
+pub const REBOOT_STATUS: i32 = 75;
+
 const SSHD: &[&str] = &["/usr/sbin/sshd", "-D", "-E", "/var/log/oneburst/sshd.log"];
 
 pub fn run() -> Result<()> {
@@ -36,7 +39,7 @@ pub fn run() -> Result<()> {
     lab.answer(booted.as_ref().map(|_| ()))?;
     let mut init = booted?;
     loop {
-        let mut sources = [lab.as_fd(), init.deaths.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut sources = [lab.as_fd(), init.signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         let next_start = init.services.iter().filter_map(|service| service.due).min();
         poll(&mut sources, next_start.map_or(PollTimeout::NONE, until))?;
         if sources[0].any() == Some(true) {
@@ -47,6 +50,10 @@ pub fn run() -> Result<()> {
             }
         }
         init.reap();
+        if init.must_reboot {
+            init.shut_down();
+            std::process::exit(REBOOT_STATUS);
+        }
         init.start_due();
     }
     init.shut_down();
@@ -102,7 +109,9 @@ struct Init {
     first: FirstProcess,
     guest: Guest,
     conditions: Conditions,
-    deaths: SignalFd,
+    /// Children's ends, and the SIGINT by which `reboot` asks, as Ctrl-Alt-Del does.
+    signals: SignalFd,
+    must_reboot: bool,
     /// The agent comes first.
     services: Vec<Service>,
 }
@@ -115,9 +124,9 @@ impl Init {
         isolation::give_up_host_powers()?;
         provision::provision(&guest)?;
 
-        let child_ended = SigSet::from(Signal::SIGCHLD);
-        child_ended.thread_block()?;
-        let deaths = SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let awaited = Signal::SIGCHLD | Signal::SIGINT;
+        awaited.thread_block()?;
+        let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let services = match guest.workload {
             Workload::Controller => vec![
                 Service::new(&["/usr/bin/oneburst", "controller"], Restart::Always, None),
@@ -127,7 +136,7 @@ impl Init {
             Workload::Script(_) => vec![Service::new(&[BOOT_SCRIPT], Restart::OnFailure, None)],
         };
         let (held, wanted) = (Conditions { agent_held: true, ..Conditions::default() }, guest.conditions);
-        let mut init = Self { first, guest, conditions: held, deaths, services };
+        let mut init = Self { first, guest, conditions: held, signals, must_reboot: false, services };
         eprintln!("init: booted{}", if wanted.agent_held { "; a fault holds the agent back" } else { "" });
         init.apply(wanted)?;
         Ok(init)
@@ -151,7 +160,9 @@ impl Init {
 
     /// Reaps services and orphans, and says whether any child is left.
     fn reap(&mut self) -> bool {
-        while let Ok(Some(_)) = self.deaths.read_signal() {}
+        while let Ok(Some(signal)) = self.signals.read_signal() {
+            self.must_reboot |= signal.ssi_signo == Signal::SIGINT as u32;
+        }
         loop {
             let (pid, how, succeeded) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
                 Ok(WaitStatus::Exited(pid, code)) => (pid, format!("ended with status {code}"), code == 0),
@@ -169,7 +180,7 @@ impl Init {
     fn wait_until(&mut self, limit: Duration, done: impl Fn(&Self) -> bool) {
         let deadline = Instant::now() + limit;
         while self.reap() && !done(self) && Instant::now() < deadline {
-            let _ = poll(&mut [PollFd::new(self.deaths.as_fd(), PollFlags::POLLIN)], until(deadline));
+            let _ = poll(&mut [PollFd::new(self.signals.as_fd(), PollFlags::POLLIN)], until(deadline));
         }
     }
 

@@ -88,7 +88,7 @@ impl Mounts {
 
         self.fresh("tmpfs", "/run", "mode=755")?;
         files::make_dir("/run/lock", 0o1777)?;
-        self.devices(guest.hardware.0.gpus)?;
+        self.devices(guest.hardware.size.gpus)?;
         self.show(guest.hardware)
     }
 
@@ -133,6 +133,8 @@ impl Mounts {
             files::write(shown.join(name), 0o444, content)?;
             self.bind_read_only(shown.join(name), at)?;
         }
+        // `guest/nvml.c` reads it.
+        files::write(shown.join("gpu-cpus"), 0o444, hardware.gpu_cpus())?;
         for (name, line) in hardware.cpu_files() {
             files::write(shown.join("cpu").join(name), 0o444, line + "\n")?;
         }

@@ -18,6 +18,7 @@ const MEMORY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/memory.so"));
 const BROKEN_DRIVER: &str = "/run/nvidia-driver-broken";
 const LOST_GPU: &str = "/run/nvidia-gpu-lost";
 const GPU_ERRORS: &str = "/run/nvidia-gpu-ecc";
+const REBOOT: &str = "/usr/sbin/reboot";
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 const LIMIT: Duration = Duration::from_secs(30);
 
@@ -48,7 +49,10 @@ fn first_boot(guest: &Guest) -> Result<()> {
     files::write("/etc/nsswitch.conf", 0o644, without_dns(&std::fs::read_to_string("/etc/nsswitch.conf")?))?;
     files::write("/usr/lib/oneburst-lab-memory.so", 0o644, MEMORY)?;
     files::write("/etc/ld.so.preload", 0o644, "/usr/lib/oneburst-lab-memory.so\n")?;
-    if guest.hardware.0.gpus > 0 {
+    // A link to systemctl may be there, which must not be written through.
+    files::remove(REBOOT)?;
+    files::write(REBOOT, 0o755, "#!/bin/sh\nkill -INT 1\n")?;
+    if guest.hardware.size.gpus > 0 {
         files::write("/usr/lib/libnvidia-ml.so.1", 0o644, NVML)?;
         files::write("/usr/lib/libnvidia-ml.so", 0o644, NVML)?;
     }

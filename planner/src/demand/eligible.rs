@@ -9,6 +9,7 @@ use std::time::Duration;
 use oneburst_slurm::{Job, JobId, JobState, Partition, Request, Reservation};
 
 use super::Wait;
+use super::accounting::HiddenLimits;
 use super::share::end_of;
 use crate::memory::{Memory, SetAside};
 use crate::view::{Phase, View};
@@ -33,6 +34,7 @@ pub(super) struct Eligibility<'a> {
     array_tasks: HashMap<JobId, u32>,
     set_aside: BTreeMap<JobId, SetAside>,
     has_nodes: bool,
+    hidden_limits: HiddenLimits<'a>,
 }
 
 impl<'a> Eligibility<'a> {
@@ -41,6 +43,7 @@ impl<'a> Eligibility<'a> {
         for tasks in view.queue.jobs.iter().filter(|job| job.state != JobState::Pending).filter_map(|job| job.array) {
             *array_tasks.entry(tasks.array).or_default() += tasks.count;
         }
+        let has_nodes = view.workers().any(|worker| worker.phase == Phase::Usable);
         Self {
             view,
             licences: view
@@ -51,7 +54,8 @@ impl<'a> Eligibility<'a> {
                 .collect(),
             array_tasks,
             set_aside: std::mem::take(&mut memory.set_aside),
-            has_nodes: view.workers().any(|worker| worker.phase == Phase::Usable),
+            has_nodes,
+            hidden_limits: HiddenLimits::new(view.queue, has_nodes),
         }
     }
 
@@ -109,7 +113,8 @@ impl<'a> Eligibility<'a> {
             let (name, _) = self.licences_for(job).find(|licence| self.is_short(job, licence))?;
             Some(Wait::Licence(name.as_str().into()))
         };
-        throttle.map(Wait::Throttled).or_else(licence)
+        let hidden_limit = || self.hidden_limits.may_hold_back(&job.request).then_some(Wait::HiddenLimit);
+        throttle.map(Wait::Throttled).or_else(licence).or_else(hidden_limit)
     }
 
     fn is_short(&self, job: &Job, (name, count): &(String, u32)) -> bool {
@@ -127,6 +132,7 @@ impl<'a> Eligibility<'a> {
     }
 
     pub fn admit(&mut self, job: &Job) {
+        self.hidden_limits.admit(&job.request);
         if let Some(tasks) = job.array {
             *self.array_tasks.entry(tasks.array).or_default() += 1;
         }
@@ -149,18 +155,21 @@ pub(super) fn blanket_in_the_way(
     Some(Wait::Maintenance(view.queue.reservations.iter().find(overlaps)?.name.as_str().into()))
 }
 
-/// The reasons that Slurm gives for the limits of its accounting database, and for burst buffers.
-fn is_limit(reason: &str) -> bool {
-    ["QOS", "Assoc", "Account", "InvalidAccount", "InvalidQOS", "Max", "BurstBuffer"]
-        .iter()
-        .any(|it| reason.starts_with(it))
+/// The reasons that Slurm gives for the limits of its accounting database, for burst buffers, and for a user, an account
+/// or a QOS that a partition does not allow.
+pub(crate) fn is_limit(reason: &str) -> bool {
+    let beginnings = ["QOS", "Assoc", "Account", "InvalidAccount", "InvalidQOS", "Max", "BurstBuffer"];
+    beginnings.iter().any(|it| reason.starts_with(it)) || reason.contains("permitted")
 }
 
 /// Why the partition will never start this request as things stand.
-pub(super) fn partition_refusal(partition: &Partition, request: &Request) -> Option<&'static str> {
+pub(super) fn partition_refusal(view: &View, partition: &Partition, request: &Request) -> Option<&'static str> {
+    let is_outsider = |groups: &Vec<String>| !partition.groups.iter().any(|allowed| groups.contains(allowed));
     if !partition.up {
         Some("is down")
-    } else if request.minutes.zip(partition.max_minutes).is_some_and(|(asked, most)| asked > most) {
+    } else if !partition.groups.is_empty() && view.queue.groups.get(&request.owner.uid).is_some_and(is_outsider) {
+        Some("is for other groups than its user's")
+    } else if request.least_minutes().zip(partition.max_minutes).is_some_and(|(asked, most)| asked > most) {
         Some("has a shorter time limit than the job")
     } else if partition.max_nodes.is_some_and(|most| request.min_nodes > most) {
         Some("allows fewer nodes than the job needs")

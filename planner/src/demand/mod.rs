@@ -3,36 +3,38 @@
 //! The pending jobs that more nodes would start are taken in order of priority. Each is packed onto free capacity,
 //! then onto booting VMs, then onto new VMs of the lightest pool that fits.
 
+mod accounting;
 mod capacity_index;
 mod eligible;
+mod fit;
+mod net;
 mod route;
 mod share;
 mod supply;
 mod wait;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use oneburst_model::{Moment, VmId};
+use oneburst_model::VmId;
 use oneburst_slurm::{Job, JobId, JobState, Request};
 
-use crate::memory::{Memory, SetAside};
+use crate::memory::Memory;
 use crate::view::{Phase, PoolView, View};
-pub(crate) use eligible::is_in_requeue_delay;
-use eligible::{Eligibility, SET_ASIDE_FOR};
+use eligible::Eligibility;
+pub(crate) use eligible::{is_in_requeue_delay, is_limit};
+use net::{Fitting, Net};
 use route::{Route, Router};
 use supply::{Pick, Source, Supply};
 pub(crate) use wait::Wait;
-
-/// Slurm has passed over a job many times by then, for a reason that its fields do not show.
-const STALL_LIMIT: Duration = Duration::from_secs(5 * 60);
 
 /// Lists that go by pool are in the order of `view.pools`.
 #[derive(Default)]
 pub(crate) struct Demand {
     pub new_vms: Vec<u32>,
     pub jobs_on_new_vms: Vec<u32>,
+    /// The further VMs that jobs would get if the pool were not paused or backing off.
+    pub unmet: Vec<u32>,
     /// VMs whose nodes a waiting job counts on.
     pub needed: HashSet<VmId>,
     /// Booting VMs that a waiting job counts on, by pool and place.
@@ -41,6 +43,19 @@ pub(crate) struct Demand {
 }
 
 pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
+    let is_stopped = |pool: &PoolView| !pool.is_scaling() || memory.is_backing_off(pool.name, view.now);
+    let stopped: Vec<_> = view.pools.iter().filter(|it| it.room() > 0 && is_stopped(it)).map(|it| it.name).collect();
+    let unhindered = (!stopped.is_empty()).then(|| pack(view, |pool| pool.room(), &mut memory.clone()).new_vms);
+    let demand = pack(view, |pool| if stopped.contains(&pool.name) { 0 } else { pool.room() }, memory);
+    let unmet = |(index, pool): (usize, &PoolView)| {
+        let wanted = unhindered.as_ref().filter(|_| stopped.contains(&pool.name)).map_or(0, |vms| vms[index]);
+        wanted.saturating_sub(demand.new_vms[index])
+    };
+    Demand { unmet: view.pools.iter().enumerate().map(unmet).collect(), ..demand }
+}
+
+/// `room` says how many new VMs a pool may have.
+fn pack(view: &View, room: impl Fn(&PoolView) -> u32, memory: &mut Memory) -> Demand {
     let mut pending: Vec<_> = view.queue.jobs.iter().filter(|job| job.state == JobState::Pending).collect();
     pending.sort_by_key(|job| (std::cmp::Reverse(job.priority), job.id));
     let mut components: HashMap<JobId, Vec<&Job>> = HashMap::new();
@@ -50,7 +65,7 @@ pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
         }
     }
     let router = Router::new(view, memory);
-    let mut packer = Packer::new(view, &router, memory);
+    let mut packer = Packer::new(view, &router, Supply::present(view, room), memory);
     for job in &pending {
         match job.leader.map(|leader| components.remove(&leader)) {
             None => packer.consider(&[job], memory),
@@ -58,6 +73,7 @@ pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
             Some(None) => {}
         }
     }
+    packer.cast_the_net(memory);
     packer.finish()
 }
 
@@ -72,7 +88,11 @@ struct Packer<'a> {
     refused: HashMap<*const Request, Wait>,
     /// For each pool, the first job that needs several of its nodes and cannot have them yet.
     blocked: Vec<Option<Blocked>>,
-    fitting: BTreeMap<(JobId, u32), Moment>,
+    fitting: Vec<Fitting<'a>>,
+    /// The pool of the last run that was packed, and how many nodes it has.
+    last_packed: (usize, u32),
+    /// The pool of the first job that a hidden limit may hold back.
+    trial_pool: Option<usize>,
     vms_by_node: HashMap<&'a str, VmId>,
 }
 
@@ -83,18 +103,19 @@ struct Blocked {
 }
 
 impl<'a> Packer<'a> {
-    fn new(view: &'a View<'a>, router: &'a Router<'a>, memory: &mut Memory) -> Self {
-        let may_grow = |pool: &PoolView| pool.is_scaling() && !memory.is_backing_off(pool.name, view.now);
+    fn new(view: &'a View<'a>, router: &'a Router<'a>, supply: Supply<'a>, memory: &mut Memory) -> Self {
         let named = view.workers().filter_map(|worker| Some((worker.node?.name.as_str(), worker.id)));
         Self {
             view,
             router,
-            supply: Supply::present(view, |pool| if may_grow(pool) { pool.room() } else { 0 }),
+            supply,
             eligibility: Eligibility::new(view, memory),
             demand: Demand { jobs_on_new_vms: vec![0; view.pools.len()], ..Demand::default() },
             refused: HashMap::new(),
             blocked: vec![None; view.pools.len()],
-            fitting: std::mem::take(&mut memory.fitting),
+            fitting: Vec::new(),
+            last_packed: (0, 0),
+            trial_pool: None,
             vms_by_node: named.collect(),
         }
     }
@@ -103,8 +124,13 @@ impl<'a> Packer<'a> {
     fn consider(&mut self, jobs: &[&'a Job], memory: &mut Memory) {
         let obstacle = jobs.iter().find_map(|job| self.eligibility.obstacle(job, memory));
         let wait = obstacle.unwrap_or_else(|| self.pack_runs(jobs));
-        if wait == Wait::Starting {
-            self.watch_for_a_stall(jobs[0], memory);
+        // Behind a blocked job, Slurm is right to leave nodes free.
+        if wait == Wait::Starting && self.blocked.iter().all(Option::is_none) {
+            let (pool, nodes) = self.last_packed;
+            self.fitting.push(Fitting { job: jobs[0], pool, nodes, entry: self.demand.waits.len() });
+        } else if wait == Wait::HiddenLimit && self.trial_pool.is_none() {
+            let picks = self.routes(jobs).ok().and_then(|routes| self.find(&routes));
+            self.trial_pool = picks.and_then(|picks| Some(picks.first()?.pool));
         }
         self.demand.waits.extend(jobs.iter().map(|job| (job.id, wait.clone())));
     }
@@ -128,7 +154,7 @@ impl<'a> Packer<'a> {
         if let Some(wait) = key.and_then(|key| self.refused.get(&key)) {
             return Err(wait.clone());
         }
-        let packed = self.routes(jobs).and_then(|routes| match routes.iter().find_map(|it| self.supply.find(it)) {
+        let packed = self.routes(jobs).and_then(|routes| match self.find(&routes) {
             Some(picks) if picks.is_empty() => Err(Wait::NamedNodes),
             Some(picks) => Ok(self.commit(&picks)),
             None => Err(self.block(jobs[0], &routes)),
@@ -137,6 +163,17 @@ impl<'a> Packer<'a> {
             self.refused.insert(key, wait.clone());
         }
         packed
+    }
+
+    /// The first route that fits, unless a later one needs only some of its new VMs: Slurm would not wait for the rest.
+    fn find(&self, routes: &[Route]) -> Option<Vec<Pick>> {
+        let new_vms = |picks: &[Pick]| -> HashSet<_> {
+            picks.iter().filter(|pick| pick.source == Source::New).map(|pick| (pick.pool, pick.place)).collect()
+        };
+        routes.iter().filter_map(|route| self.supply.find(route)).reduce(|best, later| {
+            let (of_best, of_later) = (new_vms(&best), new_vms(&later));
+            if of_later.len() < of_best.len() && of_later.is_subset(&of_best) { later } else { best }
+        })
     }
 
     fn routes(&mut self, jobs: &[&'a Job]) -> Result<Vec<Route<'a, 'a>>, Wait> {
@@ -153,6 +190,7 @@ impl<'a> Packer<'a> {
 
     fn commit(&mut self, picks: &[Pick]) -> Wait {
         self.supply.commit(picks);
+        self.last_packed = (picks[0].pool, picks.len() as u32);
         for pick in picks {
             match pick.source {
                 Source::Node(vm) => self.demand.needed.insert(vm),
@@ -173,7 +211,7 @@ impl<'a> Packer<'a> {
     }
 
     /// A job that must wait for others to end boots nothing yet, but keeps the idle nodes that it will need.
-    fn block(&mut self, job: &Job, routes: &[Route]) -> Wait {
+    fn block(&mut self, job: &'a Job, routes: &[Route]) -> Wait {
         let Some(picks) = self.router.at_best(routes) else { return self.router.hopeless(&job.request) };
         for (index, pool) in self.view.pools.iter().enumerate().filter(|_| picks.len() > 1) {
             let nodes = picks.iter().filter(|pick| pick.pool == index).count();
@@ -187,18 +225,18 @@ impl<'a> Packer<'a> {
         Wait::Full { pool: picks.first().map_or(0, |pick| pick.pool), nodes: picks.len() as u32 }
     }
 
-    fn watch_for_a_stall(&mut self, job: &Job, memory: &mut Memory) {
-        // Behind a blocked job, Slurm is right to leave nodes free.
-        if self.blocked.iter().all(Option::is_none) {
-            let (now, key) = (self.view.now, (job.id, job.array.map_or(0, |tasks| tasks.first)));
-            let since = self.fitting.get(&key).copied().unwrap_or(now);
-            if now.since(since) < STALL_LIMIT {
-                memory.fitting.insert(key, since);
-            } else {
-                memory
-                    .set_aside
-                    .insert(job.id, SetAside { until: now + SET_ASIDE_FOR, reason: Arc::clone(&job.reason) });
-            }
+    /// Runs after every job has been packed, so that the net takes only nodes that no other job needs.
+    fn cast_the_net(&mut self, memory: &mut Memory) {
+        let Some(mut net) = Net::new(self.view, memory) else { return };
+        let router = self.router;
+        for fitting in std::mem::take(&mut self.fitting) {
+            let request = &fitting.job.request;
+            let until = share::end_of(request, self.view.wall);
+            let give = |pool, nodes| {
+                let mut give_one = || self.supply.find_whole(pool, until).map(|pick| self.commit(&[pick]));
+                (0..nodes).map_while(|_| give_one()).filter(|wait| *wait != Wait::Starting).count() > 0
+            };
+            self.demand.waits[fitting.entry].1 = net.attend(&fitting, || router.pools_open_to(request), give, memory);
         }
     }
 
@@ -209,6 +247,12 @@ impl<'a> Packer<'a> {
                 self.blocked[index].filter(|blocked| blocked.overtaken).map_or(0, |blocked| blocked.nodes);
             self.supply.new_vms(index).max(for_blocked.saturating_sub(pool.count(&[Phase::Usable, Phase::Starting])))
         };
-        Demand { new_vms: self.view.pools.iter().enumerate().map(new_vms).collect(), ..self.demand }
+        let mut new_vms: Vec<_> = self.view.pools.iter().enumerate().map(new_vms).collect();
+        let is_none_coming =
+            || new_vms.iter().all(|vms| *vms == 0) && self.view.workers().all(|it| it.phase != Phase::Starting);
+        if let Some(pool) = self.trial_pool.filter(|_| is_none_coming()) {
+            new_vms[pool] = 1;
+        }
+        Demand { new_vms, ..self.demand }
     }
 }

@@ -1,12 +1,14 @@
 //! Chooses where a job should run: in which partition, and on which pools.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use oneburst_slurm::{Partition, Request, Reservation};
+use oneburst_model::node_features;
+use oneburst_slurm::{Constraint, Partition, Request, Reservation};
 
 use super::Wait;
 use super::eligible::{blanket_in_the_way, partition_refusal};
-use super::share::Part;
+use super::fit::Fit;
+use super::share::{Part, Variant};
 use super::supply::{Pick, Supply};
 use crate::memory::Memory;
 use crate::view::{Phase, PoolView, View};
@@ -36,10 +38,7 @@ impl<'a> Router<'a> {
     pub fn new(view: &'a View<'a>, memory: &Memory) -> Self {
         let is_sound = |index: &usize| !memory.is_backing_off(view.pools[*index].name, view.now);
         let reach = |partition: &'a Partition| {
-            let is_member = |index: &usize| {
-                partition.node_sets.iter().any(|set| set == "ALL" || *set == view.pools[*index].name.node_set())
-            };
-            let pools: Vec<_> = (0..view.pools.len()).filter(is_member).collect();
+            let pools: Vec<_> = (0..view.pools.len()).filter(|index| view.pools[*index].is_in(partition)).collect();
             let has_no_gpus = |index: &usize| view.pools[*index].learned.is_some_and(|it| it.shape.gpus.is_empty());
             let without_gpus: Vec<_> = pools.iter().copied().filter(has_no_gpus).collect();
             let is_unknown = |index: &usize| view.pools[*index].learned.is_none() && view.pools[*index].is_scaling();
@@ -71,33 +70,54 @@ impl<'a> Router<'a> {
 
     /// The ways to run a request, in the order to try them, or why there is none.
     pub fn routes<'r>(&'r self, request: &'a Request) -> Result<Vec<Route<'a, 'r>>, Wait> {
-        let (mut routes, mut refusal) = (Vec::new(), Wait::Impossible);
-        let matching = request.constraint.as_ref().map(|constraint| constraint.matching()).unwrap_or_default();
-        let alternatives = || matching.iter().map(Some).chain(matching.is_empty().then_some(None));
-        for name in &request.partitions {
-            let Some(reach) = self.partitions.get(name.as_str()) else { continue };
+        let (mut preferred, mut routes, mut refusal) = (Vec::new(), Vec::new(), Wait::Impossible);
+        for reach in self.partitions_of(request) {
+            let name = &reach.partition.name;
             let covers = |it: &Reservation| it.has("PART_NODES") && it.partition == *name;
             if let Some(wait) = blanket_in_the_way(self.view, request, covers) {
                 refusal = wait;
                 continue;
-            } else if let Some(problem) = partition_refusal(reach.partition, request) {
+            } else if let Some(problem) = partition_refusal(self.view, reach.partition, request) {
                 refusal = Wait::Partition(name.as_str().into(), problem);
                 continue;
             }
-            for alternative in alternatives() {
-                let parts = Part::of(request, alternative, request.required_nodes.len() as u32, self.view.wall);
-                let on = |pools: &'r [usize]| parts.iter().map(|part| (*part, pools)).collect::<Route>();
+            let fit = Fit::new(request, reach.partition, &self.view.queue.scheduling);
+            let route = |variant, pools: &'r [usize]| -> Route {
+                Part::of(variant, self.view.wall).into_iter().map(|part| (part, pools)).collect()
+            };
+            preferred.extend(variants(fit, &request.preference).map(|variant| route(variant, &reach.pools)));
+            for variant in variants(fit, &request.constraint) {
                 // A job with no use for GPUs takes them only if no other pool can serve it.
                 let has_choice = !request.gpus.any() && reach.without_gpus.len() < reach.pools.len();
                 let spares_gpus = has_choice
-                    && (reach.unknown.is_some() || self.at_max.find(&on(&reach.sound_without_gpus)).is_some());
-                routes.push((!spares_gpus, on(if spares_gpus { &reach.without_gpus } else { &reach.pools })));
+                    && (reach.unknown.is_some()
+                        || self.at_max.find(&route(variant, &reach.sound_without_gpus)).is_some());
+                routes
+                    .push((!spares_gpus, route(variant, if spares_gpus { &reach.without_gpus } else { &reach.pools })));
             }
         }
         if routes.iter().any(|(takes_gpus, _)| !takes_gpus) {
             routes.retain(|(takes_gpus, _)| !takes_gpus);
         }
-        if routes.is_empty() { Err(refusal) } else { Ok(routes.into_iter().map(|(_, route)| route).collect()) }
+        preferred.extend(routes.into_iter().map(|(_, route)| route));
+        if preferred.is_empty() { Err(refusal) } else { Ok(preferred) }
+    }
+
+    fn partitions_of(&self, request: &'a Request) -> impl Iterator<Item = &PartitionPools<'a>> {
+        request.partitions.iter().filter_map(|name| self.partitions.get(name.as_str()))
+    }
+
+    /// The pools of a job's partitions that have the features and the kind of GPU that it asks for, the lightest first.
+    pub fn pools_open_to(&self, request: &'a Request) -> Vec<usize> {
+        let weight_if_open = |index: &usize| {
+            let pool = &self.view.pools[*index];
+            let (shape, features) = (&pool.learned?.shape, node_features(pool.name, &pool.settings.features));
+            let has_gpus = !request.gpus.any() || shape.gpu_count(request.gpus.kind.as_ref()) > 0;
+            (has_gpus && request.constraint.as_ref()?.allows(&features)).then(|| (shape.weight(), *index))
+        };
+        let open: BTreeSet<_> =
+            self.partitions_of(request).flat_map(|it| &it.pools).filter_map(weight_if_open).collect();
+        open.into_iter().map(|(_, index)| index).collect()
     }
 
     /// The nodes that a job would get if it had the cluster to itself.
@@ -106,11 +126,23 @@ impl<'a> Router<'a> {
     }
 
     /// Why a request that fits no known pool waits.
-    pub fn hopeless(&self, request: &Request) -> Wait {
-        let pools =
-            request.partitions.iter().filter_map(|name| self.partitions.get(name.as_str())).flat_map(|it| &it.pools);
+    pub fn hopeless(&self, request: &'a Request) -> Wait {
+        let pools = self.partitions_of(request).flat_map(|it| &it.pools);
         let is_unknown =
             |index: &&usize| self.view.pools[**index].learned.is_none() && self.view.pools[**index].needs_shape();
         pools.into_iter().find(is_unknown).map_or(Wait::Impossible, |pool| Wait::Learning(*pool))
     }
+}
+
+/// Each choice that a constraint and the request's node counts leave. There is none without a constraint.
+fn variants<'a>(fit: Fit<'a>, constraint: &'a Option<Constraint>) -> impl Iterator<Item = Variant<'a>> {
+    fn each_or_none<T>(choices: &[T]) -> impl Iterator<Item = Option<&T>> {
+        choices.iter().map(Some).chain(choices.is_empty().then_some(None))
+    }
+    constraint.iter().flat_map(move |constraint| {
+        each_or_none(constraint.matching()).flat_map(move |alternative| {
+            let variant = move |nodes: Option<&u32>| Variant { fit, constraint, alternative, nodes: nodes.copied() };
+            each_or_none(&fit.request.node_counts).map(variant)
+        })
+    })
 }

@@ -1,23 +1,36 @@
-//! Works out how much of a job each node would take, as Slurm's cons_tres does with whole cores.
+//! Shares a job's tasks and GPUs out among nodes, one node at a time.
 
 use oneburst_model::Time;
-use oneburst_slurm::{Constraint, Memory, Request, Resources, Shape};
+use oneburst_slurm::{Constraint, Request, Resources, Shape};
 
 use super::capacity_index::Capacity;
+use super::fit::Fit;
 
 /// Slurm plans with this for a job that has no time limit.
 const A_YEAR_IN_MINUTES: u64 = 365 * 24 * 60;
 
 pub(super) fn end_of(request: &Request, start: Time) -> u64 {
-    start.secs() + request.minutes.unwrap_or(A_YEAR_IN_MINUTES) * 60
+    start.secs() + request.least_minutes().unwrap_or(A_YEAR_IN_MINUTES) * 60
+}
+
+/// One of the ways in which a request leaves Slurm a choice.
+#[derive(Clone, Copy)]
+pub(super) struct Variant<'a> {
+    pub fit: Fit<'a>,
+    /// The job's constraint, or its preference.
+    pub constraint: &'a Constraint,
+    /// Of `[a|b]`, the one that all nodes are to have.
+    pub alternative: Option<&'a Constraint>,
+    /// One of the request's `node_counts`.
+    pub nodes: Option<u32>,
 }
 
 /// A job, or a part of one that needs nodes of its own, with what is still to be placed.
 #[derive(Clone, Copy)]
 pub(super) struct Part<'a> {
-    pub request: &'a Request,
-    /// What its nodes must meet besides the job's constraint: the chosen alternative, and a counted feature.
-    pub also: [Option<&'a Constraint>; 2],
+    pub fit: Fit<'a>,
+    /// What its nodes must meet: the job's constraint, the chosen alternative, and a counted feature.
+    constraints: [Option<&'a Constraint>; 3],
     /// When it would end if it started now.
     end: u64,
     tasks: u32,
@@ -27,22 +40,31 @@ pub(super) struct Part<'a> {
 }
 
 impl<'a> Part<'a> {
-    /// Splits a request by its counted features (`[a*2&b*1]`). `placed` nodes of it are already provided for.
-    pub fn of(request: &'a Request, alternative: Option<&'a Constraint>, placed: u32, now: Time) -> Vec<Self> {
+    /// Splits a request by its counted features (`[a*2&b*1]`). The nodes that it names are already provided for.
+    pub fn of(Variant { fit, constraint, alternative, nodes }: Variant<'a>, now: Time) -> Vec<Self> {
+        let Fit { request, partition, .. } = fit;
+        // Every node has at least one of the job's tasks, and one of its GPUs.
+        let limits = [
+            nodes.or(request.max_nodes),
+            partition.max_nodes,
+            Some(request.tasks.max(request.min_nodes)).filter(|_| request.has_exact_tasks),
+            Some(request.gpus.per_job).filter(|gpus| *gpus > 0),
+        ];
         let mut rest = Self {
-            request,
-            also: [alternative, None],
+            fit,
+            constraints: [Some(constraint), alternative, None],
             end: end_of(request, now),
             tasks: request.tasks,
             gpus: request.gpus.per_job,
-            least_nodes: request.min_nodes,
-            most_nodes: request.max_nodes.unwrap_or(u32::MAX),
+            least_nodes: nodes.unwrap_or(request.min_nodes).max(partition.min_nodes),
+            most_nodes: limits.into_iter().flatten().min().unwrap_or(u32::MAX),
         };
-        rest.split_off(placed);
-        let counted = request.constraint.iter().flat_map(Constraint::counted);
-        let mut parts: Vec<_> = counted
-            .map(|(feature, nodes)| Self { also: [alternative, Some(feature)], ..rest.split_off(nodes) })
-            .collect();
+        rest.split_off(request.required_nodes.len() as u32);
+        let counted = |(feature, nodes)| Self {
+            constraints: [Some(constraint), alternative, Some(feature)],
+            ..rest.split_off(nodes)
+        };
+        let mut parts: Vec<_> = constraint.counted().into_iter().map(counted).collect();
         parts.push(rest);
         parts
     }
@@ -50,8 +72,8 @@ impl<'a> Part<'a> {
     fn split_off(&mut self, nodes: u32) -> Self {
         let share =
             |total: u32| (u64::from(total) * u64::from(nodes) / u64::from(self.least_nodes.max(nodes).max(1))) as u32;
-        let part =
-            Self { tasks: share(self.tasks), gpus: share(self.gpus), least_nodes: nodes, most_nodes: nodes, ..*self };
+        let most_nodes = nodes.min(self.most_nodes);
+        let part = Self { tasks: share(self.tasks), gpus: share(self.gpus), least_nodes: nodes, most_nodes, ..*self };
         self.advance(nodes, part.tasks, part.gpus);
         part
     }
@@ -67,55 +89,51 @@ impl<'a> Part<'a> {
         self.tasks == 0 && self.gpus == 0 && self.least_nodes == 0
     }
 
+    /// Whether it may have several nodes, but not any number.
+    pub fn has_a_node_limit(&self) -> bool {
+        (2..u32::MAX / 2).contains(&self.most_nodes)
+    }
+
     pub fn suits(&self, shape: &Shape, features: &[String]) -> bool {
-        let gpus = &self.request.gpus;
-        (!gpus.any() || shape.gpu_count(gpus.kind.as_ref()) > 0)
-            && self.request.constraint.as_ref().is_some_and(|constraint| constraint.allows(features))
-            && self.also.iter().flatten().all(|constraint| constraint.allows(features))
+        self.fit.suits(shape) && self.constraints.iter().flatten().all(|constraint| constraint.allows(features))
     }
 
     /// The least that the next node must have left, so that the rest can still fit on the nodes allowed.
     pub fn least(&self, shape: &Shape) -> Option<Capacity> {
         let (tasks, gpus) = self.even_share()?;
-        let whole = self.request.exclusive || self.request.memory == Memory::WholeNode;
-        Some(Capacity { free: self.cost(shape, tasks, gpus)?, whole, until: self.end })
+        let free = self.needs(shape, tasks.max(self.fit.least_tasks()), gpus)?;
+        Some(Capacity { free, whole: self.fit.needs_an_empty_node(), until: self.end })
+    }
+
+    /// What must be free for that share: its cost, and the CPUs that the partition may not use.
+    fn needs(&self, shape: &Shape, tasks: u32, gpus: u32) -> Option<Resources> {
+        let cost = self.fit.cost(shape, tasks, gpus)?;
+        Some(Resources { cpus: cost.cpus + self.fit.barred_cpus(shape), ..cost })
     }
 
     /// Puts as much as fits on a node whose room covers `least`, and returns what is left of it.
     pub fn take(&mut self, shape: &Shape, room: Capacity) -> Capacity {
+        let request = self.fit.request;
         let (tasks, gpus) = self.even_share().unwrap_or_default();
-        let fits = |tasks, gpus| self.cost(shape, tasks, gpus).is_some_and(|cost| room.free.covers(cost));
+        let fits = |tasks, gpus| self.needs(shape, tasks, gpus).is_some_and(|need| room.free.covers(need));
         // Each node that the job must still have needs a task of it, and a GPU.
         let later = self.least_nodes.saturating_sub(1);
-        let gpus = largest(gpus, self.gpus.saturating_sub(later), |gpus| fits(tasks, gpus));
-        let most_tasks = self.tasks.saturating_sub(later).min(self.request.tasks_per_node.unwrap_or(u32::MAX));
+        let tasks_for = |gpus: u32| tasks.max(gpus.saturating_mul(request.gpus.tasks_per_gpu));
+        let gpus = largest(gpus, self.gpus.saturating_sub(later), |gpus| fits(tasks_for(gpus), gpus));
+        let most_tasks = match request.gpus.tasks_per_gpu {
+            0 => self.tasks.saturating_sub(later).min(request.tasks_per_node.unwrap_or(u32::MAX)),
+            _ => tasks_for(gpus.max(request.gpus.per_node)),
+        };
         let tasks = largest(tasks, most_tasks, |tasks| fits(tasks, gpus));
-        let cost = self.cost(shape, tasks, gpus).filter(|_| !self.request.exclusive).unwrap_or(room.free);
+        let cost = self.fit.cost(shape, tasks, gpus).filter(|_| !self.fit.is_exclusive()).unwrap_or(room.free);
         self.advance(1, tasks, gpus);
         Capacity { free: room.free.less(cost), whole: false, ..room }
     }
 
     fn even_share(&self) -> Option<(u32, u32)> {
-        let nodes = Some(self.most_nodes).filter(|nodes| *nodes > 0)?;
-        Some((self.tasks.div_ceil(nodes).max(1), self.gpus.div_ceil(nodes).max((self.request.gpus.per_job > 0).into())))
-    }
-
-    /// `None` if no node of this shape has the GPUs of the right type.
-    fn cost(&self, shape: &Shape, tasks: u32, job_gpus: u32) -> Option<Resources> {
-        let request = self.request;
-        let gpus = job_gpus.max(request.gpus.per_node).max(request.gpus.per_task.saturating_mul(tasks));
-        let asked = tasks.saturating_mul(request.cpus_per_task).max(gpus.saturating_mul(request.gpus.cpus_per_gpu));
-        let threads = shape.threads_per_core;
-        let cores =
-            asked.max(request.min_cpus_per_node).div_ceil(if request.one_thread_per_core { 1 } else { threads });
-        let cpus = cores.saturating_mul(threads);
-        let memory_mib = match request.memory {
-            Memory::PerNode(mib) => mib,
-            Memory::PerCpu(mib) => mib.saturating_mul(if request.one_thread_per_core { cores } else { cpus }.into()),
-            Memory::PerGpu(mib) => mib.saturating_mul(gpus.into()),
-            Memory::WholeNode => shape.memory_mib,
-        };
-        (gpus <= shape.gpu_count(request.gpus.kind.as_ref())).then_some(Resources { cpus, memory_mib, gpus })
+        let (nodes, asked) = (Some(self.most_nodes).filter(|nodes| *nodes > 0)?, &self.fit.request.gpus);
+        let gpus = self.gpus.div_ceil(nodes).max((asked.per_job > 0).into());
+        Some((self.tasks.div_ceil(nodes).max(1).max(gpus.saturating_mul(asked.tasks_per_gpu)), gpus))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The nodes that jobs can be packed onto: those that exist, those that boot, and those that could be asked for.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use oneburst_model::{VmId, node_features};
 use oneburst_slurm::{Node, Shape};
@@ -26,6 +26,14 @@ struct NodeGroup<'a> {
 }
 
 impl NodeGroup<'_> {
+    fn source(&self, place: usize) -> Source {
+        match self.nodes.get(place) {
+            Some((vm, _)) => Source::Node(*vm),
+            None if place < self.booting => Source::Booting,
+            None => Source::New,
+        }
+    }
+
     /// Bookings that are due take the first VMs to come. Later ones leave the last only to jobs that end in time.
     fn keep_for_bookings(&mut self, slots: &[Slot]) {
         let mut places = 0..self.capacity.len();
@@ -105,7 +113,8 @@ impl<'a> Supply<'a> {
                 });
             }
             if let Some(shape) = pool.learned.map(|learned| &learned.shape) {
-                let booting = pool.workers.iter().filter(|it| it.phase == Phase::Starting && !it.is_reserved()).count();
+                let will_be_free = |it: &&Worker| it.phase == Phase::Starting && !it.is_reserved() && !it.has_work();
+                let booting = pool.workers.iter().filter(will_be_free).count();
                 let empty = Capacity { free: shape.resources(), whole: true, until: u64::MAX };
                 let capacity = CapacityIndex::new(std::iter::repeat_n(empty, booting + room(pool) as usize));
                 let features = node_features(pool.name, &pool.settings.features).into();
@@ -140,11 +149,39 @@ impl<'a> Supply<'a> {
         for choice @ (part, _) in parts {
             taken.extend(picks[taken.len()..].iter().map(|pick: &Pick| (pick.group, pick.place)));
             // With a limit on its nodes, a job may fit only if the large ones take more than their even share.
-            let heavy_first = || fill(*part, suitable(choice).rev(), &taken);
-            let is_limited = part.request.max_nodes > Some(1);
-            picks.append(&mut fill(*part, suitable(choice), &taken).or_else(|| is_limited.then(heavy_first)?)?);
+            let heavy_first = || fill(*part, suitable(choice).rev().map(with_all_places), &taken);
+            let light_first = fill(*part, suitable(choice).map(with_all_places), &taken);
+            let found = light_first.or_else(|| part.has_a_node_limit().then(heavy_first)?)?;
+            picks.append(&mut self.without_spare_vms(*part, found, &taken));
         }
         Some(picks)
+    }
+
+    /// A job that spills over onto large VMs may no longer need all the small ones. So each pool in turn is filled last.
+    fn without_spare_vms(&self, part: Part, mut picks: Vec<Pick>, taken: &HashSet<(usize, usize)>) -> Vec<Pick> {
+        if picks.iter().all(|pick| pick.group == picks[0].group) {
+            return picks;
+        }
+        let growing: BTreeSet<_> = picks.iter().filter(|it| it.source == Source::New).map(|it| it.group).collect();
+        for last in growing {
+            let ends: BTreeMap<_, _> = picks.iter().map(|pick| (pick.group, pick.place + 1)).collect();
+            let mut groups: Vec<_> = ends.into_iter().rev().map(|(index, end)| (index, &self.0[index], end)).collect();
+            groups.sort_by_key(|(index, ..)| *index == last);
+            if let Some(fewer) = fill(part, groups.into_iter(), taken).filter(|fewer| fewer.len() < picks.len()) {
+                picks = fewer;
+            }
+        }
+        picks
+    }
+
+    /// One node of a pool that no job has any part of: a free one, else one that boots, else a new one.
+    pub fn find_whole(&self, pool: usize, until: u64) -> Option<Pick> {
+        let mut groups: Vec<_> = self.0.iter().enumerate().filter(|(_, group)| group.pool == pool).collect();
+        groups.sort_by_key(|(_, group)| group.nodes.is_empty());
+        groups.into_iter().find_map(|(index, group)| {
+            let place = group.capacity.find(0, Capacity { whole: true, until, ..Capacity::default() })?;
+            Some(Pick { group: index, place, left: Capacity::default(), pool, source: group.source(place) })
+        })
     }
 
     pub fn commit(&mut self, picks: &[Pick]) {
@@ -162,37 +199,37 @@ impl<'a> Supply<'a> {
     }
 }
 
+/// A group by its index, and how many of its places may be used.
+type Offer<'a> = (usize, &'a NodeGroup<'a>, usize);
+
+fn with_all_places<'a>((index, group): (usize, &'a NodeGroup<'a>)) -> Offer<'a> {
+    (index, group, group.capacity.len())
+}
+
 /// Free nodes first, then VMs that boot or are wanted anyway, then new ones.
 fn fill<'a>(
     mut part: Part,
-    supply: impl Iterator<Item = (usize, &'a NodeGroup<'a>)> + Clone,
+    offers: impl Iterator<Item = Offer<'a>> + Clone,
     taken: &HashSet<(usize, usize)>,
 ) -> Option<Vec<Pick>> {
-    let real = supply.clone().filter(|(_, group)| !group.nodes.is_empty()).map(|it| (it, 0..it.1.capacity.len()));
-    let future = supply.filter(|(_, group)| group.nodes.is_empty());
-    let coming = future.clone().map(|it| (it, 0..it.1.opened));
-    let new = future.map(|it| (it, it.1.opened..it.1.capacity.len()));
-    let request = part.request;
+    let real = offers.clone().filter(|(_, it, _)| !it.nodes.is_empty()).map(|(index, it, end)| (index, it, 0..end));
+    let future = offers.filter(|(_, it, _)| it.nodes.is_empty());
+    let coming = future.clone().map(|(index, it, end)| (index, it, 0..it.opened.min(end)));
+    let new = future.map(|(index, it, end)| (index, it, it.opened..end));
+    let request = part.fit.request;
+    let is_barred = |(_, node): &(VmId, &Node)| {
+        request.excluded_nodes.iter().chain(&request.required_nodes).any(|name| name == node.name.as_str())
+    };
     let mut picks = Vec::new();
-    for ((index, group), mut places) in real.chain(coming).chain(new) {
+    for (index, group, mut places) in real.chain(coming).chain(new) {
         while !part.is_placed() && !places.is_empty() {
             let found = part.least(group.shape).and_then(|least| group.capacity.find(places.start, least));
             let Some(place) = found.filter(|place| places.contains(place)) else { break };
             places.start = place + 1;
-            let source = match group.nodes.get(place) {
-                _ if taken.contains(&(index, place)) => continue,
-                Some((vm, node)) => {
-                    let mut barred = request.excluded_nodes.iter().chain(&request.required_nodes);
-                    if barred.any(|name| name == node.name.as_str()) {
-                        continue;
-                    }
-                    Source::Node(*vm)
-                }
-                None if place < group.booting => Source::Booting,
-                None => Source::New,
-            };
-            let left = part.take(group.shape, group.capacity.get(place));
-            picks.push(Pick { group: index, place, left, pool: group.pool, source });
+            if !taken.contains(&(index, place)) && !group.nodes.get(place).is_some_and(is_barred) {
+                let left = part.take(group.shape, group.capacity.get(place));
+                picks.push(Pick { group: index, place, left, pool: group.pool, source: group.source(place) });
+            }
         }
     }
     part.is_placed().then_some(picks)

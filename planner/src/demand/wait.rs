@@ -19,6 +19,16 @@ pub(crate) enum Wait {
     Impossible,
     Learning(usize),
     Starting,
+    /// It fits on free nodes, and Slurm, with this reason, has not started it for a while.
+    Stalled(Arc<str>),
+    /// The net holds further nodes for it.
+    GivenMore {
+        reason: Arc<str>,
+        pool: usize,
+        nodes: u32,
+    },
+    /// An accounting limit may hold it back, which Slurm shows only once there is a node.
+    HiddenLimit,
     Booting {
         pool: usize,
         vms: u32,

@@ -20,8 +20,8 @@ pub struct Memory {
     /// When both Slurm and the cloud were last in sight.
     pub(crate) watched_at: Option<Moment>,
     pub(crate) arrivals: Arrivals,
-    /// Since when each job (and array task) has fitted on free nodes without starting.
-    pub(crate) fitting: BTreeMap<(JobId, u32), Moment>,
+    /// Each job (and array task) that fits on free nodes and has not started.
+    pub(crate) stalls: BTreeMap<(JobId, u32), Stall>,
     /// Jobs that Slurm did not start although it had a node.
     pub(crate) set_aside: BTreeMap<JobId, SetAside>,
     /// When each job that Slurm held for want of a node was last released.
@@ -99,6 +99,15 @@ pub(crate) struct Arrivals {
     pub first_at: Moment,
     pub last_at: Moment,
     pub jobs: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Stall {
+    pub began: Moment,
+    /// Since when the job has had all the nodes of this round.
+    pub since: Moment,
+    /// Zero until the net has caught it.
+    pub round: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]

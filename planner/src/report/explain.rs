@@ -87,6 +87,20 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
             "Cannot start, and boots nothing: no pool has enough nodes of its kind, even at max.".into()
         }
         Wait::Starting => "There are free nodes for it, and Slurm starts it when its turn comes.".into(),
+        Wait::Stalled(reason) => format!(
+            "By its request it fits on free nodes, but Slurm has not started it ({}). If that lasts, it gets more.",
+            printable(reason)
+        ),
+        Wait::GivenMore { reason, pool, nodes } => format!(
+            "Slurm has not started it on the nodes that seemed enough ({}), so it gets up to {} more of pool {}.",
+            printable(reason),
+            count(*nodes, "node"),
+            pools[*pool].pool.name
+        ),
+        Wait::HiddenLimit => {
+            "A limit of its account or QOS may hold it back. Slurm says so only once a node exists, so it waits for one."
+                .into()
+        }
         Wait::Learning(pool) => pools[*pool].learning(),
         Wait::Booting { pool, vms, asked: true } => pools[*pool].booting(*vms),
         Wait::Booting { pool, vms, asked: false } => pools[*pool].asking(view, *vms),

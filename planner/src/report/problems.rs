@@ -6,6 +6,7 @@ use oneburst_model::{PoolName, Problem, Subject, Time, VmState, count, printable
 
 use super::advice;
 use crate::cloud::Intake;
+use crate::demand::is_limit;
 use crate::memory::Memory;
 use crate::rules::grow::Wanted;
 use crate::view::{Phase, PoolView, View, Worker};
@@ -25,7 +26,22 @@ pub(crate) fn problems(view: &View, wanted: &[Wanted], memory: &Memory) -> Vec<P
         let troubles = pool.workers.iter().filter_map(|worker| worker_trouble(pool, worker, memory));
         problems.extend(troubles.take(MOST_WORKERS_OF_A_POOL).map(Problem::new));
     }
+    problems.extend(jobs_set_aside(memory));
     problems
+}
+
+/// A job that a limit holds back is as its site wants it. One that the net has given up on is not.
+fn jobs_set_aside(memory: &Memory) -> Option<Problem> {
+    let mut jobs = memory.set_aside.iter().filter(|(_, entry)| !is_limit(&entry.reason));
+    let (job, entry) = jobs.next()?;
+    let others =
+        Some(jobs.count()).filter(|others| *others > 0).map(|others| format!(", like {}", count(others, "other")));
+    Some(Problem::new(format!(
+        "the waiting job {job} is set aside and boots nothing{}: Slurm did not start it ({}), even when it was given \
+         more nodes. See `scontrol show job {job}`",
+        others.unwrap_or_default(),
+        printable(&entry.reason)
+    )))
 }
 
 fn cloud_problems(view: &View, wanted: &[Wanted]) -> Vec<String> {
@@ -60,7 +76,7 @@ fn worker_trouble(pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<S
     let id = worker.id;
     let note = worker.detail.and_then(|detail| detail.note.as_deref());
     Some(match (worker.phase, worker.node) {
-        (Phase::Starting, _) => format!("VM {id} has not joined: {}", note?),
+        (Phase::Starting, _) => format!("VM {id} of pool {} has not joined: {}", pool.name, note?),
         (Phase::Unjoined, _) => format!(
             "VM {id} has not joined within {}, and is kept since pool {} is scaled by hand: {}",
             roughly(pool.settings.boot_timeout),

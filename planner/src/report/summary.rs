@@ -42,7 +42,7 @@ pub struct PoolSummary {
     pub unavailable: u32,
     /// VMs that it has yet to ask for.
     pub wanted: u32,
-    /// VMs that its jobs have or could be given, up to `max`.
+    /// VMs that its jobs have or could be given, up to `max`, whether or not the cloud has them.
     pub demand: u32,
     pub newest_vm: Option<VmId>,
     pub paused: bool,
@@ -107,8 +107,10 @@ pub enum WorkerState {
 
 impl WorkerState {
     fn of(worker: &Worker) -> Option<Self> {
+        use Phase::{AdministratorDrained, Draining, SlurmDrained, Usable};
         Some(match worker.phase {
-            Phase::Usable if worker.has_work() => Self::Busy,
+            // A drained node goes on with the jobs that it has.
+            Usable | Draining | AdministratorDrained | SlurmDrained if worker.has_work() => Self::Busy,
             Phase::Usable => Self::Idle,
             Phase::Starting => Self::Booting,
             Phase::Leaving | Phase::Draining => Self::Leaving,
@@ -166,7 +168,7 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: &Wanted, dra
         leaving: count(WorkerState::Leaving),
         unavailable: count(WorkerState::Unavailable),
         wanted: wanted.vms,
-        demand: in_demand + awaited + demand.new_vms[index],
+        demand: in_demand + awaited + demand.new_vms[index] + demand.unmet[index],
         newest_vm: pool.role.vms.iter().copied().chain(pool.learned.map(|learned| learned.from)).max(),
         paused: pool.orders.paused,
         refreshing: pool.orders.refresh.is_some(),
@@ -197,8 +199,12 @@ fn bookings(view: &View) -> Vec<BookingSummary> {
 pub(crate) fn workers(view: &View) -> Vec<WorkerSummary> {
     let summary = |(pool, worker): (&PoolView, &Worker)| {
         let remark = match worker.phase {
+            Phase::Starting if worker.node.is_some_and(|node| node.state.rebooting) => {
+                Some("it is rebooting".to_owned())
+            }
             Phase::Starting | Phase::Unjoined => worker.detail.and_then(|detail| detail.note.clone()),
             Phase::AdministratorDrained | Phase::SlurmDrained => worker.node.map(|node| printable(&node.reason)),
+            Phase::Draining => Some("it takes no new jobs".to_owned()),
             Phase::NotResponding => Some("it does not answer Slurm".to_owned()),
             Phase::Off => worker.state().map(|state| format!("its VM is {state}")),
             _ => None,

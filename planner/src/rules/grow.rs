@@ -38,17 +38,8 @@ pub(crate) enum Purpose {
 
 /// What each pool wants, in the order of `view.pools`.
 pub(crate) fn wanted(view: &View, demand: &Demand, memory: &Memory) -> Vec<Wanted> {
-    // Slurm shows a QOS or association limit only once a node exists. One VM is the most that this can waste.
-    let limits_hidden = view.config.slurm.get("AccountingStorageEnforce").is_some()
-        && view.workers().all(|worker| worker.phase != Phase::Usable);
-    let mut trial_vms = u32::from(view.workers().all(|worker| worker.phase != Phase::Starting));
     let wanted = |(pool, for_jobs): (&PoolView, &u32)| {
-        let for_jobs = if limits_hidden && *for_jobs > 0 && !pool.slots.iter().any(|slot| slot.due) {
-            std::mem::take(&mut trial_vms)
-        } else {
-            *for_jobs
-        };
-        let wanted = needed(pool, for_jobs);
+        let wanted = needed(pool, *for_jobs);
         Wanted { vms: wanted.vms.min(allowed(view, pool, memory)), ..wanted }
     };
     view.pools.iter().zip(&demand.new_vms).map(wanted).collect()

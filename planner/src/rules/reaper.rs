@@ -66,7 +66,7 @@ fn remove<'a>(
         };
         draft.step(Action::Down { node: node.name.clone() }, format!("{fate}{jobs}"));
     }
-    if !worker.is_reserved() && !is_last_of_a_reservation(view, node, deleted) {
+    if !worker.is_reserved() && !worker.is_required && !is_last_of_a_reservation(view, node, deleted) {
         deleted.insert(node.name.as_str());
         draft.step(Action::Delete { node: node.name.clone() }, fate);
     }

@@ -79,6 +79,8 @@ fn note_answer(result: &StepResult, memory: &mut Memory) {
         | Action::Hasten { .. }
         | Action::Release { .. }
         | Action::Free { .. }
+        | Action::ForgetNodes { .. }
+        | Action::SetPreemptMode { .. }
         | Action::Learn { .. }
         | Action::EndRefresh { .. }
         | Action::SetPools { .. }

@@ -32,10 +32,12 @@ pub(crate) fn learn(view: &View, draft: &mut Draft) {
     }
 }
 
-/// A placeholder may promise a little less memory than a VM has, but never more.
+/// A placeholder may promise a little less memory and disk than a VM has, but never more.
 fn stands_for(known: &Shape, seen: &Shape) -> bool {
-    let tolerated = known.memory_mib..=known.memory_mib.saturating_add(known.memory_mib / 50);
-    tolerated.contains(&seen.memory_mib) && *known == Shape { memory_mib: known.memory_mib, ..seen.clone() }
+    let is_near = |promised: u64, real: u64| (promised..=promised.saturating_add(promised / 50)).contains(&real);
+    is_near(known.memory_mib, seen.memory_mib)
+        && is_near(known.tmp_disk_mib, seen.tmp_disk_mib)
+        && *known == Shape { memory_mib: known.memory_mib, tmp_disk_mib: known.tmp_disk_mib, ..seen.clone() }
 }
 
 /// Resuming `nodename=ALL` turns placeholders into nodes that Slurm waits for.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use oneburst_cluster::{Config, Pool};
 use oneburst_model::{Mark, Moment, Now, PoolName, Time, VmId, VmState};
-use oneburst_slurm::{Node, Reservation};
+use oneburst_slurm::{Node, Partition, Reservation};
 
 use crate::action::{Action, LearnedShape};
 use crate::cloud::{Listing, Role};
@@ -53,6 +53,10 @@ impl PoolView<'_> {
     /// The VMs that count against `max`.
     pub fn live(&self) -> u32 {
         self.workers.len() as u32 - self.count(&[Phase::Gone])
+    }
+
+    pub fn is_in(&self, partition: &Partition) -> bool {
+        partition.node_sets.iter().any(|set| set == "ALL" || *set == self.name.node_set())
     }
 
     pub fn is_autoscaled(&self) -> bool {

@@ -1,6 +1,6 @@
 //! A VM together with its node, and the phase that the pair is in.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use oneburst_model::{Mark, Moment, VmId, VmState};
 use oneburst_slurm::{JobId, JobState, Node, Reservation};
@@ -21,6 +21,8 @@ pub(crate) struct Worker<'a> {
     pub reservations: Vec<&'a Reservation>,
     /// Whether a reservation keeps the VM, since it is near or cannot be moved to another node.
     pub held: bool,
+    /// Whether a job in the queue must have this very node, and so would fail if that were deleted.
+    pub is_required: bool,
     pub phase: Phase,
     /// The time of the reading that shows that the VM's guest does not run, if one does.
     pub seen_dead_at: Option<Moment>,
@@ -95,6 +97,7 @@ pub(super) struct WorkerBuilder<'a> {
     earlier: BTreeMap<VmId, VmMemory>,
     loads: HashMap<&'a str, NodeLoad>,
     reservations: HashMap<&'a str, Vec<&'a Reservation>>,
+    required: HashSet<&'a str>,
     now: Moment,
 }
 
@@ -113,7 +116,8 @@ impl<'a> WorkerBuilder<'a> {
         for reservation in queue.reservations.iter().filter(|reservation| !reservation.is_blanket()) {
             reservation.nodes.iter().for_each(|node| reservations.entry(node.as_str()).or_default().push(reservation));
         }
-        Self { cloud, earlier, loads, reservations, now }
+        let required = queue.jobs.iter().flat_map(|job| &job.request.required_nodes).map(String::as_str).collect();
+        Self { cloud, earlier, loads, reservations, required, now }
     }
 
     pub fn worker(&mut self, id: VmId, listed: bool, node: Option<&'a Node>, memory: &mut Memory) -> Worker<'a> {
@@ -158,6 +162,7 @@ impl<'a> WorkerBuilder<'a> {
             mark: node.and_then(Node::mark),
             reservations: self.reservations.get(name).cloned().unwrap_or_default(),
             held: false,
+            is_required: self.required.contains(name),
             listed: false,
             detail: None,
             phase: Phase::Gone,
@@ -177,11 +182,14 @@ fn is_dead(detail: &VmDetail) -> bool {
 
 fn phase(worker: &Worker, remembered: &VmMemory) -> Phase {
     let state = worker.state();
+    let is_there = worker.seen_dead_at.is_none();
+    let is_leaving = remembered.termination_reason.is_some() || worker.mark == Some(Mark::Terminating);
     match (worker.node, worker.mark) {
         _ if !worker.listed || state == Some(VmState::Done) => Phase::Gone,
-        (Some(node), _) if node.set_by_administrator() && worker.seen_dead_at.is_none() => Phase::AdministratorDrained,
-        (_, mark) if remembered.termination_reason.is_some() || mark == Some(Mark::Terminating) => Phase::Leaving,
-        _ if worker.seen_dead_at.is_some() => Phase::Off,
+        (Some(node), None) if node.returns_from_a_reboot() && is_there && !is_leaving => Phase::Starting,
+        (Some(node), _) if node.set_by_administrator() && is_there => Phase::AdministratorDrained,
+        _ if is_leaving => Phase::Leaving,
+        _ if !is_there => Phase::Off,
         _ if state == Some(VmState::ShuttingDown) => Phase::NotResponding,
         (None, _) | (_, Some(Mark::Joining | Mark::Booking | Mark::Left | Mark::Missing)) => Phase::Starting,
         (_, Some(Mark::Outdated | Mark::Restarting)) => Phase::Draining,

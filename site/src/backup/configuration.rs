@@ -13,6 +13,7 @@ pub fn as_one_file(config: &Config) -> String {
     let file = [
         ("name", config.name.as_str().into()),
         ("accounting", config.accounting.into()),
+        ("grow_before_preempting", config.grow_before_preempting.into()),
         ("pools", table(config.pools.iter().map(|(name, it)| (name, pool(it))))),
         ("inputs", table(inputs.map(|(name, value)| (name, value.as_str().into())))),
         ("slurm", table(settings(&config.slurm))),

@@ -36,6 +36,15 @@ pub enum NodeChange<'a> {
     Delete,
 }
 
+/// The nodes that a waiting job is to name from now on. `None` leaves a list as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NamedNodes {
+    pub required: Option<Vec<String>>,
+    pub excluded: Option<Vec<String>>,
+    /// A feature to ask for in place of the nodes that are no longer required.
+    pub feature: Option<String>,
+}
+
 impl Slurm {
     /// Changes all of `nodes`. When Slurm refuses one, it may have changed the others.
     pub async fn change(&self, nodes: &[&NodeName], change: NodeChange<'_>) -> Result<()> {
@@ -82,6 +91,26 @@ impl Slurm {
             self.run("scontrol", ["release", &batch.join(",")]).await?;
         }
         Ok(())
+    }
+
+    /// Slurm refuses any change to a job that names a node which does not exist, this one included.
+    pub async fn rename_nodes_of(&self, jobs: &[String], nodes: &NamedNodes) -> Result<()> {
+        let settings = [
+            nodes.required.as_ref().map(|names| format!("reqnodelist={}", names.join(","))),
+            nodes.excluded.as_ref().map(|names| format!("excnodelist={}", names.join(","))),
+            nodes.feature.as_ref().map(|feature| format!("features={feature}")),
+        ];
+        for batch in jobs.chunks(BATCH) {
+            let target = ["update".to_owned(), format!("jobid={}", batch.join(","))];
+            self.run("scontrol", target.iter().chain(settings.iter().flatten())).await?;
+        }
+        Ok(())
+    }
+
+    /// It lasts until the next reconfigure.
+    pub async fn set_preempt_mode(&self, partition: &str, mode: &str) -> Result<()> {
+        let args = ["update", &format!("partitionname={partition}"), &format!("preemptmode={mode}")];
+        self.run("scontrol", args).await.map(drop)
     }
 
     /// Makes slurmctld, and through it every slurmd, read the configuration again. Jobs go on.

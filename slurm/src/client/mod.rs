@@ -3,6 +3,7 @@
 mod control;
 mod label;
 mod queue;
+mod reader;
 mod records;
 mod version;
 
@@ -14,9 +15,9 @@ use oneburst_program as program;
 
 use crate::{Error, Result};
 
-pub use control::NodeChange;
+pub use control::{NamedNodes, NodeChange};
 pub use label::JobLabel;
-pub use queue::QueueReader;
+pub use reader::QueueReader;
 
 /// The newest JSON format that both 24.11 and 26.05 write.
 pub(crate) const JSON: &str = "--json=v0.0.42";

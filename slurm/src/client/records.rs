@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::{JSON, Slurm};
 use crate::json::{Errors, from_json};
-use crate::{Error, Licence, Node, NodeName, Partition, Reservation, Result};
+use crate::{AccountingLimit, Error, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling};
 
 impl Slurm {
     /// Every node but those in the state FUTURE.
@@ -30,6 +30,14 @@ impl Slurm {
     /// Reads the partitions as text. For JSON scontrol asks slurmdbd too, and gives nothing while the database is down.
     pub async fn partitions(&self) -> Result<Vec<Partition>> {
         Partition::parse_all(&self.run("scontrol", ["--all", "--oneliner", "show", "partitions"]).await?)
+    }
+
+    pub async fn scheduling(&self) -> Result<Scheduling> {
+        Ok(Scheduling::parse(&self.run("scontrol", ["show", "config"]).await?))
+    }
+
+    pub async fn accounting_limits(&self) -> Result<Vec<AccountingLimit>> {
+        Ok(AccountingLimit::parse_all(&self.run("scontrol", ["show", "assoc_mgr", "flags=assoc,qos"]).await?))
     }
 
     pub async fn licences(&self) -> Result<Vec<Licence>> {

@@ -9,9 +9,9 @@ use nvml_wrapper::error::NvmlError;
 use oneburst_slurm::GpuType;
 use serde::Serialize;
 
-use super::HardwareError;
 use super::cpu::{Cpu, Topology};
 use super::health::{self, GpuFault, NVML_LIMIT, open_nvml};
+use super::{HardwareError, mig};
 
 /// The most that Linux can be built for.
 const MOST_CPUS: usize = 8192;
@@ -23,6 +23,9 @@ pub struct Gpu {
     #[serde(rename = "type")]
     pub kind: GpuType,
     pub file: String,
+    /// For a MIG instance, the devices that it has besides its GPU's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub instance_files: Vec<String>,
     /// The cores of the sockets that the GPU is attached to, numbered as in gres.conf. `None` if NVML does not know.
     pub cores: Option<String>,
 }
@@ -34,13 +37,14 @@ struct Listed {
     name: String,
     /// A bit for each CPU that is near it.
     affinity: Vec<c_ulong>,
+    is_in_mig_mode: bool,
 }
 
 pub fn gpus(topology: &Topology) -> Result<Vec<Gpu>, HardwareError> {
     // A call into a driver that hangs cannot be interrupted, only left behind.
     let (done, listed) = mpsc::channel();
     std::thread::spawn(move || done.send(list()).ok());
-    let describe = |Listed { minor, name, affinity }| {
+    let describe = |Listed { minor, name, affinity, is_in_mig_mode }| {
         let file = format!("/dev/nvidia{minor}");
         if !Path::new(&file).exists() {
             return Err(HardwareError::Driver(format!("it has made no {file}")));
@@ -49,9 +53,32 @@ pub fn gpus(topology: &Topology) -> Result<Vec<Gpu>, HardwareError> {
             let cpu = usize::from(cpu);
             affinity.get(cpu / WORD_BITS).is_some_and(|word| word >> (cpu % WORD_BITS) & 1 == 1)
         };
-        Ok(Gpu { kind: kind(&name), name, file, cores: topology.cores_near(is_near) })
+        let gpu =
+            Gpu { kind: kind(&name), name, file, instance_files: Vec::new(), cores: topology.cores_near(is_near) };
+        if is_in_mig_mode { instances_of(gpu, minor) } else { Ok(vec![gpu]) }
     };
-    listed.recv_timeout(NVML_LIMIT).map_err(|_| GpuFault::Hung)??.into_iter().map(describe).collect()
+    let gpus = listed.recv_timeout(NVML_LIMIT).map_err(|_| GpuFault::Hung)??;
+    Ok(gpus.into_iter().map(describe).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// Each instance is a GPU to Slurm, with a type of its own, since it is much less than the whole.
+fn instances_of(gpu: Gpu, minor: u32) -> Result<Vec<Gpu>, HardwareError> {
+    let instances = mig::instances(Path::new(mig::CAPABILITIES), minor);
+    if let Some(file) = instances.iter().flatten().find(|file| !Path::new(file).exists()) {
+        return Err(HardwareError::Driver(format!("it has made no {file}")));
+    }
+    match instances.len() {
+        0 => Err(GpuFault::NoInstance(minor).into()),
+        // A vGPU that is backed by MIG looks so, and CUDA takes the one instance for the GPU.
+        1 => Ok(vec![gpu]),
+        _ => {
+            let kind: GpuType = format!("{}_mig", gpu.kind).parse().unwrap_or_else(|_| gpu.kind.clone());
+            Ok(instances
+                .into_iter()
+                .map(|instance_files| Gpu { kind: kind.clone(), instance_files, ..gpu.clone() })
+                .collect())
+        }
+    }
 }
 
 fn list() -> Result<Vec<Listed>, HardwareError> {
@@ -66,7 +93,8 @@ fn list() -> Result<Vec<Listed>, HardwareError> {
     health::examine(&nvml, count)?;
     let listed = |device: Device| {
         let affinity = device.cpu_affinity(MOST_CPUS / WORD_BITS).unwrap_or_default();
-        Ok(Listed { minor: device.minor_number()?, name: device.name()?, affinity })
+        let is_in_mig_mode = device.mig_mode().is_ok_and(|mode| mode.current == 1);
+        Ok(Listed { minor: device.minor_number()?, name: device.name()?, affinity, is_in_mig_mode })
     };
     let gpus = (0..count).map(|index| nvml.device_by_index(index).and_then(listed).map_err(driver));
     let mut gpus = gpus.collect::<Result<Vec<_>, _>>()?;

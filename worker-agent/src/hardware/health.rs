@@ -6,10 +6,14 @@ use std::time::{Duration, Instant};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::NvmlError;
+use oneburst_appliance::daemon::Daemon;
 
 /// Starting eight GPUs that no process holds open takes the driver many seconds.
 pub(super) const NVML_LIMIT: Duration = Duration::from_secs(90);
 const EXAMINE_EVERY: Duration = Duration::from_secs(2);
+/// An error of no known kind may pass, and the fabric manager may be restarting. A drain costs the VM.
+const EXAMINATIONS_IN_DOUBT: u32 = 5;
+const SWITCHES: &str = "/proc/driver/nvidia-nvswitch/devices";
 
 /// A GPU is named by its index, as in nvidia-smi.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -20,6 +24,12 @@ pub enum GpuFault {
     NeedsReset(u32),
     #[error("GPU {0} has uncorrected memory errors")]
     Uncorrected(u32),
+    #[error("GPU {index} gives an error ({error})")]
+    Other { index: u32, error: String },
+    #[error("GPU {0} is in MIG mode and has no compute instance")]
+    NoInstance(u32),
+    #[error("the GPUs are joined by NVSwitch and nv-fabricmanager does not run, without which CUDA does not start")]
+    NoFabricManager,
     #[error("only {found} of {expected} GPUs are left")]
     Missing { found: u32, expected: u32 },
     #[error("the NVIDIA driver fails ({0})")]
@@ -40,16 +50,26 @@ pub(super) fn examine(nvml: &Nvml, expected: u32) -> Result<(), GpuFault> {
         let errors = |gpu: nvml_wrapper::Device| gpu.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile);
         judge(index, nvml.device_by_index(index).and_then(errors))?;
     }
-    if found < expected { Err(GpuFault::Missing { found, expected }) } else { Ok(()) }
+    if found < expected {
+        return Err(GpuFault::Missing { found, expected });
+    }
+    // A host that keeps the switches to itself runs the fabric manager for its guests.
+    let has_switches = std::fs::read_dir(SWITCHES).is_ok_and(|mut switches| switches.next().is_some());
+    if found > 0 && has_switches && !Daemon::fabric_manager().is_running() {
+        Err(GpuFault::NoFabricManager)
+    } else {
+        Ok(())
+    }
 }
 
-/// Any other error, such as that of a GPU without ECC, is no reason to give up a VM.
+/// Only a GPU without ECC, or a driver that keeps the count to itself, may fail to answer.
 fn judge(index: u32, uncorrected: Result<u64, NvmlError>) -> Result<(), GpuFault> {
     match uncorrected {
         Ok(1..) => Err(GpuFault::Uncorrected(index)),
         Err(NvmlError::GpuLost) => Err(GpuFault::Lost(index)),
         Err(NvmlError::ResetRequired) => Err(GpuFault::NeedsReset(index)),
-        Ok(0) | Err(_) => Ok(()),
+        Ok(0) | Err(NvmlError::NotSupported | NvmlError::NoPermission | NvmlError::FailedToLoadSymbol(_)) => Ok(()),
+        Err(error) => Err(GpuFault::Other { index, error: error.to_string() }),
     }
 }
 
@@ -63,11 +83,15 @@ impl GpuWatch {
         std::thread::spawn(move || {
             // It is kept open: the driver forgets its error counts when the last process lets go of a GPU.
             let mut nvml = open_nvml();
+            let mut doubts = 0;
             while let Some(latest) = shared.upgrade() {
                 let fault = match &nvml {
                     Ok(nvml) => examine(nvml, expected).err(),
                     Err(error) => Some(GpuFault::Driver(error.to_string())),
                 };
+                let is_in_doubt = matches!(fault, Some(GpuFault::Other { .. } | GpuFault::NoFabricManager));
+                doubts = if is_in_doubt { doubts + 1 } else { 0 };
+                let fault = fault.filter(|_| !is_in_doubt || doubts >= EXAMINATIONS_IN_DOUBT);
                 *latest.lock().expect("nothing panics under it") = (Instant::now(), fault);
                 drop(latest);
                 std::thread::sleep(EXAMINE_EVERY);
@@ -92,6 +116,13 @@ mod tests {
         assert_eq!(judge(0, Err(NvmlError::NotSupported)), Ok(()));
         assert_eq!(judge(1, Err(NvmlError::GpuLost)), Err(GpuFault::Lost(1)));
         assert_eq!(judge(2, Ok(1)), Err(GpuFault::Uncorrected(2)));
+    }
+
+    #[test]
+    fn an_error_of_no_known_kind_is_a_fault() {
+        for error in [NvmlError::Unknown, NvmlError::Timeout, NvmlError::IrqIssue, NvmlError::UnexpectedVariant(77)] {
+            assert!(matches!(judge(3, Err(error)), Err(GpuFault::Other { index: 3, .. })));
+        }
     }
 
     #[test]

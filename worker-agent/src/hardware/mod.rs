@@ -4,6 +4,7 @@ mod cpu;
 mod gpu;
 mod health;
 mod memory;
+mod mig;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -47,15 +48,27 @@ impl Hardware {
             threads_per_core: topology.threads_per_core,
             memory_mib: memory::for_jobs(read(Path::new("/proc/meminfo"), memory::total_mib)?),
             gpus: gpus.into_iter().collect(),
+            tmp_disk_mib: 0,
         };
         let numa_nodes = topology.numa_nodes(Path::new("/sys/devices/system/node"));
         Ok(Self { cpus: shape.cpus(), shape, numa_nodes, devices })
     }
 
+    /// Adds the size of `TmpFS`, which may be a mount that comes only as the VM joins. It is rounded down to 16 MiB.
+    pub fn with_tmp_disk(mut self, tmp_fs: Option<&str>) -> Self {
+        let size = nix::sys::statvfs::statvfs(tmp_fs.unwrap_or("/tmp")).map(|it| it.blocks() * it.fragment_size());
+        self.shape.tmp_disk_mib = (size.unwrap_or(0) >> 20) / 16 * 16;
+        self
+    }
+
     pub fn gres_conf(&self) -> String {
         let line = |gpu: &gpu::Gpu| {
             let cores = gpu.cores.as_ref().map(|cores| format!(" Cores={cores}")).unwrap_or_default();
-            format!("Name=gpu Type={} File={}{cores}\n", gpu.kind, gpu.file)
+            let files = match gpu.instance_files.as_slice() {
+                [] => format!("File={}", gpu.file),
+                further => format!("MultipleFiles={},{}", gpu.file, further.join(",")),
+            };
+            format!("Name=gpu Type={} {files}{cores}\n", gpu.kind)
         };
         self.devices.iter().map(line).collect()
     }

@@ -1,0 +1,137 @@
+//! What some of a job's tasks take from one node, as Slurm's cons_tres counts it.
+//!
+//! `make test-differential` holds these rules to real Slurm.
+
+use oneburst_slurm::{Memory, Partition, Request, Resources, Scheduling, Shape};
+
+/// A request, under the rules of one of its partitions.
+#[derive(Clone, Copy)]
+pub(super) struct Fit<'a> {
+    pub request: &'a Request,
+    pub partition: &'a Partition,
+    by_socket: bool,
+    counts_memory: bool,
+}
+
+impl<'a> Fit<'a> {
+    pub fn new(request: &'a Request, partition: &'a Partition, scheduling: &Scheduling) -> Self {
+        let own = partition.selection.as_deref();
+        Self {
+            request,
+            partition,
+            by_socket: own.map_or(scheduling.by_socket, |selection| selection.contains("cr_socket")),
+            counts_memory: own.map_or(scheduling.counts_memory, |selection| selection.contains("_memory")),
+        }
+    }
+
+    pub fn is_exclusive(&self) -> bool {
+        self.request.exclusive || self.partition.exclusive
+    }
+
+    /// Whether the job can only start on a node that has no other.
+    pub fn needs_an_empty_node(&self) -> bool {
+        self.is_exclusive() || (self.counts_memory && self.memory() == Memory::WholeNode)
+    }
+
+    fn memory(&self) -> Memory {
+        self.partition.default_memory.filter(|_| self.request.has_default_memory).unwrap_or(self.request.memory)
+    }
+
+    /// Whether a node of this shape can have any part of the job.
+    pub fn suits(&self, shape: &Shape) -> bool {
+        let Request { layout, gpus, .. } = self.request;
+        let threads_of_a_socket = shape.cores_per_socket * shape.threads_per_core;
+        let named_memory = if let Memory::PerNode(mib) | Memory::PerCpu(mib) = self.memory() { mib } else { 0 };
+        layout.min_sockets <= Some(shape.sockets)
+            && layout.min_cores_per_socket <= Some(self.usable_cores_per_socket(shape))
+            && layout.threads_per_core <= Some(shape.threads_per_core)
+            && layout.tasks_per_socket <= Some(threads_of_a_socket)
+            && self.request.tmp_disk_mib <= shape.tmp_disk_mib
+            && named_memory <= shape.memory_mib
+            && (!gpus.any() || shape.gpu_count(gpus.kind.as_ref()) > 0)
+            && gpus.per_socket * layout.min_sockets.unwrap_or(1) <= self.gpus_on_asked_sockets(shape)
+    }
+
+    /// A node's record does not say where its GPUs are, so they are taken to be spread evenly over its sockets.
+    fn gpus_on_asked_sockets(&self, shape: &Shape) -> u32 {
+        let (gpus, asked) = (shape.gpu_count(self.request.gpus.kind.as_ref()), self.request.layout.min_sockets);
+        gpus / shape.sockets * asked.unwrap_or(1) + (gpus % shape.sockets).min(asked.unwrap_or(1))
+    }
+
+    /// The tasks that a node must have room for, even if fewer are left to place.
+    pub fn least_tasks(&self) -> u32 {
+        let Request { tasks_per_node, layout, .. } = self.request;
+        tasks_per_node.or(layout.tasks_per_socket).or(layout.tasks_per_core).unwrap_or(1)
+    }
+
+    /// The CPUs that the partition's limits keep its jobs from having, all together.
+    pub fn barred_cpus(&self, shape: &Shape) -> u32 {
+        let by_sockets = shape.sockets * self.usable_cores_per_socket(shape) * shape.threads_per_core;
+        let by_node =
+            self.partition.max_cpus_per_node.map_or(u32::MAX, |it| it.next_multiple_of(shape.threads_per_core));
+        if self.is_exclusive() || self.by_socket { 0 } else { shape.cpus() - by_sockets.min(by_node) }
+    }
+
+    fn usable_cores_per_socket(&self, shape: &Shape) -> u32 {
+        shape.cores_per_socket.min(self.partition.max_cpus_per_socket.unwrap_or(u32::MAX) / shape.threads_per_core)
+    }
+
+    /// How many threads of each core count as the job's CPUs.
+    fn usable_threads(&self, shape: &Shape) -> u32 {
+        let Request { layout, cpus_per_task, .. } = self.request;
+        let for_tasks = layout.tasks_per_core.map(|tasks| tasks.saturating_mul(*cpus_per_task));
+        [layout.threads_per_core, for_tasks].into_iter().flatten().fold(shape.threads_per_core, u32::min)
+    }
+
+    /// What `tasks` take, with `job_gpus` of those that the job asks for as a whole. `None` if no node of this shape
+    /// may have them.
+    pub fn cost(&self, shape: &Shape, tasks: u32, job_gpus: u32) -> Option<Resources> {
+        let (asked, usable) = (&self.request.gpus, shape.gpu_count(self.request.gpus.kind.as_ref()));
+        let for_tasks = if asked.tasks_per_gpu > 0 { tasks.div_ceil(asked.tasks_per_gpu) } else { 0 };
+        let gpus = job_gpus.max(asked.per_node).max(asked.per_task.saturating_mul(tasks)).max(for_tasks);
+        let gpus = Some(gpus).filter(|gpus| *gpus <= usable)?;
+        // A job that has the node to itself gets every GPU, and must have the CPUs and the memory for each.
+        let gpus = if self.is_exclusive() && asked.any() { usable } else { gpus };
+        let cores = self.cores(shape, tasks, gpus)?;
+        let cores = if self.is_exclusive() { self.usable_cores(shape) } else { cores };
+        let for_gpus = asked.memory_mib.saturating_mul(gpus.into());
+        let counted_cpus = cores * self.request.layout.threads_per_core.unwrap_or(shape.threads_per_core);
+        let memory_mib = match self.memory() {
+            _ if !self.counts_memory => 0,
+            Memory::PerNode(mib) => mib.max(for_gpus),
+            Memory::PerCpu(mib) => mib.saturating_mul(counted_cpus.into()).max(for_gpus),
+            Memory::PerGpu(mib) => mib.saturating_mul(gpus.into()),
+            Memory::WholeNode => shape.memory_mib.max(for_gpus),
+        };
+        Some(Resources { cpus: cores * shape.threads_per_core, memory_mib, gpus })
+    }
+
+    fn usable_cores(&self, shape: &Shape) -> u32 {
+        let layout = &self.request.layout;
+        let for_the_system = layout.system_cores.or(layout.system_threads.map(|it| it / shape.threads_per_core));
+        (shape.sockets * self.usable_cores_per_socket(shape)).saturating_sub(for_the_system.unwrap_or(0))
+    }
+
+    /// The cores that Slurm allocates. A core is never shared between jobs.
+    fn cores(&self, shape: &Shape, tasks: u32, gpus: u32) -> Option<u32> {
+        let Request { layout, cpus_per_task, min_cpus_per_node, .. } = *self.request;
+        let threads = self.usable_threads(shape);
+        let cpus = tasks
+            .saturating_mul(cpus_per_task)
+            .max(gpus.saturating_mul(self.request.gpus.cpus_per_gpu))
+            .max(min_cpus_per_node);
+        let apart = tasks.saturating_mul(cpus_per_task.div_ceil(threads));
+        let cores = cpus.div_ceil(threads).max(if layout.tasks_per_core == Some(1) { apart } else { 0 });
+
+        let per_socket = self.usable_cores_per_socket(shape).max(1);
+        let sockets = cores.div_ceil(per_socket).max(layout.tasks_per_socket.map_or(1, |each| tasks.div_ceil(each)));
+        let near_gpus = shape.gpu_count(None).min(shape.sockets);
+        let usable_sockets =
+            if self.request.gpus.enforces_binding && gpus > 0 { gpus.min(near_gpus) } else { shape.sockets };
+        let limited_cpus = if self.is_exclusive() { self.usable_cores(shape) * shape.threads_per_core } else { cpus };
+        let fits = cores <= self.usable_cores(shape)
+            && sockets <= usable_sockets
+            && self.partition.max_cpus_per_node.is_none_or(|most| limited_cpus <= most);
+        fits.then(|| if self.by_socket { sockets * shape.cores_per_socket } else { cores })
+    }
+}

@@ -1,0 +1,61 @@
+//! The settings in force that decide what a job takes from a node, and how soon it is tried.
+
+use std::time::Duration;
+
+const USUAL_BACKFILL: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scheduling {
+    /// Jobs are given whole sockets, and not cores.
+    pub by_socket: bool,
+    /// A node's memory is shared out among its jobs. Otherwise it only has to be large enough for each.
+    pub counts_memory: bool,
+    /// The limits of associations and QOS hold jobs back.
+    pub enforces_limits: bool,
+    pub backfill_interval: Duration,
+}
+
+impl Default for Scheduling {
+    /// What oneburst configures.
+    fn default() -> Self {
+        Self {
+            by_socket: false,
+            counts_memory: true,
+            enforces_limits: false,
+            backfill_interval: Duration::from_secs(5),
+        }
+    }
+}
+
+impl Scheduling {
+    /// Reads the output of `scontrol show config`.
+    pub fn parse(config: &str) -> Self {
+        let value = |key: &str| {
+            let mut settings = config.lines().filter_map(|line| line.split_once('='));
+            settings.find(|(known, _)| known.trim() == key).map_or("", |(_, value)| value.trim()).to_ascii_lowercase()
+        };
+        let (selection, scheduler) = (value("SelectTypeParameters"), value("SchedulerParameters"));
+        let interval = scheduler.split(',').find_map(|option| option.strip_prefix("bf_interval=")?.parse::<u32>().ok());
+        Self {
+            by_socket: selection.contains("cr_socket"),
+            counts_memory: selection.contains("_memory"),
+            enforces_limits: value("AccountingStorageEnforce").contains("limits"),
+            backfill_interval: interval.map_or(USUAL_BACKFILL, |seconds| Duration::from_secs(seconds.into())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_setting_is_read_from_what_slurmctld_prints() {
+        let config = "AccountingStorageEnforce = associations,limits,qos\nSchedulerParameters     = defer,bf_interval=9\n\
+                      SelectTypeParameters    = CR_SOCKET,CR_LLN\n";
+        let backfill_interval = Duration::from_secs(9);
+        let expected = Scheduling { by_socket: true, counts_memory: false, enforces_limits: true, backfill_interval };
+        assert_eq!(Scheduling::parse(config), expected);
+        assert!(!Scheduling::parse("AccountingStorageEnforce = associations,qos").enforces_limits);
+    }
+}

@@ -1,0 +1,132 @@
+//! Draws a job from the options of sbatch that bear on its resources.
+
+use fastrand::Rng;
+
+use crate::cluster::{Cluster, FEATURES, pick};
+
+/// A job has at most one option from each row. The number is how many jobs in a hundred have one.
+const OPTIONS: [(u8, &[(&str, &[&str])]); 13] = [
+    (35, &[("--nodes", &["1", "1", "2", "2", "3", "1-2", "2-3", "1,3"])]),
+    (50, &[("--ntasks", &["1", "2", "2", "3", "4", "6", "8", "12"])]),
+    (25, &[("--cpus-per-task", &["1", "2", "2", "3", "4"])]),
+    (
+        25,
+        &[
+            ("--ntasks-per-node", &["1", "2", "4"]),
+            ("--ntasks-per-socket", &["1", "2"]),
+            ("--ntasks-per-core", &["1", "2"]),
+        ],
+    ),
+    (
+        15,
+        &[
+            ("--sockets-per-node", &["1", "2"]),
+            ("--cores-per-socket", &["1", "2", "3"]),
+            ("--threads-per-core", &["1", "2"]),
+            ("--extra-node-info", &["1:1:1", "2:2"]),
+            ("--hint", &["nomultithread", "multithread", "compute_bound", "memory_bound"]),
+        ],
+    ),
+    (35, &[("--mem", &["0", "500M", "1500M", "3G", "10G"]), ("--mem-per-cpu", &["100M", "700M", "1500M"])]),
+    (8, &[("--mincpus", &["2", "4", "6"])]),
+    (15, &[("--exclusive", &["", "", "user", "topo"]), ("--oversubscribe", &[""]), ("--overcommit", &[""])]),
+    (12, &[("--time", &["10", "60", "60 --time-min=10", "60 --time-min=45", "20 --deadline=now+2hours"])]),
+    (5, &[("--tmp", &["10M", "100T"])]),
+    (5, &[("--core-spec", &["1"]), ("--thread-spec", &["1", "2"])]),
+    (5, &[("--licenses", &["tool", "tool:2"])]),
+    (
+        8,
+        &[
+            ("--spread-job", &[""]),
+            ("--use-min-nodes", &[""]),
+            ("--switches", &["1"]),
+            ("--distribution", &["block", "cyclic", "block:block", "plane=2"]),
+        ],
+    ),
+];
+
+/// The same, for a cluster that has GPUs. Half of its jobs have the first row, and only they have the others.
+const GPU_OPTIONS: [(u8, &[(&str, &[&str])]); 4] = [
+    (
+        100,
+        &[
+            ("--gres", &["gpu", "gpu:1", "gpu:2", "gpu:h100:2", "gpu:2 --gpus-per-node=2", "gpu:1 --gpus-per-node=2"]),
+            ("--gpus", &["1", "2", "4", "h100:3", "4 --gpus-per-node=2", "4 --gpus-per-task=2"]),
+            ("--gpus-per-node", &["1", "2", "4"]),
+            ("--gpus-per-task", &["1", "2"]),
+            ("--tres-per-task", &["gres/gpu=1", "cpu=2,gres/gpu=1"]),
+            ("--gpus-per-socket", &["1 --sockets-per-node=1", "1 --sockets-per-node=2", "2 --sockets-per-node=1"]),
+        ],
+    ),
+    (20, &[("--cpus-per-gpu", &["1", "2", "4"]), ("--ntasks-per-gpu", &["1", "2"])]),
+    (15, &[("--mem-per-gpu", &["500M", "3G"])]),
+    (10, &[("--gres-flags", &["enforce-binding", "disable-binding"]), ("--gpu-bind", &["closest"])]),
+];
+
+/// Options that Slurm accepts together, and then treats in a way that follows from neither. The net is for these.
+const NEVER_TOGETHER: &[(&[&str], &[&str])] = &[
+    // It never starts `-n6 -c1 -O` on a node of fewer CPUs, and gives `--mincpus=4 -O` one core.
+    (&["--overcommit"], &["--cpus-per-task", "--mincpus"]),
+];
+
+pub struct Job {
+    pub options: Vec<String>,
+    /// How many of it are submitted together.
+    pub copies: usize,
+}
+
+impl Job {
+    pub fn typed(options: &str) -> Self {
+        Self { options: options.split_whitespace().map(str::to_owned).collect(), copies: 1 }
+    }
+
+    pub fn draw(cluster: &Cluster, rng: &mut Rng) -> Self {
+        let has = |job: &Self, any: &[&str]| job.options.iter().any(|it| any.iter().any(|one| it.starts_with(one)));
+        let is_sound = |job: &Self| !NEVER_TOGETHER.iter().any(|(one, other)| has(job, one) && has(job, other));
+        std::iter::repeat_with(|| Self::draw_any(cluster, rng)).find(is_sound).expect("it goes on for ever")
+    }
+
+    fn draw_any(cluster: &Cluster, rng: &mut Rng) -> Self {
+        let has_gpus = cluster.pools.iter().any(|pool| pool.gpus > 0) && rng.bool();
+        let mut words = Vec::new();
+        for (share, row) in OPTIONS.iter().chain(GPU_OPTIONS.iter().filter(|_| has_gpus)) {
+            if rng.u8(..100) < *share {
+                let (option, values) = pick(rng, row);
+                words.push(format!("{option}={}", pick(rng, values)).trim_end_matches('=').to_owned());
+            }
+        }
+        if rng.u8(..100) < 15 {
+            words.push(format!("{}={}", pick(rng, &["--constraint", "--prefer"]), features(cluster, rng)));
+        }
+        // How Slurm shares several jobs out among nodes that differ is its own choice.
+        let copies =
+            if rng.u8(..100) < 15 && !words.iter().any(|it| it.starts_with("--nodes")) { rng.usize(2..=3) } else { 1 };
+        let pool = cluster.pools[rng.usize(..cluster.pools.len())].name;
+        let limited = |rng: &mut Rng| cluster.partitions[rng.usize(..cluster.partitions.len())].name.as_str();
+        words.push(match rng.u8(..10) {
+            _ if copies > 1 => format!("--nodes=1 --partition={pool}"),
+            0..3 => "--partition=all".to_owned(),
+            3..5 => format!("--partition={pool}"),
+            5..9 => format!("--partition={}", limited(rng)),
+            _ => format!("--partition={},{pool}", limited(rng)),
+        });
+        Self { copies, ..Self::typed(&words.join(" ")) }
+    }
+
+    pub fn partitions(&self) -> Vec<String> {
+        let named = self.options.iter().find_map(|option| option.strip_prefix("--partition="));
+        named.unwrap_or("all").split(',').map(str::to_owned).collect()
+    }
+}
+
+fn features(cluster: &Cluster, rng: &mut Rng) -> String {
+    let pool = cluster.pools[rng.usize(..cluster.pools.len())].name;
+    let feature = pick(rng, &FEATURES);
+    match rng.u8(..6) {
+        0 => pool.to_owned(),
+        1 => format!("{pool}|{feature}"),
+        2 => format!("[{pool}|{feature}]"),
+        3 => FEATURES.join("&"),
+        _ => feature.to_owned(),
+    }
+}

@@ -1,0 +1,50 @@
+//! Makes the folders that the site's settings need and slurmd does not make, such as those above `SlurmdSpoolDir`.
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use oneburst_appliance::Result;
+use oneburst_appliance::files::{self, Access, PUBLIC_DIR};
+use oneburst_model::record::SlurmdPaths;
+use oneburst_slurm::NodeName;
+
+/// Where slurmd puts each configuration that it is sent, before it tries to take it.
+const SERVED_CONF: &str = "/run/slurm/conf/slurm.conf";
+const FOR_EVERYONE: Access = Access { mode: 0o1777, owner: None };
+
+/// Says whether any was missing.
+pub fn make(paths: &SlurmdPaths, node: &NodeName) -> Result<bool> {
+    let for_this_node = |path: &String| path.replace("%n", node.as_str()).replace("%h", node.as_str());
+    let made: Vec<_> = paths.made.iter().map(for_this_node).collect();
+    let above = made.iter().filter_map(|path| Some((Path::new(path).parent()?, PUBLIC_DIR)));
+    let mut was_missing = false;
+    for (folder, access) in above.chain(paths.tmp_fs.iter().map(|path| (Path::new(path), FOR_EVERYONE))) {
+        if folder.is_absolute() && !folder.exists() {
+            files::make_dir(folder, access)?;
+            was_missing = true;
+        }
+    }
+    Ok(was_missing)
+}
+
+/// Follows the configuration of a slurmd that runs.
+#[derive(Default)]
+pub struct Folders {
+    read_as_of: Option<SystemTime>,
+}
+
+impl Folders {
+    /// Says whether a new configuration has needed a folder, so that slurmd cannot have taken it.
+    pub fn follow(&mut self, node: &NodeName) -> Result<bool> {
+        let written = Path::new(SERVED_CONF).metadata().and_then(|file| file.modified()).ok();
+        if std::mem::replace(&mut self.read_as_of, written) == written {
+            return Ok(false);
+        }
+        let conf = std::fs::read_to_string(SERVED_CONF).unwrap_or_default();
+        // The controller writes one setting to a line.
+        let settings = || conf.lines().filter_map(|line| line.split_once('='));
+        let setting =
+            |key: &str| Some(settings().find(|(known, _)| known.eq_ignore_ascii_case(key))?.1.trim_matches('"'));
+        make(&SlurmdPaths::from_settings(setting), node)
+    }
+}
