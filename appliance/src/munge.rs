@@ -78,14 +78,15 @@ impl MungeKey {
         keep_running().await
     }
 
-    /// Has munged run with this key.
-    pub async fn install(&self) -> Result<()> {
+    /// Has munged run with this key, and says whether that is a new one.
+    pub async fn install(&self) -> Result<bool> {
+        let is_new = !std::fs::read(KEY_FILE).is_ok_and(|old| old == self.0.expose_secret());
         // Stopped first, so that an agent that dies here never leaves munged with another key than the file's.
-        if !std::fs::read(KEY_FILE).is_ok_and(|old| old == self.0.expose_secret()) {
+        if is_new {
             Daemon::munged().stop().await?;
             self.write()?;
         }
-        keep_running().await
+        keep_running().await.map(|()| is_new)
     }
 }
 

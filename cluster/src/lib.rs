@@ -3,6 +3,7 @@
 mod config;
 mod dashboard;
 mod error;
+mod inputs;
 mod layers;
 mod values;
 

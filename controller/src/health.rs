@@ -19,6 +19,8 @@ pub struct Status {
     /// The cluster is ready, its views are current, and it has no problem.
     pub healthy: bool,
     pub stale: bool,
+    /// False while the counts of jobs and nodes are only the last that were known, or none ever were.
+    pub queue_is_known: bool,
     /// Why the report is stale.
     pub staleness: Vec<String>,
 }
@@ -28,7 +30,11 @@ impl Status {
         let staleness = staleness(&report, now);
         report.summary.ready &= now.since(report.written_at_ms) <= LONGEST_SILENCE;
         let healthy = report.summary.ready && staleness.is_empty() && report.problems.is_empty();
-        Self { report, healthy, stale: !staleness.is_empty(), staleness }
+        let is_current = |at: Time| now.since(at) <= LONGEST_SILENCE;
+        let queue_is_known = report.slurm.error.is_none()
+            && report.slurm.read_at_ms.is_some_and(is_current)
+            && report.summary.service.is_some();
+        Self { report, healthy, stale: !staleness.is_empty(), queue_is_known, staleness }
     }
 
     pub fn verdict(&self) -> &'static str {

@@ -62,16 +62,25 @@ pub struct ClusterRecord {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SlurmdPaths {
-    /// What slurmd makes, though not the folders above. Each may hold `%n` or `%h` for the node's name.
-    pub made: Vec<String>,
+    pub spool_dir: Option<String>,
+    pub log_file: Option<String>,
+    pub pid_file: Option<String>,
     pub tmp_fs: Option<String>,
 }
 
 impl SlurmdPaths {
     /// `setting` gives the value of a key of slurm.conf.
     pub fn from_settings<'a>(setting: impl Fn(&str) -> Option<&'a str>) -> Self {
-        let made = ["SlurmdSpoolDir", "SlurmdLogFile", "SlurmdPidFile"].into_iter().filter_map(&setting);
-        Self { made: made.map(str::to_owned).collect(), tmp_fs: setting("TmpFS").map(str::to_owned) }
+        let [spool_dir, log_file, pid_file, tmp_fs] =
+            ["SlurmdSpoolDir", "SlurmdLogFile", "SlurmdPidFile", "TmpFS"].map(|key| setting(key).map(str::to_owned));
+        Self { spool_dir, log_file, pid_file, tmp_fs }
+    }
+
+    /// With the node's name in place of `%n` and `%h`.
+    pub fn on(&self, node: &str) -> Self {
+        let fill = |path: &Option<String>| Some(path.as_ref()?.replace("%n", node).replace("%h", node));
+        let [spool_dir, log_file, pid_file] = [&self.spool_dir, &self.log_file, &self.pid_file].map(fill);
+        Self { spool_dir, log_file, pid_file, tmp_fs: self.tmp_fs.clone() }
     }
 
     fn is_empty(&self) -> bool {

@@ -15,6 +15,7 @@ mod infiniband;
 mod local_users;
 pub mod names;
 mod notice;
+mod probes;
 mod record;
 mod services;
 mod settings;
@@ -22,7 +23,7 @@ mod storage;
 mod system;
 pub mod worker;
 
-pub use backup::{confirm_restore, finish_restore, is_restore_staged, stage_restore};
+pub use backup::{OpenedBackup, back_up, confirm_restore, finish_restore, is_restore_staged};
 pub use cli::Command;
 pub use error::{Error, Result};
 pub use services::{SiteOffer, SiteServices, SiteThread};

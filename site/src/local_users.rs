@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
-const PASSWD: &str = "/etc/passwd";
-const GROUP: &str = "/etc/group";
+pub const PASSWD: &str = "/etc/passwd";
+pub const GROUP: &str = "/etc/group";
 const FIRST_REGULAR: u32 = 1000;
 /// Debian's and systemd's system accounts, such as `nobody`.
 const RESERVED: RangeInclusive<u32> = 60_001..=65_535;
@@ -38,7 +38,7 @@ impl<'a> Entry<'a> {
         Some(Self { name, password, id: fields.next()?.parse().ok()?, rest: fields.next()? })
     }
 
-    fn is_regular(&self) -> bool {
+    pub fn is_regular(&self) -> bool {
         self.id >= FIRST_REGULAR && !RESERVED.contains(&self.id)
     }
 

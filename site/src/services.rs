@@ -22,7 +22,7 @@ use crate::notice::Notice;
 use crate::record::SiteRecord;
 use crate::settings::{Directory, Home, Settings};
 use crate::storage::{self, Exporter, Mounts};
-use crate::{Result, STATE_DIR, accounting, backup, feed_server, infiniband};
+use crate::{Result, STATE_DIR, accounting, backup, feed_server, infiniband, probes};
 
 const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(3);
@@ -39,6 +39,8 @@ pub struct SiteOffer {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {
+    /// Whether the daemons answer. That comes first, since it is the cause of other troubles.
+    Probes,
     Feed,
     Names,
     LocalUsers,
@@ -232,6 +234,7 @@ impl SiteServices {
                 self.outcomes.subscribe().wait_for(|tried| tried.contains_key(&Part::Directory)).await.ok();
                 if settings.accounting { accounting::reconcile().await } else { accounting::retire().await }
             }),
+            self.repeat(Part::Probes, probes::EVERY, probes::all_answer),
             self.repeat(Part::Export, TICK, async || self.exporter.reconcile(mounts.controller_home).await),
             self.repeat(Part::Mounts, 10 * TICK, async || {
                 settings.infiniband.map(|_| infiniband::allow_locked_memory()).transpose()?;

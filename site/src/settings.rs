@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use oneburst_cluster::Config;
 use oneburst_onegate::Value;
 
-use crate::directory::{Dn, Login, Outside, Own};
+use crate::directory::{Dn, Login, Outside, Own, Rules, Schema};
 use crate::infiniband::Subnet;
 use crate::storage::Export;
 use crate::{Error, Result};
@@ -14,6 +14,9 @@ const DOMAIN: &str = "ONEAPP_LDAP_DOMAIN";
 const URL: &str = "ONEAPP_LDAP_URL";
 const CA: &str = "ONEAPP_LDAP_CA";
 const START_TLS: &str = "ONEAPP_LDAP_STARTTLS";
+const SCHEMA: &str = "ONEAPP_LDAP_SCHEMA";
+const ID_MAPPING: &str = "ONEAPP_LDAP_ID_MAPPING";
+const ALLOW_GROUPS: &str = "ONEAPP_LDAP_ALLOW_GROUPS";
 const ADMIN_USER: &str = "ONEAPP_LDAP_ADMIN_USER";
 const BIND_USER: &str = "ONEAPP_LDAP_BIND_USER";
 const BIND_PASSWORD: &str = "ONEAPP_LDAP_BIND_PASSWORD";
@@ -76,12 +79,18 @@ impl Inputs<'_> {
         if password.is_some() && !admin.is_under(&base) {
             return Err(Error::input(ADMIN_USER, format!("is {admin}, which is not under the base DN {base}")));
         }
-        Ok(Own { base, admin, password })
+        Ok(Own { base, admin, password, allowed_groups: self.allowed_groups() })
     }
 
     fn outside(&self, urls: Vec<String>) -> Result<Outside> {
         let base = self.base()?;
-        let login = match (self.parse(BIND_USER, |name| base.user(name))?, self.text(BIND_PASSWORD)) {
+        let rules = self.rules()?;
+        let bind_user = |name: &str| match name.contains(['@', '\\']) && !name.contains('=') {
+            true if name.contains(char::is_control) => Err("holds a line break or a tab".to_owned()),
+            true if rules.schema == Schema::ActiveDirectory => Ok(name.to_owned()),
+            _ => base.user(name).map(|dn| dn.to_string()),
+        };
+        let login = match (self.parse(BIND_USER, bind_user)?, self.text(BIND_PASSWORD)) {
             (None, _) => None,
             // A server may take that for an anonymous login.
             (Some(_), None) => return Err(Error::input(BIND_PASSWORD, "is empty: set it, or leave out the bind user")),
@@ -90,7 +99,30 @@ impl Inputs<'_> {
             }
             (Some(user), Some(password)) => Some(Login { user, password: password.to_owned() }),
         };
-        Ok(Outside { urls, base, login, authority: self.parse(CA, certificates)?, start_tls: self.flag(START_TLS)? })
+        let (authority, start_tls) = (self.parse(CA, certificates)?, self.flag(START_TLS)?);
+        Ok(Outside { urls, base, login, authority, start_tls, rules })
+    }
+
+    fn rules(&self) -> Result<Rules> {
+        let schema =
+            self.parse(SCHEMA, |text| match text.to_ascii_lowercase().replace([' ', '-', '_'], "").as_str() {
+                "rfc2307" => Ok(Schema::Rfc2307),
+                "rfc2307bis" => Ok(Schema::Rfc2307bis),
+                "ad" | "activedirectory" => Ok(Schema::ActiveDirectory),
+                _ => Err(format!("is {text:?}: set it to rfc2307, rfc2307bis or ad")),
+            })?;
+        let (schema, maps_ids) = (schema.unwrap_or_default(), self.flag(ID_MAPPING)?);
+        if maps_ids == Some(true) && schema != Schema::ActiveDirectory {
+            return Err(Error::input(ID_MAPPING, format!("is only for an Active Directory: set {SCHEMA}=ad too")));
+        }
+        let maps_ids = maps_ids.unwrap_or(schema == Schema::ActiveDirectory);
+        Ok(Rules { schema, maps_ids, allowed_groups: self.allowed_groups() })
+    }
+
+    /// A group's name may hold spaces.
+    fn allowed_groups(&self) -> Vec<String> {
+        let names = self.text(ALLOW_GROUPS).unwrap_or_default().split([',', '\n']).map(str::trim);
+        names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
     }
 }
 
@@ -220,7 +252,9 @@ mod tests {
 
     #[test]
     fn a_bad_input_is_named_and_no_password_is_quoted() {
-        let cases: [(&[(&str, &str)], &str); 8] = [
+        let cases: [(&[(&str, &str)], &str); 10] = [
+            (&[("LDAP_URL", "a"), ("LDAP_SCHEMA", "windows")], "LDAP_SCHEMA"),
+            (&[("LDAP_URL", "a"), ("LDAP_ID_MAPPING", "yes")], "LDAP_ID_MAPPING"),
             (&[("LDAP_ENABLE", "perhaps")], "LDAP_ENABLE"),
             (&[("LDAP_URL", "ldap://me:secret@host")], "LDAP_URL"),
             (&[("LDAP_URL", "ldap://")], "LDAP_URL"),

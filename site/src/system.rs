@@ -57,7 +57,11 @@ pub fn read(path: impl AsRef<Path>) -> String {
 }
 
 pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Option<T> {
-    serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+    let loaded = serde_json::from_slice(&std::fs::read(&path).ok()?).ok();
+    if loaded.is_none() {
+        tracing::warn!("{} is damaged, and counts as missing", path.as_ref().display());
+    }
+    loaded
 }
 
 /// Writes JSON that only root can read.

@@ -14,9 +14,9 @@ const FOR_EVERYONE: Access = Access { mode: 0o1777, owner: None };
 
 /// Says whether any was missing.
 pub fn make(paths: &SlurmdPaths, node: &NodeName) -> Result<bool> {
-    let for_this_node = |path: &String| path.replace("%n", node.as_str()).replace("%h", node.as_str());
-    let made: Vec<_> = paths.made.iter().map(for_this_node).collect();
-    let above = made.iter().filter_map(|path| Some((Path::new(path).parent()?, PUBLIC_DIR)));
+    let paths = paths.on(node.as_str());
+    let made_by_slurmd = [&paths.spool_dir, &paths.log_file, &paths.pid_file].into_iter().flatten();
+    let above = made_by_slurmd.filter_map(|path| Some((Path::new(path).parent()?, PUBLIC_DIR)));
     let mut was_missing = false;
     for (folder, access) in above.chain(paths.tmp_fs.iter().map(|path| (Path::new(path), FOR_EVERYONE))) {
         if folder.is_absolute() && !folder.exists() {

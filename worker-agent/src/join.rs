@@ -37,7 +37,7 @@ pub async fn join(
     let choices = earlier
         .map_or_else(|| name_choices(vm, &cluster.tag), |member| [member.node.clone(), spare_name(&cluster.tag)]);
     take_name(cluster, &choices[0])?;
-    cluster.key.install().await?;
+    let has_new_key = cluster.key.install().await?;
     if !munge::shares_key(&cluster.proof).await? {
         return Err(Obstacle::WrongKey);
     }
@@ -58,6 +58,7 @@ pub async fn join(
     folders::make(&cluster.slurmd_paths, &node)?;
     let hardware = hardware.with_tmp_disk(cluster.slurmd_paths.tmp_fs.as_deref());
     let member = Membership {
+        slurmd_log: cluster.slurmd_paths.on(node.as_str()).log_file,
         node,
         tag: cluster.tag.clone(),
         controller: cluster.controller,
@@ -73,7 +74,8 @@ pub async fn join(
     let (keeps_slurmd, must_release) = match old {
         Some(old) if is_ours(&old) && earlier.is_some() && old.mark() != Some(Mark::Left) => {
             let same_controller = earlier.is_some_and(|earlier| earlier.controller == member.controller);
-            (same_controller && !old.state.down && !old.is_abandoned(), is_releasable(&old))
+            // Slurm ends the jobs that finished under the old key only when the node registers again.
+            (same_controller && !has_new_key && !old.state.down && !old.is_abandoned(), is_releasable(&old))
         }
         // Slurm has asked for this boot, and gives the node the state that it was told to when slurmd registers.
         Some(old) if is_ours(&old) && old.state.rebooting && old.shape == member.shape => (false, false),
@@ -194,7 +196,12 @@ async fn release_after(member: &Membership, first_pause: Duration) -> Result<(),
             Err(error) if error.says("Invalid node name") => {
                 let slurmd = member.slurmd();
                 if Instant::now() > deadline || !slurmd.is_running() {
-                    let silence = || "it logged no error; the cluster may have reached MaxNodeCount".to_owned();
+                    let silence = || match slurmd.is_running() {
+                        true => {
+                            "it runs and has logged no error, as when the cluster has reached MaxNodeCount".to_owned()
+                        }
+                        false => format!("it has ended, and logged no error; see {}", slurmd.log_file().display()),
+                    };
                     return Err(Obstacle::NotRegistered(slurmd.last_complaint().unwrap_or_else(silence)));
                 }
             }

@@ -29,6 +29,9 @@ pub struct Membership {
     /// How many GPUs the VM has, where MIG makes that fewer than its shape's.
     #[serde(default)]
     pub whole_gpus: Option<u32>,
+    /// The site's `SlurmdLogFile`.
+    #[serde(default)]
+    pub slurmd_log: Option<String>,
     /// How many VMs the service had. Workers of a large one ask less often.
     pub peers: usize,
 }
@@ -53,7 +56,7 @@ impl Membership {
         let (features, weight, reason) = (features.join(","), shape.weight(), mark.reason());
         let conf = format!("{shape} Feature={features} Weight={weight} State=DRAIN Reason=\"{reason}\"");
         let args = ["-Z", "--conf-server", CONTROLLER_HOST, "--conf", &conf, "--extra", &self.tag.to_string()];
-        Daemon::slurmd(args.map(str::to_owned).to_vec())
+        Daemon::slurmd(args.map(str::to_owned).to_vec()).logging_to(self.slurmd_log.as_ref())
     }
 }
 

@@ -24,12 +24,14 @@ pub struct Daemon {
     args: Vec<String>,
     /// Slurm's daemons change their process id at every reconfigure, and tell systemd if given `--systemd`.
     notifies: bool,
+    /// Where the site has it log, once it has read its configuration.
+    site_log: Option<PathBuf>,
 }
 
 impl Daemon {
     fn new(name: &'static str, user: &'static str, args: &[&str]) -> Self {
         let args = args.iter().map(ToString::to_string).collect();
-        Self { name, starter: name, user, runs_as: user, args, notifies: false }
+        Self { name, starter: name, user, runs_as: user, args, notifies: false, site_log: None }
     }
 
     pub fn munged() -> Self {
@@ -69,6 +71,10 @@ impl Daemon {
         Self::new("nv-fabricmanage", "root", &[])
     }
 
+    pub fn logging_to(self, site_log: Option<impl Into<PathBuf>>) -> Self {
+        Self { site_log: site_log.map(Into::into), ..self }
+    }
+
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -106,18 +112,22 @@ impl Daemon {
 
     /// The last error near the end of its log.
     pub fn last_complaint(&self) -> Option<String> {
-        use std::io::{Read, Seek, SeekFrom};
-        let mut log = std::fs::File::open(self.log_file()).ok()?;
-        log.seek(SeekFrom::Start(log.metadata().ok()?.len().saturating_sub(2048))).ok()?;
-        let mut tail = Vec::new();
-        log.take(4096).read_to_end(&mut tail).ok()?;
-        let tail = String::from_utf8_lossy(&tail);
-        let complaint = |line: &&str| ["fatal", "error", "Error", "ERROR"].iter().any(|word| line.contains(word));
-        tail.lines().rev().find(complaint).map(printable)
+        self.site_log.iter().chain([&self.log_file()]).find_map(|log| last_complaint_in(log))
     }
 
     fn program(&self) -> PathBuf {
         let installed = ["/usr/local/sbin", "/usr/sbin", "/usr/bin"].map(|dir| Path::new(dir).join(self.starter));
         installed.into_iter().find(|path| path.exists()).unwrap_or_else(|| self.starter.into())
     }
+}
+
+fn last_complaint_in(log: &Path) -> Option<String> {
+    use std::io::{Read, Seek, SeekFrom};
+    let mut log = std::fs::File::open(log).ok()?;
+    log.seek(SeekFrom::Start(log.metadata().ok()?.len().saturating_sub(2048))).ok()?;
+    let mut tail = Vec::new();
+    log.take(4096).read_to_end(&mut tail).ok()?;
+    let tail = String::from_utf8_lossy(&tail);
+    let complaint = |line: &&str| ["fatal", "error", "Error", "ERROR"].iter().any(|word| line.contains(word));
+    tail.lines().rev().find(complaint).map(printable)
 }

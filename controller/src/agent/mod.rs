@@ -8,6 +8,7 @@ mod observe;
 mod pace;
 mod report;
 mod rollout;
+mod state_files;
 
 use std::path::Path;
 use std::rc::Rc;
@@ -38,6 +39,7 @@ use identity::Identity;
 use journal::Journal;
 use pace::{Pace, Urgency};
 use rollout::ConfigStatus;
+use state_files::StateFiles;
 
 const SLURM_COMMAND_LIMIT: Duration = Duration::from_secs(20);
 
@@ -63,9 +65,11 @@ async fn start(source: &ContextSource) -> anyhow::Result<Agent<OneFlow>> {
     let ThisVm { context, gate } = source.open()?;
     let provider = OneFlow::new(gate);
     oneburst_site::finish_restore().await?;
+    store::reserve::attend();
+    let state_files = StateFiles::examine();
     let record = FileRecord::load();
     match rollout::at_start(&context, &record) {
-        Ok((setup, config_status)) => Agent::new(provider, context, record, setup, config_status),
+        Ok((setup, config_status)) => Agent::new(provider, context, record, setup, config_status, state_files),
         Err(error) => {
             provider.publish_failure_to_start(&error.to_string()).await;
             Err(error.into())
@@ -95,6 +99,7 @@ struct Agent<P> {
     /// What came of steps that the next plan has yet to hear of.
     results: Vec<StepResult>,
     journal: Journal,
+    state_files: StateFiles,
     pace: Pace,
 
     commands: CommandSocket,
@@ -112,6 +117,7 @@ impl<P: Provider> Agent<P> {
         record: FileRecord,
         setup: Setup,
         config_status: ConfigStatus,
+        state_files: StateFiles,
     ) -> anyhow::Result<Self> {
         files::make_dir(store::DIR, PUBLIC_DIR)?;
         let (site, site_thread) = SiteServices::start(&setup.config)?;
@@ -138,6 +144,7 @@ impl<P: Provider> Agent<P> {
             context,
             setup,
             config_status,
+            state_files,
             provider,
             slurm,
             site,
@@ -168,7 +175,9 @@ impl<P: Provider> Agent<P> {
 
     async fn turn(&mut self) -> Urgency {
         self.problems.clear();
+        let full_disk = store::reserve::attend();
         self.keep_daemons_running().await;
+        self.problems.extend(full_disk.map(Problem::new));
         let queue = self.read_queue().await;
         if self.reconsider_setup(queue.is_ok()).await {
             // What a check costs is not to be made up for by scaling more slowly.

@@ -31,11 +31,13 @@ impl<P: Provider> Agent<P> {
         let mut problems = std::mem::take(&mut self.problems);
         let own = [self.journal.take_error(), publication.refusal, self.dashboard.trouble()];
         problems.extend(own.into_iter().flatten().map(Problem::new));
+        problems.extend(self.state_files.reports(true).map(Problem::new));
         problems.append(&mut plan.problems);
         let is_new = |problem: &&Problem| self.earlier_problems.iter().all(|old| old.subject != problem.subject);
         problems.iter().filter(is_new).for_each(|problem| tracing::warn!("{}", problem.text));
         self.report.problems = problems.iter().map(|problem| problem.text.clone()).collect();
         self.earlier_problems = problems;
+        self.report.warnings = self.setup.ignored.iter().cloned().chain(self.state_files.reports(false)).collect();
 
         self.report.written_at_ms = clock::wall();
         if let Err(error) = self.report.save().and_then(|()| report::save_explanations(&plan.explanations)) {

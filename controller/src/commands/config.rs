@@ -70,7 +70,11 @@ async fn show_check(source: &ContextSource, format: Format) -> anyhow::Result<bo
 }
 
 /// The pools that Slurm has, and the roles that `config` would add. The cloud is asked only if there could be any.
-async fn pools_under(config: &Config, vm: &ThisVm, record: &FileRecord) -> anyhow::Result<BTreeSet<PoolName>> {
+pub(super) async fn pools_under(
+    config: &Config,
+    vm: &ThisVm,
+    record: &FileRecord,
+) -> anyhow::Result<BTreeSet<PoolName>> {
     let mut named = config.pools.keys().chain(config.partitions.values().flat_map(|partition| &partition.pools));
     let pools = record.on_disk().pools();
     if let Some(pools) = pools.as_ref().filter(|pools| named.all(|name| pools.contains(name))) {

@@ -1,12 +1,12 @@
 //! The command line.
 
+mod backup;
 mod config;
 mod doctor;
 mod events;
 mod plan;
 mod pool;
 mod reserve;
-mod restore;
 mod screen;
 mod status;
 mod why;
@@ -74,6 +74,12 @@ enum Command {
     Config(config::Command),
     #[command(flatten)]
     Site(oneburst_site::Command),
+    /// Save the Munge key, the configuration, the users and the accounts. The cluster runs on
+    #[command(after_help = "Example:\n  sudo oneburst backup /root/cluster.backup")]
+    Backup {
+        /// Only its owner can read it, since it holds the key and passwords
+        file: PathBuf,
+    },
     /// Make this controller the one that a backup was taken from
     #[command(after_help = "Example:\n  sudo oneburst restore /root/cluster.backup")]
     Restore {
@@ -82,6 +88,8 @@ enum Command {
         /// Drop the users, jobs and job history that this controller has
         #[arg(long)]
         force: bool,
+        #[command(flatten)]
+        source: ContextSource,
     },
     /// Book nodes that do not exist yet. Their VMs boot ahead of the start
     Reserve(reserve::Args),
@@ -130,7 +138,8 @@ impl Cli {
             Command::Pool(command) => command.run()?,
             Command::Config(command) => return command.run().await,
             Command::Site(command) => command.run().await?,
-            Command::Restore { file, force } => restore::run(&file, force).await?,
+            Command::Backup { file } => backup::save(&file).await?,
+            Command::Restore { file, force, source } => backup::restore(&file, force, &source).await?,
             Command::Reserve(args) => reserve::run(args).await?,
             Command::Controller(source) => crate::agent::run(&source).await?,
             Command::Workstation(command) => oneburst_deploy::run(command).await?,

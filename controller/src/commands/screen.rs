@@ -77,13 +77,19 @@ fn sections(status: &Status, now: Time) -> Vec<Section> {
         let mut rows = pool_rows(&summary.pools, now);
         add(rows.remove(0), rows);
         let jobs = format!("Jobs: {} running, {} waiting.", summary.running_jobs, summary.pending_jobs);
-        add(jobs, summary.waiting.iter().map(|(jobs, why)| format!("{jobs:>6}  {why}")).collect());
+        match status.queue_is_known {
+            true => add(jobs, summary.waiting.iter().map(|(jobs, why)| format!("{jobs:>6}  {why}")).collect()),
+            false => add("Jobs: unknown. The figures above are the last that were known.".to_owned(), Vec::new()),
+        }
     }
     if !summary.bookings.is_empty() {
         add("Bookings:".to_owned(), summary.bookings.iter().map(|it| booking_line(it, now)).collect());
     }
     let problems: Vec<_> =
         status.staleness.iter().chain(&status.report.problems).map(|it| format!("  - {it}")).collect();
+    if !status.report.warnings.is_empty() {
+        add("Warnings:".to_owned(), status.report.warnings.iter().map(|it| format!("  - {it}")).collect());
+    }
     if !problems.is_empty() {
         add("Problems:".to_owned(), problems);
     }

@@ -11,7 +11,8 @@ use super::disruption::Losses;
 use super::file_record::FileRecord;
 use super::installed::Installation;
 use super::slurm_conf::{self, Sources};
-use super::{Review, Setup, Site, changes, rules, trial};
+use super::trial::Trier;
+use super::{Review, Setup, Site, changes, objections, rules};
 
 /// `old` is the accepted setup, if there is one.
 pub async fn check(
@@ -25,11 +26,16 @@ pub async fn check(
     let mut review = Review {
         changes: changes::settings(old.unwrap_or(&Config::default()), config),
         diff: String::new(),
-        warnings: [site.warnings.clone(), rules::warnings(site)].concat(),
+        warnings: [new.ignored.clone(), site.warnings.clone(), rules::warnings(site)].concat(),
         errors: rules::refusals(config, site, slurm_conf::has_cgroups()),
     };
     if let Some(old) = old {
         review.warnings.extend(changes::warnings(old, config));
+        if on_disk.values_of("TmpFS").pop().as_deref() != site.get("TmpFS") {
+            review
+                .warnings
+                .push("TmpFS is measured as a worker joins, and Slurm drains those whose new one is smaller".into());
+        }
         // A new cluster starts in spite of a wrong input, so only a change is refused for one.
         let known = SiteServices::input_error(old);
         review.errors.extend(SiteServices::input_error(config).filter(|error| known.as_ref() != Some(error)));
@@ -44,7 +50,9 @@ pub async fn check(
             .errors
             .push(format!("`name` must stay {name}: slurmctld will not start on the state of another cluster"));
     }
-    let candidate = match Sources::new(new, pools, &on_disk.shapes(), record.needs()).files() {
+    let shapes = on_disk.shapes();
+    let sources = Sources::new(new, pools, &shapes, record.needs());
+    let candidate = match sources.files() {
         Ok(candidate) => candidate,
         Err(error) => {
             review.errors.push(error.to_string());
@@ -60,10 +68,8 @@ pub async fn check(
             Some(installation) => review.errors.extend(installation.refusals(site)),
             None => review.warnings.push("plugins and options were not checked: set PluginDir".to_owned()),
         }
-        if review.errors.is_empty()
-            && let Err(error) =
-                trial::judge(slurm, &candidate, config.accounting, installation.as_ref(), &mut review).await
-        {
+        let trier = Trier { slurm, accounting: config.accounting };
+        if let Err(error) = objections::collect(&trier, &sources, installation.as_ref(), &mut review).await {
             review.errors.push(format!("cannot have Slurm try it: {error:#}"));
         }
     }

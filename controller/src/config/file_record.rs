@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::slurm_files::{MAIN_FILE, SLURM_DIR, STATE_DIR, SlurmFiles, is_ours};
 use super::{Pair, SITE_DIR};
 use crate::store;
+use crate::store::damage::PREFIX as DAMAGED;
 
-const RECORD: &str = "slurm-files.json";
 const VERSION: u32 = 1;
 const EDIT_PREFIX: &str = "hand-edit.";
 
@@ -34,6 +34,12 @@ pub struct FileRecord {
 }
 
 impl FileRecord {
+    pub const FILE: &str = "slurm-files.json";
+
+    pub fn is_whole(json: &[u8]) -> bool {
+        serde_json::from_slice::<Self>(json).is_ok()
+    }
+
     pub fn load() -> Self {
         let mut record = Self::load_from(Path::new(SLURM_DIR), Path::new(store::DIR));
         // With both gone, as after a restore, this is a new cluster.
@@ -45,7 +51,7 @@ impl FileRecord {
     }
 
     fn load_from(slurm_dir: &Path, store_dir: &Path) -> Self {
-        let stored = std::fs::read(store_dir.join(RECORD)).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let stored = std::fs::read(store_dir.join(Self::FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
         let record = stored.filter(|record: &Self| record.version == VERSION).unwrap_or_else(|| {
             // The learned shapes are in slurm.conf too.
             let text = std::fs::read_to_string(slurm_dir.join(MAIN_FILE)).ok().filter(|it| is_ours(it));
@@ -98,7 +104,12 @@ impl FileRecord {
             let Ok(found) = std::fs::read(self.slurm_dir.join(name)) else { continue };
             let is_in = |files: &SlurmFiles| files.0.get(name).is_some_and(|text| text.as_bytes() == found);
             if !(is_in(&wanted) || is_recorded && is_in(&self.on_disk)) {
-                self.save_aside(name, &found)?;
+                // With the record damaged, a difference is no sign of an edit.
+                if !is_recorded && self.store_dir.join(format!("{DAMAGED}{}", Self::FILE)).exists() {
+                    files::write(self.store_dir.join(format!("{DAMAGED}{}.{name}", Self::FILE)), &found, PRIVATE)?;
+                } else {
+                    self.save_aside(name, &found)?;
+                }
                 // Slurm may have been reconfigured with it.
                 (self.in_doubt, is_touched) = (true, true);
             }
@@ -148,7 +159,7 @@ impl FileRecord {
     }
 
     fn save(&self) -> anyhow::Result<()> {
-        Ok(files::write(self.store_dir.join(RECORD), serde_json::to_vec(self)?, PRIVATE).map(drop)?)
+        Ok(files::write(self.store_dir.join(Self::FILE), serde_json::to_vec(self)?, PRIVATE).map(drop)?)
     }
 }
 

@@ -3,17 +3,17 @@
 //! Only workers load some plugins, and an unknown option in a list is passed over in silence. Slurm finds an option
 //! by searching the list for its name, so each name that it knows is a string in one of its programs.
 
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-
-use oneburst_cluster::nearest;
 
 use super::{Site, is_one_of, items};
 
 const PROGRAM_DIRS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 const PROGRAMS: [&str; 6] = ["slurmctld", "slurmd", "slurmstepd", "srun", "sbatch", "salloc"];
 const PLUGIN_DIRS: [&str; 4] = ["/usr/local/lib*/slurm", "/usr/lib*/slurm", "/usr/lib/*/slurm", "/usr/lib/*/slurm-wlm"];
+
+const MOST_HINTS: usize = 3;
 
 /// Each key that names plugins, and their kind.
 const PLUGIN_KEYS: [(&str, &str); 20] = [
@@ -53,6 +53,7 @@ pub struct Installation {
     /// Slurm's library is among them.
     plugins: Vec<PathBuf>,
     programs: Vec<PathBuf>,
+    words: OnceCell<BTreeSet<String>>,
 }
 
 pub fn program(name: &str) -> Option<PathBuf> {
@@ -67,31 +68,35 @@ impl Installation {
             Some(dirs) => dirs.split(':').flat_map(within).collect(),
             None => PLUGIN_DIRS.into_iter().map(within).find(|found| !found.is_empty())?,
         };
-        Some(Self { plugins, programs: PROGRAMS.into_iter().filter_map(program).collect() })
+        Some(Self { plugins, programs: PROGRAMS.into_iter().filter_map(program).collect(), words: OnceCell::new() })
     }
 
     pub fn refusals(&self, site: &Site) -> Vec<String> {
-        let words = LazyCell::new(|| self.words());
         let mut refusals = Vec::new();
         for (key, value) in &site.settings {
-            if let Some((_, kind)) = PLUGIN_KEYS.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)) {
-                refusals.extend(items(value).filter_map(|plugin| self.lacks_plugin(key, kind, plugin)));
-            } else if is_one_of(key, &OPTION_KEYS) {
-                refusals.extend(items(value).filter_map(|option| lacks_option(&words, key, option)));
+            refusals.extend(self.missing_plugins(key, value));
+            if is_one_of(key, &OPTION_KEYS) {
+                refusals.extend(items(value).filter_map(|option| lacks_option(self.words(), key, option)));
             }
         }
         refusals
     }
 
-    /// The keyword that was most likely meant.
-    pub fn nearest_keyword(&self, typed: &str) -> Option<String> {
-        let words = self.words();
-        let is_keyword = |word: &&str| {
+    pub fn lacks_a_plugin_for(&self, key: &str, value: &str) -> bool {
+        !self.missing_plugins(key, value).is_empty()
+    }
+
+    fn missing_plugins(&self, key: &str, value: &str) -> Vec<String> {
+        let kinds = PLUGIN_KEYS.iter().filter(|(known, _)| known.eq_ignore_ascii_case(key));
+        kinds.flat_map(|(_, kind)| items(value).filter_map(|plugin| self.lacks_plugin(key, kind, plugin))).collect()
+    }
+
+    /// Words of Slurm's that may be the keyword that was meant, the likeliest first.
+    pub fn keywords_near(&self, typed: &str) -> Vec<String> {
+        let is_keyword = |word: &&String| {
             word.starts_with(|c: char| c.is_ascii_uppercase()) && !word.contains('_') && **word != word.to_uppercase()
         };
-        let keywords: Vec<_> = words.iter().map(String::as_str).filter(is_keyword).collect();
-        let found = nearest(typed, &keywords);
-        (!found.is_empty() && !found.eq_ignore_ascii_case(typed)).then(|| found.to_owned())
+        words_near(typed, self.words().iter().filter(is_keyword)).into_iter().take(MOST_HINTS).cloned().collect()
     }
 
     fn lacks_plugin(&self, key: &str, kind: &str, plugin: &str) -> Option<String> {
@@ -105,7 +110,11 @@ impl Installation {
     }
 
     /// The words that end a string, or come before an `=`.
-    fn words(&self) -> BTreeSet<String> {
+    fn words(&self) -> &BTreeSet<String> {
+        self.words.get_or_init(|| self.read_words())
+    }
+
+    fn read_words(&self) -> BTreeSet<String> {
         let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
         let mut words = BTreeSet::new();
         for bytes in self.programs.iter().chain(&self.plugins).filter_map(|path| std::fs::read(path).ok()) {
@@ -126,8 +135,19 @@ fn lacks_option(words: &BTreeSet<String>, key: &str, option: &str) -> Option<Str
     if words.iter().any(ends_in_it) {
         return None;
     }
-    let known: Vec<_> = words.iter().map(String::as_str).collect();
-    Some(format!("{key}: the installed Slurm has no option {name}; the nearest is {}", nearest(name, &known)))
+    let options = words.iter().filter(|word| word.contains('_') == name.contains('_'));
+    let hint = words_near(name, options).first().map(|option| format!("; the nearest is {option}")).unwrap_or_default();
+    Some(format!("{key}: the installed Slurm has no option {name}{hint}"))
+}
+
+/// The words that a slip or two of the fingers would make `typed` of, the nearest first.
+fn words_near<'a>(typed: &str, words: impl Iterator<Item = &'a String>) -> Vec<&'a String> {
+    let (typed, most_slips) = (typed.to_lowercase(), 1 + typed.len() / 8);
+    let words = words.filter(|word| word.len().abs_diff(typed.len()) <= most_slips);
+    let mut near: Vec<_> = words.map(|word| (strsim::osa_distance(&typed, &word.to_lowercase()), word)).collect();
+    near.retain(|(slips, _)| (1..=most_slips).contains(slips));
+    near.sort();
+    near.into_iter().map(|(_, word)| word).collect()
 }
 
 #[cfg(test)]
@@ -139,7 +159,7 @@ mod tests {
         let plugin = dir.path().join("task_affinity.so");
         std::fs::write(&plugin, b"\x7fELF\xffbf_window=\0bf_continue\0no_defer\0").unwrap();
         let site = Site { settings: vec![(key.to_owned(), value.to_owned())], ..Site::default() };
-        Installation { plugins: vec![plugin], programs: Vec::new() }.refusals(&site).join("\n")
+        Installation { plugins: vec![plugin], programs: Vec::new(), words: OnceCell::new() }.refusals(&site).join("\n")
     }
 
     #[test]
@@ -152,5 +172,6 @@ mod tests {
     fn a_misspelt_option_is_named_with_the_nearest() {
         assert_eq!(refused("SchedulerParameters", "BF_window=60,bf_continue,defer"), "");
         assert!(refused("SchedulerParameters", "bf_widnow=60").ends_with("bf_widnow; the nearest is bf_window"));
+        assert!(refused("SchedulerParameters", "be_quick").ends_with("has no option be_quick"));
     }
 }

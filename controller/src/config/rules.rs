@@ -3,6 +3,7 @@
 use oneburst_cluster::Config;
 use oneburst_model::CONTROLLER_HOST;
 
+use super::slurm_conf::{Entry, Place};
 use super::slurm_files::STATE_DIR;
 use super::{Site, is_one_of, items};
 
@@ -69,10 +70,7 @@ const RUN_ON_WORKERS: [&str; 4] = ["HealthCheckProgram", "TaskEpilog", "TaskProl
 pub fn refusals(config: &Config, site: &Site, cgroups: bool) -> Vec<String> {
     let mut refusals: Vec<_> = site.settings.iter().filter_map(|(key, value)| refusal(key, value)).collect();
     for (name, partition) in &config.partitions {
-        let refused = partition.settings.iter().filter_map(|(key, value)| match is_one_of(key, &["Nodes"]) {
-            true => Some("Nodes cannot be set, since nodes come and go: list `pools`".to_owned()),
-            false => refusal(key, value),
-        });
+        let refused = partition.settings.iter().filter_map(|(key, value)| refusal_in_a_partition(key, value));
         refusals.extend(refused.map(|refusal| format!("partition {name}: {refusal}")));
     }
     let needed: u32 = config.pools.values().map(|pool| pool.max.map_or(pool.min, |max| 2 * max)).sum();
@@ -84,6 +82,21 @@ pub fn refusals(config: &Config, site: &Site, cgroups: bool) -> Vec<String> {
         refusals.extend(needs_them.then(|| format!("{key} names a cgroup plugin, and these VMs have no cgroups")));
     }
     refusals
+}
+
+pub fn is_refused(Entry { place, key, value }: &Entry) -> bool {
+    match place {
+        Place::SlurmConf => refusal(key, value).is_some(),
+        Place::Partition(_) => refusal_in_a_partition(key, value).is_some(),
+        Place::CgroupConf => false,
+    }
+}
+
+fn refusal_in_a_partition(key: &str, value: &str) -> Option<String> {
+    match is_one_of(key, &["Nodes"]) {
+        true => Some("Nodes cannot be set, since nodes come and go: list `pools`".to_owned()),
+        false => refusal(key, value),
+    }
 }
 
 fn refusal(key: &str, value: &str) -> Option<String> {

@@ -9,7 +9,7 @@ use oneburst_onegate::Context;
 use serde::{Deserialize, Serialize};
 
 use super::file_record::FileRecord;
-use super::{SITE_DIR, SetupError, Site};
+use super::{SITE_DIR, SetupError, Site, ignored};
 use crate::store;
 
 const VERSION: u32 = 1;
@@ -26,6 +26,8 @@ struct Inputs {
 #[derive(Clone, PartialEq)]
 pub struct Setup {
     pub config: Config,
+    /// The settings that have no effect, each as a sentence.
+    pub ignored: Vec<String>,
     inputs: Inputs,
 }
 
@@ -34,29 +36,46 @@ fn local_file() -> PathBuf {
 }
 
 fn accepted_file() -> PathBuf {
-    Path::new(store::DIR).join("accepted.json")
+    Path::new(store::DIR).join(Setup::FILE)
 }
 
 impl Inputs {
-    fn config(&self) -> Result<Config, SetupError> {
+    fn config_with(&self, local_text: Option<&str>) -> Result<Config, SetupError> {
         let variables = self.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        Ok(Config::layered_with_text(variables, &local_file(), self.local_file.as_deref())?)
+        Ok(Config::layered_with_text(variables, &local_file(), local_text)?)
+    }
+
+    fn into_setup(self) -> Result<Setup, SetupError> {
+        let config = self.config_with(self.local_file.as_deref())?;
+        // The local file may well be what mends a context that is wrong.
+        let deployed = self.config_with(None).unwrap_or_else(|_| config.clone());
+        Ok(Setup { ignored: ignored::warnings(&config, &deployed), config, inputs: self })
     }
 }
 
 impl Setup {
+    pub const FILE: &str = "accepted.json";
+
+    pub fn is_whole(json: &[u8]) -> bool {
+        serde_json::from_slice::<Inputs>(json).is_ok()
+    }
+
     /// What the context and the site's files say now.
     pub fn present(context: &Context) -> Result<Self, SetupError> {
+        Self::with_files(context, read_if_present(&local_file())?, None)
+    }
+
+    /// The setup that there would be with this config.toml, and with the files under `overlay` laid over `/`.
+    pub fn with_files(
+        context: &Context,
+        local_file: Option<String>,
+        overlay: Option<&Path>,
+    ) -> Result<Self, SetupError> {
         let variables = context.iter().filter(|(name, _)| is_layer_variable(name));
-        let mut inputs = Inputs {
-            version: VERSION,
-            variables: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-            local_file: read_if_present(&local_file())?,
-            site: Site::default(),
-        };
-        let config = inputs.config()?;
-        inputs.site = Site::read(Path::new(SITE_DIR), &config.slurm)?;
-        Ok(Self { config, inputs })
+        let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let mut setup = Inputs { version: VERSION, variables, local_file, site: Site::default() }.into_setup()?;
+        setup.inputs.site = Site::read_with(overlay, Path::new(SITE_DIR), &setup.config.slurm)?.0;
+        Ok(setup)
     }
 
     /// The setup that was last accepted. `None` too if Slurm was never configured with it.
@@ -70,7 +89,7 @@ impl Setup {
         // The parser's own message could quote a password.
         let inputs = serde_json::from_slice::<Inputs>(json).ok().filter(|inputs| inputs.version == VERSION);
         let inputs = inputs.ok_or("it is damaged, or from a later release")?;
-        Ok(Self { config: inputs.config().map_err(|error| error.to_string())?, inputs })
+        inputs.into_setup().map_err(|error| error.to_string())
     }
 
     pub fn accept(&self) -> oneburst_appliance::Result<()> {

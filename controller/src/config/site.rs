@@ -1,6 +1,6 @@
 //! The site's part of Slurm's configuration: its settings, with includes put in line, and the files for workers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -43,8 +43,15 @@ pub struct Site {
 
 impl Site {
     /// Relative paths start from `dir`.
+    #[cfg(test)]
     pub fn read(dir: &Path, slurm: &Settings) -> Result<Self, SetupError> {
-        let mut reader = Reader { dir, site: Self::default(), files: 0, bytes: 0 };
+        Self::read_with(None, dir, slurm).map(|(site, _)| site)
+    }
+
+    /// Relative paths start from `dir`, and a file under `overlay` stands in for the one at its path from `/`. Also
+    /// returns the files that were read.
+    pub fn read_with(overlay: Option<&Path>, dir: &Path, slurm: &Settings) -> Result<(Self, Vec<PathBuf>), SetupError> {
+        let mut reader = Reader { overlay, dir, site: Self::default(), files: Vec::new(), bytes: 0 };
         let mut pairs = Vec::new();
         for file in items(slurm.get("Include").unwrap_or_default()) {
             pairs.extend(reader.include(file)?);
@@ -57,14 +64,16 @@ impl Site {
                 replace(&mut reader.site.settings, (key, value));
             }
         }
-        if dir.join("cgroup.conf").exists() {
+        if reader.locate(&dir.join("cgroup.conf")).exists() {
             reader.include("cgroup.conf")?.into_iter().for_each(|pair| replace(&mut reader.site.cgroup, pair));
         }
-        for name in COMPANIONS.into_iter().filter(|name| dir.join(name).exists()) {
-            let text = reader.text(&dir.join(name))?;
-            reader.publish(&dir.join(name), name.to_owned(), text);
+        for (name, path) in COMPANIONS.map(|name| (name, dir.join(name))) {
+            if reader.locate(&path).exists() {
+                let text = reader.text(&path)?;
+                reader.publish(&path, name.to_owned(), text);
+            }
         }
-        Ok(reader.site)
+        Ok((reader.site, reader.files))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -82,13 +91,23 @@ fn replace(pairs: &mut Vec<Pair>, pair: Pair) {
 }
 
 struct Reader<'a> {
+    overlay: Option<&'a Path>,
     dir: &'a Path,
     site: Site,
-    files: usize,
+    files: Vec<PathBuf>,
     bytes: usize,
 }
 
 impl Reader<'_> {
+    fn in_overlay(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.overlay?.join(path.strip_prefix("/").ok()?))
+    }
+
+    /// Where the content of the file with this path is.
+    fn locate(&self, path: &Path) -> PathBuf {
+        self.in_overlay(path).filter(|copy| copy.exists()).unwrap_or_else(|| path.to_owned())
+    }
+
     /// The files that a pattern matches. A plain path stands for itself, whether or not it exists.
     fn expand(&self, pattern: &str) -> Result<Vec<PathBuf>, SetupError> {
         let path = self.dir.join(pattern);
@@ -96,8 +115,17 @@ impl Reader<'_> {
             return Ok(vec![path]);
         }
         let visible = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let found = glob::glob_with(&path.to_string_lossy(), visible).map_err(|it| SetupError::in_file(&path, it))?;
-        Ok(found.flatten().filter(|path| path.is_file()).take(MOST_FILES + 1).collect())
+        let mut found = BTreeSet::new();
+        for pattern in self.in_overlay(&path).iter().chain([&path]) {
+            let matches =
+                glob::glob_with(&pattern.to_string_lossy(), visible).map_err(|it| SetupError::in_file(&path, it))?;
+            let from_the_root = |it: PathBuf| match self.overlay.and_then(|overlay| it.strip_prefix(overlay).ok()) {
+                Some(within) => Path::new("/").join(within),
+                None => it,
+            };
+            found.extend(matches.flatten().filter(|it| it.is_file()).take(MOST_FILES + 1).map(from_the_root));
+        }
+        Ok(found.into_iter().collect())
     }
 
     fn include(&mut self, pattern: &str) -> Result<Vec<Pair>, SetupError> {
@@ -117,7 +145,7 @@ impl Reader<'_> {
 
     fn scripts(&mut self, key: &str, pattern: &str) -> Result<(), SetupError> {
         let mut paths = self.expand(pattern)?;
-        paths.retain(|path| path.exists());
+        paths.retain(|path| self.locate(path).exists());
         if paths.is_empty() {
             let path = self.dir.join(pattern);
             if path.starts_with(self.dir) {
@@ -132,7 +160,8 @@ impl Reader<'_> {
 
     fn script(&mut self, key: &str, path: &Path) -> Result<(), SetupError> {
         let mut magic = [0; 4];
-        let opened = path.is_file().then(|| std::fs::File::open(path)?.read_exact(&mut magic));
+        let file = self.locate(path);
+        let opened = file.is_file().then(|| std::fs::File::open(file)?.read_exact(&mut magic));
         if matches!(opened, Some(Ok(()))) && magic == *b"\x7fELF" {
             self.leave_to_workers(key, path, "is a compiled program, which Slurm cannot send");
             return Ok(());
@@ -160,7 +189,7 @@ impl Reader<'_> {
     }
 
     fn publish(&mut self, path: &Path, name: String, text: String) {
-        if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o004 == 0) {
+        if self.locate(path).metadata().is_ok_and(|file| file.permissions().mode() & 0o004 == 0) {
             self.site.warnings.push(format!("{} is private, but every user can read Slurm's copy", path.display()));
         }
         self.site.files.insert(name, text);
@@ -171,16 +200,17 @@ impl Reader<'_> {
         let wrong = |problem: &str| SetupError::in_file(path, problem);
         let mut bytes = Vec::new();
         // Opening a pipe would wait for ever.
-        let read = path.metadata().and_then(|file| match file.is_file() {
-            true => std::fs::File::open(path)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes),
+        let file = self.locate(path);
+        let read = file.metadata().and_then(|about| match about.is_file() {
+            true => std::fs::File::open(&file)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes),
             false => Err(std::io::Error::other("it is not a plain file")),
         });
         self.bytes += read.map_err(|error| match error.kind() {
             ErrorKind::NotFound => wrong("there is no such file"),
             _ => wrong(&error.to_string()),
         })?;
-        self.files += 1;
-        if self.files > MOST_FILES {
+        self.files.push(path.to_owned());
+        if self.files.len() > MOST_FILES {
             return Err(wrong(&format!("a site can have {MOST_FILES} files at most; does one include itself?")));
         } else if self.bytes > MOST_BYTES {
             return Err(wrong(&format!("with it, the site's files are over their limit of {} MiB", MOST_BYTES >> 20)));

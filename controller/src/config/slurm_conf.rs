@@ -24,7 +24,23 @@ pub enum ConfError {
     NoSuchPool { partition: String, pool: PoolName },
 }
 
+/// One setting of the site's.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry<'a> {
+    pub place: Place<'a>,
+    pub key: &'a str,
+    pub value: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place<'a> {
+    SlurmConf,
+    CgroupConf,
+    Partition(&'a str),
+}
+
 /// Everything that the configuration is made from.
+#[derive(Clone)]
 pub struct Sources<'a> {
     config: &'a Config,
     site: &'a Site,
@@ -33,6 +49,7 @@ pub struct Sources<'a> {
     /// The settings that accounting and InfiniBand need.
     needs: &'a [Pair],
     cgroups: bool,
+    entries: Vec<Entry<'a>>,
 }
 
 /// Whether the VMs have cgroup v2, by which Slurm confines jobs.
@@ -42,7 +59,35 @@ pub fn has_cgroups() -> bool {
 
 impl<'a> Sources<'a> {
     pub fn new(setup: &'a Setup, pools: &'a BTreeSet<PoolName>, shapes: &'a Shapes, needs: &'a [Pair]) -> Self {
-        Self { config: &setup.config, site: setup.site(), pools, shapes, needs, cgroups: has_cgroups() }
+        let (config, site) = (&setup.config, setup.site());
+        let in_file = |place, pairs: &'a [Pair]| pairs.iter().map(move |(key, value)| Entry { place, key, value });
+        let mut entries: Vec<_> =
+            in_file(Place::SlurmConf, &site.settings).chain(in_file(Place::CgroupConf, &site.cgroup)).collect();
+        for (name, partition) in &config.partitions {
+            entries.extend(partition.settings.iter().map(|(key, value)| Entry {
+                place: Place::Partition(name),
+                key,
+                value,
+            }));
+        }
+        Self { config, site, pools, shapes, needs, cgroups: has_cgroups(), entries }
+    }
+
+    pub fn entries(&self) -> &[Entry<'a>] {
+        &self.entries
+    }
+
+    /// The same, with other settings in place of the site's.
+    pub fn with_entries(&self, entries: Vec<Entry<'a>>) -> Self {
+        Self { entries, ..self.clone() }
+    }
+
+    fn settings_in(&self, place: Place) -> Vec<(&'a str, &'a str)> {
+        let is_there = |entry: &&Entry| match (entry.place, place) {
+            (Place::Partition(own), Place::Partition(name)) => own.eq_ignore_ascii_case(name),
+            (own, place) => own == place,
+        };
+        self.entries.iter().filter(is_there).map(|entry| (entry.key, entry.value)).collect()
     }
 
     pub fn files(&self) -> Result<SlurmFiles, ConfError> {
@@ -68,7 +113,10 @@ impl<'a> Sources<'a> {
         let confining = ["ConstrainCores", "ConstrainDevices", "ConstrainRAMSpace", "ConstrainSwapSpace"];
         let own =
             if self.cgroups { confining.map(|key| (key, "yes")).to_vec() } else { vec![("CgroupPlugin", "disabled")] };
-        let settings = overlaid(own.into_iter().map(|(key, value)| (key.into(), value.into())), &self.site.cgroup);
+        let settings = overlaid(
+            own.into_iter().map(|(key, value)| (key.into(), value.into())),
+            &self.settings_in(Place::CgroupConf),
+        );
         settings.iter().fold(HEADER.to_owned(), |text, (key, value)| format!("{text}{}\n", ConfLine::new(key, value)))
     }
 
@@ -110,7 +158,7 @@ impl<'a> Sources<'a> {
             ("GresTypes", "gpu".into()),
         ];
         let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));
-        overlaid(own.chain(self.needs.iter().cloned()), &self.site.settings)
+        overlaid(own.chain(self.needs.iter().cloned()), &self.settings_in(Place::SlurmConf))
     }
 
     fn pool_lines(&self, pool: &PoolName) -> Vec<String> {
@@ -158,16 +206,16 @@ impl<'a> Sources<'a> {
         let mut line = ConfLine::new("PartitionName", name)
             .with("Nodes", if sets.is_empty() { "ALL".into() } else { sets.join(",") });
 
-        let defaults = self.config.partition_defaults().into_iter().flat_map(|it| it.settings.iter());
-        let is_replaced = |key: &str| {
-            let rival = RIVALS.iter().find(|pair| is_one_of(key, *pair));
-            rival.is_some_and(|pair| pair.iter().any(|key| site.settings.get(key).is_some()))
+        let own = self.settings_in(Place::Partition(name));
+        let has_a_rival = |key: &str| {
+            RIVALS.iter().any(|pair| is_one_of(key, pair) && own.iter().any(|(own, _)| is_one_of(own, pair)))
         };
-        let settings: Vec<_> = defaults.filter(|(key, _)| !is_replaced(key)).chain(site.settings.iter()).collect();
+        let defaults = self.settings_in(Place::Partition("default")).into_iter().filter(|(key, _)| !has_a_rival(key));
+        let settings: Vec<_> = defaults.chain(own.iter().copied()).collect();
 
         // With no default, a job that names no memory takes a whole node's.
-        let own = |key: &str| settings.iter().rfind(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, it)| *it);
-        let setting = |key| own(key).or(self.site.get(key));
+        let in_force = [self.settings_in(Place::SlurmConf), settings.clone()].concat();
+        let setting = |key| in_force.iter().rfind(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, it)| *it);
         if setting("DefMemPerCPU").or(setting("DefMemPerNode")).is_none() {
             let limit = setting("MaxMemPerCPU").and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0);
             let shapes = self
@@ -186,14 +234,14 @@ fn is_yes(value: &str) -> bool {
 }
 
 /// Our settings, with the site's in their place or after them.
-fn overlaid(own: impl Iterator<Item = Pair>, site: &[Pair]) -> Vec<Pair> {
+fn overlaid(own: impl Iterator<Item = Pair>, site: &[(&str, &str)]) -> Vec<Pair> {
     let mut settings: Vec<_> = own.collect();
-    for (key, value) in site {
+    for &(key, value) in site {
         let is_key = |known: &str| known.eq_ignore_ascii_case(key);
         match settings.iter_mut().find(|(known, _)| is_key(known) && !Site::can_repeat(key)) {
             Some((_, own)) if MERGED.into_iter().any(is_key) => *own = merged(value, own),
             Some((_, own)) => value.clone_into(own),
-            None => settings.push((key.clone(), value.clone())),
+            None => settings.push((key.to_owned(), value.to_owned())),
         }
     }
     settings

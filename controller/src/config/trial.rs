@@ -13,9 +13,10 @@ use oneburst_slurm::validate::{Trial, try_controller};
 use oneburst_slurm::{ConfLine, Slurm};
 use tempfile::TempDir;
 
-use super::installed::{self, Installation};
+use super::installed;
+use super::slurm_conf::Sources;
 use super::slurm_files::{MAIN_FILE, SLURM_DIR, SlurmFiles};
-use super::{Review, conf_file, is_one_of};
+use super::{conf_file, is_one_of};
 
 /// Settings with which a trial would act on the world, or not say that it runs.
 const LEFT_OUT: [&str; 8] = [
@@ -37,50 +38,75 @@ const OF_SETTINGS: [&str; 8] =
 /// Debian's defaults draw complaints about these.
 const OF_PACKAGES: [&str; 2] = ["mailprog", "glob parsing"];
 
-pub async fn judge(
-    slurm: &Slurm,
-    candidate: &SlurmFiles,
-    accounting: bool,
-    installation: Option<&Installation>,
-    review: &mut Review,
-) -> anyhow::Result<()> {
-    let scratch = lay_out(candidate).context("cannot lay out its files")?;
-    let (dir, conf) = (scratch.path(), scratch.path().join(MAIN_FILE));
-    let tidy = |said: &str| said.replace(&format!("{}/", dir.display()), "");
-    match slurm.check_syntax(&conf).await {
-        Err(oneburst_slurm::Error::Failed { said, .. }) => {
-            review.errors.push(explain(&tidy(&said), installation));
-            return Ok(());
-        }
-        checked => checked?,
-    }
-
-    match start(candidate, accounting, dir).await? {
-        Trial::Ran(errors) => {
-            for said in errors.iter().filter(|said| is_of_settings(said)).collect::<BTreeSet<_>>() {
-                // Slurm would go on without the value.
-                let is_lost = said.to_lowercase().contains("invalid");
-                let findings = if is_lost { &mut review.errors } else { &mut review.warnings };
-                findings.push(format!("slurmctld says: {}", tidy(said)));
-            }
-        }
-        Trial::Failed(said) if !can_start_at_all().await? => {
-            let why = if said.is_empty() { "it ends at once, and gives no reason".to_owned() } else { said.join("; ") };
-            review.warnings.push(format!("slurmctld was not tried with it: {why}"));
-        }
-        Trial::Failed(said) => {
-            let (last, earlier) = said.split_last().map_or(("it gives no reason", &[][..]), |(it, rest)| (it, rest));
-            let causes = earlier.iter().map(String::as_str).filter(|said| is_of_settings(said)).chain([last]);
-            review.errors.push(explain(&tidy(&causes.collect::<Vec<_>>().join("; ")), installation));
-        }
-        Trial::Impossible(why) => review.warnings.push(format!("slurmctld was not tried with it: {why}")),
-    }
-    Ok(())
+/// What Slurm makes of a configuration.
+pub enum Finding {
+    /// Slurm will not run with it. This is only its first objection.
+    Objection(String),
+    Remarks {
+        errors: Vec<String>,
+        warnings: Vec<String>,
+    },
 }
 
-async fn start(candidate: &SlurmFiles, accounting: bool, dir: &Path) -> anyhow::Result<Trial> {
+impl Finding {
+    pub fn is_clean(&self) -> bool {
+        matches!(self, Self::Remarks { errors, warnings } if errors.is_empty() && warnings.is_empty())
+    }
+
+    fn untried(why: &str) -> Self {
+        Self::Remarks { errors: Vec::new(), warnings: vec![format!("slurmctld was not tried with it: {why}")] }
+    }
+}
+
+pub struct Trier<'a> {
+    pub slurm: &'a Slurm,
+    pub accounting: bool,
+}
+
+impl Trier<'_> {
+    pub async fn try_out(&self, sources: &Sources<'_>) -> anyhow::Result<Finding> {
+        let candidate = sources.files()?;
+        let scratch = lay_out(&candidate).context("cannot lay out its files")?;
+        let (dir, conf) = (scratch.path(), scratch.path().join(MAIN_FILE));
+        let tidy = |said: &str| {
+            said.split("; scontrol: fatal").next().unwrap_or(said).replace(&format!("{}/", dir.display()), "")
+        };
+        match self.slurm.check_syntax(&conf).await {
+            Err(oneburst_slurm::Error::Failed { said, .. }) => return Ok(Finding::Objection(tidy(&said))),
+            checked => checked?,
+        }
+        let has_database = self.accounting || has_slurmdbd(&candidate);
+        // The trial runs without the database, and slurmctld says so of each setting that needs one.
+        let is_of_settings = |said: &&String| is_of_settings(said) && !(has_database && said.contains("SlurmDBD"));
+        Ok(match start(&candidate, has_database, dir).await? {
+            Trial::Ran(said) => {
+                let remarks: BTreeSet<_> = said.iter().filter(is_of_settings).collect();
+                let remarks = remarks.into_iter().map(|said| format!("slurmctld says: {}", tidy(said)));
+                // With an invalid value, Slurm would go on without it.
+                let (errors, warnings) = remarks.partition(|said| said.to_lowercase().contains("invalid"));
+                Finding::Remarks { errors, warnings }
+            }
+            Trial::Failed(said) if !can_start_at_all().await? => match said.is_empty() {
+                true => Finding::untried("it ends at once, and gives no reason"),
+                false => Finding::untried(&said.join("; ")),
+            },
+            Trial::Failed(mut said) => {
+                let last = said.pop().unwrap_or_else(|| "it gives no reason".to_owned());
+                let causes: Vec<_> = said.iter().filter(is_of_settings).chain([&last]).map(String::as_str).collect();
+                Finding::Objection(tidy(&causes.join("; ")))
+            }
+            Trial::Impossible(why) => Finding::untried(&why),
+        })
+    }
+}
+
+fn has_slurmdbd(candidate: &SlurmFiles) -> bool {
+    candidate.values_of("AccountingStorageType").iter().any(|kind| kind.ends_with("slurmdbd"))
+}
+
+async fn start(candidate: &SlurmFiles, has_database: bool, dir: &Path) -> anyhow::Result<Trial> {
     let conf = dir.join(MAIN_FILE);
-    files::write(&conf, confined(candidate, accounting, dir).map_err(anyhow::Error::msg)?, PUBLIC)?;
+    files::write(&conf, confined(candidate, has_database, dir).map_err(anyhow::Error::msg)?, PUBLIC)?;
     files::make_dir(dir.join("state"), PRIVATE_DIR.owned_by("slurm"))?;
     // Under its own name, the agent could take it for the real one.
     let slurmctld = dir.join("slurmctld-trial");
@@ -98,18 +124,6 @@ async fn can_start_at_all() -> anyhow::Result<bool> {
 fn is_of_settings(said: &str) -> bool {
     let said = said.to_lowercase();
     OF_SETTINGS.iter().any(|word| said.contains(word)) && !OF_PACKAGES.iter().any(|word| said.contains(word))
-}
-
-fn explain(said: &str, installation: Option<&Installation>) -> String {
-    let unknown = said.split_once("unrecognized key: ").and_then(|(_, rest)| rest.split([';', ' ']).next());
-    match unknown {
-        Some(key) => {
-            let nearest = installation.and_then(|it| it.nearest_keyword(key));
-            let hint = nearest.map(|nearest| format!("; the nearest is {nearest}")).unwrap_or_default();
-            format!("Slurm has no keyword {key} in that place{hint}")
-        }
-        None => format!("Slurm rejects it: {}", said.split("; scontrol: fatal").next().unwrap_or(said)),
-    }
 }
 
 /// The candidate, beside whatever else Slurm's folder holds.
@@ -132,9 +146,7 @@ fn lay_out(candidate: &SlurmFiles) -> anyhow::Result<TempDir> {
 }
 
 /// The candidate's slurm.conf, for a slurmctld that keeps to `dir`.
-fn confined(candidate: &SlurmFiles, accounting: bool, dir: &Path) -> Result<String, String> {
-    let has_database =
-        accounting || candidate.values_of("AccountingStorageType").iter().any(|it| it.ends_with("slurmdbd"));
+fn confined(candidate: &SlurmFiles, has_database: bool, dir: &Path) -> Result<String, String> {
     let needs_database = |key: &str| is_one_of(key, &OF_ACCOUNTING) || key.to_lowercase().starts_with("accountingstor");
     let is_left_out = |key: &str| {
         is_one_of(key, &LEFT_OUT) || key.to_lowercase().starts_with("slurmsched") || has_database && needs_database(key)
@@ -157,7 +169,7 @@ mod tests {
         let text = "statesavelocation=/real\nSlurmctldPrimaryOnProg=/real\nAccountingStorageType=accounting_storage/slurmdbd\n\
                     PartitionName=p QOS=real MaxTime=5\n";
         let candidate = SlurmFiles([(MAIN_FILE.to_owned(), text.to_owned())].into());
-        let confined = confined(&candidate, false, Path::new("/trial")).unwrap();
+        let confined = confined(&candidate, has_slurmdbd(&candidate), Path::new("/trial")).unwrap();
         assert!(!confined.contains("real") && !confined.contains("slurmdbd"), "{confined}");
         assert!(
             confined.contains("StateSaveLocation=/trial/state\n") && confined.contains("PartitionName=p MaxTime=5\n")

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Context;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR, clock};
@@ -13,10 +14,10 @@ use oneburst_planner::{LearnedShape, Shapes, Slurmctld};
 use oneburst_slurm::Slurm;
 use tokio::time::Instant;
 
-use crate::config::Setup;
 use crate::config::file_record::FileRecord;
 use crate::config::slurm_conf::Sources;
 use crate::config::slurm_files::{SLURM_DIR, STATE_DIR, SlurmFiles};
+use crate::config::{Setup, Site};
 
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
 /// slurmctld keeps its sockets through a reconfigure, so a change in how it listens takes a restart.
@@ -34,6 +35,8 @@ pub struct ManagedSlurmctld {
     listening: Vec<String>,
     started_at: Option<Instant>,
     status: Slurmctld,
+    /// The site's `SlurmctldLogFile`.
+    site_log: Option<String>,
 }
 
 /// How [`ManagedSlurmctld::ensure_running`] found slurmctld.
@@ -52,6 +55,7 @@ impl ManagedSlurmctld {
             shapes_in_force: record.in_force().shapes(),
             listening: record.in_force().values_of(LISTENING),
             started_at: None,
+            site_log: None,
             status: Slurmctld {
                 recovered_at: None,
                 loaded_at: clock::steady(),
@@ -76,6 +80,10 @@ impl ManagedSlurmctld {
 
     pub fn shapes_in_force(&self) -> &Shapes {
         &self.shapes_in_force
+    }
+
+    fn daemon(&self) -> Daemon {
+        Daemon::slurmctld().logging_to(self.site_log.as_ref())
     }
 
     pub fn is_running(&self) -> bool {
@@ -109,13 +117,15 @@ impl ManagedSlurmctld {
             files::make_dir(SLURM_DIR, PUBLIC_DIR)?;
             files::write(LOCAL_GRES_FILE, "", PUBLIC)?;
         }
+        make_site_files(setup.site())?;
+        self.site_log = setup.site().get("SlurmctldLogFile").map(str::to_owned);
         self.record.set_needs(needs);
         self.record.write(wanted)
     }
 
     /// Starts slurmctld if it does not run, or if its new files take a restart.
     pub async fn ensure_running(&mut self) -> anyhow::Result<Found> {
-        let slurmctld = Daemon::slurmctld();
+        let slurmctld = self.daemon();
         let was_running = slurmctld.is_running();
         if !self.record.on_disk().has_main() || (self.record.is_in_force() && was_running) {
             return Ok(Found::AsItShouldBe);
@@ -154,7 +164,7 @@ impl ManagedSlurmctld {
         tracing::info!("reconfiguring Slurm");
         // A reconfigure that fails or is cut off may still have taken effect.
         self.record.mark_in_doubt()?;
-        self.slurm.reconfigure().await.map_err(|error| explain_reconfigure(&error, &Daemon::slurmctld()))?;
+        self.slurm.reconfigure().await.map_err(|error| explain_reconfigure(&error, &self.daemon()))?;
         self.note_reconfigure();
         self.mark_in_force()
     }
@@ -191,6 +201,21 @@ impl ManagedSlurmctld {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
+}
+
+/// slurmctld does not run as root, and so could make few of the files that a site names for it.
+fn make_site_files(site: &Site) -> anyhow::Result<()> {
+    for key in ["SlurmctldLogFile", "SlurmctldPidFile", "SlurmSchedLogFile", "JobCompLoc"] {
+        let Some(path) = site.get(key).map(Path::new).filter(|path| path.is_absolute() && !path.exists()) else {
+            continue;
+        };
+        // For the other kinds of `JobCompType` the place is a script or a server.
+        if key != "JobCompLoc" || site.get("JobCompType").is_none_or(|kind| kind.ends_with("filetxt")) {
+            let made = path.parent().filter(|it| !it.exists()).map_or(Ok(()), |it| files::make_dir(it, PUBLIC_DIR));
+            made.and_then(|()| files::append(path, PRIVATE.owned_by("slurm"))).with_context(|| format!("for {key}"))?;
+        }
+    }
+    Ok(())
 }
 
 /// When the new slurmctld of a reconfigure fails, scontrol hears only "Unspecified error".

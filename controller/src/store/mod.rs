@@ -1,8 +1,10 @@
 //! The controller's own files. Slurm and OneGate are the truth, and all of these are safe to lose.
 
+pub mod damage;
 pub mod events;
 pub mod orders;
 pub mod report;
+pub mod reserve;
 pub mod state;
 
 /// Lasts across reboots.

@@ -19,6 +19,9 @@ pub struct Report {
     #[serde(flatten)]
     pub summary: Summary,
     pub problems: Vec<String>,
+    /// What is worth knowing, and does not make the cluster degraded.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

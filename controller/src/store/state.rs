@@ -7,7 +7,7 @@ use oneburst_model::Now;
 use oneburst_planner::{Memory, StoredMemory};
 use serde::{Deserialize, Serialize};
 
-const FILE: &str = "state.json";
+pub const FILE: &str = "state.json";
 const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -15,6 +15,10 @@ struct Stored {
     version: u32,
     #[serde(flatten)]
     memory: StoredMemory,
+}
+
+pub fn is_whole(json: &[u8]) -> bool {
+    serde_json::from_slice::<Stored>(json).is_ok()
 }
 
 pub fn load(dir: &Path, now: Now) -> Memory {

@@ -12,6 +12,7 @@ use crate::{Console, Error};
 
 pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     let file = ClusterFile::load(&options.file)?;
+    file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
     let name = &file.config.name;
     let mut cloud = options.access.cloud()?;
     let version = cloud.version().await?;

@@ -15,6 +15,7 @@ use crate::{Console, Error};
 
 pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(), Error> {
     let file = ClusterFile::load(&options.file)?;
+    file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
     let inputs = Inputs::split(&file, options.opennebula, Secrets::LeftOut)?;
     let ids = ids(options, &survey::named_templates(&file.config)?, console).await?;
     let authority = options.access.authority()?;

@@ -23,6 +23,7 @@ pub(crate) fn problems(view: &View, wanted: &[Wanted], memory: &Memory) -> Vec<P
         let least_growth = pool.role.least_growth.as_ref().filter(|_| pool.is_scaling());
         problems.extend(least_growth.map(|least| Problem::new(&least.explanation)));
         problems.extend(booking_shortfalls(view, pool, memory));
+        problems.extend(lack_of_capacity(pool));
         let troubles = pool.workers.iter().filter_map(|worker| worker_trouble(pool, worker, memory));
         problems.extend(troubles.take(MOST_WORKERS_OF_A_POOL).map(Problem::new));
     }
@@ -72,11 +73,19 @@ fn back_off(view: &View, pool: &PoolView, memory: &Memory) -> Option<Problem> {
     Some(Problem { subject, text: advice::hindrance(view, pool, memory)? })
 }
 
+/// The scheduler leaves a message on each VM that it has tried and failed to place.
+fn lack_of_capacity(pool: &PoolView) -> Option<Problem> {
+    let note = pool.unplaced().find_map(|worker| worker.detail?.note.as_ref())?;
+    let vms = count(pool.unplaced().count(), "VM");
+    Some(Problem::from_error(format!("pool {} has {vms} that no host has room for: {note}", pool.name)))
+}
+
 fn worker_trouble(pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<String> {
     let id = worker.id;
     let note = worker.detail.and_then(|detail| detail.note.as_deref());
     Some(match (worker.phase, worker.node) {
-        (Phase::Starting, _) => format!("VM {id} of pool {} has not joined: {}", pool.name, note?),
+        (Phase::Starting, _) if worker.state() == Some(VmState::Pending) => return None,
+        (Phase::Starting, _) => format!("pool {}: VM {id} has not joined: {}", pool.name, note?),
         (Phase::Unjoined, _) => format!(
             "VM {id} has not joined within {}, and is kept since pool {} is scaled by hand: {}",
             roughly(pool.settings.boot_timeout),

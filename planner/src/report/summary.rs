@@ -37,6 +37,9 @@ pub struct PoolSummary {
     pub idle: u32,
     pub busy: u32,
     pub booting: u32,
+    /// Those of the booting VMs that wait for a host.
+    #[serde(default)]
+    pub unplaced: u32,
     pub leaving: u32,
     /// VMs that are drained, not responding, unjoined, powered off or lost.
     pub unavailable: u32,
@@ -165,6 +168,7 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: &Wanted, dra
         idle: count(WorkerState::Idle),
         busy: count(WorkerState::Busy),
         booting: count(WorkerState::Booting),
+        unplaced: pool.unplaced().count() as u32,
         leaving: count(WorkerState::Leaving),
         unavailable: count(WorkerState::Unavailable),
         wanted: wanted.vms,

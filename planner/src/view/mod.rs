@@ -46,6 +46,11 @@ pub(crate) struct PoolView<'a> {
 }
 
 impl PoolView<'_> {
+    /// The VMs that wait for a host.
+    pub fn unplaced(&self) -> impl Iterator<Item = &Worker<'_>> {
+        self.workers.iter().filter(|it| it.phase == Phase::Starting && it.state() == Some(VmState::Pending))
+    }
+
     pub fn count(&self, phases: &[Phase]) -> u32 {
         self.workers.iter().filter(|worker| phases.contains(&worker.phase)).count() as u32
     }

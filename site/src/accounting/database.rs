@@ -86,6 +86,12 @@ pub async fn last_job(cluster: &str) -> Result<u32> {
     highest.trim().parse().map_err(Error::failed("read the last job id"))
 }
 
+pub fn ping() -> Result<Command> {
+    let mut client = client("mariadb")?;
+    client.args(["--execute", "DO 1"]);
+    Ok(client)
+}
+
 fn client(program: &'static str) -> Result<Command> {
     let mut client = oneburst_program::command(system::find(program, "mariadb-client")?);
     client.args(["--no-defaults", "--skip-ssl", "--user=root", &format!("--socket={SOCKET}")]);
@@ -108,6 +114,8 @@ innodb-buffer-pool-size=256M
 innodb-log-file-size=64M
 innodb-lock-wait-timeout=900
 max-allowed-packet=64M
+# On from 11.6.2, where it ends slurmdbd when two of its transactions touch one row.
+loose-innodb-snapshot-isolation=OFF
 {include}",
         daemon().log_file().display()
     )

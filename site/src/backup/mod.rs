@@ -3,15 +3,20 @@
 //! `oneburst restore` only checks the file and stages its parts. The agent then starts afresh and moves them into place
 //! before it starts any daemon, so that a restore which is cut off at any point is finished by the next start.
 
+mod accounts;
 mod archive;
 mod configuration;
+mod files;
 
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use oneburst_slurm::Slurm;
 
 pub use configuration::as_one_file;
 use oneburst_appliance::daemon::Daemon;
-use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
+use oneburst_appliance::files::{PRIVATE, PRIVATE_DIR, PUBLIC_DIR, make_dir, write};
 use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_cluster::ClusterFile;
 
@@ -21,43 +26,70 @@ use crate::directory::{AUTHORITY_FILE, server};
 use crate::notice::Notice;
 use crate::system::{self, SHORT, in_state};
 use crate::{Error, Result, STATE_DIR};
+use accounts::Accounts;
+use files::SavedFiles;
 
 const KEY: &str = "munge.key";
 const CONFIGURATION: &str = "config.toml";
 const ENTRIES: &str = "directory.ldif";
 const ACCOUNTS: &str = "accounting.sql";
-const PARTS: [&str; 5] = [KEY, CONFIGURATION, AUTHORITY_FILE, ENTRIES, ACCOUNTS];
+const SITE_FILES: &str = "site-files.json";
+const LOCAL_USERS: &str = "local-users.json";
+const USAGE: &str = "slurm-usage.json";
+const PARTS: [&str; 8] = [KEY, CONFIGURATION, AUTHORITY_FILE, ENTRIES, ACCOUNTS, SITE_FILES, LOCAL_USERS, USAGE];
+/// Fair share goes by these, which slurmctld keeps with its state and not in the database.
+const USAGE_FILES: [&str; 4] = ["assoc_usage", "qos_usage", "last_tres", "priority_last_decay_ran"];
+const SITE_FOLDERS: [&str; 2] = ["/etc/oneburst", "/etc/sssd/conf.d"];
+/// In the state folder, holds each file that a restore has replaced, at its path.
+const REPLACED: &str = "before-restore";
 const STAGED: &str = "restore";
 const LOCAL_CONFIG: &str = "/etc/oneburst/config.toml";
 const SLURM_STATE: &str = "/var/spool/slurmctld";
 
 fn workspace() -> Result<tempfile::TempDir> {
-    files::make_dir(STATE_DIR, PUBLIC_DIR)?;
+    make_dir(STATE_DIR, PUBLIC_DIR)?;
     let folder = tempfile::Builder::new().prefix("backup.").tempdir_in(STATE_DIR);
     let folder = folder.map_err(Error::on("make a folder in", STATE_DIR))?;
-    files::make_dir(folder.path(), PRIVATE_DIR)?;
+    make_dir(folder.path(), PRIVATE_DIR)?;
     Ok(folder)
 }
 
 fn copy(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-    Ok(files::write(to, std::fs::read(&from).map_err(Error::on("read", &from))?, PRIVATE).map(drop)?)
+    Ok(write(to, std::fs::read(&from).map_err(Error::on("read", &from))?, PRIVATE).map(drop)?)
 }
 
-/// Returns what the file holds, in words.
-pub async fn back_up(file: &Path) -> Result<Vec<&'static str>> {
+/// `named` are the files that the configuration names, wherever they are. Returns what the backup holds, in words.
+pub async fn back_up(file: &Path, named: Vec<PathBuf>) -> Result<Vec<&'static str>> {
     let (notice, folder) = (Notice::load()?, workspace()?);
     if !notice.settled {
         return Err(Error::Refused("the controller has not finished starting: see `oneburst status`".to_owned()));
     }
-    let (part, mut held) = (|name| folder.path().join(name), vec!["the Munge key", "the configuration"]);
+    let (part, mut held) =
+        (|name| folder.path().join(name), vec!["the Munge key", "the configuration and its files", "the local users"]);
     copy(munge::KEY_FILE, part(KEY))?;
-    if notice.directory.is_some_and(|source| source.own) {
+    let mut site_files: BTreeSet<_> =
+        SITE_FOLDERS.iter().flat_map(|it| files::within(Path::new(it))).chain(named).collect();
+    site_files.retain(|path| {
+        !path.to_string_lossy().starts_with(LOCAL_CONFIG) && path.canonicalize().ok() != file.canonicalize().ok()
+    });
+    SavedFiles::read(site_files)?.save(&part(SITE_FILES))?;
+    system::save(part(LOCAL_USERS), &Accounts::read()?)?;
+    if notice.directory.as_ref().is_some_and(|source| source.own) {
         copy(in_state(AUTHORITY_FILE), part(AUTHORITY_FILE))?;
         server::dump(&part(ENTRIES)).await?;
         held.push("the directory");
     }
     let mut configuration: toml::Table = notice.configuration.parse().map_err(Error::failed("read the settings"))?;
+    // The input may be the path of a file that the next controller lacks.
+    let authority = configuration.get_mut("inputs").and_then(|inputs| inputs.get_mut("ONEAPP_LDAP_CA"));
+    if let Some((input, pem)) = authority.zip(notice.directory.filter(|it| !it.own).and_then(|it| it.authority)) {
+        *input = pem.into();
+    }
     if notice.accounting {
+        // Otherwise slurmctld saves the usage only every five minutes. One that is down has saved what it had.
+        Slurm::local().reconfigure().await.ok();
+        let usage = USAGE_FILES.map(|name| Path::new(SLURM_STATE).join(name));
+        SavedFiles::read(usage.into_iter().filter(|path| path.exists()))?.save(&part(USAGE))?;
         database::dump(&part(ACCOUNTS)).await?;
         let last_job = database::last_job(&notice.cluster).await?;
         // A new slurmctld would count from 1 again, and `sacct -j` would show two jobs for one id.
@@ -65,23 +97,45 @@ pub async fn back_up(file: &Path) -> Result<Vec<&'static str>> {
             slurm.retain(|key, _| !key.eq_ignore_ascii_case("FirstJobId"));
             slurm.insert("FirstJobId".to_owned(), (last_job + 1).to_string().into());
         }
-        held.push("the accounts and the job history");
+        held.push("the accounts, the job history and fair share");
     }
-    files::write(part(CONFIGURATION), configuration.to_string(), PRIVATE)?;
+    write(part(CONFIGURATION), configuration.to_string(), PRIVATE)?;
     archive::pack(folder.path(), &PARTS, file).map(|()| held)
 }
 
-/// Checks a backup, and leaves its parts for the agent to move into place when it next starts.
-pub async fn stage_restore(file: &Path, force: bool) -> Result<()> {
-    let (notice, folder) = (Notice::load()?, workspace()?);
-    archive::unpack(file, &PARTS, folder.path())?;
-    MungeKey::from_file(&folder.path().join(KEY))?;
-    ClusterFile::load(folder.path().join(CONFIGURATION)).map_err(Error::on("use the configuration in", file))?;
-    if !force && let Some(loss) = what_would_be_lost(&notice).await? {
-        return Err(Error::Refused(format!("this controller has {loss}, which a restore would drop; --force does so")));
+/// A backup that is whole, and has changed nothing yet.
+pub struct OpenedBackup {
+    folder: tempfile::TempDir,
+    /// What /etc/oneburst/config.toml would hold.
+    pub configuration: String,
+    /// The site's files, each at its path from this folder.
+    pub overlay: PathBuf,
+}
+
+impl OpenedBackup {
+    /// Fails if this controller has something to lose, unless `force` is set.
+    pub async fn open(file: &Path, force: bool) -> Result<Self> {
+        let (notice, folder) = (Notice::load()?, workspace()?);
+        let part = |name| folder.path().join(name);
+        archive::unpack(file, &PARTS, folder.path())?;
+        MungeKey::from_file(&part(KEY))?;
+        ClusterFile::load(part(CONFIGURATION)).map_err(Error::on("use the configuration in", file))?;
+        if !force && let Some(loss) = what_would_be_lost(&notice).await? {
+            return Err(Error::Refused(format!(
+                "this controller has {loss}, which a restore would drop; --force does so"
+            )));
+        }
+        Accounts::load(&part(LOCAL_USERS)).check()?;
+        SavedFiles::load(&part(USAGE))?;
+        SavedFiles::load(&part(SITE_FILES))?.write_under(&part("overlay"), None)?;
+        Ok(Self { configuration: system::read(part(CONFIGURATION)), overlay: part("overlay"), folder })
     }
-    system::remove(in_state(STAGED))?;
-    system::rename(folder.keep(), in_state(STAGED))
+
+    /// Leaves the parts for the agent to move into place when it next starts.
+    pub fn stage(self) -> Result<()> {
+        system::remove(in_state(STAGED))?;
+        system::rename(self.folder.keep(), in_state(STAGED))
+    }
 }
 
 /// Returns once the restored slurmctld answers. The agent must have tried its services, and found these `troubles`.
@@ -140,11 +194,17 @@ pub async fn finish_restore() -> Result<()> {
             system::rename(part(name), in_state(place))?;
         }
     }
+    SavedFiles::load(&part(USAGE))?.write_under(Path::new("/"), Some("slurm"))?;
+    let site_files = SavedFiles::load(&part(SITE_FILES))?;
+    make_dir(in_state(REPLACED), PRIVATE_DIR)?;
+    site_files.replaced()?.write_under(&in_state(REPLACED), None)?;
+    site_files.write_under(Path::new("/"), None)?;
+    Accounts::load(&part(LOCAL_USERS)).install()?;
     if part(KEY).exists() {
         MungeKey::from_file(&part(KEY))?.keep()?;
     }
     if part(CONFIGURATION).exists() {
-        files::make_dir("/etc/oneburst", PUBLIC_DIR)?;
+        make_dir("/etc/oneburst", PUBLIC_DIR)?;
         if Path::new(LOCAL_CONFIG).exists() && system::read(LOCAL_CONFIG) != system::read(part(CONFIGURATION)) {
             copy(LOCAL_CONFIG, format!("{LOCAL_CONFIG}.before-restore"))?;
         }

@@ -7,6 +7,7 @@ use comfy_table::{Table, presets};
 use oneburst_model::printable;
 
 use super::{home, input, warn};
+use crate::directory::Schema;
 use crate::directory::people::{Name, People, User};
 use crate::notice::Notice;
 use crate::{Error, Result, accounting, local_users};
@@ -60,6 +61,11 @@ impl Command {
         let notice = Notice::load()?;
         let mut people = match (&notice.directory, &self) {
             (Some(source), _) if source.own => People::open(&source.base).await?,
+            (Some(source), Self::List { .. }) if source.rules.schema == Schema::ActiveDirectory => {
+                return Err(Error::Refused(
+                    "the users are in an Active Directory: look one up with `id NAME`".to_owned(),
+                ));
+            }
             (Some(source), Self::List { .. }) => People::read_only(source).await?,
             (Some(source), _) => {
                 let urls = source.urls.join(", ");

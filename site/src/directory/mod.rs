@@ -16,11 +16,11 @@ pub use authority::KEPT as AUTHORITY_FILE;
 pub use client::check;
 pub use dn::Dn;
 use oneburst_model::CONTROLLER_HOST;
-pub use source::{Login, Outside, Own, Source};
+pub use source::{Login, Outside, Own, Rules, Schema, Source};
 
 use crate::{Error, Result};
 
-const CHECK_EVERY: Duration = Duration::from_secs(60);
+const CHECK_EVERY: Duration = Duration::from_secs(20);
 
 pub fn own_source(own: &Own) -> Result<Source> {
     Ok(Source {
@@ -30,6 +30,7 @@ pub fn own_source(own: &Own) -> Result<Source> {
         start_tls: true,
         authority: Some(authority::Authority::kept_or_new()?.certificate),
         own: true,
+        rules: Rules { allowed_groups: own.allowed_groups.clone(), ..Rules::default() },
     })
 }
 
@@ -65,6 +66,7 @@ impl Watch {
             start_tls: outside.start_tls != Some(false),
             authority: outside.authority.clone(),
             own: false,
+            rules: outside.rules.clone(),
         };
         if is_our_choice && self.plain_because.borrow().is_none() {
             let choice = match client::connect(&source).await {

@@ -9,6 +9,7 @@ pub struct Own {
     pub base: Dn,
     pub admin: Dn,
     pub password: Option<String>,
+    pub allowed_groups: Vec<String>,
 }
 
 /// The settings of a directory that the site has already.
@@ -19,6 +20,28 @@ pub struct Outside {
     pub authority: Option<String>,
     /// `None` takes it if it works.
     pub start_tls: Option<bool>,
+    pub rules: Rules,
+}
+
+/// How a directory's entries become users, and which of those may log in.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rules {
+    pub schema: Schema,
+    /// Whether uids and gids are made from Windows SIDs, and not read from the entries.
+    pub maps_ids: bool,
+    /// Only the members of these may log in. Empty admits everyone.
+    pub allowed_groups: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Schema {
+    #[default]
+    Rfc2307,
+    Rfc2307bis,
+    #[serde(rename = "ad")]
+    ActiveDirectory,
 }
 
 /// How to read a directory.
@@ -33,11 +56,14 @@ pub struct Source {
     pub authority: Option<String>,
     /// Whether the directory is the controller's own.
     pub own: bool,
+    #[serde(default)]
+    pub rules: Rules,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Login {
-    pub user: Dn,
+    /// A DN, or for an Active Directory also `name@domain`.
+    pub user: String,
     pub password: String,
 }
 

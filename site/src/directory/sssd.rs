@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 
-use super::Source;
+use super::{Schema, Source};
 use crate::Result;
 use crate::system::{self, SHORT};
 
@@ -23,6 +23,7 @@ const SSHD_CONF: &str = "/etc/ssh/sshd_config.d/oneburst.conf";
 const SSHD_SETTINGS: &str =
     "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys %u\nAuthorizedKeysCommandUser nobody\n";
 const WORD_LIST: &str = "/var/cache/cracklib/cracklib_dict.pwd";
+const NOT_DISABLED: &str = "(!(userAccountControl:1.2.840.113556.1.4.803:=2))";
 const PAM_SESSION: &str = "/etc/pam.d/common-session";
 
 pub async fn run(source: &Source, cache: Duration) -> Result<()> {
@@ -118,6 +119,21 @@ fn configuration(source: &Source, cache: Duration) -> String {
     if let Some(login) = &source.login {
         domain.push(("ldap_default_bind_dn", login.user.to_string()));
         domain.push(("ldap_default_authtok", login.password.clone()));
+    }
+    match source.rules.schema {
+        Schema::Rfc2307 => {}
+        Schema::Rfc2307bis => domain.push(("ldap_schema", "rfc2307bis".to_owned())),
+        Schema::ActiveDirectory => domain.extend([
+            ("ldap_schema", "ad".to_owned()),
+            ("ldap_id_mapping", source.rules.maps_ids.to_string()),
+            ("case_sensitive", "false".to_owned()),
+            // An account that is disabled would otherwise still log in with its SSH key.
+            ("ldap_user_search_base", format!("{}?subtree?{NOT_DISABLED}", source.base)),
+        ]),
+    }
+    if !source.rules.allowed_groups.is_empty() {
+        domain.push(("access_provider", "simple".to_owned()));
+        domain.push(("simple_allow_groups", source.rules.allowed_groups.join(", ")));
     }
     if source.is_plain() {
         domain.push(("ldap_auth_disable_tls_never_use_in_production", "true".to_owned()));

@@ -28,10 +28,18 @@ impl Slurm {
         if jobs.is_empty() {
             return Ok(HashMap::new());
         }
+        self.labels_of(&format!("--jobs={}", id_list(jobs))).await
+    }
+
+    /// Like [`Self::public_labels`], for every job that waits.
+    pub async fn public_labels_of_waiting(&self) -> Result<HashMap<JobId, JobLabel>> {
+        self.labels_of("--states=pending,requeue_hold,special_exit,resv_del_hold").await
+    }
+
+    async fn labels_of(&self, selection: &str) -> Result<HashMap<JobId, JobLabel>> {
         let end = column_end();
         let format = format!("--Format=JobID:{end},JobArrayID:{end},UserName:{end},Name:{end}");
-        let rows =
-            self.as_nobody().run("squeue", ["--noheader", &format, &format!("--jobs={}", id_list(jobs))]).await?;
+        let rows = self.as_nobody().run("squeue", ["--noheader", &format, selection]).await?;
         let text = |column: &str| column.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST).collect();
         let columns: Vec<_> = rows.split(&end).collect();
         let labels = columns.as_chunks().0.iter().filter_map(|[key, id, user, name]| {

@@ -93,7 +93,7 @@ fn a_change_that_the_controller_cannot_take_is_rolled_back() {
     let (lab, files) = settled(ONE_WORKER);
     let job = lab.submit("");
     job.wait_for_start(1);
-    configure(&lab, "slurm.JobCompLoc = '/no/such/folder/jobs'");
+    configure(&lab, "slurm.JobCompLoc = '/etc'");
     let said = failing(&lab, "apply");
     assert!(said.contains("Rolled back, because Slurm cannot be reconfigured") && !said.contains("earlier"), "{said}");
     assert_eq!(slurms_files(&lab), files);

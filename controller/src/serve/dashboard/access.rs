@@ -10,11 +10,17 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use subtle::ConstantTimeEq;
 
+/// The page's script sends it.
+const REFRESH_HEADER: &str = "x-refresh";
+
 pub fn refusal(headers: &HeaderMap, token: Option<&str>) -> Option<Response> {
     match token {
         Some(token) if !offered(headers).is_some_and(|offer| offer.ct_eq(token.as_bytes()).into()) => {
             let advice = "Give the dashboard's token, as a bearer token or as the password of any user name.\n";
-            Some((StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"oneburst\"")], advice).into_response())
+            // A challenge would have the browser hold the page's own refresh back, behind a dialogue.
+            let challenge =
+                (!headers.contains_key(REFRESH_HEADER)).then_some([(WWW_AUTHENTICATE, "Basic realm=\"oneburst\"")]);
+            Some((StatusCode::UNAUTHORIZED, challenge, advice).into_response())
         }
         // Any web site can point a name of its own at 127.0.0.1, and so reach a tunnel from its visitor's browser.
         None if !is_for_loopback(headers) => {

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use oneburst_planner::WorkerSummary;
-use oneburst_slurm::JobId;
+use oneburst_planner::{Explanations, WorkerSummary};
 use serde::Serialize;
 
 use super::history::History;
@@ -14,8 +13,8 @@ use crate::store::report::Report;
 pub struct DashboardData {
     pub report: Report,
     pub nodes: Vec<WorkerSummary>,
-    /// The first waiting jobs, each with its `why`.
-    pub waiting: Vec<(JobId, String)>,
+    /// The waiting jobs in Slurm's order, each with its `why`.
+    pub waiting: Explanations,
     pub privacy: Privacy,
     pub history: History,
     /// How many steps of each kind were planned since the agent started.

@@ -9,7 +9,6 @@ use oneburst_model::{PoolName, Time};
 use oneburst_planner::Summary;
 use serde::{Deserialize, Serialize};
 
-const FILE: &str = "history.json";
 const VERSION: u32 = 1;
 pub const MINUTE_MS: u64 = 60_000;
 const DAY_MS: u64 = 24 * 60 * MINUTE_MS;
@@ -54,8 +53,14 @@ struct Stored<M> {
 }
 
 impl History {
+    pub const FILE: &str = "history.json";
+
+    pub fn is_whole(json: &[u8]) -> bool {
+        serde_json::from_slice::<Stored<Vec<Minute>>>(json).is_ok()
+    }
+
     pub fn load(dir: &Path) -> Self {
-        let stored = std::fs::read(dir.join(FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let stored = std::fs::read(dir.join(Self::FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
         match stored {
             Some(Stored { version: VERSION, minutes }) => Self { minutes, ..Self::default() },
             _ => Self::default(),
@@ -64,13 +69,21 @@ impl History {
 
     pub fn save(&self, dir: &Path) -> oneburst_appliance::Result<()> {
         let json = serde_json::to_vec(&Stored { version: VERSION, minutes: &self.minutes });
-        files::write(dir.join(FILE), json.expect("its maps have text for keys"), PRIVATE).map(drop)
+        files::write(dir.join(Self::FILE), json.expect("its maps have text for keys"), PRIVATE).map(drop)
     }
 
     /// Counts the time since the last summary at that one's levels. Says whether a new minute has begun.
     pub fn note(&mut self, now: Time, summary: &Summary) -> bool {
+        // A VM that no host has room for is demand that is not met.
         let levels = summary.pools.iter().map(|pool| {
-            (pool.name.clone(), Usage { demand: pool.demand.into(), vms: pool.vms.into(), busy: pool.busy.into() })
+            (
+                pool.name.clone(),
+                Usage {
+                    demand: pool.demand.into(),
+                    vms: pool.vms.saturating_sub(pool.unplaced).into(),
+                    busy: pool.busy.into(),
+                },
+            )
         });
         let earlier = self.last.replace((now, levels.collect()));
         let Some((Time(mut from), levels)) = earlier.filter(|(at, _)| now.since(*at) <= LONGEST_GAP) else {
@@ -118,7 +131,7 @@ mod tests {
             history.note(Time::from_secs(second), &summary(vms, busy));
         }
         history.save(dir.path()).unwrap();
-        assert_eq!(std::fs::read_to_string(dir.path().join(FILE)).unwrap(), VERSION_1);
+        assert_eq!(std::fs::read_to_string(dir.path().join(History::FILE)).unwrap(), VERSION_1);
         assert_eq!(History::load(dir.path()).minutes, history.minutes);
     }
 

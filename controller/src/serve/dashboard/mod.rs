@@ -9,6 +9,7 @@ mod history;
 mod metrics;
 mod page;
 mod routes;
+mod selection;
 mod server;
 mod view;
 
@@ -23,7 +24,7 @@ use crate::config::Setup;
 use crate::store;
 use crate::store::report::Report;
 use data::{DashboardData, Privacy, Shared};
-use history::History;
+pub use history::History;
 
 /// The agent's end.
 pub struct Dashboard {
@@ -66,7 +67,7 @@ impl Dashboard {
         data.report = report.clone();
         let Some(summary) = plan.summary else { return };
         data.nodes = plan.workers;
-        data.waiting = plan.explanations.iter().take(view::MOST_JOBS).map(|(job, why)| (job, why.into())).collect();
+        data.waiting = plan.explanations;
         if data.history.note(report.written_at_ms, &summary) {
             // A full disk is reported where it matters more.
             data.history.save(Path::new(store::DIR)).ok();

@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use minijinja::{Environment, UndefinedBehavior, Value, context};
+use minijinja::{Environment, HtmlEscape, UndefinedBehavior, Value, context};
 use oneburst_model::{Time, roughly};
 
 use super::chart::Chart;
-use super::view::View;
+use super::selection::Selection;
 
 /// Beyond this many the page grows heavy, and the JSON has them all.
 const MOST_NODES: usize = 2000;
@@ -18,22 +18,45 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     templates.set_trim_blocks(true);
     templates.set_lstrip_blocks(true);
     templates.add_filter("clock", |at: u64| Time(at).to_string().replace(['T', 'Z'], " "));
+    templates.add_filter("message", message);
+    templates
+        .add_filter("in_a_url", |text: &str| url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>());
     templates.add_filter("tenths", |hours: f64| format!("{hours:.1}"));
     templates.add_template("page.html", include_str!("assets/page.html")).expect("a test renders it");
     templates
 });
 
-pub fn render(view: &View) -> Result<String, minijinja::Error> {
+/// A message is written for a terminal. On the page its backticks become code, and its times are spelt for people.
+fn message(text: &str) -> Value {
+    let word = |word: &str| {
+        let time = word.trim_matches(|c: char| !c.is_ascii_alphanumeric());
+        match humantime::parse_rfc3339(time) {
+            Ok(_) => word.replace(time, &time.replace('T', " at ").replace('Z', " UTC")),
+            Err(_) => word.to_owned(),
+        }
+    };
+    let (mut html, parts) = (String::new(), text.split('`').count());
+    for (index, part) in text.split('`').enumerate() {
+        html += &match index % 2 == 1 && index + 1 < parts {
+            true => format!("<code>{}</code>", HtmlEscape(part)),
+            false => HtmlEscape(&part.split(' ').map(word).collect::<Vec<_>>().join(" ")).to_string(),
+        };
+    }
+    Value::from_safe_string(html)
+}
+
+pub fn render(selection: &Selection) -> Result<String, minijinja::Error> {
+    let view = selection.view;
     let (now, report) = (view.now_ms, &view.status.report);
     let age = |at: Option<Time>| at.map_or("never".to_owned(), |at| format!("{} ago", roughly(now.since(at))));
     let share = MOST_NODES / report.summary.pools.len().max(1);
     let pools = report.summary.pools.iter().zip(&view.history).map(|(pool, day)| {
-        let nodes: Vec<_> = view.nodes.iter().filter(|node| node.pool == pool.name).take(share).collect();
+        let nodes: Vec<_> = selection.nodes.iter().filter(|node| node.pool == pool.name).take(share).collect();
         let (remarks, chart) = (pool.remarks(now), Chart::of(&day.samples, now));
         context! { pool, nodes, remarks, chart, busy_hours => day.busy_vm_hours, idle_hours => day.idle_vm_hours }
     });
     let bookings = report.summary.bookings.iter().map(|booking| context! { booking, outlook => booking.outlook(now) });
-    let troubled: Vec<_> = view.nodes.iter().filter(|node| node.remark.is_some()).take(MOST_TROUBLED).collect();
+    let troubled = selection.nodes.iter().filter(|node| node.remark.is_some());
     TEMPLATES.get_template("page.html")?.render(context! {
         status => Value::from_serialize(&view.status),
         verdict => view.status.verdict(),
@@ -41,9 +64,25 @@ pub fn render(view: &View) -> Result<String, minijinja::Error> {
         slurm_age => age(report.slurm.read_at_ms),
         pools => pools.collect::<Vec<_>>(),
         bookings => bookings.collect::<Vec<_>>(),
-        troubled,
+        all_troubled => troubled.clone().count(),
+        troubled => troubled.take(MOST_TROUBLED).collect::<Vec<_>>(),
         private => view.private,
-        jobs => view.jobs,
-        events => view.events,
+        search => selection.search,
+        jobs_are_known => view.jobs_are_known,
+        jobs => selection.jobs,
+        jobs_page => selection.jobs_page,
+        events => selection.events,
+        events_page => selection.events_page,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_has_code_and_plain_times_and_stays_text() {
+        let shown = message("Deferred until 2027-01-02T03:04:05Z, see `why <b>` or <i>`").to_string();
+        assert_eq!(shown, "Deferred until 2027-01-02 at 03:04:05 UTC, see <code>why &lt;b&gt;</code> or &lt;i&gt;");
+    }
 }

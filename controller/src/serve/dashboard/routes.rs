@@ -1,11 +1,10 @@
 //! What each path answers.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use axum::extract::{Request, State};
+use axum::extract::{Query as Asked, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
 use axum::middleware::{self, Next};
@@ -17,7 +16,8 @@ use oneburst_slurm::Slurm;
 use tokio::time::Instant;
 
 use super::data::Shared;
-use super::view::{MOST_EVENTS, View};
+use super::selection::{Query, Selection};
+use super::view::View;
 use super::{access, metrics, page};
 use crate::health::Status;
 use crate::store::{self, events};
@@ -25,8 +25,9 @@ use crate::store::{self, events};
 const MOST_A_SECOND: u32 = 50;
 /// However many are watching, Slurm is asked for the names of jobs no more often.
 const VIEW_KEEPS: Duration = Duration::from_secs(2);
+const LABELS_LIMIT: Duration = Duration::from_secs(3);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+                      base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 struct Routes {
     data: Arc<Shared>,
@@ -43,7 +44,7 @@ pub fn router(data: Arc<Shared>, token: Option<String>) -> Router {
         .route("/", get(show_page))
         .route("/page.css", asset("text/css", include_str!("assets/page.css")))
         .route("/page.js", asset("text/javascript", include_str!("assets/page.js")))
-        .route("/api/v1/cluster", get(async |State(routes): State<Arc<Routes>>| Json(routes.view().await)))
+        .route("/api/v1/cluster", get(show_json))
         .route("/healthz", get(show_health))
         .route("/metrics", get(show_metrics))
         .layer(middleware::from_fn_with_state(Arc::clone(&routes), guard))
@@ -63,8 +64,15 @@ async fn guard(State(routes): State<Arc<Routes>>, request: Request, next: Next) 
     (headers, response).into_response()
 }
 
-async fn show_page(State(routes): State<Arc<Routes>>) -> Result<Html<String>, (StatusCode, String)> {
-    page::render(&*routes.view().await).map(Html).map_err(failure)
+async fn show_page(
+    State(routes): State<Arc<Routes>>,
+    query: Asked<Query>,
+) -> Result<Html<String>, (StatusCode, String)> {
+    page::render(&Selection::of(&*routes.view().await, &query)).map(Html).map_err(failure)
+}
+
+async fn show_json(State(routes): State<Arc<Routes>>, query: Asked<Query>) -> Response {
+    Json(Selection::of(&*routes.view().await, &query)).into_response()
 }
 
 async fn show_health(State(routes): State<Arc<Routes>>) -> impl IntoResponse {
@@ -96,11 +104,10 @@ impl Routes {
         if let Some((_, view)) = latest.as_ref().filter(|(at, _)| at.elapsed() < VIEW_KEEPS) {
             return Arc::clone(view);
         }
-        let waiting: Vec<_> = self.data.lock().waiting.iter().map(|(job, _)| *job).collect();
-        // The page says so when Slurm does not answer the agent either.
-        let labels = Slurm::local().with_limit(Duration::from_secs(3)).public_labels(&waiting).await;
-        let events = events::latest(Path::new(store::DIR), MOST_EVENTS);
-        let view = View::of(&self.data.lock(), labels.unwrap_or_else(|_| HashMap::new()), events, clock::wall());
+        let slurm = Slurm::local().with_limit(LABELS_LIMIT);
+        let labels = slurm.public_labels_of_waiting().await.ok();
+        let events = events::latest(Path::new(store::DIR), usize::MAX);
+        let view = View::of(&self.data.lock(), labels, events, clock::wall());
         Arc::clone(&latest.insert((Instant::now(), view.into())).1)
     }
 }

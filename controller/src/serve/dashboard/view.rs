@@ -1,6 +1,7 @@
 //! Everything that the dashboard shows, less what `PrivateData` hides. The page and the JSON are both made from it.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use oneburst_model::{PoolName, Time, count};
 use oneburst_planner::WorkerSummary;
@@ -13,8 +14,6 @@ use crate::health::Status;
 use crate::store::events::Event;
 use crate::store::report::Report;
 
-pub const MOST_JOBS: usize = 200;
-pub const MOST_EVENTS: usize = 50;
 const HOUR_MS: f64 = 3_600_000.0;
 
 #[derive(Serialize)]
@@ -23,10 +22,15 @@ pub struct View {
     #[serde(flatten)]
     pub status: Status,
     pub private: Privacy,
+    /// False if Slurm has not said which jobs wait.
+    pub jobs_are_known: bool,
+    // A request gets its own selection of these three.
+    #[serde(skip)]
     pub nodes: Vec<WorkerSummary>,
-    /// The first that wait.
+    #[serde(skip)]
     pub jobs: Vec<WaitingJob>,
     /// The latest first.
+    #[serde(skip)]
     pub events: Vec<Event>,
     pub history: Vec<PoolDay>,
 }
@@ -35,7 +39,7 @@ pub struct View {
 pub struct WaitingJob {
     #[serde(flatten)]
     pub label: JobLabel,
-    pub why: String,
+    pub why: Arc<str>,
 }
 
 #[derive(Serialize)]
@@ -58,13 +62,23 @@ pub struct Sample {
 
 impl View {
     /// A job that has no label is not shown.
-    pub fn of(data: &DashboardData, mut labels: HashMap<JobId, JobLabel>, mut events: Vec<Event>, now: Time) -> Self {
-        let job = |(id, why): &(JobId, String)| Some(WaitingJob { label: labels.remove(id)?, why: why.clone() });
+    pub fn of(
+        data: &DashboardData,
+        labels: Option<HashMap<JobId, JobLabel>>,
+        mut events: Vec<Event>,
+        now: Time,
+    ) -> Self {
+        let (has_labels, mut labels, mut sentences) = (labels.is_some(), labels.unwrap_or_default(), HashMap::new());
+        let job = |(id, why): (JobId, &str)| {
+            let why = Arc::clone(sentences.entry(why.as_ptr()).or_insert_with(|| why.into()));
+            Some(WaitingJob { label: labels.remove(&id)?, why })
+        };
         events.reverse();
         let status = Status::of(data.report.clone(), now);
         let mut view = Self {
             now_ms: now,
             history: status.report.summary.pools.iter().map(|pool| day(&data.history, &pool.name)).collect(),
+            jobs_are_known: status.queue_is_known && has_labels,
             status,
             private: data.privacy,
             nodes: data.nodes.clone(),

@@ -1,0 +1,109 @@
+//! `oneburst backup` and `oneburst restore`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use oneburst_appliance::{ContextSource, clock};
+use oneburst_model::Time;
+use oneburst_planner::PoolSummary;
+use oneburst_site::{OpenedBackup, SiteServices};
+use oneburst_slurm::Slurm;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::config::pools_under;
+use crate::config::file_record::FileRecord;
+use crate::config::{SITE_DIR, Setup, Site, check};
+use crate::serve::socket::{self, Request};
+use crate::store::report::Report;
+
+const HANDOVER_LIMIT: Duration = Duration::from_secs(360);
+/// The agent answers when it has started afresh and loaded the directory and the database, which grow with the site.
+const RESTORE_LIMIT: Duration = Duration::from_secs(3600);
+const GLANCE_EVERY: Duration = Duration::from_millis(200);
+const ANSWER_LIMIT: Duration = Duration::from_secs(60);
+/// A pool that has no worker boots one to learn its shape.
+const READY_LIMIT: Duration = Duration::from_secs(900);
+
+pub async fn save(file: &Path) -> anyhow::Result<()> {
+    let held = oneburst_site::back_up(file, named_files()).await?.join(", ");
+    super::print(&format!("{} holds {held}. It does not hold /home.", file.display())).map(drop)
+}
+
+/// The files that the configuration in force names. A backup is worth having even if they have been spoilt since.
+fn named_files() -> Vec<PathBuf> {
+    let Some(accepted) = Setup::accepted(&FileRecord::load()) else { return Vec::new() };
+    let (warning, files) = match Site::read_with(None, Path::new(SITE_DIR), &accepted.config.slurm) {
+        Ok((site, files)) if site == *accepted.site() => return files,
+        Ok((_, files)) => {
+            ("the site's files have changes that are not in force, and are saved with those".into(), files)
+        }
+        Err(error) => (format!("the backup will not restore until this is mended: {error}"), Vec::new()),
+    };
+    eprintln!("oneburst: warning: {warning}");
+    files
+}
+
+pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow::Result<()> {
+    let backup = OpenedBackup::open(file, force).await?;
+    let tried = try_configuration(&backup, source).await;
+    tried.with_context(|| {
+        format!("nothing was changed, since the configuration in {} would not work here", file.display())
+    })?;
+    let staged_at = clock::wall();
+    backup.stage()?;
+    let answer = async { socket::ask(&socket::path(), Request::FinishRestore).await.answer(ANSWER_LIMIT).await };
+    let is_never_taken_up = async {
+        sleep(HANDOVER_LIMIT).await;
+        oneburst_site::is_restore_staged()
+    };
+    let troubles: Vec<String> = tokio::select! {
+        answer = timeout(RESTORE_LIMIT, answer) => {
+            answer.ok().flatten().context("the restored services have not started; see `oneburst status`")?
+        }
+        cause = failure_to_start(staged_at) => bail!("{cause}"),
+        true = is_never_taken_up => bail!("the agent does not take the backup, and restores it when it next starts"),
+    };
+    oneburst_site::confirm_restore(&troubles).await?;
+    let problems = await_readiness().await.context("the backup is restored, but the cluster takes no jobs yet")?;
+    problems.iter().for_each(|problem| eprintln!("oneburst: warning: {problem}"));
+    super::print(&format!("Restored {}. Its settings are now in /etc/oneburst/config.toml.", file.display())).map(drop)
+}
+
+/// The same check as `config check`, for a cluster that has no state yet.
+async fn try_configuration(backup: &OpenedBackup, source: &ContextSource) -> anyhow::Result<()> {
+    let vm = source.open()?;
+    let setup = Setup::with_files(&vm.context, Some(backup.configuration.clone()), Some(&backup.overlay))?;
+    let pools = pools_under(&setup.config, &vm, &FileRecord::load()).await?;
+    let mut errors = check(&Slurm::local(), None, &FileRecord::default(), &setup, &pools).await.errors;
+    errors.extend(SiteServices::input_error(&setup.config));
+    anyhow::ensure!(errors.is_empty(), "{}", errors.join("; "));
+    Ok(())
+}
+
+/// Returns when the agent has said that it cannot start. Its report of that names no cluster.
+async fn failure_to_start(since: Time) -> String {
+    loop {
+        match Report::load() {
+            Ok(report) if report.written_at_ms > since && report.cluster.is_empty() => {
+                return report.problems.join("; ");
+            }
+            _ => sleep(GLANCE_EVERY).await,
+        }
+    }
+}
+
+/// Returns the cluster's problems once Slurm accepts jobs for every pool.
+async fn await_readiness() -> anyhow::Result<Vec<String>> {
+    let (since, deadline) = (clock::wall(), Instant::now() + READY_LIMIT);
+    // A pool that is scaled by hand has no placeholders, so its workers must have joined again.
+    let is_known = |pool: &PoolSummary| pool.max.is_some() || pool.booting == 0;
+    loop {
+        let Report { written_at_ms, summary, problems, .. } = Report::load()?;
+        if written_at_ms > since && summary.ready && summary.pools.iter().all(is_known) {
+            return Ok(problems);
+        }
+        anyhow::ensure!(Instant::now() < deadline, "see `oneburst status`. {}", problems.join("; "));
+        sleep(GLANCE_EVERY).await;
+    }
+}

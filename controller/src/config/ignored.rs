@@ -1,0 +1,33 @@
+//! Settings that the controller accepts, and that have no effect.
+
+use oneburst_cluster::{Config, Pool};
+
+/// `deployed` is what the cluster was deployed with, before the controller's own file.
+pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
+    let mut warnings = config.ignored_inputs();
+    for (name, pool) in &config.pools {
+        let earlier = deployed.pool(name.as_str()).cloned().unwrap_or_default();
+        let in_the_template = "a pool's VMs are as OpenNebula's templates make them, and new sizes need a new cluster";
+        let ignored = changed_in_the_template(pool, &earlier).map(|key| (key, in_the_template));
+        let by_hand = "a pool without `max` is scaled by hand, with `oneflow scale`";
+        let ignored = ignored.chain((pool.max.is_none() && pool.min != earlier.min).then_some(("min", by_hand)));
+        warnings.extend(ignored.map(|(key, why)| format!("pools.{name}.{key} is ignored: {why}")));
+    }
+    let is_new = |(name, value): &(&String, &String)| deployed.inputs.get(*name) != Some(value);
+    for (name, _) in config.inputs.iter().filter(|(name, _)| !name.starts_with("ONEAPP_")).filter(is_new) {
+        warnings.push(format!(
+            "the input {name} is ignored: it goes into the VMs' context only when a cluster is deployed"
+        ));
+    }
+    warnings
+}
+
+fn changed_in_the_template(pool: &Pool, earlier: &Pool) -> impl Iterator<Item = &'static str> {
+    let keys = [
+        ("cpus", pool.cpus != earlier.cpus),
+        ("memory", pool.memory != earlier.memory),
+        ("gpus", pool.gpus != earlier.gpus),
+        ("template", pool.template != earlier.template),
+    ];
+    keys.into_iter().filter(|(_, has_changed)| *has_changed).map(|(key, _)| key)
+}
