@@ -36,7 +36,7 @@ pub use node::{Node, NodeState};
 pub use request::{GpuRequest, Layout, Memory, Owner, Request};
 pub use reservation::Reservation;
 pub use resources::Resources;
-pub use scheduling::Scheduling;
+pub use scheduling::{Scheduling, Selection, Unit};
 pub use shape::Shape;
 pub use version::Version;
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::request::minutes;
-use crate::{Error, Memory, Result};
+use crate::{Error, Memory, Result, Selection};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
@@ -21,8 +21,9 @@ pub struct Partition {
     pub max_cpus_per_socket: Option<u32>,
     /// `None` if it goes by the cluster's.
     pub default_memory: Option<Memory>,
-    /// The partition's own `SelectTypeParameters`, in lower case.
-    pub selection: Option<String>,
+    pub max_memory_per_node_mib: Option<u64>,
+    /// `None` if it goes by the cluster's.
+    pub selection: Option<Selection>,
     pub qos: Option<String>,
     /// Empty if every group may use it.
     pub groups: Vec<String>,
@@ -67,7 +68,8 @@ impl Partition {
             max_cpus_per_node: count("MaxCPUsPerNode="),
             max_cpus_per_socket: count("MaxCPUsPerSocket="),
             default_memory: mib("DefMemPerCPU=").map(Memory::PerCpu).or(mib("DefMemPerNode=").map(Memory::PerNode)),
-            selection: field("SelectTypeParameters=").filter(|it| *it != "NONE").map(str::to_ascii_lowercase),
+            max_memory_per_node_mib: mib("MaxMemPerNode="),
+            selection: field("SelectTypeParameters=").and_then(Selection::parse),
             qos: field("QoS=").filter(|qos| *qos != "N/A").map(str::to_owned),
             groups: field("AllowGroups=")
                 .filter(|it| *it != "ALL")

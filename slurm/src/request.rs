@@ -82,7 +82,7 @@ pub struct GpuRequest {
     pub per_node: u32,
     pub per_task: u32,
     pub cpus_per_gpu: u32,
-    /// Also counted in `per_node`, for as many sockets as the job asks for.
+    /// `per_node` is at least as many.
     pub per_socket: u32,
     pub tasks_per_gpu: u32,
     /// The memory that must be free for each GPU. A default of `DefMemPerGPU` holds even beside the job's own `--mem`.
@@ -254,7 +254,6 @@ impl Request {
             system_threads: spared.strip_suffix(" Threads").and_then(count),
             ..self.layout
         };
-        self.gpus.per_node = self.gpus.per_node.max(self.gpus.per_socket.saturating_mul(count(sockets).unwrap_or(1)));
         self.tmp_disk_mib = mib(tmp_disk);
         self.owner = Owner { uid: uid.parse().unwrap_or(0), account: account.to_owned(), qos: qos.to_owned() };
     }

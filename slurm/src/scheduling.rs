@@ -4,12 +4,35 @@ use std::time::Duration;
 
 const USUAL_BACKFILL: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Scheduling {
-    /// Jobs are given whole sockets, and not cores.
-    pub by_socket: bool,
+/// What `SelectTypeParameters` says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Selection {
+    pub unit: Unit,
     /// A node's memory is shared out among its jobs. Otherwise it only has to be large enough for each.
     pub counts_memory: bool,
+}
+
+/// What a job's CPUs are rounded up to. Even by the CPU, two jobs never share a core.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Cpu,
+    Core,
+    Socket,
+}
+
+impl Selection {
+    /// `None` if it names no unit.
+    pub(crate) fn parse(parameters: &str) -> Option<Self> {
+        let parameters = parameters.to_ascii_lowercase();
+        let units = [("cr_cpu", Unit::Cpu), ("cr_socket", Unit::Socket), ("cr_core", Unit::Core)];
+        let (_, unit) = units.into_iter().find(|(name, _)| parameters.contains(name))?;
+        Some(Self { unit, counts_memory: parameters.contains("_memory") })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Scheduling {
+    pub selection: Selection,
     /// The limits of associations and QOS hold jobs back.
     pub enforces_limits: bool,
     pub backfill_interval: Duration,
@@ -19,8 +42,7 @@ impl Default for Scheduling {
     /// What oneburst configures.
     fn default() -> Self {
         Self {
-            by_socket: false,
-            counts_memory: true,
+            selection: Selection { unit: Unit::Core, counts_memory: true },
             enforces_limits: false,
             backfill_interval: Duration::from_secs(5),
         }
@@ -37,8 +59,7 @@ impl Scheduling {
         let (selection, scheduler) = (value("SelectTypeParameters"), value("SchedulerParameters"));
         let interval = scheduler.split(',').find_map(|option| option.strip_prefix("bf_interval=")?.parse::<u32>().ok());
         Self {
-            by_socket: selection.contains("cr_socket"),
-            counts_memory: selection.contains("_memory"),
+            selection: Selection::parse(&selection).unwrap_or(Self::default().selection),
             enforces_limits: value("AccountingStorageEnforce").contains("limits"),
             backfill_interval: interval.map_or(USUAL_BACKFILL, |seconds| Duration::from_secs(seconds.into())),
         }
@@ -54,7 +75,11 @@ mod tests {
         let config = "AccountingStorageEnforce = associations,limits,qos\nSchedulerParameters     = defer,bf_interval=9\n\
                       SelectTypeParameters    = CR_SOCKET,CR_LLN\n";
         let backfill_interval = Duration::from_secs(9);
-        let expected = Scheduling { by_socket: true, counts_memory: false, enforces_limits: true, backfill_interval };
+        let expected = Scheduling {
+            selection: Selection { unit: Unit::Socket, counts_memory: false },
+            enforces_limits: true,
+            backfill_interval,
+        };
         assert_eq!(Scheduling::parse(config), expected);
         assert!(!Scheduling::parse("AccountingStorageEnforce = associations,qos").enforces_limits);
     }

@@ -217,13 +217,15 @@ impl<'a> Sources<'a> {
         let in_force = [self.settings_in(Place::SlurmConf), settings.clone()].concat();
         let setting = |key| in_force.iter().rfind(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, it)| *it);
         if setting("DefMemPerCPU").or(setting("DefMemPerNode")).is_none() {
-            let limit = setting("MaxMemPerCPU").and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0);
+            let limit = |key| setting(key).and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0).unwrap_or(u64::MAX);
             let shapes = self
                 .shapes
                 .iter()
                 .filter(|(pool, _)| pools.contains(pool) || (pools.is_empty() && self.pools.contains(pool)));
-            let per_cpu = shapes.map(|(_, it)| it.shape.memory_mib / u64::from(it.shape.cpus())).min();
-            line = line.with("DefMemPerCPU", per_cpu.unwrap_or(128).clamp(1, limit.unwrap_or(u64::MAX)));
+            let per_cpu = shapes
+                .map(|(_, it)| it.shape.memory_mib.min(limit("MaxMemPerNode")) / u64::from(it.shape.cpus()))
+                .min();
+            line = line.with("DefMemPerCPU", per_cpu.unwrap_or(128).clamp(1, limit("MaxMemPerCPU")));
         }
         Ok(settings.into_iter().fold(line, |line, (key, value)| line.with(key, value)))
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use oneburst_appliance::clock;
 use oneburst_model::Moment;
 use oneburst_planner::Queue;
-use oneburst_slurm::{JobState, Partition, QueueReader, Result, Scheduling, Slurm};
+use oneburst_slurm::{JobState, Partition, QueueReader, Result, Scheduling, Slurm, Unit};
 
 use super::groups::Groups;
 use crate::config::slurm_files::SlurmFiles;
@@ -61,7 +61,8 @@ impl QueueObserver {
         self.stamp = self.state_stamp();
         let read_at = clock::steady();
         let rounds_up = |it: &Partition| it.exclusive || it.selection.is_some();
-        let rounds_cpus_up = self.has_threads || self.scheduling.by_socket || self.partitions.iter().any(rounds_up);
+        let rounds_cpus_up =
+            self.has_threads || self.scheduling.selection.unit == Unit::Socket || self.partitions.iter().any(rounds_up);
         self.reader.expect_rounding(rounds_cpus_up);
         // In this order: a job that started before its node was drained is then sure to be seen.
         let nodes = self.slurm.nodes().await?;

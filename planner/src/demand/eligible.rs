@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_slurm::{Job, JobId, JobState, Partition, Request, Reservation};
+use oneburst_slurm::{Job, JobId, JobState, Request, Reservation};
 
 use super::Wait;
 use super::accounting::HiddenLimits;
+use super::fit::Fit;
 use super::share::end_of;
 use crate::memory::{Memory, SetAside};
 use crate::view::{Phase, View};
@@ -163,7 +164,8 @@ pub(crate) fn is_limit(reason: &str) -> bool {
 }
 
 /// Why the partition will never start this request as things stand.
-pub(super) fn partition_refusal(view: &View, partition: &Partition, request: &Request) -> Option<&'static str> {
+pub(super) fn partition_refusal(view: &View, fit: Fit) -> Option<&'static str> {
+    let Fit { request, partition, .. } = fit;
     let is_outsider = |groups: &Vec<String>| !partition.groups.iter().any(|allowed| groups.contains(allowed));
     if !partition.up {
         Some("is down")
@@ -176,6 +178,6 @@ pub(super) fn partition_refusal(view: &View, partition: &Partition, request: &Re
     } else if request.max_nodes.is_some_and(|most| most < partition.min_nodes) {
         Some("takes only jobs of more nodes")
     } else {
-        None
+        fit.asks_too_much_memory().then_some("allows less memory on a node than the job needs")
     }
 }

@@ -2,26 +2,19 @@
 //!
 //! `make test-differential` holds these rules to real Slurm.
 
-use oneburst_slurm::{Memory, Partition, Request, Resources, Scheduling, Shape};
+use oneburst_slurm::{Memory, Partition, Request, Resources, Scheduling, Selection, Shape, Unit};
 
 /// A request, under the rules of one of its partitions.
 #[derive(Clone, Copy)]
 pub(super) struct Fit<'a> {
     pub request: &'a Request,
     pub partition: &'a Partition,
-    by_socket: bool,
-    counts_memory: bool,
+    selection: Selection,
 }
 
 impl<'a> Fit<'a> {
     pub fn new(request: &'a Request, partition: &'a Partition, scheduling: &Scheduling) -> Self {
-        let own = partition.selection.as_deref();
-        Self {
-            request,
-            partition,
-            by_socket: own.map_or(scheduling.by_socket, |selection| selection.contains("cr_socket")),
-            counts_memory: own.map_or(scheduling.counts_memory, |selection| selection.contains("_memory")),
-        }
+        Self { request, partition, selection: partition.selection.unwrap_or(scheduling.selection) }
     }
 
     pub fn is_exclusive(&self) -> bool {
@@ -30,11 +23,34 @@ impl<'a> Fit<'a> {
 
     /// Whether the job can only start on a node that has no other.
     pub fn needs_an_empty_node(&self) -> bool {
-        self.is_exclusive() || (self.counts_memory && self.memory() == Memory::WholeNode)
+        self.is_exclusive() || (self.selection.counts_memory && self.memory() == Memory::WholeNode)
+    }
+
+    /// What the job would have in this partition, if it had no memory for its GPUs.
+    fn own_or_default_memory(&self) -> Memory {
+        self.partition.default_memory.filter(|_| self.request.has_default_memory).unwrap_or(self.request.memory)
     }
 
     fn memory(&self) -> Memory {
-        self.partition.default_memory.filter(|_| self.request.has_default_memory).unwrap_or(self.request.memory)
+        if matches!(self.request.memory, Memory::PerGpu(_)) {
+            self.request.memory
+        } else {
+            self.own_or_default_memory()
+        }
+    }
+
+    /// Whether the partition's `MaxMemPerNode` turns the job away. Slurm goes by a guess at its CPUs on one node.
+    pub fn asks_too_much_memory(&self) -> bool {
+        let Request { tasks, max_nodes, tasks_per_node, cpus_per_task, min_cpus_per_node, .. } = *self.request;
+        let tasks = tasks_per_node.unwrap_or(1).max(max_nodes.map_or(1, |nodes| tasks.div_ceil(nodes)));
+        let asked = match self.own_or_default_memory() {
+            Memory::PerNode(mib) => mib,
+            Memory::PerCpu(mib) => {
+                mib.saturating_mul(tasks.saturating_mul(cpus_per_task).max(min_cpus_per_node).into())
+            }
+            Memory::PerGpu(_) | Memory::WholeNode => 0,
+        };
+        self.partition.max_memory_per_node_mib.is_some_and(|most| asked > most)
     }
 
     /// Whether a node of this shape can have any part of the job.
@@ -49,13 +65,15 @@ impl<'a> Fit<'a> {
             && self.request.tmp_disk_mib <= shape.tmp_disk_mib
             && named_memory <= shape.memory_mib
             && (!gpus.any() || shape.gpu_count(gpus.kind.as_ref()) > 0)
-            && gpus.per_socket * layout.min_sockets.unwrap_or(1) <= self.gpus_on_asked_sockets(shape)
+            && (gpus.per_socket == 0 || self.gpus_for_sockets(shape) > 0)
     }
 
-    /// A node's record does not say where its GPUs are, so they are taken to be spread evenly over its sockets.
-    fn gpus_on_asked_sockets(&self, shape: &Shape) -> u32 {
-        let (gpus, asked) = (shape.gpu_count(self.request.gpus.kind.as_ref()), self.request.layout.min_sockets);
-        gpus / shape.sockets * asked.unwrap_or(1) + (gpus % shape.sockets).min(asked.unwrap_or(1))
+    /// Slurm gives `--gpus-per-socket` on each socket that the job asks for and that has so many. A node's record does
+    /// not say where its GPUs are, so they are taken to be spread evenly.
+    fn gpus_for_sockets(&self, shape: &Shape) -> u32 {
+        let (each, gpus) = (self.request.gpus.per_socket, shape.gpu_count(self.request.gpus.kind.as_ref()));
+        let sockets = gpus.saturating_sub(each.saturating_sub(1).saturating_mul(shape.sockets)).min(shape.sockets);
+        each * sockets.min(self.request.layout.min_sockets.unwrap_or(1))
     }
 
     /// The tasks that a node must have room for, even if fewer are left to place.
@@ -69,7 +87,11 @@ impl<'a> Fit<'a> {
         let by_sockets = shape.sockets * self.usable_cores_per_socket(shape) * shape.threads_per_core;
         let by_node =
             self.partition.max_cpus_per_node.map_or(u32::MAX, |it| it.next_multiple_of(shape.threads_per_core));
-        if self.is_exclusive() || self.by_socket { 0 } else { shape.cpus() - by_sockets.min(by_node) }
+        if self.is_exclusive() || self.selection.unit == Unit::Socket {
+            0
+        } else {
+            shape.cpus() - by_sockets.min(by_node)
+        }
     }
 
     fn usable_cores_per_socket(&self, shape: &Shape) -> u32 {
@@ -89,15 +111,19 @@ impl<'a> Fit<'a> {
         let (asked, usable) = (&self.request.gpus, shape.gpu_count(self.request.gpus.kind.as_ref()));
         let for_tasks = if asked.tasks_per_gpu > 0 { tasks.div_ceil(asked.tasks_per_gpu) } else { 0 };
         let gpus = job_gpus.max(asked.per_node).max(asked.per_task.saturating_mul(tasks)).max(for_tasks);
+        let gpus = if asked.per_socket > 0 { gpus.max(self.gpus_for_sockets(shape)) } else { gpus };
         let gpus = Some(gpus).filter(|gpus| *gpus <= usable)?;
         // A job that has the node to itself gets every GPU, and must have the CPUs and the memory for each.
         let gpus = if self.is_exclusive() && asked.any() { usable } else { gpus };
         let cores = self.cores(shape, tasks, gpus)?;
         let cores = if self.is_exclusive() { self.usable_cores(shape) } else { cores };
         let for_gpus = asked.memory_mib.saturating_mul(gpus.into());
-        let counted_cpus = cores * self.request.layout.threads_per_core.unwrap_or(shape.threads_per_core);
+        let counted_cpus = match self.selection.unit {
+            Unit::Cpu if !self.is_exclusive() => self.asked_cpus(tasks, gpus),
+            _ => cores * self.request.layout.threads_per_core.unwrap_or(shape.threads_per_core),
+        };
         let memory_mib = match self.memory() {
-            _ if !self.counts_memory => 0,
+            _ if !self.selection.counts_memory => 0,
             Memory::PerNode(mib) => mib.max(for_gpus),
             Memory::PerCpu(mib) => mib.saturating_mul(counted_cpus.into()).max(for_gpus),
             Memory::PerGpu(mib) => mib.saturating_mul(gpus.into()),
@@ -112,14 +138,16 @@ impl<'a> Fit<'a> {
         (shape.sockets * self.usable_cores_per_socket(shape)).saturating_sub(for_the_system.unwrap_or(0))
     }
 
+    fn asked_cpus(&self, tasks: u32, gpus: u32) -> u32 {
+        let for_gpus = gpus.saturating_mul(self.request.gpus.cpus_per_gpu);
+        tasks.saturating_mul(self.request.cpus_per_task).max(for_gpus).max(self.request.min_cpus_per_node)
+    }
+
     /// The cores that Slurm allocates. A core is never shared between jobs.
     fn cores(&self, shape: &Shape, tasks: u32, gpus: u32) -> Option<u32> {
-        let Request { layout, cpus_per_task, min_cpus_per_node, .. } = *self.request;
+        let Request { layout, cpus_per_task, .. } = *self.request;
         let threads = self.usable_threads(shape);
-        let cpus = tasks
-            .saturating_mul(cpus_per_task)
-            .max(gpus.saturating_mul(self.request.gpus.cpus_per_gpu))
-            .max(min_cpus_per_node);
+        let cpus = self.asked_cpus(tasks, gpus);
         let apart = tasks.saturating_mul(cpus_per_task.div_ceil(threads));
         let cores = cpus.div_ceil(threads).max(if layout.tasks_per_core == Some(1) { apart } else { 0 });
 
@@ -132,6 +160,6 @@ impl<'a> Fit<'a> {
         let fits = cores <= self.usable_cores(shape)
             && sockets <= usable_sockets
             && self.partition.max_cpus_per_node.is_none_or(|most| limited_cpus <= most);
-        fits.then(|| if self.by_socket { sockets * shape.cores_per_socket } else { cores })
+        fits.then(|| if self.selection.unit == Unit::Socket { sockets * shape.cores_per_socket } else { cores })
     }
 }

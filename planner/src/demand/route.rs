@@ -72,16 +72,15 @@ impl<'a> Router<'a> {
     pub fn routes<'r>(&'r self, request: &'a Request) -> Result<Vec<Route<'a, 'r>>, Wait> {
         let (mut preferred, mut routes, mut refusal) = (Vec::new(), Vec::new(), Wait::Impossible);
         for reach in self.partitions_of(request) {
-            let name = &reach.partition.name;
+            let (name, fit) = (&reach.partition.name, Fit::new(request, reach.partition, &self.view.queue.scheduling));
             let covers = |it: &Reservation| it.has("PART_NODES") && it.partition == *name;
             if let Some(wait) = blanket_in_the_way(self.view, request, covers) {
                 refusal = wait;
                 continue;
-            } else if let Some(problem) = partition_refusal(self.view, reach.partition, request) {
+            } else if let Some(problem) = partition_refusal(self.view, fit) {
                 refusal = Wait::Partition(name.as_str().into(), problem);
                 continue;
             }
-            let fit = Fit::new(request, reach.partition, &self.view.queue.scheduling);
             let route = |variant, pools: &'r [usize]| -> Route {
                 Part::of(variant, self.view.wall).into_iter().map(|part| (part, pools)).collect()
             };

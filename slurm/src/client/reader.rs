@@ -106,8 +106,8 @@ impl Record {
             }
         }
         let has_own_memory = has("EXACT_MEMORY_REQUESTED");
+        request.has_default_memory = !has_own_memory;
         if has_own_memory || request.gpus.memory_mib == 0 {
-            request.has_default_memory = !has_own_memory;
             request.memory = match (self.memory_per_cpu.finite(), self.memory_per_node.finite()) {
                 (Some(mib @ 1..), _) => Memory::PerCpu(mib),
                 (_, Some(mib @ 1..)) => Memory::PerNode(mib),

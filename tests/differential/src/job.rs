@@ -54,6 +54,7 @@ const GPU_OPTIONS: [(u8, &[(&str, &[&str])]); 4] = [
             ("--gpus", &["1", "2", "4", "h100:3", "4 --gpus-per-node=2", "4 --gpus-per-task=2"]),
             ("--gpus-per-node", &["1", "2", "4"]),
             ("--gpus-per-task", &["1", "2"]),
+            ("--ntasks-per-gpu", &["1 -n2", "2 -n4"]),
             ("--tres-per-task", &["gres/gpu=1", "cpu=2,gres/gpu=1"]),
             ("--gpus-per-socket", &["1 --sockets-per-node=1", "1 --sockets-per-node=2", "2 --sockets-per-node=1"]),
         ],
@@ -63,10 +64,15 @@ const GPU_OPTIONS: [(u8, &[(&str, &[&str])]); 4] = [
     (10, &[("--gres-flags", &["enforce-binding", "disable-binding"]), ("--gpu-bind", &["closest"])]),
 ];
 
-/// Options that Slurm accepts together, and then treats in a way that follows from neither. The net is for these.
-const NEVER_TOGETHER: &[(&[&str], &[&str])] = &[
+/// What Slurm accepts together, and then treats in a way that follows from neither. Each list holds alternatives, which
+/// are looked for in the job's options and in the description of its partitions and pools.
+const NEVER_TOGETHER: &[&[&[&str]]] = &[
     // It never starts `-n6 -c1 -O` on a node of fewer CPUs, and gives `--mincpus=4 -O` one core.
-    (&["--overcommit"], &["--cpus-per-task", "--mincpus"]),
+    &[&["--overcommit"], &["--cpus-per-task", "--mincpus"]],
+    // It replaces the number of tasks, and keeps the number of CPUs that came of it.
+    &[&["--ntasks-per-gpu"], &["--ntasks="]],
+    // It rewrites the job's CPUs for whichever of its partitions it has tried last.
+    &[&["MaxMemPerCPU"], &[",a ", ",b ", ",c "]],
 ];
 
 pub struct Job {
@@ -81,8 +87,10 @@ impl Job {
     }
 
     pub fn draw(cluster: &Cluster, rng: &mut Rng) -> Self {
-        let has = |job: &Self, any: &[&str]| job.options.iter().any(|it| any.iter().any(|one| it.starts_with(one)));
-        let is_sound = |job: &Self| !NEVER_TOGETHER.iter().any(|(one, other)| has(job, one) && has(job, other));
+        let is_sound = |job: &Self| {
+            let facts = format!("{} {}", job.options.join(" "), cluster.describe(&job.partitions()));
+            !NEVER_TOGETHER.iter().any(|sides| sides.iter().all(|side| side.iter().any(|it| facts.contains(it))))
+        };
         std::iter::repeat_with(|| Self::draw_any(cluster, rng)).find(is_sound).expect("it goes on for ever")
     }
 

@@ -6,11 +6,14 @@ use std::process::{Command, Output, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use oneburst_appliance::daemon::Daemon;
+
 use crate::job::Job;
 
 const RESEARCHER: u32 = 1000;
 /// Both schedulers have tried a job at least twice by then.
 const SCHEDULING_LIMIT: Duration = Duration::from_millis(4500);
+const ANSWER_LIMIT: &str = "20";
 const CLEARING_LIMIT: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,9 +29,20 @@ pub struct Judge {
 }
 
 fn as_researcher(program: &str, args: &[&str], job: &Job) -> Output {
-    let mut command = Command::new(program);
-    command.args(&job.options).args(args).uid(RESEARCHER).gid(RESEARCHER).current_dir("/");
-    command.stdin(Stdio::null()).output().unwrap()
+    let mut command = Command::new("timeout");
+    command
+        .args([ANSWER_LIMIT, program])
+        .args(&job.options)
+        .args(args)
+        .uid(RESEARCHER)
+        .gid(RESEARCHER)
+        .current_dir("/");
+    let output = command.stdin(Stdio::null()).output().unwrap();
+    // slurmctld 24.11 crashes on some jobs.
+    if !output.status.success() && !Daemon::slurmctld().is_running() {
+        panic!("slurmctld has ended over {program} {}", job.options.join(" "));
+    }
+    output
 }
 
 fn as_root(program: &str, args: &[&str]) -> String {
