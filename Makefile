@@ -12,6 +12,8 @@ BENCH ?=
 LABS_AT_ONCE ?= 5
 # Options of oneburst-soak.
 SOAK ?=
+# Options of oneburst-differential.
+DIFFERENTIAL ?=
 # The Debian suite of the lab's VMs: trixie has Slurm 24.11, and forky 26.05.
 SUITE ?= trixie
 # Where real OpenNebula servers are installed, for test-opennebula and soak.
@@ -24,13 +26,15 @@ PARSERS ?= context hostlist squeue record
 
 export ONEBURST_LAB_SUITE := $(SUITE)
 
-.PHONY: help setup demo test test-opennebula test-workloads test-releases test-upgrade test-planner lint bench soak fuzz
+.PHONY: help setup demo test test-opennebula test-workloads test-releases test-upgrade test-planner \
+	test-differential lint bench soak fuzz
 
 help:
 	@echo 'make setup   install the Debian packages that the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
 	@echo 'make test    run every check'
-	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner   see docs/developers/testing.md'
+	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner, test-differential'
+	@echo '             see docs/developers/testing.md'
 	@echo 'make bench   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
@@ -86,6 +90,11 @@ test-upgrade:
 
 test-planner:
 	PLANNER_CASES=$(PLANNER_CASES) cargo test --locked --release -p oneburst-simulation --test planner every_invariant
+
+test-differential:
+	cargo build $(ALL)
+	$(SUDO) target/debug/oneburst-lab prepare
+	$(SUDO) target/debug/oneburst-differential --labs=$(LABS_AT_ONCE) $(DIFFERENTIAL)
 
 soak: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 soak:

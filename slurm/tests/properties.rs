@@ -80,7 +80,7 @@ proptest! {
     fn a_shape_is_read_as_it_was_written(counts in [1..9_u32, 1..99, 1..3], memory_mib in 1..1_u64 << 40, gpus in 0..9_u32) {
         let [sockets, cores_per_socket, threads_per_core] = counts;
         let gpus = Vec::from_iter((gpus > 0).then(|| ("h100".parse().ok(), gpus)));
-        let shape = Shape { sockets, cores_per_socket, threads_per_core, memory_mib, gpus };
+        let shape = Shape { sockets, cores_per_socket, threads_per_core, memory_mib, gpus, tmp_disk_mib: memory_mib % 3 };
         prop_assert_eq!(shape.to_string().parse::<Shape>().unwrap(), shape);
     }
 

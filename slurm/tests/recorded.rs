@@ -1,8 +1,8 @@
 //! The readers, held to output recorded from real Slurm.
 
 use oneburst_slurm::{
-    ArrayTasks, Constraint, GpuRequest, Job, JobId, Memory, Node, NodeState, Partition, Request, Reservation,
-    Resources, Version,
+    AccountingLimit, Amounts, ArrayTasks, Constraint, GpuRequest, Job, JobId, Memory, Node, NodeState, Owner,
+    Partition, Request, Reservation, Resources, Version,
 };
 
 const VERSIONS: [&str; 2] = ["24.11.5", "26.05.3"];
@@ -93,7 +93,7 @@ fn each_option_of_sbatch_is_read_back() {
             6,
             "--gpus=h100:3 --cpus-per-gpu=2 --mem-per-gpu=1G",
             Request {
-                gpus: GpuRequest { kind: "h100".parse().ok(), per_job: 3, cpus_per_gpu: 2, ..none() },
+                gpus: GpuRequest { kind: "h100".parse().ok(), per_job: 3, cpus_per_gpu: 2, memory_mib: 1024, ..none() },
                 memory: Memory::PerGpu(1024),
                 max_nodes: Some(2),
                 ..plain()
@@ -148,4 +148,23 @@ fn on_26_05_only_a_job_that_asks_for_its_nodes_alone_is_exclusive() {
     let read: Vec<_> = jobs.iter().map(|job| (job.request.exclusive, job.request.any_licence)).collect();
     // Submitted with no option, with `--exclusive`, with `-L 'a|b'` and with `-L a,b`.
     assert_eq!(read, [(false, false), (true, false), (false, true), (false, false)]);
+}
+
+/// Recorded with `GrpTRES=cpu=10` on the account `users`, `MaxJobs=3` on its one user, and `MaxTRESPU=cpu=6` and
+/// `MaxWall=60` on the QOS `normal`.
+#[test]
+fn accounting_limits_hold_for_those_below_their_association_or_in_their_qos() {
+    let limits = AccountingLimit::parse_all(&fixture("assoc-mgr-24.11.5.txt"));
+    let all = Amounts::UNLIMITED;
+    let read: Vec<_> = limits.iter().map(|it| (it.together, it.max_minutes, it.has_others)).collect();
+    let cpus = |cpus| Amounts { cpus, ..all };
+    assert_eq!(read, [(cpus(10), None, false), (Amounts { jobs: 3, ..all }, None, false), (cpus(6), Some(60), false)]);
+    let holding = |uid, account: &str, qos: &str| {
+        let owner = Owner { uid, account: account.into(), qos: qos.into() };
+        limits.iter().filter(|limit| limit.holds_for(&owner, &[])).count()
+    };
+    assert_eq!(
+        [holding(1000, "users", "normal"), holding(0, "root", "normal"), holding(0, "root", "other")],
+        [3, 1, 0]
+    );
 }

@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Lab, wait_for, wait_until};
+use crate::{Lab, wait_for, wait_for_words, wait_until};
+
+pub const NEW_MUNGE_KEY: &str =
+    "cd /etc/munge; head -c 64 /dev/urandom >new; chown munge: new; chmod 600 new; mv new munge.key";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Vm {
@@ -69,6 +72,62 @@ impl Lab {
     #[track_caller]
     pub fn wait_for_no_workers(&self) {
         wait_until("the last worker to go", || self.workers().is_empty() && self.nodes().is_empty());
+    }
+
+    /// How many VMs of each of these pools `work` boots, starting from none and ending with none.
+    #[track_caller]
+    pub fn booted_by<const N: usize>(&self, pools: [&str; N], work: impl FnOnce()) -> [usize; N] {
+        self.wait_for_no_workers();
+        // A VM that the controller still sees counts against `max`.
+        wait_until("the controller to see none", || {
+            self.status()["pools"].as_array().unwrap().iter().all(|it| it["vms"] == 0)
+        });
+        let before = self.workers_ever().len();
+        work();
+        self.wait_for_no_workers();
+        let booted = self.workers_ever().split_off(before);
+        pools.map(|pool| booted.iter().filter(|vm| vm.role == pool).count())
+    }
+
+    pub fn has_slurm_24_11(&self) -> bool {
+        self.user("sbatch --version").contains(" 24.11.")
+    }
+
+    /// Writes a file in the controller's /etc/oneburst.
+    #[track_caller]
+    pub fn put(&self, name: &str, text: &str) {
+        let write = "mkdir -p /etc/oneburst; printf %s \"$1\" >\"/etc/oneburst/$0\"";
+        self.run(&["exec", "controller", "--", "sh", "-ec", write, name, text]);
+    }
+
+    /// Writes the controller's own configuration file.
+    #[track_caller]
+    pub fn configure(&self, text: &str) {
+        self.put("config.toml", text);
+    }
+
+    /// Returns when the cluster takes jobs again. `how` is `reboot` or `reboot --hard`.
+    #[track_caller]
+    pub fn reboot_controller(&self, how: &str) {
+        self.act(how, "controller");
+        wait_for_words("\"ready\": true", || self.root("oneburst status --json || true"));
+    }
+
+    #[track_caller]
+    pub fn replace_the_munge_key(&self) {
+        self.root(NEW_MUNGE_KEY);
+    }
+
+    /// What `status` has against the cluster, as one text.
+    #[track_caller]
+    pub fn problems(&self) -> String {
+        let problems = self.status()["problems"].take();
+        problems.as_array().unwrap().iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
+    }
+
+    #[track_caller]
+    pub fn state_and_reason(&self, node: &str) -> String {
+        self.root(&format!("sinfo --noheader --partition=all --nodes={node} --format='%T %E'"))
     }
 
     #[track_caller]

@@ -173,9 +173,9 @@ pub(super) fn partition_refusal(view: &View, fit: Fit) -> Option<&'static str> {
         Some("is for other groups than its user's")
     } else if request.least_minutes().zip(partition.max_minutes).is_some_and(|(asked, most)| asked > most) {
         Some("has a shorter time limit than the job")
-    } else if partition.max_nodes.is_some_and(|most| request.min_nodes > most) {
-        Some("allows fewer nodes than the job needs")
-    } else if request.max_nodes.is_some_and(|most| most < partition.min_nodes) {
+    } else if partition.max_nodes.is_some_and(|most| request.max_nodes.unwrap_or(request.min_nodes) > most) {
+        Some("allows fewer nodes than the job asks for")
+    } else if request.min_nodes < partition.min_nodes {
         Some("takes only jobs of more nodes")
     } else {
         fit.asks_too_much_memory().then_some("allows less memory on a node than the job needs")

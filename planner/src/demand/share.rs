@@ -56,7 +56,7 @@ impl<'a> Part<'a> {
             end: end_of(request, now),
             tasks: request.tasks,
             gpus: request.gpus.per_job,
-            least_nodes: nodes.unwrap_or(request.min_nodes).max(partition.min_nodes),
+            least_nodes: nodes.unwrap_or(request.min_nodes),
             most_nodes: limits.into_iter().flatten().min().unwrap_or(u32::MAX),
         };
         rest.split_off(request.required_nodes.len() as u32);
@@ -100,7 +100,8 @@ impl<'a> Part<'a> {
 
     /// The least that the next node must have left, so that the rest can still fit on the nodes allowed.
     pub fn least(&self, shape: &Shape) -> Option<Capacity> {
-        let (tasks, gpus) = self.even_share()?;
+        let most_tasks = self.fit.request.tasks_per_node.unwrap_or(u32::MAX);
+        let (tasks, gpus) = self.even_share().filter(|(tasks, _)| *tasks <= most_tasks)?;
         let free = self.needs(shape, tasks.max(self.fit.least_tasks()), gpus)?;
         Some(Capacity { free, whole: self.fit.needs_an_empty_node(), until: self.end })
     }

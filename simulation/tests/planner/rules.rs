@@ -7,7 +7,7 @@ use oneburst_model::{NodeTag, VmId, VmState};
 use oneburst_planner::{Action, LearnedShape, Memory, Plan, Queue, Snapshot, plan};
 use oneburst_simulation::oneflow::SERVICE;
 use oneburst_simulation::{World, slurm};
-use oneburst_slurm::{Constraint, GpuRequest, Job, JobId, Memory as Ram, Partition, Request};
+use oneburst_slurm::{AccountingLimit, Constraint, GpuRequest, Job, JobId, Memory as Ram, Owner, Partition, Request};
 
 use crate::world;
 
@@ -16,6 +16,7 @@ struct Desk {
     world: World,
     memory: Memory,
     jobs: Vec<Job>,
+    accounting_limits: Vec<AccountingLimit>,
 }
 
 impl Desk {
@@ -24,7 +25,7 @@ impl Desk {
         let learned = |pool| LearnedShape { shape: world.shape(pool), from: VmId(0) };
         world.shapes = world.config.pools.keys().map(|pool| (pool.clone(), learned(pool))).collect();
         world.flow.tick(&world.faults);
-        Self { world, memory: Memory::default(), jobs: Vec::new() }
+        Self { world, memory: Memory::default(), jobs: Vec::new(), accounting_limits: Vec::new() }
     }
 
     fn submit(&mut self, request: Request) {
@@ -50,10 +51,11 @@ impl Desk {
         let partitions =
             vec![Partition { name: "all".into(), up: true, node_sets: vec!["ALL".into()], ..Partition::default() }];
         let nodes = world.slurm.nodes.values().cloned().collect();
+        let (jobs, accounting_limits) = (self.jobs.clone(), self.accounting_limits.clone());
         let snapshot = Snapshot {
             cloud: Some(world.flow.service(world.roles.iter(), now.steady).listing()),
             pools: Some(world.pools.clone()),
-            queue: Some(Queue { read_at: now.steady, nodes, jobs: self.jobs.clone(), partitions, ..Queue::default() }),
+            queue: Some(Queue { read_at: now.steady, nodes, jobs, partitions, accounting_limits, ..Queue::default() }),
             shapes: world.shapes.clone(),
             ..Snapshot::default()
         };
@@ -111,8 +113,13 @@ fn jobs_from_a_loop_around_sbatch_share_one_request() {
 
 #[test]
 fn a_limit_that_only_a_node_reveals_costs_one_vm_and_is_remembered() {
-    let mut desk = Desk::new("pools.a = { max = 9, idle_timeout = '1s' }\nslurm.AccountingStorageEnforce = 'limits'");
-    desk.submit(Request { min_nodes: 6, ..Request::default() });
+    let mut desk = Desk::new("pools.a = { max = 9, idle_timeout = '1s' }");
+    desk.accounting_limits = AccountingLimit::parse_all("QOS=normal(1) MaxTRESPU=node=5");
+    let owner = Owner { qos: "normal".into(), ..Owner::default() };
+    desk.submit(Request { min_nodes: 5, owner: owner.clone(), ..Request::default() });
+    assert_eq!(desk.wanted(), [5], "within the limit, it gets all its VMs at once");
+    desk.jobs.clear();
+    desk.submit(Request { min_nodes: 6, owner, ..Request::default() });
     assert_eq!(desk.wanted(), [1]);
 
     desk.add_idle_node("a");
@@ -137,10 +144,44 @@ fn demand_stays_the_same_while_its_vms_boot() {
 }
 
 #[test]
-fn a_job_that_slurm_never_starts_does_not_keep_its_node_for_ever() {
-    let mut desk = Desk::new("pools.a = { max = 9, idle_timeout = '10s' }");
+fn a_job_that_slurm_never_starts_gets_more_vms_up_to_a_bound_and_is_then_set_aside() {
+    let mut desk = Desk::new("pools.a = { max = 9, idle_timeout = '10s' }\npools.b = { max = 9, cpus = 8 }");
     desk.add_idle_node("a");
     desk.submit(Request::default());
-    let first_step = (1..400).find(|_| !desk.plan_after(1000).steps.is_empty());
-    assert_eq!(first_step, Some(302));
+    desk.jobs[0].reason = "Resources".into();
+    let (mut given, mut whys) = (Vec::new(), Vec::new());
+    let problem = (0..200).find_map(|_| {
+        let plan = desk.plan_after(1000);
+        whys.push(plan.explanations.of(JobId(1)).unwrap().split(['(', ',']).next().unwrap().trim().to_owned());
+        for pool in plan.summary.unwrap().pools.iter().filter(|pool| pool.wanted > 0) {
+            given.push(format!("{} of {}", pool.wanted, pool.name));
+            (0..pool.wanted).for_each(|_| desk.add_idle_node(pool.name.as_str()));
+        }
+        plan.problems.into_iter().find(|problem| problem.text.contains("set aside"))
+    });
+    assert_eq!(given, ["1 of a", "2 of b", "2 of a"]);
+    assert!(problem.unwrap().text.starts_with("the waiting job 1 is set aside and boots nothing: Slurm did not start"));
+    whys.dedup();
+    assert_eq!(
+        whys[..3],
+        [
+            "There are free nodes for it",
+            "By its request it fits on free nodes",
+            "Slurm has not started it on the nodes that seemed enough"
+        ]
+    );
+    assert!((0..20).any(|_| desk.plan_after(1000).steps.iter().any(|it| matches!(it.action, Action::Drain { .. }))));
+}
+
+#[test]
+fn a_thousand_jobs_that_slurm_never_starts_cost_the_vms_of_four() {
+    let mut desk = Desk::new("pools.a = { max = 999, cpus = 1000 }");
+    desk.add_idle_node("a");
+    (0..1000).for_each(|_| desk.submit(Request::default()));
+    for _ in 0..100 {
+        let wanted = desk.plan_after(2000).summary.unwrap().pools[0].wanted;
+        (0..wanted).for_each(|_| desk.add_idle_node("a"));
+    }
+    assert_eq!(desk.world.slurm.nodes.len(), 1 + 4 * 3);
+    assert!(desk.plan_after(0).problems.iter().any(|problem| problem.text.contains("like 999 others")));
 }

@@ -140,7 +140,7 @@ impl Partition {
         let pools = all.iter().enumerate().filter(|(index, _)| *index == first || rng.bool()).map(|(_, it)| it.name);
         let pools = pools.collect();
         let count = rng.usize(1..=2);
-        let rows = rng.choose_multiple(LIMITS.into_iter(), count);
+        let rows = rng.choose_multiple(LIMITS, count);
         let limit = |row| {
             let (key, values): (_, &[_]) = pick(rng, row);
             (key, pick(rng, values))

@@ -4,8 +4,11 @@ use fastrand::Rng;
 
 use crate::cluster::{Cluster, FEATURES, pick};
 
-/// A job has at most one option from each row. The number is how many jobs in a hundred have one.
-const OPTIONS: [(u8, &[(&str, &[&str])]); 13] = [
+/// How many jobs in a hundred have one of these options, and each option with its values.
+type Row = (u8, &'static [(&'static str, &'static [&'static str])]);
+
+/// A job has at most one option from each row.
+const OPTIONS: [Row; 13] = [
     (35, &[("--nodes", &["1", "1", "2", "2", "3", "1-2", "2-3", "1,3"])]),
     (50, &[("--ntasks", &["1", "2", "2", "3", "4", "6", "8", "12"])]),
     (25, &[("--cpus-per-task", &["1", "2", "2", "3", "4"])]),
@@ -46,7 +49,7 @@ const OPTIONS: [(u8, &[(&str, &[&str])]); 13] = [
 ];
 
 /// The same, for a cluster that has GPUs. Half of its jobs have the first row, and only they have the others.
-const GPU_OPTIONS: [(u8, &[(&str, &[&str])]); 4] = [
+const GPU_OPTIONS: [Row; 4] = [
     (
         100,
         &[
@@ -68,11 +71,15 @@ const GPU_OPTIONS: [(u8, &[(&str, &[&str])]); 4] = [
 /// are looked for in the job's options and in the description of its partitions and pools.
 const NEVER_TOGETHER: &[&[&[&str]]] = &[
     // It never starts `-n6 -c1 -O` on a node of fewer CPUs, and gives `--mincpus=4 -O` one core.
-    &[&["--overcommit"], &["--cpus-per-task", "--mincpus"]],
+    &[&["--overcommit"], &["-per-task", "--mincpus"]],
     // It replaces the number of tasks, and keeps the number of CPUs that came of it.
     &[&["--ntasks-per-gpu"], &["--ntasks="]],
     // It rewrites the job's CPUs for whichever of its partitions it has tried last.
     &[&["MaxMemPerCPU"], &[",a ", ",b ", ",c "]],
+    // slurmctld 24.11 crashes on it.
+    &[&["--spread-job"], &["--gpus=", "-per-task=gres", ",gres/gpu", "--gpus-per-task", "--ntasks-per-gpu"]],
+    // It depends on which socket has which GPU, and a node's record does not say.
+    &[&["enforce-binding"], &["--sockets-per-node", "--ntasks-per-core", "--ntasks-per-socket", "CR_Socket"]],
 ];
 
 pub struct Job {

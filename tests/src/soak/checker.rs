@@ -74,10 +74,10 @@ fn overlaps(run: &Run, from_ms: u64, until_ms: u64) -> bool {
 }
 
 fn was_stopped(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
-    evidence.strikes.iter().any(|inject_fault| match inject_fault.harm {
-        Harm::Ends(id) => id == vm.id && overlaps(run, inject_fault.from_ms, u64::MAX),
-        Harm::Restarts(id) => id == vm.id && overlaps(run, inject_fault.from_ms, inject_fault.until_ms + AFTERMATH),
-        Harm::Nothing | Harm::Messages => false,
+    evidence.strikes.iter().any(|strike| match strike.harm {
+        Harm::Ends(id) => id == vm.id && overlaps(run, strike.from_ms, u64::MAX),
+        Harm::Restarts(id) => id == vm.id && overlaps(run, strike.from_ms, strike.until_ms + AFTERMATH),
+        Harm::Nothing | Harm::Messages | Harm::Key => false,
     })
 }
 
@@ -88,11 +88,14 @@ fn was_ended_by_oneburst(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
 }
 
 fn was_disturbed(evidence: &Evidence, run: &Run) -> bool {
-    let mut disturbances = evidence.strikes.iter().filter(|inject_fault| inject_fault.harm == Harm::Messages);
     // PENDING is a launch that a node refused. A slurmctld that has forgotten a job gives its id out again, a while
     // later.
     let lingers = if run.state == "PENDING" { 4 * AFTERMATH } else { 3 * SECOND };
-    disturbances.any(|inject_fault| overlaps(run, inject_fault.from_ms, inject_fault.until_ms + lingers))
+    evidence.strikes.iter().any(|strike| match strike.harm {
+        Harm::Messages => overlaps(run, strike.from_ms, strike.until_ms + lingers),
+        Harm::Key => overlaps(run, strike.from_ms, strike.until_ms + AFTERMATH + lingers),
+        Harm::Nothing | Harm::Restarts(_) | Harm::Ends(_) => false,
+    })
 }
 
 fn follows_a_lost_launch(evidence: &Evidence, run: &Run) -> bool {

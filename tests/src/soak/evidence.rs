@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::{Lab, Vm};
 
-/// Off the controller's disk, which is full at times.
+/// Off the controller's disk, which is full at times. So is `/home`, and the log has its room there beforehand.
 const JOB_LOG: &str = "/home/jobs.log";
 
 #[derive(Default)]
@@ -57,6 +57,8 @@ pub enum Harm {
     Ends(u32),
     /// Slurm's daemons may lose a job's launch or its end.
     Messages,
+    /// The same, until every VM has the new Munge key.
+    Key,
 }
 
 pub fn now_ms() -> u64 {
@@ -66,7 +68,7 @@ pub fn now_ms() -> u64 {
 impl Evidence {
     pub fn begin(lab: &Lab) -> Self {
         lab.root(&format!("install -o slurm /dev/null {JOB_LOG}; ln -sf {JOB_LOG} /var/log/oneburst/jobs.log"));
-        lab.root("scontrol reconfigure");
+        lab.root(&format!("fallocate --keep-size --length 16M {JOB_LOG}; scontrol reconfigure"));
         Self::default()
     }
 

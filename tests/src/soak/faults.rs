@@ -9,9 +9,10 @@ use super::WITNESS;
 use super::evidence::{Harm, Strike, now_ms};
 use super::workload::Workload;
 use crate::Lab;
+use crate::cluster::NEW_MUNGE_KEY;
 
 /// Each of `oneburst-lab fault`.
-pub const SWITCHES: [&str; 22] = [
+pub const SWITCHES: [&str; 23] = [
     "gate-down",
     "flow-down",
     "gate-slow",
@@ -34,6 +35,7 @@ pub const SWITCHES: [&str; 22] = [
     "port-closed",
     "network-cut",
     "disk-full",
+    "home-full",
 ];
 const VM_ACTIONS: [&str; 7] = ["kill", "crash", "terminate", "reboot", "reboot --hard", "poweroff", "poweroff --hard"];
 const CONTROLLER_AGENT: &str = "oneburst controller";
@@ -45,12 +47,20 @@ enum Card {
     WorkerProcess(&'static str),
     ControllerVm(&'static str),
     ControllerProcess(&'static str),
+    /// A process that is stopped for a while, on the controller or on a worker.
+    FrozenOnTheController(&'static str),
+    FrozenOnAWorker(&'static str),
+    /// The options of `scontrol reboot`.
+    SlurmReboots(&'static str),
+    NewKey,
 }
 
 /// A fault that is on.
 struct Lasting {
     name: &'static str,
-    inject_fault: usize,
+    /// The lab's command that ends it.
+    cure: Vec<String>,
+    strike: usize,
     due_ms: u64,
 }
 
@@ -102,6 +112,10 @@ impl<'a> Injector<'a> {
             self.deck.extend(VM_ACTIONS.repeat(2).into_iter().map(Card::WorkerVm));
             self.deck.extend(["oneburst-worker run", "slurmd -Z", "munged"].map(Card::WorkerProcess));
             self.deck.extend(["slurmctld$", "munged"].map(Card::ControllerProcess));
+            self.deck.extend(["slurmctld$", "munged", "slurmdbd", "mariadbd"].map(Card::FrozenOnTheController));
+            self.deck.extend(["slurmd -Z", "oneburst-worker run"].map(Card::FrozenOnAWorker));
+            self.deck.extend(["", "ASAP", "ASAP nextstate=RESUME"].map(Card::SlurmReboots));
+            self.deck.push(Card::NewKey);
             if !self.spares_the_controller {
                 self.deck.extend([Card::ControllerProcess(CONTROLLER_AGENT); 3]);
                 self.deck.extend(["reboot", "reboot --hard"].map(Card::ControllerVm));
@@ -114,7 +128,7 @@ impl<'a> Injector<'a> {
     fn play(&mut self, card: Card, mut dice: Rng) -> bool {
         let mut workers = self.lab.workers();
         workers.retain(|vm| vm.state == "RUNNING" && vm.role != WITNESS);
-        let worker = dice.choice(workers).map(|vm| vm.id);
+        let (worker, node) = dice.choice(workers).map(|vm| (vm.id, vm.hostname)).unzip();
         match (card, worker) {
             (Card::Switch(name), _) => self.switch_on(name, dice),
             (Card::WorkerVm(action), Some(vm)) => {
@@ -135,6 +149,14 @@ impl<'a> Injector<'a> {
                 let _hold = self.workload.hold();
                 self.inject_fault(&format!("{action} controller"), &[], Harm::Messages)
             }
+            (Card::FrozenOnTheController(process), _) => self.freeze("controller", process, dice),
+            (Card::FrozenOnAWorker(process), Some(vm)) => self.freeze(&vm.to_string(), process, dice),
+            // Slurm waits for the node's jobs, so this excuses nothing.
+            (Card::SlurmReboots(form), Some(_)) => {
+                let reboot = format!("timeout 5 scontrol reboot {form} {}", node.unwrap_or_default());
+                self.inject_fault("exec controller -- sh -c", &[&reboot], Harm::Nothing)
+            }
+            (Card::NewKey, _) => self.inject_fault("exec controller -- sh -ec", &[NEW_MUNGE_KEY], Harm::Key),
             (_, None) => false,
         }
     }
@@ -144,8 +166,29 @@ impl<'a> Injector<'a> {
         self.inject_fault(&format!("exec {vm} -- pkill -KILL -f"), &[&format!("^[a-z/]*{process}")], harm)
     }
 
+    fn freeze(&mut self, vm: &str, process: &'static str, dice: Rng) -> bool {
+        let (pattern, signal) = (format!("^[a-z/]*{process}"), |name| format!("exec {vm} -- pkill -{name} -f"));
+        let carries_jobs = ["slurmctld$", "munged", "slurmd -Z"].contains(&process);
+        let harm = if carries_jobs { Harm::Messages } else { Harm::Nothing };
+        let is_frozen = !self.is_on(process) && self.inject_fault(&signal("STOP"), &[&pattern], harm);
+        if is_frozen {
+            self.let_it_last(process, signal("CONT").split(' ').chain([pattern.as_str()]), dice);
+        }
+        is_frozen
+    }
+
+    fn is_on(&self, name: &str) -> bool {
+        self.lasting.iter().any(|it| it.name == name)
+    }
+
+    /// Has the fault that was last injected end in a while.
+    fn let_it_last<'w>(&mut self, name: &'static str, cure: impl Iterator<Item = &'w str>, mut dice: Rng) {
+        let (strike, due_ms) = (self.strikes.len() - 1, now_ms() + dice.u64(4000..15_000));
+        self.lasting.push(Lasting { name, cure: cure.map(str::to_owned).collect(), strike, due_ms });
+    }
+
     fn switch_on(&mut self, name: &'static str, mut dice: Rng) -> bool {
-        if self.lasting.iter().any(|it| it.name == name) {
+        if self.is_on(name) {
             return false;
         }
         let scope = match name {
@@ -159,18 +202,16 @@ impl<'a> Injector<'a> {
         let _hold = (name == "disk-full").then(|| self.workload.hold());
         let harm = if disturbs { Harm::Messages } else { Harm::Nothing };
         assert!(self.inject_fault(&format!("fault {name} on{scope}"), &[], harm), "the lab refused {name}");
-        self.lasting.push(Lasting {
-            name,
-            inject_fault: self.strikes.len() - 1,
-            due_ms: now_ms() + dice.u64(4000..15_000),
-        });
+        self.let_it_last(name, ["fault", name, "off"].into_iter(), dice);
         true
     }
 
     fn end_those_due(&mut self) {
         for fault in self.lasting.extract_if(.., |fault| fault.due_ms <= now_ms()) {
-            self.lab.fault(&format!("{} off", fault.name));
-            self.strikes[fault.inject_fault].until_ms = now_ms();
+            let is_cured = self.lab.command().args(&fault.cure).output().unwrap().status.success();
+            // Another fault may have ended a frozen process, or its VM.
+            assert!(is_cured || !SWITCHES.contains(&fault.name), "the lab does not end {}", fault.name);
+            self.strikes[fault.strike].until_ms = now_ms();
         }
         sleep(Duration::from_millis(100));
     }

@@ -95,5 +95,5 @@ fn cluster_file() -> String {
             "[pools.{name}]\nmin = {min}\nmax = {max}\ngpus = {gpus}\nidle_timeout = \"3s\"\nboot_timeout = \"20s\"\n"
         )
     };
-    POOLS.map(pool).concat() + "[slurm]\nSlurmdTimeout = 60\n"
+    format!("accounting = true\n{}[slurm]\nSlurmdTimeout = 60\n", POOLS.map(pool).concat())
 }

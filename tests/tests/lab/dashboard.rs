@@ -1,50 +1,13 @@
 //! The dashboard, its JSON and its metrics, and `status` as a program reads it.
 
-use std::path::{Path, PathBuf};
-
 use oneburst_tests::browser::Tunnel;
 use oneburst_tests::{Lab, wait_for, wait_for_words, wait_until};
 use serde_json::Value;
 
 use crate::{elastic, fixed};
 
-const HOSTILE: &str = "<script>document.title=\"taken\"</script>";
-
-fn picture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("dashboard-{name}.png"))
-}
-
-fn cluster(tunnel: &Tunnel) -> Value {
+pub fn cluster(tunnel: &Tunnel) -> Value {
     serde_json::from_str(&tunnel.get("/api/v1/cluster")).unwrap()
-}
-
-#[test]
-fn chromium_shows_a_job_named_script_as_text_in_light_and_dark() {
-    let lab = Lab::up(&elastic(1));
-    let (tunnel, running) = (Tunnel::to(&lab), lab.submit("--exclusive"));
-    let node = running.wait_for_start(1);
-    lab.submit(&format!("--job-name='{HOSTILE}'"));
-    wait_until("the job to be listed", || cluster(&tunnel)["jobs"][0]["name"] == HOSTILE);
-    for (name, is_dark) in [("light", false), ("dark", true)] {
-        let page = tunnel.browse(is_dark, &picture(name));
-        assert!(page.contains("<title>one: healthy</title>"), "{page}");
-        assert!(page.contains("&lt;script&gt;document.title=") && page.matches("<script").count() == 1, "{page}");
-        assert!(page.contains(&node) && page.contains("is at its max of 1") && page.contains("VM-hours"), "{page}");
-        assert!(page.contains("role=\"alert\" hidden"), "the refresh has failed: {page}");
-        assert!(!page.contains("://"), "something is loaded from elsewhere: {page}");
-    }
-    assert_ne!(std::fs::read(picture("light")).unwrap(), std::fs::read(picture("dark")).unwrap());
-}
-
-#[test]
-fn a_thousand_vms_fit_the_page_and_one_screen_of_status() {
-    let lab = Lab::up(&elastic(1000));
-    let tunnel = Tunnel::to(&lab);
-    lab.fault("no-capacity on");
-    lab.submit("--array=1-1000 --exclusive");
-    wait_until("the VMs to be listed", || cluster(&tunnel)["nodes"].as_array().unwrap().len() == 1000);
-    assert_eq!(tunnel.browse(false, &picture("thousand")).matches("title=\"VM ").count(), 1000);
-    assert!(lab.status_text().lines().count() < 24);
 }
 
 #[test]

@@ -6,24 +6,10 @@ use crate::elastic;
 
 const WITH_GPUS: &str = "[pools.gpu]\nmax = 2\ngpus = 2\nidle_timeout = \"2s\"\n";
 
-/// How many VMs of each of these pools `work` boots, starting from none and ending with none.
-fn booted_by<const N: usize>(lab: &Lab, pools: [&str; N], work: impl FnOnce()) -> [usize; N] {
-    lab.wait_for_no_workers();
-    // A VM that the controller still sees counts against `max`.
-    wait_until("the controller to see none", || {
-        lab.status()["pools"].as_array().unwrap().iter().all(|it| it["vms"] == 0)
-    });
-    let before = lab.workers_ever().len();
-    work();
-    lab.wait_for_no_workers();
-    let booted = lab.workers_ever().split_off(before);
-    pools.map(|pool| booted.iter().filter(|vm| vm.role == pool).count())
-}
-
 #[test]
 fn a_cpu_job_and_a_gpu_job_boot_four_and_one_and_the_cluster_returns_to_zero() {
     let lab = Lab::up_with(&(elastic(8) + WITH_GPUS), &["--boot-delay", "3"]);
-    let booted = booted_by(&lab, ["worker", "gpu"], || {
+    let booted = lab.booted_by(["worker", "gpu"], || {
         let (cpu, gpu) = (lab.submit("-N4"), lab.submit("--gres=gpu:2"));
         let why = wait_for_words("Waiting for 4 VMs of pool worker, asked for", || cpu.why());
         assert!(why.contains("they usually take"), "{why}");
@@ -54,7 +40,7 @@ fn jobs_that_more_nodes_would_not_start_boot_nothing() {
     }
     // Slurm 26.05 queues a job that is larger than its whole partition.
     for too_large in ["-N3", "-c 64"] {
-        if lab.user("sbatch --version").contains(" 24.11.") {
+        if lab.has_slurm_24_11() {
             lab.user(&format!("! sbatch {too_large} --wrap true"));
         } else {
             let job = lab.submit(too_large);
@@ -107,7 +93,7 @@ fn each_way_to_ask_for_cpus_and_memory_boots_what_slurm_then_uses() {
         ("sbatch --wait --array=1-3 -c2 -L tool --wrap true", [1, 0]),
         ("sbatch --wait -n1 : -p large -n1 --wrap true", [1, 1]),
     ] {
-        assert_eq!(booted_by(&lab, ["worker", "large"], || drop(lab.user(command))), expected, "{command}");
+        assert_eq!(lab.booted_by(["worker", "large"], || drop(lab.user(command))), expected, "{command}");
     }
 }
 
@@ -121,7 +107,7 @@ fn each_way_to_ask_for_gpus_boots_what_slurm_then_uses() {
         ("sbatch --wait --array=1-4 -c2 --wrap 'sleep 1'", [1, 0]),
         ("srun -N2 true", [1, 1]),
     ] {
-        assert_eq!(booted_by(&lab, ["worker", "gpu"], || drop(lab.user(command))), expected, "{command}");
+        assert_eq!(lab.booted_by(["worker", "gpu"], || drop(lab.user(command))), expected, "{command}");
     }
 }
 

@@ -1,16 +1,20 @@
 //! End-to-end scenarios. Each has a lab of its own.
 
 mod bookings;
+mod browsing;
 mod cloud_faults;
+mod commands;
 mod dashboard;
 mod demand;
 mod doctor;
+mod fitting;
 mod forming;
 mod joining;
 mod losses;
 mod names;
 mod networks;
 mod outages;
+mod reboots;
 mod reservations;
 mod restarts;
 mod roles;
@@ -18,6 +22,7 @@ mod secrets;
 mod sharing;
 mod shrinking;
 mod soak;
+mod state;
 mod steps;
 
 /// A pool of `size` workers that is scaled by hand.

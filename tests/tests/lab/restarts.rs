@@ -171,7 +171,7 @@ fn a_worker_follows_the_controller_to_a_new_key_and_a_new_address() {
     let node = job.wait_for_start(1);
     let joins = || lab.log(&node).matches("joined as").count();
 
-    lab.root("cd /etc/munge; head -c 64 /dev/urandom >new; chown munge: new; chmod 600 new; mv new munge.key");
+    lab.replace_the_munge_key();
     wait_until("the worker to take the new key", || joins() == 2);
     assert_eq!(lab.on(&node, "sha256sum /etc/munge/munge.key"), lab.root("sha256sum /etc/munge/munge.key"));
     assert_eq!(lab.user("srun echo new key"), "new key");

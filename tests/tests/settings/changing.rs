@@ -2,7 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words};
 
-use crate::{ONE_WORKER, configure, put, reboot_controller};
+use crate::ONE_WORKER;
 
 /// What the prolog has noted on the node that a new job gets.
 fn noted_by_prolog(lab: &Lab, options: &str) -> String {
@@ -14,12 +14,10 @@ fn a_partition_a_time_limit_and_a_prolog_reach_running_and_future_workers_while_
     let lab = Lab::up("[pools.worker]\nmin = 1\nmax = 2\n");
     let job = lab.submit("");
     let first = job.wait_for_start(1);
-    put(&lab, "prolog", "#!/bin/sh\r\necho one >/run/prolog-$SLURM_JOB_ID\r\n");
-    put(&lab, "limits.conf", "killwait = 17 # seconds\r\n");
-    put(&lab, "cgroup.conf", "AllowedRAMSpace=97\n");
-    configure(
-        &lab,
-        "[slurm]\nprolog = '/etc/oneburst/prolog'\nEpilog = 'absent'\nInclude = 'limits.conf'\n\
+    lab.put("prolog", "#!/bin/sh\r\necho one >/run/prolog-$SLURM_JOB_ID\r\n");
+    lab.put("limits.conf", "killwait = 17 # seconds\r\n");
+    lab.put("cgroup.conf", "AllowedRAMSpace=97\n");
+    lab.configure("[slurm]\nprolog = '/etc/oneburst/prolog'\nEpilog = 'absent'\nInclude = 'limits.conf'\n\
          SchedulerParameters = 'bf_continue'\n[partitions.debug]\nMaxTime = 30\n[partitions.all]\nmaxtime = '2:00:00'\n",
     );
 
@@ -41,8 +39,8 @@ fn a_partition_a_time_limit_and_a_prolog_reach_running_and_future_workers_while_
     }
 
     // A script alone is a change too, and one made before a reboot is taken up after it.
-    put(&lab, "prolog", "#!/bin/sh\necho two >/run/prolog-$SLURM_JOB_ID\n");
-    reboot_controller(&lab);
+    lab.put("prolog", "#!/bin/sh\necho two >/run/prolog-$SLURM_JOB_ID\n");
+    lab.reboot_controller("reboot");
     wait_for_words("two", || noted_by_prolog(&lab, &format!("-p debug -w {first}")));
     assert!(lab.root("oneburst config apply").ends_with("already in force."));
     job.completes(1);
@@ -53,7 +51,7 @@ fn a_setting_that_needs_a_restart_gets_one_and_a_pools_size_follows() {
     let lab = Lab::up(ONE_WORKER);
     let job = lab.submit("");
     job.wait_for_start(1);
-    configure(&lab, "slurm.CommunicationParameters = 'keepalivetime=30'\npools.worker = { min = 2, max = 2 }\n");
+    lab.configure("slurm.CommunicationParameters = 'keepalivetime=30'\npools.worker = { min = 2, max = 2 }\n");
     let outcome: serde_json::Value = serde_json::from_str(&lab.root("oneburst config apply --json")).unwrap();
     assert_eq!(outcome["result"], "applied");
     assert_eq!(outcome["changes"], serde_json::json!(["pools.worker.max: unset -> 2", "pools.worker.min: 1 -> 2"]));
@@ -67,7 +65,7 @@ fn accounting_is_switched_on_under_a_running_job() {
     let lab = Lab::up(ONE_WORKER);
     let job = lab.submit("");
     job.wait_for_start(1);
-    configure(&lab, "accounting = true");
+    lab.configure("accounting = true");
     lab.root("oneburst config apply");
     lab.user("srun --job-name=counted true");
     wait_for_words("counted", || lab.root("sacct --allusers --noheader --format=jobname"));

@@ -2,10 +2,6 @@
 
 use oneburst_tests::{Lab, wait_for, wait_for_words, wait_until};
 
-fn state_and_reason(lab: &Lab, node: &str) -> String {
-    lab.root(&format!("sinfo --noheader --partition=all --nodes={node} --format='%T %E'"))
-}
-
 #[test]
 fn a_lost_gpu_drains_its_node_and_the_next_gpu_job_runs_on_a_new_vm() {
     let lab = Lab::up("[pools.gpu]\nmin = 1\nmax = 1\ngpus = 2\nboot_timeout = \"100s\"\n");
@@ -16,7 +12,7 @@ fn a_lost_gpu_drains_its_node_and_the_next_gpu_job_runs_on_a_new_vm() {
 
     lab.fault("gpu-lost on");
     lab.fault("gpu-lost off");
-    wait_for_words("draining gres/gpu: GPU 0 is lost", || state_and_reason(&lab, &failing.hostname));
+    wait_for_words("draining gres/gpu: GPU 0 is lost", || lab.state_and_reason(&failing.hostname));
     wait_for_words("GPU 0 is lost", || lab.status_text());
     let next = lab.submit("--gres=gpu:1");
     lab.let_the_controller_look(2);
@@ -35,7 +31,7 @@ fn a_memory_error_spares_an_administrators_drain_and_outlasts_it() {
     lab.root(&format!("scontrol update nodename={held} state=drain reason=mine"));
     lab.fault("gpu-ecc on");
     let drained = "drained gres/gpu: GPU 0 has uncorrected memory errors";
-    wait_until("the other node to be drained", || state_and_reason(&lab, &other) == drained);
+    wait_until("the other node to be drained", || lab.state_and_reason(&other) == drained);
     wait_for_words("uncorrected memory errors", || lab.log(&held));
 
     // A VM that boots with such a GPU never takes a job.
@@ -44,7 +40,30 @@ fn a_memory_error_spares_an_administrators_drain_and_outlasts_it() {
     wait_for_words("so this VM takes no jobs", || lab.log(late));
     assert_eq!(lab.nodes().len(), 2);
 
-    assert_eq!(state_and_reason(&lab, &held), "drained mine");
+    assert_eq!(lab.state_and_reason(&held), "drained mine");
     lab.root(&format!("scontrol update nodename={held} state=resume"));
-    wait_for_words(drained, || state_and_reason(&lab, &held));
+    wait_for_words(drained, || lab.state_and_reason(&held));
+}
+
+#[test]
+fn each_mig_instance_is_a_gpu_and_a_missing_fabric_manager_drains_the_node() {
+    // The driver's files for two instances of the first GPU. The lab's /proc has no room for them but by a mount.
+    let mig = "mount -t tmpfs driver /proc/driver; mkdir /dev/nvidia-caps; touch /run/nvidia-gpu-mig
+        for minor in 1 2; do
+            part=/proc/driver/nvidia/capabilities/gpu0/mig/gi$minor; mkdir -p $part/ci0
+            echo \"DeviceFileMinor: ${minor}0\" >$part/access; echo \"DeviceFileMinor: ${minor}1\" >$part/ci0/access
+            for file in 0 1; do mknod /dev/nvidia-caps/nvidia-cap$minor$file c 1 3; done
+        done";
+    let mut script = tempfile::NamedTempFile::new().unwrap();
+    std::io::Write::write_all(&mut script, mig.as_bytes()).unwrap();
+    let boot_script = format!("--boot-script=gpu={}", script.path().display());
+    let lab = Lab::up_with("[pools.gpu]\nmin = 1\ngpus = 2\ncpus = 4\n", &[&boot_script]);
+    let node = lab.wait_for_idle(1).remove(0);
+    assert_eq!(lab.root("sinfo -h -p all -o %G"), "gpu:h100:1(S:0),gpu:h100_mig:2(S:0)");
+    let jobs =
+        [lab.submit("--gres=gpu:h100_mig:1"), lab.submit("--gres=gpu:h100_mig:1"), lab.submit("--gres=gpu:h100")];
+    jobs.iter().for_each(|job| drop(job.wait_for_start(1)));
+
+    lab.on(&node, "mkdir -p /proc/driver/nvidia-nvswitch/devices/0000:05:00.0");
+    wait_for_words("nv-fabricmanager does not run", || lab.state_and_reason(&node));
 }

@@ -2,7 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words};
 
-use crate::{ONE_WORKER, configure, put, reboot_controller};
+use crate::ONE_WORKER;
 
 /// The output of `oneburst config COMMAND`, which must fail.
 #[track_caller]
@@ -26,7 +26,7 @@ fn mistakes_are_caught_and_change_nothing() {
     let (lab, files) = settled(&format!("{ONE_WORKER}[partitions.debug]\n"));
     let job = lab.submit("-p debug");
     job.wait_for_start(1);
-    put(&lab, "node.conf", "NodeName=mine CPUs=1\n");
+    lab.put("node.conf", "NodeName=mine CPUs=1\n");
     for (mistake, cause) in [
         ("slurm.KilWait = 5", "no keyword KilWait in that place; the nearest is KillWait"),
         ("slurm.TaskPlugin = 'task/bogus'", "no plugin task/bogus"),
@@ -41,14 +41,14 @@ fn mistakes_are_caught_and_change_nothing() {
         ("inputs.ONEAPP_LDAP_ENABLE = 'perhaps'", "YES or NO"),
         ("name = 'two'", "must stay one"),
     ] {
-        configure(&lab, mistake);
+        lab.configure(mistake);
         for command in ["check", "apply"] {
             let said = failing(&lab, command);
             assert!(said.contains(cause), "{mistake}: {said}");
         }
     }
-    configure(&lab, "");
-    put(&lab, "cgroup.conf", "ConstrainCors=yes\n");
+    lab.configure("");
+    lab.put("cgroup.conf", "ConstrainCors=yes\n");
     assert!(failing(&lab, "apply").contains("ConstrainCors"));
     assert_eq!(slurms_files(&lab), files);
     job.completes(1);
@@ -57,16 +57,16 @@ fn mistakes_are_caught_and_change_nothing() {
 #[test]
 fn a_bad_file_at_boot_leaves_the_last_good_configuration_in_force() {
     let lab = Lab::up(ONE_WORKER);
-    configure(&lab, "partitions.debug.MaxTime = 30");
+    lab.configure("partitions.debug.MaxTime = 30");
     lab.root("oneburst config apply");
-    configure(&lab, "[slurm\n");
-    reboot_controller(&lab);
+    lab.configure("[slurm\n");
+    lab.reboot_controller("reboot");
     let status = wait_for_words("the last good one is in force", || lab.status_text());
     assert!(status.contains("/etc/oneburst/config.toml: line 1"), "{status}");
 
     let job = lab.submit("-p debug");
     job.wait_for_start(1);
-    configure(&lab, "");
+    lab.configure("");
     assert!(failing(&lab, "apply").contains("removing partition debug would end its jobs"));
     job.completes(1);
     lab.wait_for_idle(1);
@@ -79,7 +79,7 @@ fn a_change_that_a_worker_cannot_take_is_rolled_back() {
     let (lab, files) = settled(ONE_WORKER);
     let job = lab.submit("");
     lab.on(job.wait_for_start(1), "rm /usr/lib/*/slurm-wlm/acct_gather_filesystem_lustre.so");
-    configure(&lab, "slurm.AcctGatherFilesystemType = 'acct_gather_filesystem/lustre'");
+    lab.configure("slurm.AcctGatherFilesystemType = 'acct_gather_filesystem/lustre'");
     lab.root("oneburst config check");
     let said = failing(&lab, "apply");
     assert!(said.contains("Rolled back, because no worker took it") && !said.contains("earlier"), "{said}");
@@ -93,7 +93,7 @@ fn a_change_that_the_controller_cannot_take_is_rolled_back() {
     let (lab, files) = settled(ONE_WORKER);
     let job = lab.submit("");
     job.wait_for_start(1);
-    configure(&lab, "slurm.JobCompLoc = '/etc'");
+    lab.configure("slurm.JobCompLoc = '/etc'");
     let said = failing(&lab, "apply");
     assert!(said.contains("Rolled back, because Slurm cannot be reconfigured") && !said.contains("earlier"), "{said}");
     assert_eq!(slurms_files(&lab), files);
@@ -107,15 +107,15 @@ fn lowering_max_under_a_booking_is_refused() {
     let book = "scontrol create reservation=course users=root start=now+2hours duration=5 nodes=worker-spare-[1-2]";
     wait_for_words("worker-spare-3", || lab.root("sinfo --future --noheader --Node"));
     lab.root(book);
-    configure(&lab, "pools.worker.max = 1");
+    lab.configure("pools.worker.max = 1");
     let said = failing(&lab, "apply");
     assert!(said.contains("pools.worker.max cannot be 1: reservation course"), "{said}");
 
     // Nor does a reboot slip it through.
     lab.root("scontrol reconfigure");
-    reboot_controller(&lab);
+    lab.reboot_controller("reboot");
     wait_for_words("pools.worker.max cannot be 1", || lab.status_text());
-    configure(&lab, "pools.worker.max = 2");
+    lab.configure("pools.worker.max = 2");
     lab.root("oneburst config apply");
     assert!(lab.root("scontrol show reservation course").contains("Nodes=worker-spare-[1-2]"));
 }

@@ -39,3 +39,42 @@ fn pools_grow_and_dead_vms_are_reaped_while_the_database_is_down() {
     job.wait_for_start(2);
     job.completes(2);
 }
+
+#[test]
+fn a_frozen_daemon_is_named_and_the_pool_still_grows() {
+    let lab = Lab::up(&format!("pools.worker = {{ min = 1, max = 3, cpus = 2 }}\n{ACCOUNTING}"));
+    let isolation = "mariadb --socket=/run/mysqld/mysqld.sock -Ne 'SELECT @@innodb_snapshot_isolation'";
+    assert_eq!(lab.root(isolation), "0");
+    for (daemon, options) in [("slurmdbd", "-N2 -n3"), ("mariadbd", "-N3 -n4")] {
+        lab.signal("controller", "STOP", daemon);
+        let job = lab.submit(options);
+        wait_for_words(&format!("{daemon} runs but does not answer"), || lab.problems());
+        job.wait_for_start(1);
+        lab.signal("controller", "CONT", daemon);
+        job.completes(1);
+        wait_for_words("is healthy", || lab.status_text());
+    }
+}
+
+#[test]
+fn limits_from_an_included_file_cost_no_second_boot_and_no_vms_in_vain() {
+    let lab = Lab::up(&format!("pools.worker = {{ max = 6, idle_timeout = '2s' }}\n{ACCOUNTING}"));
+    lab.user("srun true");
+    lab.put("limits.conf", "AccountingStorageEnforce=limits\nPriorityWeightFairshare=1000\n");
+    lab.configure("slurm.Include = 'limits.conf'");
+    let applied = lab.root("oneburst config apply");
+    assert!(!applied.contains("warning"), "{applied}");
+    lab.root("sacctmgr -i modify user researcher set MaxNodes=3");
+
+    let within_the_limit = || {
+        let before = lab.scales().len();
+        lab.user("srun -N3 true");
+        assert_eq!(lab.scales()[before..], [("worker".to_owned(), 3)]);
+    };
+    assert_eq!(lab.booted_by(["worker"], within_the_limit), [3]);
+    let beyond_it = || {
+        let job = lab.submit("-N5");
+        wait_for_words("AssocMaxNodePerJobLimit", || job.why());
+    };
+    assert_eq!(lab.booted_by(["worker"], beyond_it), [1]);
+}

@@ -35,3 +35,40 @@ fn a_fresh_controller_gets_the_users_their_passwords_and_the_job_history() {
     wait_until("both jobs to be on record", || history(&new) == "1|old|ada|users|COMPLETED\n2|new|ada|users|COMPLETED");
     assert_eq!(key(&new), old_key);
 }
+
+#[test]
+fn a_restore_gives_back_the_sites_files_its_local_users_and_fair_share_or_changes_nothing() {
+    let usage = |lab: &Lab| lab.root("sshare -nP -U -u researcher -o RawUsage").parse::<u64>().unwrap_or(0);
+    let old = Lab::up(&(workers(1) + ACCOUNTING));
+    old.put("limits.conf", "KillWait=17\nPriorityWeightFairshare=1000\n");
+    old.root(
+        "mkdir /opt/site; printf '#!/bin/sh\\ntouch /run/prolog-ran\\n' >/opt/site/prolog; chmod +x /opt/site/prolog",
+    );
+    old.configure("slurm = { Include = 'limits.conf', Prolog = '/opt/site/prolog' }");
+    old.root("oneburst config apply; useradd --uid 1500 grace");
+    old.user("srun sleep 3");
+    wait_until("the job to count", || usage(&old) > 0);
+    old.root("oneburst backup /root/saved");
+    // A backup of files that have been spoilt since they were applied.
+    old.put("limits.conf", "KilWait=17\n");
+    assert!(old.root("oneburst backup /root/spoilt 2>&1").contains("changes that are not in force"));
+    let (used, files) = (usage(&old), old.root("tar -cC /root saved spoilt | base64"));
+    drop(old);
+
+    let new = Lab::up(&(workers(1) + ACCOUNTING));
+    feed(&new, "base64 -d | tar -xC /root", &files).unwrap();
+    let job = new.submit("");
+    job.wait_for_start(1);
+    let said = refusal(&new, "oneburst restore --force /root/spoilt");
+    assert!(said.contains("nothing was changed") && said.contains("KilWait"), "{said}");
+    new.root("useradd --uid 1500 other");
+    assert!(refusal(&new, "oneburst restore --force /root/saved").contains("this controller has other with 1500"));
+    new.root("userdel other; test ! -e /etc/oneburst/limits.conf");
+    job.completes(1);
+
+    new.root("oneburst restore --force /root/saved");
+    assert_eq!(new.root("id -u grace; scontrol show config | grep ^KillWait | tr -dc 0-9"), "1500\n17");
+    assert!(usage(&new).abs_diff(used) <= 1, "{used} became {}", usage(&new));
+    // It has returned only now that the cluster takes jobs.
+    new.user("srun test -e /run/prolog-ran");
+}

@@ -25,7 +25,7 @@ fn an_mpi_program_compiles_on_the_controller_and_runs_on_two_nodes() {
     let lab = Lab::up(&workers(2));
     let nodes = lab.wait_for_idle(2);
     lab.user(&format!("cat >sum.c <<'END'{PROGRAM}\nEND\nmpicc -o sum sum.c"));
-    if lab.user("srun --version").contains(" 24.11.") {
+    if lab.has_slurm_24_11() {
         lab.user("srun -N2 --mpi=pmix ./sum >out");
     } else {
         // Debian forky's Slurm has no PMIx plugin, and its Open MPI 6.0.0rc2 finds no interface unless one is named.

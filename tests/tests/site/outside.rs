@@ -83,10 +83,6 @@ fn reconfigure(lab: &Lab, inputs: &str) {
     lab.signal("controller", "TERM", "oneburst controller");
 }
 
-fn status(lab: &Lab) -> String {
-    lab.status()["problems"].to_string()
-}
-
 #[test]
 fn its_users_log_in_and_run_jobs_and_each_mistake_has_its_own_message() {
     let lab = Lab::up(&workers(0));
@@ -99,7 +95,7 @@ fn its_users_log_in_and_run_jobs_and_each_mistake_has_its_own_message() {
         (inputs(ldaps, BASE, "another", ca), "refuses the password of cn=the reader"),
     ] {
         reconfigure(&lab, &wrong);
-        wait_for_words(words, || status(&lab));
+        wait_for_words(words, || lab.problems());
     }
     lab.run(&["scale", "worker", "2"]);
     let said = wait_for_words("refuses the password", || lab.log(lab.workers()[0].id));
@@ -128,10 +124,26 @@ fn its_users_log_in_and_run_jobs_and_each_mistake_has_its_own_message() {
 }
 
 #[test]
+fn only_the_members_of_the_allowed_groups_log_in() {
+    let lab = Lab::up(&workers(0));
+    start_directory(&lab, TLS);
+    let directory = inputs("ldaps://10.77.0.2:6360", BASE, PASSWORD, "/srv/ldap/ca.pem");
+    reconfigure(&lab, &(directory.clone() + &input("LDAP_ALLOW_GROUPS", "Domain Admins, cobol")));
+    wait_until("a member to log in", || by_key(&lab, "grace", "id -un").as_deref() == Ok("grace"));
+
+    reconfigure(&lab, &(directory + &input("LDAP_ALLOW_GROUPS", "Domain Admins")));
+    wait_until("the same user to be turned away", || {
+        by_key(&lab, "grace", "true").is_err()
+            && feed(&lab, "id grace; grep -q 'Admins$' /etc/sssd/sssd.conf", "").is_ok()
+    });
+    assert!(by_key(&lab, "grace", "true").is_err() && by_password(&lab, "grace", PASSWORD).is_err());
+}
+
+#[test]
 fn one_without_tls_works_with_a_warning() {
     let lab = Lab::up(&(workers(0) + &inputs("10.77.0.2:3890", BASE, PASSWORD, "")));
     start_directory(&lab, "");
-    wait_for_words("passwords travel unencrypted", || status(&lab));
+    wait_for_words("passwords travel unencrypted", || lab.problems());
     lab.run(&["scale", "worker", "1"]);
     lab.wait_for_idle(1);
     assert_eq!(by_password(&lab, "grace", PASSWORD).unwrap(), "grace");

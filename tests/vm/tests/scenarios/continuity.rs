@@ -62,6 +62,34 @@ pub fn a_controller_reboot_loses_no_job(cluster: &mut Cluster) {
     assert_eq!(cluster.controller.run(identity), before);
 }
 
+pub fn a_full_home_keeps_no_daemon_from_saving(cluster: &mut Cluster) {
+    let job = cluster.start_job(1);
+    let controller = &cluster.controller;
+    let fill = "fallocate --length $(df -B1 --output=avail . | tail -n 1) big; cat /dev/zero >rest; ! echo >last";
+    controller.run(&format!("useradd --create-home hoarder; runuser -l hoarder -c '{fill}' 2>/dev/null"));
+    controller.until("oneburst status || true", |status| status.contains("next to no room left"));
+    // The agent's own reserve is not what saves them.
+    controller.run("test -e /var/lib/oneburst-reserve/room");
+
+    cluster.finish(job, 0);
+    controller.run("touch /run/mark; sbatch --hold --chdir=/tmp --wrap=true");
+    controller.until("find /var/spool/slurmctld/job_state -newer /run/mark", |found| !found.is_empty());
+    controller.run("! grep 'No space left' /var/log/oneburst/*.log; scancel --me; userdel --remove hoarder");
+}
+
+pub fn scontrol_reboot_brings_the_same_vm_back(cluster: &mut Cluster) {
+    let (vm, node) = (cluster.workers[0].vm.clone(), cluster.workers[0].node.clone());
+    let boot =
+        |cluster: &Cluster| cluster.controller.run(&format!("scontrol show node {node} | grep -o 'BootTime=[^ ]*'"));
+    let first_boot = boot(cluster);
+    cluster.controller.run(&format!("scontrol reboot ASAP {node}"));
+    let state = format!("scontrol show node {node} | grep -oE '(State|BootTime)=[^ ]*' | xargs");
+    cluster.controller.until(&state, |now| now.starts_with("State=IDLE+DYNAMIC_NORM ") && !now.contains(&first_boot));
+    cluster.workers[0].login = cluster.cloud.login(&vm);
+    let job = cluster.start_job(2);
+    cluster.finish(job, 0);
+}
+
 /// Requires that after `disturb` every VM has a new agent, and the daemons that it had.
 fn restarts_only_the_agents(cluster: &Cluster, disturb: impl FnOnce()) {
     let workers = cluster.workers.iter().map(|worker| (&worker.login, "oneburst-worker", "oneburst-slurmd"));

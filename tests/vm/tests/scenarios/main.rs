@@ -40,6 +40,8 @@ const SCENARIOS: &[Scenario] = scenarios![
     continuity::a_crash_of_slurms_daemons_loses_no_job,
     continuity::a_package_upgrade_loses_no_job,
     continuity::a_controller_reboot_loses_no_job,
+    continuity::a_full_home_keeps_no_daemon_from_saving,
+    continuity::scontrol_reboot_brings_the_same_vm_back,
     leaving::an_acpi_shutdown_removes_the_node_and_requeues_its_job,
     leaving::a_killed_qemu_is_reaped,
 ];
