@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use oneburst_appliance::backoff::Backoff;
+use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm, host, munge};
 use oneburst_cluster::{CpuBind, host_name};
@@ -196,16 +197,20 @@ async fn release_after(member: &Membership, first_pause: Duration) -> Result<(),
             Err(error) if error.says("Invalid node name") => {
                 let slurmd = member.slurmd();
                 if Instant::now() > deadline || !slurmd.is_running() {
-                    let silence = || match slurmd.is_running() {
-                        true => {
-                            "it runs and has logged no error, as when the cluster has reached MaxNodeCount".to_owned()
-                        }
-                        false => format!("it has ended, and logged no error; see {}", slurmd.log_file().display()),
-                    };
-                    return Err(Obstacle::NotRegistered(slurmd.last_complaint().unwrap_or_else(silence)));
+                    return Err(Obstacle::NotRegistered(why_unregistered(&slurmd).await));
                 }
             }
             released => return Ok(released?),
         }
+    }
+}
+
+async fn why_unregistered(slurmd: &Daemon) -> String {
+    match slurmd.last_complaint() {
+        Some(complaint) => complaint,
+        None if slurmd.is_running() => {
+            "it runs and has logged no error, as when the cluster has reached MaxNodeCount".to_owned()
+        }
+        None => slurmd.complaint_in_the_foreground().await.unwrap_or_else(|| "it has ended with no error".to_owned()),
     }
 }

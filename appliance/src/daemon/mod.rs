@@ -7,11 +7,14 @@ mod processes;
 mod systemd;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use oneburst_model::printable;
 
 use crate::files::{self, PRIVATE};
 use crate::{Error, LOG_DIR, Result};
+
+const FOREGROUND_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Daemon {
@@ -115,6 +118,17 @@ impl Daemon {
         self.site_log.iter().chain([&self.log_file()]).find_map(|log| last_complaint_in(log))
     }
 
+    /// Why one of Slurm's daemons ends before it has opened its log. In the background it tells only syslog.
+    pub async fn complaint_in_the_foreground(&self) -> Option<String> {
+        let mut daemon = oneburst_program::command(self.program());
+        match oneburst_program::run(daemon.arg("-D").args(&self.args), FOREGROUND_LIMIT).await {
+            Err(oneburst_program::Error::Failed { complaint, .. }) => {
+                complaint.lines().find(is_complaint).map(printable)
+            }
+            _ => None,
+        }
+    }
+
     fn program(&self) -> PathBuf {
         let installed = ["/usr/local/sbin", "/usr/sbin", "/usr/bin"].map(|dir| Path::new(dir).join(self.starter));
         installed.into_iter().find(|path| path.exists()).unwrap_or_else(|| self.starter.into())
@@ -128,6 +142,9 @@ fn last_complaint_in(log: &Path) -> Option<String> {
     let mut tail = Vec::new();
     log.take(4096).read_to_end(&mut tail).ok()?;
     let tail = String::from_utf8_lossy(&tail);
-    let complaint = |line: &&str| ["fatal", "error", "Error", "ERROR"].iter().any(|word| line.contains(word));
-    tail.lines().rev().find(complaint).map(printable)
+    tail.lines().rev().find(is_complaint).map(printable)
+}
+
+fn is_complaint(line: &&str) -> bool {
+    ["fatal", "error", "Error", "ERROR"].iter().any(|word| line.contains(word))
 }

@@ -158,7 +158,12 @@ impl<'a> Sources<'a> {
             ("GresTypes", "gpu".into()),
         ];
         let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));
-        overlaid(own.chain(self.needs.iter().cloned()), &self.settings_in(Place::SlurmConf))
+        let mut settings = overlaid(own.chain(self.needs.iter().cloned()), &self.settings_in(Place::SlurmConf));
+        // A dynamic node's slurmd makes this folder before it knows its node's name, which is also its host's.
+        for (_, path) in settings.iter_mut().filter(|(key, _)| key == "SlurmdSpoolDir") {
+            *path = path.replace("%n", "%h");
+        }
+        settings
     }
 
     fn pool_lines(&self, pool: &PoolName) -> Vec<String> {

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use oneburst_onegate::VmId;
@@ -12,6 +13,9 @@ use super::guest::Running;
 use super::{Daemon, unix_time};
 use crate::files;
 use crate::vm::Environment;
+
+/// Slurm takes a node for rebooted only if its boot time, in whole seconds, is after the request.
+const FIRMWARE_TIME: Duration = Duration::from_secs(2);
 
 /// What the commands can know of a VM that OpenNebula has tried to boot.
 pub struct Machine {
@@ -103,6 +107,7 @@ impl Supervisor {
     async fn reboot(&mut self) {
         let (Some(ended), Some(spec)) = (self.running.take(), &self.spec) else { return };
         ended.destroy().await;
+        tokio::time::sleep(FIRMWARE_TIME).await;
         self.running = Running::boot(&self.daemon, spec).await.inspect_err(|error| self.complain(error)).ok();
         if self.running.is_some() { self.note_boot() } else { self.publish(HostEvent::Stopped) }
     }

@@ -76,6 +76,8 @@ const NEVER_TOGETHER: &[&[&[&str]]] = &[
     &[&["--ntasks-per-gpu"], &["--ntasks="]],
     // It rewrites the job's CPUs for whichever of its partitions it has tried last.
     &[&["MaxMemPerCPU"], &[",a ", ",b ", ",c "]],
+    // It gives a node's tasks no more CPUs than its GPUs have, on some shapes of node only.
+    &[&["--cpus-per-gpu=1"], &["--ntasks="]],
     // slurmctld 24.11 crashes on it.
     &[&["--spread-job"], &["--gpus=", "-per-task=gres", ",gres/gpu", "--gpus-per-task", "--ntasks-per-gpu"]],
     // It depends on which socket has which GPU, and a node's record does not say.

@@ -83,7 +83,7 @@ fn a_refresh_keeps_the_selection_the_focus_and_the_scrolling_and_every_row_can_b
     let tunnel = Tunnel::to(&lab);
     lab.user("for n in $(seq 205); do sbatch -Q --hold -J job-$n- --wrap true; done");
     let step = r#"{"at_ms":1,"what":"step &","reason":"a test"}"#;
-    lab.root(&format!("seq 60 | sed 's/.*/{step}/' >>/var/lib/oneburst/events.jsonl"));
+    lab.root(&format!("(echo; seq 60 | sed 's/.*/{step}/') >>/var/lib/oneburst/events.jsonl"));
     let mut browser = Browser::open(&tunnel);
     wait_for_words("1 to 200 of 205", || browser.text("#jobs h2"));
     browser.evaluate(
@@ -118,7 +118,7 @@ fn the_page_claims_nothing_that_it_does_not_know() {
 
     lab.signal("controller", "STOP", "slurmctld$");
     let page = wait_for_words("The number of jobs is unknown", || browser.text("main"));
-    assert!(page.contains("Unknown, since Slurm has not answered") && !page.contains("0 busy"), "{page}");
+    assert!(page.contains("Unknown, since Slurm has not answered") && !page.contains("0 booting"), "{page}");
     assert_ne!(browser.text(".verdict"), "healthy");
     lab.signal("controller", "CONT", "slurmctld$");
     wait_for_words("0 running, 1 waiting", || browser.text("header"));

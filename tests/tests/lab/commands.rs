@@ -39,12 +39,14 @@ fn test_only_answers_only_while_there_is_a_node() {
     assert!(lab.user("sbatch --test-only --wrap true 2>&1").contains("to start at"));
 }
 
+/// Longer than Slurm takes to preempt.
+const SLOW_BOOT: [&str; 2] = ["--boot-delay", "8"];
 const PREEMPTING: &str = "[pools.worker]\nmax = 2\n[partitions.urgent]\nPriorityTier = 9\n\
                           [slurm]\nPreemptType = 'preempt/partition_prio'\nPreemptMode = 'CANCEL'\n";
 
 #[test]
 fn a_job_is_preempted_only_when_its_pool_cannot_grow() {
-    let lab = Lab::up(PREEMPTING);
+    let lab = Lab::up_with(PREEMPTING, &SLOW_BOOT);
     let ordinary = lab.submit("--exclusive");
     let node = ordinary.wait_for_start(1);
     lab.let_the_controller_look(2);
@@ -59,7 +61,7 @@ fn a_job_is_preempted_only_when_its_pool_cannot_grow() {
 
 #[test]
 fn a_site_can_have_preemption_come_first() {
-    let lab = Lab::up(&format!("grow_before_preempting = false\n{PREEMPTING}"));
+    let lab = Lab::up_with(&format!("grow_before_preempting = false\n{PREEMPTING}"), &SLOW_BOOT);
     let ordinary = lab.submit("--exclusive");
     ordinary.wait_for_start(1);
     lab.submit("-p urgent --exclusive");

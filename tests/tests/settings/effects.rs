@@ -57,7 +57,8 @@ fn partitions_take_any_name_that_slurm_does_and_share_defaults() {
                       [partitions.\"long.q\"]\nMaxTime = '2-0'\nDefMemPerCPU = 100\n";
     let lab = Lab::up(&format!("{ONE_WORKER}{partitions}"));
     assert_eq!(lab.root("sinfo -h -o '%R %l' | sort"), "all 45:00\nlong.q 2-00:00:00\nworker 45:00");
-    assert_eq!(lab.user("srun -p long.q printenv SLURM_MEM_PER_CPU; srun printenv SLURM_MEM_PER_NODE"), "100\n300");
+    let memory = |options| lab.user(&format!("srun -c2 {options} sh -c 'squeue -hj $SLURM_JOB_ID -O tres-alloc:99'"));
+    assert!(memory("-p long.q").contains("mem=200M") && memory("").contains("mem=300M"));
 }
 
 #[test]

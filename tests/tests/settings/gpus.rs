@@ -48,12 +48,14 @@ fn a_memory_error_spares_an_administrators_drain_and_outlasts_it() {
 #[test]
 fn each_mig_instance_is_a_gpu_and_a_missing_fabric_manager_drains_the_node() {
     // The driver's files for two instances of the first GPU. The lab's /proc has no room for them but by a mount.
-    let mig = "mount -t tmpfs driver /proc/driver; mkdir /dev/nvidia-caps; touch /run/nvidia-gpu-mig
+    let mig = "#!/bin/sh -e
+        mount -t tmpfs driver /proc/driver; mkdir /dev/nvidia-caps; touch /run/nvidia-gpu-mig
         for minor in 1 2; do
             part=/proc/driver/nvidia/capabilities/gpu0/mig/gi$minor; mkdir -p $part/ci0
             echo \"DeviceFileMinor: ${minor}0\" >$part/access; echo \"DeviceFileMinor: ${minor}1\" >$part/ci0/access
             for file in 0 1; do mknod /dev/nvidia-caps/nvidia-cap$minor$file c 1 3; done
-        done";
+        done
+        exec oneburst-worker run";
     let mut script = tempfile::NamedTempFile::new().unwrap();
     std::io::Write::write_all(&mut script, mig.as_bytes()).unwrap();
     let boot_script = format!("--boot-script=gpu={}", script.path().display());

@@ -3,7 +3,7 @@
 use oneburst_tests::{Lab, wait_until};
 
 use crate::logins::{by_password, feed, refusal};
-use crate::{ACCOUNTING, DIRECTORY, PASSWORD, input, workers};
+use crate::{ACCOUNTING, ASSOCIATION, DIRECTORY, PASSWORD, input, workers};
 
 #[test]
 fn a_fresh_controller_gets_the_users_their_passwords_and_the_job_history() {
@@ -46,8 +46,8 @@ fn a_restore_gives_back_the_sites_files_its_local_users_and_fair_share_or_change
     );
     old.configure("slurm = { Include = 'limits.conf', Prolog = '/opt/site/prolog' }");
     old.root("oneburst config apply; useradd --uid 1500 grace");
-    old.user("srun sleep 3");
-    wait_until("the job to count", || usage(&old) > 0);
+    old.root(ASSOCIATION);
+    wait_until("a job to count", || old.user("srun -c2 sleep 2").is_empty() && usage(&old) > 0);
     old.root("oneburst backup /root/saved");
     // A backup of files that have been spoilt since they were applied.
     old.put("limits.conf", "KilWait=17\n");

@@ -9,6 +9,7 @@ mod users;
 
 const DIRECTORY: &str = "inputs.ONEAPP_LDAP_ENABLE = 'yes'\n";
 const ACCOUNTING: &str = "accounting = true\n";
+const ASSOCIATION: &str = "sacctmgr -i add account physics; sacctmgr -i add user researcher account=physics";
 /// It has all that a shell, a configuration file or an encoding could trip over.
 const PASSWORD: &str = r#"pässwörd"ß'$HOME\n `id`;#%s 密\"#;
 
