@@ -55,7 +55,6 @@ impl Partition {
         let field = |key| line.split(' ').find_map(|word| word.strip_prefix(key));
         let count = |key| field(key)?.parse::<u32>().ok();
         let mib = |key| field(key)?.parse().ok();
-        let is_exclusive_by_topology = field("ExclusiveTopo=") == Some("YES") || field("Exclusive=") == Some("TOPO");
         Some(Self {
             name: field("PartitionName=")?.to_owned(),
             up: matches!(field("State=")?, "UP" | "DRAIN"),
@@ -63,11 +62,8 @@ impl Partition {
             max_minutes: minutes(field("MaxTime=")?),
             min_nodes: field("MinNodes=")?.parse().ok()?,
             max_nodes: field("MaxNodes=")?.parse().ok(),
-            exclusive: field("OverSubscribe=") == Some("EXCLUSIVE")
-                || field("Exclusive=") == Some("NODE")
-                || is_exclusive_by_topology,
-            // Slurm gives a job of such a partition whole nodes, whatever this says.
-            max_cpus_per_node: count("MaxCPUsPerNode=").filter(|_| !is_exclusive_by_topology),
+            exclusive: field("OverSubscribe=") == Some("EXCLUSIVE") || field("Exclusive=") == Some("NODE"),
+            max_cpus_per_node: count("MaxCPUsPerNode="),
             max_cpus_per_socket: count("MaxCPUsPerSocket="),
             default_memory: mib("DefMemPerCPU=").map(Memory::PerCpu).or(mib("DefMemPerNode=").map(Memory::PerNode)),
             max_memory_per_node_mib: mib("MaxMemPerNode="),

@@ -227,7 +227,7 @@ impl Request {
                 kind: per_job.0.or(per_node.0).or(per_socket.0).or(per_task.0),
                 ..GpuRequest::default()
             },
-            exclusive: sharing_column(version).1.contains(&sharing),
+            exclusive: sharing_column(version).1 == sharing,
             constraint: Constraint::parse(constraint),
             licences: licences.split_terminator([',', ';', '|']).map(licence).collect(),
             any_licence: licences.contains('|'),
@@ -263,13 +263,10 @@ fn count(text: &str) -> Option<u32> {
     text.parse().ok().filter(|count| *count > 0)
 }
 
-/// The column that says whether a job has its nodes to itself, and the values that say so.
-fn sharing_column(version: Version) -> (&'static str, [&'static str; 2]) {
-    if version >= Version::WITH_EXCLUSIVE_COLUMN {
-        ("Exclusive", ["NODE", "TOPO"])
-    } else {
-        ("OverSubscribe", ["NO", "TOPO"])
-    }
+/// The column that says whether a job has its nodes to itself, and the value that says so. `TOPO` does not: with no
+/// topology, such a job shares its nodes.
+fn sharing_column(version: Version) -> (&'static str, &'static str) {
+    if version >= Version::WITH_EXCLUSIVE_COLUMN { ("Exclusive", "NODE") } else { ("OverSubscribe", "NO") }
 }
 
 /// From `gres/gpu`, `gres/gpu:a100:2`, `cpu=4,gres/gpu=1` and the like.

@@ -2,7 +2,7 @@
 //!
 //! `make test-differential` holds these rules to real Slurm.
 
-use oneburst_slurm::{Memory, Partition, Request, Resources, Scheduling, Selection, Shape, Unit};
+use oneburst_slurm::{Layout, Memory, Partition, Request, Resources, Scheduling, Selection, Shape, Unit};
 
 /// A request, under the rules of one of its partitions.
 #[derive(Clone, Copy)]
@@ -60,6 +60,7 @@ impl<'a> Fit<'a> {
         let named_memory = if let Memory::PerNode(mib) | Memory::PerCpu(mib) = self.memory() { mib } else { 0 };
         layout.min_sockets <= Some(shape.sockets)
             && layout.min_cores_per_socket <= Some(self.usable_cores_per_socket(shape))
+            && self.least_free_cpus(shape) <= self.usable_cores(shape) * shape.threads_per_core
             && layout.threads_per_core <= Some(shape.threads_per_core)
             && layout.tasks_per_socket <= Some(threads_of_a_socket)
             && self.request.tmp_disk_mib <= shape.tmp_disk_mib
@@ -80,6 +81,15 @@ impl<'a> Fit<'a> {
     pub fn least_tasks(&self) -> u32 {
         let Request { tasks_per_node, layout, .. } = self.request;
         tasks_per_node.or(layout.tasks_per_socket).or(layout.tasks_per_core).unwrap_or(1)
+    }
+
+    /// The sockets and cores that a job demands of a node must be free, though it may take fewer.
+    pub fn least_free_cpus(&self, shape: &Shape) -> u32 {
+        let Layout { min_sockets, min_cores_per_socket, .. } = self.request.layout;
+        min_sockets
+            .unwrap_or(1)
+            .saturating_mul(min_cores_per_socket.unwrap_or(1))
+            .saturating_mul(shape.threads_per_core)
     }
 
     /// The CPUs that the partition's limits keep its jobs from having, all together.

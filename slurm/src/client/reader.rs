@@ -115,7 +115,9 @@ impl Record {
             };
         }
         let counts = hostlist::expand(&format!("[{}]", self.job_size_str.join(","))).unwrap_or_default();
-        request.node_counts = counts.iter().filter_map(|count| count.parse().ok()).collect();
+        // A partition's `MinNodes` raises the job's own minimum.
+        let counts = counts.iter().filter_map(|count| count.parse().ok());
+        request.node_counts = counts.filter(|count| *count >= request.min_nodes).collect();
     }
 }
 

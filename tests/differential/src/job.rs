@@ -71,13 +71,16 @@ const GPU_OPTIONS: [Row; 4] = [
 /// are looked for in the job's options and in the description of its partitions and pools.
 const NEVER_TOGETHER: &[&[&[&str]]] = &[
     // It never starts `-n6 -c1 -O` on a node of fewer CPUs, and gives `--mincpus=4 -O` one core.
-    &[&["--overcommit"], &["-per-task", "--mincpus"]],
+    &[&["--overcommit"], &["-per-task", "--mincpus", "--ntasks-per-core"]],
     // It replaces the number of tasks, and keeps the number of CPUs that came of it.
     &[&["--ntasks-per-gpu"], &["--ntasks="]],
     // It rewrites the job's CPUs for whichever of its partitions it has tried last.
     &[&["MaxMemPerCPU"], &[",a ", ",b ", ",c "]],
     // It gives a node's tasks no more CPUs than its GPUs have, on some shapes of node only.
     &[&["--cpus-per-gpu=1"], &["--ntasks="]],
+    // It takes one of two contradicting numbers at submission, and the other when it schedules.
+    &[&["gpu:1 --gpus-per-node=2"], &["--cpus-per-gpu", "DefCpuPerGPU"]],
+    &[&["--ntasks=1 --ntasks-per-node=2", "--ntasks=1 --ntasks-per-node=4"]],
     // slurmctld 24.11 crashes on it.
     &[&["--spread-job"], &["--gpus=", "-per-task=gres", ",gres/gpu", "--gpus-per-task", "--ntasks-per-gpu"]],
     // It depends on which socket has which GPU, and a node's record does not say.
