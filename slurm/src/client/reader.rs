@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::Slurm;
 use crate::json::Number;
-use crate::{Job, JobId, JobState, Memory, Request, Result, hostlist};
+use crate::{Job, JobId, JobState, Memory, Request, Result, Version, hostlist};
 
 /// JSON costs half a millisecond a job. The rest wait for later reads, and go by their columns until then.
 const LOOKUPS_PER_READ: usize = 500;
@@ -79,10 +79,15 @@ impl QueueReader {
         let ids: Vec<_> = jobs.iter().map(|job| job.id).collect();
         let details: Vec<Record> = slurm.with_limit(LOOKUP_LIMIT).details_of(&ids).await?;
         let records: HashMap<_, _> = details.iter().map(|record| (record.job_id, record)).collect();
+        let implies_a_limit = slurm.client_version().await? > Version::OLDEST;
         let mut last: Option<Arc<Request>> = None;
         for job in jobs {
             let mut exact = Request::clone(&job.request);
             records.get(&job.id).into_iter().for_each(|record| record.correct(&mut exact));
+            // Later releases give a job that has no limit its number of tasks, and hold no partition's `MaxNodes` to that.
+            if implies_a_limit && exact.has_exact_tasks && exact.tasks > exact.min_nodes {
+                exact.max_nodes.take_if(|most| *most == exact.tasks);
+            }
             // The planner packs a run of jobs faster if they share their request.
             let exact = last.filter(|last| **last == exact).unwrap_or_else(|| exact.into());
             last = Some(Arc::clone(&exact));

@@ -80,7 +80,7 @@ const NEVER_TOGETHER: &[&[&[&str]]] = &[
     &[&["--cpus-per-gpu=1"], &["--ntasks="]],
     // It takes one of two contradicting numbers at submission, and the other when it schedules.
     &[&["gpu:1 --gpus-per-node=2"], &["--cpus-per-gpu", "DefCpuPerGPU"]],
-    &[&["--ntasks=1 --ntasks-per-node=2", "--ntasks=1 --ntasks-per-node=4"]],
+    &[&["--ntasks=1 "], &["--ntasks-per-node=2", "--ntasks-per-node=4"]],
     // slurmctld 24.11 crashes on it.
     &[&["--spread-job"], &["--gpus=", "-per-task=gres", ",gres/gpu", "--gpus-per-task", "--ntasks-per-gpu"]],
     // It depends on which socket has which GPU, and a node's record does not say.

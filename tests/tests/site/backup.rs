@@ -40,13 +40,14 @@ fn a_fresh_controller_gets_the_users_their_passwords_and_the_job_history() {
 fn a_restore_gives_back_the_sites_files_its_local_users_and_fair_share_or_changes_nothing() {
     let usage = |lab: &Lab| lab.root("sshare -nP -U -u researcher -o RawUsage").parse::<u64>().unwrap_or(0);
     let old = Lab::up(&(workers(1) + ACCOUNTING));
-    old.put("limits.conf", "KillWait=17\nPriorityWeightFairshare=1000\n");
+    // Where limits are enforced a job's usage counts as it ends, and not only minutes later.
+    old.put("limits.conf", "KillWait=17\nAccountingStorageEnforce=limits\n");
+    old.root(ASSOCIATION);
     old.root(
         "mkdir /opt/site; printf '#!/bin/sh\\ntouch /run/prolog-ran\\n' >/opt/site/prolog; chmod +x /opt/site/prolog",
     );
     old.configure("slurm = { Include = 'limits.conf', Prolog = '/opt/site/prolog' }");
     old.root("oneburst config apply; useradd --uid 1500 grace");
-    old.root(ASSOCIATION);
     wait_until("a job to count", || old.user("srun -c2 sleep 2").is_empty() && usage(&old) > 0);
     old.root("oneburst backup /root/saved");
     // A backup of files that have been spoilt since they were applied.
