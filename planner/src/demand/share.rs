@@ -100,7 +100,10 @@ impl<'a> Part<'a> {
 
     /// The least that the next node must have left, so that the rest can still fit on the nodes allowed.
     pub fn least(&self, shape: &Shape) -> Option<Capacity> {
-        let most_tasks = self.fit.request.tasks_per_node.unwrap_or(u32::MAX);
+        let Request { tasks, tasks_per_node, max_nodes, .. } = *self.fit.request;
+        // Slurm passes over a `--ntasks-per-node` that the job's own nodes could never meet.
+        let can_be_met = |each: &u32| max_nodes.is_none_or(|nodes| each.saturating_mul(nodes) >= tasks);
+        let most_tasks = tasks_per_node.filter(can_be_met).unwrap_or(u32::MAX);
         let (tasks, gpus) = self.even_share().filter(|(tasks, _)| *tasks <= most_tasks)?;
         let free = self.needs(shape, tasks.max(self.fit.least_tasks()), gpus)?;
         Some(Capacity { free, whole: self.fit.needs_an_empty_node(), until: self.end })

@@ -77,7 +77,9 @@ const NEVER_TOGETHER: &[&[&[&str]]] = &[
     // It rewrites the job's CPUs for whichever of its partitions it has tried last.
     &[&["MaxMemPerCPU"], &[",a ", ",b ", ",c "]],
     // It gives a node's tasks no more CPUs than its GPUs have, on some shapes of node only.
-    &[&["--cpus-per-gpu=1"], &["--ntasks="]],
+    &[&["--cpus-per-gpu=1"], &["--ntasks=", "--mincpus"]],
+    // 24.11 and 26.05 disagree where a socket has no GPU, or no core to spare.
+    &[&["--gpus-per-socket"], &[" 1gpu", "-spec="]],
     // It takes one of two contradicting numbers at submission, and the other when it schedules.
     &[&["gpu:1 --gpus-per-node=2"], &["--cpus-per-gpu", "DefCpuPerGPU"]],
     &[&["--ntasks=1 "], &["--ntasks-per-node=2", "--ntasks-per-node=4"]],
