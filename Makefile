@@ -1,5 +1,6 @@
 # The lab needs root. Cargo does not, so only the programs that it has built go through sudo.
-LAB_VARIABLES := ONEBURST_LAB_SUITE,ONEBURST_LAB_OPENNEBULA,ONEBURST_LAB_MIRROR,ONEBURST_LAB_SNAPSHOT,RELEASED_PROGRAMS
+LAB_VARIABLES := ONEBURST_LAB_SUITE,ONEBURST_LAB_OPENNEBULA,ONEBURST_LAB_MIRROR,ONEBURST_LAB_SNAPSHOT
+LAB_VARIABLES := $(LAB_VARIABLES),ONEBURST_TEST_PROVIDER,RELEASED_PROGRAMS
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(LAB_VARIABLES))
 HOST := $(shell rustc -vV 2>/dev/null | sed -n 's/^host: //p')
 AS_ROOT := $(if $(SUDO),--config 'target.$(HOST).runner="$(SUDO)"')
@@ -27,14 +28,14 @@ PARSERS ?= context hostlist squeue record
 export ONEBURST_LAB_SUITE := $(SUITE)
 
 .PHONY: help setup demo test test-opennebula test-workloads test-releases test-upgrade test-planner \
-	test-differential lint bench soak fuzz
+	test-differential test-direct lint bench soak soak-direct fuzz
 
 help:
 	@echo 'make setup   install the Debian packages that the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
 	@echo 'make test    run every check'
 	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner, test-differential'
-	@echo '             see docs/developers/testing.md'
+	@echo '     test-direct, soak-direct   see docs/developers/testing.md'
 	@echo 'make bench   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
@@ -52,11 +53,21 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	git grep -l --untracked -E '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 
+# The scenarios that `make test` runs on both providers.
+ALSO_DIRECT := a_cpu_job_and_a_gpu_job a_killed_vms_job a_rebooted_controller a_refresh_replaces a_jobs_owner \
+	shrinking_spares a_vm_that_dies_during a_worker_follows a_dozen_overlapping_faults
+
 test: lint
 	cargo build $(ALL)
 	$(SUDO) target/debug/oneburst-lab prepare
 	cargo $(AS_ROOT) test $(ALL) --lib --bins --tests -- --test-threads=$(LABS_AT_ONCE)
+	ONEBURST_TEST_PROVIDER=direct cargo $(AS_ROOT) test $(ALL) --test lab -- --test-threads=$(LABS_AT_ONCE) $(ALSO_DIRECT)
 	cargo test $(ALL) --doc
+
+test-direct: export ONEBURST_TEST_PROVIDER := direct
+test-direct:
+	cargo build $(ALL)
+	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test lab --test settings --test site -- --test-threads=$(LABS_AT_ONCE)
 
 # Three need the next VM to get a dead one's address, and a real oned goes round its range instead. The last makes a
 # thousand VMs at once, which takes OneFlow minutes.
@@ -67,7 +78,7 @@ test-opennebula: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 test-opennebula:
 	$(if $(OPENNEBULA),,$(error say where the servers are installed, as in `make test-opennebula OPENNEBULA=/opt/one`))
 	cargo build $(ALL)
-	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test opennebula --test deploy --test lab -- \
+	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test opennebula --test deploy --test direct --test lab -- \
 		--test-threads=3 --skip image:: $(NEED_THE_EMULATOR)
 
 test-workloads:
@@ -95,6 +106,9 @@ test-differential:
 	cargo build $(ALL)
 	$(SUDO) target/debug/oneburst-lab prepare
 	$(SUDO) target/debug/oneburst-differential --labs=$(LABS_AT_ONCE) $(DIFFERENTIAL)
+
+soak-direct: SOAK := --direct --seeds 1,2,3,4,5,6,7,8 --faults 250
+soak-direct: soak
 
 soak: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 soak:

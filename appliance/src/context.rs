@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
+use oneburst_model::channel;
 use oneburst_onegate::{Client, Context};
 
 use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
 use crate::{Error, RUN_DIR, Result};
 
 const DISK: &str = "/dev/disk/by-label/CONTEXT";
+/// Beside the copy, says which medium that was made from.
+const COPIED: &str = "medium";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ContextSource {
@@ -38,14 +41,20 @@ impl ContextSource {
     pub fn open(&self) -> Result<ThisVm> {
         let dir = self.dir()?;
         let context = Context::load(&dir)?;
-        Ok(ThisVm { gate: Client::from_context(&context, &dir)?, context })
+        let has_channel = context.get(channel::ADDRESS).is_some();
+        let gate = if has_channel { Client::for_channel(&context) } else { Client::from_context(&context, &dir) };
+        Ok(ThisVm { gate: gate?, context })
     }
 }
 
 /// The disk's files keep the modes they had on the front-end, so they are only ever seen under a folder of root's.
 fn copy_from_disk() -> Result<PathBuf> {
     let dir = Path::new(RUN_DIR).join("context");
-    if dir.join("context.sh").exists() {
+    // While OpenNebula changes the disk, there is none.
+    let medium = medium_number();
+    if dir.join("context.sh").exists()
+        && medium.as_ref().is_none_or(|it| std::fs::read(dir.join(COPIED)).is_ok_and(|copied| copied == *it))
+    {
         return Ok(dir);
     }
     if !Path::new(DISK).exists() {
@@ -66,9 +75,16 @@ fn copy_from_disk() -> Result<PathBuf> {
             let content = std::fs::read(mount_point.join(name)).map_err(Error::on("read", mount_point.join(name)))?;
             files::write(dir.join(name), content, PRIVATE)?;
         }
+        files::write(dir.join(COPIED), medium.unwrap_or_default(), PRIVATE)?;
         Ok(dir)
     });
     copier.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// The kernel counts the media that its drives have held, so this changes when a running VM gets a new context.
+fn medium_number() -> Option<Vec<u8>> {
+    let device = Path::new(DISK).canonicalize().ok()?;
+    std::fs::read(Path::new("/sys/class/block").join(device.file_name()?).join("diskseq")).ok()
 }
 
 /// The mount ends with the thread, however that ends. One left behind would lock the drive against a new context.

@@ -2,10 +2,11 @@
 
 use std::fs::{self, Permissions};
 use std::io::Write;
-use std::os::unix::fs::{OpenOptionsExt as _, PermissionsExt, chown, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt as _, PermissionsExt, chown, fchown};
 use std::path::Path;
 
 use atomic_write_file::{AtomicWriteFile, unix::OpenOptionsExt as _};
+use nix::fcntl::OFlag;
 use nix::unistd::User;
 
 use crate::{Error, Result};
@@ -65,9 +66,16 @@ pub fn make_dir(path: impl AsRef<Path>, access: Access) -> Result<()> {
         .map_err(Error::on("make the folder", path))
 }
 
-/// Opens a file to add to its end, making it if need be.
+/// Opens a file to add to its end, making it if need be. Its owner may be able to write to its folder, and must not
+/// get another file by a link.
 pub fn append(path: impl AsRef<Path>, access: Access) -> Result<fs::File> {
     let (uid, gid) = access.ids()?;
-    let file = fs::File::options().create(true).append(true).mode(access.mode).open(&path);
+    let flags =
+        if access.owner.is_some() && !is_in_roots_folder(path.as_ref()) { OFlag::O_NOFOLLOW } else { OFlag::empty() };
+    let file = fs::File::options().create(true).append(true).mode(access.mode).custom_flags(flags.bits()).open(&path);
     file.and_then(|file| fchown(&file, uid, gid).map(|()| file)).map_err(Error::on("open", path))
+}
+
+fn is_in_roots_folder(path: &Path) -> bool {
+    path.parent().and_then(|folder| folder.metadata().ok()).is_some_and(|it| it.uid() == 0 && it.mode() & 0o022 == 0)
 }

@@ -1,5 +1,6 @@
 //! What both agents do to their VM.
 
+pub mod allowance;
 pub mod backoff;
 pub mod clock;
 mod context;

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use oneburst_model::{CpuBind, Feature, PoolName, is_partition_name, is_plain_name};
+use oneburst_model::{CloudName, CpuBind, Feature, PoolName, is_partition_name, is_plain_name};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::Dashboard;
+use crate::clouds::{Clouds, VmSettings};
 use crate::values::{self, Size, Text};
 
 /// Slurm holds 65,536 nodes at most, and a pool at its `max` has a placeholder beside every worker.
@@ -23,6 +24,8 @@ pub struct Config {
     /// Whether an urgent job waits for new VMs, where a pool has room for them, instead of preempting another.
     #[serde(deserialize_with = "values::flag")]
     pub grow_before_preempting: bool,
+    /// With any, the controller makes its VMs through oned, and not through OneFlow.
+    pub clouds: Clouds,
     pub pools: BTreeMap<PoolName, Pool>,
     /// Service inputs. Some are passwords, which is why `Config` has no `Debug` of its own making.
     #[serde(deserialize_with = "inputs")]
@@ -38,6 +41,7 @@ impl Default for Config {
             name: "one".to_owned(),
             accounting: false,
             grow_before_preempting: true,
+            clouds: Clouds::default(),
             pools: BTreeMap::new(),
             inputs: BTreeMap::new(),
             slurm: Settings::default(),
@@ -53,6 +57,7 @@ impl std::fmt::Debug for Config {
             .field("name", &self.name)
             .field("accounting", &self.accounting)
             .field("grow_before_preempting", &self.grow_before_preempting)
+            .field("clouds", &self.clouds)
             .field("pools", &self.pools)
             .field("inputs", &self.inputs.keys())
             .field("slurm", &self.slurm)
@@ -67,7 +72,7 @@ impl std::fmt::Debug for Config {
 pub struct Pool {
     #[serde(deserialize_with = "values::count")]
     pub min: u32,
-    /// A pool without one is scaled by hand.
+    /// A pool without one is scaled by hand. With clouds, it is `min` unless set.
     #[serde(deserialize_with = "values::some_count")]
     pub max: Option<u32>,
     #[serde(deserialize_with = "values::duration")]
@@ -86,11 +91,40 @@ pub struct Pool {
     /// An existing VM template, by name or id.
     #[serde(deserialize_with = "values::some_text")]
     pub template: Option<String>,
+    /// The image, by name or id, where it is not the cloud's own.
+    #[serde(deserialize_with = "values::some_text")]
+    pub image: Option<String>,
+    /// In order of preference. Empty only with OneFlow.
+    #[serde(deserialize_with = "values::list")]
+    pub clouds: Vec<CloudName>,
+    #[serde(rename = "in")]
+    pub in_cloud: BTreeMap<CloudName, VmSettings>,
+    /// Takes the pool of an earlier layer away. It is never set in a finished configuration.
+    #[serde(deserialize_with = "values::flag")]
+    pub remove: bool,
 }
 
 impl Pool {
-    pub(crate) const KEYS: [&str; 10] =
-        ["min", "max", "idle_timeout", "boot_timeout", "cpus", "memory", "gpus", "features", "cpu_bind", "template"];
+    pub(crate) const KEYS: [&str; 13] = [
+        "min",
+        "max",
+        "idle_timeout",
+        "boot_timeout",
+        "cpus",
+        "memory",
+        "gpus",
+        "features",
+        "cpu_bind",
+        "template",
+        "image",
+        "clouds",
+        "remove",
+    ];
+
+    /// How many nodes Slurm has of the pool at its `max`: the workers, and as many placeholders for each cloud.
+    pub fn most_nodes(&self) -> u64 {
+        u64::from(self.max.unwrap_or(self.min)) * (1 + self.clouds.len().max(1) as u64)
+    }
 }
 
 impl Default for Pool {
@@ -106,6 +140,10 @@ impl Default for Pool {
             features: Vec::new(),
             cpu_bind: None,
             template: None,
+            image: None,
+            clouds: Vec::new(),
+            in_cloud: BTreeMap::new(),
+            remove: false,
         }
     }
 }
@@ -180,7 +218,8 @@ impl Config {
             self.check_pool(name, pool).map_err(|problem| format!("`pools.{name}`: {problem}"))?;
         }
         self.dashboard.check()?;
-        let workers: u64 = self.pools.values().map(|pool| u64::from(pool.max.unwrap_or(pool.min))).sum();
+        self.check_clouds()?;
+        let workers: u64 = self.pools.values().map(|pool| pool.most_nodes().div_ceil(2)).sum();
         if workers > MAX_WORKERS {
             return Err(format!("the pools add up to {workers} workers, and {MAX_WORKERS} is the most"));
         }
@@ -212,7 +251,7 @@ impl Config {
         } else if let Some(other) = pool.features.iter().find_map(|feature| other_pool(feature.as_str())) {
             Err(format!("the feature `{other}` would put its nodes in the partition of pool {other}; rename one"))
         } else {
-            Ok(())
+            self.check_clouds_of(pool)
         }
     }
 }

@@ -9,6 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use figment::Figment;
 use figment::providers::{Format, Serialized, Toml};
 use figment::value::{Dict, Value};
+use oneburst_model::CloudName;
 
 use crate::config::{Config, Pool};
 use crate::error::{ConfigError, nearest};
@@ -44,6 +45,10 @@ impl ClusterFile {
         let mut layers = Layers::default();
         layers.add_toml(origin, &text)?;
         Ok(Self { text, config: layers.finish()? })
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
     }
 
     /// The name and value of the context variable that carries this file to the controller.
@@ -141,6 +146,8 @@ fn key_of(variable: &str) -> Result<Option<String>, String> {
 struct Layers {
     merged: Dict,
     origins: Vec<String>,
+    /// The names of the clouds as they were written, since `merged` sorts its keys.
+    cloud_order: Vec<String>,
 }
 
 impl Layers {
@@ -149,11 +156,13 @@ impl Layers {
             return Err(ConfigError::TooLarge { origin: origin.to_owned() });
         }
         // The parser's own message quotes the line, which may hold a password.
-        if let Err(error) = text.parse::<toml::Table>() {
+        let table = text.parse::<toml::Table>().map_err(|error| {
             let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
             let line = before.iter().filter(|byte| **byte == b'\n').count() + 1;
-            return Err(ConfigError::invalid(origin, format!("line {line}: {}", error.message().replace('\n', ": "))));
-        }
+            ConfigError::invalid(origin, format!("line {line}: {}", error.message().replace('\n', ": ")))
+        })?;
+        self.cloud_order
+            .extend(table.get("clouds").and_then(toml::Value::as_table).into_iter().flat_map(|it| it.keys().cloned()));
         self.add(origin, &Figment::from(Toml::string(text)))
     }
 
@@ -165,16 +174,49 @@ impl Layers {
         let merged = Figment::from(Serialized::defaults(&self.merged)).merge(Serialized::defaults(layer));
         self.merged = merged.extract().map_err(blame)?;
         self.origins.push(origin.to_owned());
+        self.drop_removed().map_err(|error| blame(*error))
+    }
+
+    /// Takes out the pools and clouds that have `remove = true`, and every mention of such a cloud in a pool.
+    fn drop_removed(&mut self) -> Result<(), Box<figment::Error>> {
+        let config: Config = Figment::from(Serialized::defaults(&self.merged)).extract()?;
+        for (name, pool) in &config.pools {
+            if pool.remove {
+                table(&mut self.merged, "pools").map(|pools| pools.remove(name.as_str()));
+            }
+        }
+        for (cloud, _) in config.clouds.iter().filter(|(_, cloud)| cloud.remove) {
+            table(&mut self.merged, "clouds").map(|clouds| clouds.remove(cloud.as_str()));
+            for (name, pool) in &config.pools {
+                let Some(keys) = table(&mut self.merged, "pools").and_then(|it| table(it, name.as_str())) else {
+                    continue;
+                };
+                table(keys, "in").map(|settings| settings.remove(cloud.as_str()));
+                let is_kept = |it: &&CloudName| config.clouds.get(it).is_none_or(|it| !it.remove);
+                let kept: Vec<_> = pool.clouds.iter().filter(is_kept).map(CloudName::as_str).collect();
+                // A pool that had no other cloud still names this one, and is refused for it.
+                if !kept.is_empty() {
+                    keys.insert("clouds".to_owned(), kept.join(",").into());
+                }
+            }
+        }
         Ok(())
     }
 
     fn finish(self) -> Result<Config, ConfigError> {
         let origin = if let [only] = self.origins.as_slice() { only } else { "the configuration" };
         let figment = Figment::from(Serialized::defaults(&self.merged));
-        let config: Config = figment.extract().map_err(|error| ConfigError::from_figment(origin, &error))?;
+        let mut config: Config = figment.extract().map_err(|error| ConfigError::from_figment(origin, &error))?;
+        let place = |name: &CloudName| self.cloud_order.iter().position(|it| it.eq_ignore_ascii_case(name.as_str()));
+        config.clouds.0.sort_by_key(|(name, _)| place(name));
+        config.complete_pools();
         config.check().map_err(|problem| ConfigError::invalid(origin, problem))?;
         Ok(config)
     }
+}
+
+fn table<'a>(within: &'a mut Dict, key: &str) -> Option<&'a mut Dict> {
+    if let Value::Dict(_, inner) = within.get_mut(key)? { Some(inner) } else { None }
 }
 
 /// Gives each key the letter case that it has in the earlier layers, so that it replaces its twin there.

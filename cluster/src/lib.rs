@@ -1,17 +1,22 @@
 //! The cluster file: one TOML file that describes a cluster, and the layers that the controller puts on top of it.
 
+mod clouds;
 mod config;
 mod dashboard;
+mod difference;
 mod error;
 mod inputs;
 mod layers;
+mod placing;
 mod values;
 
+pub use clouds::{Cloud, Clouds, VmSettings};
 pub use config::{Config, Partition, Pool, Settings};
 pub use dashboard::Dashboard;
+pub use difference::{Change, changes_between, keys_set_in};
 pub use error::{ConfigError, nearest};
 pub use layers::{
     CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, NO_ROLE, ROLE_VARIABLE, is_layer_variable, read_if_present,
 };
-pub use oneburst_model::{CONTROLLER_ROLE, CpuBind, Feature, NameError, PoolName, host_name};
+pub use oneburst_model::{CONTROLLER_ROLE, CloudName, CpuBind, Feature, NameError, PoolName, host_name};
 pub use values::Size;

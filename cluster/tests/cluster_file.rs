@@ -171,3 +171,47 @@ proptest! {
         prop_assert_eq!(Size::from_mib(mib).to_string().parse::<Size>().unwrap().mib(), mib);
     }
 }
+
+const TWO_CLOUDS: &str = "[clouds.home]\n[clouds.far]\n[pools.a]\nmin = 2\n[pools.b]\nmax = 3\nclouds = 'far home'\n";
+
+fn clouds_of(config: &Config, pool: &str) -> Vec<String> {
+    config.pool(pool).unwrap().clouds.iter().map(ToString::to_string).collect()
+}
+
+fn over_two_clouds(local_file: &str) -> Result<Config, String> {
+    let (name, carried) = ClusterFile::parse(TWO_CLOUDS).unwrap().context_variable();
+    Config::layered_with_text([(name, carried.as_str())], "local".as_ref(), Some(local_file))
+        .map_err(|it| it.to_string())
+}
+
+#[test]
+fn clouds_keep_the_order_of_the_file_and_a_pool_without_max_keeps_its_min() {
+    let config = over_two_clouds("[clouds.abroad]").unwrap();
+    assert_eq!(clouds_of(&config, "a"), ["home", "far", "abroad"]);
+    assert_eq!(clouds_of(&config, "b"), ["far", "home"]);
+    assert_eq!(config.pool("a").unwrap().max, Some(2));
+}
+
+#[test]
+fn a_later_layer_removes_a_pool_or_a_cloud() {
+    let config = over_two_clouds("pools.A.remove = 'YES'\nclouds.far.remove = true").unwrap();
+    assert_eq!((config.pools.len(), clouds_of(&config, "b")), (1, vec!["home".to_owned()]));
+    let stranded = over_two_clouds("pools.b.clouds = 'far'\nclouds.far.remove = true").unwrap_err();
+    assert!(stranded.contains("it names the cloud far, and there is no [clouds.far]"), "{stranded}");
+}
+
+#[test]
+fn a_mistake_about_clouds_is_named() {
+    for (mistake, words) in [
+        ("[clouds.A]", "pool a has that as its name"),
+        ("pools.a.features = ['home']", "or as a feature"),
+        ("[clouds.one]", "a feature of every node"),
+        ("pools.a.clouds = ['home', 'home']", "has home twice"),
+        ("pools.a.in.moon.cpus = 2", "there is no [clouds.moon]"),
+        ("clouds.home.endpiont = 'http://a'", "the nearest known key is `endpoint`"),
+        ("clouds.home.endpoint = 'https://me:hunter2@one.example'", "give a plain address"),
+    ] {
+        let said = over_two_clouds(mistake).unwrap_err();
+        assert!(said.contains(words) && !said.contains("hunter2"), "{mistake}: {said}");
+    }
+}

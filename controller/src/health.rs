@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::store::report::Report;
 
-/// OneGate is read every second.
+/// A cloud is read about once a second.
 const OLDEST_LISTING: Duration = Duration::from_secs(6);
 /// With a very long queue, the agent rests this long between turns.
 const LONGEST_SILENCE: Duration = Duration::from_secs(40);
@@ -56,7 +56,7 @@ fn staleness(report: &Report, now: Time) -> Vec<String> {
     }
     let is_slow = report.onegate.read_at_ms.is_some_and(|at| report.written_at_ms.since(at) > OLDEST_LISTING);
     let onegate = report.onegate.error.as_deref().or(is_slow.then_some("it is slow to answer"));
-    let views = [("OneGate", onegate), ("Slurm", report.slurm.error.as_deref())];
+    let views = [(report.source.as_str(), onegate), ("Slurm", report.slurm.error.as_deref())];
     let stale = |(name, cause): (&str, Option<&str>)| {
         Some(format!("The view of {name} is stale, so nothing is removed: {}.", cause?))
     };

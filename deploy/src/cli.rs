@@ -4,17 +4,18 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use oneburst_opennebula::{Authority, Cloud};
+use oneburst_cluster::CloudName;
+use oneburst_opennebula::{Authority, Cloud, plain_value};
 
 use crate::Error;
-use crate::template::{Release, Vms, plain_value};
+use crate::template::{Release, Vms};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Write the VM template and the OneFlow service template for a cluster file
     #[command(after_help = "Example:\n  oneburst template cluster.toml --output templates --vm-template 12")]
     Template(Box<Template>),
-    /// Start a cluster on OpenNebula, and print how to log in
+    /// Start a cluster on OpenNebula or change a running one, and print how to log in
     #[command(after_help = "Example:\n  oneburst deploy cluster.toml --network private --ssh-key id_ed25519.pub")]
     Deploy(Box<Deploy>),
     /// End a cluster, with its VMs and their disks
@@ -48,6 +49,12 @@ pub struct Template {
 pub struct Deploy {
     /// The cluster file
     pub(crate) file: PathBuf,
+    /// Change a running cluster without asking
+    #[arg(long, short)]
+    pub(crate) yes: bool,
+    /// Return as soon as a new cluster has been asked for
+    #[arg(long)]
+    pub(crate) no_wait: bool,
     /// Check everything and show what would be made, but change nothing
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -70,6 +77,9 @@ pub struct Destroy {
     /// Do not ask
     #[arg(long, short)]
     pub(crate) yes: bool,
+    /// Leave whatever the cluster has in this cloud, which cannot be reached
+    #[arg(long, value_name = "NAME")]
+    pub(crate) skip_cloud: Vec<CloudName>,
     /// Pull the plug at once, where VMs otherwise get a minute to shut down
     #[arg(long)]
     pub(crate) hard: bool,

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use oneburst_cluster::{ConfigError, PoolName};
+use oneburst_cluster::{CloudName, ConfigError, PoolName};
 use oneburst_onegate::ServiceId;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,10 +28,6 @@ pub enum Error {
     Cloud(#[from] oneburst_opennebula::Error),
     #[error("this cloud runs OpenNebula {0}, and oneburst needs 6.10 or later")]
     TooOld(String),
-    #[error("{problem}; {advice}{choices}")]
-    Choice { problem: String, advice: String, choices: String },
-    #[error("the image {name} {problem}")]
-    Image { name: String, problem: String },
     #[error(
         "your OpenNebula account has no SSH key, so nobody could log in; \
          give one with --ssh-key, such as ~/.ssh/id_ed25519.pub"
@@ -57,14 +53,33 @@ pub enum Error {
          It goes on starting. Run `oneburst deploy` again to wait for it, or `oneburst destroy` to end it."
     )]
     NotReady { id: ServiceId, waited: String, reasons: String },
+    #[error("a cluster with [clouds.NAME] has no templates, since its controller makes the VMs; run `oneburst deploy`")]
+    NoTemplates,
+    #[error("cloud {cloud}: {problem}")]
+    InCloud { cloud: CloudName, problem: String },
+    #[error(
+        "your cluster {name} was deployed {was} [clouds.NAME], and a running cluster cannot change its provider; \
+         put the file back as it was, or set another `name`"
+    )]
+    OtherProvider { name: String, was: &'static str },
+    #[error("the controller does not run: {0}; resume that VM, or destroy the cluster and deploy again")]
+    ControllerStopped(String),
+    #[error(
+        "the controller is not ready after {waited}{reasons}\n\
+         It goes on starting. Run `oneburst deploy` again to wait for it, or `oneburst destroy` to end it."
+    )]
+    ControllerNotReady { waited: String, reasons: String },
+    #[error("the controller has refused the change, and runs on as it was: {0}")]
+    ChangeRefused(String),
+    #[error(
+        "the change is not in force after {waited}{reasons}\n\
+         See `oneburst status` on the controller, and then run `oneburst deploy` again."
+    )]
+    ChangeUnfinished { waited: String, reasons: String },
+    #[error("the cluster has not ended after {waited}{reasons}\nRun `oneburst destroy` again once that is mended.")]
+    VmsLeft { waited: String, reasons: String },
     #[error("nothing was destroyed; answer `yes`, or pass --yes")]
     Declined,
     #[error("service {id} has not ended after {waited}{reasons}\nSee `oneflow show {id}` and `onevm list`.")]
     NotEnded { id: ServiceId, waited: String, reasons: String },
-}
-
-/// The end of a sentence that introduces `items`, which get a line each.
-pub(crate) fn listed(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
-    let lines: String = items.into_iter().map(|item| format!("\n  {item}")).collect();
-    if lines.is_empty() { ".".to_owned() } else { format!(":{lines}") }
 }

@@ -20,6 +20,8 @@ pub enum HostCommand {
     Shutdown(VmId),
     /// Pull the plug, and answer `Stopped`, also if no guest was running. The address is not leased again before that.
     Destroy(VmId),
+    /// Give the running guest this context in place of its own. It needs no answer.
+    Reconfigure(VmSpec),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +39,7 @@ pub enum HostEvent {
 #[derive(Clone)]
 pub struct VmSpec {
     pub id: VmId,
-    /// Empty for a VM outside any service.
+    /// For a VM outside any service, its `ROLE_NAME` if it has one.
     pub role: String,
     pub name: String,
     pub address: Ipv4Addr,

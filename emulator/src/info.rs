@@ -47,7 +47,7 @@ pub struct NodeInfo {
 pub struct VmInfo {
     pub id: VmId,
     pub service: Option<ServiceId>,
-    /// Empty for a VM outside any service.
+    /// For a VM outside any service, its `ROLE_NAME` if it has one.
     pub role: String,
     pub name: String,
     pub address: Ipv4Addr,

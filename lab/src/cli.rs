@@ -78,7 +78,7 @@ pub enum Command {
         #[arg(long, default_value_t = Dashboard::DEFAULT_ADDRESS.port())]
         port: u16,
     },
-    /// Run a command on the host, in the network of an empty lab and with the variables that lead to its OpenNebula
+    /// Run a command on the host, in the lab's network and with the variables that lead to its OpenNebula
     #[command(after_help = example("workstation -- oneburst deploy cluster.toml --ssh-key id_ed25519.pub"))]
     Workstation {
         /// The program and its arguments
@@ -120,7 +120,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// List the latest requests that OneGate has had
+    /// List the latest requests that VMs have sent to OneGate or to oned
     #[command(after_help = example("requests --json"))]
     Requests {
         #[command(flatten)]
@@ -229,7 +229,10 @@ pub enum Command {
         /// Affect only this pool, or `controller`
         #[arg(long)]
         pool: Option<String>,
-        /// For no-capacity and no-lease, how many more VMs fit
+        /// Affect only this cloud
+        #[arg(long)]
+        cloud: Option<String>,
+        /// For no-capacity, no-lease and no-quota, how many more VMs fit
         #[arg(long, default_value_t = 0, value_name = "N")]
         room: u32,
     },

@@ -1,4 +1,4 @@
-//! Every fault that the lab has: the emulator's, and its own, which act inside VMs.
+//! Every fault that the lab has: the emulator's, and its own, which act inside VMs or on the calls to oned.
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
@@ -13,7 +13,28 @@ use crate::vm::Conditions;
 pub enum Fault {
     Cloud(emulator::Fault),
     Guest(GuestFault),
+    Oned(OnedFault),
 }
+
+/// What only the direct provider meets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum OnedFault {
+    NoQuota,
+    RequestLate,
+    Locked,
+    ShortTokens,
+    TokensRevoked,
+    Strangers,
+}
+
+const ONED_FAULTS: [(OnedFault, &str, &str); 6] = [
+    (OnedFault::NoQuota, "no-quota", "The account's quota allows no more VMs"),
+    (OnedFault::RequestLate, "request-late", "A request for a VM times out, and is carried out when the fault ends"),
+    (OnedFault::Locked, "locked", "The workers that exist are locked"),
+    (OnedFault::ShortTokens, "short-tokens", "Tokens that are made meanwhile last a minute"),
+    (OnedFault::TokensRevoked, "tokens-revoked", "Every token of the account is revoked, once"),
+    (OnedFault::Strangers, "strangers", "Other VMs get names like the cluster's; `off` fails if one was touched"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum GuestFault {
@@ -33,7 +54,7 @@ pub enum GuestFault {
 const GUEST_FAULTS: [(GuestFault, &str, &str); 11] = [
     (GuestFault::BootHang, "boot-hang", "VMs that boot meanwhile run, but never start their agent"),
     (GuestFault::ClockSkew, "clock-skew", "Workers that boot meanwhile are an hour ahead"),
-    (GuestFault::NoToken, "no-token", "VMs that boot meanwhile get no OneGate token or endpoint"),
+    (GuestFault::NoToken, "no-token", "VMs that boot meanwhile get no token for OneGate or for the controller"),
     (GuestFault::GpuDriver, "gpu-driver", "NVML fails to initialise"),
     (GuestFault::GpuLost, "gpu-lost", "Each VM loses its first GPU, until it boots again"),
     (GuestFault::GpuEcc, "gpu-ecc", "Each VM's first GPU gets an uncorrected memory error, until it boots again"),
@@ -48,7 +69,8 @@ impl Fault {
     /// Each fault with its name and what it does.
     pub fn all() -> impl Iterator<Item = (Self, &'static str, &'static str)> {
         let cloud = emulator::Fault::ALL.map(|fault| (Self::Cloud(fault), fault.name(), fault.description()));
-        cloud.into_iter().chain(GUEST_FAULTS.map(|(fault, name, effect)| (Self::Guest(fault), name, effect)))
+        let guest = GUEST_FAULTS.map(|(fault, name, effect)| (Self::Guest(fault), name, effect));
+        cloud.into_iter().chain(guest).chain(ONED_FAULTS.map(|(fault, name, effect)| (Self::Oned(fault), name, effect)))
     }
 }
 
@@ -68,6 +90,7 @@ impl FromStr for Fault {
 pub struct ScopedFault {
     pub fault: Fault,
     pub role: Option<String>,
+    pub cloud: Option<String>,
     pub room: u32,
 }
 
@@ -77,7 +100,7 @@ impl FromStr for ScopedFault {
     /// `NAME` or `NAME=POOL`.
     fn from_str(typed: &str) -> Result<Self, String> {
         let (name, role) = typed.split_once('=').map_or((typed, None), |(name, role)| (name, Some(role.to_owned())));
-        Ok(Self { fault: name.parse()?, role, room: 0 })
+        Ok(Self { fault: name.parse()?, role, cloud: None, room: 0 })
     }
 }
 

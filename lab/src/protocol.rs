@@ -1,6 +1,6 @@
 //! What the commands ask of a lab's daemon, and its answers. The reports are also what `--json` prints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -31,6 +31,8 @@ pub struct Plan {
     pub agents: BTreeMap<String, PathBuf>,
     /// An empty lab has none.
     pub cluster_file: Option<String>,
+    /// The clouds of the cluster file. With any, the daemon only starts them, and `up` deploys the cluster.
+    pub clouds: Vec<String>,
     pub boot_delay: Duration,
     /// The text of a script, by pool.
     pub boot_scripts: BTreeMap<String, String>,
@@ -76,7 +78,7 @@ pub enum Request {
     Crash { vm: String },
     Readdress { vm: String },
     StartFault(ScopedFault),
-    EndFault(Fault),
+    EndFault { fault: Fault, cloud: Option<String> },
     Recover,
     RestartFlow,
     Instantiate(Instantiation),
@@ -120,7 +122,12 @@ pub struct Location {
 
 #[derive(Serialize, Deserialize)]
 pub struct VmReport {
+    /// The lab's own, which no VM of another cloud has.
     pub id: VmId,
+    /// None with OneFlow.
+    pub cloud: Option<String>,
+    /// What its own cloud knows it by.
+    pub id_in_cloud: VmId,
     pub role: String,
     pub hostname: String,
     pub ip: Ipv4Addr,
@@ -152,14 +159,15 @@ pub struct RoleReport {
     pub cardinality: u32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RequestsReport {
     /// How many requests there have been, including those that are too old to be listed.
     pub total: u64,
-    pub requests: Vec<RequestReport>,
+    pub requests: VecDeque<RequestReport>,
 }
 
-#[derive(Serialize, Deserialize)]
+/// A call to oned has its method as its `path`, and the `status` 400 if oned has refused it.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RequestReport {
     pub at_ms: u64,
     pub vm: Option<VmId>,
@@ -170,6 +178,11 @@ pub struct RequestReport {
     pub cardinality: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub action: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud: Option<String>,
+    /// The VM that a call to oned acts on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<VmId>,
 }
 
 impl Lab {

@@ -58,9 +58,14 @@ impl Lab {
         self.dir().join("lab.log")
     }
 
-    /// What `ONE_AUTH` names. Only an empty lab has it, and one on real servers.
+    /// What `ONE_AUTH` names. A lab that runs its own service on the emulator has none.
     pub fn credentials(&self) -> PathBuf {
         self.dir().join("one_auth")
+    }
+
+    /// The cluster file of a lab with clouds, with what the lab has filled in.
+    pub fn cluster_file(&self) -> PathBuf {
+        self.dir().join("cluster.toml")
     }
 
     /// The namespace that holds the bridge and OpenNebula.

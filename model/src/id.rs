@@ -29,10 +29,12 @@ macro_rules! id {
 
 id! {
     /// A VM. Ids only grow and are never reused, unlike names and addresses.
+    ///
+    /// OpenNebula's own ids repeat between clouds, so the direct provider numbers a cluster's VMs itself.
     VmId
 }
 
 id! {
-    /// A OneFlow service.
+    /// A OneFlow service, or the random id of a cluster that has none.
     ServiceId
 }

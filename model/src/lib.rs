@@ -1,11 +1,15 @@
 //! The words that all of oneburst shares. Nothing here does I/O or reads a clock.
 
+pub mod channel;
 mod cpu_bind;
+pub mod encoding;
 mod id;
 mod mark;
 mod names;
 mod problem;
 pub mod record;
+pub mod rollout;
+mod subpool;
 mod tag;
 mod text;
 mod time;
@@ -15,10 +19,11 @@ pub use cpu_bind::CpuBind;
 pub use id::{ServiceId, VmId};
 pub use mark::Mark;
 pub use names::{
-    CONTROLLER_HOST, CONTROLLER_ROLE, Feature, NameError, PoolName, host_name, is_partition_name, is_plain_name,
-    node_features,
+    CONTROLLER_HOST, CONTROLLER_ROLE, CloudName, Feature, NameError, PoolName, host_name, is_partition_name,
+    is_plain_name, node_features,
 };
 pub use problem::{Problem, Subject};
+pub use subpool::Subpool;
 pub use tag::NodeTag;
 pub use text::{count, printable, roughly};
 pub use time::{Moment, Now, Time};

@@ -5,6 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::VmId;
+
 /// The OneFlow role that runs the controller.
 pub const CONTROLLER_ROLE: &str = "controller";
 /// The controller's host name, on every VM.
@@ -100,6 +102,21 @@ name_type!(
     }
 );
 
+name_type!(
+    /// An OpenNebula that the controller talks to itself. It is also a feature of the nodes there.
+    CloudName,
+    "cloud",
+    |name: &str| {
+        if name.eq_ignore_ascii_case(COMMON_FEATURE) {
+            Err("`one` is a feature of every node")
+        } else if is_word(name, 20, "_-") {
+            Ok(())
+        } else {
+            Err("use up to 20 letters, digits and inner `_` or `-`")
+        }
+    }
+);
+
 impl PoolName {
     /// The name of the pool's NodeSet in slurm.conf.
     pub fn node_set(&self) -> String {
@@ -116,9 +133,14 @@ impl PoolName {
         format!("{}{number}", self.placeholder_prefix())
     }
 
-    /// The number in a node's name, if that is the name of a placeholder of this pool.
+    /// The name of the node of the pool's VM with this id, unless its context asks for another.
+    pub fn node_name(&self, vm: VmId) -> String {
+        host_name(&format!("{self}-{vm}")).expect("a pool's name and a number make a host name")
+    }
+
+    /// The number in a node's name, if that is the name of a placeholder of this pool, in any of its clouds.
     pub fn placeholder_number(&self, node: &str) -> Option<u32> {
-        node.strip_prefix(self.as_str())?.strip_prefix("-spare-")?.parse().ok()
+        node.strip_prefix(self.as_str())?.strip_prefix("-spare-")?.rsplit('-').next()?.parse().ok()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Something that `status` reports and the log names once.
 
-use crate::PoolName;
+use crate::Subpool;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
@@ -13,7 +13,7 @@ pub struct Problem {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
     BackOff {
-        pool: PoolName,
+        subpool: Subpool,
         failed_requests: u32,
     },
     Booking {

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
-use crate::{CpuBind, Feature, PoolName, printable};
+use crate::{CloudName, CpuBind, Feature, PoolName, printable};
 
 pub const READY: &str = "READY";
 pub const MUNGE_KEY: &str = "SLURM_MUNGE_KEY";
@@ -98,6 +98,9 @@ pub struct PoolRecord {
     pub features: Vec<Feature>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_bind: Option<CpuBind>,
+    /// The pool's clouds, the preferred one first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clouds: Vec<CloudName>,
 }
 
 impl ClusterRecord {

@@ -45,6 +45,7 @@ impl Service {
             details: self.details.clone(),
             intake: self.intake(),
             state_name: self.state.to_string(),
+            clouds: BTreeMap::new(),
         }
     }
 

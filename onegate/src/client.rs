@@ -1,20 +1,22 @@
 //! The OneGate client.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 use std::{fmt, io};
 
 use backon::{ExponentialBuilder, Retryable};
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use oneburst_model::channel;
 use oneburst_onegate_types::read_at_most;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, Url, redirect};
 use serde_json::{Value as Json, json};
 
 use crate::error::{Kind, Purpose, excerpt};
-use crate::{Context, ContextError, Error, Result, Service, Value, Vm, VmId, reply, value};
+use crate::{Context, ContextError, Error, Result, Service, Value, Vm, VmId, pinning, reply, value};
 
 /// The extended view takes 2.6 KB a VM, and more with large contexts.
 const REPLY_LIMIT: usize = 64 << 20;
@@ -68,6 +70,7 @@ pub struct Client {
     vm_id: VmId,
     timeout: Duration,
     retries: usize,
+    is_channel: bool,
 }
 
 impl Client {
@@ -82,23 +85,57 @@ impl Client {
         let vm_id: VmId =
             variable("VMID")?.parse().map_err(|_| ContextError::Invalid { what: "VMID", expected: "a number" })?;
 
-        let mut headers = HeaderMap::new();
-        headers.insert("x-onegate-token", read_token(dir)?);
-        headers.insert("x-onegate-vmid", vm_id.0.into());
+        let token = read_token(dir)?;
         let http = authorities(context)?
             .into_iter()
             .fold(reqwest::Client::builder(), reqwest::ClientBuilder::add_root_certificate)
+            // Parsing the system's certificates would be most of an agent's start-up time.
+            .tls_built_in_root_certs(url.scheme() == "https");
+        Self::new(http, url, vm_id, token)
+    }
+
+    /// A client of the channel by which a controller serves its workers what OneGate otherwise does.
+    pub fn for_channel(context: &Context) -> Result<Self, ContextError> {
+        fn variable<T>(
+            context: &Context,
+            what: &'static str,
+            parse: impl Fn(&str) -> Option<T>,
+        ) -> Result<T, ContextError> {
+            context
+                .get(what)
+                .map(str::trim)
+                .and_then(parse)
+                .ok_or(ContextError::Invalid { what, expected: "as a controller sets it" })
+        }
+        let address: Ipv4Addr = variable(context, channel::ADDRESS, |text| text.parse().ok())?;
+        let url = Url::parse(&format!("https://{address}:{}", channel::PORT)).expect("an address makes a URL");
+        let fingerprint = variable(context, channel::FINGERPRINT, |text| URL_SAFE_NO_PAD.decode(text).ok())?;
+        let http = reqwest::Client::builder().use_preconfigured_tls(pinning::trusting_only(fingerprint));
+        let vm_id = variable(context, channel::VM, |text| text.parse().ok())?;
+        let token = variable(context, channel::TOKEN, |text| text.parse().ok())?;
+        Ok(Self { is_channel: true, ..Self::new(http, url, vm_id, token)? })
+    }
+
+    fn new(http: reqwest::ClientBuilder, url: Url, vm_id: VmId, mut token: HeaderValue) -> Result<Self, ContextError> {
+        token.set_sensitive(true);
+        let mut headers = HeaderMap::new();
+        headers.insert("x-onegate-token", token);
+        headers.insert("x-onegate-vmid", vm_id.0.into());
+        let http = http
             .default_headers(headers)
             // The token controls the whole service, so it goes to the endpoint and nowhere else.
             .no_proxy()
             .redirect(redirect::Policy::none())
-            // Parsing the system's certificates would be most of an agent's start-up time.
-            .tls_built_in_root_certs(url.scheme() == "https")
             // OneGate closes idle connections, and a scale that crosses that close cannot be sent again.
             .pool_idle_timeout(Duration::from_secs(5))
             .build()
             .map_err(|error| ContextError::Http(root_cause(&error)))?;
-        Ok(Self { http, url, vm_id, timeout: Duration::from_secs(10), retries: 2 })
+        Ok(Self { http, url, vm_id, timeout: Duration::from_secs(10), retries: 2, is_channel: false })
+    }
+
+    /// Whether it speaks to a controller's channel, and not to OneGate.
+    pub fn is_channel(&self) -> bool {
+        self.is_channel
     }
 
     pub fn vm_id(&self) -> VmId {
@@ -176,7 +213,7 @@ impl Client {
     }
 
     fn purpose(&self, kind: Kind, subject: Option<VmId>, phrase: String) -> Purpose {
-        Purpose { kind, caller: self.vm_id, subject, phrase }
+        Purpose { kind, caller: self.vm_id, subject, phrase, is_channel: self.is_channel }
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
@@ -282,12 +319,10 @@ fn read_token(dir: &Path) -> Result<HeaderValue, ContextError> {
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(ContextError::Unreadable { path, cause }),
         _ => return Err(ContextError::NoToken { path }),
     };
-    let mut token = HeaderValue::from_bytes(bytes.trim_ascii())
+    HeaderValue::from_bytes(bytes.trim_ascii())
         .ok()
         .filter(|_| bytes.len() <= TOKEN_LIMIT)
-        .ok_or(ContextError::Invalid { what: "token.txt", expected: "one short line of text" })?;
-    token.set_sensitive(true);
-    Ok(token)
+        .ok_or(ContextError::Invalid { what: "token.txt", expected: "one short line of text" })
 }
 
 /// reqwest's own message only repeats the URL.

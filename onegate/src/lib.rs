@@ -14,6 +14,7 @@
 
 mod client;
 mod error;
+mod pinning;
 mod reply;
 mod service;
 mod value;

@@ -27,7 +27,7 @@ impl Authority {
         Self::parse(&String::from_utf8_lossy(&pem)).map_err(blame)
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         if text.len() > SIZE_LIMIT {
             return Err(format!("it is larger than {} KiB; give only your own authority", SIZE_LIMIT >> 10));
         }
@@ -46,8 +46,12 @@ impl Authority {
 
     /// The value of the context variable.
     pub fn for_context(&self) -> String {
+        STANDARD.encode(self.to_pem())
+    }
+
+    pub fn to_pem(&self) -> String {
         let in_pem =
             |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", STANDARD.encode(der));
-        STANDARD.encode(self.0.iter().map(in_pem).collect::<String>())
+        self.0.iter().map(in_pem).collect()
     }
 }

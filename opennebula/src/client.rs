@@ -14,6 +14,8 @@ use crate::server::Server;
 /// OneFlow answers a request for a service only when a scale of it has created every VM.
 const REQUEST_LIMIT: Duration = Duration::from_secs(120);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// A listing takes about 2 KB a VM.
+const REPLY_LIMIT: usize = 128 << 20;
 
 impl Server {
     fn locate(self, given: Option<&str>, folders: &[PathBuf]) -> Result<Url, Error> {
@@ -24,6 +26,10 @@ impl Server {
         let is_plain = |url: &Url| matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');
         url.filter(is_plain).ok_or(Error::Endpoint(self))
     }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
 }
 
 fn setting(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
@@ -48,6 +54,7 @@ pub struct Cloud {
     pub(crate) password: SecretString,
     /// Servers quote what they refuse, so these are removed from whatever they say.
     secrets: Vec<SecretString>,
+    limit: Duration,
 }
 
 impl Cloud {
@@ -62,16 +69,56 @@ impl Cloud {
         let (user, password) =
             credentials(&path.ok_or_else(|| Error::Credentials("there is no ~/.one/one_auth".into()))?)?;
 
+        Self::of(oned, flow, user, password.into(), access.authority.as_ref())
+    }
+
+    /// A client of oned alone, for a user with a password or a token.
+    pub fn with_login(endpoint: &str, user: &str, secret: &str, authority: Option<&Authority>) -> Result<Self, Error> {
+        let oned = Server::Oned.locate(Some(endpoint), &[])?;
+        Self::of(oned.clone(), oned, user.to_owned(), secret.into(), authority)
+    }
+
+    fn of(
+        oned: Url,
+        flow: Url,
+        user: String,
+        password: SecretString,
+        authority: Option<&Authority>,
+    ) -> Result<Self, Error> {
         // A redirect would take the password somewhere that the user did not name.
         let mut http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        if [&oned, &flow].iter().all(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))) {
+        if [&oned, &flow].into_iter().all(is_loopback) {
             http = http.no_proxy();
         }
-        let certificates = access.authority.iter().flat_map(Authority::certificates).collect::<Vec<_>>();
+        let certificates = authority.into_iter().flat_map(Authority::certificates).collect::<Vec<_>>();
         let http = certificates.into_iter().fold(http, reqwest::ClientBuilder::add_root_certificate);
-        let http = http.connect_timeout(CONNECT_LIMIT).timeout(REQUEST_LIMIT).build();
+        let http = http.tls_built_in_root_certs([&oned, &flow].iter().any(|url| url.scheme() == "https"));
+        // oned closes idle connections, and a request for a VM that crosses that close cannot be sent again.
+        let http = http.connect_timeout(CONNECT_LIMIT).pool_idle_timeout(Duration::from_secs(5)).build();
         let http = http.map_err(|error| unreachable(Server::Oned, &oned, &error))?;
-        Ok(Self { http, oned, flow, user, password, secrets: Vec::new() })
+        Ok(Self { http, oned, flow, user, password, secrets: Vec::new(), limit: REQUEST_LIMIT })
+    }
+
+    /// The same client, with another limit on each request.
+    pub fn with_limit(self, limit: Duration) -> Self {
+        Self { limit, ..self }
+    }
+
+    pub fn endpoint(&self) -> &str {
+        self.oned.as_str()
+    }
+
+    /// Whether oned's address means this machine, and so would mean another to a VM.
+    pub fn is_on_loopback(&self) -> bool {
+        is_loopback(&self.oned)
+    }
+
+    pub fn user_name(&self) -> &str {
+        &self.user
+    }
+
+    pub(crate) fn logs_in_with(&self, secret: &str) -> bool {
+        self.password.expose_secret() == secret
     }
 
     pub fn keep_secret(&mut self, secret: &str) {
@@ -96,12 +143,21 @@ impl Cloud {
 
     pub(crate) async fn send(&self, server: Server, request: RequestBuilder) -> Result<(StatusCode, String), Error> {
         let url = self.url(server);
-        let response = request.send().await.map_err(|error| unreachable(server, url, &error))?;
+        let mut response =
+            request.timeout(self.limit).send().await.map_err(|error| unreachable(server, url, &error))?;
         let status = response.status();
         if matches!(status.as_u16(), 502..=504) {
-            return Err(Error::Unreachable { server, url: url.to_string(), cause: status.to_string() });
+            let was_sent = status != StatusCode::SERVICE_UNAVAILABLE;
+            return Err(Error::Unreachable { server, url: url.to_string(), cause: status.to_string(), was_sent });
         }
-        Ok((status, response.text().await.map_err(|error| unreachable(server, url, &error))?))
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| unreachable(server, url, &error))? {
+            if body.len() + chunk.len() > REPLY_LIMIT {
+                return Err(self.garbled(server, format!("its answer is larger than {} MiB", REPLY_LIMIT >> 20)));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok((status, String::from_utf8_lossy(&body).into_owned()))
     }
 
     pub(crate) fn garbled(&self, server: Server, problem: impl fmt::Display) -> Error {
@@ -113,14 +169,14 @@ impl Cloud {
     }
 }
 
-/// The path is left out of the messages: people do put the password itself in `ONE_AUTH`.
-fn credentials(path: &Path) -> Result<(String, SecretString), Error> {
+/// Reads `USER:PASSWORD` from a file. The path is left out of the messages: people do put the password itself in `ONE_AUTH`.
+pub fn credentials(path: &Path) -> Result<(String, String), Error> {
     let text = std::fs::read_to_string(path);
     let text = text.map_err(|cause| Error::Credentials(format!("cannot read the file of credentials: {cause}")))?;
     let line = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
     let pair = line.trim_end().split_once(':').filter(|(user, password)| !user.is_empty() && !password.is_empty());
     let (user, password) = pair.ok_or_else(|| Error::Credentials("the file of credentials has another form".into()))?;
-    Ok((user.to_owned(), password.into()))
+    Ok((user.to_owned(), password.to_owned()))
 }
 
 fn unreachable(server: Server, url: &Url, error: &reqwest::Error) -> Error {
@@ -129,7 +185,7 @@ fn unreachable(server: Server, url: &Url, error: &reqwest::Error) -> Error {
     if cause.contains("UnknownIssuer") {
         return Error::UnknownAuthority { server, url: url.to_string() };
     }
-    Error::Unreachable { server, url: url.to_string(), cause }
+    Error::Unreachable { server, url: url.to_string(), cause, was_sent: !error.is_connect() }
 }
 
 #[cfg(test)]

@@ -1,16 +1,16 @@
-//! oned's XML-RPC API, for what OneFlow does not offer: VM templates, and the records of VMs.
-
-use std::net::IpAddr;
+//! oned's XML-RPC API, and its calls for images, networks and VM templates.
 
 use dxr::{FaultResponse, MethodCall, MethodResponse, Value};
-use oneburst_onegate::{VmId, VmState, plain_message};
 use reqwest::header::CONTENT_TYPE;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
 
-use crate::{Cloud, Error, Server};
+use crate::{Cloud, Error, Server, xml};
 
+/// The last argument of an update that keeps the attributes which it does not name.
+pub(crate) const MERGE: Value = Value::Integer(1);
 const AUTHENTICATION: i32 = 0x100;
 /// Everything that the user may use, from the first id to the last.
 const WHOLE_POOL: [Value; 3] = [Value::Integer(-2), Value::Integer(-1), Value::Integer(-1)];
@@ -21,7 +21,7 @@ pub struct User {
 }
 
 /// An image, a network or a VM template.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub struct Entry {
     pub id: u32,
@@ -41,6 +41,21 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The entry, if it is an image that any number of VMs can boot. `user` is the one who asks.
+    pub fn into_bootable_image(self, user: u32) -> Result<Self, Error> {
+        let (id, who) = (self.id, if self.owner == user { "run" } else { "ask its owner to run" });
+        let problem = match self.state {
+            _ if self.persistent => {
+                format!("is persistent, so only one VM can use it; {who} `oneimage nonpersistent {id}`")
+            }
+            // READY, USED and CLONE, and then the two that are LOCKED: a VM waits for those.
+            1 | 2 | 6 | 4 | 9 => return Ok(self),
+            3 => format!("is disabled; {who} `oneimage enable {id}`"),
+            _ => format!("is not ready for use; see `oneimage show {id}`"),
+        };
+        Err(Error::Image { name: self.name, problem })
+    }
+
     pub fn asks_for_a_token(&self) -> bool {
         self.template
             .context
@@ -49,20 +64,10 @@ impl Entry {
     }
 }
 
-pub struct Vm {
-    pub id: VmId,
-    pub name: String,
-    pub state: VmState,
-    pub address: Option<IpAddr>,
-    pub ready: bool,
-    /// The scheduler's reason for not placing it, or its last error.
-    pub trouble: Option<String>,
-}
-
 /// Users write templates, so any attribute may repeat or be a vector.
 type Attribute = Vec<Text>;
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Text {
     #[serde(rename = "$text", default)]
     text: String,
@@ -72,19 +77,10 @@ fn first(attribute: &Attribute) -> Option<&str> {
     attribute.first().map(|value| value.text.trim()).filter(|text| !text.is_empty())
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "UPPERCASE")]
 struct Template {
     context: Vec<Template>,
-    nic: Vec<Template>,
-    error: Attribute,
-    ip: Attribute,
-    ip6: Attribute,
-    ip6_global: Attribute,
-    method: Attribute,
-    oneburst_addresses: Attribute,
-    ready: Attribute,
-    sched_message: Attribute,
     ssh_public_key: Attribute,
     token: Attribute,
 }
@@ -101,30 +97,6 @@ struct UserRecord {
     id: u32,
     #[serde(default)]
     template: Template,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-struct VmRecord {
-    name: String,
-    state: i64,
-    lcm_state: i64,
-    template: Template,
-    user_template: Template,
-}
-
-impl VmRecord {
-    /// The address of the VM's first NIC. oned does not know one that DHCP gave, so the controller publishes its own.
-    fn first_address(&self) -> Option<IpAddr> {
-        let leased = |nic: &Template| {
-            let by_dhcp = first(&nic.method).is_some_and(|method| method.eq_ignore_ascii_case("dhcp"));
-            let mut addresses = [&nic.ip, &nic.ip6_global, &nic.ip6].into_iter().skip(usize::from(by_dhcp));
-            addresses.find_map(|address| first(address)?.parse().ok())
-        };
-        let published = || first(&self.user_template.oneburst_addresses)?.split(' ').next()?.parse().ok();
-        let nics = &self.template.nic;
-        nics.first().and_then(leased).or_else(published).or_else(|| nics.iter().find_map(leased))
-    }
 }
 
 impl Cloud {
@@ -150,10 +122,7 @@ impl Cloud {
     }
 
     pub async fn create_vm_template(&self, text: String) -> Result<u32, Error> {
-        match self.call("store the VM template", "one.template.allocate", &[Value::String(text)]).await? {
-            Value::Integer(id @ 0..) => Ok(id as u32),
-            _ => Err(self.garbled(Server::Oned, "a new template has no id")),
-        }
+        self.create("store the VM template", "one.template.allocate", &[Value::String(text)]).await
     }
 
     pub async fn replace_vm_template(&self, id: u32, text: String) -> Result<(), Error> {
@@ -167,28 +136,29 @@ impl Cloud {
         self.call("delete the VM template", "one.template.delete", &arguments).await.map(drop)
     }
 
-    pub async fn vm(&self, id: VmId) -> Result<Vm, Error> {
-        let record: VmRecord = self.record("show a VM", "one.vm.info", &[Value::Integer(id.0 as i32)]).await?;
-        let state = VmState::from_codes(record.state, record.lcm_state);
-        // Both messages outlast their cause.
-        let trouble = match state {
-            VmState::Pending => first(&record.user_template.sched_message),
-            VmState::BootFailure => first(&record.user_template.error),
-            _ => None,
-        };
-        Ok(Vm {
-            id,
-            name: self.quote(&record.name),
-            state,
-            address: record.first_address(),
-            ready: first(&record.user_template.ready) == Some("YES"),
-            trouble: trouble.map(|message| self.quote(&plain_message(message))),
-        })
+    /// A VM template's attributes, in which one that repeats is an array.
+    pub async fn vm_template(&self, id: u32) -> Result<Json, Error> {
+        let arguments = [Value::Integer(id as i32), Value::Boolean(false)];
+        Ok(self.tree("show a VM template", "one.template.info", &arguments).await?["TEMPLATE"].take())
     }
 
-    pub async fn terminate_hard(&self, id: VmId) -> Result<(), Error> {
-        let arguments = [Value::String("terminate-hard".to_owned()), Value::Integer(id.0 as i32)];
-        self.call("terminate a VM", "one.vm.action", &arguments).await.map(drop)
+    /// Sets some of a VM template's attributes, and leaves the others.
+    pub async fn merge_into_vm_template(&self, id: u32, text: String) -> Result<(), Error> {
+        let arguments = [Value::Integer(id as i32), Value::String(text), MERGE];
+        self.call("update the VM template", "one.template.update", &arguments).await.map(drop)
+    }
+
+    pub(crate) async fn tree(&self, action: &'static str, method: &str, arguments: &[Value]) -> Result<Json, Error> {
+        let xml = self.text(action, method, arguments).await?;
+        xml::to_tree(&xml).ok_or_else(|| self.garbled(Server::Oned, format!("{method} gave no whole record")))
+    }
+
+    /// Makes a call that answers with the id of what it has made.
+    pub(crate) async fn create(&self, action: &'static str, method: &str, arguments: &[Value]) -> Result<u32, Error> {
+        match self.call(action, method, arguments).await? {
+            Value::Integer(id @ 0..) => Ok(id as u32),
+            _ => Err(self.garbled(Server::Oned, format!("{method} gave no id"))),
+        }
     }
 
     async fn pool(&self, action: &'static str, method: &str) -> Result<Vec<Entry>, Error> {
@@ -213,7 +183,7 @@ impl Cloud {
     }
 
     /// dxr's errors quote the whole message, credentials and all, so they are never passed on.
-    async fn call(&self, action: &'static str, method: &str, arguments: &[Value]) -> Result<Value, Error> {
+    pub(crate) async fn call(&self, action: &'static str, method: &str, arguments: &[Value]) -> Result<Value, Error> {
         let credentials = Value::String(format!("{}:{}", self.user, self.password.expose_secret()));
         let call = MethodCall { name: method.into(), params: [&[credentials], arguments].concat() };
         let xml = call.to_xml().map_err(|_| Error::Credentials("the credentials cannot be written as XML".into()))?;

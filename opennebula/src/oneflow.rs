@@ -21,6 +21,8 @@ pub struct Service {
     /// What OneFlow has logged as errors, oldest first.
     pub errors: Vec<String>,
     pub inputs: Json,
+    /// The whole record, which an update must give back.
+    pub body: Json,
 }
 
 pub struct Role {
@@ -129,6 +131,25 @@ impl Cloud {
         self.id(&self.read::<Single>(&text)?.document.id).map(ServiceId)
     }
 
+    pub async fn add_role(&self, id: ServiceId, role: Json) -> Result<(), Error> {
+        self.act_on_roles(id, "add a role", "add_role", json!(role.to_string())).await
+    }
+
+    /// OneFlow terminates the role's VMs.
+    pub async fn remove_role(&self, id: ServiceId, name: &str) -> Result<(), Error> {
+        self.act_on_roles(id, "remove a role", "remove_role", json!(name)).await
+    }
+
+    async fn act_on_roles(&self, id: ServiceId, action: &'static str, perform: &str, role: Json) -> Result<(), Error> {
+        let request = json!({ "action": { "perform": perform, "params": { "role": role } } });
+        self.require(action, Method::POST, &format!("service/{id}/role_action"), Some(&request)).await.map(drop)
+    }
+
+    /// Refused if OneFlow has changed its log or its VMs since `body` was read.
+    pub async fn update_service(&self, id: ServiceId, body: &Json) -> Result<(), Error> {
+        self.require("update the service", Method::PUT, &format!("service/{id}"), Some(body)).await.map(drop)
+    }
+
     /// Starts to delete a service, whatever its state.
     pub async fn delete_service(&self, id: ServiceId) -> Result<(), Error> {
         let action = "delete the service";
@@ -196,6 +217,7 @@ impl Cloud {
             roles: items(&body["roles"]).map(role).collect(),
             errors: errors.filter_map(|entry| entry["message"].as_str()).map(|message| self.quote(message)).collect(),
             inputs: body.get("user_inputs_values").unwrap_or(&body["custom_attrs_values"]).clone(),
+            body: body.clone(),
             name: document.name,
         })
     }

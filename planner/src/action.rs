@@ -3,15 +3,37 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use oneburst_model::{CpuBind, Mark, Moment, PoolName, VmId, count, printable};
+use oneburst_model::{CloudName, CpuBind, Mark, Moment, PoolName, Subpool, VmId, count, printable};
 use oneburst_slurm::{JobId, NamedNodes, NodeName, Shape};
 use serde::Serialize;
+
+use crate::cloud::{Listing, Place};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Step {
     #[serde(flatten)]
     pub action: Action,
     pub reason: String,
+    /// Where the VM is that the action is about.
+    #[serde(flatten)]
+    pub place: Option<Place>,
+    /// The action in words.
+    #[serde(skip)]
+    pub what: String,
+}
+
+impl Step {
+    pub fn new(action: Action, reason: impl Into<String>) -> Self {
+        Self { what: action.to_string(), action, reason: reason.into(), place: None }
+    }
+
+    /// Names the step's VM as its cloud does.
+    pub(crate) fn locate(&mut self, cloud: &Listing) {
+        if let Some(vm) = self.action.vm() {
+            self.place = cloud.place_of(vm).cloned();
+            self.what = self.action.in_words(Some(cloud));
+        }
+    }
 }
 
 /// The hardware of a pool's VMs, and the VM that showed it.
@@ -77,6 +99,9 @@ pub enum Action {
     },
     Learn {
         pool: PoolName,
+        /// Set where the pool's VMs can differ from one cloud to the next.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cloud: Option<CloudName>,
         #[serde(flatten)]
         learned: LearnedShape,
     },
@@ -94,6 +119,8 @@ pub enum Action {
     /// Asks for `to - from` more VMs, provided that the pool still has `from`.
     Grow {
         pool: PoolName,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        cloud: Option<CloudName>,
         from: u32,
         to: u32,
     },
@@ -118,6 +145,25 @@ impl Action {
     pub fn kind(&self) -> String {
         serde_json::json!(self)["action"].as_str().unwrap_or_default().to_owned()
     }
+
+    fn vm(&self) -> Option<VmId> {
+        let (Self::Unexport { vm }
+        | Self::MarkReady { vm }
+        | Self::Terminate { vm, .. }
+        | Self::PowerOff { vm }
+        | Self::PowerOn { vm }) = self
+        else {
+            return None;
+        };
+        Some(*vm)
+    }
+
+    pub(crate) fn in_words(&self, cloud: Option<&Listing>) -> String {
+        match self.vm().zip(cloud) {
+            Some((vm, cloud)) => self.to_string().replacen(&format!("VM {vm}"), &cloud.name_of(vm), 1),
+            None => self.to_string(),
+        }
+    }
 }
 
 impl fmt::Display for Action {
@@ -138,7 +184,9 @@ impl fmt::Display for Action {
             Self::Free { job } => write!(f, "free job {job}"),
             Self::ForgetNodes { job, .. } => write!(f, "let job {job} do without the retired nodes that it names"),
             Self::SetPreemptMode { partition, mode } => write!(f, "set PreemptMode of partition {partition} to {mode}"),
-            Self::Learn { pool, learned } => write!(f, "take {} as the shape of pool {pool}", learned.shape.summary()),
+            Self::Learn { pool, cloud, learned } => {
+                write!(f, "take {} as the shape of {}", learned.shape.summary(), subpool(pool, cloud).in_words())
+            }
             Self::EndRefresh { pool } => write!(f, "end the refresh of pool {pool}"),
             Self::SetPools { pools } if pools.is_empty() => write!(f, "configure Slurm with no pool"),
             Self::SetPools { pools } => {
@@ -146,7 +194,9 @@ impl fmt::Display for Action {
                 write!(f, "configure Slurm with {} ({})", count(names.len(), "pool"), names.join(", "))
             }
             Self::Unexport { vm } => write!(f, "stop exporting /home to VM {vm}"),
-            Self::Grow { pool, from, to } => write!(f, "ask for {} of pool {pool}", count(to - from, "VM")),
+            Self::Grow { pool, cloud, from, to } => {
+                write!(f, "ask for {} of {}", count(to - from, "VM"), subpool(pool, cloud).in_words())
+            }
             Self::MarkReady { vm } => write!(f, "mark VM {vm} READY"),
             Self::Terminate { vm, hard } => write!(f, "terminate VM {vm}{}", if *hard { " hard" } else { "" }),
             Self::PowerOff { vm } => write!(f, "power off VM {vm}"),
@@ -155,9 +205,13 @@ impl fmt::Display for Action {
     }
 }
 
+pub(crate) fn subpool(pool: &PoolName, cloud: &Option<CloudName>) -> Subpool {
+    Subpool { pool: pool.clone(), cloud: cloud.clone() }
+}
+
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.action, self.reason)
+        write!(f, "{}: {}", self.what, self.reason)
     }
 }
 

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use oneburst_model::{Moment, ServiceId, VmId, VmState};
+use oneburst_model::{CloudName, Moment, PoolName, ServiceId, VmId, VmState};
+use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listing {
@@ -23,6 +24,59 @@ pub struct Listing {
     pub intake: Intake,
     /// The provider's state, as `status` shows it.
     pub state_name: String,
+    /// Empty with a provider that does not tell clouds apart.
+    pub clouds: BTreeMap<CloudName, Cloud>,
+}
+
+impl Listing {
+    pub fn place_of(&self, vm: VmId) -> Option<&Place> {
+        self.details.get(&vm)?.place.as_ref()
+    }
+
+    /// A VM as messages name it: by the id that OpenNebula's own commands take.
+    pub fn name_of(&self, vm: VmId) -> String {
+        match self.place_of(vm) {
+            Some(Place { cloud, id: Some(id), .. }) => format!("VM {id} of cloud {cloud}"),
+            _ if self.clouds.is_empty() => format!("VM {vm}"),
+            _ => format!("VM of worker number {vm}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cloud {
+    /// Why the cloud cannot be read now. Its VMs are then listed as they were last seen.
+    pub error: Option<String>,
+    pub offers: BTreeMap<PoolName, Offer>,
+}
+
+/// What a cloud has for one pool.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Offer {
+    /// `None` where no limit is known.
+    pub allowance: Option<Allowance>,
+    /// The pool's VMs up to this one were made from other settings than it has now.
+    pub changed_after: Option<VmId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Allowance {
+    /// How many more VMs the cloud would give.
+    pub vms: u32,
+    /// What keeps it from giving more, as a clause.
+    pub cause: String,
+}
+
+/// Where a VM is, with a provider that numbers VMs itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Place {
+    pub cloud: CloudName,
+    /// The cloud's own id for the VM. `None` while the request for it is unanswered.
+    #[serde(rename = "cloud_vm")]
+    pub id: Option<u32>,
+    /// Whether a lock keeps the VM from being terminated.
+    #[serde(skip)]
+    pub is_locked: bool,
 }
 
 /// A set of VMs that are made alike.
@@ -100,4 +154,5 @@ pub struct VmDetail {
     pub guest_answers: bool,
     /// The scheduler's message, or the worker's own account of its trouble.
     pub note: Option<String>,
+    pub place: Option<Place>,
 }

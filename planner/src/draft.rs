@@ -26,6 +26,6 @@ impl Draft {
     }
 
     pub fn step(&mut self, action: Action, reason: impl Into<String>) {
-        self.steps.push(Step { action, reason: reason.into() });
+        self.steps.push(Step::new(action, reason));
     }
 }

@@ -62,8 +62,11 @@ pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Now) -> 
     if let Some(view) = View::new(snapshot, &pool_names, config, &mut draft.memory, now) {
         plan = plan_with_view(view, snapshot, &mut draft);
     }
-    plan.problems.extend(results::failing_steps(&draft.memory));
+    plan.problems.extend(results::failing_steps(&draft.memory, snapshot.cloud.as_ref()));
     plan.withdrawn = results::withdrawn(snapshot, &draft);
+    if let Some(cloud) = &snapshot.cloud {
+        draft.steps.iter_mut().for_each(|step| step.locate(cloud));
+    }
     finish(draft, plan)
 }
 
@@ -93,7 +96,8 @@ fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Pla
     let mut moves = bookings::Moves::default();
     bookings::fill(&mut view, &mut moves, draft);
     let demand = demand::measure(&view, &mut draft.memory);
-    let wanted = grow::wanted(&view, &demand, &draft.memory);
+    let requests = grow::wanted(&view, &demand, &draft.memory);
+    let wanted: Vec<u32> = requests.iter().map(|of_a_pool| of_a_pool.iter().map(|it| it.vms).sum()).collect();
     if view.listing_is_current {
         unblock::unblock(&mut view, &wanted, draft);
         refresh::replace_outdated(&mut view, draft);
@@ -104,14 +108,14 @@ fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Pla
     if view.listing_is_current {
         terminate::terminate_drained(&view, draft);
         bookings::vacate(&view, &mut moves);
-        grow::ask(&view, &demand, &wanted, draft);
+        grow::ask(&view, &demand, &requests, draft);
     }
     moves.add_to(draft);
 
     let explanations = report::explain(&view, &demand, &draft.memory);
     Plan {
         summary: Some(report::summarise(&view, &demand, &wanted, draft, &explanations)),
-        problems: report::problems(&view, &wanted, &draft.memory),
+        problems: report::problems(&view, &demand, &wanted, &draft.memory),
         workers: report::workers(&view),
         inspect: view.workers().filter(|worker| worker.is_in_flux()).map(|worker| worker.id).collect(),
         explanations,

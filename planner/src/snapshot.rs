@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use oneburst_model::{Moment, PoolName, VmId};
+use oneburst_model::{Moment, PoolName, Subpool, VmId};
 use oneburst_slurm::{AccountingLimit, Job, Licence, Node, Partition, Reservation, Scheduling};
 use serde::{Deserialize, Serialize};
 
@@ -75,7 +75,8 @@ pub struct Slurmctld {
     pub batch_start_timeout: Duration,
 }
 
-pub type Shapes = BTreeMap<PoolName, LearnedShape>;
+/// A key names a cloud only where the pool's VMs can differ from one cloud to the next.
+pub type Shapes = BTreeMap<Subpool, LearnedShape>;
 
 /// What the administrator has told one pool to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -83,7 +83,7 @@ fn cluster(nodes: u32, jobs: u32) -> (Snapshot, Config) {
                 slurmd_started: 0,
             });
         }
-        snapshot.shapes.insert(pool.clone(), LearnedShape { shape, from: VmId(0) });
+        snapshot.shapes.insert(pool.clone().into(), LearnedShape { shape, from: VmId(0) });
         snapshot.pools.get_or_insert_default().insert(pool.clone());
         roles.insert(pool.to_string(), Role { state: ServiceState::Running, cardinality: count, vms });
     }

@@ -140,7 +140,7 @@ impl OneFlow {
         let detail = |(id, vm): (&VmId, &Vm)| {
             let note = (vm.state == VmState::Pending && vm.age > 2).then(|| "no host has enough capacity".to_owned());
             let Vm { state, ready, runs_worker_agent, .. } = *vm;
-            (*id, VmDetail { read_at, state, ready, runs_worker_agent, guest_answers: false, note })
+            (*id, VmDetail { read_at, state, ready, runs_worker_agent, guest_answers: false, note, place: None })
         };
         Service {
             read_at,

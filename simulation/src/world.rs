@@ -144,7 +144,7 @@ impl World {
                 }
             }
             Event::Book(nodes, ahead) => {
-                if self.slurm.reservations.is_empty() && self.shapes.contains_key(&pool(0)) {
+                if self.slurm.reservations.is_empty() && self.shapes.contains_key(&pool(0).into()) {
                     let nodes = (1..=nodes).map(|number| pool(0).placeholder(number)).collect();
                     self.slurm.reserve(nodes, self.now.secs() + ahead, 120);
                 }
@@ -322,9 +322,9 @@ impl World {
             | Action::RestorePlaceholder { .. } => {
                 unreachable!("the model gives no cause for it")
             }
-            Action::Learn { pool, learned } => drop(self.shapes.insert(pool.clone(), learned.clone())),
+            Action::Learn { pool, learned, .. } => drop(self.shapes.insert(pool.clone().into(), learned.clone())),
             Action::EndRefresh { pool } => self.orders.get_mut(pool).unwrap().refresh = None,
-            Action::Grow { pool, from, to } => {
+            Action::Grow { pool, from, to, .. } => {
                 if self.faults.contains(&Fault::NoLease) {
                     self.flow.phase = ServiceState::FailedScaling;
                     return Outcome::Failed("HTTP 400".into());

@@ -4,6 +4,7 @@
 //! of the cluster record, follows it in [`worker::prepare`], and hears of later changes through the controller's feed.
 
 mod accounting;
+mod administrators;
 mod backup;
 mod cli;
 mod directory;

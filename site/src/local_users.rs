@@ -28,7 +28,8 @@ pub struct Entry<'a> {
     pub name: &'a str,
     pub id: u32,
     password: &'a str,
-    rest: &'a str,
+    /// The fields after the id.
+    pub rest: &'a str,
 }
 
 impl<'a> Entry<'a> {

@@ -22,7 +22,7 @@ use crate::notice::Notice;
 use crate::record::SiteRecord;
 use crate::settings::{Directory, Home, Settings};
 use crate::storage::{self, Exporter, Mounts};
-use crate::{Result, STATE_DIR, accounting, backup, feed_server, infiniband, probes};
+use crate::{Result, STATE_DIR, accounting, administrators, backup, feed_server, infiniband, probes};
 
 const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(3);
@@ -48,6 +48,7 @@ enum Part {
     Accounting,
     Export,
     Mounts,
+    Administrators,
     /// Whether an outside directory is read over TLS. That trouble is only a warning, so it comes last.
     Encryption,
 }
@@ -55,6 +56,8 @@ enum Part {
 pub struct SiteServices {
     settings: Result<Settings>,
     configuration: String,
+    /// Whether the controller has a token for a cloud, which only root may get at.
+    holds_a_token: bool,
     addresses: watch::Sender<Vec<Ipv4Addr>>,
     record: watch::Sender<SiteRecord>,
     exporter: Arc<Exporter>,
@@ -110,6 +113,7 @@ impl SiteServices {
         Self {
             settings: Settings::read(config),
             configuration: backup::as_one_file(config),
+            holds_a_token: !config.clouds.is_empty(),
             addresses: watch::Sender::default(),
             record: watch::Sender::default(),
             exporter: Arc::default(),
@@ -234,6 +238,10 @@ impl SiteServices {
                 self.outcomes.subscribe().wait_for(|tried| tried.contains_key(&Part::Directory)).await.ok();
                 if settings.accounting { accounting::reconcile().await } else { accounting::retire().await }
             }),
+            self.repeat(Part::Administrators, 5 * TICK, async || self
+                .holds_a_token
+                .then(administrators::check)
+                .unwrap_or(Ok(()))),
             self.repeat(Part::Probes, probes::EVERY, probes::all_answer),
             self.repeat(Part::Export, TICK, async || self.exporter.reconcile(mounts.controller_home).await),
             self.repeat(Part::Mounts, 10 * TICK, async || {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use crate::request::Layout;
 use crate::{Error, JobId, Request, Result, Version, hostlist};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +64,15 @@ const OWN_COLUMNS: [&str; 13] = [
     "Dependency",
     "Reason",
 ];
+
+/// The nodes that a waiting job is to name from now on. `None` leaves a list as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct NamedNodes {
+    pub required: Option<Vec<String>>,
+    pub excluded: Option<Vec<String>>,
+    /// A feature to ask for in place of the nodes that are no longer required.
+    pub feature: Option<String>,
+}
 
 impl Job {
     /// [`Self::format_for`] Slurm 24.11 to 25.11.
@@ -155,7 +165,10 @@ impl Job {
 fn request(version: Version, columns: &[&str]) -> Request {
     let (first, further) = columns.split_first_chunk().expect("the row is whole");
     let mut request = Request::from_columns(version, first);
-    further.first_chunk().into_iter().for_each(|further| request.read_further(further));
+    match further.first_chunk() {
+        Some(further) => request.read_further(further),
+        None => request.layout = Layout::default(),
+    }
     request
 }
 

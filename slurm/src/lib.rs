@@ -25,11 +25,11 @@ mod version;
 
 pub use accounting::{AccountingLimit, Amounts, Scope};
 #[cfg(feature = "client")]
-pub use client::{JobLabel, NamedNodes, NodeChange, QueueReader, Slurm};
+pub use client::{JobLabel, NodeChange, QueueReader, Slurm};
 pub use conf::ConfLine;
 pub use constraint::Constraint;
 pub use error::{Error, Result};
-pub use job::{ArrayTasks, Job, JobState};
+pub use job::{ArrayTasks, Job, JobState, NamedNodes};
 pub use limits::{Licence, Partition};
 pub use name::{GpuType, JobId, NodeName};
 pub use node::{Node, NodeState};

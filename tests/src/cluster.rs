@@ -11,6 +11,8 @@ pub const NEW_MUNGE_KEY: &str =
 #[derive(Clone, Debug, Deserialize)]
 pub struct Vm {
     pub id: u32,
+    /// None with OneFlow.
+    pub cloud: Option<String>,
     pub role: String,
     pub hostname: String,
     pub ip: Option<String>,
@@ -145,20 +147,60 @@ impl Lab {
         self.json::<Value>(&["service"])["state"].as_str().unwrap().to_owned()
     }
 
-    /// The requests that OneGate has had.
+    /// The requests that OneGate has had, or with the direct provider oned.
     pub fn requests(&self) -> Vec<Value> {
         serde_json::from_value(self.json::<Value>(&["requests"])["requests"].take()).unwrap()
     }
 
-    /// Each scale that was asked of OneGate: the role, and the new cardinality.
+    /// How many VMs have been asked of any oned, whether or not it made them.
+    pub fn requests_for_vms(&self) -> usize {
+        self.requests()
+            .iter()
+            .filter(|it| it["path"] == "one.vm.allocate" || it["path"] == "one.template.instantiate")
+            .count()
+    }
+
+    /// The cloud of each live worker, oldest first.
+    pub fn clouds(&self) -> Vec<String> {
+        self.workers().into_iter().filter_map(|vm| vm.cloud).collect()
+    }
+
+    /// Each time that a pool was grown: the pool, and how many VMs it was to have.
     pub fn scales(&self) -> Vec<(String, u64)> {
+        self.timed_scales().into_iter().map(|(_, pool, vms)| (pool, vms)).collect()
+    }
+
+    /// The same, with the time in milliseconds. oned is asked for one VM at a time, so there those that a pool gets
+    /// within a second of each other count as one scale.
+    pub fn timed_scales(&self) -> Vec<(u64, String, u64)> {
         let scale = |request: &Value| {
-            Some((
-                request["path"].as_str()?.strip_prefix("/service/role/")?.to_owned(),
-                request["cardinality"].as_u64()?,
-            ))
+            let pool = request["path"].as_str()?.strip_prefix("/service/role/")?.to_owned();
+            Some((request["at_ms"].as_u64()?, pool, request["cardinality"].as_u64()?))
         };
-        self.requests().iter().filter_map(scale).collect()
+        let vms = self.workers_ever();
+        let is_followed = |vm: &Vm| {
+            vms.iter().any(|next| next.role == vm.role && next.id > vm.id && next.created_ms < vm.created_ms + 1000)
+        };
+        let size_after = |last: &Vm| {
+            let is_there = |vm: &&Vm| vm.id <= last.id && vm.ended_ms.is_none_or(|at| at > last.created_ms);
+            (
+                last.created_ms,
+                last.role.clone(),
+                vms.iter().filter(|vm| vm.role == last.role).filter(is_there).count() as u64,
+            )
+        };
+        let direct = vms.iter().filter(|vm| vm.cloud.is_some() && !is_followed(vm)).map(size_after);
+        self.requests().iter().filter_map(scale).chain(direct).collect()
+    }
+
+    /// As workers are given it.
+    pub fn munge_key(&self) -> String {
+        self.root("base64 --wrap=0 /etc/munge/munge.key")
+    }
+
+    /// A VM's token for OneGate, or else what its context has for the channel or for oned.
+    pub fn token_of(&self, vm: &str) -> String {
+        self.on(vm, "cd $ONEBURST_CONTEXT_DIR; cat token.txt 2>/dev/null || { . ./context.sh; echo $CHANNEL_TOKEN$ONED_TOKENS; }")
     }
 
     /// Waits until the controller has turned its loop that many more times, each with a fresh reading of Slurm.

@@ -23,7 +23,8 @@ impl Lab {
     /// An unstarted lab of other programs, such as an earlier release's.
     pub fn of_programs(programs: PathBuf) -> Self {
         static STARTED: AtomicU32 = AtomicU32::new(0);
-        Self { name: format!("t{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed)), programs }
+        let name = format!("t{}-{}", std::process::id(), STARTED.fetch_add(1, Ordering::Relaxed));
+        Self { name, programs }
     }
 
     #[track_caller]
@@ -36,12 +37,32 @@ impl Lab {
         Self::unstarted().start(cluster_file, options)
     }
 
+    /// For a scenario that is about OneFlow or OneGate themselves, or needs VMs that the controller has not made.
+    #[track_caller]
+    pub fn on_oneflow(cluster_file: &str, options: &[&str]) -> Self {
+        Self::unstarted().start_as_written(cluster_file, options)
+    }
+
     #[track_caller]
     pub fn start(self, cluster_file: &str, options: &[&str]) -> Self {
+        let needs_a_cloud = Self::runs_direct() && !cluster_file.contains("[clouds.");
+        self.start_as_written(
+            &(cluster_file.to_owned() + if needs_a_cloud { "\n[clouds.home]\n" } else { "" }),
+            options,
+        )
+    }
+
+    #[track_caller]
+    fn start_as_written(self, cluster_file: &str, options: &[&str]) -> Self {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(cluster_file.as_bytes()).unwrap();
         self.run(&[&["up", file.path().to_str().unwrap()], options].concat());
         self
+    }
+
+    /// Whether a scenario whose file names no cloud is given one, and so the direct provider.
+    pub fn runs_direct() -> bool {
+        std::env::var("ONEBURST_TEST_PROVIDER").is_ok_and(|provider| provider == "direct")
     }
 
     pub fn has_real_servers() -> bool {
@@ -118,6 +139,22 @@ impl Lab {
     #[track_caller]
     pub fn fault(&self, words: &str) {
         self.run(&["fault"].into_iter().chain(words.split(' ')).collect::<Vec<_>>());
+    }
+
+    /// Runs `oneburst` on the workstation, with that cluster file after its words.
+    pub fn on_the_workstation(&self, words: &str, cluster_file: &str) -> Output {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, cluster_file).unwrap();
+        self.command().args(["workstation", "--", "oneburst"]).args(words.split(' ')).arg(file.path()).output().unwrap()
+    }
+
+    /// Returns what `oneburst deploy` has said on the way.
+    #[track_caller]
+    pub fn deploy(&self, options: &str, cluster_file: &str) -> String {
+        let output = self.on_the_workstation(format!("deploy --timeout=100s {options}").trim_end(), cluster_file);
+        let messages = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert!(output.status.success(), "{messages}");
+        messages
     }
 
     pub fn log(&self, vm: impl ToString) -> String {

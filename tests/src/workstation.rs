@@ -16,6 +16,11 @@ impl Workstation {
     pub fn new(options: &[&str]) -> Self {
         let lab = Lab::unstarted();
         lab.run(&[&["up", "--empty"], options].concat());
+        Self::beside(lab)
+    }
+
+    /// For a lab whose cluster file has clouds.
+    pub fn beside(lab: Lab) -> Self {
         Self { lab, folder: tempfile::tempdir().unwrap() }
     }
 

@@ -45,6 +45,37 @@ fn deploy_starts_a_cluster_that_runs_a_job_once_only_and_destroy_ends_it() {
 }
 
 #[test]
+fn deploy_adds_a_pool_to_a_oneflow_service_resizes_another_and_removes_an_empty_one() {
+    let here = Workstation::new(&[]);
+    let pool = |name: &str, cpus: u32| format!("[pools.{name}]\nmax = 2\ncpus = {cpus}\nidle_timeout = '2s'\n");
+    here.write("cluster.toml", pool("first", 1) + &pool("unused", 1));
+    here.deploy("");
+    let lab = &here.lab;
+    here.wait_for_shapes();
+    lab.wait_for_no_workers();
+    let job = lab.submit("-p first");
+    job.wait_for_start(1);
+
+    let file = pool("first", 2) + &pool("second", 1);
+    assert!(lab.deploy("--yes", &file).contains("The change is in force"));
+    assert!(!lab.deploy("", &file).contains("differ"));
+    assert_eq!(
+        json!(
+            lab.json::<Value>(&["service"])["roles"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| &it["name"])
+                .collect::<Vec<_>>()
+        ),
+        json!(["controller", "first", "second"])
+    );
+    wait_for_words("second-", || lab.user("srun -p second hostname 2>&1 || true"));
+    wait_for_words("2", || lab.user("srun -p first --exclusive printenv SLURM_CPUS_ON_NODE 2>/dev/null || true"));
+    job.completes(1);
+}
+
+#[test]
 fn the_ready_made_elastic_templates_start_a_cluster_that_grows_for_a_job() {
     let here = Workstation::new(&[]);
     here.instantiate_elastic("templates");

@@ -37,7 +37,7 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
         "the context has ONEBURST_ROLE=none, so this VM is no worker"
     );
     membership::forget_leaving();
-    let mut agent = Agent::new(source.open()?);
+    let mut agent = Agent::new(source.clone(), source.open()?);
     // A package upgrade waits for this notice, and must not wait for a controller that is down.
     process::report_alive("starting");
     let mut member = match Membership::load() {
@@ -82,6 +82,7 @@ enum Contact {
 }
 
 struct Agent {
+    source: ContextSource,
     vm: ThisVm,
     peers: usize,
     /// The obstacle that the log last named.
@@ -97,8 +98,9 @@ struct Agent {
 }
 
 impl Agent {
-    fn new(vm: ThisVm) -> Self {
+    fn new(source: ContextSource, vm: ThisVm) -> Self {
         Self {
+            source,
             vm,
             peers: 0,
             logged: None,
@@ -164,6 +166,10 @@ impl Agent {
     /// Changes nothing that a later join would not mend, so it can be given up at any point.
     async fn ask_onegate(&mut self, backoff: &mut Backoff) -> Contact {
         loop {
+            // A controller that has moved puts its new address there.
+            if self.vm.gate.is_channel() && self.source.context().is_ok_and(|context| context != self.vm.context) {
+                self.source.open().into_iter().for_each(|vm| self.vm = vm);
+            }
             process::report_alive(self.logged.as_deref().unwrap_or("joining"));
             if membership::is_leaving() {
                 sleep(TICK).await;
@@ -198,7 +204,8 @@ impl Agent {
             }
             self.logged = Some(message.clone());
         }
-        if !obstacle.is_ordinary() && self.published.as_ref() != Some(&message) {
+        // A controller forgets what its channel was told when it starts again.
+        if !obstacle.is_ordinary() && (self.published.as_ref() != Some(&message) || self.vm.gate.is_channel()) {
             let sent =
                 self.vm.gate.publish(self.vm.gate.vm_id(), &[(record::PROBLEM, Value::sentence(&message))]).await;
             self.published = sent.ok().map(|()| message);
@@ -215,7 +222,9 @@ impl Agent {
         ];
         match self.vm.gate.publish(self.vm.gate.vm_id(), &attributes).await {
             Ok(()) => self.published = Some(String::new()),
-            Err(error) => tracing::warn!("{error}; this node takes jobs all the same"),
+            Err(error) => {
+                tracing::warn!("{}; this node takes jobs all the same", Obstacle::from(error).as_met_by(&self.vm.gate))
+            }
         }
     }
 

@@ -1,5 +1,6 @@
-//! Finds the controller through OneGate, with two cheap reads.
+//! Finds the controller through OneGate or through its own channel, with two cheap reads.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -7,8 +8,8 @@ use oneburst_appliance::host::{self, Interface};
 use oneburst_appliance::munge::MungeKey;
 use oneburst_appliance::{Error, ThisVm};
 use oneburst_cluster::{CONTROLLER_ROLE, PoolName};
-use oneburst_model::NodeTag;
 use oneburst_model::record::{self, ClusterRecord, PoolRecord};
+use oneburst_model::{CloudName, NodeTag, channel};
 use oneburst_onegate::{Service, VmId};
 use oneburst_slurm::{CONTROLLER_PORT, Version};
 use tokio::net::TcpStream;
@@ -21,6 +22,9 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 pub struct Cluster {
     pub tag: NodeTag,
     pub pool: PoolRecord,
+    pub cloud: Option<CloudName>,
+    /// The clouds of all the pools.
+    pub clouds: BTreeSet<CloudName>,
     pub key: MungeKey,
     pub proof: String,
     pub controller: Ipv4Addr,
@@ -33,6 +37,10 @@ pub struct Cluster {
 }
 
 pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
+    ask(vm).await.map_err(|obstacle| obstacle.as_met_by(&vm.gate))
+}
+
+async fn ask(vm: &ThisVm) -> Result<Cluster, Obstacle> {
     let interfaces = host::interfaces()?;
     let service = vm.gate.service().await?;
     let tag = NodeTag { service: service.id, vm: vm.gate.vm_id(), pool: own_pool(&service, vm.gate.vm_id())? };
@@ -49,7 +57,9 @@ pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
         .await
         .ok_or_else(|| Error::Unfit("the controller has published no address".to_owned()))?;
     Ok(Cluster {
+        clouds: record.pools.values().flat_map(|pool| pool.clouds.iter().cloned()).collect(),
         pool: record.pools.remove(&tag.pool).unwrap_or_default(),
+        cloud: vm.context.get(channel::CLOUD).and_then(|name| name.parse().ok()),
         tag,
         key: MungeKey::from_attribute(key)?,
         proof: record.proof,

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
 use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm};
-use oneburst_model::printable;
+use oneburst_model::{CloudName, printable};
 use oneburst_site::doctor::{Expected, examine};
-use oneburst_slurm::{CONTROLLER_PORT, WORKER_PORT};
+use oneburst_slurm::{CONTROLLER_PORT, Node, WORKER_PORT};
 
 use crate::discover::{Cluster, discover};
 use crate::hardware::Hardware;
@@ -40,7 +40,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         "this VM is the controller: run `oneburst doctor` here"
     );
     let site = cluster.as_ref().and_then(|cluster| Expected::on_a_worker(&cluster.site));
-    let (disk, hardware, clock, munge, ports, version, [directory, mounts], node) = tokio::join!(
+    let (disk, hardware, clock, munge, ports, version, [directory, mounts], node, peers) = tokio::join!(
         Check::run_apart("disk", checks::disk),
         Check::run_apart("hardware", hardware),
         Check::run("clock", checks::clock(gate.as_ref())),
@@ -49,6 +49,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         Check::run("slurm", async { version(cluster.as_ref()).await.unwrap_or_else(|failure| failure) }),
         examine(site.as_ref(), RECORD),
         Check::run("node", async { node().await.unwrap_or_else(|failure| failure) }),
+        Check::run("routes", routes(cluster.as_ref())),
     );
     let findings = [
         Check::done("context", checks::context(&opened)),
@@ -64,6 +65,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         directory,
         mounts,
         node,
+        peers,
     ];
     let bundle = async || {
         let mut bundle = Bundle::of_this_vm(&options.source).await;
@@ -89,6 +91,31 @@ async fn ports(cluster: Option<&Cluster>) -> Finding {
             Finding::failed(obstacle, &format!("open all TCP ports between the VMs, or {ASK_THE_CONTROLLER}"))
         }
     }
+}
+
+/// Tries one node in each of the other clouds. A job of several nodes may have some in each.
+async fn routes(cluster: Option<&Cluster>) -> Vec<Finding> {
+    let Some(cluster) = cluster.filter(|cluster| cluster.clouds.len() > 1) else { return Vec::new() };
+    let Ok(nodes) = slurm().with_limit(checks::PATIENCE).nodes().await else {
+        return Finding::needs("slurmctld").into();
+    };
+    let probe = |cloud: &CloudName| {
+        let is_there = |node: &&Node| !node.state.down && node.features.iter().any(|it| it == cloud.as_str());
+        let node = nodes.iter().find(is_there)?;
+        Some((cloud.clone(), &node.name, tokio::spawn(checks::connect(node.address.parse().ok()?, WORKER_PORT))))
+    };
+    let others = cluster.clouds.iter().filter(|cloud| Some(*cloud) != cluster.cloud.as_ref());
+    let mut findings = Vec::new();
+    for (cloud, node, attempt) in others.filter_map(probe).collect::<Vec<_>>() {
+        findings.push(match attempt.await.map_err(std::io::Error::from).flatten() {
+            Ok(()) => Finding::ok(format!("{node} in cloud {cloud} can be reached")),
+            Err(error) => Finding::failed(
+                format!("cannot reach port {WORKER_PORT} of {node} in cloud {cloud} ({error})"),
+                "route the clouds' networks to each other, with all TCP ports open",
+            ),
+        });
+    }
+    Finding::needs("a node in another cloud").unless(findings)
 }
 
 async fn version(cluster: Option<&Cluster>) -> Result<Finding, Finding> {

@@ -8,7 +8,7 @@ use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm, host, munge};
 use oneburst_cluster::{CpuBind, host_name};
-use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, node_features};
+use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, Subpool};
 use oneburst_onegate::VmState;
 use oneburst_site::worker::{Place, prepare};
 use oneburst_slurm::{Node, NodeChange, NodeName, Version};
@@ -63,7 +63,9 @@ pub async fn join(
         node,
         tag: cluster.tag.clone(),
         controller: cluster.controller,
-        features: node_features(&cluster.tag.pool, &cluster.pool.features),
+        features: Subpool { pool: cluster.tag.pool.clone(), cloud: cluster.cloud.clone() }
+            .features(&cluster.pool.features),
+        cloud_rank: cluster.pool.clouds.iter().position(|it| Some(it) == cluster.cloud.as_ref()).unwrap_or(0) as u32,
         cpu_bind: cluster.pool.cpu_bind,
         awaits_booking: has_booking?,
         awaits_names: cluster.serves_names,
@@ -127,8 +129,7 @@ fn name_choices(vm: &ThisVm, tag: &NodeTag) -> [NodeName; 2] {
 }
 
 fn spare_name(tag: &NodeTag) -> NodeName {
-    let name = host_name(&format!("{}-{}", tag.pool, tag.vm));
-    name.and_then(|name| name.parse().ok()).expect("a pool's name and a number make a host name")
+    tag.pool.node_name(tag.vm).parse().expect("a host name can name a node")
 }
 
 fn take_name(cluster: &Cluster, name: &NodeName) -> Result<(), Obstacle> {

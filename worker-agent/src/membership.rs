@@ -19,6 +19,9 @@ pub struct Membership {
     pub controller: Ipv4Addr,
     pub shape: Shape,
     pub features: Vec<String>,
+    /// The place of its cloud among the pool's. Slurm fills the nodes of an earlier cloud first, so the last falls idle.
+    #[serde(default)]
+    pub cloud_rank: u32,
     pub cpu_bind: Option<CpuBind>,
     /// Whether the pool has a booking. The controller then opens the node, once the booking is in place.
     #[serde(default)]
@@ -53,7 +56,7 @@ impl Membership {
     pub fn slurmd(&self) -> Daemon {
         let Self { shape, features, .. } = self;
         let mark = if self.awaits_booking { Mark::Booking } else { Mark::Joining };
-        let (features, weight, reason) = (features.join(","), shape.weight(), mark.reason());
+        let (features, weight, reason) = (features.join(","), shape.weight() + self.cloud_rank, mark.reason());
         let conf = format!("{shape} Feature={features} Weight={weight} State=DRAIN Reason=\"{reason}\"");
         let args = ["-Z", "--conf-server", CONTROLLER_HOST, "--conf", &conf, "--extra", &self.tag.to_string()];
         Daemon::slurmd(args.map(str::to_owned).to_vec()).logging_to(self.slurmd_log.as_ref())

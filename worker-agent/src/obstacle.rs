@@ -11,6 +11,8 @@ use crate::hardware::HardwareError;
 pub enum Obstacle {
     #[error("waiting for OneGate: {0}")]
     Gate(#[from] oneburst_onegate::Error),
+    #[error("{}", .0.of_a_channel())]
+    Channel(oneburst_onegate::Error),
     #[error("waiting for the service to have a VM in a role named `controller`")]
     NoController,
     #[error("waiting for the controller (VM {0}) to publish the Munge key and the cluster record")]
@@ -51,8 +53,16 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
+    /// The obstacle in the words for what this VM talks to.
+    pub fn as_met_by(self, gate: &oneburst_onegate::Client) -> Self {
+        match self {
+            Self::Gate(error) if gate.is_channel() => Self::Channel(error),
+            other => other,
+        }
+    }
+
     /// Whether it passes by itself in the ordinary course of a deployment.
     pub fn is_ordinary(&self) -> bool {
-        matches!(self, Self::Gate(_) | Self::NoController | Self::NotPublished(_))
+        matches!(self, Self::Gate(_) | Self::Channel(_) | Self::NoController | Self::NotPublished(_))
     }
 }

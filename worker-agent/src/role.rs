@@ -8,6 +8,7 @@ use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::files::{self, PUBLIC};
 use oneburst_appliance::{ContextSource, ThisVm};
 use oneburst_cluster::{CONTROLLER_ROLE, NO_ROLE, ROLE_VARIABLE};
+use oneburst_model::channel;
 use oneburst_onegate::{Context, VmId};
 
 /// Debian's own Munge and Slurm units stand back while this file exists.
@@ -57,15 +58,17 @@ pub fn has_opted_out(context: &Context) -> bool {
 /// `None` for a VM that has opted out. OneGate is asked at the first boot at most, so a controller can reboot while
 /// it is down.
 pub async fn find(source: &ContextSource) -> anyhow::Result<Option<Role>> {
-    if has_opted_out(&source.context()?) {
+    let context = source.context()?;
+    if has_opted_out(&context) {
         return Ok(None);
     }
-    let vm = &source.open()?;
-    let (id, path) = (vm.gate.vm_id(), Path::new(RECORD));
+    // A controller that talks to oned itself has no token for OneGate.
+    let vm = source.open();
+    let (id, path) = (vm.as_ref().map_or(channel::CONTROLLER, |vm| vm.gate.vm_id()), Path::new(RECORD));
     let recorded = || Role::recorded(&std::fs::read_to_string(path).ok()?, id);
-    let role = match Role::in_context(&vm.context).or_else(recorded) {
+    let role = match Role::in_context(&context).or_else(recorded) {
         Some(role) => role,
-        None => ask_onegate(vm).await?,
+        None => ask_onegate(&vm?).await?,
     };
     let dir = path.parent().expect("it is in a folder");
     std::fs::create_dir_all(dir).with_context(|| format!("cannot make {}", dir.display()))?;

@@ -50,9 +50,15 @@ pub async fn onegate(vm: Option<&ThisVm>) -> (Finding, Option<(Client, Service)>
         return (Finding::failed(cause, &fix), None);
     }
     let (gate, began) = (vm.gate.with_patience(PATIENCE, 0), Instant::now());
-    let fix = "this VM's network must reach ONEGATE_ENDPOINT; if it does, ask the cloud's administrator to see \
-               `systemctl status opennebula-gate opennebula-flow` and their logs in /var/log/one";
+    let fix = match gate.is_channel() {
+        true => "route this VM's network to the controller's, open port 6815 there, and see whether its agent runs",
+        false => {
+            "this VM's network must reach ONEGATE_ENDPOINT; if it does, ask the cloud's administrator to see \
+               `systemctl status opennebula-gate opennebula-flow` and their logs in /var/log/one"
+        }
+    };
     match gate.service().await {
+        Err(error) if gate.is_channel() => (Finding::failed(error.of_a_channel(), fix), None),
         Err(error) => (Finding::failed(error, fix), None),
         Ok(service) => {
             let answer = format!("it lists service {} in {} ms", service.id, began.elapsed().as_millis());
@@ -70,13 +76,14 @@ pub async fn clock(gate: Option<&Client>) -> Finding {
         Ok(skew) => (skew, "ahead of"),
         Err(error) => (error.duration(), "behind"),
     };
-    let cause = format!("the clock of this VM is {} s {side} the front-end's", skew.as_secs());
+    let other = if gate.is_channel() { "the controller's" } else { "the front-end's" };
+    let cause = format!("the clock of this VM is {} s {side} {other}", skew.as_secs());
     let fix = "give the VMs a time server that they can reach, and see `timedatectl timesync-status`; if their time \
                is right, the cloud's administrator must set the front-end's";
     match skew {
         _ if skew > SKEW_LIMIT => Finding::failed(cause, fix),
         _ if skew > NOTABLE_SKEW => Finding::warning(cause, fix),
-        _ => Finding::ok(format!("within {} s of the front-end's", skew.as_secs() + 1)),
+        _ => Finding::ok(format!("within {} s of {other}", skew.as_secs() + 1)),
     }
 }
 

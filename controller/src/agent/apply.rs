@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use oneburst_appliance::clock;
-use oneburst_model::{CpuBind, Mark, Moment, Now, PoolName, Problem, VmId};
+use oneburst_model::{CpuBind, Mark, Moment, Now, PoolName, Problem, Subpool, VmId};
 use oneburst_planner::{Action, LearnedShape, Outcome, Plan, Queue, Step, StepResult};
 use oneburst_slurm::{JobId, NodeChange};
 
@@ -18,7 +18,7 @@ enum Task<'a> {
     Cloud(Request),
     Slurm(Change<'a>),
     Free(JobId),
-    Learn(&'a PoolName, &'a LearnedShape),
+    Learn(Subpool, &'a LearnedShape),
     SetPools(&'a BTreeSet<PoolName>),
     EndRefresh(&'a PoolName),
     Unexport(VmId),
@@ -45,11 +45,15 @@ impl<'a> Task<'a> {
             Action::ForgetNodes { job, nodes, missing } => Self::Slurm(Change::NamedNodes { job, nodes, missing }),
             Action::SetPreemptMode { partition, mode } => Self::Slurm(Change::PreemptMode { partition, mode }),
             Action::Free { job } => Self::Free(*job),
-            Action::Learn { pool, learned } => Self::Learn(pool, learned),
+            Action::Learn { pool, cloud, learned } => {
+                Self::Learn(Subpool { pool: pool.clone(), cloud: cloud.clone() }, learned)
+            }
             Action::SetPools { pools } => Self::SetPools(pools),
             Action::EndRefresh { pool } => Self::EndRefresh(pool),
             Action::Unexport { vm } => Self::Unexport(*vm),
-            Action::Grow { pool, from, to } => Self::Cloud(Request::Grow { pool: pool.clone(), from: *from, to: *to }),
+            Action::Grow { pool, cloud, from, to } => {
+                Self::Cloud(Request::Grow { pool: pool.clone(), cloud: cloud.clone(), from: *from, to: *to })
+            }
             Action::MarkReady { vm } => Self::Cloud(Request::MarkReady(*vm)),
             Action::Terminate { vm, hard } => Self::Cloud(Request::Terminate { vm: *vm, hard: *hard }),
             Action::PowerOff { vm } => Self::Cloud(Request::PowerOff(*vm)),
@@ -97,9 +101,9 @@ impl<P: Provider> Agent<P> {
         let mut changes = Vec::new();
         let mut stranded = Vec::new();
         let mut in_slurm_conf = Vec::new();
-        for Step { action, .. } in steps {
+        for step @ Step { action, .. } in steps {
             match Task::of(action) {
-                Task::Cloud(request) => self.executor.start(action.clone(), request, planned_at),
+                Task::Cloud(request) => self.executor.start(step, request, planned_at),
                 Task::Slurm(change) => changes.push((action, change)),
                 Task::Free(job) => stranded.push((action, job)),
                 Task::Learn(pool, learned) => {

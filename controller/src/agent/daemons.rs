@@ -1,8 +1,10 @@
 //! Keeps the controller's own daemons running, and tells workers how to reach them.
 
 use oneburst_appliance::clock;
-use oneburst_model::Problem;
+use oneburst_model::{Problem, rollout};
+use oneburst_onegate::Value;
 use oneburst_planner::plan_roll_call;
+use serde_json::json;
 
 use super::Agent;
 use super::identity::Identity;
@@ -19,7 +21,7 @@ pub(super) enum Prerequisites {
 
 impl<P: Provider> Agent<P> {
     pub(super) async fn keep_daemons_running(&mut self) {
-        match Identity::establish(&self.context, self.identity.as_ref()).await {
+        match Identity::establish(self.context.current(), self.identity.as_ref()).await {
             Ok(identity) => self.identity = Some(identity),
             Err(error) => self.problems.push(Problem::from_error(format!("{error:#}"))),
         }
@@ -60,7 +62,11 @@ impl<P: Provider> Agent<P> {
     /// To be called once slurmctld answers.
     pub(super) fn publish_cluster(&self) {
         if let (Some(identity), Some(pools), Some(site)) = (&self.identity, self.slurmctld.pools(), self.site.offer()) {
-            self.provider.publish(identity.attributes(&self.setup, pools, site));
+            let mut attributes = identity.attributes(&self.setup, pools, site);
+            attributes.extend(
+                self.rollout().map(|it| (rollout::ATTRIBUTE, Value::base64url(json!(it).to_string().as_bytes()))),
+            );
+            self.provider.publish(attributes);
         }
     }
 }

@@ -47,7 +47,10 @@ impl Identity {
     pub fn attributes(&self, setup: &Setup, pools: &BTreeSet<PoolName>, site: SiteOffer) -> Attributes {
         let pool_record = |name: &PoolName| {
             let pool = setup.config.pool(name.as_str())?;
-            Some((name.clone(), PoolRecord { features: pool.features.clone(), cpu_bind: pool.cpu_bind }))
+            Some((
+                name.clone(),
+                PoolRecord { features: pool.features.clone(), cpu_bind: pool.cpu_bind, clouds: pool.clouds.clone() },
+            ))
         };
         let pools = pools.iter().filter_map(pool_record).collect();
         let release = self.slurm_release.year_and_month();

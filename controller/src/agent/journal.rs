@@ -23,6 +23,7 @@ pub struct Journal {
 }
 
 struct Logged {
+    what: String,
     reason: String,
     event_time: Time,
     at: Moment,
@@ -57,8 +58,9 @@ impl Journal {
         });
         for step in &new {
             tracing::info!("{step}");
-            let reason = step.reason.clone();
-            let logged = Logged { reason, event_time: now.wall, at: now.steady, is_in_last_plan: true, outcome: None };
+            let (what, reason) = (step.what.clone(), step.reason.clone());
+            let logged =
+                Logged { what, reason, event_time: now.wall, at: now.steady, is_in_last_plan: true, outcome: None };
             self.logged.insert(step.action.clone(), logged);
         }
         let events: Vec<_> = new.iter().map(|step| Event::new(now.wall, step)).collect();
@@ -73,13 +75,14 @@ impl Journal {
             if logged.outcome.replace(outcome.clone()).as_ref() == Some(outcome) {
                 continue;
             }
+            let what = &logged.what;
             match outcome {
                 Outcome::Done => {}
-                Outcome::Failed(cause) => tracing::warn!("cannot {action}: {cause}"),
-                Outcome::Unknown(cause) => tracing::warn!("may have failed to {action}: {cause}"),
-                Outcome::Skipped(cause) => tracing::info!("did not {action}: {cause}"),
+                Outcome::Failed(cause) => tracing::warn!("cannot {what}: {cause}"),
+                Outcome::Unknown(cause) => tracing::warn!("may have failed to {what}: {cause}"),
+                Outcome::Skipped(cause) => tracing::info!("did not {what}: {cause}"),
             }
-            records.push(OutcomeRecord::new(logged.event_time, action, outcome));
+            records.push(OutcomeRecord::new(logged.event_time, what, outcome));
         }
         self.note(events::append_outcomes(&self.dir, &records));
     }
@@ -99,7 +102,7 @@ mod tests {
     fn a_step_that_is_repeated_has_one_event_with_its_latest_outcome() {
         let dir = tempfile::tempdir().unwrap();
         let mut journal = Journal::new(dir.path());
-        let step = [Step { action: Action::Release { job: "7".into() }, reason: "it may work".into() }];
+        let step = [Step::new(Action::Release { job: "7".into() }, "it may work")];
         let mut attempt = |second: u64, outcome: Outcome| {
             let now = Now { wall: Time::from_secs(second), steady: Moment(second * 1000) };
             journal.record_steps(&step, now);

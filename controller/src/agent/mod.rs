@@ -1,6 +1,7 @@
 //! The controller agent. Each turn of its loop keeps the daemons up, observes, plans, applies and reports.
 
 mod apply;
+mod context_watch;
 mod daemons;
 mod identity;
 mod journal;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::{ContextSource, ThisVm, clock, process};
 use oneburst_cluster::Config;
-use oneburst_model::Problem;
+use oneburst_model::{Problem, channel};
 use oneburst_onegate::Context;
 use oneburst_planner::{Memory, StepResult, plan};
 use oneburst_site::{SiteServices, SiteThread};
@@ -27,6 +28,7 @@ use oneburst_slurm::Slurm;
 use crate::config::Setup;
 use crate::config::file_record::FileRecord;
 use crate::config::slurm_files::{STATE_DIR, SlurmFiles};
+use crate::provider::direct::{self, Direct};
 use crate::provider::oneflow::OneFlow;
 use crate::provider::{Executor, Provider};
 use crate::serve::dashboard::Dashboard;
@@ -35,6 +37,7 @@ use crate::slurmctld::QueueObserver;
 use crate::slurmctld::managed::ManagedSlurmctld;
 use crate::store::report::Report;
 use crate::store::{self, state};
+use context_watch::ContextWatch;
 use identity::Identity;
 use journal::Journal;
 use pace::{Pace, Urgency};
@@ -44,32 +47,36 @@ use state_files::StateFiles;
 const SLURM_COMMAND_LIMIT: Duration = Duration::from_secs(20);
 
 /// The configuration that the agent runs on.
-pub fn load_config(vm: &ThisVm) -> anyhow::Result<Config> {
-    Ok(rollout::at_start(&vm.context, &FileRecord::load())?.0.config)
+pub fn load_config(context: &Context) -> anyhow::Result<Config> {
+    Ok(rollout::at_start(context, &FileRecord::load())?.0.config)
 }
 
 /// Returns only if the agent cannot work, or must start afresh for a restore.
 pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let _lock = process::become_the_agent()?;
     let work = async {
-        let agent = start(source).await.inspect_err(|error| {
-            let problems = vec![format!("the agent cannot start: {error:#}")];
-            Report { written_at_ms: clock::wall(), problems, ..Report::default() }.save().ok();
-        })?;
-        agent.run().await
+        match source.context().is_ok_and(|context| direct::is_deployed(&context)) {
+            true => reported(start_direct(source).await)?.run().await,
+            false => reported(start_with_oneflow(source).await)?.run().await,
+        }
     };
     tokio::task::LocalSet::new().run_until(work).await
 }
 
-async fn start(source: &ContextSource) -> anyhow::Result<Agent<OneFlow>> {
+/// Has `status` say why the agent cannot start.
+fn reported<T>(started: anyhow::Result<T>) -> anyhow::Result<T> {
+    started.inspect_err(|error| {
+        let problems = vec![format!("the agent cannot start: {error:#}")];
+        Report { written_at_ms: clock::wall(), problems, ..Report::default() }.save().ok();
+    })
+}
+
+async fn start_with_oneflow(source: &ContextSource) -> anyhow::Result<Agent<OneFlow>> {
     let ThisVm { context, gate } = source.open()?;
     let provider = OneFlow::new(gate);
-    oneburst_site::finish_restore().await?;
-    store::reserve::attend();
-    let state_files = StateFiles::examine();
-    let record = FileRecord::load();
+    let (state_files, record) = open_files().await?;
     match rollout::at_start(&context, &record) {
-        Ok((setup, config_status)) => Agent::new(provider, context, record, setup, config_status, state_files),
+        Ok(setup) => Agent::new(provider, ContextWatch::new(source, context), record, setup, state_files),
         Err(error) => {
             provider.publish_failure_to_start(&error.to_string()).await;
             Err(error.into())
@@ -77,8 +84,24 @@ async fn start(source: &ContextSource) -> anyhow::Result<Agent<OneFlow>> {
     }
 }
 
+async fn start_direct(source: &ContextSource) -> anyhow::Result<Agent<Direct>> {
+    let context = source.context()?;
+    let (state_files, record) = open_files().await?;
+    let setup = rollout::at_start(&context, &record)?;
+    let provider =
+        Direct::start(&direct::dir(), &setup.0.config, &context, channel::PORT, !record.on_disk().has_main())?;
+    Agent::new(provider, ContextWatch::new(source, context), record, setup, state_files)
+}
+
+async fn open_files() -> anyhow::Result<(StateFiles, FileRecord)> {
+    oneburst_site::finish_restore().await?;
+    store::reserve::attend();
+    files::make_dir(store::DIR, PUBLIC_DIR)?;
+    Ok((StateFiles::examine(), FileRecord::load()))
+}
+
 struct Agent<P> {
-    context: Context,
+    context: ContextWatch,
     setup: Setup,
     config_status: ConfigStatus,
     /// `None` until the controller has its name and its key.
@@ -113,13 +136,11 @@ struct Agent<P> {
 impl<P: Provider> Agent<P> {
     fn new(
         provider: P,
-        context: Context,
+        context: ContextWatch,
         record: FileRecord,
-        setup: Setup,
-        config_status: ConfigStatus,
+        (setup, config_status): (Setup, ConfigStatus),
         state_files: StateFiles,
     ) -> anyhow::Result<Self> {
-        files::make_dir(store::DIR, PUBLIC_DIR)?;
         let (site, site_thread) = SiteServices::start(&setup.config)?;
         let slurm = Slurm::local().with_limit(SLURM_COMMAND_LIMIT);
         let provider = Rc::new(provider);
@@ -138,7 +159,7 @@ impl<P: Provider> Agent<P> {
             pace: Pace::new(),
             commands: CommandSocket::listen(&socket::path())?,
             dashboard: Dashboard::start(&setup)?,
-            report: Report { cluster: setup.config.name.clone(), ..Report::default() },
+            report: Report { cluster: setup.config.name.clone(), source: P::SOURCE.to_owned(), ..Report::default() },
             problems: Vec::new(),
             earlier_problems: Vec::new(),
             context,
@@ -175,6 +196,7 @@ impl<P: Provider> Agent<P> {
 
     async fn turn(&mut self) -> Urgency {
         self.problems.clear();
+        self.follow_context();
         let full_disk = store::reserve::attend();
         self.keep_daemons_running().await;
         self.problems.extend(full_disk.map(Problem::new));

@@ -30,7 +30,8 @@ impl<P: Provider> Agent<P> {
     pub(super) fn take_snapshot(&mut self, queue: Result<Queue, String>) -> Snapshot {
         let reading = self.provider.latest();
         self.note_readings(&queue, &reading);
-        let CloudReading { listing, error } = reading;
+        let CloudReading { listing, error, problems } = reading;
+        self.problems.extend(problems);
         if let Some(listing) = listing.as_ref().filter(|listing| listing.complete && error.is_none()) {
             self.site.set_vms(&listing.roles.values().flat_map(|role| &role.vms).copied().collect());
         }

@@ -17,7 +17,7 @@ impl<P: Provider> Agent<P> {
         };
         let read_at_ms = cloud.listing.as_ref().map(|listing| now.wall_time_of(listing.read_at));
         replace_reading("Slurm", &mut self.report.slurm, slurm);
-        replace_reading("OneGate", &mut self.report.onegate, Reading { read_at_ms, error: cloud.error.clone() });
+        replace_reading(P::SOURCE, &mut self.report.onegate, Reading { read_at_ms, error: cloud.error.clone() });
     }
 
     pub(super) fn write_report(&mut self, mut plan: Plan) {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use oneburst_appliance::{clock, process};
 use oneburst_model::PoolName;
+use oneburst_model::rollout::{CHANGE_VARIABLE, Rollout};
 use oneburst_onegate as onegate;
 use oneburst_planner::pools_named_by;
 use oneburst_site::SiteServices;
@@ -82,6 +83,31 @@ impl ConfigStatus {
 }
 
 impl<P: Provider> Agent<P> {
+    /// Takes up a context that `oneburst deploy` has changed. Its tokens serve at once, and its settings once they pass.
+    pub(super) fn follow_context(&mut self) {
+        if self.context.refresh() {
+            tracing::info!("the context has changed");
+            self.provider.configure(&self.setup.config, self.context.current());
+            self.config_status = match self.config_status.has_accepted() {
+                true => ConfigStatus::Pending { since: Instant::now() },
+                false => ConfigStatus::NoneAccepted { failure: None },
+            };
+        }
+    }
+
+    /// What `oneburst deploy` is told of the context's settings. `None` until they have been judged.
+    pub(super) fn rollout(&self) -> Option<Rollout> {
+        let refusal = match &self.config_status {
+            ConfigStatus::InForce => None,
+            ConfigStatus::Rejected { why } | ConfigStatus::NoneAccepted { failure: Some((_, why)) } => {
+                Some(why.clone())
+            }
+            ConfigStatus::Pending { .. } | ConfigStatus::NoneAccepted { failure: None } => return None,
+        };
+        let change = self.context.current().get(CHANGE_VARIABLE).unwrap_or_default().to_owned();
+        Some(Rollout { change, refusal, local_keys: self.setup.local_keys() })
+    }
+
     /// Takes up the present setup if that is asked for or due, and says whether it was.
     pub(super) async fn reconsider_setup(&mut self, slurm_answers: bool) -> bool {
         let Some(pools) = self.slurmctld.pools().cloned().filter(|_| self.identity.is_some()) else { return false };
@@ -89,7 +115,7 @@ impl<P: Provider> Agent<P> {
         if caller.is_none() && !self.config_status.is_due(slurm_answers) {
             return false;
         }
-        let report = match Setup::present(&self.context) {
+        let report = match Setup::present(self.context.current()) {
             Ok(new) => self.roll_out(new, pools).await,
             Err(error) => RolloutReport { verdict: Verdict::Refused, review: Review::refusing(error) },
         };
@@ -110,10 +136,10 @@ impl<P: Provider> Agent<P> {
 
     async fn roll_out(&mut self, new: Setup, old_pools: BTreeSet<PoolName>) -> RolloutReport {
         // The new setup may make a pool of a role that was none, and give it partitions.
-        let named = self.provider.latest().listing.map(|listing| pools_named_by(&new.config, &listing));
-        let pools = &old_pools | &named.unwrap_or_default();
+        let pools = &old_pools | &pools_named_by(&new.config, self.provider.latest().listing.as_ref());
         let old = self.config_status.has_accepted().then(|| self.setup.clone());
-        let review = check(&self.slurm, old.as_ref(), self.slurmctld.record(), &new, &pools).await;
+        let review =
+            check(&self.slurm, old.as_ref(), self.slurmctld.record(), &new, &pools, self.context.current()).await;
         let verdict = match old {
             _ if !review.errors.is_empty() => Verdict::Refused,
             Some(old) if old == new => Verdict::Unchanged,
@@ -137,11 +163,14 @@ impl<P: Provider> Agent<P> {
     async fn switch_and_accept(&mut self, new: Setup, pools: BTreeSet<PoolName>) -> anyhow::Result<Option<NodeName>> {
         let worker = self.switch(new, pools).await?;
         self.setup.accept()?;
+        // Not before, or a change that is taken back would have cost idle VMs.
+        self.provider.configure(&self.setup.config, self.context.current());
         Ok(worker)
     }
 
     async fn accept_first(&mut self, setup: Setup, pools: BTreeSet<PoolName>) -> anyhow::Result<()> {
         setup.accept()?;
+        self.provider.configure(&setup.config, self.context.current());
         self.adopt(setup, pools).await
     }
 

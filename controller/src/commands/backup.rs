@@ -72,10 +72,10 @@ pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow
 
 /// The same check as `config check`, for a cluster that has no state yet.
 async fn try_configuration(backup: &OpenedBackup, source: &ContextSource) -> anyhow::Result<()> {
-    let vm = source.open()?;
-    let setup = Setup::with_files(&vm.context, Some(backup.configuration.clone()), Some(&backup.overlay))?;
-    let pools = pools_under(&setup.config, &vm, &FileRecord::load()).await?;
-    let mut errors = check(&Slurm::local(), None, &FileRecord::default(), &setup, &pools).await.errors;
+    let context = source.context()?;
+    let setup = Setup::with_files(&context, Some(backup.configuration.clone()), Some(&backup.overlay))?;
+    let pools = pools_under(&setup.config, source, &FileRecord::load()).await?;
+    let mut errors = check(&Slurm::local(), None, &FileRecord::default(), &setup, &pools, &context).await.errors;
     errors.extend(SiteServices::input_error(&setup.config));
     anyhow::ensure!(errors.is_empty(), "{}", errors.join("; "));
     Ok(())

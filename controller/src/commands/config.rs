@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Subcommand;
-use oneburst_appliance::{ContextSource, ThisVm};
+use oneburst_appliance::ContextSource;
 use oneburst_cluster::Config;
 use oneburst_model::PoolName;
 use oneburst_planner::pools_named_by;
@@ -15,8 +15,8 @@ use oneburst_slurm::Slurm;
 use super::{Format, require_root};
 use crate::config::file_record::FileRecord;
 use crate::config::{Review, RolloutReport, Setup, Verdict, check};
-use crate::provider::Provider;
 use crate::provider::oneflow::OneFlow;
+use crate::provider::{Provider, direct};
 use crate::serve::socket::{self, Request};
 
 /// The agent rests for 30 s at most.
@@ -50,11 +50,11 @@ impl Command {
 }
 
 async fn show_check(source: &ContextSource, format: Format) -> anyhow::Result<bool> {
-    let (vm, record) = (source.open()?, FileRecord::load());
-    let review = match Setup::present(&vm.context) {
+    let (context, record) = (source.context()?, FileRecord::load());
+    let review = match Setup::present(&context) {
         Ok(new) => {
-            let pools = pools_under(&new.config, &vm, &record).await?;
-            check(&Slurm::local(), Setup::accepted(&record).as_ref(), &record, &new, &pools).await
+            let pools = pools_under(&new.config, source, &record).await?;
+            check(&Slurm::local(), Setup::accepted(&record).as_ref(), &record, &new, &pools, &context).await
         }
         Err(error) => Review::refusing(error),
     };
@@ -72,7 +72,7 @@ async fn show_check(source: &ContextSource, format: Format) -> anyhow::Result<bo
 /// The pools that Slurm has, and the roles that `config` would add. The cloud is asked only if there could be any.
 pub(super) async fn pools_under(
     config: &Config,
-    vm: &ThisVm,
+    source: &ContextSource,
     record: &FileRecord,
 ) -> anyhow::Result<BTreeSet<PoolName>> {
     let mut named = config.pools.keys().chain(config.partitions.values().flat_map(|partition| &partition.pools));
@@ -80,8 +80,11 @@ pub(super) async fn pools_under(
     if let Some(pools) = pools.as_ref().filter(|pools| named.all(|name| pools.contains(name))) {
         return Ok(pools.clone());
     }
-    match (OneFlow::new(vm.gate.clone()).read_everything().await, pools) {
-        (Ok(listing), pools) => Ok(&pools.unwrap_or_default() | &pools_named_by(config, &listing)),
+    if direct::is_deployed(&source.context()?) {
+        return Ok(&pools.unwrap_or_default() | &pools_named_by(config, None));
+    }
+    match (OneFlow::new(source.open()?.gate).read_everything().await, pools) {
+        (Ok(listing), pools) => Ok(&pools.unwrap_or_default() | &pools_named_by(config, Some(&listing))),
         (Err(_), Some(pools)) => Ok(pools),
         (Err(error), None) => Err(error),
     }

@@ -58,7 +58,7 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Read Slurm and OneGate, and show what the controller would do now. It changes nothing
+    /// Read Slurm and the cloud, and show what the controller would do now. It changes nothing
     #[command(after_help = "Example:\n  sudo oneburst plan")]
     Plan {
         #[command(flatten)]

@@ -61,15 +61,18 @@ impl Screen {
 }
 
 fn sections(status: &Status, now: Time) -> Vec<Section> {
-    let Report { cluster, summary, onegate, slurm, .. } = &status.report;
+    let Report { cluster, summary, source, onegate, slurm, .. } = &status.report;
     let age = |reading: &Reading| {
         reading.read_at_ms.map_or("never".to_owned(), |at| format!("{} ago", roughly(now.since(at))))
     };
-    let service =
-        summary.service.zip(summary.service_state.as_ref()).map(|(id, state)| format!(", service {id} is {state}"));
+    let service = summary
+        .service
+        .zip(summary.service_state.as_ref())
+        .filter(|_| status.report.has_a_service())
+        .map(|(id, state)| format!(", service {id} is {state}"));
     let top = vec![
         format!("Cluster {cluster} is {}{}.", status.verdict(), service.unwrap_or_default()),
-        format!("OneGate was read {}, Slurm {}.", age(onegate), age(slurm)),
+        format!("{source} was read {}, Slurm {}.", age(onegate), age(slurm)),
     ];
     let mut sections = vec![Section { head: top, items: Vec::new(), shown: 0 }];
     let mut add = |head: String, items| sections.push(Section { head: vec![String::new(), head], items, shown: 0 });
@@ -137,7 +140,7 @@ mod tests {
         let booking = json!({"name": "class", "start_ms": 601_000, "end_ms": 901_000, "nodes": 2, "ready": 0});
         let report = json!({
             "cluster": "one", "written_at_ms": 1000, "onegate": {"read_at_ms": 1000}, "slurm": {"read_at_ms": 1000},
-            "ready": true, "pools": (0..pools).map(pool).collect::<Vec<_>>(), "running_jobs": 5, "pending_jobs": 9,
+            "service": 1, "ready": true, "pools": (0..pools).map(pool).collect::<Vec<_>>(), "running_jobs": 5, "pending_jobs": 9,
             "waiting": vec![(1, "why ".repeat(30)); others.min(4)], "bookings": vec![booking; others],
             "problems": vec!["trouble ".repeat(25) + "and the fix"; others],
         });

@@ -1,9 +1,10 @@
 //! Puts the difference between two setups into words.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use humantime::format_duration;
-use oneburst_cluster::{Config, Feature};
+use oneburst_cluster::{Config, Feature, VmSettings};
 use similar::TextDiff;
 
 use super::slurm_files::{SLURM_DIR, SlurmFiles};
@@ -12,7 +13,8 @@ use super::slurm_files::{SLURM_DIR, SlurmFiles};
 const READ_AT_JOIN: [&str; 2] = ["features", "cpu_bind"];
 const TOKEN: &str = "dashboard.token";
 
-/// oneburst's own settings, by their dotted keys. The size of a VM is left out, since it only goes into templates.
+/// oneburst's own settings, by their dotted keys. With OneFlow the size of a VM is left out, since it only goes into
+/// templates.
 fn flatten(config: &Config) -> BTreeMap<String, String> {
     let mut flat = BTreeMap::from([
         ("name".to_owned(), config.name.clone()),
@@ -33,7 +35,41 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
         ];
         flat.extend(values.into_iter().filter_map(|(key, value)| Some((format!("pools.{name}.{key}"), value?))));
     }
+    flat.extend(of_clouds(config).into_iter().filter_map(|(key, value)| Some((key, value?))));
     flat.extend(config.inputs.iter().map(|(key, value)| (format!("inputs.{key}"), value.clone())));
+    flat
+}
+
+fn of_clouds(config: &Config) -> Vec<(String, Option<String>)> {
+    fn list<T: ToString>(items: impl Iterator<Item = T>) -> Option<String> {
+        items.map(|item| item.to_string()).reduce(|all, next| format!("{all},{next}"))
+    }
+    let mut flat = vec![("clouds".to_owned(), list(config.clouds.iter().map(|(name, _)| name)))];
+    for (name, cloud) in config.clouds.iter() {
+        let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+        let values = [
+            ("endpoint", cloud.endpoint.clone()),
+            ("auth", path(&cloud.auth)),
+            ("ca", path(&cloud.ca)),
+            ("network", cloud.network.clone()),
+            ("image", cloud.image.clone()),
+        ];
+        flat.extend(values.map(|(key, value)| (format!("clouds.{name}.{key}"), value)));
+    }
+    for (name, pool) in config.pools.iter().filter(|_| !config.clouds.is_empty()) {
+        flat.push((format!("pools.{name}.clouds"), list(pool.clouds.iter())));
+        let own = pool.in_cloud.iter().map(|(cloud, settings)| (format!("in.{cloud}."), settings.clone()));
+        for (place, VmSettings { cpus, memory, gpus, template, image }) in own.chain([(String::new(), pool.vms())]) {
+            let values = [
+                ("cpus", list(cpus.iter())),
+                ("memory", list(memory.iter())),
+                ("gpus", list(gpus.iter().filter(|gpus| **gpus > 0 || !place.is_empty()))),
+                ("template", template),
+                ("image", image),
+            ];
+            flat.extend(values.map(|(key, value)| (format!("pools.{name}.{place}{key}"), value)));
+        }
+    }
     flat
 }
 
@@ -58,6 +94,8 @@ pub fn settings(old: &Config, new: &Config) -> Vec<String> {
 pub fn warnings(old: &Config, new: &Config) -> Vec<String> {
     let warning = |key: &String| {
         let (pool, _) = key.strip_prefix("pools.")?.split_once('.').filter(|(_, key)| READ_AT_JOIN.contains(key))?;
+        // With clouds, a pool that comes has no workers yet, and one that goes will have none.
+        (new.clouds.is_empty() || old.pool(pool).and(new.pool(pool)).is_some()).then_some(())?;
         Some(format!("{key} holds for workers that join later; `oneburst pool refresh {pool}` replaces the others"))
     };
     differing(&flatten(old), &flatten(new)).into_iter().filter_map(warning).collect()

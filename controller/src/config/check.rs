@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use oneburst_cluster::Config;
 use oneburst_model::PoolName;
+use oneburst_onegate::Context;
 use oneburst_site::SiteServices;
 use oneburst_slurm::Slurm;
 
@@ -12,7 +13,7 @@ use super::file_record::FileRecord;
 use super::installed::Installation;
 use super::slurm_conf::{self, Sources};
 use super::trial::Trier;
-use super::{Review, Setup, Site, changes, objections, rules};
+use super::{Review, Setup, Site, changes, clouds, objections, rules};
 
 /// `old` is the accepted setup, if there is one.
 pub async fn check(
@@ -21,13 +22,14 @@ pub async fn check(
     record: &FileRecord,
     new: &Setup,
     pools: &BTreeSet<PoolName>,
+    context: &Context,
 ) -> Review {
     let (config, site, old, on_disk) = (&new.config, new.site(), old.map(|old| &old.config), record.on_disk());
     let mut review = Review {
         changes: changes::settings(old.unwrap_or(&Config::default()), config),
         diff: String::new(),
         warnings: [new.ignored.clone(), site.warnings.clone(), rules::warnings(site)].concat(),
-        errors: rules::refusals(config, site, slurm_conf::has_cgroups()),
+        errors: [clouds::refusals(config, context), rules::refusals(config, site, slurm_conf::has_cgroups())].concat(),
     };
     if let Some(old) = old {
         review.warnings.extend(changes::warnings(old, config));

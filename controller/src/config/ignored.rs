@@ -5,6 +5,9 @@ use oneburst_cluster::{Config, Pool};
 /// `deployed` is what the cluster was deployed with, before the controller's own file.
 pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
     let mut warnings = config.ignored_inputs();
+    if !config.clouds.is_empty() {
+        return warnings;
+    }
     for (name, pool) in &config.pools {
         let earlier = deployed.pool(name.as_str()).cloned().unwrap_or_default();
         let in_the_template = "a pool's VMs are as OpenNebula's templates make them, and new sizes need a new cluster";

@@ -5,6 +5,7 @@
 
 mod changes;
 mod check;
+mod clouds;
 pub mod conf_file;
 mod disruption;
 pub mod file_record;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_cluster::{Config, is_layer_variable, read_if_present};
+use oneburst_cluster::{Config, is_layer_variable, keys_set_in, read_if_present};
 use oneburst_onegate::Context;
 use serde::{Deserialize, Serialize};
 
@@ -95,6 +95,11 @@ impl Setup {
     pub fn accept(&self) -> oneburst_appliance::Result<()> {
         let json = serde_json::to_vec(&self.inputs).expect("its maps have text for keys");
         files::write(accepted_file(), json, PRIVATE).map(drop)
+    }
+
+    /// The keys that the controller's own file sets.
+    pub fn local_keys(&self) -> Vec<String> {
+        self.inputs.local_file.as_deref().map(keys_set_in).unwrap_or_default()
     }
 
     pub fn site(&self) -> &Site {

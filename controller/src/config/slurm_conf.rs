@@ -5,7 +5,7 @@ use std::path::Path;
 
 use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR};
 use oneburst_cluster::{Config, Partition, Pool};
-use oneburst_model::{CONTROLLER_HOST, PoolName, node_features};
+use oneburst_model::{CONTROLLER_HOST, PoolName, Subpool};
 use oneburst_planner::{LearnedShape, Shapes};
 use oneburst_slurm::ConfLine;
 
@@ -121,9 +121,9 @@ impl<'a> Sources<'a> {
     }
 
     fn settings(&self) -> Vec<Pair> {
-        let most = |pool: &PoolName| self.config.pool(pool.as_str()).map_or(0, |it| it.max.unwrap_or(it.min));
-        // Room for a placeholder beside each worker, and for pools that are scaled by hand.
-        let node_count = (2 * self.pools.iter().map(most).sum::<u32>() + 2048).next_multiple_of(4096).min(65_536);
+        let most = |pool: &PoolName| self.config.pool(pool.as_str()).map_or(0, Pool::most_nodes);
+        // Room for the placeholders beside each worker, and for pools that are scaled by hand.
+        let node_count = (self.pools.iter().map(most).sum::<u64>() + 2048).next_multiple_of(4096).min(65_536);
         let (proctrack, task) = if self.cgroups {
             ("proctrack/cgroup", "task/cgroup,task/affinity")
         } else {
@@ -167,12 +167,13 @@ impl<'a> Sources<'a> {
     }
 
     fn pool_lines(&self, pool: &PoolName) -> Vec<String> {
-        let mut lines = Vec::new();
-        if let Some(LearnedShape { shape, from }) = self.shapes.get(pool) {
-            lines.push(format!("{SHAPE}{pool} from VM {from} {shape}"));
-            if let Some(Pool { max: Some(max @ 1..), features, .. }) = self.config.pool(pool.as_str()) {
-                let (features, weight) = (node_features(pool, features).join(","), shape.weight());
-                let prefix = pool.placeholder_prefix();
+        let comment = |(name, LearnedShape { shape, from })| format!("{SHAPE}{name} from VM {from} {shape}");
+        let mut lines: Vec<_> = self.shapes_of(pool).map(|(name, learned)| comment((name, learned.clone()))).collect();
+        if let Some(settings @ Pool { max: Some(max @ 1..), .. }) = self.config.pool(pool.as_str()) {
+            for (rank, subpool) in settings.subpools(pool).iter().enumerate() {
+                let Some(LearnedShape { shape, .. }) = self.shapes.get(&settings.shape_of(subpool)) else { continue };
+                let (features, weight) = (subpool.features(&settings.features).join(","), shape.weight() + rank as u32);
+                let prefix = settings.placeholder_prefix(subpool);
                 lines.push(format!(
                     "NodeName={prefix}[1-{max}] State=FUTURE {shape} Features={features} Weight={weight}"
                 ));
@@ -180,6 +181,16 @@ impl<'a> Sources<'a> {
         }
         lines.push(ConfLine::new("NodeSet", pool.node_set()).with("Feature", pool).to_string());
         lines
+    }
+
+    /// The shapes that are known of a pool, less those of clouds that it no longer tells apart or uses.
+    fn shapes_of(&self, pool: &PoolName) -> impl Iterator<Item = (&Subpool, &LearnedShape)> {
+        let in_use =
+            self.config.pool(pool.as_str()).map(|it| it.subpools(pool).iter().map(|own| it.shape_of(own)).collect());
+        let in_use: Vec<_> = in_use.unwrap_or_default();
+        self.shapes
+            .iter()
+            .filter(move |(name, _)| name.pool == *pool && (name.cloud.is_none() || in_use.contains(name)))
     }
 
     fn partitions(&self) -> Result<Vec<ConfLine>, ConfError> {
@@ -224,9 +235,10 @@ impl<'a> Sources<'a> {
         if setting("DefMemPerCPU").or(setting("DefMemPerNode")).is_none() {
             let limit = |key| setting(key).and_then(|mib| mib.parse().ok()).filter(|mib| *mib > 0).unwrap_or(u64::MAX);
             let shapes = self
-                .shapes
+                .pools
                 .iter()
-                .filter(|(pool, _)| pools.contains(pool) || (pools.is_empty() && self.pools.contains(pool)));
+                .filter(|pool| pools.is_empty() || pools.contains(pool))
+                .flat_map(|it| self.shapes_of(it));
             let per_cpu = shapes
                 .map(|(_, it)| it.shape.memory_mib.min(limit("MaxMemPerNode")) / u64::from(it.shape.cpus()))
                 .min();

@@ -1,12 +1,15 @@
 //! A provider is all that the agent's loop knows of a cloud.
 
+pub mod direct;
 mod executor;
+mod guest;
 pub mod oneflow;
 
 use std::collections::BTreeSet;
 
-use oneburst_model::{PoolName, VmId};
-use oneburst_onegate::Value;
+use oneburst_cluster::Config;
+use oneburst_model::{CloudName, PoolName, Problem, VmId};
+use oneburst_onegate::{Context, Value};
 use oneburst_planner::Outcome;
 use oneburst_planner::cloud::Listing;
 
@@ -19,6 +22,8 @@ pub struct CloudReading {
     pub listing: Option<Listing>,
     /// Why the latest attempt to list it failed.
     pub error: Option<String>,
+    /// What the provider has to report for itself.
+    pub problems: Vec<Problem>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,6 +31,7 @@ pub enum Request {
     /// Adds `to - from` VMs to a pool, provided that it still has `from`.
     Grow {
         pool: PoolName,
+        cloud: Option<CloudName>,
         from: u32,
         to: u32,
     },
@@ -43,8 +49,14 @@ pub type Attributes = Vec<(&'static str, Value)>;
 
 /// Only the methods that return futures may wait for the cloud, so that a slow cloud never holds up the loop.
 pub trait Provider: 'static {
+    /// What is read, as messages name it.
+    const SOURCE: &str;
+
     /// Keeps the reading current and the attributes published. It never returns.
     fn run(&self) -> impl Future<Output = ()>;
+
+    /// Takes the configuration that is in force, and the controller's context, whenever either has changed.
+    fn configure(&self, config: &Config, context: &Context);
 
     fn latest(&self) -> CloudReading;
 

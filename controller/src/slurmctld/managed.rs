@@ -9,7 +9,7 @@ use anyhow::Context;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR, clock};
-use oneburst_model::PoolName;
+use oneburst_model::{PoolName, Subpool};
 use oneburst_planner::{LearnedShape, Shapes, Slurmctld};
 use oneburst_slurm::Slurm;
 use tokio::time::Instant;
@@ -92,12 +92,13 @@ impl ManagedSlurmctld {
 
     /// The pools reach Slurm with the next configuration that is written.
     pub fn set_pools(&mut self, pools: BTreeSet<PoolName>) {
+        self.shapes.retain(|subpool, _| pools.contains(&subpool.pool));
         self.pools = Some(pools);
     }
 
     /// The shape reaches Slurm with the next configuration that is written.
-    pub fn learn(&mut self, pool: &PoolName, learned: &LearnedShape) {
-        self.shapes.insert(pool.clone(), learned.clone());
+    pub fn learn(&mut self, subpool: Subpool, learned: &LearnedShape) {
+        self.shapes.insert(subpool, learned.clone());
     }
 
     /// To be called when something else has reconfigured slurmctld, which makes it load its state again.

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use oneburst_appliance::files::{self, PUBLIC};
 use oneburst_model::{Time, printable};
-use oneburst_planner::{Action, Outcome, Step};
+use oneburst_planner::{Outcome, Step};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,7 @@ pub struct OutcomeRecord {
 impl Event {
     pub fn new(at: Time, step: &Step) -> Self {
         let details = serde_json::to_value(step).and_then(serde_json::from_value).expect("a step is an object");
-        Self { at_ms: at, what: step.action.to_string(), details, outcome: None, cause: None }
+        Self { at_ms: at, what: step.what.clone(), details, outcome: None, cause: None }
     }
 
     pub fn reason(&self) -> &str {
@@ -64,9 +64,9 @@ impl std::fmt::Display for Event {
 }
 
 impl OutcomeRecord {
-    pub fn new(decided_at: Time, action: &Action, outcome: &Outcome) -> Self {
+    pub fn new(decided_at: Time, what: &str, outcome: &Outcome) -> Self {
         let cause = outcome.cause().map(printable);
-        Self { at_ms: decided_at, what: action.to_string(), outcome: outcome.name().to_owned(), cause }
+        Self { at_ms: decided_at, what: what.to_owned(), outcome: outcome.name().to_owned(), cause }
     }
 }
 
@@ -127,13 +127,14 @@ impl Log {
 
 #[cfg(test)]
 mod tests {
+    use oneburst_planner::Action;
 
     use super::*;
 
     #[test]
     fn the_log_stays_bounded_and_keeps_the_latest() {
         let dir = tempfile::tempdir().unwrap();
-        let step = Step { action: Action::Release { job: "7".into() }, reason: "x".repeat(1000) };
+        let step = Step::new(Action::Release { job: "7".into() }, "x".repeat(1000));
         for batch in 0..50 {
             append(dir.path(), &vec![Event::new(Time(batch), &step); 100]).unwrap();
         }

@@ -14,6 +14,10 @@ use serde::{Deserialize, Serialize};
 pub struct Report {
     pub cluster: String,
     pub written_at_ms: Time,
+    /// What the provider reads, as messages name it.
+    #[serde(default = "onegate")]
+    pub source: String,
+    /// The reading of the `source`, whichever that is.
     pub onegate: Reading,
     pub slurm: Reading,
     #[serde(flatten)]
@@ -31,7 +35,16 @@ pub struct Reading {
     pub error: Option<String>,
 }
 
+fn onegate() -> String {
+    "OneGate".to_owned()
+}
+
 impl Report {
+    /// Whether the cluster is a OneFlow service.
+    pub fn has_a_service(&self) -> bool {
+        self.source == onegate()
+    }
+
     pub fn save(&self) -> anyhow::Result<()> {
         save("status.json", self)
     }

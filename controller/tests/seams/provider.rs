@@ -11,7 +11,7 @@ use oneburst_onegate::emulator::{
 };
 use oneburst_onegate::{Client, Value};
 use oneburst_planner::cloud::{Intake, Remedy};
-use oneburst_planner::{Action, Outcome};
+use oneburst_planner::{Action, Outcome, Step};
 use tokio::task::{LocalSet, spawn_local};
 
 const CONTROLLER: VmId = VmId(1);
@@ -50,6 +50,7 @@ async fn with_service(workers: u32, scenario: impl AsyncFnOnce(Emulator, Rc<OneF
                 match command {
                     HostCommand::Boot(vm) => host.report(vm.id, HostEvent::Running),
                     HostCommand::Shutdown(id) | HostCommand::Destroy(id) => host.report(id, HostEvent::Stopped),
+                    HostCommand::Reconfigure(_) => {}
                 }
             }
         });
@@ -63,7 +64,7 @@ async fn with_service(workers: u32, scenario: impl AsyncFnOnce(Emulator, Rc<OneF
 }
 
 fn grow(from: u32, to: u32) -> Request {
-    Request::Grow { pool: "worker".parse().unwrap(), from, to }
+    Request::Grow { pool: "worker".parse().unwrap(), cloud: None, from, to }
 }
 
 #[tokio::test]
@@ -140,7 +141,9 @@ async fn an_action_that_is_withdrawn_while_it_waits_its_turn_is_never_sent() {
         emulator.start_fault(Fault::ActionUnanswered, FaultScope::default()).unwrap();
         let executor = Executor::new(provider);
         let power_off = |vm| Action::PowerOff { vm: VmId(vm) };
-        (2..12).for_each(|vm| executor.start(power_off(vm), Request::PowerOff(VmId(vm)), Moment::default()));
+        (2..12).for_each(|vm| {
+            executor.start(&Step::new(power_off(vm), ""), Request::PowerOff(VmId(vm)), Moment::default())
+        });
         until(|| emulator.vms().iter().filter(|vm| vm.state == VmState::PoweredOff).count() == 8).await;
 
         // The first has been sent, so only the other can still be held back.

@@ -20,7 +20,8 @@ case "$*" in
         cat "$here/recorded/reservations-24.11.5.json" ;;
     *'show licenses') echo '{"licenses": [], "errors": []}' ;;
     *--json*) echo '{"jobs": [], "errors": []}' ;;
-    *--Format=*) sed "s/;/${5##*:}/g" "$here/recorded/squeue-24.11.5.txt" ;;
+    # The recording has the columns of Job::format, and the agent asks for eleven more.
+    *--Format=*) sed "s/\$/;;;;;;;;;;;/; s/;/${5##*:}/g" "$here/recorded/squeue-24.11.5.txt" ;;
     *nodename=gone*) echo 'slurm_update error: Invalid node name specified' >&2; exit 1 ;;
     delete*busy*) echo 'scontrol: error: delete_node busy: Requested nodes are busy' >&2; exit 1 ;;
 esac

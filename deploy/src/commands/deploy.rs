@@ -1,18 +1,21 @@
 //! `deploy`: making a cluster's service unless it exists, and waiting for it.
 
-use oneburst_cluster::{CONTROLLER_ROLE, ClusterFile, Size};
+use oneburst_cluster::{ClusterFile, Size};
 use oneburst_onegate::ServiceId;
-use oneburst_opennebula::{Cloud, Error as CloudError, Service, User};
+use oneburst_opennebula::{Cloud, Error as CloudError, Reference, Service, User};
 
-use super::report::{Deployed, Plan};
-use super::{deployed_template_name, find_service, namesakes, own_template, survey, watch};
+use super::report::{Deployed, Plan, remark_on_empty_pools};
+use super::{deployed_template_name, direct, find_service, namesakes, own_template, reshape, survey, watch};
 use crate::cli::Deploy;
-use crate::template::{Blueprint, Inputs, Reference, Release, Secrets};
+use crate::template::{Blueprint, Inputs, Release, Secrets};
 use crate::{Console, Error};
 
 pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     let file = ClusterFile::load(&options.file)?;
     file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
+    if !file.config.clouds.is_empty() {
+        return direct::deploy(&file, options, console).await;
+    }
     let name = &file.config.name;
     let mut cloud = options.access.cloud()?;
     let version = cloud.version().await?;
@@ -23,13 +26,20 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
 
     let (id, created) = match find_service(&cloud, &user, name).await? {
         Some(service) => {
-            console.say(format!("Cluster {name} exists as service {}, so nothing is made.", service.id));
+            console.say(format!("Cluster {name} exists as service {}.", service.id));
             let differs = !was_made_from(&service, &inputs);
             if differs {
-                console.say(
-                    "It was deployed from other settings than the file has now. Change its configuration on the \
-                     controller with `oneburst config apply`; new pools, sizes and inputs need a new cluster.",
-                );
+                let templates =
+                    survey::templates(&cloud, &user, release, &survey::named_templates(&file.config)?).await?;
+                let blueprint = Blueprint::new(
+                    &file.config,
+                    inputs.clone(),
+                    release,
+                    &options.vms,
+                    options.access.authority()?,
+                    &templates,
+                )?;
+                reshape::change(&cloud, &user, &service, &blueprint, options, console).await?;
             }
             if options.dry_run {
                 return Deployed::existing(&service, differs).print(options.json, console);
@@ -45,24 +55,19 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
             create(&cloud, &user, &plan.blueprint, console).await?
         }
     };
+    if created && options.no_wait {
+        return Deployed::starting(name, id).print(options.json, console);
+    }
     let (service, controller) = watch::until_ready(&cloud, id, options.timeout, console).await?;
     let differs = !was_made_from(&service, &inputs);
-    if created && file.config.pools.values().any(|pool| pool.min == 0 && pool.max > Some(0)) {
-        console.say(
-            "Each empty pool now boots one VM to measure it. Slurm refuses jobs for that pool until then: \
-             `oneburst status` on the controller says when the cluster is ready for them.",
-        );
+    if created {
+        remark_on_empty_pools(&file.config, console);
     }
-    Deployed::ready(&service, &controller, created, differs).print(options.json, console)
+    Deployed::existing(&service, differs).with(&controller, created).print(options.json, console)
 }
 
 fn was_made_from(service: &Service, inputs: &Inputs) -> bool {
-    let (variable, file) = &inputs.carried;
-    // As 7.x's object and 6.10's text look in JSON.
-    let forms = [format!(r#""{variable}":"{file}""#), format!(r#"{variable} = \"{file}\""#)];
-    let holds_the_file = |contents: &str| forms.iter().any(|form| contents.contains(form));
-    service.roles.iter().any(|role| role.name == CONTROLLER_ROLE && holds_the_file(&role.contents))
-        && service.inputs == serde_json::json!(inputs.values)
+    reshape::holds(service, &inputs.carried.1) && service.inputs == serde_json::json!(inputs.values)
 }
 
 async fn plan(
@@ -76,7 +81,7 @@ async fn plan(
     let templates = survey::templates(cloud, user, release, &survey::named_templates(&file.config)?).await?;
     let mut blueprint =
         Blueprint::new(&file.config, inputs, release, &options.vms, options.access.authority()?, &templates)?;
-    let image = survey::image(cloud, user, &options.vms.image).await?;
+    let image = survey::image(cloud, user, &options.vms.image()).await?;
     let network = survey::network(cloud, user, options.vms.network.as_ref()).await?;
     if blueprint.ssh_key.is_none() && !user.has_ssh_key && !file.config.inputs.contains_key("SSH_PUBLIC_KEY") {
         return Err(Error::NoSshKey);

@@ -1,24 +1,23 @@
 //! `destroy`: deleting a cluster's service, and seeing to it that no VM is left.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use oneburst_cluster::ClusterFile;
+use oneburst_model::count;
 use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
-use oneburst_opennebula::{Cloud, Error as CloudError, Service};
+use oneburst_opennebula::{Cloud, Error as CloudError, Service, listed};
 use serde_json::json;
 
-use super::watch::{Progress, describe};
-use super::{deployed_template_name, find_service, own_template};
+use super::watch::{GRACE, Progress, describe};
+use super::{deployed_template_name, direct, find_service, own_template};
 use crate::cli::Destroy;
-use crate::error::listed;
 use crate::{Console, Error};
-
-/// OneFlow waits for ever for a guest that ignores its shutdown, as one that is still booting does.
-const GRACE: Duration = Duration::from_secs(60);
 
 pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
     let config = ClusterFile::load(&options.file)?.config;
+    if !config.clouds.is_empty() {
+        return direct::destroy(&config, options, console).await;
+    }
     let name = &config.name;
     let cloud = options.access.cloud()?;
     let user = cloud.user().await?;
@@ -28,7 +27,7 @@ pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(),
         let question = format!(
             "Destroy cluster {name}, service {}, with its {}? Running jobs and all files on their disks are lost.",
             service.id,
-            count(service.vms().count())
+            count(service.vms().count(), "VM")
         );
         if !options.yes && !console.confirm(question) {
             return Err(Error::Declined);
@@ -54,10 +53,6 @@ async fn is_in_use(cloud: &Cloud, template: u32) -> Result<bool, Error> {
     Ok(live.flat_map(|service| &service.roles).any(|role| role.template == Some(template.into())))
 }
 
-fn count(vms: usize) -> String {
-    if vms == 1 { "1 VM".to_owned() } else { format!("{vms} VMs") }
-}
-
 /// Returns the VMs that the service had.
 async fn end(
     cloud: &Cloud,
@@ -71,7 +66,7 @@ async fn end(
     loop {
         let (lines, details) = match teardown.step(options.hard || progress.elapsed() > GRACE).await {
             Ok(None) => return Ok(teardown.ended),
-            Ok(Some(details)) => (vec![format!("{} left", count(teardown.live.len()))], details),
+            Ok(Some(details)) => (vec![format!("{} left", count(teardown.live.len(), "VM"))], details),
             Err(Error::Cloud(error @ CloudError::Unreachable { .. })) => {
                 (vec![error.to_string()], vec![error.to_string()])
             }

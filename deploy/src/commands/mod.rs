@@ -1,12 +1,16 @@
 //! The three commands, and how they find a cluster file's service.
 
+mod change;
 mod deploy;
 mod destroy;
+mod direct;
 mod report;
+mod reshape;
 mod survey;
 mod template;
 mod watch;
 
+use oneburst_direct::Register;
 use oneburst_onegate::ServiceState;
 
 pub use self::{deploy::deploy, destroy::destroy, template::template};
@@ -27,6 +31,9 @@ async fn namesakes(cloud: &Cloud, user: &User, name: &str) -> Result<Vec<Service
 async fn find_service(cloud: &Cloud, user: &User, name: &str) -> Result<Option<Service>, Error> {
     let mut services = namesakes(cloud, user, name).await?;
     match &services[..] {
+        [] if Register::find(cloud, user.id, name).await?.is_some() => {
+            Err(Error::OtherProvider { name: name.to_owned(), was: "with" })
+        }
         [] => Ok(None),
         [only] if is_ours(&only.description) => Ok(services.pop()),
         [only] => Err(Error::NameTaken { name: name.to_owned(), id: only.id }),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use comfy_table::{Table, presets};
-use oneburst_cluster::Size;
+use oneburst_cluster::{Config, Size};
 use oneburst_onegate::{ServiceId, VmId};
 use oneburst_opennebula::{Entry, Service, Vm};
 use serde::Serialize;
@@ -60,15 +60,27 @@ impl fmt::Display for Plan {
     }
 }
 
-fn row(role: &Role) -> [String; 6] {
-    fn shown(value: Option<impl ToString>) -> String {
-        value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+pub fn shown(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+pub fn range(min: u32, max: Option<u32>) -> String {
+    max.filter(|max| *max > min).map_or_else(|| min.to_string(), |max| format!("{min} to {max}"))
+}
+
+pub fn remark_on_empty_pools(config: &Config, console: &mut Console<'_>) {
+    if config.pools.values().any(|pool| pool.min == 0 && pool.max > Some(0)) {
+        console.say(
+            "Each empty pool now boots one VM to measure it. Slurm refuses jobs for that pool until then: \
+             `oneburst status` on the controller says when the cluster is ready for them.",
+        );
     }
+}
+
+fn row(role: &Role) -> [String; 6] {
     [
         role.name.clone(),
-        role.max
-            .filter(|max| *max > role.min)
-            .map_or_else(|| role.min.to_string(), |max| format!("{} to {max}", role.min)),
+        range(role.min, role.max),
         shown(role.cpus),
         shown(role.memory_mib.map(Size::from_mib)),
         shown(Some(role.gpus).filter(|gpus| *gpus > 0)),
@@ -83,7 +95,7 @@ pub struct Deployed {
     service: ServiceId,
     state: String,
     created: bool,
-    /// The cluster file has changed since the service was made.
+    /// The cluster does not run as its file now says.
     differs: bool,
     controller: Option<Controller>,
     ssh: Option<String>,
@@ -96,17 +108,33 @@ struct Controller {
 }
 
 impl Deployed {
-    pub fn existing(service: &Service, differs: bool) -> Self {
-        let (name, state) = (service.name.clone(), service.state_name());
-        Self { name, service: service.id, state, created: false, differs, controller: None, ssh: None }
+    /// With the direct provider, `service` is the cluster's id.
+    pub fn new(name: &str, service: ServiceId, state: &str, differs: bool) -> Self {
+        Self {
+            name: name.to_owned(),
+            service,
+            state: state.to_owned(),
+            created: false,
+            differs,
+            controller: None,
+            ssh: None,
+        }
     }
 
-    pub fn ready(service: &Service, controller: &Vm, created: bool, differs: bool) -> Self {
+    pub fn existing(service: &Service, differs: bool) -> Self {
+        Self::new(&service.name, service.id, &service.state_name(), differs)
+    }
+
+    pub fn starting(name: &str, service: ServiceId) -> Self {
+        Self { created: true, ..Self::new(name, service, "DEPLOYING", false) }
+    }
+
+    pub fn with(self, controller: &Vm, created: bool) -> Self {
         Self {
             created,
             controller: Some(Controller { vm: controller.id, address: controller.address }),
             ssh: controller.address.map(|address| format!("ssh root@{address}")),
-            ..Self::existing(service, differs)
+            ..self
         }
     }
 

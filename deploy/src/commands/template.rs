@@ -7,14 +7,18 @@ use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
 use oneburst_cluster::{ClusterFile, PoolName};
+use oneburst_opennebula::{Reference, plain_value};
 
 use super::survey;
 use crate::cli::Template;
-use crate::template::{Blueprint, Inputs, Reference, Secrets, plain_value};
+use crate::template::{Blueprint, Inputs, Secrets};
 use crate::{Console, Error};
 
 pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(), Error> {
     let file = ClusterFile::load(&options.file)?;
+    if !file.config.clouds.is_empty() {
+        return Err(Error::NoTemplates);
+    }
     file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
     let inputs = Inputs::split(&file, options.opennebula, Secrets::LeftOut)?;
     let ids = ids(options, &survey::named_templates(&file.config)?, console).await?;
@@ -78,7 +82,7 @@ async fn ids(
 /// The owner of an image that is given by name. The command needs no cloud, so one that cannot tell is only remarked
 /// on.
 async fn image_owner(options: &Template, console: &mut Console<'_>) -> Option<String> {
-    let image = &options.vms.image;
+    let image = &options.vms.image();
     if options.image_owner.is_some() || matches!(image, Reference::Id(_)) {
         return options.image_owner.clone();
     }

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use oneburst_cluster::CONTROLLER_ROLE;
 use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
-use oneburst_opennebula::{Cloud, Error as CloudError, Service, Vm};
+use oneburst_opennebula::{Cloud, Error as CloudError, Service, Vm, listed};
 use tokio::time::{Instant, sleep};
 
-use crate::error::listed;
 use crate::{Console, Error};
+
+/// A guest that is still booting ignores its shutdown, and OneFlow would wait for ever.
+pub const GRACE: Duration = Duration::from_secs(60);
 
 /// Paces a wait, and prints its progress when that changes.
 pub struct Progress {

@@ -5,8 +5,6 @@
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use oneburst_cluster::ClusterFile;
 
 use super::Release;
@@ -122,11 +120,16 @@ fn survives(value: &str, release: Release, secrets: Secrets) -> bool {
 
 /// The file with other inputs. It loses its comments too, where an old password may linger.
 fn with_inputs(file: &ClusterFile, inputs: toml::Table) -> Result<ClusterFile, Error> {
-    let bytes = URL_SAFE_NO_PAD.decode(file.context_variable().1).expect("the cluster file encodes itself so");
-    let mut table: toml::Table = String::from_utf8_lossy(&bytes).parse().expect("a cluster file is TOML");
+    let mut table: toml::Table = file.text().parse().expect("a cluster file is TOML");
     table.remove("inputs");
     if !inputs.is_empty() {
         table.insert("inputs".to_owned(), inputs.into());
     }
-    Ok(ClusterFile::parse(&table.to_string())?)
+    // In the order of the alphabet, so that the same settings always give the same text.
+    Ok(ClusterFile::parse(&sorted(table).to_string())?)
+}
+
+fn sorted(table: toml::Table) -> toml::Table {
+    let inner = |value| if let toml::Value::Table(table) = value { sorted(table).into() } else { value };
+    table.into_iter().map(|(key, value)| (key, inner(value))).collect::<BTreeMap<_, _>>().into_iter().collect()
 }

@@ -3,27 +3,22 @@
 mod inputs;
 mod options;
 mod service;
-mod text;
 mod values;
 mod vm;
 
 use std::collections::BTreeMap;
 
 use oneburst_cluster::{CONTROLLER_ROLE, Config, Pool, PoolName, Size};
+use oneburst_direct::{MOST_GPUS, VmOptions, WORKER_CPUS};
+use oneburst_opennebula::{Authority, Reference};
 use serde::Serialize;
 
 pub use self::inputs::{Inputs, Secrets};
 pub use self::options::Vms;
 pub use self::service::is_ours;
-pub use self::values::{GpuModel, Reference, Release, SshKey, plain_value};
-use oneburst_opennebula::Authority;
+pub use self::values::Release;
 
 use crate::Error;
-
-const WORKER_CPUS: u32 = 2;
-const WORKER_MEMORY: Size = Size::from_mib(4096);
-/// Each GPU is a line of the template, so a slip of the finger must not ask for millions.
-const MOST_GPUS: u32 = 64;
 
 /// A cluster file together with the choices that only make sense on one cloud.
 pub struct Blueprint {
@@ -39,8 +34,9 @@ pub struct Blueprint {
     pub authority: Option<Authority>,
     pub cpu_model: String,
     pub uefi_firmware: Option<String>,
-    pub ssh_key: Option<SshKey>,
-    pub gpu: GpuModel,
+    pub ssh_key: Option<String>,
+    /// The fields of the `PCI` attribute that asks for one GPU.
+    pub gpu: serde_json::Value,
     pub inputs: Inputs,
     /// The controller comes first.
     pub roles: Vec<Role>,
@@ -72,6 +68,8 @@ impl Blueprint {
         authority: Option<Authority>,
         templates: &BTreeMap<PoolName, u32>,
     ) -> Result<Self, Error> {
+        let VmOptions { disk_mib, worker_memory_mib, cpu_model, gpu, uefi_firmware, ssh_key, .. } =
+            options.settle(None)?;
         let controller = Role {
             name: CONTROLLER_ROLE.to_owned(),
             min: 1,
@@ -84,7 +82,7 @@ impl Blueprint {
         };
         let mut roles = vec![controller];
         for (name, pool) in &pools(config) {
-            roles.push(Role::of_pool(name, pool, templates.get(name).copied())?);
+            roles.push(Role::of_pool(name, pool, templates.get(name).copied(), worker_memory_mib)?);
         }
         for name in &options.uefi {
             let role =
@@ -94,16 +92,16 @@ impl Blueprint {
         Ok(Self {
             name: config.name.clone(),
             release,
-            image: options.image.clone(),
-            disk: options.disk,
+            image: options.image(),
+            disk: Size::from_mib(disk_mib),
             image_owner: None,
             network: None,
             login_network: None,
             authority,
-            cpu_model: options.cpu_model.clone(),
-            uefi_firmware: options.uefi_firmware.clone(),
-            ssh_key: options.ssh_key.as_deref().map(SshKey::read).transpose()?,
-            gpu: options.gpu.clone(),
+            cpu_model,
+            uefi_firmware,
+            ssh_key,
+            gpu,
             inputs,
             roles,
         })
@@ -120,7 +118,7 @@ fn pools(config: &Config) -> BTreeMap<PoolName, Pool> {
 }
 
 impl Role {
-    fn of_pool(name: &PoolName, pool: &Pool, template: Option<u32>) -> Result<Self, Error> {
+    fn of_pool(name: &PoolName, pool: &Pool, template: Option<u32>, usual_memory_mib: u64) -> Result<Self, Error> {
         if pool.gpus > MOST_GPUS {
             let problem = format!("asks for {} GPUs in each VM, and {MOST_GPUS} is the most", pool.gpus);
             return Err(Error::Pool { pool: name.clone(), problem });
@@ -131,14 +129,14 @@ impl Role {
             min: pool.min,
             max: pool.max,
             cpus: pool.cpus.or(own.then_some(WORKER_CPUS)),
-            memory_mib: pool.memory.or(own.then_some(WORKER_MEMORY)).map(Size::mib),
+            memory_mib: pool.memory.map(Size::mib).or(own.then_some(usual_memory_mib)),
             gpus: if own { pool.gpus } else { 0 },
             uefi: own && pool.gpus > 0,
             template,
         })
     }
 
-    fn is_controller(&self) -> bool {
+    pub fn is_controller(&self) -> bool {
         self.name == CONTROLLER_ROLE
     }
 }

@@ -1,9 +1,10 @@
 //! The OneFlow service template, in the formats of 7.x and 6.10.
 
 use oneburst_cluster::{CONTROLLER_ROLE, NO_ROLE, ROLE_VARIABLE};
+use oneburst_opennebula::template_text::render;
 use serde_json::{Map, Value as Json, json};
 
-use super::{Blueprint, Release, Role, text};
+use super::{Blueprint, Release, Role};
 
 const DESCRIPTION: &str = "An elastic Slurm cluster, by oneburst";
 /// The name that OneSlurm gives its network, so that its users' instantiation files fit.
@@ -44,7 +45,7 @@ impl Blueprint {
         json!({ values_key: self.inputs.values, "networks_values": networks })
     }
 
-    fn role(&self, role: &Role, vm_template: Option<u32>) -> Json {
+    pub fn role(&self, role: &Role, vm_template: Option<u32>) -> Json {
         // The controller keeps a pool within its own limits, which can change while the service runs. OneFlow's
         // cannot, and under `min_vms` it would boot VMs behind the controller's back.
         let mut json = json!({ "name": role.name, "cardinality": role.min, "min_vms": 0, "cooldown": 0 });
@@ -70,7 +71,7 @@ impl Blueprint {
                 let inputs: Map<_, _> =
                     self.inputs.values.keys().map(|name| (name.clone(), json!(format!("${name}")))).collect();
                 // 6.10 replaces `$A` inside `$AB` too, in the order of the text, so a name goes before its prefixes.
-                let text = text::render(contents.iter().chain(inputs.iter().rev()));
+                let text = render(contents.iter().chain(inputs.iter().rev()));
                 json["vm_template"] = json!(id);
                 json["vm_template_contents"] = json!(text);
             }
@@ -78,7 +79,7 @@ impl Blueprint {
         json
     }
 
-    fn hardware(&self, role: &Role) -> Map<String, Json> {
+    pub fn hardware(&self, role: &Role) -> Map<String, Json> {
         let number = |number: u64| json!(number.to_string());
         let cpus = role.cpus.map(|cpus| number(cpus.into()));
         let login_network = self.login_network.filter(|_| role.is_controller()).map(|id| id.to_string());
@@ -90,7 +91,7 @@ impl Blueprint {
             ("CPU", cpus.clone()),
             ("VCPU", cpus),
             ("MEMORY", role.memory_mib.map(number)),
-            ("PCI", (role.gpus > 0).then(|| (0..role.gpus).map(|_| self.gpu.device()).collect())),
+            ("PCI", (role.gpus > 0).then(|| (0..role.gpus).map(|_| self.gpu.clone()).collect())),
         ];
         attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }

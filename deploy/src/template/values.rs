@@ -33,40 +33,6 @@ impl Release {
     }
 }
 
-/// A name or a path, with nothing in it that oned or OneFlow would expand or refuse.
-pub fn plain_value(typed: &str) -> Result<String, &'static str> {
-    let typed = typed.trim();
-    if typed.is_empty() || typed.contains(|c: char| c.is_control() || "\"\\$<>".contains(c)) {
-        return Err("OpenNebula allows no such name");
-    }
-    Ok(typed.to_owned())
-}
-
-/// An OpenNebula object. As on OpenNebula's own command line, a number is an id.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Reference {
-    Id(u32),
-    Name(String),
-}
-
-impl FromStr for Reference {
-    type Err = &'static str;
-
-    fn from_str(typed: &str) -> Result<Self, Self::Err> {
-        let typed = plain_value(typed)?;
-        Ok(typed.parse().map_or(Self::Name(typed), Self::Id))
-    }
-}
-
-impl fmt::Display for Reference {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Id(id) => write!(f, "with id {id}"),
-            Self::Name(name) => write!(f, "called {name:?}"),
-        }
-    }
-}
-
 /// The PCI vendor, device and class that a GPU must have. An empty one matches any.
 #[derive(Clone, Debug)]
 pub struct GpuModel(Vec<(&'static str, String)>);

@@ -2,9 +2,11 @@
 
 use oneburst_cluster::ROLE_VARIABLE;
 use oneburst_onegate::AUTHORITY_VARIABLE;
+use oneburst_opennebula::Reference;
+use oneburst_opennebula::template_text::render;
 use serde_json::{Map, Value as Json, json};
 
-use super::{Blueprint, Reference, Release, SshKey, text};
+use super::{Blueprint, Release};
 
 impl Blueprint {
     pub fn vm_template(&self, name: &str) -> String {
@@ -40,12 +42,12 @@ impl Blueprint {
             ("NIC_DEFAULT", json!({ "MODEL": "virtio" })),
             ("CONTEXT", context.into()),
         ];
-        text::render(attributes.iter().map(|(key, value)| (key, value)))
+        render(attributes.iter().map(|(key, value)| (key, value)))
     }
 
     /// A template that oned takes only from someone who may ask for GPUs.
     pub fn gpu_probe(&self, name: &str) -> String {
-        text::render([("NAME", &json!(name)), ("PCI", &self.gpu.device())])
+        render([("NAME", &json!(name)), ("PCI", &self.gpu)])
     }
 
     /// The context that every role has.
@@ -53,7 +55,7 @@ impl Blueprint {
     /// The context has no `REPORT_READY`, with which one-context would report READY before the agent is, and no
     /// `ROLE_NAME`, which hides a VM from OneFlow's watchdog.
     pub(super) fn context(&self) -> Map<String, Json> {
-        let key = self.ssh_key.as_ref().map_or("$USER[SSH_PUBLIC_KEY]", SshKey::as_str);
+        let key = self.ssh_key.as_deref().unwrap_or("$USER[SSH_PUBLIC_KEY]");
         let variables = [("TOKEN", "YES"), ("NETWORK", "YES"), ("SET_HOSTNAME", "$NAME"), ("SSH_PUBLIC_KEY", key)];
         let authority = self.authority.iter().map(|it| (AUTHORITY_VARIABLE.to_owned(), json!(it.for_context())));
         variables.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).chain(authority).collect()

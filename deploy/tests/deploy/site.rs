@@ -8,6 +8,8 @@ use std::time::Duration;
 use clap::Parser;
 use oneburst_cluster::Config;
 use oneburst_deploy::{Command, Console};
+use oneburst_model::encoding::encode;
+use oneburst_model::rollout::{self, Rollout};
 use oneburst_onegate::VmState;
 use oneburst_onegate::emulator::{
     Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Inventory, Settings, VmSpec,
@@ -79,6 +81,17 @@ pub async fn serve(router: axum::Router) -> String {
     url
 }
 
+/// Answers for a controller, which refuses any file that has `MaxJobCount`.
+fn judge(emulator: &Emulator, vm: &VmSpec) {
+    let Ok(config) = Config::layered(vm.context.iter(), Path::new("/nonexistent/config.toml")) else { return };
+    let rollout = Rollout {
+        change: vm.context.get(rollout::CHANGE_VARIABLE).unwrap_or_default().to_owned(),
+        refusal: config.slurm.get("MaxJobCount").map(|_| "slurmctld does not start".to_owned()),
+        local_keys: vec!["pools.worker.max".to_owned()],
+    };
+    emulator.set_attribute(vm.id, rollout::ATTRIBUTE, &encode(&rollout)).unwrap();
+}
+
 impl Site {
     pub async fn new(cluster_file: &str) -> Self {
         Self::with(cluster_file, |_| ()).await
@@ -110,6 +123,11 @@ impl Site {
                         if guests_report.load(Ordering::Relaxed) {
                             emulator.set_attribute(vm.id, "READY", "YES").unwrap();
                         }
+                        judge(&emulator, &vm);
+                        booted.lock().unwrap().push(vm);
+                    }
+                    HostCommand::Reconfigure(vm) => {
+                        judge(&emulator, &vm);
                         booted.lock().unwrap().push(vm);
                     }
                     HostCommand::Shutdown(id) | HostCommand::Destroy(id) => emulator.report(id, HostEvent::Stopped),

@@ -69,7 +69,7 @@ fn upgrade(body: &mut Json) {
     }
 }
 
-fn validate_role(role: &mut Json) -> Result<(), Rejection> {
+pub fn validate_role(role: &mut Json) -> Result<(), Rejection> {
     let name = role["name"].as_str().ok_or_else(|| missing("name", "string", role))?.to_owned();
     if name.is_empty() || !name.chars().all(is_name_char) {
         return Err(invalid(r"KEY: 'name' must match regexp /^\w+$/;"));

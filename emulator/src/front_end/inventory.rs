@@ -21,12 +21,6 @@ impl Inventory {
             networks: vec![Network { id: 0, name: "private".into() }],
         }
     }
-
-    /// The account of a `name:password`.
-    pub(super) fn authenticate(&self, credentials: &str) -> Option<Account> {
-        let given = credentials.split_once(':')?;
-        self.accounts.iter().find(|account| (account.name.as_str(), account.password.as_str()) == given).cloned()
-    }
 }
 
 #[derive(Clone)]

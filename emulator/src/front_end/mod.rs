@@ -1,18 +1,21 @@
 //! What a workstation talks to: OneFlow's REST API and oned's XML-RPC, with the templates that they keep.
 
+mod accounts;
 mod codes;
 mod document;
 mod inventory;
+mod quota;
+mod reshape;
 mod rest;
 mod role;
 mod rpc;
 mod vm_template;
+mod vms;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use oneburst_model::VmId;
 use serde_json::Value as Json;
 
 pub use self::inventory::{Account, Image, Inventory, Network};
@@ -35,6 +38,13 @@ struct Records {
     vm_templates: Vec<Option<VmTemplate>>,
     service_templates: Vec<Option<Document>>,
     services: BTreeMap<ServiceId, Document>,
+    /// The VMs that were made by XML-RPC.
+    vms: BTreeMap<VmId, vms::Made>,
+    /// The level of each VM's lock.
+    locks: BTreeMap<VmId, i32>,
+    /// By user.
+    tokens: BTreeMap<u32, Vec<accounts::Token>>,
+    limits: quota::Limits,
 }
 
 /// A service or a service template.
@@ -84,7 +94,7 @@ impl FrontEnd {
         let templates = &mut self.records().vm_templates;
         let is_twin = |other: &VmTemplate| other.name == template.name && other.owner.id == owner.id;
         if let Some(twin) = templates.iter().position(|other| other.as_ref().is_some_and(is_twin)) {
-            return Err(vm_template::not_allocated(&format!("NAME is already taken by TEMPLATE {twin}.")));
+            return Err(Rejection::new(codes::INTERNAL, format!("NAME is already taken by TEMPLATE {twin}.")));
         }
         templates.push(Some(template));
         Ok(templates.len() - 1)

@@ -81,6 +81,8 @@ impl FrontEnd {
                     self.emulator.recover(service)
                 })
             }
+            ("PUT", ["service", _]) => self.update_service(caller, service, body()?).and(DONE),
+            ("POST", ["service", _, "role_action"]) => self.act_on_roles(caller, service, &body()?["action"]).and(DONE),
             ("POST", ["service", _, "scale"]) => {
                 self.service(caller, service)?;
                 self.scale(service, &body()?).await
@@ -93,12 +95,12 @@ impl FrontEnd {
         let encoded = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Basic "));
         let encoded = encoded.ok_or_else(|| Rejection::new(401, "A username and password must be provided"))?;
         let credentials = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        let account = credentials.and_then(|credentials| self.inventory.authenticate(&credentials));
+        let account = credentials.and_then(|credentials| self.authenticate(&credentials));
         account.ok_or_else(|| Rejection::new(401, "Invalid credentials"))
     }
 
     /// OneFlow deletes the record of a service once it is undeployed.
-    fn service(&self, caller: &Account, id: ServiceId) -> Result<Document, Rejection> {
+    pub(super) fn service(&self, caller: &Account, id: ServiceId) -> Result<Document, Rejection> {
         let exists = self.emulator.service(id).is_ok_and(|service| service.state != ServiceState::Done);
         let found = self.records().services.get(&id).cloned();
         found.filter(|service| exists && caller.manages(&service.owner)).ok_or_else(|| Rejection::no_document(id))
@@ -112,7 +114,7 @@ impl FrontEnd {
         Ok(wrap(id, SERVICE, service))
     }
 
-    fn show(&self, caller: &Account, id: ServiceId) -> Result<Json, Rejection> {
+    pub(super) fn show(&self, caller: &Account, id: ServiceId) -> Result<Json, Rejection> {
         let Document { owner, body: stored } = self.service(caller, id)?;
         let live = self.emulator.read(|model| model.service(id).map(|service| (service.info(), service.log.clone())));
         let (info, log) = live.map_err(|_| Rejection::no_document(id))?;

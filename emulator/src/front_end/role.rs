@@ -72,14 +72,14 @@ fn without_references(text: &str) -> String {
     text.split_inclusive('\n').map(line).collect()
 }
 
-fn check_devices(vm: &Attributes, owner: &Account, cloud: &Inventory) -> Result<(), String> {
+pub fn check_devices(vm: &Attributes, owner: &Account, cloud: &Inventory) -> Result<(), String> {
     for disk in vm.vectors("DISK") {
         let image = match (disk.get("IMAGE_ID"), disk.get("IMAGE")) {
             (Some(id), _) => cloud
                 .images
                 .iter()
                 .find(|image| image.id.to_string() == *id)
-                .ok_or("DISK: the image does not exist.")?,
+                .ok_or_else(|| format!("DISK 0: Image with ID: {id} does not exist"))?,
             (None, Some(name)) => {
                 let user = looked_up_as(disk, "IMAGE", owner, cloud)?;
                 let image = cloud.images.iter().find(|image| image.name == *name && image.owner == user);
@@ -92,6 +92,9 @@ fn check_devices(vm: &Attributes, owner: &Account, cloud: &Inventory) -> Result<
             }
             (None, None) => continue,
         };
+        if image.state == 3 {
+            return Err(format!("DISK 0: Cannot acquire image {}, it is in state: DISABLED", image.id));
+        }
         if let Some(size) = disk.get("SIZE").and_then(|size| size.parse::<u64>().ok()).filter(|it| *it < image.size_mib)
         {
             return Err(format!(
@@ -113,6 +116,7 @@ fn check_devices(vm: &Attributes, owner: &Account, cloud: &Inventory) -> Result<
                     ));
                 }
             }
+            (Some(id), _) => return Err(format!("Virtual network with ID: {id} does not exist")),
             _ => return Err("NIC: the virtual network does not exist.".into()),
         }
     }
@@ -134,7 +138,7 @@ fn looked_up_as(
     user.ok_or_else(|| format!("User set in {kind}_UNAME does not exist"))
 }
 
-fn equip(spec: &mut RoleSpec, vm: &Attributes, owner: &Account) -> Result<(), String> {
+pub fn equip(spec: &mut RoleSpec, vm: &Attributes, owner: &Account) -> Result<(), String> {
     vm.text("CPU").ok_or("No CPU in template.")?;
     spec.size = Size {
         cpus: vm.text("VCPU").and_then(|cpus| cpus.parse().ok()).unwrap_or(1),
@@ -153,7 +157,7 @@ fn equip(spec: &mut RoleSpec, vm: &Attributes, owner: &Account) -> Result<(), St
 const HOST_NAME: (&str, &str) = ("SET_HOSTNAME", "$NAME");
 
 /// Replaces each `$ATTRIBUTE` once: what comes out is not read again.
-fn expand(value: &str, vm: &Attributes, owner: &Account) -> String {
+pub fn expand(value: &str, vm: &Attributes, owner: &Account) -> String {
     let mut pieces = value.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     let mut escaped = expanded.ends_with('\\');

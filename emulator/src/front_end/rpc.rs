@@ -1,4 +1,4 @@
-//! As much of oned's XML-RPC API as deploying a cluster takes.
+//! As much of oned's XML-RPC API as oneburst calls, and as tests need to stand in its way.
 
 use axum::Router;
 use axum::extract::State;
@@ -8,9 +8,9 @@ use dxr::{Fault, FaultResponse, MethodCall, MethodResponse, Value};
 use oneburst_model::VmId;
 use serde_json::{Value as Json, json};
 
-use super::codes::{ACTION, AUTHENTICATION, AUTHORIZATION, INTERNAL, NO_EXISTS};
-use super::{Account, FrontEnd, Rejection, VmTemplate, vm_template};
-use crate::{Refusal, VmAction};
+use super::codes::{AUTHENTICATION, INTERNAL, NO_EXISTS, not_authorized};
+use super::quota::Holder;
+use super::{Account, FrontEnd, Rejection, VmTemplate, vm_template, vms};
 
 /// The faults of xmlrpc-c, which answers for oned when a call does not fit.
 const WRONG_TYPES: i32 = -501;
@@ -33,7 +33,7 @@ impl FrontEnd {
             .map_err(|_| Fault::new(NOT_XML_RPC, "Call XML not a proper XML-RPC call".into()))?;
         let misfit = || Fault::new(WRONG_TYPES, format!("Method '{name}' is not defined for these parameters"));
         let [Value::String(credentials), arguments @ ..] = &params[..] else { return Err(misfit()) };
-        let outcome = match self.inventory.authenticate(credentials) {
+        let outcome = match self.authenticate(credentials) {
             Some(caller) => self.carry_out(&caller, &name, arguments).ok_or_else(misfit)?,
             None => Err(Rejection::new(AUTHENTICATION, "User couldn't be authenticated, aborting call.")),
         };
@@ -51,13 +51,14 @@ impl FrontEnd {
         use Value::{Boolean, Integer, String as Text};
         Some(match (method, arguments) {
             ("one.system.version", []) => Ok(Text(self.inventory.version.clone())),
-            ("one.user.info", [Integer(-1)] | [Integer(-1), Boolean(_)]) => {
-                let template: Json = caller.ssh_key.iter().map(|key| ("SSH_PUBLIC_KEY", key.as_str())).collect();
-                xml(
-                    "USER",
-                    &json!({ "ID": caller.id, "GID": caller.group().0, "NAME": caller.name, "TEMPLATE": template }),
-                )
+            ("one.user.info", [Integer(id)] | [Integer(id), Boolean(_)]) => self.user_record(caller, *id).and_then(|it| xml("USER", &it)),
+            ("one.user.login", [Text(user), Text(token), Integer(seconds), Integer(-1)]) if *user == caller.name => {
+                self.log_in(caller, token, *seconds).map(Text)
             }
+            ("one.group.info", [Integer(-1)]) => xml("GROUP", &self.group_record(caller)),
+            ("one.user.quota", [Integer(id), Text(text)]) => self.set_quotas(caller, Holder::User(*id as u32), text).map(|()| Integer(*id)),
+            ("one.group.quota", [Integer(id), Text(text)]) => self.set_quotas(caller, Holder::Group(*id as u32), text).map(|()| Integer(*id)),
+            ("one.userquota.update", [Text(text)]) => self.set_quotas(caller, Holder::Default, text).map(|()| Text(String::new())),
             ("one.imagepool.info", [Integer(_), Integer(_), Integer(_)]) => {
                 let images = self.inventory.images.iter().map(|image| {
                     let owner = self.inventory.accounts.iter().find(|account| account.id == image.owner);
@@ -82,21 +83,68 @@ impl FrontEnd {
             ("one.template.allocate", [Text(text)]) => {
                 self.create_vm_template(caller, text).map(|id| Integer(id as i32))
             }
-            ("one.template.update", [Integer(id), Text(text), Integer(0)]) => {
+            ("one.template.info", [Integer(id), ..]) => self.vm_template(*id).and_then(|it| {
+                xml("VMTEMPLATE", &json!({ "ID": id, "UID": it.owner.id, "NAME": it.name, "TEMPLATE": vm_template::to_json(&it.attributes) }))
+            }),
+            ("one.template.update", [Integer(id), Text(text), Integer(merge @ (0 | 1))]) => {
                 VmTemplate::parse(caller, text).and_then(|new| {
-                    self.replace_vm_template(caller, *id, |old| Some(VmTemplate { attributes: new.attributes, ..old }))
+                    self.replace_vm_template(caller, *id, |old| {
+                        let mut attributes = if *merge == 1 { old.attributes } else { Default::default() };
+                        attributes.merge(new.attributes);
+                        Some(VmTemplate { attributes, ..old })
+                    })
                 })
             }
             ("one.template.delete", [Integer(id)] | [Integer(id), Boolean(false)]) => {
                 self.replace_vm_template(caller, *id, |_| None)
             }
-            ("one.vm.info", [Integer(id)] | [Integer(id), Boolean(_)]) => self.vm_record(VmId(*id as u32)),
-            ("one.vm.action", [Text(action), Integer(id)]) => {
-                let action: VmAction = serde_json::from_value(json!(action)).ok()?;
-                self.emulator.act(VmId(*id as u32), action).map(|()| Integer(*id)).map_err(rejection)
+            _ => return self.carry_out_on_vms(caller, method, arguments),
+        })
+    }
+
+    fn carry_out_on_vms(
+        &self,
+        caller: &Account,
+        method: &str,
+        arguments: &[Value],
+    ) -> Option<Result<Value, Rejection>> {
+        use Value::{Boolean, Integer, String as Text};
+        let (vm, id_of) = (|id: &i32| VmId(*id as u32), |vm: VmId| Integer(vm.0 as i32));
+        Some(match (method, arguments) {
+            ("one.vm.allocate", [Text(text), Boolean(on_hold)]) => self.allocate_vm(caller, text, *on_hold).map(id_of),
+            ("one.template.instantiate", [Integer(id), Text(name), Boolean(on_hold), Text(extra), Boolean(false)]) => {
+                self.instantiate_vm(caller, *id, name, *on_hold, extra).map(id_of)
             }
+            ("one.vmpool.info", [Integer(owner), Integer(-1), Integer(-1), Integer(state)]) => {
+                pool("VM", self.list_vms(caller, *owner, false, |vm| vms::is_in_state(vm, *state)).into_iter())
+            }
+            ("one.vmpool.infoset", [Text(ids), Boolean(whole)]) => pool(
+                "VM",
+                self.list_vms(caller, -2, *whole, |vm| ids.split(',').any(|id| id.parse() == Ok(vm.id.0))).into_iter(),
+            ),
+            ("one.vm.info", [Integer(id)] | [Integer(id), Boolean(_)]) => {
+                self.vm_record(caller, vm(id)).and_then(|it| xml("VM", &it))
+            }
+            ("one.vm.action", [Text(action), Integer(id)]) => {
+                self.act_on_vm(caller, action, vm(id)).map(|()| Integer(*id))
+            }
+            ("one.vm.update", [Integer(id), Text(text), Integer(1)]) => {
+                self.merge_attributes(caller, vm(id), text).map(|()| Integer(*id))
+            }
+            ("one.vm.updateconf", [Integer(id), Text(text), Integer(1)]) => {
+                self.merge_context(caller, vm(id), text).map(|()| Integer(*id))
+            }
+            ("one.vm.lock", [Integer(id), Integer(level), Boolean(false)]) => {
+                self.lock_vm(caller, vm(id), Some(*level)).map(|()| Integer(*id))
+            }
+            ("one.vm.unlock", [Integer(id)]) => self.lock_vm(caller, vm(id), None).map(|()| Integer(*id)),
             _ => return None,
         })
+    }
+
+    pub(super) fn vm_template(&self, id: i32) -> Result<VmTemplate, Rejection> {
+        let found = usize::try_from(id).ok().and_then(|id| self.records().vm_templates.get(id).cloned().flatten());
+        found.ok_or_else(|| Rejection::new(NO_EXISTS, format!("Error getting virtual machine template [{id}].")))
     }
 
     fn replace_vm_template(
@@ -105,39 +153,12 @@ impl FrontEnd {
         id: i32,
         replace: impl FnOnce(VmTemplate) -> Option<VmTemplate>,
     ) -> Result<Value, Rejection> {
-        let mut records = self.records();
-        let slot =
-            usize::try_from(id).ok().and_then(|id| records.vm_templates.get_mut(id)).filter(|slot| slot.is_some());
-        let slot =
-            slot.ok_or_else(|| Rejection::new(NO_EXISTS, format!("Error getting virtual machine template [{id}].")))?;
-        let old = slot.take_if(|template| caller.manages(&template.owner)).ok_or_else(|| {
-            Rejection::new(
-                AUTHORIZATION,
-                format!("User [{}] : Not authorized to perform MANAGE TEMPLATE [{id}].", caller.id),
-            )
-        })?;
-        *slot = replace(old);
+        let old = self.vm_template(id)?;
+        if !caller.manages(&old.owner) {
+            return Err(not_authorized(caller, &format!("MANAGE TEMPLATE [{id}]")));
+        }
+        self.records().vm_templates[id as usize] = replace(old);
         Ok(Value::Integer(id))
-    }
-
-    fn vm_record(&self, id: VmId) -> Result<Value, Rejection> {
-        self.emulator.read(|model| {
-            let vm = model.oned.vm(id).map_err(rejection)?;
-            let (state, lcm_state, _) = vm.phase.on_the_wire();
-            let record = json!({
-                "ID": id, "NAME": vm.name, "STATE": state, "LCM_STATE": lcm_state,
-                "TEMPLATE": { "NIC": { "NIC_ID": 0, "IP": vm.address, "MAC": vm.mac() } },
-                "USER_TEMPLATE": vm_template::to_json(&vm.attributes),
-            });
-            xml("VM", &record)
-        })
-    }
-}
-
-fn rejection(refusal: Refusal) -> Rejection {
-    match refusal {
-        Refusal::NoVm(id) => Rejection::new(NO_EXISTS, format!("Error getting virtual machine [{id}].")),
-        other => Rejection::new(ACTION, other.to_string()),
     }
 }
 

@@ -10,6 +10,7 @@ use crate::model::{Attribute, Attributes};
 const RESTRICTED: [(&str, &str); 4] =
     [("CONTEXT", "FILES"), ("RAW", "DATA"), ("TOPOLOGY", "HUGEPAGE_SIZE"), ("TOPOLOGY", "PIN_POLICY")];
 
+#[derive(Clone)]
 pub struct VmTemplate {
     pub owner: Account,
     pub name: String,

@@ -8,7 +8,7 @@ use oneburst_model::{ServiceId, VmId};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::vm::Phase;
+use super::vm::{Phase, Rest};
 use super::{Attributes, Vm};
 use crate::fault::Faults;
 use crate::{Fault, HostCommand, Refusal, RoleSpec, Settings};
@@ -75,6 +75,19 @@ impl Oned {
     }
 
     pub fn create(&mut self, name: String, template: &RoleSpec, service: Option<ServiceId>) -> Result<VmId, Refusal> {
+        self.create_on_hold(name, template, service).inspect(|id| self.queue(*id))
+    }
+
+    pub fn release(&mut self, id: VmId) -> bool {
+        (self.phase(id) == Phase::Hold).then(|| self.queue(id)).is_some()
+    }
+
+    pub fn create_on_hold(
+        &mut self,
+        name: String,
+        template: &RoleSpec,
+        service: Option<ServiceId>,
+    ) -> Result<VmId, Refusal> {
         if let Some(defect) = &template.defect {
             return Err(Refusal::Defective(defect.clone()));
         }
@@ -82,7 +95,11 @@ impl Oned {
         while self.settings.taken_vm_ids.contains(&id) {
             id.0 += 1;
         }
-        let role = if service.is_some() { template.name.clone() } else { String::new() };
+        let role = if service.is_some() {
+            template.name.clone()
+        } else {
+            template.attributes.get("ROLE_NAME").cloned().unwrap_or_default()
+        };
         let address = self.free_address().filter(|_| self.faults.admit(Fault::NoLease, &role, id));
         let address = address.ok_or(Refusal::NoLease)?;
         self.leases.insert(address, id);
@@ -106,7 +123,7 @@ impl Oned {
             size: template.size,
             token: std::iter::repeat_with(fastrand::alphanumeric).take(44).collect(),
             attributes,
-            phase: Phase::Pending,
+            phase: Phase::Hold,
             variables,
             deadline: None,
             deployed: false,
@@ -117,7 +134,6 @@ impl Oned {
             ended: None,
         };
         self.vms.insert(id, vm);
-        self.queue(id);
         Ok(id)
     }
 
@@ -152,6 +168,26 @@ impl Oned {
         self.record(id).attributes.merge(written);
         self.announce_update(id, text);
         Ok(())
+    }
+
+    /// `one.vm.updateconf` in merge mode. Says whether the VM's state allows it.
+    pub fn merge_context(&mut self, id: VmId, variables: BTreeMap<String, String>) -> bool {
+        let phase = self.phase(id);
+        if matches!(
+            phase,
+            Phase::Booting
+                | Phase::Unknown
+                | Phase::Entering(_)
+                | Phase::DONE
+                | Phase::At(Rest::Stopped | Rest::Suspended)
+        ) {
+            return false;
+        }
+        self.record(id).variables.extend(variables);
+        if phase == Phase::Running {
+            self.command(HostCommand::Reconfigure(self.vms[&id].spec(&self.settings)));
+        }
+        true
     }
 
     pub fn set_attribute(&mut self, id: VmId, key: &str, value: &str) -> Result<(), Refusal> {

@@ -14,7 +14,7 @@ impl Oned {
             (Terminate | TerminateHard, Running | Unknown) | (TerminateHard, Entering(Rest::Done)) => {
                 self.stop_guest(id, Rest::Done, graceful);
             }
-            (Terminate | TerminateHard, Pending | BootFailure | At(_)) => self.delete(id)?,
+            (Terminate | TerminateHard, Hold | Pending | BootFailure | At(_)) => self.delete(id)?,
             (Poweroff | PoweroffHard, Running | Unknown) | (PoweroffHard, Entering(Rest::Poweroff)) => {
                 self.stop_guest(id, Rest::Poweroff, graceful);
             }
@@ -129,6 +129,9 @@ impl Oned {
     /// oned takes a VM that it could not stop for a running one, even on a lost host, until monitoring says otherwise.
     fn fail_stop(&mut self, id: VmId) {
         let lost = self.record(id).lost;
+        if lost {
+            self.record(id).attributes.set_dated("ERROR", "CANCEL: the host does not answer");
+        }
         self.enter(id, Phase::Running, lost.then_some(self.settings.failure_delay));
     }
 

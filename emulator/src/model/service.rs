@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::oned::{Event, Oned};
 use super::role::{Goal, Outcome, Role, Sign, Wait};
 use super::vm::Phase;
-use crate::{NodeInfo, Refusal, RoleInfo, ServiceInfo, ServiceSpec, VmAction};
+use crate::{NodeInfo, Refusal, RoleInfo, RoleSpec, ServiceInfo, ServiceSpec, VmAction};
 
 type Answer = Result<(), Refusal>;
 
@@ -113,6 +113,20 @@ impl Service {
             let _ = answer.send(Ok(()));
         }
         Ok(answered)
+    }
+
+    /// The service is DEPLOYING until the new role's VMs are up.
+    pub fn add_role(&mut self, oned: &mut Oned, spec: RoleSpec) {
+        self.roles.push(Role::new(spec));
+        (self.state, self.watched) = (Deploying, false);
+        self.deploy_next_roles(oned);
+    }
+
+    pub fn remove_role(&mut self, oned: &mut Oned, name: &str) -> Answer {
+        let role = self.roles.remove(self.find_role(name)?);
+        role.terminate_oldest(oned, role.nodes.len());
+        self.log.retain(|entry| matches!(entry, Entry::Entered(_)));
+        Ok(())
     }
 
     fn continue_call(&mut self, oned: &mut Oned) {

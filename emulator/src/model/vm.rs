@@ -17,6 +17,7 @@ const UNSET_NIC_VARIABLES: &str = "DNS EXTERNAL GATEWAY IP6 IP6_GATEWAY IP6_METH
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    Hold,
     Pending,
     Booting,
     Running,
@@ -43,6 +44,7 @@ impl Phase {
     /// `STATE`, `LCM_STATE` and the name of whichever says more.
     pub fn on_the_wire(self) -> (i64, i64, &'static str) {
         match self {
+            Self::Hold => (2, 0, "HOLD"),
             Self::Pending => (1, 0, "PENDING"),
             Self::Booting => (3, 2, "BOOT"),
             Self::Running => (3, 3, "RUNNING"),
@@ -85,8 +87,8 @@ pub struct Vm {
     /// Whether the VM's host was last reported lost.
     pub(super) lost: bool,
     /// Counted from the emulator's start.
-    pub(super) created: Duration,
-    pub(super) ended: Option<Duration>,
+    pub created: Duration,
+    pub ended: Option<Duration>,
 }
 
 impl Vm {
@@ -132,8 +134,12 @@ impl Vm {
         }
     }
 
+    pub fn state(&self) -> VmState {
+        let (state, lcm_state, _) = self.phase.on_the_wire();
+        VmState::from_codes(state, lcm_state)
+    }
+
     pub fn info(&self) -> VmInfo {
-        let (state, lcm_state, state_name) = self.phase.on_the_wire();
         let texts = self.attributes.iter().filter_map(|(key, _)| Some((key.into(), self.attributes.text(key)?.into())));
         VmInfo {
             created: self.created,
@@ -144,8 +150,8 @@ impl Vm {
             name: self.name.clone(),
             address: self.address,
             size: self.size,
-            state: VmState::from_codes(state, lcm_state),
-            state_name: state_name.into(),
+            state: self.state(),
+            state_name: self.phase.on_the_wire().2.into(),
             attributes: texts.collect(),
         }
     }

@@ -11,7 +11,7 @@ use nix::sched::{CloneFlags, setns};
 use oneburst_onegate::ServiceId;
 
 use super::report;
-use crate::daemon::front_end::{ONED, ONEFLOW};
+use crate::daemon::front_end::{self, ONEFLOW};
 use crate::protocol::{Instantiation, NOT_EMPTY, Request};
 use crate::site::Lab;
 
@@ -31,7 +31,7 @@ pub fn workstation(lab: &Lab, words: &[OsString]) -> Result<()> {
         .args(arguments)
         .env("PATH", std::env::join_paths(own_folder.into_iter().chain(std::env::split_paths(&path)))?);
     command.env("ONE_AUTH", lab.credentials());
-    command.env("ONE_XMLRPC", format!("http://{ONED}/RPC2")).env("ONEFLOW_URL", format!("http://{ONEFLOW}"));
+    command.env("ONE_XMLRPC", front_end::endpoint(0)).env("ONEFLOW_URL", format!("http://{ONEFLOW}"));
     Err(command.exec()).with_context(|| format!("cannot run {}", program.display()))
 }
 

@@ -2,6 +2,7 @@
 
 mod cloud;
 mod dashboard;
+mod direct;
 mod enter;
 mod ready;
 mod report;
@@ -52,10 +53,15 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
             let unset = format!("VM {vm} has no attribute {key}");
             report::print(&(lab.ask::<Option<String>>(Request::Attribute { vm, key })?.context(unset)? + "\n"))
         }
+        Command::Scale { pool, cardinality } if lab.cluster_file().exists() => direct::scale(&lab, &pool, cardinality),
         Command::Scale { pool, cardinality } => lab.ask(Request::Scale { pool, cardinality }),
         Command::Resize { pool, cpus, memory, gpus, vm_name } => {
             let change = Resize { cpus, memory_mib: memory.map(|memory| memory.mib()), gpus, vm_name };
-            lab.ask(Request::Resize { pool, change })
+            if lab.cluster_file().exists() {
+                direct::resize(&lab, &pool, &change)
+            } else {
+                lab.ask(Request::Resize { pool, change })
+            }
         }
         Command::Terminate { target } => act(target, VmAction::Terminate),
         Command::Poweroff { target, hard } => {
@@ -69,10 +75,10 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
         Command::Readdress { target: Target { vm } } => {
             report::print(&format!("{}\n", lab.ask::<Ipv4Addr>(Request::Readdress { vm })?))
         }
-        Command::Fault { fault, switch: Switch::On, pool, room } => {
-            lab.ask(Request::StartFault(ScopedFault { fault, role: pool, room }))
+        Command::Fault { fault, switch: Switch::On, pool, cloud, room } => {
+            lab.ask(Request::StartFault(ScopedFault { fault, role: pool, cloud, room }))
         }
-        Command::Fault { fault, switch: Switch::Off, .. } => lab.ask(Request::EndFault(fault)),
+        Command::Fault { fault, switch: Switch::Off, cloud, .. } => lab.ask(Request::EndFault { fault, cloud }),
         Command::Recover => lab.ask(Request::Recover),
         Command::RestartFlow => lab.ask(Request::RestartFlow),
         Command::Daemon => daemon::run(),

@@ -29,7 +29,7 @@ struct PoolStatus {
 pub fn until_booted(lab: &Lab) -> Result<()> {
     poll_until(Duration::from_secs(120), Duration::from_millis(10), || {
         let vms: Vec<VmReport> = lab.ask(Request::Vms)?;
-        Ok(vms.iter().all(|vm| vm.state != "BOOT").then_some(()))
+        Ok(vms.iter().all(|vm| vm.state != "BOOT" && vm.state != "PROLOG").then_some(()))
     })?;
     // The daemon logs only what has gone wrong with the lab itself, such as a kernel without overlays.
     let trouble = std::fs::read_to_string(lab.log())?;

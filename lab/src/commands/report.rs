@@ -18,9 +18,18 @@ pub fn vms(lab: &Lab, all: bool, json: bool) -> Result<()> {
 }
 
 pub fn vm_table(vms: &[VmReport]) -> String {
-    let row =
-        |vm: &VmReport| [vm.id.to_string(), vm.role.clone(), vm.hostname.clone(), vm.ip.to_string(), vm.state.clone()];
-    table(["ID", "ROLE", "HOSTNAME", "IP", "STATE"], vms.iter().map(row))
+    let row = |vm: &VmReport| {
+        [
+            vm.id.to_string(),
+            vm.role.clone(),
+            vm.hostname.clone(),
+            vm.ip.to_string(),
+            vm.state.clone(),
+            vm.cloud.clone().unwrap_or_default(),
+        ]
+    };
+    let last = if vms.iter().any(|vm| vm.cloud.is_some()) { "CLOUD" } else { "" };
+    table(["ID", "ROLE", "HOSTNAME", "IP", "STATE", last], vms.iter().map(row))
 }
 
 pub fn service(lab: &Lab, json: bool) -> Result<()> {
@@ -38,7 +47,7 @@ pub fn requests(lab: &Lab, json: bool) -> Result<()> {
         [
             format!("{:.3}", (request.at_ms - start) as f64 / 1000.0),
             request.vm.map(|vm| vm.to_string()).unwrap_or_default(),
-            format!("{} {}", request.method, request.path),
+            format!("{} {}", request.cloud.as_ref().unwrap_or(&request.method), request.path),
             request.status.to_string(),
             request.action.clone().or(request.cardinality.map(|count| count.to_string())).unwrap_or_default(),
         ]

@@ -8,14 +8,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use nix::errno::Errno;
 use nix::libc;
 use oneburst_cluster::{ClusterFile, Config};
 use oneburst_onegate::emulator::Size;
 
-use super::ready;
+use super::{direct, ready};
 use crate::channel::Channel;
 use crate::cli::Up;
 use crate::daemon::opennebula::{libvirt, servers};
@@ -34,7 +32,6 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
         Some(path) => ClusterFile::load(path)?,
         None => ClusterFile::parse(DEFAULT_FILE)?,
     };
-    let cluster_file = String::from_utf8(URL_SAFE_NO_PAD.decode(file.context_variable().1)?)?;
     // The daemon would refuse it too, but only after the root has been built.
     service::spec(&file, host::bindable_cpus())?;
     let boot_scripts = boot_scripts(&file.config, &options.boot_script)?;
@@ -60,7 +57,8 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
         layer,
         real_servers,
         agents,
-        cluster_file: Some(cluster_file).filter(|_| !options.empty),
+        cluster_file: (!options.empty).then(|| file.text().to_owned()),
+        clouds: file.config.clouds.iter().map(|(name, _)| name.to_string()).collect(),
         boot_delay: options.boot_delay,
         boot_scripts,
         topologies: options.topology.into_iter().collect(),
@@ -72,6 +70,7 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
     registry.claim(lab)?;
     // Real servers take seconds to start. Once the daemon listens, no sweep takes its folder, and other labs can go on.
     let started = start_daemon(&plan, || drop(registry));
+    let started = started.and_then(|()| if plan.clouds.is_empty() { Ok(()) } else { direct::deploy_first(lab, &file) });
     if let Err(error) = started {
         lab.end()?;
         Registry::lock()?.sweep()?;

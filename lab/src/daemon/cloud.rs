@@ -52,7 +52,7 @@ pub trait Cloud: Send + Sync {
 
     /// The service that the commands are about: the latest.
     async fn service(&self) -> Result<Service> {
-        let advice = "this lab has no service yet: start one with `workstation` or `instantiate`";
+        let advice = "this lab has no OneFlow service; an empty one gets it from `workstation` or `instantiate`";
         self.latest_service().await?.context(advice)
     }
 }

@@ -6,48 +6,49 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use oneburst_onegate::emulator::{
-    Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Inventory, Journal, VmAction, VmInfo,
+    Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Inventory, Journal, Settings, VmAction,
+    VmInfo,
 };
 use oneburst_onegate::{ServiceId, VmId, VmState};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::cloud::{self, Cloud, Service};
-use super::front_end::{self, ONED, ONEFLOW};
-use super::{service, unix_time};
-use crate::files;
+use super::front_end::{self, ONEFLOW};
+use super::opennebula::api;
+use super::opennebula::inventory::USER_ID;
+use super::unix_time;
 use crate::protocol::{Instantiation, NOT_EMPTY, Resize, RoleReport};
-use crate::site::Lab;
 
 pub struct Emulated {
     pub emulator: Emulator,
     /// When the emulator started, in Unix time.
     epoch: Duration,
-    /// The servers that a workstation talks to. Only an empty lab has them.
-    front_end: Option<FrontEnd>,
-}
-
-fn administrator() -> Account {
-    Account::new(0, "oneadmin", "lab")
+    /// The servers that `instantiate` talks to, and as whom. Only an empty lab has them.
+    front_end: Option<(FrontEnd, Account)>,
 }
 
 impl Emulated {
     /// Serves OneGate on `gate`, and returns the commands for the hypervisor too.
-    pub fn start(gate: TcpListener) -> (Self, UnboundedReceiver<HostCommand>) {
-        let (emulator, commands) = Emulator::new(service::settings());
-        tokio::spawn(axum::serve(gate, emulator.gate_router()).into_future());
+    pub fn start(settings: Settings, gate: Option<TcpListener>) -> (Self, UnboundedReceiver<HostCommand>) {
+        let (emulator, commands) = Emulator::new(settings);
+        if let Some(gate) = gate {
+            tokio::spawn(axum::serve(gate, emulator.gate_router()).into_future());
+        }
         (Self { emulator, epoch: unix_time(), front_end: None }, commands)
     }
 
-    /// Serves oned and OneFlow too, for `workstation` and `instantiate`.
-    pub async fn open_front_end(&mut self, lab: &Lab) -> Result<()> {
-        let account = administrator();
-        files::write(lab.credentials(), 0o600, format!("{}:{}\n", account.name, account.password))?;
-        let front_end = FrontEnd::new(self.emulator.clone(), Inventory::new(account));
-        for (address, router) in [(ONED, front_end.rpc_router()), (ONEFLOW, front_end.flow_router())] {
+    /// Serves oned too, where its `administrator` calls it, and OneFlow unless there is an ordinary `user`.
+    pub async fn open_front_end(&mut self, administrator: &api::Account, user: Option<&api::Account>) -> Result<()> {
+        let mut inventory = Inventory::new(Account::new(0, administrator.name, &administrator.password));
+        inventory.accounts.extend(user.map(|user| Account::new(USER_ID, user.name, &user.password)));
+        let owner = inventory.accounts[0].clone();
+        let front_end = FrontEnd::new(self.emulator.clone(), inventory);
+        let flow = user.is_none().then(|| (ONEFLOW, front_end.flow_router()));
+        for (address, router) in flow.into_iter().chain([(administrator.oned, front_end.rpc_router())]) {
             tokio::spawn(axum::serve(TcpListener::bind(address).await?, router).into_future());
         }
-        self.front_end = Some(front_end);
+        self.front_end = user.is_none().then_some((front_end, owner));
         Ok(())
     }
 
@@ -88,13 +89,13 @@ impl Cloud for Emulated {
     }
 
     async fn instantiate(&self, request: Instantiation) -> Result<ServiceId> {
-        let (servers, owner) = (self.front_end.as_ref().context(NOT_EMPTY)?, administrator());
+        let (servers, owner) = self.front_end.as_ref().context(NOT_EMPTY)?;
         for (index, text) in request.vm_templates.iter().enumerate() {
-            servers.create_vm_template(&owner, text).with_context(|| format!("oned refuses VM template {index}"))?;
+            servers.create_vm_template(owner, text).with_context(|| format!("oned refuses VM template {index}"))?;
         }
         let form = front_end::form(&request.service_template, request.inputs);
-        let template = servers.create_service_template(&owner, request.service_template);
-        let started = template.and_then(|template| servers.instantiate(&owner, template, form));
+        let template = servers.create_service_template(owner, request.service_template);
+        let started = template.and_then(|template| servers.instantiate(owner, template, form));
         started.context("OneFlow refuses the service template")
     }
 

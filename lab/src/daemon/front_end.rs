@@ -11,6 +11,20 @@ pub const ONEFLOW: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 2474);
 /// A real OneGate, behind the lab's relay.
 pub const ONEGATE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 5030);
 
+/// Where VMs and the workstation reach the oned of the lab's `nth` cloud, through a relay.
+pub fn relay_address(nth: usize) -> SocketAddrV4 {
+    SocketAddrV4::new(crate::net::GATE, ONED.port() + nth as u16)
+}
+
+pub fn endpoint(nth: usize) -> String {
+    format!("http://{}/RPC2", relay_address(nth))
+}
+
+/// Clear of the other ports of a real oned.
+pub fn oned_address(nth: usize) -> SocketAddrV4 {
+    if nth == 0 { ONED } else { SocketAddrV4::new(Ipv4Addr::LOCALHOST, 12_000 + nth as u16) }
+}
+
 /// A service template's form, filled in as Sunstone would.
 pub fn form(template: &Value, given: BTreeMap<String, String>) -> Value {
     let entries = |key: &str| template[key].as_object().into_iter().flatten();

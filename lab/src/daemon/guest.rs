@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
 use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_onegate::VmId;
 use oneburst_onegate::emulator::{VmInfo, VmSpec};
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
@@ -20,8 +21,8 @@ use crate::vm::hardware::Hardware;
 use crate::vm::init::REBOOT_STATUS;
 use crate::vm::{CONTEXT_DIR, Conditions, Disk, Environment, Guest, Order, Workload};
 
-/// What OpenNebula leaves out of a context that lacks `TOKEN=YES`.
-const TOKEN_VARIABLES: [&str; 3] = ["TOKEN", "ONEGATE_ENDPOINT", "VMID"];
+/// What OpenNebula leaves out of a context that lacks `TOKEN=YES`, and the direct provider's join token.
+const TOKEN_VARIABLES: [&str; 4] = ["TOKEN", "ONEGATE_ENDPOINT", "VMID", oneburst_model::channel::TOKEN];
 
 /// Slurm's timers need the monotonic clock as it is. The dynamic loader expands `$LIB`.
 const SKEWED_CLOCK: [(&str, &str); 3] = [
@@ -34,6 +35,7 @@ pub struct Running {
     init: Child,
     orders: AsyncChannel,
     port: Port,
+    id: VmId,
     role: String,
     hung: bool,
     /// The controller's, and whether it is full.
@@ -47,9 +49,9 @@ impl Running {
     pub async fn boot(daemon: &Daemon, spec: &VmSpec) -> Result<Self> {
         // A template can ask for any size.
         let hardware = Hardware::new(spec.size, daemon.plan.topologies.get(&spec.role).copied().unwrap_or_default())?;
-        let hung = daemon.faults().affects(GuestFault::BootHang, &spec.role);
+        let hung = daemon.faults(spec.id).affects(GuestFault::BootHang, &spec.role);
         let has_script = daemon.plan.boot_scripts.contains_key(&spec.role);
-        let vms = if has_script { daemon.cloud.vms().await? } else { Vec::new() };
+        let vms = if has_script { daemon.clouds.vms().await? } else { Vec::new() };
         let guest = describe(daemon, spec, hardware, hung, names::find(&vms, CONTROLLER_ROLE).ok());
         files::make_dir(&guest.disk.0, 0o700)?;
         let own_disk = (spec.role == CONTROLLER_ROLE).then(|| (guest.disk.clone(), false));
@@ -75,8 +77,17 @@ impl Running {
         let init = spawned.await?.context("cannot start its first process")?;
 
         let (role, environment) = (spec.role.clone(), guest.environment.clone());
-        let mut running =
-            Self { init, orders, port, role, hung, own_disk, conditions: Some(guest.conditions), environment };
+        let mut running = Self {
+            init,
+            orders,
+            port,
+            id: spec.id,
+            role,
+            hung,
+            own_disk,
+            conditions: Some(guest.conditions),
+            environment,
+        };
         running.orders.ask(&guest).await?;
         running.follow_faults(daemon).await?;
         Ok(running)
@@ -87,17 +98,24 @@ impl Running {
     }
 
     pub async fn follow_faults(&mut self, daemon: &Daemon) -> Result<()> {
-        let is_full = daemon.faults().affects(GuestFault::DiskFull, &self.role);
+        let is_full = daemon.faults(self.id).affects(GuestFault::DiskFull, &self.role);
         if let Some((disk, was_full)) = self.own_disk.as_mut().filter(|(_, was_full)| *was_full != is_full) {
             volume::set_full(&disk.volume(), is_full)?;
             *was_full = is_full;
         }
-        let wanted = daemon.faults().conditions(&self.role, self.hung);
+        let wanted = daemon.faults(self.id).conditions(&self.role, self.hung);
         if self.conditions.is_some_and(|conditions| conditions != wanted) {
             self.orders.ask(&Order::Apply(wanted)).await?;
             self.conditions = Some(wanted);
         }
         Ok(())
+    }
+
+    pub async fn change_context(&mut self, daemon: &Daemon, spec: &VmSpec) -> Result<()> {
+        match self.conditions {
+            Some(_) => self.orders.ask(&Order::ChangeContext(context(daemon, spec, true))).await,
+            None => Ok(()),
+        }
     }
 
     pub async fn begin_shutdown(&mut self) {
@@ -123,7 +141,7 @@ impl Running {
 
 /// Everything that a VM's first process needs. Only a boot script is told of the `controller`.
 fn describe(daemon: &Daemon, spec: &VmSpec, hardware: Hardware, hung: bool, controller: Option<&VmInfo>) -> Guest {
-    let faults = daemon.faults();
+    let faults = daemon.faults(spec.id);
     let mut environment = Environment::new();
     let mut set = |name: &str, value: &str| drop(environment.insert(name.to_owned(), value.to_owned()));
     set("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin");
@@ -151,19 +169,26 @@ fn describe(daemon: &Daemon, spec: &VmSpec, hardware: Hardware, hung: bool, cont
     };
 
     let has_token = !faults.affects(GuestFault::NoToken, &spec.role);
-    let variables = spec.context.iter().filter(|(name, _)| has_token || !TOKEN_VARIABLES.contains(name));
-    let context: oneburst_onegate::Context =
-        variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
     Guest {
         disk: daemon.disk(spec.id),
         layers: [daemon.agents_layer()].into_iter().chain(daemon.plan.layers_of(&spec.role)).collect(),
         home: daemon.home(),
         hardware,
-        context: context.render(),
+        context: context(daemon, spec, has_token),
         token: spec.token.clone().filter(|_| has_token),
         workload,
         delay: if is_controller { Default::default() } else { daemon.plan.boot_delay },
         environment,
         conditions: faults.conditions(&spec.role, hung),
     }
+}
+
+fn context(daemon: &Daemon, spec: &VmSpec, has_token: bool) -> String {
+    let variables = spec.context.iter().filter(|(name, _)| has_token || !TOKEN_VARIABLES.contains(name));
+    let added = daemon.unbinding.clone().filter(|_| spec.role == CONTROLLER_ROLE);
+    variables
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .chain(added)
+        .collect::<oneburst_onegate::Context>()
+        .render()
 }

@@ -49,7 +49,10 @@ impl Machine {
 
 pub async fn dispatch(daemon: Arc<Daemon>, mut commands: mpsc::UnboundedReceiver<HostCommand>) {
     while let Some(command) = commands.recv().await {
-        let (HostCommand::Boot(VmSpec { id, .. }) | HostCommand::Shutdown(id) | HostCommand::Destroy(id)) = command;
+        let (HostCommand::Boot(VmSpec { id, .. })
+        | HostCommand::Reconfigure(VmSpec { id, .. })
+        | HostCommand::Shutdown(id)
+        | HostCommand::Destroy(id)) = command;
         let mut machines = daemon.machines();
         let machine = machines.entry(id).or_insert_with(|| {
             let (steps, queue) = mpsc::unbounded_channel();
@@ -82,11 +85,13 @@ impl Supervisor {
             match (step, &mut self.running) {
                 (None, _) => return,
                 (Some(Step::Host(HostCommand::Boot(spec))), _) => self.boot(spec).await,
+                (Some(Step::Host(HostCommand::Reconfigure(spec))), _) => self.reconfigure(spec).await,
                 (Some(Step::Reboot), _) => self.reboot().await,
                 (Some(Step::Host(HostCommand::Shutdown(_))), Some(running)) => running.begin_shutdown().await,
                 (Some(Step::Host(_)), _) => {
                     self.stop(HostEvent::Stopped).await;
-                    if self.daemon.cloud.is_terminated(self.id) {
+                    let (cloud, id) = self.daemon.clouds.of(self.id);
+                    if cloud.is_terminated(id) {
                         return self.discard_disk();
                     }
                 }
@@ -102,6 +107,15 @@ impl Supervisor {
             (QueuedStep::FollowFaults, None) => {}
         }
         Ok(())
+    }
+
+    async fn reconfigure(&mut self, spec: VmSpec) {
+        if let Some(running) = &mut self.running
+            && let Err(error) = running.change_context(&self.daemon, &spec).await
+        {
+            self.complain(&error.context(format!("VM {} cannot take its new context", self.id)));
+        }
+        self.spec = Some(spec);
     }
 
     async fn reboot(&mut self) {
@@ -121,8 +135,9 @@ impl Supervisor {
                 // With REPORT_READY, one-context reports it whatever the agent has done so far.
                 let reports = spec.context.get("REPORT_READY").is_some_and(|it| it.eq_ignore_ascii_case("YES"));
                 if reports || self.daemon.plan.boot_scripts.contains_key(&spec.role) {
+                    let (cloud, id) = self.daemon.clouds.of(self.id);
                     // It fails only for a VM that never was.
-                    let _ = self.daemon.cloud.set_attribute(self.id, "READY", "YES").await;
+                    let _ = cloud.set_attribute(id, "READY", "YES").await;
                 }
             }
             Err(error) => {
@@ -141,7 +156,8 @@ impl Supervisor {
 
     fn publish(&self, event: HostEvent) {
         self.note_boot();
-        self.daemon.cloud.report(self.id, event);
+        let (cloud, id) = self.daemon.clouds.of(self.id);
+        cloud.report(id, event);
     }
 
     /// Tells the commands how to enter the present boot, or that there is none.

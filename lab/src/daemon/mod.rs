@@ -4,12 +4,15 @@
 //! kernel clears the whole lab away when it ends, also when it is killed.
 
 mod cloud;
+mod clouds;
 mod control;
 mod emulated;
+mod faults;
 pub mod front_end;
 mod guest;
 mod machine;
 mod names;
+mod oned;
 pub mod opennebula;
 pub mod service;
 mod volume;
@@ -28,7 +31,7 @@ use nix::sys::stat::{Mode, umask};
 use oneburst_cluster::ClusterFile;
 use oneburst_onegate::VmId;
 use oneburst_onegate::emulator::{self, ServiceSpec};
-use tokio::net::{TcpSocket, UnixListener};
+use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::channel::Channel;
@@ -38,24 +41,25 @@ use crate::protocol::Plan;
 use crate::vm::Disk;
 use crate::vm::mounts::Mounts;
 use crate::{files, host, net};
-use cloud::Cloud;
-use emulated::Emulated;
+use clouds::Clouds;
 use machine::Machine;
-use opennebula::OpenNebula;
 
 struct Daemon {
     plan: Plan,
-    cloud: Box<dyn Cloud>,
+    clouds: Clouds,
     /// The roles of the cluster that `up` starts, which faults may name before it exists.
     first_roles: Vec<String>,
-    faults: Mutex<GuestFaults>,
+    /// What the lab adds to the context of a controller that `oneburst deploy` has made for it.
+    unbinding: Option<(String, String)>,
+    /// For each cloud.
+    faults: Vec<Mutex<GuestFaults>>,
     machines: Mutex<BTreeMap<VmId, Machine>>,
     boots: AtomicU32,
 }
 
 impl Daemon {
-    fn faults(&self) -> MutexGuard<'_, GuestFaults> {
-        lock(&self.faults)
+    fn faults(&self, vm: VmId) -> MutexGuard<'_, GuestFaults> {
+        lock(&self.faults[names::place_of(vm).0])
     }
 
     fn machines(&self) -> MutexGuard<'_, BTreeMap<VmId, Machine>> {
@@ -131,35 +135,21 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
     mounts.fresh("proc", "/proc", "")?;
     mounts.fresh("tmpfs", plan.lab.disks(), "mode=700")?;
     net::isolate()?;
-    let gate = TcpSocket::new_v4()?;
-    gate.bind((net::GATE, service::GATE_PORT).into())?;
-    let gate = gate.listen(4096)?;
 
     let file = plan.cluster_file.as_deref().map(ClusterFile::parse).transpose()?;
-    let mut spec = file.map(|file| service::spec(&file, host::bindable_cpus())).transpose()?;
+    let mut spec = file.as_ref().map(|file| service::spec(file, host::bindable_cpus())).transpose()?;
     if let Some(spec) = &mut spec {
         spec.straight = !plan.faults.iter().any(|scoped| scoped.fault == Fault::Guest(GuestFault::ControllerLate));
     }
-    let mut emulator = None;
-    let (cloud, commands): (Box<dyn Cloud>, _) = match &plan.real_servers {
-        Some(choice) => {
-            let (servers, commands) = OpenNebula::start(&plan.lab, choice, &mounts, gate).await?;
-            (Box::new(servers), commands)
-        }
-        None => {
-            let (mut emulated, commands) = Emulated::start(gate);
-            if spec.is_none() {
-                emulated.open_front_end(&plan.lab).await?;
-            }
-            emulator = Some(emulated.emulator.clone());
-            (Box::new(emulated), commands)
-        }
-    };
+    let (clouds, commands, emulator) = Clouds::start(&plan, &mounts).await?;
     let daemon = Arc::new(Daemon {
+        unbinding: file
+            .filter(|_| !plan.clouds.is_empty())
+            .and_then(|file| service::unbinding(&file, host::bindable_cpus())),
+        faults: clouds.members.iter().map(|_| Mutex::default()).collect(),
         plan,
-        cloud,
+        clouds,
         first_roles: spec.iter().flat_map(|spec| &spec.roles).map(|role| role.name.clone()).collect(),
-        faults: Mutex::default(),
         machines: Mutex::default(),
         boots: AtomicU32::new(0),
     });
@@ -177,7 +167,7 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
         daemon.start_fault(scoped).await?;
     }
     tokio::spawn(machine::dispatch(daemon.clone(), commands));
-    match (spec, emulator) {
+    match (spec.filter(|_| daemon.plan.clouds.is_empty()), emulator) {
         (Some(spec), Some(emulator)) => _ = emulator.instantiate(spec)?,
         (Some(spec), None) => instantiate_on_real_servers(&daemon, &spec).await?,
         (None, _) => {}
@@ -194,7 +184,7 @@ async fn instantiate_on_real_servers(daemon: &Daemon, spec: &ServiceSpec) -> Res
         (daemon.agents_layer().join("usr/bin/oneburst"), daemon.plan.lab.disks().join("templates"));
     let cluster_file = daemon.plan.cluster_file.as_deref().unwrap_or_default();
     let request = opennebula::templates::instantiation(&oneburst, &folder, cluster_file, spec)?;
-    daemon.cloud.instantiate(request).await.map(drop)
+    daemon.clouds.first().instantiate(request).await.map(drop)
 }
 
 async fn until_the_end(owner: Option<OwnedFd>) -> Result<()> {

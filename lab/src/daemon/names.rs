@@ -7,6 +7,18 @@ use oneburst_onegate::{VmId, VmState};
 
 const CONTROLLER_HOST: &str = "slurm-one-controller";
 
+/// VMs' ids repeat between clouds, so the lab adds this for each cloud before a VM's own.
+const IDS_OF_A_CLOUD: u32 = 100_000;
+
+pub fn lab_id(nth: usize, id: VmId) -> VmId {
+    VmId(nth as u32 * IDS_OF_A_CLOUD + id.0)
+}
+
+/// Which cloud a VM is in, and its id there.
+pub fn place_of(id: VmId) -> (usize, VmId) {
+    ((id.0 / IDS_OF_A_CLOUD) as usize, VmId(id.0 % IDS_OF_A_CLOUD))
+}
+
 /// The name that the VM's agent will give it.
 pub fn host_name(role: &str, vm_name: &str, id: VmId) -> String {
     if role == CONTROLLER_ROLE {

@@ -23,6 +23,22 @@ pub fn settings() -> Settings {
     }
 }
 
+/// The clouds of a lab share its network, and each leases an equal part of it.
+pub fn settings_of(nth: usize, clouds: usize) -> Settings {
+    let all = settings();
+    let (first, share) = (all.leases.start().to_bits(), (all.leases.clone().count() / clouds) as u32);
+    let start = first + nth as u32 * share;
+    Settings { leases: Ipv4Addr::from_bits(start)..=Ipv4Addr::from_bits(start + share - 1), ..all }
+}
+
+/// What the controller's context needs where a task that Slurm binds to a CPU would fail, for the host lacks that CPU.
+pub fn unbinding(file: &ClusterFile, host_cpus: u32) -> Option<(String, String)> {
+    let sizes = file.config.pools.values().flat_map(|pool| pool.in_cloud.values().map(|it| it.cpus).chain([pool.cpus]));
+    let is_needed = sizes.map(|cpus| cpus.unwrap_or(DEFAULT_SIZE.cpus)).any(|cpus| cpus > host_cpus);
+    (is_needed && file.config.slurm.get("TaskPlugin").is_none())
+        .then(|| ("ONEBURST_SLURM_TASKPLUGIN".to_owned(), "task/none".to_owned()))
+}
+
 pub fn spec(file: &ClusterFile, host_cpus: u32) -> Result<ServiceSpec> {
     let role =
         |name: &str, cardinality, size| RoleSpec { size, cooldown: Duration::ZERO, ..RoleSpec::new(name, cardinality) };
@@ -40,10 +56,7 @@ pub fn spec(file: &ClusterFile, host_cpus: u32) -> Result<ServiceSpec> {
     let mut controller = role(CONTROLLER_ROLE, 1, DEFAULT_SIZE);
     let (variable, encoded) = file.context_variable();
     controller.context.insert(variable.to_owned(), encoded);
-    // A task that Slurm binds to a CPU which the host lacks fails to start.
-    if pools.iter().any(|pool| pool.size.cpus > host_cpus) && file.config.slurm.get("TaskPlugin").is_none() {
-        controller.context.insert("ONEBURST_SLURM_TASKPLUGIN".to_owned(), "task/none".to_owned());
-    }
+    controller.context.extend(unbinding(file, host_cpus));
     let roles = [controller].into_iter().chain(pools).collect();
     Ok(ServiceSpec { inputs: file.config.inputs.clone(), ..ServiceSpec::new(&file.config.name, roles) })
 }

@@ -45,6 +45,7 @@ pub fn run() -> Result<()> {
         if sources[0].any() == Some(true) {
             match lab.receive()? {
                 Some(Order::Apply(conditions)) => lab.answer(init.apply(conditions).as_ref())?,
+                Some(Order::ChangeContext(text)) => lab.answer(provision::write_context(&text).as_ref())?,
                 Some(Order::ShutDown) => break,
                 None => return Ok(()),
             }

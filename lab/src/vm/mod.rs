@@ -62,6 +62,8 @@ pub struct Conditions {
 #[derive(Serialize, Deserialize)]
 pub enum Order {
     Apply(Conditions),
+    /// The text of another `context.sh`.
+    ChangeContext(String),
     ShutDown,
 }
 

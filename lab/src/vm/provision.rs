@@ -31,7 +31,7 @@ pub fn provision(guest: &Guest) -> Result<()> {
     }
     let context = Path::new(CONTEXT_DIR);
     files::make_dir(context, 0o700)?;
-    files::write(context.join("context.sh"), 0o600, &guest.context)?;
+    write_context(&guest.context)?;
     match &guest.token {
         Some(token) => files::write(context.join("token.txt"), 0o600, token)?,
         None => files::remove(context.join("token.txt"))?,
@@ -42,6 +42,10 @@ pub fn provision(guest: &Guest) -> Result<()> {
         files::write("/root/.ssh/authorized_keys", 0o600, format!("{keys}\n"))?;
     }
     files::make_dir("/run/sshd", 0o755)
+}
+
+pub fn write_context(text: &str) -> Result<()> {
+    files::write(Path::new(CONTEXT_DIR).join("context.sh"), 0o600, text)
 }
 
 fn first_boot(guest: &Guest) -> Result<()> {

@@ -50,6 +50,7 @@ impl Cloud {
                         (id, HostEvent::Running)
                     }
                     HostCommand::Shutdown(id) | HostCommand::Destroy(id) => (id, HostEvent::Stopped),
+                    HostCommand::Reconfigure(_) => continue,
                 };
                 let emulator = host.emulator.clone();
                 tokio::spawn(async move {

@@ -185,8 +185,8 @@ async fn oned_answers_with_a_flag_a_value_and_a_code_and_a_call_that_does_not_fi
         allocate("alice:wrong", "NAME=d").await,
         refusal("User couldn't be authenticated, aborting call.", 0x100)
     );
-    let taken = "Error allocating a new virtual machine template. NAME is already taken by TEMPLATE 2.";
-    assert_eq!(allocate("alice:secret", "NAME=c").await, refusal(taken, 0x4000));
+    let taken = "NAME is already taken by TEMPLATE 2.";
+    assert_eq!(allocate("alice:secret", "NAME=c").await, refusal(taken, 0x2000));
     let restricted = "User [2] : VM Template includes a restricted attribute RAW.";
     assert_eq!(allocate("alice:secret", "NAME=d RAW=[DATA=x]").await, refusal(restricted, 0x200));
 

@@ -7,3 +7,4 @@ mod front_end;
 mod properties;
 mod recording;
 mod replay;
+mod rpc;

@@ -8,6 +8,7 @@ mod capacity_index;
 mod eligible;
 mod fit;
 mod net;
+mod node_group;
 mod route;
 mod share;
 mod supply;
@@ -24,38 +25,52 @@ use crate::view::{Phase, PoolView, View};
 use eligible::Eligibility;
 pub(crate) use eligible::{is_in_requeue_delay, is_limit};
 use net::{Fitting, Net};
+use node_group::{Pick, Source};
 use route::{Route, Router};
-use supply::{Pick, Source, Supply};
+use supply::Supply;
 pub(crate) use wait::Wait;
 
 /// Lists that go by pool are in the order of `view.pools`.
 #[derive(Default)]
 pub(crate) struct Demand {
-    pub new_vms: Vec<u32>,
+    /// For each subpool of each pool.
+    pub new_vms: Vec<Vec<u32>>,
     pub jobs_on_new_vms: Vec<u32>,
-    /// The further VMs that jobs would get if the pool were not paused or backing off.
+    /// The further VMs that jobs would get if the pool were not paused, backing off or short of quota.
     pub unmet: Vec<u32>,
     /// VMs whose nodes a waiting job counts on.
     pub needed: HashSet<VmId>,
-    /// Booting VMs that a waiting job counts on, by pool and place.
-    pub awaited: HashSet<(usize, usize)>,
+    /// Booting VMs that a waiting job counts on, by pool, subpool and place.
+    pub awaited: HashSet<(usize, usize, usize)>,
     pub waits: Vec<(JobId, Wait)>,
 }
 
-pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
-    let is_stopped = |pool: &PoolView| !pool.is_scaling() || memory.is_backing_off(pool.name, view.now);
-    let stopped: Vec<_> = view.pools.iter().filter(|it| it.room() > 0 && is_stopped(it)).map(|it| it.name).collect();
-    let unhindered = (!stopped.is_empty()).then(|| pack(view, |pool| pool.room(), &mut memory.clone()).new_vms);
-    let demand = pack(view, |pool| if stopped.contains(&pool.name) { 0 } else { pool.room() }, memory);
-    let unmet = |(index, pool): (usize, &PoolView)| {
-        let wanted = unhindered.as_ref().filter(|_| stopped.contains(&pool.name)).map_or(0, |vms| vms[index]);
-        wanted.saturating_sub(demand.new_vms[index])
-    };
-    Demand { unmet: view.pools.iter().enumerate().map(unmet).collect(), ..demand }
+impl Demand {
+    pub fn new_vms_of(&self, pool: usize) -> u32 {
+        self.new_vms[pool].iter().sum()
+    }
 }
 
-/// `room` says how many new VMs a pool may have.
-fn pack(view: &View, room: impl Fn(&PoolView) -> u32, memory: &mut Memory) -> Demand {
+pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
+    let on_offer = |pool: &PoolView| -> Vec<_> {
+        let room = if pool.is_scaling() { pool.room() } else { 0 };
+        pool.subpools.iter().map(|subpool| room.min(subpool.on_offer(memory, view.now))).collect()
+    };
+    let on_offer: Vec<_> = view.pools.iter().map(on_offer).collect();
+    let in_full: Vec<_> = view.pools.iter().map(|pool| vec![pool.room(); pool.subpools.len()]).collect();
+    let earlier = (on_offer != in_full).then(|| memory.clone());
+    let demand = pack(view, &on_offer, memory);
+    let unhindered = earlier.map(|mut memory| pack(view, &in_full, &mut memory));
+    let unmet = |pool: usize| {
+        let wanted =
+            unhindered.as_ref().filter(|_| on_offer[pool] != in_full[pool]).map_or(0, |it| it.new_vms_of(pool));
+        wanted.saturating_sub(demand.new_vms_of(pool))
+    };
+    Demand { unmet: (0..view.pools.len()).map(unmet).collect(), ..demand }
+}
+
+/// `on_offer` says how many new VMs each subpool of each pool may have.
+fn pack(view: &View, on_offer: &[Vec<u32>], memory: &mut Memory) -> Demand {
     let mut pending: Vec<_> = view.queue.jobs.iter().filter(|job| job.state == JobState::Pending).collect();
     pending.sort_by_key(|job| (std::cmp::Reverse(job.priority), job.id));
     let mut components: HashMap<JobId, Vec<&Job>> = HashMap::new();
@@ -65,7 +80,7 @@ fn pack(view: &View, room: impl Fn(&PoolView) -> u32, memory: &mut Memory) -> De
         }
     }
     let router = Router::new(view, memory);
-    let mut packer = Packer::new(view, &router, Supply::present(view, room), memory);
+    let mut packer = Packer::new(view, &router, Supply::present(view, on_offer), memory);
     for job in &pending {
         match job.leader.map(|leader| components.remove(&leader)) {
             None => packer.consider(&[job], memory),
@@ -74,7 +89,7 @@ fn pack(view: &View, room: impl Fn(&PoolView) -> u32, memory: &mut Memory) -> De
         }
     }
     packer.cast_the_net(memory);
-    packer.finish()
+    packer.finish(on_offer)
 }
 
 struct Packer<'a> {
@@ -91,14 +106,16 @@ struct Packer<'a> {
     fitting: Vec<Fitting<'a>>,
     /// The pool of the last run that was packed, and how many nodes it has.
     last_packed: (usize, u32),
-    /// The pool of the first job that a hidden limit may hold back.
-    trial_pool: Option<usize>,
+    /// The pool and the subpool of the first job that a hidden limit may hold back.
+    trial_pool: Option<(usize, usize)>,
     vms_by_node: HashMap<&'a str, VmId>,
 }
 
 #[derive(Clone, Copy)]
 struct Blocked {
     nodes: u32,
+    /// The subpool that it would get them from, if any could give them.
+    subpool: usize,
     overtaken: bool,
 }
 
@@ -130,7 +147,7 @@ impl<'a> Packer<'a> {
             self.fitting.push(Fitting { job: jobs[0], pool, nodes, entry: self.demand.waits.len() });
         } else if wait == Wait::HiddenLimit && self.trial_pool.is_none() {
             let picks = self.routes(jobs).ok().and_then(|routes| self.find(&routes));
-            self.trial_pool = picks.and_then(|picks| Some(picks.first()?.pool));
+            self.trial_pool = picks.and_then(|picks| picks.first().map(|pick| (pick.pool, pick.subpool)));
         }
         self.demand.waits.extend(jobs.iter().map(|job| (job.id, wait.clone())));
     }
@@ -168,7 +185,11 @@ impl<'a> Packer<'a> {
     /// The first route that fits, unless a later one needs only some of its new VMs: Slurm would not wait for the rest.
     fn find(&self, routes: &[Route]) -> Option<Vec<Pick>> {
         let new_vms = |picks: &[Pick]| -> HashSet<_> {
-            picks.iter().filter(|pick| pick.source == Source::New).map(|pick| (pick.pool, pick.place)).collect()
+            picks
+                .iter()
+                .filter(|pick| pick.source == Source::New)
+                .map(|pick| (pick.pool, pick.subpool, pick.place))
+                .collect()
         };
         routes.iter().filter_map(|route| self.supply.find(route)).reduce(|best, later| {
             let (of_best, of_later) = (new_vms(&best), new_vms(&later));
@@ -194,7 +215,7 @@ impl<'a> Packer<'a> {
         for pick in picks {
             match pick.source {
                 Source::Node(vm) => self.demand.needed.insert(vm),
-                Source::Booting => self.demand.awaited.insert((pick.pool, pick.place)),
+                Source::Booting => self.demand.awaited.insert((pick.pool, pick.subpool, pick.place)),
                 Source::New => false,
             };
             if let Some(blocked) = &mut self.blocked[pick.pool] {
@@ -219,7 +240,9 @@ impl<'a> Packer<'a> {
                 let idle = pool.workers.iter().filter(|worker| worker.is_idle() && !worker.held);
                 self.demand.needed.extend(idle.take(nodes).map(|worker| worker.id));
                 let overtaken = pool.workers.iter().any(|worker| worker.load.newest > job.id);
-                self.blocked[index] = Some(Blocked { nodes: nodes as u32, overtaken });
+                let new = picks.iter().find(|pick| pick.pool == index && pick.source == Source::New);
+                let subpool = new.map_or(0, |pick| pick.subpool);
+                self.blocked[index] = Some(Blocked { nodes: nodes as u32, subpool, overtaken });
             }
         }
         Wait::Full { pool: picks.first().map_or(0, |pick| pick.pool), nodes: picks.len() as u32 }
@@ -241,17 +264,22 @@ impl<'a> Packer<'a> {
     }
 
     /// Slurm saves nodes for a large job only if enough of them exist. So once later jobs overtake it, they are booted.
-    fn finish(self) -> Demand {
+    fn finish(self, on_offer: &[Vec<u32>]) -> Demand {
         let new_vms = |(index, pool): (usize, &PoolView)| {
-            let for_blocked =
-                self.blocked[index].filter(|blocked| blocked.overtaken).map_or(0, |blocked| blocked.nodes);
-            self.supply.new_vms(index).max(for_blocked.saturating_sub(pool.count(&[Phase::Usable, Phase::Starting])))
+            let mut vms: Vec<_> = (0..pool.subpools.len()).map(|subpool| self.supply.new_vms(index, subpool)).collect();
+            if let Some(Blocked { nodes, subpool, .. }) = self.blocked[index].filter(|blocked| blocked.overtaken) {
+                let lacking =
+                    nodes.saturating_sub(pool.count(&[Phase::Usable, Phase::Starting]) + vms.iter().sum::<u32>());
+                let giving = (subpool..vms.len()).find(|subpool| on_offer[index][*subpool] > 0).unwrap_or(subpool);
+                vms.get_mut(giving).into_iter().for_each(|vms| *vms += lacking);
+            }
+            vms
         };
         let mut new_vms: Vec<_> = self.view.pools.iter().enumerate().map(new_vms).collect();
-        let is_none_coming =
-            || new_vms.iter().all(|vms| *vms == 0) && self.view.workers().all(|it| it.phase != Phase::Starting);
-        if let Some(pool) = self.trial_pool.filter(|_| is_none_coming()) {
-            new_vms[pool] = 1;
+        let is_none_coming = new_vms.iter().flatten().all(|vms| *vms == 0)
+            && self.view.workers().all(|worker| worker.phase != Phase::Starting);
+        if let Some((pool, subpool)) = self.trial_pool.filter(|_| is_none_coming) {
+            new_vms[pool].get_mut(subpool).into_iter().for_each(|vms| *vms = 1);
         }
         Demand { new_vms, ..self.demand }
     }

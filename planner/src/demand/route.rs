@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use oneburst_model::node_features;
 use oneburst_slurm::{Constraint, Partition, Request, Reservation};
 
 use super::Wait;
 use super::eligible::{blanket_in_the_way, partition_refusal};
 use super::fit::Fit;
+use super::node_group::Pick;
 use super::share::{Part, Variant};
-use super::supply::{Pick, Supply};
+use super::supply::Supply;
 use crate::memory::Memory;
-use crate::view::{Phase, PoolView, View};
+use crate::view::{Phase, PoolView, SubpoolView, View};
 
 pub(super) struct Router<'a> {
     view: &'a View<'a>,
@@ -25,7 +25,7 @@ struct PartitionPools<'a> {
     partition: &'a Partition,
     pools: Vec<usize>,
     without_gpus: Vec<usize>,
-    /// The pools without GPUs that are not backing off.
+    /// The pools without GPUs that can get VMs.
     sound_without_gpus: Vec<usize>,
     /// A pool whose shape is not known yet, since its first VM is still to come.
     unknown: Option<usize>,
@@ -36,12 +36,16 @@ pub(super) type Route<'a, 'r> = Vec<(Part<'a>, &'r [usize])>;
 
 impl<'a> Router<'a> {
     pub fn new(view: &'a View<'a>, memory: &Memory) -> Self {
-        let is_sound = |index: &usize| !memory.is_backing_off(view.pools[*index].name, view.now);
+        let gives = |subpool: &SubpoolView| subpool.on_offer(memory, view.now) > 0;
+        let is_sound = |index: &usize| view.pools[*index].subpools.iter().any(gives);
         let reach = |partition: &'a Partition| {
             let pools: Vec<_> = (0..view.pools.len()).filter(|index| view.pools[*index].is_in(partition)).collect();
-            let has_no_gpus = |index: &usize| view.pools[*index].learned.is_some_and(|it| it.shape.gpus.is_empty());
+            let has_no_gpus = |index: &usize| {
+                view.pools[*index].shapes().map(|it| it.shape.gpus.is_empty()).reduce(|all, it| all && it) == Some(true)
+            };
             let without_gpus: Vec<_> = pools.iter().copied().filter(has_no_gpus).collect();
-            let is_unknown = |index: &usize| view.pools[*index].learned.is_none() && view.pools[*index].is_scaling();
+            let is_unknown =
+                |index: &usize| view.pools[*index].shapes().next().is_none() && view.pools[*index].is_scaling();
             let reach = PartitionPools {
                 partition,
                 unknown: pools
@@ -110,9 +114,11 @@ impl<'a> Router<'a> {
     pub fn pools_open_to(&self, request: &'a Request) -> Vec<usize> {
         let weight_if_open = |index: &usize| {
             let pool = &self.view.pools[*index];
-            let (shape, features) = (&pool.learned?.shape, node_features(pool.name, &pool.settings.features));
-            let has_gpus = !request.gpus.any() || shape.gpu_count(request.gpus.kind.as_ref()) > 0;
-            (has_gpus && request.constraint.as_ref()?.allows(&features)).then(|| (shape.weight(), *index))
+            pool.subpools.iter().find_map(|subpool| {
+                let (shape, features) = (&subpool.learned?.shape, subpool.name.features(&pool.settings.features));
+                let has_gpus = !request.gpus.any() || shape.gpu_count(request.gpus.kind.as_ref()) > 0;
+                (has_gpus && request.constraint.as_ref()?.allows(&features)).then(|| (shape.weight(), *index))
+            })
         };
         let open: BTreeSet<_> =
             self.partitions_of(request).flat_map(|it| &it.pools).filter_map(weight_if_open).collect();
@@ -127,8 +133,12 @@ impl<'a> Router<'a> {
     /// Why a request that fits no known pool waits.
     pub fn hopeless(&self, request: &'a Request) -> Wait {
         let pools = self.partitions_of(request).flat_map(|it| &it.pools);
-        let is_unknown =
-            |index: &&usize| self.view.pools[**index].learned.is_none() && self.view.pools[**index].needs_shape();
+        let is_unknown = |index: &&usize| {
+            let pool = &self.view.pools[**index];
+            pool.subpools
+                .iter()
+                .any(|it| pool.needs_shape_in(it) && (it.learned.is_none() || it.changed_after.is_some()))
+        };
         pools.into_iter().find(is_unknown).map_or(Wait::Impossible, |pool| Wait::Learning(*pool))
     }
 }

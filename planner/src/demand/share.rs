@@ -112,7 +112,7 @@ impl<'a> Part<'a> {
     /// What must be free for that share: its cost, and the CPUs that the partition may not use.
     fn needs(&self, shape: &Shape, tasks: u32, gpus: u32) -> Option<Resources> {
         let cost = self.fit.cost(shape, tasks, gpus)?;
-        Some(Resources { cpus: cost.cpus.max(self.fit.least_free_cpus(shape)) + self.fit.barred_cpus(shape), ..cost })
+        Some(Resources { cpus: (cost.cpus + self.fit.barred_cpus(shape)).max(self.fit.least_free_cpus(shape)), ..cost })
     }
 
     /// Puts as much as fits on a node whose room covers `least`, and returns what is left of it.

@@ -1,74 +1,26 @@
 //! The nodes that jobs can be packed onto: those that exist, those that boot, and those that could be asked for.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use oneburst_model::{VmId, node_features};
-use oneburst_slurm::{Node, Shape};
+use oneburst_model::{CloudName, VmId};
+use oneburst_slurm::Node;
 
-use super::capacity_index::{Capacity, CapacityIndex};
+use super::capacity_index::Capacity;
+use super::node_group::{NodeGroup, Pick, Source};
 use super::share::Part;
 use crate::view::slots::Slot;
-use crate::view::{Phase, PoolView, View, Worker};
+use crate::view::{PoolView, View, Worker};
 
-/// Nodes that differ only in how full they are.
-struct NodeGroup<'a> {
-    pool: usize,
-    shape: &'a Shape,
-    features: Cow<'a, [String]>,
-    capacity: CapacityIndex,
-    /// Which node each place in `capacity` is. Empty for VMs that have none yet.
-    nodes: Vec<(VmId, &'a Node)>,
-    /// Places up to here are VMs that boot.
-    booting: usize,
-    /// Places up to here are VMs that boot or that an earlier job wants.
-    opened: usize,
-}
-
-impl NodeGroup<'_> {
-    fn source(&self, place: usize) -> Source {
-        match self.nodes.get(place) {
-            Some((vm, _)) => Source::Node(*vm),
-            None if place < self.booting => Source::Booting,
-            None => Source::New,
-        }
-    }
-
-    /// Bookings that are due take the first VMs to come. Later ones leave the last only to jobs that end in time.
-    fn keep_for_bookings(&mut self, slots: &[Slot]) {
-        let mut places = 0..self.capacity.len();
-        for slot in slots {
-            let Some(place) = (if slot.due { places.next() } else { places.next_back() }) else { return };
-            self.capacity
-                .set(place, Capacity { until: if slot.due { 0 } else { slot.start() }, ..self.capacity.get(place) });
-            self.opened = self.opened.max(places.start);
-        }
-    }
-}
-
-/// Every group of nodes, in order of weight, which is the order in which Slurm fills nodes.
-pub(super) struct Supply<'a>(Vec<NodeGroup<'a>>);
-
-/// A job's share of one node.
-#[derive(Clone, Copy)]
-pub(super) struct Pick {
-    group: usize,
-    pub place: usize,
-    left: Capacity,
-    pub pool: usize,
-    pub source: Source,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Source {
-    Node(VmId),
-    Booting,
-    New,
+pub(super) struct Supply<'a> {
+    /// In order of weight, which is the order in which Slurm fills nodes, and then in each pool's order of clouds.
+    groups: Vec<NodeGroup<'a>>,
+    /// How many more new VMs each pool may have, in all its clouds together.
+    room: Vec<usize>,
 }
 
 impl<'a> Supply<'a> {
-    /// What there is now, and the `room` that each pool has for more.
-    pub fn present(view: &'a View, room: impl Fn(&PoolView) -> u32) -> Self {
+    /// What there is now, and the new VMs that are `on_offer` to each subpool of each pool.
+    pub fn present(view: &'a View, on_offer: &[Vec<u32>]) -> Self {
         let left = |worker: &Worker, node: &Node| {
             let free = node.shape.resources().less(node.allocated);
             // A suspended job gives up its CPUs only to a job that preempts it.
@@ -76,81 +28,94 @@ impl<'a> Supply<'a> {
             let until = worker.reservations.iter().map(|it| it.start).min().unwrap_or(u64::MAX);
             if suspended { Capacity::default() } else { Capacity { free, whole: node.allocated.cpus == 0, until } }
         };
-        let mut supply = Self::new(view, left, room);
-        for group in supply.0.iter_mut().filter(|group| group.nodes.is_empty()) {
-            group.keep_for_bookings(&view.pools[group.pool].slots);
+        let mut supply = Self::new(view, left, |pool| pool.room(), |pool, subpool| on_offer[pool][subpool]);
+        for (index, pool) in view.pools.iter().enumerate().filter(|(_, pool)| !pool.slots.is_empty()) {
+            supply.keep_for_bookings(index, &pool.slots);
         }
         supply
     }
 
     /// What there would be if every job ended and each pool grew by `room`.
     pub fn emptied(view: &'a View, room: impl Fn(&PoolView) -> u32) -> Self {
-        Self::new(view, |_, node| Capacity { free: node.shape.resources(), whole: true, until: u64::MAX }, room)
+        let empty = |_: &Worker, node: &Node| Capacity { free: node.shape.resources(), whole: true, until: u64::MAX };
+        Self::new(view, empty, &room, |pool, _| room(&view.pools[pool]))
     }
 
-    fn new(view: &'a View, left: impl Fn(&Worker, &Node) -> Capacity, room: impl Fn(&PoolView) -> u32) -> Self {
-        let mut supply = Vec::new();
+    fn new(
+        view: &'a View,
+        left: impl Fn(&Worker, &Node) -> Capacity,
+        room: impl Fn(&PoolView) -> u32,
+        on_offer: impl Fn(usize, usize) -> u32,
+    ) -> Self {
+        let mut groups = Vec::new();
         for (index, pool) in view.pools.iter().enumerate() {
-            let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
-            for (worker, node) in
-                pool.workers.iter().filter(|it| it.phase == Phase::Usable).filter_map(|it| Some((it, it.node?)))
-            {
-                kinds.entry((&node.shape, node.features.as_slice())).or_default().push((worker, node));
-            }
-            for ((shape, features), mut nodes) in kinds {
-                // Busy nodes are filled first and drained ones last, so that the others can stay idle and go.
-                nodes.sort_by_key(|(worker, _)| (worker.mark.is_some(), worker.is_idle()));
-                let capacity = CapacityIndex::new(nodes.iter().map(|(worker, node)| left(worker, node)));
-                let (nodes, opened) = (nodes.iter().map(|(worker, node)| (worker.id, *node)).collect(), capacity.len());
-                supply.push(NodeGroup {
-                    pool: index,
-                    shape,
-                    features: features.into(),
-                    capacity,
-                    nodes,
-                    booting: 0,
-                    opened,
-                });
-            }
-            if let Some(shape) = pool.learned.map(|learned| &learned.shape) {
-                let will_be_free = |it: &&Worker| it.phase == Phase::Starting && !it.is_reserved() && !it.has_work();
-                let booting = pool.workers.iter().filter(will_be_free).count();
-                let empty = Capacity { free: shape.resources(), whole: true, until: u64::MAX };
-                let capacity = CapacityIndex::new(std::iter::repeat_n(empty, booting + room(pool) as usize));
-                let features = node_features(pool.name, &pool.settings.features).into();
-                supply.push(NodeGroup {
-                    pool: index,
-                    shape,
-                    features,
-                    capacity,
-                    nodes: Vec::new(),
-                    booting,
-                    opened: booting,
-                });
-            }
+            groups.extend(NodeGroup::of_nodes(index, pool, &left).map(|group| (group.shape.weight(), group)));
+            // A pool's clouds are tried in their order, even where a later one has lighter VMs.
+            let weight = pool.shapes().next().map_or(0, |learned| learned.shape.weight());
+            let future =
+                (0..pool.subpools.len()).filter_map(|it| NodeGroup::to_come(index, pool, it, on_offer(index, it)));
+            groups.extend(future.map(|group| (weight, group)));
         }
-        supply.sort_by_key(|group| group.shape.weight());
-        Self(supply)
+        groups.sort_by_key(|(weight, _)| *weight);
+        let groups = groups.into_iter().map(|(_, group)| group).collect();
+        Self { groups, room: view.pools.iter().map(|pool| room(pool) as usize).collect() }
     }
 
-    /// Distinct nodes for all the parts, each from the pools that go with it.
+    /// The slots that are due take booting VMs of any cloud, and then new ones in the order of the clouds.
+    fn keep_for_bookings(&mut self, pool: usize, slots: &[Slot]) {
+        let mut groups: Vec<_> = self.groups.iter_mut().filter(|it| it.pool == pool && it.nodes.is_empty()).collect();
+        let mut due = slots.iter().filter(|slot| slot.due).count();
+        let mut lacking = due.saturating_sub(groups.iter().map(|group| group.booting).sum()).min(self.room[pool]);
+        for group in &mut groups {
+            let (booting, new) = (due.min(group.booting), lacking.min(group.capacity.len() - group.booting));
+            group.keep_for_bookings(booting + new, slots);
+            due -= booting;
+            lacking -= new;
+            self.room[pool] -= new;
+        }
+    }
+
+    /// Distinct nodes for all the parts, each from the pools that go with it. Their new VMs are all of one cloud, if
+    /// any has room for that.
     pub fn find<'p>(&self, parts: &[(Part<'p>, &'p [usize])]) -> Option<Vec<Pick>> {
+        let picks = self.find_with_new_vms_of(None, parts)?;
+        let mut clouds = picks.iter().filter(|pick| pick.source == Source::New).map(|it| self.groups[it.group].cloud);
+        if clouds.next().is_none_or(|first| clouds.all(|cloud| cloud == first)) {
+            return Some(picks);
+        }
+        let mut tried = HashSet::new();
+        let clouds = self.groups.iter().filter(|it| it.pool == picks[0].pool && it.nodes.is_empty()).map(|it| it.cloud);
+        let mut clouds = clouds.filter(|cloud| tried.insert(*cloud));
+        clouds.find_map(|cloud| self.find_with_new_vms_of(cloud, parts)).or(Some(picks))
+    }
+
+    /// `None` stands for any cloud.
+    fn find_with_new_vms_of<'p>(
+        &self,
+        cloud: Option<&CloudName>,
+        parts: &[(Part<'p>, &'p [usize])],
+    ) -> Option<Vec<Pick>> {
         let suitable = |(part, pools): &(Part<'p>, &'p [usize])| {
             let (part, pools) = (*part, *pools);
-            self.0
-                .iter()
-                .enumerate()
-                .filter(move |(_, group)| pools.contains(&group.pool) && part.suits(group.shape, &group.features))
+            let groups = self.groups.iter().enumerate();
+            groups.filter(move |(_, group)| pools.contains(&group.pool) && part.suits(group.shape, &group.features))
+        };
+        let offer = |(index, group): (usize, _)| -> Offer {
+            let group: &NodeGroup = group;
+            let is_barred = group.nodes.is_empty() && cloud.is_some() && group.cloud != cloud;
+            (index, group, if is_barred { group.booting } else { group.capacity.len() })
         };
         // The choosiest part goes first, or another could take the only node that suits it.
         let mut parts: Vec<_> = parts.iter().collect();
-        parts.sort_by_cached_key(|part| suitable(part).map(|(_, group)| group.pool).collect::<HashSet<_>>().len());
+        parts.sort_by_cached_key(|part| {
+            suitable(part).map(|(_, it)| (it.pool, it.subpool)).collect::<HashSet<_>>().len()
+        });
         let (mut picks, mut taken) = (Vec::new(), HashSet::new());
         for choice @ (part, _) in parts {
             taken.extend(picks[taken.len()..].iter().map(|pick: &Pick| (pick.group, pick.place)));
             // With a limit on its nodes, a job may fit only if the large ones take more than their even share.
-            let heavy_first = || fill(*part, suitable(choice).rev().map(with_all_places), &taken);
-            let light_first = fill(*part, suitable(choice).map(with_all_places), &taken);
+            let heavy_first = || self.fill(*part, suitable(choice).rev().map(offer), &taken);
+            let light_first = self.fill(*part, suitable(choice).map(offer), &taken);
             let found = light_first.or_else(|| part.has_a_node_limit().then(heavy_first)?)?;
             picks.append(&mut self.without_spare_vms(*part, found, &taken));
         }
@@ -165,9 +130,10 @@ impl<'a> Supply<'a> {
         let growing: BTreeSet<_> = picks.iter().filter(|it| it.source == Source::New).map(|it| it.group).collect();
         for last in growing {
             let ends: BTreeMap<_, _> = picks.iter().map(|pick| (pick.group, pick.place + 1)).collect();
-            let mut groups: Vec<_> = ends.into_iter().rev().map(|(index, end)| (index, &self.0[index], end)).collect();
+            let mut groups: Vec<_> =
+                ends.into_iter().rev().map(|(index, end)| (index, &self.groups[index], end)).collect();
             groups.sort_by_key(|(index, ..)| *index == last);
-            if let Some(fewer) = fill(part, groups.into_iter(), taken).filter(|fewer| fewer.len() < picks.len()) {
+            if let Some(fewer) = self.fill(part, groups.into_iter(), taken).filter(|fewer| fewer.len() < picks.len()) {
                 picks = fewer;
             }
         }
@@ -176,61 +142,72 @@ impl<'a> Supply<'a> {
 
     /// One node of a pool that no job has any part of: a free one, else one that boots, else a new one.
     pub fn find_whole(&self, pool: usize, until: u64) -> Option<Pick> {
-        let mut groups: Vec<_> = self.0.iter().enumerate().filter(|(_, group)| group.pool == pool).collect();
-        groups.sort_by_key(|(_, group)| group.nodes.is_empty());
-        groups.into_iter().find_map(|(index, group)| {
+        let whole = |(index, group): (usize, &NodeGroup)| {
             let place = group.capacity.find(0, Capacity { whole: true, until, ..Capacity::default() })?;
-            Some(Pick { group: index, place, left: Capacity::default(), pool, source: group.source(place) })
-        })
+            (place < group.opened || self.room[pool] > 0).then(|| group.pick(index, place, Capacity::default()))
+        };
+        let picks = self.groups.iter().enumerate().filter(|(_, group)| group.pool == pool).filter_map(whole);
+        picks.min_by_key(|pick| (!matches!(pick.source, Source::Node(_)), pick.source == Source::New))
     }
 
     pub fn commit(&mut self, picks: &[Pick]) {
         for pick in picks {
-            let group = &mut self.0[pick.group];
+            let group = &mut self.groups[pick.group];
+            let opened = (pick.place + 1).saturating_sub(group.opened);
             group.capacity.set(pick.place, pick.left);
-            group.opened = group.opened.max(pick.place + 1);
+            group.opened += opened;
+            self.room[pick.pool] = self.room[pick.pool].saturating_sub(opened);
         }
     }
 
-    /// How many VMs the jobs packed so far want from a pool.
-    pub fn new_vms(&self, pool: usize) -> u32 {
-        let future = self.0.iter().filter(|group| group.pool == pool && group.nodes.is_empty());
-        future.map(|group| (group.opened - group.booting) as u32).sum()
+    /// How many VMs the jobs packed so far want from a subpool.
+    pub fn new_vms(&self, pool: usize, subpool: usize) -> u32 {
+        self.groups.iter().filter(|it| (it.pool, it.subpool) == (pool, subpool)).map(NodeGroup::new_vms).sum::<usize>()
+            as u32
+    }
+
+    /// Free nodes first, then VMs that boot or are wanted anyway, then new ones.
+    fn fill<'g>(
+        &self,
+        mut part: Part,
+        offers: impl Iterator<Item = Offer<'g>> + Clone,
+        taken: &HashSet<(usize, usize)>,
+    ) -> Option<Vec<Pick>> {
+        let real = offers.clone().filter(|(_, it, _)| !it.nodes.is_empty()).map(|(index, it, end)| (index, it, 0..end));
+        let future = offers.filter(|(_, it, _)| it.nodes.is_empty());
+        let coming = future.clone().map(|(index, it, end)| (index, it, 0..it.opened.min(end)));
+        let new = future.map(|(index, it, end)| (index, it, it.opened..end));
+        let request = part.fit.request;
+        let is_barred = |(_, node): &(VmId, &Node)| {
+            request.excluded_nodes.iter().chain(&request.required_nodes).any(|name| name == node.name.as_str())
+        };
+        let mut picks: Vec<Pick> = Vec::new();
+        for (index, group, mut places) in real.chain(coming).chain(new) {
+            if places.start >= group.opened && !places.is_empty() && !part.is_placed() {
+                let others = picks.iter().map(|pick| (pick.group, pick.place)).chain(taken.iter().copied());
+                places.end = places.end.min(group.opened + self.room_beside(index, others));
+            }
+            while !part.is_placed() && !places.is_empty() {
+                let found = part.least(group.shape).and_then(|least| group.capacity.find(places.start, least));
+                let Some(place) = found.filter(|place| places.contains(place)) else { break };
+                places.start = place + 1;
+                if !taken.contains(&(index, place)) && !group.nodes.get(place).is_some_and(is_barred) {
+                    picks.push(group.pick(index, place, part.take(group.shape, group.capacity.get(place))));
+                }
+            }
+        }
+        part.is_placed().then_some(picks)
+    }
+
+    /// The room that a group's pool has left, once the places in its other groups have been taken.
+    fn room_beside(&self, group: usize, places: impl Iterator<Item = (usize, usize)>) -> usize {
+        let pool = self.groups[group].pool;
+        let takes_room = |(other, place): &(usize, usize)| {
+            *other != group && self.groups[*other].pool == pool && *place >= self.groups[*other].opened
+        };
+        self.room[pool].saturating_sub(places.filter(takes_room).count())
     }
 }
 
 /// A group by its index, and how many of its places may be used.
 type Offer<'a> = (usize, &'a NodeGroup<'a>, usize);
-
-fn with_all_places<'a>((index, group): (usize, &'a NodeGroup<'a>)) -> Offer<'a> {
-    (index, group, group.capacity.len())
-}
-
-/// Free nodes first, then VMs that boot or are wanted anyway, then new ones.
-fn fill<'a>(
-    mut part: Part,
-    offers: impl Iterator<Item = Offer<'a>> + Clone,
-    taken: &HashSet<(usize, usize)>,
-) -> Option<Vec<Pick>> {
-    let real = offers.clone().filter(|(_, it, _)| !it.nodes.is_empty()).map(|(index, it, end)| (index, it, 0..end));
-    let future = offers.filter(|(_, it, _)| it.nodes.is_empty());
-    let coming = future.clone().map(|(index, it, end)| (index, it, 0..it.opened.min(end)));
-    let new = future.map(|(index, it, end)| (index, it, it.opened..end));
-    let request = part.fit.request;
-    let is_barred = |(_, node): &(VmId, &Node)| {
-        request.excluded_nodes.iter().chain(&request.required_nodes).any(|name| name == node.name.as_str())
-    };
-    let mut picks = Vec::new();
-    for (index, group, mut places) in real.chain(coming).chain(new) {
-        while !part.is_placed() && !places.is_empty() {
-            let found = part.least(group.shape).and_then(|least| group.capacity.find(places.start, least));
-            let Some(place) = found.filter(|place| places.contains(place)) else { break };
-            places.start = place + 1;
-            if !taken.contains(&(index, place)) && !group.nodes.get(place).is_some_and(is_barred) {
-                let left = part.take(group.shape, group.capacity.get(place));
-                picks.push(Pick { group: index, place, left, pool: group.pool, source: group.source(place) });
-            }
-        }
-    }
-    part.is_placed().then_some(picks)
-}

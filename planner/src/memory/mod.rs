@@ -6,16 +6,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_model::{Moment, PoolName, VmId};
+use oneburst_model::{Moment, PoolName, Subpool, VmId};
 use oneburst_slurm::{JobId, NodeName};
 
-use crate::action::Outcome;
+use crate::action::{Action, Outcome};
 pub use stored::StoredMemory;
 
 /// Only `pools` outlives the agent. The other timers start again, since no one has been watching.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
-    pub(crate) pools: BTreeMap<PoolName, PoolMemory>,
+    pub(crate) pools: BTreeMap<Subpool, PoolMemory>,
     pub(crate) vms: BTreeMap<VmId, VmMemory>,
     /// When both Slurm and the cloud were last in sight.
     pub(crate) watched_at: Option<Moment>,
@@ -36,6 +36,7 @@ pub struct Memory {
     pub(crate) failing_steps: BTreeMap<String, FailingStep>,
 }
 
+/// What is known of a pool in one cloud.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct PoolMemory {
     pub asked_at: Moment,
@@ -141,6 +142,7 @@ pub(crate) struct ExportMemory {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct FailingStep {
+    pub action: Action,
     pub failures: u32,
     pub first_at: Moment,
     pub last_at: Moment,
@@ -148,7 +150,7 @@ pub(crate) struct FailingStep {
 }
 
 impl Memory {
-    pub(crate) fn pool(&mut self, name: &PoolName) -> &mut PoolMemory {
+    pub(crate) fn pool(&mut self, name: &Subpool) -> &mut PoolMemory {
         self.pools.entry(name.clone()).or_default()
     }
 
@@ -156,11 +158,11 @@ impl Memory {
         self.vms.entry(id).or_default()
     }
 
-    pub(crate) fn failure(&self, pool: &PoolName) -> Option<&Failure> {
+    pub(crate) fn failure(&self, pool: &Subpool) -> Option<&Failure> {
         self.pools.get(pool)?.failure.as_ref()
     }
 
-    pub(crate) fn is_backing_off(&self, pool: &PoolName, now: Moment) -> bool {
+    pub(crate) fn is_backing_off(&self, pool: &Subpool, now: Moment) -> bool {
         self.failure(pool).is_some_and(|failure| now < failure.retry_at)
     }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use oneburst_model::{Moment, Now, PoolName, Time};
+use oneburst_model::{Moment, Now, Subpool, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, GrowRequest, Memory, PoolMemory};
@@ -11,7 +11,7 @@ use super::{Failure, GrowRequest, Memory, PoolMemory};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StoredMemory {
-    pools: BTreeMap<PoolName, StoredPool>,
+    pools: BTreeMap<Subpool, StoredPool>,
     request: Option<StoredRequest>,
     /// The other requests, with a provider that takes several at a time.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -40,7 +40,7 @@ struct StoredFailure {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct StoredRequest {
-    pool: PoolName,
+    pool: Subpool,
     to: u32,
     at: Time,
 }

@@ -4,10 +4,10 @@
 
 use oneburst_model::{VmState, count, printable, roughly};
 
-use crate::cloud::Intake;
+use crate::cloud::{Allowance, Intake};
 use crate::memory::Memory;
 use crate::rules::failures::BREAKER_ROUNDS;
-use crate::view::{Phase, PoolView, View};
+use crate::view::{Phase, PoolView, SubpoolView, View};
 
 /// Why the provider takes no request until someone or something acts, if that is so.
 pub(crate) fn blockage(view: &View) -> Option<String> {
@@ -56,20 +56,42 @@ fn way_to_a_start(pool: &PoolView, last_resort: &str) -> String {
     }
 }
 
-/// Why a pool asks for no VMs, or for only one.
+/// Why a pool asks for no VMs, or for fewer than it could use.
 pub(crate) fn hindrance(view: &View, pool: &PoolView, memory: &Memory) -> Option<String> {
     let name = pool.name;
     if pool.orders.paused {
         return Some(format!("pool {name} is paused; `oneburst pool resume {name}` restarts its scaling"));
     }
-    let failure = memory.failure(name)?;
+    let of_a_subpool = |subpool: &SubpoolView| {
+        unreadable(subpool).or_else(|| back_off(view, subpool, memory)).or_else(|| shortage(pool, subpool))
+    };
+    pool.subpools.iter().filter_map(of_a_subpool).reduce(|all, next| format!("{all}; and {next}"))
+}
+
+/// Whether any of the pool's clouds gives it fewer VMs than its `max` has room for.
+pub(crate) fn is_held_back(view: &View, pool: &PoolView, memory: &Memory) -> bool {
+    pool.orders.paused || pool.subpools.iter().any(|it| it.on_offer(memory, view.now) < pool.room().max(1))
+}
+
+fn unreadable(subpool: &SubpoolView) -> Option<String> {
+    Some(format!("cloud {} cannot be read: {}", subpool.name.cloud.as_ref()?, subpool.error?))
+}
+
+pub(crate) fn shortage(pool: &PoolView, subpool: &SubpoolView) -> Option<String> {
+    let Allowance { vms, cause } = subpool.allowance.filter(|allowance| allowance.vms < pool.room())?;
+    let more = if *vms == 0 { "no more VMs".to_owned() } else { format!("only {}", count(*vms, "more VM")) };
+    Some(format!("{} can have {more}, because {cause}", subpool.name.in_words()))
+}
+
+pub(crate) fn back_off(view: &View, subpool: &SubpoolView, memory: &Memory) -> Option<String> {
+    let (name, failure) = (subpool.name.in_words(), memory.failure(&subpool.name)?);
     let (cause, left) = (&failure.cause, roughly(failure.retry_at.since(view.now)));
     Some(match (view.now < failure.retry_at, failure.rounds >= BREAKER_ROUNDS) {
-        (true, false) => format!("pool {name} tries again in {left}, because {cause}"),
+        (true, false) => format!("{name} tries again in {left}, because {cause}"),
         (true, true) => format!(
-            "pool {name} is stopped after {} in a row, and tries a single VM in {left}. Last time {cause}",
+            "{name} is stopped after {} in a row, and tries a single VM in {left}. Last time {cause}",
             count(failure.rounds, "failed request")
         ),
-        (false, _) => format!("pool {name} is trying again; last time {cause}"),
+        (false, _) => format!("{name} is trying again; last time {cause}"),
     })
 }

@@ -114,6 +114,8 @@ struct PoolFacts<'a> {
     /// Why the pool gets no VM now.
     obstacle: Option<String>,
     hindrance: Option<String>,
+    /// Whether no cloud gives the pool any VM now.
+    is_stopped: bool,
     /// The time since its oldest booting VM appeared.
     asked_ago: Duration,
     usual_boot: Option<Duration>,
@@ -130,7 +132,7 @@ impl<'a> PoolFacts<'a> {
         let coming = || pool.workers.iter().filter(|worker| worker.phase == Phase::Starting);
         let oldest = coming().filter_map(|worker| memory.vms.get(&worker.id)?.unusable_since).min();
         let hindrance = advice::hindrance(view, pool, memory);
-        let is_stopped = pool.orders.paused || memory.is_backing_off(pool.name, view.now);
+        let is_stopped = advice::is_held_back(view, pool, memory);
         let is_unused = |it: &&Worker| (it.is_idle() || it.phase == Phase::Starting) && !it.is_reserved();
         let unreadable = (!view.listing_is_current).then(|| format!("{} gives no usable answer", view.cloud.source));
         Self {
@@ -138,9 +140,15 @@ impl<'a> PoolFacts<'a> {
             obstacle: unreadable
                 .or_else(|| advice::blockage(view))
                 .or_else(|| hindrance.clone().filter(|_| is_stopped)),
-            hindrance,
+            // A quota that leaves room for what was asked is no news to a job whose VMs are coming.
+            hindrance: hindrance.filter(|_| pool.orders.paused || pool.has_failure(memory)),
+            is_stopped: pool.orders.paused || pool.subpools.iter().all(|it| it.on_offer(memory, view.now) == 0),
             asked_ago: view.now.since(oldest.unwrap_or(view.now)),
-            usual_boot: memory.pools.get(pool.name).and_then(|it| it.boot_millis).map(Duration::from_millis),
+            usual_boot: pool
+                .subpools
+                .iter()
+                .find_map(|it| memory.pools.get(&it.name)?.boot_millis)
+                .map(Duration::from_millis),
             note: coming().find_map(|worker| worker.detail?.note.as_ref()),
             busy: pool.workers.iter().filter(|worker| worker.has_work()).count(),
             unused: pool.workers.iter().filter(is_unused).count() as u32,
@@ -162,7 +170,8 @@ impl<'a> PoolFacts<'a> {
 
     fn asking(&self, view: &View, vms: u32) -> String {
         let need = format!("Needs {} of pool {}", count(vms, "new VM"), self.pool.name);
-        match (&self.obstacle, &self.hindrance, &view.cloud.intake) {
+        let is_blocked = self.is_stopped || !view.listing_is_current || advice::blockage(view).is_some();
+        match (self.obstacle.as_ref().filter(|_| is_blocked), &self.hindrance, &view.cloud.intake) {
             (Some(obstacle), ..) => format!("{need}, but {obstacle}."),
             (_, Some(hindrance), _) => format!("{need}; {hindrance}."),
             (.., Intake::Busy { wait }) => format!("{need}, and {wait}."),

@@ -6,9 +6,9 @@ use oneburst_model::{PoolName, Problem, Subject, Time, VmState, count, printable
 
 use super::advice;
 use crate::cloud::Intake;
-use crate::demand::is_limit;
+use crate::demand::{Demand, is_limit};
 use crate::memory::Memory;
-use crate::rules::grow::Wanted;
+use crate::rules::grow::short_of_min;
 use crate::view::{Phase, PoolView, View, Worker};
 
 /// The first request is gentle, and the second may come while the guest shuts down.
@@ -16,15 +16,19 @@ const TERMINATES_TO_REPORT: u32 = 3;
 /// So that `status` fits a screen.
 const MOST_WORKERS_OF_A_POOL: usize = 2;
 
-pub(crate) fn problems(view: &View, wanted: &[Wanted], memory: &Memory) -> Vec<Problem> {
+pub(crate) fn problems(view: &View, demand: &Demand, wanted: &[u32], memory: &Memory) -> Vec<Problem> {
     let mut problems: Vec<_> = cloud_problems(view, wanted).into_iter().map(Problem::new).collect();
-    for pool in &view.pools {
-        problems.extend(back_off(view, pool, memory));
+    for (index, pool) in view.pools.iter().enumerate() {
+        problems.extend((0..pool.subpools.len()).filter_map(|subpool| back_off(view, pool, subpool, memory)));
+        let lacks_vms = demand.unmet[index] > 0 || short_of_min(pool) > wanted[index] || pool.shapes().next().is_none();
+        if lacks_vms && !pool.orders.paused {
+            problems.extend(pool.subpools.iter().filter_map(|it| advice::shortage(pool, it)).map(Problem::from_error));
+        }
         let least_growth = pool.role.least_growth.as_ref().filter(|_| pool.is_scaling());
         problems.extend(least_growth.map(|least| Problem::new(&least.explanation)));
         problems.extend(booking_shortfalls(view, pool, memory));
         problems.extend(lack_of_capacity(pool));
-        let troubles = pool.workers.iter().filter_map(|worker| worker_trouble(pool, worker, memory));
+        let troubles = pool.workers.iter().filter_map(|worker| worker_trouble(view, pool, worker, memory));
         problems.extend(troubles.take(MOST_WORKERS_OF_A_POOL).map(Problem::new));
     }
     problems.extend(jobs_set_aside(memory));
@@ -45,11 +49,23 @@ fn jobs_set_aside(memory: &Memory) -> Option<Problem> {
     )))
 }
 
-fn cloud_problems(view: &View, wanted: &[Wanted]) -> Vec<String> {
+fn cloud_problems(view: &View, wanted: &[u32]) -> Vec<String> {
     let mut problems = Vec::from_iter(advice::blockage(view));
-    if matches!(view.cloud.intake, Intake::Busy { .. }) && wanted.iter().any(|wanted| wanted.vms > 0) {
+    if matches!(view.cloud.intake, Intake::Busy { .. }) && wanted.iter().any(|wanted| *wanted > 0) {
         problems.extend(advice::blocker_outside_the_pools(view));
     }
+    // While no cloud can be read, `status` says that its whole view is stale.
+    for (name, cloud) in view.cloud.clouds.iter().filter(|_| view.listing_is_current) {
+        let effect = "so its VMs are left as they are, and no more are asked of it";
+        problems.extend(cloud.error.as_ref().map(|error| format!("cloud {name} cannot be read, {effect}: {error}")));
+    }
+    problems.extend(view.impostors.first().map(|node| {
+        format!(
+            "the node {0} claims a VM that is not its own, and is left alone; see who made it, and remove it with \
+             `scontrol delete nodename={0}`",
+            node.name
+        )
+    }));
     for (name, role) in view.other_roles() {
         let has_workers = role.vms.iter().filter_map(|vm| view.cloud.details.get(vm)).any(|vm| vm.runs_worker_agent);
         let unfit_name = name.parse::<PoolName>().err().filter(|_| has_workers);
@@ -66,11 +82,13 @@ fn cloud_problems(view: &View, wanted: &[Wanted]) -> Vec<String> {
     problems
 }
 
-fn back_off(view: &View, pool: &PoolView, memory: &Memory) -> Option<Problem> {
-    let is_trying = memory.is_backing_off(pool.name, view.now) || pool.count(&[Phase::Starting]) > 0;
-    let failure = memory.failure(pool.name).filter(|_| is_trying && !pool.orders.paused)?;
-    let subject = Subject::BackOff { pool: pool.name.clone(), failed_requests: failure.rounds };
-    Some(Problem { subject, text: advice::hindrance(view, pool, memory)? })
+fn back_off(view: &View, pool: &PoolView, index: usize, memory: &Memory) -> Option<Problem> {
+    let subpool = &pool.subpools[index];
+    let is_trying = memory.is_backing_off(&subpool.name, view.now)
+        || pool.workers.iter().any(|worker| worker.phase == Phase::Starting && worker.subpool == Some(index));
+    let failure = memory.failure(&subpool.name).filter(|_| is_trying && !pool.orders.paused)?;
+    let subject = Subject::BackOff { subpool: subpool.name.clone(), failed_requests: failure.rounds };
+    Some(Problem { subject, text: advice::back_off(view, subpool, memory)? })
 }
 
 /// The scheduler leaves a message on each VM that it has tried and failed to place.
@@ -80,12 +98,13 @@ fn lack_of_capacity(pool: &PoolView) -> Option<Problem> {
     Some(Problem::from_error(format!("pool {} has {vms} that no host has room for: {note}", pool.name)))
 }
 
-fn worker_trouble(pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<String> {
-    let id = worker.id;
+fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<String> {
+    let (id, name) = (worker.cloud_id(), || view.cloud.name_of(worker.id));
     let note = worker.detail.and_then(|detail| detail.note.as_deref());
     Some(match (worker.phase, worker.node) {
+        _ if !worker.is_in_sight => return None,
         (Phase::Starting, _) if worker.state() == Some(VmState::Pending) => return None,
-        (Phase::Starting, _) => format!("pool {}: VM {id} has not joined: {}", pool.name, note?),
+        (Phase::Starting, _) => format!("pool {}: {} has not joined: {}", pool.name, name(), note?),
         (Phase::Unjoined, _) => format!(
             "VM {id} has not joined within {}, and is kept since pool {} is scaled by hand: {}",
             roughly(pool.settings.boot_timeout),
@@ -102,9 +121,13 @@ fn worker_trouble(pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<S
         },
         (Phase::SlurmDrained, Some(node)) => format!("Slurm drained {}: {}", node.name, printable(&node.reason)),
         (Phase::NotResponding, Some(node)) => format!("{} does not answer Slurm, though its VM is there", node.name),
-        (Phase::Leaving, _) if memory.vms.get(&id)?.terminates >= TERMINATES_TO_REPORT => format!(
-            "VM {id} is still there after several requests to terminate it; see `onevm show {id}`, and if its host is \
-             lost, ask the cloud's administrator to run `onevm recover --delete {id}`"
+        (Phase::Leaving | Phase::Off, _) if worker.place.is_some_and(|place| place.is_locked) => {
+            format!("{} is locked, and so cannot be terminated or resumed; `onevm unlock {id}` ends that", name())
+        }
+        (Phase::Leaving, _) if memory.vms.get(&worker.id)?.terminates >= TERMINATES_TO_REPORT => format!(
+            "{} is still there after several requests to terminate it; see `onevm show {id}`, and if its host is \
+             lost, ask the cloud's administrator to run `onevm recover --delete {id}`",
+            name()
         ),
         _ => return None,
     })
@@ -113,8 +136,12 @@ fn worker_trouble(pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<S
 /// Bookings that will be short of nodes unless something changes.
 fn booking_shortfalls(view: &View, pool: &PoolView, memory: &Memory) -> Vec<Problem> {
     let to_come = (pool.room() + pool.count(&[Phase::Starting, Phase::Leaving])) as usize;
-    let is_trying =
-        memory.is_backing_off(pool.name, view.now) || pool.count(&[Phase::Starting]) > 0 || pool.orders.paused;
+    let is_booting = pool.count(&[Phase::Starting]) > 0;
+    let is_trying = if is_booting {
+        pool.has_failure(memory) || pool.orders.paused
+    } else {
+        advice::is_held_back(view, pool, memory)
+    };
     let note = pool.workers.iter().filter(|it| it.phase == Phase::Starting).find_map(|it| it.detail?.note.as_ref());
     let obstacle = advice::blockage(view)
         .or_else(|| advice::hindrance(view, pool, memory).filter(|_| is_trying))

@@ -1,17 +1,18 @@
 //! The cluster in figures, for `oneburst status` and the dashboard.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
-use oneburst_model::{Now, PoolName, ServiceId, Time, VmId, printable, roughly};
+use oneburst_model::{CloudName, Now, PoolName, ServiceId, Time, VmId, printable, roughly};
 use oneburst_slurm::{JobState, NodeName, Reservation};
 use serde::{Deserialize, Serialize};
 
 use super::Explanations;
 use crate::action::Action;
+use crate::cloud::Place;
 use crate::demand::Demand;
 use crate::draft::Draft;
-use crate::rules::grow::Wanted;
-use crate::view::{Phase, PoolView, View, Worker};
+use crate::memory::Memory;
+use crate::view::{Phase, PoolView, SubpoolView, View, Worker};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -53,15 +54,23 @@ pub struct PoolSummary {
     pub backing_off: bool,
     /// When the back-off ends.
     pub retry_at_ms: Option<Time>,
+    /// How many of its VMs are in each cloud. Empty with a provider that does not tell clouds apart.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub clouds: BTreeMap<CloudName, u32>,
 }
 
 impl PoolSummary {
-    /// What keeps the pool from scaling as usual.
+    /// What keeps the pool from scaling as usual, and where its VMs are if it has several clouds.
     pub fn remarks(&self, now: Time) -> String {
         let flags = [(self.paused, "paused"), (self.refreshing, "refreshing")];
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
         let back_off = self.retry_at_ms.map(|at| format!("backs off {}", roughly(at.since(now))));
-        flags.chain(back_off).collect::<Vec<_>>().join(", ")
+        let spread = self.clouds.iter().filter(|(_, vms)| **vms > 0 && self.clouds.len() > 1);
+        flags
+            .chain(back_off)
+            .chain(spread.map(|(cloud, vms)| format!("{vms} in {cloud}")))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -88,6 +97,8 @@ impl BookingSummary {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct WorkerSummary {
     pub vm: VmId,
+    #[serde(flatten)]
+    pub place: Option<Place>,
     pub pool: PoolName,
     pub node: Option<NodeName>,
     pub state: WorkerState,
@@ -128,15 +139,11 @@ impl WorkerState {
 pub(crate) fn summarise(
     view: &View,
     demand: &Demand,
-    wanted: &[Wanted],
+    wanted: &[u32],
     draft: &Draft,
     explanations: &Explanations,
 ) -> Summary {
-    let is_known = |pool: &PoolView| {
-        let learning_shape = draft.memory.pools.get(pool.name).is_some_and(|remembered| remembered.learning_shape);
-        let hindered = pool.orders.paused || draft.memory.failure(pool.name).is_some();
-        hindered || !(learning_shape || (pool.needs_shape() && pool.learned.is_none()))
-    };
+    let is_known = |pool: &PoolView| pool.subpools.iter().all(|it| is_known(view, pool, it, &draft.memory));
     let is_changing =
         draft.steps.iter().any(|step| matches!(step.action, Action::Learn { .. } | Action::SetPools { .. }));
     let pending = view.queue.jobs.iter().filter(|job| job.state == JobState::Pending);
@@ -144,7 +151,7 @@ pub(crate) fn summarise(
         ready: !is_changing && view.pools.iter().all(is_known),
         service: Some(view.cloud.service),
         service_state: Some(view.cloud.state_name.clone()),
-        pools: wanted.iter().enumerate().map(|(index, it)| pool_summary(view, demand, index, it, draft)).collect(),
+        pools: wanted.iter().enumerate().map(|(index, it)| pool_summary(view, demand, index, *it, draft)).collect(),
         running_jobs: view.queue.jobs.len() - pending.clone().count(),
         pending_jobs: pending.map(|job| job.array.map_or(1, |tasks| tasks.count as usize)).sum(),
         waiting: explanations.commonest(4),
@@ -152,18 +159,38 @@ pub(crate) fn summarise(
     }
 }
 
-fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: &Wanted, draft: &Draft) -> PoolSummary {
+/// Whether Slurm knows the subpool's shape, or cannot be told of it for now.
+fn is_known(view: &View, pool: &PoolView, subpool: &SubpoolView, memory: &Memory) -> bool {
+    let is_crowded_out = pool.room() == 0 && pool.shapes().count() > 0 && pool.workers_shaped_as(subpool).count() == 0;
+    let hindered =
+        pool.orders.paused || memory.failure(&subpool.name).is_some() || subpool.on_offer(memory, view.now) == 0;
+    let learning_shape = memory.pools.get(&subpool.name).is_some_and(|remembered| remembered.learning_shape);
+    let is_to_come = pool.workers_shaped_as(subpool).any(|it| it.phase == Phase::Starting && it.is_in_sight);
+    let is_awaited = learning_shape || (pool.needs_shape_in(subpool) && subpool.learned.is_none());
+    !is_awaited || is_crowded_out || (hindered && !(is_to_come && subpool.name.cloud.is_some()))
+}
+
+fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: u32, draft: &Draft) -> PoolSummary {
     let pool = &view.pools[index];
     let count = |state| pool.workers.iter().filter(|worker| WorkerState::of(worker) == Some(state)).count() as u32;
     let in_demand = pool.workers.iter().filter(|it| it.has_work() || demand.needed.contains(&it.id)).count() as u32;
-    let awaited = demand.awaited.iter().filter(|(pool, _)| *pool == index).count() as u32;
-    let retry_at = draft.memory.failure(pool.name).map(|failure| failure.retry_at).filter(|at| view.now < *at);
+    let awaited = demand.awaited.iter().filter(|(pool, ..)| *pool == index).count() as u32;
+    let retry_at = pool
+        .subpools
+        .iter()
+        .filter_map(|it| Some(draft.memory.failure(&it.name)?.retry_at))
+        .filter(|at| view.now < *at)
+        .min();
     let retry_at_ms = retry_at.map(|at| Now { wall: view.wall, steady: view.now }.wall_time_of(at));
+    let mut clouds: BTreeMap<_, _> = pool.settings.clouds.iter().map(|cloud| (cloud.clone(), 0)).collect();
+    for cloud in pool.workers.iter().filter(|worker| worker.phase != Phase::Gone).filter_map(|worker| worker.cloud) {
+        *clouds.entry(cloud.clone()).or_default() += 1;
+    }
     PoolSummary {
         name: pool.name.clone(),
         min: pool.settings.min,
         max: pool.settings.max,
-        shape: pool.learned.map(|learned| learned.shape.summary()),
+        shape: pool.shapes().next().map(|learned| learned.shape.summary()),
         vms: pool.live(),
         idle: count(WorkerState::Idle),
         busy: count(WorkerState::Busy),
@@ -171,13 +198,14 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: &Wanted, dra
         unplaced: pool.unplaced().count() as u32,
         leaving: count(WorkerState::Leaving),
         unavailable: count(WorkerState::Unavailable),
-        wanted: wanted.vms,
-        demand: in_demand + awaited + demand.new_vms[index] + demand.unmet[index],
-        newest_vm: pool.role.vms.iter().copied().chain(pool.learned.map(|learned| learned.from)).max(),
+        wanted,
+        demand: in_demand + awaited + demand.new_vms_of(index) + demand.unmet[index],
+        newest_vm: pool.role.vms.iter().copied().chain(pool.shapes().map(|learned| learned.from)).max(),
         paused: pool.orders.paused,
         refreshing: pool.orders.refresh.is_some(),
         backing_off: retry_at_ms.is_some(),
         retry_at_ms,
+        clouds,
     }
 }
 
@@ -215,6 +243,7 @@ pub(crate) fn workers(view: &View) -> Vec<WorkerSummary> {
         };
         Some(WorkerSummary {
             vm: worker.id,
+            place: worker.place.cloned(),
             pool: pool.name.clone(),
             node: worker.node.map(|node| node.name.clone()),
             state: WorkerState::of(worker)?,

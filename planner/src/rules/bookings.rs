@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use oneburst_model::Mark;
 use oneburst_slurm::Reservation;
 
-use crate::action::{Action, Step};
+use crate::action::Action;
 use crate::draft::Draft;
 use crate::view::slots::Slot;
 use crate::view::{Phase, PoolView, View, Worker};
@@ -67,10 +67,9 @@ pub(crate) fn fill<'a>(view: &mut View<'a>, moves: &mut Moves<'a>, draft: &mut D
         }
         for worker in pool.workers.iter().filter(|it| awaits_booking(it) && !just_booked.contains(&it.id)) {
             let reason = if worker.is_reserved() { "its booking is in place" } else { "no booking needs it" };
-            draft.steps.extend(worker.node.map(|node| Step {
-                action: Action::Open { node: node.name.clone(), cpu_bind: pool.settings.cpu_bind },
-                reason: reason.to_owned(),
-            }));
+            if let Some(node) = worker.node {
+                draft.step(Action::Open { node: node.name.clone(), cpu_bind: pool.settings.cpu_bind }, reason);
+            }
         }
     }
 }
@@ -96,13 +95,17 @@ fn best_node(pool: &PoolView, slot: &Slot) -> Option<usize> {
 /// Moves reservations off nodes that are dead or about to go, so that deleting those purges nothing.
 pub(crate) fn vacate<'a>(view: &View<'a>, moves: &mut Moves<'a>) {
     for worker in view.workers().chain(&view.orphans).filter(|worker| worker.is_reserved() && worker.is_movable()) {
+        if !worker.is_in_sight {
+            continue;
+        }
         let Some((node, tag)) = worker.node.and_then(|node| Some((node, node.tag()?))) else { continue };
         let reason = match worker.phase {
             Phase::Leaving => "one of its nodes is being let go",
             Phase::Gone | Phase::Off if node.state.down => "one of its nodes is dead",
             _ => continue,
         };
-        let pool = view.pools.iter().find(|pool| *pool.name == tag.pool && pool.learned.is_some());
+        let has_placeholders = |pool: &PoolView| pool.subpools.first().is_some_and(|it| it.learned.is_some());
+        let pool = view.pools.iter().find(|pool| *pool.name == tag.pool && has_placeholders(pool));
         let clashing: Vec<_> = view
             .queue
             .reservations

@@ -38,7 +38,8 @@ pub(crate) fn withdraw_unlisted(snapshot: &Snapshot, draft: &mut Draft, now: Mom
             None => absence >= ABSENCE_WITHOUT_SLURM,
         };
         if is_gone && now.since(export.noticed) >= TIME_TO_JOIN {
-            draft.step(Action::Unexport { vm: *vm }, "it is no longer in the service");
+            let reason = if cloud.clouds.is_empty() { "it is no longer in the service" } else { "it is gone" };
+            draft.step(Action::Unexport { vm: *vm }, reason);
         }
     }
 }

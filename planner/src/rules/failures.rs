@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use oneburst_cluster::Pool;
-use oneburst_model::{Moment, PoolName, VmState, printable, roughly};
+use oneburst_model::{Moment, Subpool, VmState, printable, roughly};
 
 use super::doubling_pause;
+use super::refresh::REMOVED;
 use super::terminate::decide_to_terminate;
 use crate::draft::Draft;
 use crate::memory::{Failure, Memory};
-use crate::view::{Phase, PoolView, View, Worker};
+use crate::view::{Phase, PoolView, SubpoolView, View, Worker};
 
 /// After this many failed requests in a row, a pool tries with one VM at a time.
 pub(crate) const BREAKER_ROUNDS: u32 = 3;
@@ -17,37 +18,67 @@ pub(crate) const BREAKER_ROUNDS: u32 = 3;
 const PLACEMENT_LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) fn withdraw(view: &mut View, draft: &mut Draft) {
-    let now = view.now;
+    let (now, cloud) = (view.now, view.cloud);
     for pool in &mut view.pools {
+        // All are judged first, since the first failure makes a subpool back off.
+        let gives = |it: &SubpoolView| it.on_offer(&draft.memory, now) > 0;
+        let giving: Vec<_> = (0..pool.subpools.len()).filter(|index| gives(&pool.subpools[*index])).collect();
         for index in 0..pool.workers.len() {
             let worker = &pool.workers[index];
-            if worker.phase == Phase::Usable {
-                note_success(pool.name, worker, &mut draft.memory, now);
+            let subpool = worker.subpool.map(|index| pool.subpools[index].name.clone());
+            if let Some(subpool) = subpool.as_ref().filter(|_| worker.phase == Phase::Usable) {
+                note_success(subpool, worker, &mut draft.memory, now);
             }
             let remembered = draft.memory.vm(worker.id);
             let (noticed, unusable_for) =
                 (remembered.noticed, remembered.unusable_since.map_or(Duration::ZERO, |at| now.since(at)));
-            let Some(fault) = fault(pool, worker, unusable_for) else { continue };
-            let cause = format!("VM {} {fault}", worker.id);
+            let has_another_cloud = giving.iter().any(|other| Some(*other) != worker.subpool);
+            let Some(fault) = fault(pool, worker, unusable_for, has_another_cloud) else { continue };
+            let cause = format!("{} {fault}", cloud.name_of(worker.id));
             let blames_pool = remembered.is_new || worker.phase == Phase::SlurmDrained;
-            if decide_to_terminate(pool, index, &format!("it {fault}"), &mut draft.memory) && blames_pool {
-                record_failure(pool.name, &pool.settings, noticed, cause, &mut draft.memory, now);
+            if decide_to_terminate(pool, index, &format!("it {fault}"), &mut draft.memory)
+                && let Some(subpool) = subpool.filter(|_| blames_pool)
+            {
+                record_failure(&subpool, &pool.settings, noticed, cause, &mut draft.memory, now);
             }
         }
+        withdraw_unwanted(pool, draft);
+    }
+}
+
+/// Ends the VMs that have yet to join and are no longer wanted: one that a cloud has made late, which takes the pool
+/// past its `max`, and those of a pool or a cloud that was removed.
+fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
+    let staying = pool.live() - pool.count(&[Phase::Leaving]);
+    let mut surplus = staying.saturating_sub(pool.settings.max.unwrap_or(u32::MAX));
+    for index in (0..pool.workers.len()).rev().filter(|_| !pool.orders.paused).collect::<Vec<_>>() {
+        let worker = &pool.workers[index];
+        let reason = match worker.subpool {
+            _ if worker.phase != Phase::Starting || worker.node.is_some() || worker.place.is_none() => continue,
+            None => REMOVED,
+            Some(_) if surplus > 0 => "its pool is past its max",
+            Some(_) => continue,
+        };
+        decide_to_terminate(pool, index, reason, &mut draft.memory);
+        surplus = surplus.saturating_sub(1);
     }
 }
 
 /// Why the VM is given up on, if it is.
-fn fault(pool: &PoolView, worker: &Worker, unusable_for: Duration) -> Option<String> {
+fn fault(pool: &PoolView, worker: &Worker, unusable_for: Duration, has_another_cloud: bool) -> Option<String> {
     let limit = pool.settings.boot_timeout;
     let placement_limit = if pool.is_autoscaled() { limit.min(PLACEMENT_LIMIT) } else { limit };
     let note = worker.detail.and_then(|it| it.note.as_ref()).map(|note| format!(" ({note})")).unwrap_or_default();
     match (worker.phase, worker.state()) {
+        _ if !worker.is_in_sight => None,
         // At once, even in a paused pool: a provider may fail the whole request over it.
         (Phase::Off, Some(VmState::BootFailure)) if worker.node.is_none() => Some(format!("failed to boot{note}")),
         _ if pool.orders.paused || worker.has_work() => None,
         (Phase::Starting, Some(VmState::Pending)) if unusable_for >= placement_limit => {
             Some(format!("was not placed on a host within {}{note}", roughly(placement_limit)))
+        }
+        (Phase::Starting, Some(VmState::Pending)) if has_another_cloud && !note.is_empty() => {
+            Some(format!("was not placed on a host{note}"))
         }
         (Phase::Unjoined, _) if pool.is_outdated(worker.id) => Some("is outdated, and has not joined".to_owned()),
         (Phase::NotResponding, Some(VmState::Running)) if !pool.is_autoscaled() && !pool.is_outdated(worker.id) => None,
@@ -69,7 +100,7 @@ fn fault(pool: &PoolView, worker: &Worker, unusable_for: Duration) -> Option<Str
     }
 }
 
-fn note_success(pool: &PoolName, worker: &Worker, memory: &mut Memory, now: Moment) {
+fn note_success(pool: &Subpool, worker: &Worker, memory: &mut Memory, now: Moment) {
     let remembered = memory.vm(worker.id);
     remembered.power_actions = 0;
     let (noticed, was_new) = (remembered.noticed, std::mem::take(&mut remembered.is_new));
@@ -84,7 +115,7 @@ fn note_success(pool: &PoolName, worker: &Worker, memory: &mut Memory, now: Mome
 
 /// Counts a failure of something that began at `began`. VMs that fail together count once.
 pub(crate) fn record_failure(
-    pool: &PoolName,
+    pool: &Subpool,
     settings: &Pool,
     began: Moment,
     cause: String,

@@ -1,17 +1,17 @@
-//! Asks the provider for VMs: one right-sized request for each pool, first for the pool that has waited longest.
+//! Asks the provider for VMs: one right-sized request for each subpool, first for the one that has waited longest.
 
 use std::time::Duration;
 
-use oneburst_model::{Moment, count};
+use oneburst_model::{Subpool, count};
 
 use super::failures::{BREAKER_ROUNDS, record_failure};
 use super::refresh;
-use crate::action::{Action, Outcome};
+use crate::action::{Action, Outcome, subpool};
 use crate::cloud::Intake;
 use crate::demand::Demand;
 use crate::draft::Draft;
 use crate::memory::{Arrivals, GrowRequest, Memory};
-use crate::view::{Phase, PoolView, View};
+use crate::view::{Phase, PoolView, View, Worker};
 
 /// How long a request whose answer was lost may take to show in the listing.
 const LOST_ANSWER_LIMIT: Duration = Duration::from_secs(10);
@@ -19,7 +19,7 @@ const QUIET_AFTER_ONE_JOB: Duration = Duration::from_millis(150);
 const QUIET_AFTER_SEVERAL: Duration = Duration::from_secs(1);
 const LONGEST_BURST: Duration = Duration::from_secs(10);
 
-/// VMs that a pool should ask for now, if the provider would take the request.
+/// VMs that a subpool should ask for now, if the provider would take the request.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Wanted {
     pub vms: u32,
@@ -36,115 +36,138 @@ pub(crate) enum Purpose {
     Refresh,
 }
 
-/// What each pool wants, in the order of `view.pools`.
-pub(crate) fn wanted(view: &View, demand: &Demand, memory: &Memory) -> Vec<Wanted> {
-    let wanted = |(pool, for_jobs): (&PoolView, &u32)| {
-        let wanted = needed(pool, *for_jobs);
-        Wanted { vms: wanted.vms.min(allowed(view, pool, memory)), ..wanted }
+/// What each subpool wants, in the order of `view.pools` and of their subpools.
+pub(crate) fn wanted(view: &View, demand: &Demand, memory: &Memory) -> Vec<Vec<Wanted>> {
+    let wanted = |(pool, for_jobs): (&PoolView, &Vec<u32>)| match pool.is_autoscaled() {
+        true => wanted_by_subpools(view, pool, for_jobs, memory),
+        false => {
+            vec![Wanted { vms: refresh::owed(pool).min(allowed(view, pool, 0, memory)), purpose: Purpose::Refresh }]
+        }
     };
     view.pools.iter().zip(&demand.new_vms).map(wanted).collect()
 }
 
-fn needed(pool: &PoolView, for_jobs: u32) -> Wanted {
-    if !pool.is_autoscaled() {
-        return Wanted { vms: refresh::owed(pool), purpose: Purpose::Refresh };
+/// The VMs for the pool's `min`, and to learn a shape, come from the first cloud that gives any.
+fn wanted_by_subpools(view: &View, pool: &PoolView, for_jobs: &[u32], memory: &Memory) -> Vec<Wanted> {
+    let (mut room, mut short) = (pool.room(), short_of_min(pool));
+    let due_slots = pool.slots.iter().filter(|slot| slot.due).count() as u32;
+    let may_show_shape = |it: &Worker| matches!(it.phase, Phase::Starting | Phase::Usable | Phase::Draining);
+    let mut all: Vec<Wanted> = Vec::new();
+    for (index, subpool) in pool.subpools.iter().enumerate() {
+        let will_show_shape = pool.workers_shaped_as(subpool).any(may_show_shape)
+            || all.iter().zip(&pool.subpools).any(|(it, other)| it.vms > 0 && other.shape_name == subpool.shape_name);
+        let needs = [
+            (u32::from(pool.needs_shape_in(subpool) && !will_show_shape), Purpose::Shape),
+            (short.saturating_sub(for_jobs[index + 1..].iter().sum()), Purpose::Min),
+            (for_jobs[index], Purpose::Jobs),
+            (for_jobs[index].min(due_slots), Purpose::Booking),
+        ];
+        let (vms, purpose) = needs.into_iter().max_by_key(|(vms, _)| *vms).unwrap_or_default();
+        let vms = vms.min(room).min(allowed(view, pool, index, memory));
+        room -= vms;
+        short = short.saturating_sub(vms);
+        all.push(Wanted { vms, purpose });
     }
-    let running = pool.count(&[
-        Phase::Starting,
-        Phase::Usable,
-        Phase::AdministratorDrained,
-        Phase::NotResponding,
-        Phase::Draining,
-    ]);
-    let may_show_shape =
-        pool.workers.iter().any(|it| matches!(it.phase, Phase::Starting | Phase::Usable | Phase::Draining));
-    let needs = [
-        (u32::from(pool.needs_shape() && !may_show_shape), Purpose::Shape),
-        (pool.settings.min.saturating_sub(running), Purpose::Min),
-        (for_jobs, Purpose::Jobs),
-        (for_jobs.min(pool.slots.iter().filter(|slot| slot.due).count() as u32), Purpose::Booking),
-    ];
-    let (vms, purpose) = needs.into_iter().max_by_key(|(vms, _)| *vms).unwrap_or_default();
-    Wanted { vms: vms.min(pool.room()), purpose }
+    all
 }
 
-fn allowed(view: &View, pool: &PoolView, memory: &Memory) -> u32 {
-    match memory.failure(pool.name) {
-        _ if pool.orders.paused || memory.is_backing_off(pool.name, view.now) => 0,
-        Some(failure) if failure.rounds >= BREAKER_ROUNDS => u32::from(pool.count(&[Phase::Starting]) == 0),
+pub(crate) fn short_of_min(pool: &PoolView) -> u32 {
+    let running = [Phase::Starting, Phase::Usable, Phase::AdministratorDrained, Phase::NotResponding, Phase::Draining];
+    pool.settings.min.saturating_sub(pool.count(&running))
+}
+
+fn allowed(view: &View, pool: &PoolView, index: usize, memory: &Memory) -> u32 {
+    let subpool = &pool.subpools[index];
+    let has_one_on_trial = || pool.workers.iter().any(|it| it.phase == Phase::Starting && it.subpool == Some(index));
+    subpool.on_offer(memory, view.now).min(match memory.failure(&subpool.name) {
+        _ if pool.orders.paused => 0,
+        Some(failure) if failure.rounds >= BREAKER_ROUNDS => u32::from(!has_one_on_trial()),
         _ => u32::MAX,
-    }
+    })
 }
 
-/// Forgets each request once a listing has shown what came of it. Until then its pool asks for nothing more.
+/// Forgets each request once a listing has shown what came of it. Until then its subpool asks for nothing more.
 pub(crate) fn settle_requests(view: &View, draft: &mut Draft) {
-    for pool in &view.pools {
-        let Some(request) = draft.memory.pools.get_mut(pool.name).and_then(|it| it.request.take()) else { continue };
-        let read_at = view.cloud.read_at;
-        let shows = read_at > request.at && pool.role.vms.len() as u32 >= request.to;
-        let is_awaited = |action: &Action| matches!(action, Action::Grow { pool: name, .. } if name == pool.name);
-        let is_settled = match &request.answer {
-            Some((Outcome::Failed(cause), at)) if read_at > *at => {
-                let cause = match view.cloud.intake {
-                    Intake::Blocked { refusal: Some(explained), .. } => explained.to_owned(),
-                    _ => cause.clone(),
-                };
-                record_failure(pool.name, &pool.settings, request.at, cause, &mut draft.memory, view.now);
-                true
-            }
-            Some((Outcome::Done | Outcome::Skipped(_) | Outcome::Failed(_), at)) => read_at > *at,
-            Some((Outcome::Unknown(_), at)) => shows || read_at > *at + LOST_ANSWER_LIMIT,
-            None if view.under_way.iter().any(is_awaited) => shows,
-            // An earlier run of the agent made the request.
-            None => shows || read_at > request.at + LOST_ANSWER_LIMIT,
-        };
-        draft.memory.pool(pool.name).request = Some(request).filter(|_| !is_settled);
+    let subpools = || view.pools.iter().flat_map(|pool| pool.subpools.iter().map(move |it| (pool, &it.name)));
+    for (pool, name) in subpools() {
+        let Some(request) = draft.memory.pools.get_mut(name).and_then(|it| it.request.take()) else { continue };
+        let is_settled = is_settled(view, pool, name, &request);
+        if let Some((Outcome::Failed(cause), _)) = request.answer.as_ref().filter(|_| is_settled) {
+            let cause = match view.cloud.intake {
+                Intake::Blocked { refusal: Some(explained), .. } => explained.to_owned(),
+                _ => cause.clone(),
+            };
+            record_failure(name, &pool.settings, request.at, cause, &mut draft.memory, view.now);
+        }
+        draft.memory.pool(name).request = Some(request).filter(|_| !is_settled);
     }
     for (name, remembered) in &mut draft.memory.pools {
-        remembered.request.take_if(|_| view.pools.iter().all(|pool| pool.name != name));
+        remembered.request.take_if(|_| subpools().all(|(_, known)| known != name));
     }
 }
 
-pub(crate) fn ask(view: &View, demand: &Demand, wanted: &[Wanted], draft: &mut Draft) {
+fn is_settled(view: &View, pool: &PoolView, name: &Subpool, request: &GrowRequest) -> bool {
+    let read_at = view.cloud.read_at;
+    let shows = read_at > request.at && pool.role.vms.len() as u32 >= request.to;
+    let is_awaited =
+        |action: &Action| matches!(action, Action::Grow { pool, cloud, .. } if subpool(pool, cloud) == *name);
+    let is_under_way = view.under_way.iter().any(is_awaited);
+    match &request.answer {
+        // A provider that tells clouds apart lists a VM from the moment at which it is asked for.
+        _ if name.cloud.is_some() => !is_under_way,
+        Some((Outcome::Done | Outcome::Skipped(_) | Outcome::Failed(_), at)) => read_at > *at,
+        Some((Outcome::Unknown(_), at)) => shows || read_at > *at + LOST_ANSWER_LIMIT,
+        None if is_under_way => shows,
+        // An earlier run of the agent made the request.
+        None => shows || read_at > request.at + LOST_ANSWER_LIMIT,
+    }
+}
+
+pub(crate) fn ask(view: &View, demand: &Demand, wanted: &[Vec<Wanted>], draft: &mut Draft) {
     let burst_goes_on = note_arrivals(view, demand.jobs_on_new_vms.iter().sum(), &mut draft.memory.arrivals);
     let Intake::Open { requests_at_once } = view.cloud.intake else { return };
-    let remembered = |index: usize| draft.memory.pools.get(view.pools[index].name);
-    let may_ask = |index: &usize| {
-        let least = view.pools[*index].role.least_growth.as_ref().map_or(1, |least| least.vms);
-        wanted[*index].vms >= least && remembered(*index).is_none_or(|pool| pool.request.is_none())
+    let remembered = |(pool, index): (usize, usize)| draft.memory.pools.get(&view.pools[pool].subpools[index].name);
+    let may_ask = |&(pool, index): &(usize, usize)| {
+        let least = view.pools[pool].role.least_growth.as_ref().map_or(1, |least| least.vms);
+        wanted[pool][index].vms >= least && remembered((pool, index)).is_none_or(|it| it.request.is_none())
     };
-    let mut asking: Vec<_> = (0..view.pools.len()).filter(may_ask).collect();
-    asking.sort_by_key(|index| remembered(*index).map(|pool| pool.asked_at));
+    let all = wanted.iter().enumerate().flat_map(|(pool, its)| (0..its.len()).map(move |index| (pool, index)));
+    let mut asking: Vec<_> = all.filter(may_ask).collect();
+    asking.sort_by_key(|it| remembered(*it).map(|subpool| subpool.asked_at));
     asking.truncate(requests_at_once.saturating_sub(draft.memory.open_requests()));
-    for index in asking {
-        let (pool, wanted) = (&view.pools[index], wanted[index]);
-        if burst_goes_on && wanted.purpose == Purpose::Jobs && wanted.vms < pool.room() {
+    // Dead VMs that are still listed count here, as they do for the provider.
+    let mut sizes: Vec<_> = view.pools.iter().map(|pool| pool.role.vms.len() as u32).collect();
+    for (place, index) in asking {
+        let (pool, own) = (&view.pools[place], wanted[place][index]);
+        let fills_the_pool = wanted[place].iter().map(|it| it.vms).sum::<u32>() >= pool.room();
+        if burst_goes_on && own.purpose == Purpose::Jobs && !fills_the_pool {
             draft.read_queue_soon = true;
-        } else {
-            request_vms(pool, wanted, demand.jobs_on_new_vms[index], view.now, draft);
+            continue;
         }
+        let name = &pool.subpools[index].name;
+        let reason = reason(pool, name, own.purpose, demand.jobs_on_new_vms[place], &draft.memory);
+        let (from, to) = (sizes[place], sizes[place] + own.vms);
+        sizes[place] = to;
+        let remembered = draft.memory.pool(name);
+        remembered.asked_at = view.now;
+        remembered.learning_shape = own.purpose == Purpose::Shape;
+        remembered.request = Some(GrowRequest { to, at: view.now, answer: None });
+        draft.step(Action::Grow { pool: name.pool.clone(), cloud: name.cloud.clone(), from, to }, reason);
     }
 }
 
-fn request_vms(pool: &PoolView, wanted: Wanted, jobs: u32, now: Moment, draft: &mut Draft) {
-    let mut reason = match wanted.purpose {
+fn reason(pool: &PoolView, name: &Subpool, purpose: Purpose, jobs: u32, memory: &Memory) -> String {
+    let reason = match purpose {
         Purpose::Jobs => format!("for {}", count(jobs.max(1), "waiting job")),
         Purpose::Booking => "for a booking that is due".to_owned(),
         Purpose::Min => format!("it is under its min of {}", pool.settings.min),
         Purpose::Shape => "to learn its shape".to_owned(),
         Purpose::Refresh => "to replace outdated ones".to_owned(),
     };
-    if let Some(failure) = draft.memory.failure(pool.name) {
-        reason += &format!("; another try after {}", count(failure.rounds, "failed request"));
+    match memory.failure(name) {
+        Some(failure) => format!("{reason}; another try after {}", count(failure.rounds, "failed request")),
+        None => reason,
     }
-    // Dead VMs that are still listed count here, as they do for the provider.
-    let from = pool.role.vms.len() as u32;
-    let to = from + wanted.vms;
-    let remembered = draft.memory.pool(pool.name);
-    remembered.asked_at = now;
-    remembered.learning_shape = wanted.purpose == Purpose::Shape;
-    remembered.request = Some(GrowRequest { to, at: now, answer: None });
-    draft.step(Action::Grow { pool: pool.name.clone(), from, to }, reason);
 }
 
 /// Says whether more jobs are likely to follow at once, as from a loop around sbatch.

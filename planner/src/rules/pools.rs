@@ -28,16 +28,21 @@ pub(crate) fn choose(snapshot: &Snapshot, config: &Config, draft: &mut Draft, no
         return &pools | &configured;
     }
     let earlier = std::mem::take(&mut draft.memory.unlisted_pools);
+    let is_direct = !cloud.clouds.is_empty();
     for name in configured.iter().filter(|name| !cloud.roles.contains_key(name.as_str())) {
         let unlisted_at = earlier.get(name).copied().unwrap_or(cloud.read_at);
         draft.memory.unlisted_pools.insert(name.clone(), unlisted_at);
-        if cloud.read_at.since(unlisted_at) < ABSENCE_LIMIT {
+        if cloud.read_at.since(unlisted_at) < ABSENCE_LIMIT || (is_direct && is_in_use(name, snapshot)) {
             pools.insert(name.clone());
         }
     }
     if snapshot.pools.as_ref() != Some(&pools) {
-        let gained = pools.difference(&configured).map(|name| format!("role {name} is a pool"));
+        let gained = pools.difference(&configured).map(|name| match is_direct {
+            true => format!("pool {name} is configured"),
+            false => format!("role {name} is a pool"),
+        });
         let lost = configured.difference(&pools).map(|name| match cloud.roles.contains_key(name.as_str()) {
+            _ if is_direct => format!("pool {name} was removed, and has no VM or job left"),
             true => format!("role {name} is not in the cluster file, and no VM of it runs the worker agent"),
             false => format!("the service no longer has the role {name}"),
         });
@@ -48,10 +53,19 @@ pub(crate) fn choose(snapshot: &Snapshot, config: &Config, draft: &mut Draft, no
     pools
 }
 
+/// Whether a job or a reservation names the pool's partition, as far as is known.
+fn is_in_use(pool: &PoolName, snapshot: &Snapshot) -> bool {
+    snapshot.queue.as_ref().is_none_or(|queue| {
+        let of_jobs = queue.jobs.iter().flat_map(|job| &job.request.partitions);
+        of_jobs.chain(queue.reservations.iter().map(|it| &it.partition)).any(|name| name == pool.as_str())
+    })
+}
+
 fn is_pool(name: &PoolName, role: &Role, cloud: &Listing, snapshot: &Snapshot, config: &Config) -> bool {
     let has_had_a_node = || {
         let mut tags = snapshot.queue.iter().flat_map(|queue| &queue.nodes).filter_map(|node| node.tag());
-        snapshot.shapes.contains_key(name) || tags.any(|tag| tag.service == cloud.service && tag.pool == *name)
+        snapshot.shapes.keys().any(|it| it.pool == *name)
+            || tags.any(|tag| tag.service == cloud.service && tag.pool == *name)
     };
     let details = || role.vms.iter().map(|vm| cloud.details.get(vm));
     // Unknown is not empty: a pool stays one while a record that could prove it is unread.
@@ -63,9 +77,17 @@ fn is_pool(name: &PoolName, role: &Role, cloud: &Listing, snapshot: &Snapshot, c
         || details().flatten().any(|detail| detail.runs_worker_agent)
 }
 
-/// The roles that a configuration makes pools of, whatever their VMs run.
-pub fn pools_named_by(config: &Config, cloud: &Listing) -> BTreeSet<PoolName> {
-    cloud.roles.keys().filter_map(|name| name.parse().ok()).filter(|name| is_named(name, config)).collect()
+/// The roles that a configuration makes pools of, whatever their VMs run. With clouds, each pool is a role.
+pub fn pools_named_by(config: &Config, cloud: Option<&Listing>) -> BTreeSet<PoolName> {
+    if !config.clouds.is_empty() {
+        return config.pools.keys().cloned().collect();
+    }
+    cloud
+        .into_iter()
+        .flat_map(|cloud| cloud.roles.keys())
+        .filter_map(|name| name.parse().ok())
+        .filter(|name| is_named(name, config))
+        .collect()
 }
 
 fn is_named(role: &PoolName, config: &Config) -> bool {

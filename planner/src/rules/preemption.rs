@@ -12,7 +12,7 @@ use crate::cloud::Intake;
 use crate::demand::{Demand, Wait};
 use crate::draft::Draft;
 use crate::memory::Memory;
-use crate::view::{Phase, PoolView, View};
+use crate::view::{Phase, PoolView, SubpoolView, View};
 
 pub(crate) fn prefer_growing(view: &View, preemptible: &BTreeMap<String, String>, demand: &Demand, draft: &mut Draft) {
     for partition in &view.queue.partitions {
@@ -30,8 +30,10 @@ pub(crate) fn prefer_growing(view: &View, preemptible: &BTreeMap<String, String>
 fn reason_to_preempt(view: &View, partition: &Partition, demand: &Demand, memory: &Memory) -> Option<&'static str> {
     let is_open = view.listing_is_current && matches!(view.cloud.intake, Intake::Open { .. } | Intake::Busy { .. });
     let can_grow = |pool: &PoolView| {
-        let has_more = pool.room() > 0 || pool.count(&[Phase::Starting]) > 0;
-        pool.is_in(partition) && pool.is_scaling() && has_more && memory.failure(pool.name).is_none()
+        let is_booting = pool.workers.iter().any(|it| it.phase == Phase::Starting && it.is_in_sight);
+        let gives =
+            |it: &SubpoolView| memory.failure(&it.name).is_none() && (it.on_offer(memory, view.now) > 0 || is_booting);
+        pool.is_in(partition) && pool.is_scaling() && (pool.room() > 0 || is_booting) && pool.subpools.iter().any(gives)
     };
     if !view.config.grow_before_preempting {
         Some("grow_before_preempting is off")

@@ -16,16 +16,17 @@ pub(crate) fn reap(view: &View, draft: &mut Draft) {
     let mut deleted = HashSet::new();
     for worker in view.workers().chain(view.orphans.iter().filter(|orphan| !orphan.listed)) {
         let first_reading = draft.memory.vm(worker.id).gone_at.take();
-        let Some(node) = worker.node else { continue };
+        let Some(node) = worker.node.filter(|_| worker.is_in_sight) else { continue };
         let Some(reading) = worker.seen_dead_at else {
             // Either the listing is older than the node, or the VM is back.
             draft.read_cloud_soon |= !worker.listed;
-            resume_if_back(worker, node, draft);
+            resume_if_back(view, worker, node, draft);
             continue;
         };
         let first_reading = *draft.memory.vm(worker.id).gone_at.insert(first_reading.unwrap_or(reading));
         let fate = match worker.state().filter(|_| worker.listed) {
-            Some(state) => format!("its VM {} is {state}", worker.id),
+            Some(state) => format!("its {} is {state}", view.cloud.name_of(worker.id)),
+            None if !view.cloud.clouds.is_empty() => "its VM is gone".to_owned(),
             None => format!("its VM {} is no longer in the service", worker.id),
         };
         if reading > first_reading {
@@ -44,9 +45,12 @@ pub(crate) fn reap(view: &View, draft: &mut Draft) {
     }
 }
 
-fn resume_if_back(worker: &Worker, node: &Node, draft: &mut Draft) {
+fn resume_if_back(view: &View, worker: &Worker, node: &Node, draft: &mut Draft) {
     if worker.mark == Some(Mark::Missing) && worker.listed && worker.detail.is_some() {
-        draft.step(Action::Resume { node: node.name.clone() }, format!("its VM {} is there after all", worker.id));
+        draft.step(
+            Action::Resume { node: node.name.clone() },
+            format!("its {} is there after all", view.cloud.name_of(worker.id)),
+        );
     }
 }
 

@@ -5,7 +5,10 @@ use oneburst_model::Mark;
 use super::terminate::decide_to_terminate;
 use crate::action::Action;
 use crate::draft::Draft;
-use crate::view::{Phase, PoolView, View};
+use crate::view::{Phase, PoolView, View, Worker};
+
+const REFRESHED: &str = "its pool is being refreshed";
+pub(super) const REMOVED: &str = "its pool or its cloud was removed";
 
 pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
     for pool in &mut view.pools {
@@ -16,16 +19,27 @@ pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
             else {
                 continue;
             };
-            if !pool.is_outdated(worker.id) || pool.orders.paused || worker.held {
+            if !pool.must_replace(worker) || pool.orders.paused || worker.held {
                 draft.step(Action::Resume { node: node.name.clone() }, "it is not to be replaced for now");
-            } else if !worker.has_work() {
-                decide_to_terminate(pool, index, "its pool is being refreshed", &mut draft.memory);
+            } else if !worker.has_work() && worker.is_in_sight {
+                let reason = if worker.subpool.is_some() { REFRESHED } else { REMOVED };
+                decide_to_terminate(pool, index, reason, &mut draft.memory);
             }
         }
+        drain_removed(pool, draft);
         // While new VMs fail, the old ones are all there is.
-        if pool.orders.refresh.is_some() && !pool.orders.paused && draft.memory.failure(pool.name).is_none() {
+        if pool.orders.refresh.is_some() && !pool.orders.paused && !pool.has_failure(&draft.memory) {
             drain_next(pool, draft);
         }
+    }
+}
+
+/// All the nodes of a pool or a cloud that was removed stop taking jobs at once.
+fn drain_removed(pool: &mut PoolView, draft: &mut Draft) {
+    let is_due = |it: &&Worker| it.subpool.is_none() && it.phase == Phase::Usable && it.mark.is_none() && !it.held;
+    let due: Vec<_> = pool.workers.iter().filter(is_due).filter(|_| !pool.orders.paused).map(|it| it.id).collect();
+    for vm in due {
+        pool.drain(vm, Mark::Outdated, REMOVED, draft);
     }
 }
 
@@ -45,10 +59,11 @@ fn drain_next(pool: &mut PoolView, draft: &mut Draft) {
     let batch = pool.orders.refresh.map_or(1, |refresh| refresh.size.div_ceil(4).max(1));
     let short = if pool.is_autoscaled() { pool.settings.min.saturating_sub(pool.live()) } else { owed(pool) };
     let under_way = pool.count(&[Phase::Draining, Phase::Leaving, Phase::Starting, Phase::Unjoined]) + short;
-    outdated.retain(|worker| worker.phase == Phase::Usable && worker.mark.is_none() && !worker.held);
+    outdated
+        .retain(|worker| worker.phase == Phase::Usable && worker.mark.is_none() && !worker.held && worker.is_in_sight);
     outdated.sort_by_key(|worker| worker.load.jobs);
     let next: Vec<_> = outdated.iter().take(batch.saturating_sub(under_way) as usize).map(|worker| worker.id).collect();
     for vm in next {
-        pool.drain(vm, Mark::Outdated, "its pool is being refreshed", draft);
+        pool.drain(vm, Mark::Outdated, REFRESHED, draft);
     }
 }

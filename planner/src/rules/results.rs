@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use oneburst_model::{Moment, Problem, Subject, count, printable};
 
-use crate::action::{Action, Outcome, StepResult};
+use crate::action::{Action, Outcome, StepResult, subpool};
+use crate::cloud::Listing;
 use crate::draft::Draft;
 use crate::memory::{FailingStep, Memory};
 use crate::snapshot::Snapshot;
@@ -33,7 +34,13 @@ fn count_failure(StepResult { action, outcome, ended_at, .. }: &StepResult, memo
         Outcome::Done if memory.failing_steps.is_empty() => {}
         Outcome::Done | Outcome::Skipped(_) => drop(memory.failing_steps.remove(&action.to_string())),
         Outcome::Failed(cause) | Outcome::Unknown(cause) => {
-            let first = || FailingStep { failures: 0, first_at: *ended_at, last_at: *ended_at, cause: String::new() };
+            let first = || FailingStep {
+                action: action.clone(),
+                failures: 0,
+                first_at: *ended_at,
+                last_at: *ended_at,
+                cause: String::new(),
+            };
             let step = memory.failing_steps.entry(action.to_string()).or_insert_with(first);
             step.failures += 1;
             step.last_at = *ended_at;
@@ -46,9 +53,11 @@ fn count_failure(StepResult { action, outcome, ended_at, .. }: &StepResult, memo
 fn note_answer(result: &StepResult, memory: &mut Memory) {
     let was_skipped = matches!(result.outcome, Outcome::Skipped(_));
     match &result.action {
-        Action::Grow { pool, .. } => {
+        Action::Grow { pool, cloud, .. } => {
             // The answer to an earlier request may come after the next one was sent.
-            if let Some(request) = memory.pool(pool).request.as_mut().filter(|it| it.at <= result.planned_at) {
+            if let Some(request) =
+                memory.pool(&subpool(pool, cloud)).request.as_mut().filter(|it| it.at <= result.planned_at)
+            {
                 request.answer = Some((result.outcome.clone(), result.ended_at));
             }
         }
@@ -88,13 +97,18 @@ fn note_answer(result: &StepResult, memory: &mut Memory) {
     }
 }
 
-pub(crate) fn failing_steps(memory: &Memory) -> Vec<Problem> {
+pub(crate) fn failing_steps(memory: &Memory, cloud: Option<&Listing>) -> Vec<Problem> {
     let is_lasting = |step: &FailingStep| {
         step.failures >= FAILURES_TO_REPORT && step.last_at.since(step.first_at) >= SHORTEST_SPELL_TO_REPORT
     };
     let problem = |(wording, step): (&String, &FailingStep)| Problem {
         subject: Subject::FailingStep { step: wording.clone() },
-        text: format!("cannot {wording}, after {}: {}", count(step.failures, "attempt"), step.cause),
+        text: format!(
+            "cannot {}, after {}: {}",
+            step.action.in_words(cloud),
+            count(step.failures, "attempt"),
+            step.cause
+        ),
     };
     memory.failing_steps.iter().filter(|(_, step)| is_lasting(step)).take(MOST_REPORTED).map(problem).collect()
 }

@@ -1,35 +1,41 @@
 //! Learns what each pool's VMs are like, and looks after the placeholders that stand for them.
 
+use std::collections::HashSet;
+
+use oneburst_model::Subpool;
 use oneburst_slurm::Shape;
 
 use crate::action::{Action, LearnedShape};
 use crate::draft::Draft;
 use crate::view::slots::is_placeholder;
-use crate::view::{Phase, View};
+use crate::view::{Phase, PoolView, SubpoolView, View};
 
-/// The newest VM shows what the pool's template makes now.
 pub(crate) fn learn(view: &View, draft: &mut Draft) {
     for pool in &view.pools {
-        let usable = pool.workers.iter().filter(|worker| worker.phase == Phase::Usable);
-        let Some((from, node)) = usable.filter_map(|it| Some((it.id, it.node?))).max_by_key(|(id, _)| *id) else {
-            continue;
-        };
-        let reason = match pool.learned {
-            None => format!("VM {from} is the first to show it"),
-            Some(known) if from < known.from => continue,
-            Some(known) if !stands_for(&known.shape, &node.shape) => {
-                format!("VM {from} differs from the earlier {}", known.shape.summary())
-            }
-            Some(_) if pool.needs_shape() && !pool.is_outdated(from) => {
-                format!("VM {from} is the first since the refresh")
-            }
-            Some(_) => continue,
-        };
-        draft.step(
-            Action::Learn { pool: pool.name.clone(), learned: LearnedShape { shape: node.shape.clone(), from } },
-            reason,
-        );
+        let mut seen = HashSet::new();
+        for subpool in pool.subpools.iter().filter(|subpool| seen.insert(&subpool.shape_name)) {
+            learn_in(view, pool, subpool, draft);
+        }
     }
+}
+
+/// The newest VM shows what the subpool's template makes now.
+fn learn_in(view: &View, pool: &PoolView, subpool: &SubpoolView, draft: &mut Draft) {
+    let usable = pool.workers_shaped_as(subpool).filter(|worker| worker.phase == Phase::Usable);
+    let Some((from, node)) = usable.filter_map(|it| Some((it.id, it.node?))).max_by_key(|(id, _)| *id) else { return };
+    let reason = match subpool.learned {
+        None => "is the first to show it".to_owned(),
+        Some(known) if from < known.from => return,
+        Some(known) if !stands_for(&known.shape, &node.shape) => {
+            format!("differs from the earlier {}", known.shape.summary())
+        }
+        Some(known) if Some(known.from) <= subpool.shape_changed_after => "is the first with the new settings".into(),
+        Some(_) if pool.needs_shape_in(subpool) && !pool.is_outdated(from) => "is the first since the refresh".into(),
+        Some(_) => return,
+    };
+    let (Subpool { pool, cloud }, shape) = (subpool.shape_name.clone(), node.shape.clone());
+    let reason = format!("{} {reason}", view.cloud.name_of(from));
+    draft.step(Action::Learn { pool, cloud, learned: LearnedShape { shape, from } }, reason);
 }
 
 /// A placeholder may promise a little less memory and disk than a VM has, but never more.

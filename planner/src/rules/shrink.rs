@@ -3,6 +3,7 @@
 //! A node that has been idle for `idle_timeout` is drained. If the next reading still shows no job on it and none
 //! that needs it, its VM is terminated. Otherwise the node is resumed.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use oneburst_model::{Mark, Moment, roughly};
@@ -17,39 +18,59 @@ use crate::view::{Phase, PoolView, View, Worker};
 
 pub(crate) fn release_idle(view: &mut View, demand: &Demand, draft: &mut Draft) {
     let now = view.now;
-    let may_remove = view.listing_is_current;
     for pool in &mut view.pools {
-        let is_only_for_shape = has_served_for_its_shape(pool, demand, &mut draft.memory);
-        let timeout = if is_only_for_shape { Duration::ZERO } else { pool.settings.idle_timeout };
-        let why = match is_only_for_shape {
-            true => "it was booted only to learn the pool's shape".to_owned(),
-            false => format!("it has been idle for {}", roughly(timeout)),
-        };
+        let served = |index| has_served_for_its_shape(pool, index, demand, &mut draft.memory);
+        let only_for_shape: Vec<_> = (0..pool.subpools.len()).map(served).collect();
         // A provider that needs a VM of the pool started needs one to be left.
         let floor = pool.settings.min.max(pool.role.needs_start.is_some().into());
         let mut spare = pool.count(&[Phase::Usable]).saturating_sub(floor);
+        let mut replaceable = replaceable_under_min(pool, &draft.memory);
         let mut order: Vec<_> = (0..pool.workers.len()).filter(|it| pool.workers[*it].phase == Phase::Usable).collect();
-        order.sort_by_key(|index| pool.workers[*index].mark.is_none());
+        order.sort_by_key(|index| {
+            let worker = &pool.workers[*index];
+            (worker.mark.is_none(), !pool.has_old_settings(worker), Reverse(worker.subpool))
+        });
 
         for index in order {
             let worker = &pool.workers[index];
             let Some(node) = worker.node.map(|node| node.name.clone()) else { continue };
-            let drained = worker.mark == Some(Mark::Idle);
-            match reason_to_keep(pool, worker, demand, spare) {
+            let is_old = pool.has_old_settings(worker);
+            let (timeout, why) = match worker.subpool {
+                Some(index) if only_for_shape[index] => {
+                    (Duration::ZERO, "it was booted only to learn the pool's shape".to_owned())
+                }
+                _ if is_old => (Duration::ZERO, "it is idle, and its pool's VMs have other settings now".to_owned()),
+                _ => (
+                    pool.settings.idle_timeout,
+                    format!("it has been idle for {}", roughly(pool.settings.idle_timeout)),
+                ),
+            };
+            let spare = if spare == 0 && is_old { &mut replaceable } else { &mut spare };
+            let (drained, may_remove) =
+                (worker.mark == Some(Mark::Idle), view.listing_is_current && worker.is_in_sight);
+            match reason_to_keep(pool, worker, demand, *spare) {
                 Some(reason) if drained => draft.step(Action::Resume { node }, reason),
                 None if may_remove && drained => {
-                    spare -= u32::from(decide_to_terminate(pool, index, &why, &mut draft.memory))
+                    *spare -= u32::from(decide_to_terminate(pool, index, &why, &mut draft.memory))
                 }
                 // During a roll call Slurm may not know of the node's jobs.
                 None if is_in_roll_call(worker, &draft.memory) => {}
                 None if may_remove && idle_for(worker, &draft.memory, now) >= timeout => {
-                    spare -= 1;
+                    *spare -= 1;
                     draft.step(Action::Drain { node, mark: Mark::Idle }, &why);
                 }
+                // An idle VM of a later cloud will go in its time, so it keeps none of an earlier one from staying.
+                None if may_remove && worker.subpool > Some(0) => *spare -= 1,
                 _ => {}
             }
         }
     }
+}
+
+/// How many VMs with old settings may go although the pool is at its `min`: a quarter at a time, while new ones work.
+fn replaceable_under_min(pool: &PoolView, memory: &Memory) -> u32 {
+    let missing = pool.settings.min.saturating_sub(pool.count(&[Phase::Usable]));
+    if pool.has_failure(memory) { 0 } else { pool.settings.min.div_ceil(4).saturating_sub(missing) }
 }
 
 fn reason_to_keep(pool: &PoolView, worker: &Worker, demand: &Demand, spare: u32) -> Option<&'static str> {
@@ -61,7 +82,9 @@ fn reason_to_keep(pool: &PoolView, worker: &Worker, demand: &Demand, spare: u32)
         Some("it is reserved")
     } else if !pool.is_scaling() {
         Some("its pool is not being scaled")
-    } else if pool.learned.is_none() {
+    } else if worker.subpool.is_some_and(|index| pool.subpools[index].learned.is_none())
+        && !pool.has_old_settings(worker)
+    {
         Some("its pool's shape is still to be learned from it")
     } else if spare == 0 {
         Some("its pool would fall under min")
@@ -79,14 +102,13 @@ fn idle_for(worker: &Worker, memory: &Memory, now: Moment) -> Duration {
     now.since(memory.vms.get(&worker.id).and_then(|vm| vm.idle_since).unwrap_or(now))
 }
 
-/// Whether the pool's only VM was booted to show its shape, has done so, and has found no other use.
-fn has_served_for_its_shape(pool: &PoolView, demand: &Demand, memory: &mut Memory) -> bool {
-    let awaited = memory.pool(pool.name).request.is_some();
-    let in_use = pool
-        .workers
-        .iter()
-        .any(|it| it.has_work() || it.phase == Phase::AdministratorDrained || demand.needed.contains(&it.id));
-    let learning_shape = &mut memory.pool(pool.name).learning_shape;
-    *learning_shape &= !in_use && (awaited || pool.live() == 1) && pool.settings.min == 0;
-    *learning_shape && !pool.needs_shape()
+/// Whether a subpool's only VM was booted to show its shape, has done so, and has found no other use.
+fn has_served_for_its_shape(pool: &PoolView, index: usize, demand: &Demand, memory: &mut Memory) -> bool {
+    let workers = || pool.workers.iter().filter(|it| it.subpool == Some(index) && !pool.has_old_settings(it));
+    let in_use =
+        workers().any(|it| it.has_work() || it.phase == Phase::AdministratorDrained || demand.needed.contains(&it.id));
+    let is_alone = workers().filter(|worker| worker.phase != Phase::Gone).count() == 1;
+    let remembered = memory.pool(&pool.subpools[index].name);
+    remembered.learning_shape &= !in_use && (remembered.request.is_some() || is_alone) && pool.settings.min == 0;
+    remembered.learning_shape && !pool.needs_shape_in(&pool.subpools[index])
 }

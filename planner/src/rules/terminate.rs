@@ -44,7 +44,7 @@ pub(crate) fn terminate_drained(view: &View, draft: &mut Draft) {
                 if worker.seen_dead_at.is_none() {
                     draft.step(Action::Drain { node: node.name.clone(), mark: Mark::Terminating }, reason);
                 }
-            } else if !worker.has_work() && !worker.is_required {
+            } else if !worker.has_work() && !worker.is_required && worker.takes_actions() {
                 let attempts = [false, true].map(|hard| Action::Terminate { vm: worker.id, hard });
                 let is_under_way = attempts.iter().any(|attempt| under_way.contains(attempt));
                 draft.justified.extend(attempts);

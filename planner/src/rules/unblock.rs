@@ -6,7 +6,6 @@ use oneburst_model::{Mark, Moment, VmId, VmState};
 
 use super::doubling_pause;
 use super::failures::record_failure;
-use super::grow::Wanted;
 use super::terminate::decide_to_terminate;
 use crate::action::Action;
 use crate::cloud::Remedy;
@@ -22,11 +21,11 @@ const BETWEEN_RESTARTS: Duration = Duration::from_secs(120);
 /// How long a VM that no host has room for may keep another pool waiting.
 const UNPLACED_LIMIT: Duration = Duration::from_secs(30);
 
-pub(crate) fn unblock(view: &mut View, wanted: &[Wanted], draft: &mut Draft) {
+pub(crate) fn unblock(view: &mut View, wanted: &[u32], draft: &mut Draft) {
     let now = view.now;
     // While a request is under way, its own VMs still look wanted.
     let has_no_request = draft.memory.open_requests() == 0;
-    let waiting: Vec<_> = wanted.iter().map(|wanted| wanted.vms > 0 && has_no_request).collect();
+    let waiting: Vec<_> = wanted.iter().map(|wanted| *wanted > 0 && has_no_request).collect();
     let any_waits = waiting.contains(&true);
     for (index, pool) in view.pools.iter_mut().enumerate() {
         mark_ready(pool, any_waits, now, draft);
@@ -47,7 +46,8 @@ fn workers_needing(remedy: Remedy, pool: &PoolView) -> Vec<(usize, &'static str)
     let blockers = pool.role.blockers.iter().filter(|blocker| blocker.remedy == remedy);
     let reasons: std::collections::HashMap<_, _> = blockers.map(|blocker| (blocker.vm, blocker.reason)).collect();
     // A worker has no detail while its VM's record is older than its node.
-    let current = pool.workers.iter().enumerate().filter(|(_, worker)| worker.detail.is_some());
+    let current =
+        pool.workers.iter().enumerate().filter(|(_, worker)| worker.detail.is_some() && worker.takes_actions());
     current.filter_map(|(index, worker)| Some((index, *reasons.get(&worker.id)?))).collect()
 }
 
@@ -77,7 +77,7 @@ fn withdraw_unplaced(pool: &mut PoolView, now: Moment, draft: &mut Draft) {
         let Some(note) = worker.detail.and_then(|detail| detail.note.as_ref()).filter(|_| overdue) else { continue };
         let cause = format!("VM {} was not placed on a host ({note})", worker.id);
         if decide_to_terminate(pool, index, &format!("it is not placed ({note}), and {reason}"), &mut draft.memory) {
-            record_failure(pool.name, &pool.settings, noticed, cause, &mut draft.memory, now);
+            record_failure(&pool.name.clone().into(), &pool.settings, noticed, cause, &mut draft.memory, now);
         }
     }
 }
@@ -142,7 +142,7 @@ impl Restart<'_> {
         let broken = pool.workers.iter().find(|it| is_broken(it, pool, &draft.memory, self.now));
         let Some(worker) = broken.or(least_busy) else { return };
         let pause = pool.settings.boot_timeout.min(BETWEEN_RESTARTS);
-        let is_due = self.now.since(draft.memory.pool(pool.name).restarted_vm_at) > pause;
+        let is_due = self.now.since(draft.memory.pool(&pool.name.clone().into()).restarted_vm_at) > pause;
         match (worker.node.is_some_and(|node| !node.state.drain), is_due) {
             (true, true) => pool.drain(worker.id, Mark::Restarting, reason, draft),
             (true, false) => {}
@@ -155,7 +155,7 @@ impl Restart<'_> {
         let action = Action::PowerOff { vm };
         draft.justified.insert(action.clone());
         if !self.under_way.contains(&action) && claim_power_action(draft.memory.vm(vm), self.now) {
-            draft.memory.pool(pool.name).restarted_vm_at = self.now;
+            draft.memory.pool(&pool.name.clone().into()).restarted_vm_at = self.now;
             draft.step(action, reason);
         }
     }

@@ -1,12 +1,13 @@
 //! Joins Slurm's nodes to the provider's VMs, pool by pool. Most rules read this, and not the snapshot.
 
 pub(crate) mod slots;
+mod subpool;
 mod worker;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use oneburst_cluster::{Config, Pool};
-use oneburst_model::{Mark, Moment, Now, PoolName, Time, VmId, VmState};
+use oneburst_model::{Mark, Moment, NodeTag, Now, PoolName, Time, VmId, VmState};
 use oneburst_slurm::{Node, Partition, Reservation};
 
 use crate::action::{Action, LearnedShape};
@@ -15,6 +16,7 @@ use crate::draft::Draft;
 use crate::memory::Memory;
 use crate::snapshot::{Orders, Queue, Snapshot};
 use slots::Slot;
+pub(crate) use subpool::SubpoolView;
 use worker::WorkerBuilder;
 pub(crate) use worker::{Phase, Worker};
 
@@ -32,20 +34,23 @@ pub(crate) struct View<'a> {
     pub pools: Vec<PoolView<'a>>,
     /// Nodes of this cluster that are no listed VM's present node.
     pub orphans: Vec<Worker<'a>>,
+    /// Nodes whose tags claim a VM that is another node's. No rule touches them.
+    pub impostors: Vec<&'a Node>,
 }
 
 pub(crate) struct PoolView<'a> {
     pub name: &'a PoolName,
     pub settings: Pool,
     pub role: &'a Role,
-    pub learned: Option<&'a LearnedShape>,
+    /// The preferred one first. A pool that has been removed has none.
+    pub subpools: Vec<SubpoolView<'a>>,
     pub orders: Orders,
     pub workers: Vec<Worker<'a>>,
     /// What the pool's bookings still lack.
     pub slots: Vec<Slot<'a>>,
 }
 
-impl PoolView<'_> {
+impl<'a> PoolView<'a> {
     /// The VMs that wait for a host.
     pub fn unplaced(&self) -> impl Iterator<Item = &Worker<'_>> {
         self.workers.iter().filter(|it| it.phase == Phase::Starting && it.state() == Some(VmState::Pending))
@@ -93,9 +98,42 @@ impl PoolView<'_> {
         self.orders.refresh.is_some_and(|refresh| vm <= refresh.up_to)
     }
 
-    /// Whether a VM must be seen before the pool's shape can be trusted.
+    /// Whether the VM must go as soon as its jobs end: for a refresh, or since its pool or its cloud was removed.
+    pub fn must_replace(&self, worker: &Worker) -> bool {
+        worker.subpool.is_none() || self.is_outdated(worker.id)
+    }
+
+    /// Whether the VM was made from other settings than its subpool has now.
+    pub fn has_old_settings(&self, worker: &Worker) -> bool {
+        worker.subpool.is_some_and(|index| Some(worker.id) <= self.subpools[index].changed_after)
+    }
+
+    /// Whether a VM must be seen before a subpool's shape can be trusted.
+    pub fn needs_shape_in(&self, subpool: &SubpoolView) -> bool {
+        let is_stale = |it: &LearnedShape| self.is_outdated(it.from) || Some(it.from) <= subpool.shape_changed_after;
+        self.settings.max.is_some_and(|max| max > 0) && subpool.learned.is_none_or(is_stale)
+    }
+
     pub fn needs_shape(&self) -> bool {
-        self.settings.max.is_some_and(|max| max > 0) && self.learned.is_none_or(|it| self.is_outdated(it.from))
+        self.subpools.iter().any(|subpool| self.needs_shape_in(subpool))
+    }
+
+    /// The workers that are like those which a subpool gets now.
+    pub fn workers_shaped_as(&self, subpool: &SubpoolView) -> impl Iterator<Item = &Worker<'a>> {
+        self.workers.iter().filter(|worker| {
+            worker.subpool.is_some_and(|index| self.subpools[index].shape_name == subpool.shape_name)
+                && Some(worker.id) > subpool.shape_changed_after
+        })
+    }
+
+    /// The shapes that are known, that of the preferred cloud first.
+    pub fn shapes(&self) -> impl Iterator<Item = &'a LearnedShape> {
+        self.subpools.iter().filter_map(|subpool| subpool.learned)
+    }
+
+    /// Whether the last request in any of the pool's clouds has failed.
+    pub fn has_failure(&self, memory: &Memory) -> bool {
+        self.subpools.iter().any(|subpool| memory.failure(&subpool.name).is_some())
     }
 }
 
@@ -113,18 +151,33 @@ impl<'a> View<'a> {
         let listing_is_current = snapshot.current_listing(now).is_some();
         if listing_is_current {
             memory.skip_unwatched_time(now);
-            memory.pools.retain(|name, _| pool_names.contains(name));
+            memory.pools.retain(|name, _| pool_names.contains(&name.pool));
         }
         let mut builder = WorkerBuilder::new(cloud, queue, std::mem::take(&mut memory.vms), now);
-        let (mut nodes, superseded) = own_nodes(cloud, queue);
+        let tagged =
+            queue.nodes.iter().filter_map(|node| Some((node.tag().filter(|it| it.service == cloud.service)?, node)));
+        let (believed, impostors): (Vec<_>, Vec<_>) = {
+            let roles = cloud.roles.iter().flat_map(|(name, role)| role.vms.iter().map(move |vm| (*vm, name.as_str())));
+            let roles: HashMap<_, _> = roles.collect();
+            tagged.partition(|(tag, node)| roles.get(&tag.vm).is_none_or(|role| is_borne_out(tag, node, role, cloud)))
+        };
+        let (mut nodes, superseded) = nodes_by_vm(believed);
         let mut pools = Vec::new();
         for name in pool_names {
             let Some(role) = cloud.roles.get(name.as_str()) else { continue };
-            let settings = config.pool(name.as_str()).cloned().unwrap_or_default();
-            let lead_time = slots::lead_time(memory, name);
+            let (settings, subpools) = match config.pool(name.as_str()) {
+                None if !cloud.clouds.is_empty() => (Pool { max: Some(0), ..Pool::default() }, Vec::new()),
+                settings => {
+                    let settings = settings.cloned().unwrap_or_default();
+                    let subpools = SubpoolView::all_of(name, &settings, cloud, &snapshot.shapes);
+                    (settings, subpools)
+                }
+            };
+            let lead_time = slots::lead_time(memory, subpools.iter().map(|subpool| &subpool.name));
             let mut workers: Vec<_> =
                 role.vms.iter().map(|id| builder.worker(*id, true, nodes.remove(id), memory)).collect();
             for worker in &mut workers {
+                worker.subpool = subpools.iter().position(|subpool| subpool.name.cloud.as_ref() == worker.cloud);
                 // Twice the lead time, or a quicker boot than usual would let a VM go that was just booted for it.
                 let keeps = |it: &&Reservation| {
                     settings.max.is_none() || !it.is_movable() || slots::begins_by(it, wall + lead_time * 2)
@@ -139,7 +192,7 @@ impl<'a> View<'a> {
                 role,
                 workers,
                 slots: slots::slots(&queue.reservations, name, &settings, wall + lead_time),
-                learned: snapshot.shapes.get(name),
+                subpools,
                 orders: snapshot.orders.get(name).copied().unwrap_or_default(),
                 settings,
             });
@@ -152,7 +205,8 @@ impl<'a> View<'a> {
             nodes.into_iter().map(|(id, node)| builder.worker(id, false, Some(node), memory)).collect();
         orphans.extend(superseded.into_iter().map(|(id, node)| builder.superseded(id, node)));
         let under_way = &snapshot.under_way;
-        Some(Self { now, wall, cloud, queue, config, under_way, listing_is_current, pools, orphans })
+        let impostors = impostors.into_iter().map(|(_, node)| node).collect();
+        Some(Self { now, wall, cloud, queue, config, under_way, listing_is_current, pools, orphans, impostors })
     }
 
     pub fn workers(&self) -> impl Iterator<Item = &Worker<'a>> {
@@ -175,16 +229,19 @@ fn is_kept_unjoined(worker: &Worker, settings: &Pool, memory: &Memory, now: Mome
         && unusable_since().is_some_and(|since| now.since(since) >= settings.boot_timeout)
 }
 
+/// A worker writes its node's tag itself. A provider that numbers the VMs also names their nodes.
+fn is_borne_out(tag: &NodeTag, node: &Node, role: &str, cloud: &Listing) -> bool {
+    tag.pool.as_str() == role && (cloud.clouds.is_empty() || tag.pool.node_name(tag.vm) == node.name.as_str())
+}
+
 /// Each VM's node, and the records that a VM has left behind under an earlier name.
-fn own_nodes<'a>(cloud: &Listing, queue: &'a Queue) -> (BTreeMap<VmId, &'a Node>, Vec<(VmId, &'a Node)>) {
+fn nodes_by_vm(tagged: Vec<(NodeTag, &Node)>) -> (BTreeMap<VmId, &Node>, Vec<(VmId, &Node)>) {
     let (mut nodes, mut superseded) = (BTreeMap::new(), Vec::new());
-    for node in &queue.nodes {
-        if let Some(tag) = node.tag().filter(|tag| tag.service == cloud.service) {
-            let present: &mut &Node = nodes.entry(tag.vm).or_insert(node);
-            if present.name != node.name {
-                let is_newer = node.slurmd_started > present.slurmd_started;
-                superseded.push((tag.vm, if is_newer { std::mem::replace(present, node) } else { node }));
-            }
+    for (tag, node) in tagged {
+        let present: &mut &Node = nodes.entry(tag.vm).or_insert(node);
+        if present.name != node.name {
+            let is_newer = node.slurmd_started > present.slurmd_started;
+            superseded.push((tag.vm, if is_newer { std::mem::replace(present, node) } else { node }));
         }
     }
     (nodes, superseded)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oneburst_cluster::Pool;
-use oneburst_model::{PoolName, Time};
+use oneburst_model::{PoolName, Subpool, Time};
 use oneburst_slurm::Reservation;
 
 use crate::memory::Memory;
@@ -28,8 +28,9 @@ impl Slot<'_> {
 }
 
 /// How long before a booking its VMs are asked for: the usual boot, and half as much again or at least a minute.
-pub(crate) fn lead_time(memory: &Memory, pool: &PoolName) -> Duration {
-    let boot = memory.pools.get(pool).and_then(|it| it.boot_millis).map_or(UNSEEN_BOOT, Duration::from_millis);
+pub(crate) fn lead_time<'a>(memory: &Memory, subpools: impl Iterator<Item = &'a Subpool>) -> Duration {
+    let slowest = subpools.filter_map(|subpool| memory.pools.get(subpool)?.boot_millis).max();
+    let boot = slowest.map_or(UNSEEN_BOOT, Duration::from_millis);
     boot + LEAST_MARGIN.max(boot / 2)
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use oneburst_model::{Mark, Moment, VmId, VmState};
+use oneburst_model::{CloudName, Mark, Moment, VmId, VmState};
 use oneburst_slurm::{JobId, JobState, Node, Reservation};
 
-use crate::cloud::{Listing, VmDetail};
+use crate::cloud::{Listing, Place, VmDetail};
 use crate::memory::{Memory, VmMemory};
 use crate::snapshot::Queue;
 
@@ -14,6 +14,12 @@ pub(crate) struct Worker<'a> {
     /// Whether the provider lists the VM.
     pub listed: bool,
     pub detail: Option<&'a VmDetail>,
+    pub place: Option<&'a Place>,
+    pub cloud: Option<&'a CloudName>,
+    /// Its place among its pool's subpools. `None` if the pool no longer uses its cloud.
+    pub subpool: Option<usize>,
+    /// False while its cloud cannot be read, when nothing is done to the VM or to its node.
+    pub is_in_sight: bool,
     pub node: Option<&'a Node>,
     pub mark: Option<Mark>,
     pub load: NodeLoad,
@@ -65,6 +71,16 @@ impl Worker<'_> {
     /// Whether the VM has ever been reported as up. The provider may wait for one that has not.
     pub fn is_ready(&self) -> bool {
         self.detail.is_some_and(|detail| detail.ready)
+    }
+
+    /// The id that `onevm` takes.
+    pub fn cloud_id(&self) -> u32 {
+        self.place.and_then(|place| place.id).unwrap_or(self.id.0)
+    }
+
+    /// Whether it is worth asking the cloud to do anything to the VM.
+    pub fn takes_actions(&self) -> bool {
+        self.is_in_sight && self.place.is_none_or(|place| place.id.is_some() && !place.is_locked)
     }
 
     pub fn is_reserved(&self) -> bool {
@@ -130,15 +146,18 @@ impl<'a> WorkerBuilder<'a> {
         let is_news = |at: Moment| remembered.node_since.is_none_or(|since| at > since);
 
         let detail = self.cloud.details.get(&id).filter(|it| it.state == VmState::Done || is_news(it.read_at));
+        let bare = self.bare(id, node);
         let seen_dead_at = match detail {
+            _ if !bare.is_in_sight => None,
             _ if !listed => Some(self.cloud.read_at).filter(|at| is_news(*at)),
             Some(detail) if is_dead(detail) => Some(detail.read_at),
             _ => None,
         };
-        let mut worker = Worker { listed, detail, seen_dead_at, ..self.bare(id, node) };
+        let mut worker = Worker { listed, detail, seen_dead_at, ..bare };
         worker.phase = phase(&worker, &remembered);
         let unusable = matches!(worker.phase, Phase::Starting | Phase::NotResponding | Phase::Off | Phase::Leaving);
-        remembered.unusable_since = unusable.then(|| remembered.unusable_since.unwrap_or(now));
+        let since = remembered.unusable_since.filter(|_| worker.is_in_sight);
+        remembered.unusable_since = unusable.then(|| since.unwrap_or(now));
         // Slurm's own record covers jobs that came and went between two readings.
         let last_busy = node.map_or(0, |node| node.last_busy);
         let stayed_idle = std::mem::replace(&mut remembered.last_busy, last_busy) == last_busy;
@@ -155,9 +174,20 @@ impl<'a> WorkerBuilder<'a> {
 
     fn bare(&self, id: VmId, node: Option<&'a Node>) -> Worker<'a> {
         let name = node.map_or("", |node| node.name.as_str());
+        let place = self.cloud.place_of(id);
+        // Only its node says where a VM is that the provider has no record of.
+        let is_its_cloud = |cloud: &CloudName| match place {
+            Some(place) => place.cloud == *cloud,
+            None => node.is_some_and(|node| node.features.iter().any(|feature| feature == cloud.as_str())),
+        };
+        let cloud = self.cloud.clouds.iter().find(|(name, _)| is_its_cloud(name));
         Worker {
             id,
             node,
+            place,
+            cloud: cloud.map(|(name, _)| name),
+            subpool: None,
+            is_in_sight: cloud.is_none_or(|(_, cloud)| cloud.error.is_none()),
             load: self.loads.get(name).copied().unwrap_or_default(),
             mark: node.and_then(Node::mark),
             reservations: self.reservations.get(name).cloned().unwrap_or_default(),

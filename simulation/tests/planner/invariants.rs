@@ -83,7 +83,7 @@ pub fn check_step(world: &World, snapshot: &Snapshot, action: &Action) {
                 assert!(!is_someone_elses_drain(node), "5: {action}, which an administrator drained");
             }
         }
-        Action::Grow { pool, from, to } => {
+        Action::Grow { pool, from, to, .. } => {
             assert_eq!((world.flow.state(), world.flow.listed(pool)), (ServiceState::Running, *from), "{action}");
             assert!(to > from, "{action} would switch the watchdog off, or end the oldest VMs");
         }

@@ -23,7 +23,7 @@ impl Desk {
     fn new(cluster_file: &str) -> Self {
         let mut world = world(cluster_file);
         let learned = |pool| LearnedShape { shape: world.shape(pool), from: VmId(0) };
-        world.shapes = world.config.pools.keys().map(|pool| (pool.clone(), learned(pool))).collect();
+        world.shapes = world.config.pools.keys().map(|pool| (pool.clone().into(), learned(pool))).collect();
         world.flow.tick(&world.faults);
         Self { world, memory: Memory::default(), jobs: Vec::new(), accounting_limits: Vec::new() }
     }
@@ -108,7 +108,10 @@ fn jobs_from_a_loop_around_sbatch_share_one_request() {
         desk.submit(Request::default());
         assert_eq!(desk.plan_after(60).steps, []);
     }
-    assert_eq!(desk.plan_after(1000).steps[0].action, Action::Grow { pool: "a".parse().unwrap(), from: 0, to: 25 });
+    assert_eq!(
+        desk.plan_after(1000).steps[0].action,
+        Action::Grow { pool: "a".parse().unwrap(), cloud: None, from: 0, to: 25 }
+    );
 }
 
 #[test]

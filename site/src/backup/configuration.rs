@@ -3,7 +3,8 @@
 use oneburst_cluster::{Config, Pool, Settings};
 use toml::{Table, Value};
 
-/// The configuration as one cluster file, less what only templates use: VM sizes, and inputs that are not oneburst's.
+/// The configuration as one cluster file, less what belongs to one deployment: its clouds with their images and
+/// templates, the sizes in OneFlow's templates, and inputs that are not oneburst's.
 pub fn as_one_file(config: &Config) -> String {
     let inputs = config.inputs.iter().filter(|(name, value)| name.starts_with("ONEAPP_") && !value.is_empty());
     let partitions = config.partitions.iter().map(|(name, partition)| {
@@ -14,7 +15,7 @@ pub fn as_one_file(config: &Config) -> String {
         ("name", config.name.as_str().into()),
         ("accounting", config.accounting.into()),
         ("grow_before_preempting", config.grow_before_preempting.into()),
-        ("pools", table(config.pools.iter().map(|(name, it)| (name, pool(it))))),
+        ("pools", table(config.pools.iter().map(|(name, it)| (name, pool(it, !config.clouds.is_empty()))))),
         ("inputs", table(inputs.map(|(name, value)| (name, value.as_str().into())))),
         ("slurm", table(settings(&config.slurm))),
         ("partitions", table(partitions)),
@@ -23,7 +24,7 @@ pub fn as_one_file(config: &Config) -> String {
     Table::from_iter(file.map(|(key, value)| (key.to_owned(), value))).to_string()
 }
 
-fn pool(pool: &Pool) -> Value {
+fn pool(pool: &Pool, with_size: bool) -> Value {
     let always = [
         ("min", pool.min.into()),
         ("idle_timeout", format!("{}s", pool.idle_timeout.as_secs()).into()),
@@ -32,7 +33,12 @@ fn pool(pool: &Pool) -> Value {
     ];
     let (max, binding) =
         (pool.max.map(|max| ("max", max.into())), pool.cpu_bind.map(|it| ("cpu_bind", it.as_str().into())));
-    table(always.into_iter().chain(max).chain(binding))
+    let size = [
+        pool.cpus.map(|cpus| ("cpus", cpus.into())),
+        pool.memory.map(|memory| ("memory", format!("{}MiB", memory.mib()).into())),
+        Some(("gpus", pool.gpus.into())),
+    ];
+    table(always.into_iter().chain(max).chain(binding).chain(size.into_iter().flatten().filter(|_| with_size)))
 }
 
 fn settings(settings: &Settings) -> impl Iterator<Item = (&str, Value)> {

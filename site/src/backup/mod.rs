@@ -89,7 +89,8 @@ pub async fn back_up(file: &Path, named: Vec<PathBuf>) -> Result<Vec<&'static st
         // Otherwise slurmctld saves the usage only every five minutes. One that is down has saved what it had.
         Slurm::local().reconfigure().await.ok();
         let usage = USAGE_FILES.map(|name| Path::new(SLURM_STATE).join(name));
-        SavedFiles::read(usage.into_iter().filter(|path| path.exists()))?.save(&part(USAGE))?;
+        // A link there could have root read any file for SlurmUser, who gets these back at a restore.
+        SavedFiles::read(usage.into_iter().filter(|path| path.exists() && !path.is_symlink()))?.save(&part(USAGE))?;
         database::dump(&part(ACCOUNTS)).await?;
         let last_job = database::last_job(&notice.cluster).await?;
         // A new slurmctld would count from 1 again, and `sacct -j` would show two jobs for one id.

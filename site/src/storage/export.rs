@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use nix::sys::statvfs::{FsFlags, statvfs};
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_onegate::VmId;
 
@@ -100,6 +101,7 @@ impl Exporter {
 async fn start_server() -> Result<()> {
     let doing = "start the NFS server for /home";
     system::find("exportfs", "nfs-kernel-server").map_err(Error::failed(doing))?;
+    forbid_set_id_programs().await?;
     files::make_dir("/etc/nfs.conf.d", PUBLIC_DIR)?;
     files::write("/etc/nfs.conf.d/oneburst.conf", SERVER_SETTINGS, PUBLIC)?;
     if !Path::new("/run/systemd/system").join(VERSION_3_UNITS[0]).is_symlink() {
@@ -109,6 +111,19 @@ async fn start_server() -> Result<()> {
     system::run(doing, oneburst_program::command("systemctl").args(["start", "nfs-server.service"]), SHORT)
         .await
         .map(drop)
+}
+
+/// Root on a worker can leave a program in `/home` that is set to any group's id but root's, such as that of `disk`.
+async fn forbid_set_id_programs() -> Result<()> {
+    if statvfs(HOME).is_ok_and(|it| it.flags().contains(FsFlags::ST_NOSUID)) {
+        return Ok(());
+    }
+    let mut mount = system::unconfined(system::find("mount", "mount")?);
+    match mounted_at(HOME) {
+        Some(_) => mount.args(["-o", "remount,bind,nosuid,nodev", HOME]),
+        None => mount.args(["--rbind", "-o", "nosuid,nodev", HOME, HOME]),
+    };
+    system::run("mount /home with nosuid", &mut mount, SHORT).await.map(drop)
 }
 
 fn exports(clients: impl Iterator<Item = (VmId, Ipv4Addr)>) -> String {

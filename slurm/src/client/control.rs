@@ -2,7 +2,7 @@
 
 use super::Slurm;
 use crate::node::NOWHERE;
-use crate::{Error, JobId, NodeName, Result};
+use crate::{Error, JobId, NamedNodes, NodeName, Result};
 
 /// Linux takes 128 KiB in one argument.
 const BATCH: usize = 1000;
@@ -34,15 +34,6 @@ pub enum NodeChange<'a> {
     },
     Future,
     Delete,
-}
-
-/// The nodes that a waiting job is to name from now on. `None` leaves a list as it is.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct NamedNodes {
-    pub required: Option<Vec<String>>,
-    pub excluded: Option<Vec<String>>,
-    /// A feature to ask for in place of the nodes that are no longer required.
-    pub feature: Option<String>,
 }
 
 impl Slurm {

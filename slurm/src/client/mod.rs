@@ -15,7 +15,7 @@ use oneburst_program as program;
 
 use crate::{Error, Result};
 
-pub use control::{NamedNodes, NodeChange};
+pub use control::NodeChange;
 pub use label::JobLabel;
 pub use reader::QueueReader;
 

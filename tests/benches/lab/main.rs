@@ -3,6 +3,7 @@
 //! Arguments pick benchmarks by name. `--slurm-timeouts` adds the baseline that takes nine minutes.
 
 mod bare;
+mod direct;
 mod recovery;
 mod requests;
 mod starting;
@@ -16,13 +17,16 @@ fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let names: Vec<_> = args.iter().filter(|arg| !arg.starts_with("--")).collect();
     let slow = args.iter().any(|arg| arg == "--slurm-timeouts");
-    let all: [(&str, &dyn Fn()); 6] = [
+    let all: [(&str, &dyn Fn()); 9] = [
         ("join", &starting::one_worker),
         ("crowd", &starting::two_hundred_workers),
         ("request", &requests::sbatch_to_request),
         ("memory", &upkeep::worker_memory),
         ("cpu", &upkeep::controller_cpu),
         ("recovery", &|| recovery::killed_vm(slow)),
+        ("pools", &direct::four_pools),
+        ("calls", &direct::calls),
+        ("direct-recovery", &direct::killed_vm),
     ];
     for (_, run) in all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == name)) {
         run();

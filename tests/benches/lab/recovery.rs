@@ -7,8 +7,8 @@ use crate::{median, now, read_stamp, stagger, stamp};
 const SAMPLES: usize = 7;
 
 /// Seconds from each kill to the job's next start.
-fn kill_under_a_job(kills: usize, with_agent: bool) -> Vec<f64> {
-    let lab = Lab::up(&format!("[pools.worker]\nmin = {}\n", kills + 1));
+pub fn kill_under_a_job(clouds: &str, kills: usize, with_agent: bool) -> Vec<f64> {
+    let lab = Lab::up(&format!("{clouds}[pools.worker]\nmin = {}\n", kills + 1));
     if !with_agent {
         lab.signal("controller", "STOP", "oneburst controller");
     }
@@ -16,7 +16,7 @@ fn kill_under_a_job(kills: usize, with_agent: bool) -> Vec<f64> {
     let sample = |number| {
         read_stamp(&lab, "ran", number + 1);
         let vm = lab.vm_of(&lab.root("squeue -h -o %N")).id;
-        stagger(number + SAMPLES, SAMPLES, 2.0);
+        stagger(number + kills, kills, 2.0);
         let killed = now();
         lab.act("kill", vm);
         read_stamp(&lab, "ran", number + 2) - killed
@@ -25,9 +25,9 @@ fn kill_under_a_job(kills: usize, with_agent: bool) -> Vec<f64> {
 }
 
 pub fn killed_vm(with_baseline: bool) {
-    let (what, ours) = ("Killed VM to its job running elsewhere", median(kill_under_a_job(SAMPLES, true)));
+    let (what, ours) = ("Killed VM to its job running elsewhere", median(kill_under_a_job("", SAMPLES, true)));
     if with_baseline {
-        let slurm = kill_under_a_job(1, false)[0];
+        let slurm = kill_under_a_job("", 1, false)[0];
         println!("{what}: {ours:.2} s against {slurm:.0} s, {:.0} times faster (target: 100)", slurm / ours);
     } else {
         println!("{what}: {ours:.2} s (target: about 5 s; --slurm-timeouts measures the baseline)");

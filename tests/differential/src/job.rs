@@ -80,6 +80,14 @@ const NEVER_TOGETHER: &[&[&[&str]]] = &[
     &[&["--cpus-per-gpu=1"], &["--ntasks=", "--mincpus"]],
     // 24.11 and 26.05 disagree where a socket has no GPU, or no core to spare.
     &[&["--gpus-per-socket"], &[" 1gpu", "-spec="]],
+    // They disagree on whether such a job has its node to itself, as far as the partition's limits go.
+    &[&["ExclusiveTopo", "=topo"], &["MaxCPUsPer"]],
+    // 26.05 holds a node for each task to the partition's limit, and 24.11 does not.
+    &[&["--spread-job"], &["MaxNodes"]],
+    // 24.11 then wants a node for each task of several CPUs.
+    &[&["LLN"], &["--gres=", "--gpus-per-node"], &["--ntasks="], &["--cpus-per-task"]],
+    // It gives the job only its GPUs' CPUs, and then finds those too few for the cores that it demands.
+    &[&["--extra-node-info"], &["--cpus-per-gpu", "DefCpuPerGPU"]],
     // It takes one of two contradicting numbers at submission, and the other when it schedules.
     &[&["gpu:1 --gpus-per-node=2"], &["--cpus-per-gpu", "DefCpuPerGPU"]],
     &[&["--ntasks=1 "], &["--ntasks-per-node=2", "--ntasks-per-node=4"]],

@@ -71,6 +71,7 @@ impl Planner {
             details: BTreeMap::new(),
             intake: Intake::Busy { wait: "the test gives them" },
             state_name: String::new(),
+            clouds: BTreeMap::new(),
         };
         let snapshot = Snapshot {
             cloud: Some(cloud),

@@ -16,15 +16,23 @@ struct Options {
     /// For each seed
     #[arg(long, default_value_t = 100)]
     faults: usize,
+    /// Use the direct provider over two clouds, in place of OneFlow
+    #[arg(long)]
+    direct: bool,
     /// Where the logs of a seed with a violation go
     #[arg(long, default_value = "target/soak")]
     keep_in: PathBuf,
 }
 
 fn main() -> ExitCode {
-    let Options { seeds, faults, keep_in } = Options::parse();
-    let soak =
-        |seed| Soak { seed, faults, spares_the_controller: seed == seeds[0] && seeds.len() > 1, keep_in: &keep_in };
+    let Options { seeds, faults, direct, keep_in } = Options::parse();
+    let soak = |seed| Soak {
+        seed,
+        faults,
+        is_direct: direct,
+        spares_the_controller: seed == seeds[0] && seeds.len() > 1,
+        keep_in: &keep_in,
+    };
     let outcomes: Vec<_> = std::thread::scope(|scope| {
         let runs: Vec<_> = seeds.iter().map(|seed| scope.spawn(|| soak(*seed).run())).collect();
         runs.into_iter().map(|run| run.join().expect("the soak itself has failed")).collect()
@@ -43,7 +51,7 @@ fn main() -> ExitCode {
         *causes.entry(cause).or_default() += 1;
     }
     let rounds: usize = outcomes.iter().map(|outcome| outcome.rounds).sum();
-    println!("\nStates that OneGate cannot clear, in {rounds} rounds: {causes:?}");
+    println!("\nStates that took an administrator, in {rounds} rounds: {causes:?}");
 
     println!("\nHeap in KiB and open files, after each round:");
     if soak(seeds[0]).spares_the_controller {

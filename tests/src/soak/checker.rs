@@ -1,6 +1,7 @@
 //! Judges a soak. It knows nothing of the planner, and this crate links none of oneburst's own.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::evidence::{Evidence, Harm, Run};
 use crate::Vm;
@@ -41,12 +42,27 @@ pub fn judge(evidence: &Evidence, limits: &[(&str, usize)]) -> Judgement {
         }
     }
     for (pool, max) in limits {
-        let peak = peak(evidence.vms.iter().filter(|vm| vm.role == *pool));
+        let lives =
+            evidence.vms.iter().filter(|vm| vm.role == *pool).map(|vm| vm.created_ms..counted_until(evidence, vm));
+        let peak = peak(&lives.collect::<Vec<_>>());
         if peak > *max {
             judgement.violations.push(format!("pool {pool} had {peak} VMs, and its max is {max}"));
         }
     }
+    // With the direct provider a VM's name has the key of its request.
+    let mut names = BTreeSet::new();
+    for twin in evidence.vms.iter().filter(|vm| vm.cloud.is_some() && !names.insert(&vm.hostname)) {
+        judgement.violations.push(format!("VM {} is a second one for the request {}", twin.id, twin.hostname));
+    }
     judgement
+}
+
+/// The direct provider abandons a VM on a lost host once its terminate has failed.
+fn counted_until(evidence: &Evidence, vm: &Vm) -> u64 {
+    let crash = evidence.strikes.iter().find(|it| it.what == format!("crash {}", vm.id) && vm.cloud.is_some());
+    let given_up =
+        crash.and_then(|crash| evidence.endings.iter().find(|it| it.vm == vm.id && it.at_ms >= crash.from_ms));
+    given_up.map(|ending| ending.at_ms).or(vm.ended_ms).unwrap_or(u64::MAX)
 }
 
 fn unfinished_jobs(evidence: &Evidence) -> Vec<String> {
@@ -105,9 +121,8 @@ fn follows_a_lost_launch(evidence: &Evidence, run: &Run) -> bool {
     launches.any(|it| evidence.vms.iter().any(|vm| it.nodes.contains(&vm.hostname) && was_stopped(evidence, vm, it)))
 }
 
-fn peak<'a>(vms: impl Iterator<Item = &'a Vm> + Clone) -> usize {
-    let alive_at = |at| vms.clone().filter(|vm| (vm.created_ms..vm.ended_ms.unwrap_or(u64::MAX)).contains(&at)).count();
-    vms.clone().map(|vm| alive_at(vm.created_ms)).max().unwrap_or_default()
+fn peak(lives: &[Range<u64>]) -> usize {
+    lives.iter().map(|life| lives.iter().filter(|other| other.contains(&life.start)).count()).max().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -117,7 +132,7 @@ mod tests {
 
     fn vm(id: u32, created_ms: u64, ended_ms: Option<u64>) -> Vm {
         let (role, hostname, state) = ("worker".to_owned(), format!("w{id}"), String::new());
-        Vm { id, role, hostname, ip: None, state, started_ms: None, created_ms, ended_ms }
+        Vm { id, cloud: None, role, hostname, ip: None, state, started_ms: None, created_ms, ended_ms }
     }
 
     fn run(state: &str, node: &str, start_ms: u64, end_ms: u64) -> Run {
@@ -185,6 +200,18 @@ mod tests {
         evidence.accepted.push("a".into());
         evidence.runs.push(run("COMPLETED", "w2", 140_000, 150_000));
         assert_eq!(violations(&evidence), "job a never completed");
+    }
+
+    #[test]
+    fn with_clouds_only_an_abandoned_vm_is_left_out_of_max_and_no_name_may_come_twice() {
+        let mut evidence = requeued(Harm::Ends(1), 105_000);
+        evidence.vms.iter_mut().for_each(|vm| (vm.cloud, vm.ended_ms) = (Some("home".into()), None));
+        evidence.endings = vec![Ending { at_ms: 110_500, vm: 1 }];
+        assert_eq!(violations(&evidence), "pool worker had 2 VMs, and its max is 1");
+        evidence.strikes[0].what = "crash 1".into();
+        assert_eq!(violations(&evidence), "");
+        evidence.vms[1].hostname = "w1".into();
+        assert_eq!(violations(&evidence), "VM 2 is a second one for the request w1");
     }
 
     #[test]

@@ -85,6 +85,7 @@ impl Evidence {
             path: String,
             status: u16,
             action: Option<String>,
+            target: Option<u32>,
         }
         let Journal { total, requests } = lab.json(&["requests"]);
         let news = total - std::mem::replace(&mut self.requests_seen, total);
@@ -92,7 +93,8 @@ impl Evidence {
         self.endings.extend(requests[first..].iter().filter_map(|request| {
             let ends =
                 ["terminate", "poweroff"].iter().any(|it| request.action.as_ref().is_some_and(|a| a.starts_with(it)));
-            let vm = request.path.strip_prefix("/vms/")?.strip_suffix("/action")?.parse().ok()?;
+            let vm =
+                request.target.or_else(|| request.path.strip_prefix("/vms/")?.strip_suffix("/action")?.parse().ok())?;
             (ends && request.status < 300).then_some(Ending { at_ms: request.at_ms, vm })
         }));
         self.vms = lab.workers_ever();

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::WITNESS;
 use super::evidence::{Harm, Strike, now_ms};
 use super::workload::Workload;
+use super::{Soak, WITNESS};
 use crate::Lab;
 use crate::cluster::NEW_MUNGE_KEY;
 
-/// Each of `oneburst-lab fault`.
+/// Those of `oneburst-lab fault` that either provider meets.
 pub const SWITCHES: [&str; 23] = [
     "gate-down",
     "flow-down",
@@ -37,6 +37,10 @@ pub const SWITCHES: [&str; 23] = [
     "disk-full",
     "home-full",
 ];
+/// The rest. The first three are dealt as the others are. `strangers` is on throughout. A token that is revoked, or that
+/// ends within an outage, takes its owner by design, so those two have scenarios instead.
+pub const DIRECT_SWITCHES: [&str; 6] =
+    ["no-quota", "request-late", "locked", "short-tokens", "tokens-revoked", "strangers"];
 const VM_ACTIONS: [&str; 7] = ["kill", "crash", "terminate", "reboot", "reboot --hard", "poweroff", "poweroff --hard"];
 const CONTROLLER_AGENT: &str = "oneburst controller";
 
@@ -69,6 +73,7 @@ pub struct Injector<'a> {
     workload: &'a Workload<'a>,
     rng: Rng,
     spares_the_controller: bool,
+    is_direct: bool,
     deck: Vec<Card>,
     lasting: Vec<Lasting>,
     strikes: Vec<Strike>,
@@ -76,9 +81,14 @@ pub struct Injector<'a> {
 }
 
 impl<'a> Injector<'a> {
-    pub fn new(lab: &'a Lab, workload: &'a Workload, rng: Rng, spares_the_controller: bool) -> Self {
+    pub fn new(
+        lab: &'a Lab,
+        workload: &'a Workload,
+        rng: Rng,
+        &Soak { spares_the_controller, is_direct, .. }: &Soak,
+    ) -> Self {
         let (deck, lasting, strikes) = Default::default();
-        Self { lab, workload, rng, spares_the_controller, deck, lasting, strikes, injected: 0 }
+        Self { lab, workload, rng, spares_the_controller, is_direct, deck, lasting, strikes, injected: 0 }
     }
 
     /// How many faults took effect. Those that found no target, or that the lab refused, do not count.
@@ -108,7 +118,10 @@ impl<'a> Injector<'a> {
 
     fn draw(&mut self) -> Card {
         if self.deck.is_empty() {
-            self.deck.extend(SWITCHES.map(Card::Switch));
+            let switches = SWITCHES.iter().filter(|name| !self.is_direct || **name != "flow-down");
+            self.deck.extend(
+                switches.chain(&DIRECT_SWITCHES[..if self.is_direct { 3 } else { 0 }]).copied().map(Card::Switch),
+            );
             self.deck.extend(VM_ACTIONS.repeat(2).into_iter().map(Card::WorkerVm));
             self.deck.extend(["oneburst-worker run", "slurmd -Z", "munged"].map(Card::WorkerProcess));
             self.deck.extend(["slurmctld$", "munged"].map(Card::ControllerProcess));
@@ -195,13 +208,17 @@ impl<'a> Injector<'a> {
             // These last until the next boot, and nothing would reboot the controller.
             "boot-hang" | "no-token" => " --pool worker",
             "network-cut" => dice.choice([" --pool worker", " --pool gpu", " --pool controller"]).unwrap(),
-            "no-capacity" | "no-lease" => dice.choice(["", " --room 1"]).unwrap(),
+            "no-capacity" | "no-lease" | "no-quota" => dice.choice(["", " --room 1"]).unwrap(),
             _ => "",
         };
+        let is_the_controllers = scope.ends_with("controller")
+            || ["controller-late", "port-closed", "disk-full", "home-full"].contains(&name);
+        let clouds = ["", " --cloud home", " --cloud partner"];
+        let cloud = if self.is_direct && !is_the_controllers { dice.choice(clouds).unwrap() } else { "" };
         let disturbs = ["port-closed", "network-cut", "disk-full", "controller-late"].contains(&name);
         let _hold = (name == "disk-full").then(|| self.workload.hold());
         let harm = if disturbs { Harm::Messages } else { Harm::Nothing };
-        assert!(self.inject_fault(&format!("fault {name} on{scope}"), &[], harm), "the lab refused {name}");
+        assert!(self.inject_fault(&format!("fault {name} on{scope}{cloud}"), &[], harm), "the lab refused {name}");
         self.let_it_last(name, ["fault", name, "off"].into_iter(), dice);
         true
     }
@@ -210,7 +227,7 @@ impl<'a> Injector<'a> {
         for fault in self.lasting.extract_if(.., |fault| fault.due_ms <= now_ms()) {
             let is_cured = self.lab.command().args(&fault.cure).output().unwrap().status.success();
             // Another fault may have ended a frozen process, or its VM.
-            assert!(is_cured || !SWITCHES.contains(&fault.name), "the lab does not end {}", fault.name);
+            assert!(is_cured || fault.cure[0] != "fault", "the lab does not end {}", fault.name);
             self.strikes[fault.strike].until_ms = now_ms();
         }
         sleep(Duration::from_millis(100));

@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fastrand::Rng;
 
 pub use checker::Judgement;
-pub use faults::SWITCHES;
+pub use faults::{DIRECT_SWITCHES, SWITCHES};
 pub use footprint::Footprint;
 
 use crate::Lab;
@@ -32,6 +32,8 @@ const WITNESS: &str = "witness";
 pub struct Soak<'a> {
     pub seed: u64,
     pub faults: usize,
+    /// The direct provider over two clouds, in place of OneFlow.
+    pub is_direct: bool,
     /// Lets one controller agent live through the run, so that its footprint can be followed.
     pub spares_the_controller: bool,
     /// Where the logs of a run with a violation go.
@@ -53,10 +55,13 @@ pub struct Outcome {
 
 impl Soak<'_> {
     pub fn run(&self) -> Outcome {
-        let lab = Lab::up(&cluster_file());
+        let lab = Lab::up(&cluster_file(self.is_direct));
+        if self.is_direct {
+            lab.fault("strangers on");
+        }
         let mut evidence = Evidence::begin(&lab);
         let workload = Workload::new(&lab, Rng::with_seed(self.seed));
-        let mut injector = Injector::new(&lab, &workload, Rng::with_seed(!self.seed), self.spares_the_controller);
+        let mut injector = Injector::new(&lab, &workload, Rng::with_seed(!self.seed), self);
         let (mut interventions, mut unsettled) = (Vec::new(), None);
         let (mut controller, mut worker) = (Vec::new(), Vec::new());
         while injector.injected() < self.faults && unsettled.is_none() {
@@ -79,6 +84,9 @@ impl Soak<'_> {
         (evidence.accepted, evidence.strikes) = (workload.accepted(), injector.strikes());
         let mut judgement = checker::judge(&evidence, &POOLS.map(|(name, _, max)| (name, max)));
         judgement.violations.extend(unsettled);
+        let strangers =
+            self.is_direct.then(|| lab.attempt(&["fault", "strangers", "off"])).filter(|it| !it.status.success());
+        judgement.violations.extend(strangers.map(|refusal| String::from_utf8_lossy(&refusal.stderr).into_owned()));
         if !judgement.violations.is_empty() {
             evidence.keep(&lab, &self.keep_in.join(format!("seed-{}", self.seed)));
         }
@@ -88,12 +96,14 @@ impl Soak<'_> {
 }
 
 /// Timeouts are short, so that a round sees VMs come, fail and go.
-fn cluster_file() -> String {
+fn cluster_file(is_direct: bool) -> String {
     let pool = |(name, min, max): (&str, usize, usize)| {
         let gpus = if name == "gpu" { 2 } else { 0 };
+        let order = if is_direct && name == "gpu" { "clouds = [\"partner\", \"home\"]\n" } else { "" };
         format!(
-            "[pools.{name}]\nmin = {min}\nmax = {max}\ngpus = {gpus}\nidle_timeout = \"3s\"\nboot_timeout = \"20s\"\n"
+            "[pools.{name}]\n{order}min = {min}\nmax = {max}\ngpus = {gpus}\nidle_timeout = \"3s\"\nboot_timeout = \"20s\"\n"
         )
     };
-    format!("accounting = true\n{}[slurm]\nSlurmdTimeout = 60\n", POOLS.map(pool).concat())
+    let clouds = if is_direct { "[clouds.home]\n[clouds.partner]\n" } else { "" };
+    format!("accounting = true\n{clouds}{}[slurm]\nSlurmdTimeout = 60\n", POOLS.map(pool).concat())
 }

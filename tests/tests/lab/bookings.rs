@@ -87,7 +87,7 @@ fn a_queue_that_wants_every_vm_leaves_a_booking_its_share() {
 
 #[test]
 fn a_booking_past_max_or_with_a_senseless_flag_is_refused() {
-    let lab = Lab::up(&(elastic(3) + "[pools.fixed]\n"));
+    let lab = Lab::on_oneflow(&(elastic(3) + "[pools.fixed]\n"), &[]);
     book(&lab, "--nodes 2 --start now+2hours --duration 1:00:00 --flags DAILY");
     let reserve = "oneburst reserve --users root --duration 5m";
     for (options, words) in [

@@ -11,9 +11,8 @@ fn impatient(max: u32) -> String {
 
 /// Checks that every scale after the first came only after a failure or a pause, by the emulator's clock.
 fn assert_no_storm(lab: &Lab) {
-    let scales: Vec<_> = lab.requests().into_iter().filter(|request| request["cardinality"].is_u64()).collect();
-    let at = |index: usize| scales[index]["at_ms"].as_u64().unwrap();
-    let seconds = (at(scales.len() - 1) - at(0)) / 1000;
+    let scales = lab.timed_scales();
+    let seconds = (scales[scales.len() - 1].0 - scales[0].0) / 1000;
     assert!(scales.len() as u64 <= 4 + seconds / 4, "{} scales in {seconds} s", scales.len());
 }
 
@@ -41,7 +40,7 @@ fn jobs_go_to_another_pool_while_the_lightest_backs_off() {
 
 #[test]
 fn with_no_lease_why_says_what_the_administrator_must_run() {
-    let lab = Lab::up(&impatient(4));
+    let lab = Lab::on_oneflow(&impatient(4), &[]);
     lab.fault("no-lease on");
     let job = lab.submit("-N2");
     let why = wait_for_words("`oneflow recover 1`", || job.why());
@@ -61,7 +60,7 @@ fn repeated_boot_failures_trip_the_breaker_which_then_tries_a_single_vm() {
     let before = lab.scales().len();
     lab.fault("boot-failure on");
     let job = lab.submit("-N3");
-    let why = wait_for_words("pool worker is stopped after 3 failed requests in a row", || job.why());
+    let why = wait_for_words("is stopped after 3 failed requests in a row", || job.why());
     assert!(why.contains("failed to boot"), "{why}");
     lab.fault("boot-failure off");
     job.completes(1);
@@ -86,7 +85,7 @@ fn a_boot_that_hangs_is_withdrawn_by_its_deadline() {
 
 #[test]
 fn a_pool_that_hangs_does_not_starve_another() {
-    let lab = Lab::up(&(elastic(2) + "[pools.gpu]\nmax = 1\ngpus = 1\n"));
+    let lab = Lab::on_oneflow(&(elastic(2) + "[pools.gpu]\nmax = 1\ngpus = 1\n"), &[]);
     lab.fault("boot-hang on --pool worker");
     lab.submit("");
     wait_until("OneFlow to wait for that VM", || lab.service_state() == "SCALING");
@@ -121,7 +120,7 @@ fn a_powered_off_vm_is_resumed_so_that_the_pool_can_scale() {
 
 #[test]
 fn after_a_lost_host_another_vm_is_restarted_to_end_the_warning() {
-    let lab = Lab::up(&(elastic(3) + "min = 2\n"));
+    let lab = Lab::on_oneflow(&(elastic(3) + "min = 2\n"), &[]);
     let nodes = lab.wait_for_idle(2);
     lab.act("crash", &nodes[0]);
     wait_until("min to be restored", || lab.workers_ever().len() == 3 && lab.workers().len() == 2);
@@ -131,7 +130,7 @@ fn after_a_lost_host_another_vm_is_restarted_to_end_the_warning() {
 
 #[test]
 fn a_pools_only_vm_on_a_lost_host_is_kept_for_the_administrator_to_recover() {
-    let lab = Lab::up(&elastic(2));
+    let lab = Lab::on_oneflow(&elastic(2), &[]);
     let job = lab.submit("");
     let vm = lab.vm_of(&job.wait_for_start(1)).id;
     lab.act("crash", vm);

@@ -20,7 +20,7 @@ fn a_cpu_job_and_a_gpu_job_boot_four_and_one_and_the_cluster_returns_to_zero() {
         gpu.completes(1);
     });
     assert_eq!(booted, [4, 1]);
-    assert!(lab.user("oneburst events -n 100").contains("ask for 4 VMs of pool worker: for 1 waiting job"));
+    assert!(lab.user("oneburst events -n 100 | grep 'ask for 4 VMs of pool worker'").ends_with(": for 1 waiting job"));
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn each_way_to_ask_for_gpus_boots_what_slurm_then_uses() {
 fn shapes_outlive_the_state_file_and_follow_the_template() {
     let lab = Lab::up(&elastic(2));
     let ever = lab.workers_ever().len();
-    lab.root("rm /var/lib/oneburst/*");
+    lab.root("rm /var/lib/oneburst/*.*");
     lab.act("reboot --hard", "controller");
     wait_until("the controller", || lab.root("oneburst status --json || true").contains("\"ready\": true"));
     assert_eq!(lab.workers_ever().len(), ever);

@@ -33,8 +33,7 @@ fn passes(lab: &Lab, vm: &str) {
 }
 
 /// Switches each fault on, and has the doctor of each VM name it. Afterwards both must pass.
-fn diagnose(cases: &[(&str, &str, &str)]) {
-    let lab = Lab::up(&(fixed(1) + "gpus = 1\n"));
+fn diagnose(lab: Lab, cases: &[(&str, &str, &str)]) {
     let worker = lab.wait_for_idle(1).remove(0);
     for (fault, on_the_controller, on_the_worker) in cases {
         lab.fault(&format!("{fault} on"));
@@ -51,29 +50,35 @@ fn diagnose(cases: &[(&str, &str, &str)]) {
 
 #[test]
 fn each_way_in_which_onegate_fails_is_named() {
-    diagnose(&[
-        ("gate-down", "503", "503"),
-        ("flow-down", "OneFlow", "OneFlow"),
-        ("gate-empty", "empty", "empty"),
-        ("gate-cut", "before the reply was whole", "before the reply was whole"),
-        ("gate-slow", "did not answer in time", "did not answer in time"),
-    ]);
+    diagnose(
+        Lab::on_oneflow(&fixed(1), &[]),
+        &[
+            ("gate-down", "503", "503"),
+            ("flow-down", "OneFlow", "OneFlow"),
+            ("gate-empty", "empty", "empty"),
+            ("gate-cut", "before the reply was whole", "before the reply was whole"),
+            ("gate-slow", "did not answer in time", "did not answer in time"),
+        ],
+    );
 }
 
 #[test]
 fn trouble_with_a_port_a_network_a_disk_or_a_driver_is_named() {
-    diagnose(&[
-        ("port-closed", "", "cannot reach port 6817 of the controller"),
-        ("--pool worker network-cut", "cannot reach port 6818 of VM", "OneGate"),
-        ("disk-full", "is full", ""),
-        ("gpu-driver", "", "the NVIDIA driver is installed but fails"),
-    ]);
+    diagnose(
+        Lab::up(&(fixed(1) + "gpus = 1\n")),
+        &[
+            ("port-closed", "", "cannot reach port 6817 of the controller"),
+            ("--pool worker network-cut", "cannot reach port 6818 of VM", "no usable answer from"),
+            ("disk-full", "is full", ""),
+            ("gpu-driver", "", "the NVIDIA driver is installed but fails"),
+        ],
+    );
 }
 
 #[test]
 fn a_gpu_that_fails_is_named() {
     for (fault, cause) in [("gpu-lost", "lost"), ("gpu-ecc", "uncorrected")] {
-        let lab = Lab::up(&(fixed(1) + "gpus = 1\n"));
+        let lab = Lab::on_oneflow(&(fixed(1) + "gpus = 1\n"), &[]);
         lab.fault(&format!("{fault} on"));
         names(&lab, CONTROLLER, cause);
         names(&lab, &lab.workers()[0].hostname, cause);
@@ -83,8 +88,8 @@ fn a_gpu_that_fails_is_named() {
 #[test]
 fn a_cloud_that_gives_no_vm_is_named() {
     for (fault, cause) in [
-        ("no-capacity", "is not placed on a host"),
-        ("no-lease", "no free lease or quota"),
+        ("no-capacity", "no CPU capacity"),
+        ("no-lease", "lease"),
         ("boot-failure", "failed to boot"),
         ("boot-hang", "did not join the cluster"),
     ] {
@@ -98,7 +103,7 @@ fn a_cloud_that_gives_no_vm_is_named() {
 #[test]
 fn a_worker_that_booted_wrongly_is_named() {
     for (fault, cause) in
-        [("clock-skew", "the clock of this VM"), ("no-token", "TOKEN=YES"), ("boot-hang", "the agent is not running")]
+        [("clock-skew", "the clock of this VM"), ("no-token", "TOKEN"), ("boot-hang", "the agent is not running")]
     {
         let lab = Lab::up(&fixed(0));
         lab.fault(&format!("{fault} on"));
@@ -125,7 +130,7 @@ fn a_vm_that_is_off_lost_or_will_not_go_is_named() {
 
 #[test]
 fn a_controller_without_its_agent_is_named() {
-    let lab = Lab::up_with(&fixed(1), &["--fault", "controller-late", "--no-wait"]);
+    let lab = Lab::on_oneflow(&fixed(1), &["--fault", "controller-late", "--no-wait"]);
     names(&lab, CONTROLLER, "the agent is not running");
     let vm = wait_for("the VM", || lab.workers().pop().filter(|vm| vm.state == "RUNNING"));
     names(&lab, &vm.id.to_string(), "waiting for the controller");
@@ -136,10 +141,10 @@ fn the_directory_is_checked_and_a_bundle_holds_no_secret() {
     let inputs = "[inputs]\nONEAPP_LDAP_ENABLE = \"YES\"\nONEAPP_LDAP_ADMIN_PASSWORD = \"correct horse\"\n";
     let lab = Lab::up(&(fixed(1) + inputs + "[dashboard]\ntoken = \"sixteen-letters-long\"\n"));
     let worker = lab.wait_for_idle(1).remove(0);
-    let key = lab.run(&["attribute", CONTROLLER, "SLURM_MUNGE_KEY"]);
+    let key = lab.munge_key();
     for (vm, program) in [(CONTROLLER, "oneburst"), (&worker, "oneburst-worker")] {
         passes(&lab, vm);
-        let token = lab.on(vm, "cat /var/lib/one-context/token.txt");
+        let token = lab.token_of(vm);
         // As if a daemon had logged them.
         lab.on(vm, &format!("echo 'leaked {key} {token}' >>/var/log/oneburst/munged.log"));
         let unpack =

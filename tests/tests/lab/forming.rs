@@ -11,7 +11,8 @@ fn workers_join_with_what_they_measure_and_run_a_users_jobs() {
          [pools.gpu]\nmin = 1\ncpus = 1\ngpus = 2\n",
     );
     let ssh = |line| lab.run(&["ssh", "--", line]);
-    let workers: Vec<_> = lab.workers().into_iter().filter(|vm| vm.role == "worker").collect();
+    let mut workers: Vec<_> = lab.workers().into_iter().filter(|vm| vm.role == "worker").collect();
+    workers.sort_by_key(|vm| vm.hostname.clone());
 
     assert_eq!(ssh("srun -N3 hostname | sort"), workers.iter().map(|vm| &*vm.hostname).collect::<Vec<_>>().join("\n"));
     assert_eq!(ssh("sbatch --quiet --wait --output=out --wrap 'id -un' && cat out"), "researcher");
@@ -20,17 +21,19 @@ fn workers_join_with_what_they_measure_and_run_a_users_jobs() {
     assert_eq!(ssh("sinfo -h -p gpu -o '%D %c %m %f %G'"), "1 1 1920 one,gpu gpu:h100:2(S:0)");
     for vm in &workers {
         assert_eq!(lab.on(vm.id, "ls /etc/slurm/slurm.conf 2>/dev/null | wc -l"), "0");
-        assert_eq!(lab.run(&["attribute", &vm.id.to_string(), "SLURM_NODENAME"]), vm.hostname);
+        if vm.cloud.is_none() {
+            assert_eq!(lab.run(&["attribute", &vm.id.to_string(), "SLURM_NODENAME"]), vm.hostname);
+        }
         assert!(lab.root(&format!("scontrol show node {}", vm.hostname)).contains("CpuBind=cores"));
     }
-    let probe = lab.on("gpu-0--service-1", "oneburst-worker probe");
+    let probe = lab.on(ssh("sinfo -h -p gpu -o %N"), "oneburst-worker probe");
     assert!(probe.contains("Gres=gpu:h100:2\nName=gpu Type=h100 File=/dev/nvidia0 Cores=0\n"), "{probe}");
     assert_eq!(lab.root("oneburst plan"), "Nothing to do.");
 }
 
 #[test]
 fn a_later_worker_runs_a_step_with_an_old_one_even_at_a_dead_vms_address_or_name() {
-    let lab = Lab::up(&fixed(1));
+    let lab = Lab::on_oneflow(&fixed(1), &[]);
     let old = lab.workers().remove(0).hostname;
     // The step is launched from a worker, which must find its peer with no DNS.
     let runs_a_step_with = |new: &str| {
@@ -78,7 +81,7 @@ fn a_later_worker_runs_a_step_with_an_old_one_even_at_a_dead_vms_address_or_name
 
 #[test]
 fn two_living_vms_that_ask_for_one_name_both_join() {
-    let lab = Lab::up(&fixed(1));
+    let lab = Lab::on_oneflow(&fixed(1), &[]);
     let first = lab.workers().remove(0);
     lab.run(&["resize", "worker", "--vm-name", &first.hostname]);
     lab.run(&["scale", "worker", "2"]);

@@ -21,7 +21,7 @@ fn is_reported(lab: &Lab, vm: u32, words: &str) {
 
 #[test]
 fn a_worker_that_starts_before_the_controller_waits_and_says_for_what() {
-    let lab = Lab::up_with(&fixed(1), &["--fault", "controller-late", "--no-wait"]);
+    let lab = Lab::on_oneflow(&fixed(1), &["--fault", "controller-late", "--no-wait"]);
     let vm = wait_for("the VM", || lab.workers().pop()).id;
     let controller = lab.controller_id();
     wait_for_words(&format!("waiting for the controller (VM {controller}) to publish the Munge key"), || lab.log(vm));
@@ -32,7 +32,7 @@ fn a_worker_that_starts_before_the_controller_waits_and_says_for_what() {
 
 #[test]
 fn a_wrong_key_is_named_and_the_controller_puts_it_right() {
-    let lab = Lab::up(&fixed(0));
+    let lab = Lab::on_oneflow(&fixed(0), &[]);
     lab.signal("controller", "STOP", "oneburst controller");
     lab.run(&["attribute", "controller", "SLURM_MUNGE_KEY", &STANDARD.encode([7; 48])]);
     let vm = add_worker(&lab);
@@ -59,7 +59,7 @@ fn a_closed_port_is_named() {
 
 #[test]
 fn a_missing_token_is_named() {
-    let lab = Lab::up(&fixed(0));
+    let lab = Lab::on_oneflow(&fixed(0), &[]);
     lab.fault("no-token on");
     let vm = add_worker(&lab);
     wait_for_words("set TOKEN=YES", || lab.log(vm));

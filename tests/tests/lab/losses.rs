@@ -4,6 +4,13 @@ use oneburst_tests::{Lab, wait_for_words, wait_until};
 
 use crate::fixed;
 
+fn gone(vm: u32) -> String {
+    format!(
+        "its VM {vm} {}",
+        if Lab::runs_direct() { "of cloud home is terminated" } else { "is no longer in the service" }
+    )
+}
+
 /// Does `action` to the VM under a job, and sees the job complete on the other worker.
 fn job_survives(lab: &Lab, action: &str) -> u32 {
     let job = lab.submit("");
@@ -33,9 +40,7 @@ fn a_worker_that_shuts_down_leaves_by_itself_and_its_job_is_requeued() {
 fn a_killed_vms_job_runs_again_elsewhere() {
     let lab = Lab::up(&fixed(2));
     let vm = job_survives(&lab, "kill");
-    assert!(
-        lab.user("oneburst events").contains(&format!("its VM {vm} is no longer in the service; this requeues 1 job"))
-    );
+    assert!(lab.user("oneburst events").contains(&format!("{}; this requeues 1 job", gone(vm))));
 }
 
 #[test]
@@ -51,7 +56,7 @@ fn slurms_attempts_to_kill_a_job_on_a_dead_vm_spare_its_next_run_at_the_same_add
 
 #[test]
 fn a_powered_off_vms_job_runs_again_elsewhere_and_the_vm_can_return() {
-    let lab = Lab::up(&fixed(2));
+    let lab = Lab::on_oneflow(&fixed(2), &[]);
     let vm = job_survives(&lab, "poweroff --hard");
     wait_for_words(&format!("onevm resume {vm}"), || lab.status_text());
     lab.act("resume", vm);
@@ -76,7 +81,7 @@ fn a_job_of_two_nodes_that_loses_one_runs_again_at_once() {
 fn the_last_workers_job_waits_for_a_new_one() {
     // With other nodes left, Slurm holds the job. With none, it only sets it aside.
     for (others, reason) in [(0, "PartitionConfig"), (1, "BadConstraints")] {
-        let lab = Lab::up(&(fixed(others) + "[pools.gpu]\nmin = 1\ngpus = 1\nfeatures = [\"rare\"]\n"));
+        let lab = Lab::on_oneflow(&(fixed(others) + "[pools.gpu]\nmin = 1\ngpus = 1\nfeatures = [\"rare\"]\n"), &[]);
         let job = lab.submit("--gres=gpu:h100:1 --constraint=rare");
         lab.act("kill", job.wait_for_start(1));
         wait_for_words(reason, || lab.root("squeue"));
@@ -111,10 +116,12 @@ fn a_dead_node_is_not_deleted_from_under_its_reservation() {
     for (name, node) in ["a", "b"].iter().zip(&nodes) {
         lab.root(&format!("scontrol create reservation={name} nodes={node} users=root start=now+1hour duration=5"));
     }
+    lab.root("oneburst pool pause worker");
+    lab.let_the_controller_look(2);
     lab.act("kill", &nodes[0]);
     lab.act("terminate", &nodes[1]);
     wait_until("both to be reaped", || {
-        lab.workers().is_empty() && lab.user("oneburst events").contains("down: its VM 2")
+        lab.workers().is_empty() && lab.user("oneburst events").contains("down: its VM")
     });
     lab.let_the_controller_look(2);
     assert_eq!(lab.root("scontrol -o show reservations | grep -c Nodes=worker"), "2");
@@ -129,8 +136,6 @@ fn plan_shows_the_reaping_and_changes_nothing() {
     lab.signal("controller", "STOP", "oneburst controller");
     let vm = lab.vm_of(&node).id;
     lab.act("kill", vm);
-    wait_for_words(&format!("delete node {node}: its VM {vm} is no longer in the service"), || {
-        lab.root("oneburst plan")
-    });
+    wait_for_words(&format!("delete node {node}: {}", gone(vm)), || lab.root("oneburst plan"));
     assert_eq!(lab.wait_for_idle(1), [node]);
 }

@@ -46,7 +46,7 @@ fn a_job_from_zero_workers_finds_its_nodes_and_their_names_go_with_them() {
 #[test]
 fn a_name_and_an_address_that_are_reused_lead_to_the_living_vm_from_its_first_job() {
     // With a max, Slurm accepts a job for more nodes than there are.
-    let lab = Lab::up(&(fixed(1) + "max = 3\n"));
+    let lab = Lab::on_oneflow(&(fixed(1) + "max = 3\n"), &[]);
     let add = |name: &str, workers: &str| {
         lab.run(&["resize", "worker", "--vm-name", name]);
         lab.run(&["scale", "worker", workers]);
@@ -91,7 +91,7 @@ fn a_running_job_keeps_its_names_while_the_controller_reboots() {
 
 #[test]
 fn a_new_node_takes_no_job_while_the_others_cannot_be_told_its_name_and_says_so() {
-    let lab = Lab::up(&fixed(1));
+    let lab = Lab::on_oneflow(&fixed(1), &[]);
     lab.signal("controller", "STOP", "oneburst controller");
     lab.run(&["scale", "worker", "2"]);
     let new = lab.workers().remove(1);

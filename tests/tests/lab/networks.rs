@@ -8,7 +8,7 @@ use crate::fixed;
 /// and the context has no address for it, as with DHCP.
 #[test]
 fn workers_find_the_one_of_the_controllers_nics_that_they_can_reach() {
-    let lab = Lab::up(&fixed(0));
+    let lab = Lab::on_oneflow(&fixed(0), &[]);
     let reachable = lab.run(&["attribute", "controller", "ONEBURST_ADDRESSES"]);
     lab.root(
         "ip link add public address 02:00:00:00:00:99 up type veth

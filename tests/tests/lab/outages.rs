@@ -10,9 +10,13 @@ fn no_node_or_job_is_lost_while_onegate_fails_and_status_says_that_it_is_stale()
     let job = lab.submit("");
     job.wait_for_start(1);
     let nodes = lab.nodes();
-    for fault in ["gate-down", "flow-down", "gate-empty", "gate-cut", "gate-slow"] {
+    let faults = ["flow-down", "gate-down", "gate-empty", "gate-cut", "gate-slow"];
+    for fault in &faults[usize::from(Lab::runs_direct())..] {
         lab.fault(&format!("{fault} on"));
-        wait_for_words("The view of OneGate is stale", || lab.status_text());
+        wait_for_words(
+            &format!("The view of {} is stale", if Lab::runs_direct() { "OpenNebula" } else { "OneGate" }),
+            || lab.status_text(),
+        );
         lab.let_the_controller_look(3);
         assert_eq!(lab.nodes(), nodes, "{fault}");
         assert_eq!(lab.user("srun -N2 echo"), "", "{fault}");
@@ -49,7 +53,7 @@ fn a_controller_that_reboots_while_onegate_is_down_serves_its_cluster() {
 
 #[test]
 fn workers_of_a_settled_cluster_ask_onegate_nothing() {
-    let lab = Lab::up(&fixed(3));
+    let lab = Lab::on_oneflow(&fixed(3), &[]);
     wait_until("the deployment to end", || lab.service_state() == "RUNNING");
     let before = lab.requests().len();
     wait_until("twenty requests", || lab.requests().len() > before + 20);

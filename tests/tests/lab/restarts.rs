@@ -115,6 +115,7 @@ fn nor_does_it_on_a_node_that_was_forgotten_too() {
 #[test]
 fn a_requeued_job_that_a_reconfigure_catches_completing_is_not_stranded() {
     let lab = Lab::up(&fixed(4));
+    lab.root("oneburst pool pause worker");
     let job = lab.submit("-N2");
     let first = job.wait_for_start(1);
     let second = lab.root(&format!("scontrol show hostnames $(squeue -h -o %N) | grep -vx {first}"));

@@ -41,7 +41,7 @@ fn a_sites_own_role_is_no_pool_is_never_touched_and_is_named_while_it_holds_up_s
 
 #[test]
 fn a_pool_that_is_scaled_by_hand_keeps_a_vm_that_cannot_join_and_lets_the_service_go_on() {
-    let lab = Lab::up(&(fixed(0) + "boot_timeout = \"8s\"\n"));
+    let lab = Lab::on_oneflow(&(fixed(0) + "boot_timeout = \"8s\"\n"), &[]);
     lab.fault("boot-hang on");
     lab.run(&["scale", "worker", "1"]);
     wait_for_words("is kept since pool worker is scaled by hand", || lab.status()["problems"].to_string());

@@ -8,7 +8,7 @@ use crate::fixed;
 fn a_jobs_owner_finds_neither_the_key_nor_the_token_nor_the_context() {
     let lab = Lab::up(&(fixed(1) + "[inputs]\nONEAPP_LDAP_BIND_PASSWORD = \"an-input-to-keep\"\n"));
     let node = lab.wait_for_idle(1).remove(0);
-    let key = lab.run(&["attribute", "controller", "SLURM_MUNGE_KEY"]);
+    let key = lab.munge_key();
     let key_sum = lab.root("md5sum </etc/munge/munge.key | cut -c -32");
     // It prints all that its user can read of the files that were not on the image, and of every process.
     lab.user(
@@ -18,7 +18,7 @@ fn a_jobs_owner_finds_neither_the_key_nor_the_token_nor_the_context() {
          cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ 2>/dev/null; true\nEND",
     );
     for (vm, snoop) in [("controller", "sh snoop"), (&node, "srun sh snoop")] {
-        let secrets = [&key, &key_sum, &lab.on(vm, "cat $ONEBURST_CONTEXT_DIR/token.txt"), "an-input-to-keep"];
+        let secrets = [&key, &key_sum, &lab.token_of(vm), "an-input-to-keep"];
         let as_root = lab.on(vm, "sh ~researcher/snoop");
         assert!(secrets[1..].iter().all(|secret| as_root.contains(*secret)), "the search does find secrets");
         let seen = lab.user(snoop) + &lab.log(vm);
@@ -29,7 +29,7 @@ fn a_jobs_owner_finds_neither_the_key_nor_the_token_nor_the_context() {
 
 #[test]
 fn what_a_worker_publishes_stays_text() {
-    let lab = Lab::up(&fixed(1));
+    let lab = Lab::on_oneflow(&fixed(1), &[]);
     let conf = lab.root("cat /etc/slurm/slurm.conf");
     lab.fault("boot-hang on");
     lab.run(&["scale", "worker", "2"]);

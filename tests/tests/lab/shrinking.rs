@@ -112,7 +112,7 @@ fn a_paused_pool_neither_grows_nor_shrinks() {
 
 #[test]
 fn a_pool_that_is_scaled_by_hand_is_left_alone() {
-    let lab = Lab::up(&(fixed(1) + "idle_timeout = \"1s\"\n"));
+    let lab = Lab::on_oneflow(&(fixed(1) + "idle_timeout = \"1s\"\n"), &[]);
     lab.run(&["scale", "worker", "2"]);
     lab.wait_for_idle(2);
     lab.let_the_controller_look(3);

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use oneburst_tests::Lab;
-use oneburst_tests::soak::{SWITCHES, Soak};
+use oneburst_tests::soak::{DIRECT_SWITCHES, SWITCHES, Soak};
 
 #[test]
 fn a_dozen_overlapping_faults_cost_no_job_and_no_vm() {
     let keep_in = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let outcome = Soak { seed: 1, faults: 12, spares_the_controller: false, keep_in }.run();
+    let outcome =
+        Soak { seed: 1, faults: 12, is_direct: Lab::runs_direct(), spares_the_controller: false, keep_in }.run();
     assert_eq!(outcome.judgement.violations, [""; 0], "the logs are in {}", keep_in.display());
     assert!(outcome.jobs > 0 && outcome.vms > 3);
 }
@@ -16,5 +17,8 @@ fn a_dozen_overlapping_faults_cost_no_job_and_no_vm() {
 #[test]
 fn the_soak_knows_every_fault_of_the_lab() {
     let refusal = String::from_utf8(Lab::unstarted().attempt(&["fault", "none", "on"]).stderr).unwrap();
-    assert!(refusal.contains(&format!("choose from {}\n", SWITCHES.join(", "))), "{refusal}");
+    assert!(
+        refusal.contains(&format!("choose from {}\n", [&SWITCHES[..], &DIRECT_SWITCHES].concat().join(", "))),
+        "{refusal}"
+    );
 }

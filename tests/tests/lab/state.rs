@@ -47,7 +47,7 @@ fn each_damaged_file_is_named_for_what_it_is() {
 
 #[test]
 fn a_job_that_ends_while_the_key_changes_leaves_the_queue() {
-    let lab = Lab::up(&fixed(1));
+    let lab = Lab::on_oneflow(&fixed(1), &[]);
     let job = lab.submit("");
     let node = job.wait_for_start(1);
     // The worker keeps the old key until the job has ended under it.

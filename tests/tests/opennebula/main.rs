@@ -2,7 +2,7 @@
 
 mod image;
 
-use oneburst_tests::{Workstation, wait_for_words, wait_until};
+use oneburst_tests::{Lab, Workstation, wait_for_words, wait_until};
 
 fn prefix() -> String {
     std::env::var("ONEBURST_LAB_OPENNEBULA").expect("run `make test-opennebula OPENNEBULA=PREFIX`")
@@ -46,6 +46,45 @@ fn an_ordinary_user_deploys_runs_a_job_through_a_killed_vm_and_leaves_nothing() 
     wait_for_words("No check failed.", || here.ssh(&login, "oneburst doctor || true"));
     here.run("oneburst destroy cluster.toml --yes");
     assert_nothing_is_left(&here);
+}
+
+#[test]
+fn an_ordinary_user_needs_only_oned_for_a_job_a_killed_vm_a_quota_and_a_new_pool() {
+    let file = "[clouds.home]\n[pools.worker]\nmax = 4\ncpus = 1\nidle_timeout = \"3s\"\n";
+    let here = Workstation::beside(Lab::up_with(file, &["--opennebula", &prefix()]));
+    let lab = &here.lab;
+    assert_eq!(as_the_owner(&here, "oneuser list --csv --no-header --list NAME,GROUP"), "user,users");
+    assert_eq!(
+        here.run("cat /proc/net/tcp | grep -cE ':(09AA|13A6) ' || true"),
+        "0",
+        "neither OneFlow nor OneGate listens"
+    );
+    lab.wait_for_no_workers();
+    let job = lab.submit("-N3");
+    let victim = lab.vm_of(&job.wait_for_start(1));
+    as_the_owner(&here, &format!("onevm terminate --hard {}", victim.id));
+    assert_ne!(job.wait_for_start(2), victim.hostname);
+    job.completes(2);
+    lab.wait_for_no_workers();
+
+    lab.fault("no-quota on --room 1");
+    let job = lab.submit("-N2");
+    wait_for_words("the account has a quota of 2 for VMS", || job.why());
+    lab.fault("no-quota off");
+    job.wait_for_start(1);
+
+    let file = file.to_owned() + "[pools.gpu]\nmax = 1\ncpus = 1\ngpus = 1\n";
+    lab.deploy("--yes", &file);
+    wait_for_words("gpu-", || lab.user("srun --gres=gpu:1 hostname 2>&1 || true"));
+    job.completes(1);
+    wait_for_words("No check failed.", || lab.root("oneburst doctor || true"));
+
+    assert!(lab.on_the_workstation("destroy --yes", &file).status.success());
+    for list in
+        ["onevm list --no-header", "onetemplate list --no-header", "oneuser show -x | grep TOKEN.oneburst || true"]
+    {
+        assert_eq!(as_the_owner(&here, list), "", "{list}");
+    }
 }
 
 #[test]

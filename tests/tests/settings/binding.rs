@@ -49,7 +49,8 @@ fn each_level_of_binding_beats_the_next() {
 #[test]
 fn a_worker_reports_its_topology_and_keeps_its_binding_through_a_reconfigure() {
     let lab = Lab::up("[pools.worker]\nmin = 1\ncpu_bind = \"socket\"\n[pools.plain]\nmin = 1\n");
-    let probe = lab.on("worker-0--service-1", "oneburst-worker probe --json");
+    let probe =
+        lab.on(lab.workers().into_iter().find(|vm| vm.role == "worker").unwrap().id, "oneburst-worker probe --json");
     let probe: serde_json::Value = serde_json::from_str(&probe).unwrap();
     assert_eq!(["sockets", "cores_per_socket", "threads_per_core"].map(|key| probe[key].as_u64().unwrap()), [1, 2, 1]);
     assert_eq!(probe["numa_nodes"][0]["cpus"][0], 0);

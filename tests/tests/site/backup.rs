@@ -10,7 +10,7 @@ fn a_fresh_controller_gets_the_users_their_passwords_and_the_job_history() {
     let history = |lab: &Lab| feed(lab, "sacct -anXP -o jobid,jobname,user,account,state", "").unwrap_or_default();
     let run =
         |lab: &Lab, name| lab.run(&["exec", "--user", "ada", "controller", "--", "srun", "-D/", "-J", name, "true"]);
-    let key = |lab: &Lab| lab.run(&["attribute", "controller", "SLURM_MUNGE_KEY"]);
+    let key = |lab: &Lab| lab.munge_key();
     let settings = "name = 'north'\nslurm.MaxArraySize = 77\n".to_owned() + &input("LDAP_DOMAIN", "north.example");
     let old = Lab::up(&(workers(1) + DIRECTORY + ACCOUNTING + &settings));
     old.root("oneburst user add ada --group physics; oneburst user add gone; oneburst user remove gone");

@@ -204,6 +204,9 @@ impl Hypervisor {
                     None => stopped.push(id),
                 },
                 Some(HostCommand::Destroy(id)) => stopped.push(id),
+                Some(HostCommand::Reconfigure(spec)) => {
+                    guests.get_mut(&spec.id).into_iter().for_each(|it| it.change_context(&spec, &self.disks))
+                }
                 None => {}
             }
             stopped.sort();

@@ -46,7 +46,7 @@ impl Guest {
         command.args(["-uuid", &format!("00000000-0000-4000-8000-{:012}", spec.id.0)]);
         command.args(["-smp", &spec.size.cpus.to_string(), "-m", &spec.size.memory_mib.to_string()]);
         command.args(["-drive", &format!("file={},format=qcow2,if=virtio,cache=unsafe", option(&disk))]);
-        command.args(["-drive", &format!("file={},format=raw,if=ide,media=cdrom", option(&context))]);
+        command.args(["-drive", &format!("file={},format=raw,if=ide,media=cdrom,id=context", option(&context))]);
         command.args(["-netdev", &format!("tap,id=nic,ifname={tap},script=no,downscript=no")]);
         command.args(["-device", &format!("virtio-net-pci,netdev=nic,mac={mac},romfile=")]);
         command.args(["-chardev", &format!("file,id=console,append=on,path={}", option(&console))]);
@@ -63,6 +63,13 @@ impl Guest {
     pub fn press_power_button(&mut self) {
         // It fails only if QEMU has just ended, which is what was asked for.
         writeln!(self.qemu.0.stdin.as_ref().expect("it is piped"), "system_powerdown").ok();
+    }
+
+    /// Puts another CONTEXT disk in the drive, as OpenNebula's driver does for `onevm updateconf`.
+    pub fn change_context(&mut self, spec: &VmSpec, disks: &Path) {
+        let disk = context_disk(spec, &disks.join(spec.id.to_string()).join("changed"));
+        let monitor = self.qemu.0.stdin.as_ref().expect("it is piped");
+        writeln!(&*monitor, "eject -f context\nchange context \"{}\" raw", disk.display()).expect("QEMU runs");
     }
 
     pub fn kill(&mut self) {

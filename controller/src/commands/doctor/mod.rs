@@ -1,5 +1,6 @@
 //! `oneburst doctor`. It looks for itself, so it works when the agent does not, and then adds what the agent knows.
 
+mod clouds;
 mod service;
 
 use std::net::Ipv4Addr;
@@ -8,9 +9,10 @@ use std::process::ExitCode;
 
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
-use oneburst_appliance::{RUN_DIR, ThisVm, clock};
+use oneburst_appliance::{RUN_DIR, clock};
+use oneburst_cluster::Config;
 use oneburst_model::record::{self, ClusterRecord};
-use oneburst_onegate::Client;
+use oneburst_onegate::{Client, Context};
 use oneburst_site::doctor::{Expected, examine};
 use oneburst_slurm::{CONTROLLER_PORT, Slurm};
 
@@ -19,11 +21,47 @@ use crate::config::file_record::FileRecord;
 use crate::config::slurm_files::SLURM_CONF;
 use crate::config::{Setup, conf_file};
 use crate::health::Status;
+use crate::provider::direct::{self, Direct};
 use crate::store::report::Report;
 use crate::store::{self, events};
 
 pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     doctor::require_root()?;
+    let site = Expected::on_the_controller();
+    let context = options.source.context().ok();
+    let findings = match context.as_ref().filter(|context| direct::is_deployed(context)) {
+        Some(context) => with_clouds(context, site.as_ref()).await,
+        None => with_oneflow(options, site.as_ref()).await?,
+    };
+    Ok(doctor::conclude(options, findings, async || bundle(options, context.as_ref(), site.as_ref()).await).await?)
+}
+
+async fn with_clouds(context: &Context, site: Option<&Expected>) -> Vec<Check> {
+    let (disk, munge, slurm, channel, [clouds, workers], [directory, mounts]) = tokio::join!(
+        Check::run_apart("disk", checks::disk),
+        Check::run("munge", checks::munge(None)),
+        Check::run("slurm", slurm()),
+        Check::run("channel", clouds::channel()),
+        clouds::examine(context),
+        examine(site, "the agent"),
+    );
+    vec![
+        Check::done("context", Finding::ok("this controller talks to oned itself")),
+        disk,
+        Check::done("agent", checks::agent("oneburst-controller")),
+        Check::done("config", configuration(Some(context))),
+        clouds,
+        channel,
+        munge,
+        slurm,
+        directory,
+        mounts,
+        workers,
+        Check::done("cluster", agents_view()),
+    ]
+}
+
+async fn with_oneflow(options: &Options, site: Option<&Expected>) -> anyhow::Result<Vec<Check>> {
     let opened = options.source.open();
     let vm = opened.as_ref().ok();
     let (onegate, listing) = checks::onegate(vm).await;
@@ -31,20 +69,19 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     if let Some(role) = listing.as_ref().and_then(|(gate, service)| service::pool_of(service, gate.vm_id())) {
         anyhow::bail!("this VM is a worker of pool {role}: run `oneburst-worker doctor` here");
     }
-    let site = Expected::on_the_controller();
     let (disk, clock, munge, slurm, [template, workers], [directory, mounts]) = tokio::join!(
         Check::run_apart("disk", checks::disk),
         Check::run("clock", checks::clock(gate)),
         Check::run("munge", munge(gate)),
         Check::run("slurm", slurm()),
         service::examine(vm.zip(gate), FileRecord::load().on_disk().pools()),
-        examine(site.as_ref(), "the agent"),
+        examine(site, "the agent"),
     );
-    let findings = [
+    Ok(vec![
         Check::done("context", checks::context(&opened)),
         disk,
         Check::done("agent", checks::agent("oneburst-controller")),
-        Check::done("config", configuration(vm)),
+        Check::done("config", configuration(vm.map(|vm| &vm.context))),
         Check::done("onegate", onegate),
         Check::done("oneflow", service.map_or_else(|| Finding::needs("OneGate"), service::state)),
         template,
@@ -55,12 +92,11 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         mounts,
         workers,
         Check::done("cluster", agents_view()),
-    ];
-    Ok(doctor::conclude(options, findings, async || bundle(options, vm, site.as_ref()).await).await?)
+    ])
 }
 
-fn configuration(vm: Option<&ThisVm>) -> Finding {
-    match vm.map(|vm| Setup::present(&vm.context)) {
+fn configuration(context: Option<&Context>) -> Finding {
+    match context.map(Setup::present) {
         None => Finding::needs("the context"),
         Some(Err(error)) => Finding::failed(error, "mend it, and run `oneburst config apply`"),
         Some(Ok(_)) => Finding::ok("it can be read; `oneburst config check` has Slurm try it"),
@@ -101,11 +137,15 @@ fn agents_view() -> Vec<Finding> {
     sound.unless(troubles.map(|problem| Finding::failed(problem, fix(problem))).collect())
 }
 
-async fn bundle(options: &Options, vm: Option<&ThisVm>, site: Option<&Expected>) -> Bundle {
+async fn bundle(options: &Options, context: Option<&Context>, site: Option<&Expected>) -> Bundle {
     let mut bundle = Bundle::of_this_vm(&options.source).await;
     site.inspect(|site| site.hide_secrets(&mut bundle));
-    let in_force = vm.and_then(|vm| load_config(vm).ok());
-    let present = vm.and_then(|vm| Some(Setup::present(&vm.context).ok()?.config));
+    let in_force = context.and_then(|context| load_config(context).ok());
+    let present = context.and_then(|context| Some(Setup::present(context).ok()?.config));
+    if let Some(Ok(provider)) = context.map(|context| Direct::open(&direct::dir(), &Config::default(), context)) {
+        provider.secrets().iter().for_each(|token| bundle.hide(token));
+        bundle.add_file(direct::dir().join("ledger.json"));
+    }
     for config in in_force.iter().chain(&present) {
         config.dashboard.token.iter().for_each(|token| bundle.hide(token));
         let inputs = config.inputs.iter().map(|(name, value)| (name.as_str(), value.as_str()));

@@ -12,8 +12,8 @@ use oneburst_slurm::WORKER_PORT;
 
 const MOST_NAMED: usize = 5;
 /// Few enough for the usual limit on open files, and for all to time out within the check's limit.
-const PROBES_AT_ONCE: usize = 250;
-const MOST_PROBED: usize = 3 * PROBES_AT_ONCE;
+pub const PROBES_AT_ONCE: usize = 250;
+pub const MOST_PROBED: usize = 3 * PROBES_AT_ONCE;
 
 fn is_controller(role: &Role) -> bool {
     role.name.eq_ignore_ascii_case(CONTROLLER_ROLE)
@@ -145,7 +145,11 @@ fn hidden_from_the_watchdog(service: &Service, contexts: &BTreeMap<VmId, Context
 
 async fn worker_troubles(service: &Service) -> Vec<Finding> {
     let examined = workers(service).enumerate().map(|(index, vm)| trouble(vm, index < MOST_PROBED));
-    let outcomes: Vec<_> = stream::iter(examined).buffered(PROBES_AT_ONCE).collect().await;
+    worst_few(stream::iter(examined).buffered(PROBES_AT_ONCE).collect().await)
+}
+
+/// `outcomes` has each VM's trouble, if it has any.
+pub fn worst_few(outcomes: Vec<Option<Finding>>) -> Vec<Finding> {
     let (vms, mut troubles) = (outcomes.len(), Vec::from_iter(outcomes.into_iter().flatten()));
     troubles.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
     let more = troubles.len().saturating_sub(MOST_NAMED);

@@ -8,8 +8,9 @@ mod watcher;
 
 use std::collections::BTreeSet;
 
+use oneburst_cluster::Config;
 use oneburst_model::{PoolName, VmId, record};
-use oneburst_onegate::{Action, Client, Error, Value};
+use oneburst_onegate::{Action, Client, Context, Error, Value};
 use oneburst_planner::Outcome;
 use oneburst_planner::cloud::Listing;
 
@@ -50,9 +51,14 @@ impl OneFlow {
 }
 
 impl Provider for OneFlow {
+    const SOURCE: &str = "OneGate";
+
     async fn run(&self) {
         tokio::join!(self.watcher.run(&self.reader), self.publisher.run());
     }
+
+    /// The service's own templates say what its VMs are like.
+    fn configure(&self, _: &Config, _: &Context) {}
 
     fn latest(&self) -> CloudReading {
         self.watcher.latest()
@@ -76,7 +82,7 @@ impl Provider for OneFlow {
 
     async fn send(&self, request: &Request) -> Outcome {
         let sent = match *request {
-            Request::Grow { ref pool, from, to } => return self.grow(pool, from, to).await,
+            Request::Grow { ref pool, from, to, .. } => return self.grow(pool, from, to).await,
             Request::MarkReady(vm) => self.gate.publish(vm, &[(record::READY, Value::sentence("YES"))]).await,
             Request::Terminate { vm, hard: false } => self.gate.act(vm, Action::Terminate).await,
             Request::Terminate { vm, hard: true } => self.gate.act(vm, Action::TerminateHard).await,

@@ -9,11 +9,9 @@ use oneburst_model::{CONTROLLER_ROLE, Moment, VmId, VmState, printable, record};
 use oneburst_oneflow::{Role, Service};
 use oneburst_onegate::{self as onegate, Client, Result, Vm, plain_message};
 use oneburst_planner::cloud::VmDetail;
-use oneburst_slurm::WORKER_PORT;
-use tokio::net::TcpStream;
 
-/// Long enough for one lost packet to be sent again.
-const GUEST_PATIENCE: Duration = Duration::from_millis(1500);
+use crate::provider::guest::slurmd_answers;
+
 const READ_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Reader {
@@ -91,13 +89,10 @@ async fn detail(vm: &Vm, read_at: Moment) -> VmDetail {
         state: vm.state,
         ready: vm.is_ready(),
         runs_worker_agent: [record::HARDWARE, record::PROBLEM].iter().any(|key| vm.attribute(key).is_some()),
-        guest_answers: matches!(vm.state, VmState::Lost | VmState::BootFailure) && slurmd_answers(vm).await,
+        guest_answers: matches!(vm.state, VmState::Lost | VmState::BootFailure)
+            && slurmd_answers(vm.addresses.clone()).await,
         // Any VM of the service can write a note. It is only ever shown, as one line of text.
         note: note.as_deref().map(printable),
+        place: None,
     }
-}
-
-async fn slurmd_answers(vm: &Vm) -> bool {
-    let connect = |address| tokio::time::timeout(GUEST_PATIENCE, TcpStream::connect((address, WORKER_PORT)));
-    join_all(vm.addresses.iter().copied().map(connect)).await.iter().any(|outcome| matches!(outcome, Ok(Ok(_))))
 }

@@ -47,6 +47,7 @@ impl Watcher {
         CloudReading {
             listing: self.service.borrow().as_ref().map(Service::listing),
             error: self.error.borrow().clone(),
+            problems: Vec::new(),
         }
     }
 

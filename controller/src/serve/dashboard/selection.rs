@@ -50,7 +50,13 @@ impl<'a> Selection<'a> {
             view.events.iter().filter(|it| matches(&[&it.what, it.reason(), it.cause.as_deref().unwrap_or("")]));
         let nodes = view.nodes.iter().filter(|it| {
             let name = it.node.as_ref().map_or("", |name| name.as_str());
-            matches(&[name, &it.vm.to_string(), it.pool.as_str(), it.remark.as_deref().unwrap_or("")])
+            let place = it.place.as_ref().map(|place| format!("{} {}", place.id.unwrap_or_default(), place.cloud));
+            matches(&[
+                name,
+                &place.unwrap_or_else(|| it.vm.to_string()),
+                it.pool.as_str(),
+                it.remark.as_deref().unwrap_or(""),
+            ])
         });
         let (jobs, jobs_page) = page_of(jobs.collect(), query.jobs, JOBS_TO_A_PAGE);
         let (events, events_page) = page_of(events.collect(), query.events, EVENTS_TO_A_PAGE);

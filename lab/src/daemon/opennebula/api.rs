@@ -1,6 +1,6 @@
 //! Calls to oned and OneFlow, as one account.
 
-use std::io::Read;
+use std::net::SocketAddrV4;
 use std::path::Path;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use serde_json::Value as Json;
 
 use super::records;
 use crate::daemon::front_end::{ONED, ONEFLOW};
-use crate::files;
+use crate::{files, host};
 
 /// OneFlow answers a scale when it has made every VM.
 const LIMIT: Duration = Duration::from_secs(110);
@@ -40,14 +40,18 @@ pub struct Account {
     http: reqwest::Client,
     pub name: &'static str,
     pub password: String,
+    pub oned: SocketAddrV4,
 }
 
 impl Account {
     /// An account with a new random password.
     pub fn new(name: &'static str) -> Result<Self> {
-        let mut random = [0; 18];
-        std::fs::File::open("/dev/urandom")?.read_exact(&mut random)?;
-        Ok(Self { http: http_client()?, name, password: URL_SAFE_NO_PAD.encode(random) })
+        Ok(Self { http: http_client()?, name, password: URL_SAFE_NO_PAD.encode(host::random::<18>()?), oned: ONED })
+    }
+
+    /// The same login, at another oned.
+    pub fn at(&self, oned: SocketAddrV4) -> Self {
+        Self { oned, ..self.clone() }
     }
 
     /// Writes a file for `ONE_AUTH` to name.
@@ -59,7 +63,7 @@ impl Account {
     pub async fn call(&self, method: &str, arguments: &[Value]) -> Result<Value> {
         let params = [&[text(format!("{}:{}", self.name, self.password))], arguments].concat();
         let xml = MethodCall { name: method.into(), params }.to_xml().map_err(|_| anyhow!("cannot write {method}"))?;
-        let request = self.http.post(format!("http://{ONED}/RPC2")).header(CONTENT_TYPE, "text/xml").body(xml);
+        let request = self.http.post(format!("http://{}/RPC2", self.oned)).header(CONTENT_TYPE, "text/xml").body(xml);
         let answer = request.send().await.context("oned does not answer: see `logs oned`")?.text().await?;
         let Ok(MethodResponse { value: Value::Array(fields) }) = MethodResponse::from_xml(&answer) else {
             bail!("oned does not take {method} as the lab sends it: {answer}");

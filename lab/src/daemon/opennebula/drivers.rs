@@ -144,9 +144,10 @@ impl Drivers {
             "CANCEL" | "CLEANUP" | "SAVE" => self.stop(HostCommand::Destroy(id), id).await,
             "REBOOT" => Ok(self.begin_reboot(HostCommand::Shutdown(id), id)),
             "RESET" => Ok(self.begin_reboot(HostCommand::Destroy(id), id)),
-            // The guest reads its new context at its next boot.
             "UPDATECONF" => {
-                lock(&self.guests).entry(id).or_default().spec = Some(self.spec(vm)?);
+                let spec = self.spec(vm)?;
+                lock(&self.guests).entry(id).or_default().spec = Some(spec.clone());
+                self.host.send(HostCommand::Reconfigure(spec)).ok().context("the lab is ending")?;
                 Ok(Outcome::Done)
             }
             "ATTACHNIC" | "DETACHNIC" if !self.runs(id) => Ok(Outcome::Done),

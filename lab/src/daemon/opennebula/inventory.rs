@@ -7,18 +7,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dxr::Value;
+use oneburst_onegate::emulator::Settings;
 
 use super::api::{Account, number, text};
 use super::drivers::Drivers;
 use super::servers::START_LIMIT;
-use crate::daemon::{poll, service};
+use crate::daemon::poll;
 use crate::net;
 
 pub const CPUS: u32 = 1 << 16;
 const MEMORY_KIB: u64 = 1 << 40;
 const GPUS: u32 = 64;
 /// The id of the lab's ordinary user, which comes after oneadmin and serveradmin.
-const USER_ID: u32 = 2;
+pub const USER_ID: u32 = 2;
 const DEFAULT_CLUSTER: Value = Value::Integer(-1);
 
 pub async fn add_user(administrator: &Account, user: &Account) -> Result<()> {
@@ -27,14 +28,18 @@ pub async fn add_user(administrator: &Account, user: &Account) -> Result<()> {
 }
 
 /// With no image for QEMU, OpenNebula's dummy drivers stand in for storage: the lab has the disks.
-pub async fn create(administrator: &Account, drivers: &Drivers, qemu_image: Option<&Path>) -> Result<()> {
+pub async fn create(
+    administrator: &Account,
+    drivers: &Drivers,
+    qemu_image: Option<&Path>,
+    settings: &Settings,
+) -> Result<()> {
     let (hypervisor, storage, transfer) =
         if qemu_image.is_some() { ("qemu", "fs", "shared") } else { ("lab", "dummy", "dummy") };
     let host = [text("localhost"), text("lab"), text(hypervisor), DEFAULT_CLUSTER];
     administrator.call("one.host.allocate", &host).await?;
     set_host_cpus(administrator, drivers, CPUS).await?;
 
-    let settings = service::settings();
     let (first, last) = (settings.leases.start(), settings.leases.end());
     let network = format!(
         "NAME=private\nVN_MAD=dummy\nBRIDGE={}\nNETWORK_MASK={}\nAR=[TYPE=IP4, IP={first}, SIZE={}]",

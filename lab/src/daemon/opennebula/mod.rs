@@ -4,9 +4,9 @@
 //! an image and an ordinary user. Their hypervisor is the lab, through [`drivers`], or else OpenNebula's own QEMU
 //! driver with [`libvirt`]. VMs reach OneGate through the [`relay`].
 
-mod api;
+pub mod api;
 pub mod drivers;
-mod inventory;
+pub mod inventory;
 pub mod libvirt;
 mod records;
 mod relay;
@@ -18,9 +18,9 @@ use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use oneburst_onegate::emulator::{Fault, FaultScope, HostCommand, HostEvent, Journal, VmAction, VmInfo};
+use oneburst_onegate::emulator::{Fault, FaultScope, HostCommand, HostEvent, Journal, Settings, VmAction, VmInfo};
 use oneburst_onegate::{ServiceId, VmId, VmState};
 use reqwest::Method;
 use serde_json::{Value as Json, json};
@@ -53,7 +53,7 @@ pub struct OpenNebula {
     /// An ordinary user, who owns every service.
     user: Account,
     drivers: Arc<Drivers>,
-    relay: Arc<Relay>,
+    relay: Option<Arc<Relay>>,
     faults: Faults,
     /// Terminated VMs, whose records no longer change.
     ended: Mutex<BTreeMap<VmId, VmInfo>>,
@@ -61,15 +61,16 @@ pub struct OpenNebula {
 }
 
 impl OpenNebula {
-    /// Returns once a service can be instantiated, with the commands for the lab's hypervisor.
+    /// Returns once VMs can be made, with the commands for the lab's hypervisor. Without a `gate`, neither OneGate nor
+    /// OneFlow runs.
     pub async fn start(
         lab: &Lab,
         choice: &RealServers,
         mounts: &Mounts,
-        gate: TcpListener,
+        gate: Option<TcpListener>,
+        [administrator, user]: [Account; 2],
+        settings: &Settings,
     ) -> Result<(Self, UnboundedReceiver<HostCommand>)> {
-        let administrator = Account::new("oneadmin")?;
-        let user = Account::new("user")?;
         let faults = Faults::default();
         let runs_qemu = choice.qemu_image.is_some();
         let servers = Servers::install(lab, &choice.prefix, mounts, &administrator, runs_qemu)?;
@@ -80,10 +81,12 @@ impl OpenNebula {
         servers.start_oned(&administrator).await?;
         // OneFlow and OneGate read the list of users as they start.
         inventory::add_user(&administrator, &user).await?;
-        user.save(lab.credentials())?;
-        let created = inventory::create(&administrator, &drivers, choice.qemu_image.as_deref());
-        tokio::try_join!(created, servers.start_flow(), servers.start_gate())?;
-        let relay = Relay::serve(gate, administrator.clone(), faults.clone())?;
+        let created = inventory::create(&administrator, &drivers, choice.qemu_image.as_deref(), settings);
+        match gate {
+            Some(_) => tokio::try_join!(created, servers.start_flow(), servers.start_gate()).map(drop)?,
+            None => created.await?,
+        }
+        let relay = gate.map(|gate| Relay::serve(gate, administrator.clone(), faults.clone())).transpose()?;
         let ended = Mutex::default();
         Ok((Self { servers, administrator, user, drivers, relay, faults, ended, runs_qemu }, commands))
     }
@@ -114,7 +117,11 @@ impl OpenNebula {
             (_, Some(service)) => {
                 in_use + room * templates::most_cpus_of_a_worker(&self.service_body(service.id).await?)
             }
-            (_, None) => bail!("on real servers, --room for no-capacity needs a service, to know the size of a VM"),
+            (_, None) => {
+                let largest = self.vms().await?.iter().map(|vm| vm.size.cpus).max();
+                in_use
+                    + room * largest.context("on real servers, --room for no-capacity needs a VM, to know its size")?
+            }
         };
         inventory::set_host_cpus(&self.administrator, &self.drivers, cpus).await
     }
@@ -153,7 +160,7 @@ impl Cloud for OpenNebula {
     }
 
     fn journal(&self) -> Journal {
-        self.relay.journal()
+        self.relay.as_ref().map(|relay| relay.journal()).unwrap_or_default()
     }
 
     fn poll_interval(&self) -> Duration {
@@ -284,7 +291,7 @@ impl Cloud for OpenNebula {
     async fn end_fault(&self, fault: Fault) -> Result<()> {
         self.faults.send_modify(|active| active.retain(|(on, _)| *on != fault));
         match fault {
-            Fault::FlowDown => self.servers.start_flow().await,
+            Fault::FlowDown if self.relay.is_some() => self.servers.start_flow().await,
             Fault::NoCapacity => inventory::set_host_cpus(&self.administrator, &self.drivers, inventory::CPUS).await,
             Fault::NoLease => inventory::set_lease_quota(&self.administrator, None).await,
             _ => Ok(()),

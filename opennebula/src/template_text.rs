@@ -4,8 +4,7 @@ use serde_json::Value as Json;
 
 /// An object is a vector attribute, and an array is an attribute that repeats.
 ///
-/// oned has no escape for a final backslash, so callers pass only values that [`super::values`] or
-/// [`super::inputs`] have checked.
+/// oned has no escape for a final backslash, so callers pass only values that they have checked.
 pub fn render<'a>(attributes: impl IntoIterator<Item = (impl AsRef<str>, &'a Json)>) -> String {
     attributes.into_iter().map(|(key, value)| attribute(key.as_ref(), value)).collect()
 }

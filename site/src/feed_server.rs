@@ -1,13 +1,12 @@
 //! The controller's end of the feed. Anyone who can reach the port can call, so what a caller can cost is bounded.
 
-mod allowance;
-
 use std::net::{IpAddr, Ipv4Addr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use oneburst_appliance::allowance::Allowances;
 use oneburst_appliance::munge;
 use oneburst_model::printable;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
@@ -21,7 +20,6 @@ use crate::names::NameServer;
 use crate::record::SiteRecord;
 use crate::storage::Exporter;
 use crate::{Error, Result};
-use allowance::Allowances;
 
 const LONGEST_REQUEST: u64 = 4096;
 /// Each is a process.

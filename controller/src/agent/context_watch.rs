@@ -1,0 +1,33 @@
+//! The controller's context, which `oneburst deploy` changes under a running cluster. No worker can write it.
+
+use std::time::{Duration, Instant};
+
+use oneburst_appliance::ContextSource;
+use oneburst_onegate::Context;
+
+const READ_EVERY: Duration = Duration::from_secs(1);
+
+pub struct ContextWatch {
+    source: ContextSource,
+    context: Context,
+    read_at: Instant,
+}
+
+impl ContextWatch {
+    pub fn new(source: &ContextSource, context: Context) -> Self {
+        Self { source: source.clone(), context, read_at: Instant::now() }
+    }
+
+    pub fn current(&self) -> &Context {
+        &self.context
+    }
+
+    /// Says whether the context has changed. One that cannot be read is most likely being replaced.
+    pub fn refresh(&mut self) -> bool {
+        if self.read_at.elapsed() < READ_EVERY {
+            return false;
+        }
+        self.read_at = Instant::now();
+        self.source.context().ok().filter(|new| *new != self.context).map(|new| self.context = new).is_some()
+    }
+}

@@ -1,0 +1,101 @@
+//! Tries each cloud as the agent would, and the way from the controller to the workers there.
+
+use std::net::Ipv4Addr;
+
+use futures_util::future::join_all;
+use futures_util::stream::{self, StreamExt};
+use oneburst_appliance::doctor::{Check, Finding, checks};
+use oneburst_model::{CloudName, VmState, channel, count};
+use oneburst_onegate::Context;
+use oneburst_opennebula::Vm;
+use oneburst_slurm::WORKER_PORT;
+
+use super::service::{MOST_PROBED, PROBES_AT_ONCE, worst_few};
+use crate::agent::load_config;
+use crate::provider::direct::{self, Direct, Trial};
+
+pub async fn channel() -> Finding {
+    match checks::connect(Ipv4Addr::LOCALHOST.into(), channel::PORT).await {
+        Ok(()) => Finding::ok(format!("the agent takes workers' calls on port {}", channel::PORT)),
+        Err(error) => Finding::failed(
+            format!("nothing takes workers' calls on port {}: {error}", channel::PORT),
+            "the agent does, once it runs; see `oneburst status`",
+        ),
+    }
+}
+
+pub async fn examine(context: &Context) -> [Check; 2] {
+    let opened = load_config(context).and_then(|config| Ok((Direct::open(&direct::dir(), &config, context)?, config)));
+    let (provider, config) = match opened {
+        Ok(opened) => opened,
+        Err(error) => {
+            return [
+                Check::done("clouds", Finding::failed(error, "")),
+                Check::done("workers", Finding::needs("a cloud")),
+            ];
+        }
+    };
+    let try_cloud = async |name| {
+        let trial = tokio::time::timeout(2 * checks::PATIENCE, provider.try_cloud(name)).await;
+        (name, trial.unwrap_or_else(|_| Err("it is slow to answer".to_owned())))
+    };
+    let trials = join_all(config.clouds.iter().map(|(name, _)| try_cloud(name))).await;
+    let findings: Vec<_> = trials.iter().flat_map(|(name, trial)| judge(name, trial)).collect();
+    let read: Vec<_> = trials.iter().filter_map(|(name, trial)| Some((*name, trial.as_ref().ok()?))).collect();
+    let workers = async {
+        let vms =
+            read.iter().flat_map(|(name, trial)| trial.workers.iter().map(move |vm| (*name, vm))).take(MOST_PROBED);
+        let outcomes: Vec<_> =
+            stream::iter(vms.map(|(name, vm)| trouble(name, vm))).buffered(PROBES_AT_ONCE).collect().await;
+        if read.is_empty() { Finding::needs("a cloud").into() } else { worst_few(outcomes) }
+    };
+    [Check::done("clouds", findings), Check::run("workers", workers).await]
+}
+
+fn judge(cloud: &CloudName, trial: &Result<Trial, String>) -> Vec<Finding> {
+    let trial = match trial {
+        Ok(trial) => trial,
+        Err(cause) => {
+            let fix =
+                "the controller's network must reach the cloud's `endpoint`; if it does, ask the cloud's administrator";
+            return Finding::failed(
+                format!("cloud {cloud} cannot be read: {cause}"),
+                if cause.contains('`') { "" } else { fix },
+            )
+            .into();
+        }
+    };
+    let troubles = trial.pools.iter().filter_map(|(pool, outcome)| match outcome {
+        Err(cause) => Some(Finding::failed(format!("pool {pool} can have no VM in cloud {cloud}: {cause}"), "")),
+        Ok(Some(allowance)) if allowance.vms == 0 => Some(Finding::warning(
+            format!("pool {pool} can have no more VMs in cloud {cloud}: {}", allowance.cause),
+            "if it needs more, ask the cloud's administrator for a larger quota",
+        )),
+        Ok(_) => None,
+    });
+    Finding::ok(format!("cloud {cloud}, at {}, lists {}", trial.endpoint, count(trial.workers.len(), "worker")))
+        .unless(troubles.collect())
+}
+
+async fn trouble(cloud: &CloudName, vm: &Vm) -> Option<Finding> {
+    let name = format!("VM {} of cloud {cloud}", vm.id);
+    let look =
+        format!("see `onevm show {}`; room on the hosts, and their faults, are for the cloud's administrator", vm.id);
+    Some(match (vm.state, &vm.trouble) {
+        (state, Some(trouble)) => Finding::failed(format!("{name} is {state}: {trouble}"), &look),
+        (state @ (VmState::Lost | VmState::PoweredOff | VmState::Parked), _) => {
+            Finding::failed(format!("{name} is {state}"), &look)
+        }
+        (VmState::Running, _) => match checks::connect(vm.address?, WORKER_PORT).await.err()? {
+            error if error.kind() == std::io::ErrorKind::ConnectionRefused => Finding::warning(
+                format!("{name} can be reached, and has no slurmd yet"),
+                "if that lasts, run `oneburst-worker doctor` on that VM",
+            ),
+            error => Finding::failed(
+                format!("cannot reach port {WORKER_PORT} of {name} ({error})"),
+                "route that cloud's network to the controller's and back, with all TCP ports open",
+            ),
+        },
+        _ => return None,
+    })
+}

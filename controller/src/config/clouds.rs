@@ -1,0 +1,33 @@
+//! What a configuration may say of the clouds, given how the cluster was deployed.
+
+use oneburst_cluster::Config;
+use oneburst_direct::{Deployment, check_input};
+use oneburst_model::encoding::decode;
+use oneburst_onegate::Context;
+
+const MOVING: &str = "a running cluster cannot change its provider; see how to move one in providers.md of the manual";
+
+pub fn refusals(config: &Config, context: &Context) -> Vec<String> {
+    let deployment: Option<Deployment> = context.get(Deployment::VARIABLE).and_then(decode);
+    let Some(Deployment { home, clouds: deployed, .. }) = deployment else {
+        return Vec::from_iter(
+            (!config.clouds.is_empty()).then(|| format!("this cluster is a OneFlow service, and {MOVING}")),
+        );
+    };
+    let mut refusals = Vec::new();
+    if config.clouds.get(&home).is_none() {
+        refusals.push(format!(
+            "the controller runs in cloud {home}, which cannot be removed; to have no workers there, take it out of \
+             each pool's `clouds`"
+        ));
+    }
+    for (name, cloud) in config.clouds.iter().filter(|(name, _)| !deployed.contains_key(name)) {
+        if cloud.endpoint.is_none() || cloud.auth.is_none() {
+            refusals.push(format!("`clouds.{name}` was not deployed, so here it needs both `endpoint` and `auth`"));
+        }
+    }
+    let unfit =
+        |(name, value): (&String, &String)| Some(format!("the input {name} {}", check_input(name, value).err()?));
+    refusals.extend(config.inputs.iter().filter_map(unfit));
+    refusals
+}

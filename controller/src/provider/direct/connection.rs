@@ -1,0 +1,83 @@
+//! What the provider knows of one cloud.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use oneburst_direct::CloudAccess;
+use oneburst_model::{CloudName, Moment, PoolName, VmId};
+use oneburst_opennebula::{Cloud, Cost, Quotas};
+use oneburst_planner::cloud::Allowance;
+use tokio::sync::{Mutex, Notify, Semaphore};
+
+/// How many requests for VMs are sent to one cloud at once. The executor bounds the actions on VMs likewise.
+const REQUESTS_AT_ONCE: usize = 4;
+/// A cloud whose listing has been awaited this long counts as unreadable, so that the next one takes over.
+const SLOW: Duration = Duration::from_secs(5);
+
+pub struct Connection {
+    pub name: CloudName,
+    /// `None` until oned has accepted a credential.
+    pub login: RefCell<Option<Rc<Login>>>,
+    /// When the last listing that it gave was asked for.
+    pub read_at: Cell<Option<Moment>>,
+    pub awaited_since: Cell<Option<Moment>>,
+    /// Why the latest attempt to list it failed.
+    pub error: RefCell<Option<String>>,
+    pub controller_vm: Cell<Option<VmId>>,
+    /// The account's quotas and its group's.
+    pub quotas: RefCell<Vec<Quotas>>,
+    pub costs: RefCell<BTreeMap<PoolName, Cost>>,
+    /// Why the controller has no lasting token of its own.
+    pub token_trouble: RefCell<Option<String>>,
+    /// Held from a reading of the quotas until the VMs that they allow have been made.
+    pub quota_turn: Mutex<()>,
+    pub request_turns: Semaphore,
+    pub hurry_listing: Notify,
+    pub hurry_account: Notify,
+}
+
+pub struct Login {
+    pub client: Cloud,
+    pub access: CloudAccess,
+    /// The token or the password that `client` sends.
+    pub secret: String,
+    pub user: u32,
+}
+
+impl Connection {
+    pub fn new(name: CloudName) -> Rc<Self> {
+        Rc::new(Self {
+            name,
+            login: RefCell::default(),
+            read_at: Cell::default(),
+            awaited_since: Cell::default(),
+            error: RefCell::default(),
+            controller_vm: Cell::default(),
+            quotas: RefCell::default(),
+            costs: RefCell::default(),
+            token_trouble: RefCell::default(),
+            quota_turn: Mutex::default(),
+            request_turns: Semaphore::new(REQUESTS_AT_ONCE),
+            hurry_listing: Notify::new(),
+            hurry_account: Notify::new(),
+        })
+    }
+
+    pub fn login(&self) -> Result<Rc<Login>, String> {
+        self.login.borrow().clone().ok_or_else(|| format!("the controller is not logged in to cloud {}", self.name))
+    }
+
+    /// Why the cloud cannot be read now. `None` too while its first listing is awaited, for a while.
+    pub fn failure(&self, now: Moment) -> Option<String> {
+        let is_slow = self.awaited_since.get().is_some_and(|since| now.since(since) > SLOW);
+        self.error.borrow().clone().or_else(|| is_slow.then(|| "it is slow to answer".to_owned()))
+    }
+
+    pub fn allowance(&self, pool: &PoolName) -> Option<Allowance> {
+        let cost = self.costs.borrow().get(pool)?.clone();
+        let tightest = self.quotas.borrow().iter().filter_map(|quotas| quotas.room_for(&cost)).min_by_key(|it| it.0);
+        tightest.map(|(vms, cause)| Allowance { vms, cause })
+    }
+}

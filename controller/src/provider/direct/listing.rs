@@ -1,0 +1,133 @@
+//! Says what the ledger and the clouds hold, in the planner's terms.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use oneburst_appliance::clock;
+use oneburst_model::{Moment, PoolName, Problem, Subpool, VmId, VmState, channel, printable, record};
+use oneburst_planner::cloud::{Blocker, Cloud, Intake, Listing, Offer, Place, Remedy, Role, VmDetail};
+
+use super::connection::Connection;
+use super::ledger::Entry;
+use super::state::State;
+use crate::provider::CloudReading;
+use crate::serve::channel::Members;
+
+pub const SOURCE: &str = "OpenNebula";
+/// After this, `status` says that a request has had no answer.
+const USUAL_ANSWER: Duration = Duration::from_secs(5);
+const MOST_ABANDONED_NAMED: usize = 10;
+
+impl State {
+    pub fn reading(&self) -> CloudReading {
+        let (now, connections) = (clock::steady(), self.connections());
+        let failures: Vec<_> = connections.iter().map(|cloud| cloud.failure(now)).collect();
+        let error = failures.iter().all(Option::is_some).then(|| {
+            let named =
+                connections.iter().zip(failures.iter().flatten()).map(|(it, why)| format!("cloud {}: {why}", it.name));
+            named.collect::<Vec<_>>().join("; ")
+        });
+        // Or a cloud that is a moment slower to answer for the first time would lose its turn to the next.
+        let is_awaited =
+            connections.iter().zip(&failures).any(|(it, failure)| it.read_at.get().is_none() && failure.is_none());
+        let read_at = connections.iter().filter_map(|cloud| cloud.read_at.get()).max().filter(|_| !is_awaited);
+        let mut problems: Vec<_> =
+            connections.iter().filter_map(|it| it.token_trouble.borrow().clone()).map(Problem::new).collect();
+        problems.extend(connections.iter().filter_map(|cloud| self.abandoned_in(cloud)));
+        CloudReading { listing: read_at.map(|read_at| self.listing(read_at, now)), error, problems }
+    }
+
+    fn listing(&self, read_at: Moment, now: Moment) -> Listing {
+        let (settings, ledger, clouds) = (self.settings.borrow(), self.ledger.borrow(), self.clouds.borrow());
+        let members = self.channel.as_ref().map(|channel| channel.members());
+        let mut roles: BTreeMap<_, _> =
+            settings.config.pools.keys().map(|pool| (pool.to_string(), Role::default())).collect();
+        let mut details = BTreeMap::new();
+        for (vm, entry) in ledger.vms.iter().filter(|(_, entry)| entry.counts()) {
+            let read_at = clouds.get(&entry.cloud).and_then(|cloud| cloud.read_at.get()).unwrap_or_default();
+            let boot_timeout = settings.config.pools.get(&entry.pool).map_or(Duration::MAX, |pool| pool.boot_timeout);
+            let note = note(*vm, entry, members.as_deref(), boot_timeout, now);
+            let detail = detail(entry, note, read_at);
+            let role = roles.entry(entry.pool.to_string()).or_default();
+            role.vms.push(*vm);
+            if detail.state == VmState::PoweredOff {
+                let (symptom, reason) = ("is powered off", "it is powered off, and counts against its pool's max");
+                role.blockers.push(Blocker { vm: *vm, remedy: Remedy::PowerOn, symptom, reason });
+            }
+            details.insert(*vm, detail);
+        }
+        let describe = |cloud: &Connection| {
+            let offer = |pool: &PoolName| {
+                let subpool = Subpool { pool: pool.clone(), cloud: Some(cloud.name.clone()) };
+                Offer {
+                    allowance: cloud.allowance(pool),
+                    changed_after: self.changed_after.borrow().get(&subpool).copied(),
+                }
+            };
+            let offers = settings.config.pools.keys().map(|pool| (pool.clone(), offer(pool))).collect();
+            Cloud { error: cloud.failure(now), offers }
+        };
+        Listing {
+            read_at,
+            service: self.cluster,
+            source: SOURCE,
+            complete: true,
+            roles,
+            details,
+            intake: match self.address.get().is_some() || self.channel.is_none() {
+                true => Intake::Open { requests_at_once: usize::MAX },
+                false => Intake::Busy { wait: "waits for the controller to have something to tell its workers" },
+            },
+            state_name: "RUNNING".to_owned(),
+            clouds: clouds.iter().map(|(name, cloud)| (name.clone(), describe(cloud))).collect(),
+        }
+    }
+
+    fn abandoned_in(&self, cloud: &Connection) -> Option<Problem> {
+        let ledger = self.ledger.borrow();
+        let abandoned = ledger.vms.values().filter(|entry| entry.cloud == cloud.name && !entry.counts());
+        let ids: Vec<_> =
+            abandoned.filter_map(|entry| Some(entry.id?.to_string())).take(MOST_ABANDONED_NAMED).collect();
+        let (name, ids) = (&cloud.name, ids.first().map(|_| ids.join(","))?);
+        Some(Problem::new(format!(
+            "VM {ids} of cloud {name} is on a lost host, where oned cannot terminate it. It is abandoned, and no longer \
+             counts against max. Unless the host returns, the cloud's administrator must run \
+             `onevm recover --delete {ids}`"
+        )))
+    }
+}
+
+fn detail(entry: &Entry, note: Option<String>, read_at: Moment) -> VmDetail {
+    let seen = entry.seen.as_ref();
+    VmDetail {
+        read_at,
+        state: if entry.absences > 0 { VmState::Done } else { seen.map_or(VmState::Other, |seen| seen.vm.state) },
+        ready: true,
+        runs_worker_agent: true,
+        guest_answers: seen.is_some_and(|seen| seen.guest_answers),
+        note,
+        place: Some(Place {
+            cloud: entry.cloud.clone(),
+            id: entry.id.map(|id| id.0),
+            is_locked: seen.is_some_and(|seen| seen.vm.is_locked),
+        }),
+    }
+}
+
+/// What keeps a VM from joining, as far as the cloud, the worker or its silence tells.
+fn note(vm: VmId, entry: &Entry, members: Option<&Members>, boot_timeout: Duration, now: Moment) -> Option<String> {
+    let Some(seen) = &entry.seen else {
+        let is_overdue = entry.asked_at.is_some() || entry.sent_at.is_some_and(|at| now.since(at) > USUAL_ANSWER);
+        return (entry.id.is_none() && is_overdue).then(|| "oned has not answered the request for it".to_owned());
+    };
+    let is_silent = || seen.vm.state == VmState::Running && now.since(seen.since) > boot_timeout / 2;
+    match members.map(|members| (members.attribute(vm, record::PROBLEM), members.has_called(vm))) {
+        _ if seen.vm.trouble.is_some() => seen.vm.trouble.as_deref().map(printable),
+        Some((Some(problem), _)) => Some(printable(problem)),
+        Some((None, false)) if is_silent() => Some(format!(
+            "it runs and has not called the controller; its network must reach port {} there, and its image be oneburst's",
+            channel::PORT
+        )),
+        _ => None,
+    }
+}

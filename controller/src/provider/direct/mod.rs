@@ -1,0 +1,219 @@
+//! The provider that talks to oned itself, in one cloud or in several.
+//!
+//! It numbers the cluster's VMs in a [`ledger`], lists each cloud by itself, and serves the workers their channel. Its
+//! files are in a folder that only root can enter.
+
+mod account;
+mod connection;
+mod ledger;
+mod listing;
+mod own_vm;
+mod requests;
+mod state;
+mod tokens;
+mod watcher;
+
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+
+use futures_util::future::join_all;
+use oneburst_appliance::files::{self, PRIVATE_DIR};
+use oneburst_cluster::Config;
+use oneburst_direct::{Catalogue, Deployment, Recipe};
+use oneburst_model::{CloudName, PoolName, record, rollout};
+use oneburst_onegate::{Context, Value};
+use oneburst_opennebula::Vm;
+use oneburst_planner::Outcome;
+use oneburst_planner::cloud::{Allowance, Listing};
+use tokio::sync::Notify;
+
+use super::{Attributes, CloudReading, Provider, Publication, Request};
+use crate::serve::channel::Channel;
+use crate::store;
+use own_vm::OwnVm;
+use state::{Settings, State};
+
+pub fn dir() -> PathBuf {
+    Path::new(store::DIR).join("direct")
+}
+
+/// Whether `deploy` has made this controller for the direct provider.
+pub fn is_deployed(context: &Context) -> bool {
+    context.get(Deployment::VARIABLE).is_some()
+}
+
+pub struct Direct {
+    state: Rc<State>,
+    own_vm: OwnVm,
+    has_new_clouds: Notify,
+}
+
+/// What a command finds when it tries one cloud.
+pub struct Trial {
+    pub endpoint: String,
+    pub workers: Vec<Vm>,
+    /// For each pool that uses the cloud, what its quotas allow, or why no VM of it could be made.
+    pub pools: Vec<(PoolName, Result<Option<Allowance>, String>)>,
+}
+
+impl Direct {
+    /// For the agent. `is_new` says that this controller has never run.
+    pub fn start(dir: &Path, config: &Config, context: &Context, port: u16, is_new: bool) -> anyhow::Result<Self> {
+        let settings = Settings::new(config, context)?;
+        files::make_dir(dir, PRIVATE_DIR)?;
+        let channel = Channel::start(dir, settings.deployment.cluster, port)?;
+        let state = State::load(dir, settings, is_new, Some(channel));
+        state.save_ledger();
+        state.announce();
+        Ok(Self::of(state))
+    }
+
+    /// For a command, which only reads.
+    pub fn open(dir: &Path, config: &Config, context: &Context) -> anyhow::Result<Self> {
+        Ok(Self::of(State::load(dir, Settings::new(config, context)?, true, None)))
+    }
+
+    fn of(state: State) -> Self {
+        Self { state: Rc::new(state), own_vm: OwnVm::default(), has_new_clouds: Notify::new() }
+    }
+
+    /// The cloud that the controller runs in.
+    pub fn home(&self) -> CloudName {
+        self.state.settings.borrow().deployment.home.clone()
+    }
+
+    /// Every token that the controller has, or was given.
+    pub fn secrets(&self) -> Vec<String> {
+        let (settings, tokens) = (self.state.settings.borrow(), self.state.tokens.borrow());
+        tokens.all().values().map(|own| &own.token).chain(settings.given_tokens.values()).cloned().collect()
+    }
+
+    /// Tries all that a request for a VM needs, short of making one.
+    pub async fn try_cloud(&self, name: &CloudName) -> Result<Trial, String> {
+        let (state, brief) = (&self.state, |error: oneburst_opennebula::Error| error.in_brief());
+        let cloud = state.cloud(name).ok_or("it is not configured")?;
+        let login = state.log_in(&cloud).await?;
+        let mut workers = login.client.own_vms().await.map_err(brief)?;
+        workers.retain(|vm| oneburst_direct::names::parse_worker(state.cluster, &vm.name).is_some());
+        state.read_quotas(&cloud, &login).await.map_err(brief)?;
+        let catalogue = Catalogue::read(&login.client, login.user).await.map_err(brief)?;
+        let settings = state.settings.borrow().clone();
+        let mut pools = Vec::new();
+        for (pool, choices) in settings.config.pools.keys().filter_map(|it| Some((it, settings.choices(it, name)?))) {
+            let recipe = Recipe::new(&login.client, &catalogue, &choices).await.map_err(brief);
+            let cost = recipe.map(|recipe| cloud.costs.borrow_mut().insert(pool.clone(), recipe.cost));
+            pools.push((pool.clone(), cost.map(|_| cloud.allowance(pool))));
+        }
+        Ok(Trial { endpoint: login.access.endpoint.clone(), workers, pools })
+    }
+
+    /// Gives each cloud a task of its own. Never returns.
+    async fn follow_clouds(&self) {
+        let mut followed: Vec<Weak<_>> = Vec::new();
+        loop {
+            followed.retain(|cloud| cloud.strong_count() > 0);
+            for cloud in self.state.connections() {
+                if !followed.iter().any(|known| known.as_ptr() == Rc::as_ptr(&cloud)) {
+                    followed.push(Rc::downgrade(&cloud));
+                    let state = Rc::clone(&self.state);
+                    tokio::task::spawn_local(async move { state.follow(&cloud).await });
+                }
+            }
+            self.has_new_clouds.notified().await;
+        }
+    }
+}
+
+impl Provider for Direct {
+    const SOURCE: &str = listing::SOURCE;
+
+    async fn run(&self) {
+        tokio::join!(self.follow_clouds(), self.own_vm.run(&self.state));
+    }
+
+    fn configure(&self, config: &Config, context: &Context) {
+        let Ok(new) = Settings::new(config, context) else { return };
+        if self.state.settings.replace(new.clone()) != new {
+            for cloud in self.state.connections() {
+                cloud.costs.take();
+                let access = new.deployment.clouds.get(&cloud.name).map(|it| (&it.endpoint, &it.authority));
+                let is_in_a_table =
+                    new.config.clouds.get(&cloud.name).is_some_and(|it| it.endpoint.is_some() || it.ca.is_some());
+                let has_moved = |login: &mut Rc<connection::Login>| {
+                    is_in_a_table || access.is_some_and(|it| it != (&login.access.endpoint, &login.access.authority))
+                };
+                cloud.login.borrow_mut().take_if(has_moved);
+                cloud.hurry_account.notify_one();
+            }
+            self.state.follow_settings();
+            self.state.save_ledger();
+            self.has_new_clouds.notify_one();
+            self.hurry();
+        }
+    }
+
+    fn latest(&self) -> CloudReading {
+        self.state.news.set(false);
+        self.state.channel.iter().for_each(|channel| channel.members().has_news = false);
+        self.state.reading()
+    }
+
+    fn has_news(&self) -> bool {
+        self.state.news.get() || self.state.channel.as_ref().is_some_and(|channel| channel.members().has_news)
+    }
+
+    /// Each listing shows all that there is to know of every VM.
+    fn inspect(&self, _: &std::collections::BTreeSet<oneburst_model::VmId>) {}
+
+    fn hurry(&self) {
+        self.state.awaited.set(true);
+        self.state.connections().iter().for_each(|cloud| cloud.hurry_listing.notify_one());
+    }
+
+    async fn read_everything(&self) -> anyhow::Result<Listing> {
+        let read = async |cloud: Rc<connection::Connection>| cloud.error.replace(self.state.read(&cloud).await.err());
+        join_all(self.state.connections().into_iter().map(read)).await;
+        let CloudReading { listing, error, .. } = self.state.reading();
+        listing.filter(|_| error.is_none()).ok_or_else(|| anyhow::anyhow!(error.unwrap_or_default()))
+    }
+
+    async fn send(&self, request: &Request) -> Outcome {
+        match *request {
+            Request::Grow { ref pool, cloud: Some(ref cloud), from, to } => {
+                self.state.grow(pool, cloud, from, to).await
+            }
+            Request::Terminate { vm, hard: false } => self.state.act(vm, "terminate").await,
+            Request::Terminate { vm, hard: true } => self.state.act(vm, "terminate-hard").await,
+            Request::PowerOff(vm) => self.state.act(vm, "poweroff").await,
+            Request::PowerOn(vm) => self.state.act(vm, "resume").await,
+            Request::Grow { cloud: None, .. } | Request::MarkReady(_) => {
+                Outcome::Failed("only OneFlow takes such a request".to_owned())
+            }
+        }
+    }
+
+    /// Workers read the attributes from the channel. Only those that are no secret go to the controller's VM.
+    fn publish(&self, attributes: Attributes) {
+        for (key, value) in attributes.iter().filter(|(key, _)| [record::ADDRESSES, rollout::ATTRIBUTE].contains(key)) {
+            self.own_vm.set(key, value.as_str());
+        }
+        self.own_vm.set(record::READY, "YES");
+        // A network on which people log in comes first, and the cluster's last.
+        let addresses = attributes.iter().find(|(key, _)| *key == record::ADDRESSES);
+        self.state.address.set(addresses.and_then(|(_, all)| all.as_str().rsplit(' ').next()?.parse().ok()));
+        let attributes = attributes.iter().map(|(key, value)| ((*key).to_owned(), value.as_str().to_owned()));
+        self.state.channel.iter().for_each(|channel| channel.members().publish(attributes.clone().collect()));
+    }
+
+    fn publish_problem(&self, problem: Option<&str>) {
+        self.own_vm.set(record::PROBLEM, Value::sentence(problem.unwrap_or_default()).as_str());
+    }
+
+    fn publication(&self) -> Publication {
+        let of_the_channel = |channel: &Channel| {
+            let members = channel.members();
+            Publication { is_readable: members.is_published(), refusal: members.trouble.clone() }
+        };
+        self.state.channel.as_ref().map(of_the_channel).unwrap_or_default()
+    }
+}

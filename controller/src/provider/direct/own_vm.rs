@@ -1,0 +1,65 @@
+//! What the controller keeps in its own cloud for the workstation's commands: its VM's attributes, which only the
+//! account can write, and the clouds that it uses, in the cluster's register.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use oneburst_direct::{CloudAccess, Register};
+use oneburst_model::CloudName;
+use oneburst_opennebula::template_text::render;
+use serde_json::{Map, Value as Json};
+use tokio::time::sleep;
+
+use super::state::State;
+
+const GLANCE_EVERY: Duration = Duration::from_millis(200);
+const RETRY: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct OwnVm {
+    attributes: RefCell<Map<String, Json>>,
+}
+
+impl OwnVm {
+    pub fn set(&self, key: &str, value: &str) {
+        self.attributes.borrow_mut().insert(key.to_owned(), value.into());
+    }
+
+    /// Never returns. It calls oned only when something has changed.
+    pub async fn run(&self, state: &State) {
+        let (mut attributes, mut clouds) = (Map::new(), BTreeMap::new());
+        loop {
+            let outcomes =
+                [self.write_attributes(state, &mut attributes).await, write_clouds(state, &mut clouds).await];
+            sleep(if outcomes.contains(&Some(false)) { RETRY } else { GLANCE_EVERY }).await;
+        }
+    }
+
+    /// `None` if nothing was sent, and otherwise whether it is `written`.
+    async fn write_attributes(&self, state: &State, written: &mut Map<String, Json>) -> Option<bool> {
+        let wanted = Some(self.attributes.borrow().clone()).filter(|wanted| wanted != written)?;
+        let home = state.cloud(&state.settings.borrow().deployment.home)?;
+        let (login, vm) = (home.login().ok()?, home.controller_vm.get()?);
+        Some(login.client.merge_attributes(vm, render(&wanted)).await.map(|()| *written = wanted).is_ok())
+    }
+}
+
+async fn write_clouds(state: &State, written: &mut BTreeMap<CloudName, CloudAccess>) -> Option<bool> {
+    let in_use = state.tokens.borrow().all().iter().map(|(name, it)| (name.clone(), it.access.clone())).collect();
+    let in_use = Some(in_use).filter(|in_use| in_use != written)?;
+    let (home, cluster) = {
+        let settings = state.settings.borrow();
+        (state.cloud(&settings.deployment.home)?, settings.deployment.name.clone())
+    };
+    let login = home.login().ok()?;
+    let write = async {
+        match Register::find(&login.client, login.user, &cluster).await? {
+            Some(register) if register.deployment.cluster == state.cluster && register.clouds_in_use != in_use => {
+                register.set_clouds_in_use(&login.client, &in_use).await
+            }
+            _ => Ok(()),
+        }
+    };
+    Some(write.await.map(|()| *written = in_use).is_ok())
+}

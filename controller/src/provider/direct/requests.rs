@@ -1,0 +1,166 @@
+//! Sends the planner's requests to a cloud.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use oneburst_appliance::clock;
+use oneburst_direct::{Catalogue, Recipe, names};
+use oneburst_model::{CloudName, PoolName, VmId, VmState, channel};
+use oneburst_planner::Outcome;
+use tokio::time::sleep;
+
+use super::connection::{Connection, Login};
+use super::ledger::Fate;
+use super::state::State;
+
+const GLANCE_EVERY: Duration = Duration::from_millis(250);
+
+impl State {
+    /// The VMs are in the ledger, and so count against `max`, before anything is awaited.
+    pub async fn grow(&self, pool: &PoolName, cloud: &CloudName, from: u32, to: u32) -> Outcome {
+        let Some(cloud) = self.cloud(cloud).filter(|_| self.ledger.borrow().count(pool) <= from) else {
+            return Outcome::Skipped("the pool has changed since the plan was made".to_owned());
+        };
+        let recorded = self.ledger.borrow_mut().record(pool, &cloud.name, to - from);
+        let numbers = match recorded {
+            Ok(numbers) => numbers,
+            Err(error) => return Outcome::Failed(format!("the request could not be recorded: {error}")),
+        };
+        self.announce();
+        let outcome = self.make_vms(pool, &cloud, &numbers).await.unwrap_or_else(Outcome::Failed);
+
+        let mut ledger = self.ledger.borrow_mut();
+        let is_unsent = |number: &VmId| ledger.vms.get(number).is_some_and(|entry| entry.sent_at.is_none());
+        let unsent: Vec<_> = numbers.into_iter().filter(is_unsent).collect();
+        ledger.strike_out(&unsent);
+        drop(ledger);
+        self.save_ledger();
+        self.announce();
+        cloud.hurry_account.notify_one();
+        outcome
+    }
+
+    async fn make_vms(&self, pool: &PoolName, cloud: &Connection, numbers: &[VmId]) -> Result<Outcome, String> {
+        let Some(choices) = self.settings.borrow().choices(pool, &cloud.name) else {
+            return Ok(Outcome::Skipped("the pool no longer uses that cloud".to_owned()));
+        };
+        let login = cloud.login()?;
+        // Names are looked up each time, so that an image or a template can be replaced under its name.
+        let recipe =
+            async { Recipe::new(&login.client, &Catalogue::read(&login.client, login.user).await?, &choices).await };
+        let recipe = recipe.await.map_err(|error| error.in_brief())?;
+        cloud.costs.borrow_mut().insert(pool.clone(), recipe.cost.clone());
+
+        let quota_turn = cloud.quota_turn.lock().await;
+        self.read_quotas(cloud, &*cloud.login()?).await.map_err(|error| error.in_brief())?;
+        let allowance = cloud.allowance(pool);
+        let quota_turn = allowance.is_some().then_some(quota_turn);
+        if let Some(none) = allowance.as_ref().filter(|allowance| allowance.vms == 0) {
+            return Ok(Outcome::Skipped(none.cause.clone()));
+        }
+        let failure = RefCell::new(None);
+        let make = async |number: &VmId| {
+            let _turn = cloud.request_turns.acquire().await;
+            if failure.borrow().is_none() {
+                let made = async { self.make_vm(pool, cloud, &*cloud.login()?, &recipe, *number).await }.await;
+                failure.replace_with(|earlier| earlier.take().or(made.err()));
+            }
+        };
+        join_all(numbers.iter().take(allowance.map_or(usize::MAX, |it| it.vms as usize)).map(make)).await;
+        // So that the next plan knows what is left, and turns to the next cloud at once.
+        if quota_turn.is_some() {
+            self.read_quotas(cloud, &*cloud.login()?).await.ok();
+        }
+        failure.into_inner().map_or(Ok(Outcome::Done), Err)
+    }
+
+    async fn make_vm(
+        &self,
+        pool: &PoolName,
+        cloud: &Connection,
+        login: &Login,
+        recipe: &Recipe,
+        number: VmId,
+    ) -> Result<(), String> {
+        let (channel, address) =
+            self.channel.as_ref().zip(self.address.get()).ok_or("the controller has no address yet")?;
+        let variables = vec![
+            ("SET_HOSTNAME", pool.node_name(number)),
+            (channel::ADDRESS, address.to_string()),
+            (channel::FINGERPRINT, channel.fingerprint()),
+            (channel::TOKEN, channel.join_token(number)),
+            (channel::VM, number.to_string()),
+            (channel::CLOUD, cloud.name.to_string()),
+        ];
+        self.ledger
+            .borrow_mut()
+            .vms
+            .entry(number)
+            .and_modify(|entry| (entry.sent_at, entry.controller) = (Some(clock::steady()), Some(address)));
+        let listed_id = || self.ledger.borrow().vms.get(&number)?.id;
+        // If the answer is lost, a listing tells just as well.
+        let is_listed = async {
+            loop {
+                sleep(GLANCE_EVERY).await;
+                if let Some(id) = listed_id() {
+                    return Ok(id);
+                }
+            }
+        };
+        let name = names::worker(self.cluster, pool, number);
+        let answer = tokio::select! {
+            answer = recipe.make(&login.client, &name, pool.as_str(), variables) => answer,
+            listed = is_listed => listed,
+        };
+        let mut ledger = self.ledger.borrow_mut();
+        let Some(entry) = ledger.vms.get_mut(&number) else { return Ok(()) };
+        entry.asked_at = Some(clock::steady());
+        match answer {
+            _ if entry.id.is_some() => {}
+            Ok(id) => entry.id = Some(id),
+            Err(error) if error.may_have_taken_effect() => return Err(error.in_brief()),
+            Err(error) => {
+                ledger.strike_out(&[number]);
+                return Err(error.in_brief().replace(&channel.join_token(number), "(hidden)"));
+            }
+        }
+        Ok(())
+    }
+
+    /// `action` is as `onevm` names it.
+    pub async fn act(&self, number: VmId, action: &str) -> Outcome {
+        let found = self.ledger.borrow().vms.get(&number).map(|entry| {
+            (entry.cloud.clone(), entry.id, entry.seen.as_ref().is_some_and(|seen| seen.vm.state == VmState::Lost))
+        });
+        // What was wanted of a VM that has gone no longer matters.
+        let Some((cloud, id, is_lost)) = found else { return Outcome::Done };
+        let Some((id, login)) = id.zip(self.cloud(&cloud).and_then(|cloud| cloud.login().ok())) else {
+            return Outcome::Skipped("its cloud has not shown it yet".to_owned());
+        };
+        let note = |fate: Fate, asked_at| {
+            self.ledger
+                .borrow_mut()
+                .vms
+                .entry(number)
+                .and_modify(|entry| (entry.fate, entry.asked_at) = (fate, asked_at));
+            self.save_ledger();
+        };
+        // Recorded first, since a terminate that fails on a lost host makes oned show the VM as running.
+        let may_be_abandoned = is_lost && action.starts_with("terminate");
+        if may_be_abandoned {
+            note(Fate::EndingOnLostHost, None);
+        }
+        let outcome = match login.client.act_on_vm(id, action).await {
+            Ok(()) => Outcome::Done,
+            Err(error) if error.may_have_taken_effect() => Outcome::Unknown(error.in_brief()),
+            Err(error) => Outcome::Failed(error.in_brief()),
+        };
+        let is_undecided = || self.ledger.borrow().vms.get(&number).is_some_and(|entry| entry.counts());
+        if may_be_abandoned && is_undecided() {
+            let fate = if let Outcome::Failed(_) = outcome { Fate::Ordinary } else { Fate::EndingOnLostHost };
+            note(fate, Some(clock::steady()));
+        }
+        outcome
+    }
+}

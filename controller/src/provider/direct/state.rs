@@ -1,0 +1,122 @@
+//! What the provider's tasks share. They all run on the loop's thread, and hold no borrow across a wait.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::Context as _;
+use oneburst_appliance::clock;
+use oneburst_cluster::Config;
+use oneburst_direct::{Deployment, TOKENS_VARIABLE, Tokens, VmChoices};
+use oneburst_model::encoding::decode;
+use oneburst_model::{CloudName, PoolName, ServiceId, Subpool, VmId};
+use oneburst_onegate::Context;
+
+use super::connection::Connection;
+use super::ledger::Ledger;
+use super::tokens::TokenStore;
+use crate::serve::channel::Channel;
+
+pub struct State {
+    pub cluster: ServiceId,
+    pub settings: RefCell<Settings>,
+    pub ledger: RefCell<Ledger>,
+    pub tokens: RefCell<TokenStore>,
+    /// The clouds of the configuration, and those that it has dropped and that still have VMs.
+    pub clouds: RefCell<BTreeMap<CloudName, Rc<Connection>>>,
+    /// For each subpool, the last VM that was made from other settings.
+    pub changed_after: RefCell<BTreeMap<Subpool, VmId>>,
+    /// `None` for a command that only reads.
+    pub channel: Option<Channel>,
+    /// The controller's address on the cluster's network, once it has one.
+    pub address: Cell<Option<Ipv4Addr>>,
+    /// Something has changed, or a reading that was waited for has come.
+    pub news: Cell<bool>,
+    pub awaited: Cell<bool>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Settings {
+    pub config: Config,
+    pub deployment: Deployment,
+    /// Those in the controller's context.
+    pub given_tokens: Tokens,
+}
+
+impl Settings {
+    pub fn new(config: &Config, context: &Context) -> anyhow::Result<Self> {
+        let deployment = context.get(Deployment::VARIABLE).and_then(decode);
+        let deployment = deployment.with_context(|| {
+            format!("the context's {} is not as `oneburst deploy` writes it; run that again", Deployment::VARIABLE)
+        })?;
+        let given_tokens = context.get(TOKENS_VARIABLE).and_then(decode).unwrap_or_default();
+        Ok(Self { config: config.clone(), deployment, given_tokens })
+    }
+
+    /// `None` unless the pool uses that cloud.
+    pub fn choices(&self, pool: &PoolName, cloud: &CloudName) -> Option<VmChoices> {
+        let uses_it = self.config.pools.get(pool)?.clouds.contains(cloud);
+        uses_it.then(|| VmChoices::of_pool(&self.config, &self.deployment, pool, cloud))
+    }
+}
+
+impl State {
+    pub fn load(dir: &Path, settings: Settings, is_new: bool, channel: Option<Channel>) -> Self {
+        let state = Self {
+            cluster: settings.deployment.cluster,
+            settings: settings.into(),
+            ledger: Ledger::load(dir, is_new, clock::now()).into(),
+            tokens: TokenStore::load(dir).into(),
+            clouds: RefCell::default(),
+            changed_after: RefCell::default(),
+            channel,
+            address: Cell::default(),
+            news: Cell::default(),
+            awaited: Cell::default(),
+        };
+        state.follow_settings();
+        state
+    }
+
+    /// Takes up new clouds, and notes which VMs were made from other settings.
+    pub fn follow_settings(&self) {
+        let (settings, tokens, mut ledger) = (self.settings.borrow(), self.tokens.borrow(), self.ledger.borrow_mut());
+        let named = settings.config.clouds.iter().map(|(name, _)| name).chain(tokens.all().keys());
+        for name in named.chain(ledger.vms.values().map(|entry| &entry.cloud)) {
+            self.clouds.borrow_mut().entry(name.clone()).or_insert_with(|| Connection::new(name.clone()));
+        }
+        let subpools = settings.config.pools.iter().flat_map(|(name, pool)| pool.subpools(name));
+        let changed_after = |subpool: Subpool| {
+            let digest = settings.choices(&subpool.pool, subpool.cloud.as_ref()?)?.digest();
+            Some((subpool.clone(), ledger.note_settings(subpool, digest)?))
+        };
+        self.changed_after.replace(subpools.filter_map(changed_after).collect());
+    }
+
+    pub fn cloud(&self, name: &CloudName) -> Option<Rc<Connection>> {
+        self.clouds.borrow().get(name).cloned()
+    }
+
+    pub fn connections(&self) -> Vec<Rc<Connection>> {
+        self.clouds.borrow().values().cloned().collect()
+    }
+
+    /// To be called when the ledger has changed: a join token is good from the request until the VM has gone.
+    pub fn announce(&self) {
+        let ledger = self.ledger.borrow();
+        let members = ledger.vms.iter().filter(|(_, entry)| entry.counts() && entry.absences == 0);
+        if let Some(channel) = &self.channel {
+            channel.members().admit_only(members.map(|(vm, entry)| (*vm, &entry.pool)));
+        }
+        self.news.set(true);
+    }
+
+    /// For what the listings would give again. A request is recorded by the ledger itself.
+    pub fn save_ledger(&self) {
+        if let Err(error) = self.ledger.borrow().save() {
+            tracing::debug!("{error}");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Takes the controller's tokens, ends it, and then ends the cluster's VMs in every cloud.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use oneburst_cluster::{CloudName, Config};
+use oneburst_direct::{Register, names};
+use oneburst_model::{ServiceId, VmId, VmState, count};
+use oneburst_opennebula::{Error as CloudError, listed};
+use serde_json::json;
+
+use super::site::{self, Site};
+use crate::cli::Destroy;
+use crate::commands::watch::{GRACE, Progress, describe};
+use crate::{Console, Error};
+
+/// How long the clouds must stay empty, since oned may still be carrying out the controller's last request.
+const QUIET: Duration = Duration::from_secs(3);
+
+pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
+    let name = &config.name;
+    let (sites, register) = site::open_all(&options.file, config, &options.access, &options.skip_cloud).await?;
+    let mut ended = BTreeMap::new();
+    if let Some(register) = &register {
+        let cluster = register.deployment.cluster;
+        check_none_is_missed(register, &sites, options)?;
+        let mut vms = 0;
+        for site in &sites {
+            vms += site.vms(cluster).await.map_err(|error| site.blame(error))?.len();
+        }
+        let question = format!(
+            "Destroy cluster {name}, with its {}? Running jobs and all files on their disks are lost.",
+            count(vms, "VM")
+        );
+        if !options.yes && !console.confirm(question) {
+            return Err(Error::Declined);
+        }
+        ended = end(&sites, cluster, options, console).await?;
+        sites[0].client.delete_vm_template(register.template).await.map_err(|error| sites[0].blame(error))?;
+        for cloud in &options.skip_cloud {
+            console.say(format!(
+                "In cloud {cloud}, delete the VMs and revoke the tokens that begin with {}.",
+                names::prefix(cluster)
+            ));
+        }
+    }
+    let vms: Vec<_> = ended.values().flatten().collect();
+    match register.map(|register| register.deployment.cluster) {
+        id if options.json => {
+            console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": vms, "clouds": ended })))
+        }
+        Some(_) => console.print(format!("Cluster {name} is destroyed.")),
+        None => console.print(format!("You have no cluster called {name}.")),
+    }
+}
+
+fn check_none_is_missed(register: &Register, sites: &[Site], options: &Destroy) -> Result<(), Error> {
+    let used = register.deployment.clouds.iter().chain(&register.clouds_in_use);
+    for (cloud, access) in used.filter(|(cloud, _)| !options.skip_cloud.contains(cloud)) {
+        if !sites.iter().any(|site| site.name == *cloud && site.access.user == access.user) {
+            let problem = format!(
+                "the cluster uses it, as {} at {}; give the file a table for it with that account, or pass --skip-cloud {cloud}",
+                access.user, access.endpoint
+            );
+            return Err(Error::InCloud { cloud: cloud.clone(), problem });
+        }
+    }
+    Ok(())
+}
+
+/// Returns the VMs that it found in each cloud.
+async fn end(
+    sites: &[Site],
+    cluster: ServiceId,
+    options: &Destroy,
+    console: &mut Console<'_>,
+) -> Result<BTreeMap<CloudName, BTreeSet<VmId>>, Error> {
+    let (mut progress, mut quiet_since) = (Progress::new(options.timeout), Duration::ZERO);
+    let mut teardown = Teardown { cluster, hard: false, controller_runs: true, found: BTreeMap::new() };
+    loop {
+        teardown.hard = options.hard || progress.elapsed() > GRACE;
+        let (mut lines, mut details) = (Vec::new(), Vec::new());
+        for (index, site) in sites.iter().enumerate() {
+            match teardown.step(site, index == 0, &mut details).await {
+                Ok(0) => {}
+                Ok(vms) => lines.push(format!("{} left in cloud {}", count(vms, "VM"), site.name)),
+                Err(error @ CloudError::Unreachable { .. }) => lines.push(site.blame(error).to_string()),
+                Err(error) => return Err(site.blame(error)),
+            }
+        }
+        if !lines.is_empty() || !details.is_empty() {
+            quiet_since = progress.elapsed();
+        } else if progress.elapsed() > quiet_since + QUIET {
+            return Ok(teardown.found);
+        }
+        progress.show(lines, console);
+        match progress.pause().await {
+            Err(waited) if !progress.last().is_empty() => {
+                return Err(Error::VmsLeft {
+                    waited,
+                    reasons: listed(progress.last().iter().chain(&details).take(20)),
+                });
+            }
+            Err(_) => tokio::time::sleep(QUIET).await,
+            Ok(()) => {}
+        }
+    }
+}
+
+struct Teardown {
+    cluster: ServiceId,
+    hard: bool,
+    controller_runs: bool,
+    found: BTreeMap<CloudName, BTreeSet<VmId>>,
+}
+
+impl Teardown {
+    /// Returns how many VMs the cloud still has, and adds to `details` what it found.
+    async fn step(&mut self, site: &Site, is_home: bool, details: &mut Vec<String>) -> Result<usize, CloudError> {
+        let (prefix, controller) = (names::prefix(self.cluster), names::controller(self.cluster));
+        if site.revoke_tokens(|token| token.starts_with(&prefix)).await? > 0 {
+            details.push(format!("the controller had tokens for cloud {}", site.name));
+        }
+        let vms = site.vms(self.cluster).await?;
+        if is_home {
+            self.controller_runs = vms.iter().any(|vm| vm.name == controller);
+        }
+        self.found.entry(site.name.clone()).or_default().extend(vms.iter().map(|vm| vm.id));
+        // A controller that will not end, as on a lost host, has no token left to replace its workers with.
+        for vm in vms.iter().filter(|vm| vm.name == controller || !self.controller_runs || self.hard) {
+            details.push(describe(vm));
+            if self.hard || vm.state != VmState::ShuttingDown {
+                match site.client.act_on_vm(vm.id, if self.hard { "terminate-hard" } else { "terminate" }).await {
+                    // Some states take no terminate, and pass.
+                    Err(CloudError::Refused { reason, .. }) => details.push(reason),
+                    outcome => outcome?,
+                }
+            }
+        }
+        Ok(vms.len())
+    }
+}

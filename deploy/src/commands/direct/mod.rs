@@ -1,0 +1,12 @@
+//! `deploy` and `destroy` for a cluster file with `[clouds.NAME]`.
+//!
+//! The cluster's register is made first and deleted last. Its id is in the name of every VM and token, so a command that
+//! is cut off leaves nothing that the next cannot find.
+
+mod deploy;
+mod destroy;
+mod plan;
+mod site;
+
+pub use self::deploy::deploy;
+pub use self::destroy::destroy;

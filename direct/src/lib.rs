@@ -1,0 +1,14 @@
+//! What `deploy`, `destroy` and the controller agree on, in a cluster whose controller talks to oned itself.
+//!
+//! Such a cluster has a random id, which is in the [`names`] of its VMs and its tokens. `deploy` describes it in a
+//! [`Deployment`], which the controller's context carries and the cluster's [`Register`] keeps. Every VM is made from a
+//! [`Recipe`].
+
+mod deployment;
+pub mod names;
+mod recipe;
+mod register;
+
+pub use deployment::{CloudAccess, Deployment, TOKENS_VARIABLE, Tokens, VmOptions};
+pub use recipe::{Catalogue, MOST_GPUS, Recipe, VmChoices, WORKER_CPUS, check_input};
+pub use register::Register;

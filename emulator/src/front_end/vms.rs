@@ -1,0 +1,224 @@
+//! oned's calls that make, show and change VMs.
+
+use oneburst_model::{VmId, VmState};
+use serde_json::{Value as Json, json};
+
+use super::codes::{ACTION, AUTHORIZATION, INTERNAL, NO_EXISTS, not_authorized};
+use super::quota::{self, Amounts};
+use super::vm_template::{self, not_allocated};
+use super::{Account, FrontEnd, Records, Rejection, role};
+use crate::model::{Attributes, Vm};
+use crate::{Refusal, RoleSpec, Settings, VmAction};
+
+const LONGEST_NAME: usize = 128;
+/// The attributes that the short form of a VM's record has.
+const LISTED: [&str; 3] = ["ERROR", "LABELS", "SCHED_MESSAGE"];
+/// This lock keeps out only what an administrator does.
+const ADMIN_LOCK: i32 = 3;
+
+pub struct Made {
+    pub owner: Account,
+    pub cost: Amounts,
+}
+
+fn parse(text: &str) -> Result<Attributes, Rejection> {
+    Attributes::parse(text).ok_or_else(|| Rejection::new(INTERNAL, "Parse error."))
+}
+
+fn no_vm(id: VmId) -> Rejection {
+    Rejection::new(NO_EXISTS, format!("Error getting virtual machine [{id}]."))
+}
+
+impl Records {
+    /// `None` for a VM that the emulator's own administrator made, which anyone may manage.
+    fn owner_of(&self, vm: &Vm) -> Option<&Account> {
+        self.vms.get(&vm.id).map(|made| &made.owner).or_else(|| Some(&self.services.get(&vm.service?)?.owner))
+    }
+
+    /// `whole` adds the context and every attribute.
+    fn show(&self, vm: &Vm, settings: &Settings, whole: bool) -> Json {
+        let (state, lcm_state, _) = vm.phase.on_the_wire();
+        let mut record = json!({
+            "ID": vm.id, "UID": self.owner_of(vm).map_or(0, |owner| owner.id), "NAME": vm.name,
+            "STATE": state, "LCM_STATE": lcm_state,
+            "TEMPLATE": { "NIC": { "NIC_ID": 0, "IP": vm.address, "MAC": vm.mac() } },
+            "USER_TEMPLATE": LISTED.iter().filter_map(|key| Some((*key, vm.attributes.text(key)?))).collect::<Json>(),
+        });
+        if whole {
+            record["TEMPLATE"]["CONTEXT"] = vm.context(settings).iter().collect();
+            record["USER_TEMPLATE"] = vm_template::to_json(&vm.attributes);
+        }
+        if let Some(level) = self.locks.get(&vm.id) {
+            record["LOCK"] = json!({ "LOCKED": level });
+        }
+        record
+    }
+}
+
+impl FrontEnd {
+    /// Each attribute of `extra` replaces all the template's of that name.
+    pub(super) fn instantiate_vm(
+        &self,
+        caller: &Account,
+        template: i32,
+        name: &str,
+        on_hold: bool,
+        extra: &str,
+    ) -> Result<VmId, Rejection> {
+        let stored = self.vm_template(template)?;
+        let name = if name.is_empty() { stored.name.as_str() } else { name };
+        self.make_vm(caller, name, stored.attributes, parse(extra)?, on_hold)
+    }
+
+    pub(super) fn allocate_vm(&self, caller: &Account, text: &str, on_hold: bool) -> Result<VmId, Rejection> {
+        let vm = parse(text)?;
+        self.make_vm(caller, &vm.text("NAME").unwrap_or("one").to_owned(), Attributes::default(), vm, on_hold)
+    }
+
+    fn make_vm(
+        &self,
+        caller: &Account,
+        name: &str,
+        base: Attributes,
+        extra: Attributes,
+        on_hold: bool,
+    ) -> Result<VmId, Rejection> {
+        let mut vm = base.clone();
+        vm.merge(extra);
+        vm.remove("NAME");
+        if let Some(key) = vm_template::restricted_change(caller, &base, &vm)
+            .or_else(|| vm_template::restricted_change(caller, &vm, &base))
+        {
+            let reason = format!("User [{}] : User Template includes a restricted attribute {key}.", caller.id);
+            return Err(Rejection::new(AUTHORIZATION, reason));
+        }
+        let cost = quota::cost_of(&vm);
+        self.check_quotas(caller, &cost)?;
+        if let Some(char) = name.chars().find(|char| "&|:\\\";/'#{}$<>".contains(*char)) {
+            return Err(not_allocated(&format!("Invalid NAME, char '{char}' is not allowed")));
+        } else if name.len() > LONGEST_NAME {
+            return Err(not_allocated(&format!("Invalid NAME, max length is {LONGEST_NAME} chars")));
+        } else if vm.text("MEMORY") == Some("0") {
+            return Err(not_allocated("MEMORY attribute must be a positive integer value."));
+        }
+        let mut spec = RoleSpec::new("", 1);
+        role::check_devices(&vm, caller, &self.inventory)
+            .and_then(|()| role::equip(&mut spec, &vm, caller))
+            .map_err(|reason| not_allocated(&reason))?;
+        let mut records = self.records();
+        let made = self.emulator.change(|model| match on_hold {
+            true => model.oned.create_on_hold(name.into(), &spec, None),
+            false => model.oned.create(name.into(), &spec, None),
+        });
+        let network = vm.vectors("NIC").find_map(|nic| nic.get("NETWORK_ID")).map_or("0", String::as_str);
+        let id =
+            made.map_err(|_| not_allocated(&format!("Cannot get IP/MAC lease from virtual network {network}.")))?;
+        records.vms.insert(id, Made { owner: caller.clone(), cost });
+        Ok(id)
+    }
+
+    /// `owner` is -3 for the caller's own, -2 for all that the caller may see, or a user's id.
+    pub(super) fn list_vms(
+        &self,
+        caller: &Account,
+        owner: i32,
+        whole: bool,
+        is_meant: impl Fn(&Vm) -> bool,
+    ) -> Vec<Json> {
+        let records = self.records();
+        let is_shown = |vm: &&Vm| {
+            let actual = records.owner_of(vm).unwrap_or(caller);
+            is_meant(vm)
+                && caller.manages(actual)
+                && (owner == -2 || actual.id as i32 == if owner == -3 { caller.id as i32 } else { owner })
+        };
+        // Newest first.
+        let mut listed: Vec<_> = self.emulator.read(|model| {
+            model.oned.vms().filter(is_shown).map(|vm| records.show(vm, &model.oned.settings, whole)).collect()
+        });
+        listed.reverse();
+        listed
+    }
+
+    pub(super) fn vm_record(&self, caller: &Account, id: VmId) -> Result<Json, Rejection> {
+        self.authorize(caller, "USE", id)?;
+        let records = self.records();
+        self.emulator
+            .read(|model| model.oned.vm(id).map(|vm| records.show(vm, &model.oned.settings, true)))
+            .map_err(|_| no_vm(id))
+    }
+
+    fn authorize(&self, caller: &Account, right: &str, id: VmId) -> Result<(), Rejection> {
+        let records = self.records();
+        let owner =
+            self.emulator.read(|model| model.oned.vm(id).map(|vm| records.owner_of(vm))).map_err(|_| no_vm(id))?;
+        let is_locked = right == "MANAGE"
+            && !caller.is_administrator()
+            && records.locks.get(&id).is_some_and(|level| *level != ADMIN_LOCK);
+        match owner.is_none_or(|owner| caller.manages(owner)) && !is_locked {
+            true => Ok(()),
+            false => Err(not_authorized(caller, &format!("{right} VM [{id}]"))),
+        }
+    }
+
+    pub(super) fn act_on_vm(&self, caller: &Account, name: &str, id: VmId) -> Result<(), Rejection> {
+        self.authorize(caller, "MANAGE", id)?;
+        let refuse = |reason: String| Rejection::new(ACTION, reason);
+        let wrong_state = |state: &str| {
+            let verb = name.trim_end_matches("-hard");
+            refuse(format!("Error performing action \"{name}\": Could not {verb} VM {id}, wrong state {state}."))
+        };
+        if name == "release" {
+            return self
+                .emulator
+                .change(|model| model.oned.release(id))
+                .then_some(())
+                .ok_or_else(|| wrong_state("other than HOLD"));
+        }
+        let action: VmAction =
+            serde_json::from_value(json!(name)).map_err(|_| refuse(format!("Action \"{name}\" is not supported")))?;
+        self.emulator.act(id, action).map_err(|refusal| match refusal {
+            Refusal::WrongState { state, .. } => wrong_state(state),
+            other => refuse(other.to_string()),
+        })
+    }
+
+    pub(super) fn merge_attributes(&self, caller: &Account, id: VmId, text: &str) -> Result<(), Rejection> {
+        self.authorize(caller, "MANAGE", id)?;
+        self.emulator
+            .change(|model| model.oned.merge_attributes(id, text))
+            .map_err(|refusal| Rejection::new(INTERNAL, refusal.to_string()))
+    }
+
+    pub(super) fn merge_context(&self, caller: &Account, id: VmId, text: &str) -> Result<(), Rejection> {
+        self.authorize(caller, "MANAGE", id)?;
+        let (template, vm) = (parse(text)?, self.emulator.vm(id).map_err(|_| no_vm(id))?);
+        let given = || template.vectors("CONTEXT").flatten();
+        if let Some((name, _)) = given().find(|(name, _)| name.starts_with("ETH0_")) {
+            return Err(Rejection::new(
+                INTERNAL,
+                format!("Unable to update {name}, update NIC to update network context"),
+            ));
+        }
+        let mut known = Attributes::default();
+        vm.attributes.iter().chain([(&"NAME".to_owned(), &vm.name)]).for_each(|(key, value)| known.set(key, value));
+        let variables = given().map(|(name, value)| (name.clone(), role::expand(value, &known, caller))).collect();
+        let refusal =
+            || Rejection::new(INTERNAL, format!("Configuration cannot be updated in state {}", vm.state_name));
+        self.emulator.change(|model| model.oned.merge_context(id, variables)).then_some(()).ok_or_else(refusal)
+    }
+
+    /// `None` unlocks it.
+    pub(super) fn lock_vm(&self, caller: &Account, id: VmId, level: Option<i32>) -> Result<(), Rejection> {
+        self.authorize(caller, "USE", id)?;
+        let locks = &mut self.records().locks;
+        locks.remove(&id);
+        locks.extend(level.map(|level| (id, level)));
+        Ok(())
+    }
+}
+
+/// `state` is -1 for any but DONE, and -2 for any at all.
+pub fn is_in_state(vm: &Vm, state: i32) -> bool {
+    state == -2 || (state == -1 && vm.state() != VmState::Done) || vm.phase.on_the_wire().0 == i64::from(state)
+}

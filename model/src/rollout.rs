@@ -1,0 +1,19 @@
+//! How `oneburst deploy` learns what a running controller has made of a change.
+
+use serde::{Deserialize, Serialize};
+
+/// The context variable that tells one change from the next. Its value is random.
+pub const CHANGE_VARIABLE: &str = "DEPLOYED_CHANGE";
+/// The attribute of the controller's VM that holds a [`Rollout`], [encoded](crate::encoding).
+pub const ATTRIBUTE: &str = "ONEBURST_ROLLOUT";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rollout {
+    /// The last change that the controller has judged.
+    pub change: String,
+    /// Why that is not in force.
+    pub refusal: Option<String>,
+    /// The keys that the controller's own file sets, and so overrides.
+    pub local_keys: Vec<String>,
+}

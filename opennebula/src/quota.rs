@@ -1,0 +1,112 @@
+//! How many more VMs a user's or a group's quotas allow.
+
+use serde_json::Value as Json;
+
+use crate::xml::{each, number};
+
+/// What a limit is set to where the cloud's default holds. Any other negative number is no limit.
+const DEFAULT: f64 = -1.0;
+
+/// What one VM takes of the quotas.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cost {
+    pub cpus: f64,
+    pub memory_mib: u64,
+    pub disk_mib: u64,
+    pub pci_devices: u32,
+    pub image: Option<u32>,
+    /// Once for each NIC.
+    pub networks: Vec<u32>,
+}
+
+#[derive(Clone, Default)]
+pub struct Quotas {
+    holder: &'static str,
+    own: Json,
+    defaults: Json,
+}
+
+impl Quotas {
+    pub(crate) fn read(holder: &'static str, record: &Json, defaults: &Json) -> Self {
+        // The rest of a user's record holds its tokens.
+        let own =
+            ["VM_QUOTA", "NETWORK_QUOTA", "IMAGE_QUOTA"].into_iter().map(|key| (key, record[key].clone())).collect();
+        Self { holder, own, defaults: defaults.clone() }
+    }
+
+    /// How many VMs of that cost there is room for, and which quota says so. `None` if none limits them.
+    pub fn room_for(&self, cost: &Cost) -> Option<(u32, String)> {
+        let (memory, devices) = (cost.memory_mib as f64, f64::from(cost.pci_devices));
+        let sizes = [("VMS", 1.0), ("CPU", cost.cpus), ("MEMORY", memory), ("PCI_DEV", devices)];
+        let running = sizes.map(|(key, amount)| (format!("RUNNING_{key}"), amount));
+        let mut needs: Vec<_> =
+            sizes.map(|(key, amount)| (key.to_owned(), amount)).into_iter().chain(running).collect();
+        // On some kinds of datastore a VM's disk does not count here, which shows in that nothing is used.
+        if number(&entry(&self.own, "VM", None)["SYSTEM_DISK_SIZE_USED"]) > Some(0.0) {
+            needs.push(("SYSTEM_DISK_SIZE".to_owned(), cost.disk_mib as f64));
+        }
+        let of_vms = needs.iter().filter_map(|(key, amount)| self.room("VM", None, key, *amount));
+        let nics_on = |network: u32| cost.networks.iter().filter(|other| **other == network).count() as f64;
+        let of_networks = cost.networks.iter().filter_map(|id| self.room("NETWORK", Some(*id), "LEASES", nics_on(*id)));
+        let of_the_image = cost.image.and_then(|id| self.room("IMAGE", Some(id), "RVMS", 1.0));
+        of_vms.chain(of_networks).chain(of_the_image).min_by_key(|(vms, _)| *vms)
+    }
+
+    fn room(&self, kind: &str, id: Option<u32>, key: &str, amount: f64) -> Option<(u32, String)> {
+        let own = entry(&self.own, kind, id);
+        let limit = number(&own[key]).filter(|limit| *limit != DEFAULT);
+        let limit: f64 = limit.or_else(|| number(&entry(&self.defaults, kind, id)[key]))?;
+        let used: f64 = number(&own[format!("{key}_USED")]).unwrap_or(0.0);
+        let object = id.map(|id| format!(" on {} {id}", kind.to_lowercase())).unwrap_or_default();
+        let cause = format!("{} has a quota of {limit} for {key}{object}, and uses {used}", self.holder);
+        // CPUs come in hundredths, which binary fractions do not hold exactly.
+        (limit >= 0.0 && amount > 0.0).then(|| (((limit - used) / amount + 1e-6).max(0.0) as u32, cause))
+    }
+}
+
+/// The quota of one network or image, or that of VMs. One for a cluster of hosts holds only once a VM is placed.
+fn entry<'a>(quotas: &'a Json, kind: &str, id: Option<u32>) -> &'a Json {
+    let is_meant = |it: &&Json| number(&it["ID"]) == id && crate::xml::text(&it["CLUSTER_IDS"]).is_none();
+    each(&quotas[format!("{kind}_QUOTA")][kind]).iter().find(is_meant).unwrap_or(&Json::Null)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn room(own: Json, defaults: Json) -> Option<(u32, String)> {
+        let cost =
+            Cost { cpus: 0.1, memory_mib: 1024, disk_mib: 9000, pci_devices: 0, image: Some(3), networks: vec![5] };
+        Quotas::read("the account", &own, &defaults).room_for(&cost)
+    }
+
+    fn of_vms(limits: Json) -> Json {
+        json!({ "VM_QUOTA": { "VM": limits } })
+    }
+
+    #[test]
+    fn the_tightest_quota_decides_and_is_named() {
+        let mut own = of_vms(json!({ "VMS": "9", "VMS_USED": "2", "RUNNING_CPU": "1", "RUNNING_CPU_USED": "0.7" }));
+        assert_eq!(room(own.clone(), json!({})).unwrap().0, 3);
+        own["NETWORK_QUOTA"]["NETWORK"] =
+            json!([{ "ID": "4", "LEASES": "0" }, { "ID": "5", "LEASES": "4", "LEASES_USED": "6" }]);
+        let cause = "the account has a quota of 4 for LEASES on network 5, and uses 6".to_owned();
+        assert_eq!(room(own, json!({})), Some((0, cause)));
+    }
+
+    #[test]
+    fn minus_one_is_the_default_and_minus_two_is_no_limit() {
+        let defaults = || of_vms(json!({ "MEMORY": "4096" }));
+        assert_eq!(room(of_vms(json!({ "MEMORY": "-1", "MEMORY_USED": "1024" })), defaults()).unwrap().0, 3);
+        assert_eq!(room(json!({ "VM_QUOTA": "" }), defaults()).unwrap().0, 4);
+        assert_eq!(room(of_vms(json!({ "MEMORY": "-2" })), defaults()), None);
+    }
+
+    #[test]
+    fn a_quota_that_may_not_apply_is_left_for_oned_to_judge() {
+        let limits = json!([{ "CLUSTER_IDS": "100", "VMS": "0" }, { "PCI_DEV": "0", "SYSTEM_DISK_SIZE": "10" }]);
+        assert_eq!(room(of_vms(limits), json!({})), None);
+    }
+}

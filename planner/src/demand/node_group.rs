@@ -1,0 +1,123 @@
+//! Nodes and VMs that are alike, as the packer sees them.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use oneburst_model::{CloudName, VmId};
+use oneburst_slurm::{Node, Shape};
+
+use super::capacity_index::{Capacity, CapacityIndex};
+use crate::view::slots::Slot;
+use crate::view::{Phase, PoolView, SubpoolView, Worker};
+
+/// Nodes that differ only in how full they are.
+pub(super) struct NodeGroup<'a> {
+    pub pool: usize,
+    pub subpool: usize,
+    pub cloud: Option<&'a CloudName>,
+    pub shape: &'a Shape,
+    pub features: Cow<'a, [String]>,
+    pub capacity: CapacityIndex,
+    /// Which node each place in `capacity` is. Empty for VMs that have none yet.
+    pub nodes: Vec<(VmId, &'a Node)>,
+    /// Places up to here are VMs that boot.
+    pub booting: usize,
+    /// Places up to here are VMs that boot or that an earlier job wants.
+    pub opened: usize,
+}
+
+impl<'a> NodeGroup<'a> {
+    /// The usable nodes of the pool that has this place in the view. `left` says what each has free.
+    pub fn of_nodes(
+        index: usize,
+        pool: &'a PoolView,
+        left: &impl Fn(&Worker, &Node) -> Capacity,
+    ) -> impl Iterator<Item = Self> {
+        let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for worker in pool.workers.iter().filter(|worker| worker.phase == Phase::Usable) {
+            let (Some(node), Some(subpool)) = (worker.node, worker.subpool) else { continue };
+            kinds.entry((subpool, &node.shape, node.features.as_slice())).or_default().push((worker, node));
+        }
+        kinds.into_iter().map(move |((subpool, shape, features), mut nodes)| {
+            // Busy nodes are filled first and drained ones last, so that the others can stay idle and go.
+            nodes.sort_by_key(|(worker, _)| (worker.mark.is_some(), worker.is_idle()));
+            Self {
+                pool: index,
+                subpool,
+                cloud: pool.subpools[subpool].name.cloud.as_ref(),
+                shape,
+                features: features.into(),
+                capacity: CapacityIndex::new(nodes.iter().map(|(worker, node)| left(worker, node))),
+                booting: 0,
+                opened: nodes.len(),
+                nodes: nodes.iter().map(|(worker, node)| (worker.id, *node)).collect(),
+            }
+        })
+    }
+
+    /// The VMs of a subpool that boot, and `new` more. `None` while its shape is unknown.
+    pub fn to_come(index: usize, pool: &'a PoolView, subpool: usize, new: u32) -> Option<Self> {
+        let SubpoolView { name, learned, .. } = &pool.subpools[subpool];
+        let shape = &learned.as_ref()?.shape;
+        let will_be_free = |it: &&Worker| it.phase == Phase::Starting && !it.is_reserved() && !it.has_work();
+        let own = pool.workers.iter().filter(|worker| worker.subpool == Some(subpool) && worker.is_in_sight);
+        let booting = own.filter(will_be_free).count();
+        let empty = Capacity { free: shape.resources(), whole: true, until: u64::MAX };
+        Some(Self {
+            pool: index,
+            subpool,
+            cloud: name.cloud.as_ref(),
+            shape,
+            features: name.features(&pool.settings.features).into(),
+            capacity: CapacityIndex::new(std::iter::repeat_n(empty, booting + new as usize)),
+            nodes: Vec::new(),
+            booting,
+            opened: booting,
+        })
+    }
+
+    /// `index` is the group's own place in the supply.
+    pub fn pick(&self, index: usize, place: usize, left: Capacity) -> Pick {
+        Pick { group: index, place, left, pool: self.pool, subpool: self.subpool, source: self.source(place) }
+    }
+
+    fn source(&self, place: usize) -> Source {
+        match self.nodes.get(place) {
+            Some((vm, _)) => Source::Node(*vm),
+            None if place < self.booting => Source::Booting,
+            None => Source::New,
+        }
+    }
+
+    /// How many of its VMs the jobs packed so far want, beyond those that boot.
+    pub fn new_vms(&self) -> usize {
+        if self.nodes.is_empty() { self.opened - self.booting } else { 0 }
+    }
+
+    /// Bookings that are `due` take the first VMs to come. Later ones leave the last only to jobs that end in time.
+    pub fn keep_for_bookings(&mut self, due: usize, slots: &[Slot]) {
+        let mut places = 0..self.capacity.len();
+        let mut keep = |place, until| self.capacity.set(place, Capacity { until, ..self.capacity.get(place) });
+        places.by_ref().take(due).for_each(|place| keep(place, 0));
+        places.rev().zip(slots.iter().filter(|slot| !slot.due)).for_each(|(place, slot)| keep(place, slot.start()));
+        self.opened = self.opened.max(due);
+    }
+}
+
+/// A job's share of one node.
+#[derive(Clone, Copy)]
+pub(super) struct Pick {
+    pub group: usize,
+    pub place: usize,
+    pub left: Capacity,
+    pub pool: usize,
+    pub subpool: usize,
+    pub source: Source,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    Node(VmId),
+    Booting,
+    New,
+}
