@@ -1,5 +1,6 @@
 //! What an administrator of the emulated cloud can do.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use oneburst_model::{ServiceId, VmId};
@@ -71,6 +72,11 @@ impl Emulator {
     /// Sets one attribute to any text, which unlike a write through OneGate arrives intact.
     pub fn set_attribute(&self, id: VmId, key: &str, value: &str) -> Result<(), Refusal> {
         self.change(|model| model.oned.set_attribute(id, key, value))
+    }
+
+    /// Does what `onevm updateconf --append` does with a `CONTEXT`. Says whether the VM's state allows it.
+    pub fn merge_context(&self, id: VmId, variables: BTreeMap<String, String>) -> bool {
+        self.change(|model| model.oned.merge_context(id, variables))
     }
 
     /// Leases another address to a VM. Its guest gets it with the next boot.

@@ -6,13 +6,17 @@
 use std::path::Path;
 
 use crate::local_users::{self, entries};
-use crate::storage::HOME;
+use crate::storage::{HOME, forbid_set_id_programs, mounted_at};
 use crate::{Error, Result, system};
 
 /// Each lets its members become root, or read the disk.
 const GROUPS: [&str; 7] = ["root", "sudo", "admin", "wheel", "disk", "docker", "lxd"];
 
-pub fn check() -> Result<()> {
+pub async fn check() -> Result<()> {
+    // The site may have mounted a shared one itself.
+    if mounted_at(HOME).is_some() {
+        forbid_set_id_programs().await?;
+    }
     let [users, groups] = local_users::read_files()?;
     let more = std::fs::read_dir("/etc/sudoers.d").into_iter().flatten().flatten().map(|file| file.path());
     let sudoers: String = more.chain(["/etc/sudoers".into()]).map(|path| system::read(path) + "\n").collect();

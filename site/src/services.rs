@@ -238,10 +238,11 @@ impl SiteServices {
                 self.outcomes.subscribe().wait_for(|tried| tried.contains_key(&Part::Directory)).await.ok();
                 if settings.accounting { accounting::reconcile().await } else { accounting::retire().await }
             }),
-            self.repeat(Part::Administrators, 5 * TICK, async || self
-                .holds_a_token
-                .then(administrators::check)
-                .unwrap_or(Ok(()))),
+            self.repeat(Part::Administrators, 5 * TICK, async || if self.holds_a_token {
+                administrators::check().await
+            } else {
+                Ok(())
+            }),
             self.repeat(Part::Probes, probes::EVERY, probes::all_answer),
             self.repeat(Part::Export, TICK, async || self.exporter.reconcile(mounts.controller_home).await),
             self.repeat(Part::Mounts, 10 * TICK, async || {

@@ -223,7 +223,7 @@ impl Agent {
         match self.vm.gate.publish(self.vm.gate.vm_id(), &attributes).await {
             Ok(()) => self.published = Some(String::new()),
             Err(error) => {
-                tracing::warn!("{}; this node takes jobs all the same", Obstacle::from(error).as_met_by(&self.vm.gate))
+                tracing::warn!("{}; this node takes jobs all the same", Obstacle::from(error).met_by(&self.vm.gate))
             }
         }
     }

@@ -37,7 +37,7 @@ pub struct Cluster {
 }
 
 pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
-    ask(vm).await.map_err(|obstacle| obstacle.as_met_by(&vm.gate))
+    ask(vm).await.map_err(|obstacle| obstacle.met_by(&vm.gate))
 }
 
 async fn ask(vm: &ThisVm) -> Result<Cluster, Obstacle> {

@@ -54,7 +54,7 @@ pub enum Obstacle {
 
 impl Obstacle {
     /// The obstacle in the words for what this VM talks to.
-    pub fn as_met_by(self, gate: &oneburst_onegate::Client) -> Self {
+    pub fn met_by(self, gate: &oneburst_onegate::Client) -> Self {
         match self {
             Self::Gate(error) if gate.is_channel() => Self::Channel(error),
             other => other,

@@ -61,7 +61,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let max = pool.max.with_context(|| {
         format!("pool {name} is scaled by hand, so nothing would boot its VMs; use `scontrol create reservation`")
     })?;
-    ensure!(args.nodes <= max, "pool {name} has a max of {max}, so it cannot hold {} nodes", args.nodes);
+    ensure!(
+        args.nodes <= max,
+        "pool {name} has a max of {max}, so it cannot hold {}",
+        oneburst_model::count(args.nodes, "node")
+    );
     ensure!(pool.shape.is_some(), "pool {name} has yet to boot its first VM; see `oneburst status`");
     let flags = without_spaces(&args.flags).to_ascii_lowercase();
     if let Some((flag, why)) = REFUSED.iter().find(|(flag, _)| flags.split(',').any(|given| given.starts_with(flag))) {

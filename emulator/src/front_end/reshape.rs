@@ -5,7 +5,7 @@ use oneburst_onegate_types::ServiceState;
 use serde_json::Value as Json;
 
 use super::{Account, Document, FrontEnd, Rejection, document, role};
-use crate::{Refusal, RoleSpec};
+use crate::RoleSpec;
 
 const FIXED_IN_A_SERVICE: [&str; 9] = [
     "user_inputs",
@@ -69,7 +69,7 @@ impl FrontEnd {
                 roles.push(new);
                 let spec = self.store(id, service).pop().ok_or_else(|| refused("the service has no roles"))?;
                 self.emulator
-                    .change(|model| model.in_flow(id, |service, oned| Ok::<_, Refusal>(service.add_role(oned, spec))))
+                    .change(|model| model.in_flow(id, |service, oned| service.add_role(oned, spec)))
                     .map_err(refused)
             }
             (Some("remove_role"), Some(name)) => {

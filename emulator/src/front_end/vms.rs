@@ -72,7 +72,8 @@ impl FrontEnd {
 
     pub(super) fn allocate_vm(&self, caller: &Account, text: &str, on_hold: bool) -> Result<VmId, Rejection> {
         let vm = parse(text)?;
-        self.make_vm(caller, &vm.text("NAME").unwrap_or("one").to_owned(), Attributes::default(), vm, on_hold)
+        let name = vm.text("NAME").unwrap_or("one").to_owned();
+        self.make_vm(caller, &name, Attributes::default(), vm, on_hold)
     }
 
     fn make_vm(
@@ -205,7 +206,7 @@ impl FrontEnd {
         let variables = given().map(|(name, value)| (name.clone(), role::expand(value, &known, caller))).collect();
         let refusal =
             || Rejection::new(INTERNAL, format!("Configuration cannot be updated in state {}", vm.state_name));
-        self.emulator.change(|model| model.oned.merge_context(id, variables)).then_some(()).ok_or_else(refusal)
+        self.emulator.merge_context(id, variables).then_some(()).ok_or_else(refusal)
     }
 
     /// `None` unlocks it.

@@ -116,10 +116,14 @@ impl Service {
     }
 
     /// The service is DEPLOYING until the new role's VMs are up.
-    pub fn add_role(&mut self, oned: &mut Oned, spec: RoleSpec) {
+    pub fn add_role(&mut self, oned: &mut Oned, spec: RoleSpec) -> Answer {
+        if self.find_role(&spec.name).is_ok() {
+            return Err(Refusal::InvalidTemplate { role: spec.name, problem: "is defined twice" });
+        }
         self.roles.push(Role::new(spec));
         (self.state, self.watched) = (Deploying, false);
         self.deploy_next_roles(oned);
+        Ok(())
     }
 
     pub fn remove_role(&mut self, oned: &mut Oned, name: &str) -> Answer {

@@ -1,5 +1,6 @@
 //! The planner, run against the simulation.
 
+mod clouds;
 mod invariants;
 mod rules;
 mod scenarios;

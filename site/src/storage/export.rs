@@ -114,7 +114,7 @@ async fn start_server() -> Result<()> {
 }
 
 /// Root on a worker can leave a program in `/home` that is set to any group's id but root's, such as that of `disk`.
-async fn forbid_set_id_programs() -> Result<()> {
+pub async fn forbid_set_id_programs() -> Result<()> {
     if statvfs(HOME).is_ok_and(|it| it.flags().contains(FsFlags::ST_NOSUID)) {
         return Ok(());
     }

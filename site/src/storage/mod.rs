@@ -6,7 +6,7 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::str::FromStr;
 
-pub use export::Exporter;
+pub use export::{Exporter, forbid_set_id_programs};
 use oneburst_appliance::files::{self, PRIVATE};
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +72,7 @@ impl fmt::Display for Export {
 }
 
 /// The type of the file system that is mounted at just that place.
-fn mounted_at(place: &str) -> Option<String> {
+pub fn mounted_at(place: &str) -> Option<String> {
     kind_at(&system::read("/proc/self/mountinfo"), place).map(str::to_owned)
 }
 

@@ -40,7 +40,7 @@ fn killed_between_recording_and_sending() {
     lab.signal("controller", "KILL", "oneburst controller");
     assert_eq!(lab.requests_for_vms(), sent);
     lab.fault("gate-slow off");
-    wait_for_words("COMPLETED", || lab.root("squeue -t all"));
+    wait_for_words("COMPLETED", || lab.root("squeue -t all -o %T"));
     assert_nothing_leaks(&lab);
     assert_eq!(lab.requests_for_vms(), sent + 2);
 }

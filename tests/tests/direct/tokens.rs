@@ -51,9 +51,8 @@ fn only_root_can_read_a_token_and_no_log_backup_or_bundle_has_one() {
 
     let as_user = |user| lab.run(&["exec", "--user", user, "controller", "--", "sh", "-c", snoop]);
     let in_a_job = lab.user(&format!("srun sh -c '{snoop}'"));
-    let bundle = lab.root(
-        "cd /tmp; oneburst doctor --bundle b.tar.gz >/dev/null || true; zcat b.tar.gz; oneburst backup c.gz; zcat c.gz",
-    );
+    let bundle = lab
+        .root("cd /tmp; oneburst doctor --bundle b.tar.gz >/dev/null || true; zcat b.tar.gz; oneburst backup c; cat c");
     for text in [as_user("researcher"), as_user("slurm"), in_a_job, bundle, lab.log("controller"), lab.log(&node)] {
         assert!(text.len() > 100 && found(&text) == 0);
     }

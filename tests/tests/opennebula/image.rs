@@ -34,3 +34,21 @@ fn the_image_boots_by_bios_and_by_uefi_from_oneds_context_disk_and_runs_a_job() 
     here.run("oneburst destroy cluster.toml --yes");
     assert_nothing_is_left(&here);
 }
+
+#[test]
+fn with_the_direct_provider_a_worker_joins_over_the_channel_and_a_change_arrives_on_a_new_context_disk() {
+    let image = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/image/oneburst.qcow2");
+    let here = Workstation::new(&["--opennebula", &prefix(), "--qemu", image]);
+    let file = CLUSTER.to_owned() + "[clouds.home]\n";
+    here.write("cluster.toml", &file);
+    let login = here.deploy("--cpu-model qemu64 --controller-cpus 1 --controller-memory 1GiB --timeout 50m");
+    here.ssh(&login, "until oneburst status --json | grep -q '\"idle\": 1'; do sleep 5; done");
+    assert_eq!(here.ssh(&login, "srun --chdir=/ findmnt -n -o FSTYPE /home"), "nfs4");
+    assert!(here.ssh(&login, "findmnt -n -o OPTIONS /home").contains("nosuid"));
+
+    here.write("cluster.toml", file.replace("slurm = {", "slurm = { KillWait = 41,"));
+    here.run("oneburst deploy cluster.toml --yes --timeout 10m");
+    assert!(here.ssh(&login, "scontrol show config | grep ^KillWait").contains("41"));
+    here.run("oneburst destroy cluster.toml --yes");
+    assert_nothing_is_left(&here);
+}

@@ -56,8 +56,9 @@ impl State {
         self.read_quotas(cloud, &*cloud.login()?).await.map_err(|error| error.in_brief())?;
         let allowance = cloud.allowance(pool);
         let quota_turn = allowance.is_some().then_some(quota_turn);
-        if let Some(none) = allowance.as_ref().filter(|allowance| allowance.vms == 0) {
-            return Ok(Outcome::Skipped(none.cause.clone()));
+        // The next plan knows this quota, and may find a cloud with room for the whole of a job.
+        if let Some(less) = allowance.filter(|allowance| (allowance.vms as usize) < numbers.len()) {
+            return Ok(Outcome::Skipped(less.cause));
         }
         let failure = RefCell::new(None);
         let make = async |number: &VmId| {
@@ -67,7 +68,7 @@ impl State {
                 failure.replace_with(|earlier| earlier.take().or(made.err()));
             }
         };
-        join_all(numbers.iter().take(allowance.map_or(usize::MAX, |it| it.vms as usize)).map(make)).await;
+        join_all(numbers.iter().map(make)).await;
         // So that the next plan knows what is left, and turns to the next cloud at once.
         if quota_turn.is_some() {
             self.read_quotas(cloud, &*cloud.login()?).await.ok();

@@ -45,3 +45,10 @@ pub fn no_two_vms_share_an_identity(cluster: &mut Cluster) {
         assert_eq!(distinct.len(), 3, "{file}: {distinct:?}");
     }
 }
+
+pub fn a_new_context_disk_reaches_the_running_controller(cluster: &mut Cluster) {
+    let setting = [("ONEBURST_SLURM_KILLWAIT".to_owned(), "41".to_owned())];
+    assert!(cluster.cloud.emulator.merge_context(cluster.cloud.controller().id, setting.into()));
+    cluster.controller.until("scontrol show config | grep ^KillWait || true", |line| line.contains("41"));
+    assert_eq!(cluster.controller.run("stat -L -c %a:%G /dev/disk/by-label/CONTEXT"), "600:root");
+}

@@ -27,6 +27,7 @@ const SCENARIOS: &[Scenario] = scenarios![
     guest::every_vm_follows_its_context,
     guest::each_vm_runs_its_own_roles_daemons_and_no_others,
     guest::no_two_vms_share_an_identity,
+    guest::a_new_context_disk_reaches_the_running_controller,
     network::the_controller_has_its_address_from_dhcp,
     network::nodes_resolve_beside_the_sites_dns,
     network::a_link_local_onegate_gets_an_on_link_route,
