@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::discover::{Cluster, discover};
 use crate::folders::Folders;
+use crate::ghosts::Ghosts;
 use crate::hardware::{GpuFault, GpuWatch};
 use crate::join::{is_releasable, join, release};
 use crate::membership::{self, Membership, slurm};
@@ -91,6 +92,7 @@ struct Agent {
     published: Option<String>,
     gpus: Option<GpuWatch>,
     strays: Strays,
+    ghosts: Ghosts,
     names: Names,
     folders: Folders,
     /// Whether the node was last seen drained for want of names.
@@ -107,6 +109,7 @@ impl Agent {
             published: None,
             gpus: None,
             strays: Strays::default(),
+            ghosts: Ghosts::default(),
             names: Names::default(),
             folders: Folders::default(),
             is_held: false,
@@ -278,6 +281,10 @@ impl Agent {
         munge::keep_running().await.map_err(|error| Trouble::MustJoinAgain(error.to_string()))?;
         self.names.follow(member.controller, member.tag.vm, &member.node, member.awaits_names);
         let node = own_node(member).await?;
+        if self.ghosts.call_for_a_registration(&node).await.map_err(Trouble::no_answer)? {
+            tracing::info!("Slurm takes a job that has ended here for running, so slurmd starts again to tell it");
+            member.slurmd().stop().await.map_err(Trouble::no_answer)?;
+        }
         match fault {
             Some(fault) => quarantine(&node, fault).await.map_err(Trouble::no_answer),
             None => self.open_or_hold(member, &node).await.map_err(Trouble::no_answer),

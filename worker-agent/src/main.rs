@@ -4,6 +4,7 @@ mod agent;
 mod discover;
 mod doctor;
 mod folders;
+mod ghosts;
 mod hardware;
 mod join;
 mod leave;

@@ -18,7 +18,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use oneburst_model::VmId;
-use oneburst_slurm::{Job, JobId, JobState, Request};
+use oneburst_slurm::{Constraint, Job, JobId, JobState, Request};
 
 use crate::memory::Memory;
 use crate::view::{Phase, PoolView, View};
@@ -116,6 +116,8 @@ struct Blocked {
     nodes: u32,
     /// The subpool that it would get them from, if any could give them.
     subpool: usize,
+    /// Whether it has a constraint, which may rule the later clouds out.
+    is_bound: bool,
     overtaken: bool,
 }
 
@@ -242,7 +244,8 @@ impl<'a> Packer<'a> {
                 let overtaken = pool.workers.iter().any(|worker| worker.load.newest > job.id);
                 let new = picks.iter().find(|pick| pick.pool == index && pick.source == Source::New);
                 let subpool = new.map_or(0, |pick| pick.subpool);
-                self.blocked[index] = Some(Blocked { nodes: nodes as u32, subpool, overtaken });
+                let is_bound = job.request.constraint.as_ref().is_some_and(|it| *it != Constraint::None);
+                self.blocked[index] = Some(Blocked { nodes: nodes as u32, subpool, is_bound, overtaken });
             }
         }
         Wait::Full { pool: picks.first().map_or(0, |pick| pick.pool), nodes: picks.len() as u32 }
@@ -267,10 +270,13 @@ impl<'a> Packer<'a> {
     fn finish(self, on_offer: &[Vec<u32>]) -> Demand {
         let new_vms = |(index, pool): (usize, &PoolView)| {
             let mut vms: Vec<_> = (0..pool.subpools.len()).map(|subpool| self.supply.new_vms(index, subpool)).collect();
-            if let Some(Blocked { nodes, subpool, .. }) = self.blocked[index].filter(|blocked| blocked.overtaken) {
+            if let Some(Blocked { nodes, subpool, is_bound, .. }) =
+                self.blocked[index].filter(|blocked| blocked.overtaken)
+            {
                 let lacking =
                     nodes.saturating_sub(pool.count(&[Phase::Usable, Phase::Starting]) + vms.iter().sum::<u32>());
-                let giving = (subpool..vms.len()).find(|subpool| on_offer[index][*subpool] > 0).unwrap_or(subpool);
+                let giving =
+                    (subpool..vms.len()).find(|subpool| is_bound || on_offer[index][*subpool] > 0).unwrap_or(subpool);
                 vms.get_mut(giving).into_iter().for_each(|vms| *vms += lacking);
             }
             vms

@@ -79,6 +79,18 @@ fn jobs_whose_end_or_start_a_crashed_slurmctld_forgot_run_again_and_complete() {
     started.completes(2);
 }
 
+#[test]
+fn so_does_one_on_a_node_that_an_administrator_had_drained() {
+    let lab = Lab::up(&fixed(2));
+    let job = lab.submit("");
+    let node = job.wait_for_start(1);
+    lab.root(&format!("scontrol update nodename={node} state=drain reason=mine"));
+    crash_and_forget(&lab, || job.completes(1), || ());
+    assert_ne!(job.wait_for_start(2), node);
+    job.completes(2);
+    wait_for_words("drained mine", || lab.state_and_reason(&node));
+}
+
 /// A job's start is forgotten, and its step ends while slurmctld is down. `meanwhile` is forgotten too.
 fn a_lingering_step_spares_the_next_run(lab: &Lab, meanwhile: impl FnOnce()) {
     let job = lab.submit_doing("--hold", r#"srun sh -c "touch began; until [ -e go ]; do sleep 0.2; done""#);

@@ -20,7 +20,9 @@ fn a_jobs_owner_finds_neither_the_key_nor_the_token_nor_the_context() {
     for (vm, snoop) in [("controller", "sh snoop"), (&node, "srun sh snoop")] {
         let secrets = [&key, &key_sum, &lab.token_of(vm), "an-input-to-keep"];
         let as_root = lab.on(vm, "sh ~researcher/snoop");
-        assert!(secrets[1..].iter().all(|secret| as_root.contains(*secret)), "the search does find secrets");
+        // With the direct provider, no VM has such an input in clear.
+        let in_clear = &secrets[1..if Lab::runs_direct() { 3 } else { 4 }];
+        assert!(in_clear.iter().all(|secret| as_root.contains(*secret)), "the search does find secrets");
         let seen = lab.user(snoop) + &lab.log(vm);
         assert!(seen.contains("slurm-one-controller"));
         assert_eq!(secrets.iter().position(|secret| seen.contains(*secret)), None, "on {vm}");

@@ -120,7 +120,9 @@ fn note(vm: VmId, entry: &Entry, members: Option<&Members>, boot_timeout: Durati
         let is_overdue = entry.asked_at.is_some() || entry.sent_at.is_some_and(|at| now.since(at) > USUAL_ANSWER);
         return (entry.id.is_none() && is_overdue).then(|| "oned has not answered the request for it".to_owned());
     };
-    let is_silent = || seen.vm.state == VmState::Running && now.since(seen.since) > boot_timeout / 2;
+    // One that an earlier run of the agent made may have joined then, and has had no need to call since.
+    let is_silent =
+        || entry.sent_at.is_some() && seen.vm.state == VmState::Running && now.since(seen.since) > boot_timeout / 2;
     match members.map(|members| (members.attribute(vm, record::PROBLEM), members.has_called(vm))) {
         _ if seen.vm.trouble.is_some() => seen.vm.trouble.as_deref().map(printable),
         Some((Some(problem), _)) => Some(printable(problem)),
