@@ -282,7 +282,7 @@ impl Agent {
         self.names.follow(member.controller, member.tag.vm, &member.node, member.awaits_names);
         let node = own_node(member).await?;
         if self.ghosts.call_for_a_registration(&node).await.map_err(Trouble::no_answer)? {
-            tracing::info!("Slurm takes a job that has ended here for running, so slurmd starts again to tell it");
+            tracing::info!("Slurm takes a job for running that is not here, so slurmd starts again to tell it");
             member.slurmd().stop().await.map_err(Trouble::no_answer)?;
         }
         match fault {

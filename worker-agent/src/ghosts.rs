@@ -1,37 +1,47 @@
-//! Finds jobs that have ended on this node, and that a slurmctld which crashed still takes for running.
+//! Finds batch jobs that Slurm takes for running on this node, and that are not here.
 //!
-//! Slurm notices when the node registers. The roll call makes each node do that by resuming it, but not one that is
-//! drained for a reason of its own, which would keep its VM and the job for up to half an hour.
+//! A slurmctld that crashed forgets a job's end, and a launch can be lost while the Munge key changes. Slurm notices when
+//! the node next registers, which can be half an hour later. Until then the job waits, and keeps its VM.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use oneburst_model::Mark;
-use oneburst_slurm::{Node, Result};
+use oneburst_slurm::{JobId, Node, Result};
 use tokio::time::Instant;
 
 use crate::membership::slurm;
 use crate::strays::jobs_with_steps;
 
-/// Longer than the roll call, and than a job's end takes to reach slurmctld.
-const FIRST_PATIENCE: Duration = Duration::from_secs(25);
+/// Longer than a job's launch or its end takes to arrive.
+const FIRST_PAUSE: Duration = Duration::from_secs(15);
+const MOST_DOUBLINGS: u32 = 5;
 
 #[derive(Default)]
 pub struct Ghosts {
-    seen_since: Option<Instant>,
-    registrations: u32,
+    looked_at: Option<Instant>,
+    looks: u32,
+    /// The jobs that were missing at the last look.
+    suspects: BTreeSet<JobId>,
 }
 
 impl Ghosts {
-    /// Says yes less and less often while that does not help.
+    /// Whether a job has been missing at two looks in a row. A node that is busy with its jobs asks Slurm nothing, and
+    /// one that only has a share in others' asks less and less often.
     pub async fn call_for_a_registration(&mut self, node: &Node) -> Result<bool> {
-        let may_have_one = node.state.drain && node.allocated.cpus > 0 && node.mark() != Some(Mark::RollCall);
-        if !may_have_one || slurm().scripts_on(&node.name).await?.is_subset(&jobs_with_steps()) {
+        let could_use_one = node.allocated.cpus > 0 && node.mark() != Some(Mark::RollCall);
+        if !could_use_one || !(node.state.drain || jobs_with_steps().is_empty()) {
             *self = Self::default();
             return Ok(false);
         }
-        let is_due = self.seen_since.get_or_insert_with(Instant::now).elapsed()
-            > FIRST_PATIENCE * (1 << self.registrations.min(6));
-        self.registrations += u32::from(is_due);
-        Ok(is_due)
+        let pause = FIRST_PAUSE * if self.suspects.is_empty() { 1 << self.looks.min(MOST_DOUBLINGS) } else { 1 };
+        if self.looked_at.get_or_insert_with(Instant::now).elapsed() < pause {
+            return Ok(false);
+        }
+        let missing = &slurm().scripts_on(&node.name).await? - &jobs_with_steps();
+        let is_certain = !missing.is_disjoint(&self.suspects);
+        let suspects = if is_certain { BTreeSet::new() } else { missing };
+        *self = Self { looked_at: Some(Instant::now()), looks: self.looks + 1, suspects };
+        Ok(is_certain)
     }
 }

@@ -6,6 +6,7 @@ mod cloud_faults;
 mod commands;
 mod dashboard;
 mod demand;
+mod direct;
 mod doctor;
 mod fitting;
 mod forming;

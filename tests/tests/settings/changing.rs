@@ -48,7 +48,7 @@ fn a_partition_a_time_limit_and_a_prolog_reach_running_and_future_workers_while_
 
 #[test]
 fn a_setting_that_needs_a_restart_gets_one_and_a_pools_size_follows() {
-    let lab = Lab::up(ONE_WORKER);
+    let lab = Lab::on_oneflow(ONE_WORKER, &[]);
     let job = lab.submit("");
     job.wait_for_start(1);
     lab.configure("slurm.CommunicationParameters = 'keepalivetime=30'\npools.worker = { min = 2, max = 2 }\n");

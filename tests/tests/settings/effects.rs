@@ -35,7 +35,7 @@ fn a_slurmd_that_cannot_start_is_quoted() {
 
 #[test]
 fn what_has_no_effect_is_named_and_still_accepted() {
-    let lab = Lab::up(&format!("inputs.ONEAPP_SLURM_ACCOUNTING_ENABLE = 'YES'\n{ONE_WORKER}"));
+    let lab = Lab::on_oneflow(&format!("inputs.ONEAPP_SLURM_ACCOUNTING_ENABLE = 'YES'\n{ONE_WORKER}"), &[]);
     let status = wait_for_words("the input ONEAPP_SLURM_ACCOUNTING_ENABLE is ignored", || lab.status_text());
     assert!(status.contains("`accounting = true`"), "{status}");
 

@@ -26,7 +26,7 @@ fn a_lost_gpu_drains_its_node_and_the_next_gpu_job_runs_on_a_new_vm() {
 
 #[test]
 fn a_memory_error_spares_an_administrators_drain_and_outlasts_it() {
-    let lab = Lab::up("[pools.gpu]\nmin = 2\ngpus = 1\n");
+    let lab = Lab::on_oneflow("[pools.gpu]\nmin = 2\ngpus = 1\n", &[]);
     let [held, other] = <[String; 2]>::try_from(lab.wait_for_idle(2)).unwrap();
     lab.root(&format!("scontrol update nodename={held} state=drain reason=mine"));
     lab.fault("gpu-ecc on");

@@ -108,7 +108,9 @@ fn its_users_log_in_and_run_jobs_and_each_mistake_has_its_own_message() {
     assert_eq!(by_password(&lab, "grace", PASSWORD).unwrap(), "grace");
     assert!(lab.root("oneburst user list").contains("navy,cobol"));
     assert!(refusal(&lab, "oneburst user add ada").contains("outside directory"));
-    assert_eq!(lab.run(&["attribute", "controller", "LDAP_URL"]), "ldap://10.77.0.2:3890");
+    if !Lab::runs_direct() {
+        assert_eq!(lab.run(&["attribute", "controller", "LDAP_URL"]), "ldap://10.77.0.2:3890");
+    }
     assert_hidden(&lab, PASSWORD);
 
     // The feed carries the bind password, and admits VMs to /home.

@@ -43,7 +43,9 @@ fn odd_names_and_passwords_arrive_intact_stay_hidden_and_outlast_a_reboot() {
     let lab = Lab::up(&file);
     lab.root("oneburst user add ada");
     feed(&lab, "oneburst user passwd ada", &format!("{PASSWORD}\r\n")).unwrap();
-    assert_eq!(lab.run(&["attribute", "controller", "LDAP_URL"]), "ldap://10.77.0.2");
+    if !Lab::runs_direct() {
+        assert_eq!(lab.run(&["attribute", "controller", "LDAP_URL"]), "ldap://10.77.0.2");
+    }
     assert_hidden(&lab, PASSWORD);
 
     lab.act("reboot", "controller");
@@ -105,7 +107,7 @@ fn users_that_come_by_ldapadd_keep_their_ids_and_change_their_own_passwords() {
 
 #[test]
 fn with_no_directory_workers_follow_the_controllers_users_without_asking_onegate() {
-    let lab = Lab::up(&workers(1));
+    let lab = Lab::on_oneflow(&workers(1), &[]);
     let worker = lab.workers()[0].id;
     wait_until("the worker to report READY", || {
         lab.attempt(&["attribute", &worker.to_string(), "READY"]).status.success()

@@ -2,7 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 
-use crate::one_cloud;
+use super::one_cloud;
 
 fn recorded(lab: &Lab) -> usize {
     let ledger: serde_json::Value =
@@ -75,7 +75,7 @@ fn a_request_that_is_carried_out_after_it_was_given_up() {
 
 #[test]
 fn destroy_needs_no_controller_and_spares_the_vms_of_others() {
-    let file = crate::two_clouds(4) + "min = 1\n[pools.far]\nmin = 1\nclouds = [\"partner\"]\n";
+    let file = super::two_clouds(4) + "min = 1\n[pools.far]\nmin = 1\nclouds = [\"partner\"]\n";
     let lab = Lab::up(&file);
     lab.fault("strangers on");
     lab.let_the_controller_look(3);

@@ -2,7 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 
-use crate::two_clouds;
+use super::two_clouds;
 
 #[test]
 fn what_the_first_cloud_cannot_give_comes_from_the_next_and_goes_back_first() {

@@ -2,7 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 
-use crate::one_cloud;
+use super::one_cloud;
 
 #[test]
 fn no_more_is_asked_for_than_the_quota_allows_and_a_raised_one_is_noticed() {

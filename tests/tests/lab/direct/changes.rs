@@ -2,7 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 
-use crate::{one_cloud, two_clouds};
+use super::{one_cloud, two_clouds};
 
 #[test]
 fn deploy_shows_a_change_and_with_yes_adds_resizes_and_removes_pools_under_a_job() {

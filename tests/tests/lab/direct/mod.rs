@@ -1,4 +1,4 @@
-//! What only the direct provider does. The scenarios of `lab` run on it too, with `ONEBURST_TEST_PROVIDER=direct`.
+//! What only the direct provider does. The other scenarios run on it too, with `ONEBURST_TEST_PROVIDER=direct`.
 
 mod changes;
 mod clouds;

@@ -2,7 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 
-use crate::one_cloud;
+use super::one_cloud;
 
 fn token(lab: &Lab) -> String {
     lab.root("grep -o 'oneburst-[0-9]*-c-[0-9a-f]*' /var/lib/oneburst/direct/tokens.json")

@@ -2,7 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words};
 
-use crate::one_cloud;
+use super::one_cloud;
 
 struct Context {
     text: String,
