@@ -107,7 +107,7 @@ test-differential:
 	$(SUDO) target/debug/oneburst-lab prepare
 	$(SUDO) target/debug/oneburst-differential --labs=$(LABS_AT_ONCE) $(DIFFERENTIAL)
 
-soak-direct: SOAK := --direct --seeds 1,2,3,4,5,6,7,8 --faults 250
+soak-direct: SOAK := --direct --seeds 1,2,3,4,5,6,7,8,9,10 --faults 200
 soak-direct: soak
 
 soak: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))

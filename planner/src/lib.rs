@@ -86,6 +86,7 @@ fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Pla
     jobs::release_when_a_node_joins(&view, draft);
     jobs::free_stranded(&view, draft);
     jobs::delete_stand_ins(&view, draft);
+    jobs::delete_remade_nodes(&view, draft);
 
     // Unknown is not empty: every rule that touches a VM or removes its node needs a current listing.
     if view.listing_is_current {

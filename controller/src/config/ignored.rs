@@ -10,7 +10,8 @@ pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
     }
     for (name, pool) in &config.pools {
         let earlier = deployed.pool(name.as_str()).cloned().unwrap_or_default();
-        let in_the_template = "a pool's VMs are as OpenNebula's templates make them, and new sizes need a new cluster";
+        let in_the_template =
+            "a pool's VMs are as OpenNebula's templates make them, which only `oneburst deploy` changes";
         let ignored = changed_in_the_template(pool, &earlier).map(|key| (key, in_the_template));
         let by_hand = "a pool without `max` is scaled by hand, with `oneflow scale`";
         let ignored = ignored.chain((pool.max.is_none() && pool.min != earlier.min).then_some(("min", by_hand)));

@@ -33,7 +33,7 @@ pub async fn change(
 
     let impossible = impossible(service, blueprint, own);
     if !impossible.is_empty() {
-        console.say(format!("OneFlow cannot change these while the cluster runs{}", listed(impossible)));
+        console.say(format!("With OneFlow, `deploy` cannot change these{}", listed(impossible)));
     }
     let mut changes = differences(&controller, file);
     if changes.is_empty() && !holds(service, file) {
@@ -78,6 +78,9 @@ fn impossible(service: &Service, blueprint: &Blueprint, own: Option<u32>) -> Vec
         match blueprint.roles.iter().find(|wanted| wanted.name == role.name) {
             Some(wanted) if wanted.template.or(own).map(i64::from) != role.template => {
                 lines.push(format!("the `template` of pool {}; add a pool of another name", role.name));
+            }
+            Some(wanted) if wanted.max.is_none() && wanted.min as usize != role.vms.len() => {
+                lines.push(format!("how many VMs pool {} has, since it has no `max`; use `oneflow scale`", role.name));
             }
             None if !role.vms.is_empty() && is_a_pool(&role.contents, &role.name) => {
                 lines.push(format!(

@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use oneburst_cluster::CONTROLLER_ROLE;
@@ -10,6 +11,7 @@ use oneburst_onegate::VmId;
 use oneburst_onegate::emulator::{VmInfo, VmSpec};
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
 use super::{Daemon, names, volume};
 use crate::channel::AsyncChannel;
@@ -105,15 +107,23 @@ impl Running {
         }
         let wanted = daemon.faults(self.id).conditions(&self.role, self.hung);
         if self.conditions.is_some_and(|conditions| conditions != wanted) {
-            self.orders.ask(&Order::Apply(wanted)).await?;
+            self.give(Order::Apply(wanted)).await?;
             self.conditions = Some(wanted);
         }
         Ok(())
     }
 
+    /// A guest that reboots itself just then takes no order, and needs none: its next boot has the news.
+    async fn give(&mut self, order: Order) -> Result<()> {
+        match self.orders.ask(&order).await {
+            Err(_) if timeout(Duration::from_secs(5), self.init.wait()).await.is_ok() => Ok(()),
+            answer => answer,
+        }
+    }
+
     pub async fn change_context(&mut self, daemon: &Daemon, spec: &VmSpec) -> Result<()> {
         match self.conditions {
-            Some(_) => self.orders.ask(&Order::ChangeContext(context(daemon, spec, true))).await,
+            Some(_) => self.give(Order::ChangeContext(context(daemon, spec, true))).await,
             None => Ok(()),
         }
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oneburst_model::Mark;
-use oneburst_slurm::{Job, JobState};
+use oneburst_slurm::{Job, JobState, Node};
 
 use super::doubling_pause;
 use crate::action::Action;
@@ -81,6 +81,18 @@ pub(crate) fn delete_stand_ins(view: &View, draft: &mut Draft) {
     for node in view.queue.nodes.iter().filter(|node| node.extra.is_empty() && node.is_abandoned()) {
         if node.mark() == Some(Mark::Missing) {
             draft.step(Action::Delete { node: node.name.clone() }, "it was only made to free a job");
+        }
+    }
+}
+
+/// A slurmd that registers once more just after its node was deleted makes that node again, with no tag. If its VM lives,
+/// its agent puts that right long before Slurm sets the node down.
+pub(crate) fn delete_remade_nodes(view: &View, draft: &mut Draft) {
+    let is_reserved = |node: &Node| view.queue.reservations.iter().any(|it| it.nodes.contains(node.name.as_str()));
+    let is_dead = |node: &&Node| node.extra.is_empty() && node.state.down && node.allocated.cpus == 0;
+    for node in view.queue.nodes.iter().filter(is_dead) {
+        if node.reason.starts_with(Mark::Joining.reason()) && !is_reserved(node) {
+            draft.step(Action::Delete { node: node.name.clone() }, "the slurmd of a VM that was leaving made it again");
         }
     }
 }

@@ -35,6 +35,8 @@ pub fn judge(evidence: &Evidence, limits: &[(&str, usize)]) -> Judgement {
             judgement.lost_with_a_vm += usize::from(is_cut);
         } else if let Some(vm) = vms.iter().find(|vm| has_run && was_ended_by_oneburst(evidence, vm, run)) {
             judgement.violations.push(format!("oneburst ended VM {} under {job}", vm.id));
+        } else if repeats_a_loss(run, &evidence.runs[..index]) {
+            // It was judged by its first record.
         } else if is_cut && (was_disturbed(evidence, run) || follows_a_lost_launch(evidence, run)) {
             judgement.lost_by_slurm += 1;
         } else if is_cut {
@@ -83,6 +85,15 @@ fn is_phantom(run: &Run, earlier: &[Run]) -> bool {
     let is_its_real_end =
         |first: &Run| (first.id, first.start_ms) == (run.id, run.start_ms) && first.state == "COMPLETED";
     (run.state == "PENDING" && run.end_ms <= run.start_ms + SECOND) || earlier.iter().any(is_its_real_end)
+}
+
+/// Slurm logs a lost run once more, with no length, if its end is reported after the requeue or it is freed from a
+/// deleted node. That record has the same nodes, or none.
+fn repeats_a_loss(run: &Run, earlier: &[Run]) -> bool {
+    let is_the_same = |last: &Run| last.state == "NODE_FAIL" && (last.nodes == run.nodes || run.nodes == ["(null)"]);
+    run.state == "NODE_FAIL"
+        && run.start_ms == run.end_ms
+        && earlier.iter().rfind(|it| it.id == run.id).is_some_and(is_the_same)
 }
 
 fn overlaps(run: &Run, from_ms: u64, until_ms: u64) -> bool {
@@ -175,6 +186,17 @@ mod tests {
             let mut evidence = requeued(Harm::Ends(1), 99_000);
             evidence.runs.push(run("NODE_FAIL", "w2", 111_000, end_ms));
             assert_eq!(violations(&evidence).is_empty(), is_excused);
+        }
+    }
+
+    #[test]
+    fn a_second_record_of_a_lost_run_is_no_second_loss() {
+        for (node, end_ms, is_excused) in
+            [("(null)", 118_000, true), ("w2", 118_000, false), ("(null)", 119_000, false)]
+        {
+            let mut evidence = requeued(Harm::Ends(1), 99_000);
+            evidence.runs.insert(1, run("NODE_FAIL", node, 118_000, end_ms));
+            assert_eq!(violations(&evidence).is_empty(), is_excused, "{node} {end_ms}");
         }
     }
 

@@ -87,6 +87,7 @@ impl Soak<'_> {
         let strangers =
             self.is_direct.then(|| lab.attempt(&["fault", "strangers", "off"])).filter(|it| !it.status.success());
         judgement.violations.extend(strangers.map(|refusal| String::from_utf8_lossy(&refusal.stderr).into_owned()));
+        eprintln!("seed {}: done, with the violations {:?}", self.seed, judgement.violations);
         if !judgement.violations.is_empty() {
             evidence.keep(&lab, &self.keep_in.join(format!("seed-{}", self.seed)));
         }

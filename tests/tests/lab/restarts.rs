@@ -144,7 +144,7 @@ fn a_requeued_job_that_a_reconfigure_catches_completing_is_not_stranded() {
 }
 
 #[test]
-fn a_stand_in_that_a_crash_has_left_is_deleted_and_an_administrators_node_is_not() {
+fn a_stand_in_or_a_node_that_a_leaving_slurmd_made_again_is_deleted_and_an_administrators_node_is_not() {
     let lab = Lab::up(&fixed(1));
     let make = |name: &str, reason: &str| {
         lab.root(&format!("scontrol create nodename={name} nodeaddr=127.0.0.1 cpus=1 state=future"));
@@ -152,8 +152,9 @@ fn a_stand_in_that_a_crash_has_left_is_deleted_and_an_administrators_node_is_not
     };
     make("own", "not built yet");
     make("left", "oneburst: VM is gone");
+    make("again", "oneburst: joining : Not responding");
     let untagged = || lab.root("sinfo -h -N -p all -o %N | grep -v ^worker");
-    wait_until("the stand-in alone to be deleted", || untagged() == "own");
+    wait_until("those two alone to be deleted", || untagged() == "own");
 }
 
 #[test]
