@@ -123,6 +123,8 @@ struct PoolFacts<'a> {
     busy: usize,
     /// How many of the pool's VMs are idle or booting, and in no reservation.
     unused: u32,
+    /// How many run no job and can take none, yet count against `max`: drained, failed or on their way out.
+    out_of_service: usize,
     reserved: usize,
     room: u32,
 }
@@ -134,6 +136,8 @@ impl<'a> PoolFacts<'a> {
         let hindrance = advice::hindrance(view, pool, memory);
         let is_stopped = advice::is_held_back(view, pool, memory);
         let is_unused = |it: &&Worker| (it.is_idle() || it.phase == Phase::Starting) && !it.is_reserved();
+        let is_out_of_service =
+            |it: &&Worker| !matches!(it.phase, Phase::Usable | Phase::Starting | Phase::Gone) && !it.has_work();
         let unreadable = (!view.listing_is_current).then(|| format!("{} gives no usable answer", view.cloud.source));
         Self {
             pool,
@@ -152,6 +156,7 @@ impl<'a> PoolFacts<'a> {
             note: coming().find_map(|worker| worker.detail?.note.as_ref()),
             busy: pool.workers.iter().filter(|worker| worker.has_work()).count(),
             unused: pool.workers.iter().filter(is_unused).count() as u32,
+            out_of_service: pool.workers.iter().filter(is_out_of_service).count(),
             reserved: pool.workers.iter().filter(|worker| worker.is_reserved()).count(),
             room: pool.room(),
         }
@@ -196,13 +201,16 @@ impl<'a> PoolFacts<'a> {
         let busy = format!("{} {} busy", self.busy, if self.busy == 1 { "is" } else { "are" });
         let has_enough = self.pool.is_autoscaled() && self.pool.slots.is_empty() && self.unused + self.room >= nodes;
         let busy = if has_enough { "jobs ahead of this one take what is free".to_owned() } else { busy };
-        match (self.pool.settings.max, &self.obstacle) {
-            (Some(_), Some(obstacle)) if self.room > 0 => format!("{need}, but {obstacle}."),
+        let sentence = match (self.pool.settings.max, &self.obstacle) {
+            (Some(_), Some(obstacle)) if self.room > 0 => return format!("{need}, but {obstacle}."),
             (Some(max), _) if self.room == 0 => format!("{need}; pool {name} is at its max of {max} and {busy}."),
-            (Some(max), _) => {
-                format!("{need}; pool {name} has a max of {max} and {busy}.")
-            }
+            (Some(max), _) => format!("{need}; pool {name} has a max of {max} and {busy}."),
             (None, _) => format!("{need}; pool {name} is scaled by hand, and {busy} of its {}.", self.pool.live()),
+        };
+        match self.out_of_service {
+            0 => sentence,
+            1 => sentence + " Another is out of service.",
+            vms => format!("{sentence} Another {vms} are out of service."),
         }
     }
 }
