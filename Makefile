@@ -10,7 +10,7 @@ ALL := --locked --workspace --exclude oneburst-vm-tests --exclude oneburst-fuzz
 # Names of benchmarks to run in the lab, and --slurm-timeouts for the baseline that takes nine minutes.
 BENCH ?=
 # Scenarios mostly wait, so more run at once than there are cores.
-LABS_AT_ONCE ?= 5
+LABS_AT_ONCE ?= 8
 # Options of oneburst-soak.
 SOAK ?=
 # Options of oneburst-differential.

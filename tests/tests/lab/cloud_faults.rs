@@ -56,7 +56,8 @@ fn with_no_lease_why_says_what_the_administrator_must_run() {
 
 #[test]
 fn repeated_boot_failures_trip_the_breaker_which_then_tries_a_single_vm() {
-    let lab = Lab::up(&impatient(4));
+    // Without a boot time, the rest would be asked for so soon after the single VM that they count as one request.
+    let lab = Lab::up_with(&impatient(4), &["--boot-delay", "2"]);
     let before = lab.scales().len();
     lab.fault("boot-failure on");
     let job = lab.submit("-N3");
