@@ -70,11 +70,19 @@ pub struct Now {
 impl Now {
     /// What the wall clock, as it is now set, shows at `moment`.
     pub fn wall_time_of(self, moment: Moment) -> Time {
-        // The clocks are read one after the other. Without this, a converted time would flicker by a millisecond.
+        Time(moment.0.saturating_add_signed(self.wall_clock_lead_ms()))
+    }
+
+    /// The reverse of [`Self::wall_time_of`].
+    pub fn moment_of(self, time: Time) -> Moment {
+        Moment(time.0.saturating_add_signed(-self.wall_clock_lead_ms()))
+    }
+
+    /// In whole seconds. The clocks are read one after the other, so a converted time would flicker by a millisecond.
+    fn wall_clock_lead_ms(self) -> i64 {
         const PRECISION_MS: i64 = 1000;
-        let step = self.wall.0 as i64 - self.steady.0 as i64;
-        let rounded = (step + PRECISION_MS / 2).div_euclid(PRECISION_MS) * PRECISION_MS;
-        Time(moment.0.saturating_add_signed(rounded))
+        let lead = self.wall.0 as i64 - self.steady.0 as i64;
+        (lead + PRECISION_MS / 2).div_euclid(PRECISION_MS) * PRECISION_MS
     }
 }
 
@@ -95,5 +103,13 @@ mod tests {
         let wall_time = |wall| Now { wall: Time(wall), steady: Moment(9_000_000) }.wall_time_of(Moment(8_000_000)).0;
         assert_eq!([8_999_999, 9_000_001].map(wall_time), [8_000_000; 2]);
         assert_eq!([5_400_000, 12_600_000].map(wall_time), [4_400_000, 11_600_000]);
+    }
+
+    #[test]
+    fn a_stored_time_is_stored_again_unchanged_whatever_the_jitter() {
+        let now = |wall| Now { wall: Time(wall), steady: Moment(9_000_000) };
+        for (loaded_at, stored_at) in [(9_000_001, 9_000_000), (8_999_999, 9_000_001), (12_600_001, 12_599_999)] {
+            assert_eq!(now(stored_at).wall_time_of(now(loaded_at).moment_of(Time(8_000_000))), Time(8_000_000));
+        }
     }
 }

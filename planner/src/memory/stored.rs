@@ -76,7 +76,7 @@ impl Memory {
     pub fn from_stored(stored: StoredMemory, now: Now) -> Self {
         let moment = |time: Time| match time == Time::default() {
             true => Moment::default(),
-            false => Moment(now.steady.0.saturating_sub(now.wall.since(time).as_millis() as u64)),
+            false => now.moment_of(time).min(now.steady),
         };
         let pool_memory = |pool: StoredPool| PoolMemory {
             asked_at: moment(pool.asked_at),
