@@ -26,9 +26,7 @@ fn learn_in(view: &View, pool: &PoolView, subpool: &SubpoolView, draft: &mut Dra
     let reason = match subpool.learned {
         None => "is the first to show it".to_owned(),
         Some(known) if from < known.from => return,
-        Some(known) if !stands_for(&known.shape, &node.shape) => {
-            format!("differs from the earlier {}", known.shape.summary())
-        }
+        Some(known) if !stands_for(&known.shape, &node.shape) => difference(&known.shape, &node.shape),
         Some(known) if Some(known.from) <= subpool.shape_changed_after => "is the first with the new settings".into(),
         Some(_) if pool.needs_shape_in(subpool) && !pool.is_outdated(from) => "is the first since the refresh".into(),
         Some(_) => return,
@@ -36,6 +34,15 @@ fn learn_in(view: &View, pool: &PoolView, subpool: &SubpoolView, draft: &mut Dra
     let (Subpool { pool, cloud }, shape) = (subpool.shape_name.clone(), node.shape.clone());
     let reason = format!("{} {reason}", view.cloud.name_of(from));
     draft.step(Action::Learn { pool, cloud, learned: LearnedShape { shape, from } }, reason);
+}
+
+/// A summary leaves out sockets, threads and disk, so a change in those alone is given in Slurm's own terms.
+fn difference(known: &Shape, seen: &Shape) -> String {
+    if known.summary() == seen.summary() {
+        format!("has {seen}, where an earlier one had {known}")
+    } else {
+        format!("differs from the earlier {}", known.summary())
+    }
 }
 
 /// A placeholder may promise a little less memory and disk than a VM has, but never more.

@@ -59,7 +59,11 @@ fn a_released_controllers_files_and_backup_open_whole() {
     lab.wait_for_idle(1);
     let spare = lab.status()["pools"][0].clone();
     assert_eq!((&spare["name"], &spare["paused"]), (&"spare".into(), &true.into()));
-    assert_eq!((shapes(), lab.workers_ever().len()), (released_shapes, 1));
+    // The release knew no `TmpDisk`, so the pool that has a VM adds it to its shape.
+    wait_for_words("TmpDisk=", shapes);
+    let disk = lab.root("grep -o -m1 ' TmpDisk=[0-9]*' /etc/slurm/slurm.conf | tr -d ' '");
+    assert_eq!((shapes().replace(&format!(" {disk}"), ""), lab.workers_ever().len()), (released_shapes, 1));
+    wait_for_words(&format!("{disk} Gres=gpu:h100:1, where an earlier one had CPUs=2"), || lab.root("oneburst events"));
     assert_eq!(
         (&stored("state.json")["pools"]["spare"], stored("accepted.json")),
         (&state["pools"]["spare"], accepted)
