@@ -26,7 +26,10 @@ pub fn run(options: &Options) {
     let mut judge = Judge::new(planner.names_of(&planner.at_max()));
     let (mut rng, mut tried) = (Rng::with_seed(!options.seed), 0);
     while tried < options.jobs {
-        let job = options.job.as_deref().map_or_else(|| Job::draw(&cluster, &mut rng), Job::typed);
+        let job = match &options.job {
+            Some(typed) => Job::typed(typed, options.copies),
+            None => Job::draw(&cluster, &mut rng),
+        };
         if !judge.queue(&job) {
             assert!(options.job.is_none(), "sbatch refuses the job");
             continue;
@@ -80,7 +83,10 @@ impl Case<'_> {
                 return Err(format!("{} are asked for, and {} will do", listed(&vms), listed(&fewer)));
             }
         }
-        if self.starts_on(&vms, way) >= served { Ok(STARTS) } else { Err(format!("{} will not do", listed(&vms))) }
+        match self.starts_on(&vms, way) {
+            started if started >= served => Ok(STARTS),
+            started => Err(format!("{} will not do: {started} of {served} start", listed(&vms))),
+        }
     }
 
     /// Gives the planner every VM that it asks for, until the job starts.

@@ -104,8 +104,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn typed(options: &str) -> Self {
-        Self { options: options.split_whitespace().map(str::to_owned).collect(), copies: 1 }
+    pub fn typed(options: &str, copies: usize) -> Self {
+        Self { options: options.split_whitespace().map(str::to_owned).collect(), copies }
     }
 
     pub fn draw(cluster: &Cluster, rng: &mut Rng) -> Self {
@@ -140,7 +140,7 @@ impl Job {
             5..9 => format!("--partition={}", limited(rng)),
             _ => format!("--partition={},{pool}", limited(rng)),
         });
-        Self { copies, ..Self::typed(&words.join(" ")) }
+        Self::typed(&words.join(" "), copies)
     }
 
     pub fn partitions(&self) -> Vec<String> {

@@ -33,6 +33,9 @@ struct Options {
     /// Try a job with these options of sbatch, in place of the drawn ones
     #[arg(long, allow_hyphen_values = true)]
     job: Option<String>,
+    /// How many of that job are submitted together
+    #[arg(long, default_value_t = 1)]
+    copies: usize,
     /// Hide from the planner what jobs ask of sockets, cores and threads, and see that its net still starts them
     #[arg(long)]
     blind: bool,
@@ -85,7 +88,8 @@ fn run_in_a_lab(seed: u64, options: &Options) -> Vec<String> {
     let install = format!("cat >{ON_THE_CONTROLLER}; chmod +x {ON_THE_CONTROLLER}");
     lab.send("controller", &std::env::current_exe().unwrap(), &install);
 
-    let mut args = vec![format!("--seed={seed}"), format!("--jobs={}", options.jobs)];
+    let mut args =
+        vec![format!("--seed={seed}"), format!("--jobs={}", options.jobs), format!("--copies={}", options.copies)];
     args.extend(options.job.iter().map(|job| format!("--job={job}")).chain(options.blind.then(|| "--blind".into())));
     let command = ["exec", "controller", "--", ON_THE_CONTROLLER, "--inside"].into_iter();
     lab.run(&command.chain(args.iter().map(String::as_str)).collect::<Vec<_>>()).lines().map(str::to_owned).collect()
