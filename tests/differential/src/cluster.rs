@@ -5,6 +5,8 @@ use std::fmt;
 use fastrand::Rng;
 
 pub const FEATURES: [&str; 2] = ["fast", "large"];
+/// In the description of a cluster of which any partition shares cores.
+pub const SHARING: &str = "a partition shares cores";
 const PARTITIONS: usize = 6;
 
 const SELECTIONS: [&str; 11] = [
@@ -108,7 +110,9 @@ impl Cluster {
         let limits =
             own.iter().flat_map(|it| it.limits.iter().map(|(key, value)| format!("{}:{key}={value}", it.name)));
         let pools = self.pools.iter().filter(is_open).map(Pool::to_string);
-        pools.chain(limits).chain([self.selection.to_owned()]).collect::<Vec<_>>().join("; ")
+        let shares_cores = self.partitions.iter().any(|it| it.limits.contains(&("OverSubscribe", "YES:2")));
+        let sharing = shares_cores.then(|| SHARING.to_owned());
+        pools.chain(limits).chain([self.selection.to_owned()]).chain(sharing).collect::<Vec<_>>().join("; ")
     }
 }
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::cluster::{Cluster, FEATURES, pick};
+use crate::cluster::{Cluster, FEATURES, SHARING, pick};
 
 /// How many jobs in a hundred have one of these options, and each option with its values.
 type Row = (u8, &'static [(&'static str, &'static [&'static str])]);
@@ -91,6 +91,8 @@ const NEVER_TOGETHER: &[&[&[&str]]] = &[
     // It takes one of two contradicting numbers at submission, and the other when it schedules.
     &[&["gpu:1 --gpus-per-node=2"], &["--cpus-per-gpu", "DefCpuPerGPU"]],
     &[&["--ntasks=1 "], &["--ntasks-per-node=2", "--ntasks-per-node=4"]],
+    // Once a node has had a job of a partition that shares cores, 24.11 gives it one such job of the others at a time.
+    &[&["--oversubscribe"], &["--nodes=1 --partition"], &[SHARING]],
     // slurmctld 24.11 crashes on it.
     &[&["--spread-job"], &["--gpus=", "-per-task=gres", ",gres/gpu", "--gpus-per-task", "--ntasks-per-gpu"]],
     // It depends on which socket has which GPU, and a node's record does not say.
