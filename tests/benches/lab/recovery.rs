@@ -12,14 +12,15 @@ pub fn kill_under_a_job(clouds: &str, kills: usize, with_agent: bool) -> Vec<f64
     if !with_agent {
         lab.signal("controller", "STOP", "oneburst controller");
     }
-    lab.user(&format!("sbatch -Q -o /dev/null --wrap '{}; sleep 9999'", stamp("ran")));
+    // Each kill gets a new job, since one that was requeued ten times is left to Slurm's pace.
     let sample = |number| {
-        read_stamp(&lab, "ran", number + 1);
-        let vm = lab.vm_of(&lab.root("squeue -h -o %N")).id;
+        lab.user(&format!("scancel --me; sbatch -Q -o /dev/null --wrap '{}; sleep 9999'", stamp("ran")));
+        read_stamp(&lab, "ran", 2 * number + 1);
+        let vm = lab.vm_of(&lab.root("squeue -h -t running -o %N")).id;
         stagger(number + kills, kills, 2.0);
         let killed = now();
         lab.act("kill", vm);
-        read_stamp(&lab, "ran", number + 2) - killed
+        read_stamp(&lab, "ran", 2 * number + 2) - killed
     };
     (0..kills).map(sample).collect()
 }
