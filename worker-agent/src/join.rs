@@ -34,7 +34,15 @@ pub async fn join(
     earlier: Option<&Membership>,
     names: &mut Names,
 ) -> Result<Membership, Obstacle> {
-    let hardware = Hardware::measure()?;
+    let hardware = match Hardware::measure() {
+        Ok(hardware) => hardware,
+        Err(fault) => {
+            if let Some(member) = earlier.filter(|member| member.tag == cluster.tag) {
+                keep_in_touch(cluster, member).await?;
+            }
+            return Err(fault.into());
+        }
+    };
     let choices = earlier
         .map_or_else(|| name_choices(vm, &cluster.tag), |member| [member.node.clone(), spare_name(&cluster.tag)]);
     take_name(cluster, &choices[0])?;
@@ -115,6 +123,18 @@ pub async fn join(
         release_after(&member, start_time / 3).await?;
     }
     Ok(member)
+}
+
+/// A VM whose GPUs have failed cannot join again. The jobs that it has must still reach the controller, whatever its key
+/// and address are by now.
+async fn keep_in_touch(cluster: &Cluster, member: &Membership) -> Result<(), Obstacle> {
+    take_name(cluster, &member.node)?;
+    if cluster.key.install().await? || member.controller != cluster.controller {
+        Membership { controller: cluster.controller, ..member.clone() }.save()?;
+        member.slurmd().stop().await?;
+        member.slurmd().start().await?;
+    }
+    Ok(())
 }
 
 /// Whether a drain is the worker's own to undo.

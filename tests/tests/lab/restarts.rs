@@ -199,3 +199,23 @@ fn a_worker_follows_the_controller_to_a_new_key_and_a_new_address() {
     lab.wait_for_idle(1);
     assert_eq!(lab.user("srun echo new address"), "new address");
 }
+
+#[test]
+fn a_job_outlives_a_failed_gpu_that_meets_a_new_key_and_a_new_address() {
+    let lab = Lab::up(&(fixed(1) + "gpus = 1\n"));
+    let job = lab.submit("");
+    let node = job.wait_for_start(1);
+    lab.fault("gpu-ecc on");
+    wait_for_words("uncorrected", || lab.root("sinfo -h -o %E"));
+
+    lab.replace_the_munge_key();
+    let key = "sha256sum /etc/munge/munge.key";
+    wait_until("the worker to take the new key", || lab.on(&node, key) == lab.root(key));
+
+    lab.let_slurm_save();
+    lab.act("poweroff", "controller");
+    lab.act("readdress", "controller");
+    lab.act("resume", "controller");
+    wait_for_words("10.77.0.4", || lab.on(&node, "getent hosts slurm-one-controller"));
+    job.completes(1);
+}
