@@ -88,12 +88,14 @@ fn is_phantom(run: &Run, earlier: &[Run]) -> bool {
 }
 
 /// Slurm logs a lost run once more, with no length, if its end is reported after the requeue or it is freed from a
-/// deleted node. That record has the same nodes, or none.
+/// deleted node. That record has the same nodes, or none. Each restart of slurmctld meanwhile adds another, and a
+/// PENDING one with no length.
 fn repeats_a_loss(run: &Run, earlier: &[Run]) -> bool {
     let is_the_same = |last: &Run| last.state == "NODE_FAIL" && (last.nodes == run.nodes || run.nodes == ["(null)"]);
+    let is_a_requeue = |it: &Run| it.state == "PENDING" && it.start_ms == it.end_ms && it.nodes == run.nodes;
     run.state == "NODE_FAIL"
         && run.start_ms == run.end_ms
-        && earlier.iter().rfind(|it| it.id == run.id).is_some_and(is_the_same)
+        && earlier.iter().rfind(|it| it.id == run.id && !is_a_requeue(it)).is_some_and(is_the_same)
 }
 
 fn overlaps(run: &Run, from_ms: u64, until_ms: u64) -> bool {
@@ -197,6 +199,14 @@ mod tests {
             let mut evidence = requeued(Harm::Ends(1), 99_000);
             evidence.runs.insert(1, run("NODE_FAIL", node, 118_000, end_ms));
             assert_eq!(violations(&evidence).is_empty(), is_excused, "{node} {end_ms}");
+        }
+    }
+
+    #[test]
+    fn only_a_requeue_from_the_same_nodes_may_come_between_two_records_of_a_loss() {
+        for (node, is_repeated) in [("w1", true), ("w2", false)] {
+            let earlier = [run("NODE_FAIL", "w1", 100_000, 110_000), run("PENDING", node, 115_000, 115_000)];
+            assert_eq!(repeats_a_loss(&run("NODE_FAIL", "w1", 118_000, 118_000), &earlier), is_repeated);
         }
     }
 

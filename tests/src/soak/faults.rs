@@ -162,7 +162,11 @@ impl<'a> Injector<'a> {
                 let _hold = self.workload.hold();
                 self.inject_fault(&format!("{action} controller"), &[], Harm::Messages)
             }
-            (Card::FrozenOnTheController(process), _) => self.freeze("controller", process, dice),
+            (Card::FrozenOnTheController(process), _) => {
+                // A frozen slurmctld saves nothing, and the next fault may kill it.
+                let _hold = (process == "slurmctld$").then(|| self.workload.hold());
+                self.freeze("controller", process, dice)
+            }
             (Card::FrozenOnAWorker(process), Some(vm)) => self.freeze(&vm.to_string(), process, dice),
             // Slurm waits for the node's jobs, so this excuses nothing.
             (Card::SlurmReboots(form), Some(_)) => {
