@@ -89,13 +89,15 @@ fn is_phantom(run: &Run, earlier: &[Run]) -> bool {
 
 /// Slurm logs a lost run once more, with no length, if its end is reported after the requeue or it is freed from a
 /// deleted node. That record has the same nodes, or none. Each restart of slurmctld meanwhile adds another, and a
-/// PENDING one with no length.
+/// PENDING one with the same start.
 fn repeats_a_loss(run: &Run, earlier: &[Run]) -> bool {
     let is_the_same = |last: &Run| last.state == "NODE_FAIL" && (last.nodes == run.nodes || run.nodes == ["(null)"]);
-    let is_a_requeue = |it: &Run| it.state == "PENDING" && it.start_ms == it.end_ms && it.nodes == run.nodes;
-    run.state == "NODE_FAIL"
-        && run.start_ms == run.end_ms
-        && earlier.iter().rfind(|it| it.id == run.id && !is_a_requeue(it)).is_some_and(is_the_same)
+    let mut records = earlier.iter().rev().filter(|it| it.id == run.id);
+    let last = match records.next() {
+        Some(requeue) if requeue.state == "PENDING" => records.next().filter(|it| it.start_ms == requeue.start_ms),
+        last => last,
+    };
+    run.state == "NODE_FAIL" && run.start_ms == run.end_ms && last.is_some_and(is_the_same)
 }
 
 fn overlaps(run: &Run, from_ms: u64, until_ms: u64) -> bool {
@@ -203,9 +205,9 @@ mod tests {
     }
 
     #[test]
-    fn only_a_requeue_from_the_same_nodes_may_come_between_two_records_of_a_loss() {
-        for (node, is_repeated) in [("w1", true), ("w2", false)] {
-            let earlier = [run("NODE_FAIL", "w1", 100_000, 110_000), run("PENDING", node, 115_000, 115_000)];
+    fn only_the_requeue_of_a_loss_may_come_between_two_records_of_it() {
+        for (start_ms, is_repeated) in [(110_000, true), (112_000, false)] {
+            let earlier = [run("NODE_FAIL", "w1", 110_000, 110_000), run("PENDING", "w1", start_ms, 115_000)];
             assert_eq!(repeats_a_loss(&run("NODE_FAIL", "w1", 118_000, 118_000), &earlier), is_repeated);
         }
     }
