@@ -23,13 +23,15 @@ fn a_job_outlives_the_upgrade_of_its_controller_and_then_of_its_worker_and_relea
     release::exercise(&lab);
     let job = lab.submit("-p worker --exclusive");
     let node = job.wait_for_start(1);
-    let slurmctld = lab.root("pgrep -x slurmctld");
+    let logged = || ["starting slurmctld", "reconfiguring Slurm"].map(|it| lab.log("controller").matches(it).count());
+    let [starts, reconfigures] = logged();
 
     upgrade(&lab, "controller", "oneburst controller");
     wait_until("the new agent", || !lab.root("find /run/oneburst -name agent.sock").is_empty());
     lab.let_the_controller_look(3);
     wait_for_words("is healthy", || lab.status_text());
-    assert_eq!(lab.root("pgrep -x slurmctld"), slurmctld, "Slurm was restarted or reconfigured");
+    assert_eq!(logged(), [starts, reconfigures + 1], "one reconfigure brings in the new settings");
+    assert!(lab.root("scontrol show config | grep ^RebootProgram").ends_with("/reboot"));
     assert_eq!(lab.root("id -Gn ada; scontrol -o show reservation class | grep -c spare"), "ada physics\n1");
 
     // New VMs still boot the released programs.
