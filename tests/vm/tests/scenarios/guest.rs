@@ -22,7 +22,8 @@ pub fn each_vm_runs_its_own_roles_daemons_and_no_others(cluster: &mut Cluster) {
                   | cut -d. -f1 | sort | xargs";
     assert_eq!(
         cluster.controller.run(script),
-        "nfs-server oneburst-controller oneburst-munged oneburst-network oneburst-nfs-id oneburst-slurmctld"
+        "nfs-server oneburst-controller oneburst-munged oneburst-network oneburst-nfs-id oneburst-reserve \
+         oneburst-slurmctld"
     );
     for worker in &cluster.workers {
         assert_eq!(
