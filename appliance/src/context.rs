@@ -8,7 +8,7 @@ use oneburst_model::channel;
 use oneburst_onegate::{Client, Context};
 
 use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
-use crate::{Error, RUN_DIR, Result};
+use crate::{ATTACHED_DIR, Error, RUN_DIR, Result};
 
 const DISK: &str = "/dev/disk/by-label/CONTEXT";
 /// Beside the copy, says which medium that was made from.
@@ -30,7 +30,9 @@ pub struct ThisVm {
 
 impl ContextSource {
     pub(crate) fn dir(&self) -> Result<PathBuf> {
-        self.context_dir.clone().map_or_else(copy_from_disk, Ok)
+        // A head node may be a VM with a context of its own, which is nothing to do with oneburst.
+        let attached = Some(PathBuf::from(ATTACHED_DIR)).filter(|dir| dir.exists());
+        attached.or_else(|| self.context_dir.clone()).map_or_else(copy_from_disk, Ok)
     }
 
     /// The context alone, which needs no token.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::path::Path;
 
 use nix::ifaddrs::InterfaceAddress;
 use nix::net::if_::InterfaceFlags;
@@ -10,10 +11,11 @@ use oneburst_onegate::Context;
 use crate::files::{self, PUBLIC};
 use crate::{Error, Result};
 
-const HOSTS: &str = "/etc/hosts";
+pub const HOSTS: &str = "/etc/hosts";
 /// The comments that end oneburst's lines in /etc/hosts: for this VM and the controller, and for the other nodes.
 const OWN_MARK: &str = "# kept by oneburst";
 const NODE_MARK: &str = "# a node of oneburst";
+const SITE_MARK: &str = "# a host of the site, kept by oneburst's agent";
 
 pub type Mac = [u8; 6];
 
@@ -101,17 +103,25 @@ pub fn set_name(name: &str) -> Result<()> {
 
 /// Makes these names resolve with no DNS. Slurm stalls on a host that cannot resolve its own.
 pub fn set_addresses(names: &[(Ipv4Addr, &str)]) -> Result<()> {
-    replace_lines(OWN_MARK, names.iter().copied())
+    replace_lines(Path::new(HOSTS), OWN_MARK, names.iter().copied()).map(drop)
 }
 
-/// Makes the names of the cluster's nodes resolve, in place of those given last time.
-pub fn set_nodes<'a>(names: impl Iterator<Item = (Ipv4Addr, &'a str)>) -> Result<()> {
-    replace_lines(NODE_MARK, names)
+/// Makes the names of the cluster's nodes resolve, in place of those given last time. Says whether `file` changed.
+pub fn set_nodes<'a>(file: &Path, names: impl Iterator<Item = (Ipv4Addr, &'a str)>) -> Result<bool> {
+    replace_lines(file, NODE_MARK, names)
 }
 
-fn replace_lines<'a>(mark: &str, names: impl Iterator<Item = (Ipv4Addr, &'a str)>) -> Result<()> {
-    let old = std::fs::read(HOSTS).unwrap_or_default();
-    files::write(HOSTS, with_lines(&String::from_utf8_lossy(&old), mark, names), PUBLIC).map(drop)
+/// Makes the names of a site's own hosts resolve on this VM.
+pub fn set_site_hosts<'a>(names: impl Iterator<Item = (Ipv4Addr, &'a str)>) -> Result<()> {
+    replace_lines(Path::new(HOSTS), SITE_MARK, names).map(drop)
+}
+
+fn replace_lines<'a>(file: &Path, mark: &str, names: impl Iterator<Item = (Ipv4Addr, &'a str)>) -> Result<bool> {
+    let old = match std::fs::read(file) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        read => read.map_err(Error::on("read", file))?,
+    };
+    files::write(file, with_lines(&String::from_utf8_lossy(&old), mark, names), PUBLIC)
 }
 
 /// Ours come first, so they win over a line that maps the same name to 127.0.1.1. A node's line goes if this VM's own

@@ -20,4 +20,6 @@ pub use error::{Error, Result};
 pub const LOCAL_GRES_FILE: &str = "/etc/slurm/gres.local";
 /// Holds what an agent knows for the length of one boot.
 pub const RUN_DIR: &str = "/run/oneburst";
+/// Holds the context that `oneburst attach` makes for a site's head node, which is no VM of oneburst's.
+pub const ATTACHED_DIR: &str = "/var/lib/oneburst/attached";
 pub const LOG_DIR: &str = "/var/log/oneburst";

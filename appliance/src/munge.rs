@@ -1,11 +1,12 @@
 //! The Munge key, and proof that it works.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use oneburst_onegate::Value;
-use oneburst_program::{USUAL_LIMIT, command, run_with_input};
+use oneburst_program::{Command, USUAL_LIMIT, command, run_with_input};
 use secrecy::{ExposeSecret, SecretSlice};
 
 use crate::daemon::Daemon;
@@ -16,6 +17,19 @@ const DIR: &str = "/etc/munge";
 pub const KEY_FILE: &str = "/etc/munge/munge.key";
 /// Marks a key of the controller's own. Any other is from Munge's package, and every VM of that image shares it.
 const OWN_KEY_MARKER: &str = "/etc/munge/oneburst-made";
+
+static SOCKET: OnceLock<String> = OnceLock::new();
+
+/// Has this process reach munged by a site's own socket, which Slurm's `AuthInfo` names.
+pub fn use_socket(path: &str) {
+    SOCKET.get_or_init(|| format!("--socket={path}"));
+}
+
+fn client(program: &str) -> Command {
+    let mut client = command(program);
+    client.args(SOCKET.get());
+    client
+}
 
 #[derive(Clone, Debug)]
 pub struct MungeKey(SecretSlice<u8>);
@@ -61,6 +75,11 @@ impl MungeKey {
 
     pub fn to_attribute(&self) -> Value {
         Value::base64(self.0.expose_secret())
+    }
+
+    /// Writes a copy that only root can read.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        files::write(path, self.0.expose_secret(), PRIVATE).map(drop)
     }
 
     fn write(&self) -> Result<bool> {
@@ -120,7 +139,7 @@ pub async fn unseal(sealed: &str) -> Result<String> {
 
 /// Whether munged works, and has the key that `proof` was made with.
 pub async fn shares_key(proof: &str) -> Result<bool> {
-    let Err(error) = run_with_input(command("unmunge").arg("--no-output"), proof.as_bytes(), USUAL_LIMIT).await else {
+    let Err(error) = run_with_input(client("unmunge").arg("--no-output"), proof.as_bytes(), USUAL_LIMIT).await else {
         return Ok(true);
     };
     let status = if let oneburst_program::Error::Failed { status, .. } = &error { status.code() } else { None };
@@ -133,5 +152,5 @@ pub async fn shares_key(proof: &str) -> Result<bool> {
 }
 
 async fn run(program: &str, args: &[&str], input: &[u8]) -> Result<String> {
-    run_with_input(command(program).args(args), input, USUAL_LIMIT).await.map_err(Error::running(program))
+    run_with_input(client(program).args(args), input, USUAL_LIMIT).await.map_err(Error::running(program))
 }

@@ -4,6 +4,7 @@ use std::fs::{File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::Pid;
 use sd_notify::NotifyState;
 
 use crate::files::{self, PRIVATE, PUBLIC_DIR};
@@ -40,12 +41,19 @@ fn lock_file() -> PathBuf {
     Path::new(RUN_DIR).join("agent.lock")
 }
 
-/// Whether an agent holds the lock. This only looks: taking the lock for a moment could turn a starting agent away.
-pub(crate) fn agent_runs() -> bool {
-    let Ok(lock) = lock_file().metadata() else { return false };
+pub fn agent_runs() -> bool {
+    agent().is_some()
+}
+
+/// The process that holds the agent's lock. This only looks: taking the lock for a moment could turn a starting agent
+/// away.
+pub fn agent() -> Option<Pid> {
+    let lock = lock_file().metadata().ok()?;
     let (major, minor) = (nix::sys::stat::major(lock.dev()), nix::sys::stat::minor(lock.dev()));
     let file = format!(" {major:02x}:{minor:02x}:{} ", lock.ino());
-    std::fs::read_to_string("/proc/locks").is_ok_and(|locks| locks.contains(&file))
+    let locks = std::fs::read_to_string("/proc/locks").ok()?;
+    let (holder, _) = locks.lines().find_map(|line| line.split_once(&file))?;
+    Some(Pid::from_raw(holder.rsplit(' ').next()?.parse().ok().filter(|pid| *pid > 0)?))
 }
 
 /// Tells systemd that the agent is up and its loop turns. Elsewhere it does nothing.

@@ -7,9 +7,9 @@ use oneburst_model::{CloudName, CpuBind, Feature, PoolName, is_partition_name, i
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::Dashboard;
 use crate::clouds::{Clouds, VmSettings};
 use crate::values::{self, Size, Text};
+use crate::{Attach, Dashboard, Mount};
 
 /// Slurm holds 65,536 nodes at most, and a pool at its `max` has a placeholder beside every worker.
 const MAX_WORKERS: u64 = 30_000;
@@ -33,6 +33,9 @@ pub struct Config {
     pub slurm: Settings,
     pub partitions: BTreeMap<String, Partition>,
     pub dashboard: Dashboard,
+    pub mounts: Vec<Mount>,
+    /// With it, Slurm is the site's own, and oneburst only adds VMs to it.
+    pub attach: Option<Attach>,
 }
 
 impl Default for Config {
@@ -47,6 +50,8 @@ impl Default for Config {
             slurm: Settings::default(),
             partitions: BTreeMap::new(),
             dashboard: Dashboard::default(),
+            mounts: Vec::new(),
+            attach: None,
         }
     }
 }
@@ -63,6 +68,8 @@ impl std::fmt::Debug for Config {
             .field("slurm", &self.slurm)
             .field("partitions", &self.partitions)
             .field("dashboard", &self.dashboard.listen)
+            .field("mounts", &self.mounts)
+            .field("attach", &self.attach)
             .finish()
     }
 }
@@ -79,6 +86,9 @@ pub struct Pool {
     pub idle_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
     pub boot_timeout: Duration,
+    /// How long a job that a site's own nodes could also run waits for those, before it gets VMs of this pool.
+    #[serde(deserialize_with = "values::duration")]
+    pub burst_after: Duration,
     #[serde(deserialize_with = "values::some_count")]
     pub cpus: Option<u32>,
     pub memory: Option<Size>,
@@ -105,11 +115,12 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub(crate) const KEYS: [&str; 13] = [
+    pub(crate) const KEYS: [&str; 14] = [
         "min",
         "max",
         "idle_timeout",
         "boot_timeout",
+        "burst_after",
         "cpus",
         "memory",
         "gpus",
@@ -134,6 +145,7 @@ impl Default for Pool {
             max: None,
             idle_timeout: Duration::from_secs(5 * 60),
             boot_timeout: Duration::from_secs(10 * 60),
+            burst_after: Duration::ZERO,
             cpus: None,
             memory: None,
             gpus: 0,
@@ -219,6 +231,8 @@ impl Config {
         }
         self.dashboard.check()?;
         self.check_clouds()?;
+        self.check_attach()?;
+        self.check_mounts()?;
         let workers: u64 = self.pools.values().map(|pool| pool.most_nodes().div_ceil(2)).sum();
         if workers > MAX_WORKERS {
             return Err(format!("the pools add up to {workers} workers, and {MAX_WORKERS} is the most"));

@@ -1,5 +1,6 @@
 //! The cluster file: one TOML file that describes a cluster, and the layers that the controller puts on top of it.
 
+mod attach;
 mod clouds;
 mod config;
 mod dashboard;
@@ -7,9 +8,11 @@ mod difference;
 mod error;
 mod inputs;
 mod layers;
+mod mount;
 mod placing;
 mod values;
 
+pub use attach::{Attach, has_attach_table};
 pub use clouds::{Cloud, Clouds, VmSettings};
 pub use config::{Config, Partition, Pool, Settings};
 pub use dashboard::Dashboard;
@@ -18,5 +21,6 @@ pub use error::{ConfigError, nearest};
 pub use layers::{
     CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, NO_ROLE, ROLE_VARIABLE, is_layer_variable, read_if_present,
 };
+pub use mount::Mount;
 pub use oneburst_model::{CONTROLLER_ROLE, CloudName, CpuBind, Feature, NameError, PoolName, host_name};
 pub use values::Size;

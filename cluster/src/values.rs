@@ -1,6 +1,7 @@
 //! Values as people type them. Every one can also arrive as text, because context variables are text.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -50,6 +51,14 @@ pub(crate) fn text<'de, D: Deserializer<'de>>(input: D) -> Result<String, D::Err
 
 pub(crate) fn some_text<'de, D: Deserializer<'de>>(input: D) -> Result<Option<String>, D::Error> {
     text(input).map(|text| Some(text).filter(|text| !text.is_empty()))
+}
+
+pub(crate) fn path<'de, D: Deserializer<'de>>(input: D) -> Result<PathBuf, D::Error> {
+    read(input, |text| text.starts_with('/').then(|| text.into()).ok_or_else(|| format!("{text:?} is no full path")))
+}
+
+pub(crate) fn some_path<'de, D: Deserializer<'de>>(input: D) -> Result<Option<PathBuf>, D::Error> {
+    path(input).map(Some)
 }
 
 pub(crate) fn count<'de, D: Deserializer<'de>>(input: D) -> Result<u32, D::Error> {

@@ -27,7 +27,7 @@ impl Console<'_> {
     }
 
     /// Asks a question. Only a plain yes counts, and no input at all is a no.
-    pub(crate) fn confirm(&mut self, question: impl Display) -> bool {
+    pub fn confirm(&mut self, question: impl Display) -> bool {
         let _ = write!(self.messages, "{question} [y/N] ").and_then(|()| self.messages.flush());
         let mut answer = String::new();
         if self.answers.read_line(&mut answer).unwrap_or(0) == 0 {

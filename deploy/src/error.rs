@@ -11,6 +11,8 @@ use oneburst_onegate::ServiceId;
 pub enum Error {
     #[error(transparent)]
     ClusterFile(#[from] ConfigError),
+    #[error("that file has [attach]: it is for a site's head node, where `oneburst attach` and `detach` take it")]
+    ForASite,
     #[error("the input {name} {problem}")]
     Input { name: String, problem: &'static str },
     #[error("pool {pool} {problem}")]

@@ -12,6 +12,7 @@ mod template;
 use std::io::{BufReader, stderr, stdin, stdout};
 
 pub use cli::Command;
+pub use commands::direct::enrolment::{Enrolment, EnrolmentOptions};
 pub use console::Console;
 pub use error::Error;
 

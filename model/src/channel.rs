@@ -9,6 +9,8 @@ pub const CONTROLLER: VmId = VmId(0);
 
 /// The controller's address.
 pub const ADDRESS: &str = "CHANNEL_ADDRESS";
+/// The channel's port, where it is not [`PORT`].
+pub const OTHER_PORT: &str = "CHANNEL_PORT";
 /// The SHA-256 of the controller's certificate, in unpadded base64url.
 pub const FINGERPRINT: &str = "CHANNEL_FINGERPRINT";
 /// The join token of this one VM.

@@ -9,6 +9,7 @@ mod names;
 mod problem;
 pub mod record;
 pub mod rollout;
+pub mod site_slurm;
 mod subpool;
 mod tag;
 mod text;

@@ -123,6 +123,18 @@ impl PoolName {
         format!("pool.{self}")
     }
 
+    /// On a site's own Slurm: the NodeSet that has the pool's VMs and none of its placeholders, and the feature that
+    /// makes it. The NodeSet that has both is named as the pool is.
+    pub fn vm_set(&self) -> String {
+        format!("{self}.vms")
+    }
+
+    /// Whether `node` is a name that the direct provider gives to a VM or a placeholder of this pool.
+    pub fn names_node(&self, node: &str) -> bool {
+        let number = node.rsplit_once('-').and_then(|(_, number)| number.parse().ok());
+        number.is_some_and(|number| self.node_name(VmId(number)) == node) || self.placeholder_number(node).is_some()
+    }
+
     /// What the names of the pool's placeholder nodes begin with.
     pub fn placeholder_prefix(&self) -> String {
         format!("{self}-spare-")
@@ -175,6 +187,13 @@ mod tests {
         assert_eq!(host_name("a b\nNodeName=x").as_deref(), Some("a-b-NodeName-x"));
         assert_eq!(host_name("()"), None);
         assert_eq!(host_name(&"x".repeat(64)), None);
+    }
+
+    #[test]
+    fn a_pool_knows_the_names_of_its_nodes_from_a_sites() {
+        let pool: PoolName = "gpu_2".parse().unwrap();
+        assert!(["gpu-2-7", "gpu_2-spare-1", "gpu_2-spare-far-3"].iter().all(|node| pool.names_node(node)));
+        assert!(!["gpu-2", "gpu-2-07", "gpu-2-a", "xgpu-2-7"].iter().any(|node| pool.names_node(node)));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
+use crate::site_slurm::SiteSlurm;
 use crate::{CloudName, CpuBind, Feature, PoolName, printable};
 
 pub const READY: &str = "READY";
@@ -18,6 +19,11 @@ pub const NODE_NAME: &str = "SLURM_NODENAME";
 pub const HARDWARE: &str = "ONEBURST_HARDWARE";
 /// Why an agent cannot do its work. Empty when it can.
 pub const PROBLEM: &str = "ONEBURST_PROBLEM";
+/// With a site's own Slurm: a digest of the key and the configuration, which the channel adds to each worker's own
+/// attributes. A worker joins again when it changes.
+pub const REVISION: &str = "ONEBURST_REVISION";
+/// With a site's own Slurm: its `SlurmdPort`.
+pub const SLURMD_PORT: &str = "ONEBURST_SLURMD_PORT";
 
 /// Raised only for a change that older workers would misread. They skip fields that they do not know.
 const VERSION: u32 = 1;
@@ -56,6 +62,9 @@ pub struct ClusterRecord {
     pub slurm_release: SlurmRelease,
     #[serde(default, skip_serializing_if = "SlurmdPaths::is_empty")]
     pub slurmd_paths: SlurmdPaths,
+    /// Set if the controller is attached to a site's own Slurm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site_slurm: Option<SiteSlurm>,
 }
 
 /// Where the site has slurmd keep things. A worker must know that before slurmd can start.
@@ -119,6 +128,7 @@ impl ClusterRecord {
             serves_names: true,
             slurm_release,
             slurmd_paths: SlurmdPaths::default(),
+            site_slurm: None,
         }
     }
 

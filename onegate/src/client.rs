@@ -108,7 +108,11 @@ impl Client {
                 .ok_or(ContextError::Invalid { what, expected: "as a controller sets it" })
         }
         let address: Ipv4Addr = variable(context, channel::ADDRESS, |text| text.parse().ok())?;
-        let url = Url::parse(&format!("https://{address}:{}", channel::PORT)).expect("an address makes a URL");
+        let port = match context.get(channel::OTHER_PORT) {
+            Some(_) => variable(context, channel::OTHER_PORT, |text| text.parse().ok())?,
+            None => channel::PORT,
+        };
+        let url = Url::parse(&format!("https://{address}:{port}")).expect("an address makes a URL");
         let fingerprint = variable(context, channel::FINGERPRINT, |text| URL_SAFE_NO_PAD.decode(text).ok())?;
         let http = reqwest::Client::builder().use_preconfigured_tls(pinning::trusting_only(fingerprint));
         let vm_id = variable(context, channel::VM, |text| text.parse().ok())?;

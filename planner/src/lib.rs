@@ -28,6 +28,7 @@ use rules::{bookings, exports, failures, grow, jobs, pools, reaper, refresh, res
 use rules::{named_nodes, preemption, shrink, terminate, unblock};
 pub use snapshot::{Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
 use view::View;
+pub use view::site::{site_nodes_of, takes_vms_of};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -81,6 +82,7 @@ pub fn plan_roll_call(nodes: &[Node], slurmctld: Slurmctld, memory: &Memory, now
 fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Plan {
     shapes::learn(&view, draft);
     shapes::restore_placeholders(&view, draft);
+    jobs::note_runs_on_vms(&view, draft);
     jobs::cut_requeue_delays(&view, draft);
     jobs::release_after_a_failed_launch(&view, draft);
     jobs::release_when_a_node_joins(&view, draft);

@@ -51,7 +51,10 @@ impl Snapshot {
 pub struct Queue {
     /// When the reading began.
     pub read_at: Moment,
+    /// On a site's own Slurm, only those of oneburst's.
     pub nodes: Vec<Node>,
+    /// The site's own nodes, which no rule touches. They are read only while a waiting job could use both kinds.
+    pub site_nodes: Vec<Node>,
     /// Read after the nodes, so a node that shows as drained has no job that is missing here.
     pub jobs: Vec<Job>,
     pub reservations: Vec<Reservation>,
@@ -83,6 +86,8 @@ pub type Shapes = BTreeMap<Subpool, LearnedShape>;
 pub struct Orders {
     pub paused: bool,
     pub refresh: Option<Refresh>,
+    /// oneburst is being detached, so every VM goes when its jobs end.
+    pub retiring: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::doctor::{Bundle, Check, Finding, checks};
+use oneburst_cluster::Mount;
 use serde::Deserialize;
 
 use crate::directory::{self, Source};
@@ -73,5 +74,15 @@ fn shares(mounts: &Mounts) -> Vec<Finding> {
             Err(error) => Finding::failed(format!("{place} does not work: {error}"), fix),
         }),
     };
-    Finding::ok("this VM needs none").unless(places.into_iter().filter_map(judge).collect())
+    let of_another = |mount: &Mount| {
+        let place = mount.path.display();
+        match storage::is_in_place(mount) {
+            true => Finding::ok(format!("{place} is mounted")),
+            false => {
+                Finding::failed(format!("{place} is not mounted"), "see the agent's log, and its entry in [[mounts]]")
+            }
+        }
+    };
+    let findings = places.into_iter().filter_map(judge).chain(mounts.others.iter().map(of_another));
+    Finding::ok("this VM needs none").unless(findings.collect())
 }

@@ -11,7 +11,7 @@
 //!
 //! A caller that is past its limits gets [`TOO_MANY`] in place of any answer.
 
-use std::net::Ipv4Addr;
+use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use oneburst_appliance::munge;
@@ -37,16 +37,16 @@ pub async fn read_line(stream: &mut (impl AsyncBufRead + Unpin), longest: u64) -
     line.pop().filter(|last| *last == '\n').map(|_| line).ok_or_else(|| std::io::ErrorKind::UnexpectedEof.into())
 }
 
-fn asking(controller: Ipv4Addr) -> String {
-    format!("ask the controller's agent at {controller}, port {PORT}")
+fn asking(controller: SocketAddrV4) -> String {
+    format!("ask the controller's agent at {}, port {}", controller.ip(), controller.port())
 }
 
-pub async fn connect(controller: Ipv4Addr) -> Result<TcpStream> {
+pub async fn connect(controller: SocketAddrV4) -> Result<TcpStream> {
     let doing = asking(controller);
-    within(&doing, PROMPT, TcpStream::connect((controller, PORT))).await?.map_err(Error::failed(&doing))
+    within(&doing, PROMPT, TcpStream::connect(controller)).await?.map_err(Error::failed(&doing))
 }
 
-async fn ask(controller: Ipv4Addr, request: String, limit: Duration) -> Result<String> {
+async fn ask(controller: SocketAddrV4, request: String, limit: Duration) -> Result<String> {
     let (doing, mut stream) = (asking(controller), BufReader::new(connect(controller).await?));
     let exchange = async {
         stream.write_all((request + "\n").as_bytes()).await?;
@@ -57,14 +57,14 @@ async fn ask(controller: Ipv4Addr, request: String, limit: Duration) -> Result<S
 }
 
 /// Waits for a record other than the `known` one. `None` if there has been none for a while.
-pub async fn watch(controller: Ipv4Addr, known: u32) -> Result<Option<SiteRecord>> {
+pub async fn watch(controller: SocketAddrV4, known: u32) -> Result<Option<SiteRecord>> {
     match ask(controller, format!("watch {known}"), WATCH + PROMPT).await?.as_str() {
         "" => Ok(None),
         sealed => serde_json::from_str(&munge::unseal(sealed).await?).map_err(Error::failed("read the site record")),
     }
 }
 
-pub async fn seek_admission(controller: Ipv4Addr, vm: VmId) -> Result<()> {
+pub async fn seek_admission(controller: SocketAddrV4, vm: VmId) -> Result<()> {
     let sealed = munge::seal(vm.to_string().as_bytes()).await?;
     match ask(controller, format!("admit {sealed}"), SHORT).await?.as_str() {
         "ok" => Ok(()),

@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::feed::{PORT, PROMPT, TOO_MANY, WATCH, read_line};
+use crate::feed::{PROMPT, TOO_MANY, WATCH, read_line};
 use crate::names::NameServer;
 use crate::record::SiteRecord;
 use crate::storage::Exporter;
@@ -36,8 +36,8 @@ struct Server {
     munge_turns: Semaphore,
 }
 
-pub async fn listen() -> Result<TcpListener> {
-    TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await.map_err(Error::failed(format!("listen on port {PORT}")))
+pub async fn listen(port: u16) -> Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).await.map_err(Error::failed(format!("listen on port {port}")))
 }
 
 /// Never returns.

@@ -81,7 +81,7 @@ pub async fn bring_up(subnet: Subnet, ethernet: Ipv4Addr) -> Result<()> {
     allow_locked_memory()?;
     let has_adapter = std::fs::read_dir("/sys/class/infiniband").is_ok_and(|mut all| all.next().is_some());
     if has_adapter && first_interface(interfaces).is_none() {
-        let mut modprobe = system::unconfined(system::find("modprobe", "kmod")?);
+        let mut modprobe = system::unconfined(system::find("modprobe", "kmod")?).await;
         system::run("load the IPoIB driver", modprobe.arg("ib_ipoib"), SHORT).await?;
     }
     let interface = first_interface(interfaces).ok_or_else(|| {
@@ -89,7 +89,7 @@ pub async fn bring_up(subnet: Subnet, ethernet: Ipv4Addr) -> Result<()> {
         Error::input("ONEAPP_SLURM_INFINIBAND_ENABLE", problem)
     })?;
     for args in [["address", "replace", &address, "dev", &interface], ["link", "set", "up", "dev", &interface]] {
-        let mut ip = system::unconfined(system::find("ip", "iproute2")?);
+        let mut ip = system::unconfined(system::find("ip", "iproute2")?).await;
         system::run(&format!("give {interface} the address {address}"), ip.args(args), SHORT).await?;
     }
     Ok(())

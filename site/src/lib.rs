@@ -27,6 +27,7 @@ pub mod worker;
 pub use backup::{OpenedBackup, back_up, confirm_restore, finish_restore, is_restore_staged};
 pub use cli::Command;
 pub use error::{Error, Result};
+pub use feed::PORT as FEED_PORT;
 pub use services::{SiteOffer, SiteServices, SiteThread};
 
 /// Holds all that must outlive the controller's boot: the directory, its certificates and the database.

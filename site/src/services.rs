@@ -10,19 +10,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use oneburst_appliance::files::{self, PUBLIC_DIR};
-use oneburst_cluster::Config;
+use oneburst_cluster::{Attach, Config};
 use oneburst_onegate::{Value, VmId};
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
 use crate::directory::{self, Watch, sssd};
 use crate::local_users::LocalUsers;
-use crate::names::{NameServer, RegisteredNode};
+use crate::names::{NameServer, OwnCopy, RegisteredNode};
 use crate::notice::Notice;
 use crate::record::SiteRecord;
 use crate::settings::{Directory, Home, Settings};
 use crate::storage::{self, Exporter, Mounts};
-use crate::{Result, STATE_DIR, accounting, administrators, backup, feed_server, infiniband, probes};
+use crate::{Result, STATE_DIR, accounting, administrators, backup, feed, feed_server, infiniband, probes};
 
 const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(3);
@@ -58,6 +58,10 @@ pub struct SiteServices {
     configuration: String,
     /// Whether the controller has a token for a cloud, which only root may get at.
     holds_a_token: bool,
+    /// A site's head node is not oneburst's. There nothing is started, mounted or exported, and only workers are served.
+    is_attached: bool,
+    feed_port: u16,
+    own_names: OwnCopy,
     addresses: watch::Sender<Vec<Ipv4Addr>>,
     record: watch::Sender<SiteRecord>,
     exporter: Arc<Exporter>,
@@ -93,6 +97,11 @@ impl SiteServices {
         Settings::read(config).err().map(|error| error.to_string())
     }
 
+    /// The hosts that a configuration has workers reach for their users and files.
+    pub fn servers(config: &Config) -> Vec<String> {
+        Settings::read(config).map(|settings| settings.servers()).unwrap_or_default()
+    }
+
     pub fn start(config: &Config) -> std::io::Result<(Arc<Self>, SiteThread)> {
         let services = Arc::new(Self::new(config));
         let (stop, stop_requested) = oneshot::channel();
@@ -114,6 +123,9 @@ impl SiteServices {
             settings: Settings::read(config),
             configuration: backup::as_one_file(config),
             holds_a_token: !config.clouds.is_empty(),
+            is_attached: config.attach.is_some(),
+            feed_port: config.attach.as_ref().map_or(feed::PORT, Attach::feed_port),
+            own_names: OwnCopy::new(config),
             addresses: watch::Sender::default(),
             record: watch::Sender::default(),
             exporter: Arc::default(),
@@ -192,7 +204,7 @@ impl SiteServices {
         // These two go on whatever the inputs are, since workers wait for their names.
         tokio::join!(
             self.repeat(Part::Feed, TICK, async || {
-                let listener = feed_server::listen().await?;
+                let listener = feed_server::listen(self.feed_port).await?;
                 self.record_outcome(Part::Feed, None);
                 feed_server::serve(
                     listener,
@@ -207,7 +219,7 @@ impl SiteServices {
                 loop {
                     self.record_outcome(
                         Part::Names,
-                        self.names.spread_next_change().await.err().map(|error| error.to_string()),
+                        self.names.spread_next_change(&self.own_names).await.err().map(|error| error.to_string()),
                     );
                 }
             },
@@ -217,11 +229,8 @@ impl SiteServices {
 
     async fn run_services(&self) {
         let Ok(settings) = &self.settings else { return };
-        let mounts = Mounts {
-            controller_home: settings.home == Home::Controller && Exporter::is_called_for(),
-            home: if let Home::Outside(export) = &settings.home { Some(export.clone()) } else { None },
-            scratch: settings.scratch.clone(),
-        };
+        let controller_home = settings.home == Home::Controller && Exporter::is_called_for();
+        let mounts = Mounts { controller_home, ..settings.shares() };
         self.draft.send_replace(SiteRecord {
             mounts: mounts.clone(),
             infiniband: settings.infiniband,
@@ -233,6 +242,16 @@ impl SiteServices {
                 LocalUsers::read().map(|users| self.draft.send_modify(|draft| draft.local_users = users))
             }),
             self.repeat(Part::Directory, TICK, async || self.reconcile_directory(&settings.directory, &watch).await),
+            self.run_own_services(settings, &mounts),
+        );
+    }
+
+    /// What only a controller that is a VM of oneburst's does.
+    async fn run_own_services(&self, settings: &Settings, mounts: &Mounts) {
+        if self.is_attached {
+            return [Part::Accounting, Part::Export].into_iter().for_each(|part| self.record_outcome(part, None));
+        }
+        tokio::join!(
             self.repeat(Part::Accounting, TICK, async || {
                 // slurmdbd looks users up as it starts.
                 self.outcomes.subscribe().wait_for(|tried| tried.contains_key(&Part::Directory)).await.ok();
@@ -247,7 +266,7 @@ impl SiteServices {
             self.repeat(Part::Export, TICK, async || self.exporter.reconcile(mounts.controller_home).await),
             self.repeat(Part::Mounts, 10 * TICK, async || {
                 settings.infiniband.map(|_| infiniband::allow_locked_memory()).transpose()?;
-                storage::mount_all(&mounts).await
+                storage::mount_all(mounts).await
             }),
         );
     }
@@ -262,8 +281,11 @@ impl SiteServices {
     }
 
     async fn reconcile_directory(&self, directory: &Directory, watch: &Watch) -> Result<()> {
-        sssd::allow_password_changes()?;
+        if !self.is_attached {
+            sssd::allow_password_changes()?;
+        }
         let (source, outcome, cache) = match directory {
+            Directory::None if self.is_attached => return Ok(()),
             Directory::None => return sssd::retire().await,
             Directory::Own(own) => {
                 files::make_dir(STATE_DIR, PUBLIC_DIR)?;
@@ -279,6 +301,9 @@ impl SiteServices {
             }
         };
         self.draft.send_modify(|draft| draft.directory = Some(source.clone()));
+        if self.is_attached {
+            return outcome;
+        }
         // With the directory down, SSSD still has the users that it has seen.
         let running = sssd::run(&source, cache).await.and_then(|()| sssd::make_homes_at_login());
         outcome.and(running)

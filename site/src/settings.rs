@@ -1,15 +1,18 @@
 //! The service inputs, parsed once. An empty input is an unset one.
 
+use std::path::Path;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use oneburst_cluster::Config;
+use oneburst_cluster::{Config, Mount};
 use oneburst_onegate::Value;
 
 use crate::directory::{Dn, Login, Outside, Own, Rules, Schema};
 use crate::infiniband::Subnet;
-use crate::storage::Export;
+use crate::storage::{self, Export, Mounts};
 use crate::{Error, Result};
 
+const ENABLE: &str = "ONEAPP_LDAP_ENABLE";
 const DOMAIN: &str = "ONEAPP_LDAP_DOMAIN";
 const URL: &str = "ONEAPP_LDAP_URL";
 const CA: &str = "ONEAPP_LDAP_CA";
@@ -21,6 +24,7 @@ const ADMIN_USER: &str = "ONEAPP_LDAP_ADMIN_USER";
 const BIND_USER: &str = "ONEAPP_LDAP_BIND_USER";
 const BIND_PASSWORD: &str = "ONEAPP_LDAP_BIND_PASSWORD";
 const HOME: &str = "ONEAPP_SLURM_NFS_HOME";
+const SCRATCH: &str = "ONEAPP_SLURM_NFS_SCRATCH";
 const SUBNET: &str = "ONEAPP_SLURM_IPOIB_SUBNET";
 
 /// The service inputs, checked. They hold passwords, and so have no `Debug`.
@@ -29,6 +33,7 @@ pub struct Settings {
     pub directory: Directory,
     pub home: Home,
     pub scratch: Option<Export>,
+    pub mounts: Vec<Mount>,
     pub infiniband: Option<Subnet>,
     pub accounting: bool,
     /// OneSlurm's `LDAP_*` attributes but for the URL.
@@ -129,7 +134,12 @@ impl Inputs<'_> {
 impl Settings {
     pub fn read(config: &Config) -> Result<Self> {
         let inputs = Inputs(config);
-        let directory = match inputs.flag("ONEAPP_LDAP_ENABLE")? {
+        let is_attached = config.attach.is_some();
+        let directory = match inputs.flag(ENABLE)? {
+            Some(true) if is_attached => {
+                let problem = format!("would start a directory on the site's head node: name the site's own in {URL}");
+                return Err(Error::input(ENABLE, problem));
+            }
             Some(true) => Directory::Own(inputs.own()?),
             _ => match inputs.parse(URL, urls)? {
                 Some(urls) => Directory::Outside(inputs.outside(urls)?),
@@ -138,6 +148,9 @@ impl Settings {
         };
         let home = match inputs.text(HOME) {
             Some(text) if ["none", "no"].contains(&text.to_ascii_lowercase().as_str()) => Home::Untouched,
+            None if is_attached || config.mounts.iter().any(|it| it.path == Path::new(storage::HOME)) => {
+                Home::Untouched
+            }
             _ => inputs.parse(HOME, str::parse)?.map_or(Home::Controller, Home::Outside),
         };
         let infiniband = match inputs.flag("ONEAPP_SLURM_INFINIBAND_ENABLE")? {
@@ -154,15 +167,37 @@ impl Settings {
             ("LDAP_BIND_USER", "LDAP_BIND_USER_BASE64URL", shown(bind_user)),
             ("LDAP_BIND_PASSWORD", "LDAP_BIND_PASSWORD_BASE64URL", shown(bind_user.and(inputs.text(BIND_PASSWORD)))),
         ];
+        let scratch = inputs.parse(SCRATCH, str::parse)?;
+        let by_inputs =
+            [(HOME, storage::HOME, matches!(home, Home::Outside(_))), (SCRATCH, storage::SCRATCH, scratch.is_some())];
+        for (input, place, is_set) in by_inputs {
+            if is_set && config.mounts.iter().any(|mount| mount.path == Path::new(place)) {
+                return Err(Error::input(input, format!("is set, and [[mounts]] has {place} too: keep one")));
+            }
+        }
         Ok(Self {
             cluster: config.name.to_lowercase(),
-            scratch: inputs.parse("ONEAPP_SLURM_NFS_SCRATCH", str::parse)?,
+            scratch,
+            mounts: config.mounts.clone(),
             accounting: config.accounting,
             directory,
             home,
             infiniband,
             attributes,
         })
+    }
+
+    /// The hosts that a worker must reach for its users and its files.
+    pub fn servers(&self) -> Vec<String> {
+        let urls = if let Directory::Outside(outside) = &self.directory { outside.urls.as_slice() } else { &[] };
+        let of_users = urls.iter().filter_map(|url| Some(url::Url::parse(url).ok()?.host_str()?.to_owned()));
+        of_users.chain(self.shares().all().iter().filter_map(|mount| Some(mount.server()?.to_owned()))).collect()
+    }
+
+    /// The mounts from other hosts than the controller.
+    pub fn shares(&self) -> Mounts {
+        let home = if let Home::Outside(export) = &self.home { Some(export.clone()) } else { None };
+        Mounts { controller_home: false, home, scratch: self.scratch.clone(), others: self.mounts.clone() }
     }
 
     /// What OneSlurm publishes. A value that OneGate cannot keep, such as a DN, goes under a second key, encoded.

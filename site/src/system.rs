@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use oneburst_appliance::daemon::systemd;
 use oneburst_appliance::files::{self, PRIVATE};
 use oneburst_model::printable;
 use oneburst_program::{Command, command};
@@ -17,7 +18,7 @@ pub const SHORT: Duration = oneburst_program::USUAL_LIMIT;
 pub const LONG: Duration = Duration::from_secs(3600);
 
 pub fn has_systemd() -> bool {
-    Path::new("/run/systemd/system").is_dir()
+    systemd::is_present()
 }
 
 pub fn find(program: &'static str, package: &'static str) -> Result<PathBuf> {
@@ -27,12 +28,12 @@ pub fn find(program: &'static str, package: &'static str) -> Result<PathBuf> {
 
 /// A program that changes the machine. Under systemd the agent has a mount namespace of its own and few capabilities,
 /// so such a program runs as a unit.
-pub fn unconfined(program: impl AsRef<OsStr>) -> Command {
+pub async fn unconfined(program: impl AsRef<OsStr>) -> Command {
     if !has_systemd() {
         return command(program);
     }
-    let mut command = command("systemd-run");
-    command.args(["--quiet", "--collect", "--wait", "--pipe", "--expand-environment=no"]);
+    let mut command =
+        systemd::run_command(["--quiet", "--collect", "--wait", "--pipe", "--expand-environment=no"]).await;
     command.args(["--property=RuntimeMaxSec=60", "--property=TimeoutStopSec=5"]).arg(program);
     command
 }

@@ -1,6 +1,6 @@
 //! Gives a worker the site's users, mounts and InfiniBand address, and keeps them as the controller has them.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -29,6 +29,15 @@ pub struct Place {
     pub vm: VmId,
     pub address: Ipv4Addr,
     pub controller: Ipv4Addr,
+    /// Set where it is not the usual one.
+    #[serde(default)]
+    pub feed_port: Option<u16>,
+}
+
+impl Place {
+    fn feed(&self) -> SocketAddrV4 {
+        SocketAddrV4::new(self.controller, self.feed_port.unwrap_or(feed::PORT))
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,7 +88,7 @@ impl Member {
     async fn mount(&self) -> Result<()> {
         let (Place { vm, controller, .. }, mut mounts) = (self.place, self.record.mounts.clone());
         if mounts.controller_home && !storage::is_shared_by_the_site(storage::HOME) {
-            feed::seek_admission(controller, vm).await?;
+            feed::seek_admission(self.place.feed(), vm).await?;
             mounts.home = Some(Export::home_of(controller));
         }
         storage::mount_all(&mounts).await
@@ -87,7 +96,7 @@ impl Member {
 
     /// Waits a while for a record other than the `known` one, and returns the revision that is then in force.
     async fn take_next(&self, known: u32, wants_sssd: &tokio::sync::Mutex<bool>) -> Result<u32> {
-        let Some(record) = feed::watch(self.place.controller, known).await? else { return Ok(known) };
+        let Some(record) = feed::watch(self.place.feed(), known).await? else { return Ok(known) };
         let mut wants_sssd = wants_sssd.lock().await;
         *wants_sssd = record.directory.is_some();
         let member = Member { place: self.place, record };

@@ -12,6 +12,8 @@ pub struct Partition {
     pub up: bool,
     /// The node sets that make it up; `ALL` stands for every node.
     pub node_sets: Vec<String>,
+    /// Its nodes and placeholders, as a [hostlist](crate::hostlist).
+    pub nodes: String,
     pub max_minutes: Option<u64>,
     pub min_nodes: u32,
     pub max_nodes: Option<u32>,
@@ -59,6 +61,7 @@ impl Partition {
             name: field("PartitionName=")?.to_owned(),
             up: matches!(field("State=")?, "UP" | "DRAIN"),
             node_sets: field("NodeSets=").unwrap_or_default().split_terminator(',').map(Into::into).collect(),
+            nodes: field("Nodes=").filter(|nodes| *nodes != "(null)").unwrap_or_default().to_owned(),
             max_minutes: minutes(field("MaxTime=")?),
             min_nodes: field("MinNodes=")?.parse().ok()?,
             max_nodes: field("MaxNodes=")?.parse().ok(),

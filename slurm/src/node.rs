@@ -24,6 +24,8 @@ pub struct NodeState {
     /// The node is in a reservation that has begun.
     pub reserved: bool,
     pub completing: bool,
+    /// Backfill keeps the node for a job that waits.
+    pub planned: bool,
     /// `scontrol reboot` has asked for a reboot, which waits for the node's jobs to end.
     pub reboot_requested: bool,
     /// Slurm has told the node to reboot, and waits for it to register again.
@@ -161,6 +163,7 @@ impl Record {
                 future: is("FUTURE"),
                 reserved: is("RESERVED") || is("MAINTENANCE"),
                 completing: is("COMPLETING"),
+                planned: is("PLANNED"),
                 reboot_requested: is("REBOOT_REQUESTED"),
                 // The second is for a job's own `--reboot`.
                 rebooting: is("REBOOT_ISSUED") || is("POWERING_UP"),

@@ -25,6 +25,13 @@ impl Version {
         (self.0, self.1)
     }
 
+    /// Whether a slurmctld of this release takes a slurmd of that one: its own, or one of the three before. Releases
+    /// come in May and in November.
+    pub fn accepts(self, slurmd: Self) -> bool {
+        let number = |Self(year, month): Self| 2 * year + u32::from(month >= 11);
+        slurmd <= self && number(self) - number(slurmd) <= 3
+    }
+
     /// Reads the version at the end of a line such as `slurm-wlm 24.11.5`.
     pub fn at_end_of(line: &str) -> Result<Self> {
         let mut numbers = line.split_whitespace().last().unwrap_or_default().split('.').map(|it| it.parse().ok());
@@ -48,6 +55,7 @@ mod tests {
         let lines = ["slurm 23.11.10\n", "slurm-wlm 24.11.5\n", "SLURM_VERSION           = 26.05.0-0rc1"];
         let [old, oldest, new] = lines.map(|line| Version::at_end_of(line).unwrap());
         assert!(old < oldest && oldest == Version::OLDEST && oldest < new && new.to_string() == "26.05");
+        assert!(new.accepts(oldest) && !oldest.accepts(new) && !Version::new(26, 11).accepts(oldest));
         assert!(Version::at_end_of("slurm").is_err());
     }
 }

@@ -30,6 +30,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 /// One command that fails is no reason to ask OneGate.
 const SLURM_HEAD_START: Duration = Duration::from_secs(1);
+const REVISION_LIMIT: Duration = Duration::from_secs(3);
 
 pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let _lock = process::become_the_agent()?;
@@ -136,7 +137,7 @@ impl Agent {
                 }
                 Contact::OneGate(cluster) => cluster,
             };
-            unconfirmed.take_if(|member| member.controller != cluster.controller);
+            unconfirmed.take_if(|it| (it.controller, &it.revision) != (cluster.controller, &cluster.revision));
             self.peers = cluster.vms.len();
             match join(&self.vm, &cluster, Membership::load().as_ref(), &mut self.names).await {
                 Ok(member) => {
@@ -180,6 +181,7 @@ impl Agent {
             }
             // Such a VM cannot join anew, but it can go on serving the jobs that it has.
             if let Some((fault, member)) = self.gpu_fault().zip(Membership::load())
+                && !self.is_outdated(&member).await
                 && self.check(&member, Some(&fault)).await.is_ok()
             {
                 return Contact::Slurm(member);
@@ -258,6 +260,9 @@ impl Agent {
             if let Some(new) = fault.as_ref().filter(|_| fault != earlier) {
                 tracing::error!("{new}; see what nvidia-smi says");
             }
+            if self.is_outdated(member).await {
+                return Trouble::MustJoinAgain("the site's configuration or key has changed".to_owned());
+            }
             if let Err(trouble) = self.check(member, fault.as_ref()).await {
                 return trouble;
             }
@@ -270,6 +275,13 @@ impl Agent {
         }
     }
 
+    /// A site's own slurmctld sends this VM no files, so the channel is asked. While that is down, nothing has changed.
+    async fn is_outdated(&self, member: &Membership) -> bool {
+        let Some(known) = &member.revision else { return false };
+        let own = self.vm.gate.with_patience(REVISION_LIMIT, 0).vm(self.vm.gate.vm_id()).await;
+        own.is_ok_and(|own| own.attribute(record::REVISION).is_some_and(|latest| latest != known))
+    }
+
     /// A slurmd that is stopped here is started again at once, and its jobs run on.
     async fn attend_to_daemons(&mut self, member: &Membership) -> oneburst_appliance::Result<()> {
         munge::keep_running().await?;
@@ -279,7 +291,7 @@ impl Agent {
     /// Sees that slurmctld has this VM's node, and opens or drains that as need be.
     async fn check(&mut self, member: &Membership, fault: Option<&GpuFault>) -> Result<(), Trouble> {
         munge::keep_running().await.map_err(|error| Trouble::MustJoinAgain(error.to_string()))?;
-        self.names.follow(member.controller, member.tag.vm, &member.node, member.awaits_names);
+        self.names.follow(member.controller, member.feed_port, member.tag.vm, &member.node, member.awaits_names);
         let node = own_node(member).await?;
         if self.ghosts.call_for_a_registration(&node).await.map_err(Trouble::no_answer)? {
             tracing::info!("Slurm takes a job for running that is not here, so slurmd starts again to tell it");

@@ -1,7 +1,7 @@
 //! Finds the controller through OneGate or through its own channel, with two cheap reads.
 
 use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::time::Duration;
 
 use oneburst_appliance::host::{self, Interface};
@@ -9,9 +9,10 @@ use oneburst_appliance::munge::MungeKey;
 use oneburst_appliance::{Error, ThisVm};
 use oneburst_cluster::{CONTROLLER_ROLE, PoolName};
 use oneburst_model::record::{self, ClusterRecord, PoolRecord};
-use oneburst_model::{CloudName, NodeTag, channel};
+use oneburst_model::site_slurm::SiteSlurm;
+use oneburst_model::{CONTROLLER_HOST, CloudName, NodeTag, channel};
 use oneburst_onegate::{Service, VmId};
-use oneburst_slurm::{CONTROLLER_PORT, Version};
+use oneburst_slurm::{CONTROLLER_PORT, Version, WORKER_PORT};
 use tokio::net::TcpStream;
 
 use crate::obstacle::Obstacle;
@@ -34,6 +35,32 @@ pub struct Cluster {
     pub serves_names: bool,
     pub slurmd_paths: record::SlurmdPaths,
     pub slurm_release: Version,
+    /// Set if the Slurm is a site's own.
+    pub site_slurm: Option<SiteSlurm>,
+    pub revision: Option<String>,
+}
+
+impl Cluster {
+    /// The name of slurmctld's host.
+    pub fn head(&self) -> &str {
+        self.site_slurm.as_ref().map_or(CONTROLLER_HOST, |site| &site.head)
+    }
+
+    pub fn slurmctld(&self) -> SocketAddrV4 {
+        SocketAddrV4::new(self.controller, slurmctld_port(self.site_slurm.as_ref()))
+    }
+
+    pub fn slurmd_port(&self) -> u16 {
+        self.site_slurm.as_ref().map_or(WORKER_PORT, |site| site.slurmd_port)
+    }
+
+    pub fn feed_port(&self) -> Option<u16> {
+        self.site_slurm.as_ref().map(|site| site.feed_port)
+    }
+}
+
+fn slurmctld_port(site: Option<&SiteSlurm>) -> u16 {
+    site.map_or(CONTROLLER_PORT, |site| site.slurmctld_port)
 }
 
 pub async fn discover(vm: &ThisVm) -> Result<Cluster, Obstacle> {
@@ -53,7 +80,7 @@ async fn ask(vm: &ThisVm) -> Result<Cluster, Obstacle> {
         return Err(Obstacle::NotPublished(controller));
     };
     let mut record = ClusterRecord::from_attribute(record).map_err(Error::from)?;
-    let (own_address, controller) = route(&interfaces, &record.addresses)
+    let (own_address, controller) = route(&interfaces, &record.addresses, slurmctld_port(record.site_slurm.as_ref()))
         .await
         .ok_or_else(|| Error::Unfit("the controller has published no address".to_owned()))?;
     Ok(Cluster {
@@ -67,6 +94,8 @@ async fn ask(vm: &ThisVm) -> Result<Cluster, Obstacle> {
         serves_names: record.serves_names,
         slurmd_paths: record.slurmd_paths,
         slurm_release: Version::new(record.slurm_release.0, record.slurm_release.1),
+        site_slurm: record.site_slurm,
+        revision: published.attribute(record::REVISION).map(str::to_owned),
         controller,
         own_address,
         vms: service.roles.iter().flat_map(|role| &role.members).map(|member| member.id).collect(),
@@ -80,11 +109,12 @@ fn own_pool(service: &Service, vm: VmId) -> Result<PoolName, Obstacle> {
 }
 
 /// This VM's address and the controller's, on a way between them that works. If none does, the likeliest.
-async fn route(own: &[Interface], controller: &[Ipv4Addr]) -> Option<(Ipv4Addr, Ipv4Addr)> {
+async fn route(own: &[Interface], controller: &[Ipv4Addr], port: u16) -> Option<(Ipv4Addr, Ipv4Addr)> {
     let routes = likeliest_first(own, controller);
     if routes.len() > 1 {
         // All are tried at once, and judged in order.
-        let try_address = |(_, address): &(_, Ipv4Addr)| tokio::spawn(connect_to_slurmctld(*address));
+        let try_address =
+            |(_, address): &(_, Ipv4Addr)| tokio::spawn(connect_to_slurmctld(SocketAddrV4::new(*address, port)));
         let attempts: Vec<_> = routes.iter().map(try_address).collect();
         for (attempt, (_, theirs)) in attempts.into_iter().zip(&routes) {
             if let Ok(Ok(stream)) = attempt.await
@@ -105,8 +135,8 @@ fn likeliest_first(own: &[Interface], controller: &[Ipv4Addr]) -> Vec<(Ipv4Addr,
     addresses.into_iter().filter_map(|theirs| Some((neighbour(theirs).or(own.first())?.address, theirs))).collect()
 }
 
-pub async fn connect_to_slurmctld(address: Ipv4Addr) -> std::io::Result<TcpStream> {
-    tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect((address, CONTROLLER_PORT))).await?
+pub async fn connect_to_slurmctld(address: SocketAddrV4) -> std::io::Result<TcpStream> {
+    tokio::time::timeout(CONNECT_LIMIT, TcpStream::connect(address)).await?
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
 use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm};
 use oneburst_model::{CloudName, printable};
 use oneburst_site::doctor::{Expected, examine};
-use oneburst_slurm::{CONTROLLER_PORT, Node, WORKER_PORT};
+use oneburst_slurm::{Node, WORKER_PORT};
 
 use crate::discover::{Cluster, discover};
 use crate::hardware::Hardware;
@@ -48,7 +48,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         Check::run("ports", ports(cluster.as_ref())),
         Check::run("slurm", async { version(cluster.as_ref()).await.unwrap_or_else(|failure| failure) }),
         examine(site.as_ref(), RECORD),
-        Check::run("node", async { node().await.unwrap_or_else(|failure| failure) }),
+        Check::run("node", async { node(cluster.as_ref()).await.unwrap_or_else(|failure| failure) }),
         Check::run("routes", routes(cluster.as_ref())),
     );
     let findings = [
@@ -86,7 +86,7 @@ fn hardware() -> Finding {
 async fn ports(cluster: Option<&Cluster>) -> Finding {
     let Some(cluster) = cluster else { return Finding::needs(RECORD) };
     match check_port(cluster).await {
-        Ok(()) => Finding::ok(format!("the controller takes connections on port {CONTROLLER_PORT}")),
+        Ok(()) => Finding::ok(format!("the controller takes connections on port {}", cluster.slurmctld().port())),
         Err(obstacle) => {
             Finding::failed(obstacle, &format!("open all TCP ports between the VMs, or {ASK_THE_CONTROLLER}"))
         }
@@ -99,10 +99,11 @@ async fn routes(cluster: Option<&Cluster>) -> Vec<Finding> {
     let Ok(nodes) = slurm().with_limit(checks::PATIENCE).nodes().await else {
         return Finding::needs("slurmctld").into();
     };
+    let port = cluster.slurmd_port();
     let probe = |cloud: &CloudName| {
         let is_there = |node: &&Node| !node.state.down && node.features.iter().any(|it| it == cloud.as_str());
         let node = nodes.iter().find(is_there)?;
-        Some((cloud.clone(), &node.name, tokio::spawn(checks::connect(node.address.parse().ok()?, WORKER_PORT))))
+        Some((cloud.clone(), &node.name, tokio::spawn(checks::connect(node.address.parse().ok()?, port))))
     };
     let others = cluster.clouds.iter().filter(|cloud| Some(*cloud) != cluster.cloud.as_ref());
     let mut findings = Vec::new();
@@ -110,7 +111,7 @@ async fn routes(cluster: Option<&Cluster>) -> Vec<Finding> {
         findings.push(match attempt.await.map_err(std::io::Error::from).flatten() {
             Ok(()) => Finding::ok(format!("{node} in cloud {cloud} can be reached")),
             Err(error) => Finding::failed(
-                format!("cannot reach port {WORKER_PORT} of {node} in cloud {cloud} ({error})"),
+                format!("cannot reach port {port} of {node} in cloud {cloud} ({error})"),
                 "route the clouds' networks to each other, with all TCP ports open",
             ),
         });
@@ -119,7 +120,12 @@ async fn routes(cluster: Option<&Cluster>) -> Vec<Finding> {
 }
 
 async fn version(cluster: Option<&Cluster>) -> Result<Finding, Finding> {
-    let own = checks::slurm_version("slurmd").await?;
+    let own = match cluster.and_then(|cluster| cluster.site_slurm.as_ref()) {
+        Some(_) => {
+            slurm().client_version().await.map_err(|error| Finding::failed(error, "install Slurm in the image"))?
+        }
+        None => checks::slurm_version("slurmd").await?,
+    };
     let Some(cluster) = cluster else { return Ok(Finding::ok(format!("slurmd is of Slurm {own}"))) };
     let obstacle = match slurm().with_limit(checks::PATIENCE * 2).controller_version().await {
         Ok(controllers) if controllers < own => Obstacle::NewerSlurm { own, controllers },
@@ -135,7 +141,7 @@ async fn version(cluster: Option<&Cluster>) -> Result<Finding, Finding> {
     Err(Finding::failed(obstacle, fix))
 }
 
-async fn node() -> Result<Finding, Finding> {
+async fn node(cluster: Option<&Cluster>) -> Result<Finding, Finding> {
     let see_the_log = "see the failures above, and `journalctl -u oneburst-worker`";
     let member = Membership::load().ok_or_else(|| Finding::failed("this VM has not joined", see_the_log))?;
     checks::daemon(&Daemon::slurmd(Vec::new()))?;
@@ -149,7 +155,7 @@ async fn node() -> Result<Finding, Finding> {
         _ if node.set_by_administrator() => Finding::warning(out, &resume),
         state if state.silent && !state.summoned => Finding::failed(
             format!("slurmctld cannot reach {name}"),
-            &format!("open port {WORKER_PORT} of this VM to the controller"),
+            &format!("open port {} of this VM to the controller", cluster.map_or(WORKER_PORT, Cluster::slurmd_port)),
         ),
         state if state.down || state.drain || state.invalid => Finding::failed(out, &resume),
         _ => Finding::ok(format!("{name} takes jobs")),

@@ -11,17 +11,17 @@ use oneburst_cluster::{CpuBind, host_name};
 use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, Subpool};
 use oneburst_onegate::VmState;
 use oneburst_site::worker::{Place, prepare};
-use oneburst_slurm::{Node, NodeChange, NodeName, Version};
+use oneburst_slurm::{Node, NodeChange, NodeName};
 use tokio::time::Instant;
 
 use crate::discover::{Cluster, connect_to_slurmctld};
-use crate::folders;
 use crate::hardware::Hardware;
 use crate::leave::{Jobs, evict};
 use crate::membership::{Membership, slurm};
 use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::strays::jobs_with_steps;
+use crate::{folders, site_slurm};
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(30);
 /// The controller waits half as long for a VM that does not answer.
@@ -52,13 +52,25 @@ pub async fn join(
     }
     check_port(cluster).await?;
 
+    let place = Place {
+        vm: cluster.tag.vm,
+        address: cluster.own_address,
+        controller: cluster.controller,
+        feed_port: cluster.feed_port(),
+    };
+    if let Some(site) = &cluster.site_slurm {
+        site_slurm::learn_names(site)?;
+        prepare(place, &cluster.site).await?;
+        site_slurm::install(site).await?;
+    }
     let placeholders = cluster.tag.pool.placeholder_prefix();
     let become_a_node = async {
         let (node, old) = free_name(vm, cluster, choices).await?;
         take_name(cluster, &node)?;
-        names.follow(cluster.controller, cluster.tag.vm, &node, cluster.serves_names);
-        let place = Place { vm: cluster.tag.vm, address: cluster.own_address, controller: cluster.controller };
-        prepare(place, &cluster.site).await?;
+        names.follow(cluster.controller, cluster.feed_port(), cluster.tag.vm, &node, cluster.serves_names);
+        if cluster.site_slurm.is_none() {
+            prepare(place, &cluster.site).await?;
+        }
         Ok::<_, Obstacle>((node, old))
     };
     let slurm = slurm();
@@ -66,13 +78,17 @@ pub async fn join(
     let (node, old) = prepared?;
     folders::make(&cluster.slurmd_paths, &node)?;
     let hardware = hardware.with_tmp_disk(cluster.slurmd_paths.tmp_fs.as_deref());
+    let subpool = Subpool { pool: cluster.tag.pool.clone(), cloud: cluster.cloud.clone() };
+    let mut features = subpool.features(&cluster.pool.features);
+    features.extend(cluster.site_slurm.as_ref().map(|_| subpool.pool.vm_set()));
     let member = Membership {
         slurmd_log: cluster.slurmd_paths.on(node.as_str()).log_file,
         node,
         tag: cluster.tag.clone(),
         controller: cluster.controller,
-        features: Subpool { pool: cluster.tag.pool.clone(), cloud: cluster.cloud.clone() }
-            .features(&cluster.pool.features),
+        features,
+        revision: cluster.revision.clone(),
+        feed_port: cluster.feed_port(),
         cloud_rank: cluster.pool.clouds.iter().position(|it| Some(it) == cluster.cloud.as_ref()).unwrap_or(0) as u32,
         cpu_bind: cluster.pool.cpu_bind,
         awaits_booking: has_booking?,
@@ -84,7 +100,8 @@ pub async fn join(
     let is_ours = |old: &Node| old.tag().as_ref() == Some(&member.tag);
     let (keeps_slurmd, must_release) = match old {
         Some(old) if is_ours(&old) && earlier.is_some() && old.mark() != Some(Mark::Left) => {
-            let same_controller = earlier.is_some_and(|earlier| earlier.controller == member.controller);
+            let same_controller =
+                earlier.is_some_and(|it| (it.controller, &it.revision) == (member.controller, &member.revision));
             // Slurm ends the jobs that finished under the old key only when the node registers again.
             (same_controller && !has_new_key && !old.state.down && !old.is_abandoned(), is_releasable(&old))
         }
@@ -129,8 +146,12 @@ pub async fn join(
 /// and address are by now.
 async fn keep_in_touch(cluster: &Cluster, member: &Membership) -> Result<(), Obstacle> {
     take_name(cluster, &member.node)?;
-    if cluster.key.install().await? || member.controller != cluster.controller {
-        Membership { controller: cluster.controller, ..member.clone() }.save()?;
+    let moved = Membership { controller: cluster.controller, revision: cluster.revision.clone(), ..member.clone() };
+    if cluster.key.install().await? || moved != *member {
+        if let Some(site) = &cluster.site_slurm {
+            site_slurm::install(site).await?;
+        }
+        moved.save()?;
         member.slurmd().stop().await?;
         member.slurmd().start().await?;
     }
@@ -154,12 +175,12 @@ fn spare_name(tag: &NodeTag) -> NodeName {
 
 fn take_name(cluster: &Cluster, name: &NodeName) -> Result<(), Obstacle> {
     host::set_name(name.as_str())?;
-    Ok(host::set_addresses(&[(cluster.controller, CONTROLLER_HOST), (cluster.own_address, name.as_str())])?)
+    Ok(host::set_addresses(&[(cluster.controller, cluster.head()), (cluster.own_address, name.as_str())])?)
 }
 
 pub async fn check_port(cluster: &Cluster) -> Result<(), Obstacle> {
-    let connected = connect_to_slurmctld(cluster.controller).await;
-    connected.map(drop).map_err(|cause| Obstacle::PortClosed { address: cluster.controller, cause })
+    let connected = connect_to_slurmctld(cluster.slurmctld()).await;
+    connected.map(drop).map_err(|cause| Obstacle::PortClosed { address: cluster.slurmctld(), cause })
 }
 
 /// The first name that no other living machine has, with the record that Slurm holds under it.
@@ -197,7 +218,7 @@ pub async fn explain_refusal(cluster: &Cluster, error: oneburst_slurm::Error) ->
     if !refusals.iter().any(|words| error.says(words)) {
         return error.into();
     }
-    match Version::installed("slurmd").await {
+    match slurm().client_version().await {
         Ok(own) if own > cluster.slurm_release => Obstacle::NewerSlurm { own, controllers: cluster.slurm_release },
         _ => Obstacle::ClockSkew,
     }

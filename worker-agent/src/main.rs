@@ -14,6 +14,7 @@ mod network;
 mod obstacle;
 mod quarantine;
 mod role;
+mod site_slurm;
 mod strays;
 
 use std::path::PathBuf;

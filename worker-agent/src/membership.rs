@@ -8,9 +8,12 @@ use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE};
 use oneburst_cluster::CpuBind;
+use oneburst_model::site_slurm::SLURM_CONF;
 use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag};
 use oneburst_slurm::{NodeName, Shape, Slurm};
 use serde::{Deserialize, Serialize};
+
+use crate::site_slurm::Installed;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
@@ -35,6 +38,11 @@ pub struct Membership {
     /// The site's `SlurmdLogFile`.
     #[serde(default)]
     pub slurmd_log: Option<String>,
+    /// With a site's own Slurm: the revision of the key and the configuration that slurmd runs with.
+    #[serde(default)]
+    pub revision: Option<String>,
+    #[serde(default)]
+    pub feed_port: Option<u16>,
     /// How many VMs the service had. Workers of a large one ask less often.
     pub peers: usize,
 }
@@ -58,13 +66,18 @@ impl Membership {
         let mark = if self.awaits_booking { Mark::Booking } else { Mark::Joining };
         let (features, weight, reason) = (features.join(","), shape.weight() + self.cloud_rank, mark.reason());
         let conf = format!("{shape} Feature={features} Weight={weight} State=DRAIN Reason=\"{reason}\"");
-        let args = ["-Z", "--conf-server", CONTROLLER_HOST, "--conf", &conf, "--extra", &self.tag.to_string()];
-        Daemon::slurmd(args.map(str::to_owned).to_vec()).logging_to(self.slurmd_log.as_ref())
+        let site = Installed::load();
+        let [option, source] = if site.is_some() { ["-f", SLURM_CONF] } else { ["--conf-server", CONTROLLER_HOST] };
+        let args = ["-Z", option, source, "--conf", &conf, "--extra", &self.tag.to_string()];
+        let slurmd = Daemon::slurmd(args.map(str::to_owned).to_vec()).logging_to(self.slurmd_log.as_ref());
+        slurmd.installed_in(site.and_then(|site| site.sbin()))
     }
 }
 
 pub fn slurm() -> Slurm {
-    Slurm::served_by(CONTROLLER_HOST).with_limit(Duration::from_secs(20))
+    Installed::load()
+        .map_or_else(|| Slurm::served_by(CONTROLLER_HOST), |site| site.slurm())
+        .with_limit(Duration::from_secs(20))
 }
 
 /// Keeps the agent from joining again, as it otherwise would on finding its node gone.

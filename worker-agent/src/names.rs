@@ -1,6 +1,6 @@
 //! Keeps a new node from taking jobs until every VM resolves its name.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use oneburst_onegate::VmId;
@@ -17,7 +17,8 @@ pub struct Names {
 
 impl Names {
     /// A controller that serves no names is not waited for. It is followed all the same, as it may be upgraded.
-    pub fn follow(&mut self, controller: Ipv4Addr, vm: VmId, name: &NodeName, is_served: bool) {
+    pub fn follow(&mut self, controller: Ipv4Addr, port: Option<u16>, vm: VmId, name: &NodeName, is_served: bool) {
+        let controller = SocketAddrV4::new(controller, port.unwrap_or(oneburst_site::FEED_PORT));
         let claim = Claim { controller, vm, name: name.clone() };
         if self.follower.as_ref().is_none_or(|follower| follower.claim != claim) {
             self.follower = Some(Follower::start(claim));

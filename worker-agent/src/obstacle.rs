@@ -1,9 +1,9 @@
 //! What can keep a worker out of the cluster. Each message names the cause and what to do.
 
-use std::net::Ipv4Addr;
+use std::net::SocketAddrV4;
 
 use oneburst_onegate::VmId;
-use oneburst_slurm::{CONTROLLER_PORT, NodeName, Version};
+use oneburst_slurm::{NodeName, Version};
 
 use crate::hardware::HardwareError;
 
@@ -25,10 +25,12 @@ pub enum Obstacle {
     )]
     WrongKey,
     #[error(
-        "cannot reach port {CONTROLLER_PORT} of the controller at {address} ({cause}): \
-         slurmctld is down, or a firewall or security group closes the port"
+        "cannot reach port {} of the controller at {} ({cause}): \
+         slurmctld is down, or a firewall or security group closes the port",
+        address.port(),
+        address.ip()
     )]
-    PortClosed { address: Ipv4Addr, cause: std::io::Error },
+    PortClosed { address: SocketAddrV4, cause: std::io::Error },
     #[error(
         "the clock of this VM differs from the controller's: the Munge key is right, yet slurmctld and this VM \
          refuse each other's credentials. Synchronise both clocks to within five minutes"
@@ -36,6 +38,8 @@ pub enum Obstacle {
     ClockSkew,
     #[error("this VM has Slurm {own}, which the controller's {controllers} refuses: upgrade the controller first")]
     NewerSlurm { own: Version, controllers: Version },
+    #[error("this VM's Slurm cannot read the site's settings: {0}")]
+    SiteSettings(String),
     #[error("the node names {0} and {1} both belong to other machines")]
     NameTaken(NodeName, NodeName),
     #[error("slurmd did not register: {0}")]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::Context as _;
 use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::files::{self, PUBLIC};
-use oneburst_appliance::{ContextSource, ThisVm};
-use oneburst_cluster::{CONTROLLER_ROLE, NO_ROLE, ROLE_VARIABLE};
+use oneburst_appliance::{ATTACHED_DIR, ContextSource, ThisVm};
+use oneburst_cluster::{CONTROLLER_ROLE, NO_ROLE, ROLE_VARIABLE, has_attach_table};
 use oneburst_model::channel;
 use oneburst_onegate::{Context, VmId};
 
@@ -55,11 +55,17 @@ pub fn has_opted_out(context: &Context) -> bool {
     is_none(ROLE_VARIABLE) && !is_none("ROLE_NAME")
 }
 
+/// A site's head node may be a VM of a OneFlow service. A role would make its own Slurm and Munge stand back.
+fn is_a_head_node() -> bool {
+    let is_to_attach = std::fs::read_to_string("/etc/oneburst/config.toml").is_ok_and(|text| has_attach_table(&text));
+    is_to_attach || Path::new(ATTACHED_DIR).exists()
+}
+
 /// `None` for a VM that has opted out. OneGate is asked at the first boot at most, so a controller can reboot while
 /// it is down.
 pub async fn find(source: &ContextSource) -> anyhow::Result<Option<Role>> {
     let context = source.context()?;
-    if has_opted_out(&context) {
+    if has_opted_out(&context) || is_a_head_node() {
         return Ok(None);
     }
     // A controller that talks to oned itself has no token for OneGate.

@@ -4,7 +4,7 @@
 
 mod direct;
 mod processes;
-mod systemd;
+pub mod systemd;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -29,12 +29,14 @@ pub struct Daemon {
     notifies: bool,
     /// Where the site has it log, once it has read its configuration.
     site_log: Option<PathBuf>,
+    /// A folder to look for its program in first.
+    folder: Option<PathBuf>,
 }
 
 impl Daemon {
     fn new(name: &'static str, user: &'static str, args: &[&str]) -> Self {
         let args = args.iter().map(ToString::to_string).collect();
-        Self { name, starter: name, user, runs_as: user, args, notifies: false, site_log: None }
+        Self { name, starter: name, user, runs_as: user, args, notifies: false, site_log: None, folder: None }
     }
 
     pub fn munged() -> Self {
@@ -76,6 +78,10 @@ impl Daemon {
 
     pub fn logging_to(self, site_log: Option<impl Into<PathBuf>>) -> Self {
         Self { site_log: site_log.map(Into::into), ..self }
+    }
+
+    pub fn installed_in(self, folder: Option<PathBuf>) -> Self {
+        Self { folder, ..self }
     }
 
     pub fn name(&self) -> &'static str {
@@ -130,8 +136,9 @@ impl Daemon {
     }
 
     fn program(&self) -> PathBuf {
-        let installed = ["/usr/local/sbin", "/usr/sbin", "/usr/bin"].map(|dir| Path::new(dir).join(self.starter));
-        installed.into_iter().find(|path| path.exists()).unwrap_or_else(|| self.starter.into())
+        let folders =
+            self.folder.as_deref().into_iter().chain(["/usr/local/sbin", "/usr/sbin", "/usr/bin"].map(Path::new));
+        folders.map(|dir| dir.join(self.starter)).find(|path| path.exists()).unwrap_or_else(|| self.starter.into())
     }
 }
 

@@ -4,8 +4,9 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::OnceLock;
 
-use oneburst_program::{USUAL_LIMIT, command};
+use oneburst_program::{Command, USUAL_LIMIT, command};
 
 use super::Daemon;
 use crate::files::{self, PRIVATE};
@@ -37,11 +38,36 @@ const SLURMD: [&str; 6] = [
     "LimitSTACK=infinity",
 ];
 
-pub(super) fn is_present() -> bool {
+/// Properties and options that an older systemd refuses, each with the release that brought it.
+const LATER_ADDITIONS: [(&str, u32); 3] = [("OOMPolicy=", 243), ("ExitType=", 250), ("--expand-environment=", 254)];
+
+/// `systemd-run`, without those of `arguments` that the installed systemd does not know.
+pub async fn run_command(arguments: impl IntoIterator<Item = impl AsRef<str>>) -> Command {
+    static RELEASE: OnceLock<u32> = OnceLock::new();
+    if RELEASE.get().is_none()
+        && let Ok(banner) = run_tool("systemd-run", ["--version"]).await
+        && let Some(release) = banner.split_whitespace().nth(1).and_then(|release| release.parse().ok())
+    {
+        RELEASE.get_or_init(|| release);
+    }
+    let mut command = command("systemd-run");
+    for argument in arguments.into_iter().filter(|it| RELEASE.get().is_none_or(|release| knows(*release, it.as_ref())))
+    {
+        command.arg(argument.as_ref());
+    }
+    command
+}
+
+fn knows(release: u32, argument: &str) -> bool {
+    let name = argument.trim_start_matches("--property=");
+    LATER_ADDITIONS.iter().all(|(addition, since)| release >= *since || !name.starts_with(addition))
+}
+
+pub fn is_present() -> bool {
     Path::new("/run/systemd/system").is_dir()
 }
 
-async fn run_tool(tool: &str, args: impl IntoIterator<Item: AsRef<std::ffi::OsStr>>) -> Result<String> {
+pub async fn run_tool(tool: &str, args: impl IntoIterator<Item: AsRef<std::ffi::OsStr>>) -> Result<String> {
     oneburst_program::run(command(tool).args(args), USUAL_LIMIT).await.map_err(Error::running(tool))
 }
 
@@ -51,7 +77,10 @@ fn unit(daemon: &Daemon) -> String {
 
 /// The agent, not systemd, starts a daemon again, since it alone knows whether the old arguments still hold.
 pub(super) async fn start(daemon: &Daemon) -> Result<()> {
-    let run = async || run_tool("systemd-run", arguments(daemon)).await.map(drop);
+    let run = async || {
+        let ran = oneburst_program::run(&mut run_command(arguments(daemon)).await, USUAL_LIMIT).await;
+        ran.map(drop).map_err(Error::running("systemd-run"))
+    };
     let is_taken = |started: &Result<()>| started.as_ref().is_err_and(|error| error.to_string().contains("already"));
     let mut started = run().await;
     // A unit keeps its name for a moment after its daemon has died, and for as long as any child lingers.
@@ -103,4 +132,20 @@ fn arguments(daemon: &Daemon) -> Vec<String> {
     arguments.extend(daemon.notifies.then(|| "--systemd".to_owned()));
     arguments.extend(daemon.args.iter().cloned());
     arguments
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn systemd_239_is_given_nothing_that_came_later() {
+        let refused =
+            |release| -> Vec<_> { arguments(&Daemon::munged()).into_iter().filter(|it| !knows(release, it)).collect() };
+        assert_eq!(
+            refused(239),
+            ["--expand-environment=no", "--property=OOMPolicy=continue", "--property=ExitType=cgroup"]
+        );
+        assert!(refused(254).is_empty());
+    }
 }

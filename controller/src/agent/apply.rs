@@ -126,7 +126,10 @@ impl<P: Provider> Agent<P> {
         // Before any more nodes are deleted, since freeing goes by the nodes that were read.
         if let Some(queue) = queue.filter(|_| !stranded.is_empty()) {
             let jobs: Vec<_> = stranded.iter().map(|(_, job)| *job).collect();
-            let outcome = free_stranded(&self.slurm, &jobs, &queue.nodes).await;
+            let outcome = match self.slurmctld.check_reconfigure().await {
+                Ok(()) => free_stranded(&self.slurm, &jobs, &queue.nodes).await,
+                Err(cause) => Outcome::Failed(format!("that takes a reconfigure, and {cause:#}")),
+            };
             self.slurmctld.note_reconfigure();
             outcomes.extend(stranded.iter().map(|(action, _)| (*action, outcome.clone())));
         }

@@ -1,4 +1,4 @@
-//! Keeps the controller's own daemons running, and tells workers how to reach them.
+//! Keeps the controller's own daemons running, or follows a site's, and tells workers how to reach them.
 
 use oneburst_appliance::clock;
 use oneburst_model::{Problem, rollout};
@@ -6,9 +6,10 @@ use oneburst_onegate::Value;
 use oneburst_planner::plan_roll_call;
 use serde_json::json;
 
-use super::Agent;
 use super::identity::Identity;
+use super::{Agent, SLURM_COMMAND_LIMIT};
 use crate::provider::Provider;
+use crate::slurmctld::Slurmctld;
 use crate::slurmctld::managed::Found;
 
 /// Whether slurmctld could be attended to.
@@ -21,33 +22,53 @@ pub(super) enum Prerequisites {
 
 impl<P: Provider> Agent<P> {
     pub(super) async fn keep_daemons_running(&mut self) {
-        match Identity::establish(self.context.current(), self.identity.as_ref()).await {
-            Ok(identity) => self.identity = Some(identity),
+        let identity = match &mut self.slurmctld {
+            Slurmctld::Managed(_) => {
+                Identity::establish(self.context.current(), self.identity.as_ref()).await.map(Some)
+            }
+            Slurmctld::Attached(site) => {
+                site.attend(&self.setup).await;
+                self.problems.extend(site.problems().map(Problem::from_error));
+                self.slurm = site.slurm().with_limit(SLURM_COMMAND_LIMIT);
+                Identity::of_a_site(&self.setup, site.offer(), self.identity.as_ref()).await
+            }
+        };
+        match identity {
+            Ok(identity) => self.identity = identity,
             Err(error) => self.problems.push(Problem::from_error(format!("{error:#}"))),
         }
         if let Err(error) = self.reconcile_slurmctld().await {
             self.problems.push(Problem::from_error(format!("{error:#}")));
         }
         self.problems.extend(self.site.troubles().iter().map(Problem::from_error));
-        self.problems.extend(self.slurmctld.record().hand_edits().into_iter().map(Problem::new));
+        if let Slurmctld::Managed(managed) = &self.slurmctld {
+            self.problems.extend(managed.record().hand_edits().into_iter().map(Problem::new));
+        }
     }
 
     /// Has slurmctld run with the setup, the pools and the shapes as they are now.
     pub(super) async fn reconcile_slurmctld(&mut self) -> anyhow::Result<Prerequisites> {
         self.identity.iter().for_each(|identity| self.site.set_addresses(&identity.addresses));
-        let (Some(needs), Some(_)) = (self.site.slurm_settings(), &self.identity) else {
-            return Ok(Prerequisites::Awaited);
-        };
-        let setup = self.config_status.has_accepted().then_some(&self.setup);
-        // Slurm runs on its earlier files even if new ones cannot be written.
-        let written = self.slurmctld.write_configuration(setup, &needs);
-        let running = async {
-            if self.slurmctld.ensure_running().await? == Found::Ended {
-                self.begin_roll_call().await;
+        let needs = self.site.slurm_settings().filter(|_| self.identity.is_some());
+        let (managed, needs) = match (&mut self.slurmctld, needs) {
+            (Slurmctld::Attached(site), _) => {
+                site.attend(&self.setup).await;
+                return Ok(Prerequisites::Met);
             }
-            self.slurmctld.ensure_configured().await
+            (Slurmctld::Managed(managed), Some(needs)) => (managed, needs),
+            (Slurmctld::Managed(_), None) => return Ok(Prerequisites::Awaited),
         };
-        written.and(running.await).map(|()| Prerequisites::Met)
+        // Slurm runs on its earlier files even if new ones cannot be written.
+        let written = managed.write_configuration(self.config_status.has_accepted().then_some(&self.setup), &needs);
+        let found = managed.ensure_running().await;
+        if matches!(found, Ok(Found::Ended)) {
+            self.begin_roll_call().await;
+        }
+        let configured = match (&mut self.slurmctld, found) {
+            (Slurmctld::Managed(managed), Ok(_)) => managed.ensure_configured().await,
+            (_, found) => found.map(drop),
+        };
+        written.and(configured).map(|()| Prerequisites::Met)
     }
 
     /// slurmctld starts jobs within moments, so this does not wait for a whole reading. If it fails, the next plan
@@ -62,7 +83,8 @@ impl<P: Provider> Agent<P> {
     /// To be called once slurmctld answers.
     pub(super) fn publish_cluster(&self) {
         if let (Some(identity), Some(pools), Some(site)) = (&self.identity, self.slurmctld.pools(), self.site.offer()) {
-            let mut attributes = identity.attributes(&self.setup, pools, site);
+            let mut attributes =
+                identity.attributes(&self.setup, pools, site, self.slurmctld.attached().and_then(|it| it.offer()));
             attributes.extend(
                 self.rollout().map(|it| (rollout::ATTRIBUTE, Value::base64url(json!(it).to_string().as_bytes()))),
             );

@@ -13,6 +13,7 @@ use oneburst_slurm::Version;
 
 use crate::config::Setup;
 use crate::provider::Attributes;
+use crate::slurmctld::attached::{self, Offer};
 
 pub struct Identity {
     pub addresses: Vec<Ipv4Addr>,
@@ -43,8 +44,23 @@ impl Identity {
         Ok(Self { addresses, key, proof, slurm_release })
     }
 
+    /// Takes a site's own address and key, and changes nothing. `None` until there is something to offer workers.
+    pub async fn of_a_site(setup: &Setup, offer: Option<&Offer>, known: Option<&Self>) -> anyhow::Result<Option<Self>> {
+        let Some((attach, offer)) = setup.config.attach.as_ref().zip(offer) else { return Ok(None) };
+        let known = known.map(|known| (known.key.clone(), known.proof.clone()));
+        let (key, proof) = attached::key::in_force(&attach.munge_key, known).await?;
+        let slurm_release = Version::new(offer.release.0, offer.release.1);
+        Ok(Some(Self { addresses: vec![offer.address], key, proof, slurm_release }))
+    }
+
     /// All that workers are told.
-    pub fn attributes(&self, setup: &Setup, pools: &BTreeSet<PoolName>, site: SiteOffer) -> Attributes {
+    pub fn attributes(
+        &self,
+        setup: &Setup,
+        pools: &BTreeSet<PoolName>,
+        site: SiteOffer,
+        offer: Option<&Offer>,
+    ) -> Attributes {
         let pool_record = |name: &PoolName| {
             let pool = setup.config.pool(name.as_str())?;
             Some((
@@ -56,7 +72,9 @@ impl Identity {
         let release = self.slurm_release.year_and_month();
         let mut cluster = ClusterRecord::new(self.addresses.clone(), self.proof.clone(), release, pools);
         cluster.site = site.record;
-        cluster.slurmd_paths = SlurmdPaths::from_settings(|key| setup.site().get(key));
+        cluster.slurmd_paths =
+            offer.map_or_else(|| SlurmdPaths::from_settings(|key| setup.site().get(key)), |it| it.paths.clone());
+        cluster.site_slurm = offer.map(|offer| offer.slurm.clone());
         let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
         let mut attributes = vec![
             (record::MUNGE_KEY, self.key.to_attribute()),
@@ -64,6 +82,10 @@ impl Identity {
             (record::ADDRESSES, Value::sentence(&addresses.join(" "))),
         ];
         attributes.extend(site.attributes);
+        if let Some(offer) = offer {
+            attributes.push((record::REVISION, Value::sentence(&offer.revision(self.key.to_attribute().as_str()))));
+            attributes.push((record::SLURMD_PORT, Value::sentence(&offer.slurm.slurmd_port.to_string())));
+        }
         attributes
     }
 }

@@ -33,10 +33,11 @@ use crate::provider::oneflow::OneFlow;
 use crate::provider::{Executor, Provider};
 use crate::serve::dashboard::Dashboard;
 use crate::serve::socket::{self, CommandSocket, Request};
-use crate::slurmctld::QueueObserver;
+use crate::slurmctld::attached::AttachedSlurmctld;
 use crate::slurmctld::managed::ManagedSlurmctld;
+use crate::slurmctld::{QueueObserver, Slurmctld};
 use crate::store::report::Report;
-use crate::store::{self, state};
+use crate::store::{self, attachment, state};
 use context_watch::ContextWatch;
 use identity::Identity;
 use journal::Journal;
@@ -47,20 +48,34 @@ use state_files::StateFiles;
 const SLURM_COMMAND_LIMIT: Duration = Duration::from_secs(20);
 
 /// The configuration that the agent runs on.
+pub fn load_setup(context: &Context) -> anyhow::Result<Setup> {
+    Ok(rollout::at_start(context, &FileRecord::load())?.0)
+}
+
 pub fn load_config(context: &Context) -> anyhow::Result<Config> {
-    Ok(rollout::at_start(context, &FileRecord::load())?.0.config)
+    Ok(load_setup(context)?.config)
 }
 
 /// Returns only if the agent cannot work, or must start afresh for a restore.
 pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let _lock = process::become_the_agent()?;
     let work = async {
+        reported(check_is_attached())?;
         match source.context().is_ok_and(|context| direct::is_deployed(&context)) {
             true => reported(start_direct(source).await)?.run().await,
             false => reported(start_with_oneflow(source).await)?.run().await,
         }
     };
     tokio::task::LocalSet::new().run_until(work).await
+}
+
+/// Started on a site's head node before `attach`, the agent would take the host's Slurm over.
+fn check_is_attached() -> anyhow::Result<()> {
+    anyhow::ensure!(
+        attachment::is_attached() || !Setup::is_for_a_site(),
+        "this host is not attached yet: run `oneburst attach`"
+    );
+    Ok(())
 }
 
 /// Has `status` say why the agent cannot start.
@@ -88,14 +103,19 @@ async fn start_direct(source: &ContextSource) -> anyhow::Result<Agent<Direct>> {
     let context = source.context()?;
     let (state_files, record) = open_files().await?;
     let setup = rollout::at_start(&context, &record)?;
-    let provider =
-        Direct::start(&direct::dir(), &setup.0.config, &context, channel::PORT, !record.on_disk().has_main())?;
+    let (config, dir) = (&setup.0.config, direct::dir());
+    let provider = match &config.attach {
+        Some(attach) => Direct::start(&dir, config, &context, attach.port, attachment::take_is_new())?,
+        None => Direct::start(&dir, config, &context, channel::PORT, !record.on_disk().has_main())?,
+    };
     Agent::new(provider, ContextWatch::new(source, context), record, setup, state_files)
 }
 
 async fn open_files() -> anyhow::Result<(StateFiles, FileRecord)> {
-    oneburst_site::finish_restore().await?;
-    store::reserve::attend();
+    if !attachment::is_attached() {
+        oneburst_site::finish_restore().await?;
+        store::reserve::attend();
+    }
     files::make_dir(store::DIR, PUBLIC_DIR)?;
     Ok((StateFiles::examine(), FileRecord::load()))
 }
@@ -113,7 +133,7 @@ struct Agent<P> {
     queue: QueueObserver,
     /// The configuration that `queue` was last told of.
     observed_files: SlurmFiles,
-    slurmctld: ManagedSlurmctld,
+    slurmctld: Slurmctld,
     site: Arc<SiteServices>,
     /// `None` only while the site's services are being replaced.
     site_thread: Option<SiteThread>,
@@ -142,7 +162,11 @@ impl<P: Provider> Agent<P> {
         state_files: StateFiles,
     ) -> anyhow::Result<Self> {
         let (site, site_thread) = SiteServices::start(&setup.config)?;
-        let slurm = Slurm::local().with_limit(SLURM_COMMAND_LIMIT);
+        let slurm = attachment::slurm().with_limit(SLURM_COMMAND_LIMIT);
+        let slurmctld = match attachment::is_attached() {
+            true => Slurmctld::Attached(AttachedSlurmctld::new(&setup)?.into()),
+            false => Slurmctld::Managed(ManagedSlurmctld::new(slurm.clone(), record).into()),
+        };
         let provider = Rc::new(provider);
         let running = Rc::clone(&provider);
         tokio::task::spawn_local(async move { running.run().await });
@@ -150,13 +174,13 @@ impl<P: Provider> Agent<P> {
             executor: Executor::new(Rc::clone(&provider)),
             queue: QueueObserver::new(slurm.clone(), STATE_DIR),
             observed_files: SlurmFiles::default(),
-            slurmctld: ManagedSlurmctld::new(slurm.clone(), record),
+            pace: Pace::new(slurmctld.attached().is_some()),
+            slurmctld,
             site_thread: Some(site_thread),
             identity: None,
             memory: state::load(Path::new(store::DIR), clock::now()),
             results: Vec::new(),
             journal: Journal::new(store::DIR),
-            pace: Pace::new(),
             commands: CommandSocket::listen(&socket::path())?,
             dashboard: Dashboard::start(&setup)?,
             report: Report { cluster: setup.config.name.clone(), source: P::SOURCE.to_owned(), ..Report::default() },
@@ -197,13 +221,13 @@ impl<P: Provider> Agent<P> {
     async fn turn(&mut self) -> Urgency {
         self.problems.clear();
         self.follow_context();
-        let full_disk = store::reserve::attend();
+        let full_disk = self.slurmctld.attached().is_none().then(store::reserve::attend).flatten();
         self.keep_daemons_running().await;
         self.problems.extend(full_disk.map(Problem::new));
         let queue = self.read_queue().await;
         if self.reconsider_setup(queue.is_ok()).await {
             // What a check costs is not to be made up for by scaling more slowly.
-            self.pace = Pace::new();
+            self.pace = Pace::new(self.slurmctld.attached().is_some());
             return Urgency::Now;
         }
         self.problems.extend(self.config_status.problem().map(Problem::new));

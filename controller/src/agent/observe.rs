@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use oneburst_planner::cloud::Intake;
 use oneburst_planner::{Queue, Snapshot};
 use oneburst_site::names::RegisteredNode;
 use oneburst_slurm::Node;
 
 use super::Agent;
 use crate::provider::{CloudReading, Provider};
+use crate::slurmctld::Slurmctld;
 use crate::store::{self, orders};
 
 impl<P: Provider> Agent<P> {
@@ -16,10 +18,16 @@ impl<P: Provider> Agent<P> {
         if !self.slurmctld.is_running() {
             return Err("slurmctld is not running".to_owned());
         }
-        let in_force = self.slurmctld.record().in_force();
-        if self.observed_files != *in_force {
-            self.queue.follow(in_force);
-            self.observed_files.clone_from(in_force);
+        match &self.slurmctld {
+            Slurmctld::Managed(managed) if self.observed_files != *managed.record().in_force() => {
+                self.observed_files.clone_from(managed.record().in_force());
+                self.queue.follow(&self.observed_files);
+            }
+            Slurmctld::Managed(_) => {}
+            Slurmctld::Attached(site) => {
+                let state_dir = site.live().and_then(|live| live.get("StateSaveLocation"));
+                self.queue.follow_site(self.slurm.clone(), site.pools(), state_dir);
+            }
         }
         let queue = self.queue.read().await.map_err(|error| error.to_string())?;
         self.site.set_nodes(queue.nodes.iter().filter_map(registered).collect());
@@ -30,7 +38,10 @@ impl<P: Provider> Agent<P> {
     pub(super) fn take_snapshot(&mut self, queue: Result<Queue, String>) -> Snapshot {
         let reading = self.provider.latest();
         self.note_readings(&queue, &reading);
-        let CloudReading { listing, error, problems } = reading;
+        let CloudReading { mut listing, error, problems } = reading;
+        if let Some((listing, advice)) = listing.as_mut().zip(self.slurmctld.attached().and_then(|site| site.hold())) {
+            listing.intake = Intake::Blocked { advice, refusal: None };
+        }
         self.problems.extend(problems);
         if let Some(listing) = listing.as_ref().filter(|listing| listing.complete && error.is_none()) {
             self.site.set_vms(&listing.roles.values().flat_map(|role| &role.vms).copied().collect());
@@ -44,7 +55,7 @@ impl<P: Provider> Agent<P> {
             slurmctld: Some(self.slurmctld.status()),
             orders: orders::load(Path::new(store::DIR), pools.iter().flatten()),
             pools,
-            shapes: self.slurmctld.shapes_in_force().clone(),
+            shapes: self.slurmctld.shapes(),
             preemptible: self.queue.preemptible().clone(),
             exports: self.site.exports(),
             results: std::mem::take(&mut self.results),

@@ -11,6 +11,8 @@ use tokio::time::{Instant, sleep};
 
 /// The share of one core that the agent and its commands may use in the long run.
 const BUDGET: f64 = 0.06;
+/// The same on a site's head node, where the core is the site's, and so is the slurmctld that each reading keeps busy.
+const BUDGET_ON_A_SITE: f64 = 0.03;
 /// CPU seconds that a quiet spell can save up, and that news of the cloud may borrow.
 const SAVINGS: f64 = 1.5;
 const GLANCE_EVERY: Duration = Duration::from_millis(25);
@@ -28,6 +30,7 @@ pub enum Urgency {
 }
 
 pub struct Pace {
+    budget: f64,
     /// CPU seconds in hand.
     balance: f64,
     settled_at: Instant,
@@ -38,8 +41,9 @@ pub struct Pace {
 }
 
 impl Pace {
-    pub fn new() -> Self {
+    pub fn new(is_attached: bool) -> Self {
         Self {
+            budget: if is_attached { BUDGET_ON_A_SITE } else { BUDGET },
             balance: SAVINGS,
             settled_at: Instant::now(),
             thread_seconds: cpu_seconds(UsageWho::RUSAGE_THREAD),
@@ -70,7 +74,7 @@ impl Pace {
     fn settle(&mut self) {
         let now = Instant::now();
         let used = cpu_seconds(UsageWho::RUSAGE_THREAD);
-        let earned = (now - self.settled_at).as_secs_f64() * BUDGET;
+        let earned = (now - self.settled_at).as_secs_f64() * self.budget;
         self.balance = (self.balance + earned - (used - self.thread_seconds)).min(SAVINGS);
         self.thread_seconds = used;
         self.settled_at = now;

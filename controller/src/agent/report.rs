@@ -6,6 +6,7 @@ use oneburst_planner::{Plan, Queue};
 
 use super::Agent;
 use crate::provider::{CloudReading, Provider};
+use crate::store::attachment;
 use crate::store::report::{self, Reading};
 
 impl<P: Provider> Agent<P> {
@@ -29,6 +30,21 @@ impl<P: Provider> Agent<P> {
         self.report.summary.ready &= publication.is_readable;
 
         let mut problems = std::mem::take(&mut self.problems);
+        let mut private_data = self.setup.site().get("PrivateData");
+        if let Some(site) = self.slurmctld.attached() {
+            self.report.summary.ready &= site.is_ready();
+            self.report.partitions = self.queue.partitions_with_vms().cloned();
+            // What is private stays so for as long as that is not known.
+            private_data = site.live().map_or(Some("jobs,nodes,reservations"), |live| live.get("PrivateData"));
+            site.live()
+                .and_then(|live| live.get("ClusterName"))
+                .inspect(|name| self.report.cluster = (*name).to_owned());
+            // With a summary, the plan has named the hold.
+            problems.extend(site.hold().filter(|_| plan.summary.is_none()).map(Problem::new));
+            let leaving =
+                "oneburst is being detached: `oneburst detach` finishes that, and `oneburst attach` takes it back";
+            problems.extend(attachment::is_detaching().then(|| Problem::new(leaving)));
+        }
         let own = [self.journal.take_error(), publication.refusal, self.dashboard.trouble()];
         problems.extend(own.into_iter().flatten().map(Problem::new));
         problems.extend(self.state_files.reports(true).map(Problem::new));
@@ -43,7 +59,7 @@ impl<P: Provider> Agent<P> {
         if let Err(error) = self.report.save().and_then(|()| report::save_explanations(&plan.explanations)) {
             tracing::warn!("{error:#}");
         }
-        self.dashboard.show(&self.setup, &self.report, plan);
+        self.dashboard.show(&self.setup, private_data.unwrap_or_default(), &self.report, plan);
     }
 }
 

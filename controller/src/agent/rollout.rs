@@ -21,6 +21,7 @@ use crate::config::file_record::FileRecord;
 use crate::config::{Review, RolloutReport, Setup, SetupError, Verdict, check};
 use crate::provider::Provider;
 use crate::serve::socket::Request;
+use crate::slurmctld::{Slurmctld, attached};
 
 /// After this, a change at boot goes ahead without Slurm, which it may be meant to mend.
 const SLURM_PATIENCE: Duration = Duration::from_secs(30);
@@ -110,12 +111,14 @@ impl<P: Provider> Agent<P> {
 
     /// Takes up the present setup if that is asked for or due, and says whether it was.
     pub(super) async fn reconsider_setup(&mut self, slurm_answers: bool) -> bool {
-        let Some(pools) = self.slurmctld.pools().cloned().filter(|_| self.identity.is_some()) else { return false };
+        // On a site's own Slurm, the change may be what gives workers something to be told.
+        let can_judge = self.identity.is_some() || self.slurmctld.attached().is_some();
+        let Some(pools) = self.slurmctld.pools().cloned().filter(|_| can_judge) else { return false };
         let caller = self.commands.begin(Request::ApplyConfig).await;
         if caller.is_none() && !self.config_status.is_due(slurm_answers) {
             return false;
         }
-        let report = match Setup::present(self.context.current()) {
+        let mut report = match Setup::present(self.context.current()) {
             Ok(new) => self.roll_out(new, pools).await,
             Err(error) => RolloutReport { verdict: Verdict::Refused, review: Review::refusing(error) },
         };
@@ -128,6 +131,10 @@ impl<P: Provider> Agent<P> {
             Some(why) if self.config_status.has_accepted() => ConfigStatus::Rejected { why },
             Some(why) => ConfigStatus::NoneAccepted { failure: Some((Instant::now(), why)) },
         };
+        if let Slurmctld::Attached(site) = &mut self.slurmctld {
+            site.attend(&self.setup).await;
+            report.review.warnings.extend(site.problems().cloned());
+        }
         if let Some(caller) = caller {
             caller.answer(&report).await;
         }
@@ -138,8 +145,12 @@ impl<P: Provider> Agent<P> {
         // The new setup may make a pool of a role that was none, and give it partitions.
         let pools = &old_pools | &pools_named_by(&new.config, self.provider.latest().listing.as_ref());
         let old = self.config_status.has_accepted().then(|| self.setup.clone());
-        let review =
-            check(&self.slurm, old.as_ref(), self.slurmctld.record(), &new, &pools, self.context.current()).await;
+        let review = match &self.slurmctld {
+            Slurmctld::Managed(managed) => {
+                check(&self.slurm, old.as_ref(), managed.record(), &new, &pools, self.context.current()).await
+            }
+            Slurmctld::Attached(_) => attached::check(&self.setup, &new, &old_pools, self.context.current()).await,
+        };
         let verdict = match old {
             _ if !review.errors.is_empty() => Verdict::Refused,
             Some(old) if old == new => Verdict::Unchanged,
@@ -190,10 +201,14 @@ impl<P: Provider> Agent<P> {
 
     /// Returns the worker that was seen to take Slurm's new files.
     async fn switch(&mut self, setup: Setup, pools: BTreeSet<PoolName>) -> anyhow::Result<Option<NodeName>> {
+        // A site's slurmctld takes the file when it is safe, and its workers follow by themselves.
+        let Slurmctld::Managed(managed) = &mut self.slurmctld else {
+            return self.adopt(setup, pools).await.map(|()| None);
+        };
+        let files = managed.record().in_force().clone();
+        managed.forget_last_start();
         let answering = answering_workers(&self.slurm).await;
-        let files = self.slurmctld.record().in_force().clone();
         self.adopt(setup, pools).await?;
-        self.slurmctld.forget_last_start();
         let deadline = Instant::now() + SERVICES_LIMIT;
         while self.reconcile_slurmctld().await? == Prerequisites::Awaited {
             anyhow::ensure!(Instant::now() < deadline, "the directory or the database did not start");
@@ -202,7 +217,8 @@ impl<P: Provider> Agent<P> {
         }
         self.slurm.ping().await.context("slurmctld does not answer")?;
         process::report_alive("applying a configuration");
-        if *self.slurmctld.record().in_force() == files { Ok(None) } else { await_worker(&self.slurm, answering).await }
+        let is_same = matches!(&self.slurmctld, Slurmctld::Managed(managed) if *managed.record().in_force() == files);
+        if is_same { Ok(None) } else { await_worker(&self.slurm, answering).await }
     }
 }
 

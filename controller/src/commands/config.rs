@@ -18,6 +18,8 @@ use crate::config::{Review, RolloutReport, Setup, Verdict, check};
 use crate::provider::oneflow::OneFlow;
 use crate::provider::{Provider, direct};
 use crate::serve::socket::{self, Request};
+use crate::slurmctld::attached::{self, AttachedSlurmctld};
+use crate::store::attachment;
 
 /// The agent rests for 30 s at most.
 const NOTICE_LIMIT: Duration = Duration::from_secs(45);
@@ -52,6 +54,10 @@ impl Command {
 async fn show_check(source: &ContextSource, format: Format) -> anyhow::Result<bool> {
     let (context, record) = (source.context()?, FileRecord::load());
     let review = match Setup::present(&context) {
+        Ok(new) if attachment::is_attached() => {
+            let old = Setup::accepted(&record).unwrap_or_else(|| new.clone());
+            attached::check(&old, &new, AttachedSlurmctld::new(&old)?.pools(), &context).await
+        }
         Ok(new) => {
             let pools = pools_under(&new.config, source, &record).await?;
             check(&Slurm::local(), Setup::accepted(&record).as_ref(), &record, &new, &pools, &context).await
@@ -90,7 +96,7 @@ pub(super) async fn pools_under(
     }
 }
 
-async fn ask_the_agent() -> anyhow::Result<RolloutReport> {
+pub(super) async fn ask_the_agent() -> anyhow::Result<RolloutReport> {
     let path = socket::path();
     anyhow::ensure!(path.parent().is_some_and(|dir| dir.exists()), "no agent has run here: is this the controller VM?");
     let begun = tokio::time::timeout(NOTICE_LIMIT, socket::ask(&path, Request::ApplyConfig)).await.ok();
@@ -105,6 +111,7 @@ async fn apply(format: Format) -> anyhow::Result<bool> {
         Verdict::Unchanged => "This configuration is already in force.".to_owned(),
         Verdict::Refused => "Refused. Nothing was changed.".to_owned(),
         Verdict::Applied { .. } if report.review.diff.is_empty() => "Applied. Slurm's files did not change.".to_owned(),
+        Verdict::Applied { .. } if attachment::is_attached() => "Applied.".to_owned(),
         Verdict::Applied { worker: Some(worker) } => format!("Applied. The controller and {worker} run with it."),
         Verdict::Applied { worker: None } => "Applied. There was no worker to try it on.".to_owned(),
         Verdict::RolledBack { cause, trouble: None } => format!("Rolled back, because {cause}."),

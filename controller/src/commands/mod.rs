@@ -1,7 +1,10 @@
 //! The command line.
 
+mod agent_service;
+mod attach;
 mod backup;
 mod config;
+mod detach;
 mod doctor;
 mod events;
 mod plan;
@@ -18,6 +21,9 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use oneburst_appliance::{ContextSource, manuals, process};
 use serde::Serialize;
+
+use crate::config::Setup;
+use crate::store::attachment;
 
 /// An elastic Slurm cluster on OpenNebula
 #[derive(Parser)]
@@ -93,6 +99,10 @@ enum Command {
     },
     /// Book nodes that do not exist yet. Their VMs boot ahead of the start
     Reserve(reserve::Args),
+    /// Add pools of VMs to the site's own Slurm, whose slurmctld runs on this host
+    Attach(Box<attach::Args>),
+    /// Let the VMs' jobs end, end the VMs, and leave the site's Slurm as it was
+    Detach(detach::Args),
     /// Run the controller agent. Stopping it disturbs no job
     #[command(after_help = "Example:\n  oneburst controller --context-dir /root/context")]
     Controller(ContextSource),
@@ -128,6 +138,12 @@ fn print(text: &str) -> anyhow::Result<bool> {
 impl Cli {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         process::start_log();
+        let is_for_own_slurm =
+            matches!(self.command, Command::Site(_) | Command::Backup { .. } | Command::Restore { .. });
+        anyhow::ensure!(
+            !(is_for_own_slurm && (attachment::is_attached() || Setup::is_for_a_site())),
+            "this host's Slurm, users and key are the site's own, and oneburst neither manages nor saves them"
+        );
         match self.command {
             Command::Status { watch: false, format } => return status::show(format),
             Command::Status { watch: true, format } => return status::watch(format).await,
@@ -141,6 +157,8 @@ impl Cli {
             Command::Backup { file } => backup::save(&file).await?,
             Command::Restore { file, force, source } => backup::restore(&file, force, &source).await?,
             Command::Reserve(args) => reserve::run(args).await?,
+            Command::Attach(args) => return attach::run(*args).await,
+            Command::Detach(args) => detach::run(args).await?,
             Command::Controller(source) => crate::agent::run(&source).await?,
             Command::Workstation(command) => oneburst_deploy::run(command).await?,
             Command::Manuals { dir } => manuals::write(Self::command(), &dir)?,

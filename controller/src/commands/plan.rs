@@ -4,20 +4,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use oneburst_appliance::{ContextSource, clock};
-use oneburst_cluster::Config;
 use oneburst_planner::{Snapshot, Step, plan};
 use oneburst_slurm::Slurm;
 use serde_json::json;
 
 use super::{Format, require_root};
-use crate::agent::load_config;
+use crate::agent::load_setup;
+use crate::config::Setup;
 use crate::config::file_record::FileRecord;
 use crate::config::slurm_files::STATE_DIR;
 use crate::provider::Provider;
 use crate::provider::direct::{self, Direct};
 use crate::provider::oneflow::OneFlow;
 use crate::slurmctld::QueueObserver;
-use crate::store::{self, orders, state};
+use crate::slurmctld::attached::AttachedSlurmctld;
+use crate::store::{self, attachment, orders, state};
 
 /// A missing VM takes three readings to be noticed, suspected and confirmed.
 const READINGS: usize = 3;
@@ -26,10 +27,10 @@ const BETWEEN_READINGS: Duration = Duration::from_millis(550);
 pub async fn show(source: &ContextSource, format: Format) -> anyhow::Result<()> {
     require_root("ask the cloud; `oneburst status` and `oneburst events` work for every user")?;
     let context = source.context()?;
-    let config = load_config(&context)?;
+    let setup = load_setup(&context)?;
     let steps = match direct::is_deployed(&context) {
-        true => next_steps(Direct::open(&direct::dir(), &config, &context)?, &config).await?,
-        false => next_steps(OneFlow::new(source.open()?.gate), &config).await?,
+        true => next_steps(Direct::open(&direct::dir(), &setup.config, &context)?, &setup).await?,
+        false => next_steps(OneFlow::new(source.open()?.gate), &setup).await?,
     };
     format.print(&json!({ "steps": steps }), || match steps.is_empty() {
         true => "Nothing to do.".to_owned(),
@@ -37,25 +38,35 @@ pub async fn show(source: &ContextSource, format: Format) -> anyhow::Result<()> 
     })
 }
 
-async fn next_steps(provider: impl Provider, config: &Config) -> anyhow::Result<Vec<Step>> {
+async fn next_steps(provider: impl Provider, setup: &Setup) -> anyhow::Result<Vec<Step>> {
     let dir = Path::new(store::DIR);
     let record = FileRecord::load();
     let mut observer = QueueObserver::new(Slurm::local(), STATE_DIR);
-    observer.follow(record.in_force());
+    let files = match attachment::is_attached() {
+        true => {
+            let site = AttachedSlurmctld::new(setup)?;
+            observer.follow_site(site.slurm(), site.pools(), None);
+            (Some(site.pools().clone()), site.shapes())
+        }
+        false => {
+            observer.follow(record.in_force());
+            (record.on_disk().pools(), record.on_disk().shapes())
+        }
+    };
     let mut memory = state::load(dir, clock::now());
     let mut steps = Vec::new();
     for reading in 0..READINGS {
-        let pools = record.on_disk().pools();
+        let (pools, shapes) = files.clone();
         let snapshot = Snapshot {
             queue: Some(observer.read().await?),
             cloud: Some(provider.read_everything().await?),
             orders: orders::load(dir, pools.iter().flatten()),
             pools,
-            shapes: record.on_disk().shapes(),
+            shapes,
             preemptible: observer.preemptible().clone(),
             ..Snapshot::default()
         };
-        let plan = plan(&snapshot, config, &memory, clock::now());
+        let plan = plan(&snapshot, &setup.config, &memory, clock::now());
         let new: Vec<_> = plan.steps.into_iter().filter(|step| !steps.contains(step)).collect();
         steps.extend(new);
         memory = plan.memory;

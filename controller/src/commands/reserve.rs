@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::pool::find_pool;
 use super::{Format, require_root};
+use crate::store::attachment;
 
 /// Flags that make no sense on nodes that are yet to be booted, and what to do instead.
 const REFUSED: [(&str, &str); 6] = [
@@ -72,7 +73,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         bail!("a booking cannot have the flag {flag}: {why}");
     }
 
-    let (slurm, start, duration) = (Slurm::local(), without_spaces(&args.start), minutes(&args.duration));
+    let (slurm, start, duration) = (attachment::slurm(), without_spaces(&args.start), minutes(&args.duration));
     let times = [("starttime", start.as_str()), ("duration", duration.as_str())];
     let mut wanted = read_times(&slurm, name, times).await?;
     wanted.flags = flags.split(',').map(str::to_ascii_uppercase).collect();

@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use oneburst_appliance::clock;
 use oneburst_model::{printable, roughly};
-use oneburst_slurm::{Job, JobState, Slurm};
+use oneburst_slurm::{Job, JobState};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::Format;
+use crate::store::attachment;
 use crate::store::report::{Report, load_explanations};
 
 /// How long the agent may take to see a job that was just submitted.
@@ -22,7 +23,7 @@ pub async fn answer(typed: &str, format: Format) -> anyhow::Result<()> {
     ensure!(is_id, "{typed:?} is not a job's id, such as 42, 42_7 or 42+1");
     let deadline = Instant::now() + PATIENCE;
     let (state, why) = loop {
-        let jobs = Slurm::local().jobs(Some(id)).await?;
+        let jobs = attachment::slurm().jobs(Some(id)).await?;
         let job = jobs.iter().find(|job| job.state == JobState::Pending).or(jobs.first());
         let job = job.with_context(|| format!("job {id} is not in the queue: it has ended, or never was"))?;
         match explain(job)? {
@@ -50,7 +51,16 @@ fn explain(job: &Job) -> anyhow::Result<Option<(&'static str, String)>> {
         JobState::Suspended => Some(("suspended", format!("It is suspended on {place}."))),
         JobState::Passing => Some(("passing", "It is starting or has just ended.".to_owned())),
         JobState::Pending => {
-            let age = clock::wall().since(Report::load()?.written_at_ms);
+            let report = Report::load()?;
+            if report.partitions.is_some_and(|with_vms| !job.request.partitions.iter().any(|it| with_vms.contains(it)))
+            {
+                let why = format!(
+                    "Waits for the site's own nodes ({}), and boots nothing: its partitions have no VMs.",
+                    printable(&job.reason)
+                );
+                return Ok(Some(("pending", why)));
+            }
+            let age = clock::wall().since(report.written_at_ms);
             let caveat = if age > PATIENCE * 5 {
                 format!(" That was {} ago; the agent is silent since.", roughly(age))
             } else {

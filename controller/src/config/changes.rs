@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use humantime::format_duration;
-use oneburst_cluster::{Config, Feature, VmSettings};
+use oneburst_cluster::{Config, Feature, Mount, VmSettings};
 use similar::TextDiff;
 
 use super::slurm_files::{SLURM_DIR, SlurmFiles};
@@ -30,11 +30,21 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
             ("max", pool.max.map(|max| max.to_string())),
             ("idle_timeout", Some(format_duration(pool.idle_timeout).to_string())),
             ("boot_timeout", Some(format_duration(pool.boot_timeout).to_string())),
+            ("burst_after", config.attach.as_ref().map(|_| format_duration(pool.burst_after).to_string())),
             ("features", Some(features.join(",")).filter(|list| !list.is_empty())),
             ("cpu_bind", pool.cpu_bind.map(|bind| bind.as_str().to_owned())),
         ];
         flat.extend(values.into_iter().filter_map(|(key, value)| Some((format!("pools.{name}.{key}"), value?))));
     }
+    for Mount { path, source, kind, options } in &config.mounts {
+        flat.insert(
+            format!("the mount of {}", path.display()),
+            format!("{source} {kind} {}", options.join(",")).trim().to_owned(),
+        );
+    }
+    let attach = serde_json::json!(config.attach);
+    let attach = attach.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    flat.extend(attach.map(|(key, value)| (format!("attach.{key}"), value.to_string())));
     flat.extend(of_clouds(config).into_iter().filter_map(|(key, value)| Some((key, value?))));
     flat.extend(config.inputs.iter().map(|(key, value)| (format!("inputs.{key}"), value.clone())));
     flat

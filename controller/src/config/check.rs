@@ -12,8 +12,25 @@ use super::disruption::Losses;
 use super::file_record::FileRecord;
 use super::installed::Installation;
 use super::slurm_conf::{self, Sources};
+use super::slurm_files::SlurmFiles;
 use super::trial::Trier;
 use super::{Review, Setup, Site, changes, clouds, objections, rules};
+
+/// The part of a check on a site's own Slurm that is the same on any. `files` are oneburst's, before and after.
+pub async fn check_change(
+    slurm: &Slurm,
+    old: &Config,
+    new: &Setup,
+    files: [&SlurmFiles; 2],
+    pools: &BTreeSet<PoolName>,
+    context: &Context,
+) -> Review {
+    let config = &new.config;
+    let mut errors = clouds::refusals(config, context);
+    errors.extend(Losses::between((old, files[0]), (config, files[1]), pools).refusals(slurm).await);
+    let warnings = [new.ignored.clone(), changes::warnings(old, config)].concat();
+    Review { changes: changes::settings(old, config), diff: String::new(), warnings, errors }
+}
 
 /// `old` is the accepted setup, if there is one.
 pub async fn check(

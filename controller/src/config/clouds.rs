@@ -5,9 +5,17 @@ use oneburst_direct::{Deployment, check_input};
 use oneburst_model::encoding::decode;
 use oneburst_onegate::Context;
 
+use crate::store::attachment;
+
 const MOVING: &str = "a running cluster cannot change its provider; see how to move one in providers.md of the manual";
 
 pub fn refusals(config: &Config, context: &Context) -> Vec<String> {
+    if config.attach.is_some() != attachment::is_attached() {
+        return vec![match config.attach {
+            Some(_) => "this cluster's Slurm is oneburst's own, and [attach] is for a site's".to_owned(),
+            None => "[attach] must stay while oneburst is attached; `oneburst detach` takes it away".to_owned(),
+        }];
+    }
     let deployment: Option<Deployment> = context.get(Deployment::VARIABLE).and_then(decode);
     let Some(Deployment { home, clouds: deployed, .. }) = deployment else {
         return Vec::from_iter(
@@ -16,9 +24,10 @@ pub fn refusals(config: &Config, context: &Context) -> Vec<String> {
     };
     let mut refusals = Vec::new();
     if config.clouds.get(&home).is_none() {
+        let use_of_it = if config.attach.is_some() { "the cluster's register is" } else { "the controller runs" };
         refusals.push(format!(
-            "the controller runs in cloud {home}, which cannot be removed; to have no workers there, take it out of \
-             each pool's `clouds`"
+            "{use_of_it} in cloud {home}, which cannot be removed; to have no workers there, take it out of each \
+             pool's `clouds`"
         ));
     }
     for (name, cloud) in config.clouds.iter().filter(|(name, _)| !deployed.contains_key(name)) {

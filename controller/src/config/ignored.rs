@@ -5,6 +5,11 @@ use oneburst_cluster::{Config, Pool};
 /// `deployed` is what the cluster was deployed with, before the controller's own file.
 pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
     let mut warnings = config.ignored_inputs();
+    for (name, _) in config.pools.iter().filter(|(_, pool)| config.attach.is_none() && !pool.burst_after.is_zero()) {
+        warnings.push(format!(
+            "pools.{name}.burst_after is ignored: without [attach], there are no other nodes to wait for"
+        ));
+    }
     if !config.clouds.is_empty() {
         return warnings;
     }

@@ -20,7 +20,7 @@ pub mod slurm_conf;
 pub mod slurm_files;
 mod trial;
 
-pub use check::check;
+pub use check::{check, check_change};
 pub use conf_file::Pair;
 pub use review::{Review, RolloutReport, Verdict};
 pub use setup::Setup;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_cluster::{Config, is_layer_variable, keys_set_in, read_if_present};
+use oneburst_cluster::{Config, has_attach_table, is_layer_variable, keys_set_in, read_if_present};
 use oneburst_onegate::Context;
 use serde::{Deserialize, Serialize};
 
 use super::file_record::FileRecord;
 use super::{SITE_DIR, SetupError, Site, ignored};
-use crate::store;
+use crate::store::{self, attachment};
 
 const VERSION: u32 = 1;
 
@@ -31,10 +31,6 @@ pub struct Setup {
     inputs: Inputs,
 }
 
-fn local_file() -> PathBuf {
-    Path::new(SITE_DIR).join("config.toml")
-}
-
 fn accepted_file() -> PathBuf {
     Path::new(store::DIR).join(Setup::FILE)
 }
@@ -42,7 +38,7 @@ fn accepted_file() -> PathBuf {
 impl Inputs {
     fn config_with(&self, local_text: Option<&str>) -> Result<Config, SetupError> {
         let variables = self.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        Ok(Config::layered_with_text(variables, &local_file(), local_text)?)
+        Ok(Config::layered_with_text(variables, &Setup::local_file(), local_text)?)
     }
 
     fn into_setup(self) -> Result<Setup, SetupError> {
@@ -56,13 +52,22 @@ impl Inputs {
 impl Setup {
     pub const FILE: &str = "accepted.json";
 
+    pub fn local_file() -> PathBuf {
+        Path::new(SITE_DIR).join("config.toml")
+    }
+
+    /// Whether this host's file has `[attach]`, whatever else is wrong with it.
+    pub fn is_for_a_site() -> bool {
+        read_if_present(&Self::local_file()).ok().flatten().is_some_and(|text| has_attach_table(&text))
+    }
+
     pub fn is_whole(json: &[u8]) -> bool {
         serde_json::from_slice::<Inputs>(json).is_ok()
     }
 
     /// What the context and the site's files say now.
     pub fn present(context: &Context) -> Result<Self, SetupError> {
-        Self::with_files(context, read_if_present(&local_file())?, None)
+        Self::with_files(context, read_if_present(&Self::local_file())?, None)
     }
 
     /// The setup that there would be with this config.toml, and with the files under `overlay` laid over `/`.
@@ -80,7 +85,8 @@ impl Setup {
 
     /// The setup that was last accepted. `None` too if Slurm was never configured with it.
     pub fn accepted(record: &FileRecord) -> Option<Self> {
-        let json = std::fs::read(accepted_file()).ok().filter(|_| record.on_disk().has_main())?;
+        let json =
+            std::fs::read(accepted_file()).ok().filter(|_| record.on_disk().has_main() || attachment::is_attached())?;
         let unusable = |problem: &String| tracing::warn!("cannot use {}: {problem}", accepted_file().display());
         Self::from_json(&json).inspect_err(unusable).ok()
     }

@@ -57,6 +57,11 @@ pub fn has_cgroups() -> bool {
     Path::new("/sys/fs/cgroup/cgroup.controllers").exists()
 }
 
+/// A `MaxNodeCount` with room to spare, for pools that are scaled by hand and so that it seldom has to change.
+pub fn room_for_nodes(needed: u64) -> u64 {
+    (needed + 2048).next_multiple_of(4096).min(65_536)
+}
+
 impl<'a> Sources<'a> {
     pub fn new(setup: &'a Setup, pools: &'a BTreeSet<PoolName>, shapes: &'a Shapes, needs: &'a [Pair]) -> Self {
         let (config, site) = (&setup.config, setup.site());
@@ -102,7 +107,8 @@ impl<'a> Sources<'a> {
             self.settings().iter().map(|(key, value)| ConfLine::new(key, value).to_string()).collect();
         for pool in self.pools {
             lines.push(String::new());
-            lines.extend(self.pool_lines(pool));
+            lines.extend(self.placeholder_lines(pool));
+            lines.push(ConfLine::new("NodeSet", pool.node_set()).with("Feature", pool).to_string());
         }
         lines.push(String::new());
         lines.extend(self.partitions()?.iter().map(ConfLine::to_string));
@@ -122,8 +128,7 @@ impl<'a> Sources<'a> {
 
     fn settings(&self) -> Vec<Pair> {
         let most = |pool: &PoolName| self.config.pool(pool.as_str()).map_or(0, Pool::most_nodes);
-        // Room for the placeholders beside each worker, and for pools that are scaled by hand.
-        let node_count = (self.pools.iter().map(most).sum::<u64>() + 2048).next_multiple_of(4096).min(65_536);
+        let node_count = room_for_nodes(self.pools.iter().map(most).sum());
         let (proctrack, task) = if self.cgroups {
             ("proctrack/cgroup", "task/cgroup,task/affinity")
         } else {
@@ -166,7 +171,8 @@ impl<'a> Sources<'a> {
         settings
     }
 
-    fn pool_lines(&self, pool: &PoolName) -> Vec<String> {
+    /// The pool's placeholders, after a comment for each shape that has been learned.
+    pub fn placeholder_lines(&self, pool: &PoolName) -> Vec<String> {
         let comment = |(name, LearnedShape { shape, from })| format!("{SHAPE}{name} from VM {from} {shape}");
         let mut lines: Vec<_> = self.shapes_of(pool).map(|(name, learned)| comment((name, learned.clone()))).collect();
         if let Some(settings @ Pool { max: Some(max @ 1..), .. }) = self.config.pool(pool.as_str()) {
@@ -179,7 +185,6 @@ impl<'a> Sources<'a> {
                 ));
             }
         }
-        lines.push(ConfLine::new("NodeSet", pool.node_set()).with("Feature", pool).to_string());
         lines
     }
 
@@ -193,9 +198,11 @@ impl<'a> Sources<'a> {
             .filter(move |(name, _)| name.pool == *pool && (name.cloud.is_none() || in_use.contains(name)))
     }
 
-    fn partitions(&self) -> Result<Vec<ConfLine>, ConfError> {
+    /// A site's own Slurm gets no partition `all`, and keeps its default one.
+    pub fn partitions(&self) -> Result<Vec<ConfLine>, ConfError> {
         let configured = &self.config.partitions;
-        let built_in = || ["all"].into_iter().chain(self.pools.iter().map(PoolName::as_str));
+        let built_in =
+            || self.config.attach.is_none().then_some("all").into_iter().chain(self.pools.iter().map(PoolName::as_str));
         let is_extra = |name: &&str| !built_in().chain(["default"]).any(|it| it.eq_ignore_ascii_case(name));
         let extra = configured.keys().map(String::as_str).filter(is_extra);
         let has_default = configured.values().any(|partition| partition.settings.get("Default").is_some_and(is_yes));
@@ -204,7 +211,11 @@ impl<'a> Sources<'a> {
             let site =
                 configured.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map_or(&none, |(_, it)| it);
             let line = self.partition(name, site)?;
-            Ok(if name == "all" && !has_default { line.with("Default", "YES") } else { line })
+            Ok(if name == "all" && !has_default && self.config.attach.is_none() {
+                line.with("Default", "YES")
+            } else {
+                line
+            })
         };
         built_in().chain(extra).map(line).collect()
     }
@@ -218,9 +229,13 @@ impl<'a> Sources<'a> {
             .map(|pool| role(pool.as_str()).ok_or_else(|| unknown(pool)))
             .collect::<Result<Vec<_>, _>>()?;
         pools.extend(role(name).filter(|_| site.pools.is_empty()));
-        let sets: Vec<_> = pools.iter().copied().map(PoolName::node_set).collect();
+        let sets: Vec<_> = match self.config.attach {
+            None => pools.iter().copied().map(PoolName::node_set).collect(),
+            Some(_) if pools.is_empty() => self.pools.iter().map(PoolName::to_string).collect(),
+            Some(_) => pools.iter().copied().map(PoolName::to_string).collect(),
+        };
         let mut line = ConfLine::new("PartitionName", name)
-            .with("Nodes", if sets.is_empty() { "ALL".into() } else { sets.join(",") });
+            .with("Nodes", if sets.is_empty() && self.config.attach.is_none() { "ALL".into() } else { sets.join(",") });
 
         let own = self.settings_in(Place::Partition(name));
         let has_a_rival = |key: &str| {

@@ -4,13 +4,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use oneburst_slurm::WORKER_PORT;
 use tokio::net::TcpStream;
 
 /// Long enough for one lost packet to be sent again.
 const PATIENCE: Duration = Duration::from_millis(1500);
 
-pub async fn slurmd_answers(addresses: impl IntoIterator<Item = IpAddr>) -> bool {
-    let connect = |address| tokio::time::timeout(PATIENCE, TcpStream::connect((address, WORKER_PORT)));
+pub async fn slurmd_answers(addresses: impl IntoIterator<Item = IpAddr>, port: u16) -> bool {
+    let connect = |address| tokio::time::timeout(PATIENCE, TcpStream::connect((address, port)));
     join_all(addresses.into_iter().map(connect)).await.iter().any(|outcome| matches!(outcome, Ok(Ok(_))))
 }

@@ -20,9 +20,6 @@ use crate::config::slurm_files::{SLURM_DIR, STATE_DIR, SlurmFiles};
 use crate::config::{Setup, Site};
 
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
-/// slurmctld answers a reconfigure when its successor has read all state and met the database. A good configuration is
-/// taken back if that is not waited for.
-const RECONFIGURE_LIMIT: Duration = Duration::from_secs(90);
 /// slurmctld keeps its sockets through a reconfigure, so a change in how it listens takes a restart.
 const LISTENING: &str = "CommunicationParameters";
 const DEFAULT_BATCH_START_SECONDS: u16 = 10;
@@ -168,7 +165,7 @@ impl ManagedSlurmctld {
         tracing::info!("reconfiguring Slurm");
         // A reconfigure that fails or is cut off may still have taken effect.
         self.record.mark_in_doubt()?;
-        let reconfigured = self.slurm.with_limit(RECONFIGURE_LIMIT).reconfigure().await;
+        let reconfigured = self.slurm.reconfigure().await;
         reconfigured.map_err(|error| explain_reconfigure(&error, &self.daemon()))?;
         self.note_reconfigure();
         self.mark_in_force()

@@ -1,15 +1,16 @@
 //! Reads Slurm for the planner.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
 use oneburst_appliance::clock;
-use oneburst_model::Moment;
+use oneburst_model::{Moment, PoolName};
 use oneburst_planner::Queue;
 use oneburst_slurm::{JobState, Partition, QueueReader, Result, Scheduling, Slurm, Unit};
 
 use super::groups::Groups;
+use super::site_queue::SiteQueue;
 use crate::config::slurm_files::SlurmFiles;
 
 const SETTINGS_KEEP: Duration = Duration::from_secs(10);
@@ -27,6 +28,8 @@ pub struct QueueObserver {
     preemptible: BTreeMap<String, String>,
     state_dir: PathBuf,
     stamp: Option<Duration>,
+    /// Set on a site's own Slurm.
+    site: Option<SiteQueue>,
 }
 
 impl QueueObserver {
@@ -43,6 +46,7 @@ impl QueueObserver {
             preemptible: BTreeMap::new(),
             state_dir: state_dir.into(),
             stamp: None,
+            site: None,
         }
     }
 
@@ -51,6 +55,19 @@ impl QueueObserver {
         self.has_threads = files.shapes().values().any(|learned| learned.shape.threads_per_core > 1);
         self.preemptible = files.preempt_modes();
         self.settings_read_at = Moment::default();
+    }
+
+    /// Has it read a site's own Slurm, which has these pools. `state_dir` is its `StateSaveLocation`, if that is known.
+    pub fn follow_site(&mut self, slurm: Slurm, pools: &BTreeSet<PoolName>, state_dir: Option<&str>) {
+        self.site.get_or_insert_default().pools.clone_from(pools);
+        self.state_dir = state_dir.map_or_else(|| self.state_dir.clone(), Into::into);
+        // The site's nodes may have threads.
+        (self.slurm, self.has_threads) = (slurm, true);
+    }
+
+    /// On a site's own Slurm, the partitions that VMs join.
+    pub fn partitions_with_vms(&self) -> Option<&BTreeSet<String>> {
+        Some(&self.site.as_ref()?.with_vms)
     }
 
     pub fn preemptible(&self) -> &BTreeMap<String, String> {
@@ -65,9 +82,18 @@ impl QueueObserver {
             self.has_threads || self.scheduling.selection.unit == Unit::Socket || self.partitions.iter().any(rounds_up);
         self.reader.expect_rounding(rounds_cpus_up);
         // In this order: a job that started before its node was drained is then sure to be seen.
-        let nodes = self.slurm.nodes().await?;
-        let jobs = self.reader.read(&self.slurm).await?;
-        let reservations = self.slurm.reservations().await?;
+        let Queue { nodes, site_nodes, jobs, reservations, partitions, .. } = match &mut self.site {
+            Some(site) => site.read(&self.slurm, &mut self.reader).await?,
+            None => Queue {
+                nodes: self.slurm.nodes().await?,
+                jobs: self.reader.read(&self.slurm).await?,
+                reservations: self.slurm.reservations().await?,
+                ..Queue::default()
+            },
+        };
+        if self.site.is_some() {
+            self.partitions = partitions;
+        }
 
         let pending = || jobs.iter().filter(|job| job.state == JobState::Pending).map(|job| &job.request);
         let is_new = |name: &String| self.partitions.iter().all(|partition| partition.name != *name);
@@ -89,7 +115,18 @@ impl QueueObserver {
         let to_admit = pending().filter(|request| request.partitions.iter().any(|name| restricted.contains(&name)));
         let groups = self.groups.of(&to_admit.map(|request| request.owner.uid).collect()).await;
         let (partitions, scheduling) = (self.partitions.clone(), self.scheduling.clone());
-        Ok(Queue { read_at, nodes, jobs, reservations, partitions, licences, scheduling, groups, accounting_limits })
+        Ok(Queue {
+            read_at,
+            nodes,
+            site_nodes,
+            jobs,
+            reservations,
+            partitions,
+            licences,
+            scheduling,
+            groups,
+            accounting_limits,
+        })
     }
 
     /// A hint, for the cost of a few system calls, that there is something new to read.

@@ -1,5 +1,6 @@
 //! The controller's own files. Slurm and OneGate are the truth, and all of these are safe to lose.
 
+pub mod attachment;
 pub mod damage;
 pub mod events;
 pub mod orders;

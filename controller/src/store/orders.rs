@@ -14,8 +14,10 @@ fn path(dir: &Path, pool: &PoolName, order: &str) -> PathBuf {
 }
 
 pub fn load<'a>(dir: &Path, pools: impl Iterator<Item = &'a PoolName>) -> BTreeMap<PoolName, Orders> {
+    let retiring = super::attachment::is_detaching();
     let orders = |pool| Orders {
-        paused: path(dir, pool, "paused").exists(),
+        retiring,
+        paused: !retiring && path(dir, pool, "paused").exists(),
         refresh: std::fs::read(path(dir, pool, "refresh")).ok().and_then(|json| serde_json::from_slice(&json).ok()),
     };
     pools.map(|pool| (pool.clone(), orders(pool))).collect()

@@ -1,5 +1,6 @@
 //! What the agent tells `status` and `why`. Any user can read it, so it holds no secret and no job's name.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Context;
@@ -26,6 +27,9 @@ pub struct Report {
     /// What is worth knowing, and does not make the cluster degraded.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// On a site's own Slurm: the partitions that VMs join.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partitions: Option<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use crate::template::{Blueprint, Inputs, Release, Secrets};
 use crate::{Console, Error};
 
 pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
-    let file = ClusterFile::load(&options.file)?;
+    let file = super::load_cluster_file(&options.file)?;
     file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
     if !file.config.clouds.is_empty() {
         return direct::deploy(&file, options, console).await;
@@ -81,8 +81,8 @@ async fn plan(
     let templates = survey::templates(cloud, user, release, &survey::named_templates(&file.config)?).await?;
     let mut blueprint =
         Blueprint::new(&file.config, inputs, release, &options.vms, options.access.authority()?, &templates)?;
-    let image = survey::image(cloud, user, &options.vms.image()).await?;
-    let network = survey::network(cloud, user, options.vms.network.as_ref()).await?;
+    let image = survey::image(cloud, user, &options.vms.every.image()).await?;
+    let network = survey::network(cloud, user, options.vms.every.network.as_ref()).await?;
     if blueprint.ssh_key.is_none() && !user.has_ssh_key && !file.config.inputs.contains_key("SSH_PUBLIC_KEY") {
         return Err(Error::NoSshKey);
     }

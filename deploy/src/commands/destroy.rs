@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use oneburst_cluster::ClusterFile;
 use oneburst_model::count;
 use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
 use oneburst_opennebula::{Cloud, Error as CloudError, Service, listed};
@@ -14,7 +13,7 @@ use crate::cli::Destroy;
 use crate::{Console, Error};
 
 pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
-    let config = ClusterFile::load(&options.file)?.config;
+    let config = super::load_cluster_file(&options.file)?.config;
     if !config.clouds.is_empty() {
         return direct::destroy(&config, options, console).await;
     }

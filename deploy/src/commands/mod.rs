@@ -3,13 +3,16 @@
 mod change;
 mod deploy;
 mod destroy;
-mod direct;
+pub mod direct;
 mod report;
 mod reshape;
 mod survey;
 mod template;
 mod watch;
 
+use std::path::Path;
+
+use oneburst_cluster::ClusterFile;
 use oneburst_direct::Register;
 use oneburst_onegate::ServiceState;
 
@@ -18,6 +21,10 @@ use oneburst_opennebula::{Cloud, Entry, Service, User};
 
 use crate::Error;
 use crate::template::is_ours;
+
+fn load_cluster_file(path: &Path) -> Result<ClusterFile, Error> {
+    Some(ClusterFile::load(path)?).filter(|file| file.config.attach.is_none()).ok_or(Error::ForASite)
+}
 
 /// The user's own live services of that name, oldest first. An administrator sees everybody's.
 async fn namesakes(cloud: &Cloud, user: &User, name: &str) -> Result<Vec<Service>, Error> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
-use oneburst_cluster::{ClusterFile, PoolName};
+use oneburst_cluster::PoolName;
 use oneburst_opennebula::{Reference, plain_value};
 
 use super::survey;
@@ -15,7 +15,7 @@ use crate::template::{Blueprint, Inputs, Secrets};
 use crate::{Console, Error};
 
 pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(), Error> {
-    let file = ClusterFile::load(&options.file)?;
+    let file = super::load_cluster_file(&options.file)?;
     if !file.config.clouds.is_empty() {
         return Err(Error::NoTemplates);
     }
@@ -60,7 +60,7 @@ async fn ids(
     console: &mut Console<'_>,
 ) -> Result<Ids, Error> {
     let id = |reference: &Reference| if let Reference::Id(id) = reference { Some(*id) } else { None };
-    let (network, login_network) = (options.vms.network.as_ref(), options.vms.login_network.as_ref());
+    let (network, login_network) = (options.vms.every.network.as_ref(), options.vms.login_network.as_ref());
     if named.values().chain(network).chain(login_network).all(|reference| id(reference).is_some()) {
         let templates = named.iter().filter_map(|(pool, it)| Some((pool.clone(), id(it)?))).collect();
         return Ok(Ids { network: network.and_then(id), login_network: login_network.and_then(id), templates });
@@ -82,7 +82,7 @@ async fn ids(
 /// The owner of an image that is given by name. The command needs no cloud, so one that cannot tell is only remarked
 /// on.
 async fn image_owner(options: &Template, console: &mut Console<'_>) -> Option<String> {
-    let image = &options.vms.image();
+    let image = &options.vms.every.image();
     if options.image_owner.is_some() || matches!(image, Reference::Id(_)) {
         return options.image_owner.clone();
     }

@@ -14,7 +14,7 @@ use oneburst_opennebula::{Authority, Reference};
 use serde::Serialize;
 
 pub use self::inputs::{Inputs, Secrets};
-pub use self::options::Vms;
+pub use self::options::{EveryVm, Vms};
 pub use self::service::is_ours;
 pub use self::values::Release;
 
@@ -69,7 +69,7 @@ impl Blueprint {
         templates: &BTreeMap<PoolName, u32>,
     ) -> Result<Self, Error> {
         let VmOptions { disk_mib, worker_memory_mib, cpu_model, gpu, uefi_firmware, ssh_key, .. } =
-            options.settle(None)?;
+            options.every.settle(None)?;
         let controller = Role {
             name: CONTROLLER_ROLE.to_owned(),
             min: 1,
@@ -84,7 +84,7 @@ impl Blueprint {
         for (name, pool) in &pools(config) {
             roles.push(Role::of_pool(name, pool, templates.get(name).copied(), worker_memory_mib)?);
         }
-        for name in &options.uefi {
+        for name in &options.every.uefi {
             let role =
                 roles.iter_mut().find(|role| role.name.eq_ignore_ascii_case(name.trim()) && role.template.is_none());
             role.ok_or_else(|| Error::NoSuchRole(name.clone()))?.uefi = true;
@@ -92,7 +92,7 @@ impl Blueprint {
         Ok(Self {
             name: config.name.clone(),
             release,
-            image: options.image(),
+            image: options.every.image(),
             disk: Size::from_mib(disk_mib),
             image_owner: None,
             network: None,

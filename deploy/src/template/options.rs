@@ -15,15 +15,29 @@ use crate::Error;
 #[derive(Args)]
 #[command(next_help_heading = "The VMs")]
 pub struct Vms {
+    #[command(flatten)]
+    pub every: EveryVm,
+    /// A second network, for the controller alone, on which people log in; it becomes the controller's first NIC
+    #[arg(long, value_name = "NETWORK")]
+    pub login_network: Option<Reference>,
+    /// The controller's CPUs
+    #[arg(long, default_value_t = 2, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub controller_cpus: u32,
+    /// The controller's memory
+    #[arg(long, default_value = "4GiB", value_name = "SIZE")]
+    pub controller_memory: Size,
+}
+
+/// The options that are not about the controller's VM alone.
+#[derive(Args)]
+#[command(next_help_heading = "The VMs")]
+pub struct EveryVm {
     /// The oneburst image, by name or id [default: oneburst]
     #[arg(long)]
     pub image: Option<Reference>,
     /// The virtual network, by name or id; with OneFlow it must reach OneGate [default: the only one]
     #[arg(long)]
     pub network: Option<Reference>,
-    /// A second network, for the controller alone, on which people log in; it becomes the controller's first NIC
-    #[arg(long, value_name = "NETWORK")]
-    pub login_network: Option<Reference>,
     /// A public key that lets you in as root [default: the SSH key of your OpenNebula account]
     #[arg(long, value_name = "FILE")]
     pub ssh_key: Option<PathBuf>,
@@ -33,12 +47,6 @@ pub struct Vms {
     /// The memory of a worker whose pool sets none [default: 4GiB]
     #[arg(long, value_name = "SIZE")]
     pub worker_memory: Option<Size>,
-    /// The controller's CPUs
-    #[arg(long, default_value_t = 2, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    pub controller_cpus: u32,
-    /// The controller's memory
-    #[arg(long, default_value = "4GiB", value_name = "SIZE")]
-    pub controller_memory: Size,
     /// Which PCI devices are the GPUs, as `lspci -d` takes it [default: 10de::0302, any NVIDIA 3D controller]
     #[arg(long, value_name = "VENDOR:DEVICE:CLASS")]
     pub gpu: Option<GpuModel>,
@@ -53,7 +61,7 @@ pub struct Vms {
     pub uefi_firmware: Option<String>,
 }
 
-impl Vms {
+impl EveryVm {
     pub fn image(&self) -> Reference {
         self.image.clone().unwrap_or_else(|| Reference::Name("oneburst".to_owned()))
     }

@@ -63,11 +63,12 @@ impl<'a> Eligibility<'a> {
     /// What holds the whole job back, however many nodes there are.
     pub fn obstacle(&mut self, job: &Job, memory: &mut Memory) -> Option<Wait> {
         let now = self.view.wall;
+        let is_hastened = || is_in_requeue_delay(job) && self.view.is_own_job(job, memory);
         if job.priority == 0 {
             Some(Wait::Held(Arc::clone(&job.reason)))
         } else if let Some(dependency) = &job.dependency {
             Some(Wait::Dependency(dependency.as_str().into()))
-        } else if let Some(begin) = job.eligible.filter(|begin| *begin > now.secs() && !is_in_requeue_delay(job)) {
+        } else if let Some(begin) = job.eligible.filter(|begin| *begin > now.secs() && !is_hastened()) {
             Some(Wait::Begin(begin))
         } else {
             let everywhere = || blanket_in_the_way(self.view, &job.request, |it| it.has("ALL_NODES"));
@@ -94,12 +95,13 @@ impl<'a> Eligibility<'a> {
     /// A limit shows in Slurm's reason only while a node exists, so it is remembered after the last one has gone.
     fn set_aside(&mut self, job: &Job, memory: &mut Memory) -> Option<Wait> {
         let now = self.view.now;
+        let limits_show = self.has_nodes || self.view.site.is_open_to(&job.request);
         let entry = if is_limit(&job.reason) {
             SetAside { until: now + SET_ASIDE_FOR, reason: Arc::clone(&job.reason) }
         } else {
             self.set_aside
                 .remove(&job.id)
-                .filter(|SetAside { until, reason }| now < *until && !(is_limit(reason) && self.has_nodes))?
+                .filter(|SetAside { until, reason }| now < *until && !(is_limit(reason) && limits_show))?
         };
         let wait = Wait::SetAside(Arc::clone(&entry.reason));
         memory.set_aside.insert(job.id, entry);
@@ -114,7 +116,9 @@ impl<'a> Eligibility<'a> {
             let (name, _) = self.licences_for(job).find(|licence| self.is_short(job, licence))?;
             Some(Wait::Licence(name.as_str().into()))
         };
-        let hidden_limit = || self.hidden_limits.may_hold_back(&job.request).then_some(Wait::HiddenLimit);
+        let is_hidden = !self.view.site.is_open_to(&job.request);
+        let hidden_limit =
+            || (is_hidden && self.hidden_limits.may_hold_back(&job.request)).then_some(Wait::HiddenLimit);
         throttle.map(Wait::Throttled).or_else(licence).or_else(hidden_limit)
     }
 

@@ -1,9 +1,10 @@
 //! Turns the queue into a number of VMs for each pool.
 //!
 //! The pending jobs that more nodes would start are taken in order of priority. Each is packed onto free capacity,
-//! then onto booting VMs, then onto new VMs of the lightest pool that fits.
+//! then onto booting VMs, then onto new VMs of the lightest pool that fits. A site's own nodes come before all of those.
 
 mod accounting;
+mod burst;
 mod capacity_index;
 mod eligible;
 mod fit;
@@ -22,11 +23,12 @@ use oneburst_slurm::{Constraint, Job, JobId, JobState, Request};
 
 use crate::memory::Memory;
 use crate::view::{Phase, PoolView, View};
+use burst::{Bursting, Terms};
 use eligible::Eligibility;
 pub(crate) use eligible::{is_in_requeue_delay, is_limit};
 use net::{Fitting, Net};
 use node_group::{Pick, Source};
-use route::{Route, Router};
+use route::{Among, Route, Router};
 use supply::Supply;
 pub(crate) use wait::Wait;
 
@@ -42,7 +44,10 @@ pub(crate) struct Demand {
     pub needed: HashSet<VmId>,
     /// Booting VMs that a waiting job counts on, by pool, subpool and place.
     pub awaited: HashSet<(usize, usize, usize)>,
+    /// Every waiting job but those that name only partitions of a site's own nodes.
     pub waits: Vec<(JobId, Wait)>,
+    /// On a site's own Slurm, those of them that its nodes could never run.
+    pub need_vms: Vec<JobId>,
 }
 
 impl Demand {
@@ -96,11 +101,12 @@ struct Packer<'a> {
     view: &'a View<'a>,
     router: &'a Router<'a>,
     eligibility: Eligibility<'a>,
+    bursting: Bursting<'a>,
     supply: Supply<'a>,
     demand: Demand,
     /// Free capacity only shrinks, so a request that has not fitted never will. Jobs that ask for the same share an
-    /// address.
-    refused: HashMap<*const Request, Wait>,
+    /// address. The rest of the key is the [`Terms`].
+    refused: HashMap<(*const Request, Among, usize), Wait>,
     /// For each pool, the first job that needs several of its nodes and cannot have them yet.
     blocked: Vec<Option<Blocked>>,
     fitting: Vec<Fitting<'a>>,
@@ -129,6 +135,7 @@ impl<'a> Packer<'a> {
             router,
             supply,
             eligibility: Eligibility::new(view, memory),
+            bursting: Bursting::new(view, router, memory),
             demand: Demand { jobs_on_new_vms: vec![0; view.pools.len()], ..Demand::default() },
             refused: HashMap::new(),
             blocked: vec![None; view.pools.len()],
@@ -142,23 +149,35 @@ impl<'a> Packer<'a> {
     /// `jobs` is one job, or the components of a heterogeneous one, which start together or not at all.
     fn consider(&mut self, jobs: &[&'a Job], memory: &mut Memory) {
         let obstacle = jobs.iter().find_map(|job| self.eligibility.obstacle(job, memory));
-        let wait = obstacle.unwrap_or_else(|| self.pack_runs(jobs));
+        let terms = self.bursting.terms(jobs, memory);
+        let wait = obstacle.unwrap_or_else(|| self.pack_runs(jobs, &terms));
+        if self.view.site.is_attached {
+            // A job that is the site's alone only takes its share of the free nodes.
+            if jobs.iter().all(|job| self.router.pools_of(&job.request).is_empty()) {
+                return;
+            }
+            self.demand.need_vms.extend((!terms.site_could_run).then_some(jobs[0].id));
+        }
+        if wait == Wait::StartingOnTheSite {
+            self.bursting.note_fit(jobs[0], memory);
+        }
         // Behind a blocked job, Slurm is right to leave nodes free.
         if wait == Wait::Starting && self.blocked.iter().all(Option::is_none) {
             let (pool, nodes) = self.last_packed;
             self.fitting.push(Fitting { job: jobs[0], pool, nodes, entry: self.demand.waits.len() });
         } else if wait == Wait::HiddenLimit && self.trial_pool.is_none() {
-            let picks = self.routes(jobs).ok().and_then(|routes| self.find(&routes));
+            let picks = self.routes(jobs, Among::Vms).ok().and_then(|routes| self.find(&routes, &[]));
             self.trial_pool = picks.and_then(|picks| picks.first().map(|pick| (pick.pool, pick.subpool)));
         }
         self.demand.waits.extend(jobs.iter().map(|job| (job.id, wait.clone())));
     }
 
     /// Packs as many tasks of an array as may run and fit. What the first one waits for stands for them all.
-    fn pack_runs(&mut self, jobs: &[&'a Job]) -> Wait {
+    fn pack_runs(&mut self, jobs: &[&'a Job], terms: &Terms) -> Wait {
         let mut first = None;
         for _ in 0..jobs[0].array.map_or(1, |tasks| tasks.count) {
-            let outcome = jobs.iter().find_map(|job| self.eligibility.quota(job)).map_or_else(|| self.pack(jobs), Err);
+            let outcome =
+                jobs.iter().find_map(|job| self.eligibility.quota(job)).map_or_else(|| self.pack(jobs, terms), Err);
             match outcome {
                 Ok(wait) => first.get_or_insert(wait),
                 Err(wait) => return first.unwrap_or(wait),
@@ -168,24 +187,37 @@ impl<'a> Packer<'a> {
         first.unwrap_or(Wait::Impossible)
     }
 
-    fn pack(&mut self, jobs: &[&'a Job]) -> Result<Wait, Wait> {
-        let key = (jobs.len() == 1).then(|| Arc::as_ptr(&jobs[0].request));
-        if let Some(wait) = key.and_then(|key| self.refused.get(&key)) {
-            return Err(wait.clone());
-        }
-        let packed = self.routes(jobs).and_then(|routes| match self.find(&routes) {
-            Some(picks) if picks.is_empty() => Err(Wait::NamedNodes),
-            Some(picks) => Ok(self.commit(&picks)),
-            None => Err(self.block(jobs[0], &routes)),
-        });
+    fn pack(&mut self, jobs: &[&'a Job], terms: &Terms) -> Result<Wait, Wait> {
+        let key = (jobs.len() == 1).then(|| (Arc::as_ptr(&jobs[0].request), terms.among, terms.closed.len()));
+        let packed = match key.and_then(|key| self.refused.get(&key)) {
+            Some(wait) => Err(wait.clone()),
+            None => self.pack_anew(jobs, terms),
+        };
         if let (Some(key), Err(wait)) = (key, &packed) {
-            self.refused.insert(key, wait.clone());
+            self.refused.entry(key).or_insert_with(|| wait.clone());
         }
-        packed
+        packed.map_err(|wait| match wait {
+            Wait::BurstAfter { .. } | Wait::Full { .. } => terms.wait().unwrap_or(wait),
+            Wait::Impossible if terms.site_could_run => Wait::Site,
+            other => other,
+        })
+    }
+
+    fn pack_anew(&mut self, jobs: &[&'a Job], terms: &Terms) -> Result<Wait, Wait> {
+        let tries_the_site = terms.site_could_run && terms.among == Among::Both;
+        let on_the_site = tries_the_site.then(|| self.routes(jobs, Among::SiteNodes).ok()).flatten();
+        let picks = match on_the_site.and_then(|routes| self.find(&routes, &[])) {
+            Some(picks) => picks,
+            None => {
+                let routes = self.routes(jobs, terms.among)?;
+                self.find(&routes, &terms.closed).ok_or_else(|| self.block(jobs, &routes, terms))?
+            }
+        };
+        if picks.is_empty() { Err(Wait::NamedNodes) } else { Ok(self.commit(&picks)) }
     }
 
     /// The first route that fits, unless a later one needs only some of its new VMs: Slurm would not wait for the rest.
-    fn find(&self, routes: &[Route]) -> Option<Vec<Pick>> {
+    fn find(&self, routes: &[Route], closed: &[usize]) -> Option<Vec<Pick>> {
         let new_vms = |picks: &[Pick]| -> HashSet<_> {
             picks
                 .iter()
@@ -193,19 +225,21 @@ impl<'a> Packer<'a> {
                 .map(|pick| (pick.pool, pick.subpool, pick.place))
                 .collect()
         };
-        routes.iter().filter_map(|route| self.supply.find(route)).reduce(|best, later| {
+        routes.iter().filter_map(|route| self.supply.find_but_not_new_in(closed, route)).reduce(|best, later| {
             let (of_best, of_later) = (new_vms(&best), new_vms(&later));
             if of_later.len() < of_best.len() && of_later.is_subset(&of_best) { later } else { best }
         })
     }
 
-    fn routes(&mut self, jobs: &[&'a Job]) -> Result<Vec<Route<'a, 'a>>, Wait> {
-        for name in jobs.iter().flat_map(|job| &job.request.required_nodes) {
+    fn routes(&mut self, jobs: &[&'a Job], among: Among) -> Result<Vec<Route<'a, 'a>>, Wait> {
+        for name in
+            jobs.iter().flat_map(|job| &job.request.required_nodes).filter(|name| self.router.class_of(name).is_none())
+        {
             self.demand.needed.insert(*self.vms_by_node.get(name.as_str()).ok_or(Wait::NamedNodes)?);
         }
-        let mut routes = self.router.routes(&jobs[0].request)?;
+        let mut routes = self.router.routes(&jobs[0].request, among)?;
         for component in &jobs[1..] {
-            let own = self.router.routes(&component.request)?.swap_remove(0);
+            let own = self.router.routes(&component.request, among)?.swap_remove(0);
             routes.iter_mut().for_each(|route| route.extend(&own));
         }
         Ok(routes)
@@ -213,12 +247,14 @@ impl<'a> Packer<'a> {
 
     fn commit(&mut self, picks: &[Pick]) -> Wait {
         self.supply.commit(picks);
-        self.last_packed = (picks[0].pool, picks.len() as u32);
-        for pick in picks {
+        let on_vms = || picks.iter().filter(|pick| pick.source != Source::Site);
+        let Some(first) = on_vms().next() else { return Wait::StartingOnTheSite };
+        self.last_packed = (first.pool, on_vms().count() as u32);
+        for pick in on_vms() {
             match pick.source {
                 Source::Node(vm) => self.demand.needed.insert(vm),
                 Source::Booting => self.demand.awaited.insert((pick.pool, pick.subpool, pick.place)),
-                Source::New => false,
+                Source::New | Source::Site => false,
             };
             if let Some(blocked) = &mut self.blocked[pick.pool] {
                 blocked.overtaken = true;
@@ -234,8 +270,17 @@ impl<'a> Packer<'a> {
     }
 
     /// A job that must wait for others to end boots nothing yet, but keeps the idle nodes that it will need.
-    fn block(&mut self, job: &'a Job, routes: &[Route]) -> Wait {
-        let Some(picks) = self.router.at_best(routes) else { return self.router.hopeless(&job.request) };
+    fn block(&mut self, jobs: &[&'a Job], routes: &[Route], terms: &Terms) -> Wait {
+        let job = jobs[0];
+        let on_vms = (terms.among == Among::Both).then(|| self.routes(jobs, Among::Vms).ok()).flatten();
+        let picks = on_vms.and_then(|routes| self.router.at_best(&routes)).or_else(|| self.router.at_best(routes));
+        let Some(mut picks) = picks else { return self.router.hopeless(&job.request) };
+        picks.retain(|pick| pick.source != Source::Site);
+        if picks.is_empty() && terms.site_could_run {
+            return Wait::Site;
+        } else if let Some(wait) = terms.wait() {
+            return wait;
+        }
         for (index, pool) in self.view.pools.iter().enumerate().filter(|_| picks.len() > 1) {
             let nodes = picks.iter().filter(|pick| pick.pool == index).count();
             if nodes > 0 && self.blocked[index].is_none() {

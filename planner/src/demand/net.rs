@@ -19,8 +19,12 @@ use crate::view::View;
 /// Only so many jobs are given more nodes at a time, since whatever holds one back may hold thousands.
 const MOST_JOBS: usize = 4;
 const MOST_OTHER_POOLS: usize = 2;
-/// Beside two runs of backfill, this is how long Slurm gets to start a job on the nodes that it has.
 const MARGIN: Duration = Duration::from_secs(20);
+
+/// How long Slurm gets to start a job on the nodes that it has.
+pub(super) fn patience(view: &View) -> Duration {
+    MARGIN + 2 * view.queue.scheduling.backfill_interval
+}
 
 /// A job that fits on free nodes.
 pub(super) struct Fitting<'a> {
@@ -48,7 +52,7 @@ impl Net {
         view.workers().all(|worker| !matches!(worker.mark, Some(Mark::RollCall | Mark::Clearing))).then(|| Self {
             earlier,
             now: view.now,
-            patience: MARGIN + 2 * view.queue.scheduling.backfill_interval,
+            patience: patience(view),
             free_places: MOST_JOBS.saturating_sub(caught),
             given_up: None,
         })

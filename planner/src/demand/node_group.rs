@@ -7,11 +7,13 @@ use oneburst_model::{CloudName, VmId};
 use oneburst_slurm::{Node, Shape};
 
 use super::capacity_index::{Capacity, CapacityIndex};
+use crate::view::site::NodeClass;
 use crate::view::slots::Slot;
 use crate::view::{Phase, PoolView, SubpoolView, Worker};
 
 /// Nodes that differ only in how full they are.
 pub(super) struct NodeGroup<'a> {
+    /// A place in `view.pools`. The classes of a site's own nodes are numbered on from the last pool.
     pub pool: usize,
     pub subpool: usize,
     pub cloud: Option<&'a CloudName>,
@@ -19,7 +21,7 @@ pub(super) struct NodeGroup<'a> {
     pub features: Cow<'a, [String]>,
     pub capacity: CapacityIndex,
     /// Which node each place in `capacity` is. Empty for VMs that have none yet.
-    pub nodes: Vec<(VmId, &'a Node)>,
+    pub nodes: Vec<(Source, &'a Node)>,
     /// Places up to here are VMs that boot.
     pub booting: usize,
     /// Places up to here are VMs that boot or that an earlier job wants.
@@ -50,8 +52,31 @@ impl<'a> NodeGroup<'a> {
                 capacity: CapacityIndex::new(nodes.iter().map(|(worker, node)| left(worker, node))),
                 booting: 0,
                 opened: nodes.len(),
-                nodes: nodes.iter().map(|(worker, node)| (worker.id, *node)).collect(),
+                nodes: nodes.iter().map(|(worker, node)| (Source::Node(worker.id), *node)).collect(),
             }
+        })
+    }
+
+    /// The site's nodes of one class.
+    pub fn of_the_site(
+        index: usize,
+        class: &'a NodeClass,
+        left: &impl Fn(&Node) -> Capacity,
+    ) -> impl Iterator<Item = Self> {
+        let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for node in &class.nodes {
+            kinds.entry((&node.shape, node.features.as_slice())).or_default().push(*node);
+        }
+        kinds.into_iter().map(move |((shape, features), nodes)| Self {
+            pool: index,
+            subpool: 0,
+            cloud: None,
+            shape,
+            features: features.into(),
+            capacity: CapacityIndex::new(nodes.iter().map(|node| left(node))),
+            booting: 0,
+            opened: nodes.len(),
+            nodes: nodes.into_iter().map(|node| (Source::Site, node)).collect(),
         })
     }
 
@@ -83,7 +108,7 @@ impl<'a> NodeGroup<'a> {
 
     fn source(&self, place: usize) -> Source {
         match self.nodes.get(place) {
-            Some((vm, _)) => Source::Node(*vm),
+            Some((source, _)) => *source,
             None if place < self.booting => Source::Booting,
             None => Source::New,
         }
@@ -118,6 +143,8 @@ pub(super) struct Pick {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Source {
     Node(VmId),
+    /// A node of the site's own.
+    Site,
     Booting,
     New,
 }

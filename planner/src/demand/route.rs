@@ -16,6 +16,7 @@ use crate::view::{Phase, PoolView, SubpoolView, View};
 pub(super) struct Router<'a> {
     view: &'a View<'a>,
     partitions: HashMap<&'a str, PartitionPools<'a>>,
+    classes: HashMap<&'a str, usize>,
     /// Every pool at its `max` and with no job: what a job could ever get.
     at_max: Supply<'a>,
 }
@@ -27,8 +28,31 @@ struct PartitionPools<'a> {
     without_gpus: Vec<usize>,
     /// The pools without GPUs that can get VMs.
     sound_without_gpus: Vec<usize>,
+    /// The classes of a site's own nodes.
+    site: Vec<usize>,
+    /// `pools` and `without_gpus`, each with those classes.
+    with_the_site: [Vec<usize>; 2],
     /// A pool whose shape is not known yet, since its first VM is still to come.
     unknown: Option<usize>,
+}
+
+/// The nodes that a route may have, where a site has nodes of its own.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Among {
+    Vms,
+    SiteNodes,
+    Both,
+}
+
+impl PartitionPools<'_> {
+    fn among(&self, among: Among, spares_gpus: bool) -> &[usize] {
+        match among {
+            Among::SiteNodes => &self.site,
+            Among::Both => &self.with_the_site[usize::from(spares_gpus)],
+            Among::Vms if spares_gpus => &self.without_gpus,
+            Among::Vms => &self.pools,
+        }
+    }
 }
 
 /// One way to run a job.
@@ -46,8 +70,13 @@ impl<'a> Router<'a> {
             let without_gpus: Vec<_> = pools.iter().copied().filter(has_no_gpus).collect();
             let is_unknown =
                 |index: &usize| view.pools[*index].shapes().next().is_none() && view.pools[*index].is_scaling();
+            let classes = view.site.classes.iter().zip(view.pools.len()..);
+            let site: Vec<_> =
+                classes.filter(|(it, _)| it.partitions.contains(&&*partition.name)).map(|it| it.1).collect();
             let reach = PartitionPools {
                 partition,
+                with_the_site: [&pools, &without_gpus].map(|pools| [site.as_slice(), pools].concat()),
+                site,
                 unknown: pools
                     .iter()
                     .copied()
@@ -65,17 +94,26 @@ impl<'a> Router<'a> {
             let staying = pool.live() - pool.count(&replaceable);
             pool.settings.max.map_or(pool.count(&replaceable), |max| max.saturating_sub(staying))
         };
+        let classes = view.site.classes.iter().zip(view.pools.len()..);
         Self {
             view,
             partitions: view.queue.partitions.iter().map(reach).collect(),
+            classes: classes
+                .flat_map(|(it, index)| it.nodes.iter().map(move |node| (node.name.as_str(), index)))
+                .collect(),
             at_max: Supply::emptied(view, room),
         }
     }
 
     /// The ways to run a request, in the order to try them, or why there is none.
-    pub fn routes<'r>(&'r self, request: &'a Request) -> Result<Vec<Route<'a, 'r>>, Wait> {
+    pub fn routes<'r>(&'r self, request: &'a Request, among: Among) -> Result<Vec<Route<'a, 'r>>, Wait> {
         let (mut preferred, mut routes, mut refusal) = (Vec::new(), Vec::new(), Wait::Impossible);
-        for reach in self.partitions_of(request) {
+        let named_classes: Vec<_> = request.required_nodes.iter().filter_map(|name| self.class_of(name)).collect();
+        let is_open = |reach: &&PartitionPools| {
+            named_classes.iter().all(|class| reach.site.contains(class))
+                && !(self.view.site.is_attached && reach.among(among, false).is_empty())
+        };
+        for reach in self.partitions_of(request).filter(is_open) {
             let (name, fit) = (&reach.partition.name, Fit::new(request, reach.partition, &self.view.queue.scheduling));
             let covers = |it: &Reservation| it.has("PART_NODES") && it.partition == *name;
             if let Some(wait) = blanket_in_the_way(self.view, request, covers) {
@@ -88,15 +126,16 @@ impl<'a> Router<'a> {
             let route = |variant, pools: &'r [usize]| -> Route {
                 Part::of(variant, self.view.wall).into_iter().map(|part| (part, pools)).collect()
             };
-            preferred.extend(variants(fit, &request.preference).map(|variant| route(variant, &reach.pools)));
+            preferred
+                .extend(variants(fit, &request.preference).map(|variant| route(variant, reach.among(among, false))));
             for variant in variants(fit, &request.constraint) {
                 // A job with no use for GPUs takes them only if no other pool can serve it.
-                let has_choice = !request.gpus.any() && reach.without_gpus.len() < reach.pools.len();
+                let has_choice =
+                    among != Among::SiteNodes && !request.gpus.any() && reach.without_gpus.len() < reach.pools.len();
                 let spares_gpus = has_choice
                     && (reach.unknown.is_some()
                         || self.at_max.find(&route(variant, &reach.sound_without_gpus)).is_some());
-                routes
-                    .push((!spares_gpus, route(variant, if spares_gpus { &reach.without_gpus } else { &reach.pools })));
+                routes.push((!spares_gpus, route(variant, reach.among(among, spares_gpus))));
             }
         }
         if routes.iter().any(|(takes_gpus, _)| !takes_gpus) {
@@ -104,6 +143,22 @@ impl<'a> Router<'a> {
         }
         preferred.extend(routes.into_iter().map(|(_, route)| route));
         if preferred.is_empty() { Err(refusal) } else { Ok(preferred) }
+    }
+
+    /// The class of a node of the site's.
+    pub fn class_of(&self, node: &str) -> Option<usize> {
+        self.classes.get(node).copied()
+    }
+
+    /// The pools of the request's partitions.
+    pub fn pools_of(&self, request: &'a Request) -> BTreeSet<usize> {
+        self.partitions_of(request).flat_map(|it| &it.pools).copied().collect()
+    }
+
+    /// Whether the site's own nodes could run the request if they had no other job.
+    pub fn site_could_run(&self, request: &'a Request) -> bool {
+        let names_a_vm = request.required_nodes.iter().any(|name| self.class_of(name).is_none());
+        !names_a_vm && self.routes(request, Among::SiteNodes).is_ok_and(|routes| self.at_best(&routes).is_some())
     }
 
     fn partitions_of(&self, request: &'a Request) -> impl Iterator<Item = &PartitionPools<'a>> {

@@ -1,9 +1,9 @@
 //! The nodes that jobs can be packed onto: those that exist, those that boot, and those that could be asked for.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use oneburst_model::{CloudName, VmId};
-use oneburst_slurm::Node;
+use oneburst_model::CloudName;
+use oneburst_slurm::{Node, NodeState};
 
 use super::capacity_index::Capacity;
 use super::node_group::{NodeGroup, Pick, Source};
@@ -28,7 +28,22 @@ impl<'a> Supply<'a> {
             let until = worker.reservations.iter().map(|it| it.start).min().unwrap_or(u64::MAX);
             if suspended { Capacity::default() } else { Capacity { free, whole: node.allocated.cpus == 0, until } }
         };
-        let mut supply = Self::new(view, left, |pool| pool.room(), |pool, subpool| on_offer[pool][subpool]);
+        let mut reserved_from: HashMap<&str, u64> = HashMap::new();
+        for reservation in view.queue.reservations.iter().filter(|_| !view.site.classes.is_empty()) {
+            for node in &reservation.nodes {
+                let start = reserved_from.entry(node).or_insert(u64::MAX);
+                *start = reservation.start.min(*start);
+            }
+        }
+        let left_on_the_site = |node: &Node| {
+            let NodeState { down, drain, silent, invalid, planned, .. } = node.state;
+            let until = reserved_from.get(node.name.as_str()).copied().unwrap_or(u64::MAX);
+            let left =
+                Capacity { free: node.shape.resources().less(node.allocated), whole: node.allocated.cpus == 0, until };
+            if down || drain || silent || invalid || planned { Capacity::default() } else { left }
+        };
+        let mut supply =
+            Self::new(view, left, left_on_the_site, |pool| pool.room(), |pool, subpool| on_offer[pool][subpool]);
         for (index, pool) in view.pools.iter().enumerate().filter(|(_, pool)| !pool.slots.is_empty()) {
             supply.keep_for_bookings(index, &pool.slots);
         }
@@ -37,17 +52,21 @@ impl<'a> Supply<'a> {
 
     /// What there would be if every job ended and each pool grew by `room`.
     pub fn emptied(view: &'a View, room: impl Fn(&PoolView) -> u32) -> Self {
-        let empty = |_: &Worker, node: &Node| Capacity { free: node.shape.resources(), whole: true, until: u64::MAX };
-        Self::new(view, empty, &room, |pool, _| room(&view.pools[pool]))
+        let empty = |node: &Node| Capacity { free: node.shape.resources(), whole: true, until: u64::MAX };
+        Self::new(view, |_, node| empty(node), empty, &room, |pool, _| room(&view.pools[pool]))
     }
 
     fn new(
         view: &'a View,
         left: impl Fn(&Worker, &Node) -> Capacity,
+        left_on_the_site: impl Fn(&Node) -> Capacity,
         room: impl Fn(&PoolView) -> u32,
         on_offer: impl Fn(usize, usize) -> u32,
     ) -> Self {
         let mut groups = Vec::new();
+        for (class, index) in view.site.classes.iter().zip(view.pools.len()..) {
+            groups.extend(NodeGroup::of_the_site(index, class, &left_on_the_site).map(|group| (0, group)));
+        }
         for (index, pool) in view.pools.iter().enumerate() {
             groups.extend(NodeGroup::of_nodes(index, pool, &left).map(|group| (group.shape.weight(), group)));
             // A pool's clouds are tried in their order, even where a later one has lighter VMs.
@@ -58,7 +77,8 @@ impl<'a> Supply<'a> {
         }
         groups.sort_by_key(|(weight, _)| *weight);
         let groups = groups.into_iter().map(|(_, group)| group).collect();
-        Self { groups, room: view.pools.iter().map(|pool| room(pool) as usize).collect() }
+        let room = view.pools.iter().map(|pool| room(pool) as usize).chain(view.site.classes.iter().map(|_| 0));
+        Self { groups, room: room.collect() }
     }
 
     /// The slots that are due take booting VMs of any cloud, and then new ones in the order of the clouds.
@@ -78,21 +98,28 @@ impl<'a> Supply<'a> {
     /// Distinct nodes for all the parts, each from the pools that go with it. Their new VMs are all of one cloud, if
     /// any has room for that.
     pub fn find<'p>(&self, parts: &[(Part<'p>, &'p [usize])]) -> Option<Vec<Pick>> {
-        let picks = self.find_with_new_vms_of(None, parts)?;
+        self.find_but_not_new_in(&[], parts)
+    }
+
+    /// The same, with no new VM of the `closed` pools.
+    pub fn find_but_not_new_in<'p>(&self, closed: &[usize], parts: &[(Part<'p>, &'p [usize])]) -> Option<Vec<Pick>> {
+        let picks = self.find_with_new_vms_of(None, closed, parts)?;
         let mut clouds = picks.iter().filter(|pick| pick.source == Source::New).map(|it| self.groups[it.group].cloud);
         if clouds.next().is_none_or(|first| clouds.all(|cloud| cloud == first)) {
             return Some(picks);
         }
+        let pool = picks.iter().find(|pick| pick.source != Source::Site).map(|pick| pick.pool);
         let mut tried = HashSet::new();
-        let clouds = self.groups.iter().filter(|it| it.pool == picks[0].pool && it.nodes.is_empty()).map(|it| it.cloud);
+        let clouds = self.groups.iter().filter(|it| Some(it.pool) == pool && it.nodes.is_empty()).map(|it| it.cloud);
         let mut clouds = clouds.filter(|cloud| tried.insert(*cloud));
-        clouds.find_map(|cloud| self.find_with_new_vms_of(cloud, parts)).or(Some(picks))
+        clouds.find_map(|cloud| self.find_with_new_vms_of(cloud, closed, parts)).or(Some(picks))
     }
 
     /// `None` stands for any cloud.
     fn find_with_new_vms_of<'p>(
         &self,
         cloud: Option<&CloudName>,
+        closed: &[usize],
         parts: &[(Part<'p>, &'p [usize])],
     ) -> Option<Vec<Pick>> {
         let suitable = |(part, pools): &(Part<'p>, &'p [usize])| {
@@ -102,7 +129,8 @@ impl<'a> Supply<'a> {
         };
         let offer = |(index, group): (usize, _)| -> Offer {
             let group: &NodeGroup = group;
-            let is_barred = group.nodes.is_empty() && cloud.is_some() && group.cloud != cloud;
+            let is_barred =
+                group.nodes.is_empty() && ((cloud.is_some() && group.cloud != cloud) || closed.contains(&group.pool));
             (index, group, if is_barred { group.booting } else { group.capacity.len() })
         };
         // The choosiest part goes first, or another could take the only node that suits it.
@@ -178,7 +206,7 @@ impl<'a> Supply<'a> {
         let coming = future.clone().map(|(index, it, end)| (index, it, 0..it.opened.min(end)));
         let new = future.map(|(index, it, end)| (index, it, it.opened..end));
         let request = part.fit.request;
-        let is_barred = |(_, node): &(VmId, &Node)| {
+        let is_barred = |(_, node): &(Source, &Node)| {
             request.excluded_nodes.iter().chain(&request.required_nodes).any(|name| name == node.name.as_str())
         };
         let mut picks: Vec<Pick> = Vec::new();

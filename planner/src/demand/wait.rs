@@ -19,6 +19,15 @@ pub(crate) enum Wait {
     Impossible,
     Learning(usize),
     Starting,
+    /// It fits on free nodes of the site's.
+    StartingOnTheSite,
+    /// No pool could run it, and the site's nodes could.
+    Site,
+    /// The site's nodes could run it, and it has not waited the pool's `burst_after` for them. `left` is in words.
+    BurstAfter {
+        pool: usize,
+        left: Arc<str>,
+    },
     /// It fits on free nodes, and Slurm, with this reason, has not started it for a while.
     Stalled(Arc<str>),
     /// The net holds further nodes for it.

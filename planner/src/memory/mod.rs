@@ -28,6 +28,10 @@ pub struct Memory {
     pub(crate) released: BTreeMap<JobId, Moment>,
     /// Jobs that wait for a deleted node.
     pub(crate) stranded: BTreeMap<JobId, Stranded>,
+    /// On a site's own Slurm: each job whose latest run was seen on a VM, with its number of restarts then.
+    pub(crate) runs_on_vms: BTreeMap<JobId, u32>,
+    /// Since when each job (and array task) has fitted on free nodes of the site's without starting.
+    pub(crate) fits_the_site: BTreeMap<(JobId, u32), Moment>,
     pub(crate) roll_call: Option<RollCall>,
     /// For each configured pool that the listing lacks, the first listing that lacked it.
     pub(crate) unlisted_pools: BTreeMap<PoolName, Moment>,

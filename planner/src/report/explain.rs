@@ -18,6 +18,9 @@ use crate::view::{Phase, PoolView, View, Worker};
 pub struct Explanations {
     sentences: Vec<String>,
     jobs: Vec<(JobId, usize)>,
+    /// On a site's own Slurm: the waiting jobs that its own nodes could never run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub need_vms: Vec<JobId>,
 }
 
 impl Explanations {
@@ -48,7 +51,7 @@ pub(crate) fn explain(view: &View, demand: &Demand, memory: &Memory) -> Explanat
         });
         (*job, *index)
     });
-    Explanations { jobs: jobs.collect(), sentences }
+    Explanations { jobs: jobs.collect(), sentences, need_vms: demand.need_vms.clone() }
 }
 
 fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
@@ -83,10 +86,21 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
         Wait::NamedNodes => {
             "Waits for the nodes that it names. New VMs get other names, and placeholders run nothing.".into()
         }
+        Wait::Impossible | Wait::Full { .. } if view.pools.iter().any(|pool| pool.orders.retiring) => {
+            "Cannot start, and boots nothing: oneburst is being detached from this cluster.".into()
+        }
         Wait::Impossible => {
             "Cannot start, and boots nothing: no pool has enough nodes of its kind, even at max.".into()
         }
         Wait::Starting => "There are free nodes for it, and Slurm starts it when its turn comes.".into(),
+        Wait::StartingOnTheSite => "The site's own nodes have room for it, so it boots nothing.".into(),
+        Wait::Site => "Waits for the site's own nodes, and boots nothing: no pool could run it.".into(),
+        Wait::BurstAfter { pool, left } => format!(
+            "Waits for the site's own nodes. If they have not started it in {left}, it gets VMs of pool {}, whose \
+             burst_after is {}.",
+            pools[*pool].pool.name,
+            roughly(pools[*pool].pool.settings.burst_after)
+        ),
         Wait::Stalled(reason) => format!(
             "By its request it fits on free nodes, but Slurm has not started it ({}). If that lasts, it gets more.",
             printable(reason)

@@ -1,9 +1,9 @@
 //! The cluster in figures, for `oneburst status` and the dashboard.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use oneburst_model::{CloudName, Now, PoolName, ServiceId, Time, VmId, printable, roughly};
-use oneburst_slurm::{JobState, NodeName, Reservation};
+use oneburst_slurm::{Job, JobState, NodeName, Reservation};
 use serde::{Deserialize, Serialize};
 
 use super::Explanations;
@@ -146,13 +146,19 @@ pub(crate) fn summarise(
     let is_known = |pool: &PoolView| pool.subpools.iter().all(|it| is_known(view, pool, it, &draft.memory));
     let is_changing =
         draft.steps.iter().any(|step| matches!(step.action, Action::Learn { .. } | Action::SetPools { .. }));
-    let pending = view.queue.jobs.iter().filter(|job| job.state == JobState::Pending);
+    // A site's own jobs are read only at times, and are not counted.
+    let explained: HashSet<_> = demand.waits.iter().filter(|_| view.site.is_attached).map(|(job, _)| *job).collect();
+    let counts = |job: &&Job| {
+        !view.site.is_attached || explained.contains(&job.id) || job.nodes.iter().any(|it| view.is_own_name(it))
+    };
+    let jobs = view.queue.jobs.iter().filter(counts);
+    let pending = jobs.clone().filter(|job| job.state == JobState::Pending);
     Summary {
         ready: !is_changing && view.pools.iter().all(is_known),
         service: Some(view.cloud.service),
         service_state: Some(view.cloud.state_name.clone()),
         pools: wanted.iter().enumerate().map(|(index, it)| pool_summary(view, demand, index, *it, draft)).collect(),
-        running_jobs: view.queue.jobs.len() - pending.clone().count(),
+        running_jobs: jobs.count() - pending.clone().count(),
         pending_jobs: pending.map(|job| job.array.map_or(1, |tasks| tasks.count as usize)).sum(),
         waiting: explanations.commonest(4),
         bookings: bookings(view),
@@ -215,7 +221,8 @@ fn bookings(view: &View) -> Vec<BookingSummary> {
     for reservation in view.workers().filter(|it| it.phase == Phase::Usable).flat_map(|it| &it.reservations) {
         *ready.entry(&reservation.name).or_default() += 1;
     }
-    let is_booking = |it: &&Reservation| !(it.is_blanket() || it.has("MAINT") || it.nodes.is_empty());
+    let is_booking =
+        |it: &&Reservation| !(it.is_blanket() || it.has("MAINT")) && it.nodes.iter().any(|node| view.is_own_name(node));
     let booking = |it: &Reservation| BookingSummary {
         name: printable(&it.name),
         start_ms: Time::from_secs(it.start),

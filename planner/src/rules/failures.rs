@@ -6,7 +6,7 @@ use oneburst_cluster::Pool;
 use oneburst_model::{Moment, Subpool, VmState, printable, roughly};
 
 use super::doubling_pause;
-use super::refresh::REMOVED;
+use super::refresh::cause_of_removal;
 use super::terminate::decide_to_terminate;
 use crate::draft::Draft;
 use crate::memory::{Failure, Memory};
@@ -55,7 +55,7 @@ fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
         let worker = &pool.workers[index];
         let reason = match worker.subpool {
             _ if worker.phase != Phase::Starting || worker.node.is_some() || worker.place.is_none() => continue,
-            None => REMOVED,
+            None => cause_of_removal(pool),
             Some(_) if surplus > 0 => "its pool is past its max",
             Some(_) => continue,
         };

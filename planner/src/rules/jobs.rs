@@ -1,4 +1,4 @@
-//! Undoes what losing a node does to the jobs that wait.
+//! Undoes what losing a node does to the jobs that wait. On a site's own Slurm that is for [some](View::is_own_job) only.
 
 use std::time::Duration;
 
@@ -19,10 +19,24 @@ const MOST_LAUNCHES: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
+/// A job that is completing after a requeue has the higher count of restarts already, so only running ones are noted.
+pub(crate) fn note_runs_on_vms(view: &View, draft: &mut Draft) {
+    let earlier = std::mem::take(&mut draft.memory.runs_on_vms);
+    for job in view.queue.jobs.iter().filter(|_| view.site.is_attached) {
+        let restarts = match job.state {
+            JobState::Running | JobState::Suspended => {
+                job.nodes.iter().any(|it| view.is_own_name(it)).then_some(job.restarts)
+            }
+            JobState::Pending | JobState::Passing => earlier.get(&job.id).copied(),
+        };
+        draft.memory.runs_on_vms.extend(restarts.map(|restarts| (job.id, restarts)));
+    }
+}
+
 pub(crate) fn cut_requeue_delays(view: &View, draft: &mut Draft) {
     let now = view.wall.secs();
     for job in view.queue.jobs.iter().filter(|job| job.state == JobState::Pending && is_in_requeue_delay(job)) {
-        if job.eligible <= Some(now) {
+        if job.eligible <= Some(now) || !view.is_own_job(job, &draft.memory) {
             continue;
         }
         // A node that survived the job refuses a credential from the very second in which it revoked the last one.
@@ -39,7 +53,9 @@ pub(crate) fn cut_requeue_delays(view: &View, draft: &mut Draft) {
 pub(crate) fn release_after_a_failed_launch(view: &View, draft: &mut Draft) {
     let is_held = |job: &&Job| job.state == JobState::Pending && job.priority == 0 && job.restarts < MOST_LAUNCHES;
     for job in view.queue.jobs.iter().filter(is_held).filter(|job| &*job.reason == "launch failed requeued held") {
-        draft.step(Action::Release { job: job.handle() }, "its launch failed, and may work on another node");
+        if view.is_own_job(job, &draft.memory) {
+            draft.step(Action::Release { job: job.handle() }, "its launch failed, and may work on another node");
+        }
     }
 }
 
@@ -50,7 +66,11 @@ pub(crate) fn release_when_a_node_joins(view: &View, draft: &mut Draft) {
     let Some(joined) = usable.filter_map(|worker| draft.memory.vms.get(&worker.id)?.node_since).max() else { return };
     for job in view.queue.jobs.iter().filter(|job| job.state == JobState::Pending) {
         let mut released = earlier.get(&job.id).copied();
-        if job.priority == 0 && &*job.reason == "BadConstraints" && released < Some(joined) {
+        if job.priority == 0
+            && &*job.reason == "BadConstraints"
+            && released < Some(joined)
+            && view.is_own_job(job, &draft.memory)
+        {
             released = Some(view.now);
             draft.step(Action::Release { job: job.handle() }, "Slurm held it for want of a node, and one has joined");
         }
@@ -61,9 +81,13 @@ pub(crate) fn release_when_a_node_joins(view: &View, draft: &mut Draft) {
 /// The queue has no FUTURE node, so this also finds a job that an interrupted try has left on its stand-ins.
 pub(crate) fn free_stranded(view: &View, draft: &mut Draft) {
     let earlier = std::mem::take(&mut draft.memory.stranded);
-    let exists = |name: &String| view.queue.nodes.iter().any(|node| node.name.as_str() == name);
+    let exists =
+        |name: &String| !view.is_own_name(name) || view.queue.nodes.iter().any(|node| node.name.as_str() == name);
     let is_completing = |job: &&Job| job.state == JobState::Passing && &*job.reason == "NodeDown";
     for job in view.queue.jobs.iter().filter(is_completing).filter(|job| !job.nodes.iter().any(exists)) {
+        if !view.is_own_job(job, &draft.memory) {
+            continue;
+        }
         let first_seen = Stranded { next_attempt: view.now + FIRST_PAUSE, attempts: 0 };
         let mut stranded = earlier.get(&job.id).copied().unwrap_or(first_seen);
         if stranded.next_attempt <= view.now {

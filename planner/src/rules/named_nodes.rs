@@ -49,7 +49,9 @@ impl<'a> Nodes<'a> {
     }
 
     fn is_missing(&self, name: &str) -> bool {
-        !self.known.contains_key(name) && !self.view.pools.iter().any(|it| is_placeholder(it.name, &it.settings, name))
+        self.view.is_own_name(name)
+            && !self.known.contains_key(name)
+            && !self.view.pools.iter().any(|it| is_placeholder(it.name, &it.settings, name))
     }
 
     fn retiring_from(&self, name: &str) -> Option<&PoolName> {

@@ -8,7 +8,7 @@ use crate::draft::Draft;
 use crate::view::{Phase, PoolView, View, Worker};
 
 const REFRESHED: &str = "its pool is being refreshed";
-pub(super) const REMOVED: &str = "its pool or its cloud was removed";
+const DETACHING: &str = "oneburst is being detached";
 
 pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
     for pool in &mut view.pools {
@@ -22,11 +22,12 @@ pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
             if !pool.must_replace(worker) || pool.orders.paused || worker.held {
                 draft.step(Action::Resume { node: node.name.clone() }, "it is not to be replaced for now");
             } else if !worker.has_work() && worker.is_in_sight {
-                let reason = if worker.subpool.is_some() { REFRESHED } else { REMOVED };
+                let reason = if worker.subpool.is_some() { REFRESHED } else { cause_of_removal(pool) };
                 decide_to_terminate(pool, index, reason, &mut draft.memory);
             }
         }
         drain_removed(pool, draft);
+        end_unusable_if_retiring(pool, draft);
         // While new VMs fail, the old ones are all there is.
         if pool.orders.refresh.is_some() && !pool.orders.paused && !pool.has_failure(&draft.memory) {
             drain_next(pool, draft);
@@ -39,8 +40,25 @@ fn drain_removed(pool: &mut PoolView, draft: &mut Draft) {
     let is_due = |it: &&Worker| it.subpool.is_none() && it.phase == Phase::Usable && it.mark.is_none() && !it.held;
     let due: Vec<_> = pool.workers.iter().filter(is_due).filter(|_| !pool.orders.paused).map(|it| it.id).collect();
     for vm in due {
-        pool.drain(vm, Mark::Outdated, REMOVED, draft);
+        pool.drain(vm, Mark::Outdated, cause_of_removal(pool), draft);
     }
+}
+
+/// Nobody will look after such a VM once oneburst is detached, so an administrator's drain does not keep it.
+fn end_unusable_if_retiring(pool: &mut PoolView, draft: &mut Draft) {
+    use Phase::{AdministratorDrained, NotResponding, Off, SlurmDrained};
+    for index in (0..pool.workers.len()).filter(|_| pool.orders.retiring).collect::<Vec<_>>() {
+        let worker = &pool.workers[index];
+        let is_unusable = matches!(worker.phase, AdministratorDrained | SlurmDrained | NotResponding | Off);
+        if is_unusable && !worker.has_work() && worker.is_in_sight {
+            decide_to_terminate(pool, index, DETACHING, &mut draft.memory);
+        }
+    }
+}
+
+/// Why a VM that its pool has no place for is to go.
+pub(super) fn cause_of_removal(pool: &PoolView) -> &'static str {
+    if pool.orders.retiring { DETACHING } else { "its pool or its cloud was removed" }
 }
 
 /// VMs that a pool which is scaled by hand has given up to the refresh, and must get back.

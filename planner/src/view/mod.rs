@@ -1,5 +1,6 @@
 //! Joins Slurm's nodes to the provider's VMs, pool by pool. Most rules read this, and not the snapshot.
 
+pub(crate) mod site;
 pub(crate) mod slots;
 mod subpool;
 mod worker;
@@ -8,13 +9,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use oneburst_cluster::{Config, Pool};
 use oneburst_model::{Mark, Moment, NodeTag, Now, PoolName, Time, VmId, VmState};
-use oneburst_slurm::{Node, Partition, Reservation};
+use oneburst_slurm::{Job, Node, Partition, Reservation};
 
 use crate::action::{Action, LearnedShape};
 use crate::cloud::{Listing, Role};
 use crate::draft::Draft;
 use crate::memory::Memory;
 use crate::snapshot::{Orders, Queue, Snapshot};
+use site::SiteView;
 use slots::Slot;
 pub(crate) use subpool::SubpoolView;
 use worker::WorkerBuilder;
@@ -36,6 +38,7 @@ pub(crate) struct View<'a> {
     pub orphans: Vec<Worker<'a>>,
     /// Nodes whose tags claim a VM that is another node's. No rule touches them.
     pub impostors: Vec<&'a Node>,
+    pub site: SiteView<'a>,
 }
 
 pub(crate) struct PoolView<'a> {
@@ -48,6 +51,7 @@ pub(crate) struct PoolView<'a> {
     pub workers: Vec<Worker<'a>>,
     /// What the pool's bookings still lack.
     pub slots: Vec<Slot<'a>>,
+    is_attached: bool,
 }
 
 impl<'a> PoolView<'a> {
@@ -66,7 +70,10 @@ impl<'a> PoolView<'a> {
     }
 
     pub fn is_in(&self, partition: &Partition) -> bool {
-        partition.node_sets.iter().any(|set| set == "ALL" || *set == self.name.node_set())
+        match self.is_attached {
+            true => site::takes_vms_of(partition, self.name),
+            false => partition.node_sets.iter().any(|set| set == "ALL" || *set == self.name.node_set()),
+        }
     }
 
     pub fn is_autoscaled(&self) -> bool {
@@ -165,7 +172,8 @@ impl<'a> View<'a> {
         let mut pools = Vec::new();
         for name in pool_names {
             let Some(role) = cloud.roles.get(name.as_str()) else { continue };
-            let (settings, subpools) = match config.pool(name.as_str()) {
+            let orders = snapshot.orders.get(name).copied().unwrap_or_default();
+            let (settings, subpools) = match config.pool(name.as_str()).filter(|_| !orders.retiring) {
                 None if !cloud.clouds.is_empty() => (Pool { max: Some(0), ..Pool::default() }, Vec::new()),
                 settings => {
                     let settings = settings.cloned().unwrap_or_default();
@@ -193,7 +201,8 @@ impl<'a> View<'a> {
                 workers,
                 slots: slots::slots(&queue.reservations, name, &settings, wall + lead_time),
                 subpools,
-                orders: snapshot.orders.get(name).copied().unwrap_or_default(),
+                orders,
+                is_attached: config.attach.is_some(),
                 settings,
             });
         }
@@ -206,7 +215,23 @@ impl<'a> View<'a> {
         orphans.extend(superseded.into_iter().map(|(id, node)| builder.superseded(id, node)));
         let under_way = &snapshot.under_way;
         let impostors = impostors.into_iter().map(|(_, node)| node).collect();
-        Some(Self { now, wall, cloud, queue, config, under_way, listing_is_current, pools, orphans, impostors })
+        let site = SiteView::new(queue, config, pool_names);
+        Some(Self { now, wall, cloud, queue, config, under_way, listing_is_current, pools, orphans, impostors, site })
+    }
+
+    /// Whether a node of this name is or was oneburst's, and not a site's own.
+    pub fn is_own_name(&self, node: &str) -> bool {
+        !self.site.is_attached || self.pools.iter().any(|pool| pool.name.names_node(node))
+    }
+
+    /// Whether oneburst may change the job: only VMs can run it, or its last run was on one.
+    pub fn is_own_job(&self, job: &Job, memory: &Memory) -> bool {
+        let has_a_pool = || {
+            let mut partitions = self.queue.partitions.iter().filter(|it| job.request.partitions.contains(&it.name));
+            partitions.any(|partition| self.pools.iter().any(|pool| pool.is_in(partition)))
+        };
+        let was_on_a_vm = || memory.runs_on_vms.get(&job.id).is_some_and(|restarts| job.restarts <= restarts + 1);
+        !self.site.is_attached || (!self.site.is_open_to(&job.request) && has_a_pool()) || was_on_a_vm()
     }
 
     pub fn workers(&self) -> impl Iterator<Item = &Worker<'a>> {

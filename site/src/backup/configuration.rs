@@ -21,6 +21,8 @@ pub fn as_one_file(config: &Config) -> String {
         ("partitions", table(partitions)),
         ("dashboard", table([("listen", config.dashboard.place().into())].into_iter().chain(token))),
     ];
+    let mounts = Value::try_from(&config.mounts).ok().filter(|_| !config.mounts.is_empty());
+    let file = file.into_iter().chain(mounts.map(|mounts| ("mounts", mounts)));
     Table::from_iter(file.map(|(key, value)| (key.to_owned(), value))).to_string()
 }
 
@@ -68,6 +70,7 @@ mod tests {
             pools.fixed.min = 2
             dashboard = { listen = "0.0.0.0:9000", token = "sixteen-letters-long" }
             inputs.ONEAPP_LDAP_ADMIN_PASSWORD = "007 \"$\\ é"
+            mounts = [{ path = "/apps", source = "nas:/apps", options = "ro" }]
             slurm.TaskPluginParam = "Cores"
             partitions.debug = { pools = ["gpu"], MaxTime = "30" }"#;
         let config = ClusterFile::parse(text).unwrap().config;

@@ -1,10 +1,11 @@
 //! A worker's side: claims its name, and keeps the other nodes' names in `/etc/hosts`.
 
-use std::net::Ipv4Addr;
+use std::net::SocketAddrV4;
+use std::path::Path;
 use std::time::Duration;
 
 use oneburst_appliance::backoff::Backoff;
-use oneburst_appliance::munge;
+use oneburst_appliance::{host, munge};
 use oneburst_onegate::VmId;
 use oneburst_slurm::NodeName;
 use ring::rand::SystemRandom;
@@ -28,7 +29,8 @@ const LONGEST_UPDATE: u64 = 4 << 20;
 /// Who this worker is, and whom it follows.
 #[derive(Clone, PartialEq)]
 pub struct Claim {
-    pub controller: Ipv4Addr,
+    /// The controller's feed.
+    pub controller: SocketAddrV4,
     pub vm: VmId,
     pub name: NodeName,
 }
@@ -43,7 +45,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn start(claim: Claim) -> Self {
-        let waiting = format!("the controller's agent at {} has not answered yet", claim.controller);
+        let waiting = format!("the controller's agent at {} has not answered yet", claim.controller.ip());
         let (report, hindrance) = watch::channel(Some(waiting));
         Self { task: tokio::spawn(follow(claim.clone(), report)), claim, hindrance }
     }
@@ -96,7 +98,7 @@ async fn take_updates(
     hindrance: &watch::Sender<Option<String>>,
     updates: &mut u64,
 ) -> Result<std::convert::Infallible> {
-    let doing = format!("get the names of nodes from the controller's agent at {}", claim.controller);
+    let doing = format!("get the names of nodes from the controller's agent at {}", claim.controller.ip());
     let key = ring::rand::generate(&SystemRandom::new()).map_err(Error::failed("make a key"))?.expose();
     let greeting =
         serde_json::to_vec(&Greeting { vm: claim.vm, name: claim.name.clone(), key }).expect("it has no map");
@@ -110,7 +112,7 @@ async fn take_updates(
         let update = update.ok_or_else(|| Error::failed(&doing)("the answer is not the controller's"))?;
         if *updates == 0 || !update.added.is_empty() || !update.removed.is_empty() {
             update.apply_to(&mut hosts);
-            write_hosts(&hosts)?;
+            write_hosts(Path::new(host::HOSTS), &hosts)?;
         }
         *updates += 1;
         if update.claim_is_known {

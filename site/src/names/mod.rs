@@ -12,11 +12,13 @@
 //! An update says when all other VMs have the caller's name. Until then a new worker takes no job.
 
 pub mod follower;
+mod own_copy;
 mod server;
 mod table;
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::path::Path;
 use std::time::Duration;
 
 use base64::Engine;
@@ -26,6 +28,7 @@ use oneburst_slurm::NodeName;
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 
+pub use own_copy::OwnCopy;
 pub(crate) use server::NameServer;
 pub use table::RegisteredNode;
 
@@ -83,8 +86,9 @@ impl Update {
     }
 }
 
-fn write_hosts(hosts: &Hosts) -> oneburst_appliance::Result<()> {
-    oneburst_appliance::host::set_nodes(hosts.iter().map(|(name, address)| (*address, name.as_str())))
+/// Says whether the file has changed.
+fn write_hosts(file: &Path, hosts: &Hosts) -> oneburst_appliance::Result<bool> {
+    oneburst_appliance::host::set_nodes(file, hosts.iter().map(|(name, address)| (*address, name.as_str())))
 }
 
 #[cfg(test)]

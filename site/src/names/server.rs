@@ -13,7 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::table::{RegisteredNode, Table};
-use super::{Greeting, HEARTBEAT, Hosts, SILENCE_LIMIT, Update, write_hosts};
+use super::{Greeting, HEARTBEAT, Hosts, OwnCopy, SILENCE_LIMIT, Update};
 use crate::Result;
 
 /// How long a new worker waits for one that may be dead. A live one answers in milliseconds, and reconnects in two
@@ -58,13 +58,13 @@ impl NameServer {
     }
 
     /// Waits for the table to change, and returns when the controller and the workers have the change.
-    pub async fn spread_next_change(&self) -> Result<()> {
+    pub async fn spread_next_change(&self, own_copy: &OwnCopy) -> Result<()> {
         self.table_changed.notified().await;
         let Some(hosts) = self.table().hosts() else { return Ok(()) };
         let earlier = self.latest.borrow().clone();
         // Also when nothing has changed, so that lines which another program has taken out come back. A full disk on
         // the controller is reported, and keeps no worker from its jobs.
-        let written = write_hosts(&hosts);
+        let written = own_copy.write(&hosts).await;
         if earlier.number == 0 || *earlier.hosts != hosts {
             let pause = (PAUSE_FOR_EACH_WORKER * hosts.len() as u32).min(LONGEST_PAUSE);
             let revision = Revision { number: earlier.number + 1, hosts: Arc::new(hosts) };
@@ -73,7 +73,7 @@ impl NameServer {
             self.everywhere.send_replace(revision);
             sleep(pause).await;
         }
-        Ok(written?)
+        written
     }
 
     async fn await_acknowledgements(&self, revision: u64) {

@@ -90,7 +90,7 @@ impl Exporter {
         if in_force.as_ref() != Some(&text) {
             files::make_dir("/etc/exports.d", PUBLIC_DIR)?;
             files::write(EXPORTS, &text, PUBLIC)?;
-            let mut exportfs = system::unconfined(system::find("exportfs", "nfs-kernel-server")?);
+            let mut exportfs = system::unconfined(system::find("exportfs", "nfs-kernel-server")?).await;
             system::run("export /home", exportfs.arg("-r"), SHORT).await?;
             *in_force = Some(text);
         }
@@ -118,7 +118,7 @@ pub async fn forbid_set_id_programs() -> Result<()> {
     if statvfs(HOME).is_ok_and(|it| it.flags().contains(FsFlags::ST_NOSUID)) {
         return Ok(());
     }
-    let mut mount = system::unconfined(system::find("mount", "mount")?);
+    let mut mount = system::unconfined(system::find("mount", "mount")?).await;
     match mounted_at(HOME) {
         Some(_) => mount.args(["-o", "remount,bind,nosuid,nodev", HOME]),
         None => mount.args(["--rbind", "-o", "nosuid,nodev", HOME, HOME]),

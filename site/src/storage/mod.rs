@@ -4,10 +4,13 @@ mod export;
 
 use std::fmt;
 use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use export::{Exporter, forbid_set_id_programs};
+use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_cluster::Mount;
 use serde::{Deserialize, Serialize};
 
 use crate::system::{self, SHORT};
@@ -16,7 +19,9 @@ use crate::{Error, Result};
 pub const HOME: &str = "/home";
 pub const SCRATCH: &str = "/scratch";
 /// `retry=0` gives up at once, for the agent to say why and try again. `hard` keeps jobs through a server's reboot.
-const OPTIONS: &str = "hard,retry=0,nosuid,nodev,_netdev";
+const NFS_OPTIONS: &str = "hard,retry=0";
+const OPTIONS: &str = "nosuid,nodev,_netdev";
+const NOTE: &str = "mounted";
 const SHARED_KINDS: [&str; 11] =
     ["nfs", "nfs4", "cifs", "smb3", "ceph", "lustre", "beegfs", "gpfs", "virtiofs", "9p", "fuse.glusterfs"];
 
@@ -27,6 +32,23 @@ pub struct Mounts {
     pub controller_home: bool,
     pub home: Option<Export>,
     pub scratch: Option<Export>,
+    /// Those of `[[mounts]]`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Mount>,
+}
+
+impl Mounts {
+    /// Each comes after any that it lies within.
+    pub fn all(&self) -> Vec<Mount> {
+        let by_input = |(place, export): (&str, &Option<Export>)| {
+            let source = export.as_ref()?.to_string();
+            Some(Mount { path: place.into(), source, kind: "nfs4".to_owned(), options: Vec::new() })
+        };
+        let by_inputs = [(HOME, &self.home), (SCRATCH, &self.scratch)].into_iter().filter_map(by_input);
+        let mut all: Vec<_> = by_inputs.chain(self.others.iter().cloned()).collect();
+        all.sort_by(|one, other| one.path.cmp(&other.path));
+        all
+    }
 }
 
 /// `host:/path`.
@@ -77,13 +99,20 @@ pub fn mounted_at(place: &str) -> Option<String> {
 }
 
 fn kind_at<'a>(mountinfo: &'a str, place: &str) -> Option<&'a str> {
-    let topmost = mountinfo.lines().rfind(|line| line.split(' ').nth(4) == Some(place))?;
+    let place = place.replace('\\', r"\134").replace(' ', r"\040");
+    let topmost = mountinfo.lines().rfind(|line| line.split(' ').nth(4) == Some(&place))?;
     topmost.split_once(" - ")?.1.split(' ').next()
 }
 
-/// Names what the agent has mounted at `place` since the VM booted.
-fn note_of(place: &str) -> std::path::PathBuf {
-    system::in_run(&format!("mounted{}", place.replace('/', "-")))
+/// The file that says what the agent has mounted at `place` since the VM booted.
+fn note_of(place: &str) -> PathBuf {
+    system::in_run(&format!("{NOTE}{}", place.replace('%', "%25").replace('-', "%2d").replace('/', "-")))
+}
+
+fn noted_places() -> Vec<String> {
+    let names = std::fs::read_dir(RUN_DIR).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let place = |name: &str| Some(name.strip_prefix(NOTE)?.replace('-', "/").replace("%2d", "-").replace("%25", "%"));
+    names.filter_map(|name| place(name.to_str()?)).collect()
 }
 
 pub fn is_shared(place: &str) -> bool {
@@ -95,31 +124,68 @@ pub fn is_shared_by_the_site(place: &str) -> bool {
     is_shared(place) && !note_of(place).exists()
 }
 
+/// Mounts what is missing or has changed, and unmounts what `others` no longer has. One that fails holds up no other.
 pub async fn mount_all(mounts: &Mounts) -> Result<()> {
-    let (home, scratch) = tokio::join!(mount(mounts.home.as_ref(), HOME), mount(mounts.scratch.as_ref(), SCRATCH));
-    home.and(scratch)
+    let (all, mut outcome) = (mounts.all(), Ok(()));
+    let is_kept = |place: &str| [HOME, SCRATCH].contains(&place) || all.iter().any(|it| it.path == Path::new(place));
+    for place in noted_places().into_iter().filter(|place| !is_kept(place)) {
+        outcome = outcome.and(unmount(&place).await);
+    }
+    for wanted in &all {
+        outcome = outcome.and(mount(wanted).await);
+    }
+    outcome
 }
 
-async fn mount(export: Option<&Export>, place: &str) -> Result<()> {
-    let Some(export) = export else { return Ok(()) };
-    if is_shared(place) {
-        if is_shared_by_the_site(place) || system::read(note_of(place)) == export.0 {
-            return Ok(());
-        }
-        let mut umount = system::unconfined(system::find("umount", "mount")?);
+async fn unmount(place: &str) -> Result<()> {
+    if mounted_at(place).is_some() {
+        let mut umount = system::unconfined(system::find("umount", "mount")?).await;
         let umount = umount.args(["--lazy", "--no-canonicalize", "--internal-only", place]);
         system::run(&format!("unmount the earlier {place}"), umount, SHORT).await?;
     }
-    let doing = format!("mount {export} on {place}");
-    system::find("mount.nfs4", "nfs-common").map_err(Error::failed(&doing))?;
-    files::write(note_of(place), &export.0, PRIVATE)?;
-    let mut mount = system::unconfined(system::find("mount", "mount")?);
-    system::run(&doing, mount.args(["--mkdir", "-t", "nfs4", "-o", OPTIONS, &export.0, place]), SHORT).await?;
-    // systemd-run reports success for a program that fails while systemd reloads.
-    if !is_shared(place) {
-        return Err(Error::failed(&doing)("mount has ended, and nothing is mounted there"));
+    system::remove(note_of(place))
+}
+
+/// A mount's place, as the kernel spells it.
+pub fn place_of(mount: &Mount) -> String {
+    mount.path.components().collect::<PathBuf>().display().to_string()
+}
+
+/// Whether the mount is there, or a shared file system of the site's own in its place.
+pub fn is_in_place(mount: &Mount) -> bool {
+    let place = place_of(mount);
+    let is_of_its_kind = |kind: String| !mount.is_nfs() && (kind == mount.kind || note_of(&place).exists());
+    is_shared(&place) || mounted_at(&place).is_some_and(is_of_its_kind)
+}
+
+async fn mount(wanted: &Mount) -> Result<()> {
+    let (place, Mount { source, kind, .. }) = (place_of(wanted), wanted);
+    let note = [std::slice::from_ref(source), &wanted.options].concat().join(" ");
+    if is_in_place(wanted) {
+        if !note_of(&place).exists() || system::read(note_of(&place)) == note {
+            return Ok(());
+        }
+        unmount(&place).await?;
     }
-    tracing::info!("mounted {export} on {place}");
+    let doing = format!("mount {source} on {place}");
+    if wanted.is_nfs() {
+        system::find("mount.nfs4", "nfs-common").map_err(Error::failed(&doing))?;
+    }
+    // The last of two options that contradict each other holds.
+    let own = wanted.is_nfs().then_some(NFS_OPTIONS).into_iter().chain([OPTIONS]);
+    let options = own.chain(wanted.options.iter().map(String::as_str)).collect::<Vec<_>>().join(",");
+    files::write(note_of(&place), note, PRIVATE)?;
+    let mut mount = system::unconfined(system::find("mount", "mount")?).await;
+    let options = format!("X-mount.mkdir,{options}");
+    let mounted =
+        system::run(&doing, mount.args(["-t", &kind.to_lowercase(), "-o", &options, source, &place]), SHORT).await;
+    // systemd-run reports success for a program that fails while systemd reloads.
+    let is_missing = || Error::failed(&doing)("mount has ended, and nothing is mounted there");
+    if let Err(error) = mounted.and_then(|_| is_in_place(wanted).then_some(()).ok_or_else(is_missing)) {
+        system::remove(note_of(&place))?;
+        return Err(error);
+    }
+    tracing::info!("mounted {source} on {place}");
     Ok(())
 }
 

@@ -1,11 +1,15 @@
 //! Commands that change Slurm's state.
 
+use std::time::Duration;
+
 use super::Slurm;
 use crate::node::NOWHERE;
 use crate::{Error, JobId, NamedNodes, NodeName, Result};
 
 /// Linux takes 128 KiB in one argument.
 const BATCH: usize = 1000;
+/// slurmctld answers a reconfigure only when its successor has read all state and met the database.
+const RECONFIGURE_LIMIT: Duration = Duration::from_secs(90);
 /// Slurm 24.11 without accounting keeps a node's reason until its next job, and a drain of its own would go under it.
 const IN_SERVICE: &str = "reason=oneburst: in service";
 
@@ -104,9 +108,15 @@ impl Slurm {
         self.run("scontrol", args).await.map(drop)
     }
 
+    /// Opens or closes a partition to new jobs, until the next reconfigure. The jobs that it has are not affected.
+    pub async fn set_takes_jobs(&self, partition: &str, takes_jobs: bool) -> Result<()> {
+        let state = if takes_jobs { "state=up" } else { "state=drain" };
+        self.run("scontrol", ["update", &format!("partitionname={partition}"), state]).await.map(drop)
+    }
+
     /// Makes slurmctld, and through it every slurmd, read the configuration again. Jobs go on.
     pub async fn reconfigure(&self) -> Result<()> {
-        self.run("scontrol", ["reconfigure"]).await.map(drop)
+        self.with_limit(self.limit.max(RECONFIGURE_LIMIT)).run("scontrol", ["reconfigure"]).await.map(drop)
     }
 
     pub async fn ping(&self) -> Result<()> {
@@ -116,8 +126,7 @@ impl Slurm {
     /// Has Slurm's own parser read a slurm.conf.
     pub async fn check_syntax(&self, file: &std::path::Path) -> Result<()> {
         let file = std::path::absolute(file).map_err(|error| Error::unreadable("the path of a slurm.conf", error))?;
-        let setting = format!("SLURM_CONF={}", file.display());
-        self.run("env", [&setting, "scontrol", "show", "hostnames", "a"]).await.map(drop)
+        self.configured_by(file).run("scontrol", ["show", "hostnames", "a"]).await.map(drop)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod control;
 mod label;
+mod live;
 mod queue;
 mod reader;
 mod records;
@@ -17,15 +18,18 @@ use crate::{Error, Result};
 
 pub use control::NodeChange;
 pub use label::JobLabel;
+pub use live::Settings;
 pub use reader::QueueReader;
 
 /// The newest JSON format that both 24.11 and 26.05 write.
 pub(crate) const JSON: &str = "--json=v0.0.42";
 
 /// A way to reach slurmctld.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Slurm {
     conf_server: Option<String>,
+    /// The slurm.conf, where it is not the one that the commands were built for.
+    conf: Option<PathBuf>,
     /// Empty where the commands are on the PATH.
     folder: PathBuf,
     limit: Duration,
@@ -36,7 +40,7 @@ pub struct Slurm {
 impl Slurm {
     /// Reaches Slurm through this machine's own slurm.conf.
     pub fn local() -> Self {
-        Self { conf_server: None, folder: PathBuf::new(), limit: Duration::from_secs(30), account: None }
+        Self { conf_server: None, conf: None, folder: PathBuf::new(), limit: Duration::from_secs(30), account: None }
     }
 
     /// Reaches Slurm from a machine that has no configuration of its own.
@@ -47,6 +51,11 @@ impl Slurm {
     /// Takes Slurm's commands from `folder`, for an installation that is not on the PATH.
     pub fn installed_in(&self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), ..self.clone() }
+    }
+
+    /// Reaches Slurm through that slurm.conf.
+    pub fn configured_by(&self, conf: impl Into<PathBuf>) -> Self {
+        Self { conf: Some(conf.into()), ..self.clone() }
     }
 
     pub fn with_limit(&self, limit: Duration) -> Self {
@@ -75,12 +84,16 @@ impl Slurm {
         }
         // A filter such as SQUEUE_USERS would hide jobs, and a node that seems to have none gets terminated.
         for (name, _) in std::env::vars_os() {
-            if ["SQUEUE_", "SCONTROL_"].iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes())) {
+            if ["SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS"]
+                .iter()
+                .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
+            {
                 command.env_remove(name);
             }
         }
         command.env("SLURM_TIME_FORMAT", "%s").env("SLURM_BITSTR_LEN", "0");
         command.envs(self.conf_server.iter().map(|host| ("SLURM_CONF_SERVER", host)));
+        command.envs(self.conf.iter().map(|file| ("SLURM_CONF", file)));
         program::run(&mut command, self.limit).await.map_err(|error| match error {
             program::Error::CannotRun(cause) => Error::Missing { program, cause },
             program::Error::TimedOut(limit) => Error::TimedOut { program, limit },

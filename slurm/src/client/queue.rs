@@ -18,10 +18,21 @@ pub(crate) fn column_end() -> String {
 impl Slurm {
     /// The jobs that `selection` names (`12`, `12_3`, `12+1`), or every live job.
     pub async fn jobs(&self, selection: Option<&str>) -> Result<Vec<Job>> {
+        self.jobs_filtered(selection.map(|jobs| format!("--jobs={jobs}"))).await
+    }
+
+    /// The live jobs that name any of these partitions.
+    pub async fn jobs_in(&self, partitions: &BTreeSet<String>) -> Result<Vec<Job>> {
+        match partitions.iter().map(String::as_str).collect::<Vec<_>>().join(",") {
+            names if names.is_empty() => Ok(Vec::new()),
+            names => self.jobs_filtered(Some(format!("--partition={names}"))).await,
+        }
+    }
+
+    async fn jobs_filtered(&self, selection: Option<String>) -> Result<Vec<Job>> {
         let end = column_end();
         let version = self.client_version().await?;
         let format = format!("--Format={}", Job::format_with(version, &Request::FURTHER_COLUMNS, &end));
-        let selection = selection.map(|jobs| format!("--jobs={jobs}"));
         let args = ["--all", "--noheader", "--noconvert", "--sort=-Q,i", &format];
         match self.run("squeue", args.into_iter().chain(selection.as_deref())).await {
             Err(error) if selection.is_some() && error.says("Invalid job id") => Ok(Vec::new()),

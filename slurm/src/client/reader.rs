@@ -52,11 +52,22 @@ impl QueueReader {
     }
 
     pub async fn read(&mut self, slurm: &Slurm) -> Result<Vec<Job>> {
-        let mut jobs = slurm.jobs(None).await?;
+        self.complete(slurm, slurm.jobs(None).await?, |_| true).await
+    }
+
+    /// Takes jobs as [`Slurm::jobs`] gives them, and fills in those that `matters` picks.
+    pub async fn complete(
+        &mut self,
+        slurm: &Slurm,
+        mut jobs: Vec<Job>,
+        matters: impl Fn(&Job) -> bool,
+    ) -> Result<Vec<Job>> {
         let mut earlier = std::mem::take(&mut self.known);
         let mut unknown = Vec::new();
         let rounds_cpus_up = self.rounds_cpus_up;
-        for job in jobs.iter().filter(|it| it.state == JobState::Pending && is_in_doubt(&it.request, rounds_cpus_up)) {
+        let is_due =
+            |it: &&Job| it.state == JobState::Pending && is_in_doubt(&it.request, rounds_cpus_up) && matters(it);
+        for job in jobs.iter().filter(is_due) {
             match earlier.remove(&job.id).filter(|lookup| lookup.shown == job.request) {
                 Some(lookup) => drop(self.known.insert(job.id, lookup)),
                 None if unknown.len() < LOOKUPS_PER_READ => unknown.push(job),

@@ -14,7 +14,7 @@ impl Version {
 
 impl Slurm {
     /// The release of this machine's commands. It is asked for again now and then, as they may be upgraded.
-    pub(crate) async fn client_version(&self) -> Result<Version> {
+    pub async fn client_version(&self) -> Result<Version> {
         static KNOWN: Mutex<Option<(Instant, Version)>> = Mutex::new(None);
         let known = || KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, version)) = known().filter(|(at, _)| at.elapsed() < Duration::from_secs(30)) {

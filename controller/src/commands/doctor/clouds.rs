@@ -5,26 +5,25 @@ use std::net::Ipv4Addr;
 use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
 use oneburst_appliance::doctor::{Check, Finding, checks};
-use oneburst_model::{CloudName, VmState, channel, count};
+use oneburst_model::{CloudName, VmState, count};
 use oneburst_onegate::Context;
 use oneburst_opennebula::Vm;
-use oneburst_slurm::WORKER_PORT;
 
 use super::service::{MOST_PROBED, PROBES_AT_ONCE, worst_few};
 use crate::agent::load_config;
 use crate::provider::direct::{self, Direct, Trial};
 
-pub async fn channel() -> Finding {
-    match checks::connect(Ipv4Addr::LOCALHOST.into(), channel::PORT).await {
-        Ok(()) => Finding::ok(format!("the agent takes workers' calls on port {}", channel::PORT)),
+pub async fn channel(port: u16) -> Finding {
+    match checks::connect(Ipv4Addr::LOCALHOST.into(), port).await {
+        Ok(()) => Finding::ok(format!("the agent takes workers' calls on port {port}")),
         Err(error) => Finding::failed(
-            format!("nothing takes workers' calls on port {}: {error}", channel::PORT),
+            format!("nothing takes workers' calls on port {port}: {error}"),
             "the agent does, once it runs; see `oneburst status`",
         ),
     }
 }
 
-pub async fn examine(context: &Context) -> [Check; 2] {
+pub async fn examine(context: &Context, slurmd_port: u16) -> [Check; 2] {
     let opened = load_config(context).and_then(|config| Ok((Direct::open(&direct::dir(), &config, context)?, config)));
     let (provider, config) = match opened {
         Ok(opened) => opened,
@@ -46,7 +45,7 @@ pub async fn examine(context: &Context) -> [Check; 2] {
         let vms =
             read.iter().flat_map(|(name, trial)| trial.workers.iter().map(move |vm| (*name, vm))).take(MOST_PROBED);
         let outcomes: Vec<_> =
-            stream::iter(vms.map(|(name, vm)| trouble(name, vm))).buffered(PROBES_AT_ONCE).collect().await;
+            stream::iter(vms.map(|(name, vm)| trouble(name, vm, slurmd_port))).buffered(PROBES_AT_ONCE).collect().await;
         if read.is_empty() { Finding::needs("a cloud").into() } else { worst_few(outcomes) }
     };
     [Check::done("clouds", findings), Check::run("workers", workers).await]
@@ -77,7 +76,7 @@ fn judge(cloud: &CloudName, trial: &Result<Trial, String>) -> Vec<Finding> {
         .unless(troubles.collect())
 }
 
-async fn trouble(cloud: &CloudName, vm: &Vm) -> Option<Finding> {
+async fn trouble(cloud: &CloudName, vm: &Vm, port: u16) -> Option<Finding> {
     let name = format!("VM {} of cloud {cloud}", vm.id);
     let look =
         format!("see `onevm show {}`; room on the hosts, and their faults, are for the cloud's administrator", vm.id);
@@ -86,13 +85,13 @@ async fn trouble(cloud: &CloudName, vm: &Vm) -> Option<Finding> {
         (state @ (VmState::Lost | VmState::PoweredOff | VmState::Parked), _) => {
             Finding::failed(format!("{name} is {state}"), &look)
         }
-        (VmState::Running, _) => match checks::connect(vm.address?, WORKER_PORT).await.err()? {
+        (VmState::Running, _) => match checks::connect(vm.address?, port).await.err()? {
             error if error.kind() == std::io::ErrorKind::ConnectionRefused => Finding::warning(
                 format!("{name} can be reached, and has no slurmd yet"),
                 "if that lasts, run `oneburst-worker doctor` on that VM",
             ),
             error => Finding::failed(
-                format!("cannot reach port {WORKER_PORT} of {name} ({error})"),
+                format!("cannot reach port {port} of {name} ({error})"),
                 "route that cloud's network to the controller's and back, with all TCP ports open",
             ),
         },

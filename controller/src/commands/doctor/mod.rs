@@ -9,19 +9,23 @@ use std::process::ExitCode;
 
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
-use oneburst_appliance::{RUN_DIR, clock};
+use oneburst_appliance::{RUN_DIR, clock, process};
 use oneburst_cluster::Config;
+use oneburst_model::channel;
 use oneburst_model::record::{self, ClusterRecord};
 use oneburst_onegate::{Client, Context};
 use oneburst_site::doctor::{Expected, examine};
-use oneburst_slurm::{CONTROLLER_PORT, Slurm};
+use oneburst_slurm::{CONTROLLER_PORT, Slurm, WORKER_PORT};
 
-use crate::agent::load_config;
+use super::agent_service::UNIT;
+use crate::agent::{load_config, load_setup};
 use crate::config::file_record::FileRecord;
 use crate::config::slurm_files::SLURM_CONF;
 use crate::config::{Setup, conf_file};
 use crate::health::Status;
 use crate::provider::direct::{self, Direct};
+use crate::slurmctld::attached::{self, Level, SiteReview};
+use crate::store::attachment::{self, Attachment};
 use crate::store::report::Report;
 use crate::store::{self, events};
 
@@ -30,10 +34,51 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let site = Expected::on_the_controller();
     let context = options.source.context().ok();
     let findings = match context.as_ref().filter(|context| direct::is_deployed(context)) {
+        Some(context) if attachment::is_attached() => on_a_head_node(context).await,
         Some(context) => with_clouds(context, site.as_ref()).await,
         None => with_oneflow(options, site.as_ref()).await?,
     };
     Ok(doctor::conclude(options, findings, async || bundle(options, context.as_ref(), site.as_ref()).await).await?)
+}
+
+async fn on_a_head_node(context: &Context) -> Vec<Check> {
+    let setup = load_setup(context).ok();
+    let attach = setup.as_ref().and_then(|setup| setup.config.attach.as_ref());
+    let slurmd_port =
+        attachment::slurm().with_limit(checks::PATIENCE).settings().await.ok().and_then(|it| it.number("SlurmdPort"));
+    let site = async {
+        let Some((setup, attach)) = setup.as_ref().zip(attach) else {
+            return Finding::needs("the configuration").into();
+        };
+        let judge = |it: attached::Finding| match it.level {
+            Level::Obstacle => Some(Finding::failed(it.on_one_line(), "")),
+            Level::Warning => Some(Finding::warning(it.on_one_line(), "")),
+            Level::Note => None,
+        };
+        let findings = SiteReview::of(setup, attach, &Default::default()).await.findings;
+        Finding::ok("nothing in the site's Slurm stands in the way of VMs")
+            .unless(findings.into_iter().filter_map(judge).collect())
+    };
+    let (disk, site, channel, [clouds, workers]) = tokio::join!(
+        Check::run_apart("disk", checks::disk),
+        Check::run("slurm", site),
+        Check::run("channel", clouds::channel(attach.map_or(channel::PORT, |attach| attach.port))),
+        clouds::examine(context, slurmd_port.unwrap_or(WORKER_PORT)),
+    );
+    let fix = format!("see `journalctl -u {UNIT}`, and then `systemctl start {UNIT}`");
+    let agent =
+        if process::agent_runs() { Finding::ok("it runs") } else { Finding::failed("the agent is not running", &fix) };
+    vec![
+        Check::done("context", Finding::ok("this host is attached to a site's own Slurm")),
+        disk,
+        Check::done("agent", agent),
+        Check::done("config", configuration(Some(context))),
+        clouds,
+        channel,
+        site,
+        workers,
+        Check::done("cluster", agents_view()),
+    ]
 }
 
 async fn with_clouds(context: &Context, site: Option<&Expected>) -> Vec<Check> {
@@ -41,8 +86,8 @@ async fn with_clouds(context: &Context, site: Option<&Expected>) -> Vec<Check> {
         Check::run_apart("disk", checks::disk),
         Check::run("munge", checks::munge(None)),
         Check::run("slurm", slurm()),
-        Check::run("channel", clouds::channel()),
-        clouds::examine(context),
+        Check::run("channel", clouds::channel(channel::PORT)),
+        clouds::examine(context, WORKER_PORT),
         examine(site, "the agent"),
     );
     vec![
@@ -152,10 +197,14 @@ async fn bundle(options: &Options, context: Option<&Context>, site: Option<&Expe
         inputs.chain(config.slurm.iter()).for_each(|(name, value)| bundle.hide_if_secret(name, value));
     }
     bundle.add("config.txt", format!("{in_force:#?}\n"));
-    let lines = std::fs::read_to_string(SLURM_CONF).ok().and_then(|text| conf_file::parse(&text).ok());
+    let slurm_conf = Attachment::load().map_or(SLURM_CONF.into(), |attachment| attachment.slurm_conf);
+    if attachment::is_attached() {
+        bundle.add_file(slurm_conf.with_file_name(attached::OWN_FILE));
+    }
+    let lines = std::fs::read_to_string(&slurm_conf).ok().and_then(|text| conf_file::parse(&text).ok());
     if let Some(lines) = lines {
         lines.iter().flatten().for_each(|(key, value)| bundle.hide_if_secret(key, value));
-        bundle.add_file(SLURM_CONF);
+        bundle.add_file(slurm_conf);
     }
     bundle.add_file(Path::new(RUN_DIR).join("status.json"));
     bundle.add_file(Path::new(store::DIR).join("state.json"));

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use oneburst_appliance::clock;
-use oneburst_direct::names::Maker;
-use oneburst_direct::{Catalogue, CloudAccess, Recipe};
-use oneburst_model::PoolName;
+use oneburst_direct::names::{self, Maker};
+use oneburst_direct::{Catalogue, CloudAccess, Recipe, Register};
+use oneburst_model::{PoolName, VmState};
 use oneburst_opennebula::{Account, Authority, Error, credentials};
 use tokio::time::{sleep, timeout};
 
@@ -21,8 +21,7 @@ const CALL_LIMIT: Duration = Duration::from_secs(20);
 const READ_EVERY: Duration = Duration::from_secs(15);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
-const NO_TOKEN: &str = "oned does not take the controller's token, which was revoked or has expired; run `oneburst \
-                        deploy` again to install another";
+const NO_TOKEN: &str = "oned does not take the controller's token, which was revoked or has expired";
 
 impl State {
     /// The ways to log in: the controller's own token, the one in its context, and the cloud's `auth` file.
@@ -63,7 +62,8 @@ impl State {
             }
         }
         cloud.login.take();
-        Err(NO_TOKEN.to_owned())
+        let command = if self.settings.borrow().config.attach.is_some() { "attach" } else { "deploy" };
+        Err(format!("{NO_TOKEN}; run `oneburst {command}` again to install another"))
     }
 
     /// Never returns. A failure needs no report here, since the listings fail alike.
@@ -149,13 +149,45 @@ impl State {
         self.tokens.borrow_mut().set(&cloud.name, Some(credential)).map_err(|error| error.to_string())
     }
 
+    /// Ends any VM of the cluster that the cloud still has, and takes the register and the tokens away.
+    pub async fn leave(&self, cloud: &Connection) -> Result<(), String> {
+        let (login, deployment) = (self.log_in(cloud).await?, self.settings.borrow().deployment.clone());
+        let clear = async {
+            let mut vms = login.client.own_vms().await?;
+            vms.retain(|vm| names::parse_worker(self.cluster, &vm.name).is_some() && vm.state != VmState::ShuttingDown);
+            for vm in &vms {
+                login.client.terminate_hard(vm.id).await?;
+            }
+            let register = Register::find(&login.client, login.user, &deployment.name).await?;
+            if let Some(register) = register.filter(|it| it.deployment.cluster == self.cluster) {
+                login.client.delete_vm_template(register.template).await?;
+            }
+            let account = login.client.account().await?;
+            let is_spent = |token: &&String| Maker::Deploy.has_made(self.cluster, token) && **token != login.secret;
+            for token in account.tokens.iter().map(|token| &token.value).filter(is_spent) {
+                login.client.revoke_token(&account, token).await?;
+            }
+            Ok::<_, Error>(
+                vms.iter().any(|vm| self.ledger.borrow().vms.values().any(|it| it.id == Some(vm.id) && !it.counts())),
+            )
+        };
+        let has_abandoned = clear.await.map_err(|error| error.in_brief())?;
+        match self.log_out(cloud, &login).await {
+            false => Err("its tokens could not be revoked".to_owned()),
+            true if has_abandoned => {
+                Err("a VM is on a lost host, where only the cloud's administrator can delete it".to_owned())
+            }
+            true => Ok(()),
+        }
+    }
+
     /// Revokes the token of a cloud that has been removed and has no VM left. Says whether that is done.
     pub async fn log_out(&self, cloud: &Connection, login: &Login) -> bool {
         let revoke = async {
             let account = login.client.account().await?;
             let is_own = |token: &&String| Maker::Controller.has_made(self.cluster, token) && **token != login.secret;
             let last = Some(&login.secret).filter(|secret| account.tokens.iter().any(|token| token.value == **secret));
-            let last = last.filter(|secret| secret.starts_with(&oneburst_direct::names::prefix(self.cluster)));
+            let last = last.filter(|secret| secret.starts_with(&names::prefix(self.cluster)));
             for token in account.tokens.iter().map(|token| &token.value).filter(is_own).chain(last) {
                 login.client.revoke_token(&account, token).await?;
             }

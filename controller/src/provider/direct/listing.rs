@@ -42,11 +42,12 @@ impl State {
         let members = self.channel.as_ref().map(|channel| channel.members());
         let mut roles: BTreeMap<_, _> =
             settings.config.pools.keys().map(|pool| (pool.to_string(), Role::default())).collect();
+        let port = settings.config.attach.as_ref().map_or(channel::PORT, |attach| attach.port);
         let mut details = BTreeMap::new();
         for (vm, entry) in ledger.vms.iter().filter(|(_, entry)| entry.counts()) {
             let read_at = clouds.get(&entry.cloud).and_then(|cloud| cloud.read_at.get()).unwrap_or_default();
             let boot_timeout = settings.config.pools.get(&entry.pool).map_or(Duration::MAX, |pool| pool.boot_timeout);
-            let note = note(*vm, entry, members.as_deref(), boot_timeout, now);
+            let note = note(*vm, entry, members.as_deref(), boot_timeout, port, now);
             let detail = detail(entry, note, read_at);
             let role = roles.entry(entry.pool.to_string()).or_default();
             role.vms.push(*vm);
@@ -115,7 +116,14 @@ fn detail(entry: &Entry, note: Option<String>, read_at: Moment) -> VmDetail {
 }
 
 /// What keeps a VM from joining, as far as the cloud, the worker or its silence tells.
-fn note(vm: VmId, entry: &Entry, members: Option<&Members>, boot_timeout: Duration, now: Moment) -> Option<String> {
+fn note(
+    vm: VmId,
+    entry: &Entry,
+    members: Option<&Members>,
+    boot_timeout: Duration,
+    port: u16,
+    now: Moment,
+) -> Option<String> {
     let Some(seen) = &entry.seen else {
         let is_overdue = entry.asked_at.is_some() || entry.sent_at.is_some_and(|at| now.since(at) > USUAL_ANSWER);
         return (entry.id.is_none() && is_overdue).then(|| "oned has not answered the request for it".to_owned());
@@ -127,8 +135,7 @@ fn note(vm: VmId, entry: &Entry, members: Option<&Members>, boot_timeout: Durati
         _ if seen.vm.trouble.is_some() => seen.vm.trouble.as_deref().map(printable),
         Some((Some(problem), _)) => Some(printable(problem)),
         Some((None, false)) if is_silent() => Some(format!(
-            "it runs and has not called the controller; its network must reach port {} there, and its image be oneburst's",
-            channel::PORT
+            "it runs and has not called the controller; its network must reach port {port} there, and its image be oneburst's"
         )),
         _ => None,
     }

@@ -107,6 +107,21 @@ impl Direct {
         Ok(Trial { endpoint: login.access.endpoint.clone(), workers, pools })
     }
 
+    /// For `detach`, once the agent has ended: takes the register and the tokens out of the clouds. Returns what is left
+    /// for a person to do.
+    pub async fn leave_the_clouds(&self) -> Vec<String> {
+        let (mut left, prefix) = (Vec::new(), oneburst_direct::names::prefix(self.state.cluster));
+        for cloud in self.state.connections() {
+            if let Err(cause) = self.state.leave(&cloud).await {
+                left.push(format!(
+                    "In cloud {}, delete any VMs and revoke any tokens that begin with {prefix}: {cause}.",
+                    cloud.name
+                ));
+            }
+        }
+        left
+    }
+
     /// Gives each cloud a task of its own. Never returns.
     async fn follow_clouds(&self) {
         let mut followed: Vec<Weak<_>> = Vec::new();
@@ -201,6 +216,8 @@ impl Provider for Direct {
         // A network on which people log in comes first, and the cluster's last.
         let addresses = attributes.iter().find(|(key, _)| *key == record::ADDRESSES);
         self.state.address.set(addresses.and_then(|(_, all)| all.as_str().rsplit(' ').next()?.parse().ok()));
+        let port = attributes.iter().find(|(key, _)| *key == record::SLURMD_PORT);
+        port.and_then(|(_, port)| port.as_str().parse().ok()).inspect(|port| self.state.slurmd_port.set(*port));
         let attributes = attributes.iter().map(|(key, value)| ((*key).to_owned(), value.as_str().to_owned()));
         self.state.channel.iter().for_each(|channel| channel.members().publish(attributes.clone().collect()));
     }

@@ -86,7 +86,7 @@ impl State {
     ) -> Result<(), String> {
         let (channel, address) =
             self.channel.as_ref().zip(self.address.get()).ok_or("the controller has no address yet")?;
-        let variables = vec![
+        let mut variables = vec![
             ("SET_HOSTNAME", pool.node_name(number)),
             (channel::ADDRESS, address.to_string()),
             (channel::FINGERPRINT, channel.fingerprint()),
@@ -94,6 +94,9 @@ impl State {
             (channel::VM, number.to_string()),
             (channel::CLOUD, cloud.name.to_string()),
         ];
+        let port = self.settings.borrow().config.attach.as_ref().map(|attach| attach.port);
+        variables
+            .extend(port.filter(|port| *port != channel::PORT).map(|port| (channel::OTHER_PORT, port.to_string())));
         self.ledger
             .borrow_mut()
             .vms

@@ -32,6 +32,7 @@ pub struct State {
     pub channel: Option<Channel>,
     /// The controller's address on the cluster's network, once it has one.
     pub address: Cell<Option<Ipv4Addr>>,
+    pub slurmd_port: Cell<u16>,
     /// Something has changed, or a reading that was waited for has come.
     pub news: Cell<bool>,
     pub awaited: Cell<bool>,
@@ -73,6 +74,7 @@ impl State {
             changed_after: RefCell::default(),
             channel,
             address: Cell::default(),
+            slurmd_port: Cell::new(oneburst_slurm::WORKER_PORT),
             news: Cell::default(),
             awaited: Cell::default(),
         };

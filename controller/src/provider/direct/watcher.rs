@@ -76,7 +76,7 @@ impl State {
             matches!(vm.state, VmState::Lost | VmState::BootFailure)
                 && names::parse_worker(self.cluster, &vm.name).is_some()
         };
-        let probe = async |vm: &Vm| slurmd_answers(vm.address).await.then_some(vm.id);
+        let probe = async |vm: &Vm| slurmd_answers(vm.address, self.slurmd_port.get()).await.then_some(vm.id);
         let answering: Vec<_> =
             join_all(listed.iter().filter(is_in_doubt).map(probe)).await.into_iter().flatten().collect();
 

@@ -90,7 +90,7 @@ async fn detail(vm: &Vm, read_at: Moment) -> VmDetail {
         ready: vm.is_ready(),
         runs_worker_agent: [record::HARDWARE, record::PROBLEM].iter().any(|key| vm.attribute(key).is_some()),
         guest_answers: matches!(vm.state, VmState::Lost | VmState::BootFailure)
-            && slurmd_answers(vm.addresses.clone()).await,
+            && slurmd_answers(vm.addresses.clone(), oneburst_slurm::WORKER_PORT).await,
         // Any VM of the service can write a note. It is only ever shown, as one line of text.
         note: note.as_deref().map(printable),
         place: None,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Bytes;
 use oneburst_model::channel::CONTROLLER;
-use oneburst_model::{CONTROLLER_ROLE, PoolName, ServiceId, VmId};
+use oneburst_model::{CONTROLLER_ROLE, PoolName, ServiceId, VmId, record};
 use serde_json::{Value as Json, json};
 
 /// OneFlow's number for RUNNING.
@@ -106,7 +106,10 @@ impl Members {
     pub(super) fn vm(&self, caller: VmId, id: VmId) -> Result<Json, String> {
         let attributes = match self.workers.get(&id) {
             _ if id == CONTROLLER => json!(self.controller),
-            Some(worker) if id == caller => json!(worker.attributes),
+            Some(worker) if id == caller => {
+                let revision = self.controller.get_key_value(record::REVISION);
+                json!(worker.attributes.iter().chain(revision).collect::<BTreeMap<_, _>>())
+            }
             Some(_) => json!({}),
             None => return Err(format!("Service {} does not contain VM {id}.", self.cluster)),
         };

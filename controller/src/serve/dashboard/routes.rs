@@ -12,7 +12,6 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use oneburst_appliance::clock;
-use oneburst_slurm::Slurm;
 use tokio::time::Instant;
 
 use super::data::Shared;
@@ -104,7 +103,7 @@ impl Routes {
         if let Some((_, view)) = latest.as_ref().filter(|(at, _)| at.elapsed() < VIEW_KEEPS) {
             return Arc::clone(view);
         }
-        let slurm = Slurm::local().with_limit(LABELS_LIMIT);
+        let slurm = crate::store::attachment::slurm().with_limit(LABELS_LIMIT);
         let labels = slurm.public_labels_of_waiting().await.ok();
         let events = events::latest(Path::new(store::DIR), usize::MAX);
         let view = View::of(&self.data.lock(), labels, events, clock::wall());

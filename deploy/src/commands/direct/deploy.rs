@@ -73,7 +73,7 @@ async fn controllers(home: &Site, cluster: ServiceId) -> Result<Vec<Vm>, CloudEr
     Ok(home.vms(cluster).await?.into_iter().filter(|vm| vm.name == names::controller(cluster)).collect())
 }
 
-async fn make_register(home: &Site, deployment: &Deployment) -> Result<Register, CloudError> {
+pub(super) async fn make_register(home: &Site, deployment: &Deployment) -> Result<Register, CloudError> {
     match Register::create(&home.client, &deployment.name, deployment.clone()).await {
         Err(refusal @ CloudError::Refused { .. }) => {
             Register::find(&home.client, home.user.id, &deployment.name).await?.ok_or(refusal)

@@ -5,6 +5,7 @@
 
 mod deploy;
 mod destroy;
+pub mod enrolment;
 mod plan;
 mod site;
 

@@ -58,7 +58,7 @@ impl Plan {
             name: config.name.clone(),
             home: home.name.clone(),
             clouds: Default::default(),
-            vms: options.vms.settle(earlier.map(|earlier| &earlier.vms))?,
+            vms: options.vms.every.settle(earlier.map(|earlier| &earlier.vms))?,
         };
         check(&file, &deployment, home, options)?;
         let (mut clouds, mut roles, mut controller) = (Vec::new(), Vec::new(), None);
@@ -131,7 +131,8 @@ fn check(file: &ClusterFile, deployment: &Deployment, home: &Site, options: &Dep
         check_input(name, value).map_err(|problem| Error::Input { name: name.clone(), problem })?;
     }
     let roles = || config.pools.keys().map(|pool| pool.as_str()).chain([CONTROLLER_ROLE]);
-    if let Some(name) = options.vms.uefi.iter().find(|name| !roles().any(|role| role.eq_ignore_ascii_case(name.trim())))
+    if let Some(name) =
+        options.vms.every.uefi.iter().find(|name| !roles().any(|role| role.eq_ignore_ascii_case(name.trim())))
     {
         return Err(Error::NoSuchRole(name.clone()));
     }
@@ -171,8 +172,13 @@ fn access_to(
     access.authority = access.authority.or_else(|| deployed?.authority.clone());
     // By its id, so that it is still the one when the account gains another.
     if table.network.is_none() {
-        let typed =
-            options.vms.network.as_ref().map(Reference::as_typed).or_else(|| Some(deployed?.network?.to_string()));
+        let typed = options
+            .vms
+            .every
+            .network
+            .as_ref()
+            .map(Reference::as_typed)
+            .or_else(|| Some(deployed?.network?.to_string()));
         access.network = Some(catalogue.network(typed.as_deref()).map_err(|error| site.blame(error))?.id);
     }
     Ok(access)

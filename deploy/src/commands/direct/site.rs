@@ -49,8 +49,7 @@ pub async fn open_all(
         let deployed = register.as_ref().and_then(|register| register.deployment.clouds.get(name));
         let site = Site::open(name, table, file.parent().unwrap_or(Path::new(".")), access, sites.is_empty(), deployed)
             .await?;
-        let is_same = |other: &&Site| (&other.access.endpoint, other.user.id) == (&site.access.endpoint, site.user.id);
-        if let Some(other) = sites.iter().find(is_same) {
+        if let Some(other) = sites.iter().find(|other| other.is_same_account(&site)) {
             return Err(refuse(format!(
                 "it has the endpoint and the account of cloud {}; give it its own",
                 other.name
@@ -80,7 +79,7 @@ pub async fn open_all(
 
 impl Site {
     /// Paths in the table start at `folder`.
-    async fn open(
+    pub async fn open(
         name: &CloudName,
         table: &oneburst_cluster::Cloud,
         folder: &Path,
@@ -108,6 +107,10 @@ impl Site {
             network: None,
         };
         Ok(Self { name: name.clone(), user: client.user().await.map_err(blame)?, client, version, access })
+    }
+
+    pub fn is_same_account(&self, other: &Self) -> bool {
+        (&self.access.endpoint, self.user.id) == (&other.access.endpoint, other.user.id)
     }
 
     pub fn blame(&self, error: CloudError) -> Error {

@@ -1,0 +1,98 @@
+//! Resolves the site's names on the head node, for VMs that have no DNS. A resolver can be slow, so it has a thread.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::time::Duration;
+
+use oneburst_appliance::host;
+use oneburst_cluster::{Attach, Config};
+use oneburst_site::SiteServices;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout};
+
+use super::site_conf::SiteConf;
+
+const RESOLVE_EVERY: Duration = Duration::from_secs(600);
+/// Most resolvers answer for thousands of names in this time. The loop goes on without a slower one's answers.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// For each name, what is to be resolved for it.
+type Questions = BTreeMap<String, String>;
+type Answers = BTreeMap<String, Ipv4Addr>;
+
+#[derive(Default)]
+pub struct Hosts {
+    asked: Option<(Questions, Instant)>,
+    awaited: Option<oneshot::Receiver<Answers>>,
+    answers: Answers,
+}
+
+impl Hosts {
+    pub async fn follow(&mut self, config: &Config, site: &SiteConf) -> Vec<(Ipv4Addr, String)> {
+        let questions = questions(config, site);
+        let is_due = self.asked.as_ref().is_none_or(|(asked, at)| *asked != questions || at.elapsed() > RESOLVE_EVERY);
+        let mut patience = Duration::ZERO;
+        if is_due && self.awaited.is_none() {
+            self.awaited = Some(ask(questions.clone(), self.answers.clone()));
+            (self.asked, patience) = (Some((questions, Instant::now())), PATIENCE);
+        }
+        if let Some(awaited) = &mut self.awaited
+            && let Ok(answers) = timeout(patience, awaited).await
+        {
+            (self.answers, self.awaited) = (answers.unwrap_or_default(), None);
+        }
+        self.answers.iter().map(|(name, address)| (*address, name.clone())).collect()
+    }
+}
+
+/// A name keeps its `earlier` address while that is still among its own, or while it cannot be resolved.
+fn ask(questions: Questions, earlier: Answers) -> oneshot::Receiver<Answers> {
+    let (sender, receiver) = oneshot::channel();
+    std::thread::spawn(move || {
+        let answer = |(name, host): (String, String)| {
+            let found = resolve(&host);
+            let kept = earlier.get(&name).filter(|known| found.is_empty() || found.contains(known));
+            Some((name, *kept.or(found.first())?))
+        };
+        sender.send(questions.into_iter().filter_map(answer).collect()).ok();
+    });
+    receiver
+}
+
+fn resolve(host: &str) -> Vec<Ipv4Addr> {
+    let addresses = (host, 0).to_socket_addrs().into_iter().flatten();
+    addresses
+        .filter_map(|it| if let IpAddr::V4(it) = it.ip() { Some(it) } else { None })
+        .filter(|it| !it.is_loopback())
+        .collect()
+}
+
+fn questions(config: &Config, site: &SiteConf) -> Questions {
+    let mut questions = Questions::new();
+    for line in site.records("NodeName") {
+        let [names, hosts, addresses] = ["NodeName", "NodeHostname", "NodeAddr"].map(|key| line.hosts(key));
+        for (index, name) in names.iter().enumerate() {
+            let nth = |all: &[String]| all.get(index).or(all.last()).cloned();
+            let host = nth(&hosts).unwrap_or_else(|| name.clone());
+            let address = nth(&addresses).unwrap_or_else(|| host.clone());
+            questions.extend([(name.clone(), address.clone()), (host, address)]);
+        }
+    }
+    let databases =
+        ["AccountingStorageHost", "AccountingStorageBackupHost"].into_iter().filter_map(|key| site.get(key));
+    let backups = site.controllers().into_iter().skip(1).map(|(_, address)| address);
+    let servers = SiteServices::servers(config).into_iter().chain(databases.map(str::to_owned)).chain(backups);
+    questions.extend(servers.map(|name| (name.clone(), name)));
+    questions.retain(|name, _| name.parse::<IpAddr>().is_err());
+    questions
+}
+
+/// This host's address, as VMs are to reach it.
+pub async fn own_address(attach: &Attach, site: &SiteConf) -> anyhow::Result<Ipv4Addr> {
+    if let Some(address) = attach.address {
+        return Ok(address);
+    }
+    let slurmctlds = site.controllers().into_iter().take(1).collect();
+    let resolved = timeout(3 * PATIENCE, ask(slurmctlds, Answers::new())).await?.unwrap_or_default();
+    resolved.into_values().next().map_or_else(|| Ok(host::interfaces()?[0].address), Ok)
+}

@@ -1,0 +1,197 @@
+//! Judges a setup against the site, for `attach check` and `config check`. It changes nothing.
+
+use std::collections::BTreeSet;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+
+use oneburst_appliance::munge::{self, MungeKey};
+use oneburst_appliance::process;
+use oneburst_cluster::Attach;
+use oneburst_model::PoolName;
+use oneburst_site::SiteServices;
+use oneburst_slurm::Slurm;
+use serde::Serialize;
+
+use super::finding::{Finding, Level};
+use super::installation::{self, Process};
+use super::obstacles::Survey;
+use super::own_file::OwnFile;
+use super::partitions::Comparison;
+use super::reading::{Reading, SiteFiles};
+use super::site_conf::{OWN_FILE, SiteConf};
+use super::vm_conf::VmConf;
+use super::{hosts, key, loaded, trial};
+use crate::config::Setup;
+use crate::config::slurm_files::is_ours;
+use crate::store::attachment::Attachment;
+
+#[derive(Default, Serialize)]
+pub struct SiteReview {
+    pub findings: Vec<Finding>,
+    /// These are unset if the site cannot be read.
+    pub cluster: Option<String>,
+    pub address: Option<Ipv4Addr>,
+    pub file: Option<PathBuf>,
+    /// What would be written to the `file`.
+    pub content: Option<OwnFile>,
+    pub has_include_line: bool,
+    pub is_configless: bool,
+    pub backup_controllers: Vec<String>,
+    #[serde(skip)]
+    pub earlier: OwnFile,
+    #[serde(skip)]
+    pub attachment: Attachment,
+}
+
+impl SiteReview {
+    /// `pools` are those that the file is to have, beside the setup's own.
+    pub async fn of(setup: &Setup, attach: &Attach, pools: &BTreeSet<PoolName>) -> Self {
+        let mut review = Self::default();
+        review.findings.extend(SiteServices::input_error(&setup.config).map(|error| Finding::obstacle("input", error)));
+        if setup.config.pools.is_empty() {
+            review
+                .findings
+                .push(Finding::obstacle("pools", "there is no pool").with_setting("[pools.cloud]\n    max = 8"));
+        }
+        if let Err(finding) = review.read_the_site(setup, attach, pools).await {
+            review.findings.push(*finding);
+        }
+        review.findings.sort_by_key(|finding| finding.level);
+        review
+    }
+
+    pub fn has_obstacle(&self) -> bool {
+        self.findings.iter().any(Finding::is_obstacle)
+    }
+
+    /// Ends at an obstacle that hides all others.
+    async fn read_the_site(
+        &mut self,
+        setup: &Setup,
+        attach: &Attach,
+        pools: &BTreeSet<PoolName>,
+    ) -> Result<(), Box<Finding>> {
+        let config = &setup.config;
+        let files = match SiteFiles::read(attach, None) {
+            Ok(files) => files,
+            Err(error) => return Err(unreadable(attach, &error).await.into()),
+        };
+        let site = &files.conf;
+        let slurmctld = Process::find(site.get("SlurmUser").unwrap_or("root"));
+        self.attachment = Attachment::new(attach, installation::commands(attach, slurmctld));
+        self.file = Some(site.own_file());
+        self.has_include_line = site.own_includes().next().is_some();
+        self.is_configless = site.has_option("SlurmctldParameters", "enable_configless");
+        self.backup_controllers = site.controllers().into_iter().skip(1).map(|(name, _)| name).collect();
+        self.earlier = earlier_file(site, self.has_include_line)?;
+        let pools = pools | &config.pools.keys().cloned().collect();
+        let content = OwnFile::new(setup, &pools, &self.earlier.shapes(), site, &self.earlier);
+        self.content = content.map_err(|error| self.findings.push(Finding::obstacle("partitions", error))).ok();
+        self.findings.extend([munge_trouble(attach, site).await, port_in_use(attach)].into_iter().flatten());
+        if slurmctld.is_none() {
+            let finding = Finding::obstacle("slurmctld", "no slurmctld runs on this host");
+            return Err(finding.advising("Start it, or run this command on the host of the primary slurmctld.").into());
+        }
+
+        let slurm = self.attachment.slurm();
+        let reading = Reading::take(&slurm, files.clone()).await.map_err(|error| {
+            let advice =
+                "If Slurm's commands are not beside slurmctld or on the PATH, name their folder in `slurm_bin`.";
+            Finding::obstacle("slurmctld", format!("{error:#}")).advising(advice)
+        })?;
+        let (live, partitions) = (&reading.live, &reading.partitions);
+        self.cluster = live.get("ClusterName").map(str::to_owned);
+        self.findings.extend(Survey { config, attach, site, live, partitions, own_file: &self.earlier }.findings());
+        self.findings.extend(losses_at_a_reconfigure(&reading, &self.earlier));
+        let address = hosts::own_address(attach, site).await.map_err(|error| {
+            Finding::obstacle("address", format!("cannot tell this host's address: {error:#}"))
+                .advising("Set `address`.")
+        })?;
+        self.address = Some(address);
+        if let Err(error) = VmConf::new(config, attach, site, address, "slurm") {
+            let advice = "Correct `copy`, or put that in the image and name it in `in_image`.";
+            self.findings.push(Finding::obstacle("copy", format!("{error:#}")).advising(advice));
+        }
+        // Another obstacle would most likely be named again, in Slurm's words.
+        if let Some(content) = self.content.as_ref().filter(|_| !self.has_obstacle())
+            && let Err(error) = trial::try_out(content, site, &slurm, self.attachment.bin.as_deref()).await
+        {
+            let finding = Finding::obstacle("partitions", format!("Slurm would reject {OWN_FILE}: {error:#}"));
+            self.findings.push(finding.advising("Correct the [partitions] tables."));
+        }
+        Ok(())
+    }
+}
+
+async fn unreadable(attach: &Attach, error: &anyhow::Error) -> Finding {
+    let finding = Finding::obstacle("slurm-conf", format!("{error:#}"));
+    let bin = installation::commands(attach, Process::find("slurm")).unwrap_or_default();
+    let live = match attach.slurm_conf.exists() {
+        true => return finding,
+        false => Slurm::local().installed_in(bin).with_limit(std::time::Duration::from_secs(10)).settings().await,
+    };
+    let path = live.as_ref().ok().and_then(|live| live.get("SLURM_CONF")).unwrap_or("/PATH/TO/slurm.conf");
+    finding.advising("Say where the site keeps it.").with_setting(format!("slurm_conf = {path:?}"))
+}
+
+fn earlier_file(site: &SiteConf, is_included: bool) -> Result<OwnFile, Box<Finding>> {
+    let path = site.own_file();
+    let finding = match std::fs::read_to_string(&path) {
+        Ok(text) if is_ours(&text) || text.trim().is_empty() => return Ok(OwnFile(text)),
+        Err(_) if !path.exists() && !is_included => return Ok(OwnFile::default()),
+        Err(_) if !path.exists() => {
+            let problem = format!(
+                "{} is included and is not there, so each of Slurm's commands hangs for a minute",
+                path.display()
+            );
+            Finding::obstacle("include", problem).advising(format!("Run `touch {}`.", path.display()))
+        }
+        _ => Finding::obstacle("name", format!("{} is there, and is not oneburst's", path.display()))
+            .advising("Rename it."),
+    };
+    Err(finding.into())
+}
+
+async fn munge_trouble(attach: &Attach, site: &SiteConf) -> Option<Finding> {
+    key::follow_socket(site);
+    if let Err(error) = MungeKey::from_file(&attach.munge_key) {
+        return Some(Finding::obstacle("munge", error).advising("Name the site's Munge key in `munge_key`."));
+    }
+    let error = munge::make_proof().await.err()?;
+    Some(
+        Finding::obstacle("munge", error)
+            .advising("See that munged runs, and that `munge` and `unmunge` are in /usr/bin or /usr/local/bin."),
+    )
+}
+
+fn port_in_use(attach: &Attach) -> Option<Finding> {
+    let is_free =
+        |port: &u16| [*port, port + 1].iter().all(|port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port)).is_ok());
+    if process::agent_runs() || is_free(&attach.port) {
+        return None;
+    }
+    let problem =
+        format!("oneburst needs the ports {} and {}, and another program has one", attach.port, attach.feed_port());
+    // Clear of the ports that Slurm's daemons have by default.
+    let free = (attach.port.saturating_add(100)..u16::MAX).find(is_free)?;
+    Some(Finding::obstacle("port", problem).with_setting(format!("port = {free}")))
+}
+
+/// The administrator is about to reconfigure, for the `Include` line.
+fn losses_at_a_reconfigure(reading: &Reading, own_file: &OwnFile) -> Vec<Finding> {
+    let warning = |problem: String| Finding::new(Level::Warning, "reconfigure", problem);
+    if !loaded::hash_matches(&reading.live) {
+        return vec![warning(
+            "Slurm's files have changed since slurmctld read them, and a reconfigure puts that in force".into(),
+        )];
+    }
+    let pools = own_file.pools();
+    let is_own_node = &|node: &str| pools.iter().any(|pool| pool.names_node(node));
+    let comparison =
+        Comparison { site: reading.conf(), own_text: &own_file.0, config: &reading.live, is_own_node, closed: &[] };
+    let differences = comparison.differences(&reading.partitions).into_iter();
+    let advice = "Put it in the files. Until then the agent never reconfigures Slurm by itself.";
+    differences
+        .map(|difference| warning(format!("{difference}, and a reconfigure undoes that")).advising(advice))
+        .collect()
+}

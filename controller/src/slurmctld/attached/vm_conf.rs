@@ -1,0 +1,182 @@
+//! Makes the VMs' configuration from the site's. It has no line about nodes or partitions, so a VM needs no DNS.
+
+use std::net::Ipv4Addr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use oneburst_appliance::LOCAL_GRES_FILE;
+use oneburst_cluster::{Attach, Config};
+use oneburst_model::site_slurm::{CONF_DIR, SiteFile};
+use oneburst_slurm::ConfLine;
+
+use super::own_file;
+use super::programs::{FOR_JOBS, FOR_UPKEEP, OnVms, PlugStack, is_served, on_vms};
+use super::site_conf::{SiteConf, read_plain};
+
+/// Every VM is sent them all, within the cluster record.
+const MOST_BYTES: u64 = 1 << 20;
+const MOST_FILES: usize = 256;
+const COPIED_AS_THEY_ARE: [&str; 6] =
+    ["cli_filter.lua", "job_container.conf", "mpi.conf", "namespace.yaml", "oci.conf", "scrun.lua"];
+/// How the keys begin that only slurmctld uses, that may hold its passwords, that describe the site's own hardware, or
+/// that are given anew.
+const NOT_FOR_VMS: [&str; 17] = [
+    "AccountingStoragePass",
+    "AccountingStorageUser",
+    "AcctGather",
+    "AuthAlt",
+    "BackupAddr",
+    "BackupController",
+    "ControlAddr",
+    "ControlMachine",
+    "JobComp",
+    "NodeFeaturesPlugins",
+    "PlugStackConfig",
+    "RebootProgram",
+    "RoutePlugin",
+    "SlurmctldAddr",
+    "SlurmctldHost",
+    "SlurmUser",
+    "Topology",
+];
+
+pub struct VmConf {
+    pub settings: Vec<String>,
+    pub files: Vec<SiteFile>,
+    /// The site's files and folders that these were made from, beside slurm.conf and its includes.
+    pub sources: Vec<PathBuf>,
+    bytes: u64,
+}
+
+impl VmConf {
+    /// `address` is the primary slurmctld's, as the VMs reach it.
+    pub fn new(
+        config: &Config,
+        attach: &Attach,
+        site: &SiteConf,
+        address: Ipv4Addr,
+        slurm_user: &str,
+    ) -> anyhow::Result<Self> {
+        let mut conf = Self { settings: Vec::new(), files: Vec::new(), sources: Vec::new(), bytes: 0 };
+        for (rank, (name, own_address)) in site.controllers().into_iter().enumerate() {
+            let address = if rank == 0 { address.to_string() } else { own_address };
+            conf.set("SlurmctldHost", &format!("{name}({address})"));
+        }
+        conf.set("SlurmUser", slurm_user);
+        conf.set("RebootProgram", "/usr/sbin/reboot");
+        conf.settings.extend(own_file::settings(config, site).iter().map(ConfLine::to_string));
+        for (key, value, _) in site.settings() {
+            let is = |keys: &[&str]| keys.iter().any(|known| known.eq_ignore_ascii_case(key));
+            if NOT_FOR_VMS.iter().any(|start| key.to_lowercase().starts_with(&start.to_lowercase())) {
+                continue;
+            } else if is_served(key, value) && on_vms(value, config, attach) != OnVms::LeftOut {
+                let path = Path::new(CONF_DIR).join(value);
+                conf.copy(&site.path.with_file_name(value), &path, 0o500)?;
+                conf.set(key, &path.to_string_lossy());
+            } else if is(&FOR_JOBS) || is(&FOR_UPKEEP) {
+                (on_vms(value, config, attach) == OnVms::Present).then(|| conf.set(key, value));
+            } else if is(&["AuthInfo"]) {
+                // A VM's munged has its usual socket.
+                let kept: Vec<_> =
+                    value.split(',').filter(|it| !it.starts_with("socket=") && it.contains('=')).collect();
+                (!kept.is_empty()).then(|| conf.set(key, &kept.join(",")));
+            } else if is(&["SlurmdSpoolDir"]) {
+                // A dynamic node's slurmd makes this folder before it knows its node's name, which is also its host's.
+                conf.set(key, &value.replace("%n", "%h"));
+            } else {
+                conf.set(key, value);
+            }
+        }
+        conf.add_companions(config, attach, site)?;
+        for path in &attach.copy {
+            let is_read_only = path.starts_with("/usr") && !path.starts_with("/usr/local");
+            ensure!(!is_read_only, "{} is in the part of /usr that a VM's agent cannot write to", path.display());
+            conf.copy(path, path, 0)?;
+        }
+        Ok(conf)
+    }
+
+    fn set(&mut self, key: &str, value: &str) {
+        self.settings.push(ConfLine::new(key, value).to_string());
+    }
+
+    fn add_companions(&mut self, config: &Config, attach: &Attach, site: &SiteConf) -> anyhow::Result<()> {
+        self.write("gres.conf", format!("Include {LOCAL_GRES_FILE}\n"));
+        let cgroup = site.path.with_file_name("cgroup.conf");
+        if cgroup.exists() {
+            // The image's kernel decides which version of cgroups it has, and where.
+            let is_kept = |(key, value, _): &(&str, &str, &Path)| match key.to_lowercase().as_str() {
+                "cgroupplugin" => value.eq_ignore_ascii_case("disabled"),
+                key => key != "cgroupmountpoint",
+            };
+            let conf = SiteConf::read(&cgroup)?;
+            let lines =
+                conf.settings().filter(is_kept).map(|(key, value, _)| format!("{}\n", ConfLine::new(key, value)));
+            self.write("cgroup.conf", lines.collect());
+        }
+        let stack = PlugStack::read(site)?;
+        let plugins = stack.plugins.iter().filter(|plugin| on_vms(&plugin.path, config, attach) != OnVms::LeftOut);
+        self.write("plugstack.conf", plugins.map(|plugin| format!("{}\n", plugin.line)).collect());
+        self.sources.extend(stack.files);
+        for name in COPIED_AS_THEY_ARE.into_iter().filter(|name| site.path.with_file_name(name).exists()) {
+            self.copy(&site.path.with_file_name(name), &Path::new(CONF_DIR).join(name), 0)?;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, name: &str, text: String) {
+        self.files.push(SiteFile { path: Path::new(CONF_DIR).join(name), mode: 0o644, content: text.into() });
+    }
+
+    /// Adds a file, or all that a folder holds. The copies have at least the permissions of `least_mode`.
+    fn copy(&mut self, from: &Path, to: &Path, least_mode: u32) -> anyhow::Result<()> {
+        ensure!(self.sources.len() < MOST_FILES, "with {}, the VMs would get over {MOST_FILES} files", from.display());
+        self.sources.push(from.to_owned());
+        let about = from.metadata().with_context(|| format!("cannot read {}", from.display()))?;
+        if about.is_dir() {
+            let mut names =
+                std::fs::read_dir(from)?.map(|entry| Ok(entry?.file_name())).collect::<anyhow::Result<Vec<_>>>()?;
+            names.sort();
+            return names.iter().try_for_each(|name| self.copy(&from.join(name), &to.join(name), least_mode));
+        }
+        self.bytes += about.len();
+        ensure!(self.bytes <= MOST_BYTES, "with {}, the VMs' files would be over 1 MiB", from.display());
+        let is_given_already =
+            self.files.iter().any(|file| file.path == to) || to == Path::new(oneburst_model::site_slurm::SLURM_CONF);
+        if !is_given_already {
+            let content = read_plain(from, MOST_BYTES)?;
+            self.files.push(SiteFile { path: to.to_owned(), mode: (about.mode() | least_mode) & 0o755, content });
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use oneburst_cluster::ClusterFile;
+
+    use super::super::site_conf::tests::read;
+    use super::*;
+
+    #[test]
+    fn vms_get_the_sites_settings_less_its_nodes_secrets_and_hardware() {
+        let main = "SlurmctldHost=head\nSlurmctldPort=7000 KillWait=9\nJobCompPass=hush\nAuthInfo=socket=/s,ttl=60\n\
+                    TopologyPlugin=topology/tree\nMaxNodeCount=99\nProlog=before\nEpilog=/opt/after\n\
+                    HealthCheckProgram=/opt/nhc\nNodeName=n1\nPartitionName=p";
+        let stack = "required /opt/a.so x=1 # why\noptional b.so";
+        let cgroup = "CgroupPlugin=cgroup/v1\nConstrainCores=yes";
+        let (_dir, site) =
+            read(&[("slurm.conf", main), ("before", "#!/bin/sh"), ("plugstack.conf", stack), ("cgroup.conf", cgroup)]);
+        let config = ClusterFile::parse("[clouds.a]\n[attach]\nleave_out = '/opt/after, b.so'").unwrap().config;
+        let conf =
+            VmConf::new(&config, config.attach.as_ref().unwrap(), &site.unwrap(), [10, 0, 0, 1].into(), "s").unwrap();
+        let expected = "SlurmctldHost=head(10.0.0.1) SlurmUser=s RebootProgram=/usr/sbin/reboot SlurmctldPort=7000 \
+                        KillWait=9 AuthInfo=ttl=60 MaxNodeCount=99 Prolog=/etc/slurm/before";
+        assert_eq!(conf.settings.join(" "), expected);
+        let text =
+            |name| String::from_utf8_lossy(&conf.files.iter().find(|it| it.path.ends_with(name)).unwrap().content);
+        assert_eq!([text("cgroup.conf"), text("plugstack.conf")], ["ConstrainCores=yes\n", "required /opt/a.so x=1\n"]);
+        assert_eq!(conf.files[0].mode & 0o100, 0o100);
+    }
+}

@@ -1,0 +1,130 @@
+//! What workers are told of the site's Slurm, kept up with the files that are in force.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::Context;
+use oneburst_cluster::{Attach, Config};
+use oneburst_model::record::{SlurmRelease, SlurmdPaths};
+use oneburst_model::site_slurm::SiteSlurm;
+use oneburst_slurm::Version;
+use serde::{Deserialize, Serialize};
+
+use super::finding::Finding;
+use super::hosts::{self, Hosts};
+use super::loaded::digest_of;
+use super::obstacles::{ALL_NODES, Survey};
+use super::own_file::OwnFile;
+use super::reading::{Reading, SiteFiles, Stamp};
+use super::vm_conf::VmConf;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Offer {
+    pub address: Ipv4Addr,
+    pub release: SlurmRelease,
+    pub paths: SlurmdPaths,
+    pub slurm: SiteSlurm,
+}
+
+impl Offer {
+    /// Changes with the offer and with the `key`, and gives neither away.
+    pub fn revision(&self, key: &str) -> String {
+        digest_of(format!("{key}{}", serde_json::json!(self)).as_bytes())
+    }
+}
+
+/// What the last offer was made from.
+struct Basis {
+    config: Config,
+    files: Rc<SiteFiles>,
+    loaded_at: Option<u64>,
+    hosts: Vec<(Ipv4Addr, String)>,
+    copies: Stamp,
+}
+
+#[derive(Default)]
+pub struct Workers {
+    hosts: Hosts,
+    basis: Option<Basis>,
+    obstacle: Option<String>,
+    remarks: Vec<String>,
+}
+
+impl Workers {
+    /// Why a new VM would not work with the site as it is now.
+    pub fn obstacle(&self) -> Option<&str> {
+        self.obstacle.as_deref()
+    }
+
+    pub fn remarks(&self) -> &[String] {
+        &self.remarks
+    }
+
+    /// `None` if the last offer is to stand: nothing has changed, or the change is one that VMs cannot follow.
+    pub async fn offer(
+        &mut self,
+        config: &Config,
+        attach: &Attach,
+        reading: &Reading,
+        own_file: &OwnFile,
+        bin: Option<PathBuf>,
+    ) -> Option<Offer> {
+        let (site, live, loaded_at) = (reading.conf(), &reading.live, reading.live.number("BOOT_TIME"));
+        let hosts = self.hosts.follow(config, site).await;
+        let is_same = |it: &Basis| {
+            (&it.config, it.loaded_at, &it.hosts) == (config, loaded_at, &hosts)
+                && Rc::ptr_eq(&it.files, &reading.files)
+                && it.copies.holds()
+        };
+        if self.basis.as_ref().is_some_and(is_same) {
+            return None;
+        }
+        let survey = Survey { config, attach, site, live, partitions: &reading.partitions, own_file };
+        let obstacles = survey.findings().into_iter().filter(Finding::is_obstacle);
+        let (harmless, grave): (Vec<_>, Vec<_>) = obstacles.partition(|finding| finding.topic == ALL_NODES);
+        self.remarks = harmless.iter().chain(grave.iter().skip(1)).map(Finding::on_one_line).collect();
+        let made = match grave.first() {
+            Some(finding) => Err(anyhow::Error::msg(finding.on_one_line())),
+            None => make(config, attach, reading, hosts.clone(), bin).await,
+        };
+        self.obstacle = made.as_ref().err().map(|error| format!("VMs cannot follow the site's settings: {error:#}"));
+        self.basis = made.as_ref().ok().map(|(_, sources)| Basis {
+            config: config.clone(),
+            files: Rc::clone(&reading.files),
+            loaded_at,
+            hosts,
+            copies: Stamp::of(sources.iter().cloned()),
+        });
+        made.ok().map(|(offer, _)| offer)
+    }
+}
+
+/// Also returns the files that were copied.
+async fn make(
+    config: &Config,
+    attach: &Attach,
+    reading: &Reading,
+    hosts: Vec<(Ipv4Addr, String)>,
+    bin: Option<PathBuf>,
+) -> anyhow::Result<(Offer, Vec<PathBuf>)> {
+    let (site, live) = (reading.conf(), &reading.live);
+    let unsaid = |key| format!("slurmctld does not say what {key} is");
+    let port = |key| live.number(key).with_context(|| unsaid(key));
+    let address = hosts::own_address(attach, site).await?;
+    let slurm_user = live.user("SlurmUser").with_context(|| unsaid("SlurmUser"))?;
+    let VmConf { settings, files, sources, .. } = VmConf::new(config, attach, site, address, &slurm_user.0)?;
+    let slurm = SiteSlurm {
+        head: site.controllers().into_iter().next().with_context(|| unsaid("SlurmctldHost"))?.0,
+        slurmctld_port: port("SlurmctldPort")?,
+        slurmd_port: port("SlurmdPort")?,
+        feed_port: attach.feed_port(),
+        slurm_user,
+        bin,
+        settings,
+        files,
+        hosts,
+    };
+    let release = Version::at_end_of(live.get("SLURM_VERSION").unwrap_or_default())?.year_and_month();
+    Ok((Offer { address, release, paths: SlurmdPaths::from_settings(|key| site.get(key)), slurm }, sources))
+}

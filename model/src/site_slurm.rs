@@ -1,0 +1,53 @@
+//! What a worker needs in order to join a site's own Slurm. It is a part of the cluster record.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+/// Where a worker keeps the configuration, wherever the site does.
+pub const CONF_DIR: &str = "/etc/slurm";
+pub const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteSlurm {
+    /// The name of slurmctld's host.
+    pub head: String,
+    pub slurmctld_port: u16,
+    pub slurmd_port: u16,
+    pub feed_port: u16,
+    /// The name and the uid of `SlurmUser`, by which slurmd knows slurmctld's messages.
+    pub slurm_user: (String, u32),
+    /// The folder of the site's Slurm commands. A worker that has the same one uses the Slurm there.
+    pub bin: Option<PathBuf>,
+    /// The lines of the workers' slurm.conf, each with one setting.
+    pub settings: Vec<String>,
+    pub files: Vec<SiteFile>,
+    /// The site's hosts, as the head node resolves them.
+    pub hosts: Vec<(Ipv4Addr, String)>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct SiteFile {
+    pub path: PathBuf,
+    pub mode: u32,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub content: Vec<u8>,
+}
+
+/// The content may hold a password.
+impl std::fmt::Debug for SiteFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(f)
+    }
+}
+
+fn to_base64<S: Serializer>(bytes: &[u8], output: S) -> Result<S::Ok, S::Error> {
+    output.serialize_str(&STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<u8>, D::Error> {
+    STANDARD.decode(String::deserialize(input)?).map_err(serde::de::Error::custom)
+}

@@ -1,0 +1,108 @@
+//! Gives this VM the configuration of a site's own Slurm, as the controller's channel has it.
+
+use std::path::{Path, PathBuf};
+
+use oneburst_appliance::files::{self, Access, PRIVATE, PUBLIC, PUBLIC_DIR};
+use oneburst_appliance::{Error, LOCAL_GRES_FILE, RUN_DIR, host};
+use oneburst_model::site_slurm::{CONF_DIR, SLURM_CONF, SiteSlurm};
+use oneburst_slurm::Slurm;
+use serde::{Deserialize, Serialize};
+
+use crate::obstacle::Obstacle;
+
+const HEADER: &str = "# The site's settings, written by oneburst's agent, and written again whenever they change.\n";
+/// Slurm names one unknown key at a time.
+const MOST_UNKNOWN_KEYS: usize = 50;
+
+/// What has been installed since this VM booted.
+#[derive(Serialize, Deserialize)]
+pub struct Installed {
+    /// The folder of the site's own Slurm commands, if this VM has it.
+    bin: Option<PathBuf>,
+    files: Vec<PathBuf>,
+}
+
+impl Installed {
+    fn path() -> PathBuf {
+        Path::new(RUN_DIR).join("site-slurm.json")
+    }
+
+    /// `None` on a worker of a Slurm that oneburst runs.
+    pub fn load() -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(Self::path()).ok()?).ok()
+    }
+
+    pub fn slurm(&self) -> Slurm {
+        Slurm::local().installed_in(self.bin.clone().unwrap_or_default()).configured_by(SLURM_CONF)
+    }
+
+    pub fn sbin(&self) -> Option<PathBuf> {
+        Some(self.bin.as_ref()?.with_file_name("sbin"))
+    }
+}
+
+/// Comes before any mount, since those go by the site's names.
+pub fn learn_names(site: &SiteSlurm) -> Result<(), Obstacle> {
+    Ok(host::set_site_hosts(site.hosts.iter().map(|(address, name)| (*address, name.as_str())))?)
+}
+
+/// Comes after the mounts, since the site's Slurm may be on one. A running slurmd must then start again.
+pub async fn install(site: &SiteSlurm) -> Result<(), Obstacle> {
+    give_uid(&site.slurm_user).await?;
+    let bin = site.bin.clone().filter(|bin| bin.join("scontrol").exists());
+    let installed = Installed { bin, files: site.files.iter().map(|file| file.path.clone()).collect() };
+    files::make_dir(CONF_DIR, PUBLIC_DIR)?;
+    for file in &site.files {
+        let folder = file.path.parent().filter(|folder| !folder.exists());
+        folder.map_or(Ok(()), |folder| files::make_dir(folder, PUBLIC_DIR))?;
+        files::write(&file.path, &file.content, Access { mode: file.mode & 0o755, owner: None })?;
+    }
+    for path in Installed::load().iter().flat_map(|old| &old.files).filter(|path| !installed.files.contains(path)) {
+        std::fs::remove_file(path).ok();
+    }
+    if !Path::new(LOCAL_GRES_FILE).exists() {
+        files::write(LOCAL_GRES_FILE, "", PUBLIC)?;
+    }
+    let text = fitted(&installed.slurm(), &site.settings).await?;
+    files::write(SLURM_CONF, text, PUBLIC)?;
+    files::write(Installed::path(), serde_json::to_vec(&installed).expect("it has no map"), PRIVATE)?;
+    Ok(())
+}
+
+/// The text of slurm.conf, less the keys that this VM's Slurm is too old for, and a `PluginDir` that is not here.
+async fn fitted(slurm: &Slurm, settings: &[String]) -> Result<String, Obstacle> {
+    let is_elsewhere = |dirs: &str| dirs.split(':').any(|dir| !Path::new(dir).is_dir());
+    let mut lines: Vec<_> =
+        settings.iter().filter(|line| !value_of(line, "PluginDir").is_some_and(is_elsewhere)).collect();
+    let candidate = Path::new(CONF_DIR).join("slurm.conf.candidate");
+    for _ in 0..MOST_UNKNOWN_KEYS {
+        let text = lines.iter().fold(HEADER.to_owned(), |text, line| text + line + "\n");
+        files::write(&candidate, &text, PUBLIC)?;
+        let checked = slurm.check_syntax(&candidate).await;
+        std::fs::remove_file(&candidate).ok();
+        let Err(error) = checked else { return Ok(text) };
+        let said = error.to_string();
+        let key = said.split_once("unrecognized key: ").and_then(|(_, rest)| rest.split([';', ' ']).next());
+        let Some(key) = key else { return Err(Obstacle::SiteSettings(said)) };
+        tracing::warn!("the site sets {key}, which this VM's Slurm does not know, so it is left out");
+        lines.retain(|line| value_of(line, key).is_none());
+    }
+    Err(Obstacle::SiteSettings(format!("more than {MOST_UNKNOWN_KEYS} of the keys are unknown to it")))
+}
+
+fn value_of<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    line.split_once('=').filter(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+}
+
+/// slurmd takes orders only from the uid that `SlurmUser` has on this VM.
+async fn give_uid((name, uid): &(String, u32)) -> Result<(), Obstacle> {
+    let (program, options): (_, &[&str]) = match files::user(name) {
+        Ok(user) if user.uid.as_raw() == *uid => return Ok(()),
+        Ok(_) => ("/usr/sbin/usermod", &[]),
+        Err(_) => ("/usr/sbin/useradd", &["--system", "--no-create-home", "--shell", "/usr/sbin/nologin"]),
+    };
+    let mut command = oneburst_program::command(program);
+    command.args(options).args(["--non-unique", "--uid", &uid.to_string(), "--", name]);
+    let ran = oneburst_program::run(&mut command, oneburst_program::USUAL_LIMIT).await;
+    Ok(ran.map(drop).map_err(Error::running(program))?)
+}
