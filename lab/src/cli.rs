@@ -257,6 +257,12 @@ pub struct Up {
     /// Start only OpenNebula, for `workstation` or `instantiate` to start a cluster on
     #[arg(long, conflicts_with_all = ["file", "boot_script"])]
     pub empty: bool,
+    /// Start a site's own Slurm instead, with N nodes and no oneburst running. FILE becomes its head node's config.toml
+    #[arg(long, value_name = "N", conflicts_with = "empty", value_parser = clap::value_parser!(u32).range(1..=200))]
+    pub site: Option<u32>,
+    /// Lines for the site's slurm.conf, which take the place of the lab's with the same key
+    #[arg(long, value_name = "FILE", requires = "site")]
+    pub site_conf: Option<PathBuf>,
     /// How long each worker runs before its agent starts
     #[arg(long, default_value = "0", value_name = "SECONDS", value_parser = seconds)]
     pub boot_delay: Duration,

@@ -8,6 +8,7 @@ use oneburst_onegate::emulator;
 use serde::{Deserialize, Serialize};
 
 use crate::vm::Conditions;
+use crate::vm::site_host::STATIC_NODE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
@@ -144,6 +145,7 @@ impl GuestFaults {
 
 fn can_strike(fault: GuestFault, role: &str) -> bool {
     match fault {
+        _ if role == STATIC_NODE => false,
         GuestFault::ControllerLate | GuestFault::PortClosed | GuestFault::DiskFull | GuestFault::HomeFull => {
             role == CONTROLLER_ROLE
         }

@@ -33,6 +33,8 @@ pub struct Plan {
     pub cluster_file: Option<String>,
     /// The clouds of the cluster file. With any, the daemon only starts them, and `up` deploys the cluster.
     pub clouds: Vec<String>,
+    /// With a site, nothing is deployed.
+    pub site: Option<SitePlan>,
     pub boot_delay: Duration,
     /// The text of a script, by pool.
     pub boot_scripts: BTreeMap<String, String>,
@@ -52,6 +54,13 @@ impl Plan {
     pub fn runs_qemu(&self) -> bool {
         self.real_servers.as_ref().is_some_and(|servers| servers.qemu_image.is_some())
     }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SitePlan {
+    pub nodes: u32,
+    pub munge_key: Vec<u8>,
+    pub slurm_lines: String,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -80,7 +80,7 @@ impl Trouble {
 /// What ended the wait of a worker that is out of the cluster.
 enum Contact {
     Slurm(Membership),
-    OneGate(Cluster),
+    OneGate(Box<Cluster>),
 }
 
 struct Agent {
@@ -135,7 +135,7 @@ impl Agent {
                     self.logged = None;
                     return member;
                 }
-                Contact::OneGate(cluster) => cluster,
+                Contact::OneGate(cluster) => *cluster,
             };
             unconfirmed.take_if(|it| (it.controller, &it.revision) != (cluster.controller, &cluster.revision));
             self.peers = cluster.vms.len();
@@ -187,7 +187,7 @@ impl Agent {
                 return Contact::Slurm(member);
             }
             match discover(&self.vm).await {
-                Ok(cluster) => return Contact::OneGate(cluster),
+                Ok(cluster) => return Contact::OneGate(Box::new(cluster)),
                 Err(obstacle) => self.wait_out(&obstacle, backoff).await,
             }
         }

@@ -17,13 +17,18 @@ use crate::{files, host, process};
 const LIMIT: Duration = Duration::from_secs(120);
 
 /// A lab has its own endpoints and one account, whatever the file says.
-pub fn deploy_first(lab: &Lab, file: &ClusterFile) -> Result<()> {
+pub fn with_lab_endpoints(file: &ClusterFile) -> Result<Table> {
     let mut table: Table = file.text().parse()?;
     let clouds = table.get_mut("clouds").and_then(Value::as_table_mut).into_iter().flatten();
     for (index, keys) in clouds.filter_map(|(_, cloud)| cloud.as_table_mut()).enumerate() {
         keys.retain(|key, _| !["auth", "ca"].contains(&key));
         keys.insert("endpoint".to_owned(), front_end::endpoint(index).into());
     }
+    Ok(table)
+}
+
+pub fn deploy_first(lab: &Lab, file: &ClusterFile) -> Result<()> {
+    let table = with_lab_endpoints(file)?;
     // `deploy` wants a key, and the lab logs in with its own. So this one has no private half.
     let key = [&b"\0\0\0\x0bssh-ed25519\0\0\0\x20"[..], &host::random::<32>()?].concat();
     let key_file = lab.cluster_file().with_file_name("nobody.pub");

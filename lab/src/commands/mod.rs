@@ -6,6 +6,7 @@ mod direct;
 mod enter;
 mod ready;
 mod report;
+mod site;
 mod up;
 
 use std::net::Ipv4Addr;

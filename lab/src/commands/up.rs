@@ -13,7 +13,7 @@ use nix::libc;
 use oneburst_cluster::{ClusterFile, Config};
 use oneburst_onegate::emulator::Size;
 
-use super::{direct, ready};
+use super::{direct, ready, site};
 use crate::channel::Channel;
 use crate::cli::Up;
 use crate::daemon::opennebula::{libvirt, servers};
@@ -29,6 +29,7 @@ const OWNER_VARIABLE: &str = "ONEBURST_LAB_OWNER";
 
 pub fn up(lab: &Lab, options: Up) -> Result<()> {
     let file = match &options.file {
+        path if options.site.is_some() => site::cluster_file(path.as_deref())?,
         Some(path) => ClusterFile::load(path)?,
         None => ClusterFile::parse(DEFAULT_FILE)?,
     };
@@ -59,6 +60,7 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
         agents,
         cluster_file: (!options.empty).then(|| file.text().to_owned()),
         clouds: file.config.clouds.iter().map(|(name, _)| name.to_string()).collect(),
+        site: options.site.map(|nodes| site::plan(nodes, options.site_conf.as_deref())).transpose()?,
         boot_delay: options.boot_delay,
         boot_scripts,
         topologies: options.topology.into_iter().collect(),
@@ -70,7 +72,8 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
     registry.claim(lab)?;
     // Real servers take seconds to start. Once the daemon listens, no sweep takes its folder, and other labs can go on.
     let started = start_daemon(&plan, || drop(registry));
-    let started = started.and_then(|()| if plan.clouds.is_empty() { Ok(()) } else { direct::deploy_first(lab, &file) });
+    let needs_deploy = !plan.clouds.is_empty() && plan.site.is_none();
+    let started = started.and_then(|()| if needs_deploy { direct::deploy_first(lab, &file) } else { Ok(()) });
     if let Err(error) = started {
         lab.end()?;
         Registry::lock()?.sweep()?;
@@ -82,6 +85,9 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
         eprintln!(
             "Lab {lab} is up and empty. Deploy on it with `oneburst-lab workstation --name {lab} -- oneburst deploy`."
         );
+    } else if let Some(nodes) = options.site.filter(|_| !options.no_wait) {
+        site::until_idle(lab, nodes, options.timeout)?;
+        eprintln!("Lab {lab} is up. Go on with `oneburst-lab exec --name {lab} controller -- oneburst attach check`.");
     } else if !options.no_wait {
         ready::until_usable(lab, &file.config, options.timeout + options.boot_delay)?;
         eprintln!("Lab {lab} is up. Log in with `oneburst-lab ssh --name {lab}`, and end it with `down`.");

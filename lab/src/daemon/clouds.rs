@@ -16,7 +16,7 @@ use super::oned::{Calls, Oned};
 use super::opennebula::OpenNebula;
 use super::opennebula::api::Account;
 use super::opennebula::inventory::USER_ID;
-use super::{front_end, service};
+use super::{front_end, service, site_hosts};
 use crate::net;
 use crate::protocol::Plan;
 use crate::vm::mounts::Mounts;
@@ -62,7 +62,8 @@ impl Clouds {
         let (mut clouds, mut emulator) = (Self { members: Vec::new(), calls: Calls::default() }, None);
         let count = plan.clouds.len().max(1);
         for nth in 0..count {
-            let (settings, name) = (service::settings_of(nth, count), plan.clouds.get(nth).cloned());
+            let (settings, name) =
+                (service::settings_of(nth, count, site_hosts::specs(plan).len()), plan.clouds.get(nth).cloned());
             let accounts = [&administrator, &user].map(|account| account.at(front_end::oned_address(nth)));
             let gate = (!is_direct).then(listen_as_onegate).transpose()?;
             let (cloud, commands): (Arc<dyn Cloud>, _) = match plan.real_servers.as_ref().filter(|_| nth == 0) {

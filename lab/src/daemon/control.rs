@@ -1,6 +1,7 @@
 //! Carrying out the commands. One that changes a VM is answered when the change is done, so a test need not wait.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use tokio::net::UnixListener;
 
 use super::machine::QueuedStep;
 use super::names::{self, place_of};
-use super::{Daemon, lock, poll};
+use super::{Daemon, lock, poll, site_hosts};
 use crate::channel::AsyncChannel;
 use crate::protocol::{Location, Request, RequestReport, RequestsReport, Resize, RoleReport, ServiceReport, VmReport};
 use crate::vm::hardware;
@@ -45,8 +46,25 @@ pub async fn serve(daemon: Arc<Daemon>, listener: UnixListener) {
 impl Daemon {
     async fn carry_out(&self, request: Request) -> Result<Value> {
         let cloud = self.clouds.first();
+        let site_host = |typed: &str| site_hosts::find(&self.plan, typed);
+        match &request {
+            Request::Locate { vm } => {
+                if let Some(host) = site_host(vm) {
+                    return Ok(json!(self.locate(host.id, host.address)));
+                }
+            }
+            Request::Act { vm, action } => {
+                if let Some(host) = site_host(vm) {
+                    return self.act_on_site_host(&host, *action).await.map(|()| Value::Null);
+                }
+            }
+            _ => {}
+        }
         match request {
-            Request::Locate { vm } => return Ok(json!(self.locate(&self.find_booted(&vm).await?))),
+            Request::Locate { vm } => {
+                let vm = self.find_booted(&vm).await?;
+                return Ok(json!(self.locate(vm.id, vm.address)));
+            }
             Request::Vms => return Ok(json!(self.vms().await?)),
             Request::Service if !self.plan.clouds.is_empty() => return Ok(json!(self.as_a_service().await?)),
             Request::Service => {
@@ -174,9 +192,9 @@ impl Daemon {
         self.machines().get(&id)?.pid
     }
 
-    fn locate(&self, vm: &VmInfo) -> Location {
-        let environment = self.machines().get(&vm.id).map(|machine| machine.environment.clone()).unwrap_or_default();
-        Location { ip: vm.address, disk: self.disk(vm.id), pid: self.pid(vm.id), environment }
+    fn locate(&self, id: VmId, ip: Ipv4Addr) -> Location {
+        let environment = self.machines().get(&id).map(|machine| machine.environment.clone()).unwrap_or_default();
+        Location { ip, disk: self.disk(id), pid: self.pid(id), environment }
     }
 
     async fn vms(&self) -> Result<Vec<VmReport>> {

@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{Daemon, names, volume};
+use super::{Daemon, names, site_hosts, volume};
 use crate::channel::AsyncChannel;
 use crate::fault::GuestFault;
 use crate::files;
@@ -54,7 +54,7 @@ impl Running {
         let hung = daemon.faults(spec.id).affects(GuestFault::BootHang, &spec.role);
         let has_script = daemon.plan.boot_scripts.contains_key(&spec.role);
         let vms = if has_script { daemon.clouds.vms().await? } else { Vec::new() };
-        let guest = describe(daemon, spec, hardware, hung, names::find(&vms, CONTROLLER_ROLE).ok());
+        let guest = describe(daemon, spec, hardware, hung, names::find(&vms, CONTROLLER_ROLE).ok())?;
         files::make_dir(&guest.disk.0, 0o700)?;
         let own_disk = (spec.role == CONTROLLER_ROLE).then(|| (guest.disk.clone(), false));
         if let Some((disk, _)) = &own_disk {
@@ -150,7 +150,13 @@ impl Running {
 }
 
 /// Everything that a VM's first process needs. Only a boot script is told of the `controller`.
-fn describe(daemon: &Daemon, spec: &VmSpec, hardware: Hardware, hung: bool, controller: Option<&VmInfo>) -> Guest {
+fn describe(
+    daemon: &Daemon,
+    spec: &VmSpec,
+    hardware: Hardware,
+    hung: bool,
+    controller: Option<&VmInfo>,
+) -> Result<Guest> {
     let faults = daemon.faults(spec.id);
     let mut environment = Environment::new();
     let mut set = |name: &str, value: &str| drop(environment.insert(name.to_owned(), value.to_owned()));
@@ -159,27 +165,30 @@ fn describe(daemon: &Daemon, spec: &VmSpec, hardware: Hardware, hung: bool, cont
     set("HOME", "/root");
     set("USER", "root");
     set("LOGNAME", "root");
-    set("ONEBURST_CONTEXT_DIR", CONTEXT_DIR);
+    let site = daemon.plan.site.as_ref().filter(|_| site_hosts::is_site_host(spec.id));
+    let (name, value) = site.map_or(("ONEBURST_CONTEXT_DIR", CONTEXT_DIR.to_owned()), |_| site_hosts::variable());
+    set(name, &value);
     set("HWLOC_SYNTHETIC", &hardware.hwloc_synthetic());
     if faults.affects(GuestFault::ClockSkew, &spec.role) {
         SKEWED_CLOCK.iter().for_each(|(name, value)| set(name, value));
     }
 
     let is_controller = spec.role == CONTROLLER_ROLE;
-    let workload = match daemon.plan.boot_scripts.get(&spec.role) {
-        Some(script) => {
+    let workload = match (site, daemon.plan.boot_scripts.get(&spec.role)) {
+        (Some(site), _) => Workload::SiteHost(site_hosts::describe(&daemon.plan, site, spec)?),
+        (None, Some(script)) => {
             if let Some(controller) = controller {
                 set("CONTROLLER_IP", &controller.address.to_string());
             }
             set("VM_HOSTNAME", &names::host_name(&spec.role, &spec.name, spec.id));
             Workload::Script(script.clone())
         }
-        None if is_controller => Workload::Controller,
-        None => Workload::Worker,
+        (None, None) if is_controller => Workload::Controller,
+        (None, None) => Workload::Worker,
     };
 
     let has_token = !faults.affects(GuestFault::NoToken, &spec.role);
-    Guest {
+    Ok(Guest {
         disk: daemon.disk(spec.id),
         layers: [daemon.agents_layer()].into_iter().chain(daemon.plan.layers_of(&spec.role)).collect(),
         home: daemon.home(),
@@ -190,7 +199,7 @@ fn describe(daemon: &Daemon, spec: &VmSpec, hardware: Hardware, hung: bool, cont
         delay: if is_controller { Default::default() } else { daemon.plan.boot_delay },
         environment,
         conditions: faults.conditions(&spec.role, hung),
-    }
+    })
 }
 
 fn context(daemon: &Daemon, spec: &VmSpec, has_token: bool) -> String {

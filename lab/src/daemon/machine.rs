@@ -10,6 +10,7 @@ use oneburst_onegate::emulator::{HostCommand, HostEvent, VmSpec};
 use tokio::sync::{mpsc, oneshot};
 
 use super::guest::Running;
+use super::site_hosts::is_site_host;
 use super::{Daemon, unix_time};
 use crate::files;
 use crate::vm::Environment;
@@ -36,6 +37,10 @@ enum Step {
 pub enum QueuedStep {
     Crash,
     FollowFaults,
+    /// For a site's host, which has no cloud to ask for it.
+    Reboot {
+        is_hard: bool,
+    },
 }
 
 impl Machine {
@@ -49,19 +54,23 @@ impl Machine {
 
 pub async fn dispatch(daemon: Arc<Daemon>, mut commands: mpsc::UnboundedReceiver<HostCommand>) {
     while let Some(command) = commands.recv().await {
-        let (HostCommand::Boot(VmSpec { id, .. })
-        | HostCommand::Reconfigure(VmSpec { id, .. })
-        | HostCommand::Shutdown(id)
-        | HostCommand::Destroy(id)) = command;
-        let mut machines = daemon.machines();
-        let machine = machines.entry(id).or_insert_with(|| {
-            let (steps, queue) = mpsc::unbounded_channel();
-            tokio::spawn(Supervisor { daemon: daemon.clone(), id, running: None, spec: None }.keep(queue));
-            Machine { steps, started_ms: unix_time().as_millis() as u64, pid: None, environment: Environment::new() }
-        });
-        // A terminated VM's task has ended, having reported all that there was to report.
-        let _ = machine.steps.send(Step::Host(command));
+        give(&daemon, command);
     }
+}
+
+pub fn give(daemon: &Arc<Daemon>, command: HostCommand) {
+    let (HostCommand::Boot(VmSpec { id, .. })
+    | HostCommand::Reconfigure(VmSpec { id, .. })
+    | HostCommand::Shutdown(id)
+    | HostCommand::Destroy(id)) = command;
+    let mut machines = daemon.machines();
+    let machine = machines.entry(id).or_insert_with(|| {
+        let (steps, queue) = mpsc::unbounded_channel();
+        tokio::spawn(Supervisor { daemon: daemon.clone(), id, running: None, spec: None }.keep(queue));
+        Machine { steps, started_ms: unix_time().as_millis() as u64, pid: None, environment: Environment::new() }
+    });
+    // A terminated VM's task has ended, having reported all that there was to report.
+    let _ = machine.steps.send(Step::Host(command));
 }
 
 struct Supervisor {
@@ -91,7 +100,7 @@ impl Supervisor {
                 (Some(Step::Host(_)), _) => {
                     self.stop(HostEvent::Stopped).await;
                     let (cloud, id) = self.daemon.clouds.of(self.id);
-                    if cloud.is_terminated(id) {
+                    if !is_site_host(self.id) && cloud.is_terminated(id) {
                         return self.discard_disk();
                     }
                 }
@@ -105,6 +114,13 @@ impl Supervisor {
             (QueuedStep::Crash, _) => self.stop(HostEvent::Lost).await,
             (QueuedStep::FollowFaults, Some(running)) => running.follow_faults(&self.daemon).await?,
             (QueuedStep::FollowFaults, None) => {}
+            (QueuedStep::Reboot { is_hard }, running) => {
+                if let Some(running) = running.as_mut().filter(|_| !is_hard) {
+                    running.begin_shutdown().await;
+                    running.ended().await;
+                }
+                self.reboot().await;
+            }
         }
         Ok(())
     }
@@ -156,8 +172,10 @@ impl Supervisor {
 
     fn publish(&self, event: HostEvent) {
         self.note_boot();
-        let (cloud, id) = self.daemon.clouds.of(self.id);
-        cloud.report(id, event);
+        if !is_site_host(self.id) {
+            let (cloud, id) = self.daemon.clouds.of(self.id);
+            cloud.report(id, event);
+        }
     }
 
     /// Tells the commands how to enter the present boot, or that there is none.

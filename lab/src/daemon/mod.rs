@@ -15,6 +15,7 @@ mod names;
 mod oned;
 pub mod opennebula;
 pub mod service;
+mod site_hosts;
 mod volume;
 
 use std::collections::BTreeMap;
@@ -172,6 +173,7 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
         (Some(spec), None) => instantiate_on_real_servers(&daemon, &spec).await?,
         (None, _) => {}
     }
+    site_hosts::boot(&daemon).await?;
     for scoped in later {
         daemon.start_fault(scoped).await?;
     }

@@ -23,10 +23,11 @@ pub fn settings() -> Settings {
     }
 }
 
-/// The clouds of a lab share its network, and each leases an equal part of it.
-pub fn settings_of(nth: usize, clouds: usize) -> Settings {
+/// The clouds of a lab share its network, and each leases an equal part of what a site's hosts leave.
+pub fn settings_of(nth: usize, clouds: usize, site_hosts: usize) -> Settings {
     let all = settings();
-    let (first, share) = (all.leases.start().to_bits(), (all.leases.clone().count() / clouds) as u32);
+    let first = all.leases.start().to_bits() + site_hosts as u32;
+    let share = ((all.leases.clone().count() - site_hosts) / clouds) as u32;
     let start = first + nth as u32 * share;
     Settings { leases: Ipv4Addr::from_bits(start)..=Ipv4Addr::from_bits(start + share - 1), ..all }
 }

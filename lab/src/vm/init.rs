@@ -15,7 +15,7 @@ use nix::unistd::{Pid, setsid};
 
 use super::mounts::Mounts;
 use super::provision::{self, BOOT_SCRIPT};
-use super::{Conditions, Environment, Guest, Order, Workload, isolation};
+use super::{Conditions, Environment, Guest, Order, Workload, isolation, site_host};
 use crate::channel::Channel;
 use crate::process::{self, FirstProcess};
 
@@ -128,13 +128,18 @@ impl Init {
         let awaited = Signal::SIGCHLD | Signal::SIGINT;
         awaited.thread_block()?;
         let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        let services = match guest.workload {
+        let services = match &guest.workload {
             Workload::Controller => vec![
                 Service::new(&["/usr/bin/oneburst", "controller"], Restart::Always, None),
                 Service::new(SSHD, Restart::Always, Some(Instant::now())),
             ],
             Workload::Worker => vec![Service::new(&["/usr/bin/oneburst-worker", "run"], Restart::Always, None)],
             Workload::Script(_) => vec![Service::new(&[BOOT_SCRIPT], Restart::OnFailure, None)],
+            Workload::SiteHost(host) => {
+                let daemons = host.daemons().into_iter().chain(host.is_head_node().then_some(SSHD));
+                let daemons = daemons.map(|command| Service::new(command, Restart::Always, Some(Instant::now())));
+                [Service::new(site_host::AGENT, Restart::OnFailure, None)].into_iter().chain(daemons).collect()
+            }
         };
         let (held, wanted) = (Conditions { agent_held: true, ..Conditions::default() }, guest.conditions);
         let mut init = Self { first, guest, conditions: held, signals, must_reboot: false, services };

@@ -5,6 +5,7 @@ pub mod init;
 pub mod isolation;
 pub mod mounts;
 mod provision;
+pub mod site_host;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use hardware::Hardware;
+use site_host::SiteHost;
 
 pub const RESEARCHER: &str = "researcher";
 pub const RESEARCHER_ID: u32 = 1000;
@@ -45,6 +47,7 @@ pub enum Workload {
     Controller,
     Worker,
     Script(String),
+    SiteHost(SiteHost),
 }
 
 /// The faults that act inside a VM.

@@ -29,6 +29,10 @@ pub fn provision(guest: &Guest) -> Result<()> {
         first_boot(guest)?;
         files::write(done, 0o644, "")?;
     }
+    files::make_dir("/run/sshd", 0o755)?;
+    if let Workload::SiteHost(host) = &guest.workload {
+        return Ok(nix::unistd::sethostname(&host.name)?);
+    }
     let context = Path::new(CONTEXT_DIR);
     files::make_dir(context, 0o700)?;
     write_context(&guest.context)?;
@@ -41,7 +45,7 @@ pub fn provision(guest: &Guest) -> Result<()> {
         files::make_dir("/root/.ssh", 0o700)?;
         files::write("/root/.ssh/authorized_keys", 0o600, format!("{keys}\n"))?;
     }
-    files::make_dir("/run/sshd", 0o755)
+    Ok(())
 }
 
 pub fn write_context(text: &str) -> Result<()> {
@@ -62,6 +66,8 @@ fn first_boot(guest: &Guest) -> Result<()> {
     }
     match &guest.workload {
         Workload::Controller => logins(),
+        Workload::SiteHost(host) if host.is_head_node() => host.install().and_then(|()| logins()),
+        Workload::SiteHost(host) => host.install(),
         Workload::Worker => Ok(()),
         Workload::Script(text) => files::write(BOOT_SCRIPT, 0o700, text),
     }

@@ -74,7 +74,7 @@ impl Slurm {
         let names: Vec<_> = text.lines().filter_map(name).collect();
         let mut nodes = match names.len() {
             0 => return Ok(Vec::new()),
-            ..NAMES_IN_A_COMMAND => {
+            1..NAMES_IN_A_COMMAND => {
                 let list = names.iter().map(NodeName::as_str).collect::<Vec<_>>().join(",");
                 Node::parse_all(&self.run("scontrol", ["--all", JSON, "show", "nodes", &list]).await?)?
             }

@@ -126,8 +126,8 @@ impl Oned {
         let id = listing
             .split("oneburst-")
             .filter_map(|rest| rest.split_once('-'))
-            .find(|(_, rest)| rest.starts_with(CONTROLLER_ROLE));
-        Ok(id.context("the lab has no controller of the direct provider")?.0.to_owned())
+            .find(|(id, _)| id.parse::<u32>().is_ok());
+        Ok(id.context("the lab has no VM of the direct provider")?.0.to_owned())
     }
 
     /// They stay on hold. Another user has one with the very name of a worker.

@@ -1,0 +1,86 @@
+//! The hosts of `up --site`. They boot as VMs do, but no cloud knows of them.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_onegate::VmId;
+use oneburst_onegate::emulator::{HostCommand, VmAction, VmSpec};
+
+use super::machine::{self, QueuedStep};
+use super::{Daemon, front_end};
+use crate::net;
+use crate::protocol::{Plan, SitePlan};
+use crate::vm::hardware::DEFAULT_SIZE;
+use crate::vm::site_host::{HEAD_NODE, STATIC_NODE, SiteHost};
+
+/// Above the id of any VM of the first cloud.
+const FIRST_ID: u32 = 90_000;
+
+pub fn is_site_host(id: VmId) -> bool {
+    (FIRST_ID..FIRST_ID + 1000).contains(&id.0)
+}
+
+/// The head node first. They have the addresses that follow the bridge's.
+pub fn specs(plan: &Plan) -> Vec<VmSpec> {
+    let spec = |nth: u32| VmSpec {
+        id: VmId(FIRST_ID + nth),
+        role: if nth == 0 { CONTROLLER_ROLE } else { STATIC_NODE }.to_owned(),
+        name: if nth == 0 { HEAD_NODE.to_owned() } else { format!("site{nth}") },
+        address: Ipv4Addr::from_bits(net::GATE.to_bits() + 1 + nth),
+        context: Default::default(),
+        token: None,
+        size: DEFAULT_SIZE,
+    };
+    plan.site.iter().flat_map(|site| 0..=site.nodes).map(spec).collect()
+}
+
+pub fn find(plan: &Plan, typed: &str) -> Option<VmSpec> {
+    specs(plan).into_iter().find(|spec| spec.name == typed)
+}
+
+pub fn describe(plan: &Plan, site: &SitePlan, spec: &VmSpec) -> Result<SiteHost> {
+    let mut private_files = Vec::new();
+    if spec.role == CONTROLLER_ROLE {
+        private_files.push(("/etc/oneburst/config.toml".to_owned(), plan.cluster_file.clone().unwrap_or_default()));
+        private_files.push(("/root/.one/one_auth".to_owned(), std::fs::read_to_string(plan.lab.credentials())?));
+    }
+    Ok(SiteHost {
+        name: spec.name.clone(),
+        addresses: specs(plan).into_iter().map(|spec| (spec.name, spec.address)).collect(),
+        munge_key: site.munge_key.clone(),
+        slurm_lines: site.slurm_lines.clone(),
+        private_files,
+    })
+}
+
+/// What an administrator of the first cloud has in the environment.
+pub fn variable() -> (&'static str, String) {
+    ("ONE_XMLRPC", front_end::endpoint(0))
+}
+
+/// Returns when each can be entered.
+pub async fn boot(daemon: &Arc<Daemon>) -> Result<()> {
+    for spec in specs(&daemon.plan) {
+        let id = spec.id;
+        machine::give(daemon, HostCommand::Boot(spec));
+        daemon.have_site_host(id, QueuedStep::FollowFaults).await?;
+    }
+    Ok(())
+}
+
+impl Daemon {
+    pub(super) async fn act_on_site_host(&self, spec: &VmSpec, action: VmAction) -> Result<()> {
+        match action {
+            VmAction::Reboot => self.have_site_host(spec.id, QueuedStep::Reboot { is_hard: false }).await,
+            VmAction::RebootHard => self.have_site_host(spec.id, QueuedStep::Reboot { is_hard: true }).await,
+            _ => bail!("{} is one of the site's own hosts, which the lab can only reboot", spec.name),
+        }
+    }
+
+    async fn have_site_host(&self, id: VmId, step: QueuedStep) -> Result<()> {
+        let answer = self.machines().get(&id).map(|machine| machine.send(step));
+        answer.context("the site's host has not booted")?.await?
+    }
+}
