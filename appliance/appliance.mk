@@ -12,13 +12,25 @@ DEB := target/deb/oneburst.deb
 IMAGE := target/image/oneburst.qcow2
 NEWER_DEB := target/tmp/vm/oneburst-newer.deb
 PACKED := $(or $(PROGRAMS),target/release)
+PORTABLE := target/portable
 VM_TEST := cargo test --locked -p oneburst-vm-tests
 
-.PHONY: deb image test-vm test-opennebula-vm test-install bench-vm
+.PHONY: deb portable rpm packages image test-vm test-opennebula-vm test-install test-packages bench-vm
 
 deb:
 	$(if $(PROGRAMS),,cargo build --locked --release -p oneburst -p oneburst-worker -p oneburst-lab)
 	appliance/package/build $(PACKED) $(DEB)
+	appliance/package/build --head $(PACKED) target/deb/oneburst-head.deb
+
+portable:
+	appliance/package/build-portable $(PORTABLE)
+
+rpm: portable
+	appliance/package/build $(PORTABLE) target/rpm/oneburst.rpm
+	appliance/package/build --head $(PORTABLE) target/rpm/oneburst-head.rpm
+
+packages: rpm
+	$(MAKE) deb PROGRAMS=$(PORTABLE)
 
 image: deb
 	appliance/image/build $(if $(MIRROR),--mirror '$(MIRROR)') $(if $(ONE_CONTEXT),--one-context '$(ONE_CONTEXT)') \
@@ -35,6 +47,9 @@ test-opennebula-vm: image
 
 test-install: deb
 	$(VM_TEST) --test install -- --test-threads=1
+
+test-packages: packages
+	$(VM_TEST) --test packages -- --test-threads=1
 
 bench-vm: image
 	$(VM_TEST) --bench boot -- $(BOOTS)

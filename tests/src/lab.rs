@@ -53,7 +53,7 @@ impl Lab {
     }
 
     #[track_caller]
-    fn start_as_written(self, cluster_file: &str, options: &[&str]) -> Self {
+    pub(crate) fn start_as_written(self, cluster_file: &str, options: &[&str]) -> Self {
         let mut file = tempfile::NamedTempFile::new().unwrap();
         file.write_all(cluster_file.as_bytes()).unwrap();
         self.run(&[&["up", file.path().to_str().unwrap()], options].concat());
@@ -171,7 +171,8 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let state = "oneburst status; sinfo -N -o '%N %T %E'; squeue | head -n 20; tail -n 15 /var/log/oneburst/slurmctld.log";
+            let state = "oneburst status; sinfo -N -o '%N %T %E'; squeue | head -n 20; \
+                         cd /var/log/oneburst; tail -n 15 slurmctld.log; tail -n 40 agent.log";
             for args in [
                 &["logs", "controller"][..],
                 &["vms", "--all"],

@@ -1,5 +1,6 @@
 //! Clusters whose VMs have different releases of Slurm, as in the middle of an upgrade. `make test-releases` runs this.
 
+use oneburst_tests::attached::{ACCOUNTING, CLOUD_POOL, CONFIGLESS, burst_and_detach};
 use oneburst_tests::{Lab, wait_for, wait_for_words};
 
 const POOLS: &str = "[pools.old]\nmax = 2\nidle_timeout = \"2s\"\n[pools.new]\nmax = 2\nidle_timeout = \"2s\"\n";
@@ -42,4 +43,14 @@ fn a_worker_that_is_newer_than_its_controller_says_so() {
         || String::from_utf8(lab.attempt(&["attribute", &vm.to_string(), "ONEBURST_PROBLEM"]).stdout).unwrap();
     wait_for_words("Slurm 26.05", problem);
     wait_for_words("upgrade the controller first", || lab.on(vm, "oneburst-worker doctor || true"));
+}
+
+#[test]
+fn a_newer_site_bursts_to_older_vms_and_is_left_as_it_was() {
+    for slurm_lines in ["".to_owned(), format!("{CONFIGLESS}{ACCOUNTING}")] {
+        let lab = Lab::site(CLOUD_POOL, &slurm_lines, &["--suite", "forky", "--pool-suite", "cloud=trixie"]);
+        assert!(lab.root("scontrol show config").contains("= 26.05"));
+        burst_and_detach(&lab);
+        assert!(lab.run(&["logs", &lab.workers_ever()[0].id.to_string(), "--daemons"]).contains("version 24.11"));
+    }
 }

@@ -26,7 +26,8 @@ impl Process {
     fn real_uid(self) -> Option<u32> {
         let status = std::fs::read_to_string(self.file("status")).ok()?;
         let field = |key| status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next());
-        (field("Name:")? == "slurmctld" && field("State:")? != "Z").then(|| field("Uid:")?.parse().ok())?
+        // After a reconfigure, Debian's goes by the name of its file, `slurmctld-wlm`.
+        (field("Name:")?.starts_with("slurmctld") && field("State:")? != "Z").then(|| field("Uid:")?.parse().ok())?
     }
 
     /// Whether it took over from an earlier one by a reconfigure, and so has forgotten nothing.

@@ -1,0 +1,46 @@
+//! Giving consent, and taking oneburst away.
+
+use oneburst_tests::Lab;
+use oneburst_tests::attached::CLOUD_POOL;
+
+#[test]
+fn attach_names_the_risk_and_the_clouds_and_takes_no_for_an_answer() {
+    let lab = Lab::site(&format!("{CLOUD_POOL}[clouds.home]\n[clouds.partner]\n"), "", &[]);
+    for answer in ["echo no |", "</dev/null"] {
+        let said = lab.refusal(&format!("{answer} oneburst attach"));
+        for words in ["Munge key", "act as any user", "home: user at", "partner: user at", "Nothing was changed"] {
+            assert!(said.contains(words), "{said}");
+        }
+    }
+    assert_eq!(lab.root("ls /etc/slurm/oneburst.conf /var/lib/oneburst 2>/dev/null || true"), "");
+    assert!(lab.requests().iter().all(|it| !it["path"].as_str().unwrap().contains("allocate")));
+    assert!(lab.root("echo ' YES' | oneburst attach").contains("Include oneburst.conf"));
+    lab.let_the_controller_look(2);
+    assert!(lab.problems().contains("lacks the line") && lab.workers_ever().is_empty());
+    assert!(lab.root("oneburst detach 2>&1").contains("Detached"));
+}
+
+#[test]
+fn detach_strands_no_job_unless_told_to_and_a_later_attach_runs_it() {
+    let lab = Lab::attached(CLOUD_POOL, "");
+    lab.wait_for_no_vms();
+    let [stranded, _at_home] = ["cloud", "batch,cloud"].map(|it| lab.submit(&format!("--hold --partition={it}")));
+    let said = lab.refusal("oneburst detach");
+    assert!(
+        said.contains(&format!("1 waiting job that only VMs could run would be stranded: {}.", stranded.id)),
+        "{said}"
+    );
+    assert!(lab.root("sinfo --noheader --partition=cloud --format=%a").contains("up"));
+
+    lab.root("oneburst detach --strand");
+    lab.act("reboot", "controller");
+    assert_eq!(stranded.state(), "PENDING");
+    assert_eq!(lab.root("pgrep -x oneburst || true; find /var/lib/oneburst -name 'context.sh'"), "");
+    assert!(lab.refusal("sbatch --partition=cloud --wrap true").contains("not available"));
+
+    lab.root("oneburst attach --yes");
+    lab.wait_until_ready();
+    lab.user(&format!("scontrol release {}", stranded.id));
+    assert!(stranded.wait_for_start(1).starts_with("cloud-"));
+    stranded.completes(1);
+}

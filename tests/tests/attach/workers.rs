@@ -1,0 +1,85 @@
+//! What VMs take from the site.
+
+use oneburst_tests::attached::{ADD_THE_LINE, CLOUD_POOL};
+use oneburst_tests::{Lab, wait_for_words, wait_until};
+
+use crate::SLURM_CONF;
+
+const ONE_VM: &str = "[pools.cloud]\nmin = 1\nmax = 2\nidle_timeout = '2s'\n";
+
+#[test]
+fn a_vm_follows_the_sites_settings_prolog_and_key_under_a_job() {
+    let lab = Lab::site(&format!("{ONE_VM}[attach]\ncopy = ['/opt/site']\n"), "", &[]);
+    let write_prolog = |word: &str| {
+        lab.root(&format!("mkdir -p /opt/site; printf '#!/bin/sh\\necho export WORD={word}\\n' >/opt/site/prolog"));
+        lab.root("chmod +x /opt/site/prolog");
+    };
+    write_prolog("first");
+    lab.attach();
+    let job = lab.submit("--partition=cloud");
+    let node = job.wait_for_start(1);
+    let word = || lab.user(&format!("srun --partition=cloud --nodelist={node} printenv WORD || true"));
+
+    lab.root(&format!("echo TaskProlog=/opt/site/prolog >>{SLURM_CONF}; scontrol reconfigure"));
+    wait_for_words("first", word);
+    write_prolog("second");
+    wait_for_words("second", word);
+
+    lab.replace_the_munge_key();
+    lab.signal("controller", "TERM", "munged");
+    wait_until("the VM to take the key", || lab.on(&node, "base64 -w0 /etc/munge/munge.key") == lab.munge_key());
+    wait_for_words("second", word);
+    job.completes(1);
+}
+
+#[test]
+fn names_resolve_on_vms_and_in_the_sites_file_and_vms_mount_what_is_listed() {
+    let mount = "[[mounts]]\npath = '/my apps'\nsource = 'none'\ntype = 'tmpfs'\noptions = 'size=3m, noexec'\n";
+    let attach = "[attach]\nhosts_file = '/etc/hosts'\nafter_write = '/usr/local/bin/note'\n";
+    let lab = Lab::site(&format!("{CLOUD_POOL}{mount}{attach}"), "", &[]);
+    lab.root("printf '#!/bin/sh\\necho \"$1\" >>/tmp/written\\n' >/usr/local/bin/note; chmod +x /usr/local/bin/note");
+    let hosts = lab.root("cat /etc/hosts");
+    lab.attach();
+    let job = lab.submit("--partition=cloud --nodes=2");
+    let node = job.wait_for_start(1);
+    for vm in lab.workers() {
+        for host in ["controller", &node] {
+            wait_for_words(vm.ip.as_ref().unwrap(), || lab.on(host, &format!("getent hosts {} || true", vm.hostname)));
+        }
+    }
+    assert_eq!(lab.on(&node, "getent hosts site2 controller"), lab.root("getent hosts site2 controller"));
+    let options = lab.on(&node, "findmnt --noheadings --output=OPTIONS '/my apps'");
+    assert!(options.contains("noexec") && options.contains("size=3072k"), "{options}");
+    assert_eq!(lab.root("sort -u /tmp/written"), "/etc/hosts\n/etc/slurm/oneburst.conf");
+
+    job.completes(1);
+    lab.root("oneburst detach");
+    assert_eq!(lab.root("cat /etc/hosts"), hosts);
+}
+
+#[test]
+fn slurm_may_be_anywhere_with_its_own_ports_and_user() {
+    let attach = "[attach]\nslurm_conf = '/opt/slurm/etc/slurm.conf'\nslurm_uid = 450\nport = 7100\n";
+    let lab =
+        Lab::site(&format!("{CLOUD_POOL}{attach}"), "ClusterName=hpc7\nSlurmctldPort=7002\nSlurmdPort=7003\n", &[]);
+    lab.root(
+        "mkdir -p /opt/slurm/bin /opt/slurm/sbin; mv /etc/slurm /opt/slurm/etc; cp -L /usr/sbin/slurmctld /opt/slurm/sbin
+         for name in sbatch scancel scontrol sinfo squeue srun sacctmgr; do mv /usr/bin/$name /opt/slurm/bin; done
+         echo 'export PATH=/opt/slurm/sbin:$PATH SLURM_CONF=/opt/slurm/etc/slurm.conf' >/etc/default/slurm
+         sed -i '/^slurm:/s/:[0-9]*:/:450:/' /etc/passwd",
+    );
+    lab.act("reboot", "controller");
+    lab.root("chown -R slurm /var/spool/slurmctld /var/log/oneburst");
+    let slurm = |script: &str| lab.root(&format!(". /etc/default/slurm; PATH=$PATH:/opt/slurm/bin; {script}"));
+    wait_for_words("UP", || slurm("scontrol ping || true"));
+
+    lab.root("oneburst attach --yes");
+    slurm(&format!("{ADD_THE_LINE}; scontrol reconfigure"));
+    lab.wait_until_ready();
+    slurm(
+        "cd /home; sbatch --wait --partition=cloud --output=out --wrap 'srun id -u slurm; printenv SLURM_CLUSTER_NAME'",
+    );
+    assert_eq!(lab.root("cat /home/out"), "450\nhpc7");
+    wait_until("the VM to go", || lab.workers().is_empty());
+    lab.root("oneburst detach");
+}
