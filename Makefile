@@ -28,14 +28,14 @@ PARSERS ?= context hostlist squeue record
 export ONEBURST_LAB_SUITE := $(SUITE)
 
 .PHONY: help setup demo test test-opennebula test-workloads test-releases test-upgrade test-planner \
-	test-differential test-direct lint bench soak soak-direct fuzz
+	test-differential test-direct lint bench soak soak-direct soak-attached fuzz
 
 help:
 	@echo 'make setup   install the Debian packages that the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
 	@echo 'make test    run every check'
 	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner, test-differential'
-	@echo '     test-direct, soak-direct   see docs/developers/testing.md'
+	@echo '     test-direct, soak-direct, soak-attached   see docs/developers/testing.md'
 	@echo 'make bench   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
@@ -109,6 +109,9 @@ test-differential:
 
 soak-direct: SOAK := --direct --seeds 1,2,3,4,5,6,7,8,9,10 --faults 200
 soak-direct: soak
+
+soak-attached: SOAK := --attached
+soak-attached: soak
 
 soak: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 soak:

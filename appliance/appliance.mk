@@ -49,6 +49,7 @@ test-install: deb
 	$(VM_TEST) --test install -- --test-threads=1
 
 test-packages: packages
+	$(MAKE) image PROGRAMS=$(PORTABLE)
 	$(VM_TEST) --test packages -- --test-threads=1
 
 bench-vm: image

@@ -161,3 +161,24 @@ fn every_link_and_every_source_file_that_the_manual_names_exists() {
         }
     }
 }
+
+/// Red Hat's release 8 has systemd 239. Each of these has been looked up in that release's table of settings.
+const KNOWN_TO_SYSTEMD_239: &str = "After Before CapabilityBoundingSet ConditionPathExists Conflicts DefaultDependencies \
+    Description Documentation ExecStart ExecStop JobRunningTimeoutSec LimitCORE LockPersonality NoNewPrivileges PrivateTmp \
+    ProtectControlGroups ProtectKernelModules ProtectKernelTunables ProtectSystem ReadWritePaths RefuseManualStop \
+    RemainAfterExit Restart RestartSec RestrictAddressFamilies RestrictRealtime StandardError StartLimitIntervalSec \
+    SyslogIdentifier SystemCallArchitectures TimeoutStartSec TimeoutStopSec WantedBy Wants WatchdogSec \
+    Type=notify Type=oneshot Type=simple";
+
+#[test]
+fn the_units_use_nothing_that_came_after_systemd_239() {
+    let units = ["service", "conf"].map(|extension| files(&root().join("appliance/package"), extension)).concat();
+    assert!(units.iter().any(|path| path.ends_with("oneburst-attached.service")));
+    for path in units {
+        for line in std::fs::read_to_string(&path).unwrap().lines().filter(|line| line.starts_with(char::is_alphabetic))
+        {
+            let is_known = KNOWN_TO_SYSTEMD_239.split(' ').any(|it| it == line || line.starts_with(&format!("{it}=")));
+            assert!(is_known, "{} has {line}", path.display());
+        }
+    }
+}

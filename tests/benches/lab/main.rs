@@ -6,6 +6,7 @@ mod bare;
 mod direct;
 mod recovery;
 mod requests;
+mod site;
 mod starting;
 mod upkeep;
 
@@ -17,7 +18,7 @@ fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let names: Vec<_> = args.iter().filter(|arg| !arg.starts_with("--")).collect();
     let slow = args.iter().any(|arg| arg == "--slurm-timeouts");
-    let all: [(&str, &dyn Fn()); 9] = [
+    let all: [(&str, &dyn Fn()); 10] = [
         ("join", &starting::one_worker),
         ("crowd", &starting::two_hundred_workers),
         ("request", &requests::sbatch_to_request),
@@ -27,6 +28,7 @@ fn main() {
         ("pools", &direct::four_pools),
         ("calls", &direct::calls),
         ("direct-recovery", &direct::killed_vm),
+        ("site", &site::large_site),
     ];
     for (_, run) in all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == name)) {
         run();

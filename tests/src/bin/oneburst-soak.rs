@@ -19,17 +19,21 @@ struct Options {
     /// Use the direct provider over two clouds, in place of OneFlow
     #[arg(long)]
     direct: bool,
+    /// The same, attached to a site's own cluster
+    #[arg(long)]
+    attached: bool,
     /// Where the logs of a seed with a violation go
     #[arg(long, default_value = "target/soak")]
     keep_in: PathBuf,
 }
 
 fn main() -> ExitCode {
-    let Options { seeds, faults, direct, keep_in } = Options::parse();
+    let Options { seeds, faults, direct, attached, keep_in } = Options::parse();
     let soak = |seed| Soak {
         seed,
         faults,
-        is_direct: direct,
+        is_direct: direct || attached,
+        is_attached: attached,
         spares_the_controller: seed == seeds[0] && seeds.len() > 1,
         keep_in: &keep_in,
     };

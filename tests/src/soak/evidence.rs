@@ -7,7 +7,6 @@ use serde::Deserialize;
 
 use crate::{Lab, Vm};
 
-/// Off the controller's disk, which is full at times. So is `/home`, and the log has its room there beforehand.
 const JOB_LOG: &str = "/home/jobs.log";
 
 #[derive(Default)]
@@ -23,7 +22,7 @@ pub struct Evidence {
 }
 
 /// One line of the job log. Its times are whole seconds, rounded down.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Run {
     pub id: u32,
     pub name: String,
@@ -65,10 +64,15 @@ pub fn now_ms() -> u64 {
     UNIX_EPOCH.elapsed().unwrap().as_millis() as u64
 }
 
+/// Moves a log off the controller's disk, which is full at times. So is `/home`, and the log has its room beforehand.
+pub fn keep_on_home(lab: &Lab, log: &str) {
+    lab.root(&format!("install -o slurm /dev/null /home/{log}; ln -sf /home/{log} /var/log/oneburst/{log}"));
+    lab.root(&format!("fallocate --keep-size --length 16M /home/{log}; scontrol reconfigure"));
+}
+
 impl Evidence {
     pub fn begin(lab: &Lab) -> Self {
-        lab.root(&format!("install -o slurm /dev/null {JOB_LOG}; ln -sf {JOB_LOG} /var/log/oneburst/jobs.log"));
-        lab.root(&format!("fallocate --keep-size --length 16M {JOB_LOG}; scontrol reconfigure"));
+        keep_on_home(lab, "jobs.log");
         Self::default()
     }
 
@@ -108,6 +112,7 @@ impl Evidence {
         let line = |it: &Strike| format!("{} {} {}\n", clock(it.from_ms), clock(it.until_ms), it.what);
         write("faults.log", self.strikes.iter().map(line).collect());
         write("jobs.log", lab.root(&format!("cat {JOB_LOG}")));
+        write("slurmctld.log", lab.root("cat /var/log/oneburst/slurmctld.log"));
         write("state.txt", lab.root("oneburst status || true; squeue || true; scontrol show nodes || true"));
         write("vms.txt", lab.run(&["vms", "--all"]) + "\n" + &lab.run(&["service"]));
         for vm in self.vms.iter().map(|vm| vm.id.to_string()).chain(["controller".to_owned()]) {

@@ -74,6 +74,7 @@ pub struct Injector<'a> {
     rng: Rng,
     spares_the_controller: bool,
     is_direct: bool,
+    is_attached: bool,
     deck: Vec<Card>,
     lasting: Vec<Lasting>,
     strikes: Vec<Strike>,
@@ -85,10 +86,10 @@ impl<'a> Injector<'a> {
         lab: &'a Lab,
         workload: &'a Workload,
         rng: Rng,
-        &Soak { spares_the_controller, is_direct, .. }: &Soak,
+        &Soak { spares_the_controller, is_direct, is_attached, .. }: &Soak,
     ) -> Self {
         let (deck, lasting, strikes) = Default::default();
-        Self { lab, workload, rng, spares_the_controller, is_direct, deck, lasting, strikes, injected: 0 }
+        Self { lab, workload, rng, spares_the_controller, is_direct, is_attached, deck, lasting, strikes, injected: 0 }
     }
 
     /// How many faults took effect. Those that found no target, or that the lab refused, do not count.
@@ -173,9 +174,22 @@ impl<'a> Injector<'a> {
                 let reboot = format!("timeout 5 scontrol reboot {form} {}", node.unwrap_or_default());
                 self.inject_fault("exec controller -- sh -c", &[&reboot], Harm::Nothing)
             }
+            (Card::NewKey, _) if self.is_attached => self.change_the_sites_key(),
             (Card::NewKey, _) => self.inject_fault("exec controller -- sh -ec", &[NEW_MUNGE_KEY], Harm::Key),
             (_, None) => false,
         }
+    }
+
+    /// The head node goes first, since it alone may fail, for a full disk.
+    fn change_the_sites_key(&mut self) -> bool {
+        let restart = "pkill -KILL -x munged || true";
+        let has_struck =
+            self.inject_fault("exec controller -- sh -ec", &[&format!("{NEW_MUNGE_KEY}; {restart}")], Harm::Key);
+        let key = self.lab.munge_key();
+        for node in ["site1", "site2"].into_iter().filter(|_| has_struck) {
+            self.lab.on(node, &format!("echo {key} | base64 -d >/etc/munge/munge.key; {restart}"));
+        }
+        has_struck
     }
 
     fn kill(&mut self, vm: &str, process: &str) -> bool {

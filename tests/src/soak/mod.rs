@@ -7,6 +7,7 @@ mod evidence;
 mod faults;
 mod footprint;
 mod settle;
+mod trespass;
 mod workload;
 
 use std::path::Path;
@@ -19,6 +20,7 @@ pub use faults::{DIRECT_SWITCHES, SWITCHES};
 pub use footprint::Footprint;
 
 use crate::Lab;
+use crate::attached::ACCOUNTING;
 use evidence::Evidence;
 use faults::Injector;
 use workload::Workload;
@@ -34,6 +36,8 @@ pub struct Soak<'a> {
     pub faults: usize,
     /// The direct provider over two clouds, in place of OneFlow.
     pub is_direct: bool,
+    /// On a site's own cluster, with its own jobs beside those for VMs. It needs `is_direct`.
+    pub is_attached: bool,
     /// Lets one controller agent live through the run, so that its footprint can be followed.
     pub spares_the_controller: bool,
     /// Where the logs of a run with a violation go.
@@ -55,12 +59,12 @@ pub struct Outcome {
 
 impl Soak<'_> {
     pub fn run(&self) -> Outcome {
-        let lab = Lab::up(&cluster_file(self.is_direct));
+        let lab = if self.is_attached { attached_site() } else { Lab::up(&cluster_file(self.is_direct)) };
         if self.is_direct {
             lab.fault("strangers on");
         }
         let mut evidence = Evidence::begin(&lab);
-        let workload = Workload::new(&lab, Rng::with_seed(self.seed));
+        let workload = Workload::new(&lab, Rng::with_seed(self.seed), self.is_attached);
         let mut injector = Injector::new(&lab, &workload, Rng::with_seed(!self.seed), self);
         let (mut interventions, mut unsettled) = (Vec::new(), None);
         let (mut controller, mut worker) = (Vec::new(), Vec::new());
@@ -84,6 +88,9 @@ impl Soak<'_> {
         (evidence.accepted, evidence.strikes) = (workload.accepted(), injector.strikes());
         let mut judgement = checker::judge(&evidence, &POOLS.map(|(name, _, max)| (name, max)));
         judgement.violations.extend(unsettled);
+        if self.is_attached {
+            judgement.violations.extend(trespass::in_the_log(&lab, &evidence.runs));
+        }
         let strangers =
             self.is_direct.then(|| lab.attempt(&["fault", "strangers", "off"])).filter(|it| !it.status.success());
         judgement.violations.extend(strangers.map(|refusal| String::from_utf8_lossy(&refusal.stderr).into_owned()));
@@ -96,8 +103,26 @@ impl Soak<'_> {
     }
 }
 
-/// Timeouts are short, so that a round sees VMs come, fail and go.
 fn cluster_file(is_direct: bool) -> String {
+    format!("accounting = true\n{}[slurm]\nSlurmdTimeout = 60\n", clouds_and_pools(is_direct))
+}
+
+fn attached_site() -> Lab {
+    let slurm_lines = format!(
+        "{ACCOUNTING}SelectTypeParameters=CR_Core_Memory\nDefMemPerCPU=500\nGresTypes=gpu\nSlurmdTimeout=60\n\
+         RebootProgram=/usr/sbin/reboot\nResumeTimeout=3600\nJobCompType=jobcomp/filetxt\n\
+         JobCompLoc=/var/log/oneburst/jobs.log\n"
+    );
+    let lab = Lab::site(&format!("{}[partitions.all]\n", clouds_and_pools(true)), &slurm_lines, &[]);
+    evidence::keep_on_home(&lab, "slurmctld.log");
+    lab.attach();
+    // From then on the agent is started again when it is killed, as under systemd.
+    lab.reboot_controller("reboot");
+    lab
+}
+
+/// Timeouts are short, so that a round sees VMs come, fail and go.
+fn clouds_and_pools(is_direct: bool) -> String {
     let pool = |(name, min, max): (&str, usize, usize)| {
         let gpus = if name == "gpu" { 2 } else { 0 };
         let order = if is_direct && name == "gpu" { "clouds = [\"partner\", \"home\"]\n" } else { "" };
@@ -106,5 +131,5 @@ fn cluster_file(is_direct: bool) -> String {
         )
     };
     let clouds = if is_direct { "[clouds.home]\n[clouds.partner]\n" } else { "" };
-    format!("accounting = true\n{clouds}{}[slurm]\nSlurmdTimeout = 60\n", POOLS.map(pool).concat())
+    format!("{clouds}{}", POOLS.map(pool).concat())
 }

@@ -25,8 +25,18 @@ const KINDS: [(&str, usize); 9] = [
     ("--array=1-2 --gpus=2 --begin=now+3", 2),
 ];
 
+/// On a site, those go to the VMs' partition `all`, and these come beside them.
+const KINDS_ON_A_SITE: [(&str, usize); 5] = [
+    ("--partition=batch", 1),
+    ("--partition=batch --array=1-3", 3),
+    ("--partition=batch --begin=now+3", 1),
+    ("--partition=batch,worker --exclusive", 1),
+    ("--partition=batch,worker --array=1-4", 4),
+];
+
 pub struct Workload<'a> {
     lab: &'a Lab,
+    kinds: Vec<(String, usize)>,
     desk: Mutex<Desk>,
 }
 
@@ -38,8 +48,10 @@ pub struct Desk {
 }
 
 impl<'a> Workload<'a> {
-    pub fn new(lab: &'a Lab, rng: Rng) -> Self {
-        Self { lab, desk: Desk { rng, attempts: 0, accepted: Vec::new(), last_attempt: Instant::now() }.into() }
+    pub fn new(lab: &'a Lab, rng: Rng, is_attached: bool) -> Self {
+        let (default, more) = if is_attached { ("--partition=all", &KINDS_ON_A_SITE[..]) } else { ("", &[][..]) };
+        let kinds = KINDS.iter().chain(more).map(|(options, tasks)| (format!("{default} {options}"), *tasks)).collect();
+        Self { lab, kinds, desk: Desk { rng, attempts: 0, accepted: Vec::new(), last_attempt: Instant::now() }.into() }
     }
 
     pub fn submit_until(&self, is_over: &AtomicBool) {
@@ -63,13 +75,13 @@ impl<'a> Workload<'a> {
     /// Says how long to wait before the next.
     fn submit(&self, desk: &mut Desk) -> Duration {
         desk.attempts += 1;
-        let (name, (options, tasks)) = (format!("j{}", desk.attempts), KINDS[desk.rng.usize(..KINDS.len())]);
+        let (name, (options, tasks)) = (format!("j{}", desk.attempts), &self.kinds[desk.rng.usize(..self.kinds.len())]);
         // A step fails with its node or its network. Like a careful user's, the script then tries again.
         let work = format!("until srun --overlap true; do sleep 1; done; sleep {}", desk.rng.u8(1..8));
         let sbatch = format!("cd; timeout 4 sbatch --job-name={name} --output=/dev/null {options} --wrap '{work}'");
         if self.lab.attempt(&["exec", "--user", "researcher", "controller", "--", "sh", "-c", &sbatch]).status.success()
         {
-            desk.accepted.extend(vec![name; tasks]);
+            desk.accepted.extend(vec![name; *tasks]);
         }
         desk.last_attempt = Instant::now();
         Duration::from_millis(if desk.rng.u8(..8) == 0 { desk.rng.u64(6000..14_000) } else { desk.rng.u64(200..2000) })

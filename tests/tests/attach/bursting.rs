@@ -54,7 +54,7 @@ fn the_sites_types_of_job_and_gpu_pools_work_together() {
     let lab = Lab::attached(&pools, "SelectTypeParameters=CR_Core_Memory\nDefMemPerCPU=500\n");
     lab.wait_for_no_vms();
     assert_eq!(lab.user("srun --partition=batch,gpu --gpus=2 printenv CUDA_VISIBLE_DEVICES"), "0,1");
-    assert_eq!(lab.user("srun --partition=cloud printenv SLURM_MEM_PER_CPU"), "500");
+    assert_eq!(lab.user("srun --partition=cloud sh -c 'squeue -h -j $SLURM_JOB_ID -o %m'"), "500M");
     let hosts = lab.user("srun --partition=batch hostname : --partition=cloud hostname 2>/dev/null | sort | cut -c1-4");
     assert_eq!(hosts, "clou\nsite");
 }

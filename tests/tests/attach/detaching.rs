@@ -30,7 +30,7 @@ fn detach_strands_no_job_unless_told_to_and_a_later_attach_runs_it() {
         said.contains(&format!("1 waiting job that only VMs could run would be stranded: {}.", stranded.id)),
         "{said}"
     );
-    assert!(lab.root("sinfo --noheader --partition=cloud --format=%a").contains("up"));
+    assert!(lab.root("scontrol show partition cloud").contains("State=UP"));
 
     lab.root("oneburst detach --strand");
     lab.act("reboot", "controller");

@@ -24,7 +24,7 @@ struct Site(Lab);
 
 impl Site {
     fn new() -> Self {
-        let mounts = "[[mounts]]\npath = '/apps'\nsource = 'nas:/apps'\n";
+        let mounts = "[[mounts]]\npath = '/apps'\nsource = 'none'\ntype = 'tmpfs'\n";
         let lab = Lab::site(&format!("{mounts}{CLOUD_POOL}[pools.gpu]\nmax = 1\ngpus = 1\n"), "GresTypes=gpu\n", &[]);
         lab.root(&format!("{SCRIPT}; tar -C / -cf /tmp/clean.tar {FILES}"));
         let site = Self(lab);
@@ -156,7 +156,7 @@ fn obstacles_in_slurms_settings_are_cured_by_their_lines() {
     site.with_lines("MaxNodeCount=5").is_cured_by_its_line("node-count");
     site.with_lines("GresTypes=bandwidth").is_cured_by_its_line("gres-types");
     site.with_lines("PartitionName=debug Nodes=ALL MaxTime=5").is_cured_by_its_line("all-nodes");
-    site.after(&format!("echo 'SlurmctldHost=spare(127.0.0.2)' >>{SLURM_CONF}")).with_lines("");
+    site.after(&format!("echo 'SlurmctldHost=site1' >>{SLURM_CONF}")).with_lines("");
     site.is_cured_by_its_line("backup-controller");
     site.with_lines("Prolog=/opt/site/run\nTaskEpilog=/opt/site/run").is_cured_by_its_line("prolog");
     site.with_lines("SlurmdPort=6816").is_cured_by_its_line("port");

@@ -70,7 +70,7 @@ fn a_lost_line_is_reported_a_lost_file_is_put_back_and_a_bad_one_never_goes_in()
     assert_eq!(own_file(), text);
     lab.configure(&format!("{config}\n[partitions.cloud]\nMaxTime = 5\n"));
     lab.root("oneburst config apply");
-    wait_for_words("5:00", || lab.root("sinfo --noheader --partition=cloud --format=%l"));
+    wait_for_words("MaxTime=00:05:00", || lab.root("scontrol show partition cloud"));
 }
 
 #[test]

@@ -8,8 +8,15 @@ use oneburst_tests::soak::{DIRECT_SWITCHES, SWITCHES, Soak};
 #[test]
 fn a_dozen_overlapping_faults_cost_no_job_and_no_vm() {
     let keep_in = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let outcome =
-        Soak { seed: 1, faults: 12, is_direct: Lab::runs_direct(), spares_the_controller: false, keep_in }.run();
+    let outcome = Soak {
+        seed: 1,
+        faults: 12,
+        is_direct: Lab::runs_direct(),
+        is_attached: false,
+        spares_the_controller: false,
+        keep_in,
+    }
+    .run();
     assert_eq!(outcome.judgement.violations, [""; 0], "the logs are in {}", keep_in.display());
     assert!(outcome.jobs > 0 && outcome.vms > 3);
 }

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use oneburst_cluster::ClusterFile;
 use oneburst_onegate::emulator::{
-    Emulator, HostCommand, HostEvent, RoleSpec, ServiceSpec, Settings, Size, VmInfo, VmSpec,
+    Account, Emulator, FrontEnd, HostCommand, HostEvent, Inventory, RoleSpec, ServiceSpec, Settings, Size, VmInfo,
+    VmSpec,
 };
 use oneburst_onegate::{ServiceId, VmId};
 use tempfile::TempDir;
@@ -20,7 +21,10 @@ use crate::{Login, PATIENCE, built, checkout, network, program, wait_for};
 
 /// A service input, and so in every VM's context, that no job may get to see.
 pub const PASSWORD: &str = "a-password-in-the-context";
+/// The name and the password of oned's one account.
+pub const ONED_CREDENTIALS: [&str; 2] = ["oneadmin", "its-password"];
 const GATE_PORT: u16 = 5030;
+const ONED_PORT: u16 = 2633;
 /// The usual limits are for real CPUs.
 const CLUSTER_FILE: &str =
     "pools.worker.boot_timeout = '30m'\nslurm.MessageTimeout = 60\nslurm.BatchStartTimeout = 120";
@@ -74,6 +78,10 @@ impl Cloud {
                 let (emulator, commands) = Emulator::new(settings);
                 let gate = tokio::net::TcpListener::bind((network::GATE, GATE_PORT)).await.expect("a new network");
                 tokio::spawn(axum::serve(gate, emulator.gate_router()).into_future());
+                let [name, password] = ONED_CREDENTIALS;
+                let front_end = FrontEnd::new(emulator.clone(), Inventory::new(Account::new(0, name, password)));
+                let oned = tokio::net::TcpListener::bind((network::GATE, ONED_PORT)).await.expect("a new network");
+                tokio::spawn(axum::serve(oned, front_end.rpc_router()).into_future());
                 let service = emulator.instantiate(spec).expect("a valid service");
                 tell.send((emulator.clone(), service)).expect("the caller waits");
                 tokio::select! { () = hypervisor.serve(&emulator, commands) => {}, _ = stopped => {} }

@@ -25,7 +25,7 @@ pub async fn check(old: &Setup, new: &Setup, pools: &BTreeSet<PoolName>, context
         TextDiff::from_lines(&earlier.0, &content.0).unified_diff().context_radius(1).header(&path, &path).to_string();
     for finding in &site.findings {
         match finding.level {
-            Level::Obstacle => review.errors.push(finding.on_one_line()),
+            Level::Obstacle => review.errors.push(finding.on_one_line().trim_end_matches('.').to_owned()),
             Level::Warning => review.warnings.push(finding.on_one_line()),
             Level::Note => {}
         }

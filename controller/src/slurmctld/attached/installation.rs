@@ -10,12 +10,19 @@ use oneburst_cluster::Attach;
 pub struct Process(u32);
 
 impl Process {
-    /// Any user can name a process slurmctld, and root is going to run the programs beside this one. So it must be
-    /// root's or `slurm_user`'s.
     pub fn find(slurm_user: &str) -> Option<Self> {
+        Self::all(slurm_user).next()
+    }
+
+    /// There are two for a moment after a reconfigure. Any user can name a process slurmctld, and root is going to run
+    /// the programs beside one of these. So each must be root's or `slurm_user`'s.
+    pub fn all(slurm_user: &str) -> impl Iterator<Item = Self> + use<> {
         let uid = slurm_user.parse().ok().or_else(|| Some(files::user(slurm_user).ok()?.uid.as_raw()));
-        let pids = std::fs::read_dir("/proc").ok()?.filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
-        pids.map(Self).find(|process| process.real_uid().is_some_and(|own| own == 0 || Some(own) == uid))
+        let pids = std::fs::read_dir("/proc")
+            .into_iter()
+            .flatten()
+            .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+        pids.map(Self).filter(move |process| process.real_uid().is_some_and(|own| own == 0 || Some(own) == uid))
     }
 
     pub fn is_running(self) -> bool {

@@ -264,15 +264,17 @@ impl AttachedSlurmctld {
         key::follow_socket(&files.conf);
         let slurm_user = files.conf.get("SlurmUser").unwrap_or("root");
         self.process = self.process.filter(|it| it.is_running()).or_else(|| Process::find(slurm_user));
-        let Some(process) = self.process else { return Ok(None) };
+        if self.process.is_none() {
+            return Ok(None);
+        }
         self.attachment = Attachment::new(&self.attach, installation::commands(&self.attach, self.process));
         self.attachment.save()?;
 
-        let reading = Reading::take(&self.slurm(), files).await?;
+        let reading = Reading::take(&self.slurm(), Rc::clone(&files)).await?;
         let had_loaded = self.record.loaded.at != 0;
         if self.record.loaded.observe(&reading.live, &reading.files.on_disk) {
             self.status.loaded_at = clock::steady();
-            if had_loaded && !process.came_of_a_reconfigure() {
+            if had_loaded && !Process::all(slurm_user).any(Process::came_of_a_reconfigure) {
                 self.status.recovered_at = Some(self.status.loaded_at);
             }
         }

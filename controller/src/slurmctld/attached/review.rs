@@ -87,7 +87,9 @@ impl SiteReview {
         let pools = pools | &config.pools.keys().cloned().collect();
         let content = OwnFile::new(setup, &pools, &self.earlier.shapes(), site, &self.earlier);
         self.content = content.map_err(|error| self.findings.push(Finding::obstacle("partitions", error))).ok();
-        self.findings.extend([munge_trouble(attach, site).await, port_in_use(attach)].into_iter().flatten());
+        self.findings.extend(
+            [munge_trouble(attach, site).await, port_in_use(attach), no_commands(attach)].into_iter().flatten(),
+        );
         if slurmctld.is_none() {
             let finding = Finding::obstacle("slurmctld", "no slurmctld runs on this host");
             return Err(finding.advising("Start it, or run this command on the host of the primary slurmctld.").into());
@@ -162,6 +164,12 @@ async fn munge_trouble(attach: &Attach, site: &SiteConf) -> Option<Finding> {
         Finding::obstacle("munge", error)
             .advising("See that munged runs, and that `munge` and `unmunge` are in /usr/bin or /usr/local/bin."),
     )
+}
+
+fn no_commands(attach: &Attach) -> Option<Finding> {
+    let folder = attach.slurm_bin.as_ref().filter(|folder| !folder.join("scontrol").exists())?;
+    let finding = Finding::obstacle("slurmctld", format!("{} has no scontrol", folder.display()));
+    Some(finding.advising("Correct `slurm_bin`, or take it out."))
 }
 
 fn port_in_use(attach: &Attach) -> Option<Finding> {
