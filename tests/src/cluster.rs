@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Lab, wait_for, wait_for_words, wait_until};
+use crate::{Lab, wait_for, wait_until};
 
 pub const NEW_MUNGE_KEY: &str =
     "cd /etc/munge; head -c 64 /dev/urandom >new; chown munge: new; chmod 600 new; mv new munge.key";
@@ -112,7 +112,7 @@ impl Lab {
     #[track_caller]
     pub fn reboot_controller(&self, how: &str) {
         self.act(how, "controller");
-        wait_for_words("\"ready\": true", || self.root("oneburst status --json || true"));
+        self.wait_until_ready();
     }
 
     #[track_caller]

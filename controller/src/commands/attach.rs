@@ -172,7 +172,7 @@ async fn attach(Examination { setup, site, enrolment }: Examination, is_agreed: 
         setup.accept()?;
         let mut slurmctld = AttachedSlurmctld::new(&setup)?;
         if slurmctld.own_file().pools().is_empty() || site.earlier.shapes().is_empty() {
-            slurmctld.write(content.clone())?;
+            slurmctld.begin_with(content.clone()).await?;
         }
         agent_service::start().await?;
     }

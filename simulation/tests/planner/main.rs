@@ -4,6 +4,7 @@ mod clouds;
 mod invariants;
 mod rules;
 mod scenarios;
+mod site;
 mod structure;
 
 use oneburst_cluster::ClusterFile;

@@ -338,8 +338,13 @@ impl AttachedSlurmctld {
         anyhow!(cause)
     }
 
-    /// The text must have been tried.
-    pub fn write(&mut self, text: OwnFile) -> anyhow::Result<()> {
+    /// Writes a file that has been tried, having noted what slurmctld runs with while that can still be told.
+    pub async fn begin_with(&mut self, text: OwnFile) -> anyhow::Result<()> {
+        self.read().await?;
+        self.write(text)
+    }
+
+    fn write(&mut self, text: OwnFile) -> anyhow::Result<()> {
         files::write(self.attach.slurm_conf.with_file_name(OWN_FILE), &text.0, PUBLIC)?;
         (self.record.written, self.record.is_undistributed) = (text, true);
         self.record.save()

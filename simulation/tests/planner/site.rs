@@ -1,0 +1,139 @@
+//! The planner on a site's own Slurm.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use oneburst_model::VmId;
+use oneburst_planner::{Action, LearnedShape, Memory, Plan, Queue, Snapshot, plan};
+use oneburst_simulation::{World, slurm};
+use oneburst_slurm::{Job, JobId, JobState, Node, Partition, Request};
+
+use crate::world;
+
+/// Two static nodes in `batch`, and the pool `cloud`, which has no VM yet. All have two CPUs.
+struct Site {
+    world: World,
+    memory: Memory,
+    nodes: Vec<Node>,
+    jobs: Vec<Job>,
+}
+
+impl Site {
+    fn new(burst_after: &str) -> Self {
+        let mut world = world(&format!("pools.cloud = {{ max = 9, cpus = 2, burst_after = '{burst_after}' }}"));
+        world.config.attach = Some(Default::default());
+        let pool = "cloud".parse().unwrap();
+        let shape = world.shape(&pool);
+        let nodes = ["site1", "site2"].map(|name| slurm::node(name, String::new(), shape.clone(), 0)).into();
+        world.shapes = [(pool.into(), LearnedShape { shape, from: VmId(0) })].into();
+        world.flow.tick(&world.faults);
+        Self { world, memory: Memory::default(), nodes, jobs: Vec::new() }
+    }
+
+    /// A job of whole nodes.
+    fn submit(&mut self, partitions: &str, nodes: u32) -> &mut Job {
+        let request = Request {
+            partitions: partitions.split(',').map(Into::into).collect(),
+            min_nodes: nodes,
+            tasks: 2 * nodes,
+            ..Request::default()
+        };
+        let (id, submitted) = (JobId(self.jobs.len() as u32 + 1), self.world.now.secs());
+        self.jobs.push(Job { id, priority: 1, submitted, request: Arc::new(request), ..Job::default() });
+        self.jobs.last_mut().unwrap()
+    }
+
+    fn occupy(&mut self, index: usize) {
+        self.nodes[index].allocated.cpus = 2;
+        let node = self.nodes[index].name.to_string();
+        let job = self.submit("batch", 1);
+        (job.state, job.nodes) = (JobState::Running, vec![node]);
+    }
+
+    fn plan_after(&mut self, seconds: u64) -> Plan {
+        let world = &mut self.world;
+        world.now = world.now + Duration::from_secs(seconds);
+        let now = world.clocks();
+        let open = |name: &str| Partition { name: name.into(), up: true, ..Partition::default() };
+        let partitions = vec![
+            Partition { nodes: "site[1-2]".into(), ..open("batch") },
+            Partition { node_sets: vec!["cloud".into()], ..open("cloud") },
+        ];
+        let (site_nodes, jobs) = (self.nodes.clone(), self.jobs.clone());
+        let snapshot = Snapshot {
+            cloud: Some(world.flow.service(world.roles.iter(), now.steady).listing()),
+            pools: Some(world.pools.clone()),
+            queue: Some(Queue { read_at: now.steady, site_nodes, jobs, partitions, ..Queue::default() }),
+            shapes: world.shapes.clone(),
+            ..Snapshot::default()
+        };
+        let plan = plan(&snapshot, &world.config, &self.memory, now);
+        self.memory = plan.memory.clone();
+        plan
+    }
+
+    fn wanted_after(&mut self, seconds: u64) -> u32 {
+        self.plan_after(seconds).summary.unwrap().pools[0].wanted
+    }
+}
+
+#[test]
+fn only_what_the_sites_free_nodes_cannot_hold_gets_vms() {
+    let mut site = Site::new("0s");
+    site.occupy(0);
+    let wanted = ["batch,cloud", "batch,cloud", "batch", "cloud"].map(|partitions| {
+        site.submit(partitions, 1);
+        site.wanted_after(0)
+    });
+    assert_eq!(wanted, [0, 1, 1, 2]);
+}
+
+#[test]
+fn a_job_of_the_sites_that_is_ahead_takes_the_free_node_first() {
+    let mut site = Site::new("0s");
+    site.submit("batch", 2).priority = 9;
+    site.submit("batch,cloud", 1);
+    assert_eq!(site.wanted_after(0), 1);
+}
+
+#[test]
+fn burst_after_holds_back_only_a_job_that_the_site_could_run() {
+    let mut site = Site::new("10m");
+    (0..2).for_each(|index| site.occupy(index));
+    site.submit("batch,cloud", 2);
+    assert_eq!(site.wanted_after(0), 0);
+    site.submit("batch,cloud", 3);
+    site.submit("cloud", 1);
+    assert_eq!([site.wanted_after(599), site.wanted_after(1)], [4, 6]);
+}
+
+#[test]
+fn a_job_bursts_past_nodes_that_are_drained_or_that_slurm_does_not_give_it() {
+    let mut site = Site::new("0s");
+    site.submit("batch,cloud", 2);
+    assert_eq!([site.wanted_after(0), site.wanted_after(5), site.wanted_after(120)], [0, 0, 2]);
+
+    let mut site = Site::new("0s");
+    site.nodes[0].state.drain = true;
+    site.submit("batch,cloud", 2);
+    assert_eq!(site.wanted_after(0), 2);
+}
+
+#[test]
+fn whatever_befalls_the_sites_nodes_and_jobs_the_only_step_is_to_grow() {
+    for seed in 0..200 {
+        let (mut site, mut rng) = (Site::new("0s"), Rng::with_seed(seed));
+        for _ in 0..8 {
+            let (now, node) = (site.world.now.secs(), &mut site.nodes[rng.usize(..2)]);
+            (node.state.down, node.state.drain, node.state.silent) = (rng.bool(), rng.bool(), rng.bool());
+            node.reason = rng.choice(["", "Not responding", "oneburst: idle"]).unwrap().into();
+            let job = site.submit(rng.choice(["batch", "batch,cloud"]).unwrap(), rng.u32(1..4));
+            job.reason = rng.choice(["BeginTime", "BadConstraints", "launch failed requeued held"]).unwrap().into();
+            (job.restarts, job.priority, job.eligible) = (rng.u32(..3), rng.u32(..2), Some(now + rng.u64(..2) * 120));
+            for step in site.plan_after(rng.u64(..40)).steps {
+                assert!(matches!(step.action, Action::Grow { .. }), "seed {seed}: {:?}", step.action);
+            }
+        }
+    }
+}
