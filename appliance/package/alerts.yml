@@ -26,6 +26,16 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A booking has begun and lacks {{ $value }} nodes."
+      - alert: OneburstBudgetSpent
+        expr: oneburst_over_budget == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The month's budget is spent, so no job starts on a VM. See `oneburst usage`.
+      - alert: OneburstBudgetLow
+        expr: oneburst_month_cost >= 0.8 * oneburst_monthly_budget and oneburst_over_budget == 0
+        labels: {severity: warning}
+        annotations:
+          summary: Four fifths of the month's budget are spent. See `oneburst usage`.
       - alert: OneburstPoolFailing
         expr: avg_over_time(oneburst_pool_backing_off[30m]) > 0.5
         labels: {severity: warning}

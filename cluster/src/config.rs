@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::clouds::{Clouds, VmSettings};
 use crate::values::{self, Size, Text};
-use crate::{Attach, Dashboard, Mount};
+use crate::{Attach, Budget, Dashboard, Mount, Schedule, Zone, budget};
 
 /// Slurm holds 65,536 nodes at most, and a pool at its `max` has a placeholder beside every worker.
 const MAX_WORKERS: u64 = 30_000;
@@ -36,6 +36,8 @@ pub struct Config {
     pub mounts: Vec<Mount>,
     /// With it, Slurm is the site's own, and oneburst only adds VMs to it.
     pub attach: Option<Attach>,
+    pub budget: Budget,
+    pub time_zone: Zone,
 }
 
 impl Default for Config {
@@ -52,6 +54,8 @@ impl Default for Config {
             dashboard: Dashboard::default(),
             mounts: Vec::new(),
             attach: None,
+            budget: Budget::default(),
+            time_zone: Zone::default(),
         }
     }
 }
@@ -70,6 +74,8 @@ impl std::fmt::Debug for Config {
             .field("dashboard", &self.dashboard.listen)
             .field("mounts", &self.mounts)
             .field("attach", &self.attach)
+            .field("budget", &self.budget)
+            .field("time_zone", &self.time_zone)
             .finish()
     }
 }
@@ -79,7 +85,7 @@ impl std::fmt::Debug for Config {
 pub struct Pool {
     #[serde(deserialize_with = "values::count")]
     pub min: u32,
-    /// A pool without one is scaled by hand. With clouds, it is `min` unless set.
+    /// A pool without one is scaled by hand. With clouds, it is the highest `min` unless set.
     #[serde(deserialize_with = "values::some_count")]
     pub max: Option<u32>,
     #[serde(deserialize_with = "values::duration")]
@@ -109,13 +115,17 @@ pub struct Pool {
     pub clouds: Vec<CloudName>,
     #[serde(rename = "in")]
     pub in_cloud: BTreeMap<CloudName, VmSettings>,
+    /// What an hour of one VM costs.
+    #[serde(deserialize_with = "budget::amount")]
+    pub price: f64,
+    pub schedule: Vec<Schedule>,
     /// Takes the pool of an earlier layer away. It is never set in a finished configuration.
     #[serde(deserialize_with = "values::flag")]
     pub remove: bool,
 }
 
 impl Pool {
-    pub(crate) const KEYS: [&str; 14] = [
+    pub(crate) const KEYS: [&str; 15] = [
         "min",
         "max",
         "idle_timeout",
@@ -129,6 +139,7 @@ impl Pool {
         "template",
         "image",
         "clouds",
+        "price",
         "remove",
     ];
 
@@ -155,6 +166,8 @@ impl Default for Pool {
             image: None,
             clouds: Vec::new(),
             in_cloud: BTreeMap::new(),
+            price: 1.0,
+            schedule: Vec::new(),
             remove: false,
         }
     }
@@ -265,7 +278,7 @@ impl Config {
         } else if let Some(other) = pool.features.iter().find_map(|feature| other_pool(feature.as_str())) {
             Err(format!("the feature `{other}` would put its nodes in the partition of pool {other}; rename one"))
         } else {
-            self.check_clouds_of(pool)
+            pool.check_schedule().and_then(|()| self.check_clouds_of(pool))
         }
     }
 }

@@ -135,6 +135,8 @@ fn key_of(variable: &str) -> Result<Option<String>, String> {
         format!("slurm.{keyword}")
     } else if let Some(key) = lower.strip_prefix("dashboard_") {
         format!("dashboard.{key}")
+    } else if let Some(key) = lower.strip_prefix("budget_") {
+        format!("budget.{key}")
     } else if let Some((partition, keyword)) = lower.strip_prefix("partitions_").and_then(|it| it.rsplit_once('_')) {
         format!("partitions.{partition}.{keyword}")
     } else {

@@ -1,6 +1,7 @@
 //! The cluster file: one TOML file that describes a cluster, and the layers that the controller puts on top of it.
 
 mod attach;
+mod budget;
 mod clouds;
 mod config;
 mod dashboard;
@@ -10,9 +11,12 @@ mod inputs;
 mod layers;
 mod mount;
 mod placing;
+mod schedule;
 mod values;
+mod zone;
 
 pub use attach::{Attach, has_attach_table};
+pub use budget::Budget;
 pub use clouds::{Cloud, Clouds, VmSettings};
 pub use config::{Config, Partition, Pool, Settings};
 pub use dashboard::Dashboard;
@@ -23,4 +27,6 @@ pub use layers::{
 };
 pub use mount::Mount;
 pub use oneburst_model::{CONTROLLER_ROLE, CloudName, CpuBind, Feature, NameError, PoolName, host_name};
+pub use schedule::{Schedule, WeeklyHours};
 pub use values::Size;
+pub use zone::Zone;

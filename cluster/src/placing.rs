@@ -53,7 +53,7 @@ impl Config {
     /// Fills in what a pool leaves to the clouds.
     pub(crate) fn complete_pools(&mut self) {
         for pool in self.pools.values_mut().filter(|_| !self.clouds.is_empty()) {
-            pool.max.get_or_insert(pool.min);
+            pool.max = pool.max.or(Some(pool.highest_min()));
             if pool.clouds.is_empty() {
                 pool.clouds = self.clouds.iter().map(|(name, _)| name.clone()).collect();
             }

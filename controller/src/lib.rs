@@ -11,3 +11,4 @@ pub mod provider;
 pub mod serve;
 pub mod slurmctld;
 pub mod store;
+mod usage;

@@ -32,6 +32,8 @@ pub struct Snapshot {
     /// The VMs that may mount the controller's `/home`.
     pub exports: BTreeSet<VmId>,
     pub orders: BTreeMap<PoolName, Orders>,
+    /// Whether the month's budget has run out.
+    pub over_budget: bool,
     /// The steps that have ended since the last plan.
     pub results: Vec<StepResult>,
     /// The steps that have not ended yet: they wait their turn, or an answer.

@@ -35,6 +35,8 @@ pub enum Event {
     End(Fault),
     Pause(usize),
     Refresh(usize),
+    /// The budget runs out, or is raised.
+    Budget(bool),
     /// The controller dies after that many steps of its next plan that has any, and loses its state file or not.
     ControllerDies(usize, bool),
     /// slurmctld ends, and the agent starts it again.
@@ -51,6 +53,7 @@ pub struct World {
     pub slurm: Slurm,
     pub faults: BTreeSet<Fault>,
     pub orders: BTreeMap<PoolName, Orders>,
+    pub over_budget: bool,
     pub shapes: Shapes,
     /// The service's roles. At first they are the pools of the configuration.
     pub roles: BTreeSet<PoolName>,
@@ -80,6 +83,7 @@ impl World {
             slurm: Slurm::default(),
             faults: BTreeSet::new(),
             orders: BTreeMap::new(),
+            over_budget: false,
             shapes: Shapes::new(),
             roles: pools.clone(),
             foreign_roles: BTreeSet::new(),
@@ -151,6 +155,7 @@ impl World {
             }
             Event::Start(fault) => drop(self.faults.insert(fault)),
             Event::End(fault) => drop(self.faults.remove(&fault)),
+            Event::Budget(is_spent) => self.over_budget = is_spent,
             Event::Pause(index) => self.orders.entry(pool(index)).or_default().paused ^= true,
             Event::Refresh(index) => {
                 let refresh =
@@ -289,6 +294,7 @@ impl World {
             shapes: self.shapes.clone(),
             exports: self.exports.clone().unwrap_or_default(),
             orders: self.orders.clone(),
+            over_budget: self.over_budget,
             results: std::mem::take(&mut self.results),
             under_way: Vec::new(),
         }

@@ -9,10 +9,12 @@ mod cluster;
 mod lab;
 pub mod release;
 pub mod soak;
+mod usage;
 mod workstation;
 
 pub use cluster::{Job, Node, Vm};
 pub use lab::Lab;
+pub use usage::VmSeconds;
 pub use workstation::Workstation;
 
 use std::time::{Duration, Instant};

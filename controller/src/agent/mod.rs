@@ -31,13 +31,14 @@ use crate::config::slurm_files::{STATE_DIR, SlurmFiles};
 use crate::provider::direct::{self, Direct};
 use crate::provider::oneflow::OneFlow;
 use crate::provider::{Executor, Provider};
-use crate::serve::dashboard::Dashboard;
+use crate::serve::dashboard::{Dashboard, Privacy};
 use crate::serve::socket::{self, CommandSocket, Request};
 use crate::slurmctld::attached::AttachedSlurmctld;
 use crate::slurmctld::managed::ManagedSlurmctld;
 use crate::slurmctld::{QueueObserver, Slurmctld};
 use crate::store::report::Report;
 use crate::store::{self, attachment, state};
+use crate::usage::{self, Meter};
 use context_watch::ContextWatch;
 use identity::Identity;
 use journal::Journal;
@@ -142,6 +143,7 @@ struct Agent<P> {
     /// What came of steps that the next plan has yet to hear of.
     results: Vec<StepResult>,
     journal: Journal,
+    meter: Meter,
     state_files: StateFiles,
     pace: Pace,
 
@@ -181,6 +183,7 @@ impl<P: Provider> Agent<P> {
             memory: state::load(Path::new(store::DIR), clock::now()),
             results: Vec::new(),
             journal: Journal::new(store::DIR),
+            meter: Meter::open(usage::record::DIR, clock::now()),
             commands: CommandSocket::listen(&socket::path())?,
             dashboard: Dashboard::start(&setup)?,
             report: Report { cluster: setup.config.name.clone(), source: P::SOURCE.to_owned(), ..Report::default() },
@@ -236,9 +239,13 @@ impl<P: Provider> Agent<P> {
         }
         self.provider.publish_problem(self.problems.first().map(|problem| problem.text.as_str()));
 
-        let snapshot = self.take_snapshot(queue);
+        let mut snapshot = self.take_snapshot(queue);
         let now = clock::now();
+        self.report.spending = self.meter.count(&snapshot, &self.setup.config, now);
+        snapshot.over_budget = self.report.spending.over_budget;
         let mut plan = plan(&snapshot, &self.setup.config, &self.memory, now);
+        let is_private = Privacy::from_setting(&self.private_data()).usage;
+        self.meter.follow(&plan, &snapshot, &self.setup.config, is_private, now);
         self.executor.review(&plan.withdrawn);
         let has_new_steps = self.apply(&mut plan, snapshot.queue.as_ref(), now).await;
         if plan.summary.is_some() {

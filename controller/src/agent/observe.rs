@@ -54,6 +54,7 @@ impl<P: Provider> Agent<P> {
             queue: queue.ok(),
             slurmctld: Some(self.slurmctld.status()),
             orders: orders::load(Path::new(store::DIR), pools.iter().flatten()),
+            over_budget: false,
             pools,
             shapes: self.slurmctld.shapes(),
             preemptible: self.queue.preemptible().clone(),

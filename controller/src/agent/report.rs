@@ -21,6 +21,14 @@ impl<P: Provider> Agent<P> {
         replace_reading(P::SOURCE, &mut self.report.onegate, Reading { read_at_ms, error: cloud.error.clone() });
     }
 
+    /// Slurm's `PrivateData`. A site's data stay private for as long as its setting is not known.
+    pub(super) fn private_data(&self) -> String {
+        match self.slurmctld.attached() {
+            Some(site) => site.live().map_or("all", |live| live.get("PrivateData").unwrap_or_default()).to_owned(),
+            None => self.setup.site().get("PrivateData").unwrap_or_default().to_owned(),
+        }
+    }
+
     pub(super) fn write_report(&mut self, mut plan: Plan) {
         match &plan.summary {
             Some(summary) => self.report.summary.clone_from(summary),
@@ -30,12 +38,9 @@ impl<P: Provider> Agent<P> {
         self.report.summary.ready &= publication.is_readable;
 
         let mut problems = std::mem::take(&mut self.problems);
-        let mut private_data = self.setup.site().get("PrivateData");
         if let Some(site) = self.slurmctld.attached() {
             self.report.summary.ready &= site.is_ready();
             self.report.partitions = self.queue.partitions_with_vms().cloned();
-            // What is private stays so for as long as that is not known.
-            private_data = site.live().map_or(Some("jobs,nodes,reservations"), |live| live.get("PrivateData"));
             site.live()
                 .and_then(|live| live.get("ClusterName"))
                 .inspect(|name| self.report.cluster = (*name).to_owned());
@@ -48,18 +53,20 @@ impl<P: Provider> Agent<P> {
         let own = [self.journal.take_error(), publication.refusal, self.dashboard.trouble()];
         problems.extend(own.into_iter().flatten().map(Problem::new));
         problems.extend(self.state_files.reports(true).map(Problem::new));
+        problems.extend(self.meter.problems().chain(self.report.spending.problem().map(Problem::new)));
         problems.append(&mut plan.problems);
         let is_new = |problem: &&Problem| self.earlier_problems.iter().all(|old| old.subject != problem.subject);
         problems.iter().filter(is_new).for_each(|problem| tracing::warn!("{}", problem.text));
         self.report.problems = problems.iter().map(|problem| problem.text.clone()).collect();
         self.earlier_problems = problems;
         self.report.warnings = self.setup.ignored.iter().cloned().chain(self.state_files.reports(false)).collect();
+        self.report.warnings.extend(self.report.spending.warning());
 
         self.report.written_at_ms = clock::wall();
         if let Err(error) = self.report.save().and_then(|()| report::save_explanations(&plan.explanations)) {
             tracing::warn!("{error:#}");
         }
-        self.dashboard.show(&self.setup, private_data.unwrap_or_default(), &self.report, plan);
+        self.dashboard.show(&self.setup, &self.private_data(), &self.report, plan);
     }
 }
 

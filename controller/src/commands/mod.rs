@@ -12,6 +12,7 @@ mod pool;
 mod reserve;
 mod screen;
 mod status;
+mod usage;
 mod why;
 
 use std::io::Write;
@@ -64,6 +65,8 @@ enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Show the VM-hours and the cost of the workers, by pool, user or account
+    Usage(usage::Args),
     /// Read Slurm and the cloud, and show what the controller would do now. It changes nothing
     #[command(after_help = "Example:\n  sudo oneburst plan")]
     Plan {
@@ -150,6 +153,7 @@ impl Cli {
             Command::Doctor(options) => return doctor::run(&options).await,
             Command::Why { job, format } => why::answer(&job, format).await?,
             Command::Events { last, format } => events::list(last, format)?,
+            Command::Usage(args) => usage::show(args).await?,
             Command::Plan { source, format } => plan::show(&source, format).await?,
             Command::Pool(command) => command.run()?,
             Command::Config(command) => return command.run().await,

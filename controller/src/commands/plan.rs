@@ -18,6 +18,7 @@ use crate::provider::direct::{self, Direct};
 use crate::provider::oneflow::OneFlow;
 use crate::slurmctld::QueueObserver;
 use crate::slurmctld::attached::AttachedSlurmctld;
+use crate::store::report::Report;
 use crate::store::{self, attachment, orders, state};
 
 /// A missing VM takes three readings to be noticed, suspected and confirmed.
@@ -61,6 +62,7 @@ async fn next_steps(provider: impl Provider, setup: &Setup) -> anyhow::Result<Ve
             queue: Some(observer.read().await?),
             cloud: Some(provider.read_everything().await?),
             orders: orders::load(dir, pools.iter().flatten()),
+            over_budget: Report::load().is_ok_and(|report| report.spending.over_budget),
             pools,
             shapes,
             preemptible: observer.preemptible().clone(),

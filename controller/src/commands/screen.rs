@@ -5,7 +5,7 @@ use oneburst_model::{Time, count, roughly};
 use oneburst_planner::{BookingSummary, PoolSummary};
 
 use crate::health::Status;
-use crate::store::report::{Reading, Report};
+use crate::store::report::{Reading, Report, Spending};
 
 #[derive(Clone, Copy)]
 pub struct Screen {
@@ -70,10 +70,12 @@ fn sections(status: &Status, now: Time) -> Vec<Section> {
         .zip(summary.service_state.as_ref())
         .filter(|_| status.report.has_a_service())
         .map(|(id, state)| format!(", service {id} is {state}"));
-    let top = vec![
+    let mut top = vec![
         format!("Cluster {cluster} is {}{}.", status.verdict(), service.unwrap_or_default()),
         format!("{source} was read {}, Slurm {}.", age(onegate), age(slurm)),
     ];
+    let Spending { month_cost, monthly_budget, .. } = status.report.spending;
+    top.extend(monthly_budget.map(|limit| format!("This month has cost {month_cost:.2}, of a budget of {limit}.")));
     let mut sections = vec![Section { head: top, items: Vec::new(), shown: 0 }];
     let mut add = |head: String, items| sections.push(Section { head: vec![String::new(), head], items, shown: 0 });
     if !summary.pools.is_empty() {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use humantime::format_duration;
-use oneburst_cluster::{Config, Feature, Mount, VmSettings};
+use oneburst_cluster::{Config, Feature, Mount, Schedule, VmSettings};
 use similar::TextDiff;
 
 use super::slurm_files::{SLURM_DIR, SlurmFiles};
@@ -20,10 +20,13 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
         ("name".to_owned(), config.name.clone()),
         ("accounting".to_owned(), config.accounting.to_string()),
         ("grow_before_preempting".to_owned(), config.grow_before_preempting.to_string()),
+        ("time_zone".to_owned(), config.time_zone.to_string()),
         ("dashboard.listen".to_owned(), config.dashboard.place()),
     ]);
     flat.extend(config.dashboard.token.clone().map(|token| (TOKEN.to_owned(), token)));
+    flat.extend(config.budget.monthly.map(|limit| ("budget.monthly".to_owned(), limit.to_string())));
     for (name, pool) in &config.pools {
+        let schedule: Vec<_> = pool.schedule.iter().map(Schedule::to_string).collect();
         let features: Vec<_> = pool.features.iter().map(Feature::as_str).collect();
         let values = [
             ("min", Some(pool.min.to_string())),
@@ -32,6 +35,8 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
             ("boot_timeout", Some(format_duration(pool.boot_timeout).to_string())),
             ("burst_after", config.attach.as_ref().map(|_| format_duration(pool.burst_after).to_string())),
             ("features", Some(features.join(",")).filter(|list| !list.is_empty())),
+            ("price", Some(pool.price.to_string())),
+            ("schedule", Some(schedule.join("; ")).filter(|list| !list.is_empty())),
             ("cpu_bind", pool.cpu_bind.map(|bind| bind.as_str().to_owned())),
         ];
         flat.extend(values.into_iter().filter_map(|(key, value)| Some((format!("pools.{name}.{key}"), value?))));

@@ -23,6 +23,8 @@ pub struct Report {
     pub slurm: Reading,
     #[serde(flatten)]
     pub summary: Summary,
+    #[serde(default)]
+    pub spending: Spending,
     pub problems: Vec<String>,
     /// What is worth knowing, and does not make the cluster degraded.
     #[serde(default)]
@@ -37,6 +39,33 @@ pub struct Reading {
     /// When the last reading that succeeded was taken.
     pub read_at_ms: Option<Time>,
     pub error: Option<String>,
+}
+
+/// What the workers have cost in this calendar month.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spending {
+    pub month_cost: f64,
+    pub monthly_budget: Option<f64>,
+    pub over_budget: bool,
+}
+
+impl Spending {
+    const WARNING_SHARE: f64 = 0.8;
+
+    pub fn warning(&self) -> Option<String> {
+        let limit = self.monthly_budget.filter(|limit| self.month_cost >= limit * Self::WARNING_SHARE)?;
+        let text =
+            format!("four fifths of the month's budget of {limit} are spent; at its end every worker is drained");
+        (!self.over_budget).then_some(text)
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        let limit = self.monthly_budget.filter(|_| self.over_budget)?;
+        Some(format!(
+            "the month's budget of {limit} is spent, so workers go when their jobs end, and none is booted before next \
+             month. See `oneburst usage`, and raise `monthly` under [budget] to go on"
+        ))
+    }
 }
 
 fn onegate() -> String {

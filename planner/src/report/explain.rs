@@ -56,6 +56,13 @@ pub(crate) fn explain(view: &View, demand: &Demand, memory: &Memory) -> Explanat
 
 fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
     match wait {
+        Wait::Reservation(..) | Wait::Learning(_) | Wait::Booting { .. } | Wait::Full { .. } | Wait::HiddenLimit
+            if view.pools.iter().any(|pool| pool.is_over_budget) =>
+        {
+            "Boots nothing: the cluster's budget for the month is spent. It waits for the next month, or for the \
+             administrator to raise the budget."
+                .into()
+        }
         Wait::Held(reason) => format!("Held ({}). It boots nothing until `scontrol release`.", printable(reason)),
         Wait::Dependency(on) => {
             format!("Waits for other jobs ({}), and boots nothing until they allow it.", printable(on))

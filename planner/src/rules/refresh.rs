@@ -1,4 +1,5 @@
-//! Replaces a pool's VMs a few at a time, so that a new image rolls out under a running queue.
+//! Replaces a pool's VMs a few at a time, so that a new image rolls out under a running queue, and lets unwanted
+//! ones go all at once.
 
 use oneburst_model::Mark;
 
@@ -8,7 +9,6 @@ use crate::draft::Draft;
 use crate::view::{Phase, PoolView, View, Worker};
 
 const REFRESHED: &str = "its pool is being refreshed";
-const DETACHING: &str = "oneburst is being detached";
 
 pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
     for pool in &mut view.pools {
@@ -22,12 +22,12 @@ pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
             if !pool.must_replace(worker) || pool.orders.paused || worker.held {
                 draft.step(Action::Resume { node: node.name.clone() }, "it is not to be replaced for now");
             } else if !worker.has_work() && worker.is_in_sight {
-                let reason = if worker.subpool.is_some() { REFRESHED } else { cause_of_removal(pool) };
+                let reason = if pool.is_unwanted(worker) { cause_of_removal(pool) } else { REFRESHED };
                 decide_to_terminate(pool, index, reason, &mut draft.memory);
             }
         }
-        drain_removed(pool, draft);
-        end_unusable_if_retiring(pool, draft);
+        drain_unwanted(pool, draft);
+        end_unusable(pool, draft);
         // While new VMs fail, the old ones are all there is.
         if pool.orders.refresh.is_some() && !pool.orders.paused && !pool.has_failure(&draft.memory) {
             drain_next(pool, draft);
@@ -35,30 +35,42 @@ pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
     }
 }
 
-/// All the nodes of a pool or a cloud that was removed stop taking jobs at once.
-fn drain_removed(pool: &mut PoolView, draft: &mut Draft) {
-    let is_due = |it: &&Worker| it.subpool.is_none() && it.phase == Phase::Usable && it.mark.is_none() && !it.held;
+/// All unwanted nodes stop taking jobs at once. One that is drained as idle would be resumed for a waiting job.
+fn drain_unwanted(pool: &mut PoolView, draft: &mut Draft) {
+    let is_open = |it: &Worker| it.mark.is_none() || (pool.is_over_budget && it.mark == Some(Mark::Idle));
+    let is_due = |it: &&Worker| pool.is_unwanted(it) && it.phase == Phase::Usable && is_open(it) && !it.held;
     let due: Vec<_> = pool.workers.iter().filter(is_due).filter(|_| !pool.orders.paused).map(|it| it.id).collect();
     for vm in due {
         pool.drain(vm, Mark::Outdated, cause_of_removal(pool), draft);
     }
 }
 
-/// Nobody will look after such a VM once oneburst is detached, so an administrator's drain does not keep it.
-fn end_unusable_if_retiring(pool: &mut PoolView, draft: &mut Draft) {
-    use Phase::{AdministratorDrained, NotResponding, Off, SlurmDrained};
-    for index in (0..pool.workers.len()).filter(|_| pool.orders.retiring).collect::<Vec<_>>() {
+/// Nobody will look after such a VM once oneburst is detached, and nothing pays for it once the budget has run out. So
+/// an administrator's drain does not keep it.
+fn end_unusable(pool: &mut PoolView, draft: &mut Draft) {
+    use Phase::{AdministratorDrained, NotResponding, Off, SlurmDrained, Starting, Unjoined};
+    for index in 0..pool.workers.len() {
         let worker = &pool.workers[index];
-        let is_unusable = matches!(worker.phase, AdministratorDrained | SlurmDrained | NotResponding | Off);
-        if is_unusable && !worker.has_work() && worker.is_in_sight {
-            decide_to_terminate(pool, index, DETACHING, &mut draft.memory);
+        let must_go = match worker.phase {
+            AdministratorDrained | SlurmDrained | NotResponding | Off if pool.orders.retiring => true,
+            AdministratorDrained | SlurmDrained | NotResponding | Off | Starting | Unjoined => {
+                pool.is_over_budget && !worker.held
+            }
+            _ => false,
+        };
+        if must_go && !worker.has_work() && worker.is_in_sight {
+            decide_to_terminate(pool, index, cause_of_removal(pool), &mut draft.memory);
         }
     }
 }
 
-/// Why a VM that its pool has no place for is to go.
+/// Why an unwanted VM is to go.
 pub(super) fn cause_of_removal(pool: &PoolView) -> &'static str {
-    if pool.orders.retiring { DETACHING } else { "its pool or its cloud was removed" }
+    match (pool.orders.retiring, pool.is_over_budget) {
+        (true, _) => "oneburst is being detached",
+        (_, true) => "the month's budget is spent",
+        _ => "its pool or its cloud was removed",
+    }
 }
 
 /// VMs that a pool which is scaled by hand has given up to the refresh, and must get back.

@@ -48,6 +48,8 @@ pub(crate) struct PoolView<'a> {
     /// The preferred one first. A pool that has been removed has none.
     pub subpools: Vec<SubpoolView<'a>>,
     pub orders: Orders,
+    /// Every VM goes when its jobs end, and none is asked for.
+    pub is_over_budget: bool,
     pub workers: Vec<Worker<'a>>,
     /// What the pool's bookings still lack.
     pub slots: Vec<Slot<'a>>,
@@ -105,9 +107,14 @@ impl<'a> PoolView<'a> {
         self.orders.refresh.is_some_and(|refresh| vm <= refresh.up_to)
     }
 
-    /// Whether the VM must go as soon as its jobs end: for a refresh, or since its pool or its cloud was removed.
+    /// Whether the VM must go as soon as its jobs end: for a refresh, or since it is unwanted.
     pub fn must_replace(&self, worker: &Worker) -> bool {
-        worker.subpool.is_none() || self.is_outdated(worker.id)
+        self.is_unwanted(worker) || self.is_outdated(worker.id)
+    }
+
+    /// Whether the VM's pool or its cloud was removed, or the budget has run out.
+    pub fn is_unwanted(&self, worker: &Worker) -> bool {
+        worker.subpool.is_none() || self.is_over_budget
     }
 
     /// Whether the VM was made from other settings than its subpool has now.
@@ -172,8 +179,10 @@ impl<'a> View<'a> {
         let mut pools = Vec::new();
         for name in pool_names {
             let Some(role) = cloud.roles.get(name.as_str()) else { continue };
-            let orders = snapshot.orders.get(name).copied().unwrap_or_default();
-            let (settings, subpools) = match config.pool(name.as_str()).filter(|_| !orders.retiring) {
+            let is_over_budget = snapshot.over_budget;
+            let mut orders = snapshot.orders.get(name).copied().unwrap_or_default();
+            orders.paused &= !is_over_budget;
+            let (mut settings, mut subpools) = match config.pool(name.as_str()).filter(|_| !orders.retiring) {
                 None if !cloud.clouds.is_empty() => (Pool { max: Some(0), ..Pool::default() }, Vec::new()),
                 settings => {
                     let settings = settings.cloned().unwrap_or_default();
@@ -182,13 +191,21 @@ impl<'a> View<'a> {
                 }
             };
             let lead_time = slots::lead_time(memory, subpools.iter().map(|subpool| &subpool.name));
+            settings.min = settings.min_at(wall, lead_time, &config.time_zone);
+            let mut slots = slots::slots(&queue.reservations, name, &settings, wall + lead_time);
+            if is_over_budget {
+                settings.min = 0;
+                subpools.iter_mut().for_each(SubpoolView::close_for_the_budget);
+                slots.iter_mut().for_each(|slot| slot.due = false);
+            }
             let mut workers: Vec<_> =
                 role.vms.iter().map(|id| builder.worker(*id, true, nodes.remove(id), memory)).collect();
             for worker in &mut workers {
                 worker.subpool = subpools.iter().position(|subpool| subpool.name.cloud.as_ref() == worker.cloud);
                 // Twice the lead time, or a quicker boot than usual would let a VM go that was just booted for it.
                 let keeps = |it: &&Reservation| {
-                    settings.max.is_none() || !it.is_movable() || slots::begins_by(it, wall + lead_time * 2)
+                    let is_near = slots::begins_by(it, wall + lead_time * 2);
+                    settings.max.is_none() || !it.is_movable() || (is_near && !is_over_budget)
                 };
                 worker.held = worker.reservations.iter().any(keeps);
                 if is_kept_unjoined(worker, &settings, memory, now) {
@@ -199,9 +216,10 @@ impl<'a> View<'a> {
                 name,
                 role,
                 workers,
-                slots: slots::slots(&queue.reservations, name, &settings, wall + lead_time),
+                slots,
                 subpools,
                 orders,
+                is_over_budget,
                 is_attached: config.attach.is_some(),
                 settings,
             });

@@ -1,5 +1,7 @@
 //! A pool in one of its clouds. With a provider that does not tell clouds apart, each pool has just one subpool.
 
+use std::sync::LazyLock;
+
 use oneburst_cluster::Pool;
 use oneburst_model::{Moment, PoolName, Subpool, VmId};
 
@@ -42,6 +44,12 @@ impl<'a> SubpoolView<'a> {
             }
         };
         names.iter().map(view).collect()
+    }
+
+    pub fn close_for_the_budget(&mut self) {
+        static NO_VMS: LazyLock<Allowance> =
+            LazyLock::new(|| Allowance { vms: 0, cause: "the cluster's budget for the month is spent".to_owned() });
+        self.allowance = Some(&NO_VMS);
     }
 
     /// How many VMs may be asked of the cloud now, whatever the pool's `max`.

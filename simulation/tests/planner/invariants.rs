@@ -85,6 +85,7 @@ pub fn check_step(world: &World, snapshot: &Snapshot, action: &Action) {
         }
         Action::Grow { pool, from, to, .. } => {
             assert_eq!((world.flow.state(), world.flow.listed(pool)), (ServiceState::Running, *from), "{action}");
+            assert!(!snapshot.over_budget, "4: {action} past the budget");
             assert!(to > from, "{action} would switch the watchdog off, or end the oldest VMs");
         }
         Action::SetPools { pools } => assert!(pools.iter().eq(world.config.pools.keys()), "1: {action}"),
@@ -111,6 +112,7 @@ pub fn check_world(world: &World) {
 /// Ends every fault, does what only an administrator can, and gives the cluster time.
 fn calm_down(world: &mut World) {
     world.faults.clear();
+    world.over_budget = false;
     world.orders.values_mut().for_each(|orders| orders.paused = false);
     world.slurm.reservations.clear();
     for node in world.slurm.nodes.values_mut().filter(|node| is_someone_elses_drain(node)) {
@@ -217,6 +219,7 @@ fn event() -> impl Strategy<Value = Event> {
         5 => (0..accidents.len(), index).prop_map(move |(which, index)| accidents[which](index)),
         1 => (1..4_u32, 0..200_u64).prop_map(|(nodes, ahead)| Event::Book(nodes, ahead)),
         1 => Just(Event::SlurmctldCrashes),
+        1 => prop::bool::weighted(0.3).prop_map(Event::Budget),
         1 => fault.clone().prop_map(Event::Start),
         5 => fault.prop_map(Event::End),
         2 => (0..3_usize, any::<bool>()).prop_map(|(after, loses_state)| Event::ControllerDies(after, loses_state)),

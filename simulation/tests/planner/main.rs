@@ -1,6 +1,7 @@
 //! The planner, run against the simulation.
 
 mod clouds;
+mod cost;
 mod invariants;
 mod rules;
 mod scenarios;

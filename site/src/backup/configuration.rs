@@ -1,6 +1,6 @@
 //! The controller's layers of configuration as one file, which gives another controller the same settings.
 
-use oneburst_cluster::{Config, Pool, Settings};
+use oneburst_cluster::{Config, Pool, Schedule, Settings};
 use toml::{Table, Value};
 
 /// The configuration as one cluster file, less what belongs to one deployment: its clouds with their images and
@@ -15,6 +15,8 @@ pub fn as_one_file(config: &Config) -> String {
         ("name", config.name.as_str().into()),
         ("accounting", config.accounting.into()),
         ("grow_before_preempting", config.grow_before_preempting.into()),
+        ("time_zone", config.time_zone.to_string().into()),
+        ("budget", table(config.budget.monthly.map(|limit| ("monthly", limit.into())).into_iter())),
         ("pools", table(config.pools.iter().map(|(name, it)| (name, pool(it, !config.clouds.is_empty()))))),
         ("inputs", table(inputs.map(|(name, value)| (name, value.as_str().into())))),
         ("slurm", table(settings(&config.slurm))),
@@ -32,6 +34,8 @@ fn pool(pool: &Pool, with_size: bool) -> Value {
         ("idle_timeout", format!("{}s", pool.idle_timeout.as_secs()).into()),
         ("boot_timeout", format!("{}s", pool.boot_timeout.as_secs()).into()),
         ("features", list(&pool.features)),
+        ("price", pool.price.into()),
+        ("schedule", Value::Array(pool.schedule.iter().map(schedule).collect())),
     ];
     let (max, binding) =
         (pool.max.map(|max| ("max", max.into())), pool.cpu_bind.map(|it| ("cpu_bind", it.as_str().into())));
@@ -41,6 +45,11 @@ fn pool(pool: &Pool, with_size: bool) -> Value {
         Some(("gpus", pool.gpus.into())),
     ];
     table(always.into_iter().chain(max).chain(binding).chain(size.into_iter().flatten().filter(|_| with_size)))
+}
+
+fn schedule(schedule: &Schedule) -> Value {
+    let zone = schedule.time_zone.as_ref().map(|zone| ("time_zone", zone.to_string().into()));
+    table([("when", schedule.when.to_string().into()), ("min", schedule.min.into())].into_iter().chain(zone))
 }
 
 fn settings(settings: &Settings) -> impl Iterator<Item = (&str, Value)> {
@@ -68,6 +77,9 @@ mod tests {
             accounting = true
             pools.gpu = { min = 1, max = 4, idle_timeout = "90s", features = ["a"], cpu_bind = "core" }
             pools.fixed.min = 2
+            pools.day = { max = 2, price = 0.25, schedule = [{ when = "Fri 22-6", min = 2, time_zone = "Asia/Tokyo" }] }
+            time_zone = "Europe/Berlin"
+            budget.monthly = 500
             dashboard = { listen = "0.0.0.0:9000", token = "sixteen-letters-long" }
             inputs.ONEAPP_LDAP_ADMIN_PASSWORD = "007 \"$\\ é"
             mounts = [{ path = "/apps", source = "nas:/apps", options = "ro" }]

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
+use oneburst_tests::VmSeconds;
 use oneburst_tests::soak::{Footprint, Outcome, Soak};
+
+const LARGEST_USAGE_ERROR: f64 = 0.02;
 
 /// Injects faults into running clusters, and checks that no job or VM is lost
 #[derive(Parser)]
@@ -65,7 +68,21 @@ fn main() -> ExitCode {
         println!("  worker, seed {seed}: {}", series(&outcome.worker));
     }
 
+    println!("\nVM-seconds by `oneburst usage`, and by the emulator:");
+    for (seed, Outcome { vm_seconds, .. }) in seeds.iter().zip(&outcomes) {
+        let VmSeconds { by_oneburst, by_the_cloud } = vm_seconds;
+        println!("  seed {seed}: {by_oneburst:.0}, {by_the_cloud:.0} ({:+.2}%)", vm_seconds.excess() * 100.0);
+    }
+
     let mut verdict = ExitCode::SUCCESS;
+    let all = VmSeconds {
+        by_oneburst: outcomes.iter().map(|it| it.vm_seconds.by_oneburst).sum(),
+        by_the_cloud: outcomes.iter().map(|it| it.vm_seconds.by_the_cloud).sum(),
+    };
+    println!("  in all: {:+.2}%, where {}% is allowed", all.excess() * 100.0, LARGEST_USAGE_ERROR * 100.0);
+    if all.excess().abs() > LARGEST_USAGE_ERROR {
+        verdict = ExitCode::FAILURE;
+    }
     for (seed, outcome) in seeds.iter().zip(&outcomes).filter(|(_, it)| !it.judgement.violations.is_empty()) {
         println!("\nSeed {seed} has violations; its logs are in {}/seed-{seed}.", keep_in.display());
         outcome.judgement.violations.iter().for_each(|violation| println!("  {violation}"));

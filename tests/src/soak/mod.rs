@@ -19,8 +19,8 @@ pub use checker::Judgement;
 pub use faults::{DIRECT_SWITCHES, SWITCHES};
 pub use footprint::Footprint;
 
-use crate::Lab;
 use crate::attached::ACCOUNTING;
+use crate::{Lab, VmSeconds};
 use evidence::Evidence;
 use faults::Injector;
 use workload::Workload;
@@ -52,6 +52,7 @@ pub struct Outcome {
     /// Each round that ended in a state which OneGate cannot clear, and what an administrator did about it.
     pub interventions: Vec<String>,
     pub judgement: Judgement,
+    pub vm_seconds: VmSeconds,
     /// The controller agent's footprint after each round.
     pub controller: Vec<Footprint>,
     pub worker: Vec<Footprint>,
@@ -99,7 +100,8 @@ impl Soak<'_> {
             evidence.keep(&lab, &self.keep_in.join(format!("seed-{}", self.seed)));
         }
         let (jobs, vms, rounds) = (evidence.accepted.len(), evidence.vms.len(), faults.div_ceil(FAULTS_IN_A_ROUND));
-        Outcome { faults, jobs, vms, rounds, interventions, judgement, controller, worker }
+        let vm_seconds = lab.vm_seconds();
+        Outcome { faults, jobs, vms, rounds, interventions, judgement, vm_seconds, controller, worker }
     }
 }
 

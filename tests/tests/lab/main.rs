@@ -4,6 +4,7 @@ mod bookings;
 mod browsing;
 mod cloud_faults;
 mod commands;
+mod cost;
 mod dashboard;
 mod demand;
 mod direct;

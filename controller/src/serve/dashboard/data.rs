@@ -45,12 +45,15 @@ pub struct Privacy {
     pub jobs: bool,
     pub nodes: bool,
     pub reservations: bool,
+    /// Who has used how much.
+    pub usage: bool,
 }
 
 impl Privacy {
     pub fn from_setting(private_data: &str) -> Self {
         // Slurm looks for these stems anywhere in the value.
         let hides = |stem| private_data.to_ascii_lowercase().contains(stem) || private_data.eq_ignore_ascii_case("all");
-        Self { jobs: hides("job"), nodes: hides("node"), reservations: hides("reservation") }
+        let usage = ["job", "usage", "user", "account"].into_iter().any(hides);
+        Self { jobs: hides("job"), nodes: hides("node"), reservations: hides("reservation"), usage }
     }
 }

@@ -62,6 +62,13 @@ pub fn render(data: &DashboardData, now: Time) -> Result<String, std::fmt::Error
     let missing = summary.bookings.iter().filter(|it| it.start_ms <= now).map(|it| it.nodes - it.ready).sum::<u32>();
     metrics.gauge("booked_nodes_missing", "Nodes that bookings which have begun do not have", missing.into());
     add_pools(&mut metrics, &summary.pools);
+    metrics.gauge("month_cost", "What the workers have cost in this calendar month", report.spending.month_cost);
+    metrics.gauges(
+        "monthly_budget",
+        "The most that they may cost",
+        report.spending.monthly_budget.map(|it| (vec![], it)),
+    );
+    metrics.gauge("over_budget", "1 while the month's budget is spent", report.spending.over_budget.into());
 
     let seconds = data.history.totals.iter().flat_map(|(pool, used)| {
         [("busy", used.busy), ("idle", used.vms.saturating_sub(used.busy))]

@@ -23,7 +23,8 @@ use tokio::sync::watch;
 use crate::config::Setup;
 use crate::store;
 use crate::store::report::Report;
-use data::{DashboardData, Privacy, Shared};
+pub use data::Privacy;
+use data::{DashboardData, Shared};
 pub use history::History;
 
 /// The agent's end.

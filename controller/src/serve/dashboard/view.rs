@@ -91,7 +91,7 @@ impl View {
 
     /// Sentences name jobs, nodes and reservations freely, so each kind that may name a private one goes whole.
     fn hide_what_is_private(&mut self) {
-        let Privacy { jobs, nodes, reservations } = self.private;
+        let Privacy { jobs, nodes, reservations, .. } = self.private;
         let Report { summary, problems, .. } = &mut self.status.report;
         if jobs || reservations {
             self.jobs.clear();
