@@ -15,7 +15,7 @@ LABS_AT_ONCE ?= 8
 SOAK ?=
 # Options of oneburst-differential.
 DIFFERENTIAL ?=
-# The Debian suite of the lab's VMs: trixie has Slurm 24.11, and forky 26.05.
+# The Debian suite of the lab's VMs and of the image: trixie has Slurm 24.11, and forky 26.05.
 SUITE ?= trixie
 # Where real OpenNebula servers are installed, for test-opennebula and soak.
 OPENNEBULA ?=

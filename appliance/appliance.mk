@@ -5,6 +5,9 @@ PROGRAMS ?=
 MIRROR ?=
 ONE_CONTEXT ?=
 NVIDIA ?=
+PACKAGES ?=
+SETUP ?=
+SNAPSHOT ?=
 SCENARIO ?=
 BOOTS ?= 3
 
@@ -34,7 +37,8 @@ packages: rpm
 
 image: deb
 	appliance/image/build $(if $(MIRROR),--mirror '$(MIRROR)') $(if $(ONE_CONTEXT),--one-context '$(ONE_CONTEXT)') \
-		$(if $(filter 1 yes YES,$(NVIDIA)),--nvidia) $(DEB) $(IMAGE)
+		$(if $(filter 1 yes YES,$(NVIDIA)),--nvidia) $(if $(filter 1 yes YES,$(SNAPSHOT)),--snapshot) --suite '$(SUITE)' \
+		$(if $(PACKAGES),--packages '$(PACKAGES)') $(if $(SETUP),--setup '$(SETUP)') $(DEB) $(IMAGE)
 
 test-vm: image
 	appliance/package/build --revision 2 $(PACKED) $(NEWER_DEB)

@@ -12,6 +12,7 @@ pub mod host;
 pub mod manuals;
 pub mod munge;
 pub mod process;
+pub mod software;
 
 pub use context::{ContextSource, ThisVm};
 pub use error::{Error, Result};

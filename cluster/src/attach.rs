@@ -7,7 +7,6 @@ use oneburst_model::channel;
 use oneburst_model::record::SlurmRelease;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::Config;
 use crate::values::{self, Text};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,24 +113,6 @@ fn release<'de, D: Deserializer<'de>>(input: D) -> Result<SlurmRelease, D::Error
 /// A SPANK plugin may be named without a folder, so these need not begin with `/`.
 fn paths<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, D::Error> {
     values::read(input, |text| Ok(text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect()))
-}
-
-impl Config {
-    pub(crate) fn check_attach(&self) -> Result<(), String> {
-        let Some(attach) = &self.attach else { return Ok(()) };
-        let problem = if self.clouds.is_empty() {
-            "it needs a cloud to get VMs from: add a table such as [clouds.home]".to_owned()
-        } else if self.accounting {
-            "the site's Slurm keeps its own accounts: take `accounting` out".to_owned()
-        } else if let Some((key, _)) = self.slurm.iter().next() {
-            format!("the site's slurm.conf is not oneburst's to change: move {key} from [slurm] to that file")
-        } else if let Some(path) = attach.copy.iter().find(|path| !path.is_absolute()) {
-            format!("`copy` has {}, which is no full path", path.display())
-        } else {
-            return Ok(());
-        };
-        Err(format!("`attach`: {problem}"))
-    }
 }
 
 #[cfg(test)]

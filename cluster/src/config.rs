@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use oneburst_model::{CloudName, CpuBind, Feature, PoolName, is_partition_name, is_plain_name};
+use oneburst_model::software::{Package, Software};
+use oneburst_model::{CloudName, CpuBind, Feature, PoolName, Time};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::clouds::{Clouds, VmSettings};
 use crate::values::{self, Size, Text};
-use crate::{Attach, Budget, Dashboard, Mount, Schedule, Zone, budget};
-
-/// Slurm holds 65,536 nodes at most, and a pool at its `max` has a placeholder beside every worker.
-const MAX_WORKERS: u64 = 30_000;
+use crate::{Attach, Budget, Dashboard, Mail, Mount, Schedule, Script, SoftwareSettings, Zone, budget};
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,6 +36,10 @@ pub struct Config {
     pub attach: Option<Attach>,
     pub budget: Budget,
     pub time_zone: Zone,
+    pub controller: SoftwareSettings,
+    /// The files that `setup` keys name, by those names.
+    pub scripts: BTreeMap<String, Script>,
+    pub mail: Option<Mail>,
 }
 
 impl Default for Config {
@@ -56,6 +58,9 @@ impl Default for Config {
             attach: None,
             budget: Budget::default(),
             time_zone: Zone::default(),
+            controller: SoftwareSettings::default(),
+            scripts: BTreeMap::new(),
+            mail: None,
         }
     }
 }
@@ -76,6 +81,9 @@ impl std::fmt::Debug for Config {
             .field("attach", &self.attach)
             .field("budget", &self.budget)
             .field("time_zone", &self.time_zone)
+            .field("controller", &self.controller)
+            .field("scripts", &self.scripts.keys())
+            .field("mail", &self.mail.as_ref().map(|mail| &mail.relay))
             .finish()
     }
 }
@@ -119,13 +127,19 @@ pub struct Pool {
     #[serde(deserialize_with = "budget::amount")]
     pub price: f64,
     pub schedule: Vec<Schedule>,
+    #[serde(deserialize_with = "values::list")]
+    pub packages: Vec<Package>,
+    #[serde(deserialize_with = "values::some_text")]
+    pub setup: Option<String>,
+    #[serde(deserialize_with = "values::duration")]
+    pub setup_timeout: Duration,
     /// Takes the pool of an earlier layer away. It is never set in a finished configuration.
     #[serde(deserialize_with = "values::flag")]
     pub remove: bool,
 }
 
 impl Pool {
-    pub(crate) const KEYS: [&str; 15] = [
+    pub(crate) const KEYS: [&str; 18] = [
         "min",
         "max",
         "idle_timeout",
@@ -140,8 +154,30 @@ impl Pool {
         "image",
         "clouds",
         "price",
+        "packages",
+        "setup",
+        "setup_timeout",
         "remove",
     ];
+
+    /// The pool's `min`, or the highest of its schedules that hold at any time from `now` to `lead_time` later.
+    pub fn min_at(&self, now: Time, lead_time: Duration, zone: &Zone) -> u32 {
+        self.schedule.iter().filter(|it| it.holds(now, lead_time, zone)).map(|it| it.min).fold(self.min, u32::max)
+    }
+
+    pub(crate) fn highest_min(&self) -> u32 {
+        self.schedule.iter().map(|it| it.min).fold(self.min, u32::max)
+    }
+
+    pub fn software(&self) -> SoftwareSettings {
+        SoftwareSettings { packages: self.packages.clone(), setup: self.setup.clone(), setup_timeout: self.setup_timeout }
+    }
+
+    /// How long a VM may take to boot, install its software and join.
+    pub fn time_to_join(&self) -> Duration {
+        let installs = !self.packages.is_empty() || self.setup.is_some();
+        self.boot_timeout + if installs { self.setup_timeout } else { Duration::ZERO }
+    }
 
     /// How many nodes Slurm has of the pool at its `max`: the workers, and as many placeholders for each cloud.
     pub fn most_nodes(&self) -> u64 {
@@ -168,6 +204,9 @@ impl Default for Pool {
             in_cloud: BTreeMap::new(),
             price: 1.0,
             schedule: Vec::new(),
+            packages: Vec::new(),
+            setup: None,
+            setup_timeout: SoftwareSettings::default().setup_timeout,
             remove: false,
         }
     }
@@ -228,57 +267,22 @@ impl Config {
         self.pools.iter().find(|(name, _)| name.as_str().eq_ignore_ascii_case(role)).map(|(_, pool)| pool)
     }
 
+    /// The text of a file that a `setup` key names, with the line ends that a shell takes.
+    pub fn script(&self, name: &str) -> Option<String> {
+        let (_, script) = self.scripts.iter().find(|(known, _)| known.eq_ignore_ascii_case(name))?;
+        Some(script.text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    }
+
+    /// What a VM with those settings is to install.
+    pub fn software(&self, settings: &SoftwareSettings) -> Option<Software> {
+        let script = settings.setup.as_deref().and_then(|name| self.script(name));
+        let software = Software { packages: settings.packages.clone(), script, seconds: settings.setup_timeout.as_secs() };
+        (!software.packages.is_empty() || software.script.is_some()).then_some(software)
+    }
+
     /// What `[partitions.DEFAULT]` sets for every partition, as `PartitionName=DEFAULT` does in slurm.conf.
     pub fn partition_defaults(&self) -> Option<&Partition> {
         self.partitions.iter().find(|(name, _)| name.eq_ignore_ascii_case("default")).map(|(_, defaults)| defaults)
     }
 
-    /// The rules that no single value can check.
-    pub(crate) fn check(&self) -> Result<(), String> {
-        let plain = "use up to 40 letters, digits and inner `_` or `-`";
-        if !is_plain_name(&self.name) {
-            return Err(format!("`name`: {:?} cannot name a cluster: {plain}", self.name));
-        }
-        for (name, pool) in &self.pools {
-            self.check_pool(name, pool).map_err(|problem| format!("`pools.{name}`: {problem}"))?;
-        }
-        self.dashboard.check()?;
-        self.check_clouds()?;
-        self.check_attach()?;
-        self.check_mounts()?;
-        let workers: u64 = self.pools.values().map(|pool| pool.most_nodes().div_ceil(2)).sum();
-        if workers > MAX_WORKERS {
-            return Err(format!("the pools add up to {workers} workers, and {MAX_WORKERS} is the most"));
-        }
-        if let Some(name) = self.partitions.keys().find(|name| !is_partition_name(name)) {
-            return Err(format!(
-                "{name:?} cannot name a partition: use up to 64 letters, digits and inner `_`, `-` or `.`"
-            ));
-        }
-        if self.partition_defaults().is_some_and(|it| !it.pools.is_empty() || it.settings.get("Default").is_some()) {
-            return Err(
-                "`partitions.DEFAULT` holds for every partition, and so cannot set `pools` or `Default`".to_owned()
-            );
-        }
-        let is_variable = |key: &str| !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        match self.inputs.keys().find(|key| !is_variable(key)) {
-            Some(key) => Err(format!("`inputs`: {key:?} cannot name a context variable: use letters, digits and `_`")),
-            None => Ok(()),
-        }
-    }
-
-    fn check_pool(&self, name: &PoolName, pool: &Pool) -> Result<(), String> {
-        let other_pool = |word: &str| self.pools.keys().find(|other| *other != name && other.as_str() == word);
-        if let Some(max) = pool.max.filter(|max| *max < pool.min) {
-            Err(format!("min ({}) is above max ({max})", pool.min))
-        } else if pool.cpus == Some(0) {
-            Err("cpus must be at least 1".to_owned())
-        } else if pool.boot_timeout < Duration::from_secs(1) {
-            Err("boot_timeout must be at least a second".to_owned())
-        } else if let Some(other) = pool.features.iter().find_map(|feature| other_pool(feature.as_str())) {
-            Err(format!("the feature `{other}` would put its nodes in the partition of pool {other}; rename one"))
-        } else {
-            pool.check_schedule().and_then(|()| self.check_clouds_of(pool))
-        }
-    }
 }

@@ -15,7 +15,8 @@ pub struct Change {
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [from, to] = [&self.from, &self.to].map(|value| value.as_deref().unwrap_or("unset"));
-        let may_be_secret = self.key.starts_with("inputs.") || self.key.contains("token") || self.key.contains("pass");
+        let may_be_secret = ["inputs.", "scripts."].iter().any(|table| self.key.starts_with(table))
+            || ["token", "pass"].iter().any(|word| self.key.contains(word));
         if may_be_secret { write!(f, "{} changes", self.key) } else { write!(f, "{}: {from} -> {to}", self.key) }
     }
 }

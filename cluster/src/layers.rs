@@ -13,6 +13,7 @@ use oneburst_model::CloudName;
 
 use crate::config::{Config, Pool};
 use crate::error::{ConfigError, nearest};
+use crate::software::with_scripts;
 
 /// The context variable that carries the cluster file, in unpadded base64url.
 pub const CLUSTER_FILE_VARIABLE: &str = "ONEBURST_CLUSTER_FILE";
@@ -24,6 +25,9 @@ pub const NO_ROLE: &str = "none";
 
 pub const MAX_FILE_BYTES: usize = 64 * 1024;
 
+/// Tables whose key `b` in `[a]` is set by the context variable `ONEBURST_A_B`.
+const PLAIN_TABLES: [&str; 4] = ["dashboard", "budget", "controller", "mail"];
+
 /// A cluster file: its text, to hand to a controller, and what it says.
 #[derive(Clone)]
 pub struct ClusterFile {
@@ -34,7 +38,7 @@ pub struct ClusterFile {
 impl ClusterFile {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
-        Self::from_text(read(path)?, &path.display().to_string())
+        Self::from_text(with_scripts(read(path)?, path.parent().unwrap_or(path))?, &path.display().to_string())
     }
 
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
@@ -133,10 +137,8 @@ fn key_of(variable: &str) -> Result<Option<String>, String> {
     }
     Ok(Some(if let Some(keyword) = rest.strip_prefix("SLURM_") {
         format!("slurm.{keyword}")
-    } else if let Some(key) = lower.strip_prefix("dashboard_") {
-        format!("dashboard.{key}")
-    } else if let Some(key) = lower.strip_prefix("budget_") {
-        format!("budget.{key}")
+    } else if let Some((table, key)) = lower.split_once('_').filter(|(table, _)| PLAIN_TABLES.contains(table)) {
+        format!("{table}.{key}")
     } else if let Some((partition, keyword)) = lower.strip_prefix("partitions_").and_then(|it| it.rsplit_once('_')) {
         format!("partitions.{partition}.{keyword}")
     } else {

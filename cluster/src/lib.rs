@@ -2,6 +2,7 @@
 
 mod attach;
 mod budget;
+mod checks;
 mod clouds;
 mod config;
 mod dashboard;
@@ -9,9 +10,11 @@ mod difference;
 mod error;
 mod inputs;
 mod layers;
+mod mail;
 mod mount;
 mod placing;
 mod schedule;
+mod software;
 mod values;
 mod zone;
 
@@ -25,8 +28,10 @@ pub use error::{ConfigError, nearest};
 pub use layers::{
     CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, NO_ROLE, ROLE_VARIABLE, is_layer_variable, read_if_present,
 };
+pub use mail::Mail;
 pub use mount::Mount;
 pub use oneburst_model::{CONTROLLER_ROLE, CloudName, CpuBind, Feature, NameError, PoolName, host_name};
 pub use schedule::{Schedule, WeeklyHours};
+pub use software::{Script, SoftwareSettings, with_scripts};
 pub use values::Size;
 pub use zone::Zone;

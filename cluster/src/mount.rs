@@ -4,7 +4,7 @@ use std::path::{Component, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, values};
+use crate::values;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,7 +33,7 @@ impl Mount {
         self.source.split_once(":/").or_else(|| self.source.strip_prefix("//")?.split_once('/')).map(|(host, _)| host)
     }
 
-    fn problem(&self) -> Option<&'static str> {
+    pub(crate) fn problem(&self) -> Option<&'static str> {
         let is_word = |text: &str| text.starts_with(|c: char| c.is_ascii_alphanumeric()) && !text.contains(' ');
         let is_secret = |option: &String| {
             option
@@ -55,18 +55,6 @@ impl Mount {
             let advice = "a password in `options` would show on a command line: name a file that holds it";
             self.options.iter().any(is_secret).then_some(advice)
         }
-    }
-}
-
-impl Config {
-    pub(crate) fn check_mounts(&self) -> Result<(), String> {
-        for (index, mount) in self.mounts.iter().enumerate() {
-            let is_repeated = self.mounts[..index].iter().any(|earlier| earlier.path == mount.path);
-            if let Some(problem) = mount.problem().or(is_repeated.then_some("it is there twice")) {
-                return Err(format!("the mount of {:?}: {problem}", mount.path));
-            }
-        }
-        Ok(())
     }
 }
 

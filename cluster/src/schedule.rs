@@ -10,7 +10,7 @@ use oneburst_model::Time;
 use serde::{Deserialize, Deserializer};
 
 use crate::zone::{Zone, timestamp};
-use crate::{Pool, values};
+use crate::values;
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MINUTES_A_DAY: u32 = 24 * 60;
@@ -36,27 +36,10 @@ pub struct WeeklyHours {
     end: u32,
 }
 
-impl Pool {
-    /// The pool's `min`, or the highest of its schedules that hold at any time from `now` to `lead_time` later.
-    pub fn min_at(&self, now: Time, lead_time: Duration, zone: &Zone) -> u32 {
-        let holds = |it: &&Schedule| {
-            it.when.overlap(timestamp(now), timestamp(now + lead_time), it.time_zone.as_ref().unwrap_or(zone))
-        };
-        self.schedule.iter().filter(holds).map(|it| it.min).fold(self.min, u32::max)
-    }
-
-    pub(crate) fn highest_min(&self) -> u32 {
-        self.schedule.iter().map(|it| it.min).fold(self.min, u32::max)
-    }
-
-    pub(crate) fn check_schedule(&self) -> Result<(), String> {
-        match (self.schedule.iter().max_by_key(|it| it.min), self.max) {
-            (Some(_), None) => Err("a schedule needs a max, or the pool is scaled by hand".to_owned()),
-            (Some(Schedule { when, min, .. }), Some(max)) if *min > max => {
-                Err(format!("the min for {when} ({min}) is above max ({max})"))
-            }
-            _ => Ok(()),
-        }
+impl Schedule {
+    /// Whether its hours hold at any time from `now` to `lead_time` later. `zone` is the cluster's.
+    pub(crate) fn holds(&self, now: Time, lead_time: Duration, zone: &Zone) -> bool {
+        self.when.overlap(timestamp(now), timestamp(now + lead_time), self.time_zone.as_ref().unwrap_or(zone))
     }
 }
 

@@ -10,6 +10,7 @@ mod problem;
 pub mod record;
 pub mod rollout;
 pub mod site_slurm;
+pub mod software;
 mod subpool;
 mod tag;
 mod text;

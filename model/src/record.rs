@@ -8,6 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 use crate::site_slurm::SiteSlurm;
+use crate::software::Software;
 use crate::{CloudName, CpuBind, Feature, PoolName, printable};
 
 pub const READY: &str = "READY";
@@ -110,6 +111,11 @@ pub struct PoolRecord {
     /// The pool's clouds, the preferred one first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clouds: Vec<CloudName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub software: Option<Software>,
+    /// Set while the budget is spent. A VM that has not joined then stays out, since it would be given a job.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_closed: bool,
 }
 
 impl ClusterRecord {

@@ -230,6 +230,7 @@ impl World {
             let leaves = vm.state == VmState::ShuttingDown && !self.faults.contains(&Fault::ShutdownIgnored);
             let joins =
                 vm.can_join() && !self.foreign_roles.contains(&vm.pool) && !self.faults.contains(&Fault::GateDown);
+            let joins = joins && (!self.over_budget || node.is_some());
             let tag = NodeTag { service: SERVICE, vm: id, pool: vm.pool.clone() };
             match node {
                 Some(node) if leaves && !self.slurm.is_reserved(&node.name) => {

@@ -35,6 +35,11 @@ pub enum Error {
     Vm(#[from] oneburst_appliance::Error),
 }
 
+/// For what fails after a command has done its main work.
+pub(crate) fn warn(warning: impl Display) {
+    eprintln!("oneburst: warning: {warning}");
+}
+
 impl Error {
     /// For `map_err`: "cannot `doing`".
     pub(crate) fn failed<E: Display>(doing: impl Display) -> impl FnOnce(E) -> Self {

@@ -14,6 +14,7 @@ mod feed;
 mod feed_server;
 mod infiniband;
 mod local_users;
+mod mail;
 pub mod names;
 mod notice;
 mod probes;

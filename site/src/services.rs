@@ -10,7 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use oneburst_appliance::files::{self, PUBLIC_DIR};
-use oneburst_cluster::{Attach, Config};
+use oneburst_appliance::software;
+use oneburst_cluster::{Attach, Config, Mail};
+use oneburst_model::software::Software;
 use oneburst_onegate::{Value, VmId};
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
@@ -22,7 +24,7 @@ use crate::notice::Notice;
 use crate::record::SiteRecord;
 use crate::settings::{Directory, Home, Settings};
 use crate::storage::{self, Exporter, Mounts};
-use crate::{Result, STATE_DIR, accounting, administrators, backup, feed, feed_server, infiniband, probes};
+use crate::{Error, Result, STATE_DIR, accounting, administrators, backup, feed, feed_server, infiniband, mail, probes};
 
 const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(3);
@@ -49,6 +51,8 @@ enum Part {
     Export,
     Mounts,
     Administrators,
+    Mail,
+    Software,
     /// Whether an outside directory is read over TLS. That trouble is only a warning, so it comes last.
     Encryption,
 }
@@ -56,6 +60,9 @@ enum Part {
 pub struct SiteServices {
     settings: Result<Settings>,
     configuration: String,
+    mail: Option<Mail>,
+    /// The controller's own.
+    software: Option<Software>,
     /// Whether the controller has a token for a cloud, which only root may get at.
     holds_a_token: bool,
     /// A site's head node is not oneburst's. There nothing is started, mounted or exported, and only workers are served.
@@ -122,6 +129,8 @@ impl SiteServices {
         Self {
             settings: Settings::read(config),
             configuration: backup::as_one_file(config),
+            mail: config.mail.clone(),
+            software: config.software(&config.controller),
             holds_a_token: !config.clouds.is_empty(),
             is_attached: config.attach.is_some(),
             feed_port: config.attach.as_ref().map_or(feed::PORT, Attach::feed_port),
@@ -186,7 +195,8 @@ impl SiteServices {
         let mpi = settings.and_then(|it| it.infiniband).map(|_| infiniband::SLURM_SETTINGS);
         // A mistyped input does not take a running cluster off its database.
         let accounting = settings.is_none_or(|it| it.accounting).then(accounting::slurm_settings);
-        Some(mpi.into_iter().flatten().chain(accounting.into_iter().flatten()).collect())
+        let mail = self.mail.as_ref().map(|_| ("MailProg", mail::PROGRAM));
+        Some(mpi.into_iter().flatten().chain(accounting.into_iter().flatten()).chain(mail).collect())
     }
 
     /// `None` until workers can be told what to do, and for as long as an input is wrong.
@@ -261,6 +271,13 @@ impl SiteServices {
                 administrators::check().await
             } else {
                 Ok(())
+            }),
+            self.repeat(Part::Mail, 60 * TICK, async || mail::reconcile(self.mail.as_ref())),
+            self.repeat(Part::Software, 60 * TICK, async || {
+                let Some(software) = &self.software else { return Ok(()) };
+                // The script may use the shared file systems.
+                self.outcomes.subscribe().wait_for(|tried| tried.contains_key(&Part::Mounts)).await.ok();
+                software::install(software).await.map_err(Error::failed("set the controller up"))
             }),
             self.repeat(Part::Probes, probes::EVERY, probes::all_answer),
             self.repeat(Part::Export, TICK, async || self.exporter.reconcile(mounts.controller_home).await),

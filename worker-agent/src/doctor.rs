@@ -64,6 +64,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         version,
         directory,
         mounts,
+        Check::done("software", checks::software(cluster.as_ref().and_then(|it| it.pool.software.as_ref()))),
         node,
         peers,
     ];

@@ -6,8 +6,9 @@ use std::time::Duration;
 use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
-use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm, host, munge};
+use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm, host, munge, process, software};
 use oneburst_cluster::{CpuBind, host_name};
+use oneburst_model::software::Software;
 use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, Subpool};
 use oneburst_onegate::VmState;
 use oneburst_site::worker::{Place, prepare};
@@ -34,6 +35,9 @@ pub async fn join(
     earlier: Option<&Membership>,
     names: &mut Names,
 ) -> Result<Membership, Obstacle> {
+    if earlier.is_none() && cluster.pool.is_closed {
+        return Err(Obstacle::OverBudget);
+    }
     let hardware = match Hardware::measure() {
         Ok(hardware) => hardware,
         Err(fault) => {
@@ -76,6 +80,12 @@ pub async fn join(
     let slurm = slurm();
     let (prepared, has_booking) = tokio::join!(become_a_node, slurm.has_booking_on(&placeholders));
     let (node, old) = prepared?;
+    // A VM that has been a node since it booted may have jobs, and so keeps the software that it has.
+    if let Some(software) = cluster.pool.software.as_ref().filter(|it| earlier.is_none() && !software::is_installed(it)) {
+        install(software).await?;
+        // Minutes may have passed, and the software may be a GPU's driver.
+        return Err(Obstacle::Installed);
+    }
     folders::make(&cluster.slurmd_paths, &node)?;
     let hardware = hardware.with_tmp_disk(cluster.slurmd_paths.tmp_fs.as_deref());
     let subpool = Subpool { pool: cluster.tag.pool.clone(), cloud: cluster.cloud.clone() };
@@ -140,6 +150,16 @@ pub async fn join(
         release_after(&member, start_time / 3).await?;
     }
     Ok(member)
+}
+
+async fn install(software: &Software) -> Result<(), Obstacle> {
+    let stay_alive = async {
+        loop {
+            process::report_alive("installing software");
+            tokio::time::sleep(Duration::from_secs(10)).await;
+        }
+    };
+    tokio::select! { installed = software::install(software) => Ok(installed?), never = stay_alive => never }
 }
 
 /// A VM whose GPUs have failed cannot join again. The jobs that it has must still reach the controller, whatever its key

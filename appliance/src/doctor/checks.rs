@@ -5,11 +5,13 @@ use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::statvfs::statvfs;
+use oneburst_model::software::Software;
 use oneburst_onegate::{Client, Service};
 use oneburst_slurm::Version;
 use tokio::net::TcpStream;
 
 use super::Finding;
+use crate::software;
 use crate::daemon::Daemon;
 use crate::{LOG_DIR, RUN_DIR, Result, ThisVm, host, munge, process};
 
@@ -126,6 +128,17 @@ pub async fn slurm_version(daemon: &'static str) -> Result<Version, Finding> {
 
 pub async fn connect(address: IpAddr, port: u16) -> std::io::Result<()> {
     tokio::time::timeout(PATIENCE / 2, TcpStream::connect(SocketAddr::new(address, port))).await?.map(drop)
+}
+
+/// Finds nothing on a VM that has no `packages` and no `setup`.
+pub fn software(wanted: Option<&Software>) -> Vec<Finding> {
+    let log = format!("all its output is in {}", software::log_file().display());
+    let judge = |wanted: &Software| match software::failure_of(wanted) {
+        Some(failure) => Finding::failed(failure, &log),
+        None if software::is_installed(wanted) => Finding::ok("its packages are installed, and its setup has run"),
+        None => Finding::warning("its software is still being installed, or has changed since it joined", &log),
+    };
+    wanted.map(judge).into_iter().collect()
 }
 
 pub fn disk() -> Vec<Finding> {

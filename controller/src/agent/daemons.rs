@@ -83,8 +83,8 @@ impl<P: Provider> Agent<P> {
     /// To be called once slurmctld answers.
     pub(super) fn publish_cluster(&self) {
         if let (Some(identity), Some(pools), Some(site)) = (&self.identity, self.slurmctld.pools(), self.site.offer()) {
-            let mut attributes =
-                identity.attributes(&self.setup, pools, site, self.slurmctld.attached().and_then(|it| it.offer()));
+            let offer = self.slurmctld.attached().and_then(|it| it.offer());
+            let mut attributes = identity.attributes(&self.setup, pools, site, offer, self.report.spending.over_budget);
             attributes.extend(
                 self.rollout().map(|it| (rollout::ATTRIBUTE, Value::base64url(json!(it).to_string().as_bytes()))),
             );

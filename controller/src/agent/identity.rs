@@ -60,13 +60,18 @@ impl Identity {
         pools: &BTreeSet<PoolName>,
         site: SiteOffer,
         offer: Option<&Offer>,
+        is_over_budget: bool,
     ) -> Attributes {
         let pool_record = |name: &PoolName| {
             let pool = setup.config.pool(name.as_str())?;
-            Some((
-                name.clone(),
-                PoolRecord { features: pool.features.clone(), cpu_bind: pool.cpu_bind, clouds: pool.clouds.clone() },
-            ))
+            let record = PoolRecord {
+                features: pool.features.clone(),
+                cpu_bind: pool.cpu_bind,
+                clouds: pool.clouds.clone(),
+                software: setup.config.software(&pool.software()),
+                is_closed: is_over_budget,
+            };
+            Some((name.clone(), record))
         };
         let pools = pools.iter().filter_map(pool_record).collect();
         let release = self.slurm_release.year_and_month();

@@ -3,6 +3,7 @@
 mod apply;
 mod context_watch;
 mod daemons;
+mod greeting;
 mod identity;
 mod journal;
 mod observe;

@@ -4,7 +4,7 @@ use oneburst_appliance::clock;
 use oneburst_model::Problem;
 use oneburst_planner::{Plan, Queue};
 
-use super::Agent;
+use super::{Agent, greeting};
 use crate::provider::{CloudReading, Provider};
 use crate::store::attachment;
 use crate::store::report::{self, Reading};
@@ -65,6 +65,12 @@ impl<P: Provider> Agent<P> {
         self.report.written_at_ms = clock::wall();
         if let Err(error) = self.report.save().and_then(|()| report::save_explanations(&plan.explanations)) {
             tracing::warn!("{error:#}");
+        }
+        if self.slurmctld.attached().is_none()
+            && plan.summary.is_some()
+            && let Err(error) = greeting::write(&self.setup.config, &self.report.summary.pools, &self.private_data())
+        {
+            tracing::warn!("{error}");
         }
         self.dashboard.show(&self.setup, &self.private_data(), &self.report, plan);
     }

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use humantime::format_duration;
-use oneburst_cluster::{Config, Feature, Mount, Schedule, VmSettings};
+use oneburst_cluster::{Config, Feature, Mount, Schedule, SoftwareSettings, VmSettings};
 use similar::TextDiff;
 
 use super::slurm_files::{SLURM_DIR, SlurmFiles};
 
 /// Keys that a worker reads once, as it joins.
-const READ_AT_JOIN: [&str; 2] = ["features", "cpu_bind"];
+const READ_AT_JOIN: [&str; 5] = ["features", "cpu_bind", "packages", "setup", "script"];
 const TOKEN: &str = "dashboard.token";
 
 /// oneburst's own settings, by their dotted keys. With OneFlow the size of a VM is left out, since it only goes into
@@ -40,7 +40,11 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
             ("cpu_bind", pool.cpu_bind.map(|bind| bind.as_str().to_owned())),
         ];
         flat.extend(values.into_iter().filter_map(|(key, value)| Some((format!("pools.{name}.{key}"), value?))));
+        flat.extend(of_software(config, &format!("pools.{name}"), &pool.software()));
     }
+    flat.extend(of_software(config, "controller", &config.controller));
+    let mail = serde_json::json!(config.mail);
+    flat.extend(mail.as_object().into_iter().flatten().map(|(key, value)| (format!("mail.{key}"), value.to_string())));
     for Mount { path, source, kind, options } in &config.mounts {
         flat.insert(
             format!("the mount of {}", path.display()),
@@ -53,6 +57,17 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
     flat.extend(of_clouds(config).into_iter().filter_map(|(key, value)| Some((key, value?))));
     flat.extend(config.inputs.iter().map(|(key, value)| (format!("inputs.{key}"), value.clone())));
     flat
+}
+
+fn of_software(config: &Config, table: &str, settings: &SoftwareSettings) -> Vec<(String, String)> {
+    let Some(software) = config.software(settings) else { return Vec::new() };
+    let values = [
+        ("packages", software.packages.iter().map(ToString::to_string).reduce(|all, next| format!("{all},{next}"))),
+        ("setup", settings.setup.clone()),
+        ("script", software.script),
+        ("setup_timeout", Some(format_duration(settings.setup_timeout).to_string())),
+    ];
+    values.into_iter().filter_map(|(key, value)| Some((format!("{table}.{key}"), value?))).collect()
 }
 
 fn of_clouds(config: &Config) -> Vec<(String, Option<String>)> {
@@ -97,7 +112,7 @@ pub fn settings(old: &Config, new: &Config) -> Vec<String> {
     let change = |key: &String| {
         let [from, to] = [&old, &new].map(|flat| flat.get(key).map_or("unset", String::as_str));
         // Some inputs are passwords.
-        if key.starts_with("inputs.") || key == TOKEN {
+        if key.starts_with("inputs.") || key.ends_with(".script") || [TOKEN, "mail.password"].contains(&key.as_str()) {
             format!("{key} changes")
         } else {
             format!("{key}: {from} -> {to}")

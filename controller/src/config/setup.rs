@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_cluster::{Config, has_attach_table, is_layer_variable, keys_set_in, read_if_present};
+use oneburst_cluster::{Config, has_attach_table, is_layer_variable, keys_set_in, read_if_present, with_scripts};
 use oneburst_onegate::Context;
 use serde::{Deserialize, Serialize};
 
@@ -67,7 +67,8 @@ impl Setup {
 
     /// What the context and the site's files say now.
     pub fn present(context: &Context) -> Result<Self, SetupError> {
-        Self::with_files(context, read_if_present(&Self::local_file())?, None)
+        let text = read_if_present(&Self::local_file())?.map(|text| with_scripts(text, Path::new(SITE_DIR)));
+        Self::with_files(context, text.transpose()?, None)
     }
 
     /// The setup that there would be with this config.toml, and with the files under `overlay` laid over `/`.

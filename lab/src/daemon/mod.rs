@@ -16,6 +16,7 @@ mod oned;
 pub mod opennebula;
 pub mod service;
 mod site_hosts;
+mod site_power;
 mod volume;
 
 use std::collections::BTreeMap;
@@ -173,7 +174,7 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
         (Some(spec), None) => instantiate_on_real_servers(&daemon, &spec).await?,
         (None, _) => {}
     }
-    site_hosts::boot(&daemon).await?;
+    site_power::boot(&daemon).await?;
     for scoped in later {
         daemon.start_fault(scoped).await?;
     }

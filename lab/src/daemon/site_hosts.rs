@@ -1,15 +1,13 @@
 //! The hosts of `up --site`. They boot as VMs do, but no cloud knows of them.
 
 use std::net::Ipv4Addr;
-use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use oneburst_cluster::CONTROLLER_ROLE;
 use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{HostCommand, VmAction, VmSpec};
+use oneburst_onegate::emulator::VmSpec;
 
-use super::machine::{self, QueuedStep};
-use super::{Daemon, front_end};
+use super::front_end;
 use crate::net;
 use crate::protocol::{Plan, SitePlan};
 use crate::vm::hardware::DEFAULT_SIZE;
@@ -60,27 +58,3 @@ pub fn variable() -> (&'static str, String) {
     ("ONE_XMLRPC", front_end::endpoint(0))
 }
 
-/// Returns when each can be entered.
-pub async fn boot(daemon: &Arc<Daemon>) -> Result<()> {
-    for spec in specs(&daemon.plan) {
-        let id = spec.id;
-        machine::give(daemon, HostCommand::Boot(spec));
-        daemon.have_site_host(id, QueuedStep::FollowFaults).await?;
-    }
-    Ok(())
-}
-
-impl Daemon {
-    pub(super) async fn act_on_site_host(&self, spec: &VmSpec, action: VmAction) -> Result<()> {
-        match action {
-            VmAction::Reboot => self.have_site_host(spec.id, QueuedStep::Reboot { is_hard: false }).await,
-            VmAction::RebootHard => self.have_site_host(spec.id, QueuedStep::Reboot { is_hard: true }).await,
-            _ => bail!("{} is one of the site's own hosts, which the lab can only reboot", spec.name),
-        }
-    }
-
-    async fn have_site_host(&self, id: VmId, step: QueuedStep) -> Result<()> {
-        let answer = self.machines().get(&id).map(|machine| machine.send(step));
-        answer.context("the site's host has not booted")?.await?
-    }
-}

@@ -106,8 +106,11 @@ fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory
         (Phase::Starting, _) if worker.state() == Some(VmState::Pending) => return None,
         (Phase::Starting, _) => format!("pool {}: {} has not joined: {}", pool.name, name(), note?),
         (Phase::Unjoined, _) => format!(
-            "VM {id} has not joined within {}, and is kept since pool {} is scaled by hand: {}",
-            roughly(pool.settings.boot_timeout),
+            "VM {id} has not joined{}, and is kept since pool {} is scaled by hand: {}",
+            match worker.has_failed_to_install() {
+                true => String::new(),
+                false => format!(" within {}", roughly(pool.settings.time_to_join())),
+            },
             pool.name,
             note.unwrap_or("run `oneburst-worker doctor` there")
         ),

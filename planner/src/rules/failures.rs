@@ -82,8 +82,11 @@ fn fault(pool: &PoolView, worker: &Worker, unusable_for: Duration, has_another_c
         }
         (Phase::Unjoined, _) if pool.is_outdated(worker.id) => Some("is outdated, and has not joined".to_owned()),
         (Phase::NotResponding, Some(VmState::Running)) if !pool.is_autoscaled() && !pool.is_outdated(worker.id) => None,
-        (Phase::Starting, Some(_)) if unusable_for >= limit => {
-            Some(format!("did not join the cluster within {}{note}", roughly(limit)))
+        (Phase::Starting, Some(_)) if pool.is_autoscaled() && worker.has_failed_to_install() => {
+            Some(format!("failed to boot{note}"))
+        }
+        (Phase::Starting, Some(_)) if unusable_for >= pool.settings.time_to_join() => {
+            Some(format!("did not join the cluster within {}{note}", roughly(pool.settings.time_to_join())))
         }
         (Phase::NotResponding, Some(_)) if unusable_for >= limit => {
             Some(format!("has not answered Slurm for {}", roughly(limit)))

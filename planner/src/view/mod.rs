@@ -269,7 +269,7 @@ fn is_kept_unjoined(worker: &Worker, settings: &Pool, memory: &Memory, now: Mome
         && worker.phase == Phase::Starting
         && worker.mark != Some(Mark::Booking)
         && worker.state() == Some(VmState::Running)
-        && unusable_since().is_some_and(|since| now.since(since) >= settings.boot_timeout)
+        && (worker.has_failed_to_install() || unusable_since().is_some_and(|it| now.since(it) >= settings.time_to_join()))
 }
 
 /// A worker writes its node's tag itself. A provider that numbers the VMs also names their nodes.

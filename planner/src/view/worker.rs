@@ -78,6 +78,11 @@ impl Worker<'_> {
         self.place.and_then(|place| place.id).unwrap_or(self.id.0)
     }
 
+    /// Whether the VM says that its `packages` or its `setup` have failed.
+    pub fn has_failed_to_install(&self) -> bool {
+        self.detail.and_then(|it| it.note.as_ref()).is_some_and(|note| note.starts_with(oneburst_model::software::FAILURE))
+    }
+
     /// Whether it is worth asking the cloud to do anything to the VM.
     pub fn takes_actions(&self) -> bool {
         self.is_in_sight && self.place.is_none_or(|place| place.id.is_some() && !place.is_locked)

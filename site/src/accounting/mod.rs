@@ -11,7 +11,8 @@ use oneburst_appliance::files::{self, PRIVATE, PUBLIC_DIR};
 use oneburst_model::CONTROLLER_HOST;
 use tokio::net::TcpStream;
 
-use crate::directory::people::Name;
+use crate::directory::new_user::Name;
+use crate::error::warn;
 use crate::system::{self, in_state};
 use crate::{Error, Result};
 
@@ -24,6 +25,7 @@ pub const ACCOUNT: &str = "users";
 pub const HAS_WORKED: &str = "accounting-has-worked";
 /// A first start makes every table, and one after a crash may have a log to replay.
 const START_LIMIT: Duration = Duration::from_secs(600);
+const USERS_AT_ONCE: usize = 100;
 const COMMAND_LIMIT: Duration = Duration::from_secs(30);
 
 /// None until the database has worked: slurmctld does not answer at its first start without it. From then on it has
@@ -103,17 +105,39 @@ async fn await_daemon(daemon: &Daemon, answers: impl AsyncFn() -> bool) -> Resul
     system::within(&doing, START_LIMIT, wait).await?.map_err(Error::failed(&doing))
 }
 
-pub async fn add_user(name: &Name) -> Result<()> {
-    let (user, account) = (format!("name={name}"), format!("account={ACCOUNT}"));
-    let exists = async || Ok::<_, Error>(!manage(&["list", "association", &account]).await?.trim().is_empty());
+/// Makes the account if it is new.
+pub async fn add_users(names: &[&Name], account: &str) -> Result<()> {
+    let in_account = format!("account={account}");
+    let exists = async || Ok::<_, Error>(!manage(&["list", "association", &in_account]).await?.trim().is_empty());
     // Of two calls that both find no account, one fails to make it.
     if !exists().await?
-        && let Err(error) = manage(&["add", "account", &format!("name={ACCOUNT}")]).await
+        && let Err(error) = manage(&["add", "account", &format!("name={account}")]).await
         && !exists().await?
     {
         return Err(error);
     }
-    manage(&["add", "user", &user, &account]).await.map(drop)
+    for batch in names.chunks(USERS_AT_ONCE) {
+        let names: Vec<_> = batch.iter().map(|name| name.as_str()).collect();
+        manage(&["add", "user", &format!("name={}", names.join(",")), &in_account]).await?;
+    }
+    Ok(())
+}
+
+/// Makes it the user's default account, in place of the one that was. Any others stay.
+pub async fn move_user(name: &Name, account: &Name) -> Result<()> {
+    let user = format!("name={name}");
+    let former = manage(&["list", "user", &user, "format=DefaultAccount"]).await?.trim().to_owned();
+    if manage(&["list", "association", &format!("user={name}"), &format!("account={account}")]).await?.trim().is_empty() {
+        add_users(&[name], account.as_str()).await?;
+    }
+    if !former.is_empty() && former != account.as_str() {
+        manage(&["modify", "user", "where", &user, "set", &format!("DefaultAccount={account}")]).await?;
+        // Slurm refuses while the user has jobs in it.
+        if let Err(error) = manage(&["delete", "user", &user, &format!("account={former}")]).await {
+            warn(format!("{name} can still use the account {former}: {error}"));
+        }
+    }
+    Ok(())
 }
 
 /// The user's past jobs stay on record.

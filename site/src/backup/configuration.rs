@@ -1,6 +1,6 @@
 //! The controller's layers of configuration as one file, which gives another controller the same settings.
 
-use oneburst_cluster::{Config, Pool, Schedule, Settings};
+use oneburst_cluster::{Config, Pool, Schedule, Settings, SoftwareSettings};
 use toml::{Table, Value};
 
 /// The configuration as one cluster file, less what belongs to one deployment: its clouds with their images and
@@ -17,6 +17,8 @@ pub fn as_one_file(config: &Config) -> String {
         ("grow_before_preempting", config.grow_before_preempting.into()),
         ("time_zone", config.time_zone.to_string().into()),
         ("budget", table(config.budget.monthly.map(|limit| ("monthly", limit.into())).into_iter())),
+        ("controller", table(software(&config.controller))),
+        ("scripts", table(config.scripts.iter().map(|(name, it)| (name, table([("text", it.text.as_str().into())].into_iter()))))),
         ("pools", table(config.pools.iter().map(|(name, it)| (name, pool(it, !config.clouds.is_empty()))))),
         ("inputs", table(inputs.map(|(name, value)| (name, value.as_str().into())))),
         ("slurm", table(settings(&config.slurm))),
@@ -24,7 +26,8 @@ pub fn as_one_file(config: &Config) -> String {
         ("dashboard", table([("listen", config.dashboard.place().into())].into_iter().chain(token))),
     ];
     let mounts = Value::try_from(&config.mounts).ok().filter(|_| !config.mounts.is_empty());
-    let file = file.into_iter().chain(mounts.map(|mounts| ("mounts", mounts)));
+    let mail = config.mail.as_ref().and_then(|mail| Some(("mail", Value::try_from(mail).ok()?)));
+    let file = file.into_iter().chain(mounts.map(|mounts| ("mounts", mounts))).chain(mail);
     Table::from_iter(file.map(|(key, value)| (key.to_owned(), value))).to_string()
 }
 
@@ -44,7 +47,13 @@ fn pool(pool: &Pool, with_size: bool) -> Value {
         pool.memory.map(|memory| ("memory", format!("{}MiB", memory.mib()).into())),
         Some(("gpus", pool.gpus.into())),
     ];
-    table(always.into_iter().chain(max).chain(binding).chain(size.into_iter().flatten().filter(|_| with_size)))
+    table(always.into_iter().chain(software(&pool.software())).chain(max).chain(binding).chain(size.into_iter().flatten().filter(|_| with_size)))
+}
+
+fn software(settings: &SoftwareSettings) -> impl Iterator<Item = (&'static str, Value)> + use<> {
+    let timeout = format!("{}s", settings.setup_timeout.as_secs());
+    let always = [("packages", list(&settings.packages)), ("setup_timeout", timeout.into())];
+    always.into_iter().chain(settings.setup.clone().map(|name| ("setup", name.into())))
 }
 
 fn schedule(schedule: &Schedule) -> Value {
@@ -72,7 +81,7 @@ mod tests {
 
     #[test]
     fn the_file_reads_back_as_the_same_configuration() {
-        let text = r#"
+        let text = r##"
             name = "north"
             accounting = true
             pools.gpu = { min = 1, max = 4, idle_timeout = "90s", features = ["a"], cpu_bind = "core" }
@@ -80,11 +89,15 @@ mod tests {
             pools.day = { max = 2, price = 0.25, schedule = [{ when = "Fri 22-6", min = 2, time_zone = "Asia/Tokyo" }] }
             time_zone = "Europe/Berlin"
             budget.monthly = 500
+            controller = { packages = ["git"], setup = "a.sh", setup_timeout = "1h" }
+            pools.r = { packages = ["r-base", "g++"], setup = "a.sh" }
+            scripts."a.sh".text = "#!/bin/sh"
+            mail = { relay = "mx:587", from = "a@b", user = "c", password = " d " }
             dashboard = { listen = "0.0.0.0:9000", token = "sixteen-letters-long" }
             inputs.ONEAPP_LDAP_ADMIN_PASSWORD = "007 \"$\\ é"
             mounts = [{ path = "/apps", source = "nas:/apps", options = "ro" }]
             slurm.TaskPluginParam = "Cores"
-            partitions.debug = { pools = ["gpu"], MaxTime = "30" }"#;
+            partitions.debug = { pools = ["gpu"], MaxTime = "30" }"##;
         let config = ClusterFile::parse(text).unwrap().config;
         assert_eq!(ClusterFile::parse(&as_one_file(&config)).unwrap().config, config);
     }

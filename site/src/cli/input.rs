@@ -23,7 +23,7 @@ pub fn ssh_keys(files: &[PathBuf]) -> Result<Vec<String>> {
     Ok(keys)
 }
 
-fn keys_in(text: &str) -> Result<Vec<String>, &'static str> {
+pub fn keys_in(text: &str) -> Result<Vec<String>, &'static str> {
     if text.contains("PRIVATE KEY") {
         return Err("is a private key: give the public one, whose name ends in .pub");
     }

@@ -1,16 +1,22 @@
 //! `oneburst user`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use comfy_table::{Table, presets};
-use oneburst_model::printable;
+use oneburst_model::{count, printable};
 
-use super::{home, input, warn};
+use super::adding::{self, LocalAccounts};
+use super::class_list::ClassList;
+use super::{home, input};
 use crate::directory::Schema;
-use crate::directory::people::{Name, People, User};
+use crate::directory::new_user::{FullName, Name, NewUser, Shell, Uid};
+use crate::directory::people::{LOCKED_GROUP, People, User};
+use crate::error::warn;
 use crate::notice::Notice;
-use crate::{Error, Result, accounting, local_users};
+use crate::{Error, Result, accounting};
+
+const PROBLEMS_SHOWN: usize = 25;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -24,6 +30,32 @@ pub enum Command {
         /// A further group, which is made if it is new. May be repeated
         #[arg(long, value_name = "GROUP", value_delimiter = ',')]
         group: Vec<Name>,
+        /// The person's name, as in "Ada Example"
+        #[arg(long, value_name = "TEXT")]
+        full_name: Option<FullName>,
+        /// The id of the user and of their group. A home that this id owns is kept [default: the next free one]
+        #[arg(long)]
+        uid: Option<Uid>,
+        /// Slurm's account, which is made if it is new [default: users]
+        #[arg(long, value_parser = Name::of_account)]
+        account: Option<Name>,
+        /// A shell of /etc/shells [default: bash]
+        #[arg(long)]
+        shell: Option<Shell>,
+    },
+    /// Add the users of a CSV file: all of them, or none
+    #[command(after_help = "Example:\n  sudo oneburst user import class.csv")]
+    Import {
+        /// Its headings are user, and any of full_name, uid, groups, account, shell, ssh_key and password
+        file: PathBuf,
+    },
+    /// Change a user's groups, account, shell or full name, or lock them out
+    #[command(after_help = "Example:\n  sudo oneburst user modify ada --group gpu --account physics")]
+    #[command(override_usage = "oneburst user modify <NAME> <OPTIONS>")]
+    Modify {
+        name: Name,
+        #[command(flatten)]
+        changes: Changes,
     },
     /// List the directory's users
     #[command(after_help = "Example:\n  sudo oneburst user list --json")]
@@ -56,6 +88,32 @@ pub enum Command {
     },
 }
 
+#[derive(clap::Args)]
+#[group(required = true)]
+pub struct Changes {
+    /// Join a group, which is made if it is new. May be repeated
+    #[arg(long, value_name = "GROUP", value_delimiter = ',')]
+    group: Vec<Name>,
+    /// Leave a group. May be repeated
+    #[arg(long, value_name = "GROUP", value_delimiter = ',')]
+    remove_group: Vec<Name>,
+    /// Move to this account of Slurm's, which is made if it is new
+    #[arg(long, value_parser = Name::of_account)]
+    account: Option<Name>,
+    /// A shell of /etc/shells
+    #[arg(long)]
+    shell: Option<Shell>,
+    /// The person's name, as in "Ada Example"
+    #[arg(long, value_name = "TEXT")]
+    full_name: Option<FullName>,
+    /// Refuse the user's logins, by key and by password
+    #[arg(long, conflicts_with = "unlock")]
+    lock: bool,
+    /// Take them again
+    #[arg(long)]
+    unlock: bool,
+}
+
 impl Command {
     pub async fn run(self) -> Result<String> {
         let notice = Notice::load()?;
@@ -83,9 +141,13 @@ impl Command {
             }
         };
         match self {
-            Self::Add { name, ssh_key, group } => {
-                add(&mut people, &name, &input::ssh_keys(&ssh_key)?, &group, notice.accounting).await
+            Self::Add { name, ssh_key, group, full_name, uid, account, shell } => {
+                let ssh_keys = input::ssh_keys(&ssh_key)?;
+                let user = NewUser { name, full_name, uid, shell, groups: group, account, ssh_keys };
+                add(&mut people, user, notice.accounting).await
             }
+            Self::Import { file } => import(people, &file, notice.accounting).await,
+            Self::Modify { name, changes } => modify(&mut people, &name, changes, notice.accounting).await,
             Self::List { json: true } => {
                 serde_json::to_string_pretty(&people.list().await?).map_err(Error::failed("write JSON"))
             }
@@ -107,37 +169,63 @@ impl Command {
     }
 }
 
-async fn add(people: &mut People, name: &Name, keys: &[String], groups: &[Name], accounting: bool) -> Result<String> {
-    // The local files come first in every lookup, and would hide the entry.
-    let [local_users, local_groups] = local_users::read_files()?;
-    let is_in = |file: &str, name: &Name| local_users::entries(file).any(|entry| entry.name == name.as_str());
-    if is_in(&local_users, name) || is_in(&local_groups, name) {
-        return Err(Error::Refused(format!("the controller has a local user or group {name}: choose another name")));
-    } else if let Some(group) = groups.iter().find(|group| is_in(&local_groups, group)) {
-        let advice = format!("leave it out, and then run `gpasswd --add {name} {group}`");
-        return Err(Error::Refused(format!("{group} is a local group of the controller: {advice}")));
-    }
-    let home = format!("/home/{name}");
-    if let Some(owner) = home::owner(&home).await?
-        && !people.has_user(name).await?
+async fn add(people: &mut People, user: NewUser, accounting: bool) -> Result<String> {
+    let added = adding::add(people, std::slice::from_ref(&user), accounting).await?;
+    let id = added.map_err(|mut problems| Error::Refused(problems.remove(0).1))?[0];
+    let (name, home) = (&user.name, user.home());
+    let next = user.ssh_keys.is_empty().then(|| format!(" To log in they need `oneburst user passwd {name}`."));
+    Ok(format!("Added {name}, with uid {id} and the home {home}.{}", next.unwrap_or_default()))
+}
+
+async fn import(people: People, file: &Path, accounting: bool) -> Result<String> {
+    let ClassList { users, rows, mut problems, unread_columns } = ClassList::load(file)?;
+    unread_columns.iter().for_each(|heading| warn(format!("the column {heading:?} is not one that is read")));
+    // The file may have been slow to come, and slapd drops an idle caller.
+    let mut people = people.reopen().await?;
+    if problems.is_empty()
+        && let Err(clashes) = adding::add(&mut people, &users, accounting).await?
     {
-        let advice = "move it away first, so that the new user does not get another's files";
-        return Err(Error::Refused(format!("{home} exists, and belongs to uid {owner}: {advice}")));
+        problems.extend(clashes.into_iter().map(|(index, problem)| (rows[index].number, problem)));
     }
-    let id = people.add(name, &home, keys).await?;
-    for group in groups {
+    if !problems.is_empty() {
+        let shown: String = problems.iter().take(PROBLEMS_SHOWN).map(|(row, it)| format!("\n  row {row}: {it}")).collect();
+        return Err(Error::Refused(format!("nobody was added, because of {}:{shown}", count(problems.len(), "row"))));
+    }
+    let (mut people, mut shut_out) = (people.reopen().await?, 0);
+    for (user, row) in users.iter().zip(&rows) {
+        match &row.password {
+            Some(password) => people.set_password(&user.name, password).await.unwrap_or_else(warn),
+            None => shut_out += usize::from(user.ssh_keys.is_empty()),
+        }
+    }
+    let next = (shut_out > 0).then(|| format!(" To log in, {shut_out} of them need `oneburst user passwd` or `keys`."));
+    Ok(format!("Added {}.{}", count(users.len(), "user"), next.unwrap_or_default()))
+}
+
+async fn modify(people: &mut People, name: &Name, changes: Changes, accounting: bool) -> Result<String> {
+    people.require(name).await?;
+    let no_account = changes.account.as_ref().filter(|_| !accounting).map(|_| adding::NO_ACCOUNTING.to_owned());
+    if let Some(refusal) = LocalAccounts::read()?.refusal_of_groups(name, &changes.group).or(no_account) {
+        return Err(Error::Refused(refusal));
+    }
+    let locked: Name = LOCKED_GROUP.parse().expect("it is a name");
+    for group in changes.group.iter().chain(changes.lock.then_some(&locked)) {
         people.join(name, group).await?;
     }
-    // From here on the user exists, and a second `add` would not mend anything.
-    if let Err(error) = home::make(&home, id).await {
-        warn(format!("{error}. If the NFS server does not trust root, make it there, owned by {id}:{id}"));
+    for group in changes.remove_group.iter().chain(changes.unlock.then_some(&locked)) {
+        if !people.leave(name, group).await? && *group != locked {
+            warn(format!("{name} was in no further group {group}"));
+        }
     }
-    if accounting && let Err(error) = accounting::add_user(name).await {
-        warn(format!("{error}. Once accounting works, run `sacctmgr add user {name} account={}`", accounting::ACCOUNT));
+    let values = [("loginShell", changes.shell.as_ref().map(Shell::as_str)), ("cn", changes.full_name.as_ref().map(FullName::as_str))];
+    for (attribute, value) in values.into_iter().filter_map(|(attribute, value)| Some((attribute, value?))) {
+        people.set(name, attribute, value).await?;
     }
-    let next =
-        if keys.is_empty() { format!(" To log in they need `oneburst user passwd {name}`.") } else { String::new() };
-    Ok(format!("Added {name}, with uid {id} and the home {home}.{next}"))
+    if let Some(account) = &changes.account {
+        accounting::move_user(name, account).await?;
+    }
+    let goes_on = format!(" Their open logins and their jobs go on: see `pkill -u {name}` and `scancel -u {name}`.");
+    Ok(format!("Changed {name}.{}", if changes.lock { &goes_on } else { "" }))
 }
 
 async fn remove(people: &mut People, name: &Name, delete_home: bool, accounting: bool) -> Result<String> {

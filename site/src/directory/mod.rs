@@ -3,6 +3,7 @@
 mod authority;
 mod client;
 mod dn;
+pub mod new_user;
 pub mod people;
 pub mod server;
 mod source;

@@ -1,56 +1,25 @@
 //! Users and groups in the directory.
 
-use std::collections::{BTreeMap, HashSet};
-use std::fmt;
-use std::str::FromStr;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use ldap3::exop::PasswordModify;
+use ldap3::controls::{RawControl, TxnSpec};
+use ldap3::exop::{EndTxn, PasswordModify, StartTxn};
 use ldap3::{Ldap, LdapConnSettings, LdapError, Mod, Scope, SearchEntry, ldap_escape};
 use serde::Serialize;
 
 use super::client::{self, LIMIT, code};
+use super::new_user::{Name, NewUser, RESERVED_IDS, Uid};
 use super::{Dn, Source, server};
-use crate::{Error, Result, local_users};
+use crate::{Error, Result, local_users, system};
 
 /// Clear of the ids that `adduser` gives.
 const FIRST_ID: u32 = 10_000;
-/// Debian keeps these for system accounts.
-const RESERVED_IDS: std::ops::Range<u32> = 60_000..65_536;
+/// sshd turns this group's members away.
+pub const LOCKED_GROUP: &str = "oneburst-locked";
+const PERMISSIVE_MODIFY: &str = "1.2.840.113556.1.4.1413";
 const NO_SUCH_VALUE: u32 = 16;
 const VALUE_EXISTS: u32 = 20;
 const ENTRY_EXISTS: u32 = 68;
-
-/// The name of a user or a group.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Name(String);
-
-impl FromStr for Name {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim();
-        let fits = text.len() <= 32
-            && text.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
-            && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c));
-        // Slurm's commands take it to mean every user.
-        match fits && text != "all" {
-            true => Ok(Self(text.to_owned())),
-            false => Err("use up to 32 of a-z, 0-9, `.`, `_` and `-`, starting with a letter, and not `all`"),
-        }
-    }
-}
-
-impl Name {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 #[derive(Serialize)]
 pub struct User {
@@ -61,6 +30,19 @@ pub struct User {
     pub groups: Vec<String>,
     pub home: String,
     pub ssh_keys: usize,
+    pub full_name: String,
+    pub shell: String,
+    pub locked: bool,
+}
+
+/// The names and ids that are in use.
+#[derive(Default)]
+pub struct Holders {
+    pub users: HashSet<String>,
+    /// With each one's DN.
+    pub groups: HashMap<String, String>,
+    /// With the name of a user or a group that has it.
+    pub ids: HashMap<u32, String>,
 }
 
 pub struct People {
@@ -82,6 +64,12 @@ fn number(entry: &SearchEntry, attribute: &str) -> u32 {
 
 fn one(value: &str) -> HashSet<&str> {
     HashSet::from([value])
+}
+
+fn by_attribute<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<(&'a str, HashSet<&'a str>)> {
+    let mut attributes = BTreeMap::<_, HashSet<_>>::new();
+    pairs.for_each(|(attribute, value)| _ = attributes.entry(attribute).or_default().insert(value));
+    attributes.into_iter().collect()
 }
 
 /// Whether the change was made. Being refused with the code `harmless` is no error.
@@ -138,6 +126,9 @@ impl People {
             let mut own: Vec<_> = own.map(|group| (!is_primary(group), text(group, "cn"))).collect();
             own.sort();
             User {
+                locked: own.iter().any(|(_, group)| group == LOCKED_GROUP),
+                full_name: text(entry, "cn"),
+                shell: text(entry, "loginShell"),
                 groups: own.into_iter().map(|(_, group)| group).collect(),
                 uid: number(entry, "uidNumber"),
                 home: text(entry, "homeDirectory"),
@@ -151,37 +142,83 @@ impl People {
         Ok(users)
     }
 
-    pub async fn has_user(&mut self, name: &Name) -> Result<bool> {
-        Ok(self.find("posixAccount", "uid", name.as_str()).await?.is_some())
-    }
-
     pub async fn require(&mut self, name: &Name) -> Result<()> {
         self.user(name).await.map(drop)
     }
 
-    /// Makes a user with a group of their own, and returns the id of both.
-    pub async fn add(&mut self, name: &Name, home: &str, keys: &[String]) -> Result<u32> {
-        let taken = |kind| Error::Refused(format!("there already is a {kind} {name}"));
-        if self.has_user(name).await? {
-            return Err(taken("user"));
-        } else if self.find("posixGroup", "cn", name.as_str()).await?.is_some() {
-            return Err(taken("group"));
+    pub async fn holders(&mut self) -> Result<Holders> {
+        let mut holders = Holders::default();
+        for user in self.search("(objectClass=posixAccount)").await? {
+            holders.ids.extend(["uidNumber", "gidNumber"].map(|id| (number(&user, id), text(&user, "uid"))));
+            holders.users.insert(text(&user, "uid"));
         }
-        let id = self.allocate().await?;
-        let (number, dn) = (id.to_string(), self.base.child("ou", "People").child("uid", name.as_str()));
-        let mut user = ["inetOrgPerson", "posixAccount", "ldapPublicKey"].map(|class| ("objectClass", class)).to_vec();
-        user.extend([("cn", name.as_str()), ("sn", name.as_str()), ("uidNumber", &number), ("gidNumber", &number)]);
-        user.extend([("homeDirectory", home), ("loginShell", "/bin/bash")]);
-        user.extend(keys.iter().map(|key| ("sshPublicKey", key.as_str())));
-        // Of two calls for one name, this lets just one go on.
-        if !self.make(&dn, &user).await? {
-            return Err(taken("user"));
+        for group in self.search("(objectClass=posixGroup)").await? {
+            holders.ids.entry(number(&group, "gidNumber")).or_insert_with(|| text(&group, "cn"));
+            holders.groups.insert(text(&group, "cn"), group.dn);
         }
-        if !self.make_group(name, id).await? {
-            self.delete(dn.as_str()).await?;
-            return Err(taken("group"));
+        Ok(holders)
+    }
+
+    /// Makes the users, each with a group of their own, in one transaction, and returns their ids. `None` if nothing was
+    /// made because another call has taken a name since the `holders` were read.
+    pub async fn add_all(&mut self, users: &[NewUser], holders: &Holders) -> Result<Option<Vec<u32>>> {
+        let asked_for: HashSet<_> = users.iter().filter_map(|user| user.uid).map(Uid::get).collect();
+        let mut members = BTreeMap::<_, HashSet<_>>::new();
+        let (mut ids, mut entries) = (Vec::new(), Vec::new());
+        let of_a_group = |id: u32| vec![("objectClass", "posixGroup".to_owned()), ("gidNumber", id.to_string())];
+        for user in users {
+            let id = match user.uid {
+                Some(uid) => uid.get(),
+                None => self.allocate(&asked_for).await?,
+            };
+            ids.push(id);
+            entries.push((self.base.child("ou", "People").child("uid", user.name.as_str()), user.attributes(id)));
+            entries.push((self.group(&user.name), of_a_group(id)));
+            user.groups.iter().for_each(|group| _ = members.entry(group).or_default().insert(user.name.as_str()));
         }
-        Ok(id)
+        let new_names: HashSet<_> = users.iter().map(|user| &user.name).collect();
+        let mut named = HashSet::new();
+        for group in users.iter().flat_map(|user| &user.groups).filter(|group| named.insert(*group)) {
+            if !holders.groups.contains_key(group.as_str()) && !new_names.contains(group) {
+                let id = self.allocate(&asked_for).await?;
+                entries.push((self.group(group), of_a_group(id)));
+            }
+        }
+        let dn_of = |group: &Name| holders.groups.get(group.as_str()).cloned().unwrap_or(self.group(group).to_string());
+        let members = members.into_iter().map(|(group, names)| (dn_of(group), names)).collect();
+        Ok(made("add to the directory", ENTRY_EXISTS, self.transact(&entries, members).await)?.then_some(ids))
+    }
+
+    /// slapd holds the changes back until the end, and drops them if this program ends before.
+    async fn transact(
+        &mut self,
+        entries: &[(Dn, Vec<(&str, String)>)],
+        members: Vec<(String, HashSet<&str>)>,
+    ) -> Result<ldap3::LdapResult, LdapError> {
+        let (started, _) = self.ldap.with_timeout(LIMIT).extended(StartTxn).await?.success()?;
+        let txn_id = &String::from_utf8_lossy(&started.val.unwrap_or_default()).into_owned();
+        for (dn, pairs) in entries {
+            let attributes = by_attribute(pairs.iter().map(|(attribute, value)| (*attribute, value.as_str())));
+            self.ldap.with_timeout(LIMIT).with_controls(TxnSpec { txn_id }).add(dn.as_str(), attributes).await?.success()?;
+        }
+        for (dn, names) in members {
+            // A group may still list the name of a user who was deleted by other means.
+            let permissive = RawControl { ctype: PERMISSIVE_MODIFY.to_owned(), crit: false, val: None };
+            let ldap = self.ldap.with_timeout(LIMIT).with_controls(vec![TxnSpec { txn_id }.into(), permissive]);
+            ldap.modify(&dn, vec![Mod::Add("memberUid", names)]).await?.success()?;
+        }
+        Ok(self.ldap.with_timeout(system::SHORT).extended(EndTxn { txn_id, commit: true }).await?.1)
+    }
+
+    /// Says whether the user was a member.
+    pub async fn leave(&mut self, user: &Name, group: &Name) -> Result<bool> {
+        let Some(entry) = self.find("posixGroup", "cn", group.as_str()).await? else { return Ok(false) };
+        self.change(&entry.dn, NO_SUCH_VALUE, vec![Mod::Delete("memberUid", one(user.as_str()))]).await
+    }
+
+    pub async fn set(&mut self, name: &Name, attribute: &str, value: &str) -> Result<()> {
+        let dn = self.user(name).await?.dn;
+        self.change(&dn, NO_SUCH_VALUE, vec![Mod::Replace(attribute, one(value))]).await.map(drop)
     }
 
     /// Makes the group if there is none.
@@ -189,7 +226,7 @@ impl People {
         let dn = match self.find("posixGroup", "cn", group.as_str()).await? {
             Some(entry) => entry.dn,
             None => {
-                let id = self.allocate().await?;
+                let id = self.allocate(&HashSet::new()).await?;
                 self.make_group(group, id).await?;
                 self.group(group).to_string()
             }
@@ -237,15 +274,15 @@ impl People {
         found.ok_or_else(|| Error::Refused(format!("the directory has no user {name}: see `oneburst user list`")))
     }
 
-    /// An id that no user or group has, or ever had from here.
-    async fn allocate(&mut self) -> Result<u32> {
+    /// An id that no user or group has, or ever had from here, and that is not `promised`.
+    async fn allocate(&mut self, promised: &HashSet<u32>) -> Result<u32> {
         let local = local_users::read_files()?;
         loop {
             let id =
                 self.advance(|next| if RESERVED_IDS.contains(&next) { RESERVED_IDS.end } else { next + 1 }).await?;
             let is_local = local.iter().any(|file| local_users::entries(file).any(|entry| entry.id == id));
             let holders = format!("(|(&(objectClass=posixAccount)(uidNumber={id}))(gidNumber={id}))");
-            if !is_local && !RESERVED_IDS.contains(&id) && self.search(&holders).await?.is_empty() {
+            if !is_local && !promised.contains(&id) && !RESERVED_IDS.contains(&id) && self.search(&holders).await?.is_empty() {
                 return Ok(id);
             }
         }
@@ -282,11 +319,7 @@ impl People {
 
     /// False if the entry is there already.
     async fn make(&mut self, dn: &Dn, pairs: &[(&str, &str)]) -> Result<bool> {
-        let mut attributes = BTreeMap::<_, HashSet<_>>::new();
-        for (attribute, value) in pairs {
-            attributes.entry(*attribute).or_default().insert(*value);
-        }
-        let outcome = self.ldap.with_timeout(LIMIT).add(dn.as_str(), attributes.into_iter().collect()).await;
+        let outcome = self.ldap.with_timeout(LIMIT).add(dn.as_str(), by_attribute(pairs.iter().copied())).await;
         made(&format!("add {dn}"), ENTRY_EXISTS, outcome)
     }
 
@@ -303,7 +336,7 @@ impl People {
     }
 
     async fn search(&mut self, filter: &str) -> Result<Vec<SearchEntry>> {
-        let wanted = ["uid", "cn", "uidNumber", "gidNumber", "memberUid", "homeDirectory", "sshPublicKey"];
+        let wanted = ["uid", "cn", "uidNumber", "gidNumber", "memberUid", "homeDirectory", "loginShell", "sshPublicKey"];
         let found = self.ldap.with_timeout(LIMIT).search(self.base.as_str(), Scope::Subtree, filter, wanted).await;
         let (entries, _) = found.and_then(|found| found.success()).map_err(Error::failed("search the directory"))?;
         Ok(entries.into_iter().map(SearchEntry::construct).collect())

@@ -5,13 +5,18 @@ use oneburst_tests::{Lab, wait_for_words, wait_until};
 /// A VM costs 1 a second.
 const PRICED: &str = "[pools.worker]\nmax = 3\nprice = 3600\n";
 
+fn apply(lab: &Lab, text: &str) {
+    lab.configure(text);
+    lab.root("oneburst config apply");
+}
+
 #[test]
 fn past_the_budget_only_the_running_job_costs_and_raising_it_starts_the_queue_again() {
     let lab = Lab::up(&format!("{PRICED}min = 2\nidle_timeout = '1h'\n"));
     let running = lab.submit("--exclusive");
     let busy = running.wait_for_start(1);
     let spent = lab.status()["spending"]["month_cost"].as_f64().unwrap();
-    lab.configure(&format!("budget.monthly = {}", spent + 10.0));
+    apply(&lab, &format!("budget.monthly = {}", spent + 10.0));
     wait_for_words("budget", || lab.problems());
     wait_until("the idle VM to go", || lab.workers().into_iter().map(|vm| vm.hostname).eq([busy.clone()]));
 
@@ -23,7 +28,7 @@ fn past_the_budget_only_the_running_job_costs_and_raising_it_starts_the_queue_ag
     lab.let_the_controller_look(2);
     assert_eq!((lab.workers_ever().len(), waiting.state().as_str()), (2, "PENDING"));
 
-    lab.configure("budget.monthly = '100000'");
+    apply(&lab, "budget.monthly = '100000'");
     waiting.completes(1);
     lab.wait_for_idle(2);
     assert_eq!(lab.problems(), "");
@@ -50,7 +55,7 @@ fn usage_names_the_user_and_the_account_and_shows_boot_and_idle_time_apart() {
         lab.user("oneburst usage --csv").starts_with("pool,vm_hours,busy_hours,idle_hours,boot_hours,cost\nworker,")
     );
 
-    lab.configure("slurm.PrivateData = 'usage'");
+    apply(&lab, "slurm.PrivateData = 'usage'");
     wait_for_words("only root can see the usage", || lab.user("oneburst usage 2>&1 || true"));
 }
 
@@ -59,7 +64,7 @@ fn a_schedule_keeps_vms_in_its_hours_only() {
     let schedule = |days_ahead: u32, lab: &Lab| {
         let day = |offset: u32| lab.root(&format!("date -u -d '+{} days' +%a", days_ahead + offset));
         let when = format!("{}-{} 00:00-24:00", day(0), day(1));
-        lab.configure(&format!("[[pools.worker.schedule]]\nwhen = '{when}'\nmin = 2\n"));
+        apply(lab, &format!("[[pools.worker.schedule]]\nwhen = '{when}'\nmin = 2\n"));
     };
     let lab = Lab::up(&crate::elastic(3));
     schedule(0, &lab);

@@ -1,0 +1,60 @@
+//! The message that a login shows: the partitions, their sizes, and where to ask why a job waits.
+
+use comfy_table::{Table, presets};
+use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
+use oneburst_cluster::{Config, Partition};
+use oneburst_model::count;
+use oneburst_planner::PoolSummary;
+
+/// PAM shows the files in this folder.
+const DIR: &str = "/run/motd.d";
+pub const FILE: &str = "/run/motd.d/oneburst";
+
+/// `private_data` is Slurm's setting.
+pub fn write(config: &Config, pools: &[PoolSummary], private_data: &str) -> oneburst_appliance::Result<()> {
+    if !std::path::Path::new(DIR).exists() {
+        files::make_dir(DIR, PUBLIC_DIR)?;
+    }
+    files::write(FILE, text(config, pools, private_data), PUBLIC).map(drop)
+}
+
+fn text(config: &Config, pools: &[PoolSummary], private_data: &str) -> String {
+    let is_private = ["partition", "node", "all"].iter().any(|word| private_data.to_lowercase().contains(word));
+    let partitions = if is_private { String::new() } else { partitions(config, pools) + "\n\n" };
+    format!(
+        "\nThis is the Slurm cluster {}. Its nodes are booted when jobs need them.\n\n{partitions}\
+         Submit with `sbatch`. While a job waits, `oneburst why JOB` says what for.\n\n",
+        config.name
+    )
+}
+
+fn partitions(config: &Config, pools: &[PoolSummary]) -> String {
+    let table_of = |name: &str| config.partitions.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|it| it.1);
+    let setting = |name: &str, key: &str| [name, "default"].into_iter().find_map(|name| table_of(name)?.settings.get(key));
+    let is_set = |name: &str, key: &str| setting(name, key).is_some_and(|it| ["yes", "true", "1"].contains(&&*it.to_lowercase()));
+    let mut names: Vec<_> = ["all"].into_iter().chain(pools.iter().map(|pool| pool.name.as_str())).collect();
+    let is_further = |name: &&str| !names.iter().chain(&["default"]).any(|known| known.eq_ignore_ascii_case(name));
+    names.extend(config.partitions.keys().map(String::as_str).filter(is_further).collect::<Vec<_>>());
+    let default = names.iter().copied().find(|name| is_set(name, "Default")).unwrap_or("all");
+
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(["PARTITION", "UP TO", "EACH WITH"]);
+    for name in names.into_iter().filter(|name| !is_set(name, "Hidden")) {
+        let members = members(name, table_of(name), pools);
+        let nodes: u32 = members.iter().map(|pool| pool.max.unwrap_or(pool.vms)).sum();
+        let each = match members[..] {
+            [only] => only.shape.clone().unwrap_or_else(|| "what its first VM will measure".to_owned()),
+            _ => format!("what {} have", members.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(" or ")),
+        };
+        table.add_row([format!("{name}{}", if name == default { " (default)" } else { "" }), count(nodes, "node"), each]);
+    }
+    table.trim_fmt()
+}
+
+fn members<'a>(partition: &str, table: Option<&Partition>, pools: &'a [PoolSummary]) -> Vec<&'a PoolSummary> {
+    let listed = table.into_iter().flat_map(|table| &table.pools).map(|pool| pool.as_str());
+    let mut names: Vec<_> = listed.collect();
+    names.extend(Some(partition).filter(|_| names.is_empty()));
+    let named: Vec<_> = pools.iter().filter(|pool| names.iter().any(|it| it.eq_ignore_ascii_case(pool.name.as_str()))).collect();
+    if named.is_empty() { pools.iter().collect() } else { named }
+}
