@@ -45,7 +45,7 @@ impl Lab {
 
     #[track_caller]
     pub fn wait_for_no_vms(&self) {
-        let has_a_node = || self.root("scontrol --oneliner show nodes | grep -c DYNAMIC || true") != "0";
+        let has_a_node = || self.root("scontrol --oneliner show nodes | grep -c DYNAMIC_NORM || true") != "0";
         wait_until("the last VM to go", || self.workers().is_empty() && !has_a_node());
     }
 

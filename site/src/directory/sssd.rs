@@ -20,8 +20,9 @@ const HEADER: &str = "# Written by oneburst. Put settings of your own in /etc/ss
 const CONF: &str = "/etc/sssd/sssd.conf";
 const AUTHORITY: &str = "/etc/ldap/oneburst-ca.pem";
 const SSHD_CONF: &str = "/etc/ssh/sshd_config.d/oneburst.conf";
-const SSHD_SETTINGS: &str =
-    "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys %u\nAuthorizedKeysCommandUser nobody\nDenyGroups oneburst-locked\n";
+/// `DenyGroups` would also turn away a user none of whose groups has a name.
+const SSHD_SETTINGS: &str = "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys %u\nAuthorizedKeysCommandUser nobody\n\
+                             Match Group oneburst-locked\n    DenyUsers *\n";
 const WORD_LIST: &str = "/var/cache/cracklib/cracklib_dict.pwd";
 const NOT_DISABLED: &str = "(!(userAccountControl:1.2.840.113556.1.4.803:=2))";
 const PAM_SESSION: &str = "/etc/pam.d/common-session";

@@ -22,7 +22,7 @@ fn past_the_budget_only_the_running_job_costs_and_raising_it_starts_the_queue_ag
 
     let waiting = lab.submit("");
     wait_for_words("budget for the month is spent", || waiting.why());
-    lab.reboot_controller("reboot --hard");
+    lab.reboot_controller("reboot");
     running.completes(1);
     lab.wait_for_no_workers();
     lab.let_the_controller_look(2);

@@ -4,7 +4,9 @@ mod accounting;
 mod backup;
 mod logins;
 mod machines;
+mod mail;
 mod outside;
+mod software;
 mod users;
 
 const DIRECTORY: &str = "inputs.ONEAPP_LDAP_ENABLE = 'yes'\n";

@@ -130,3 +130,43 @@ fn with_no_directory_workers_follow_the_controllers_users_without_asking_onegate
     lab.root("userdel ada");
     wait_until("the worker to forget the user", || lab.on(worker, "id ada || true").is_empty());
 }
+
+#[test]
+fn a_class_is_imported_whole_or_not_at_all_and_its_users_can_be_changed_and_locked() {
+    let lab = Lab::up(&(workers(1) + DIRECTORY + ACCOUNTING));
+    make_key(&lab);
+    let key = lab.root("cat /root/key.pub");
+    lab.root("oneburst user add tutor --uid 3000 --full-name ' The  Tutor' --shell sh --account Staff --group class");
+    assert_eq!(lab.root("getent passwd tutor"), "tutor:*:3000:3000:The Tutor:/home/tutor:/bin/sh");
+    let rows = format!(
+        "\u{feff}Username;Name;Groups;UID;Account;SSH key;Password\r\nada;Åda Example;class, gpu;;Physics;{key};\r\n\
+         bo;;class;10001;;;\"plum;Kettle-93\"\r\n;;;;;;\r\n"
+    );
+    let said = feed(&lab, "oneburst user import -", &format!("{rows}tutor\r\ncy;;;3000\r\nada\r\n")).unwrap_err();
+    for words in ["row 5: there already is a user", "row 6: the id 3000 belongs to tutor", "row 7: ada is there twice"] {
+        assert!(said.contains(words), "{said}");
+    }
+    assert_eq!((users(&lab).len(), lab.root("! getent group gpu; ls /home | xargs").as_str()), (1, "researcher tutor"));
+
+    let many: String = (0..150).map(|number| format!("s{number};;class\r\n")).collect();
+    assert!(feed(&lab, "oneburst user import -", &(rows + &many)).unwrap().starts_with("Added 152 users."));
+    let accounts = |user: &str| lab.root(&format!("sacctmgr -nP list association user={user} format=account"));
+    assert_eq!(["tutor", "ada", "s149"].map(accounts), ["staff", "physics", "users"]);
+    assert_eq!(by_key(&lab, "ada", "srun id -Gn; getent passwd ada | cut -d: -f5").unwrap(), "ada class gpu\nÅda Example");
+    assert_eq!(by_password(&lab, "bo", "plum;Kettle-93").unwrap(), "bo");
+    let greeting = feed(&lab, "ssh -F none -o BatchMode=yes -i /root/key ada@localhost", "").unwrap();
+    assert!(["all (default)", "1 node", "2 CPUs", "oneburst why"].iter().all(|it| greeting.contains(it)), "{greeting}");
+
+    lab.root("oneburst user modify bo --group gpu --remove-group class --account biology --shell /bin/sh");
+    assert_eq!(accounts("bo"), "biology");
+    wait_until("the change", || lab.root("id -Gn bo; getent passwd bo | cut -d: -f7") == "bo gpu\n/bin/sh");
+    assert!(refusal(&lab, "oneburst user modify bo --shell fish").contains("/etc/shells has only"));
+    assert!(refusal(&lab, "oneburst user modify bo").contains("required"));
+
+    by_key(&lab, "ada", &format!("mkdir -p .ssh; echo '{key}' >.ssh/authorized_keys")).unwrap();
+    lab.root("oneburst user modify ada --lock; oneburst user modify bo --lock");
+    wait_until("the lock", || by_key(&lab, "ada", "id").is_err() && by_password(&lab, "bo", "plum;Kettle-93").is_err());
+    assert_eq!(users(&lab).iter().filter(|user| user["locked"] == true).count(), 2);
+    lab.root("oneburst user modify ada --unlock; oneburst user remove bo; oneburst user add bo --uid 10001");
+    wait_until("the key to work again", || by_key(&lab, "ada", "id").is_ok());
+}
