@@ -24,3 +24,5 @@ pub const RUN_DIR: &str = "/run/oneburst";
 /// Holds the context that `oneburst attach` makes for a site's head node, which is no VM of oneburst's.
 pub const ATTACHED_DIR: &str = "/var/lib/oneburst/attached";
 pub const LOG_DIR: &str = "/var/log/oneburst";
+/// What a login shows. PAM reads every file in that folder.
+pub const GREETING_FILE: &str = "/run/motd.d/oneburst";

@@ -4,12 +4,16 @@ use std::time::Duration;
 
 use oneburst_model::{PoolName, is_partition_name, is_plain_name};
 
-use crate::config::{Config, Pool};
+use crate::config::{Config, Partition, Pool};
+use crate::lasting::State;
+use crate::values::Size;
 use crate::mail::Mail;
 use crate::schedule::Schedule;
 
 /// Slurm holds 65,536 nodes at most, and a pool at its `max` has a placeholder beside every worker.
 const MAX_WORKERS: u64 = 30_000;
+const MOST_LOGIN_NODES: u32 = 16;
+const SMALLEST_DISK: Size = Size::from_mib(1024);
 
 impl Config {
     pub(crate) fn check(&self) -> Result<(), String> {
@@ -25,6 +29,7 @@ impl Config {
         self.check_attach()?;
         self.check_mounts()?;
         self.check_setup(self.controller.setup.as_ref()).map_err(|problem| format!("`controller`: {problem}"))?;
+        self.check_state_and_login()?;
         self.mail.iter().try_for_each(Mail::check)?;
         let workers: u64 = self.pools.values().map(|pool| pool.most_nodes().div_ceil(2)).sum();
         if workers > MAX_WORKERS {
@@ -72,8 +77,8 @@ impl Config {
             "the site's Slurm keeps its own accounts: take `accounting` out".to_owned()
         } else if let Some((key, _)) = self.slurm.iter().next() {
             format!("the site's slurm.conf is not oneburst's to change: move {key} from [slurm] to that file")
-        } else if self.controller != Default::default() || self.mail.is_some() {
-            "the head node is the site's own: take [controller] and [mail] out".to_owned()
+        } else if self.controller != Default::default() || self.mail.is_some() || self.state.is_some() || self.login.is_some() {
+            "the head node is the site's own: take [controller], [login], [mail] and [state] out".to_owned()
         } else if let Some(path) = attach.copy.iter().find(|path| !path.is_absolute()) {
             format!("`copy` has {}, which is no full path", path.display())
         } else {
@@ -90,6 +95,20 @@ impl Config {
             }
         }
         Ok(())
+    }
+
+    fn check_state_and_login(&self) -> Result<(), String> {
+        let is_too_small = |state: &State| state.home.min(state.size) < SMALLEST_DISK;
+        let has_login = |partition: &Partition| partition.pools.iter().any(|pool| self.is_login(pool.as_str()));
+        if self.state.as_ref().is_some_and(is_too_small) {
+            Err(format!("`state`: each disk needs at least {SMALLEST_DISK}"))
+        } else if self.login.as_ref().is_some_and(|login| !(1..=MOST_LOGIN_NODES).contains(&login.count)) {
+            Err(format!("`login.count` must be from 1 to {MOST_LOGIN_NODES}"))
+        } else if self.partitions.values().any(has_login) {
+            Err("a partition has the pool login, but login nodes take no jobs".to_owned())
+        } else {
+            Ok(())
+        }
     }
 
     fn check_setup(&self, setup: Option<&String>) -> Result<(), String> {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::clouds::{Clouds, VmSettings};
 use crate::values::{self, Size, Text};
-use crate::{Attach, Budget, Dashboard, Mail, Mount, Schedule, Script, SoftwareSettings, Zone, budget};
+use crate::{Attach, Budget, Dashboard, Login, Mail, Mount, Schedule, Script, SoftwareSettings, State, Zone, budget};
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -40,6 +40,9 @@ pub struct Config {
     /// The files that `setup` keys name, by those names.
     pub scripts: BTreeMap<String, Script>,
     pub mail: Option<Mail>,
+    pub state: Option<State>,
+    /// A finished configuration also has it as a pool.
+    pub login: Option<Login>,
 }
 
 impl Default for Config {
@@ -61,6 +64,8 @@ impl Default for Config {
             controller: SoftwareSettings::default(),
             scripts: BTreeMap::new(),
             mail: None,
+            state: None,
+            login: None,
         }
     }
 }
@@ -82,6 +87,7 @@ impl std::fmt::Debug for Config {
             .field("budget", &self.budget)
             .field("time_zone", &self.time_zone)
             .field("controller", &self.controller)
+            .field("state", &self.state)
             .field("scripts", &self.scripts.keys())
             .field("mail", &self.mail.as_ref().map(|mail| &mail.relay))
             .finish()
@@ -133,6 +139,9 @@ pub struct Pool {
     pub setup: Option<String>,
     #[serde(deserialize_with = "values::duration")]
     pub setup_timeout: Duration,
+    /// Whether it stands for `[login]`. Its VMs are kept like any pool's, but are no nodes.
+    #[serde(skip)]
+    pub is_login: bool,
     /// Takes the pool of an earlier layer away. It is never set in a finished configuration.
     #[serde(deserialize_with = "values::flag")]
     pub remove: bool,
@@ -207,6 +216,7 @@ impl Default for Pool {
             packages: Vec::new(),
             setup: None,
             setup_timeout: SoftwareSettings::default().setup_timeout,
+            is_login: false,
             remove: false,
         }
     }
@@ -265,6 +275,27 @@ impl Config {
     /// The settings of the pool that a OneFlow role stands for. Context variables lose a name's letter case.
     pub fn pool(&self, role: &str) -> Option<&Pool> {
         self.pools.iter().find(|(name, _)| name.as_str().eq_ignore_ascii_case(role)).map(|(_, pool)| pool)
+    }
+
+    /// The pools whose VMs are nodes.
+    pub fn worker_pools(&self) -> impl Iterator<Item = (&PoolName, &Pool)> {
+        self.pools.iter().filter(|(_, pool)| !pool.is_login)
+    }
+
+    pub fn is_login(&self, role: &str) -> bool {
+        self.pool(role).is_some_and(|pool| pool.is_login)
+    }
+
+    pub(crate) fn add_login_pool(&mut self) -> Result<(), String> {
+        let Some(Login { count, cpus, memory, packages, setup, setup_timeout }) = self.login.clone() else { return Ok(()) };
+        if self.pool(crate::LOGIN_ROLE).is_some() {
+            return Err("[login] and a pool called login cannot go together: rename the pool".to_owned());
+        }
+        let clouds = self.clouds.iter().take(1).map(|(name, _)| name.clone()).collect();
+        let size = Pool { min: count, max: Some(count), cpus, memory, clouds, ..Pool::default() };
+        let pool = Pool { packages, setup, setup_timeout, price: 0.0, is_login: true, ..size };
+        self.pools.insert(crate::LOGIN_ROLE.parse().expect("it can name a pool"), pool);
+        Ok(())
     }
 
     /// The text of a file that a `setup` key names, with the line ends that a shell takes.

@@ -213,6 +213,7 @@ impl Layers {
         let mut config: Config = figment.extract().map_err(|error| ConfigError::from_figment(origin, &error))?;
         let place = |name: &CloudName| self.cloud_order.iter().position(|it| it.eq_ignore_ascii_case(name.as_str()));
         config.clouds.0.sort_by_key(|(name, _)| place(name));
+        config.add_login_pool().map_err(|problem| ConfigError::invalid(origin, problem))?;
         config.complete_pools();
         config.check().map_err(|problem| ConfigError::invalid(origin, problem))?;
         Ok(config)

@@ -9,6 +9,7 @@ mod dashboard;
 mod difference;
 mod error;
 mod inputs;
+mod lasting;
 mod layers;
 mod mail;
 mod mount;
@@ -25,6 +26,7 @@ pub use config::{Config, Partition, Pool, Settings};
 pub use dashboard::Dashboard;
 pub use difference::{Change, changes_between, keys_set_in};
 pub use error::{ConfigError, nearest};
+pub use lasting::{LOGIN_ROLE, Login, State};
 pub use layers::{
     CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, NO_ROLE, ROLE_VARIABLE, is_layer_variable, read_if_present,
 };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use oneburst_cluster::CloudName;
-use oneburst_opennebula::{Authority, Cloud, plain_value};
+use oneburst_opennebula::{Authority, Cloud, Reference, plain_value};
 
 use crate::Error;
 use crate::template::{Release, Vms};
@@ -18,7 +18,16 @@ pub enum Command {
     /// Start a cluster on OpenNebula or change a running one, and print how to log in
     #[command(after_help = "Example:\n  oneburst deploy cluster.toml --network private --ssh-key id_ed25519.pub")]
     Deploy(Box<Deploy>),
-    /// End a cluster, with its VMs and their disks
+    /// Replace the controller with one from a new image while jobs run on, and then refresh the pools
+    #[command(after_help = "Example:\n  oneburst upgrade cluster.toml --image oneburst-2")]
+    Upgrade(Box<Upgrade>),
+    /// Let the running jobs end, release every VM, and keep the data and the waiting jobs
+    #[command(after_help = "Example:\n  oneburst stop cluster.toml")]
+    Stop(Box<Stop>),
+    /// Bring a stopped cluster back
+    #[command(after_help = "Example:\n  oneburst start cluster.toml")]
+    Start(Box<Start>),
+    /// End a cluster, with its VMs and their disks. Those of [state] are kept
     #[command(after_help = "Example:\n  oneburst destroy cluster.toml --yes")]
     Destroy(Box<Destroy>),
 }
@@ -77,6 +86,9 @@ pub struct Destroy {
     /// Do not ask
     #[arg(long, short)]
     pub(crate) yes: bool,
+    /// Delete the disks of [state] too, and so /home, the users and the job history
+    #[arg(long)]
+    pub(crate) delete_data: bool,
     /// Leave whatever the cluster has in this cloud, which cannot be reached
     #[arg(long, value_name = "NAME")]
     pub(crate) skip_cloud: Vec<CloudName>,
@@ -94,6 +106,56 @@ pub struct Destroy {
 }
 
 #[derive(Args)]
+pub struct Upgrade {
+    /// The cluster file
+    pub(crate) file: PathBuf,
+    /// The new oneburst image, by name or id
+    #[arg(long)]
+    pub(crate) image: Reference,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// How long the new controller may take, before the old image is brought back
+    #[arg(long, default_value = "20m", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Duration,
+    #[command(flatten)]
+    pub(crate) access: Access,
+}
+
+#[derive(Args)]
+pub struct Stop {
+    /// The cluster file
+    pub(crate) file: PathBuf,
+    /// How long to wait for the running jobs
+    #[arg(long, default_value = "30days", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Duration,
+    #[command(flatten)]
+    pub(crate) access: Access,
+}
+
+#[derive(Args)]
+pub struct Start {
+    /// The cluster file
+    pub(crate) file: PathBuf,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// How long to wait for the cluster, which goes on starting afterwards
+    #[arg(long, default_value = "20m", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Duration,
+    #[command(flatten)]
+    pub(crate) access: Access,
+}
+
+impl Deploy {
+    /// With every option as it was at the last deploy.
+    pub(crate) fn as_before(file: &Path, access: &Access, timeout: Duration, json: bool) -> Self {
+        let (file, access, vms) = (file.to_owned(), access.clone(), Vms::default());
+        Self { file, yes: false, no_wait: false, dry_run: false, json, timeout, vms, access }
+    }
+}
+
+#[derive(Args, Clone)]
 #[command(next_help_heading = "OpenNebula")]
 pub struct Access {
     /// A file that holds USER:PASSWORD [default: ~/.one/one_auth]

@@ -80,6 +80,24 @@ pub enum Error {
     ChangeUnfinished { waited: String, reasons: String },
     #[error("the cluster has not ended after {waited}{reasons}\nRun `oneburst destroy` again once that is mended.")]
     VmsLeft { waited: String, reasons: String },
+    #[error("{0}")]
+    State(String),
+    #[error("`oneburst {0}` needs a cluster with [clouds.NAME] and [state]")]
+    NeedsState(&'static str),
+    #[error("you have no cluster called {0}; run `oneburst deploy`")]
+    NoCluster(String),
+    #[error(
+        "the controller, VM {0}, is on a lost host and still holds the cluster's disks, so nothing was changed. Unless the \
+         host returns, the cloud's administrator must see that it is off, and run `onevm recover --delete {0}`. Then run \
+         this again"
+    )]
+    ControllerLost(oneburst_onegate::VmId),
+    #[error("an upgrade was cut off: run `oneburst upgrade` again, which finishes it or takes it back")]
+    UpgradeUnfinished,
+    #[error("the upgrade has failed, and the cluster is back on its old image and state: {0}")]
+    RolledBack(String),
+    #[error("the jobs have not ended after {0}; run `oneburst stop` again to wait on, or `oneburst start` to take jobs again")]
+    NotStopped(String),
     #[error("nothing was destroyed; answer `yes`, or pass --yes")]
     Declined,
     #[error("service {id} has not ended after {waited}{reasons}\nSee `oneflow show {id}` and `onevm list`.")]

@@ -1,4 +1,4 @@
-//! The workstation's commands: `template`, `deploy` and `destroy`.
+//! The workstation's commands: `template`, `deploy`, `upgrade`, `stop`, `start` and `destroy`.
 //!
 //! `template` turns a cluster file into OpenNebula's templates and talks to nobody. `commands` sends those to
 //! oned and OneFlow.
@@ -26,6 +26,9 @@ pub async fn run_on(command: Command, console: &mut Console<'_>) -> Result<(), E
     match command {
         Command::Template(options) => commands::template(&options, console).await,
         Command::Deploy(options) => commands::deploy(&options, console).await,
+        Command::Upgrade(options) => commands::direct::upgrade(&options, console).await,
+        Command::Stop(options) => commands::direct::stop(&options, console).await,
+        Command::Start(options) => commands::direct::start(&options, console).await,
         Command::Destroy(options) => commands::destroy(&options, console).await,
     }
 }

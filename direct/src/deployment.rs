@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use oneburst_model::lasting::Upgrade;
 use oneburst_model::{CloudName, ServiceId};
 use oneburst_opennebula::{Authority, Cloud, Error};
 use serde::{Deserialize, Serialize};
@@ -22,6 +23,24 @@ pub struct Deployment {
     pub home: CloudName,
     pub clouds: BTreeMap<CloudName, CloudAccess>,
     pub vms: VmOptions,
+    /// What `start` and `upgrade` need to make the controller again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controller: Option<ControllerVm>,
+    /// For the controller and the login nodes: each network's reservation of addresses, by their ids.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reservations: BTreeMap<String, BTreeMap<u32, u32>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<Upgrade>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ControllerVm {
+    pub cpus: u32,
+    pub memory_mib: u64,
+    /// The network on which people log in, by name or id. Login nodes are on it too.
+    pub login_network: Option<String>,
+    /// The id of the image that it last booted.
+    pub image: Option<u32>,
 }
 
 impl Deployment {

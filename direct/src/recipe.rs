@@ -17,7 +17,7 @@ pub const WORKER_CPUS: u32 = 2;
 /// Each GPU is a line of the template, so a slip of the finger must not ask for millions.
 pub const MOST_GPUS: u32 = 64;
 /// What oneburst itself puts in a context, by how the names begin.
-const OWN_VARIABLES: [&str; 5] = ["CHANNEL_", "ONED_", "ONEBURST_", "SET_HOSTNAME", "TOKEN"];
+const OWN_VARIABLES: [&str; 7] = ["CHANNEL_", "LOGIN_HOST_KEY", "STATE_DISKS", "ONED_", "ONEBURST_", "SET_HOSTNAME", "TOKEN"];
 
 /// Says why an input cannot go into the VMs' context. Those named `ONEAPP_` stay with the controller.
 pub fn check_input(name: &str, value: &str) -> Result<(), &'static str> {
@@ -42,8 +42,11 @@ pub struct VmChoices {
     /// `None` where a template brings its own.
     pub image: Option<String>,
     pub network: Option<String>,
-    /// The controller's first NIC, if it has two.
+    /// The first NIC of the controller or a login node, if it has two.
     pub login_network: Option<String>,
+    /// The reservation to take an address from in place of a network, by their ids.
+    #[serde(skip)]
+    reservations: BTreeMap<u32, u32>,
     uefi: bool,
     options: VmOptions,
     inputs: BTreeMap<String, String>,
@@ -61,6 +64,7 @@ impl VmChoices {
         let gpus = settings.gpus.filter(|_| is_own).unwrap_or(0);
         let chosen_network = || Some(deployment.clouds.get(cloud)?.network?.to_string());
         let for_vms = config.inputs.iter().filter(|(name, _)| !name.starts_with("ONEAPP_"));
+        let takes_logins = role == oneburst_model::CONTROLLER_ROLE || config.is_login(role);
         Self {
             cpus: settings.cpus.or(is_own.then_some(WORKER_CPUS)),
             memory_mib: settings.memory.map(Size::mib).or(is_own.then_some(options.worker_memory_mib)),
@@ -68,7 +72,8 @@ impl VmChoices {
             image: settings.image.or_else(|| is_own.then(|| table.image.unwrap_or_else(|| options.image.clone()))),
             template: settings.template,
             network: table.network.or_else(chosen_network),
-            login_network: None,
+            login_network: deployment.controller.as_ref().filter(|_| takes_logins).and_then(|it| it.login_network.clone()),
+            reservations: deployment.reservations.get(role).filter(|_| takes_logins).cloned().unwrap_or_default(),
             // Without UEFI a guest cannot map the memory of a large GPU.
             uefi: gpus > 0 || options.uefi.iter().any(|named| named.trim().eq_ignore_ascii_case(role)),
             // What only other pools use is left out, so that a change to that is none to this pool.
@@ -162,6 +167,14 @@ impl Recipe {
         Ok(Self { template, attributes, context: context(choices, &stored), cost })
     }
 
+    /// Adds disks after the boot disk.
+    pub fn with_disks(&self, disks: Vec<Json>) -> Self {
+        let mut attributes = self.attributes.clone();
+        let own = each(self.attributes.get("DISK").unwrap_or(&Json::Null)).iter().cloned();
+        attributes.insert("DISK".to_owned(), own.chain(disks).collect());
+        Self { template: self.template, attributes, context: self.context.clone(), cost: self.cost.clone() }
+    }
+
     /// Makes one VM for `role`, with these `variables` in its context. It is never to be called twice with one name.
     pub async fn make(
         &self,
@@ -203,7 +216,8 @@ fn nics(catalogue: &Catalogue, choices: &VmChoices, stored: &[Json]) -> Result<O
     let is_on_it =
         |nic: &Json| number(&nic["NETWORK_ID"]) == Some(network.id) || text(&nic["NETWORK"]) == Some(&network.name);
     let login = choices.login_network.as_deref().map(|typed| catalogue.network(Some(typed))).transpose()?;
-    let own = login.iter().chain([&network]).map(|network| json!({ "NETWORK_ID": network.id.to_string() }));
+    let reserved = |network: &Entry| choices.reservations.get(&network.id).copied().unwrap_or(network.id);
+    let own = login.iter().chain([&network]).map(|network| json!({ "NETWORK_ID": reserved(network).to_string() }));
     Ok((!stored.iter().any(is_on_it)).then(|| own.chain(stored.iter().cloned()).collect()))
 }
 

@@ -20,7 +20,7 @@ pub enum HostCommand {
     Shutdown(VmId),
     /// Pull the plug, and answer `Stopped`, also if no guest was running. The address is not leased again before that.
     Destroy(VmId),
-    /// Give the running guest this context in place of its own. It needs no answer.
+    /// Give the running guest this context, and these sizes of its disks, in place of its own. It needs no answer.
     Reconfigure(VmSpec),
 }
 
@@ -48,6 +48,15 @@ pub struct VmSpec {
     /// For `token.txt`. There is none without `TOKEN=YES`.
     pub token: Option<String>,
     pub size: Size,
+    /// The boot disk first.
+    pub disks: Vec<Disk>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Disk {
+    pub image: u32,
+    /// Set for a persistent image, whose contents outlive the VM.
+    pub persistent_mib: Option<u64>,
 }
 
 impl fmt::Debug for VmSpec {

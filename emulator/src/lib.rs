@@ -41,7 +41,7 @@ pub use self::{
     fault::{Fault, FaultScope, UnknownFault},
     front_end::{Account, FrontEnd, Image, Inventory, Network, Rejection},
     gate::gate_response,
-    host::{HostCommand, HostEvent, VmSpec},
+    host::{Disk, HostCommand, HostEvent, VmSpec},
     info::{NodeInfo, RoleInfo, ServiceInfo, VmInfo},
     journal::{Journal, JournalEntry},
     refusal::Refusal,

@@ -143,6 +143,10 @@ pub struct RoleSpec {
     pub max_vms: Option<u32>,
     /// Why oned refuses to make a VM of it. OneFlow finds that out only when it tries.
     pub defect: Option<String>,
+    /// The ids of its disks' images, the boot disk's first.
+    pub images: Vec<u32>,
+    /// The id of its last NIC's network. That matters only if it is a reservation.
+    pub network: Option<u32>,
 }
 
 impl RoleSpec {
@@ -160,6 +164,8 @@ impl RoleSpec {
             min_vms: None,
             max_vms: None,
             defect: None,
+            images: Vec::new(),
+            network: None,
         }
     }
 }

@@ -113,9 +113,12 @@ pub struct PoolRecord {
     pub clouds: Vec<CloudName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub software: Option<Software>,
-    /// Set while the budget is spent. A VM that has not joined then stays out, since it would be given a job.
+    /// Set while the budget is spent, or the cluster is being stopped. A VM that has not joined then stays out, since it would be given a job.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_closed: bool,
+    /// Its VMs are login nodes, and do not join Slurm.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_login: bool,
 }
 
 impl ClusterRecord {

@@ -15,6 +15,15 @@ const AUTHENTICATION: i32 = 0x100;
 /// Everything that the user may use, from the first id to the last.
 const WHOLE_POOL: [Value; 3] = [Value::Integer(-2), Value::Integer(-1), Value::Integer(-1)];
 
+/// How the names of the reservations for a cluster begin.
+pub fn reservation_prefix(cluster: &str) -> String {
+    format!("oneburst-{cluster} (addresses of ")
+}
+
+fn is_own_reservation(name: &str) -> bool {
+    name.starts_with("oneburst-") && name.contains(" (addresses of ")
+}
+
 pub struct User {
     pub id: u32,
     pub has_ssh_key: bool,
@@ -36,11 +45,45 @@ pub struct Entry {
     pub persistent: bool,
     #[serde(default)]
     pub state: u8,
+    #[serde(default, rename = "DATASTORE_ID")]
+    pub datastore: u32,
+    #[serde(default)]
+    vms: Ids,
+    #[serde(default)]
+    ar_pool: AddressRanges,
     #[serde(default)]
     template: Template,
 }
 
+#[derive(Clone, Default, Deserialize)]
+struct Ids {
+    #[serde(default, rename = "ID")]
+    all: Vec<u32>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct AddressRanges {
+    #[serde(default, rename = "AR")]
+    all: Vec<AddressRange>,
+}
+
+#[derive(Clone, Deserialize)]
+struct AddressRange {
+    #[serde(default, rename = "SIZE")]
+    size: String,
+}
+
 impl Entry {
+    /// The VM that has a persistent image.
+    pub fn holder(&self) -> Option<u32> {
+        self.vms.all.first().copied()
+    }
+
+    /// How many addresses a network has.
+    pub fn addresses(&self) -> u32 {
+        self.ar_pool.all.iter().fold(0, |sum, range| sum.saturating_add(range.size.parse().unwrap_or(u32::MAX)))
+    }
+
     /// The entry, if it is an image that any number of VMs can boot. `user` is the one who asks.
     pub fn into_bootable_image(self, user: u32) -> Result<Self, Error> {
         let (id, who) = (self.id, if self.owner == user { "run" } else { "ask its owner to run" });
@@ -113,8 +156,36 @@ impl Cloud {
         self.pool("list the images", "one.imagepool.info").await
     }
 
+    /// Those that a person may choose among, and so not oneburst's own reservations.
     pub async fn networks(&self) -> Result<Vec<Entry>, Error> {
+        Ok(self.networks_and_reservations().await?.into_iter().filter(|it| !is_own_reservation(&it.name)).collect())
+    }
+
+    pub async fn networks_and_reservations(&self) -> Result<Vec<Entry>, Error> {
         self.pool("list the networks", "one.vnpool.info").await
+    }
+
+    /// Reserves addresses of the network `parent`, or adds them to a reservation that the text names.
+    pub async fn reserve_addresses(&self, parent: u32, text: String) -> Result<u32, Error> {
+        self.create("reserve addresses", "one.vn.reserve", &[Value::Integer(parent as i32), Value::String(text)]).await
+    }
+
+    pub async fn delete_network(&self, id: u32) -> Result<(), Error> {
+        self.call("delete a reservation", "one.vn.delete", &[Value::Integer(id as i32)]).await.map(drop)
+    }
+
+    pub async fn create_image(&self, text: String, datastore: u32) -> Result<u32, Error> {
+        let arguments = [Value::String(text), Value::Integer(datastore as i32), Value::Boolean(false)];
+        self.create("make a disk", "one.image.allocate", &arguments).await
+    }
+
+    /// Also takes an image out of ERROR.
+    pub async fn enable_image(&self, id: u32) -> Result<(), Error> {
+        self.call("enable a disk", "one.image.enable", &[Value::Integer(id as i32), Value::Boolean(true)]).await.map(drop)
+    }
+
+    pub async fn delete_image(&self, id: u32) -> Result<(), Error> {
+        self.call("delete a disk", "one.image.delete", &[Value::Integer(id as i32), Value::Boolean(false)]).await.map(drop)
     }
 
     pub async fn vm_templates(&self) -> Result<Vec<Entry>, Error> {

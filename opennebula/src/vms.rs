@@ -40,6 +40,17 @@ impl VmRecord {
         text(&self.tree["USER_TEMPLATE"][key])
     }
 
+    /// The id of the boot disk's image.
+    pub fn image(&self) -> Option<u32> {
+        number(&each(&self.tree["TEMPLATE"]["DISK"]).first()?["IMAGE_ID"])
+    }
+
+    /// The id and the size in MiB of the VM's disk of that image.
+    pub fn disk_of(&self, image: u32) -> Option<(u32, u64)> {
+        let disk = each(&self.tree["TEMPLATE"]["DISK"]).iter().find(|disk| number(&disk["IMAGE_ID"]) == Some(image))?;
+        number(&disk["DISK_ID"]).zip(number(&disk["SIZE"]))
+    }
+
     pub fn context_variable(&self, name: &str) -> Option<&str> {
         text(&self.tree["TEMPLATE"]["CONTEXT"][name])
     }
@@ -118,6 +129,11 @@ impl Cloud {
 
     pub async fn terminate_hard(&self, id: VmId) -> Result<(), Error> {
         self.act_on_vm(id, "terminate-hard").await
+    }
+
+    pub async fn grow_disk(&self, id: VmId, disk: u32, size_mib: u64) -> Result<(), Error> {
+        let arguments = [Value::Integer(id.0 as i32), Value::Integer(disk as i32), Value::String(size_mib.to_string())];
+        self.call("grow a disk", "one.vm.diskresize", &arguments).await.map(drop)
     }
 
     /// Sets some of a VM's attributes, and leaves the others.

@@ -58,7 +58,8 @@ pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Now) -> 
         let service = snapshot.cloud.as_ref().map(|cloud| cloud.service);
         roll_call::hold(&queue.nodes, service, snapshot.slurmctld, &mut draft, now.steady);
     }
-    let pool_names = pools::choose(snapshot, config, &mut draft, now.steady);
+    let mut pool_names = pools::choose(snapshot, config, &mut draft, now.steady);
+    pool_names.extend(config.pools.iter().filter(|(_, pool)| pool.is_login).map(|(name, _)| name.clone()));
     exports::withdraw_unlisted(snapshot, &mut draft, now.steady);
     if let Some(view) = View::new(snapshot, &pool_names, config, &mut draft.memory, now) {
         plan = plan_with_view(view, snapshot, &mut draft);
@@ -93,6 +94,7 @@ fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Pla
     // Unknown is not empty: every rule that touches a VM or removes its node needs a current listing.
     if view.listing_is_current {
         reaper::reap(&view, draft);
+        reaper::reap_earlier_deployments(&view, draft);
         grow::settle_requests(&view, draft);
         failures::withdraw(&mut view, draft);
     }

@@ -34,6 +34,8 @@ pub struct Snapshot {
     pub orders: BTreeMap<PoolName, Orders>,
     /// Whether the month's budget has run out.
     pub over_budget: bool,
+    /// Whether the cluster is being stopped. Workers then go as they do past the budget.
+    pub is_stopping: bool,
     /// The steps that have ended since the last plan.
     pub results: Vec<StepResult>,
     /// The steps that have not ended yet: they wait their turn, or an answer.

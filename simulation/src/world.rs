@@ -296,6 +296,7 @@ impl World {
             exports: self.exports.clone().unwrap_or_default(),
             orders: self.orders.clone(),
             over_budget: self.over_budget,
+            is_stopping: false,
             results: std::mem::take(&mut self.results),
             under_way: Vec::new(),
         }

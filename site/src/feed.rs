@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `watch REVISION` | The sealed site record, as soon as it has another revision; an empty line after a minute. |
 //! | `admit SEALED-VM-ID` | `ok` once the caller's address may mount `/home`, or the reason why not. |
+//! | `files SEALED-NOTHING` | The files that a login node copies; see the module `login`. |
 //! | `names SEALED-GREETING` | The nodes' names, for as long as the connection lasts; see the module `names`. |
 //!
 //! A caller that is past its limits gets [`TOO_MANY`] in place of any answer.
@@ -29,7 +30,7 @@ pub const PORT: u16 = 6816;
 pub const WATCH: Duration = Duration::from_secs(60);
 pub const PROMPT: Duration = Duration::from_secs(10);
 pub const TOO_MANY: &str = "too many requests from this address";
-const LONGEST_ANSWER: u64 = 2 << 20;
+const LONGEST_ANSWER: u64 = 32 << 20;
 
 pub async fn read_line(stream: &mut (impl AsyncBufRead + Unpin), longest: u64) -> std::io::Result<String> {
     let mut line = String::new();
@@ -70,4 +71,8 @@ pub async fn seek_admission(controller: SocketAddrV4, vm: VmId) -> Result<()> {
         "ok" => Ok(()),
         why => Err(Error::Refused(format!("the controller does not export /home to this VM: {}", printable(why)))),
     }
+}
+
+pub async fn public_files(controller: SocketAddrV4) -> Result<String> {
+    ask(controller, format!("files {}", munge::seal(b"files").await?), PROMPT).await
 }

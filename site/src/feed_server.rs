@@ -19,7 +19,7 @@ use crate::feed::{PROMPT, TOO_MANY, WATCH, read_line};
 use crate::names::NameServer;
 use crate::record::SiteRecord;
 use crate::storage::Exporter;
-use crate::{Error, Result};
+use crate::{Error, Result, login};
 
 const LONGEST_REQUEST: u64 = 4096;
 /// Each is a process.
@@ -97,6 +97,10 @@ impl Server {
                 Ok(()) => "ok".to_owned(),
                 Err(error) => printable(&error.to_string()),
             },
+            ("files", sealed) => {
+                self.unseal(sealed).await.ok()?;
+                login::public_files().await.ok()?
+            }
             ("names", sealed) => return self.names.serve(stream, &self.unseal(sealed).await.ok()?, caller).await,
             _ => return None,
         };

@@ -24,7 +24,7 @@ use crate::notice::Notice;
 use crate::record::SiteRecord;
 use crate::settings::{Directory, Home, Settings};
 use crate::storage::{self, Exporter, Mounts};
-use crate::{Error, Result, STATE_DIR, accounting, administrators, backup, feed, feed_server, infiniband, mail, probes};
+use crate::{Error, Result, STATE_DIR, accounting, administrators, backup, feed, feed_server, infiniband, mail, probes, sshd, state};
 
 const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(3);
@@ -51,6 +51,8 @@ enum Part {
     Export,
     Mounts,
     Administrators,
+    Logins,
+    State,
     Mail,
     Software,
     /// Whether an outside directory is read over TLS. That trouble is only a warning, so it comes last.
@@ -61,6 +63,7 @@ pub struct SiteServices {
     settings: Result<Settings>,
     configuration: String,
     mail: Option<Mail>,
+    has_login_nodes: bool,
     /// The controller's own.
     software: Option<Software>,
     /// Whether the controller has a token for a cloud, which only root may get at.
@@ -130,6 +133,7 @@ impl SiteServices {
             settings: Settings::read(config),
             configuration: backup::as_one_file(config),
             mail: config.mail.clone(),
+            has_login_nodes: config.login.is_some(),
             software: config.software(&config.controller),
             holds_a_token: !config.clouds.is_empty(),
             is_attached: config.attach.is_some(),
@@ -183,6 +187,13 @@ impl SiteServices {
     pub fn troubles(&self) -> Vec<String> {
         let input = self.settings.as_ref().err().map(ToString::to_string);
         input.into_iter().chain(self.outcomes.borrow().values().flatten().cloned()).collect()
+    }
+
+    /// What is wrong with the services that a cluster cannot do without. `None` until all have been tried.
+    pub fn failures(&self) -> Option<Vec<String>> {
+        let needed = [Part::Feed, Part::Directory, Part::Accounting, Part::Export, Part::Mounts];
+        let outcomes: Option<Vec<_>> = needed.iter().map(|part| self.outcomes.borrow().get(part).cloned()).collect();
+        Some(outcomes?.into_iter().flatten().collect())
     }
 
     /// `None` until slurmctld may start: it needs its users, and at its first start with accounting, its database.
@@ -261,7 +272,10 @@ impl SiteServices {
         if self.is_attached {
             return [Part::Accounting, Part::Export].into_iter().for_each(|part| self.record_outcome(part, None));
         }
+        let disk_sizes = tokio::sync::Mutex::default();
         tokio::join!(
+            self.repeat(Part::State, TICK, async || state::attend(&mut *disk_sizes.lock().await).await),
+            self.repeat(Part::Logins, 60 * TICK, async || sshd::admit_only_administrators(self.has_login_nodes).await),
             self.repeat(Part::Accounting, TICK, async || {
                 // slurmdbd looks users up as it starts.
                 self.outcomes.subscribe().wait_for(|tried| tried.contains_key(&Part::Directory)).await.ok();

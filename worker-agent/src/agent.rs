@@ -22,7 +22,7 @@ use crate::membership::{self, Membership, slurm};
 use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::quarantine::quarantine;
-use crate::role;
+use crate::{login, role};
 use crate::strays::Strays;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -39,6 +39,9 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
         "the context has ONEBURST_ROLE=none, so this VM is no worker"
     );
     membership::forget_leaving();
+    if let Some(seed) = source.context()?.get(oneburst_model::lasting::HOST_KEY_VARIABLE) {
+        oneburst_site::login::install_host_key(seed).await?;
+    }
     let mut agent = Agent::new(source.clone(), source.open()?);
     // A package upgrade waits for this notice, and must not wait for a controller that is down.
     process::report_alive("starting");
@@ -137,6 +140,10 @@ impl Agent {
                 }
                 Contact::OneGate(cluster) => *cluster,
             };
+            if cluster.pool.is_login {
+                self.serve_logins(&cluster, &mut backoff).await;
+                continue;
+            }
             unconfirmed.take_if(|it| (it.controller, &it.revision) != (cluster.controller, &cluster.revision));
             self.peers = cluster.vms.len();
             match join(&self.vm, &cluster, Membership::load().as_ref(), &mut self.names).await {
@@ -148,6 +155,22 @@ impl Agent {
                 }
                 Err(obstacle) => self.wait_out(&obstacle, &mut backoff).await,
             }
+        }
+    }
+
+    /// Returns when the controller is to be looked for again.
+    async fn serve_logins(&mut self, cluster: &Cluster, backoff: &mut Backoff) {
+        if let Err(obstacle) = login::set_up(&self.vm, cluster, &mut self.names).await {
+            self.wait_out(&obstacle, backoff).await;
+            // People can work without the software, and `status` should work for them.
+            login::follow(cluster, 5).await.ok();
+            return;
+        }
+        self.logged = None;
+        let attributes = [(record::PROBLEM, Value::sentence("")), (record::READY, Value::sentence("YES"))];
+        self.published = self.vm.gate.publish(self.vm.gate.vm_id(), &attributes).await.ok().map(|()| String::new());
+        if let Err(obstacle) = login::follow(cluster, if self.published.is_some() { usize::MAX } else { 10 }).await {
+            tracing::warn!("{obstacle}; looking for the controller again");
         }
     }
 

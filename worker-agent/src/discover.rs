@@ -12,6 +12,7 @@ use oneburst_model::record::{self, ClusterRecord, PoolRecord};
 use oneburst_model::site_slurm::SiteSlurm;
 use oneburst_model::{CONTROLLER_HOST, CloudName, NodeTag, channel};
 use oneburst_onegate::{Service, VmId};
+use oneburst_site::worker::Place;
 use oneburst_slurm::{CONTROLLER_PORT, Version, WORKER_PORT};
 use tokio::net::TcpStream;
 
@@ -52,6 +53,10 @@ impl Cluster {
 
     pub fn slurmd_port(&self) -> u16 {
         self.site_slurm.as_ref().map_or(WORKER_PORT, |site| site.slurmd_port)
+    }
+
+    pub fn place(&self) -> Place {
+        Place { vm: self.tag.vm, address: self.own_address, controller: self.controller, feed_port: self.feed_port() }
     }
 
     pub fn feed_port(&self) -> Option<u16> {

@@ -143,6 +143,9 @@ async fn version(cluster: Option<&Cluster>) -> Result<Finding, Finding> {
 }
 
 async fn node(cluster: Option<&Cluster>) -> Result<Finding, Finding> {
+    if cluster.is_some_and(|cluster| cluster.pool.is_login) {
+        return Ok(Finding::ok("this VM is a login node, and takes no jobs"));
+    }
     let see_the_log = "see the failures above, and `journalctl -u oneburst-worker`";
     let member = Membership::load().ok_or_else(|| Finding::failed("this VM has not joined", see_the_log))?;
     checks::daemon(&Daemon::slurmd(Vec::new()))?;

@@ -11,7 +11,7 @@ use oneburst_cluster::{CpuBind, host_name};
 use oneburst_model::software::Software;
 use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, Subpool};
 use oneburst_onegate::VmState;
-use oneburst_site::worker::{Place, prepare};
+use oneburst_site::worker::prepare;
 use oneburst_slurm::{Node, NodeChange, NodeName};
 use tokio::time::Instant;
 
@@ -36,7 +36,7 @@ pub async fn join(
     names: &mut Names,
 ) -> Result<Membership, Obstacle> {
     if earlier.is_none() && cluster.pool.is_closed {
-        return Err(Obstacle::OverBudget);
+        return Err(Obstacle::Closed);
     }
     let hardware = match Hardware::measure() {
         Ok(hardware) => hardware,
@@ -56,12 +56,7 @@ pub async fn join(
     }
     check_port(cluster).await?;
 
-    let place = Place {
-        vm: cluster.tag.vm,
-        address: cluster.own_address,
-        controller: cluster.controller,
-        feed_port: cluster.feed_port(),
-    };
+    let place = cluster.place();
     if let Some(site) = &cluster.site_slurm {
         site_slurm::learn_names(site)?;
         prepare(place, &cluster.site).await?;
@@ -152,7 +147,7 @@ pub async fn join(
     Ok(member)
 }
 
-async fn install(software: &Software) -> Result<(), Obstacle> {
+pub async fn install(software: &Software) -> Result<(), Obstacle> {
     let stay_alive = async {
         loop {
             process::report_alive("installing software");
@@ -184,7 +179,7 @@ pub fn is_releasable(node: &Node) -> bool {
 }
 
 /// The name that the context asks for, and the one to fall back on.
-fn name_choices(vm: &ThisVm, tag: &NodeTag) -> [NodeName; 2] {
+pub fn name_choices(vm: &ThisVm, tag: &NodeTag) -> [NodeName; 2] {
     let asked = vm.context.get("SET_HOSTNAME").and_then(host_name).filter(|name| name != CONTROLLER_HOST);
     [asked.and_then(|name| name.parse().ok()).unwrap_or_else(|| spare_name(tag)), spare_name(tag)]
 }
@@ -193,7 +188,7 @@ fn spare_name(tag: &NodeTag) -> NodeName {
     tag.pool.node_name(tag.vm).parse().expect("a host name can name a node")
 }
 
-fn take_name(cluster: &Cluster, name: &NodeName) -> Result<(), Obstacle> {
+pub fn take_name(cluster: &Cluster, name: &NodeName) -> Result<(), Obstacle> {
     host::set_name(name.as_str())?;
     Ok(host::set_addresses(&[(cluster.controller, cluster.head()), (cluster.own_address, name.as_str())])?)
 }

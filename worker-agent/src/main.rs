@@ -8,6 +8,7 @@ mod ghosts;
 mod hardware;
 mod join;
 mod leave;
+mod login;
 mod membership;
 mod names;
 mod network;

@@ -17,8 +17,8 @@ pub enum Obstacle {
     NoController,
     #[error("waiting for the controller (VM {0}) to publish the Munge key and the cluster record")]
     NotPublished(VmId),
-    #[error("waiting, since the cluster's budget for the month is spent")]
-    OverBudget,
+    #[error("waiting, since the cluster's budget is spent, or it is being stopped")]
+    Closed,
     #[error("the software is installed, and the joining begins again")]
     Installed,
     #[error("this VM cannot be a worker: {0}")]
@@ -71,7 +71,7 @@ impl Obstacle {
 
     /// Whether it passes by itself in the ordinary course of a deployment.
     pub fn is_ordinary(&self) -> bool {
-        use Obstacle::{Channel, Gate, Installed, NoController, NotPublished, OverBudget};
-        matches!(self, Gate(_) | Channel(_) | NoController | NotPublished(_) | OverBudget | Installed)
+        use Obstacle::{Channel, Gate, Installed, NoController, NotPublished, Closed};
+        matches!(self, Gate(_) | Channel(_) | NoController | NotPublished(_) | Closed | Installed)
     }
 }

@@ -50,6 +50,8 @@ impl<P: Provider> Agent<P> {
     pub(super) async fn reconcile_slurmctld(&mut self) -> anyhow::Result<Prerequisites> {
         self.identity.iter().for_each(|identity| self.site.set_addresses(&identity.addresses));
         let needs = self.site.slurm_settings().filter(|_| self.identity.is_some());
+        let is_on_trial = self.is_on_trial();
+        self.follow_commit()?;
         let (managed, needs) = match (&mut self.slurmctld, needs) {
             (Slurmctld::Attached(site), _) => {
                 site.attend(&self.setup).await;
@@ -60,6 +62,10 @@ impl<P: Provider> Agent<P> {
         };
         // Slurm runs on its earlier files even if new ones cannot be written.
         let written = managed.write_configuration(self.config_status.has_accepted().then_some(&self.setup), &needs);
+        if is_on_trial {
+            self.stand_trial().await;
+            return written.map(|()| Prerequisites::Awaited);
+        }
         let found = managed.ensure_running().await;
         if matches!(found, Ok(Found::Ended)) {
             self.begin_roll_call().await;
@@ -84,7 +90,8 @@ impl<P: Provider> Agent<P> {
     pub(super) fn publish_cluster(&self) {
         if let (Some(identity), Some(pools), Some(site)) = (&self.identity, self.slurmctld.pools(), self.site.offer()) {
             let offer = self.slurmctld.attached().and_then(|it| it.offer());
-            let mut attributes = identity.attributes(&self.setup, pools, site, offer, self.report.spending.over_budget);
+            let is_closed = self.report.spending.over_budget || self.is_stopping();
+            let mut attributes = identity.attributes(&self.setup, pools, site, offer, is_closed);
             attributes.extend(
                 self.rollout().map(|it| (rollout::ATTRIBUTE, Value::base64url(json!(it).to_string().as_bytes()))),
             );

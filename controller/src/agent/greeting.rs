@@ -1,21 +1,18 @@
 //! The message that a login shows: the partitions, their sizes, and where to ask why a job waits.
 
 use comfy_table::{Table, presets};
+use oneburst_appliance::GREETING_FILE;
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_cluster::{Config, Partition};
 use oneburst_model::count;
 use oneburst_planner::PoolSummary;
 
-/// PAM shows the files in this folder.
-const DIR: &str = "/run/motd.d";
-pub const FILE: &str = "/run/motd.d/oneburst";
-
 /// `private_data` is Slurm's setting.
 pub fn write(config: &Config, pools: &[PoolSummary], private_data: &str) -> oneburst_appliance::Result<()> {
-    if !std::path::Path::new(DIR).exists() {
-        files::make_dir(DIR, PUBLIC_DIR)?;
+    if let Some(folder) = std::path::Path::new(GREETING_FILE).parent().filter(|folder| !folder.exists()) {
+        files::make_dir(folder, PUBLIC_DIR)?;
     }
-    files::write(FILE, text(config, pools, private_data), PUBLIC).map(drop)
+    files::write(GREETING_FILE, text(config, pools, private_data), PUBLIC).map(drop)
 }
 
 fn text(config: &Config, pools: &[PoolSummary], private_data: &str) -> String {

@@ -60,7 +60,7 @@ impl Identity {
         pools: &BTreeSet<PoolName>,
         site: SiteOffer,
         offer: Option<&Offer>,
-        is_over_budget: bool,
+        is_closed: bool,
     ) -> Attributes {
         let pool_record = |name: &PoolName| {
             let pool = setup.config.pool(name.as_str())?;
@@ -69,11 +69,13 @@ impl Identity {
                 cpu_bind: pool.cpu_bind,
                 clouds: pool.clouds.clone(),
                 software: setup.config.software(&pool.software()),
-                is_closed: is_over_budget,
+                is_closed,
+                is_login: pool.is_login,
             };
             Some((name.clone(), record))
         };
-        let pools = pools.iter().filter_map(pool_record).collect();
+        let login = setup.config.pools.iter().filter(|(_, pool)| pool.is_login).map(|(name, _)| name);
+        let pools = pools.iter().chain(login).filter_map(pool_record).collect();
         let release = self.slurm_release.year_and_month();
         let mut cluster = ClusterRecord::new(self.addresses.clone(), self.proof.clone(), release, pools);
         cluster.site = site.record;

@@ -6,6 +6,7 @@ mod daemons;
 mod greeting;
 mod identity;
 mod journal;
+mod lasting;
 mod observe;
 mod pace;
 mod report;
@@ -91,6 +92,10 @@ fn reported<T>(started: anyhow::Result<T>) -> anyhow::Result<T> {
 async fn start_with_oneflow(source: &ContextSource) -> anyhow::Result<Agent<OneFlow>> {
     let ThisVm { context, gate } = source.open()?;
     let provider = OneFlow::new(gate);
+    if let Err(error) = lasting::take_up_state(&context).await {
+        provider.publish_failure_to_start(&error.to_string()).await;
+        return Err(error);
+    }
     let (state_files, record) = open_files().await?;
     match rollout::at_start(&context, &record) {
         Ok(setup) => Agent::new(provider, ContextWatch::new(source, context), record, setup, state_files),
@@ -103,6 +108,10 @@ async fn start_with_oneflow(source: &ContextSource) -> anyhow::Result<Agent<OneF
 
 async fn start_direct(source: &ContextSource) -> anyhow::Result<Agent<Direct>> {
     let context = source.context()?;
+    if let Err(error) = lasting::take_up_state(&context).await {
+        direct::refuse_to_start(&context, &error.to_string()).await;
+        return Err(error);
+    }
     let (state_files, record) = open_files().await?;
     let setup = rollout::at_start(&context, &record)?;
     let (config, dir) = (&setup.0.config, direct::dir());
@@ -126,6 +135,7 @@ struct Agent<P> {
     context: ContextWatch,
     setup: Setup,
     config_status: ConfigStatus,
+    trial: lasting::Trial,
     /// `None` until the controller has its name and its key.
     identity: Option<Identity>,
 
@@ -181,6 +191,7 @@ impl<P: Provider> Agent<P> {
             slurmctld,
             site_thread: Some(site_thread),
             identity: None,
+            trial: Default::default(),
             memory: state::load(Path::new(store::DIR), clock::now()),
             results: Vec::new(),
             journal: Journal::new(store::DIR),
@@ -229,7 +240,7 @@ impl<P: Provider> Agent<P> {
         self.keep_daemons_running().await;
         self.problems.extend(full_disk.map(Problem::new));
         let queue = self.read_queue().await;
-        if self.reconsider_setup(queue.is_ok()).await {
+        if !(self.is_on_trial() && self.config_status.has_accepted()) && self.reconsider_setup(queue.is_ok()).await {
             // What a check costs is not to be made up for by scaling more slowly.
             self.pace = Pace::new(self.slurmctld.attached().is_some());
             return Urgency::Now;
@@ -249,8 +260,9 @@ impl<P: Provider> Agent<P> {
         self.meter.follow(&plan, &snapshot, &self.setup.config, is_private, now);
         self.executor.review(&plan.withdrawn);
         let has_new_steps = self.apply(&mut plan, snapshot.queue.as_ref(), now).await;
-        if plan.summary.is_some() {
+        if let Some(summary) = &plan.summary {
             self.provider.inspect(&plan.inspect);
+            self.follow_orders(summary);
         }
         if plan.read_cloud_soon {
             self.provider.hurry();

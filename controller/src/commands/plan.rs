@@ -62,6 +62,7 @@ async fn next_steps(provider: impl Provider, setup: &Setup) -> anyhow::Result<Ve
             queue: Some(observer.read().await?),
             cloud: Some(provider.read_everything().await?),
             orders: orders::load(dir, pools.iter().flatten()),
+            is_stopping: false,
             over_budget: Report::load().is_ok_and(|report| report.spending.over_budget),
             pools,
             shapes,

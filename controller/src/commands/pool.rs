@@ -30,7 +30,8 @@ pub enum Command {
 
 /// The pool of that name, as the agent last saw it.
 pub(super) fn find_pool(name: &str) -> anyhow::Result<PoolSummary> {
-    let pools = Report::load()?.summary.pools;
+    let summary = Report::load()?.summary;
+    let pools: Vec<_> = summary.pools.into_iter().chain(summary.login).collect();
     pools.iter().find(|pool| pool.name.as_str().eq_ignore_ascii_case(name.trim())).cloned().with_context(|| {
         let known: Vec<_> = pools.iter().map(|pool| pool.name.as_str()).collect();
         format!("there is no pool {name:?}; the pools are: {}", known.join(", "))

@@ -74,6 +74,8 @@ fn sections(status: &Status, now: Time) -> Vec<Section> {
         format!("Cluster {cluster} is {}{}.", status.verdict(), service.unwrap_or_default()),
         format!("{source} was read {}, Slurm {}.", age(onegate), age(slurm)),
     ];
+    let login = status.report.summary.login.as_ref();
+    top.extend(login.map(|login| format!("Login nodes: {} of {} running.", login.idle, login.min)));
     let Spending { month_cost, monthly_budget, .. } = status.report.spending;
     top.extend(monthly_budget.map(|limit| format!("This month has cost {month_cost:.2}, of a budget of {limit}.")));
     let mut sections = vec![Section { head: top, items: Vec::new(), shown: 0 }];

@@ -60,7 +60,7 @@ pub async fn check(
         review.errors.extend(SiteServices::input_error(config).filter(|error| known.as_ref() != Some(error)));
     }
     for name in
-        config.pools.keys().filter(|it| !pools.iter().any(|pool| pool.as_str().eq_ignore_ascii_case(it.as_str())))
+        config.worker_pools().map(|(name, _)| name).filter(|it| !pools.iter().any(|pool| pool.as_str().eq_ignore_ascii_case(it.as_str())))
     {
         review.warnings.push(format!("pool {name} has no effect, since the service has no role of that name"));
     }

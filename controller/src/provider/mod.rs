@@ -75,6 +75,9 @@ pub trait Provider: 'static {
     /// Sends a request once.
     fn send(&self, request: &Request) -> impl Future<Output = Outcome>;
 
+    /// Sets what `oneburst upgrade` and `stop` are told. They work only where the controller talks to oned.
+    fn answer(&self, _: &oneburst_model::lasting::Answer) {}
+
     /// Sets what workers are told.
     fn publish(&self, attributes: Attributes);
 

@@ -7,6 +7,7 @@ pub mod attached;
 mod changes;
 mod groups;
 pub mod managed;
+pub mod probation;
 mod queue;
 mod site_queue;
 mod stranded;

@@ -82,7 +82,7 @@ pub async fn roll_out(
 }
 
 /// oned takes no context while the VM is booting, or is being given another.
-async fn set_context(
+pub async fn set_context(
     cloud: &Cloud,
     id: VmId,
     variables: &Json,

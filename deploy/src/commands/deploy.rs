@@ -1,9 +1,10 @@
 //! `deploy`: making a cluster's service unless it exists, and waiting for it.
 
-use oneburst_cluster::{ClusterFile, Size};
-use oneburst_onegate::ServiceId;
+use oneburst_cluster::{CONTROLLER_ROLE, ClusterFile, LOGIN_ROLE, Size};
+use oneburst_onegate::{ServiceId, VmId};
 use oneburst_opennebula::{Cloud, Error as CloudError, Reference, Service, User};
 
+use super::holdings::Holdings;
 use super::report::{Deployed, Plan, remark_on_empty_pools};
 use super::{deployed_template_name, direct, find_service, namesakes, own_template, reshape, survey, watch};
 use crate::cli::Deploy;
@@ -24,14 +25,26 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
     inputs.secrets.values().chain([&inputs.carried.1]).for_each(|secret| cloud.keep_secret(secret));
     let user = cloud.user().await?;
 
-    let (id, created) = match find_service(&cloud, &user, name).await? {
+    let service = find_service(&cloud, &user, name).await?;
+    let holdings = Holdings { cloud: &cloud, user: user.id, cluster: name };
+    let controller = match service.iter().flat_map(|it| vms_of(it, CONTROLLER_ROLE)).next() {
+        Some(id) => Some(cloud.vm_record(id).await?),
+        None => None,
+    };
+    holdings.check(&file.config, controller.as_ref()).await?;
+    let host_key = async || match file.config.login.is_some() && !options.dry_run {
+        true => holdings.host_key().await.map(Some),
+        false => Ok(None),
+    };
+
+    let (id, created) = match service {
         Some(service) => {
             console.say(format!("Cluster {name} exists as service {}.", service.id));
             let differs = !was_made_from(&service, &inputs);
             if differs {
                 let templates =
                     survey::templates(&cloud, &user, release, &survey::named_templates(&file.config)?).await?;
-                let blueprint = Blueprint::new(
+                let mut blueprint = Blueprint::new(
                     &file.config,
                     inputs.clone(),
                     release,
@@ -39,6 +52,8 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
                     options.access.authority()?,
                     &templates,
                 )?;
+                blueprint.host_key = host_key().await?;
+                blueprint.login_network = survey::login_network(&cloud, &user, options.vms.login_network.as_ref()).await?;
                 reshape::change(&cloud, &user, &service, &blueprint, options, console).await?;
             }
             if options.dry_run {
@@ -47,11 +62,15 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
             (service.id, false)
         }
         None => {
-            let plan = plan(&cloud, &user, &file, inputs.clone(), (release, version), options).await?;
+            let mut plan = plan(&cloud, &user, &file, inputs.clone(), (release, version), options).await?;
             if options.dry_run {
                 return plan.print(options.json, console);
             }
             console.say(&plan);
+            plan.blueprint.host_key = host_key().await?;
+            if let Some(state) = &file.config.state {
+                plan.blueprint.disks = Some(holdings.provide_disks(state, &plan.image, options.timeout, console).await?);
+            }
             create(&cloud, &user, &plan.blueprint, console).await?
         }
     };
@@ -63,7 +82,18 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
     if created {
         remark_on_empty_pools(&file.config, console);
     }
-    Deployed::existing(&service, differs).with(&controller, created).print(options.json, console)
+    if let Some(state) = file.config.state.as_ref().filter(|_| !differs) {
+        holdings.grow_disks(state, &cloud.vm_record(controller.id).await?, console).await?;
+    }
+    let mut login_nodes = Vec::new();
+    for id in vms_of(&service, LOGIN_ROLE).filter(|_| file.config.login.is_some()) {
+        login_nodes.push(cloud.vm(id).await?);
+    }
+    Deployed::existing(&service, differs).with(&controller, created).with_login_nodes(&login_nodes).print(options.json, console)
+}
+
+fn vms_of(service: &Service, role: &str) -> impl Iterator<Item = VmId> {
+    service.roles.iter().filter(move |it| it.name == role).flat_map(|it| it.vms.iter().copied())
 }
 
 fn was_made_from(service: &Service, inputs: &Inputs) -> bool {

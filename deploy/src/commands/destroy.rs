@@ -7,6 +7,7 @@ use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
 use oneburst_opennebula::{Cloud, Error as CloudError, Service, listed};
 use serde_json::json;
 
+use super::holdings::Holdings;
 use super::watch::{GRACE, Progress, describe};
 use super::{deployed_template_name, direct, find_service, own_template};
 use crate::cli::Destroy;
@@ -21,16 +22,11 @@ pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(),
     let cloud = options.access.cloud()?;
     let user = cloud.user().await?;
     let service = find_service(&cloud, &user, name).await?;
+    let holdings = Holdings { cloud: &cloud, user: user.id, cluster: name };
+    let vms = service.as_ref().map(|it| format!(", service {}, with its {}", it.id, count(it.vms().count(), "VM")));
+    let keeps_disks = holdings.confirm_destroy(vms, options, console).await?;
     let mut ended = BTreeSet::new();
     if let Some(service) = &service {
-        let question = format!(
-            "Destroy cluster {name}, service {}, with its {}? Running jobs and all files on their disks are lost.",
-            service.id,
-            count(service.vms().count(), "VM")
-        );
-        if !options.yes && !console.confirm(question) {
-            return Err(Error::Declined);
-        }
         ended = end(&cloud, service, options, console).await?;
     }
     if let Some(template) = own_template(&cloud, &user, &deployed_template_name(name)).await?
@@ -38,8 +34,9 @@ pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(),
     {
         cloud.delete_vm_template(template.id).await?;
     }
+    let kept = holdings.release(keeps_disks, console).await?;
     match service.map(|service| service.id) {
-        id if options.json => console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": ended }))),
+        id if options.json => console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": ended, "kept": kept }))),
         Some(_) => console.print(format!("Cluster {name} is destroyed.")),
         None => console.print(format!("You have no cluster called {name}.")),
     }

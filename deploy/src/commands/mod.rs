@@ -1,9 +1,10 @@
-//! The three commands, and how they find a cluster file's service.
+//! The commands, and how they find a cluster file's service.
 
 mod change;
 mod deploy;
 mod destroy;
 pub mod direct;
+mod holdings;
 mod report;
 mod reshape;
 mod survey;

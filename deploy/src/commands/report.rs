@@ -99,6 +99,9 @@ pub struct Deployed {
     differs: bool,
     controller: Option<Controller>,
     ssh: Option<String>,
+    /// The addresses of the login nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    login: Vec<IpAddr>,
 }
 
 #[derive(Serialize)]
@@ -118,6 +121,7 @@ impl Deployed {
             differs,
             controller: None,
             ssh: None,
+            login: Vec::new(),
         }
     }
 
@@ -138,10 +142,19 @@ impl Deployed {
         }
     }
 
+    pub fn with_login_nodes(self, vms: &[Vm]) -> Self {
+        Self { login: vms.iter().filter_map(|vm| vm.address).collect(), ..self }
+    }
+
     pub fn print(&self, json: bool, console: &mut Console<'_>) -> Result<(), Error> {
         let Self { name, service, state, .. } = self;
         match (&self.controller, &self.ssh) {
             _ if json => console.print(format!("{:#}", json!(self))),
+            (_, Some(ssh)) if !self.login.is_empty() => {
+                let addresses: Vec<_> = self.login.iter().map(ToString::to_string).collect();
+                console.say(format!("Cluster {name} is up. Researchers log in to {}, and you with:", addresses.join(" or ")));
+                console.print(ssh)
+            }
             (_, Some(ssh)) => {
                 console.say(format!("Cluster {name} is up. Log in with:"));
                 console.print(ssh)

@@ -18,6 +18,8 @@ pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(
     let file = super::load_cluster_file(&options.file)?;
     if !file.config.clouds.is_empty() {
         return Err(Error::NoTemplates);
+    } else if file.config.state.is_some() {
+        return Err(Error::State("templates cannot make the disks of [state]; run `oneburst deploy`".to_owned()));
     }
     file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
     let inputs = Inputs::split(&file, options.opennebula, Secrets::LeftOut)?;

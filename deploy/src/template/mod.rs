@@ -1,5 +1,6 @@
 //! The templates for a cluster file. Nothing here talks to a cloud.
 
+mod disks;
 mod inputs;
 mod options;
 mod service;
@@ -9,10 +10,11 @@ mod vm;
 use std::collections::BTreeMap;
 
 use oneburst_cluster::{CONTROLLER_ROLE, Config, Pool, PoolName, Size};
-use oneburst_direct::{MOST_GPUS, VmOptions, WORKER_CPUS};
+use oneburst_direct::{ControllerVm, MOST_GPUS, VmOptions, WORKER_CPUS};
 use oneburst_opennebula::{Authority, Reference};
 use serde::Serialize;
 
+pub use self::disks::Disks;
 pub use self::inputs::{Inputs, Secrets};
 pub use self::options::{EveryVm, Vms};
 pub use self::service::is_ours;
@@ -38,6 +40,10 @@ pub struct Blueprint {
     /// The fields of the `PCI` attribute that asks for one GPU.
     pub gpu: serde_json::Value,
     pub inputs: Inputs,
+    pub disks: Option<Disks>,
+    /// Whether the role `login` is that of `[login]`, and the seed of its host key.
+    pub has_login_nodes: bool,
+    pub host_key: Option<String>,
     /// The controller comes first.
     pub roles: Vec<Role>,
 }
@@ -70,12 +76,13 @@ impl Blueprint {
     ) -> Result<Self, Error> {
         let VmOptions { disk_mib, worker_memory_mib, cpu_model, gpu, uefi_firmware, ssh_key, .. } =
             options.every.settle(None)?;
+        let ControllerVm { cpus, memory_mib, .. } = options.controller(None);
         let controller = Role {
             name: CONTROLLER_ROLE.to_owned(),
             min: 1,
             max: Some(1),
-            cpus: Some(options.controller_cpus),
-            memory_mib: Some(options.controller_memory.mib()),
+            cpus: Some(cpus),
+            memory_mib: Some(memory_mib),
             gpus: 0,
             uefi: false,
             template: None,
@@ -103,6 +110,9 @@ impl Blueprint {
             ssh_key,
             gpu,
             inputs,
+            disks: None,
+            has_login_nodes: config.login.is_some(),
+            host_key: None,
             roles,
         })
     }
@@ -110,11 +120,8 @@ impl Blueprint {
 
 /// A file with no pools gets OneSlurm's shape, one worker, as a cluster without any could run nothing.
 fn pools(config: &Config) -> BTreeMap<PoolName, Pool> {
-    if config.pools.is_empty() {
-        "worker".parse().into_iter().map(|name| (name, Pool { min: 1, ..Pool::default() })).collect()
-    } else {
-        config.pools.clone()
-    }
+    let only_worker = "worker".parse().into_iter().map(|name| (name, Pool { min: 1, ..Pool::default() }));
+    config.pools.clone().into_iter().chain(only_worker.filter(|_| config.worker_pools().next().is_none())).collect()
 }
 
 impl Role {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, value_parser};
 use oneburst_cluster::Size;
-use oneburst_direct::VmOptions;
+use oneburst_direct::{ControllerVm, VmOptions};
 use oneburst_opennebula::{Reference, plain_value};
 use serde_json::json;
 
@@ -12,24 +12,37 @@ use super::values::{GpuModel, SshKey};
 use crate::Error;
 
 /// What differs from one cloud to the next, and so is not in the cluster file.
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "The VMs")]
 pub struct Vms {
     #[command(flatten)]
     pub every: EveryVm,
-    /// A second network, for the controller alone, on which people log in; it becomes the controller's first NIC
+    /// A second network, on which people log in; it becomes the first NIC of the controller and of login nodes
     #[arg(long, value_name = "NETWORK")]
     pub login_network: Option<Reference>,
-    /// The controller's CPUs
-    #[arg(long, default_value_t = 2, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    pub controller_cpus: u32,
-    /// The controller's memory
-    #[arg(long, default_value = "4GiB", value_name = "SIZE")]
-    pub controller_memory: Size,
+    /// The controller's CPUs [default: 2]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub controller_cpus: Option<u32>,
+    /// The controller's memory [default: 4GiB]
+    #[arg(long, value_name = "SIZE")]
+    pub controller_memory: Option<Size>,
+}
+
+impl Vms {
+    /// An option that is not given stays as it was in an `earlier` deploy, or else has its default.
+    pub fn controller(&self, earlier: Option<&ControllerVm>) -> ControllerVm {
+        let usual = earlier.cloned().unwrap_or(ControllerVm { cpus: 2, memory_mib: 4 << 10, login_network: None, image: None });
+        ControllerVm {
+            cpus: self.controller_cpus.unwrap_or(usual.cpus),
+            memory_mib: self.controller_memory.map_or(usual.memory_mib, Size::mib),
+            login_network: self.login_network.as_ref().map(Reference::as_typed).or(usual.login_network),
+            image: usual.image,
+        }
+    }
 }
 
 /// The options that are not about the controller's VM alone.
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "The VMs")]
 pub struct EveryVm {
     /// The oneburst image, by name or id [default: oneburst]

@@ -1,10 +1,11 @@
 //! The OneFlow service template, in the formats of 7.x and 6.10.
 
-use oneburst_cluster::{CONTROLLER_ROLE, NO_ROLE, ROLE_VARIABLE};
+use oneburst_cluster::{CONTROLLER_ROLE, LOGIN_ROLE, NO_ROLE, ROLE_VARIABLE};
+use oneburst_model::lasting::HOST_KEY_VARIABLE;
 use oneburst_opennebula::template_text::render;
 use serde_json::{Map, Value as Json, json};
 
-use super::{Blueprint, Release, Role};
+use super::{Blueprint, Disks, Release, Role};
 
 const DESCRIPTION: &str = "An elastic Slurm cluster, by oneburst";
 /// The name that OneSlurm gives its network, so that its users' instantiation files fit.
@@ -82,11 +83,13 @@ impl Blueprint {
     pub fn hardware(&self, role: &Role) -> Map<String, Json> {
         let number = |number: u64| json!(number.to_string());
         let cpus = role.cpus.map(|cpus| number(cpus.into()));
-        let login_network = self.login_network.filter(|_| role.is_controller()).map(|id| id.to_string());
+        let login_network = self.login_network.filter(|_| role.is_controller() || self.is_login(role)).map(|id| id.to_string());
         let networks = login_network.into_iter().chain([format!("${NETWORK}")]).enumerate();
         let nics = networks.map(|(index, network)| json!({ "NAME": format!("NIC{index}"), "NETWORK_ID": network }));
         let attributes = [
             ("NIC", Some(nics.collect())),
+            // A role's disks replace the template's.
+            ("DISK", self.disks_of(role).map(|it| [self.boot_disk()].into_iter().chain(it.attributes()).collect())),
             ("OS", role.uefi.then(|| json!({ "FIRMWARE": self.firmware(), "MACHINE": "q35" }))),
             ("CPU", cpus.clone()),
             ("VCPU", cpus),
@@ -94,6 +97,14 @@ impl Blueprint {
             ("PCI", (role.gpus > 0).then(|| (0..role.gpus).map(|_| self.gpu.clone()).collect())),
         ];
         attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    }
+
+    fn is_login(&self, role: &Role) -> bool {
+        self.has_login_nodes && role.name == LOGIN_ROLE
+    }
+
+    fn disks_of(&self, role: &Role) -> Option<Disks> {
+        self.disks.filter(|_| role.is_controller())
     }
 
     fn firmware(&self) -> &str {
@@ -109,6 +120,10 @@ impl Blueprint {
         let cluster_file = role.is_controller().then(|| ((*variable).to_owned(), json!(file)));
         // A pool may be named for the word that opts a VM out.
         let agent = if role.name.eq_ignore_ascii_case(NO_ROLE) { "worker" } else { &role.name };
-        cluster_file.into_iter().chain([(ROLE_VARIABLE.to_owned(), json!(agent))]).collect()
+        // On 6.10 a role's variables are attributes too, which every VM of the service can read.
+        let host_key = self.host_key.clone().filter(|_| self.is_login(role) && self.release == Release::Seven);
+        let more = [host_key.map(|seed| (HOST_KEY_VARIABLE, seed)), self.disks_of(role).map(Disks::variable)];
+        let more = more.into_iter().flatten().map(|(name, value)| (name.to_owned(), json!(value)));
+        cluster_file.into_iter().chain([(ROLE_VARIABLE.to_owned(), json!(agent))]).chain(more).collect()
     }
 }

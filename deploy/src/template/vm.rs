@@ -9,7 +9,7 @@ use serde_json::{Map, Value as Json, json};
 use super::{Blueprint, Release};
 
 impl Blueprint {
-    pub fn vm_template(&self, name: &str) -> String {
+    pub(super) fn boot_disk(&self) -> Json {
         let mut disk = json!({ "SIZE": self.disk.mib(), "DEV_PREFIX": "vd" });
         match &self.image {
             Reference::Id(id) => disk["IMAGE_ID"] = json!(id),
@@ -18,10 +18,15 @@ impl Blueprint {
         if let (Reference::Name(_), Some(owner)) = (&self.image, &self.image_owner) {
             disk["IMAGE_UNAME"] = json!(owner);
         }
+        disk
+    }
+
+    pub fn vm_template(&self, name: &str) -> String {
         let mut context = self.context();
         if self.release == Release::Six {
             // There a role's CONTEXT would replace this one whole, so roles set attributes that this one refers to.
             let names = self.inputs.values.keys().map(String::as_str).chain([ROLE_VARIABLE, self.inputs.carried.0]);
+            let names = names.chain(self.disks.map(|disks| disks.variable().0));
             context.extend(names.map(|name| (name.to_owned(), json!(format!("${name}")))));
         }
         let controller = &self.roles[0];
@@ -36,7 +41,7 @@ impl Blueprint {
             ("MEMORY", json!(controller.memory_mib)),
             // The default model hides the vector instructions that jobs are compiled for.
             ("CPU_MODEL", json!({ "MODEL": self.cpu_model })),
-            ("DISK", disk),
+            ("DISK", self.boot_disk()),
             // For Sunstone's console. It reaches the port from the front-end, and reads the password from the VM.
             ("GRAPHICS", json!({ "TYPE": "VNC", "LISTEN": "0.0.0.0", "RANDOM_PASSWD": "YES" })),
             ("NIC_DEFAULT", json!({ "MODEL": "virtio" })),

@@ -3,6 +3,7 @@
 mod accounts;
 mod codes;
 mod document;
+mod holdings;
 mod inventory;
 mod quota;
 mod reshape;
@@ -112,7 +113,7 @@ impl FrontEnd {
     pub fn instantiate(&self, owner: &Account, template: usize, merge: Json) -> Result<ServiceId, Rejection> {
         let body = document::instantiate(self.service_template(owner, template)?.body, merge)?;
         let mut records = self.records();
-        let spec = role::service_spec(&body, owner, &records.vm_templates, &self.inventory);
+        let spec = role::service_spec(&body, owner, &records.vm_templates, &self.present_inventory());
         let id = self.emulator.instantiate(spec).map_err(|refusal| Rejection::new(500, refusal.to_string()))?;
         records.services.insert(id, Document { owner: owner.clone(), body });
         Ok(id)

@@ -87,7 +87,7 @@ impl FrontEnd {
     /// Returns the roles as oned would make their VMs.
     fn store(&self, id: ServiceId, service: Document) -> Vec<RoleSpec> {
         let mut records = self.records();
-        let spec = role::service_spec(&service.body, &service.owner, &records.vm_templates, &self.inventory);
+        let spec = role::service_spec(&service.body, &service.owner, &records.vm_templates, &self.present_inventory());
         records.services.insert(id, service);
         spec.roles
     }

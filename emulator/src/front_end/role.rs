@@ -150,6 +150,8 @@ pub fn equip(spec: &mut RoleSpec, vm: &Attributes, owner: &Account) -> Result<()
     // A host name is the VM's name unless the context says otherwise, and that name is not known yet.
     let variables = vm.vectors("CONTEXT").take(1).flatten().filter(|it| (it.0.as_str(), it.1.as_str()) != HOST_NAME);
     spec.context = variables.map(|(name, value)| (name.clone(), expand(value, vm, owner))).collect();
+    spec.images = vm.vectors("DISK").filter_map(|disk| disk.get("IMAGE_ID")?.parse().ok()).collect();
+    spec.network = vm.vectors("NIC").last().and_then(|nic| nic.get("NETWORK_ID")?.parse().ok());
     spec.context.entry("TOKEN".into()).or_insert_with(|| "NO".into());
     Ok(())
 }

@@ -59,19 +59,8 @@ impl FrontEnd {
             ("one.user.quota", [Integer(id), Text(text)]) => self.set_quotas(caller, Holder::User(*id as u32), text).map(|()| Integer(*id)),
             ("one.group.quota", [Integer(id), Text(text)]) => self.set_quotas(caller, Holder::Group(*id as u32), text).map(|()| Integer(*id)),
             ("one.userquota.update", [Text(text)]) => self.set_quotas(caller, Holder::Default, text).map(|()| Text(String::new())),
-            ("one.imagepool.info", [Integer(_), Integer(_), Integer(_)]) => {
-                let images = self.inventory.images.iter().map(|image| {
-                    let owner = self.inventory.accounts.iter().find(|account| account.id == image.owner);
-                    json!({
-                        "ID": image.id, "UID": image.owner, "UNAME": owner.map_or("", |it| &it.name), "NAME": image.name,
-                        "SIZE": image.size_mib, "PERSISTENT": u8::from(image.persistent), "STATE": image.state,
-                    })
-                });
-                pool("IMAGE", images)
-            }
-            ("one.vnpool.info", [Integer(_), Integer(_), Integer(_)]) => {
-                pool("VNET", self.inventory.networks.iter().map(|it| json!({ "ID": it.id, "UID": 0, "NAME": it.name })))
-            }
+            ("one.imagepool.info", [Integer(_), Integer(_), Integer(_)]) => pool("IMAGE", self.image_records().into_iter()),
+            ("one.vnpool.info", [Integer(_), Integer(_), Integer(_)]) => pool("VNET", self.network_records().into_iter()),
             ("one.templatepool.info", [Integer(_), Integer(_), Integer(_)]) => {
                 let records = self.records();
                 let templates = records.vm_templates.iter().enumerate().filter_map(|(id, template)| {
@@ -138,7 +127,7 @@ impl FrontEnd {
                 self.lock_vm(caller, vm(id), Some(*level)).map(|()| Integer(*id))
             }
             ("one.vm.unlock", [Integer(id)]) => self.lock_vm(caller, vm(id), None).map(|()| Integer(*id)),
-            _ => return None,
+            _ => return self.carry_out_on_holdings(caller, method, arguments),
         })
     }
 

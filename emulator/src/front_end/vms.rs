@@ -46,6 +46,8 @@ impl Records {
         });
         if whole {
             record["TEMPLATE"]["CONTEXT"] = vm.context(settings).iter().collect();
+            let disk = |(id, disk): (usize, &crate::Disk)| json!({ "DISK_ID": id, "IMAGE_ID": disk.image, "SIZE": disk.persistent_mib });
+            record["TEMPLATE"]["DISK"] = vm.disks.iter().enumerate().map(disk).collect();
             record["USER_TEMPLATE"] = vm_template::to_json(&vm.attributes);
         }
         if let Some(level) = self.locks.get(&vm.id) {
@@ -103,7 +105,7 @@ impl FrontEnd {
             return Err(not_allocated("MEMORY attribute must be a positive integer value."));
         }
         let mut spec = RoleSpec::new("", 1);
-        role::check_devices(&vm, caller, &self.inventory)
+        role::check_devices(&vm, caller, &self.present_inventory())
             .and_then(|()| role::equip(&mut spec, &vm, caller))
             .map_err(|reason| not_allocated(&reason))?;
         let mut records = self.records();
@@ -112,8 +114,10 @@ impl FrontEnd {
             false => model.oned.create(name.into(), &spec, None),
         });
         let network = vm.vectors("NIC").find_map(|nic| nic.get("NETWORK_ID")).map_or("0", String::as_str);
-        let id =
-            made.map_err(|_| not_allocated(&format!("Cannot get IP/MAC lease from virtual network {network}.")))?;
+        let id = made.map_err(|refusal| match refusal {
+            Refusal::Defective(reason) => not_allocated(&reason),
+            _ => not_allocated(&format!("Cannot get IP/MAC lease from virtual network {network}.")),
+        })?;
         records.vms.insert(id, Made { owner: caller.clone(), cost });
         Ok(id)
     }

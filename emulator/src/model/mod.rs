@@ -1,6 +1,7 @@
 //! The state machines of oned and OneFlow. They know nothing of HTTP, and are told the time.
 
 mod attributes;
+mod holdings;
 mod oned;
 mod power;
 mod role;
@@ -15,6 +16,7 @@ use tokio::{sync::mpsc, time::Instant};
 
 pub(super) use self::{
     attributes::{Attribute, Attributes},
+    oned::{Datablock, Reservation},
     service::{Entry, Service},
     vm::Vm,
 };

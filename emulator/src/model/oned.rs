@@ -27,6 +27,20 @@ pub enum Event {
     },
 }
 
+pub struct Datablock {
+    pub name: String,
+    pub owner: u32,
+    pub size_mib: u64,
+    /// Its holder was terminated from a failure state, which leaves it in ERROR.
+    pub is_in_error: bool,
+}
+
+pub struct Reservation {
+    pub name: String,
+    pub owner: u32,
+    pub addresses: Vec<Ipv4Addr>,
+}
+
 pub struct Oned {
     pub settings: Settings,
     pub(crate) faults: Faults,
@@ -39,6 +53,9 @@ pub struct Oned {
     /// Pending VMs that the scheduler has found no room for.
     unplaced: BTreeSet<VmId>,
     host: mpsc::UnboundedSender<HostCommand>,
+    pub datablocks: BTreeMap<u32, Datablock>,
+    pub reservations: BTreeMap<u32, Reservation>,
+    pub(super) holdings_made: u32,
 }
 
 impl Oned {
@@ -54,6 +71,9 @@ impl Oned {
             deadlines: BTreeSet::new(),
             unplaced: BTreeSet::new(),
             host,
+            datablocks: BTreeMap::new(),
+            reservations: BTreeMap::new(),
+            holdings_made: 0,
         }
     }
 
@@ -100,7 +120,12 @@ impl Oned {
         } else {
             template.attributes.get("ROLE_NAME").cloned().unwrap_or_default()
         };
-        let address = self.free_address().filter(|_| self.faults.admit(Fault::NoLease, &role, id));
+        let disks = self.acquire(&template.images)?;
+        let address = match template.network.and_then(|network| self.reservations.get(&network)) {
+            Some(reservation) => reservation.addresses.iter().copied().find(|address| !self.is_leased(*address)),
+            None => self.free_address(),
+        };
+        let address = address.filter(|_| self.faults.admit(Fault::NoLease, &role, id));
         let address = address.ok_or(Refusal::NoLease)?;
         self.leases.insert(address, id);
 
@@ -121,6 +146,7 @@ impl Oned {
             name,
             address,
             size: template.size,
+            disks,
             token: std::iter::repeat_with(fastrand::alphanumeric).take(44).collect(),
             attributes,
             phase: Phase::Hold,
@@ -137,8 +163,13 @@ impl Oned {
         Ok(id)
     }
 
-    fn free_address(&self) -> Option<Ipv4Addr> {
-        self.settings.leases.clone().find(|address| !self.leases.contains_key(address))
+    pub fn is_leased(&self, address: Ipv4Addr) -> bool {
+        self.leases.contains_key(&address)
+    }
+
+    pub fn free_address(&self) -> Option<Ipv4Addr> {
+        let is_reserved = |address: &Ipv4Addr| self.reservations.values().any(|it| it.addresses.contains(address));
+        self.settings.leases.clone().find(|address| !self.is_leased(*address) && !is_reserved(address))
     }
 
     pub fn new_lease(&mut self, id: VmId) -> Result<Ipv4Addr, Refusal> {

@@ -45,6 +45,9 @@ impl Oned {
     /// Ends a VM without waiting for its host.
     pub fn delete(&mut self, id: VmId) -> Result<(), Refusal> {
         if self.vm(id)?.phase != Phase::DONE {
+            if self.phase(id) == Phase::BootFailure {
+                self.spoil_disks_of(id);
+            }
             self.enter(id, Phase::DONE, None);
             if self.record(id).deployed {
                 self.command(HostCommand::Destroy(id));

@@ -9,7 +9,7 @@ use oneburst_onegate_types::Context;
 use tokio::time::Instant;
 
 use super::Attributes;
-use crate::{Settings, Size, VmInfo, VmSpec};
+use crate::{Disk, Settings, Size, VmInfo, VmSpec};
 
 /// The context variables of a NIC that stay empty on a plain IPv4 network.
 const UNSET_NIC_VARIABLES: &str = "DNS EXTERNAL GATEWAY IP6 IP6_GATEWAY IP6_METHOD IP6_METRIC IP6_PREFIX_LENGTH \
@@ -72,6 +72,7 @@ pub struct Vm {
     pub address: Ipv4Addr,
     pub size: Size,
     pub token: String,
+    pub disks: Vec<Disk>,
     pub attributes: Attributes,
     pub phase: Phase,
     /// What the template adds to the context.
@@ -131,6 +132,7 @@ impl Vm {
             context: self.context(settings),
             token: self.has_token().then(|| self.token.clone()),
             size: self.size,
+            disks: self.disks.clone(),
         }
     }
 

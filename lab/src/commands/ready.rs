@@ -80,7 +80,7 @@ fn shortfall(status: &Status, config: &Config) -> Option<String> {
     if !status.ready {
         return Some("the controller says that it is not ready".to_owned());
     }
-    config.pools.iter().find_map(|(name, pool)| {
+    config.worker_pools().find_map(|(name, pool)| {
         let idle = status.pools.iter().find(|seen| seen.name == name.as_str()).map_or(0, |seen| seen.idle);
         (idle < pool.min).then(|| format!("pool {name} has {idle} of its {} workers idle", pool.min))
     })

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use oneburst_onegate::emulator::{
-    Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Inventory, Journal, Settings, VmAction,
+    Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Image, Inventory, Journal, Settings, VmAction,
     VmInfo,
 };
 use oneburst_onegate::{ServiceId, VmId, VmState};
@@ -42,6 +42,7 @@ impl Emulated {
     pub async fn open_front_end(&mut self, administrator: &api::Account, user: Option<&api::Account>) -> Result<()> {
         let mut inventory = Inventory::new(Account::new(0, administrator.name, &administrator.password));
         inventory.accounts.extend(user.map(|user| Account::new(USER_ID, user.name, &user.password)));
+        inventory.images.push(Image::new(1, "oneburst-next", 0));
         let owner = inventory.accounts[0].clone();
         let front_end = FrontEnd::new(self.emulator.clone(), inventory);
         let flow = user.is_none().then(|| (ONEFLOW, front_end.flow_router()));

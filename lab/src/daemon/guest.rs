@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_cluster::{CONTROLLER_ROLE, LOGIN_ROLE};
+use oneburst_model::lasting::DISKS_VARIABLE;
 use oneburst_onegate::VmId;
 use oneburst_onegate::emulator::{VmInfo, VmSpec};
 use tokio::process::{Child, Command};
@@ -184,14 +185,20 @@ fn describe(
             Workload::Script(script.clone())
         }
         (None, None) if is_controller => Workload::Controller,
+        (None, None) if spec.role == LOGIN_ROLE => Workload::Login,
         (None, None) => Workload::Worker,
     };
 
+    let state_folder = |images: &str| {
+        let image: u32 = images.split(' ').next()?.parse().ok()?;
+        Some(daemon.home().with_file_name(format!("image-{image}")))
+    };
     let has_token = !faults.affects(GuestFault::NoToken, &spec.role);
     Ok(Guest {
         disk: daemon.disk(spec.id),
         layers: [daemon.agents_layer()].into_iter().chain(daemon.plan.layers_of(&spec.role)).collect(),
         home: daemon.home(),
+        state: spec.context.get(DISKS_VARIABLE).and_then(state_folder),
         hardware,
         context: context(daemon, spec, has_token),
         token: spec.token.clone().filter(|_| has_token),

@@ -134,6 +134,10 @@ impl Init {
                 Service::new(SSHD, Restart::Always, Some(Instant::now())),
             ],
             Workload::Worker => vec![Service::new(&["/usr/bin/oneburst-worker", "run"], Restart::Always, None)],
+            Workload::Login => vec![
+                Service::new(&["/usr/bin/oneburst-worker", "run"], Restart::Always, None),
+                Service::new(SSHD, Restart::Always, Some(Instant::now())),
+            ],
             Workload::Script(_) => vec![Service::new(&[BOOT_SCRIPT], Restart::OnFailure, None)],
             Workload::SiteHost(host) => {
                 let daemons = host.daemons().into_iter().chain(host.is_head_node().then_some(SSHD));

@@ -31,6 +31,8 @@ pub struct Guest {
     /// The read-only layers under the disk, topmost first.
     pub layers: Vec<PathBuf>,
     pub home: PathBuf,
+    /// Stands for the first disk of `[state]`, since a VM has no block devices. The second is `home`.
+    pub state: Option<PathBuf>,
     pub hardware: Hardware,
     pub context: String,
     pub token: Option<String>,
@@ -46,6 +48,8 @@ pub struct Guest {
 pub enum Workload {
     Controller,
     Worker,
+    /// The worker agent, and sshd.
+    Login,
     Script(String),
     SiteHost(SiteHost),
 }

@@ -78,6 +78,11 @@ impl Mounts {
         std::fs::create_dir_all(&logs)?;
         self.bind(guest.disk.daemon_logs(), logs)?;
         self.bind(&guest.home, root.join("home"))?;
+        if let Some(state) = &guest.state {
+            let place = root.join(&oneburst_model::lasting::STATE_MOUNT[1..]);
+            [state, &place].into_iter().try_for_each(|folder| files::make_dir(folder, 0o755))?;
+            self.bind(state, place)?;
+        }
         self.fresh("proc", root.join("proc"), "")?;
         self.fresh_with("sysfs", &root.join("sys"), MsFlags::MS_RDONLY, "")?;
 

@@ -65,7 +65,7 @@ fn first_boot(guest: &Guest) -> Result<()> {
         files::write("/usr/lib/libnvidia-ml.so", 0o644, NVML)?;
     }
     match &guest.workload {
-        Workload::Controller => logins(),
+        Workload::Controller | Workload::Login => logins(),
         Workload::SiteHost(host) if host.is_head_node() => host.install().and_then(|()| logins()),
         Workload::SiteHost(host) => host.install(),
         Workload::Worker => Ok(()),

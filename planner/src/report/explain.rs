@@ -11,7 +11,7 @@ use super::advice;
 use crate::cloud::Intake;
 use crate::demand::{Demand, Wait};
 use crate::memory::Memory;
-use crate::view::{Phase, PoolView, View, Worker};
+use crate::view::{Closure, Phase, PoolView, View, Worker};
 
 /// Thousands of jobs share a few sentences.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,14 +55,16 @@ pub(crate) fn explain(view: &View, demand: &Demand, memory: &Memory) -> Explanat
 }
 
 fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
+    let needs_vms =
+        matches!(wait, Wait::Reservation(..) | Wait::Learning(_) | Wait::Booting { .. } | Wait::Full { .. } | Wait::HiddenLimit);
+    if let Some(closure) = view.pools.iter().find_map(|pool| pool.closure).filter(|_| needs_vms) {
+        let until = match closure {
+            Closure::Budget => "the next month, or for the administrator to raise the budget",
+            Closure::Stop => "the administrator to start it again",
+        };
+        return format!("Boots nothing: {}. It waits for {until}.", closure.cause());
+    }
     match wait {
-        Wait::Reservation(..) | Wait::Learning(_) | Wait::Booting { .. } | Wait::Full { .. } | Wait::HiddenLimit
-            if view.pools.iter().any(|pool| pool.is_over_budget) =>
-        {
-            "Boots nothing: the cluster's budget for the month is spent. It waits for the next month, or for the \
-             administrator to raise the budget."
-                .into()
-        }
         Wait::Held(reason) => format!("Held ({}). It boots nothing until `scontrol release`.", printable(reason)),
         Wait::Dependency(on) => {
             format!("Waits for other jobs ({}), and boots nothing until they allow it.", printable(on))

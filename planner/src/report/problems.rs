@@ -21,7 +21,7 @@ pub(crate) fn problems(view: &View, demand: &Demand, wanted: &[u32], memory: &Me
     for (index, pool) in view.pools.iter().enumerate() {
         problems.extend((0..pool.subpools.len()).filter_map(|subpool| back_off(view, pool, subpool, memory)));
         let lacks_vms = demand.unmet[index] > 0 || short_of_min(pool) > wanted[index] || pool.shapes().next().is_none();
-        if lacks_vms && !pool.orders.paused && !pool.is_over_budget {
+        if lacks_vms && !pool.orders.paused && pool.closure.is_none() {
             problems.extend(pool.subpools.iter().filter_map(|it| advice::shortage(pool, it)).map(Problem::from_error));
         }
         let least_growth = pool.role.least_growth.as_ref().filter(|_| pool.is_scaling());
@@ -105,6 +105,7 @@ fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory
         _ if !worker.is_in_sight => return None,
         (Phase::Starting, _) if worker.state() == Some(VmState::Pending) => return None,
         (Phase::Starting, _) => format!("pool {}: {} has not joined: {}", pool.name, name(), note?),
+        (Phase::Unjoined, _) if pool.settings.is_login => format!("the login node {} is not ready: {}", name(), note?),
         (Phase::Unjoined, _) => format!(
             "VM {id} has not joined{}, and is kept since pool {} is scaled by hand: {}",
             match worker.has_failed_to_install() {
@@ -153,7 +154,7 @@ fn booking_shortfalls(view: &View, pool: &PoolView, memory: &Memory) -> Vec<Prob
     for (index, slot) in pool.slots.iter().enumerate() {
         let cause = match &obstacle {
             _ if index >= to_come => format!("pool {} is at its max, with jobs that will not end in time", pool.name),
-            Some(obstacle) if slot.due || pool.is_over_budget => obstacle.clone(),
+            Some(obstacle) if slot.due || pool.closure.is_some() => obstacle.clone(),
             _ => continue,
         };
         short.entry((slot.start(), &slot.bookings[0].name)).or_insert((0, cause)).0 += 1;

@@ -21,6 +21,9 @@ pub struct Summary {
     pub service: Option<ServiceId>,
     pub service_state: Option<String>,
     pub pools: Vec<PoolSummary>,
+    /// The login nodes, of which those that run count as idle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<PoolSummary>,
     pub running_jobs: usize,
     pub pending_jobs: usize,
     /// The commonest reasons to wait, and for how many jobs each holds.
@@ -153,11 +156,17 @@ pub(crate) fn summarise(
     };
     let jobs = view.queue.jobs.iter().filter(counts);
     let pending = jobs.clone().filter(|job| job.state == JobState::Pending);
+    let all = wanted.iter().enumerate().map(|(index, it)| pool_summary(view, demand, index, *it, draft));
+    let (login, pools): (Vec<_>, Vec<_>) = all.partition(|it| view.config.is_login(it.name.as_str()));
+    let running = |pool: &PoolView| pool.count(&[Phase::Unjoined]);
+    let running: u32 = view.pools.iter().filter(|pool| pool.settings.is_login).map(running).sum();
+    let in_service = |login: PoolSummary| PoolSummary { idle: running, unavailable: login.unavailable - running, ..login };
     Summary {
+        login: login.into_iter().next().map(in_service),
         ready: !is_changing && view.pools.iter().all(is_known),
         service: Some(view.cloud.service),
         service_state: Some(view.cloud.state_name.clone()),
-        pools: wanted.iter().enumerate().map(|(index, it)| pool_summary(view, demand, index, *it, draft)).collect(),
+        pools,
         running_jobs: jobs.count() - pending.clone().count(),
         pending_jobs: pending.map(|job| job.array.map_or(1, |tasks| tasks.count as usize)).sum(),
         waiting: explanations.commonest(4),
@@ -260,6 +269,7 @@ pub(crate) fn workers(view: &View) -> Vec<WorkerSummary> {
             remark,
         })
     };
-    let workers = view.pools.iter().flat_map(|pool| pool.workers.iter().map(move |worker| (pool, worker)));
+    let pools = view.pools.iter().filter(|pool| !pool.settings.is_login);
+    let workers = pools.flat_map(|pool| pool.workers.iter().map(move |worker| (pool, worker)));
     workers.filter_map(summary).collect()
 }

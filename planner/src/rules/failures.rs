@@ -23,10 +23,11 @@ pub(crate) fn withdraw(view: &mut View, draft: &mut Draft) {
         // All are judged first, since the first failure makes a subpool back off.
         let gives = |it: &SubpoolView| it.on_offer(&draft.memory, now) > 0;
         let giving: Vec<_> = (0..pool.subpools.len()).filter(|index| gives(&pool.subpools[*index])).collect();
+        let in_service = if pool.settings.is_login { Phase::Unjoined } else { Phase::Usable };
         for index in 0..pool.workers.len() {
             let worker = &pool.workers[index];
             let subpool = worker.subpool.map(|index| pool.subpools[index].name.clone());
-            if let Some(subpool) = subpool.as_ref().filter(|_| worker.phase == Phase::Usable) {
+            if let Some(subpool) = subpool.as_ref().filter(|_| worker.phase == in_service) {
                 note_success(subpool, worker, &mut draft.memory, now);
             }
             let remembered = draft.memory.vm(worker.id);
@@ -54,6 +55,7 @@ fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
     for index in (0..pool.workers.len()).rev().filter(|_| !pool.orders.paused).collect::<Vec<_>>() {
         let worker = &pool.workers[index];
         let reason = match worker.subpool {
+            _ if pool.settings.is_login && worker.phase == Phase::Unjoined && surplus > 0 => "there are too many login nodes",
             _ if worker.phase != Phase::Starting || worker.node.is_some() || worker.place.is_none() => continue,
             None => cause_of_removal(pool),
             Some(_) if surplus > 0 => "its pool is past its max",
@@ -80,6 +82,7 @@ fn fault(pool: &PoolView, worker: &Worker, unusable_for: Duration, has_another_c
         (Phase::Starting, Some(VmState::Pending)) if has_another_cloud && !note.is_empty() => {
             Some(format!("was not placed on a host{note}"))
         }
+        (Phase::Unjoined, _) if pool.settings.is_login => pool.is_outdated(worker.id).then(|| "is outdated".to_owned()),
         (Phase::Unjoined, _) if pool.is_outdated(worker.id) => Some("is outdated, and has not joined".to_owned()),
         (Phase::NotResponding, Some(VmState::Running)) if !pool.is_autoscaled() && !pool.is_outdated(worker.id) => None,
         (Phase::Starting, Some(_)) if pool.is_autoscaled() && worker.has_failed_to_install() => {

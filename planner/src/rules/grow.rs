@@ -73,7 +73,8 @@ fn wanted_by_subpools(view: &View, pool: &PoolView, for_jobs: &[u32], memory: &M
 
 pub(crate) fn short_of_min(pool: &PoolView) -> u32 {
     let running = [Phase::Starting, Phase::Usable, Phase::AdministratorDrained, Phase::NotResponding, Phase::Draining];
-    pool.settings.min.saturating_sub(pool.count(&running))
+    let login_nodes = if pool.settings.is_login { pool.count(&[Phase::Unjoined]) } else { 0 };
+    pool.settings.min.saturating_sub(pool.count(&running) + login_nodes)
 }
 
 fn allowed(view: &View, pool: &PoolView, index: usize, memory: &Memory) -> u32 {

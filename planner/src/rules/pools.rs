@@ -22,6 +22,7 @@ pub(crate) fn choose(snapshot: &Snapshot, config: &Config, draft: &mut Draft, no
     let configured = snapshot.pools.clone().unwrap_or_default();
     let Some(cloud) = &snapshot.cloud else { return configured };
     let roles = cloud.roles.iter().filter_map(|(name, role)| Some((name.parse::<PoolName>().ok()?, role)));
+    let roles = roles.filter(|(name, _)| !config.is_login(name.as_str()));
     let mut pools: BTreeSet<_> =
         roles.filter(|(name, role)| is_pool(name, role, cloud, snapshot, config)).map(|(name, _)| name).collect();
     if snapshot.current_listing(now).is_none() {
@@ -80,7 +81,7 @@ fn is_pool(name: &PoolName, role: &Role, cloud: &Listing, snapshot: &Snapshot, c
 /// The roles that a configuration makes pools of, whatever their VMs run. With clouds, each pool is a role.
 pub fn pools_named_by(config: &Config, cloud: Option<&Listing>) -> BTreeSet<PoolName> {
     if !config.clouds.is_empty() {
-        return config.pools.keys().cloned().collect();
+        return config.worker_pools().map(|(name, _)| name.clone()).collect();
     }
     cloud
         .into_iter()
@@ -91,6 +92,6 @@ pub fn pools_named_by(config: &Config, cloud: Option<&Listing>) -> BTreeSet<Pool
 }
 
 fn is_named(role: &PoolName, config: &Config) -> bool {
-    let mut names = config.pools.keys().chain(config.partitions.values().flat_map(|partition| &partition.pools));
+    let mut names = config.worker_pools().map(|(name, _)| name).chain(config.partitions.values().flat_map(|partition| &partition.pools));
     names.any(|name| name.as_str().eq_ignore_ascii_case(role.as_str()))
 }

@@ -45,6 +45,20 @@ pub(crate) fn reap(view: &View, draft: &mut Draft) {
     }
 }
 
+/// With `[state]`, Slurm's state may come from a service that has been destroyed, with all its VMs.
+pub(crate) fn reap_earlier_deployments(view: &View, draft: &mut Draft) {
+    let is_earlier = |node: &&Node| node.tag().is_some_and(|tag| tag.service != view.cloud.service);
+    for node in view.queue.nodes.iter().filter(|_| view.config.state.is_some()).filter(is_earlier) {
+        let reason = "it is of an earlier deployment";
+        if !node.state.down {
+            draft.step(Action::Down { node: node.name.clone() }, reason);
+        }
+        if !is_last_of_a_reservation(view, node, &HashSet::new()) {
+            draft.step(Action::Delete { node: node.name.clone() }, reason);
+        }
+    }
+}
+
 fn resume_if_back(view: &View, worker: &Worker, node: &Node, draft: &mut Draft) {
     if worker.mark == Some(Mark::Missing) && worker.listed && worker.detail.is_some() {
         draft.step(

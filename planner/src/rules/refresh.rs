@@ -37,7 +37,7 @@ pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
 
 /// All unwanted nodes stop taking jobs at once. One that is drained as idle would be resumed for a waiting job.
 fn drain_unwanted(pool: &mut PoolView, draft: &mut Draft) {
-    let is_open = |it: &Worker| it.mark.is_none() || (pool.is_over_budget && it.mark == Some(Mark::Idle));
+    let is_open = |it: &Worker| it.mark.is_none() || (pool.closure.is_some() && it.mark == Some(Mark::Idle));
     let is_due = |it: &&Worker| pool.is_unwanted(it) && it.phase == Phase::Usable && is_open(it) && !it.held;
     let due: Vec<_> = pool.workers.iter().filter(is_due).filter(|_| !pool.orders.paused).map(|it| it.id).collect();
     for vm in due {
@@ -54,7 +54,7 @@ fn end_unusable(pool: &mut PoolView, draft: &mut Draft) {
         let must_go = match worker.phase {
             AdministratorDrained | SlurmDrained | NotResponding | Off if pool.orders.retiring => true,
             AdministratorDrained | SlurmDrained | NotResponding | Off | Starting | Unjoined => {
-                pool.is_over_budget && !worker.held
+                pool.closure.is_some() && !worker.held
             }
             _ => false,
         };
@@ -66,9 +66,9 @@ fn end_unusable(pool: &mut PoolView, draft: &mut Draft) {
 
 /// Why an unwanted VM is to go.
 pub(super) fn cause_of_removal(pool: &PoolView) -> &'static str {
-    match (pool.orders.retiring, pool.is_over_budget) {
+    match (pool.orders.retiring, pool.closure) {
         (true, _) => "oneburst is being detached",
-        (_, true) => "the month's budget is spent",
+        (_, Some(closure)) => closure.cause(),
         _ => "its pool or its cloud was removed",
     }
 }
@@ -80,7 +80,10 @@ pub(crate) fn owed(pool: &PoolView) -> u32 {
 
 /// A quarter of the pool at most is out of service at a time, idle nodes first.
 fn drain_next(pool: &mut PoolView, draft: &mut Draft) {
-    let awaited = |phase| matches!(phase, Phase::Usable | Phase::Draining | Phase::Starting | Phase::Leaving);
+    let awaited = |phase| {
+        matches!(phase, Phase::Usable | Phase::Draining | Phase::Starting | Phase::Leaving)
+            || (phase == Phase::Unjoined && pool.settings.is_login)
+    };
     let mut outdated: Vec<_> = pool.workers.iter().filter(|it| pool.is_outdated(it.id) && awaited(it.phase)).collect();
     if outdated.is_empty() && owed(pool) == 0 && !pool.needs_shape() {
         draft.step(Action::EndRefresh { pool: pool.name.clone() }, "it has no outdated VM in service");

@@ -168,7 +168,7 @@ fn is_broken(worker: &Worker, pool: &PoolView, memory: &Memory, now: Moment) -> 
     let is_useless = worker.phase == Phase::SlurmDrained
         || worker.mark == Some(Mark::Outdated)
         || (is_overdue && matches!(worker.phase, Phase::Starting | Phase::Unjoined | Phase::NotResponding));
-    is_useless && worker.state() == Some(VmState::Running) && !worker.has_work()
+    is_useless && !pool.settings.is_login && worker.state() == Some(VmState::Running) && !worker.has_work()
 }
 
 /// Paces the power actions on one VM, more slowly each time. Says whether one is due, and if so counts it.

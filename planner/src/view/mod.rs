@@ -18,7 +18,7 @@ use crate::memory::Memory;
 use crate::snapshot::{Orders, Queue, Snapshot};
 use site::SiteView;
 use slots::Slot;
-pub(crate) use subpool::SubpoolView;
+pub(crate) use subpool::{Closure, SubpoolView};
 use worker::WorkerBuilder;
 pub(crate) use worker::{Phase, Worker};
 
@@ -48,8 +48,8 @@ pub(crate) struct PoolView<'a> {
     /// The preferred one first. A pool that has been removed has none.
     pub subpools: Vec<SubpoolView<'a>>,
     pub orders: Orders,
-    /// Every VM goes when its jobs end, and none is asked for.
-    pub is_over_budget: bool,
+    /// With one, every VM goes when its jobs end, and none is asked for.
+    pub closure: Option<Closure>,
     pub workers: Vec<Worker<'a>>,
     /// What the pool's bookings still lack.
     pub slots: Vec<Slot<'a>>,
@@ -73,6 +73,7 @@ impl<'a> PoolView<'a> {
 
     pub fn is_in(&self, partition: &Partition) -> bool {
         match self.is_attached {
+            _ if self.settings.is_login => false,
             true => site::takes_vms_of(partition, self.name),
             false => partition.node_sets.iter().any(|set| set == "ALL" || *set == self.name.node_set()),
         }
@@ -112,9 +113,9 @@ impl<'a> PoolView<'a> {
         self.is_unwanted(worker) || self.is_outdated(worker.id)
     }
 
-    /// Whether the VM's pool or its cloud was removed, or the budget has run out.
+    /// Whether the VM's pool or its cloud was removed, or the pool is closed.
     pub fn is_unwanted(&self, worker: &Worker) -> bool {
-        worker.subpool.is_none() || self.is_over_budget
+        worker.subpool.is_none() || self.closure.is_some()
     }
 
     /// Whether the VM was made from other settings than its subpool has now.
@@ -125,7 +126,7 @@ impl<'a> PoolView<'a> {
     /// Whether a VM must be seen before a subpool's shape can be trusted.
     pub fn needs_shape_in(&self, subpool: &SubpoolView) -> bool {
         let is_stale = |it: &LearnedShape| self.is_outdated(it.from) || Some(it.from) <= subpool.shape_changed_after;
-        self.settings.max.is_some_and(|max| max > 0) && subpool.learned.is_none_or(is_stale)
+        !self.settings.is_login && self.settings.max.is_some_and(|max| max > 0) && subpool.learned.is_none_or(is_stale)
     }
 
     pub fn needs_shape(&self) -> bool {
@@ -179,9 +180,10 @@ impl<'a> View<'a> {
         let mut pools = Vec::new();
         for name in pool_names {
             let Some(role) = cloud.roles.get(name.as_str()) else { continue };
-            let is_over_budget = snapshot.over_budget;
+            let closures = [(snapshot.is_stopping, Closure::Stop), (snapshot.over_budget, Closure::Budget)];
+            let closure = closures.into_iter().find(|(holds, _)| *holds && !config.is_login(name.as_str())).map(|it| it.1);
             let mut orders = snapshot.orders.get(name).copied().unwrap_or_default();
-            orders.paused &= !is_over_budget;
+            orders.paused &= closure.is_none();
             let (mut settings, mut subpools) = match config.pool(name.as_str()).filter(|_| !orders.retiring) {
                 None if !cloud.clouds.is_empty() => (Pool { max: Some(0), ..Pool::default() }, Vec::new()),
                 settings => {
@@ -193,9 +195,9 @@ impl<'a> View<'a> {
             let lead_time = slots::lead_time(memory, subpools.iter().map(|subpool| &subpool.name));
             settings.min = settings.min_at(wall, lead_time, &config.time_zone);
             let mut slots = slots::slots(&queue.reservations, name, &settings, wall + lead_time);
-            if is_over_budget {
+            if let Some(closure) = closure {
                 settings.min = 0;
-                subpools.iter_mut().for_each(SubpoolView::close_for_the_budget);
+                subpools.iter_mut().for_each(|subpool| subpool.close(closure));
                 slots.iter_mut().for_each(|slot| slot.due = false);
             }
             let mut workers: Vec<_> =
@@ -205,7 +207,8 @@ impl<'a> View<'a> {
                 // Twice the lead time, or a quicker boot than usual would let a VM go that was just booted for it.
                 let keeps = |it: &&Reservation| {
                     let is_near = slots::begins_by(it, wall + lead_time * 2);
-                    settings.max.is_none() || !it.is_movable() || (is_near && !is_over_budget)
+                    closure != Some(Closure::Stop)
+                        && (settings.max.is_none() || !it.is_movable() || (is_near && closure.is_none()))
                 };
                 worker.held = worker.reservations.iter().any(keeps);
                 if is_kept_unjoined(worker, &settings, memory, now) {
@@ -219,7 +222,7 @@ impl<'a> View<'a> {
                 slots,
                 subpools,
                 orders,
-                is_over_budget,
+                closure,
                 is_attached: config.attach.is_some(),
                 settings,
             });
@@ -262,14 +265,15 @@ impl<'a> View<'a> {
     }
 }
 
-/// Nothing would replace a VM of a pool that is scaled by hand, so one that runs is kept for its owner to look at.
+/// Nothing would replace a VM of a pool that is scaled by hand, so one that runs is kept for its owner to look at. A login
+/// node never joins.
 fn is_kept_unjoined(worker: &Worker, settings: &Pool, memory: &Memory, now: Moment) -> bool {
     let unusable_since = || memory.vms.get(&worker.id)?.unusable_since;
-    settings.max.is_none()
+    (settings.max.is_none() || settings.is_login)
         && worker.phase == Phase::Starting
         && worker.mark != Some(Mark::Booking)
         && worker.state() == Some(VmState::Running)
-        && (worker.has_failed_to_install() || unusable_since().is_some_and(|it| now.since(it) >= settings.time_to_join()))
+        && (settings.is_login || worker.has_failed_to_install() || unusable_since().is_some_and(|it| now.since(it) >= settings.time_to_join()))
 }
 
 /// A worker writes its node's tag itself. A provider that numbers the VMs also names their nodes.

@@ -46,10 +46,10 @@ impl<'a> SubpoolView<'a> {
         names.iter().map(view).collect()
     }
 
-    pub fn close_for_the_budget(&mut self) {
-        static NO_VMS: LazyLock<Allowance> =
-            LazyLock::new(|| Allowance { vms: 0, cause: "the cluster's budget for the month is spent".to_owned() });
-        self.allowance = Some(&NO_VMS);
+    pub fn close(&mut self, closure: Closure) {
+        static NO_VMS: LazyLock<[Allowance; 2]> =
+            LazyLock::new(|| [Closure::Budget, Closure::Stop].map(|it| Allowance { vms: 0, cause: it.cause().to_owned() }));
+        self.allowance = Some(&NO_VMS[closure as usize]);
     }
 
     /// How many VMs may be asked of the cloud now, whatever the pool's `max`.
@@ -57,6 +57,22 @@ impl<'a> SubpoolView<'a> {
         match self.error.is_some() || memory.is_backing_off(&self.name, now) {
             true => 0,
             false => self.allowance.map_or(u32::MAX, |allowance| allowance.vms),
+        }
+    }
+}
+
+/// Why a pool is to have no VMs for now.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Closure {
+    Budget,
+    Stop,
+}
+
+impl Closure {
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::Budget => "the cluster's budget for the month is spent",
+            Self::Stop => "the cluster is being stopped",
         }
     }
 }

@@ -19,7 +19,7 @@ pub fn as_one_file(config: &Config) -> String {
         ("budget", table(config.budget.monthly.map(|limit| ("monthly", limit.into())).into_iter())),
         ("controller", table(software(&config.controller))),
         ("scripts", table(config.scripts.iter().map(|(name, it)| (name, table([("text", it.text.as_str().into())].into_iter()))))),
-        ("pools", table(config.pools.iter().map(|(name, it)| (name, pool(it, !config.clouds.is_empty()))))),
+        ("pools", table(config.worker_pools().map(|(name, it)| (name, pool(it, !config.clouds.is_empty()))))),
         ("inputs", table(inputs.map(|(name, value)| (name, value.as_str().into())))),
         ("slurm", table(settings(&config.slurm))),
         ("partitions", table(partitions)),

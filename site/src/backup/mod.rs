@@ -3,7 +3,7 @@
 //! `oneburst restore` only checks the file and stages its parts. The agent then starts afresh and moves them into place
 //! before it starts any daemon, so that a restore which is cut off at any point is finished by the next start.
 
-mod accounts;
+pub(crate) mod accounts;
 mod archive;
 mod configuration;
 mod files;

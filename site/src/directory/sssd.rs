@@ -3,14 +3,11 @@
 use std::path::Path;
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 
 use super::{Schema, Source};
-use crate::Result;
-use crate::system::{self, SHORT};
+use crate::{Result, sshd, system};
 
 /// How long a VM believes what it has read. Asking a server on the same VM costs next to nothing.
 pub const OWN_CACHE: Duration = Duration::from_secs(1);
@@ -19,7 +16,6 @@ pub const WORKER_CACHE: Duration = Duration::from_secs(60);
 const HEADER: &str = "# Written by oneburst. Put settings of your own in /etc/sssd/conf.d.";
 const CONF: &str = "/etc/sssd/sssd.conf";
 const AUTHORITY: &str = "/etc/ldap/oneburst-ca.pem";
-const SSHD_CONF: &str = "/etc/ssh/sshd_config.d/oneburst.conf";
 /// `DenyGroups` would also turn away a user none of whose groups has a name.
 const SSHD_SETTINGS: &str = "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys %u\nAuthorizedKeysCommandUser nobody\n\
                              Match Group oneburst-locked\n    DenyUsers *\n";
@@ -41,10 +37,7 @@ pub async fn run(source: &Source, cache: Duration) -> Result<()> {
     if !Daemon::sssd().is_running() {
         start().await?;
     }
-    if Path::new(SSHD_CONF).parent().is_some_and(Path::is_dir) && files::write(SSHD_CONF, SSHD_SETTINGS, PUBLIC)? {
-        reload_sshd().await?;
-    }
-    Ok(())
+    sshd::configure("oneburst.conf", Some(SSHD_SETTINGS)).await
 }
 
 pub async fn start() -> Result<()> {
@@ -80,19 +73,6 @@ pub fn allow_password_changes() -> Result<()> {
     if !exception.exists() {
         files::make_dir("/etc/security/pwquality.conf.d", PUBLIC_DIR)?;
         files::write(exception, "# Until the package cracklib-runtime is installed.\ndictcheck = 0\n", PUBLIC)?;
-    }
-    Ok(())
-}
-
-async fn reload_sshd() -> Result<()> {
-    if system::has_systemd() {
-        let reload = ["try-reload-or-restart", "--no-block", "ssh.service"];
-        return system::run("reload sshd", oneburst_program::command("systemctl").args(reload), SHORT).await.map(drop);
-    }
-    let pid = system::read("/run/sshd.pid").trim().parse().ok().filter(|pid| *pid > 1);
-    if let Some(pid) = pid.filter(|pid| system::read(format!("/proc/{pid}/comm")) == "sshd\n") {
-        // It fails only if sshd has just ended, and the next one reads the file anyway.
-        kill(Pid::from_raw(pid), Signal::SIGHUP).ok();
     }
     Ok(())
 }

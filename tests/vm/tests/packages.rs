@@ -29,6 +29,8 @@ fn installed(package: &str) -> TempDir {
 #[test]
 fn every_program_of_each_rpm_needs_glibc_2_28_at_most_and_runs_on_it() {
     let glibc = shell("echo \"${SYSROOT:-$(echo \"$0\"/glibc/*/sysroot)}/lib64\"", &built("portable", "packages"));
+    // This machine's libgcc_s wants its own glibc.
+    let libraries = format!("{glibc}:{}/glibc/lib", built("portable", "packages").display());
     for (package, programs) in [("rpm/oneburst.rpm", 3), ("rpm/oneburst-head.rpm", 1)] {
         let root = installed(package);
         let paths = shell("ls \"$0\"/usr/bin/*", root.path());
@@ -37,7 +39,7 @@ fn every_program_of_each_rpm_needs_glibc_2_28_at_most_and_runs_on_it() {
             let newest =
                 shell("objdump -T \"$0\" | grep -o 'GLIBC_2[0-9.]*' | sort -V | tail -n 1", Path::new(program));
             assert!(newest.split('.').nth(1).unwrap().parse::<u32>().unwrap() <= 28, "{program} needs {newest}");
-            let on_that_glibc = format!("LD_BIND_NOW=1 {glibc}/ld-2.28.so --library-path {glibc} \"$0\" --version");
+            let on_that_glibc = format!("LD_BIND_NOW=1 {glibc}/ld-2.28.so --library-path {libraries} \"$0\" --version");
             assert!(shell(&on_that_glibc, Path::new(program)).starts_with("oneburst"));
         }
     }
@@ -78,10 +80,10 @@ fn under_systemd_the_head_package_starts_nothing_until_attach_and_nothing_after_
     let cloud = Cloud::deploy("head", 0);
     let head = cloud.login(&cloud.controller());
     head.until("oneburst status --json || true", |status| status.contains("\"ready\": true"));
-    head.feed("cat >/tmp/head.deb", &std::fs::read(built("deb/oneburst-head.deb", "packages")).unwrap());
+    head.feed("cat >/root/head.deb", &std::fs::read(built("deb/oneburst-head.deb", "packages")).unwrap());
     head.run(
         "cp /run/systemd/network/* /etc/systemd/network; dpkg --purge oneburst; systemctl stop oneburst-{slurmctld,munged}
-         dpkg --install /tmp/head.deb; rm -rf /etc/slurm/* /etc/oneburst/*; echo head >/etc/hostname
+         dpkg --install /root/head.deb; rm -rf /etc/slurm/* /etc/oneburst/*; echo head >/etc/hostname
          printf '#!/bin/sh\\ntouch /tmp/prolog-ran\\n' >/usr/local/sbin/prolog; chmod +x /usr/local/sbin/prolog
          systemctl enable munge slurmctld; mkdir -p /root/.one",
     );
@@ -99,7 +101,7 @@ fn under_systemd_the_head_package_starts_nothing_until_attach_and_nothing_after_
     let slurmctld = head.pid_of("slurmctld");
     let seen = head.run("srun --partition=cloud sh -c 'hostname; ls /tmp/prolog-ran; cat /proc/self/cgroup'");
     assert!(seen.starts_with("cloud-") && seen.contains("prolog-ran") && seen.contains("/job_"), "{seen}");
-    head.run("dpkg --install /tmp/head.deb; systemctl is-active oneburst-attached");
+    head.run("dpkg --install /root/head.deb; systemctl is-active oneburst-attached");
     assert_eq!(head.pid_of("slurmctld"), slurmctld);
 
     head.run("oneburst detach");

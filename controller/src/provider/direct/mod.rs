@@ -20,6 +20,8 @@ use futures_util::future::join_all;
 use oneburst_appliance::files::{self, PRIVATE_DIR};
 use oneburst_cluster::Config;
 use oneburst_direct::{Catalogue, Deployment, Recipe};
+use oneburst_model::encoding::encode;
+use oneburst_model::lasting::{ANSWER, Answer};
 use oneburst_model::{CloudName, PoolName, record, rollout};
 use oneburst_onegate::{Context, Value};
 use oneburst_opennebula::Vm;
@@ -31,6 +33,7 @@ use super::{Attributes, CloudReading, Provider, Publication, Request};
 use crate::serve::channel::Channel;
 use crate::store;
 use own_vm::OwnVm;
+pub use own_vm::refuse_to_start;
 use state::{Settings, State};
 
 pub fn dir() -> PathBuf {
@@ -220,6 +223,10 @@ impl Provider for Direct {
         port.and_then(|(_, port)| port.as_str().parse().ok()).inspect(|port| self.state.slurmd_port.set(*port));
         let attributes = attributes.iter().map(|(key, value)| ((*key).to_owned(), value.as_str().to_owned()));
         self.state.channel.iter().for_each(|channel| channel.members().publish(attributes.clone().collect()));
+    }
+
+    fn answer(&self, answer: &Answer) {
+        self.own_vm.set(ANSWER, &encode(answer));
     }
 
     fn publish_problem(&self, problem: Option<&str>) {

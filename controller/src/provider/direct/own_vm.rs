@@ -5,13 +5,16 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use oneburst_direct::{CloudAccess, Register};
+use oneburst_direct::{CloudAccess, Register, names};
 use oneburst_model::CloudName;
+use oneburst_model::encoding::encode;
+use oneburst_model::lasting::{ANSWER, Answer};
+use oneburst_onegate::Context;
 use oneburst_opennebula::template_text::render;
 use serde_json::{Map, Value as Json};
 use tokio::time::sleep;
 
-use super::state::State;
+use super::state::{Settings, State};
 
 const GLANCE_EVERY: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(3);
@@ -62,4 +65,18 @@ async fn write_clouds(state: &State, written: &mut BTreeMap<CloudName, CloudAcce
         }
     };
     Some(write.await.map(|()| *written = in_use).is_ok())
+}
+
+/// Tells the workstation why the agent cannot start, with the token in the context, since it may have no other. The pause
+/// keeps an agent that is started over and over from loading oned.
+pub async fn refuse_to_start(context: &Context, why: &str) {
+    let tell = async {
+        let Settings { deployment, given_tokens, .. } = Settings::new(&Default::default(), context).ok()?;
+        let client = deployment.clouds.get(&deployment.home)?.log_in(given_tokens.get(&deployment.home)?).ok()?;
+        let own = client.own_vms().await.ok()?.into_iter().find(|vm| vm.name == names::controller(deployment.cluster))?;
+        let answer = Json::from(encode(&Answer::Refused(why.to_owned())));
+        client.merge_attributes(own.id, render([(ANSWER, &answer)])).await.ok()
+    };
+    tell.await;
+    sleep(RETRY).await;
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use oneburst_appliance::clock;
 use oneburst_direct::{Catalogue, Recipe, names};
+use oneburst_model::lasting::HOST_KEY_VARIABLE;
 use oneburst_model::{CloudName, PoolName, VmId, VmState, channel};
 use oneburst_planner::Outcome;
 use tokio::time::sleep;
@@ -94,6 +95,8 @@ impl State {
             (channel::VM, number.to_string()),
             (channel::CLOUD, cloud.name.to_string()),
         ];
+        let is_login = self.settings.borrow().config.is_login(pool.as_str());
+        variables.extend(self.settings.borrow().host_key.clone().filter(|_| is_login).map(|seed| (HOST_KEY_VARIABLE, seed)));
         let port = self.settings.borrow().config.attach.as_ref().map(|attach| attach.port);
         variables
             .extend(port.filter(|port| *port != channel::PORT).map(|port| (channel::OTHER_PORT, port.to_string())));

@@ -44,6 +44,8 @@ pub struct Settings {
     pub deployment: Deployment,
     /// Those in the controller's context.
     pub given_tokens: Tokens,
+    /// The seed of the login nodes' host key.
+    pub host_key: Option<String>,
 }
 
 impl Settings {
@@ -53,7 +55,8 @@ impl Settings {
             format!("the context's {} is not as `oneburst deploy` writes it; run that again", Deployment::VARIABLE)
         })?;
         let given_tokens = context.get(TOKENS_VARIABLE).and_then(decode).unwrap_or_default();
-        Ok(Self { config: config.clone(), deployment, given_tokens })
+        let host_key = context.get(oneburst_model::lasting::HOST_KEY_VARIABLE).map(str::to_owned);
+        Ok(Self { config: config.clone(), deployment, given_tokens, host_key })
     }
 
     /// `None` unless the pool uses that cloud.

@@ -1,23 +1,21 @@
 //! Makes the controller unless it exists, and otherwise gives it the new settings and the tokens that it lacks.
 
-use oneburst_cluster::{CLUSTER_FILE_VARIABLE, CONTROLLER_ROLE, ClusterFile};
-use oneburst_direct::names::{self, Maker};
-use oneburst_direct::{Deployment, Register, TOKENS_VARIABLE, Tokens};
-use oneburst_model::encoding::{decode, encode};
-use oneburst_model::{CONTROLLER_HOST, ServiceId, VmState, printable, record};
-use oneburst_opennebula::{Error as CloudError, Vm, VmRecord, listed};
+use oneburst_cluster::{CLUSTER_FILE_VARIABLE, ClusterFile, LOGIN_ROLE, Login};
+use oneburst_direct::{Deployment, Register, TOKENS_VARIABLE, names};
+use oneburst_model::encoding::encode;
+use oneburst_model::lasting::{HOST_KEY_VARIABLE, STOP_VARIABLE};
+use oneburst_model::{ServiceId, VmState};
+use oneburst_opennebula::{Error as CloudError, Vm, VmRecord};
 use serde_json::json;
 
+use super::controller::{self, announce, given_to, tidy, until_ready};
 use super::plan::Plan;
 use super::site::{self, Site};
 use crate::cli::Deploy;
-use crate::commands::change::{self, is_agreed, roll_out, rollout_of};
+use crate::commands::change::{self, is_agreed, roll_out};
 use crate::commands::report::{Deployed, remark_on_empty_pools};
-use crate::commands::watch::{Progress, describe};
+use crate::commands::watch::{GRACE, Progress, describe};
 use crate::{Console, Error};
-
-const SILENCE: &str = "A controller that runs and never reports READY most often cannot reach oned at the cloud's \
-                       `endpoint`, or has another image. Log in to it, and run `oneburst doctor`.";
 
 pub async fn deploy(file: &ClusterFile, options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     let name = &file.config.name;
@@ -26,7 +24,19 @@ pub async fn deploy(file: &ClusterFile, options: &Deploy, console: &mut Console<
     sites[0].client.keep_secret(&plan.file.context_variable().1);
     let home = &sites[0];
     let blame = |error| home.blame(error);
-    let existing = controllers(home, plan.deployment.cluster).await.map_err(blame)?.into_iter().next();
+    let mut existing = controller::find(home, plan.deployment.cluster).await?;
+    if let Some((controller, register)) = existing.as_ref().zip(register.as_ref()).filter(|_| file.config.state.is_some()) {
+        match controller.vm.state {
+            VmState::Lost => return Err(Error::ControllerLost(controller.vm.id)),
+            VmState::ShuttingDown if !options.dry_run => {
+                controller::end(home, plan.deployment.cluster, options.timeout, console).await?;
+                existing = None;
+            }
+            _ if controller::is_on_trial(controller, register) => return Err(Error::UpgradeUnfinished),
+            _ => {}
+        }
+    }
+    home.holdings(name).check(&file.config, existing.as_ref()).await?;
     if existing.is_none() && options.dry_run {
         return console.print(match options.json {
             true => format!("{:#}", plan.to_json()),
@@ -42,13 +52,12 @@ pub async fn deploy(file: &ClusterFile, options: &Deploy, console: &mut Console<
 
     let outcome = match &existing {
         Some(controller) => {
-            console.say(format!("Cluster {name} exists, with VM {} as its controller.", controller.id));
-            let record = home.client.vm_record(controller.id).await.map_err(blame)?;
-            update(&sites, &register, &record, &plan, options, console).await
+            console.say(format!("Cluster {name} exists, with VM {} as its controller.", controller.vm.id));
+            update(&sites, &register, controller, &mut plan, options, console).await
         }
         None => {
             console.say(&plan);
-            make_controller(&sites, &register, &plan, console).await.map(|()| false)
+            controller::make(&sites, &register, &mut plan, options.timeout, console).await.map(|()| false)
         }
     };
     if options.dry_run {
@@ -65,12 +74,26 @@ pub async fn deploy(file: &ClusterFile, options: &Deploy, console: &mut Console<
     if existing.is_none() {
         remark_on_empty_pools(&plan.file.config, console);
     }
-    Deployed::new(name, cluster, "RUNNING", differs).with(&controller, existing.is_none()).print(options.json, console)
+    if let Some(state) = file.config.state.as_ref().filter(|_| !differs) {
+        let record = home.client.vm_record(controller.id).await.map_err(blame)?;
+        home.holdings(name).grow_disks(state, &record, console).await?;
+    }
+    let login_nodes = login_nodes(home, cluster, file.config.login.as_ref().filter(|_| !differs)).await.map_err(blame)?;
+    let deployed = Deployed::new(name, cluster, "RUNNING", differs).with(&controller, existing.is_none());
+    deployed.with_login_nodes(&login_nodes).print(options.json, console)
 }
 
-/// The first is the cluster's. Any other came of two deploys at once, or of a request that oned carried out late.
-async fn controllers(home: &Site, cluster: ServiceId) -> Result<Vec<Vm>, CloudError> {
-    Ok(home.vms(cluster).await?.into_iter().filter(|vm| vm.name == names::controller(cluster)).collect())
+/// The controller asks for them as soon as it is ready. Any that are missing for longer are for `status` to explain.
+async fn login_nodes(home: &Site, cluster: ServiceId, login: Option<&Login>) -> Result<Vec<Vm>, CloudError> {
+    let Some(login) = login else { return Ok(Vec::new()) };
+    let progress = Progress::new(GRACE);
+    loop {
+        let mut vms = home.vms(cluster).await?;
+        vms.retain(|vm| names::parse_worker(cluster, &vm.name).is_some_and(|(pool, _)| pool.as_str() == LOGIN_ROLE));
+        if vms.len() >= login.count as usize || progress.pause().await.is_err() {
+            return Ok(vms);
+        }
+    }
 }
 
 pub(super) async fn make_register(home: &Site, deployment: &Deployment) -> Result<Register, CloudError> {
@@ -82,47 +105,12 @@ pub(super) async fn make_register(home: &Site, deployment: &Deployment) -> Resul
     }
 }
 
-/// The register must know of a cloud before the cluster has a token there.
-async fn announce(home: &Site, register: &Register, new: &Deployment) -> Result<(), Error> {
-    let clouds = register.deployment.clouds.clone().into_iter().chain(new.clouds.clone()).collect();
-    register
-        .set_deployment(&home.client, &Deployment { clouds, ..register.deployment.clone() })
-        .await
-        .map_err(|error| home.blame(error))
-}
-
-async fn make_controller(
-    sites: &[Site],
-    register: &Register,
-    plan: &Plan,
-    console: &mut Console<'_>,
-) -> Result<(), Error> {
-    let (home, cluster) = (&sites[0], plan.deployment.cluster);
-    announce(home, register, &plan.deployment).await?;
-    let mut tokens = Tokens::new();
-    for site in sites {
-        tokens.insert(site.name.clone(), site.new_token(cluster).await?);
-    }
-    let tokens = encode(&tokens);
-    let variables = vec![
-        plan.file.context_variable(),
-        (Deployment::VARIABLE, encode(&plan.deployment)),
-        (TOKENS_VARIABLE, tokens.clone()),
-        ("SET_HOSTNAME", CONTROLLER_HOST.to_owned()),
-    ];
-    let made = plan.controller.make(&home.client, &names::controller(cluster), CONTROLLER_ROLE, variables).await;
-    let problem = |error: CloudError| error.in_brief().replace(&tokens, "(hidden)");
-    let id = made.map_err(|error| Error::InCloud { cloud: home.name.clone(), problem: problem(error) })?;
-    console.say(format!("Started the controller, VM {id}."));
-    Ok(())
-}
-
 /// Says whether the cluster still differs from the plan.
 async fn update(
     sites: &[Site],
     register: &Register,
     controller: &VmRecord,
-    plan: &Plan,
+    plan: &mut Plan,
     options: &Deploy,
     console: &mut Console<'_>,
 ) -> Result<bool, Error> {
@@ -136,10 +124,21 @@ async fn update(
     } else if !matches!(controller.vm.state, VmState::Pending | VmState::Booting | VmState::Running | VmState::Other) {
         return Err(Error::ControllerStopped(describe(&controller.vm)));
     } else if is_changing {
+        let reserved = controller::reserve_addresses(home, &plan.file.config, &mut plan.deployment, false, console).await;
+        reserved.map_err(|error| home.blame(error))?;
+        // Whatever image the pools are to get, this VM keeps its own.
+        plan.deployment.controller.iter_mut().for_each(|vm| vm.image = controller.image());
         announce(home, register, &plan.deployment).await?;
     }
 
     let mut variables = json!({});
+    if is_changing && plan.file.config.login.is_some() {
+        variables[HOST_KEY_VARIABLE] = json!(home.holdings(&plan.deployment.name).host_key().await?);
+    }
+    if controller.context_variable(STOP_VARIABLE).is_some() {
+        console.say("The cluster was being stopped, and takes jobs again.");
+        variables[STOP_VARIABLE] = json!("");
+    }
     for site in sites.iter().filter(|site| is_changing || deployed.clouds.contains_key(&site.name)) {
         // From here one cannot see that the controller has lost a token that still works, so --yes always gives one.
         if options.yes && !is_changing || !site.has_a_token(cluster, tokens.get(&site.name)).await? {
@@ -160,62 +159,3 @@ async fn update(
     Ok(differs)
 }
 
-fn given_to(controller: &VmRecord, register: &Register) -> (Deployment, Tokens) {
-    let deployment = controller.context_variable(Deployment::VARIABLE).and_then(decode);
-    let tokens = controller.context_variable(TOKENS_VARIABLE).and_then(decode);
-    (deployment.unwrap_or_else(|| register.deployment.clone()), tokens.unwrap_or_default())
-}
-
-/// Makes the register say what the controller has, and revokes the tokens that `deploy` made and no controller got.
-async fn tidy(sites: &[Site], register: &Register) -> Result<(), CloudError> {
-    let (home, cluster) = (&sites[0], register.deployment.cluster);
-    let Some(controller) = controllers(home, cluster).await?.into_iter().next() else { return Ok(()) };
-    let (deployment, tokens) = given_to(&home.client.vm_record(controller.id).await?, register);
-    for site in sites {
-        let kept = tokens.get(&site.name).filter(|_| deployment.clouds.contains_key(&site.name));
-        site.revoke_tokens(|token| Maker::Deploy.has_made(cluster, token) && Some(token) != kept).await?;
-    }
-    register.set_deployment(&home.client, &deployment).await
-}
-
-async fn until_ready(
-    home: &Site,
-    cluster: ServiceId,
-    options: &Deploy,
-    console: &mut Console<'_>,
-) -> Result<Vm, Error> {
-    let mut progress = Progress::new(options.timeout);
-    let look = async || {
-        let all = controllers(home, cluster).await?;
-        let Some((first, twins)) = all.split_first() else { return Ok(None) };
-        for twin in twins {
-            // It is refused while the VM boots, and is then tried at the next look.
-            home.client.terminate_hard(twin.id).await.ok();
-        }
-        Ok(Some((home.client.vm_record(first.id).await?, twins.is_empty())))
-    };
-    loop {
-        let (lines, is_silent) = match look().await {
-            Ok(None) => return Err(Error::ControllerStopped("its VM is gone".to_owned())),
-            Ok(Some((record, is_alone))) => match (record.vm.state, rollout_of(&record).and_then(|it| it.refusal)) {
-                (VmState::Running, _) if record.vm.ready && is_alone => return Ok(record.vm),
-                (VmState::Running, Some(refusal)) if !record.vm.ready => {
-                    return Err(Error::ChangeRefused(printable(&refusal)));
-                }
-                (VmState::Pending | VmState::Booting | VmState::Running | VmState::Other, _) => {
-                    let problem = record.attribute(record::PROBLEM).map(printable);
-                    let is_silent = record.vm.state == VmState::Running && problem.is_none();
-                    ([describe(&record.vm)].into_iter().chain(problem).collect(), is_silent)
-                }
-                _ => return Err(Error::ControllerStopped(describe(&record.vm))),
-            },
-            Err(error @ CloudError::Unreachable { .. }) => (vec![error.in_brief()], false),
-            Err(error) => return Err(home.blame(error)),
-        };
-        progress.show(lines, console);
-        if let Err(waited) = progress.pause().await {
-            let reasons = listed(progress.last().iter().map(String::as_str).chain(is_silent.then_some(SILENCE)));
-            return Err(Error::ControllerNotReady { waited, reasons });
-        }
-    }
-}

@@ -9,6 +9,7 @@ use oneburst_model::{ServiceId, VmId, VmState, count};
 use oneburst_opennebula::{Error as CloudError, listed};
 use serde_json::json;
 
+use super::controller::SHUTDOWN_GRACE;
 use super::site::{self, Site};
 use crate::cli::Destroy;
 use crate::commands::watch::{GRACE, Progress, describe};
@@ -20,23 +21,27 @@ const QUIET: Duration = Duration::from_secs(3);
 pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
     let name = &config.name;
     let (sites, register) = site::open_all(&options.file, config, &options.access, &options.skip_cloud).await?;
+    let (holdings, mut vms) = (sites[0].holdings(name), None);
+    if let Some(register) = &register {
+        check_none_is_missed(register, &sites, &options.skip_cloud)?;
+        for site in &sites {
+            *vms.get_or_insert(0) += site.vms(register.deployment.cluster).await.map_err(|error| site.blame(error))?.len();
+        }
+    }
+    let vms = vms.map(|vms| format!(", with its {}", count(vms, "VM")));
+    let keeps_disks = holdings.confirm_destroy(vms, options, console).await?;
     let mut ended = BTreeMap::new();
     if let Some(register) = &register {
+        let grace = if keeps_disks { SHUTDOWN_GRACE } else { GRACE };
+        ended = end(&sites, register.deployment.cluster, (!options.hard).then_some(grace), options.timeout, console).await?;
+    }
+    let kept = holdings.release(keeps_disks, console).await?;
+    if let Some(register) = &register {
         let cluster = register.deployment.cluster;
-        check_none_is_missed(register, &sites, options)?;
-        let mut vms = 0;
-        for site in &sites {
-            vms += site.vms(cluster).await.map_err(|error| site.blame(error))?.len();
+        // With the disks, the cluster keeps its id and its options.
+        if !keeps_disks {
+            sites[0].client.delete_vm_template(register.template).await.map_err(|error| sites[0].blame(error))?;
         }
-        let question = format!(
-            "Destroy cluster {name}, with its {}? Running jobs and all files on their disks are lost.",
-            count(vms, "VM")
-        );
-        if !options.yes && !console.confirm(question) {
-            return Err(Error::Declined);
-        }
-        ended = end(&sites, cluster, options, console).await?;
-        sites[0].client.delete_vm_template(register.template).await.map_err(|error| sites[0].blame(error))?;
         for cloud in &options.skip_cloud {
             console.say(format!(
                 "In cloud {cloud}, delete the VMs and revoke the tokens that begin with {}.",
@@ -47,16 +52,16 @@ pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'
     let vms: Vec<_> = ended.values().flatten().collect();
     match register.map(|register| register.deployment.cluster) {
         id if options.json => {
-            console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": vms, "clouds": ended })))
+            console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": vms, "clouds": ended, "kept": kept })))
         }
         Some(_) => console.print(format!("Cluster {name} is destroyed.")),
         None => console.print(format!("You have no cluster called {name}.")),
     }
 }
 
-fn check_none_is_missed(register: &Register, sites: &[Site], options: &Destroy) -> Result<(), Error> {
+pub fn check_none_is_missed(register: &Register, sites: &[Site], skipped: &[CloudName]) -> Result<(), Error> {
     let used = register.deployment.clouds.iter().chain(&register.clouds_in_use);
-    for (cloud, access) in used.filter(|(cloud, _)| !options.skip_cloud.contains(cloud)) {
+    for (cloud, access) in used.filter(|(cloud, _)| !skipped.contains(cloud)) {
         if !sites.iter().any(|site| site.name == *cloud && site.access.user == access.user) {
             let problem = format!(
                 "the cluster uses it, as {} at {}; give the file a table for it with that account, or pass --skip-cloud {cloud}",
@@ -68,17 +73,18 @@ fn check_none_is_missed(register: &Register, sites: &[Site], options: &Destroy) 
     Ok(())
 }
 
-/// Returns the VMs that it found in each cloud.
-async fn end(
+/// Returns the VMs that it found in each cloud. They have the time `grace` to shut down.
+pub async fn end(
     sites: &[Site],
     cluster: ServiceId,
-    options: &Destroy,
+    grace: Option<Duration>,
+    limit: Duration,
     console: &mut Console<'_>,
 ) -> Result<BTreeMap<CloudName, BTreeSet<VmId>>, Error> {
-    let (mut progress, mut quiet_since) = (Progress::new(options.timeout), Duration::ZERO);
+    let (mut progress, mut quiet_since) = (Progress::new(limit), Duration::ZERO);
     let mut teardown = Teardown { cluster, hard: false, controller_runs: true, found: BTreeMap::new() };
     loop {
-        teardown.hard = options.hard || progress.elapsed() > GRACE;
+        teardown.hard = grace.is_none_or(|grace| progress.elapsed() > grace);
         let (mut lines, mut details) = (Vec::new(), Vec::new());
         for (index, site) in sites.iter().enumerate() {
             match teardown.step(site, index == 0, &mut details).await {

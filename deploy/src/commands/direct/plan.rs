@@ -3,8 +3,8 @@
 use std::fmt;
 
 use comfy_table::{Table, presets};
-use oneburst_cluster::{CONTROLLER_ROLE, ClusterFile, Size, VmSettings};
-use oneburst_direct::{Catalogue, CloudAccess, Deployment, Recipe, VmChoices, check_input, names};
+use oneburst_cluster::{CONTROLLER_ROLE, ClusterFile, Config, Size, VmSettings};
+use oneburst_direct::{Catalogue, CloudAccess, ControllerVm, Deployment, Recipe, VmChoices, check_input, names};
 use oneburst_opennebula::Reference;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
@@ -18,7 +18,6 @@ pub struct Plan {
     /// The cluster file, less what only means something on the workstation.
     pub file: ClusterFile,
     pub deployment: Deployment,
-    pub controller: Recipe,
     clouds: Vec<Json>,
     roles: Vec<Role>,
 }
@@ -59,22 +58,25 @@ impl Plan {
             home: home.name.clone(),
             clouds: Default::default(),
             vms: options.vms.every.settle(earlier.map(|earlier| &earlier.vms))?,
+            controller: Some(options.vms.controller(earlier.and_then(|earlier| earlier.controller.as_ref()))),
+            reservations: earlier.map(|earlier| earlier.reservations.clone()).unwrap_or_default(),
+            upgrade: earlier.and_then(|earlier| earlier.upgrade.clone()),
         };
+        // A cluster's state fits the image that has last had it, which may since have lost its name to another.
+        if options.vms.every.image.is_some() || config.state.is_none() {
+            deployment.controller.iter_mut().for_each(|controller| controller.image = None);
+        }
         check(&file, &deployment, home, options)?;
-        let (mut clouds, mut roles, mut controller) = (Vec::new(), Vec::new(), None);
+        let (mut clouds, mut roles) = (Vec::new(), Vec::new());
         for site in sites {
             let catalogue = Catalogue::read(&site.client, site.user.id).await.map_err(|error| site.blame(error))?;
             let deployed = earlier.and_then(|earlier| earlier.clouds.get(&site.name));
             let access = access_to(site, whole, deployed, &catalogue, options)?;
             clouds.push(json!({ "name": site.name, "endpoint": access.endpoint, "user": access.user, "opennebula": site.version }));
             deployment.clouds.insert(site.name.clone(), access);
-            if controller.is_none() {
-                let (cpus, memory) = (Some(options.vms.controller_cpus), Some(options.vms.controller_memory));
-                let settings = VmSettings { cpus, memory, ..VmSettings::default() };
-                let mut choices = VmChoices::new(config, &deployment, CONTROLLER_ROLE, &site.name, settings);
-                choices.login_network = options.vms.login_network.as_ref().map(Reference::as_typed);
-                controller =
-                    Some(Recipe::new(&site.client, &catalogue, &choices).await.map_err(|error| site.blame(error))?);
+            if roles.is_empty() {
+                let choices = controller_choices(config, &deployment);
+                Recipe::new(&site.client, &catalogue, &choices).await.map_err(|error| site.blame(error))?;
                 roles.push(Role::new(CONTROLLER_ROLE, site, (1, Some(1)), choices));
             }
             for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.clouds.contains(&site.name)) {
@@ -88,7 +90,7 @@ impl Plan {
                 roles.push(Role::new(name.as_str(), site, (pool.min, pool.max), choices));
             }
         }
-        Ok(Self { file, deployment, controller: controller.expect("there is a first cloud"), clouds, roles })
+        Ok(Self { file, deployment, clouds, roles })
     }
 
     pub fn to_json(&self) -> Json {
@@ -112,6 +114,17 @@ impl Plan {
     }
 }
 
+pub fn controller_choices(config: &Config, deployment: &Deployment) -> VmChoices {
+    let of_the_vm = |vm: &ControllerVm| VmSettings {
+        cpus: Some(vm.cpus),
+        memory: Some(Size::from_mib(vm.memory_mib)),
+        image: vm.image.map(|id| id.to_string()),
+        ..VmSettings::default()
+    };
+    let settings = deployment.controller.as_ref().map(of_the_vm).unwrap_or_default();
+    VmChoices::new(config, deployment, CONTROLLER_ROLE, &deployment.home, settings)
+}
+
 /// It loses its comments too, where an old password may linger. With no pools it gets OneSlurm's shape, one worker.
 fn for_the_controller(file: &ClusterFile) -> Result<ClusterFile, Error> {
     let mut table: toml::Table = file.text().parse().expect("a cluster file is TOML");
@@ -119,7 +132,7 @@ fn for_the_controller(file: &ClusterFile) -> Result<ClusterFile, Error> {
     for keys in clouds.filter_map(|(_, cloud)| cloud.as_table_mut()) {
         keys.retain(|key, _| !["endpoint", "auth", "ca"].contains(&key));
     }
-    if file.config.pools.is_empty() {
+    if file.config.worker_pools().next().is_none() {
         table.extend(toml::toml! { [pools.worker] min = 1 });
     }
     Ok(ClusterFile::parse(&table.to_string())?)

@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use oneburst_cluster::{CloudName, Config};
+use oneburst_cluster::{CloudName, ClusterFile, Config};
 use oneburst_direct::names::{self, Maker};
 use oneburst_direct::{CloudAccess, Register};
 use oneburst_model::ServiceId;
 use oneburst_opennebula::{Authority, Cloud, Error as CloudError, User, Vm};
 
 use crate::cli::Access;
-use crate::commands::{deployed_template_name, own_template};
+use crate::commands::holdings::Holdings;
+use crate::commands::{deployed_template_name, load_cluster_file, own_template};
 use crate::{Error, template::Release};
 
 /// As long as a token can be asked for. The controller revokes it once it has made its own.
@@ -77,6 +78,20 @@ pub async fn open_all(
     Ok((sites, register))
 }
 
+/// The same for a `command` that needs a cluster with `[state]` that has been deployed.
+pub async fn open_lasting(command: &'static str, path: &Path, access: &Access) -> Result<(ClusterFile, Vec<Site>, Register), Error> {
+    let file = load_cluster_file(path)?;
+    if file.config.clouds.is_empty() || file.config.state.is_none() {
+        return Err(Error::NeedsState(command));
+    }
+    let (sites, register) = open_all(path, &file.config, access, &[]).await?;
+    let register = register.ok_or_else(|| Error::NoCluster(file.config.name.clone()))?;
+    match sites[0].holdings(&file.config.name).has_disks().await? {
+        true => Ok((file, sites, register)),
+        false => Err(Error::NeedsState(command)),
+    }
+}
+
 impl Site {
     /// Paths in the table start at `folder`.
     pub async fn open(
@@ -115,6 +130,10 @@ impl Site {
 
     pub fn blame(&self, error: CloudError) -> Error {
         blame(&self.name, error)
+    }
+
+    pub fn holdings<'a>(&'a self, cluster: &'a str) -> Holdings<'a> {
+        Holdings { cloud: &self.client, user: self.user.id, cluster }
     }
 
     /// The cluster's VMs in this cloud, oldest first.

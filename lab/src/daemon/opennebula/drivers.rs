@@ -159,7 +159,7 @@ impl Drivers {
         let files = self.vm_files.join(vm.id.to_string());
         let token = std::fs::read_to_string(files.join("token.txt")).ok();
         let VmInfo { id, role, name, address, size, .. } = vm;
-        Ok(VmSpec { id, role, name, address, size, context: Context::load(&files)?, token })
+        Ok(VmSpec { id, role, name, address, size, context: Context::load(&files)?, token, disks: Vec::new() })
     }
 
     fn await_event(&self, id: VmId) -> oneshot::Receiver<HostEvent> {

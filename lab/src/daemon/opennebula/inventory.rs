@@ -56,10 +56,13 @@ pub async fn create(
         add_datastore(format!("NAME=lab-images\nDS_MAD={storage}\nTM_MAD={transfer}\nRESTRICTED_DIRS=\"-\"")).await?;
     administrator.call("one.datastore.enable", &[number(0), Value::Boolean(false)]).await?;
     let path = quick_xml::escape::escape(qemu_image.map_or("/none".into(), Path::to_string_lossy));
-    let image = format!("<TEMPLATE><NAME>oneburst</NAME><PATH>{path}</PATH></TEMPLATE>");
-    administrator.call("one.image.allocate", &[text(image), images]).await?;
-    // Its owner and group as they are, and use for all others.
-    administrator.call("one.image.chmod", &[0, -1, -1, -1, -1, -1, -1, 1, -1, -1].map(Value::Integer)).await?;
+    // A second image is for `oneburst upgrade`. With QEMU it would take a copy.
+    for (id, name) in (0..).zip(["oneburst", "oneburst-next"]).take(if qemu_image.is_some() { 1 } else { 2 }) {
+        let image = format!("<TEMPLATE><NAME>{name}</NAME><PATH>{path}</PATH></TEMPLATE>");
+        administrator.call("one.image.allocate", &[text(image), images.clone()]).await?;
+        // Its owner and group as they are, and use for all others.
+        administrator.call("one.image.chmod", &[id, -1, -1, -1, -1, -1, -1, 1, -1, -1].map(Value::Integer)).await?;
+    }
 
     let is_ready = |record: &str| ["<STATE>1<", "<STATE><![CDATA[1]"].iter().any(|ready| record.contains(ready));
     await_record(administrator, "one.vn.info", number(0), is_ready).await?;

@@ -1,0 +1,102 @@
+//! `[state]` on the controller: all that outlives its VM is on one disk, and `/home` on another.
+
+mod copies;
+mod disks;
+mod identity;
+
+use std::path::{Path, PathBuf};
+
+use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
+use oneburst_model::lasting::{STATE_MOUNT, Upgrade};
+use oneburst_slurm::Version;
+
+use crate::storage::mounted_at;
+use crate::system::{self, SHORT};
+use crate::{Error, Result};
+
+/// Each is mounted from the same path under the state's folder. The last holds the NFS server's list of clients, by
+/// which their jobs get their open files back from its successor.
+const KEPT: [&str; 7] =
+    ["/etc/munge", "/etc/oneburst", "/etc/slurm", "/etc/sssd/conf.d", "/var/lib/oneburst", "/var/spool/slurmctld", "/var/lib/nfs/nfsdcld"];
+const RELEASE_FILE: &str = "slurm-release";
+
+fn disk() -> &'static Path {
+    Path::new(STATE_MOUNT)
+}
+
+fn current() -> PathBuf {
+    disk().join(copies::CURRENT)
+}
+
+fn is_taken_up() -> bool {
+    mounted_at(STATE_MOUNT).is_some() && KEPT.iter().all(|place| mounted_at(place).is_some())
+}
+
+/// Puts the state in its places, before anything reads them. `upgrade` is the one that this VM was made or told of.
+pub async fn take_up(upgrade: Option<&Upgrade>) -> Result<()> {
+    disks::mount().await?;
+    // Once any of it is mounted, the state is in use.
+    if KEPT.iter().all(|place| mounted_at(place).is_none()) {
+        copies::settle(disk(), upgrade).await?;
+        let installed = Version::installed("slurmctld").await.map_err(Error::failed("find Slurm's release"))?;
+        let recorded = Version::at_end_of(&system::read(current().join(RELEASE_FILE))).unwrap_or(installed);
+        check_step(recorded, installed, upgrade.is_some_and(|upgrade| !upgrade.is_committed))?;
+        files::write(current().join(RELEASE_FILE), format!("{installed}\n"), PUBLIC)?;
+    }
+    for place in KEPT.into_iter().filter(|place| mounted_at(place).is_none()) {
+        let kept = current().join(&place[1..]);
+        std::fs::create_dir_all(place).map_err(Error::on("make", place))?;
+        if let Some(parent) = kept.parent().filter(|_| !kept.exists()) {
+            files::make_dir(parent, PUBLIC_DIR)?;
+            copies::copy_whole(Path::new(place), &kept.with_extension("unfinished"), &kept).await?;
+        }
+        let mut mount = system::unconfined("mount").await;
+        system::run(&format!("mount {place}"), mount.arg("--bind").arg(kept).arg(place), SHORT).await?;
+    }
+    identity::restore(&current()).await
+}
+
+/// Slurm reads the state of its own release and of the three before, and converts it for good.
+fn check_step(recorded: Version, installed: Version, has_a_copy: bool) -> Result<()> {
+    let advice = match installed.accepts(recorded) {
+        _ if recorded == installed => return Ok(()),
+        true if has_a_copy => return Ok(()),
+        true => "run `oneburst upgrade` with this image, which copies the state first",
+        false if installed < recorded => "Slurm cannot go back to an earlier release",
+        false => "Slurm goes three releases ahead at most, so upgrade to one in between first",
+    };
+    Err(Error::Refused(format!("the cluster's state is of Slurm {recorded}, and this image has {installed}: {advice}")))
+}
+
+/// Saves what is not mounted from the state disk, and follows the disks' sizes. Without `[state]` it does nothing.
+pub(crate) async fn attend(sizes: &mut [u64; 2]) -> Result<()> {
+    if is_taken_up() { identity::save(&current()).and(disks::grow(sizes).await) } else { Ok(()) }
+}
+
+/// Gives up the copy that the upgrade made, if that is still there.
+pub fn commit(upgrade: &Upgrade) -> Result<()> {
+    copies::commit(disk(), upgrade)
+}
+
+/// Whether an upgrade was committed, and [`note_refresh`] has not been called since.
+pub fn is_refresh_due() -> bool {
+    disk().join(copies::REFRESH_DUE).exists()
+}
+
+pub fn note_refresh() -> Result<()> {
+    system::remove(disk().join(copies::REFRESH_DUE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_release_goes_only_ahead_by_three_at_most_and_only_with_a_copy() {
+        let step = |to: (u32, u32), has_a_copy| check_step(Version::new(24, 11), Version::new(to.0, to.1), has_a_copy);
+        assert!(step((24, 11), false).is_ok() && step((26, 5), true).is_ok());
+        for (to, has_a_copy, cause) in [((26, 5), false, "upgrade"), ((26, 11), true, "in between"), ((24, 5), true, "back")] {
+            assert!(step(to, has_a_copy).unwrap_err().to_string().contains(cause), "{to:?}");
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Login nodes.
+
+use oneburst_tests::{Lab, wait_for, wait_for_words, wait_until};
+
+use crate::{DIRECT, Site, WORKERS};
+
+/// What `script` prints for ada on that host.
+fn as_ada(lab: &Lab, address: &str, script: &str) -> String {
+    let ssh = "ssh -F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR";
+    lab.root(&format!("{ssh} -i /root/key ada@{address} '{script}' 2>&1 || true"))
+}
+
+fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
+    let site = Site::new(&format!("inputs.ONEAPP_LDAP_ENABLE = 'yes'\n{clouds}{WORKERS}[login]\ncount = 2\ncpus = 1\n"));
+    let lab = &site.lab;
+    let said = site.deploy();
+    let (nodes, controller) = (site.vms("login"), site.controller().ip.unwrap());
+    let addresses: Vec<_> = nodes.iter().map(|vm| vm.ip.clone().unwrap()).collect();
+    assert!(said.contains(&format!("Researchers log in to {}", addresses.join(" or "))), "{said}");
+    lab.root("ssh-keygen -q -t ed25519 -N '' -f /root/key; printf 'user,key\\nada,%s' \"$(cat /root/key.pub)\" | oneburst user import -");
+
+    wait_for_words("worker", || as_ada(lab, &addresses[0], "srun hostname"));
+    assert!(as_ada(lab, &addresses[0], "oneburst why $(sbatch --hold --parsable --wrap true)").starts_with("Held"));
+    wait_for_words("Login nodes: 2 of 2 running", || as_ada(lab, &addresses[1], "oneburst status"));
+    assert!(as_ada(lab, &addresses[1], "cat /run/motd.d/oneburst; sinfo -h -o %P").ends_with("all*\nworker"));
+    assert!(as_ada(lab, &controller, "id").contains("Permission denied"));
+
+    let key_at = |address: &str| lab.root(&format!("ssh-keyscan {address} 2>/dev/null | grep -v '#' | cut -d' ' -f2- || true"));
+    let key = key_at(&addresses[0]);
+    assert!(key.starts_with("ssh-ed25519") && key == key_at(&addresses[1]) && key != key_at(&controller));
+    let seed = lab.on(nodes[0].id, ". $ONEBURST_CONTEXT_DIR/context.sh; echo $LOGIN_HOST_KEY");
+    let worker = site.vms("worker")[0].id;
+    assert!(seed.len() == 64 && !lab.on(worker, "cat $ONEBURST_CONTEXT_DIR/* /run/oneburst/*.json").contains(&seed));
+
+    lab.act("kill", nodes[0].id);
+    let new = wait_for("another login node", || site.vms("login").into_iter().find(|vm| vm.id > nodes[1].id && vm.ip.is_some()));
+    assert!(clouds.is_empty() || new.ip == nodes[0].ip);
+    wait_until("it to have the key", || key_at(new.ip.as_deref().unwrap()) == key);
+    wait_for_words("worker", || as_ada(lab, new.ip.as_deref().unwrap(), "srun hostname"));
+
+    lab.reboot_controller("reboot");
+    wait_for_words("is healthy", || as_ada(lab, &addresses[1], "oneburst status"));
+    assert_eq!(lab.workers_ever().iter().filter(|vm| vm.role == "login").count(), 3);
+    assert_eq!(lab.usage("")["rows"].as_array().unwrap().len(), 1);
+    lab.root("oneburst pool refresh login");
+    wait_until("both to be replaced", || site.vms("login").iter().filter(|vm| vm.id > new.id).count() == 2);
+    assert!(!site.run("destroy --yes").contains("kept"));
+}
+
+#[test]
+fn with_oneflow_login_nodes_serve_researchers_and_are_replaced() {
+    login_nodes_serve_researchers_and_are_replaced("");
+}
+
+#[test]
+fn with_clouds_login_nodes_serve_researchers_and_are_replaced() {
+    login_nodes_serve_researchers_and_are_replaced(DIRECT);
+}
+
+#[test]
+fn without_the_table_a_pool_called_login_takes_jobs() {
+    let lab = Lab::up("pools.login.max = 1\n");
+    assert!(lab.user("srun --partition=login hostname 2>/dev/null").starts_with("login"));
+}

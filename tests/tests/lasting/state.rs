@@ -1,0 +1,105 @@
+//! What `destroy` and `stop` keep.
+
+use oneburst_tests::{wait_for_words, wait_until};
+
+use crate::{DIRECT, STATE, Site, WORKERS, outcome};
+
+const IDENTITY: &str = "cat /etc/ssh/ssh_host_ed25519_key.pub /etc/oneburst/note; id ada; id grace; sha256sum /etc/munge/munge.key; \
+                        sacct -anXP --starttime=now-1day --name=first -o user,state";
+
+fn a_destroyed_cluster_goes_on_where_it_was(clouds: &str) {
+    let file = format!("accounting = true\ninputs.ONEAPP_LDAP_ENABLE = 'yes'\n{clouds}{STATE}{WORKERS}");
+    let site = Site::new(&file);
+    let lab = &site.lab;
+    site.deploy();
+    lab.root("oneburst user add ada; useradd --uid 2000 --groups staff grace; echo kept >/etc/oneburst/note");
+    lab.user("srun --job-name=first true");
+    let (cut_short, waiting) = (lab.submit(""), lab.submit("--hold"));
+    let old_node = cut_short.wait_for_start(1);
+    let before = wait_for_words("researcher|COMPLETED", || lab.root(IDENTITY));
+    wait_for_words("staff", || lab.root("cat /srv/oneburst/current/identity.json"));
+
+    assert!(site.run("destroy --yes").contains("Its data is kept"));
+    assert!(site.vms("worker").is_empty() && site.vms("controller").is_empty());
+    site.write(&file.replace(STATE, ""));
+    assert!(site.attempt("deploy").unwrap_err().contains("put that table back"));
+    site.write(&file.replace("2GiB", "1GiB"));
+    assert!(site.attempt("deploy").unwrap_err().contains("cannot shrink"));
+    site.write(&file.replace("2GiB", "3GiB"));
+    assert!(site.deploy().contains("grows to 3GiB"));
+    assert_eq!(lab.root(IDENTITY), before);
+    cut_short.completes(2);
+    lab.user(&format!("scontrol release {}", waiting.id));
+    waiting.completes(1);
+    wait_until("the earlier node to go", || lab.nodes().iter().all(|node| node.name != old_node));
+    assert!(!site.deploy().contains("grows"));
+
+    assert!(outcome(site.begin("destroy --delete-data", "no\n")).unwrap_err().contains("lost for good"));
+    assert!(outcome(site.begin("destroy --delete-data", "yes\n")).unwrap().contains("Deleted the disk"));
+    assert!(site.run("destroy").contains("You have no cluster"));
+    assert!(site.deploy().contains("Made the disk"));
+    assert_eq!(lab.root("oneburst user list --json; squeue --noheader --states=all"), "[]");
+}
+
+#[test]
+fn with_oneflow_a_destroyed_cluster_goes_on_where_it_was() {
+    a_destroyed_cluster_goes_on_where_it_was("");
+}
+
+#[test]
+fn with_clouds_a_destroyed_cluster_goes_on_where_it_was() {
+    a_destroyed_cluster_goes_on_where_it_was(DIRECT);
+}
+
+#[test]
+fn stop_lets_the_running_job_end_and_start_runs_the_waiting_one() {
+    let site = Site::new(&format!("{DIRECT}{STATE}{WORKERS}[login]\n"));
+    let lab = &site.lab;
+    site.deploy();
+    let (address, running) = (site.controller().ip, lab.submit(""));
+    running.wait_for_start(1);
+    assert!(site.attempt("stop --timeout=3s").unwrap_err().contains("have not ended"));
+    wait_for_words("being stopped", || lab.problems());
+    site.run("start");
+    wait_until("the cluster to take jobs again", || lab.problems().is_empty());
+
+    let stop = site.begin("stop", "");
+    wait_for_words("being stopped", || lab.problems());
+    let waiting = lab.submit("");
+    wait_for_words("being stopped", || waiting.why());
+    lab.user(&format!("touch end-{}", running.id));
+    assert!(outcome(stop).unwrap().contains("is stopped"));
+    assert!(["controller", "worker", "login"].iter().all(|role| site.vms(role).is_empty()));
+    site.run("stop");
+
+    site.run("start");
+    assert_eq!((site.controller().ip, running.state().as_str(), site.vms("login").len()), (address, "COMPLETED", 1));
+    waiting.completes(1);
+}
+
+#[test]
+fn a_terminated_controller_is_replaced_under_a_job_and_one_that_failed_leaves_no_disk_unusable() {
+    let site = Site::new(&format!("{DIRECT}{STATE}{WORKERS}"));
+    let lab = &site.lab;
+    site.deploy();
+    let job = lab.submit("");
+    job.wait_for_start(1);
+    lab.let_slurm_save();
+    lab.act("kill", "controller");
+    lab.fault("boot-failure on --pool controller");
+    assert!(site.attempt("start").unwrap_err().contains("does not run"));
+    // oned leaves the disks in ERROR.
+    lab.act("terminate", "controller");
+    lab.fault("boot-failure off");
+    site.deploy();
+    job.completes(1);
+
+    let controller = site.controller().id;
+    lab.fault("terminate-fails on");
+    lab.act("crash", controller);
+    let advice = format!("onevm recover --delete {controller}");
+    for command in ["deploy --yes", "upgrade --image oneburst-next", "stop"] {
+        wait_for_words(&advice, || site.attempt(&format!("{command} --timeout=1s")).err().unwrap_or_default());
+    }
+    assert_eq!(site.controller().id, controller);
+}

@@ -1,0 +1,82 @@
+//! `packages`, `setup`, and the image's `seff`. apt installs from a folder that the VMs are given.
+
+use std::path::Path;
+use std::process::Command;
+
+use oneburst_tests::{Lab, wait_for_words, wait_until};
+use tempfile::TempDir;
+
+use crate::{ACCOUNTING, workers};
+
+/// A layer whose only apt source has the package `greeter`.
+pub fn repository() -> TempDir {
+    let layer = tempfile::tempdir().unwrap();
+    let script = r#"chmod 755 .; mkdir -p etc/apt srv/apt deb/DEBIAN deb/usr/bin
+        printf '#!/bin/sh\necho greetings\n' >deb/usr/bin/greet; chmod 755 deb/usr/bin/greet
+        printf 'Package: greeter\nVersion: 1\nArchitecture: all\nMaintainer: oneburst\nDescription: greets\n' >deb/DEBIAN/control
+        dpkg-deb --build deb srv/apt/greeter.deb >/dev/null
+        (cat deb/DEBIAN/control; cd srv/apt; echo Filename: ./greeter.deb; stat -c 'Size: %s' greeter.deb
+            echo "SHA256: $(sha256sum <greeter.deb | cut -c-64)") >srv/apt/Packages
+        echo 'deb [trusted=yes] file:/srv/apt ./' >etc/apt/sources.list; rm -r deb"#;
+    assert!(Command::new("sh").args(["-ec", script]).current_dir(&layer).status().unwrap().success());
+    layer
+}
+
+#[test]
+fn each_vm_installs_its_software_once_before_it_takes_a_job() {
+    let (layer, script) = (repository(), tempfile::NamedTempFile::new().unwrap());
+    std::fs::write(&script, "#!/bin/sh\r\nsleep 3; greet >>/etc/setup-ran; test -d /home/researcher\r\n").unwrap();
+    let software = format!("packages = ['greeter']\nsetup = {:?}\n", script.path());
+    let file = format!("[controller]\n{software}[pools.worker]\nmin = 1\nmax = 2\n{software}");
+    let lab = Lab::up_with(&file, &["--layer", layer.path().to_str().unwrap()]);
+    assert_eq!(lab.user("srun -N2 cat /etc/setup-ran 2>/dev/null"), "greetings\ngreetings");
+    wait_for_words("greetings", || lab.root("cat /etc/setup-ran || true"));
+
+    let worker = lab.workers()[0].id;
+    lab.act("reboot", worker);
+    lab.reboot_controller("reboot");
+    assert_eq!(lab.user("srun -N2 cat /etc/setup-ran 2>/dev/null; cat /etc/setup-ran"), "greetings\ngreetings\ngreetings");
+    assert!(lab.on(worker, "oneburst-worker doctor || true").contains("its setup has run"));
+}
+
+#[test]
+fn software_that_fails_keeps_the_node_out_and_shows_its_last_words_until_it_is_mended() {
+    let layer = repository();
+    let lab = Lab::up_with("pools.worker = { max = 1, idle_timeout = '2s', boot_timeout = '40s' }", &["--layer", layer.path().to_str().unwrap()]);
+    lab.wait_for_no_workers();
+    let apply = |keys: &str, script: &str| {
+        lab.put("setup.sh", script);
+        lab.configure(&format!("[pools.worker]\n{keys}"));
+        lab.root("oneburst config apply");
+    };
+    apply("packages = ['greeter', 'no-such-package']", "");
+    let job = lab.submit("");
+    let said = wait_for_words("failed to boot", || lab.status_text());
+    assert!(said.contains("Unable to locate package no-such-package"), "{said}");
+    wait_for_words("no-such-package", || lab.root("oneburst doctor || true"));
+
+    apply("setup = 'setup.sh'\nsetup_timeout = '2s'", "#!/bin/sh\necho about to hang; sleep 999");
+    wait_for_words("setup_timeout of 2 s; after: about to hang", || lab.status_text());
+    assert_eq!(job.starts(), [""; 0]);
+    apply("setup = 'setup.sh'", "#!/bin/sh\ntrue");
+    job.completes(1);
+
+    lab.configure("controller.packages = 'nor-this-one'");
+    lab.root("oneburst config apply");
+    wait_for_words("cannot set the controller up", || lab.problems());
+}
+
+#[test]
+fn seff_says_what_a_job_has_used() {
+    let lab = Lab::up(&(workers(1) + ACCOUNTING + "slurm.JobAcctGatherFrequency = 'task=1'\n"));
+    let seff = Path::new(env!("CARGO_MANIFEST_DIR")).join("../appliance/image/files/usr/local/bin/seff");
+    lab.send("controller", &seff, "install /dev/stdin /usr/local/bin/seff");
+    let work = "perl -e \"\\$x = q(a) x 50e6; 1 while (times)[0] < 2; sleep 2\"";
+    let job = lab.submit_doing("-c2 --mem=1G", work);
+    job.completes(1);
+    wait_until("the record", || lab.user(&format!("seff {} 2>&1 || true", job.id)).contains("COMPLETED"));
+    let said = lab.user(&format!("seff {}", job.id));
+    let figure = |label| said.split_once(label).unwrap().1.split(' ').next().unwrap().replace(':', "").parse::<f64>().unwrap();
+    assert!(said.contains("Cores: 2") && said.contains("of 1024 MiB") && said.contains("CPU Utilized: 00:00:0"), "{said}");
+    assert!((45.0..200.0).contains(&figure("Memory Utilized: ")) && !said.contains("CPU Utilized: 00:00:00"), "{said}");
+}
