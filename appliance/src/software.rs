@@ -86,7 +86,8 @@ fn end_of_output(characters: usize) -> String {
 }
 
 fn steps(software: &Software) -> Vec<Step> {
-    let packages = (!software.packages.is_empty()).then(|| Step { name: "packages", script: installer(&software.packages) });
+    let packages =
+        (!software.packages.is_empty()).then(|| Step { name: "packages", script: installer(&software.packages) });
     packages.into_iter().chain(software.script.clone().map(|script| Step { name: "setup", script })).collect()
 }
 
@@ -111,7 +112,8 @@ impl Step {
     }
 
     fn is_done(&self) -> bool {
-        std::fs::read_to_string(self.path().with_extension("done")).is_ok_and(|done| done.trim_end() == self.script.trim_end())
+        std::fs::read_to_string(self.path().with_extension("done"))
+            .is_ok_and(|done| done.trim_end() == self.script.trim_end())
     }
 
     /// Under systemd the agent may not write to `/usr`, so the step is a unit.
@@ -122,7 +124,8 @@ impl Step {
         let mut program = command("env");
         if systemd::is_present() {
             let time_limit = format!("--property=RuntimeMaxSec={}", limit.as_secs() + 1);
-            program = systemd::run_command(["--quiet", "--collect", "--wait", "--expand-environment=no", &time_limit]).await;
+            program =
+                systemd::run_command(["--quiet", "--collect", "--wait", "--expand-environment=no", &time_limit]).await;
             program.arg("env");
         }
         let environment = [&format!("PATH={PATH}"), "HOME=/root", "LANG=C.UTF-8", "DEBIAN_FRONTEND=noninteractive"];

@@ -6,9 +6,9 @@ use oneburst_model::{PoolName, is_partition_name, is_plain_name};
 
 use crate::config::{Config, Partition, Pool};
 use crate::lasting::State;
-use crate::values::Size;
 use crate::mail::Mail;
 use crate::schedule::Schedule;
+use crate::values::Size;
 
 /// Slurm holds 65,536 nodes at most, and a pool at its `max` has a placeholder beside every worker.
 const MAX_WORKERS: u64 = 30_000;
@@ -77,7 +77,11 @@ impl Config {
             "the site's Slurm keeps its own accounts: take `accounting` out".to_owned()
         } else if let Some((key, _)) = self.slurm.iter().next() {
             format!("the site's slurm.conf is not oneburst's to change: move {key} from [slurm] to that file")
-        } else if self.controller != Default::default() || self.mail.is_some() || self.state.is_some() || self.login.is_some() {
+        } else if self.controller != Default::default()
+            || self.mail.is_some()
+            || self.state.is_some()
+            || self.login.is_some()
+        {
             "the head node is the site's own: take [controller], [login], [mail] and [state] out".to_owned()
         } else if let Some(path) = attach.copy.iter().find(|path| !path.is_absolute()) {
             format!("`copy` has {}, which is no full path", path.display())
@@ -132,4 +136,3 @@ impl Pool {
         }
     }
 }
-

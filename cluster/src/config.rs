@@ -179,7 +179,11 @@ impl Pool {
     }
 
     pub fn software(&self) -> SoftwareSettings {
-        SoftwareSettings { packages: self.packages.clone(), setup: self.setup.clone(), setup_timeout: self.setup_timeout }
+        SoftwareSettings {
+            packages: self.packages.clone(),
+            setup: self.setup.clone(),
+            setup_timeout: self.setup_timeout,
+        }
     }
 
     /// How long a VM may take to boot, install its software and join.
@@ -287,7 +291,9 @@ impl Config {
     }
 
     pub(crate) fn add_login_pool(&mut self) -> Result<(), String> {
-        let Some(Login { count, cpus, memory, packages, setup, setup_timeout }) = self.login.clone() else { return Ok(()) };
+        let Some(Login { count, cpus, memory, packages, setup, setup_timeout }) = self.login.clone() else {
+            return Ok(());
+        };
         if self.pool(crate::LOGIN_ROLE).is_some() {
             return Err("[login] and a pool called login cannot go together: rename the pool".to_owned());
         }
@@ -307,7 +313,8 @@ impl Config {
     /// What a VM with those settings is to install.
     pub fn software(&self, settings: &SoftwareSettings) -> Option<Software> {
         let script = settings.setup.as_deref().and_then(|name| self.script(name));
-        let software = Software { packages: settings.packages.clone(), script, seconds: settings.setup_timeout.as_secs() };
+        let software =
+            Software { packages: settings.packages.clone(), script, seconds: settings.setup_timeout.as_secs() };
         (!software.packages.is_empty() || software.script.is_some()).then_some(software)
     }
 
@@ -315,5 +322,4 @@ impl Config {
     pub fn partition_defaults(&self) -> Option<&Partition> {
         self.partitions.iter().find(|(name, _)| name.eq_ignore_ascii_case("default")).map(|(_, defaults)| defaults)
     }
-
 }

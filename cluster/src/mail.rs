@@ -34,7 +34,10 @@ fn is_host(text: &str) -> bool {
 
 impl Mail {
     pub fn host_and_port(&self) -> Option<(&str, u16)> {
-        let (host, port) = self.relay.split_once(':').map_or((&*self.relay, Some(PLAIN_PORT)), |(host, port)| (host, port.parse().ok()));
+        let (host, port) = self
+            .relay
+            .split_once(':')
+            .map_or((&*self.relay, Some(PLAIN_PORT)), |(host, port)| (host, port.parse().ok()));
         Some((host, port?)).filter(|(host, port)| is_host(host) && *port > 0)
     }
 
@@ -43,7 +46,8 @@ impl Mail {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        let is_mailbox = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._+-".contains(c));
+        let is_mailbox =
+            |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "._+-".contains(c));
         let problem = if self.host_and_port().is_none() {
             "`relay` must be a host, with a port unless that is 25, as in \"smtp.example.org:587\""
         } else if !self.from.split_once('@').is_some_and(|(name, domain)| is_mailbox(name) && is_host(domain)) {

@@ -9,8 +9,8 @@ use jiff::{Timestamp, ToSpan};
 use oneburst_model::Time;
 use serde::{Deserialize, Deserializer};
 
-use crate::zone::{Zone, timestamp};
 use crate::values;
+use crate::zone::{Zone, timestamp};
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MINUTES_A_DAY: u32 = 24 * 60;

@@ -96,7 +96,9 @@ pub enum Error {
     UpgradeUnfinished,
     #[error("the upgrade has failed, and the cluster is back on its old image and state: {0}")]
     RolledBack(String),
-    #[error("the jobs have not ended after {0}; run `oneburst stop` again to wait on, or `oneburst start` to take jobs again")]
+    #[error(
+        "the jobs have not ended after {0}; run `oneburst stop` again to wait on, or `oneburst start` to take jobs again"
+    )]
     NotStopped(String),
     #[error("nothing was destroyed; answer `yes`, or pass --yes")]
     Declined,

@@ -9,6 +9,6 @@ pub mod names;
 mod recipe;
 mod register;
 
-pub use deployment::{ControllerVm, CloudAccess, Deployment, TOKENS_VARIABLE, Tokens, VmOptions};
+pub use deployment::{CloudAccess, ControllerVm, Deployment, TOKENS_VARIABLE, Tokens, VmOptions};
 pub use recipe::{Catalogue, MOST_GPUS, Recipe, VmChoices, WORKER_CPUS, check_input};
 pub use register::Register;

@@ -17,7 +17,8 @@ pub const WORKER_CPUS: u32 = 2;
 /// Each GPU is a line of the template, so a slip of the finger must not ask for millions.
 pub const MOST_GPUS: u32 = 64;
 /// What oneburst itself puts in a context, by how the names begin.
-const OWN_VARIABLES: [&str; 7] = ["CHANNEL_", "LOGIN_HOST_KEY", "STATE_DISKS", "ONED_", "ONEBURST_", "SET_HOSTNAME", "TOKEN"];
+const OWN_VARIABLES: [&str; 7] =
+    ["CHANNEL_", "LOGIN_HOST_KEY", "STATE_DISKS", "ONED_", "ONEBURST_", "SET_HOSTNAME", "TOKEN"];
 
 /// Says why an input cannot go into the VMs' context. Those named `ONEAPP_` stay with the controller.
 pub fn check_input(name: &str, value: &str) -> Result<(), &'static str> {
@@ -72,7 +73,11 @@ impl VmChoices {
             image: settings.image.or_else(|| is_own.then(|| table.image.unwrap_or_else(|| options.image.clone()))),
             template: settings.template,
             network: table.network.or_else(chosen_network),
-            login_network: deployment.controller.as_ref().filter(|_| takes_logins).and_then(|it| it.login_network.clone()),
+            login_network: deployment
+                .controller
+                .as_ref()
+                .filter(|_| takes_logins)
+                .and_then(|it| it.login_network.clone()),
             reservations: deployment.reservations.get(role).filter(|_| takes_logins).cloned().unwrap_or_default(),
             // Without UEFI a guest cannot map the memory of a large GPU.
             uefi: gpus > 0 || options.uefi.iter().any(|named| named.trim().eq_ignore_ascii_case(role)),

@@ -27,7 +27,11 @@ pub enum Answer {
     TrialPassed,
     TrialFailed(String),
     /// `order` is the value of [`STOP_VARIABLE`].
-    Stopping { order: String, running_jobs: usize, workers: u32 },
+    Stopping {
+        order: String,
+        running_jobs: usize,
+        workers: u32,
+    },
     Working,
 }
 

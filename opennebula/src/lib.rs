@@ -17,7 +17,7 @@ pub use account::{Account, Token};
 pub use authority::Authority;
 pub use client::{Access, Cloud, credentials};
 pub use error::{Error, listed};
-pub use oned::{reservation_prefix, Entry, User};
+pub use oned::{Entry, User, reservation_prefix};
 pub use oneflow::{Role, Service};
 pub use quota::{Cost, Quotas};
 pub use reference::{Reference, choose, plain_value};

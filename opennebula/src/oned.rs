@@ -181,11 +181,15 @@ impl Cloud {
 
     /// Also takes an image out of ERROR.
     pub async fn enable_image(&self, id: u32) -> Result<(), Error> {
-        self.call("enable a disk", "one.image.enable", &[Value::Integer(id as i32), Value::Boolean(true)]).await.map(drop)
+        self.call("enable a disk", "one.image.enable", &[Value::Integer(id as i32), Value::Boolean(true)])
+            .await
+            .map(drop)
     }
 
     pub async fn delete_image(&self, id: u32) -> Result<(), Error> {
-        self.call("delete a disk", "one.image.delete", &[Value::Integer(id as i32), Value::Boolean(false)]).await.map(drop)
+        self.call("delete a disk", "one.image.delete", &[Value::Integer(id as i32), Value::Boolean(false)])
+            .await
+            .map(drop)
     }
 
     pub async fn vm_templates(&self) -> Result<Vec<Entry>, Error> {

@@ -42,7 +42,8 @@ fn digest(json: &str) -> String {
 pub(crate) async fn public_files() -> Result<String> {
     let of_slurm = std::fs::read_dir(SLURM_DIR).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_public = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o004 != 0);
-    let texts: BTreeMap<_, _> = of_slurm.chain(reports()).filter(is_public).map(|path| (path.clone(), system::read(path))).collect();
+    let texts: BTreeMap<_, _> =
+        of_slurm.chain(reports()).filter(is_public).map(|path| (path.clone(), system::read(path))).collect();
     let json = serde_json::to_string(&texts).map_err(Error::failed("list the public files"))?;
     Ok(format!("{} {json}", munge::seal(digest(&json).as_bytes()).await?))
 }
@@ -54,10 +55,17 @@ pub async fn copy_public_files(controller: SocketAddrV4) -> Result<()> {
     if munge::unseal(sealed).await? != digest(json) {
         return Err(Error::Refused("the controller's files were altered on their way".to_owned()));
     }
-    let texts: BTreeMap<PathBuf, String> = serde_json::from_str(json).map_err(Error::failed("read the controller's files"))?;
-    let is_expected = |path: &Path| reports().iter().any(|it| it == path) || (path.parent() == Some(Path::new(SLURM_DIR)) && path.file_name().is_some());
+    let texts: BTreeMap<PathBuf, String> =
+        serde_json::from_str(json).map_err(Error::failed("read the controller's files"))?;
+    let is_expected = |path: &Path| {
+        reports().iter().any(|it| it == path)
+            || (path.parent() == Some(Path::new(SLURM_DIR)) && path.file_name().is_some())
+    };
     for (path, text) in texts.iter().filter(|(path, _)| is_expected(path)) {
-        path.parent().filter(|folder| !folder.exists()).map(|folder| files::make_dir(folder, PUBLIC_DIR)).transpose()?;
+        path.parent()
+            .filter(|folder| !folder.exists())
+            .map(|folder| files::make_dir(folder, PUBLIC_DIR))
+            .transpose()?;
         files::write(path, text, PUBLIC)?;
     }
     Ok(())

@@ -46,7 +46,8 @@ pub fn reconcile(mail: Option<&Mail>) -> Result<()> {
     let Some(mail) = mail else { return system::remove(in_state(SETTINGS)) };
     files::make_dir(STATE_DIR, PUBLIC_DIR)?;
     files::write(in_state(SETTINGS), serde_json::json!(mail).to_string(), PRIVATE.owned_by("slurm"))?;
-    Ok(files::write(PROGRAM, "#!/bin/sh\nexec /usr/bin/oneburst mail \"$@\"\n", Access { mode: 0o755, owner: None }).map(drop)?)
+    Ok(files::write(PROGRAM, "#!/bin/sh\nexec /usr/bin/oneburst mail \"$@\"\n", Access { mode: 0o755, owner: None })
+        .map(drop)?)
 }
 
 pub fn send(args: &Args) -> Result<String> {
@@ -61,7 +62,8 @@ pub fn send(args: &Args) -> Result<String> {
 fn compose(mail: &Mail, args: &Args, variable: impl Fn(&str) -> Option<String>) -> Result<Message> {
     let mailbox = |typed: &str| {
         let address = if typed.contains('@') { typed.to_owned() } else { format!("{typed}@{}", mail.domain()) };
-        let address = address.parse::<lettre::Address>().map_err(Error::failed(format!("mail {:?}", printable(typed))))?;
+        let address =
+            address.parse::<lettre::Address>().map_err(Error::failed(format!("mail {:?}", printable(typed))))?;
         Ok::<_, Error>(address.into())
     };
     let recipients: Vec<_> = args.recipients.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();

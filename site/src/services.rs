@@ -24,7 +24,10 @@ use crate::notice::Notice;
 use crate::record::SiteRecord;
 use crate::settings::{Directory, Home, Settings};
 use crate::storage::{self, Exporter, Mounts};
-use crate::{Error, Result, STATE_DIR, accounting, administrators, backup, feed, feed_server, infiniband, mail, probes, sshd, state};
+use crate::{
+    Error, Result, STATE_DIR, accounting, administrators, backup, feed, feed_server, infiniband, mail, probes, sshd,
+    state,
+};
 
 const TICK: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(3);

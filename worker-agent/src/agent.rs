@@ -22,8 +22,8 @@ use crate::membership::{self, Membership, slurm};
 use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::quarantine::quarantine;
-use crate::{login, role};
 use crate::strays::Strays;
+use crate::{login, role};
 
 const TICK: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);

@@ -76,7 +76,8 @@ pub async fn join(
     let (prepared, has_booking) = tokio::join!(become_a_node, slurm.has_booking_on(&placeholders));
     let (node, old) = prepared?;
     // A VM that has been a node since it booted may have jobs, and so keeps the software that it has.
-    if let Some(software) = cluster.pool.software.as_ref().filter(|it| earlier.is_none() && !software::is_installed(it)) {
+    if let Some(software) = cluster.pool.software.as_ref().filter(|it| earlier.is_none() && !software::is_installed(it))
+    {
         install(software).await?;
         // Minutes may have passed, and the software may be a GPU's driver.
         return Err(Obstacle::Installed);

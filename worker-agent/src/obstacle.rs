@@ -71,7 +71,7 @@ impl Obstacle {
 
     /// Whether it passes by itself in the ordinary course of a deployment.
     pub fn is_ordinary(&self) -> bool {
-        use Obstacle::{Channel, Gate, Installed, NoController, NotPublished, Closed};
+        use Obstacle::{Channel, Closed, Gate, Installed, NoController, NotPublished};
         matches!(self, Gate(_) | Channel(_) | NoController | NotPublished(_) | Closed | Installed)
     }
 }

@@ -11,8 +11,8 @@ use oneburst_slurm::Version;
 use tokio::net::TcpStream;
 
 use super::Finding;
-use crate::software;
 use crate::daemon::Daemon;
+use crate::software;
 use crate::{LOG_DIR, RUN_DIR, Result, ThisVm, host, munge, process};
 
 /// Short enough for a check to make two requests and still name its own cause.

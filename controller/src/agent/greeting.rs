@@ -26,9 +26,13 @@ fn text(config: &Config, pools: &[PoolSummary], private_data: &str) -> String {
 }
 
 fn partitions(config: &Config, pools: &[PoolSummary]) -> String {
-    let table_of = |name: &str| config.partitions.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|it| it.1);
-    let setting = |name: &str, key: &str| [name, "default"].into_iter().find_map(|name| table_of(name)?.settings.get(key));
-    let is_set = |name: &str, key: &str| setting(name, key).is_some_and(|it| ["yes", "true", "1"].contains(&&*it.to_lowercase()));
+    let table_of =
+        |name: &str| config.partitions.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|it| it.1);
+    let setting =
+        |name: &str, key: &str| [name, "default"].into_iter().find_map(|name| table_of(name)?.settings.get(key));
+    let is_set = |name: &str, key: &str| {
+        setting(name, key).is_some_and(|it| ["yes", "true", "1"].contains(&&*it.to_lowercase()))
+    };
     let mut names: Vec<_> = ["all"].into_iter().chain(pools.iter().map(|pool| pool.name.as_str())).collect();
     let is_further = |name: &&str| !names.iter().chain(&["default"]).any(|known| known.eq_ignore_ascii_case(name));
     names.extend(config.partitions.keys().map(String::as_str).filter(is_further).collect::<Vec<_>>());
@@ -43,7 +47,11 @@ fn partitions(config: &Config, pools: &[PoolSummary]) -> String {
             [only] => only.shape.clone().unwrap_or_else(|| "what its first VM will measure".to_owned()),
             _ => format!("what {} have", members.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(" or ")),
         };
-        table.add_row([format!("{name}{}", if name == default { " (default)" } else { "" }), count(nodes, "node"), each]);
+        table.add_row([
+            format!("{name}{}", if name == default { " (default)" } else { "" }),
+            count(nodes, "node"),
+            each,
+        ]);
     }
     table.trim_fmt()
 }
@@ -52,6 +60,7 @@ fn members<'a>(partition: &str, table: Option<&Partition>, pools: &'a [PoolSumma
     let listed = table.into_iter().flat_map(|table| &table.pools).map(|pool| pool.as_str());
     let mut names: Vec<_> = listed.collect();
     names.extend(Some(partition).filter(|_| names.is_empty()));
-    let named: Vec<_> = pools.iter().filter(|pool| names.iter().any(|it| it.eq_ignore_ascii_case(pool.name.as_str()))).collect();
+    let named: Vec<_> =
+        pools.iter().filter(|pool| names.iter().any(|it| it.eq_ignore_ascii_case(pool.name.as_str()))).collect();
     if named.is_empty() { pools.iter().collect() } else { named }
 }

@@ -58,7 +58,8 @@ impl<P: Provider> Agent<P> {
 
     /// Judges the new image once its services have been tried, and then tells `oneburst upgrade`.
     pub(super) async fn stand_trial(&mut self) {
-        self.problems.push(Problem::new("an upgrade is under way, and Slurm starts when `oneburst upgrade` commits it"));
+        self.problems
+            .push(Problem::new("an upgrade is under way, and Slurm starts when `oneburst upgrade` commits it"));
         if self.trial.verdict.is_none() {
             self.trial.verdict = match self.site.failures().as_deref() {
                 None => None,
@@ -90,7 +91,9 @@ impl<P: Provider> Agent<P> {
         };
         let workers = summary.pools.iter().map(|pool| pool.vms).sum();
         self.provider.answer(&Answer::Stopping { order, running_jobs: summary.running_jobs, workers });
-        self.problems.push(Problem::new("the cluster is being stopped: `oneburst stop` finishes that, and `oneburst start` takes it back"));
+        self.problems.push(Problem::new(
+            "the cluster is being stopped: `oneburst stop` finishes that, and `oneburst start` takes it back",
+        ));
     }
 }
 

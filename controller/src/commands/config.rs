@@ -81,7 +81,10 @@ pub(super) async fn pools_under(
     source: &ContextSource,
     record: &FileRecord,
 ) -> anyhow::Result<BTreeSet<PoolName>> {
-    let mut named = config.worker_pools().map(|(name, _)| name).chain(config.partitions.values().flat_map(|partition| &partition.pools));
+    let mut named = config
+        .worker_pools()
+        .map(|(name, _)| name)
+        .chain(config.partitions.values().flat_map(|partition| &partition.pools));
     let pools = record.on_disk().pools();
     if let Some(pools) = pools.as_ref().filter(|pools| named.all(|name| pools.contains(name))) {
         return Ok(pools.clone());

@@ -29,9 +29,10 @@ pub async fn show(source: &ContextSource, format: Format) -> anyhow::Result<()> 
     require_root("ask the cloud; `oneburst status` and `oneburst events` work for every user")?;
     let context = source.context()?;
     let setup = load_setup(&context)?;
+    let is_stopping = context.get(oneburst_model::lasting::STOP_VARIABLE).is_some();
     let steps = match direct::is_deployed(&context) {
-        true => next_steps(Direct::open(&direct::dir(), &setup.config, &context)?, &setup).await?,
-        false => next_steps(OneFlow::new(source.open()?.gate), &setup).await?,
+        true => next_steps(Direct::open(&direct::dir(), &setup.config, &context)?, &setup, is_stopping).await?,
+        false => next_steps(OneFlow::new(source.open()?.gate), &setup, is_stopping).await?,
     };
     format.print(&json!({ "steps": steps }), || match steps.is_empty() {
         true => "Nothing to do.".to_owned(),
@@ -39,7 +40,7 @@ pub async fn show(source: &ContextSource, format: Format) -> anyhow::Result<()> 
     })
 }
 
-async fn next_steps(provider: impl Provider, setup: &Setup) -> anyhow::Result<Vec<Step>> {
+async fn next_steps(provider: impl Provider, setup: &Setup, is_stopping: bool) -> anyhow::Result<Vec<Step>> {
     let dir = Path::new(store::DIR);
     let record = FileRecord::load();
     let mut observer = QueueObserver::new(Slurm::local(), STATE_DIR);
@@ -62,7 +63,7 @@ async fn next_steps(provider: impl Provider, setup: &Setup) -> anyhow::Result<Ve
             queue: Some(observer.read().await?),
             cloud: Some(provider.read_everything().await?),
             orders: orders::load(dir, pools.iter().flatten()),
-            is_stopping: false,
+            is_stopping,
             over_budget: Report::load().is_ok_and(|report| report.spending.over_budget),
             pools,
             shapes,

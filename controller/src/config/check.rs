@@ -59,8 +59,10 @@ pub async fn check(
         let known = SiteServices::input_error(old);
         review.errors.extend(SiteServices::input_error(config).filter(|error| known.as_ref() != Some(error)));
     }
-    for name in
-        config.worker_pools().map(|(name, _)| name).filter(|it| !pools.iter().any(|pool| pool.as_str().eq_ignore_ascii_case(it.as_str())))
+    for name in config
+        .worker_pools()
+        .map(|(name, _)| name)
+        .filter(|it| !pools.iter().any(|pool| pool.as_str().eq_ignore_ascii_case(it.as_str())))
     {
         review.warnings.push(format!("pool {name} has no effect, since the service has no role of that name"));
     }

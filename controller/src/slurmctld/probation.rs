@@ -26,7 +26,9 @@ pub async fn take_up_the_queue() -> anyhow::Result<()> {
     std::fs::remove_dir_all(dir).ok();
     files::make_dir(dir, PUBLIC_DIR)?;
     let mut cp = command("cp");
-    oneburst_program::run(cp.args(["--archive", SLURM_DIR, STATE_DIR, DIR]), USUAL_LIMIT).await.context("cannot copy the queue")?;
+    oneburst_program::run(cp.args(["--archive", SLURM_DIR, STATE_DIR, DIR]), USUAL_LIMIT)
+        .await
+        .context("cannot copy the queue")?;
     let conf = dir.join("slurm/slurm.conf");
     files::write(&conf, out_of_reach(&std::fs::read_to_string(&conf)?), PUBLIC)?;
     files::make_dir("/run/slurmctld", PUBLIC_DIR.owned_by("slurm"))?;
@@ -59,7 +61,12 @@ fn out_of_reach(conf: &str) -> String {
     let begins = |line: &str, key: &str| line.to_ascii_lowercase().starts_with(&key.to_ascii_lowercase());
     let kept = conf.lines().filter(|line| !begins(line, "SlurmctldPort=") && !begins(line, "StateSaveLocation="));
     let closed = |line: &str| match begins(line, "PartitionName=") {
-        true => line.split(' ').filter(|word| !begins(word, "State=")).chain(["State=INACTIVE\n"]).collect::<Vec<_>>().join(" "),
+        true => line
+            .split(' ')
+            .filter(|word| !begins(word, "State="))
+            .chain(["State=INACTIVE\n"])
+            .collect::<Vec<_>>()
+            .join(" "),
         false => format!("{line}\n"),
     };
     format!("SlurmctldPort={PORT}\nStateSaveLocation={DIR}/slurmctld\n") + &kept.map(closed).collect::<String>()
@@ -72,6 +79,9 @@ mod tests {
         let conf = "StateSaveLocation=/x\nKillWait=9\nPartitionName=a state=UP Nodes=ALL\n";
         let expected = "KillWait=9\nPartitionName=a Nodes=ALL State=INACTIVE\n";
         let written = super::out_of_reach(conf);
-        assert!(written.starts_with("SlurmctldPort=6820\n") && written.ends_with(expected) && !written.contains("/x"), "{written}");
+        assert!(
+            written.starts_with("SlurmctldPort=6820\n") && written.ends_with(expected) && !written.contains("/x"),
+            "{written}"
+        );
     }
 }

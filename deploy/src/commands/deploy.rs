@@ -53,7 +53,8 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
                     &templates,
                 )?;
                 blueprint.host_key = host_key().await?;
-                blueprint.login_network = survey::login_network(&cloud, &user, options.vms.login_network.as_ref()).await?;
+                blueprint.login_network =
+                    survey::login_network(&cloud, &user, options.vms.login_network.as_ref()).await?;
                 reshape::change(&cloud, &user, &service, &blueprint, options, console).await?;
             }
             if options.dry_run {
@@ -69,7 +70,8 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
             console.say(&plan);
             plan.blueprint.host_key = host_key().await?;
             if let Some(state) = &file.config.state {
-                plan.blueprint.disks = Some(holdings.provide_disks(state, &plan.image, options.timeout, console).await?);
+                plan.blueprint.disks =
+                    Some(holdings.provide_disks(state, &plan.image, options.timeout, console).await?);
             }
             create(&cloud, &user, &plan.blueprint, console).await?
         }
@@ -89,7 +91,10 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
     for id in vms_of(&service, LOGIN_ROLE).filter(|_| file.config.login.is_some()) {
         login_nodes.push(cloud.vm(id).await?);
     }
-    Deployed::existing(&service, differs).with(&controller, created).with_login_nodes(&login_nodes).print(options.json, console)
+    Deployed::existing(&service, differs)
+        .with(&controller, created)
+        .with_login_nodes(&login_nodes)
+        .print(options.json, console)
 }
 
 fn vms_of(service: &Service, role: &str) -> impl Iterator<Item = VmId> {

@@ -36,7 +36,9 @@ pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(),
     }
     let kept = holdings.release(keeps_disks, console).await?;
     match service.map(|service| service.id) {
-        id if options.json => console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": ended, "kept": kept }))),
+        id if options.json => {
+            console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": ended, "kept": kept })))
+        }
         Some(_) => console.print(format!("Cluster {name} is destroyed.")),
         None => console.print(format!("You have no cluster called {name}.")),
     }

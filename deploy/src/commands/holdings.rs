@@ -50,25 +50,37 @@ impl Holdings<'_> {
     pub async fn check(&self, config: &Config, controller: Option<&VmRecord>) -> Result<(), Error> {
         let images = self.images().await?;
         let Some(state) = &config.state else {
-            let problem = "the cluster has disks from [state]: put that table back, or run `oneburst destroy --delete-data`";
+            let problem =
+                "the cluster has disks from [state]: put that table back, or run `oneburst destroy --delete-data`";
             return if images.iter().any(Option::is_some) { Err(Error::State(problem.to_owned())) } else { Ok(()) };
         };
         if controller.is_some_and(|it| it.context_variable(DISKS_VARIABLE).is_none()) {
-            let problem = "a running cluster cannot gain [state]; \"Moving a cluster onto disks\" in the manual has the steps";
+            let problem =
+                "a running cluster cannot gain [state]; \"Moving a cluster onto disks\" in the manual has the steps";
             return Err(Error::State(problem.to_owned()));
         }
-        for (image, wanted) in images.iter().zip(sizes(state)).filter_map(|(image, size)| Some((image.as_ref()?, size))) {
+        for (image, wanted) in images.iter().zip(sizes(state)).filter_map(|(image, size)| Some((image.as_ref()?, size)))
+        {
             let mib = controller.and_then(|vm| vm.disk_of(image.id)).map_or(image.size_mib, |(_, mib)| mib);
             if wanted.mib() < mib {
                 let has = Size::from_mib(mib);
-                return Err(Error::State(format!("the disk {:?} has {has}, and cannot shrink to {wanted}", image.name)));
+                return Err(Error::State(format!(
+                    "the disk {:?} has {has}, and cannot shrink to {wanted}",
+                    image.name
+                )));
             }
         }
         Ok(())
     }
 
     /// Makes the disks that are missing, and waits until a new VM can have both.
-    pub async fn provide_disks(&self, state: &State, boot_image: &Entry, limit: Duration, console: &mut Console<'_>) -> Result<Disks, Error> {
+    pub async fn provide_disks(
+        &self,
+        state: &State,
+        boot_image: &Entry,
+        limit: Duration,
+        console: &mut Console<'_>,
+    ) -> Result<Disks, Error> {
         let (mut progress, mut is_first_look) = (Progress::new(limit), true);
         loop {
             let (mut ready, mut lines) = (Vec::new(), Vec::new());
@@ -89,7 +101,9 @@ impl Holdings<'_> {
                         (None, READY) => ready.push(image.id),
                         // oned leaves the disks of a VM that failed so, though nothing is wrong with them.
                         (None, ERROR | DISABLED) if is_first_look => self.cloud.enable_image(image.id).await?,
-                        (None, _) => lines.push(format!("the disk {name:?} is not ready; see `oneimage show {}`", image.id)),
+                        (None, _) => {
+                            lines.push(format!("the disk {name:?} is not ready; see `oneimage show {}`", image.id))
+                        }
                     },
                 }
             }
@@ -98,7 +112,10 @@ impl Holdings<'_> {
             }
             is_first_look = false;
             progress.show(lines, console);
-            progress.pause().await.map_err(|waited| Error::State(format!("after {waited}{}", listed(progress.last()))))?;
+            progress
+                .pause()
+                .await
+                .map_err(|waited| Error::State(format!("after {waited}{}", listed(progress.last()))))?;
         }
     }
 
@@ -111,10 +128,18 @@ impl Holdings<'_> {
     }
 
     /// The controller grows its file systems to match.
-    pub async fn grow_disks(&self, state: &State, controller: &VmRecord, console: &mut Console<'_>) -> Result<(), Error> {
+    pub async fn grow_disks(
+        &self,
+        state: &State,
+        controller: &VmRecord,
+        console: &mut Console<'_>,
+    ) -> Result<(), Error> {
         let mut progress = Progress::new(Duration::from_secs(600));
         for (image, size) in self.images().await?.into_iter().zip(sizes(state)) {
-            let Some((disk, _)) = image.and_then(|it| controller.disk_of(it.id)).filter(|(_, mib)| *mib < size.mib()) else { continue };
+            let Some((disk, _)) = image.and_then(|it| controller.disk_of(it.id)).filter(|(_, mib)| *mib < size.mib())
+            else {
+                continue;
+            };
             console.say(format!("Disk {disk} of the controller grows to {size}."));
             // oned resizes one disk at a time.
             while let Err(error) = self.cloud.grow_disk(controller.vm.id, disk, size.mib()).await {
@@ -143,7 +168,9 @@ impl Holdings<'_> {
             Some(earlier) => ("NETWORK_ID", json!(earlier.id.to_string())),
             None => ("NAME", json!(name)),
         };
-        self.cloud.reserve_addresses(network, render([(which.0, &which.1), ("SIZE", &json!(lacking.to_string()))])).await
+        self.cloud
+            .reserve_addresses(network, render([(which.0, &which.1), ("SIZE", &json!(lacking.to_string()))]))
+            .await
     }
 
     async fn host_key_template(&self) -> Result<Option<u32>, CloudError> {
@@ -164,18 +191,31 @@ impl Holdings<'_> {
     }
 
     /// Asks whether a cluster is to go, with its `vms` if it has any. Says whether it has disks that are to stay.
-    pub async fn confirm_destroy(&self, vms: Option<String>, options: &Destroy, console: &mut Console<'_>) -> Result<bool, Error> {
+    pub async fn confirm_destroy(
+        &self,
+        vms: Option<String>,
+        options: &Destroy,
+        console: &mut Console<'_>,
+    ) -> Result<bool, Error> {
         let (has_disks, name) = (self.has_disks().await?, self.cluster);
         let question = match (vms, has_disks, options.delete_data) {
-            (Some(vms), false, _) => format!("Destroy cluster {name}{vms}? Running jobs and all files on their disks are lost."),
-            (Some(vms), true, false) => format!("Destroy cluster {name}{vms}? Running jobs are cut short. Its data is kept."),
+            (Some(vms), false, _) => {
+                format!("Destroy cluster {name}{vms}? Running jobs and all files on their disks are lost.")
+            }
+            (Some(vms), true, false) => {
+                format!("Destroy cluster {name}{vms}? Running jobs are cut short. Its data is kept.")
+            }
             (vms, true, true) => format!(
                 "Destroy cluster {name}{}, and delete its data? /home, the users and the job history are lost for good.",
                 vms.unwrap_or_default()
             ),
             (None, ..) => return Ok(has_disks),
         };
-        if options.yes || console.confirm(question) { Ok(has_disks && !options.delete_data) } else { Err(Error::Declined) }
+        if options.yes || console.confirm(question) {
+            Ok(has_disks && !options.delete_data)
+        } else {
+            Err(Error::Declined)
+        }
     }
 
     /// For when the cluster's VMs have gone. Returns the ids of the disks that stay.
@@ -183,7 +223,8 @@ impl Holdings<'_> {
         let images: Vec<_> = self.images().await?.into_iter().flatten().collect();
         if keeps_disks {
             let disks = listed(images.iter().map(|image| format!("image {}, {:?}", image.id, image.name)));
-            console.say(format!("Its data is kept for the next `oneburst deploy`, until `destroy --delete-data`{disks}"));
+            console
+                .say(format!("Its data is kept for the next `oneburst deploy`, until `destroy --delete-data`{disks}"));
             return Ok(images.iter().map(|image| image.id).collect());
         }
         for reservation in self.reservations().await? {

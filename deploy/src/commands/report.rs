@@ -152,7 +152,10 @@ impl Deployed {
             _ if json => console.print(format!("{:#}", json!(self))),
             (_, Some(ssh)) if !self.login.is_empty() => {
                 let addresses: Vec<_> = self.login.iter().map(ToString::to_string).collect();
-                console.say(format!("Cluster {name} is up. Researchers log in to {}, and you with:", addresses.join(" or ")));
+                console.say(format!(
+                    "Cluster {name} is up. Researchers log in to {}, and you with:",
+                    addresses.join(" or ")
+                ));
                 console.print(ssh)
             }
             (_, Some(ssh)) => {

@@ -10,7 +10,8 @@ pub struct Disks(pub [u32; 2]);
 impl Disks {
     /// As a VM's `DISK` attributes, to follow the boot disk's.
     pub fn attributes(self) -> Vec<Json> {
-        let disk = |(id, target): (u32, &str)| json!({ "IMAGE_ID": id.to_string(), "DEV_PREFIX": "vd", "TARGET": target });
+        let disk =
+            |(id, target): (u32, &str)| json!({ "IMAGE_ID": id.to_string(), "DEV_PREFIX": "vd", "TARGET": target });
         self.0.into_iter().zip([STATE_TARGET, HOME_TARGET]).map(disk).collect()
     }
 

@@ -31,7 +31,8 @@ pub struct Vms {
 impl Vms {
     /// An option that is not given stays as it was in an `earlier` deploy, or else has its default.
     pub fn controller(&self, earlier: Option<&ControllerVm>) -> ControllerVm {
-        let usual = earlier.cloned().unwrap_or(ControllerVm { cpus: 2, memory_mib: 4 << 10, login_network: None, image: None });
+        let usual =
+            earlier.cloned().unwrap_or(ControllerVm { cpus: 2, memory_mib: 4 << 10, login_network: None, image: None });
         ControllerVm {
             cpus: self.controller_cpus.unwrap_or(usual.cpus),
             memory_mib: self.controller_memory.map_or(usual.memory_mib, Size::mib),

@@ -83,7 +83,8 @@ impl Blueprint {
     pub fn hardware(&self, role: &Role) -> Map<String, Json> {
         let number = |number: u64| json!(number.to_string());
         let cpus = role.cpus.map(|cpus| number(cpus.into()));
-        let login_network = self.login_network.filter(|_| role.is_controller() || self.is_login(role)).map(|id| id.to_string());
+        let login_network =
+            self.login_network.filter(|_| role.is_controller() || self.is_login(role)).map(|id| id.to_string());
         let networks = login_network.into_iter().chain([format!("${NETWORK}")]).enumerate();
         let nics = networks.map(|(index, network)| json!({ "NAME": format!("NIC{index}"), "NETWORK_ID": network }));
         let attributes = [

@@ -21,7 +21,12 @@ impl FrontEnd {
             for (id, Datablock { name, owner, size_mib, is_in_error }) in &model.oned.datablocks {
                 let at_rest = if *is_in_error { ERROR } else { READY };
                 let state = model.oned.holder_of(*id).map_or(at_rest, |_| USED_PERSISTENT);
-                inventory.images.push(Image { size_mib: *size_mib, persistent: true, state, ..Image::new(*id, name, *owner) });
+                inventory.images.push(Image {
+                    size_mib: *size_mib,
+                    persistent: true,
+                    state,
+                    ..Image::new(*id, name, *owner)
+                });
             }
             let reservations = model.oned.reservations.iter();
             inventory.networks.extend(reservations.map(|(id, it)| Network { id: *id, name: it.name.clone() }));
@@ -44,7 +49,8 @@ impl FrontEnd {
 
     pub(super) fn network_records(&self) -> Vec<Json> {
         let record = |Network { id, name }: &Network| {
-            let reserved = self.emulator.read(|model| model.oned.reservations.get(id).map(|it| (it.owner, it.addresses.len())));
+            let reserved =
+                self.emulator.read(|model| model.oned.reservations.get(id).map(|it| (it.owner, it.addresses.len())));
             let (owner, size) = reserved.unwrap_or((0, 0));
             json!({ "ID": id, "UID": owner, "NAME": name, "AR_POOL": { "AR": { "SIZE": size } } })
         };
@@ -52,7 +58,12 @@ impl FrontEnd {
     }
 
     /// `None` if it is no such call.
-    pub(super) fn carry_out_on_holdings(&self, caller: &Account, method: &str, arguments: &[Value]) -> Option<Result<Value, Rejection>> {
+    pub(super) fn carry_out_on_holdings(
+        &self,
+        caller: &Account,
+        method: &str,
+        arguments: &[Value],
+    ) -> Option<Result<Value, Rejection>> {
         use Value::{Boolean, Integer, String as Text};
         let done = match (method, arguments) {
             ("one.image.allocate", [Text(text), Integer(_), ..]) => self.make_datablock(caller, text),
@@ -60,11 +71,17 @@ impl FrontEnd {
             ("one.image.delete", [Integer(id), ..]) => self.change_datablock(*id as u32, true),
             ("one.vn.reserve", [Integer(parent), Text(text)]) => self.reserve(caller, *parent as u32, text),
             ("one.vn.delete", [Integer(id)]) => self.delete_reservation(*id as u32),
-            ("one.vm.diskresize", [Integer(id), Integer(disk), Text(size)]) => self.vm_record(caller, VmId(*id as u32)).and_then(|_| {
-                let grow = |model: &mut crate::model::Model| model.oned.grow_disk(VmId(*id as u32), *disk as usize, size.parse().unwrap_or(0));
-                let refusal = || Rejection::new(ACTION, "New disk size has to be greater than current one, in a running state");
-                self.emulator.change(grow).then_some(*id as u32).ok_or_else(refusal)
-            }),
+            ("one.vm.diskresize", [Integer(id), Integer(disk), Text(size)]) => {
+                self.vm_record(caller, VmId(*id as u32)).and_then(|_| {
+                    let grow = |model: &mut crate::model::Model| {
+                        model.oned.grow_disk(VmId(*id as u32), *disk as usize, size.parse().unwrap_or(0))
+                    };
+                    let refusal = || {
+                        Rejection::new(ACTION, "New disk size has to be greater than current one, in a running state")
+                    };
+                    self.emulator.change(grow).then_some(*id as u32).ok_or_else(refusal)
+                })
+            }
             _ => return None,
         };
         Some(done.map(|id| Integer(id as i32)))
@@ -89,7 +106,8 @@ impl FrontEnd {
                 return Err(Rejection::new(ACTION, "Cannot delete image. There are 1 VMs using it."));
             }
             let datablock = model.oned.datablocks.get_mut(&id);
-            datablock.ok_or_else(|| Rejection::new(NO_EXISTS, format!("Error getting image [{id}].")))?.is_in_error = false;
+            datablock.ok_or_else(|| Rejection::new(NO_EXISTS, format!("Error getting image [{id}].")))?.is_in_error =
+                false;
             model.oned.datablocks.retain(|other, _| !delete || *other != id);
             Ok(id)
         })
@@ -102,13 +120,17 @@ impl FrontEnd {
             let oned = &mut model.oned;
             if oned.reservations.contains_key(&parent) {
                 return Err(Rejection::new(ACTION, "Cannot reserve addresses from a previous reservation"));
-            } else if to_extend.is_none() && oned.reservations.values().any(|it| it.name == name && it.owner == caller.id) {
+            } else if to_extend.is_none()
+                && oned.reservations.values().any(|it| it.name == name && it.owner == caller.id)
+            {
                 return Err(Rejection::new(ALLOCATE, "Error allocating a new virtual network. NAME is already taken."));
             }
             let id = to_extend.unwrap_or_else(|| oned.new_holding_id());
             oned.reservations.entry(id).or_insert(Reservation { name, owner: caller.id, addresses: Vec::new() });
             for _ in 0..size {
-                let address = oned.free_address().ok_or_else(|| Rejection::new(ACTION, "Not enough free addresses in an address range"))?;
+                let address = oned
+                    .free_address()
+                    .ok_or_else(|| Rejection::new(ACTION, "Not enough free addresses in an address range"))?;
                 oned.reservations.entry(id).and_modify(|reservation| reservation.addresses.push(address));
             }
             Ok(id)
@@ -118,7 +140,8 @@ impl FrontEnd {
     fn delete_reservation(&self, id: u32) -> Result<u32, Rejection> {
         self.emulator.change(|model| {
             let reservation = model.oned.reservations.get(&id);
-            let reservation = reservation.ok_or_else(|| Rejection::new(NO_EXISTS, format!("Error getting virtual network [{id}].")))?;
+            let reservation = reservation
+                .ok_or_else(|| Rejection::new(NO_EXISTS, format!("Error getting virtual network [{id}].")))?;
             if reservation.addresses.iter().any(|address| model.oned.is_leased(*address)) {
                 let reason = "Cannot delete virtual network. Can not remove a virtual network with leases in use";
                 return Err(Rejection::new(ACTION, reason));
@@ -131,6 +154,7 @@ impl FrontEnd {
 
 fn name_and_size(text: &str) -> Result<(String, u64, Attributes), Rejection> {
     let attributes = Attributes::parse(text).ok_or_else(|| Rejection::new(INTERNAL, "Parse error."))?;
-    let size = attributes.text("SIZE").and_then(|size| size.parse().ok()).ok_or_else(|| Rejection::new(ACTION, "No SIZE."))?;
+    let size =
+        attributes.text("SIZE").and_then(|size| size.parse().ok()).ok_or_else(|| Rejection::new(ACTION, "No SIZE."))?;
     Ok((attributes.text("NAME").unwrap_or_default().to_owned(), size, attributes))
 }

@@ -42,7 +42,9 @@ impl Oned {
     pub fn grow_disk(&mut self, id: VmId, index: usize, size_mib: u64) -> bool {
         let (phase, disks) = (self.phase(id), &mut self.record(id).disks);
         let is_smaller = |disk: &&mut Disk| disk.persistent_mib.is_some_and(|mib| mib < size_mib);
-        let Some(disk) = disks.get_mut(index).filter(is_smaller).filter(|_| phase == Phase::Running) else { return false };
+        let Some(disk) = disks.get_mut(index).filter(is_smaller).filter(|_| phase == Phase::Running) else {
+            return false;
+        };
         disk.persistent_mib = Some(size_mib);
         let image = disk.image;
         self.datablocks.entry(image).and_modify(|datablock| datablock.size_mib = size_mib);

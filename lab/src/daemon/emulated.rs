@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use oneburst_onegate::emulator::{
-    Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Image, Inventory, Journal, Settings, VmAction,
-    VmInfo,
+    Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Image, Inventory, Journal, Settings,
+    VmAction, VmInfo,
 };
 use oneburst_onegate::{ServiceId, VmId, VmState};
 use tokio::net::TcpListener;

@@ -58,4 +58,3 @@ pub fn describe(plan: &Plan, site: &SitePlan, spec: &VmSpec) -> Result<SiteHost>
 pub fn variable() -> (&'static str, String) {
     ("ONE_XMLRPC", front_end::endpoint(0))
 }
-

@@ -55,8 +55,10 @@ pub(crate) fn explain(view: &View, demand: &Demand, memory: &Memory) -> Explanat
 }
 
 fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
-    let needs_vms =
-        matches!(wait, Wait::Reservation(..) | Wait::Learning(_) | Wait::Booting { .. } | Wait::Full { .. } | Wait::HiddenLimit);
+    let needs_vms = matches!(
+        wait,
+        Wait::Reservation(..) | Wait::Learning(_) | Wait::Booting { .. } | Wait::Full { .. } | Wait::HiddenLimit
+    );
     if let Some(closure) = view.pools.iter().find_map(|pool| pool.closure).filter(|_| needs_vms) {
         let until = match closure {
             Closure::Budget => "the next month, or for the administrator to raise the budget",

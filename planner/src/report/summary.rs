@@ -160,7 +160,8 @@ pub(crate) fn summarise(
     let (login, pools): (Vec<_>, Vec<_>) = all.partition(|it| view.config.is_login(it.name.as_str()));
     let running = |pool: &PoolView| pool.count(&[Phase::Unjoined]);
     let running: u32 = view.pools.iter().filter(|pool| pool.settings.is_login).map(running).sum();
-    let in_service = |login: PoolSummary| PoolSummary { idle: running, unavailable: login.unavailable - running, ..login };
+    let in_service =
+        |login: PoolSummary| PoolSummary { idle: running, unavailable: login.unavailable - running, ..login };
     Summary {
         login: login.into_iter().next().map(in_service),
         ready: !is_changing && view.pools.iter().all(is_known),

@@ -55,7 +55,9 @@ fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
     for index in (0..pool.workers.len()).rev().filter(|_| !pool.orders.paused).collect::<Vec<_>>() {
         let worker = &pool.workers[index];
         let reason = match worker.subpool {
-            _ if pool.settings.is_login && worker.phase == Phase::Unjoined && surplus > 0 => "there are too many login nodes",
+            _ if pool.settings.is_login && worker.phase == Phase::Unjoined && surplus > 0 => {
+                "there are too many login nodes"
+            }
             _ if worker.phase != Phase::Starting || worker.node.is_some() || worker.place.is_none() => continue,
             None => cause_of_removal(pool),
             Some(_) if surplus > 0 => "its pool is past its max",

@@ -92,6 +92,9 @@ pub fn pools_named_by(config: &Config, cloud: Option<&Listing>) -> BTreeSet<Pool
 }
 
 fn is_named(role: &PoolName, config: &Config) -> bool {
-    let mut names = config.worker_pools().map(|(name, _)| name).chain(config.partitions.values().flat_map(|partition| &partition.pools));
+    let mut names = config
+        .worker_pools()
+        .map(|(name, _)| name)
+        .chain(config.partitions.values().flat_map(|partition| &partition.pools));
     names.any(|name| name.as_str().eq_ignore_ascii_case(role.as_str()))
 }

@@ -181,7 +181,8 @@ impl<'a> View<'a> {
         for name in pool_names {
             let Some(role) = cloud.roles.get(name.as_str()) else { continue };
             let closures = [(snapshot.is_stopping, Closure::Stop), (snapshot.over_budget, Closure::Budget)];
-            let closure = closures.into_iter().find(|(holds, _)| *holds && !config.is_login(name.as_str())).map(|it| it.1);
+            let closure =
+                closures.into_iter().find(|(holds, _)| *holds && !config.is_login(name.as_str())).map(|it| it.1);
             let mut orders = snapshot.orders.get(name).copied().unwrap_or_default();
             orders.paused &= closure.is_none();
             let (mut settings, mut subpools) = match config.pool(name.as_str()).filter(|_| !orders.retiring) {
@@ -273,7 +274,9 @@ fn is_kept_unjoined(worker: &Worker, settings: &Pool, memory: &Memory, now: Mome
         && worker.phase == Phase::Starting
         && worker.mark != Some(Mark::Booking)
         && worker.state() == Some(VmState::Running)
-        && (settings.is_login || worker.has_failed_to_install() || unusable_since().is_some_and(|it| now.since(it) >= settings.time_to_join()))
+        && (settings.is_login
+            || worker.has_failed_to_install()
+            || unusable_since().is_some_and(|it| now.since(it) >= settings.time_to_join()))
 }
 
 /// A worker writes its node's tag itself. A provider that numbers the VMs also names their nodes.

@@ -47,8 +47,9 @@ impl<'a> SubpoolView<'a> {
     }
 
     pub fn close(&mut self, closure: Closure) {
-        static NO_VMS: LazyLock<[Allowance; 2]> =
-            LazyLock::new(|| [Closure::Budget, Closure::Stop].map(|it| Allowance { vms: 0, cause: it.cause().to_owned() }));
+        static NO_VMS: LazyLock<[Allowance; 2]> = LazyLock::new(|| {
+            [Closure::Budget, Closure::Stop].map(|it| Allowance { vms: 0, cause: it.cause().to_owned() })
+        });
         self.allowance = Some(&NO_VMS[closure as usize]);
     }
 

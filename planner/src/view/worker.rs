@@ -80,7 +80,9 @@ impl Worker<'_> {
 
     /// Whether the VM says that its `packages` or its `setup` have failed.
     pub fn has_failed_to_install(&self) -> bool {
-        self.detail.and_then(|it| it.note.as_ref()).is_some_and(|note| note.starts_with(oneburst_model::software::FAILURE))
+        self.detail
+            .and_then(|it| it.note.as_ref())
+            .is_some_and(|note| note.starts_with(oneburst_model::software::FAILURE))
     }
 
     /// Whether it is worth asking the cloud to do anything to the VM.

@@ -66,7 +66,10 @@ pub fn check_step(world: &World, snapshot: &Snapshot, action: &Action) {
         }
         Action::Drain { node: name, mark } => {
             let is_for_the_budget = snapshot.over_budget && *mark == Mark::Terminating;
-            assert!(is_for_the_budget || !is_someone_elses_drain(node(name)), "3: {action} overwrites an administrator's reason");
+            assert!(
+                is_for_the_budget || !is_someone_elses_drain(node(name)),
+                "3: {action} overwrites an administrator's reason"
+            );
             let pool = &world.flow.vms.get(&own_vm(node(name)).unwrap()).map(|vm| vm.pool.clone());
             if let (Mark::Idle, Some(pool)) = (mark, pool) {
                 let stays = |other: &&Node| {

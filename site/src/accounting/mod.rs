@@ -127,7 +127,8 @@ pub async fn add_users(names: &[&Name], account: &str) -> Result<()> {
 pub async fn move_user(name: &Name, account: &Name) -> Result<()> {
     let user = format!("name={name}");
     let former = manage(&["list", "user", &user, "format=DefaultAccount"]).await?.trim().to_owned();
-    if manage(&["list", "association", &format!("user={name}"), &format!("account={account}")]).await?.trim().is_empty() {
+    if manage(&["list", "association", &format!("user={name}"), &format!("account={account}")]).await?.trim().is_empty()
+    {
         add_users(&[name], account.as_str()).await?;
     }
     if !former.is_empty() && former != account.as_str() {

@@ -18,7 +18,12 @@ pub fn as_one_file(config: &Config) -> String {
         ("time_zone", config.time_zone.to_string().into()),
         ("budget", table(config.budget.monthly.map(|limit| ("monthly", limit.into())).into_iter())),
         ("controller", table(software(&config.controller))),
-        ("scripts", table(config.scripts.iter().map(|(name, it)| (name, table([("text", it.text.as_str().into())].into_iter()))))),
+        (
+            "scripts",
+            table(
+                config.scripts.iter().map(|(name, it)| (name, table([("text", it.text.as_str().into())].into_iter()))),
+            ),
+        ),
         ("pools", table(config.worker_pools().map(|(name, it)| (name, pool(it, !config.clouds.is_empty()))))),
         ("inputs", table(inputs.map(|(name, value)| (name, value.as_str().into())))),
         ("slurm", table(settings(&config.slurm))),
@@ -47,7 +52,14 @@ fn pool(pool: &Pool, with_size: bool) -> Value {
         pool.memory.map(|memory| ("memory", format!("{}MiB", memory.mib()).into())),
         Some(("gpus", pool.gpus.into())),
     ];
-    table(always.into_iter().chain(software(&pool.software())).chain(max).chain(binding).chain(size.into_iter().flatten().filter(|_| with_size)))
+    table(
+        always
+            .into_iter()
+            .chain(software(&pool.software()))
+            .chain(max)
+            .chain(binding)
+            .chain(size.into_iter().flatten().filter(|_| with_size)),
+    )
 }
 
 fn software(settings: &SoftwareSettings) -> impl Iterator<Item = (&'static str, Value)> + use<> {

@@ -115,7 +115,10 @@ impl LocalAccounts {
     }
 
     pub fn refusal_of_groups(&self, user: &Name, groups: &[Name]) -> Option<String> {
-        let group = groups.iter().find(|group| local_users::entries(&self.groups).any(|it| it.name == group.as_str()))?;
-        Some(format!("{group} is a local group of the controller: leave it out, and then run `gpasswd --add {user} {group}`"))
+        let group =
+            groups.iter().find(|group| local_users::entries(&self.groups).any(|it| it.name == group.as_str()))?;
+        Some(format!(
+            "{group} is a local group of the controller: leave it out, and then run `gpasswd --add {user} {group}`"
+        ))
     }
 }

@@ -68,7 +68,8 @@ impl ClassList {
         if read.map_err(Error::on("read", path))? as u64 > MOST_BYTES {
             return Err(refuse(format!("is larger than {} MiB", MOST_BYTES >> 20)));
         }
-        let text = String::from_utf8(bytes).map_err(|_| refuse("is not UTF-8 text: save it as \"CSV UTF-8\"".to_owned()))?;
+        let text =
+            String::from_utf8(bytes).map_err(|_| refuse("is not UTF-8 text: save it as \"CSV UTF-8\"".to_owned()))?;
         Self::parse(&text).map_err(refuse)
     }
 
@@ -101,7 +102,8 @@ impl ClassList {
         // A list with both has people's names under `name`.
         let has_user = cells.iter().any(|cell| known(cell) == Some(Column::User));
         let of_name = if has_user { Column::FullName } else { Column::User };
-        let columns: Vec<_> = cells.iter().map(|cell| known(cell).or((plain(cell) == "name").then_some(of_name))).collect();
+        let columns: Vec<_> =
+            cells.iter().map(|cell| known(cell).or((plain(cell) == "name").then_some(of_name))).collect();
         if !columns.contains(&Some(Column::User)) {
             return Err("must begin with a row of headings, one of which is `user`".to_owned());
         }
@@ -123,8 +125,10 @@ impl ClassList {
         let in_parts = [Column::FirstName, Column::LastName].into_iter().filter_map(cell).collect::<Vec<_>>().join(" ");
         let full_name = cell(Column::FullName).or(Some(&*in_parts).filter(|name| !name.is_empty()));
         let groups = cell(Column::Groups).unwrap_or_default().split([',', ';', ' ']).filter(|group| !group.is_empty());
-        let account = cell(Column::Account).map(|typed| Name::of_account(typed).map_err(|why| wrong("account", typed, why)));
-        let ssh_keys = cell(Column::SshKey).map(input::keys_in).transpose().map_err(|why| format!("the SSH key {why}"))?;
+        let account =
+            cell(Column::Account).map(|typed| Name::of_account(typed).map_err(|why| wrong("account", typed, why)));
+        let ssh_keys =
+            cell(Column::SshKey).map(input::keys_in).transpose().map_err(|why| format!("the SSH key {why}"))?;
         self.users.push(NewUser {
             name: value("user", cell(Column::User).ok_or("it names no user")?)?,
             full_name: full_name.map(|typed| value("full name", typed)).transpose()?,
@@ -171,12 +175,17 @@ mod tests {
     fn every_wrong_row_is_named_and_so_is_a_column_that_is_not_read() {
         let list = ClassList::parse("user,uid,E-mail,key\nAda,,\nbo,7\n,2000\ncy,,,x\ndi,,,,more\nok\n").unwrap();
         let causes = [(2, "\"Ada\""), (3, "from 1000"), (4, "no user"), (5, "SSH key"), (6, "more cells")];
-        assert_eq!((list.problems.len(), list.users.len(), &list.unread_columns[..]), (5, 1, &["E-mail".to_owned()][..]));
+        assert_eq!(
+            (list.problems.len(), list.users.len(), &list.unread_columns[..]),
+            (5, 1, &["E-mail".to_owned()][..])
+        );
         for ((row, problem), (expected_row, cause)) in list.problems.iter().zip(causes) {
             assert!(*row == expected_row && problem.contains(cause), "{row}: {problem}");
         }
         let too_many = format!("user\n{}", "a\n".repeat(MOST_ROWS + 1));
-        for (text, cause) in [("ada,Ada", "headings"), ("user\n", "no user"), ("user,login", "two"), (&too_many, "split")] {
+        for (text, cause) in
+            [("ada,Ada", "headings"), ("user\n", "no user"), ("user,login", "two"), (&too_many, "split")]
+        {
             assert!(ClassList::parse(text).err().unwrap().contains(cause), "{cause}");
         }
     }

@@ -188,7 +188,8 @@ async fn import(people: People, file: &Path, accounting: bool) -> Result<String>
         problems.extend(clashes.into_iter().map(|(index, problem)| (rows[index].number, problem)));
     }
     if !problems.is_empty() {
-        let shown: String = problems.iter().take(PROBLEMS_SHOWN).map(|(row, it)| format!("\n  row {row}: {it}")).collect();
+        let shown: String =
+            problems.iter().take(PROBLEMS_SHOWN).map(|(row, it)| format!("\n  row {row}: {it}")).collect();
         return Err(Error::Refused(format!("nobody was added, because of {}:{shown}", count(problems.len(), "row"))));
     }
     let (mut people, mut shut_out) = (people.reopen().await?, 0);
@@ -217,7 +218,10 @@ async fn modify(people: &mut People, name: &Name, changes: Changes, accounting: 
             warn(format!("{name} was in no further group {group}"));
         }
     }
-    let values = [("loginShell", changes.shell.as_ref().map(Shell::as_str)), ("cn", changes.full_name.as_ref().map(FullName::as_str))];
+    let values = [
+        ("loginShell", changes.shell.as_ref().map(Shell::as_str)),
+        ("cn", changes.full_name.as_ref().map(FullName::as_str)),
+    ];
     for (attribute, value) in values.into_iter().filter_map(|(attribute, value)| Some((attribute, value?))) {
         people.set(name, attribute, value).await?;
     }

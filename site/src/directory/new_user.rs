@@ -88,7 +88,8 @@ impl FromStr for Uid {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let id = text.trim().parse().ok().filter(|id| (1000..=2_000_000_000).contains(id) && !RESERVED_IDS.contains(id));
+        let id =
+            text.trim().parse().ok().filter(|id| (1000..=2_000_000_000).contains(id) && !RESERVED_IDS.contains(id));
         id.map(Self).ok_or("use a number from 1000 to 2000000000, and none from 60000 to 65535")
     }
 }
@@ -130,7 +131,8 @@ impl FromStr for Shell {
         let listed = std::fs::read_to_string("/etc/shells").unwrap_or_default();
         let shells = || listed.lines().map(str::trim).filter(|line| line.starts_with('/'));
         let shell = shells().find(|path| *path == text.trim() || path.rsplit('/').next() == Some(text.trim()));
-        let unknown = || format!("/etc/shells has only {}; `packages` can add another", shells().collect::<Vec<_>>().join(", "));
+        let unknown =
+            || format!("/etc/shells has only {}; `packages` can add another", shells().collect::<Vec<_>>().join(", "));
         shell.map(|path| Self(path.to_owned())).ok_or_else(unknown)
     }
 }

@@ -199,7 +199,12 @@ impl People {
         let txn_id = &String::from_utf8_lossy(&started.val.unwrap_or_default()).into_owned();
         for (dn, pairs) in entries {
             let attributes = by_attribute(pairs.iter().map(|(attribute, value)| (*attribute, value.as_str())));
-            self.ldap.with_timeout(LIMIT).with_controls(TxnSpec { txn_id }).add(dn.as_str(), attributes).await?.success()?;
+            self.ldap
+                .with_timeout(LIMIT)
+                .with_controls(TxnSpec { txn_id })
+                .add(dn.as_str(), attributes)
+                .await?
+                .success()?;
         }
         for (dn, names) in members {
             // A group may still list the name of a user who was deleted by other means.
@@ -282,7 +287,11 @@ impl People {
                 self.advance(|next| if RESERVED_IDS.contains(&next) { RESERVED_IDS.end } else { next + 1 }).await?;
             let is_local = local.iter().any(|file| local_users::entries(file).any(|entry| entry.id == id));
             let holders = format!("(|(&(objectClass=posixAccount)(uidNumber={id}))(gidNumber={id}))");
-            if !is_local && !promised.contains(&id) && !RESERVED_IDS.contains(&id) && self.search(&holders).await?.is_empty() {
+            if !is_local
+                && !promised.contains(&id)
+                && !RESERVED_IDS.contains(&id)
+                && self.search(&holders).await?.is_empty()
+            {
                 return Ok(id);
             }
         }
@@ -336,7 +345,8 @@ impl People {
     }
 
     async fn search(&mut self, filter: &str) -> Result<Vec<SearchEntry>> {
-        let wanted = ["uid", "cn", "uidNumber", "gidNumber", "memberUid", "homeDirectory", "loginShell", "sshPublicKey"];
+        let wanted =
+            ["uid", "cn", "uidNumber", "gidNumber", "memberUid", "homeDirectory", "loginShell", "sshPublicKey"];
         let found = self.ldap.with_timeout(LIMIT).search(self.base.as_str(), Scope::Subtree, filter, wanted).await;
         let (entries, _) = found.and_then(|found| found.success()).map_err(Error::failed("search the directory"))?;
         Ok(entries.into_iter().map(SearchEntry::construct).collect())

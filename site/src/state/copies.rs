@@ -51,7 +51,8 @@ fn copy_for(disk: &Path, upgrade: &Upgrade) -> PathBuf {
 pub async fn copy_whole(from: &Path, scratch: &Path, to: &Path) -> Result<()> {
     system::remove(scratch)?;
     let mut cp = oneburst_program::command("cp");
-    let copied = system::run(&format!("copy {}", from.display()), cp.arg("--archive").arg(from).arg(scratch), LONG).await;
+    let copied =
+        system::run(&format!("copy {}", from.display()), cp.arg("--archive").arg(from).arg(scratch), LONG).await;
     copied.inspect_err(|_| _ = system::remove(scratch))?;
     let synced = std::fs::File::open(scratch).and_then(|folder| Ok(nix::unistd::syncfs(folder)?));
     synced.map_err(Error::on("write", scratch)).and_then(|()| system::rename(scratch, to))

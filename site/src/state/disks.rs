@@ -25,8 +25,10 @@ struct Disk {
     place: &'static str,
 }
 
-const DISKS: [Disk; 2] =
-    [Disk { target: STATE_TARGET, label: "oneburst-state", place: STATE_MOUNT }, Disk { target: HOME_TARGET, label: "oneburst-home", place: HOME }];
+const DISKS: [Disk; 2] = [
+    Disk { target: STATE_TARGET, label: "oneburst-state", place: STATE_MOUNT },
+    Disk { target: HOME_TARGET, label: "oneburst-home", place: HOME },
+];
 
 /// A place where something is mounted already is left alone. Neither disk is written to unless both are fit.
 pub async fn mount() -> Result<()> {
@@ -44,7 +46,12 @@ pub async fn mount() -> Result<()> {
         }
         files::make_dir(disk.place, PUBLIC_DIR)?;
         let mut mount = system::unconfined("mount").await;
-        system::run(&format!("mount {device}"), mount.args(["-t", "ext4", "-o", "nosuid,nodev", &device, disk.place]), SHORT).await?;
+        system::run(
+            &format!("mount {device}"),
+            mount.args(["-t", "ext4", "-o", "nosuid,nodev", &device, disk.place]),
+            SHORT,
+        )
+        .await?;
     }
     Ok(())
 }
@@ -73,17 +80,23 @@ impl Disk {
         let is_zeroed = File::open(&device).and_then(|it| reads_as_zeroes(&it)).map_err(Error::on("read", &device))?;
         let mut blkid = oneburst_program::command("blkid");
         let content = match oneburst_program::run(blkid.args(["--probe", "--output", "export", &device]), SHORT).await {
-            Ok(found) if ["TYPE=ext4", &format!("LABEL={}", self.label)].iter().all(|it| found.lines().any(|line| line == *it)) => {
+            Ok(found)
+                if ["TYPE=ext4", &format!("LABEL={}", self.label)]
+                    .iter()
+                    .all(|it| found.lines().any(|line| line == *it)) =>
+            {
                 return Ok(false);
             }
             Ok(found) => {
                 let is_telling = |line: &&str| ["TYPE=", "PTTYPE=", "LABEL="].iter().any(|key| line.starts_with(key));
                 printable(&found.lines().filter(is_telling).collect::<Vec<_>>().join(" "))
             }
-            Err(oneburst_program::Error::Failed { status, .. }) if status.code() == Some(NOTHING_FOUND) => match is_zeroed {
-                true => return Ok(true),
-                false => "data of no known kind".to_owned(),
-            },
+            Err(oneburst_program::Error::Failed { status, .. }) if status.code() == Some(NOTHING_FOUND) => {
+                match is_zeroed {
+                    true => return Ok(true),
+                    false => "data of no known kind".to_owned(),
+                }
+            }
             Err(error) => return Err(Error::on("probe", &device)(error)),
         };
         Err(Error::Refused(format!(
@@ -114,7 +127,9 @@ mod tests {
 
     #[test]
     fn one_byte_near_either_end_or_at_a_sample_makes_a_disk_not_blank() {
-        for (offset, is_blank) in [(None, true), (Some(15 * MIB), false), (Some(1024 * MIB - 1), false), (Some(512 * MIB), false)] {
+        for (offset, is_blank) in
+            [(None, true), (Some(15 * MIB), false), (Some(1024 * MIB - 1), false), (Some(512 * MIB), false)]
+        {
             let disk = tempfile::tempfile().unwrap();
             disk.set_len(1024 * MIB).unwrap();
             offset.inspect(|offset| disk.write_all_at(&[1], *offset).unwrap());

@@ -30,9 +30,13 @@ struct Identity {
 pub fn save(state: &Path) -> Result<()> {
     let [users, groups] = local_users::read_files()?;
     let is_a_person = |name: &&str| entries(&users).any(|user| user.name == *name && user.is_regular());
-    let of_a_group = |group: local_users::Entry| (group.name.to_owned(), group.rest.split(',').filter(is_a_person).map(String::from).collect::<Vec<_>>());
-    let members = entries(&groups).filter(|group| !group.is_regular()).map(of_a_group).filter(|it| !it.1.is_empty()).collect();
-    let names = std::fs::read_dir(SSH_DIR).into_iter().flatten().flatten().filter_map(|it| it.file_name().into_string().ok());
+    let of_a_group = |group: local_users::Entry| {
+        (group.name.to_owned(), group.rest.split(',').filter(is_a_person).map(String::from).collect::<Vec<_>>())
+    };
+    let members =
+        entries(&groups).filter(|group| !group.is_regular()).map(of_a_group).filter(|it| !it.1.is_empty()).collect();
+    let names =
+        std::fs::read_dir(SSH_DIR).into_iter().flatten().flatten().filter_map(|it| it.file_name().into_string().ok());
     let names = names.filter(|name| name.starts_with("ssh_host_") || name == "ssh_known_hosts");
     let ssh_files = names.map(|name| (name.clone(), system::read(Path::new(SSH_DIR).join(name)))).collect();
     system::save(state.join(FILE), &Identity { version: 1, accounts: Accounts::read()?, members, ssh_files })
@@ -45,10 +49,14 @@ pub async fn restore(state: &Path) -> Result<()> {
         let unusable = || Error::Refused(format!("{} is damaged, or from a later release", path.display()));
         let identity = system::load::<Identity>(&path).filter(|it| it.version == 1).ok_or_else(unusable)?;
         identity.accounts.check().and_then(|()| identity.accounts.install())?;
-        for (group, user) in identity.members.iter().flat_map(|(group, users)| users.iter().map(move |user| (group, user))) {
+        for (group, user) in
+            identity.members.iter().flat_map(|(group, users)| users.iter().map(move |user| (group, user)))
+        {
             let mut gpasswd = system::unconfined("gpasswd").await;
             // The new image may have no such group.
-            if let Err(error) = system::run(&format!("add {user} to {group}"), gpasswd.args(["--add", user, group]), SHORT).await {
+            if let Err(error) =
+                system::run(&format!("add {user} to {group}"), gpasswd.args(["--add", user, group]), SHORT).await
+            {
                 tracing::warn!("{error}");
             }
         }

@@ -16,8 +16,15 @@ use crate::{Error, Result};
 
 /// Each is mounted from the same path under the state's folder. The last holds the NFS server's list of clients, by
 /// which their jobs get their open files back from its successor.
-const KEPT: [&str; 7] =
-    ["/etc/munge", "/etc/oneburst", "/etc/slurm", "/etc/sssd/conf.d", "/var/lib/oneburst", "/var/spool/slurmctld", "/var/lib/nfs/nfsdcld"];
+const KEPT: [&str; 7] = [
+    "/etc/munge",
+    "/etc/oneburst",
+    "/etc/slurm",
+    "/etc/sssd/conf.d",
+    "/var/lib/oneburst",
+    "/var/spool/slurmctld",
+    "/var/lib/nfs/nfsdcld",
+];
 const RELEASE_FILE: &str = "slurm-release";
 
 fn disk() -> &'static Path {
@@ -95,7 +102,9 @@ mod tests {
     fn the_release_goes_only_ahead_by_three_at_most_and_only_with_a_copy() {
         let step = |to: (u32, u32), has_a_copy| check_step(Version::new(24, 11), Version::new(to.0, to.1), has_a_copy);
         assert!(step((24, 11), false).is_ok() && step((26, 5), true).is_ok());
-        for (to, has_a_copy, cause) in [((26, 5), false, "upgrade"), ((26, 11), true, "in between"), ((24, 5), true, "back")] {
+        for (to, has_a_copy, cause) in
+            [((26, 5), false, "upgrade"), ((26, 11), true, "in between"), ((24, 5), true, "back")]
+        {
             assert!(step(to, has_a_copy).unwrap_err().to_string().contains(cause), "{to:?}");
         }
     }

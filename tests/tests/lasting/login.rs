@@ -6,12 +6,14 @@ use crate::{DIRECT, Site, WORKERS};
 
 /// What `script` prints for ada on that host.
 fn as_ada(lab: &Lab, address: &str, script: &str) -> String {
-    let ssh = "ssh -F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR";
+    let ssh =
+        "ssh -F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=ERROR";
     lab.root(&format!("{ssh} -i /root/key ada@{address} '{script}' 2>&1 || true"))
 }
 
 fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
-    let site = Site::new(&format!("inputs.ONEAPP_LDAP_ENABLE = 'yes'\n{clouds}{WORKERS}[login]\ncount = 2\ncpus = 1\n"));
+    let site =
+        Site::new(&format!("inputs.ONEAPP_LDAP_ENABLE = 'yes'\n{clouds}{WORKERS}[login]\ncount = 2\ncpus = 1\n"));
     let lab = &site.lab;
     let said = site.deploy();
     let (nodes, controller) = (site.vms("login"), site.controller().ip.unwrap());
@@ -25,7 +27,8 @@ fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
     assert!(as_ada(lab, &addresses[1], "cat /run/motd.d/oneburst; sinfo -h -o %P").ends_with("all*\nworker"));
     assert!(as_ada(lab, &controller, "id").contains("Permission denied"));
 
-    let key_at = |address: &str| lab.root(&format!("ssh-keyscan {address} 2>/dev/null | grep -v '#' | cut -d' ' -f2- || true"));
+    let key_at =
+        |address: &str| lab.root(&format!("ssh-keyscan {address} 2>/dev/null | grep -v '#' | cut -d' ' -f2- || true"));
     let key = key_at(&addresses[0]);
     assert!(key.starts_with("ssh-ed25519") && key == key_at(&addresses[1]) && key != key_at(&controller));
     let seed = lab.on(nodes[0].id, ". $ONEBURST_CONTEXT_DIR/context.sh; echo $LOGIN_HOST_KEY");
@@ -33,7 +36,9 @@ fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
     assert!(seed.len() == 64 && !lab.on(worker, "cat $ONEBURST_CONTEXT_DIR/* /run/oneburst/*.json").contains(&seed));
 
     lab.act("kill", nodes[0].id);
-    let new = wait_for("another login node", || site.vms("login").into_iter().find(|vm| vm.id > nodes[1].id && vm.ip.is_some()));
+    let new = wait_for("another login node", || {
+        site.vms("login").into_iter().find(|vm| vm.id > nodes[1].id && vm.ip.is_some())
+    });
     assert!(clouds.is_empty() || new.ip == nodes[0].ip);
     wait_until("it to have the key", || key_at(new.ip.as_deref().unwrap()) == key);
     wait_for_words("worker", || as_ada(lab, new.ip.as_deref().unwrap(), "srun hostname"));

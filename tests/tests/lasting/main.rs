@@ -26,7 +26,10 @@ impl Site {
     fn new(cluster_file: &str) -> Self {
         let site = Self { lab: Lab::unstarted(), file: NamedTempFile::new().unwrap() };
         site.write(cluster_file);
-        site.lab.run(&["up", if cluster_file.contains("[clouds.") { site.file.path().to_str().unwrap() } else { "--empty" }]);
+        site.lab.run(&[
+            "up",
+            if cluster_file.contains("[clouds.") { site.file.path().to_str().unwrap() } else { "--empty" },
+        ]);
         site
     }
 
@@ -56,7 +59,8 @@ impl Site {
     #[track_caller]
     fn deploy(&self) -> String {
         let key = NamedTempFile::new().unwrap();
-        std::fs::write(&key, "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA test").unwrap();
+        std::fs::write(&key, "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA test")
+            .unwrap();
         self.run(&format!("deploy --yes --timeout=100s --ssh-key {}", key.path().display()))
     }
 

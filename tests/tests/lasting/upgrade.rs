@@ -51,14 +51,17 @@ fn a_trial_takes_no_job_and_when_it_fails_the_state_is_as_before() {
     let mut upgrade = site.begin("upgrade --image oneburst-next", "");
     BufReader::new(upgrade.stderr.take().unwrap()).lines().find(|line| line.as_ref().unwrap().contains("Started the"));
     upgrade.kill().and_then(|()| upgrade.wait()).unwrap();
-    let new = wait_for("the new controller", || site.vms("controller").pop().filter(|vm| vm.id != old.id && vm.state == "RUNNING"));
+    let new = wait_for("the new controller", || {
+        site.vms("controller").pop().filter(|vm| vm.id != old.id && vm.state == "RUNNING")
+    });
     wait_for_words("an upgrade is under way", || lab.on(new.id, "oneburst status 2>&1 || true"));
     lab.root("! timeout 3 sbatch --wrap true; touch /etc/oneburst/converted");
 
     lab.fault("boot-hang on --pool controller");
     lab.act("kill", new.id);
     let failing = site.begin("upgrade --image oneburst-next --timeout=12s", "");
-    let hung = wait_for("another try", || site.vms("controller").pop().filter(|vm| vm.id != new.id && vm.state == "RUNNING"));
+    let hung =
+        wait_for("another try", || site.vms("controller").pop().filter(|vm| vm.id != new.id && vm.state == "RUNNING"));
     lab.fault("boot-hang off");
     lab.act("kill", hung.id);
     let said = outcome(failing).unwrap_err();

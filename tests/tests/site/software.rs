@@ -35,14 +35,20 @@ fn each_vm_installs_its_software_once_before_it_takes_a_job() {
     let worker = lab.workers()[0].id;
     lab.act("reboot", worker);
     lab.reboot_controller("reboot");
-    assert_eq!(lab.user("srun -N2 cat /etc/setup-ran 2>/dev/null; cat /etc/setup-ran"), "greetings\ngreetings\ngreetings");
+    assert_eq!(
+        lab.user("srun -N2 cat /etc/setup-ran 2>/dev/null; cat /etc/setup-ran"),
+        "greetings\ngreetings\ngreetings"
+    );
     assert!(lab.on(worker, "oneburst-worker doctor || true").contains("its setup has run"));
 }
 
 #[test]
 fn software_that_fails_keeps_the_node_out_and_shows_its_last_words_until_it_is_mended() {
     let layer = repository();
-    let lab = Lab::up_with("pools.worker = { max = 1, idle_timeout = '2s', boot_timeout = '40s' }", &["--layer", layer.path().to_str().unwrap()]);
+    let lab = Lab::up_with(
+        "pools.worker = { max = 1, idle_timeout = '2s', boot_timeout = '40s' }",
+        &["--layer", layer.path().to_str().unwrap()],
+    );
     lab.wait_for_no_workers();
     let apply = |keys: &str, script: &str| {
         lab.put("setup.sh", script);
@@ -76,7 +82,11 @@ fn seff_says_what_a_job_has_used() {
     job.completes(1);
     wait_until("the record", || lab.user(&format!("seff {} 2>&1 || true", job.id)).contains("COMPLETED"));
     let said = lab.user(&format!("seff {}", job.id));
-    let figure = |label| said.split_once(label).unwrap().1.split(' ').next().unwrap().replace(':', "").parse::<f64>().unwrap();
-    assert!(said.contains("Cores: 2") && said.contains("of 1024 MiB") && said.contains("CPU Utilized: 00:00:0"), "{said}");
+    let figure =
+        |label| said.split_once(label).unwrap().1.split(' ').next().unwrap().replace(':', "").parse::<f64>().unwrap();
+    assert!(
+        said.contains("Cores: 2") && said.contains("of 1024 MiB") && said.contains("CPU Utilized: 00:00:0"),
+        "{said}"
+    );
     assert!((45.0..200.0).contains(&figure("Memory Utilized: ")) && !said.contains("CPU Utilized: 00:00:00"), "{said}");
 }

@@ -143,7 +143,8 @@ fn a_class_is_imported_whole_or_not_at_all_and_its_users_can_be_changed_and_lock
          bo;;class;10001;;;\"plum;Kettle-93\"\r\n;;;;;;\r\n"
     );
     let said = feed(&lab, "oneburst user import -", &format!("{rows}tutor\r\ncy;;;3000\r\nada\r\n")).unwrap_err();
-    for words in ["row 5: there already is a user", "row 6: the id 3000 belongs to tutor", "row 7: ada is there twice"] {
+    for words in ["row 5: there already is a user", "row 6: the id 3000 belongs to tutor", "row 7: ada is there twice"]
+    {
         assert!(said.contains(words), "{said}");
     }
     assert_eq!((users(&lab).len(), lab.root("! getent group gpu; ls /home | xargs").as_str()), (1, "researcher tutor"));
@@ -152,7 +153,10 @@ fn a_class_is_imported_whole_or_not_at_all_and_its_users_can_be_changed_and_lock
     assert!(feed(&lab, "oneburst user import -", &(rows + &many)).unwrap().starts_with("Added 152 users."));
     let accounts = |user: &str| lab.root(&format!("sacctmgr -nP list association user={user} format=account"));
     assert_eq!(["tutor", "ada", "s149"].map(accounts), ["staff", "physics", "users"]);
-    assert_eq!(by_key(&lab, "ada", "srun id -Gn; getent passwd ada | cut -d: -f5").unwrap(), "ada class gpu\nÅda Example");
+    assert_eq!(
+        by_key(&lab, "ada", "srun id -Gn; getent passwd ada | cut -d: -f5").unwrap(),
+        "ada class gpu\nÅda Example"
+    );
     assert_eq!(by_password(&lab, "bo", "plum;Kettle-93").unwrap(), "bo");
     let greeting = feed(&lab, "ssh -F none -o BatchMode=yes -i /root/key ada@localhost", "").unwrap();
     assert!(["all (default)", "1 node", "2 CPUs", "oneburst why"].iter().all(|it| greeting.contains(it)), "{greeting}");

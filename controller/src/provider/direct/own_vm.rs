@@ -73,7 +73,8 @@ pub async fn refuse_to_start(context: &Context, why: &str) {
     let tell = async {
         let Settings { deployment, given_tokens, .. } = Settings::new(&Default::default(), context).ok()?;
         let client = deployment.clouds.get(&deployment.home)?.log_in(given_tokens.get(&deployment.home)?).ok()?;
-        let own = client.own_vms().await.ok()?.into_iter().find(|vm| vm.name == names::controller(deployment.cluster))?;
+        let own =
+            client.own_vms().await.ok()?.into_iter().find(|vm| vm.name == names::controller(deployment.cluster))?;
         let answer = Json::from(encode(&Answer::Refused(why.to_owned())));
         client.merge_attributes(own.id, render([(ANSWER, &answer)])).await.ok()
     };

@@ -96,7 +96,8 @@ impl State {
             (channel::CLOUD, cloud.name.to_string()),
         ];
         let is_login = self.settings.borrow().config.is_login(pool.as_str());
-        variables.extend(self.settings.borrow().host_key.clone().filter(|_| is_login).map(|seed| (HOST_KEY_VARIABLE, seed)));
+        variables
+            .extend(self.settings.borrow().host_key.clone().filter(|_| is_login).map(|seed| (HOST_KEY_VARIABLE, seed)));
         let port = self.settings.borrow().config.attach.as_ref().map(|attach| attach.port);
         variables
             .extend(port.filter(|port| *port != channel::PORT).map(|port| (channel::OTHER_PORT, port.to_string())));

@@ -30,7 +30,9 @@ async fn controllers(home: &Site, cluster: ServiceId) -> Result<Vec<Vm>, CloudEr
 }
 
 pub async fn find(home: &Site, cluster: ServiceId) -> Result<Option<VmRecord>, Error> {
-    let Some(vm) = controllers(home, cluster).await.map_err(|error| home.blame(error))?.into_iter().next() else { return Ok(None) };
+    let Some(vm) = controllers(home, cluster).await.map_err(|error| home.blame(error))?.into_iter().next() else {
+        return Ok(None);
+    };
     home.client.vm_record(vm.id).await.map(Some).map_err(|error| home.blame(error))
 }
 
@@ -59,17 +61,27 @@ pub async fn announce(home: &Site, register: &Register, new: &Deployment) -> Res
 }
 
 /// Reserves addresses for the login nodes, and if it is `new` and has `[state]`, for the controller.
-pub async fn reserve_addresses(home: &Site, config: &Config, deployment: &mut Deployment, is_new: bool, console: &mut Console<'_>) -> Result<(), CloudError> {
-    let controller = config.state.as_ref().filter(|_| is_new).map(|_| (CONTROLLER_ROLE, 1, controller_choices(config, deployment)));
+pub async fn reserve_addresses(
+    home: &Site,
+    config: &Config,
+    deployment: &mut Deployment,
+    is_new: bool,
+    console: &mut Console<'_>,
+) -> Result<(), CloudError> {
+    let controller =
+        config.state.as_ref().filter(|_| is_new).map(|_| (CONTROLLER_ROLE, 1, controller_choices(config, deployment)));
     let login = config.pools.iter().filter(|(_, pool)| pool.is_login);
-    let login = login.map(|(name, pool)| (name.as_str(), pool.min, VmChoices::of_pool(config, deployment, name, &home.name)));
+    let login =
+        login.map(|(name, pool)| (name.as_str(), pool.min, VmChoices::of_pool(config, deployment, name, &home.name)));
     for (role, addresses, choices) in controller.into_iter().chain(login).collect::<Vec<_>>() {
         let (catalogue, mut reserved) = (Catalogue::read(&home.client, home.user.id).await?, BTreeMap::new());
         for typed in choices.login_network.as_deref().map(Some).into_iter().chain([choices.network.as_deref()]) {
             let network = catalogue.network(typed)?.id;
             match home.holdings(&config.name).reserve(role, network, addresses).await {
                 Err(CloudError::Refused { reason, .. }) => {
-                    console.say(format!("warning: the address of a new {role} VM will differ from its forerunner's: {reason}"));
+                    console.say(format!(
+                        "warning: the address of a new {role} VM will differ from its forerunner's: {reason}"
+                    ));
                 }
                 reservation => drop(reserved.insert(network, reservation?)),
             }
@@ -79,7 +91,13 @@ pub async fn reserve_addresses(home: &Site, config: &Config, deployment: &mut De
     Ok(())
 }
 
-pub async fn make(sites: &[Site], register: &Register, plan: &mut Plan, limit: Duration, console: &mut Console<'_>) -> Result<(), Error> {
+pub async fn make(
+    sites: &[Site],
+    register: &Register,
+    plan: &mut Plan,
+    limit: Duration,
+    console: &mut Console<'_>,
+) -> Result<(), Error> {
     let (home, cluster, config) = (&sites[0], plan.deployment.cluster, &plan.file.config);
     let (holdings, blame) = (home.holdings(&config.name), |error| home.blame(error));
     reserve_addresses(home, config, &mut plan.deployment, true, console).await.map_err(blame)?;
@@ -127,7 +145,8 @@ pub async fn end(home: &Site, cluster: ServiceId, limit: Duration, console: &mut
             }
         }
         progress.show(lines, console);
-        let late = |waited| Error::State(format!("the controller has not ended after {waited}{}", listed(progress.last())));
+        let late =
+            |waited| Error::State(format!("the controller has not ended after {waited}{}", listed(progress.last())));
         progress.pause().await.map_err(late)?;
     }
     Ok(())

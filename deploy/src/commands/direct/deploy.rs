@@ -25,7 +25,9 @@ pub async fn deploy(file: &ClusterFile, options: &Deploy, console: &mut Console<
     let home = &sites[0];
     let blame = |error| home.blame(error);
     let mut existing = controller::find(home, plan.deployment.cluster).await?;
-    if let Some((controller, register)) = existing.as_ref().zip(register.as_ref()).filter(|_| file.config.state.is_some()) {
+    if let Some((controller, register)) =
+        existing.as_ref().zip(register.as_ref()).filter(|_| file.config.state.is_some())
+    {
         match controller.vm.state {
             VmState::Lost => return Err(Error::ControllerLost(controller.vm.id)),
             VmState::ShuttingDown if !options.dry_run => {
@@ -78,7 +80,8 @@ pub async fn deploy(file: &ClusterFile, options: &Deploy, console: &mut Console<
         let record = home.client.vm_record(controller.id).await.map_err(blame)?;
         home.holdings(name).grow_disks(state, &record, console).await?;
     }
-    let login_nodes = login_nodes(home, cluster, file.config.login.as_ref().filter(|_| !differs)).await.map_err(blame)?;
+    let login_nodes =
+        login_nodes(home, cluster, file.config.login.as_ref().filter(|_| !differs)).await.map_err(blame)?;
     let deployed = Deployed::new(name, cluster, "RUNNING", differs).with(&controller, existing.is_none());
     deployed.with_login_nodes(&login_nodes).print(options.json, console)
 }
@@ -124,7 +127,8 @@ async fn update(
     } else if !matches!(controller.vm.state, VmState::Pending | VmState::Booting | VmState::Running | VmState::Other) {
         return Err(Error::ControllerStopped(describe(&controller.vm)));
     } else if is_changing {
-        let reserved = controller::reserve_addresses(home, &plan.file.config, &mut plan.deployment, false, console).await;
+        let reserved =
+            controller::reserve_addresses(home, &plan.file.config, &mut plan.deployment, false, console).await;
         reserved.map_err(|error| home.blame(error))?;
         // Whatever image the pools are to get, this VM keeps its own.
         plan.deployment.controller.iter_mut().for_each(|vm| vm.image = controller.image());
@@ -158,4 +162,3 @@ async fn update(
     }
     Ok(differs)
 }
-

@@ -25,7 +25,8 @@ pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'
     if let Some(register) = &register {
         check_none_is_missed(register, &sites, &options.skip_cloud)?;
         for site in &sites {
-            *vms.get_or_insert(0) += site.vms(register.deployment.cluster).await.map_err(|error| site.blame(error))?.len();
+            *vms.get_or_insert(0) +=
+                site.vms(register.deployment.cluster).await.map_err(|error| site.blame(error))?.len();
         }
     }
     let vms = vms.map(|vms| format!(", with its {}", count(vms, "VM")));
@@ -33,7 +34,8 @@ pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'
     let mut ended = BTreeMap::new();
     if let Some(register) = &register {
         let grace = if keeps_disks { SHUTDOWN_GRACE } else { GRACE };
-        ended = end(&sites, register.deployment.cluster, (!options.hard).then_some(grace), options.timeout, console).await?;
+        ended = end(&sites, register.deployment.cluster, (!options.hard).then_some(grace), options.timeout, console)
+            .await?;
     }
     let kept = holdings.release(keeps_disks, console).await?;
     if let Some(register) = &register {
@@ -51,9 +53,8 @@ pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'
     }
     let vms: Vec<_> = ended.values().flatten().collect();
     match register.map(|register| register.deployment.cluster) {
-        id if options.json => {
-            console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": vms, "clouds": ended, "kept": kept })))
-        }
+        id if options.json => console
+            .print(format!("{:#}", json!({ "name": name, "service": id, "vms": vms, "clouds": ended, "kept": kept }))),
         Some(_) => console.print(format!("Cluster {name} is destroyed.")),
         None => console.print(format!("You have no cluster called {name}.")),
     }

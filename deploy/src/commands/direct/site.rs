@@ -79,7 +79,11 @@ pub async fn open_all(
 }
 
 /// The same for a `command` that needs a cluster with `[state]` that has been deployed.
-pub async fn open_lasting(command: &'static str, path: &Path, access: &Access) -> Result<(ClusterFile, Vec<Site>, Register), Error> {
+pub async fn open_lasting(
+    command: &'static str,
+    path: &Path,
+    access: &Access,
+) -> Result<(ClusterFile, Vec<Site>, Register), Error> {
     let file = load_cluster_file(path)?;
     if file.config.clouds.is_empty() || file.config.state.is_none() {
         return Err(Error::NeedsState(command));

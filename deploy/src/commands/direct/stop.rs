@@ -20,7 +20,8 @@ const TEARDOWN_LIMIT: Duration = Duration::from_secs(600);
 
 pub async fn start(options: &Start, console: &mut Console<'_>) -> Result<(), Error> {
     let (file, ..) = site::open_lasting("start", &options.file, &options.access).await?;
-    deploy::deploy(&file, &Deploy::as_before(&options.file, &options.access, options.timeout, options.json), console).await
+    deploy::deploy(&file, &Deploy::as_before(&options.file, &options.access, options.timeout, options.json), console)
+        .await
 }
 
 pub async fn stop(options: &Stop, console: &mut Console<'_>) -> Result<(), Error> {
@@ -28,13 +29,18 @@ pub async fn stop(options: &Stop, console: &mut Console<'_>) -> Result<(), Error
     let (home, cluster) = (&sites[0], register.deployment.cluster);
     destroy::check_none_is_missed(&register, &sites, &[])?;
     match controller::find(home, cluster).await? {
-        Some(controller) if controller.vm.state == VmState::Lost => return Err(Error::ControllerLost(controller.vm.id)),
+        Some(controller) if controller.vm.state == VmState::Lost => {
+            return Err(Error::ControllerLost(controller.vm.id));
+        }
         Some(controller) if controller::is_on_trial(&controller, &register) => return Err(Error::UpgradeUnfinished),
         // An earlier `stop` has got as far as this.
         Some(controller) if has_let_workers_go(&controller) => {}
         Some(controller) => let_jobs_end(home, controller.vm.id, options.timeout, console).await?,
         None => {
-            let is_a_worker = |name: &str| oneburst_direct::names::parse_worker(cluster, name).is_some_and(|it| !file.config.is_login(it.0.as_str()));
+            let is_a_worker = |name: &str| {
+                oneburst_direct::names::parse_worker(cluster, name)
+                    .is_some_and(|it| !file.config.is_login(it.0.as_str()))
+            };
             for site in &sites {
                 if site.vms(cluster).await.map_err(|error| site.blame(error))?.iter().any(|vm| is_a_worker(&vm.name)) {
                     let problem = "the controller is gone, and its workers may have jobs: run `oneburst start` first";
@@ -63,7 +69,11 @@ async fn let_jobs_end(home: &Site, id: VmId, limit: Duration, console: &mut Cons
             }
             Ok(controller) => match (controller.vm.state, answer_of(&controller)) {
                 (VmState::Running | VmState::Other, Some(Answer::Stopping { running_jobs, workers, .. })) => {
-                    format!("no job starts any more; waiting for {} on {}", count(running_jobs, "job"), count(workers, "worker"))
+                    format!(
+                        "no job starts any more; waiting for {} on {}",
+                        count(running_jobs, "job"),
+                        count(workers, "worker")
+                    )
                 }
                 (VmState::Running | VmState::Other | VmState::Booting, _) => "waiting for the controller".to_owned(),
                 _ => return Err(Error::ControllerStopped(describe(&controller.vm))),

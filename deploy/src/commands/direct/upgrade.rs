@@ -60,10 +60,17 @@ pub async fn upgrade(options: &Upgrade, console: &mut Console<'_>) -> Result<(),
     }
     let controller = until_ready(home, cluster, &as_before, console).await?;
     tidy(&sites, &register).await.map_err(blame)?;
-    let clouds = file.config.clouds.iter().filter(|(_, cloud)| cloud.image.is_some()).map(|(name, _)| format!("cloud {name}"));
-    let pools = file.config.pools.iter().filter(|(_, it)| it.image.is_some() || it.template.is_some() || !it.in_cloud.is_empty());
+    let clouds =
+        file.config.clouds.iter().filter(|(_, cloud)| cloud.image.is_some()).map(|(name, _)| format!("cloud {name}"));
+    let pools = file
+        .config
+        .pools
+        .iter()
+        .filter(|(_, it)| it.image.is_some() || it.template.is_some() || !it.in_cloud.is_empty());
     for place in clouds.chain(pools.map(|(name, _)| format!("pool {name}"))) {
-        console.say(format!("The file chooses the image of {place} itself. Change that there, and run `oneburst deploy`."));
+        console.say(format!(
+            "The file chooses the image of {place} itself. Change that there, and run `oneburst deploy`."
+        ));
     }
     Deployed::new(&file.config.name, cluster, "RUNNING", false).with(&controller, false).print(options.json, console)
 }
@@ -73,8 +80,16 @@ fn check(controller: &VmRecord, new: &Plan, register: &Register) -> Result<(), E
     if controller.vm.state == VmState::Lost {
         Err(Error::ControllerLost(controller.vm.id))
     } else if !changes.is_empty() {
-        Err(Error::State(format!("run `oneburst deploy` first, since the file differs from the cluster{}", listed(changes))))
-    } else if given_to(controller, register).0.reservations.get(CONTROLLER_ROLE).is_none_or(|reserved| reserved.is_empty()) {
+        Err(Error::State(format!(
+            "run `oneburst deploy` first, since the file differs from the cluster{}",
+            listed(changes)
+        )))
+    } else if given_to(controller, register)
+        .0
+        .reservations
+        .get(CONTROLLER_ROLE)
+        .is_none_or(|reserved| reserved.is_empty())
+    {
         let problem = "the controller has no reserved address, and running jobs would lose /home with its old one; run \
                        `oneburst stop`, and then this again";
         Err(Error::State(problem.to_owned()))
@@ -84,7 +99,12 @@ fn check(controller: &VmRecord, new: &Plan, register: &Register) -> Result<(), E
 }
 
 /// The controller once it has passed, or else why it has not.
-async fn await_trial(home: &Site, cluster: ServiceId, options: &Upgrade, console: &mut Console<'_>) -> Result<VmRecord, String> {
+async fn await_trial(
+    home: &Site,
+    cluster: ServiceId,
+    options: &Upgrade,
+    console: &mut Console<'_>,
+) -> Result<VmRecord, String> {
     let mut progress = Progress::new(options.timeout);
     loop {
         let lines = match controller::find(home, cluster).await {
@@ -107,18 +127,32 @@ async fn await_trial(home: &Site, cluster: ServiceId, options: &Upgrade, console
 }
 
 /// The register comes first: from then on, any controller that is made keeps the new state.
-async fn commit(home: &Site, register: &Register, controller: &VmRecord, options: &Upgrade, console: &mut Console<'_>) -> Result<(), Error> {
+async fn commit(
+    home: &Site,
+    register: &Register,
+    controller: &VmRecord,
+    options: &Upgrade,
+    console: &mut Console<'_>,
+) -> Result<(), Error> {
     let (mut deployment, _) = given_to(controller, register);
     deployment.upgrade.iter_mut().for_each(|upgrade| upgrade.is_committed = true);
     register.set_deployment(&home.client, &deployment).await.map_err(|error| home.blame(error))?;
-    let (variables, mut progress) = (json!({ Deployment::VARIABLE: encode(&deployment) }), Progress::new(options.timeout));
+    let (variables, mut progress) =
+        (json!({ Deployment::VARIABLE: encode(&deployment) }), Progress::new(options.timeout));
     set_context(&home.client, controller.vm.id, &variables, &mut progress, console).await?;
     console.say("The upgrade is committed. Slurm starts, and the pools are refreshed as their jobs end.");
     Ok(())
 }
 
 /// It always returns an error.
-async fn roll_back(sites: &[Site], register: &Register, old: &mut Plan, why: String, options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
+async fn roll_back(
+    sites: &[Site],
+    register: &Register,
+    old: &mut Plan,
+    why: String,
+    options: &Deploy,
+    console: &mut Console<'_>,
+) -> Result<(), Error> {
     let (home, cluster) = (&sites[0], old.deployment.cluster);
     console.say(format!("The new image has failed, so the old one is brought back: {why}"));
     controller::end(home, cluster, options.timeout, console).await?;
