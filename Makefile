@@ -39,7 +39,8 @@ help:
 	@echo 'make bench   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
-	@echo 'make deb, rpm, packages, image, test-vm, test-install, test-packages, bench-vm   see docs/administrators/image.md'
+	@echo 'make deb, rpm, packages, image, test-vm, test-state-vm, test-install, test-packages, bench-vm'
+	@echo '     see docs/administrators/image.md'
 
 setup:
 	$(SUDO) scripts/setup

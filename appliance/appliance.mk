@@ -18,7 +18,7 @@ PACKED := $(or $(PROGRAMS),target/release)
 PORTABLE := target/portable
 VM_TEST := cargo test --locked -p oneburst-vm-tests
 
-.PHONY: deb portable rpm packages image test-vm test-opennebula-vm test-install test-packages bench-vm
+.PHONY: deb portable rpm packages image test-vm test-state-vm test-opennebula-vm test-install test-packages bench-vm
 
 deb:
 	$(if $(PROGRAMS),,cargo build --locked --release -p oneburst -p oneburst-worker -p oneburst-lab)
@@ -43,6 +43,10 @@ image: deb
 test-vm: image
 	appliance/package/build --revision 2 $(PACKED) $(NEWER_DEB)
 	$(VM_TEST) --test scenarios -- $(SCENARIO)
+
+test-state-vm: deb
+	tests/vm/build-lasting-images $(DEB) $(dir $(IMAGE)) $(if $(MIRROR),--mirror '$(MIRROR)') $(if $(SNAPSHOT),--snapshot)
+	$(VM_TEST) --test lasting -- --test-threads=1 $(SCENARIO)
 
 test-opennebula-vm: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 test-opennebula-vm: image

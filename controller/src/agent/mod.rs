@@ -93,7 +93,7 @@ async fn start_with_oneflow(source: &ContextSource) -> anyhow::Result<Agent<OneF
     let ThisVm { context, gate } = source.open()?;
     let provider = OneFlow::new(gate);
     if let Err(error) = lasting::take_up_state(&context).await {
-        provider.publish_failure_to_start(&error.to_string()).await;
+        provider.refuse_to_start(&error.to_string()).await;
         return Err(error);
     }
     let (state_files, record) = open_files().await?;

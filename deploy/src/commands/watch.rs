@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_model::encoding::decode;
+use oneburst_model::lasting::{ANSWER, Answer};
+use oneburst_model::printable;
 use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
-use oneburst_opennebula::{Cloud, Error as CloudError, Service, Vm, listed};
+use oneburst_opennebula::{Cloud, Error as CloudError, Service, Vm, VmRecord, listed};
 use tokio::time::{Instant, sleep};
 
 use crate::{Console, Error};
@@ -98,7 +101,9 @@ async fn look(cloud: &Cloud, id: ServiceId, ready: &mut Vec<VmId>) -> Result<Obs
         let mut awaited = Vec::new();
         for &member in &role.vms {
             if !ready.contains(&member) {
-                match cloud.vm(member).await? {
+                let record = cloud.vm_record(member).await?;
+                Some(&record).filter(|_| role.name == CONTROLLER_ROLE).map_or(Ok(()), check_is_willing)?;
+                match record.vm {
                     vm if vm.ready => ready.push(member),
                     vm => awaited.push(vm),
                 }
@@ -159,5 +164,17 @@ pub fn describe(vm: &Vm) -> String {
             format!("VM {id}, {name}: running at {address}, not READY yet")
         }
         (None, _) => format!("VM {id}, {name}: {state}"),
+    }
+}
+
+pub fn answer_of(controller: &VmRecord) -> Option<Answer> {
+    decode(controller.attribute(ANSWER)?)
+}
+
+/// Fails if the controller says that it will not start.
+pub fn check_is_willing(controller: &VmRecord) -> Result<(), Error> {
+    match answer_of(controller) {
+        Some(Answer::Refused(why)) => Err(Error::State(format!("the controller does not start: {}", printable(&why)))),
+        _ => Ok(()),
     }
 }

@@ -22,7 +22,8 @@ fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
     lab.root("ssh-keygen -q -t ed25519 -N '' -f /root/key; printf 'user,key\\nada,%s' \"$(cat /root/key.pub)\" | oneburst user import -");
 
     wait_for_words("worker", || as_ada(lab, &addresses[0], "srun hostname"));
-    assert!(as_ada(lab, &addresses[0], "oneburst why $(sbatch --hold --parsable --wrap true)").starts_with("Held"));
+    let why = as_ada(lab, &addresses[0], "oneburst why $(sbatch --hold --parsable --wrap true)");
+    assert!(why.starts_with("Held"), "{why}");
     wait_for_words("Login nodes: 2 of 2 running", || as_ada(lab, &addresses[1], "oneburst status"));
     assert!(as_ada(lab, &addresses[1], "cat /run/motd.d/oneburst; sinfo -h -o %P").ends_with("all*\nworker"));
     assert!(as_ada(lab, &controller, "id").contains("Permission denied"));

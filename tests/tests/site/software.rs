@@ -1,5 +1,7 @@
 //! `packages`, `setup`, and the image's `seff`. apt installs from a folder that the VMs are given.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,16 +11,11 @@ use tempfile::TempDir;
 use crate::{ACCOUNTING, workers};
 
 /// A layer whose only apt source has the package `greeter`.
-pub fn repository() -> TempDir {
+fn repository() -> TempDir {
     let layer = tempfile::tempdir().unwrap();
-    let script = r#"chmod 755 .; mkdir -p etc/apt srv/apt deb/DEBIAN deb/usr/bin
-        printf '#!/bin/sh\necho greetings\n' >deb/usr/bin/greet; chmod 755 deb/usr/bin/greet
-        printf 'Package: greeter\nVersion: 1\nArchitecture: all\nMaintainer: oneburst\nDescription: greets\n' >deb/DEBIAN/control
-        dpkg-deb --build deb srv/apt/greeter.deb >/dev/null
-        (cat deb/DEBIAN/control; cd srv/apt; echo Filename: ./greeter.deb; stat -c 'Size: %s' greeter.deb
-            echo "SHA256: $(sha256sum <greeter.deb | cut -c-64)") >srv/apt/Packages
-        echo 'deb [trusted=yes] file:/srv/apt ./' >etc/apt/sources.list; rm -r deb"#;
-    assert!(Command::new("sh").args(["-ec", script]).current_dir(&layer).status().unwrap().success());
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("vm/local-apt-source");
+    assert!(Command::new(script).arg(layer.path()).status().unwrap().success());
+    std::fs::set_permissions(&layer, Permissions::from_mode(0o755)).unwrap();
     layer
 }
 

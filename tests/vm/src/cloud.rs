@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use oneburst_cluster::ClusterFile;
 use oneburst_onegate::emulator::{
-    Account, Emulator, FrontEnd, HostCommand, HostEvent, Inventory, RoleSpec, ServiceSpec, Settings, Size, VmInfo,
+    Account, Emulator, FrontEnd, HostCommand, HostEvent, Image, Inventory, RoleSpec, ServiceSpec, Settings, Size, VmInfo,
     VmSpec,
 };
 use oneburst_onegate::{ServiceId, VmId};
 use tempfile::TempDir;
 use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
 
-use crate::qemu::{Guest, IMAGE};
+use crate::qemu::{Guest, image_file};
 use crate::{Login, PATIENCE, built, checkout, network, program, wait_for};
 
 /// A service input, and so in every VM's context, that no job may get to see.
@@ -25,6 +25,7 @@ pub const PASSWORD: &str = "a-password-in-the-context";
 pub const ONED_CREDENTIALS: [&str; 2] = ["oneadmin", "its-password"];
 const GATE_PORT: u16 = 5030;
 const ONED_PORT: u16 = 2633;
+const FLOW_PORT: u16 = 2474;
 /// The usual limits are for real CPUs.
 const CLUSTER_FILE: &str =
     "pools.worker.boot_timeout = '30m'\nslurm.MessageTimeout = 60\nslurm.BatchStartTimeout = 120";
@@ -53,6 +54,15 @@ pub struct Cloud {
 impl Cloud {
     /// Starts to deploy, and moves the calling thread onto the guests' network.
     pub fn deploy(name: &str, workers: u32) -> Self {
+        Self::start(name, &["oneburst"], Some(workers))
+    }
+
+    /// A cloud with no service, that has these images of `target/image`.
+    pub fn empty(name: &str, images: &[&str]) -> Self {
+        Self::start(name, images, None)
+    }
+
+    fn start(name: &str, images: &[&str], workers: Option<u32>) -> Self {
         network::enter();
         let _dnsmasq = network::serve_dhcp_and_dns();
         let logs = checkout().join("target/tmp/vm").join(name);
@@ -60,12 +70,18 @@ impl Cloud {
         std::fs::create_dir_all(&logs).expect("a folder for logs");
         let scratch = tempfile::tempdir_in(&logs).expect("a folder for disks");
         // Otherwise a `make image` meanwhile would change the disks under the guests.
-        let image = built("image/oneburst.qcow2", "image");
-        std::fs::hard_link(image, scratch.path().join(IMAGE)).expect("a link within target");
+        let [user, password] = ONED_CREDENTIALS;
+        let mut inventory = Inventory { images: Vec::new(), ..Inventory::new(Account::new(0, user, password)) };
+        for (id, name) in (0..).zip(images) {
+            let image = built(&format!("image/{name}.qcow2"), "image");
+            std::fs::hard_link(image, image_file(scratch.path(), id)).expect("a link within target");
+            inventory.images.push(Image::new(id, name, 0));
+        }
+        std::fs::write(scratch.path().join("auth"), ONED_CREDENTIALS.join(":")).expect("room for a file");
         let key = scratch.path().join("key");
         program::run(Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-C", "test", "-f"]).arg(&key));
         let public_key = std::fs::read_to_string(key.with_extension("pub")).expect("ssh-keygen wrote it");
-        let spec = service(public_key.trim(), workers);
+        let spec = workers.map(|workers| service(public_key.trim(), workers));
 
         let guests = Guests::default();
         let hypervisor = Hypervisor { guests: guests.clone(), disks: scratch.path().to_owned(), logs: logs.clone() };
@@ -78,17 +94,36 @@ impl Cloud {
                 let (emulator, commands) = Emulator::new(settings);
                 let gate = tokio::net::TcpListener::bind((network::GATE, GATE_PORT)).await.expect("a new network");
                 tokio::spawn(axum::serve(gate, emulator.gate_router()).into_future());
-                let [name, password] = ONED_CREDENTIALS;
-                let front_end = FrontEnd::new(emulator.clone(), Inventory::new(Account::new(0, name, password)));
+                let front_end = FrontEnd::new(emulator.clone(), inventory);
+                let flow = tokio::net::TcpListener::bind((network::GATE, FLOW_PORT)).await.expect("a new network");
+                tokio::spawn(axum::serve(flow, front_end.flow_router()).into_future());
                 let oned = tokio::net::TcpListener::bind((network::GATE, ONED_PORT)).await.expect("a new network");
                 tokio::spawn(axum::serve(oned, front_end.rpc_router()).into_future());
-                let service = emulator.instantiate(spec).expect("a valid service");
+                let service = spec.map_or(ServiceId(0), |spec| emulator.instantiate(spec).expect("a valid service"));
                 tell.send((emulator.clone(), service)).expect("the caller waits");
                 tokio::select! { () = hypervisor.serve(&emulator, commands) => {}, _ = stopped => {} }
             });
         });
         let (emulator, service) = told.recv().expect("the emulator starts");
         Self { emulator, service, logs, guests, host: Some((stop, host)), scratch, _dnsmasq }
+    }
+
+    /// Runs the package's `oneburst` as on a workstation. All that it has printed is an error if it has failed.
+    pub fn workstation(&self, words: &str, cluster_file: &str) -> Result<String, String> {
+        let dir = self.scratch.path();
+        program::run(Command::new("dpkg-deb").arg("--extract").arg(built("deb/oneburst.deb", "deb")).arg(dir.join("deb")));
+        std::fs::write(dir.join("cluster.toml"), cluster_file).expect("room for a file");
+        let mut command = Command::new(dir.join("deb/usr/bin/oneburst"));
+        command.current_dir(dir).args(words.split(' ')).arg("cluster.toml").env_clear().env("ONE_AUTH", "auth");
+        command.env("ONE_XMLRPC", format!("http://{}:{ONED_PORT}/RPC2", network::GATE));
+        let output = command.env("ONEFLOW_URL", format!("http://{}:{FLOW_PORT}", network::GATE)).output().expect("it runs");
+        let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+        println!("$ oneburst {words}\n{said}");
+        if output.status.success() { Ok(said) } else { Err(said) }
+    }
+
+    pub fn file_of(&self, image: u32) -> PathBuf {
+        image_file(self.scratch.path(), image)
     }
 
     /// The VMs of a role whose guest runs, oldest first.
@@ -147,7 +182,7 @@ impl Cloud {
         let folder = self.logs.join(folder);
         std::fs::create_dir_all(&folder).expect("a folder for logs");
         let script = "journalctl --no-pager -o short-monotonic; tail -n 200 /var/log/oneburst/*.log";
-        for vm in ["controller", "worker"].into_iter().flat_map(|role| self.running(role)) {
+        for vm in ["controller", "login", "worker"].into_iter().flat_map(|role| self.running(role)) {
             let login = Login::try_open(vm.address, &self.scratch.path().join("key"));
             let journal = login.map_or_else(|refusal| refusal, |login| login.attempt(script).stdout);
             std::fs::write(folder.join(format!("{}-{}.journal", vm.role, vm.id)), journal).expect("room for logs");

@@ -13,10 +13,13 @@ use oneburst_onegate::emulator::VmSpec;
 use crate::network;
 use crate::program::{self, Owned};
 
-/// The file in the folder of disks that each of them starts from.
-pub const IMAGE: &str = "image.qcow2";
 /// More than the image has, so that every guest has to grow its file system.
 const DISK_SIZE: &str = "16G";
+
+/// The file of an image, in the folder of disks. A boot disk starts from one, and a persistent disk is one.
+pub fn image_file(disks: &Path, image: u32) -> PathBuf {
+    disks.join(format!("image-{image}"))
+}
 
 pub struct Guest {
     qemu: Owned,
@@ -33,7 +36,8 @@ impl Guest {
         let disk = dir.join("disk.qcow2");
         if !disk.exists() {
             let create = ["create", "-q", "-f", "qcow2", "-F", "qcow2", "-b"];
-            program::run(Command::new("qemu-img").args(create).arg(disks.join(IMAGE)).arg(&disk).arg(DISK_SIZE));
+            let image = image_file(disks, spec.disks.first().map_or(0, |disk| disk.image));
+            program::run(Command::new("qemu-img").args(create).arg(image).arg(&disk).arg(DISK_SIZE));
         }
         let mac = spec.context.get("ETH0_MAC").expect("every VM has a NIC");
         let tap = network::add_port(spec.id, spec.address, mac);
@@ -46,6 +50,12 @@ impl Guest {
         command.args(["-uuid", &format!("00000000-0000-4000-8000-{:012}", spec.id.0)]);
         command.args(["-smp", &spec.size.cpus.to_string(), "-m", &spec.size.memory_mib.to_string()]);
         command.args(["-drive", &format!("file={},format=qcow2,if=virtio,cache=unsafe", option(&disk))]);
+        for (image, mib) in persistent_disks(&spec) {
+            let path = image_file(disks, image);
+            let file = fs::File::options().create(true).append(true).open(&path);
+            file.and_then(|file| file.set_len(mib << 20)).expect("room for a disk");
+            command.args(["-drive", &format!("file={},format=raw,if=virtio,id=image{image}", option(&path))]);
+        }
         command.args(["-drive", &format!("file={},format=raw,if=ide,media=cdrom,id=context", option(&context))]);
         command.args(["-netdev", &format!("tap,id=nic,ifname={tap},script=no,downscript=no")]);
         command.args(["-device", &format!("virtio-net-pci,netdev=nic,mac={mac},romfile=")]);
@@ -65,11 +75,14 @@ impl Guest {
         writeln!(self.qemu.0.stdin.as_ref().expect("it is piped"), "system_powerdown").ok();
     }
 
-    /// Puts another CONTEXT disk in the drive, as OpenNebula's driver does for `onevm updateconf`.
+    /// Puts another CONTEXT disk in the drive, as OpenNebula's driver does for `onevm updateconf`, and resizes disks.
     pub fn change_context(&mut self, spec: &VmSpec, disks: &Path) {
         let disk = context_disk(spec, &disks.join(spec.id.to_string()).join("changed"));
         let monitor = self.qemu.0.stdin.as_ref().expect("it is piped");
         writeln!(&*monitor, "eject -f context\nchange context \"{}\" raw", disk.display()).expect("QEMU runs");
+        for (image, mib) in persistent_disks(spec) {
+            writeln!(&*monitor, "block_resize image{image} {mib}M").expect("QEMU runs");
+        }
     }
 
     pub fn kill(&mut self) {
@@ -85,6 +98,11 @@ impl Guest {
         drop(self.qemu);
         network::remove_port(&self.tap);
     }
+}
+
+/// Each one's image, and its size in MiB.
+fn persistent_disks(spec: &VmSpec) -> impl Iterator<Item = (u32, u64)> {
+    spec.disks.iter().filter_map(|disk| Some((disk.image, disk.persistent_mib?)))
 }
 
 /// Made as OpenNebula makes it. Its files are for all to read, which they may well be on a real one.

@@ -9,6 +9,7 @@ mod watcher;
 use std::collections::BTreeSet;
 
 use oneburst_cluster::Config;
+use oneburst_model::lasting::{ANSWER, Answer};
 use oneburst_model::{PoolName, VmId, record};
 use oneburst_onegate::{Action, Client, Context, Error, Value};
 use oneburst_planner::Outcome;
@@ -34,6 +35,13 @@ impl OneFlow {
     /// Shows in Sunstone why the agent cannot start. Its log has the same, so a failure here is of no account.
     pub async fn publish_failure_to_start(&self, problem: &str) {
         self.gate.publish(self.gate.vm_id(), &[(record::PROBLEM, Value::sentence(problem))]).await.ok();
+    }
+
+    /// Tells `oneburst deploy` that waiting is in vain. The agent is started over and over, so this pauses.
+    pub async fn refuse_to_start(&self, why: &str) {
+        let answer = Value::base64url(serde_json::json!(Answer::Refused(why.to_owned())).to_string().as_bytes());
+        self.gate.publish(self.gate.vm_id(), &[(ANSWER, answer), (record::PROBLEM, Value::sentence(why))]).await.ok();
+        tokio::time::sleep(std::time::Duration::from_secs(3)).await;
     }
 
     async fn grow(&self, pool: &PoolName, from: u32, to: u32) -> Outcome {

@@ -7,7 +7,7 @@ use oneburst_cluster::{CONTROLLER_ROLE, Config};
 use oneburst_direct::names::{self, Maker};
 use oneburst_direct::{Catalogue, Deployment, Recipe, Register, TOKENS_VARIABLE, Tokens, VmChoices};
 use oneburst_model::encoding::{decode, encode};
-use oneburst_model::lasting::{ANSWER, Answer, HOST_KEY_VARIABLE};
+use oneburst_model::lasting::HOST_KEY_VARIABLE;
 use oneburst_model::{CONTROLLER_HOST, ServiceId, VmState, printable, record};
 use oneburst_opennebula::{Error as CloudError, Vm, VmRecord, listed};
 
@@ -15,7 +15,7 @@ use super::plan::{Plan, controller_choices};
 use super::site::Site;
 use crate::cli::Deploy;
 use crate::commands::change::rollout_of;
-use crate::commands::watch::{Progress, describe};
+use crate::commands::watch::{Progress, check_is_willing, describe};
 use crate::{Console, Error};
 
 const SILENCE: &str = "A controller that runs and never reports READY most often cannot reach oned at the cloud's \
@@ -34,10 +34,6 @@ pub async fn find(home: &Site, cluster: ServiceId) -> Result<Option<VmRecord>, E
         return Ok(None);
     };
     home.client.vm_record(vm.id).await.map(Some).map_err(|error| home.blame(error))
-}
-
-pub fn answer_of(controller: &VmRecord) -> Option<Answer> {
-    decode(controller.attribute(ANSWER)?)
 }
 
 /// Whether it is the new controller of an upgrade that has not been committed.
@@ -182,11 +178,7 @@ pub async fn until_ready(
     };
     loop {
         let seen = look().await;
-        if let Ok(Some((record, _))) = &seen
-            && let Some(Answer::Refused(why)) = answer_of(record)
-        {
-            return Err(Error::State(format!("the controller does not start: {}", printable(&why))));
-        }
+        seen.iter().flatten().try_for_each(|(record, _)| check_is_willing(record))?;
         let (lines, is_silent) = match seen {
             Ok(None) => return Err(Error::ControllerStopped("its VM is gone".to_owned())),
             Ok(Some((record, is_alone))) => match (record.vm.state, rollout_of(&record).and_then(|it| it.refusal)) {

@@ -8,12 +8,12 @@ use oneburst_model::{VmId, VmState, count};
 use oneburst_opennebula::Error as CloudError;
 use serde_json::json;
 
-use super::controller::{self, SHUTDOWN_GRACE, answer_of};
+use super::controller::{self, SHUTDOWN_GRACE};
 use super::site::{self, Site};
 use super::{deploy, destroy};
 use crate::cli::{Deploy, Start, Stop};
 use crate::commands::change::set_context;
-use crate::commands::watch::{Progress, describe};
+use crate::commands::watch::{Progress, answer_of, describe};
 use crate::{Console, Error};
 
 const TEARDOWN_LIMIT: Duration = Duration::from_secs(600);

@@ -13,13 +13,13 @@ use oneburst_model::{ServiceId, VmState, printable, record};
 use oneburst_opennebula::{VmRecord, listed};
 use serde_json::json;
 
-use super::controller::{self, answer_of, given_to, is_on_trial, tidy, until_ready};
+use super::controller::{self, given_to, is_on_trial, tidy, until_ready};
 use super::plan::Plan;
 use super::site::{self, Site};
 use crate::cli::{Deploy, Upgrade};
 use crate::commands::change::{differences, set_context};
 use crate::commands::report::Deployed;
-use crate::commands::watch::{Progress, describe};
+use crate::commands::watch::{Progress, answer_of, describe};
 use crate::{Console, Error};
 
 pub async fn upgrade(options: &Upgrade, console: &mut Console<'_>) -> Result<(), Error> {
