@@ -79,7 +79,7 @@ test-opennebula: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 test-opennebula:
 	$(if $(OPENNEBULA),,$(error say where the servers are installed, as in `make test-opennebula OPENNEBULA=/opt/one`))
 	cargo build $(ALL)
-	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test opennebula --test deploy --test lab -- \
+	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test opennebula --test deploy --test lasting --test lab -- \
 		--test-threads=3 --skip image:: $(NEED_THE_EMULATOR)
 
 test-workloads:
