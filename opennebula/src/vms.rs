@@ -40,6 +40,11 @@ impl VmRecord {
         text(&self.tree["USER_TEMPLATE"][key])
     }
 
+    pub fn is_resizing_a_disk(&self) -> bool {
+        const DISK_RESIZE: u32 = 62;
+        number(&self.tree["LCM_STATE"]) == Some(DISK_RESIZE)
+    }
+
     /// The id of the boot disk's image.
     pub fn image(&self) -> Option<u32> {
         number(&each(&self.tree["TEMPLATE"]["DISK"]).first()?["IMAGE_ID"])

@@ -92,7 +92,13 @@ impl Teardown<'_> {
         if service.is_some() && !self.asked {
             // A second delete would make OneFlow drop its record while the controller still runs.
             if service.is_some_and(|service| service.state != ServiceState::Undeploying) {
-                self.cloud.delete_service(self.id).await?;
+                match self.cloud.delete_service(self.id).await {
+                    // One of its VMs is in a state that takes no terminate, and passes.
+                    Err(CloudError::Refused { reason, .. }) if reason.contains("Error undeploying") => {
+                        return Ok(Some(vec![reason]));
+                    }
+                    outcome => outcome?,
+                }
             }
             self.asked = true;
             service = self.read().await?;

@@ -21,6 +21,7 @@ const DISABLED: u8 = 3;
 const ERROR: u8 = 5;
 const DISKS: [&str; 2] = ["state", "home"];
 const HOST_KEY: &str = "SEED";
+const RESIZE_LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Holdings<'a> {
     pub cloud: &'a Cloud,
@@ -134,19 +135,21 @@ impl Holdings<'_> {
         controller: &VmRecord,
         console: &mut Console<'_>,
     ) -> Result<(), Error> {
-        let mut progress = Progress::new(Duration::from_secs(600));
-        for (image, size) in self.images().await?.into_iter().zip(sizes(state)) {
-            let Some((disk, _)) = image.and_then(|it| controller.disk_of(it.id)).filter(|(_, mib)| *mib < size.mib())
-            else {
-                continue;
-            };
-            console.say(format!("Disk {disk} of the controller grows to {size}."));
-            // oned resizes one disk at a time.
-            while let Err(error) = self.cloud.grow_disk(controller.vm.id, disk, size.mib()).await {
-                if !error.to_string().contains("wrong state") || progress.pause().await.is_err() {
-                    return Err(error.into());
-                }
-                progress.show(vec![error.in_brief()], console);
+        let (id, progress) = (controller.vm.id, Progress::new(RESIZE_LIMIT));
+        let images =
+            self.images().await?.into_iter().zip(sizes(state)).filter_map(|(image, size)| Some((image?, size)));
+        for (image, size) in images {
+            let is_smaller = |vm: &VmRecord| vm.disk_of(image.id).filter(|(_, mib)| *mib < size.mib());
+            let Some((disk, _)) = is_smaller(controller) else { continue };
+            console.say(format!("The disk {:?} grows to {size}.", image.name));
+            self.cloud.grow_disk(id, disk, size.mib()).await?;
+            // oned takes the new size back if the hypervisor fails.
+            let mut vm = self.cloud.vm_record(id).await?;
+            while vm.is_resizing_a_disk() && progress.pause().await.is_ok() {
+                vm = self.cloud.vm_record(id).await?;
+            }
+            if is_smaller(&vm).is_some() {
+                return Err(Error::State(format!("the disk {:?} has not grown; see `onevm show {id}`", image.name)));
             }
         }
         Ok(())

@@ -6,8 +6,7 @@ use crate::{DIRECT, Site, WORKERS};
 
 /// What `script` prints for ada on that host.
 fn as_ada(lab: &Lab, address: &str, script: &str) -> String {
-    let ssh =
-        "ssh -F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
+    let ssh = "ssh -F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
                -o GlobalKnownHostsFile=/dev/null -o LogLevel=ERROR";
     lab.root(&format!("{ssh} -i /root/key ada@{address} '{script}' 2>&1 || true"))
 }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use oneburst_cluster::ClusterFile;
 use oneburst_onegate::emulator::{
-    Account, Emulator, FrontEnd, HostCommand, HostEvent, Image, Inventory, RoleSpec, ServiceSpec, Settings, Size, VmInfo,
-    VmSpec,
+    Account, Emulator, FrontEnd, HostCommand, HostEvent, Image, Inventory, RoleSpec, ServiceSpec, Settings, Size,
+    VmInfo, VmSpec,
 };
 use oneburst_onegate::{ServiceId, VmId};
 use tempfile::TempDir;
@@ -111,12 +111,15 @@ impl Cloud {
     /// Runs the package's `oneburst` as on a workstation. All that it has printed is an error if it has failed.
     pub fn workstation(&self, words: &str, cluster_file: &str) -> Result<String, String> {
         let dir = self.scratch.path();
-        program::run(Command::new("dpkg-deb").arg("--extract").arg(built("deb/oneburst.deb", "deb")).arg(dir.join("deb")));
+        program::run(
+            Command::new("dpkg-deb").arg("--extract").arg(built("deb/oneburst.deb", "deb")).arg(dir.join("deb")),
+        );
         std::fs::write(dir.join("cluster.toml"), cluster_file).expect("room for a file");
         let mut command = Command::new(dir.join("deb/usr/bin/oneburst"));
         command.current_dir(dir).args(words.split(' ')).arg("cluster.toml").env_clear().env("ONE_AUTH", "auth");
         command.env("ONE_XMLRPC", format!("http://{}:{ONED_PORT}/RPC2", network::GATE));
-        let output = command.env("ONEFLOW_URL", format!("http://{}:{FLOW_PORT}", network::GATE)).output().expect("it runs");
+        let output =
+            command.env("ONEFLOW_URL", format!("http://{}:{FLOW_PORT}", network::GATE)).output().expect("it runs");
         let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
         println!("$ oneburst {words}\n{said}");
         if output.status.success() { Ok(said) } else { Err(said) }

@@ -5,7 +5,8 @@ use std::process::Command;
 use oneburst_vm_tests::program::run;
 use oneburst_vm_tests::{Cloud, Login};
 
-const DEPLOY: &str = "deploy --yes --timeout=30m --image=trixie --ssh-key=key.pub --controller-cpus=1 --controller-memory=2GiB";
+const DEPLOY: &str =
+    "deploy --yes --timeout=30m --image=trixie --ssh-key=key.pub --controller-cpus=1 --controller-memory=2GiB";
 /// The usual limits are for real CPUs.
 const CLUSTER: &str = "slurm = { MessageTimeout = 60, BatchStartTimeout = 120, SlurmdTimeout = 900 }\n\
                        state = { home = '2GiB', size = '2GiB' }\n";
@@ -44,8 +45,12 @@ fn files_users_keys_and_the_queue_outlive_a_destroy_and_a_foreign_disk_is_left_a
     );
     let as_ada = |controller: &Login, script: &str| {
         let address = cloud.running("login")[0].address;
-        let ssh = "ssh -i /etc/oneburst/key -o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=/etc/oneburst/known";
-        controller.until(&format!("echo '{script}' | {ssh} -o HashKnownHosts=no -o HostKeyAlias=login ada@{address}"), |_| true)
+        let ssh =
+            "ssh -i /etc/oneburst/key -o StrictHostKeyChecking=accept-new -o UserKnownHostsFile=/etc/oneburst/known";
+        controller
+            .until(&format!("echo '{script}' | {ssh} -o HashKnownHosts=no -o HostKeyAlias=login ada@{address}"), |_| {
+                true
+            })
     };
     let said = as_ada(&controller, "module load greeting && srun $GREETER >kept && cat kept && which git tmux seff");
     assert!(said.contains("all (default)") && said.contains("greetings"), "{said}");
@@ -84,8 +89,10 @@ fn an_upgrade_to_slurm_26_05_is_taken_back_and_then_made_under_a_job_that_writes
     let writer = "#!/bin/sh\nsrun sh -ec 'exec 3>>log-$SLURM_PROCID; n=0\n\
                   until [ -e end ]; do n=$((n + 1)); echo $n >&3; sync log-$SLURM_PROCID; sleep 2; done'\n";
     let job = controller.feed("runuser -l grace -c 'sbatch --parsable -N2'", writer.as_bytes());
-    let waiting = controller.run("runuser -l grace -c 'sbatch --parsable --wrap \"/usr/sbin/slurmd -V\" --output=release'");
-    let lines = |controller: &Login| controller.until("cat /home/grace/log-{0,1} | wc -l", |_| true).parse::<u32>().unwrap();
+    let waiting =
+        controller.run("runuser -l grace -c 'sbatch --parsable --wrap \"/usr/sbin/slurmd -V\" --output=release'");
+    let lines =
+        |controller: &Login| controller.until("cat /home/grace/log-{0,1} | wc -l", |_| true).parse::<u32>().unwrap();
     let goes_on = |controller: &Login| {
         let before = lines(controller);
         controller.until("cat /home/grace/log-{0,1} | wc -l", |now| now.parse::<u32>().unwrap() > before + 4);

@@ -150,6 +150,8 @@ impl Drivers {
                 self.host.send(HostCommand::Reconfigure(spec)).ok().context("the lab is ending")?;
                 Ok(Outcome::Done)
             }
+            // The lab's disks are folders, with no size.
+            "RESIZEDISK" => Ok(Outcome::Done),
             "ATTACHNIC" | "DETACHNIC" if !self.runs(id) => Ok(Outcome::Done),
             _ => bail!("the lab's hypervisor cannot do that"),
         }
