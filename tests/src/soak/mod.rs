@@ -7,6 +7,7 @@ mod evidence;
 mod faults;
 mod footprint;
 mod settle;
+mod site_administrator;
 mod trespass;
 mod workload;
 
@@ -78,7 +79,7 @@ impl Soak<'_> {
                 is_over.store(true, Ordering::Relaxed);
                 outcome.unwrap();
             });
-            unsettled = settle::wait(&lab, &mut interventions).err();
+            unsettled = settle::wait(&lab, self.is_attached, &mut interventions).err();
             evidence.collect(&lab);
             controller.extend(Footprint::of(&lab, "controller", "oneburst controller"));
             let witness = lab.workers().into_iter().find(|vm| vm.role == WITNESS);

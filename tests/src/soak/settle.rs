@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
-use super::POOLS;
+use super::{POOLS, site_administrator};
 use crate::{Lab, Vm};
 
 const LIMIT: Duration = Duration::from_secs(420);
 /// A state counts as one that OneGate cannot clear only once oneburst has had this long with it.
 const STUCK_AFTER: Duration = Duration::from_secs(20);
+const SITE_TIDIED_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 struct Service {
@@ -26,13 +27,18 @@ struct Role {
 }
 
 /// Plays the administrator where OneGate has no way out, and notes each time that it does.
-pub fn wait(lab: &Lab, interventions: &mut Vec<String>) -> Result<(), String> {
+pub fn wait(lab: &Lab, is_attached: bool, interventions: &mut Vec<String>) -> Result<(), String> {
+    let mut tidied_at = Instant::now();
     let (began, mut free_at) = (Instant::now(), Instant::now());
     loop {
         let (service, vms) = (lab.json::<Service>(&["service"]), lab.workers());
         let Some(lack) = lack(lab, &service, &vms) else { return Ok(()) };
         if began.elapsed() > LIMIT {
             return Err(format!("{} s after the faults ended, {lack}", LIMIT.as_secs()));
+        }
+        if is_attached && tidied_at.elapsed() > SITE_TIDIED_EVERY {
+            site_administrator::tidy_up(lab);
+            tidied_at = Instant::now();
         }
         match remedy(&service, &vms) {
             Some(_) if free_at.elapsed() < STUCK_AFTER => {}

@@ -1,10 +1,11 @@
 //! Finds, in the log of a site's slurmctld, each change to a static node or to a job that only ever ran on those.
 //!
-//! The soak itself changes neither, so any such request is oneburst's.
+//! The soak marks where it plays the site's administrator, so any other such request is oneburst's.
 
 use std::collections::BTreeSet;
 
 use super::evidence::Run;
+use super::site_administrator::{BEGINS, ENDS};
 use crate::Lab;
 
 /// How slurmctld's lines about a request to change a job begin, in 24.11 and in 26.05.
@@ -17,7 +18,8 @@ const JOB_CHANGES: [&str; 7] = [
     "_slurm_rpc_kill_job",
     "_slurm_rpc_suspend",
 ];
-const NODE_CHANGES: [&str; 4] = ["update_node", "drain_nodes", "reboot request", "delete_node"];
+/// `drain_nodes` is no request, but slurmctld's own doing.
+const NODE_CHANGES: [&str; 3] = ["update_node", "reboot request", "delete_node"];
 
 fn is_static(node: &str) -> bool {
     node.starts_with("site")
@@ -44,7 +46,8 @@ fn find(log: &str, runs: &[Run]) -> Vec<String> {
         (has(&NODE_CHANGES) && line.split(' ').any(is_static))
             || (has(&JOB_CHANGES) && job_in(line).is_some_and(|id| is_the_sites(&id)))
     };
-    log.lines().filter(is_a_trespass).map(|line| format!("oneburst changed what is the site's: {line}")).collect()
+    let without_the_administrator = log.split(ENDS).flat_map(|part| part.split(BEGINS).take(1)).flat_map(str::lines);
+    without_the_administrator.filter(is_a_trespass).map(|line| format!("oneburst changed what is the site's: {line}")).collect()
 }
 
 /// The id in `JobId=7`, or a task's own in `JobId=7_2(9)`.
@@ -64,6 +67,8 @@ mod tests {
         for (line, is_found) in [
             ("update_node: node site1 state set to DRAINED", true),
             ("update_node: node worker-1 state set to DRAINED", false),
+            (&format!("{BEGINS}\nupdate_node: node site1\n{ENDS}\n"), false),
+            (&format!("{BEGINS}\n{ENDS}\nupdate_node: node site1"), true),
             ("error: Nodes site1 not responding", false),
             ("_slurm_rpc_update_job: complete JobId=1 uid=0 usec=90", true),
             ("_slurm_rpc_update_job: complete JobId=2 uid=0 usec=90", false),
