@@ -10,6 +10,11 @@ pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
             "pools.{name}.burst_after is ignored: without [attach], there are no other nodes to wait for"
         ));
     }
+    if config.state != deployed.state {
+        warnings.push(
+            "[state] is ignored in the controller's own file: only `oneburst deploy` makes and grows disks".to_owned(),
+        );
+    }
     if !config.clouds.is_empty() {
         return warnings;
     }

@@ -57,6 +57,11 @@ fn mark_ready(pool: &PoolView, any_waits: bool, now: Moment, draft: &mut Draft) 
         let action = Action::MarkReady { vm: worker.id };
         draft.justified.insert(action.clone());
         let reason = match worker.phase {
+            Phase::Unjoined if pool.settings.is_login && worker.has_failed_to_install() => {
+                "it is kept without its software"
+            }
+            Phase::Unjoined if pool.settings.is_login && !any_waits => continue,
+            Phase::Unjoined if pool.settings.is_login => reason,
             Phase::Unjoined => "it has not joined in time, and is kept since its pool is scaled by hand",
             _ if any_waits => reason,
             _ => continue,

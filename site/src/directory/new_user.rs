@@ -110,7 +110,7 @@ impl FromStr for FullName {
         let name = text.split_whitespace().collect::<Vec<_>>().join(" ");
         // A colon would end the field in a line of `getent passwd`.
         let fits = (1..=128).contains(&name.chars().count()) && !name.contains(|c: char| c.is_control() || c == ':');
-        fits.then_some(Self(name)).ok_or("use from 1 to 128 characters, and no colon")
+        fits.then_some(Self(name)).ok_or("use from 1 to 128 characters, with no colon and no control character")
     }
 }
 

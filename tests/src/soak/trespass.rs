@@ -47,7 +47,10 @@ fn find(log: &str, runs: &[Run]) -> Vec<String> {
             || (has(&JOB_CHANGES) && job_in(line).is_some_and(|id| is_the_sites(&id)))
     };
     let without_the_administrator = log.split(ENDS).flat_map(|part| part.split(BEGINS).take(1)).flat_map(str::lines);
-    without_the_administrator.filter(is_a_trespass).map(|line| format!("oneburst changed what is the site's: {line}")).collect()
+    without_the_administrator
+        .filter(is_a_trespass)
+        .map(|line| format!("oneburst changed what is the site's: {line}"))
+        .collect()
 }
 
 /// The id in `JobId=7`, or a task's own in `JobId=7_2(9)`.
