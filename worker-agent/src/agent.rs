@@ -82,7 +82,7 @@ impl Trouble {
 
 /// What ended the wait of a worker that is out of the cluster.
 enum Contact {
-    Slurm(Membership),
+    Slurm(Box<Membership>),
     OneGate(Box<Cluster>),
 }
 
@@ -136,7 +136,7 @@ impl Agent {
             let cluster = match self.make_contact(unconfirmed.as_ref(), &mut backoff).await {
                 Contact::Slurm(member) => {
                     self.logged = None;
-                    return member;
+                    return *member;
                 }
                 Contact::OneGate(cluster) => *cluster,
             };
@@ -181,7 +181,7 @@ impl Agent {
             while own_node(member).await.is_err() {
                 sleep(jittered(pause)).await;
             }
-            Contact::Slurm(member.clone())
+            Contact::Slurm(member.clone().into())
         };
         let onegate_answers = async {
             sleep(SLURM_HEAD_START).await;
@@ -207,7 +207,7 @@ impl Agent {
                 && !self.is_outdated(&member).await
                 && self.check(&member, Some(&fault)).await.is_ok()
             {
-                return Contact::Slurm(member);
+                return Contact::Slurm(member.into());
             }
             match discover(&self.vm).await {
                 Ok(cluster) => return Contact::OneGate(Box::new(cluster)),
