@@ -33,7 +33,7 @@ pub struct Cli {
 pub enum Command {
     /// Start a cluster, and wait until each pool's `min` workers are idle
     #[command(after_help = example("up cluster.toml --boot-delay 5"))]
-    Up(Up),
+    Up(Box<Up>),
     /// End a lab, and leave no process, mount or namespace
     #[command(after_help = example("down"))]
     Down,

@@ -31,7 +31,7 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
             host::check_kernel()?;
             report::print(&format!("{}\n", root.prepare(root.suite)?.display()))
         }
-        Command::Up(options) => up::up(&lab, options),
+        Command::Up(options) => up::up(&lab, *options),
         Command::Workstation { command } => cloud::workstation(&lab, &command),
         Command::Instantiate { service_template, vm_templates, input } => {
             cloud::instantiate(&lab, &service_template, &vm_templates, input)
