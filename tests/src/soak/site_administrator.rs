@@ -6,8 +6,8 @@ use crate::Lab;
 pub const BEGINS: &str = "the site's administrator begins";
 pub const ENDS: &str = "the site's administrator ends";
 
-/// slurmctld finds a launch that was lost only when the node registers, which a reconfigure has it do. A job that it has
-/// launched twice drains the node, and is held.
+/// A job that slurmctld has launched twice drains its node, and is held. One whose launch was lost seems to run on until
+/// the node registers, which a reconfigure has it do. That also sets slurmctld's timers back, so it is not done idly.
 pub fn tidy_up(lab: &Lab) {
     let script = format!(
         r#"log=/var/log/oneburst/slurmctld.log
@@ -21,7 +21,7 @@ pub fn tidy_up(lab: &Lab) {
         done
         sleep 0.2
         echo "{ENDS}" >>$log
-        scontrol reconfigure"#
+        squeue -h -t running -o '%M %N' | grep -vE '^0:[01]' | grep -q ' site' && scontrol reconfigure"#
     );
     lab.attempt(&["exec", "controller", "--", "timeout", "60", "sh", "-c", &script]);
 }
