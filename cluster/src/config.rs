@@ -10,7 +10,9 @@ use serde::{Deserialize, Deserializer};
 
 use crate::clouds::{Clouds, VmSettings};
 use crate::values::{self, Size, Text};
-use crate::{Attach, Budget, Dashboard, Login, Mail, Mount, Schedule, Script, SoftwareSettings, State, Zone, budget};
+use crate::{
+    Attach, Budget, Dashboard, Login, Mail, Mount, ParkBy, Schedule, Script, SoftwareSettings, State, Zone, budget,
+};
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -106,6 +108,11 @@ pub struct Pool {
     pub idle_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
     pub boot_timeout: Duration,
+    /// How many idle VMs are parked instead of terminated.
+    #[serde(deserialize_with = "values::count")]
+    pub parked: u32,
+    #[serde(deserialize_with = "values::parsed")]
+    pub park_by: ParkBy,
     /// How long a job that a site's own nodes could also run waits for those, before it gets VMs of this pool.
     #[serde(deserialize_with = "values::duration")]
     pub burst_after: Duration,
@@ -148,11 +155,13 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub(crate) const KEYS: [&str; 18] = [
+    pub(crate) const KEYS: [&str; 20] = [
         "min",
         "max",
         "idle_timeout",
         "boot_timeout",
+        "parked",
+        "park_by",
         "burst_after",
         "cpus",
         "memory",
@@ -205,6 +214,8 @@ impl Default for Pool {
             max: None,
             idle_timeout: Duration::from_secs(5 * 60),
             boot_timeout: Duration::from_secs(10 * 60),
+            parked: 0,
+            park_by: ParkBy::default(),
             burst_after: Duration::ZERO,
             cpus: None,
             memory: None,

@@ -13,6 +13,7 @@ mod lasting;
 mod layers;
 mod mail;
 mod mount;
+mod park_by;
 mod placing;
 mod schedule;
 mod software;
@@ -33,6 +34,7 @@ pub use layers::{
 pub use mail::Mail;
 pub use mount::Mount;
 pub use oneburst_model::{CONTROLLER_ROLE, CloudName, CpuBind, Feature, NameError, PoolName, host_name};
+pub use park_by::ParkBy;
 pub use schedule::{Schedule, WeeklyHours};
 pub use software::{Script, SoftwareSettings, with_scripts};
 pub use values::Size;

@@ -87,6 +87,11 @@ impl Config {
             Err(format!("`clouds` has {cloud} twice"))
         } else if pool.in_cloud.values().any(|own| own.cpus == Some(0)) {
             Err("cpus must be at least 1".to_owned())
+        } else if pool.parked > 0 && self.clouds.is_empty() {
+            Err("`parked` needs a [clouds.NAME]: OneFlow stops scaling while a VM is suspended or powered off"
+                .to_owned())
+        } else if let Some(max) = pool.max.filter(|max| pool.parked > *max) {
+            Err(format!("parked ({}) is above max ({max}), which parked VMs count against", pool.parked))
         } else if pool.image.is_some() && self.clouds.is_empty() {
             Err("`image` needs a [clouds.NAME]; with OneFlow, give the pool a `template`".to_owned())
         } else {

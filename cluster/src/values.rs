@@ -69,6 +69,10 @@ pub(crate) fn some_count<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u
     count(input).map(Some)
 }
 
+pub(crate) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(input: D) -> Result<T, D::Error> {
+    read(input, str::parse)
+}
+
 pub(crate) fn some_parsed<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(
     input: D,
 ) -> Result<Option<T>, D::Error> {

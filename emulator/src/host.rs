@@ -14,8 +14,10 @@ use super::Size;
 /// emulator then shows the VM as [`Done`](oneburst_model::VmState::Done); every VM that was ever booted ends that way.
 #[derive(Clone, Debug)]
 pub enum HostCommand {
-    /// Start the guest, and answer `Running` or `BootFailed`.
+    /// Start the guest, or let a suspended one go on, and answer `Running` or `BootFailed`.
     Boot(VmSpec),
+    /// Halt the guest where it is, keep its memory, and answer `Stopped`.
+    Suspend(VmId),
     /// Ask the guest to shut down, and answer `Stopped` when it has.
     Shutdown(VmId),
     /// Pull the plug, and answer `Stopped`, also if no guest was running. The address is not leased again before that.

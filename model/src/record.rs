@@ -23,6 +23,12 @@ pub const PROBLEM: &str = "ONEBURST_PROBLEM";
 /// With a site's own Slurm: a digest of the key and the configuration, which the channel adds to each worker's own
 /// attributes. A worker joins again when it changes.
 pub const REVISION: &str = "ONEBURST_REVISION";
+/// For a worker that is parked, or about to be, the channel adds this to its own attributes and to the controller's.
+pub const PARKED: &str = "ONEBURST_PARKED";
+/// A worker that is to be parked sets this once it has stopped slurmd.
+pub const STANDING_BY: &str = "ONEBURST_STANDING_BY";
+/// The channel adds this to each worker's own attributes: the controller's clock, in milliseconds of Unix time.
+pub const TIME: &str = "ONEBURST_TIME";
 /// With a site's own Slurm: its `SlurmdPort`.
 pub const SLURMD_PORT: &str = "ONEBURST_SLURMD_PORT";
 
@@ -58,6 +64,9 @@ pub struct ClusterRecord {
     /// Whether the controller tells every VM the nodes' names. A new worker then waits for that.
     #[serde(default)]
     pub serves_names: bool,
+    /// Whether the controller tells a new worker that its name is free, and opens its node for it.
+    #[serde(default)]
+    pub opens_nodes: bool,
     /// The controller's release. slurmctld refuses a newer worker in the same words as one whose clock is wrong.
     #[serde(default = "release_of_the_first_image")]
     pub slurm_release: SlurmRelease,
@@ -135,6 +144,7 @@ impl ClusterRecord {
             pools,
             site: serde_json::Value::Null,
             serves_names: true,
+            opens_nodes: true,
             slurm_release,
             slurmd_paths: SlurmdPaths::default(),
             site_slurm: None,

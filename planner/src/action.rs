@@ -138,6 +138,17 @@ pub enum Action {
     PowerOn {
         vm: VmId,
     },
+    /// Tells a VM to stay out of the cluster.
+    Park {
+        vm: VmId,
+    },
+    Suspend {
+        vm: VmId,
+    },
+    /// Lets a parked VM join again, and resumes it if it is off.
+    Wake {
+        vm: VmId,
+    },
 }
 
 impl Action {
@@ -151,7 +162,10 @@ impl Action {
         | Self::MarkReady { vm }
         | Self::Terminate { vm, .. }
         | Self::PowerOff { vm }
-        | Self::PowerOn { vm }) = self
+        | Self::PowerOn { vm }
+        | Self::Park { vm }
+        | Self::Suspend { vm }
+        | Self::Wake { vm }) = self
         else {
             return None;
         };
@@ -201,6 +215,9 @@ impl fmt::Display for Action {
             Self::Terminate { vm, hard } => write!(f, "terminate VM {vm}{}", if *hard { " hard" } else { "" }),
             Self::PowerOff { vm } => write!(f, "power off VM {vm}"),
             Self::PowerOn { vm } => write!(f, "resume VM {vm}"),
+            Self::Park { vm } => write!(f, "park VM {vm}"),
+            Self::Suspend { vm } => write!(f, "suspend VM {vm}"),
+            Self::Wake { vm } => write!(f, "wake VM {vm}"),
         }
     }
 }

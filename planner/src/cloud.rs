@@ -89,6 +89,16 @@ pub struct Role {
     pub blockers: Vec<Blocker>,
     /// Set if the provider takes no request until a VM of this role has started.
     pub needs_start: Option<StartNeeded>,
+    /// The VMs that have been told to stay out of the cluster, since they are parked or about to be.
+    pub parked: BTreeMap<VmId, Standby>,
+}
+
+/// How far a parked VM's worker agent has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standby {
+    Asked,
+    /// The agent says that it has stopped slurmd, and will join anew when it is woken.
+    Confirmed,
 }
 
 #[derive(Clone, Debug, PartialEq)]

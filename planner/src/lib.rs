@@ -25,7 +25,7 @@ pub use memory::{Memory, StoredMemory};
 pub use report::{BookingSummary, Explanations, PoolSummary, Summary, WorkerState, WorkerSummary};
 pub use rules::pools::pools_named_by;
 use rules::{bookings, exports, failures, grow, jobs, pools, reaper, refresh, results, roll_call, shapes};
-use rules::{named_nodes, preemption, shrink, terminate, unblock};
+use rules::{named_nodes, parking, preemption, shrink, terminate, unblock};
 pub use snapshot::{Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
 use view::View;
 pub use view::site::{site_nodes_of, takes_vms_of};
@@ -96,11 +96,13 @@ fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Pla
         reaper::reap(&view, draft);
         reaper::reap_earlier_deployments(&view, draft);
         grow::settle_requests(&view, draft);
+        parking::attend(&mut view, draft);
         failures::withdraw(&mut view, draft);
     }
     let mut moves = bookings::Moves::default();
     bookings::fill(&mut view, &mut moves, draft);
     let demand = demand::measure(&view, &mut draft.memory);
+    draft.read_queue_soon |= demand.times_an_array;
     let requests = grow::wanted(&view, &demand, &draft.memory);
     let wanted: Vec<u32> = requests.iter().map(|of_a_pool| of_a_pool.iter().map(|it| it.vms).sum()).collect();
     if view.listing_is_current {
@@ -113,6 +115,7 @@ fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Pla
     if view.listing_is_current {
         terminate::terminate_drained(&view, draft);
         bookings::vacate(&view, &mut moves);
+        parking::wake_or_park(&view, &requests, draft);
         grow::ask(&view, &demand, &requests, draft);
     }
     moves.add_to(draft);

@@ -327,6 +327,9 @@ impl World {
             | Action::Free { .. }
             | Action::ForgetNodes { .. }
             | Action::SetPreemptMode { .. }
+            | Action::Park { .. }
+            | Action::Suspend { .. }
+            | Action::Wake { .. }
             | Action::RestorePlaceholder { .. } => {
                 unreachable!("the model gives no cause for it")
             }

@@ -19,7 +19,7 @@ use tokio::time::sleep;
 
 use crate::directory::{self, Watch, sssd};
 use crate::local_users::LocalUsers;
-use crate::names::{NameServer, OwnCopy, RegisteredNode};
+use crate::names::{NameServer, OwnCopy, SlurmReading};
 use crate::notice::Notice;
 use crate::record::SiteRecord;
 use crate::settings::{Directory, Home, Settings};
@@ -178,8 +178,8 @@ impl SiteServices {
     }
 
     /// The service's nodes, from a whole reading of Slurm, whose names are to resolve on every VM.
-    pub fn set_nodes(&self, nodes: Vec<RegisteredNode>) {
-        self.names.follow_slurm(nodes);
+    pub fn set_nodes(&self, reading: SlurmReading) {
+        self.names.follow_slurm(reading);
     }
 
     /// Whether a trouble, the offer or the settings have changed since [`Self::slurm_settings`] was last called.
@@ -225,7 +225,7 @@ impl SiteServices {
     async fn run(&self) {
         self.write_notice();
         self.addresses.subscribe().wait_for(|addresses| !addresses.is_empty()).await.ok();
-        // These two go on whatever the inputs are, since workers wait for their names.
+        // The first three go on whatever the inputs are, since workers wait for their names.
         tokio::join!(
             self.repeat(Part::Feed, TICK, async || {
                 let listener = feed_server::listen(self.feed_port).await?;
@@ -247,6 +247,7 @@ impl SiteServices {
                     );
                 }
             },
+            self.names.opener.run(),
             self.run_services(),
         );
     }

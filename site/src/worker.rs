@@ -61,6 +61,11 @@ pub fn resume() {
     replace_follower(member.map(|member| tokio::spawn(member.follow())));
 }
 
+/// Stops following the controller until the next [`prepare`].
+pub fn pause() {
+    replace_follower(None);
+}
+
 fn replace_follower(new: Option<JoinHandle<()>>) {
     let old = std::mem::replace(&mut *FOLLOWER.lock().unwrap_or_else(PoisonError::into_inner), new);
     old.inspect(JoinHandle::abort);

@@ -13,6 +13,14 @@ impl Resources {
         self.cpus >= need.cpus && self.memory_mib >= need.memory_mib && self.gpus >= need.gpus
     }
 
+    pub fn plus(self, more: Self) -> Self {
+        Self {
+            cpus: self.cpus.saturating_add(more.cpus),
+            memory_mib: self.memory_mib.saturating_add(more.memory_mib),
+            gpus: self.gpus.saturating_add(more.gpus),
+        }
+    }
+
     pub fn less(self, taken: Self) -> Self {
         Self {
             cpus: self.cpus.saturating_sub(taken.cpus),

@@ -23,7 +23,7 @@ use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::quarantine::quarantine;
 use crate::strays::Strays;
-use crate::{login, role};
+use crate::{login, role, standby};
 
 const TICK: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
@@ -144,6 +144,12 @@ impl Agent {
                 self.serve_logins(&cluster, &mut backoff).await;
                 continue;
             }
+            if cluster.is_parked {
+                unconfirmed = None;
+                self.stand_by().await;
+                backoff = Backoff::new(FIRST_RETRY, LONGEST_INTERVAL);
+                continue;
+            }
             unconfirmed.take_if(|it| (it.controller, &it.revision) != (cluster.controller, &cluster.revision));
             self.peers = cluster.vms.len();
             match join(&self.vm, &cluster, Membership::load().as_ref(), &mut self.names).await {
@@ -155,6 +161,24 @@ impl Agent {
                 }
                 Err(obstacle) => self.wait_out(&obstacle, &mut backoff).await,
             }
+        }
+    }
+
+    /// Returns when the VM has been woken.
+    async fn stand_by(&mut self) {
+        tracing::info!("this VM is being parked, and stays out of the cluster until it is woken");
+        (self.names, self.published) = (Names::default(), None);
+        while let Err(obstacle) = standby::stand_by(&self.vm).await {
+            self.tell(&obstacle.met_by(&self.vm.gate)).await;
+            sleep(FIRST_RETRY).await;
+            self.follow_the_context();
+        }
+    }
+
+    /// A controller that has moved puts its new address there.
+    fn follow_the_context(&mut self) {
+        if self.vm.gate.is_channel() && self.source.context().is_ok_and(|context| context != self.vm.context) {
+            self.source.open().into_iter().for_each(|vm| self.vm = vm);
         }
     }
 
@@ -193,10 +217,7 @@ impl Agent {
     /// Changes nothing that a later join would not mend, so it can be given up at any point.
     async fn ask_onegate(&mut self, backoff: &mut Backoff) -> Contact {
         loop {
-            // A controller that has moved puts its new address there.
-            if self.vm.gate.is_channel() && self.source.context().is_ok_and(|context| context != self.vm.context) {
-                self.source.open().into_iter().for_each(|vm| self.vm = vm);
-            }
+            self.follow_the_context();
             process::report_alive(self.logged.as_deref().unwrap_or("joining"));
             if membership::is_leaving() {
                 sleep(TICK).await;

@@ -34,6 +34,9 @@ pub struct Cluster {
     pub vms: Vec<VmId>,
     pub site: serde_json::Value,
     pub serves_names: bool,
+    pub opens_nodes: bool,
+    /// Whether this VM is to stay out of the cluster.
+    pub is_parked: bool,
     pub slurmd_paths: record::SlurmdPaths,
     pub slurm_release: Version,
     /// Set if the Slurm is a site's own.
@@ -97,6 +100,8 @@ async fn ask(vm: &ThisVm) -> Result<Cluster, Obstacle> {
         proof: record.proof,
         site: record.site,
         serves_names: record.serves_names,
+        opens_nodes: record.opens_nodes && record.site_slurm.is_none(),
+        is_parked: published.attribute(record::PARKED).is_some(),
         slurmd_paths: record.slurmd_paths,
         slurm_release: Version::new(record.slurm_release.0, record.slurm_release.1),
         site_slurm: record.site_slurm,

@@ -63,8 +63,10 @@ pub async fn join(
         site_slurm::install(site).await?;
     }
     let placeholders = cluster.tag.pool.placeholder_prefix();
+    let is_newcomer = earlier.is_none() && names.claim_as_newcomer(cluster, &choices[0]).await;
     let become_a_node = async {
-        let (node, old) = free_name(vm, cluster, choices).await?;
+        let (node, old) =
+            if is_newcomer { (choices[0].clone(), None) } else { free_name(vm, cluster, choices).await? };
         take_name(cluster, &node)?;
         names.follow(cluster.controller, cluster.feed_port(), cluster.tag.vm, &node, cluster.serves_names);
         if cluster.site_slurm.is_none() {
@@ -72,8 +74,8 @@ pub async fn join(
         }
         Ok::<_, Obstacle>((node, old))
     };
-    let slurm = slurm();
-    let (prepared, has_booking) = tokio::join!(become_a_node, slurm.has_booking_on(&placeholders));
+    let has_booking = async { if is_newcomer { Ok(false) } else { slurm().has_booking_on(&placeholders).await } };
+    let (prepared, has_booking) = tokio::join!(become_a_node, has_booking);
     let (node, old) = prepared?;
     // A VM that has been a node since it booted may have jobs, and so keeps the software that it has.
     if let Some(software) = cluster.pool.software.as_ref().filter(|it| earlier.is_none() && !software::is_installed(it))
@@ -142,8 +144,12 @@ pub async fn join(
     }
     // With names still to come, or steps from an earlier record still here, the agent releases the node later.
     if must_release && names.obstacle().is_none() && (earlier.is_none() || jobs_with_steps().is_empty()) {
-        // slurmd registers a moment after it has started, and a busy VM takes longer over both.
-        release_after(&member, start_time / 3).await?;
+        if is_newcomer {
+            have_released(&member, names).await?;
+        } else {
+            // slurmd registers a moment after it has started, and a busy VM takes longer over both.
+            release_after(&member, start_time / 3).await?;
+        }
     }
     Ok(member)
 }
@@ -243,6 +249,14 @@ pub async fn explain_refusal(cluster: &Cluster, error: oneburst_slurm::Error) ->
 /// One update sets the binding and ends the drain. Unlike a registration, it also makes Slurm schedule at once.
 pub async fn release(member: &Membership) -> Result<(), Obstacle> {
     release_after(member, Duration::ZERO).await
+}
+
+/// If the controller does not answer it may have opened the node all the same, and the node may have a job by now.
+async fn have_released(member: &Membership, names: &Names) -> Result<(), Obstacle> {
+    if names.have_node_opened().await || slurm().node(&member.node).await?.is_some_and(|node| !is_releasable(&node)) {
+        return Ok(());
+    }
+    release(member).await
 }
 
 async fn release_after(member: &Membership, first_pause: Duration) -> Result<(), Obstacle> {

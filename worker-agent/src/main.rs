@@ -16,6 +16,7 @@ mod obstacle;
 mod quarantine;
 mod role;
 mod site_slurm;
+mod standby;
 mod strays;
 
 use std::path::PathBuf;

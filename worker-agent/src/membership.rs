@@ -80,6 +80,11 @@ pub fn slurm() -> Slurm {
         .with_limit(Duration::from_secs(20))
 }
 
+/// Has the next join begin from nothing.
+pub fn forget() {
+    std::fs::remove_file(path("membership.json")).ok();
+}
+
 /// Keeps the agent from joining again, as it otherwise would on finding its node gone.
 pub fn mark_as_leaving() -> oneburst_appliance::Result<()> {
     files::write(path("leaving"), "", PRIVATE).map(drop)

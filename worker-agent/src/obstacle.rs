@@ -40,6 +40,8 @@ pub enum Obstacle {
          refuse each other's credentials. Synchronise both clocks to within five minutes"
     )]
     ClockSkew,
+    #[error("this VM has been suspended, and cannot set its clock ({0}): its agent's unit needs CAP_SYS_TIME")]
+    ClockStopped(nix::Error),
     #[error("this VM has Slurm {own}, which the controller's {controllers} refuses: upgrade the controller first")]
     NewerSlurm { own: Version, controllers: Version },
     #[error("this VM's Slurm cannot read the site's settings: {0}")]

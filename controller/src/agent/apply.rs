@@ -58,6 +58,9 @@ impl<'a> Task<'a> {
             Action::Terminate { vm, hard } => Self::Cloud(Request::Terminate { vm: *vm, hard: *hard }),
             Action::PowerOff { vm } => Self::Cloud(Request::PowerOff(*vm)),
             Action::PowerOn { vm } => Self::Cloud(Request::PowerOn(*vm)),
+            Action::Park { vm } => Self::Cloud(Request::Park(*vm)),
+            Action::Suspend { vm } => Self::Cloud(Request::Suspend(*vm)),
+            Action::Wake { vm } => Self::Cloud(Request::Wake(*vm)),
         }
     }
 }
@@ -122,6 +125,11 @@ impl<P: Provider> Agent<P> {
                     outcomes.push((action, Outcome::Done));
                 }
             }
+        }
+        let is_of_a_job =
+            |it: &Change| matches!(it, Change::Hasten { .. } | Change::Release { .. } | Change::NamedNodes { .. });
+        if !stranded.is_empty() || changes.iter().any(|(_, change)| is_of_a_job(change)) {
+            self.queue.tracker.forget();
         }
         // Before any more nodes are deleted, since freeing goes by the nodes that were read.
         if let Some(queue) = queue.filter(|_| !stranded.is_empty()) {

@@ -44,7 +44,7 @@ use crate::usage::{self, Meter};
 use context_watch::ContextWatch;
 use identity::Identity;
 use journal::Journal;
-use pace::{Pace, Urgency};
+use pace::{Cause, Pace, Urgency};
 use rollout::ConfigStatus;
 use state_files::StateFiles;
 
@@ -220,13 +220,19 @@ impl<P: Provider> Agent<P> {
             self.report_on_restore().await;
             process::report_alive(self.report.problems.first().map_or("running", String::as_str));
             let urgency = self.turn().await;
-            let has_news = || self.provider.has_news() || self.site.has_news();
-            let has_work = || {
-                self.queue.may_have_changed()
-                    || self.commands.has_caller(Request::ApplyConfig)
-                    || oneburst_site::is_restore_staged()
+            let has_a_caller = || self.commands.has_caller(Request::ApplyConfig) || oneburst_site::is_restore_staged();
+            let cause = || {
+                if self.provider.has_news() || self.site.has_news() {
+                    Cause::News
+                } else if self.queue.may_have_new_jobs() || has_a_caller() {
+                    Cause::Work
+                } else if self.queue.may_have_changed() {
+                    Cause::Change
+                } else {
+                    Cause::None
+                }
             };
-            self.pace.wait(urgency, has_news, has_work).await;
+            self.pace.wait(urgency, cause).await;
         }
         tracing::info!("a backup waits to be restored; ending, to be started again");
         self.stop_site().await;
@@ -240,6 +246,9 @@ impl<P: Provider> Agent<P> {
         self.keep_daemons_running().await;
         self.problems.extend(full_disk.map(Problem::new));
         let queue = self.read_queue().await;
+        if queue.is_ok() && self.queue.tracker.was_routine() {
+            self.pace.exempt_turn_so_far();
+        }
         if !(self.is_on_trial() && self.config_status.has_accepted()) && self.reconsider_setup(queue.is_ok()).await {
             // What a check costs is not to be made up for by scaling more slowly.
             self.pace = Pace::new(self.slurmctld.attached().is_some());

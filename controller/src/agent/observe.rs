@@ -4,7 +4,7 @@ use std::path::Path;
 
 use oneburst_planner::cloud::Intake;
 use oneburst_planner::{Queue, Snapshot};
-use oneburst_site::names::RegisteredNode;
+use oneburst_site::names::{RegisteredNode, SlurmReading};
 use oneburst_slurm::Node;
 
 use super::Agent;
@@ -30,7 +30,11 @@ impl<P: Provider> Agent<P> {
             }
         }
         let queue = self.queue.read().await.map_err(|error| error.to_string())?;
-        self.site.set_nodes(queue.nodes.iter().filter_map(registered).collect());
+        self.site.set_nodes(SlurmReading {
+            workers: queue.nodes.iter().filter_map(registered).collect(),
+            names: queue.nodes.iter().map(|node| node.name.clone()).collect(),
+            has_bookings: queue.reservations.iter().any(|reservation| reservation.is_movable()),
+        });
         Ok(queue)
     }
 

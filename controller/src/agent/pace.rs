@@ -15,6 +15,8 @@ const BUDGET: f64 = 0.06;
 const BUDGET_ON_A_SITE: f64 = 0.03;
 /// CPU seconds that a quiet spell can save up, and that news of the cloud may borrow.
 const SAVINGS: f64 = 1.5;
+/// The part of the savings that is kept for a new job. With a long queue, routine turns would otherwise use them up.
+const KEPT_FOR_NEW_JOBS: f64 = 1.0;
 const GLANCE_EVERY: Duration = Duration::from_millis(25);
 const SOON: Duration = Duration::from_millis(150);
 const AT_REST: Duration = Duration::from_secs(2);
@@ -27,6 +29,18 @@ pub enum Urgency {
     Now,
     Soon,
     None,
+}
+
+/// What has happened since the last turn, the least pressing first.
+#[derive(Clone, Copy)]
+pub enum Cause {
+    None,
+    /// slurmctld has saved its state.
+    Change,
+    /// A job has come, or a command waits.
+    Work,
+    /// The cloud or the site's services have news, which may borrow CPU time.
+    News,
 }
 
 pub struct Pace {
@@ -51,19 +65,31 @@ impl Pace {
         }
     }
 
-    /// Returns when the next turn is due. `has_news` may borrow CPU time, and `has_work` may not.
-    pub async fn wait(&mut self, urgency: Urgency, has_news: impl Fn() -> bool, has_work: impl Fn() -> bool) {
+    /// Leaves what this turn has used so far out of the budget.
+    pub fn exempt_turn_so_far(&mut self) {
+        self.thread_seconds = cpu_seconds(UsageWho::RUSAGE_THREAD);
+        self.children_seconds = cpu_seconds(UsageWho::RUSAGE_CHILDREN);
+    }
+
+    /// Returns when the next turn is due.
+    pub async fn wait(&mut self, urgency: Urgency, cause: impl Fn() -> Cause) {
         // The kernel counts the children of all threads together. Those that end between turns are not the loop's, and
         // callers of the feed must not be able to spend its budget.
         self.balance -= cpu_seconds(UsageWho::RUSAGE_CHILDREN) - self.children_seconds;
         let began = Instant::now();
-        let rest = if urgency == Urgency::Soon { SOON } else { AT_REST };
         loop {
             self.settle();
             let waited = began.elapsed();
-            let is_urgent = urgency == Urgency::Now || has_news();
-            let is_due = || waited >= rest || (waited >= GLANCE_EVERY && has_work());
-            if (is_urgent && self.balance > -SAVINGS) || (self.balance > 0.0 && is_due()) || waited > LONGEST_WAIT {
+            let least_balance = match (urgency, cause()) {
+                (Urgency::Now, _) | (_, Cause::News) => -SAVINGS,
+                _ if waited < GLANCE_EVERY => f64::INFINITY,
+                (_, Cause::Work) => 0.0,
+                (Urgency::Soon, _) if waited >= SOON => 0.0,
+                (_, Cause::Change) => KEPT_FOR_NEW_JOBS,
+                _ if waited >= AT_REST => KEPT_FOR_NEW_JOBS,
+                _ => f64::INFINITY,
+            };
+            if self.balance > least_balance || waited > LONGEST_WAIT {
                 break;
             }
             sleep(GLANCE_EVERY).await;

@@ -42,6 +42,11 @@ pub enum Request {
     },
     PowerOff(VmId),
     PowerOn(VmId),
+    /// Tells a worker to stay out of the cluster.
+    Park(VmId),
+    Suspend(VmId),
+    /// Lets a parked worker join again, and resumes its VM if that is off.
+    Wake(VmId),
 }
 
 /// The keys and values from which workers learn how to join.

@@ -1,13 +1,13 @@
 //! Reads Slurm for the planner.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use oneburst_appliance::clock;
 use oneburst_model::{Moment, PoolName};
 use oneburst_planner::Queue;
-use oneburst_slurm::{JobState, Partition, QueueReader, Result, Scheduling, Slurm, Unit};
+use oneburst_slurm::{JobState, Partition, QueueReader, QueueTracker, Result, Scheduling, Slurm, Unit};
 
 use super::groups::Groups;
 use super::site_queue::SiteQueue;
@@ -18,6 +18,7 @@ const SETTINGS_KEEP: Duration = Duration::from_secs(10);
 pub struct QueueObserver {
     slurm: Slurm,
     reader: QueueReader,
+    pub tracker: QueueTracker,
     partitions: Vec<Partition>,
     scheduling: Scheduling,
     /// When the partitions and the scheduling were read.
@@ -27,7 +28,8 @@ pub struct QueueObserver {
     groups: Groups,
     preemptible: BTreeMap<String, String>,
     state_dir: PathBuf,
-    stamp: Option<Duration>,
+    /// The stamps of the jobs' scripts and of the state, when the last reading began.
+    stamps: [Option<Duration>; 2],
     /// Set on a site's own Slurm.
     site: Option<SiteQueue>,
 }
@@ -38,6 +40,7 @@ impl QueueObserver {
         Self {
             slurm,
             reader: QueueReader::default(),
+            tracker: QueueTracker::default(),
             partitions: Vec::new(),
             scheduling: Scheduling::default(),
             settings_read_at: Moment::default(),
@@ -45,7 +48,7 @@ impl QueueObserver {
             groups: Groups::default(),
             preemptible: BTreeMap::new(),
             state_dir: state_dir.into(),
-            stamp: None,
+            stamps: [None; 2],
             site: None,
         }
     }
@@ -53,6 +56,7 @@ impl QueueObserver {
     /// `files` are those that slurmctld runs with.
     pub fn follow(&mut self, files: &SlurmFiles) {
         self.has_threads = files.shapes().values().any(|learned| learned.shape.threads_per_core > 1);
+        self.tracker.forget();
         self.preemptible = files.preempt_modes();
         self.settings_read_at = Moment::default();
     }
@@ -75,7 +79,7 @@ impl QueueObserver {
     }
 
     pub async fn read(&mut self) -> Result<Queue> {
-        self.stamp = self.state_stamp();
+        self.stamps = [self.scripts_stamp(), stamp_of(&self.state_dir)];
         let read_at = clock::steady();
         let rounds_up = |it: &Partition| it.exclusive || it.selection.is_some();
         let rounds_cpus_up =
@@ -86,7 +90,7 @@ impl QueueObserver {
             Some(site) => site.read(&self.slurm, &mut self.reader).await?,
             None => Queue {
                 nodes: self.slurm.nodes().await?,
-                jobs: self.reader.read(&self.slurm).await?,
+                jobs: self.reader.complete(&self.slurm, self.tracker.read(&self.slurm).await?, |_| true).await?,
                 reservations: self.slurm.reservations().await?,
                 ..Queue::default()
             },
@@ -129,17 +133,24 @@ impl QueueObserver {
         })
     }
 
-    /// A hint, for the cost of a few system calls, that there is something new to read.
-    pub fn may_have_changed(&self) -> bool {
-        self.state_stamp() != self.stamp
+    /// A hint, for the cost of a few system calls, that a batch job has come or gone.
+    pub fn may_have_new_jobs(&self) -> bool {
+        self.scripts_stamp() != self.stamps[0]
     }
 
-    /// slurmctld stores a job's script in one of ten folders as it accepts it, and soon saves any other change beside
-    /// them.
-    fn state_stamp(&self) -> Option<Duration> {
-        let folders = (0..10).map(|digit| self.state_dir.join(format!("hash.{digit}"))).chain([self.state_dir.clone()]);
-        // Their sum changes with any of them, also after the clock has been set back.
-        let age = |folder: PathBuf| folder.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok();
-        folders.filter_map(age).reduce(Duration::saturating_add)
+    /// The same for any change, which slurmctld saves within seconds.
+    pub fn may_have_changed(&self) -> bool {
+        stamp_of(&self.state_dir) != self.stamps[1] || self.may_have_new_jobs()
     }
+
+    /// slurmctld stores a job's script in one of ten folders as it accepts it. The sum of their times changes with any of
+    /// them, also after the clock has been set back.
+    fn scripts_stamp(&self) -> Option<Duration> {
+        let stamps = (0..10).filter_map(|digit| stamp_of(&self.state_dir.join(format!("hash.{digit}"))));
+        stamps.reduce(Duration::saturating_add)
+    }
+}
+
+fn stamp_of(folder: &Path) -> Option<Duration> {
+    folder.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()
 }

@@ -1,4 +1,4 @@
-//! Counts each worker's time from the request for it until it is gone. It does no I/O.
+//! Counts each worker's time from the request for it until it is gone, but for the time that it is parked. It does no I/O.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -97,8 +97,12 @@ impl Tally {
         let before = self.listed_at.replace(listing.read_at).unwrap_or(listing.read_at);
         let mut earlier = std::mem::take(&mut self.vms);
         let roles = pools.filter_map(|pool| Some((pool, listing.roles.get(pool.as_str())?)));
-        for (pool, id) in roles.flat_map(|(pool, role)| role.vms.iter().map(move |id| (pool, *id))) {
+        for (pool, role, id) in roles.flat_map(|(pool, role)| role.vms.iter().map(move |id| (pool, role, *id))) {
             let detail = listing.details.get(&id);
+            let is_off = detail.is_some_and(|it| matches!(it.state, VmState::Parked | VmState::PoweredOff));
+            if is_off && role.parked.contains_key(&id) {
+                continue;
+            }
             let place = detail.and_then(|detail| detail.place.as_ref());
             if detail.is_some_and(|it| it.state == VmState::Done) || place.is_some_and(|place| place.id.is_none()) {
                 continue;

@@ -49,7 +49,9 @@ async fn with_service(workers: u32, scenario: impl AsyncFnOnce(Emulator, Rc<OneF
             while let Some(command) = commands.recv().await {
                 match command {
                     HostCommand::Boot(vm) => host.report(vm.id, HostEvent::Running),
-                    HostCommand::Shutdown(id) | HostCommand::Destroy(id) => host.report(id, HostEvent::Stopped),
+                    HostCommand::Shutdown(id) | HostCommand::Suspend(id) | HostCommand::Destroy(id) => {
+                        host.report(id, HostEvent::Stopped)
+                    }
                     HostCommand::Reconfigure(_) => {}
                 }
             }

@@ -130,7 +130,9 @@ impl Site {
                         judge(&emulator, &vm);
                         booted.lock().unwrap().push(vm);
                     }
-                    HostCommand::Shutdown(id) | HostCommand::Destroy(id) => emulator.report(id, HostEvent::Stopped),
+                    HostCommand::Shutdown(id) | HostCommand::Suspend(id) | HostCommand::Destroy(id) => {
+                        emulator.report(id, HostEvent::Stopped)
+                    }
                 }
             }
         });

@@ -80,6 +80,8 @@ impl Oned {
             (Some(self.settings.failure_delay), None)
         } else if graceful {
             (Some(self.settings.shutdown_timeout), Some(HostCommand::Shutdown(id)))
+        } else if goal == Rest::Suspended {
+            (None, Some(HostCommand::Suspend(id)))
         } else {
             (None, Some(HostCommand::Destroy(id)))
         };

@@ -148,6 +148,7 @@ async fn pass_on(
             HostCommand::Boot(spec) => HostCommand::Boot(renumber(spec)),
             HostCommand::Reconfigure(spec) => HostCommand::Reconfigure(renumber(spec)),
             HostCommand::Shutdown(id) => HostCommand::Shutdown(lab_id(nth, id)),
+            HostCommand::Suspend(id) => HostCommand::Suspend(lab_id(nth, id)),
             HostCommand::Destroy(id) => HostCommand::Destroy(lab_id(nth, id)),
         };
         hypervisor.send(command).ok()?;

@@ -41,6 +41,8 @@ pub struct Running {
     id: VmId,
     role: String,
     hung: bool,
+    /// Whether its processes are stopped, which stands for a suspend.
+    pub is_halted: bool,
     /// The controller's, and whether it is full.
     own_disk: Option<(Disk, bool)>,
     /// `None` once it has been told to shut down, after which it takes no orders.
@@ -87,6 +89,7 @@ impl Running {
             id: spec.id,
             role,
             hung,
+            is_halted: false,
             own_disk,
             conditions: Some(guest.conditions),
             environment,
@@ -127,6 +130,11 @@ impl Running {
             Some(_) => self.give(Order::ChangeContext(context(daemon, spec, true))).await,
             None => Ok(()),
         }
+    }
+
+    pub async fn set_halted(&mut self, is_halted: bool) -> Result<()> {
+        self.is_halted = is_halted;
+        self.give(Order::SetHalted(is_halted)).await
     }
 
     pub async fn begin_shutdown(&mut self) {

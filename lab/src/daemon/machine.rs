@@ -62,6 +62,7 @@ pub fn give(daemon: &Arc<Daemon>, command: HostCommand) {
     let (HostCommand::Boot(VmSpec { id, .. })
     | HostCommand::Reconfigure(VmSpec { id, .. })
     | HostCommand::Shutdown(id)
+    | HostCommand::Suspend(id)
     | HostCommand::Destroy(id)) = command;
     let mut machines = daemon.machines();
     let machine = machines.entry(id).or_insert_with(|| {
@@ -93,6 +94,10 @@ impl Supervisor {
             };
             match (step, &mut self.running) {
                 (None, _) => return,
+                (Some(Step::Host(HostCommand::Suspend(_))), Some(_)) => self.set_halted(true).await,
+                (Some(Step::Host(HostCommand::Boot(_))), Some(running)) if running.is_halted => {
+                    self.set_halted(false).await
+                }
                 (Some(Step::Host(HostCommand::Boot(spec))), _) => self.boot(spec).await,
                 (Some(Step::Host(HostCommand::Reconfigure(spec))), _) => self.reconfigure(spec).await,
                 (Some(Step::Reboot), _) => self.reboot().await,
@@ -123,6 +128,15 @@ impl Supervisor {
             }
         }
         Ok(())
+    }
+
+    async fn set_halted(&mut self, is_halted: bool) {
+        if let Some(running) = &mut self.running
+            && let Err(error) = running.set_halted(is_halted).await
+        {
+            self.complain(&error);
+        }
+        self.publish(if is_halted { HostEvent::Stopped } else { HostEvent::Running });
     }
 
     async fn reconfigure(&mut self, spec: VmSpec) {

@@ -46,6 +46,10 @@ pub fn run() -> Result<()> {
             match lab.receive()? {
                 Some(Order::Apply(conditions)) => lab.answer(init.apply(conditions).as_ref())?,
                 Some(Order::ChangeContext(text)) => lab.answer(provision::write_context(&text).as_ref())?,
+                Some(Order::SetHalted(is_halted)) => {
+                    init.first.signal_the_rest(if is_halted { Signal::SIGSTOP } else { Signal::SIGCONT });
+                    lab.answer(Ok(()))?;
+                }
                 Some(Order::ShutDown) => break,
                 None => return Ok(()),
             }

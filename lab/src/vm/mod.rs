@@ -71,6 +71,8 @@ pub enum Order {
     Apply(Conditions),
     /// The text of another `context.sh`.
     ChangeContext(String),
+    /// Stops every other process of the VM, or lets them go on.
+    SetHalted(bool),
     ShutDown,
 }
 

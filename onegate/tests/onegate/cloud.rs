@@ -49,7 +49,9 @@ impl Cloud {
                         host.booted.lock().unwrap().insert(id, vm);
                         (id, HostEvent::Running)
                     }
-                    HostCommand::Shutdown(id) | HostCommand::Destroy(id) => (id, HostEvent::Stopped),
+                    HostCommand::Shutdown(id) | HostCommand::Suspend(id) | HostCommand::Destroy(id) => {
+                        (id, HostEvent::Stopped)
+                    }
                     HostCommand::Reconfigure(_) => continue,
                 };
                 let emulator = host.emulator.clone();

@@ -1,7 +1,8 @@
 //! Turns the queue into a number of VMs for each pool.
 //!
 //! The pending jobs that more nodes would start are taken in order of priority. Each is packed onto free capacity,
-//! then onto booting VMs, then onto new VMs of the lightest pool that fits. A site's own nodes come before all of those.
+//! then onto booting VMs, then onto capacity that is about to be free, then onto new VMs of the lightest pool that fits.
+//! A site's own nodes come before all of those. A parked VM counts as a new one that is taken first.
 
 mod accounting;
 mod burst;
@@ -13,6 +14,7 @@ mod node_group;
 mod route;
 mod share;
 mod supply;
+mod turnover;
 mod wait;
 
 use std::collections::{HashMap, HashSet};
@@ -21,8 +23,8 @@ use std::sync::Arc;
 use oneburst_model::VmId;
 use oneburst_slurm::{Constraint, Job, JobId, JobState, Request};
 
-use crate::memory::Memory;
-use crate::view::{Phase, PoolView, View};
+use crate::memory::{ArrayTimes, Memory};
+use crate::view::{Phase, PoolView, SubpoolView, View};
 use burst::{Bursting, Terms};
 use eligible::Eligibility;
 pub(crate) use eligible::{is_in_requeue_delay, is_limit};
@@ -30,6 +32,7 @@ use net::{Fitting, Net};
 use node_group::{Pick, Source};
 use route::{Among, Route, Router};
 use supply::Supply;
+use turnover::Turnover;
 pub(crate) use wait::Wait;
 
 /// Lists that go by pool are in the order of `view.pools`.
@@ -48,6 +51,8 @@ pub(crate) struct Demand {
     pub waits: Vec<(JobId, Wait)>,
     /// On a site's own Slurm, those of them that its nodes could never run.
     pub need_vms: Vec<JobId>,
+    /// Whether an array's growth waits for its first task to finish.
+    pub times_an_array: bool,
 }
 
 impl Demand {
@@ -57,12 +62,13 @@ impl Demand {
 }
 
 pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
-    let on_offer = |pool: &PoolView| -> Vec<_> {
+    memory.arrays.observe(view.queue);
+    let on_offer = |pool: &PoolView| {
         let room = if pool.is_scaling() { pool.room() } else { 0 };
-        pool.subpools.iter().map(|subpool| room.min(subpool.on_offer(memory, view.now))).collect()
+        with_parked_vms(pool, |subpool| room.min(subpool.on_offer(memory, view.now)))
     };
     let on_offer: Vec<_> = view.pools.iter().map(on_offer).collect();
-    let in_full: Vec<_> = view.pools.iter().map(|pool| vec![pool.room(); pool.subpools.len()]).collect();
+    let in_full: Vec<_> = view.pools.iter().map(|pool| with_parked_vms(pool, |_| pool.room())).collect();
     let earlier = (on_offer != in_full).then(|| memory.clone());
     let demand = pack(view, &on_offer, memory);
     let unhindered = earlier.map(|mut memory| pack(view, &in_full, &mut memory));
@@ -72,6 +78,17 @@ pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
         wanted.saturating_sub(demand.new_vms_of(pool))
     };
     Demand { unmet: (0..view.pools.len()).map(unmet).collect(), ..demand }
+}
+
+/// How many VMs each subpool can get, of which `new` says how many can be made.
+fn with_parked_vms(pool: &PoolView, new: impl Fn(&SubpoolView) -> u32) -> Vec<u32> {
+    let of_subpool = |(index, subpool)| {
+        let parked = pool.wakeable(index).count() as u32;
+        // Its parked VMs put a later cloud first, which is no reason to make more VMs there.
+        let is_second_choice = parked > 0 && pool.subpools[..index].iter().any(|earlier| new(earlier) >= pool.room());
+        parked + if is_second_choice { 0 } else { new(subpool) }
+    };
+    pool.subpools.iter().enumerate().map(of_subpool).collect()
 }
 
 /// `on_offer` says how many new VMs each subpool of each pool may have.
@@ -103,8 +120,9 @@ struct Packer<'a> {
     eligibility: Eligibility<'a>,
     bursting: Bursting<'a>,
     supply: Supply<'a>,
+    turnover: Turnover,
     demand: Demand,
-    /// Free capacity only shrinks, so a request that has not fitted never will. Jobs that ask for the same share an
+    /// Free capacity only shrinks after a refusal, so a request that has not fitted never will. Jobs that ask for the same share an
     /// address. The rest of the key is the [`Terms`].
     refused: HashMap<(*const Request, Among, usize), Wait>,
     /// For each pool, the first job that needs several of its nodes and cannot have them yet.
@@ -133,6 +151,7 @@ impl<'a> Packer<'a> {
         Self {
             view,
             router,
+            turnover: Turnover::new(view, &supply, memory),
             supply,
             eligibility: Eligibility::new(view, memory),
             bursting: Bursting::new(view, router, memory),
@@ -150,7 +169,7 @@ impl<'a> Packer<'a> {
     fn consider(&mut self, jobs: &[&'a Job], memory: &mut Memory) {
         let obstacle = jobs.iter().find_map(|job| self.eligibility.obstacle(job, memory));
         let terms = self.bursting.terms(jobs, memory);
-        let wait = obstacle.unwrap_or_else(|| self.pack_runs(jobs, &terms));
+        let wait = obstacle.unwrap_or_else(|| self.pack_runs(jobs, &terms, &mut memory.arrays));
         if self.view.site.is_attached {
             // A job that is the site's alone only takes its share of the free nodes.
             if jobs.iter().all(|job| self.router.pools_of(&job.request).is_empty()) {
@@ -173,11 +192,16 @@ impl<'a> Packer<'a> {
     }
 
     /// Packs as many tasks of an array as may run and fit. What the first one waits for stands for them all.
-    fn pack_runs(&mut self, jobs: &[&'a Job], terms: &Terms) -> Wait {
+    fn pack_runs(&mut self, jobs: &[&'a Job], terms: &Terms, arrays: &mut ArrayTimes) -> Wait {
         let mut first = None;
         for _ in 0..jobs[0].array.map_or(1, |tasks| tasks.count) {
-            let outcome =
-                jobs.iter().find_map(|job| self.eligibility.quota(job)).map_or_else(|| self.pack(jobs, terms), Err);
+            let outcome = jobs
+                .iter()
+                .find_map(|job| self.eligibility.quota(job))
+                .map_or_else(|| self.pack(jobs, terms, arrays), Err);
+            if first.is_none() && outcome == Ok(Wait::Starting) {
+                arrays.note_start(jobs[0], self.view.now);
+            }
             match outcome {
                 Ok(wait) => first.get_or_insert(wait),
                 Err(wait) => return first.unwrap_or(wait),
@@ -187,13 +211,15 @@ impl<'a> Packer<'a> {
         first.unwrap_or(Wait::Impossible)
     }
 
-    fn pack(&mut self, jobs: &[&'a Job], terms: &Terms) -> Result<Wait, Wait> {
+    fn pack(&mut self, jobs: &[&'a Job], terms: &Terms, arrays: &ArrayTimes) -> Result<Wait, Wait> {
         let key = (jobs.len() == 1).then(|| (Arc::as_ptr(&jobs[0].request), terms.among, terms.closed.len()));
         let packed = match key.and_then(|key| self.refused.get(&key)) {
             Some(wait) => Err(wait.clone()),
-            None => self.pack_anew(jobs, terms),
+            None => self.pack_anew(jobs, terms, arrays),
         };
-        if let (Some(key), Err(wait)) = (key, &packed) {
+        if let (Some(key), Err(wait)) = (key, &packed)
+            && *wait != Wait::FirstTasks
+        {
             self.refused.entry(key).or_insert_with(|| wait.clone());
         }
         packed.map_err(|wait| match wait {
@@ -203,17 +229,53 @@ impl<'a> Packer<'a> {
         })
     }
 
-    fn pack_anew(&mut self, jobs: &[&'a Job], terms: &Terms) -> Result<Wait, Wait> {
+    fn pack_anew(&mut self, jobs: &[&'a Job], terms: &Terms, arrays: &ArrayTimes) -> Result<Wait, Wait> {
         let tries_the_site = terms.site_could_run && terms.among == Among::Both;
         let on_the_site = tries_the_site.then(|| self.routes(jobs, Among::SiteNodes).ok()).flatten();
         let picks = match on_the_site.and_then(|routes| self.find(&routes, &[])) {
             Some(picks) => picks,
             None => {
                 let routes = self.routes(jobs, terms.among)?;
-                self.find(&routes, &terms.closed).ok_or_else(|| self.block(jobs, &routes, terms))?
+                let picks = self.find(&routes, &terms.closed).ok_or_else(|| self.block(jobs, &routes, terms))?;
+                self.spare_boots(jobs[0], &routes, terms, picks, arrays)?
             }
         };
-        if picks.is_empty() { Err(Wait::NamedNodes) } else { Ok(self.commit(&picks)) }
+        if picks.is_empty() {
+            return Err(Wait::NamedNodes);
+        }
+        let run_time = turnover::run_time(jobs[0], arrays).filter(|_| jobs.len() == 1);
+        self.turnover.note_run(&picks, run_time, &self.supply);
+        Ok(self.commit(&picks))
+    }
+
+    /// Replaces as many of the new VMs in `picks` as it can with nodes that will be free before those could boot.
+    fn spare_boots(
+        &mut self,
+        job: &Job,
+        routes: &[Route],
+        terms: &Terms,
+        mut picks: Vec<Pick>,
+        arrays: &ArrayTimes,
+    ) -> Result<Vec<Pick>, Wait> {
+        // Only the tasks that a throttle lets start now are packed, which says nothing of how many follow them.
+        if job.array.is_some_and(|tasks| tasks.throttle.is_some()) || !job.request.licences.is_empty() {
+            return Ok(picks);
+        }
+        let is_timed = arrays.task_time(job).is_some();
+        let mut releases_at_once = 1;
+        while let Some(new) = picks.iter().copied().find(|pick| self.supply.needs_a_boot(pick)) {
+            if !self.turnover.release_before(&new, is_timed, releases_at_once, &mut self.supply) {
+                let trial = arrays.untimed_for(job, self.view.now).zip(self.turnover.boot_time(&new));
+                if trial.is_some_and(|(so_far, boot_time)| so_far < boot_time / 5) {
+                    self.demand.times_an_array = true;
+                    return Err(Wait::FirstTasks);
+                }
+                break;
+            }
+            picks = self.find(routes, &terms.closed).unwrap_or(picks);
+            releases_at_once *= 2;
+        }
+        Ok(picks)
     }
 
     /// The first route that fits, unless a later one needs only some of its new VMs: Slurm would not wait for the rest.
@@ -262,7 +324,7 @@ impl<'a> Packer<'a> {
         }
         let of = |source| picks.iter().find(|pick| pick.source == source);
         let Some(&Pick { pool, source, .. }) = of(Source::New).or_else(|| of(Source::Booting)) else {
-            return Wait::Starting;
+            return if self.turnover.is_awaited_by(picks) { Wait::AboutToBeFree } else { Wait::Starting };
         };
         self.demand.jobs_on_new_vms[pool] += u32::from(source == Source::New);
         let vms = picks.iter().filter(|pick| pick.pool == pool && pick.source == source).count() as u32;
@@ -281,6 +343,7 @@ impl<'a> Packer<'a> {
         } else if let Some(wait) = terms.wait() {
             return wait;
         }
+        self.turnover.give_up();
         for (index, pool) in self.view.pools.iter().enumerate().filter(|_| picks.len() > 1) {
             let nodes = picks.iter().filter(|pick| pick.pool == index).count();
             if nodes > 0 && self.blocked[index].is_none() {

@@ -24,6 +24,8 @@ pub(super) struct NodeGroup<'a> {
     pub nodes: Vec<(Source, &'a Node)>,
     /// Places up to here are VMs that boot.
     pub booting: usize,
+    /// So many of the next places are parked VMs.
+    pub parked: usize,
     /// Places up to here are VMs that boot or that an earlier job wants.
     pub opened: usize,
 }
@@ -51,6 +53,7 @@ impl<'a> NodeGroup<'a> {
                 features: features.into(),
                 capacity: CapacityIndex::new(nodes.iter().map(|(worker, node)| left(worker, node))),
                 booting: 0,
+                parked: 0,
                 opened: nodes.len(),
                 nodes: nodes.iter().map(|(worker, node)| (Source::Node(worker.id), *node)).collect(),
             }
@@ -75,6 +78,7 @@ impl<'a> NodeGroup<'a> {
             features: features.into(),
             capacity: CapacityIndex::new(nodes.iter().map(|node| left(node))),
             booting: 0,
+            parked: 0,
             opened: nodes.len(),
             nodes: nodes.into_iter().map(|node| (Source::Site, node)).collect(),
         })
@@ -97,6 +101,7 @@ impl<'a> NodeGroup<'a> {
             capacity: CapacityIndex::new(std::iter::repeat_n(empty, booting + new as usize)),
             nodes: Vec::new(),
             booting,
+            parked: pool.wakeable(subpool).count(),
             opened: booting,
         })
     }
@@ -128,6 +133,9 @@ impl<'a> NodeGroup<'a> {
         self.opened = self.opened.max(due);
     }
 }
+
+/// A node or a VM to come, by its group in the supply and its place there.
+pub(super) type Place = (usize, usize);
 
 /// A job's share of one node.
 #[derive(Clone, Copy)]

@@ -89,7 +89,15 @@ impl<'a> Router<'a> {
             (partition.name.as_str(), reach)
         };
         // VMs that are on their way out make room. Those that an administrator keeps do not.
-        let replaceable = [Phase::Draining, Phase::SlurmDrained, Phase::NotResponding, Phase::Leaving, Phase::Off];
+        let replaceable = [
+            Phase::Draining,
+            Phase::SlurmDrained,
+            Phase::NotResponding,
+            Phase::Leaving,
+            Phase::Off,
+            Phase::Parking,
+            Phase::Parked,
+        ];
         let room = |pool: &PoolView| {
             let staying = pool.live() - pool.count(&replaceable);
             pool.settings.max.map_or(pool.count(&replaceable), |max| max.saturating_sub(staying))

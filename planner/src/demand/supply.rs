@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use oneburst_model::CloudName;
-use oneburst_slurm::{Node, NodeState};
+use oneburst_model::{CloudName, VmId};
+use oneburst_slurm::{Node, NodeState, Resources};
 
 use super::capacity_index::Capacity;
-use super::node_group::{NodeGroup, Pick, Source};
+use super::node_group::{NodeGroup, Pick, Place, Source};
 use super::share::Part;
 use crate::view::slots::Slot;
 use crate::view::{PoolView, View, Worker};
@@ -43,7 +43,7 @@ impl<'a> Supply<'a> {
             if down || drain || silent || invalid || planned { Capacity::default() } else { left }
         };
         let mut supply =
-            Self::new(view, left, left_on_the_site, |pool| pool.room(), |pool, subpool| on_offer[pool][subpool]);
+            Self::new(view, left, left_on_the_site, |pool| pool.headroom(), |pool, subpool| on_offer[pool][subpool]);
         for (index, pool) in view.pools.iter().enumerate().filter(|(_, pool)| !pool.slots.is_empty()) {
             supply.keep_for_bookings(index, &pool.slots);
         }
@@ -69,10 +69,11 @@ impl<'a> Supply<'a> {
         }
         for (index, pool) in view.pools.iter().enumerate() {
             groups.extend(NodeGroup::of_nodes(index, pool, &left).map(|group| (group.shape.weight(), group)));
-            // A pool's clouds are tried in their order, even where a later one has lighter VMs.
+            // A pool's clouds are tried in their order, even where a later one has lighter VMs. Parked VMs come first.
+            let mut subpools: Vec<_> = (0..pool.subpools.len()).collect();
+            subpools.sort_by_key(|subpool| pool.wakeable(*subpool).next().is_none());
             let weight = pool.shapes().next().map_or(0, |learned| learned.shape.weight());
-            let future =
-                (0..pool.subpools.len()).filter_map(|it| NodeGroup::to_come(index, pool, it, on_offer(index, it)));
+            let future = subpools.into_iter().filter_map(|it| NodeGroup::to_come(index, pool, it, on_offer(index, it)));
             groups.extend(future.map(|group| (weight, group)));
         }
         groups.sort_by_key(|(weight, _)| *weight);
@@ -186,6 +187,34 @@ impl<'a> Supply<'a> {
             group.opened += opened;
             self.room[pick.pool] = self.room[pick.pool].saturating_sub(opened);
         }
+    }
+
+    /// The nodes that VMs have now.
+    pub fn workers_nodes(&self) -> impl Iterator<Item = (Place, VmId, &'a Node)> {
+        self.groups.iter().enumerate().flat_map(|(index, group)| {
+            group.nodes.iter().enumerate().filter_map(move |(place, (source, node))| match source {
+                Source::Node(vm) => Some(((index, place), *vm, *node)),
+                Source::Site | Source::Booting | Source::New => None,
+            })
+        })
+    }
+
+    /// Whether the pick is the first on a VM that would have to be made for it.
+    pub fn needs_a_boot(&self, pick: &Pick) -> bool {
+        let group = &self.groups[pick.group];
+        pick.source == Source::New && pick.place >= group.opened.max(group.booting + group.parked)
+    }
+
+    /// What a pick that has yet to be committed takes from its node.
+    pub fn taken_by(&self, pick: &Pick) -> Resources {
+        self.groups[pick.group].capacity.get(pick.place).free.less(pick.left.free)
+    }
+
+    pub fn give_back(&mut self, (group, place): Place, share: Resources) {
+        let group = &mut self.groups[group];
+        let before = group.capacity.get(place);
+        let free = before.free.plus(share);
+        group.capacity.set(place, Capacity { free, whole: free.covers(group.shape.resources()), ..before });
     }
 
     /// How many VMs the jobs packed so far want from a subpool.

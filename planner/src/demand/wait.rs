@@ -19,6 +19,10 @@ pub(crate) enum Wait {
     Impossible,
     Learning(usize),
     Starting,
+    /// Jobs that end before a VM could boot make room for it.
+    AboutToBeFree,
+    /// Its array's first tasks are being timed.
+    FirstTasks,
     /// It fits on free nodes of the site's.
     StartingOnTheSite,
     /// No pool could run it, and the site's nodes could.

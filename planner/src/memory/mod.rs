@@ -1,5 +1,6 @@
 //! What one plan hands to the next. All of it is safe to lose: that only restarts timers and back-offs.
 
+mod arrays;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +11,7 @@ use oneburst_model::{Moment, PoolName, Subpool, VmId};
 use oneburst_slurm::{JobId, NodeName};
 
 use crate::action::{Action, Outcome};
+pub(crate) use arrays::ArrayTimes;
 pub use stored::StoredMemory;
 
 /// Only `pools` outlives the agent. The other timers start again, since no one has been watching.
@@ -20,6 +22,7 @@ pub struct Memory {
     /// When both Slurm and the cloud were last in sight.
     pub(crate) watched_at: Option<Moment>,
     pub(crate) arrivals: Arrivals,
+    pub(crate) arrays: ArrayTimes,
     /// Each job (and array task) that fits on free nodes and has not started.
     pub(crate) stalls: BTreeMap<(JobId, u32), Stall>,
     /// Jobs that Slurm did not start although it had a node.
@@ -90,6 +93,12 @@ pub(crate) struct VmMemory {
     /// Set once the VM is to be terminated.
     pub termination_reason: Option<Arc<str>>,
     pub terminates: u32,
+    /// Whether the VM is to be parked instead, once its node is retired.
+    pub is_to_be_parked: bool,
+    /// Whether an attempt to park it has come to nothing, so that it is terminated the next time.
+    pub cannot_be_parked: bool,
+    /// When the provider was asked to wake it, until it is seen running.
+    pub woken_at: Option<Moment>,
     pub power_actions: u32,
     /// When the provider was last asked to terminate the VM, or to power it off or on.
     pub acted_at: Option<Moment>,
@@ -164,6 +173,11 @@ impl Memory {
 
     pub(crate) fn failure(&self, pool: &Subpool) -> Option<&Failure> {
         self.pools.get(pool)?.failure.as_ref()
+    }
+
+    /// The usual time from a new VM to a usable node, once one has been seen.
+    pub(crate) fn boot_time(&self, pool: &Subpool) -> Option<Duration> {
+        self.pools.get(pool)?.boot_millis.map(Duration::from_millis)
     }
 
     pub(crate) fn is_backing_off(&self, pool: &Subpool, now: Moment) -> bool {

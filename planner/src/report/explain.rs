@@ -104,6 +104,13 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
             "Cannot start, and boots nothing: no pool has enough nodes of its kind, even at max.".into()
         }
         Wait::Starting => "There are free nodes for it, and Slurm starts it when its turn comes.".into(),
+        Wait::AboutToBeFree => {
+            "Waits for a node that is about to be free, and boots nothing: a new VM would take longer.".into()
+        }
+        Wait::FirstTasks => {
+            "Its first tasks run. It boots nothing for a moment, since they may free their nodes before a VM could boot."
+                .into()
+        }
         Wait::StartingOnTheSite => "The site's own nodes have room for it, so it boots nothing.".into(),
         Wait::Site => "Waits for the site's own nodes, and boots nothing: no pool could run it.".into(),
         Wait::BurstAfter { pool, left } => format!(
@@ -161,8 +168,9 @@ impl<'a> PoolFacts<'a> {
         let hindrance = advice::hindrance(view, pool, memory);
         let is_stopped = advice::is_held_back(view, pool, memory);
         let is_unused = |it: &&Worker| (it.is_idle() || it.phase == Phase::Starting) && !it.is_reserved();
-        let is_out_of_service =
-            |it: &&Worker| !matches!(it.phase, Phase::Usable | Phase::Starting | Phase::Gone) && !it.has_work();
+        let is_out_of_service = |it: &&Worker| {
+            !matches!(it.phase, Phase::Usable | Phase::Starting | Phase::Gone) && !it.is_parked() && !it.has_work()
+        };
         let unreadable = (!view.listing_is_current).then(|| format!("{} gives no usable answer", view.cloud.source));
         Self {
             pool,
@@ -173,17 +181,13 @@ impl<'a> PoolFacts<'a> {
             hindrance: hindrance.filter(|_| pool.orders.paused || pool.has_failure(memory)),
             is_stopped: pool.orders.paused || pool.subpools.iter().all(|it| it.on_offer(memory, view.now) == 0),
             asked_ago: view.now.since(oldest.unwrap_or(view.now)),
-            usual_boot: pool
-                .subpools
-                .iter()
-                .find_map(|it| memory.pools.get(&it.name)?.boot_millis)
-                .map(Duration::from_millis),
+            usual_boot: pool.subpools.iter().find_map(|it| memory.boot_time(&it.name)),
             note: coming().find_map(|worker| worker.detail?.note.as_ref()),
             busy: pool.workers.iter().filter(|worker| worker.has_work()).count(),
             unused: pool.workers.iter().filter(is_unused).count() as u32,
             out_of_service: pool.workers.iter().filter(is_out_of_service).count(),
             reserved: pool.workers.iter().filter(|worker| worker.is_reserved()).count(),
-            room: pool.room(),
+            room: pool.headroom(),
         }
     }
 

@@ -139,7 +139,7 @@ fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory
 
 /// Bookings that will be short of nodes unless something changes.
 fn booking_shortfalls(view: &View, pool: &PoolView, memory: &Memory) -> Vec<Problem> {
-    let to_come = (pool.room() + pool.count(&[Phase::Starting, Phase::Leaving])) as usize;
+    let to_come = (pool.headroom() + pool.count(&[Phase::Starting, Phase::Leaving])) as usize;
     let is_booting = pool.count(&[Phase::Starting]) > 0;
     let is_trying = if is_booting {
         pool.has_failure(memory) || pool.orders.paused

@@ -45,6 +45,9 @@ pub struct PoolSummary {
     #[serde(default)]
     pub unplaced: u32,
     pub leaving: u32,
+    /// VMs that are kept to be woken.
+    #[serde(default)]
+    pub parked: u32,
     /// VMs that are drained, not responding, unjoined, powered off or lost.
     pub unavailable: u32,
     /// VMs that it has yet to ask for.
@@ -63,13 +66,14 @@ pub struct PoolSummary {
 }
 
 impl PoolSummary {
-    /// What keeps the pool from scaling as usual, and where its VMs are if it has several clouds.
+    /// What keeps the pool from scaling as usual, how many VMs it has parked, and where they all are if it has several clouds.
     pub fn remarks(&self, now: Time) -> String {
         let flags = [(self.paused, "paused"), (self.refreshing, "refreshing")];
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
         let back_off = self.retry_at_ms.map(|at| format!("backs off {}", roughly(at.since(now))));
         let spread = self.clouds.iter().filter(|(_, vms)| **vms > 0 && self.clouds.len() > 1);
         flags
+            .chain((self.parked > 0).then(|| format!("{} parked", self.parked)))
             .chain(back_off)
             .chain(spread.map(|(cloud, vms)| format!("{vms} in {cloud}")))
             .collect::<Vec<_>>()
@@ -119,6 +123,7 @@ pub enum WorkerState {
     Idle,
     Booting,
     Leaving,
+    Parked,
     Unavailable,
 }
 
@@ -130,7 +135,8 @@ impl WorkerState {
             Usable | Draining | AdministratorDrained | SlurmDrained if worker.has_work() => Self::Busy,
             Phase::Usable => Self::Idle,
             Phase::Starting => Self::Booting,
-            Phase::Leaving | Phase::Draining => Self::Leaving,
+            Phase::Leaving | Phase::Draining | Phase::Parking => Self::Leaving,
+            Phase::Parked => Self::Parked,
             Phase::AdministratorDrained | Phase::SlurmDrained | Phase::NotResponding | Phase::Unjoined | Phase::Off => {
                 Self::Unavailable
             }
@@ -213,6 +219,7 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: u32, draft: 
         booting: count(WorkerState::Booting),
         unplaced: pool.unplaced().count() as u32,
         leaving: count(WorkerState::Leaving),
+        parked: count(WorkerState::Parked),
         unavailable: count(WorkerState::Unavailable),
         wanted,
         demand: in_demand + awaited + demand.new_vms_of(index) + demand.unmet[index],
@@ -254,6 +261,7 @@ pub(crate) fn workers(view: &View) -> Vec<WorkerSummary> {
             Phase::Starting | Phase::Unjoined => worker.detail.and_then(|detail| detail.note.clone()),
             Phase::AdministratorDrained | Phase::SlurmDrained => worker.node.map(|node| printable(&node.reason)),
             Phase::Draining => Some("it takes no new jobs".to_owned()),
+            Phase::Parking => Some("it is being parked".to_owned()),
             Phase::NotResponding => Some("it does not answer Slurm".to_owned()),
             Phase::Off => worker.state().map(|state| format!("its VM is {state}")),
             _ => None,

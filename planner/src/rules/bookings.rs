@@ -48,7 +48,7 @@ pub(crate) fn fill<'a>(view: &mut View<'a>, moves: &mut Moves<'a>, draft: &mut D
         // Slots beyond the VMs that could still come must be on nodes, where Slurm keeps long jobs off them.
         let will_be_free =
             |it: &&Worker| it.phase == Phase::Leaving || (it.phase == Phase::Starting && it.node.is_none());
-        let to_come = pool.room() as usize + pool.workers.iter().filter(will_be_free).count();
+        let to_come = pool.headroom() as usize + pool.workers.iter().filter(will_be_free).count();
         let mut surplus = pool.slots.len().saturating_sub(to_come);
         for slot in std::mem::take(&mut pool.slots) {
             let target = (slot.due || surplus > 0).then(|| best_node(pool, &slot)).flatten();

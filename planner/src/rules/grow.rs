@@ -23,6 +23,8 @@ const LONGEST_BURST: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Wanted {
     pub vms: u32,
+    /// How many parked VMs it should wake, besides.
+    pub wakes: u32,
     pub purpose: Purpose,
 }
 
@@ -36,12 +38,31 @@ pub(crate) enum Purpose {
     Refresh,
 }
 
+impl Purpose {
+    /// The reason to give for a step. `jobs` says how many wait for it, where that is known.
+    pub fn in_words(self, pool: &PoolView, jobs: Option<u32>) -> String {
+        match self {
+            Self::Jobs => {
+                format!("for {}", jobs.map_or("waiting jobs".to_owned(), |it| count(it.max(1), "waiting job")))
+            }
+            Self::Booking => "for a booking that is due".to_owned(),
+            Self::Min => format!("it is under its min of {}", pool.settings.min),
+            Self::Shape => "to learn its shape".to_owned(),
+            Self::Refresh => "to replace outdated ones".to_owned(),
+        }
+    }
+}
+
 /// What each subpool wants, in the order of `view.pools` and of their subpools.
 pub(crate) fn wanted(view: &View, demand: &Demand, memory: &Memory) -> Vec<Vec<Wanted>> {
     let wanted = |(pool, for_jobs): (&PoolView, &Vec<u32>)| match pool.is_autoscaled() {
         true => wanted_by_subpools(view, pool, for_jobs, memory),
         false => {
-            vec![Wanted { vms: refresh::owed(pool).min(allowed(view, pool, 0, memory)), purpose: Purpose::Refresh }]
+            vec![Wanted {
+                vms: refresh::owed(pool).min(allowed(view, pool, 0, memory)),
+                wakes: 0,
+                purpose: Purpose::Refresh,
+            }]
         }
     };
     view.pools.iter().zip(&demand.new_vms).map(wanted).collect()
@@ -56,17 +77,20 @@ fn wanted_by_subpools(view: &View, pool: &PoolView, for_jobs: &[u32], memory: &M
     for (index, subpool) in pool.subpools.iter().enumerate() {
         let will_show_shape = pool.workers_shaped_as(subpool).any(may_show_shape)
             || all.iter().zip(&pool.subpools).any(|(it, other)| it.vms > 0 && other.shape_name == subpool.shape_name);
+        let parked = |index| pool.wakeable(index).count() as u32;
+        let of_later_clouds = (index + 1..for_jobs.len()).map(|later| for_jobs[later].max(parked(later))).sum();
         let needs = [
             (u32::from(pool.needs_shape_in(subpool) && !will_show_shape), Purpose::Shape),
-            (short.saturating_sub(for_jobs[index + 1..].iter().sum()), Purpose::Min),
+            (short.saturating_sub(of_later_clouds).max(short.min(parked(index))), Purpose::Min),
             (for_jobs[index], Purpose::Jobs),
             (for_jobs[index].min(due_slots), Purpose::Booking),
         ];
         let (vms, purpose) = needs.into_iter().max_by_key(|(vms, _)| *vms).unwrap_or_default();
-        let vms = vms.min(room).min(allowed(view, pool, index, memory));
+        let wakes = vms.min(parked(index));
+        let vms = (vms - wakes).min(room).min(allowed(view, pool, index, memory));
         room -= vms;
-        short = short.saturating_sub(vms);
-        all.push(Wanted { vms, purpose });
+        short = short.saturating_sub(vms + wakes);
+        all.push(Wanted { vms, wakes, purpose });
     }
     all
 }
@@ -158,13 +182,7 @@ pub(crate) fn ask(view: &View, demand: &Demand, wanted: &[Vec<Wanted>], draft: &
 }
 
 fn reason(pool: &PoolView, name: &Subpool, purpose: Purpose, jobs: u32, memory: &Memory) -> String {
-    let reason = match purpose {
-        Purpose::Jobs => format!("for {}", count(jobs.max(1), "waiting job")),
-        Purpose::Booking => "for a booking that is due".to_owned(),
-        Purpose::Min => format!("it is under its min of {}", pool.settings.min),
-        Purpose::Shape => "to learn its shape".to_owned(),
-        Purpose::Refresh => "to replace outdated ones".to_owned(),
-    };
+    let reason = purpose.in_words(pool, Some(jobs));
     match memory.failure(name) {
         Some(failure) => format!("{reason}; another try after {}", count(failure.rounds, "failed request")),
         None => reason,

@@ -33,7 +33,8 @@ fn reason_to_preempt(view: &View, partition: &Partition, demand: &Demand, memory
         let is_booting = pool.workers.iter().any(|it| it.phase == Phase::Starting && it.is_in_sight);
         let gives =
             |it: &SubpoolView| memory.failure(&it.name).is_none() && (it.on_offer(memory, view.now) > 0 || is_booting);
-        pool.is_in(partition) && pool.is_scaling() && (pool.room() > 0 || is_booting) && pool.subpools.iter().any(gives)
+        let gets_new_vms = (pool.room() > 0 || is_booting) && pool.subpools.iter().any(gives);
+        pool.is_in(partition) && pool.is_scaling() && (gets_new_vms || pool.headroom() > pool.room())
     };
     if !view.config.grow_before_preempting {
         Some("grow_before_preempting is off")

@@ -68,8 +68,14 @@ fn note_answer(result: &StepResult, memory: &mut Memory) {
             memory.vms.entry(*vm).and_modify(|vm| vm.acted_at = None);
         }
         // The wait for it to show counts from now, however long it was under way.
-        Action::PowerOff { vm } if result.ended_at > result.planned_at => {
+        Action::PowerOff { vm } | Action::Suspend { vm } if result.ended_at > result.planned_at => {
             memory.vms.entry(*vm).and_modify(|vm| vm.acted_at = Some(result.ended_at));
+        }
+        Action::Park { vm } if result.outcome != Outcome::Done => {
+            memory.vms.entry(*vm).and_modify(|vm| vm.is_to_be_parked = false);
+        }
+        Action::Wake { vm } if was_skipped => {
+            memory.vms.entry(*vm).and_modify(|vm| vm.woken_at = None);
         }
         Action::MarkReady { vm } if was_skipped => {
             memory.vms.entry(*vm).and_modify(|vm| vm.marked_ready_at = None);
@@ -77,6 +83,9 @@ fn note_answer(result: &StepResult, memory: &mut Memory) {
         Action::Terminate { .. }
         | Action::PowerOff { .. }
         | Action::PowerOn { .. }
+        | Action::Park { .. }
+        | Action::Suspend { .. }
+        | Action::Wake { .. }
         | Action::MarkReady { .. }
         | Action::Drain { .. }
         | Action::Resume { .. }

@@ -1,7 +1,7 @@
 //! Lets idle VMs go.
 //!
 //! A node that has been idle for `idle_timeout` is drained. If the next reading still shows no job on it and none
-//! that needs it, its VM is terminated. Otherwise the node is resumed.
+//! that needs it, its VM is terminated or parked. Otherwise the node is resumed.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use std::time::Duration;
 use oneburst_model::{Mark, Moment, roughly};
 use oneburst_slurm::Node;
 
+use super::parking;
 use super::terminate::decide_to_terminate;
 use crate::action::Action;
 use crate::demand::Demand;
@@ -51,7 +52,9 @@ pub(crate) fn release_idle(view: &mut View, demand: &Demand, draft: &mut Draft) 
             match reason_to_keep(pool, worker, demand, *spare) {
                 Some(reason) if drained => draft.step(Action::Resume { node }, reason),
                 None if may_remove && drained => {
-                    *spare -= u32::from(decide_to_terminate(pool, index, &why, &mut draft.memory))
+                    let (vm, is_to_be_parked) = (worker.id, parking::has_place_for(pool, worker, &draft.memory));
+                    *spare -= u32::from(decide_to_terminate(pool, index, &why, &mut draft.memory));
+                    draft.memory.vm(vm).is_to_be_parked = is_to_be_parked;
                 }
                 // During a roll call Slurm may not know of the node's jobs.
                 None if is_in_roll_call(worker, &draft.memory) => {}
@@ -105,8 +108,9 @@ fn idle_for(worker: &Worker, memory: &Memory, now: Moment) -> Duration {
 /// Whether a subpool's only VM was booted to show its shape, has done so, and has found no other use.
 fn has_served_for_its_shape(pool: &PoolView, index: usize, demand: &Demand, memory: &mut Memory) -> bool {
     let workers = || pool.workers.iter().filter(|it| it.subpool == Some(index) && !pool.has_old_settings(it));
-    let in_use =
-        workers().any(|it| it.has_work() || it.phase == Phase::AdministratorDrained || demand.needed.contains(&it.id));
+    let in_use = workers().any(|it| {
+        it.has_work() || it.is_parked() || it.phase == Phase::AdministratorDrained || demand.needed.contains(&it.id)
+    });
     let is_alone = workers().filter(|worker| worker.phase != Phase::Gone).count() == 1;
     let remembered = memory.pool(&pool.subpools[index].name);
     remembered.learning_shape &= !in_use && (remembered.request.is_some() || is_alone) && pool.settings.min == 0;

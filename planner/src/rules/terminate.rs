@@ -1,5 +1,5 @@
 //! The one way a VM is ended: its node is drained for good, a later reading shows no job, and then it is terminated
-//! until it is seen gone.
+//! until it is seen gone. One that is to be parked leaves this way at the last step.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -45,6 +45,16 @@ pub(crate) fn terminate_drained(view: &View, draft: &mut Draft) {
                     draft.step(Action::Drain { node: node.name.clone(), mark: Mark::Terminating }, reason);
                 }
             } else if !worker.has_work() && !worker.is_required && worker.takes_actions() {
+                // Only a terminate waits for a reservation to be moved off the node.
+                remembered.is_to_be_parked &= !worker.is_reserved() && worker.seen_dead_at.is_none();
+                if remembered.is_to_be_parked {
+                    let action = Action::Park { vm: worker.id };
+                    if !under_way.contains(&action) {
+                        draft.step(action.clone(), reason);
+                    }
+                    draft.justified.insert(action);
+                    continue;
+                }
                 let attempts = [false, true].map(|hard| Action::Terminate { vm: worker.id, hard });
                 let is_under_way = attempts.iter().any(|attempt| under_way.contains(attempt));
                 draft.justified.extend(attempts);

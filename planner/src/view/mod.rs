@@ -93,6 +93,23 @@ impl<'a> PoolView<'a> {
         self.settings.max.map_or(0, |max| max.saturating_sub(self.live()))
     }
 
+    /// The parked VMs that a subpool can have back, those that are quickest to wake first.
+    pub fn wakeable(&self, subpool: usize) -> impl Iterator<Item = &Worker<'a>> {
+        let has_any = self.is_scaling() && !self.role.parked.is_empty();
+        let workers = if has_any { self.workers.as_slice() } else { &[] };
+        let is_sound = move |it: &&Worker| {
+            it.subpool == Some(subpool) && it.takes_actions() && !self.must_replace(it) && !self.has_old_settings(it)
+        };
+        let in_state = move |state| workers.iter().filter(move |it| it.is_parked() && it.state() == Some(state));
+        let states = [VmState::Running, VmState::Parked, VmState::PoweredOff, VmState::ShuttingDown];
+        states.into_iter().flat_map(in_state).filter(is_sound)
+    }
+
+    /// How many more VMs the pool can put in service: new ones, and parked ones.
+    pub fn headroom(&self) -> u32 {
+        self.room() + (0..self.subpools.len()).flat_map(|subpool| self.wakeable(subpool)).count() as u32
+    }
+
     /// Drains a usable node for another purpose than idleness, so that later rules no longer count on it.
     pub fn drain(&mut self, vm: VmId, mark: Mark, reason: &str, draft: &mut Draft) {
         for worker in self.workers.iter_mut().filter(|worker| worker.id == vm) {

@@ -29,8 +29,7 @@ impl Slot<'_> {
 
 /// How long before a booking its VMs are asked for: the usual boot, and half as much again or at least a minute.
 pub(crate) fn lead_time<'a>(memory: &Memory, subpools: impl Iterator<Item = &'a Subpool>) -> Duration {
-    let slowest = subpools.filter_map(|subpool| memory.pools.get(subpool)?.boot_millis).max();
-    let boot = slowest.map_or(UNSEEN_BOOT, Duration::from_millis);
+    let boot = subpools.filter_map(|subpool| memory.boot_time(subpool)).max().unwrap_or(UNSEEN_BOOT);
     boot + LEAST_MARGIN.max(boot / 2)
 }
 

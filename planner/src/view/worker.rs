@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use oneburst_model::{CloudName, Mark, Moment, VmId, VmState};
 use oneburst_slurm::{JobId, JobState, Node, Reservation};
 
-use crate::cloud::{Listing, Place, VmDetail};
+use crate::cloud::{Listing, Place, Standby, VmDetail};
 use crate::memory::{Memory, VmMemory};
 use crate::snapshot::Queue;
 
@@ -29,6 +29,8 @@ pub(crate) struct Worker<'a> {
     pub held: bool,
     /// Whether a job in the queue must have this very node, and so would fail if that were deleted.
     pub is_required: bool,
+    /// Set if the VM has been told to stay out of the cluster.
+    pub standby: Option<Standby>,
     pub phase: Phase,
     /// The time of the reading that shows that the VM's guest does not run, if one does.
     pub seen_dead_at: Option<Moment>,
@@ -58,7 +60,11 @@ pub(crate) enum Phase {
     NotResponding,
     /// The VM is to be terminated.
     Leaving,
-    /// The VM is powered off, parked, failed or lost.
+    /// The VM stays out of the cluster, and has yet to be suspended or powered off.
+    Parking,
+    /// The VM has been suspended or powered off, to be woken when it is needed.
+    Parked,
+    /// The VM is off although it has not been parked, or is failed or lost.
     Off,
     Gone,
 }
@@ -99,6 +105,10 @@ impl Worker<'_> {
         self.reservations.iter().all(|reservation| reservation.is_movable())
     }
 
+    pub fn is_parked(&self) -> bool {
+        matches!(self.phase, Phase::Parking | Phase::Parked)
+    }
+
     pub fn is_idle(&self) -> bool {
         self.phase == Phase::Usable && !self.has_work()
     }
@@ -109,8 +119,9 @@ impl Worker<'_> {
 
     /// Whether the VM's state is about to change, and so is worth reading often.
     pub fn is_in_flux(&self) -> bool {
-        use Phase::{AdministratorDrained, Draining, SlurmDrained, Unjoined, Usable};
-        self.listed && !matches!(self.phase, Usable | AdministratorDrained | SlurmDrained | Draining | Unjoined)
+        use Phase::{AdministratorDrained, Draining, Parked, SlurmDrained, Unjoined, Usable};
+        self.listed
+            && !matches!(self.phase, Usable | AdministratorDrained | SlurmDrained | Draining | Unjoined | Parked)
     }
 }
 
@@ -160,9 +171,17 @@ impl<'a> WorkerBuilder<'a> {
             Some(detail) if is_dead(detail) => Some(detail.read_at),
             _ => None,
         };
-        let mut worker = Worker { listed, detail, seen_dead_at, ..bare };
+        let standby = self.cloud.roles.values().find_map(|role| role.parked.get(&id).copied());
+        if standby.is_some() && std::mem::take(&mut remembered.is_to_be_parked) {
+            (remembered.termination_reason, remembered.unusable_since) = (None, None);
+            (remembered.acted_at, remembered.power_actions) = (None, 0);
+        }
+        let mut worker = Worker { listed, detail, seen_dead_at, standby, ..bare };
         worker.phase = phase(&worker, &remembered);
-        let unusable = matches!(worker.phase, Phase::Starting | Phase::NotResponding | Phase::Off | Phase::Leaving);
+        let unusable = matches!(
+            worker.phase,
+            Phase::Starting | Phase::NotResponding | Phase::Off | Phase::Leaving | Phase::Parking
+        );
         let since = remembered.unusable_since.filter(|_| worker.is_in_sight);
         remembered.unusable_since = unusable.then(|| since.unwrap_or(now));
         // Slurm's own record covers jobs that came and went between two readings.
@@ -200,6 +219,7 @@ impl<'a> WorkerBuilder<'a> {
             reservations: self.reservations.get(name).cloned().unwrap_or_default(),
             held: false,
             is_required: self.required.contains(name),
+            standby: None,
             listed: false,
             detail: None,
             phase: Phase::Gone,
@@ -221,8 +241,12 @@ fn phase(worker: &Worker, remembered: &VmMemory) -> Phase {
     let state = worker.state();
     let is_there = worker.seen_dead_at.is_none();
     let is_leaving = remembered.termination_reason.is_some() || worker.mark == Some(Mark::Terminating);
+    let is_parked = worker.standby.is_some() && remembered.termination_reason.is_none();
     match (worker.node, worker.mark) {
         _ if !worker.listed || state == Some(VmState::Done) => Phase::Gone,
+        (None, _) if remembered.woken_at.is_some() && !is_leaving => Phase::Starting,
+        (None, _) if is_parked && matches!(state, Some(VmState::Parked | VmState::PoweredOff)) => Phase::Parked,
+        (None, _) | (_, Some(Mark::Terminating)) if is_parked => Phase::Parking,
         (Some(node), None) if node.returns_from_a_reboot() && is_there && !is_leaving => Phase::Starting,
         (Some(node), _) if node.set_by_administrator() && is_there => Phase::AdministratorDrained,
         _ if is_leaving => Phase::Leaving,

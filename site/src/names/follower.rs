@@ -2,6 +2,8 @@
 
 use std::net::SocketAddrV4;
 use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use oneburst_appliance::backoff::Backoff;
@@ -10,11 +12,13 @@ use oneburst_onegate::VmId;
 use oneburst_slurm::NodeName;
 use ring::rand::SystemRandom;
 use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::sync::watch;
+use tokio::net::TcpStream;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::{Greeting, Hosts, SILENCE_LIMIT, Update, write_hosts};
+use super::opener::Opener;
+use super::{Greeting, Hosts, Newcomer, OPEN, SILENCE_LIMIT, Update, write_hosts};
 use crate::system::within;
 use crate::{Error, Result, feed};
 
@@ -38,26 +42,60 @@ pub struct Claim {
 /// Follows the controller in the background until it is dropped. Munge must work.
 pub struct Follower {
     pub claim: Claim,
-    /// Why the other VMs may lack this one's name, until they have had it once.
-    hindrance: watch::Receiver<Option<String>>,
+    progress: watch::Receiver<Progress>,
+    may_open: Arc<Notify>,
     task: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// Whether the controller has answered the first greeting. `None` until that is clear.
+    is_admitted: Option<bool>,
+    /// Why the other VMs may lack this one's name, until they have had it once.
+    hindrance: Option<String>,
+    is_open: bool,
 }
 
 impl Follower {
     pub fn start(claim: Claim) -> Self {
+        Self::start_as(claim, None)
+    }
+
+    /// `None` unless the controller says that the name is free, and that there is no booking.
+    pub async fn start_as_newcomer(claim: Claim, newcomer: Newcomer) -> Option<Self> {
+        let follower = Self::start_as(claim, Some(newcomer));
+        follower.wait_until(SILENCE_LIMIT, |progress| progress.is_admitted.is_some()).await;
+        let is_admitted = follower.progress.borrow().is_admitted?;
+        is_admitted.then_some(follower)
+    }
+
+    fn start_as(claim: Claim, newcomer: Option<Newcomer>) -> Self {
         let waiting = format!("the controller's agent at {} has not answered yet", claim.controller.ip());
-        let (report, hindrance) = watch::channel(Some(waiting));
-        Self { task: tokio::spawn(follow(claim.clone(), report)), claim, hindrance }
+        let (report, progress) = watch::channel(Progress { hindrance: Some(waiting), ..Progress::default() });
+        let may_open = Arc::new(Notify::new());
+        let connection = Connection { claim: claim.clone(), newcomer, progress: report, may_open: may_open.clone() };
+        Self { task: tokio::spawn(connection.follow()), claim, progress, may_open }
     }
 
     /// `None` once every VM resolves this node's name, and this VM theirs.
     pub fn hindrance(&self) -> Option<String> {
-        self.hindrance.borrow().clone()
+        self.progress.borrow().hindrance.clone()
     }
 
     /// Returns when there is no hindrance, or `limit` has passed.
     pub async fn wait(&self, limit: Duration) {
-        timeout(limit, self.hindrance.clone().wait_for(Option::is_none)).await.ok();
+        self.wait_until(limit, |progress| progress.hindrance.is_none()).await;
+    }
+
+    /// Asks the controller to open a newcomer's node, and says whether it has.
+    pub async fn have_node_opened(&self) -> bool {
+        self.may_open.notify_one();
+        self.wait_until(Opener::PATIENCE, |progress| progress.is_open).await;
+        self.progress.borrow().is_open
+    }
+
+    async fn wait_until(&self, limit: Duration, holds: impl Fn(&Progress) -> bool) {
+        timeout(limit, self.progress.clone().wait_for(holds)).await.ok();
     }
 }
 
@@ -67,57 +105,79 @@ impl Drop for Follower {
     }
 }
 
-/// Never returns.
-async fn follow(claim: Claim, hindrance: watch::Sender<Option<String>>) {
-    let new_backoff = || Backoff::new(FIRST_RETRY, LAST_RETRY);
-    let mut backoff = new_backoff();
-    let mut silences = 0;
-    loop {
-        let mut updates = 0;
-        let error = match feed::connect(claim.controller).await {
-            Ok(stream) => {
-                let Err(error) = take_updates(stream, &claim, &hindrance, &mut updates).await;
-                silences = if updates == 0 { silences + 1 } else { 0 };
-                error
-            }
-            Err(error) => error,
-        };
-        tracing::debug!("{error}; this node keeps the names that it has");
-        hindrance.send_if_modified(|now| now.as_mut().map(|cause| *cause = error.to_string()).is_some());
-        if updates > 0 {
-            backoff = new_backoff();
-        }
-        sleep(if silences >= 10 { RETRY_AFTER_SILENCE } else { backoff.next_pause() }).await;
-    }
+/// The follower's task.
+struct Connection {
+    claim: Claim,
+    /// Only for the first greeting. Later ones claim the name that this VM has by then.
+    newcomer: Option<Newcomer>,
+    progress: watch::Sender<Progress>,
+    may_open: Arc<Notify>,
 }
 
-/// Counts the `updates` that it has taken before the connection fails.
-async fn take_updates(
-    stream: tokio::net::TcpStream,
-    claim: &Claim,
-    hindrance: &watch::Sender<Option<String>>,
-    updates: &mut u64,
-) -> Result<std::convert::Infallible> {
-    let doing = format!("get the names of nodes from the controller's agent at {}", claim.controller.ip());
-    let key = ring::rand::generate(&SystemRandom::new()).map_err(Error::failed("make a key"))?.expose();
-    let greeting =
-        serde_json::to_vec(&Greeting { vm: claim.vm, name: claim.name.clone(), key }).expect("it has no map");
-    let request = format!("names {}\n", munge::seal(&greeting).await?);
-    let mut stream = BufReader::new(stream);
-    stream.write_all(request.as_bytes()).await.map_err(Error::failed(&doing))?;
-    let mut hosts = Hosts::new();
-    loop {
-        let line = within(&doing, SILENCE_LIMIT, feed::read_line(&mut stream, LONGEST_UPDATE)).await?;
-        let update = Update::verified(&line.map_err(Error::failed(&doing))?, &key);
-        let update = update.ok_or_else(|| Error::failed(&doing)("the answer is not the controller's"))?;
-        if *updates == 0 || !update.added.is_empty() || !update.removed.is_empty() {
-            update.apply_to(&mut hosts);
-            write_hosts(Path::new(host::HOSTS), &hosts)?;
+impl Connection {
+    /// Returns only if a newcomer is refused.
+    async fn follow(mut self) {
+        let new_backoff = || Backoff::new(FIRST_RETRY, LAST_RETRY);
+        let mut backoff = new_backoff();
+        let mut silences = 0;
+        loop {
+            let mut updates = 0;
+            let error = match feed::connect(self.claim.controller).await {
+                Ok(stream) => {
+                    let Err(error) = self.take_updates(stream, &mut updates).await;
+                    silences = if updates == 0 { silences + 1 } else { 0 };
+                    error
+                }
+                Err(error) => error,
+            };
+            if self.newcomer.take().is_some() && updates == 0 {
+                return self.progress.send_modify(|progress| progress.is_admitted = Some(false));
+            }
+            tracing::debug!("{error}; this node keeps the names that it has");
+            self.progress.send_modify(|progress| {
+                progress.hindrance.iter_mut().for_each(|cause| *cause = error.to_string());
+            });
+            if updates > 0 {
+                backoff = new_backoff();
+            }
+            sleep(if silences >= 10 { RETRY_AFTER_SILENCE } else { backoff.next_pause() }).await;
         }
-        *updates += 1;
-        if update.claim_is_known {
-            hindrance.send_if_modified(|now| now.take().is_some());
+    }
+
+    /// Counts the `updates` that it has taken before the connection fails.
+    async fn take_updates(&self, mut stream: TcpStream, updates: &mut u64) -> Result<std::convert::Infallible> {
+        let Self { claim, newcomer, .. } = self;
+        let doing = format!("get the names of nodes from the controller's agent at {}", claim.controller.ip());
+        let key = ring::rand::generate(&SystemRandom::new()).map_err(Error::failed("make a key"))?.expose();
+        let greeting = Greeting { vm: claim.vm, name: claim.name.clone(), key, newcomer: *newcomer };
+        let request = format!("names {}\n", munge::seal(&serde_json::to_vec(&greeting).expect("it has no map")).await?);
+        stream.set_nodelay(true).map_err(Error::failed(&doing))?;
+        let (reader, mut writer) = stream.split();
+        let mut reader = BufReader::new(reader);
+        writer.write_all(request.as_bytes()).await.map_err(Error::failed(&doing))?;
+        let mut hosts = Hosts::new();
+        loop {
+            let mut next_line = pin!(within(&doing, SILENCE_LIMIT, feed::read_line(&mut reader, LONGEST_UPDATE)));
+            let line = tokio::select! {
+                line = &mut next_line => line,
+                () = self.may_open.notified(), if newcomer.is_some() => {
+                    writer.write_u8(OPEN).await.map_err(Error::failed(&doing))?;
+                    next_line.await
+                }
+            };
+            let update = Update::verified(&line?.map_err(Error::failed(&doing))?, &key);
+            let update = update.ok_or_else(|| Error::failed(&doing)("the answer is not the controller's"))?;
+            if *updates == 0 || !update.added.is_empty() || !update.removed.is_empty() {
+                update.apply_to(&mut hosts);
+                write_hosts(Path::new(host::HOSTS), &hosts)?;
+            }
+            *updates += 1;
+            self.progress.send_modify(|progress| {
+                progress.is_admitted = Some(true);
+                progress.hindrance.take_if(|_| update.claim_is_known);
+                progress.is_open |= update.is_open;
+            });
+            writer.write_u8(b'\n').await.map_err(Error::failed(&doing))?;
         }
-        stream.write_all(b"\n").await.map_err(Error::failed(&doing))?;
     }
 }

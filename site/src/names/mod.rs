@@ -8,10 +8,15 @@
 //! | The worker, first | `names` and a [`Greeting`], sealed with Munge. It claims a name for the caller's address. |
 //! | The controller | An [`Update`] in JSON, after its HMAC under the greeting's key. One comes every few seconds. |
 //! | The worker, to each | An empty line, once its `/etc/hosts` has the update. |
+//! | The worker, at any time | [`OPEN`], when its slurmd has started and it may take jobs. |
 //!
 //! An update says when all other VMs have the caller's name. Until then a new worker takes no job.
+//!
+//! A new worker need not ask Slurm anything, which would cost it three processes. It greets as a [`Newcomer`], and is
+//! refused unless the controller knows that its name is free. The controller then [opens](opener) its node for it.
 
 pub mod follower;
+mod opener;
 mod own_copy;
 mod server;
 mod table;
@@ -23,6 +28,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use oneburst_model::CpuBind;
 use oneburst_onegate::VmId;
 use oneburst_slurm::NodeName;
 use ring::hmac;
@@ -30,13 +36,14 @@ use serde::{Deserialize, Serialize};
 
 pub use own_copy::OwnCopy;
 pub(crate) use server::NameServer;
-pub use table::RegisteredNode;
+pub use table::{RegisteredNode, SlurmReading};
 
 type Hosts = BTreeMap<NodeName, Ipv4Addr>;
 
 /// Each side gives the connection up after three of these without a line.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 const SILENCE_LIMIT: Duration = Duration::from_secs(15);
+const OPEN: u8 = b'o';
 
 #[derive(Serialize, Deserialize)]
 struct Greeting {
@@ -44,6 +51,15 @@ struct Greeting {
     name: NodeName,
     /// New for each connection. Munge would take a process for every update to every worker.
     key: [u8; 32],
+    #[serde(default)]
+    newcomer: Option<Newcomer>,
+}
+
+/// A worker that claims its name only if Slurm has no node of that name, and no booking.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Newcomer {
+    /// To be set when its node is opened.
+    pub cpu_bind: Option<CpuBind>,
 }
 
 /// The difference from the last update of this connection. The first has the whole table.
@@ -53,6 +69,9 @@ struct Update {
     added: Hosts,
     /// Whether every other VM has the name that the worker claimed.
     claim_is_known: bool,
+    /// Whether the controller has opened the worker's node.
+    #[serde(default)]
+    is_open: bool,
 }
 
 impl Update {
@@ -61,7 +80,7 @@ impl Update {
         Self {
             removed: old.keys().filter(|name| !new.contains_key(*name)).cloned().collect(),
             added: new.iter().filter(is_new).map(|(name, address)| (name.clone(), *address)).collect(),
-            claim_is_known: false,
+            ..Self::default()
         }
     }
 

@@ -9,11 +9,12 @@ use oneburst_model::CONTROLLER_HOST;
 use oneburst_onegate::VmId;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::{sleep, timeout};
 
-use super::table::{RegisteredNode, Table};
-use super::{Greeting, HEARTBEAT, Hosts, OwnCopy, SILENCE_LIMIT, Update};
+use super::opener::Opener;
+use super::table::{SlurmReading, Table};
+use super::{Greeting, HEARTBEAT, Hosts, OPEN, OwnCopy, SILENCE_LIMIT, Update};
 use crate::Result;
 
 /// How long a new worker waits for one that may be dead. A live one answers in milliseconds, and reconnects in two
@@ -38,6 +39,7 @@ pub struct NameServer {
     /// The latest revision that every VM has, but for those that were given up on.
     everywhere: watch::Sender<Revision>,
     acknowledged: Notify,
+    pub opener: Opener,
 }
 
 impl NameServer {
@@ -45,8 +47,8 @@ impl NameServer {
         self.table.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn follow_slurm(&self, nodes: Vec<RegisteredNode>) {
-        self.table().follow_slurm(nodes, Instant::now());
+    pub fn follow_slurm(&self, reading: SlurmReading) {
+        self.table().follow_slurm(reading, Instant::now());
         self.table_changed.notify_one();
         // A node that has gone down is no longer waited for.
         self.acknowledged.notify_one();
@@ -93,9 +95,10 @@ impl NameServer {
 
     /// Serves one worker until its connection ends. Munge has vouched for the `greeting`.
     pub async fn serve(&self, mut stream: TcpStream, greeting: &str, address: Ipv4Addr) -> Option<()> {
-        let Greeting { vm, name, key } = serde_json::from_str(greeting).ok()?;
+        let Greeting { vm, name, key, newcomer } = serde_json::from_str(greeting).ok()?;
         (name.as_str() != CONTROLLER_HOST).then_some(())?;
         stream.set_nodelay(true).ok()?;
+        (newcomer.is_none() || self.table().admits_newcomer(&name, vm, Instant::now())).then_some(())?;
         self.table().claim(&name, address, vm, Instant::now());
         self.table_changed.notify_one();
 
@@ -103,6 +106,8 @@ impl NameServer {
         let (mut latest, mut everywhere) = (self.latest.subscribe(), self.everywhere.subscribe());
         let mut sent = Arc::new(Hosts::new());
         timeout(SILENCE_LIMIT, latest.wait_for(|revision| revision.number > 0)).await.ok()?.ok()?;
+        let request_opening = || self.opener.request(&name, newcomer.and_then(|it| it.cpu_bind));
+        let (mut opening, mut is_open) = (None, false);
         loop {
             let revision = latest.borrow_and_update().clone();
             let claim_is_known = has_claim(&everywhere.borrow_and_update()) && has_claim(&revision);
@@ -112,8 +117,11 @@ impl NameServer {
                 Update::between(&sent, &revision.hosts)
             };
             let exchange = async {
-                stream.write_all(Update { claim_is_known, ..difference }.signed(&key).as_bytes()).await?;
-                stream.read_u8().await
+                stream.write_all(Update { claim_is_known, is_open, ..difference }.signed(&key).as_bytes()).await?;
+                while stream.read_u8().await? == OPEN {
+                    opening.get_or_insert_with(request_opening);
+                }
+                std::io::Result::Ok(())
             };
             timeout(SILENCE_LIMIT, exchange).await.ok()?.ok()?;
             sent = revision.hosts;
@@ -123,7 +131,22 @@ impl NameServer {
                 _ = latest.changed() => {}
                 _ = everywhere.changed(), if !claim_is_known => {}
                 () = sleep(HEARTBEAT) => {}
+                opened = await_opening(&mut stream, &mut opening, request_opening) => is_open = opened?,
             }
         }
     }
+}
+
+/// Says whether the node has been opened at its worker's request. `None` if the worker has gone instead.
+async fn await_opening(
+    stream: &mut TcpStream,
+    opening: &mut Option<oneshot::Receiver<()>>,
+    request: impl FnOnce() -> oneshot::Receiver<()>,
+) -> Option<bool> {
+    if opening.is_none() && stream.read_u8().await.ok()? != OPEN {
+        return None;
+    }
+    let is_open = opening.get_or_insert_with(request).await.is_ok();
+    *opening = None;
+    Some(is_open)
 }

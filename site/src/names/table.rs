@@ -12,6 +12,19 @@ use super::Hosts;
 /// How long a worker's own word counts for more than Slurm's, which may still be about the VM before it.
 const CLAIM_LIFE: Duration = Duration::from_secs(120);
 
+/// A reading of Slurm that is older than this does not show that a name is free.
+const OLDEST_READING: Duration = Duration::from_secs(10);
+
+/// What a whole reading of Slurm says of names.
+#[derive(Default)]
+pub struct SlurmReading {
+    /// The nodes of this cluster's VMs.
+    pub workers: Vec<RegisteredNode>,
+    /// Every node's name, whoever made it.
+    pub names: BTreeSet<NodeName>,
+    pub has_bookings: bool,
+}
+
 /// A node as Slurm has it.
 pub struct RegisteredNode {
     pub name: NodeName,
@@ -36,7 +49,9 @@ struct Entry {
 pub struct Table {
     entries: BTreeMap<NodeName, Entry>,
     /// Until Slurm has been read the table is unknown, which is not the same as empty.
-    is_known: bool,
+    read_at: Option<Instant>,
+    names_in_slurm: BTreeSet<NodeName>,
+    has_bookings: bool,
     /// The latest revision that each VM has written to its `/etc/hosts`.
     acknowledged: BTreeMap<VmId, u64>,
     /// VMs that were waited for in vain. They are not waited for again before they have been heard from.
@@ -45,12 +60,24 @@ pub struct Table {
 
 impl Table {
     pub fn hosts(&self) -> Option<Hosts> {
-        self.is_known.then(|| self.entries.iter().map(|(name, entry)| (name.clone(), entry.address)).collect())
+        self.read_at.map(|_| self.entries.iter().map(|(name, entry)| (name.clone(), entry.address)).collect())
+    }
+
+    /// Whether a VM can register under this name, and be opened, with no look at Slurm.
+    pub fn admits_newcomer(&self, name: &NodeName, vm: VmId, now: Instant) -> bool {
+        // A VM that was parked still has its entry.
+        let is_unclaimed = self.entries.get(name).is_none_or(|entry| entry.vm == vm && entry.claimed.is_none());
+        let is_current = self.read_at.is_some_and(|at| now.duration_since(at) < OLDEST_READING);
+        is_current && is_unclaimed && !self.has_bookings && !self.names_in_slurm.contains(name)
     }
 
     /// Gives a name and an address to a VM, and takes both from any other.
     pub fn claim(&mut self, name: &NodeName, address: Ipv4Addr, vm: VmId, now: Instant) {
-        if self.entries.get(name).is_none_or(|entry| (entry.address, entry.vm) != (address, vm)) {
+        if self
+            .entries
+            .get(name)
+            .is_none_or(|entry| (entry.address, entry.vm) != (address, vm) || !(entry.is_in_slurm || entry.answers))
+        {
             self.entries.retain(|_, entry| entry.address != address && entry.vm != vm);
             let entry = Entry { address, vm, claimed: Some(now), is_in_slurm: false, answers: true };
             self.entries.insert(name.clone(), entry);
@@ -58,8 +85,9 @@ impl Table {
     }
 
     /// Takes a whole reading of Slurm's nodes. It has workers that claimed nothing too, as those of release 0.1 do.
-    pub fn follow_slurm(&mut self, mut nodes: Vec<RegisteredNode>, now: Instant) {
-        self.is_known = true;
+    pub fn follow_slurm(&mut self, reading: SlurmReading, now: Instant) {
+        let SlurmReading { workers: mut nodes, names, has_bookings } = reading;
+        (self.read_at, self.names_in_slurm, self.has_bookings) = (Some(now), names, has_bookings);
         for entry in self.entries.values_mut() {
             entry.claimed = entry.claimed.filter(|at| now.duration_since(*at) < CLAIM_LIFE);
             (entry.is_in_slurm, entry.answers) = (false, entry.claimed.is_some());
@@ -120,6 +148,10 @@ mod tests {
         RegisteredNode { name, address, vm: VmId(vm), registered: vm.into(), answers: true }
     }
 
+    fn reading(workers: Vec<RegisteredNode>) -> SlurmReading {
+        SlurmReading { names: workers.iter().map(|node| node.name.clone()).collect(), workers, has_bookings: false }
+    }
+
     fn claim(table: &mut Table, name: &str, host: u8, vm: u32, now: Instant) {
         let node = node(name, host, vm);
         table.claim(&node.name, node.address, node.vm, now);
@@ -135,7 +167,7 @@ mod tests {
         let (mut table, now) = (Table::default(), Instant::now());
         claim(&mut table, "a", 1, 1, now);
         assert_eq!(table.hosts(), None);
-        table.follow_slurm(vec![node("b", 2, 2)], now);
+        table.follow_slurm(reading(vec![node("b", 2, 2)]), now);
         assert_eq!(shown(&table), "a=1 b=2");
     }
 
@@ -143,21 +175,37 @@ mod tests {
     fn a_successor_takes_a_name_or_an_address_at_once_though_slurm_still_has_the_dead_vm() {
         let (mut table, now) = (Table::default(), Instant::now());
         let dead = || vec![node("a", 1, 1), node("b", 2, 2)];
-        table.follow_slurm(dead(), now);
+        table.follow_slurm(reading(dead()), now);
         claim(&mut table, "a", 3, 3, now);
         claim(&mut table, "c", 2, 4, now);
-        table.follow_slurm(dead(), now);
+        table.follow_slurm(reading(dead()), now);
         assert_eq!(shown(&table), "a=3 c=2");
 
-        table.follow_slurm(vec![node("a", 3, 3), node("b", 2, 2), node("c", 2, 4)], now + 2 * CLAIM_LIFE);
+        table.follow_slurm(reading(vec![node("a", 3, 3), node("b", 2, 2), node("c", 2, 4)]), now + 2 * CLAIM_LIFE);
         assert_eq!(shown(&table), "a=3 c=2");
+    }
+
+    #[test]
+    fn a_newcomer_is_admitted_only_under_a_name_that_is_surely_free() {
+        let (mut table, now) = (Table::default(), Instant::now());
+        let admits = |table: &Table, name: &str, vm, at| table.admits_newcomer(&name.parse().unwrap(), VmId(vm), at);
+        assert!(!admits(&table, "c", 3, now), "Slurm has not been read");
+        table.follow_slurm(reading(vec![node("a", 1, 1), node("b", 2, 2)]), now);
+        table.follow_slurm(reading(vec![node("a", 1, 1)]), now);
+        assert!(admits(&table, "c", 3, now) && !admits(&table, "c", 3, now + OLDEST_READING));
+        assert!(!admits(&table, "a", 1, now), "it has a record from an earlier boot");
+        assert!(admits(&table, "b", 2, now) && !admits(&table, "b", 3, now), "only the parked VM has its name back");
+        claim(&mut table, "b", 2, 2, now);
+        assert!(!admits(&table, "b", 2, now), "it may have registered since");
+        table.follow_slurm(SlurmReading { has_bookings: true, ..reading(Vec::new()) }, now);
+        assert!(!admits(&table, "c", 3, now));
     }
 
     #[test]
     fn a_name_goes_only_when_both_slurm_and_the_cloud_have_lost_it() {
         let (mut table, now) = (Table::default(), Instant::now());
-        table.follow_slurm(vec![node("a", 1, 1), node("b", 2, 2), node("c", 3, 3)], now);
-        table.follow_slurm(vec![node("a", 1, 1)], now);
+        table.follow_slurm(reading(vec![node("a", 1, 1), node("b", 2, 2), node("c", 3, 3)]), now);
+        table.follow_slurm(reading(vec![node("a", 1, 1)]), now);
         table.follow_cloud(&[VmId(2)].into());
         assert_eq!(shown(&table), "a=1 b=2");
     }
@@ -166,7 +214,7 @@ mod tests {
     fn a_vm_that_does_not_answer_holds_up_one_join_and_not_the_next() {
         let (mut table, now) = (Table::default(), Instant::now());
         let down = RegisteredNode { answers: false, ..node("c", 3, 3) };
-        table.follow_slurm(vec![node("a", 1, 1), node("b", 2, 2), down], now);
+        table.follow_slurm(reading(vec![node("a", 1, 1), node("b", 2, 2), down]), now);
         table.acknowledge(VmId(1), 1);
         assert_eq!(table.give_up(1), [VmId(2)]);
         assert_eq!(Vec::from_iter(table.awaited(2)), [VmId(1)]);
@@ -181,7 +229,7 @@ mod tests {
             let (name, host) = (format!("n{}", random.u8(..6)), random.u8(..6));
             claim(&mut table, &name, host, vm, now);
             let stale = (0..6).map(|number| node(&format!("n{number}"), random.u8(..6), 5000 + number)).collect();
-            table.follow_slurm(stale, now);
+            table.follow_slurm(reading(stale), now);
             let hosts = table.hosts().unwrap();
             assert_eq!(hosts[&name.parse::<NodeName>().unwrap()].octets()[3], host);
             assert_eq!(hosts.values().collect::<BTreeSet<_>>().len(), hosts.len(), "{hosts:?}");

@@ -6,6 +6,7 @@ mod live;
 mod queue;
 mod reader;
 mod records;
+mod tracker;
 mod version;
 
 use std::ffi::OsStr;
@@ -20,6 +21,7 @@ pub use control::NodeChange;
 pub use label::JobLabel;
 pub use live::Settings;
 pub use reader::QueueReader;
+pub use tracker::QueueTracker;
 
 /// The newest JSON format that both 24.11 and 26.05 write.
 pub(crate) const JSON: &str = "--json=v0.0.42";
@@ -84,7 +86,7 @@ impl Slurm {
         }
         // A filter such as SQUEUE_USERS would hide jobs, and a node that seems to have none gets terminated.
         for (name, _) in std::env::vars_os() {
-            if ["SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS"]
+            if ["SQUEUE_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS"]
                 .iter()
                 .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
             {

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::{JSON, Slurm};
 use crate::json::{Errors, from_json};
-use crate::{AccountingLimit, Error, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling};
+use crate::{AccountingLimit, Error, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling, hostlist};
 
 impl Slurm {
     /// Every node but those in the state FUTURE.
@@ -25,6 +25,14 @@ impl Slurm {
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
         let json = self.run("scontrol", ["--all", "--future", JSON, "show", "node", name.as_str()]).await?;
         Ok(Node::parse_all(&json)?.into_iter().find(|node| node.name == *name))
+    }
+
+    /// The nodes that are drained with just this reason. It costs far less than [`Self::nodes`].
+    pub async fn nodes_drained_for(&self, reason: &str) -> Result<Vec<NodeName>> {
+        let rows = self.run("sinfo", ["--all", "--noheader", "--states=drain", "--format=%N %E"]).await?;
+        let lists = rows.lines().filter_map(|row| row.split_once(' ')).filter(|(_, given)| *given == reason);
+        let names = lists.map(|(list, _)| hostlist::expand(list)).collect::<Result<Vec<_>>>()?;
+        Ok(names.iter().flatten().filter_map(|name| name.parse().ok()).collect())
     }
 
     /// Reads the partitions as text. For JSON scontrol asks slurmdbd too, and gives nothing while the database is down.

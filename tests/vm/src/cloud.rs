@@ -245,6 +245,10 @@ impl Hypervisor {
                     guests.insert(id, Guest::boot(spec, &self.disks, &self.logs));
                     emulator.report(id, HostEvent::Running);
                 }
+                Some(HostCommand::Suspend(id)) => {
+                    guests.get_mut(&id).into_iter().for_each(|guest| guest.save(&self.disks));
+                    stopped.push(id);
+                }
                 Some(HostCommand::Shutdown(id)) => match guests.get_mut(&id) {
                     Some(guest) => guest.press_power_button(),
                     None => stopped.push(id),

@@ -16,6 +16,9 @@ use crate::program::{self, Owned};
 /// More than the image has, so that every guest has to grow its file system.
 const DISK_SIZE: &str = "16G";
 
+/// The memory and the devices of a suspended guest, in its folder.
+const SAVED_STATE: &str = "checkpoint";
+
 /// The file of an image, in the folder of disks. A boot disk starts from one, and a persistent disk is one.
 pub fn image_file(disks: &Path, image: u32) -> PathBuf {
     disks.join(format!("image-{image}"))
@@ -29,7 +32,7 @@ pub struct Guest {
 }
 
 impl Guest {
-    /// A VM's disk stays in `disks` from one boot to the next. Its console goes to a file in `logs`.
+    /// A VM's disk stays in `disks` from one boot to the next, and one that was saved goes on. Its console goes to a file in `logs`.
     pub fn boot(spec: VmSpec, disks: &Path, logs: &Path) -> Self {
         let dir = disks.join(spec.id.to_string());
         let context = context_disk(&spec, &dir);
@@ -61,6 +64,10 @@ impl Guest {
         command.args(["-device", &format!("virtio-net-pci,netdev=nic,mac={mac},romfile=")]);
         command.args(["-chardev", &format!("file,id=console,append=on,path={}", option(&console))]);
         command.args(["-serial", "chardev:console", "-monitor", "stdio"]);
+        let (saved, loading) = (dir.join(SAVED_STATE), dir.join("loading"));
+        if fs::rename(saved, &loading).is_ok() {
+            command.args(["-incoming", &format!("file:{}", option(&loading))]);
+        }
         let powered_on = Instant::now();
         Self { qemu: Owned::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null())), tap, spec, powered_on }
     }
@@ -83,6 +90,15 @@ impl Guest {
         for (image, mib) in persistent_disks(spec) {
             writeln!(&*monitor, "block_resize image{image} {mib}M").expect("QEMU runs");
         }
+    }
+
+    /// Does what `virsh save` does, and returns when QEMU has ended.
+    pub fn save(&mut self, disks: &Path) {
+        let file = disks.join(self.spec.id.to_string()).join(SAVED_STATE);
+        // The monitor takes no further command until the migration is over.
+        let commands = format!("migrate_set_parameter max-bandwidth 10G\nmigrate \"file:{}\"\nquit", file.display());
+        writeln!(self.qemu.0.stdin.as_ref().expect("it is piped"), "{commands}").expect("QEMU runs");
+        self.qemu.0.wait().expect("it is our child");
     }
 
     pub fn kill(&mut self) {

@@ -52,6 +52,9 @@ pub struct Entry {
     /// The controller's address in the VM's context, as far as is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub controller: Option<Ipv4Addr>,
+    /// Whether the VM is to stay out of the cluster.
+    #[serde(default, rename = "parked", skip_serializing_if = "std::ops::Not::not")]
+    pub is_parked: bool,
     /// When the last request about the VM ended, or the agent started. `None` until the request for it has ended.
     #[serde(skip)]
     pub asked_at: Option<Moment>,
@@ -101,6 +104,7 @@ impl Entry {
             id: None,
             fate: Fate::Ordinary,
             controller: None,
+            is_parked: false,
             asked_at: None,
             sent_at: None,
             seen: None,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use oneburst_appliance::clock;
 use oneburst_model::{Moment, PoolName, Problem, Subpool, VmId, VmState, channel, printable, record};
-use oneburst_planner::cloud::{Blocker, Cloud, Intake, Listing, Offer, Place, Remedy, Role, VmDetail};
+use oneburst_planner::cloud::{Blocker, Cloud, Intake, Listing, Offer, Place, Remedy, Role, Standby, VmDetail};
 
 use super::connection::Connection;
 use super::ledger::Entry;
@@ -51,7 +51,11 @@ impl State {
             let detail = detail(entry, note, read_at);
             let role = roles.entry(entry.pool.to_string()).or_default();
             role.vms.push(*vm);
-            if detail.state == VmState::PoweredOff {
+            if entry.is_parked {
+                let is_standing_by =
+                    members.as_ref().is_some_and(|it| it.attribute(*vm, record::STANDING_BY).is_some());
+                role.parked.insert(*vm, if is_standing_by { Standby::Confirmed } else { Standby::Asked });
+            } else if detail.state == VmState::PoweredOff {
                 let (symptom, reason) = ("is powered off", "it is powered off, and counts against its pool's max");
                 role.blockers.push(Blocker { vm: *vm, remedy: Remedy::PowerOn, symptom, reason });
             }

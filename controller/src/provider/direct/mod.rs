@@ -204,6 +204,9 @@ impl Provider for Direct {
             Request::Terminate { vm, hard: true } => self.state.act(vm, "terminate-hard").await,
             Request::PowerOff(vm) => self.state.act(vm, "poweroff").await,
             Request::PowerOn(vm) => self.state.act(vm, "resume").await,
+            Request::Park(vm) => self.state.set_parked(vm, true),
+            Request::Suspend(vm) => self.state.act(vm, "suspend").await,
+            Request::Wake(vm) => self.state.wake(vm).await,
             Request::Grow { cloud: None, .. } | Request::MarkReady(_) => {
                 Outcome::Failed("only OneFlow takes such a request".to_owned())
             }

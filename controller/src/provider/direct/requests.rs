@@ -136,6 +136,27 @@ impl State {
         Ok(())
     }
 
+    /// The ledger is saved first, since a parked VM that it has forgotten would be taken for a broken one.
+    pub fn set_parked(&self, number: VmId, is_parked: bool) -> Outcome {
+        let set = |to| self.ledger.borrow_mut().vms.get_mut(&number).map(|it| std::mem::replace(&mut it.is_parked, to));
+        let Some(before) = set(is_parked) else { return Outcome::Done };
+        let saved = self.ledger.borrow().save();
+        if let Err(error) = saved {
+            set(before);
+            return Outcome::Failed(format!("it could not be recorded: {error}"));
+        }
+        self.announce();
+        Outcome::Done
+    }
+
+    pub async fn wake(&self, number: VmId) -> Outcome {
+        let state = self.ledger.borrow().vms.get(&number).and_then(|entry| Some(entry.seen.as_ref()?.vm.state));
+        match self.set_parked(number, false) {
+            Outcome::Done if state != Some(VmState::Running) => self.act(number, "resume").await,
+            outcome => outcome,
+        }
+    }
+
     /// `action` is as `onevm` names it.
     pub async fn act(&self, number: VmId, action: &str) -> Outcome {
         let found = self.ledger.borrow().vms.get(&number).map(|entry| {

@@ -113,7 +113,9 @@ impl State {
         let ledger = self.ledger.borrow();
         let members = ledger.vms.iter().filter(|(_, entry)| entry.counts() && entry.absences == 0);
         if let Some(channel) = &self.channel {
-            channel.members().admit_only(members.map(|(vm, entry)| (*vm, &entry.pool)));
+            let mut channel = channel.members();
+            channel.admit_only(members.clone().map(|(vm, entry)| (*vm, &entry.pool)));
+            members.for_each(|(vm, entry)| channel.set_parked(*vm, entry.is_parked));
         }
         self.news.set(true);
     }

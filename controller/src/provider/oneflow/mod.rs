@@ -96,6 +96,9 @@ impl Provider for OneFlow {
             Request::Terminate { vm, hard: true } => self.gate.act(vm, Action::TerminateHard).await,
             Request::PowerOff(vm) => self.gate.act(vm, Action::Poweroff).await,
             Request::PowerOn(vm) => self.gate.act(vm, Action::Resume).await,
+            Request::Park(_) | Request::Suspend(_) | Request::Wake(_) => {
+                return Outcome::Failed("no VM is parked under OneFlow".to_owned());
+            }
         };
         match sent {
             Ok(()) => Outcome::Done,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Bytes;
+use oneburst_appliance::clock;
 use oneburst_model::channel::CONTROLLER;
 use oneburst_model::{CONTROLLER_ROLE, PoolName, ServiceId, VmId, record};
 use serde_json::{Value as Json, json};
@@ -42,6 +43,7 @@ struct Worker {
     pool: PoolName,
     attributes: BTreeMap<String, String>,
     has_called: bool,
+    is_parked: bool,
 }
 
 impl Members {
@@ -51,10 +53,19 @@ impl Members {
         if !vms.keys().eq(self.workers.keys()) {
             self.workers.retain(|vm, _| vms.contains_key(vm));
             for (vm, pool) in vms {
-                let new = || Worker { pool: pool.clone(), attributes: BTreeMap::new(), has_called: false };
+                let new =
+                    || Worker { pool: pool.clone(), attributes: BTreeMap::new(), has_called: false, is_parked: false };
                 self.workers.entry(vm).or_insert_with(new);
             }
             self.service = None;
+        }
+    }
+
+    /// What the worker has said of standing by holds for one parking only.
+    pub fn set_parked(&mut self, vm: VmId, is_parked: bool) {
+        if let Some(worker) = self.workers.get_mut(&vm).filter(|worker| worker.is_parked != is_parked) {
+            worker.is_parked = is_parked;
+            worker.attributes.remove(record::STANDING_BY);
         }
     }
 
@@ -104,7 +115,7 @@ impl Members {
 
     /// A worker sees the controller's attributes and its own, and of any other VM only that it is there.
     pub(super) fn vm(&self, caller: VmId, id: VmId) -> Result<Json, String> {
-        let attributes = match self.workers.get(&id) {
+        let mut attributes = match self.workers.get(&id) {
             _ if id == CONTROLLER => json!(self.controller),
             Some(worker) if id == caller => {
                 let revision = self.controller.get_key_value(record::REVISION);
@@ -113,6 +124,12 @@ impl Members {
             Some(_) => json!({}),
             None => return Err(format!("Service {} does not contain VM {id}.", self.cluster)),
         };
+        if id == caller {
+            attributes[record::TIME] = json!(clock::wall().0.to_string());
+        }
+        if [CONTROLLER, caller].contains(&id) && self.workers.get(&caller).is_some_and(|worker| worker.is_parked) {
+            attributes[record::PARKED] = json!("YES");
+        }
         Ok(json!({ "VM": { "ID": id, "STATE": 3, "LCM_STATE": 3, "USER_TEMPLATE": attributes } }))
     }
 }

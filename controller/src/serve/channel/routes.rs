@@ -14,7 +14,7 @@ use super::keys::Keys;
 use super::members::Shared;
 
 const BODY_LIMIT: usize = 16 << 10;
-const WRITABLE: [&str; 4] = [record::NODE_NAME, record::HARDWARE, record::PROBLEM, record::READY];
+const WRITABLE: [&str; 5] = [record::NODE_NAME, record::HARDWARE, record::PROBLEM, record::READY, record::STANDING_BY];
 
 type Refusal = (StatusCode, String);
 

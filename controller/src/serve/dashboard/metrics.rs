@@ -88,9 +88,16 @@ pub fn render(data: &DashboardData, now: Time) -> Result<String, std::fmt::Error
 
 fn add_pools(metrics: &mut Metrics, pools: &[PoolSummary]) {
     let vms = pools.iter().flat_map(|pool| {
-        let PoolSummary { busy, idle, booting, leaving, unavailable, .. } = *pool;
-        [("busy", busy), ("idle", idle), ("booting", booting), ("leaving", leaving), ("unavailable", unavailable)]
-            .map(|(state, vms)| (vec![("pool", pool.name.to_string()), ("state", state.to_owned())], vms.into()))
+        let PoolSummary { busy, idle, booting, leaving, parked, unavailable, .. } = *pool;
+        [
+            ("busy", busy),
+            ("idle", idle),
+            ("booting", booting),
+            ("leaving", leaving),
+            ("parked", parked),
+            ("unavailable", unavailable),
+        ]
+        .map(|(state, vms)| (vec![("pool", pool.name.to_string()), ("state", state.to_owned())], vms.into()))
     });
     metrics.gauges("pool_vms", "A pool's VMs", vms);
     let mut add = |name, help, value: fn(&PoolSummary) -> Option<u32>| {
