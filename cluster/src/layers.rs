@@ -51,6 +51,16 @@ impl ClusterFile {
         Ok(Self { text, config: layers.finish()? })
     }
 
+    /// The configuration if each of these dotted keys had that value instead.
+    pub fn with_settings(&self, settings: &[(&str, &str)]) -> Result<Config, ConfigError> {
+        let mut layers = Layers::default();
+        layers.add_toml("the cluster file", &self.text)?;
+        for (key, value) in settings {
+            layers.add(&format!("{key}={value}"), &Figment::from(Serialized::default(key, value)))?;
+        }
+        layers.finish()
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }

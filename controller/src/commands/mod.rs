@@ -11,6 +11,7 @@ mod plan;
 mod pool;
 mod reserve;
 mod screen;
+mod simulate;
 mod status;
 mod usage;
 mod why;
@@ -100,6 +101,8 @@ enum Command {
         #[command(flatten)]
         source: ContextSource,
     },
+    /// Replay a job history, to see what a cluster file's settings would cost and how long jobs would wait
+    Simulate(simulate::Args),
     /// Book nodes that do not exist yet. Their VMs boot ahead of the start
     Reserve(reserve::Args),
     /// Add pools of VMs to the site's own Slurm, whose slurmctld runs on this host
@@ -160,6 +163,7 @@ impl Cli {
             Command::Site(command) => command.run().await?,
             Command::Backup { file } => backup::save(&file).await?,
             Command::Restore { file, force, source } => backup::restore(&file, force, &source).await?,
+            Command::Simulate(args) => simulate::run(&args)?,
             Command::Reserve(args) => reserve::run(args).await?,
             Command::Attach(args) => return attach::run(*args).await,
             Command::Detach(args) => detach::run(args).await?,
