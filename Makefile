@@ -1,6 +1,6 @@
 # The lab needs root. Cargo does not, so only the programs that it has built go through sudo.
 LAB_VARIABLES := ONEBURST_LAB_SUITE,ONEBURST_LAB_OPENNEBULA,ONEBURST_LAB_MIRROR,ONEBURST_LAB_SNAPSHOT
-LAB_VARIABLES := $(LAB_VARIABLES),ONEBURST_TEST_PROVIDER,RELEASED_PROGRAMS
+LAB_VARIABLES := $(LAB_VARIABLES),ONEBURST_TEST_PROVIDER,RELEASED_PROGRAMS,TRACE
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=$(LAB_VARIABLES))
 HOST := $(shell rustc -vV 2>/dev/null | sed -n 's/^host: //p')
 AS_ROOT := $(if $(SUDO),--config 'target.$(HOST).runner="$(SUDO)"')
@@ -9,6 +9,8 @@ ALL := --locked --workspace --exclude oneburst-vm-tests --exclude oneburst-fuzz
 
 # Names of benchmarks to run in the lab, and --slurm-timeouts for the baseline that takes nine minutes.
 BENCH ?=
+# A job log in the Standard Workload Format, for the benchmark of `oneburst simulate`.
+TRACE ?=
 # Scenarios mostly wait, so more run at once than there are cores.
 LABS_AT_ONCE ?= 8
 # Options of oneburst-soak.
@@ -19,16 +21,19 @@ DIFFERENTIAL ?=
 SUITE ?= trixie
 # Where real OpenNebula servers are installed, for test-opennebula and soak.
 OPENNEBULA ?=
-# The commit of the last release, for test-upgrade.
+# The commit of the last release, for test-upgrade and the benchmarks that compare with it.
 RELEASED ?= 4af6f6f
 PLANNER_CASES ?= 100000
 FUZZ_SECONDS ?= 600
 PARSERS ?= context hostlist squeue record
 
+RELEASED_DIR := $(CURDIR)/target/tmp/released
+
 export ONEBURST_LAB_SUITE := $(SUITE)
+export RELEASED_PROGRAMS := $(RELEASED_DIR)/target/release
 
 .PHONY: help setup demo test test-opennebula test-workloads test-releases test-upgrade test-planner \
-	test-differential test-direct lint bench soak soak-direct soak-attached fuzz
+	test-differential test-direct lint bench soak soak-direct soak-attached fuzz released
 
 help:
 	@echo 'make setup   install the Debian packages that the other targets need'
@@ -92,12 +97,13 @@ test-releases:
 	for suite in trixie forky; do $(SUDO) target/debug/oneburst-lab prepare --suite $$suite || exit; done
 	cargo $(AS_ROOT) test $(ALL) --test releases
 
-test-upgrade: export RELEASED_PROGRAMS := $(CURDIR)/target/tmp/released/target/debug
-test-upgrade:
+released:
+	mkdir -p $(RELEASED_DIR)
+	git archive $(RELEASED) | tar -x -C $(RELEASED_DIR)
+	cd $(RELEASED_DIR) && cargo build $(ALL) --release --bins --target-dir target
+
+test-upgrade: released
 	cargo build $(ALL)
-	mkdir -p target/tmp/released
-	git archive $(RELEASED) | tar -x -C target/tmp/released
-	cd target/tmp/released && cargo build $(ALL) --target-dir target
 	cargo $(AS_ROOT) test $(ALL) --test upgrade
 
 test-planner:
@@ -122,7 +128,8 @@ soak:
 fuzz:
 	fuzz/run $(FUZZ_SECONDS) $(PARSERS)
 
-bench:
+bench: export TRACE := $(abspath $(TRACE))
+bench: $(if $(filter array,$(or $(BENCH),array)),released)
 	cargo build $(ALL) --release --bins --bench lab
 	$(if $(BENCH),,cargo bench $(ALL) --bench planning)
 	cargo $(AS_ROOT) bench $(ALL) --bench lab -- $(BENCH)

@@ -42,7 +42,7 @@ groups:
         annotations:
           summary: "VMs of pool {{ $labels.pool }} keep failing. `oneburst status` says why."
       - alert: OneburstPoolUnderMin
-        expr: sum without (state) (oneburst_pool_vms) < oneburst_pool_min
+        expr: sum without (state) (oneburst_pool_vms{state!="parked"}) < oneburst_pool_min
         for: 20m
         labels: {severity: warning}
         annotations:

@@ -13,6 +13,7 @@ use crate::{ATTACHED_DIR, Error, RUN_DIR, Result};
 const DISK: &str = "/dev/disk/by-label/CONTEXT";
 /// Beside the copy, says which medium that was made from.
 const COPIED: &str = "medium";
+const MOUNT_POINT: &str = "disk";
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ContextSource {
@@ -38,6 +39,22 @@ impl ContextSource {
     /// The context alone, which needs no token.
     pub fn context(&self) -> Result<Context> {
         Ok(Context::load(&self.dir()?)?)
+    }
+
+    /// Copies the context's folder with all that it holds, such as the files of `FILES_DS`, to a new one.
+    pub fn copy_all_to(&self, target: &Path) -> Result<()> {
+        let copy = |from: &Path| {
+            let status = std::process::Command::new("cp").args(["-R", "--"]).arg(from).arg(target).status();
+            let copied = status.map_err(Error::on("copy", from))?.success();
+            copied.then_some(()).ok_or_else(|| Error::Unfit(format!("cannot copy the context to {}", target.display())))
+        };
+        let dir = self.dir()?;
+        if self.context_dir.is_some() {
+            return copy(&dir);
+        }
+        let mount_point = dir.join(MOUNT_POINT);
+        let copier = || mount_for_this_thread(&mount_point).and_then(|()| copy(&mount_point));
+        std::thread::scope(|scope| scope.spawn(copier).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     pub fn open(&self) -> Result<ThisVm> {
@@ -66,7 +83,7 @@ fn copy_from_disk() -> Result<PathBuf> {
     if !nix::unistd::geteuid().is_root() {
         return Err(Error::Unfit("only root can read this VM's context: run the command as root".to_owned()));
     }
-    let mount_point = dir.join("disk");
+    let mount_point = dir.join(MOUNT_POINT);
     files::make_dir(RUN_DIR, PUBLIC_DIR)?;
     files::make_dir(&dir, PRIVATE_DIR)?;
     files::make_dir(&mount_point, PRIVATE_DIR)?;

@@ -222,6 +222,17 @@ impl Lab {
         wait_until("Slurm to save its state", || self.root(saved) == "2");
     }
 
+    /// Adds waiting jobs by the thousand, each thousand of another size. Changing part of an array gives each task of that part a
+    /// record of its own, which is far quicker than an sbatch for each.
+    #[track_caller]
+    pub fn fill_the_queue(&self, jobs: u32, options: &str) {
+        for thousand in 0..jobs / 1000 {
+            let size = format!("-n{} --mem={}", if thousand % 10 == 9 { 2 } else { 1 }, 100 + thousand % 100);
+            let id = self.user(&format!("sbatch --parsable --array=1-1000 {size} {options} --wrap 'sleep 9999'"));
+            self.root(&format!("scontrol update jobid={id}_[1-999] comment=split"));
+        }
+    }
+
     #[track_caller]
     pub fn submit(&self, options: &str) -> Job<'_> {
         self.submit_doing(options, "true")

@@ -22,7 +22,7 @@ use crate::membership::{Membership, slurm};
 use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::strays::jobs_with_steps;
-use crate::{folders, site_slurm};
+use crate::{folders, guest, site_slurm};
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(30);
 /// The controller waits half as long for a VM that does not answer.
@@ -77,6 +77,9 @@ pub async fn join(
     let has_booking = async { if is_newcomer { Ok(false) } else { slurm().has_booking_on(&placeholders).await } };
     let (prepared, has_booking) = tokio::join!(become_a_node, has_booking);
     let (node, old) = prepared?;
+    if cluster.pool.software.is_some() || cluster.slurmd_paths.tmp_fs.is_some() {
+        guest::await_disks().await;
+    }
     // A VM that has been a node since it booted may have jobs, and so keeps the software that it has.
     if let Some(software) = cluster.pool.software.as_ref().filter(|it| earlier.is_none() && !software::is_installed(it))
     {

@@ -5,13 +5,13 @@ mod discover;
 mod doctor;
 mod folders;
 mod ghosts;
+mod guest;
 mod hardware;
 mod join;
 mod leave;
 mod login;
 mod membership;
 mod names;
-mod network;
 mod obstacle;
 mod quarantine;
 mod role;
@@ -26,6 +26,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use oneburst_appliance::{ContextSource, manuals, process};
 use oneburst_cluster::NO_ROLE;
 
+use crate::guest::network;
 use crate::hardware::Hardware;
 use crate::role::Role;
 
@@ -67,6 +68,13 @@ enum Command {
         #[arg(long, default_value = network::FOLDER, value_name = "DIR")]
         output: PathBuf,
     },
+    /// Set this VM up from its context, as the image does at every boot
+    #[command(after_help = "Example:\n  sudo oneburst-worker guest access")]
+    Guest {
+        stage: guest::Stage,
+        #[command(flatten)]
+        source: ContextSource,
+    },
     /// Write man pages and shell completions, for the package
     #[command(hide = true)]
     Manuals { dir: PathBuf },
@@ -90,6 +98,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Probe { json } => probe(json),
         Command::Role(source) => print_role(&source).await,
         Command::Network { source, output } => network::configure(&source.context()?, &output),
+        Command::Guest { stage, source } => guest::set_up(stage, &source).await,
         Command::Manuals { dir } => manuals::write(Cli::command(), &dir).map_err(Into::into),
     }?;
     Ok(ExitCode::SUCCESS)

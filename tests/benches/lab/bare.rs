@@ -18,11 +18,12 @@ until SLURM_CONF_SERVER=slurm-one-controller scontrol update nodename="$VM_HOSTN
 "#;
 
 /// A lab with a pool `worker` that could grow to `max`, and a pool `bare` of such workers. Neither has a VM.
-pub fn lab(max: u32, nudges: bool) -> Lab {
+pub fn lab(max: u32, nudges: bool, is_direct: bool) -> Lab {
     let dir = tempfile::tempdir().unwrap();
     let script = dir.path().join("bare");
     std::fs::write(&script, [SCRIPT, if nudges { NUDGE } else { "" }].concat()).unwrap();
-    let file = format!("[pools.worker]\nmax = {max}\nidle_timeout = \"1h\"\n[pools.bare]\n");
+    let clouds = if is_direct { "[clouds.home]\n" } else { "" };
+    let file = format!("{clouds}[pools.worker]\nmax = {max}\nidle_timeout = \"1h\"\n[pools.bare]\n");
     let lab = Lab::up_with(&file, &["--boot-script", &format!("bare={}", script.display())]);
     lab.root("install -m 600 /etc/munge/munge.key /home/key");
     lab

@@ -2,12 +2,16 @@
 //!
 //! Arguments pick benchmarks by name. `--slurm-timeouts` adds the baseline that takes nine minutes.
 
+mod array;
 mod bare;
 mod direct;
+mod power_saving;
 mod recovery;
 mod requests;
+mod simulate;
 mod site;
 mod starting;
+mod stream;
 mod upkeep;
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -18,9 +22,14 @@ fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let names: Vec<_> = args.iter().filter(|arg| !arg.starts_with("--")).collect();
     let slow = args.iter().any(|arg| arg == "--slurm-timeouts");
-    let all: [(&str, &dyn Fn()); 10] = [
+    let all: [(&str, &dyn Fn()); 15] = [
         ("join", &starting::one_worker),
-        ("crowd", &starting::two_hundred_workers),
+        ("crowd", &|| starting::two_hundred_workers(false)),
+        ("direct-crowd", &|| starting::two_hundred_workers(true)),
+        ("long-queue", &requests::in_a_long_queue),
+        ("array", &array::short_tasks),
+        ("stream", &stream::mixed_jobs),
+        ("simulate", &simulate::whole_against_a_tenth),
         ("request", &requests::sbatch_to_request),
         ("memory", &upkeep::worker_memory),
         ("cpu", &upkeep::controller_cpu),
@@ -71,4 +80,20 @@ fn read_stamp(lab: &Lab, file: &str, nth: usize) -> f64 {
 fn stagger(sample: usize, of: usize, seconds: f64) {
     let phase = seconds * sample as f64 / of as f64;
     std::thread::sleep(Duration::from_secs_f64((phase - now()).rem_euclid(seconds)));
+}
+
+/// The workers' time between two moments, from the request for each to its end.
+fn vm_hours(lab: &Lab, from: f64, until: f64) -> f64 {
+    let seconds = |millis: u64| (millis as f64 / 1000.0).clamp(from, until);
+    let lives = lab.workers_ever().into_iter().map(|vm| vm.ended_ms.map_or(until, seconds) - seconds(vm.created_ms));
+    lives.sum::<f64>() / 3600.0
+}
+
+/// For waits of many minutes.
+fn sleep_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(1800);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_secs(3));
+    }
 }

@@ -23,7 +23,7 @@ pub fn large_site() {
     let before = starts(&lab, "before");
     lab.attach();
     lab.wait_for_no_vms();
-    let share = cpu_share(&lab) * 100.0;
+    let share = cpu_share(&lab, 60) * 100.0;
     println!(
         "Agent CPU on a site of 2,000 nodes with 20,000 jobs waiting: {share:.1}% of one core (target: at most 5%)"
     );

@@ -46,13 +46,13 @@ pub fn controller_cpu() {
         );
     }
     assert!(lab.root("squeue -h -t pending | wc -l").parse::<u32>().unwrap() >= 10_000);
-    let share = cpu_share(&lab) * 100.0;
+    let share = cpu_share(&lab, 60) * 100.0;
     println!("Controller CPU with 10,000 jobs waiting at max: {share:.1}% of one core (target: under 10%)");
 }
 
 /// The controller agent's share of a core, with that of the commands that it has waited for.
-pub fn cpu_share(lab: &Lab) -> f64 {
+pub fn cpu_share(lab: &Lab, seconds: u64) -> f64 {
     let script =
         "awk -v hz=$(getconf CLK_TCK) '{ print ($14 + $15 + $16 + $17) / hz }' /proc/$(pgrep -x oneburst)/stat";
-    rate(60, || lab.root(script).parse().unwrap())
+    rate(seconds, || lab.root(script).parse().unwrap())
 }

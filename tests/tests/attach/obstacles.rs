@@ -58,7 +58,9 @@ impl Site {
     /// Has slurmctld start afresh, as a change of plugins needs.
     fn restart(&self) {
         self.0.root(
-            "pkill -KILL ^slurmctld || true; while pgrep ^slurmctld; do sleep 0.1; done; \
+            // The host's own service would start a second one meanwhile, which ends the first.
+            "pkill -STOP -f 'site-service slurmctld$' || true\n\
+             pkill -KILL ^slurmctld || true; while pgrep ^slurmctld; do sleep 0.1; done\n\
              rm -f /var/spool/slurmctld/*_state*; slurmctld; until pgrep ^slurmscriptd; do sleep 0.1; done",
         );
         wait_for_words("UP", || self.0.root("scontrol ping || true"));

@@ -12,7 +12,7 @@ pub fn cluster(tunnel: &Tunnel) -> Value {
 
 #[test]
 fn health_and_the_exit_code_of_status_follow_the_cluster_and_every_alert_has_its_metrics() {
-    let lab = Lab::up(&(elastic(2) + "min = 1\n"));
+    let lab = Lab::up(&(elastic(2) + "min = 1\n[budget]\nmonthly = 100\n"));
     let tunnel = Tunnel::to(&lab);
     let exit_code = || lab.attempt(&["exec", "controller", "--", "oneburst", "status"]).status.code();
     wait_until("health", || tunnel.ask("GET /healthz", "") == (200, "healthy\n".into()) && exit_code() == Some(0));

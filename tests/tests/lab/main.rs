@@ -24,6 +24,7 @@ mod secrets;
 mod sharing;
 mod shrinking;
 mod soak;
+mod sooner;
 mod state;
 mod steps;
 

@@ -3,6 +3,7 @@
 mod changes;
 mod clouds;
 mod failures;
+mod parking;
 mod requests;
 mod tokens;
 mod trust;

@@ -31,7 +31,7 @@ fn units(context: &Context) -> (Vec<(String, String)>, Vec<String>) {
     let (mut units, mut complaints) = (Vec::new(), Vec::new());
     let mut gate = host::link_local_gate(context);
     for (name, mac) in host::nics(context) {
-        let mut nic = Nic { context, name: &name, complaints: &mut complaints };
+        let mut nic = Nic { context, prefix: &format!("{name}_"), complaints: &mut complaints };
         if let Some(text) = nic.unit(mac, &mut gate) {
             units.push((name, text));
         }
@@ -42,22 +42,29 @@ fn units(context: &Context) -> (Vec<(String, String)>, Vec<String>) {
 /// Every value is parsed before it is written, so none can add a line to the unit.
 struct Nic<'a> {
     context: &'a Context,
-    name: &'a str,
+    /// What the names of its variables begin with, such as `ETH0_`.
+    prefix: &'a str,
     complaints: &'a mut Vec<String>,
 }
 
 impl<'a> Nic<'a> {
     fn text(&self, key: &str) -> &'a str {
-        self.context.get(&format!("{}_{key}", self.name)).unwrap_or_default().trim()
+        self.context.get(&format!("{}{key}", self.prefix)).unwrap_or_default().trim()
     }
 
     fn complain(&mut self, key: &str, word: &str) {
-        self.complaints.push(format!("{}_{key} has {word:?}, which is no such value", self.name));
+        self.complaints.push(format!("{}{key} has {word:?}, which is no such value", self.prefix));
     }
 
     fn list<T: FromStr>(&mut self, key: &str) -> Vec<T> {
         let words = self.text(key).split([' ', ',', '\t', '\r', '\n']).filter(|word| !word.is_empty());
         words.filter_map(|word| word.parse().inspect_err(|_| self.complain(key, word)).ok()).collect()
+    }
+
+    /// The values that the context has for the whole VM under the same key, and then the NIC's own.
+    fn list_after_the_vms<T: FromStr>(&mut self, key: &str) -> Vec<T> {
+        let of_the_vm = Nic { context: self.context, prefix: "", complaints: self.complaints }.list(key);
+        of_the_vm.into_iter().chain(self.list(key)).collect()
     }
 
     fn one<T: FromStr>(&mut self, key: &str) -> Option<T> {
@@ -106,8 +113,8 @@ impl<'a> Nic<'a> {
         line(&mut unit, "IPv6AcceptRA", [if by_advertisement { "yes" } else { "no" }]);
         line(&mut unit, "LinkLocalAddressing", (method6 == "disable").then_some("no"));
         line(&mut unit, "Address", ipv4.iter().chain(&ipv6));
-        line(&mut unit, "DNS", self.list::<IpAddr>("DNS"));
-        line(&mut unit, "Domains", self.list::<Domain>("SEARCH_DOMAIN").iter().map(|domain| &domain.0));
+        line(&mut unit, "DNS", self.list_after_the_vms::<IpAddr>("DNS"));
+        line(&mut unit, "Domains", self.list_after_the_vms::<Domain>("SEARCH_DOMAIN").iter().map(|domain| &domain.0));
 
         let metric = self.one::<u32>("METRIC");
         if by_dhcp {
@@ -152,7 +159,7 @@ impl<'a> Nic<'a> {
     /// The prefix of each alias that the guest itself is to have.
     fn aliases(&self) -> Vec<String> {
         let alias = |(key, _): (&str, &str)| {
-            let number = key.strip_prefix(self.name)?.strip_prefix("_ALIAS")?.strip_suffix("_MAC")?;
+            let number = key.strip_prefix(self.prefix)?.strip_prefix("ALIAS")?.strip_suffix("_MAC")?;
             Some(format!("ALIAS{}_", number.parse::<u32>().ok()?))
         };
         let is_set = |key: String| ["yes", "true", "1"].contains(&self.text(&key).to_lowercase().as_str());
@@ -215,6 +222,14 @@ mod tests {
                         [Route]\nDestination=0.0.0.0/0\nGateway=10.0.0.1\nGatewayOnLink=yes\nMetric=5\n\n\
                         [Route]\nDestination=10.1.0.0/16\nGateway=10.0.0.9\nGatewayOnLink=yes\n";
         assert_eq!(written(&format!("{FIRST}{context}")), [expected]);
+    }
+
+    #[test]
+    fn the_vms_own_name_servers_and_domains_come_before_a_nics() {
+        let context = "ETH0_IP=10.0.0.7\nETH0_DNS=10.0.0.2\nDNS=10.9.9.9\nSEARCH_DOMAIN=example.org";
+        assert!(
+            written(&format!("{FIRST}{context}"))[0].ends_with("DNS=10.9.9.9\nDNS=10.0.0.2\nDomains=example.org\n")
+        );
     }
 
     #[test]

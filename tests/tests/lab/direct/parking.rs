@@ -1,0 +1,75 @@
+//! Idle VMs that are suspended or powered off, and woken for the next job.
+
+use oneburst_tests::{Lab, wait_for, wait_for_words, wait_until};
+
+use super::one_cloud;
+
+/// Waits until the workers are just that many, all parked in that state, and returns their ids.
+#[track_caller]
+fn wait_until_parked(lab: &Lab, vms: usize, state: &str) -> Vec<u32> {
+    wait_for(&format!("{vms} {state} VMs"), || {
+        let (workers, pool) = (lab.workers(), lab.status()["pools"][0].take());
+        let are_parked = workers.len() == vms && workers.iter().all(|vm| vm.state == state);
+        (are_parked && pool["parked"] == vms && pool["vms"] == vms).then(|| workers.iter().map(|vm| vm.id).collect())
+    })
+}
+
+#[test]
+fn a_suspended_vm_wakes_first_with_the_key_the_users_and_the_settings_of_now() {
+    let lab = Lab::up(&(one_cloud(2) + "parked = 1\n"));
+    lab.user("srun -N2 touch /tmp/ran-here");
+    let parked = wait_until_parked(&lab, 1, "SUSPENDED");
+    assert_eq!((lab.nodes(), lab.problems()), (Vec::new(), String::new()));
+    assert!(lab.status_text().contains("1 parked"));
+    let hours = || lab.usage("")["total"]["vm_hours"].clone();
+    wait_until("usage to stand still", || {
+        let before = hours();
+        lab.let_the_controller_look(2);
+        hours() == before
+    });
+
+    lab.root("useradd --create-home grace");
+    lab.replace_the_munge_key();
+    lab.configure("[slurm]\nKillWait = 41\n");
+    lab.root("oneburst config apply");
+    lab.signal("controller", "KILL", "oneburst controller");
+    lab.let_the_controller_look(3);
+    assert_eq!(wait_until_parked(&lab, 1, "SUSPENDED"), parked);
+    let requests = lab.requests_for_vms();
+    let check = "ls /tmp/ran-here; id -un; grep -o KillWait=41 /run/slurm/conf/slurm.conf; touch ~/seen";
+    assert_eq!(
+        lab.root(&format!("su - grace -c \"srun sh -c '{check}'\"; ls /home/grace")),
+        "/tmp/ran-here\ngrace\nKillWait=41\nseen"
+    );
+    assert_eq!(lab.requests_for_vms(), requests);
+
+    assert_eq!(wait_until_parked(&lab, 1, "SUSPENDED"), parked);
+    lab.user("srun -N2 true");
+    assert_eq!(lab.requests_for_vms(), requests + 1, "a parked VM counts against max");
+    wait_until_parked(&lab, 1, "SUSPENDED");
+    assert!(lab.on_the_workstation("destroy --yes", &one_cloud(2)).status.success());
+    assert!(lab.workers().is_empty());
+}
+
+#[test]
+fn a_vm_with_a_gpu_is_powered_off_and_one_that_fails_to_wake_or_is_outdated_is_replaced() {
+    let lab = Lab::up(&(one_cloud(1) + "parked = 1\ngpus = 1\n"));
+    let first = wait_until_parked(&lab, 1, "POWEROFF");
+    lab.user("srun --gpus=1 true");
+    assert_eq!(wait_until_parked(&lab, 1, "POWEROFF"), first);
+
+    lab.fault("boot-failure on");
+    let job = lab.submit("");
+    wait_for_words("it has failed to wake", || lab.root("oneburst events"));
+    lab.fault("boot-failure off");
+    job.completes(1);
+    let second = wait_until_parked(&lab, 1, "POWEROFF");
+    assert_ne!(second, first);
+
+    lab.root("oneburst pool refresh worker");
+    wait_until("another VM", || lab.workers().iter().any(|vm| vm.id > second[0]));
+    wait_until_parked(&lab, 1, "POWEROFF");
+    lab.configure("[pools.worker]\nparked = 0\n");
+    lab.root("oneburst config apply");
+    lab.wait_for_no_workers();
+}
