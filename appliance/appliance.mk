@@ -60,5 +60,11 @@ test-packages: packages
 	$(MAKE) image PROGRAMS=$(PORTABLE)
 	$(VM_TEST) --test packages -- --test-threads=1
 
-bench-vm: image
+target/image/minimal.qcow2:
+	tests/vm/build-minimal-image $@ $(if $(MIRROR),'$(MIRROR)')
+
+target/image/released.qcow2: | released
+	$(MAKE) -C $(RELEASED_DIR) image PROGRAMS=$(RELEASED_PROGRAMS) IMAGE=$(CURDIR)/$@
+
+bench-vm: image target/image/minimal.qcow2 target/image/released.qcow2
 	$(VM_TEST) --bench boot -- $(BOOTS)

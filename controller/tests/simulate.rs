@@ -36,7 +36,7 @@ fn settings_are_compared_beside_a_fixed_cluster_and_the_bound() {
         |list: &str, key: &str| report[list].as_array().unwrap().iter().map(|run| run[key].clone()).collect::<Value>();
     assert_eq!((of("runs", "boots"), of("runs", "too_large")), (json!([3, 4, 2, 3]), json!([[5], [], [5], []])));
     assert_eq!(report["runs"][1]["settings"], json!({ "pools.worker.idle_timeout": "1m", "pools.worker.max": "3" }));
-    assert_eq!(report["runs"][0]["wait_seconds"]["median"], 101.0);
+    assert_eq!(report["runs"][0]["wait_seconds"]["p95"], 101.0);
     assert_eq!(of("fixed", "name"), json!(["fixed, 2 nodes", "fixed, 3 nodes"]));
     assert_eq!(report["no_waste_vm_hours"], 1815.0 / 3600.0);
     assert_eq!(report["skipped"], json!([{ "cause": "its run time is unknown", "lines": [4] }]));

@@ -132,7 +132,7 @@ fn an_array_of_long_tasks_waits_a_fifth_of_a_boot_for_its_vms() {
 fn an_array_whose_later_tasks_are_slow_gets_its_vms_after_all() {
     let (figures, _) =
         replay("min = 1\nmax = 64", &[vec![job(0, 1, 4)], array(LATER, 1, 2), array(LATER, 3600, 10)].concat());
-    assert!(longest_wait(&figures) < 150.0, "{figures:?}");
+    assert!(longest_wait(&figures) < 150.0, "{}", longest_wait(&figures));
 }
 
 #[test]

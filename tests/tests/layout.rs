@@ -168,7 +168,7 @@ const KNOWN_TO_SYSTEMD_239: &str = "After Before CapabilityBoundingSet Condition
     ProtectControlGroups ProtectKernelModules ProtectKernelTunables ProtectSystem ReadWritePaths RefuseManualStop \
     RemainAfterExit Restart RestartSec RestrictAddressFamilies RestrictRealtime StandardError StartLimitIntervalSec \
     SyslogIdentifier SystemCallArchitectures TimeoutStartSec TimeoutStopSec WantedBy Wants WatchdogSec \
-    Type=notify Type=oneshot Type=simple";
+    CPUWeight KillMode=process Type=notify Type=oneshot Type=simple";
 
 #[test]
 fn the_units_use_nothing_that_came_after_systemd_239() {

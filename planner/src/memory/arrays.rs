@@ -10,6 +10,8 @@ use crate::snapshot::Queue;
 
 /// A task that is first seen after a longer gap between readings may have started at any time.
 const LONGEST_GAP: Duration = Duration::from_secs(8);
+/// By how much the pauses between readings can put a task's time off.
+const READING_ERROR: Duration = Duration::from_secs(2);
 /// What Slurm takes between the end of one task and the start of the next on its CPUs.
 const CHANGEOVER: Duration = Duration::from_millis(500);
 
@@ -74,10 +76,12 @@ impl ArrayTimes {
         self.of(job)?.estimate
     }
 
-    /// How much longer a task that runs is expected to.
+    /// How much longer a task that runs is expected to. Of one that is well past the mean, nothing is expected.
     pub fn time_left(&self, job: &Job, now: Moment) -> Option<Duration> {
-        let run = self.of(job)?.running.get(&job.id).filter(|run| run.is_timed)?;
-        Some(self.task_time(job)?.saturating_sub(now.since(run.first_seen)))
+        let array = self.of(job)?;
+        let so_far = now.since(array.running.get(&job.id).filter(|run| run.is_timed)?.first_seen);
+        let is_overdue = so_far > array.took.checked_div(array.timed)? * 3 / 2 + READING_ERROR;
+        array.estimate.filter(|_| !is_overdue).map(|estimate| estimate.saturating_sub(so_far))
     }
 
     /// Notes that a task of the job's array has a free node, and so is about to run.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -46,6 +47,7 @@ pub struct Cloud {
     /// Consoles and journals, which are kept after the run.
     pub logs: PathBuf,
     guests: Guests,
+    usual_image: Arc<AtomicU32>,
     host: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
     scratch: TempDir,
     _dnsmasq: program::Owned,
@@ -54,7 +56,12 @@ pub struct Cloud {
 impl Cloud {
     /// Starts to deploy, and moves the calling thread onto the guests' network.
     pub fn deploy(name: &str, workers: u32) -> Self {
-        Self::start(name, &["oneburst"], Some(workers))
+        Self::deploy_with(name, &["oneburst"], workers)
+    }
+
+    /// The same, with these images of `target/image`. VMs boot from the first unless told otherwise.
+    pub fn deploy_with(name: &str, images: &[&str], workers: u32) -> Self {
+        Self::start(name, images, Some(workers))
     }
 
     /// A cloud with no service, that has these images of `target/image`.
@@ -84,7 +91,13 @@ impl Cloud {
         let spec = workers.map(|workers| service(public_key.trim(), workers));
 
         let guests = Guests::default();
-        let hypervisor = Hypervisor { guests: guests.clone(), disks: scratch.path().to_owned(), logs: logs.clone() };
+        let usual_image = Arc::new(AtomicU32::new(0));
+        let hypervisor = Hypervisor {
+            guests: guests.clone(),
+            usual_image: Arc::clone(&usual_image),
+            disks: scratch.path().to_owned(),
+            logs: logs.clone(),
+        };
         let ((stop, stopped), (tell, told)) = (oneshot::channel(), mpsc::channel());
         let host = std::thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
@@ -105,7 +118,7 @@ impl Cloud {
             });
         });
         let (emulator, service) = told.recv().expect("the emulator starts");
-        Self { emulator, service, logs, guests, host: Some((stop, host)), scratch, _dnsmasq }
+        Self { emulator, service, logs, guests, usual_image, host: Some((stop, host)), scratch, _dnsmasq }
     }
 
     /// Runs the package's `oneburst` as on a workstation. All that it has printed is an error if it has failed.
@@ -123,6 +136,11 @@ impl Cloud {
         let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
         println!("$ oneburst {words}\n{said}");
         if output.status.success() { Ok(said) } else { Err(said) }
+    }
+
+    /// For the VMs of the service, whose templates name no image.
+    pub fn boot_new_vms_from(&self, image: u32) {
+        self.usual_image.store(image, Ordering::Relaxed);
     }
 
     pub fn file_of(&self, image: u32) -> PathBuf {
@@ -229,6 +247,7 @@ fn service(public_key: &str, workers: u32) -> ServiceSpec {
 
 struct Hypervisor {
     guests: Guests,
+    usual_image: Arc<AtomicU32>,
     disks: PathBuf,
     logs: PathBuf,
 }
@@ -242,7 +261,8 @@ impl Hypervisor {
             match command.ok().flatten() {
                 Some(HostCommand::Boot(spec)) => {
                     let id = spec.id;
-                    guests.insert(id, Guest::boot(spec, &self.disks, &self.logs));
+                    let image = spec.disks.first().map_or(self.usual_image.load(Ordering::Relaxed), |disk| disk.image);
+                    guests.insert(id, Guest::boot(spec, image, &self.disks, &self.logs));
                     emulator.report(id, HostEvent::Running);
                 }
                 Some(HostCommand::Suspend(id)) => {

@@ -10,6 +10,7 @@ use crate::program::{self, Owned};
 
 /// The bridge's address, in a /24 that is set aside for documentation.
 pub const GATE: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
+const MOST_VMS: u8 = 60;
 
 /// Moves the calling thread there, with every thread and process that it starts from now on.
 pub fn enter() {
@@ -20,7 +21,7 @@ pub fn enter() {
     ip(&format!("address add {GATE}/24 dev bridge0"));
 }
 
-/// Gives the first VM its address by DHCP, and is the site's DNS, which knows only `nas.example`.
+/// Gives a VM that asks by DHCP the address that OpenNebula has for it, and is the site's DNS, which knows only `nas.example`.
 pub fn serve_dhcp_and_dns() -> Owned {
     let mut dnsmasq = Command::new("dnsmasq");
     dnsmasq.args([
@@ -31,11 +32,8 @@ pub fn serve_dhcp_and_dns() -> Owned {
         "--bind-interfaces",
     ]);
     dnsmasq.args(["--no-resolv", "--no-hosts", "--local=/#/", "--host-record=nas.example,192.0.2.99"]);
-    dnsmasq.args([
-        "--dhcp-range=192.0.2.0,static",
-        "--dhcp-host=02:00:c0:00:02:02,192.0.2.2",
-        "--dhcp-option=option:router",
-    ]);
+    dnsmasq.args(["--dhcp-range=192.0.2.0,static", "--dhcp-option=option:router"]);
+    dnsmasq.args((2..=MOST_VMS + 1).map(|host| format!("--dhcp-host=02:00:c0:00:02:{host:02x},192.0.2.{host}")));
     Owned::spawn(dnsmasq.stderr(Stdio::null()))
 }
 

@@ -33,13 +33,13 @@ pub struct Guest {
 
 impl Guest {
     /// A VM's disk stays in `disks` from one boot to the next, and one that was saved goes on. Its console goes to a file in `logs`.
-    pub fn boot(spec: VmSpec, disks: &Path, logs: &Path) -> Self {
+    pub fn boot(spec: VmSpec, image: u32, disks: &Path, logs: &Path) -> Self {
         let dir = disks.join(spec.id.to_string());
         let context = context_disk(&spec, &dir);
         let disk = dir.join("disk.qcow2");
         if !disk.exists() {
             let create = ["create", "-q", "-f", "qcow2", "-F", "qcow2", "-b"];
-            let image = image_file(disks, spec.disks.first().map_or(0, |disk| disk.image));
+            let image = image_file(disks, image);
             program::run(Command::new("qemu-img").args(create).arg(image).arg(&disk).arg(DISK_SIZE));
         }
         let mac = spec.context.get("ETH0_MAC").expect("every VM has a NIC");

@@ -8,7 +8,7 @@ pub fn every_vm_follows_its_context(cluster: &mut Cluster) {
     for (name, login) in cluster.logins() {
         login.until("systemctl is-system-running || true", |state| state != "starting");
         assert_eq!(login.run("systemctl --failed --no-legend"), "", "on {name}");
-        // By now all of cloud-init has run, and has left the agent's names alone.
+        assert_eq!(login.run("systemctl is-active cloud-init.target || true"), "inactive", "on {name}");
         assert_eq!(login.run("hostname; cat /etc/hostname"), format!("{name}\n{name}"));
         assert!(login.run("getent ahostsv4 $(hostname)").starts_with(&format!("{} ", login.address())));
         let size: u32 = login.run("df -BG --output=size / | tr -dc 0-9").parse().unwrap();
@@ -22,13 +22,13 @@ pub fn each_vm_runs_its_own_roles_daemons_and_no_others(cluster: &mut Cluster) {
                   | cut -d. -f1 | sort | xargs";
     assert_eq!(
         cluster.controller.run(script),
-        "nfs-server oneburst-controller oneburst-munged oneburst-network oneburst-nfs-id oneburst-reserve \
+        "nfs-server oneburst-access oneburst-controller oneburst-munged oneburst-network oneburst-nfs-id oneburst-reserve \
          oneburst-slurmctld"
     );
     for worker in &cluster.workers {
         assert_eq!(
             worker.login.run(script),
-            "oneburst-leave oneburst-munged oneburst-network oneburst-nfs-id oneburst-slurmd oneburst-worker"
+            "oneburst-access oneburst-leave oneburst-munged oneburst-network oneburst-nfs-id oneburst-slurmd oneburst-worker"
         );
     }
     // An upgrade of Debian's Munge package does this.

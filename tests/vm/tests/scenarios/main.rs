@@ -2,6 +2,7 @@
 //!
 //! Each scenario starts on a cluster with two idle workers and no jobs. To add one, write a function and list it here.
 
+mod context;
 mod continuity;
 mod guest;
 mod jobs;
@@ -43,6 +44,7 @@ const SCENARIOS: &[Scenario] = scenarios![
     continuity::a_controller_reboot_loses_no_job,
     continuity::a_full_home_keeps_no_daemon_from_saving,
     continuity::scontrol_reboot_brings_the_same_vm_back,
+    context::each_variable_takes_effect_at_the_next_boot,
     leaving::an_acpi_shutdown_removes_the_node_and_requeues_its_job,
     leaving::a_killed_qemu_is_reaped,
 ];
