@@ -12,6 +12,8 @@ use super::Daemon;
 use crate::files::{self, PRIVATE};
 use crate::{Error, Result};
 
+const TRANSIENT_UNITS: &str = "/run/systemd/transient";
+
 const EVERY_DAEMON: [&str; 4] = [
     "After=network.target network-online.target remote-fs.target",
     // Shorter than the agent's wait for systemd-run, so that a daemon that hangs is ended and not left starting.
@@ -111,6 +113,10 @@ async fn keep_last_words(daemon: &Daemon) {
 }
 
 pub(super) async fn stop(daemon: &Daemon) -> Result<()> {
+    // A new VM has no such unit, and asking systemd would be a good part of its time to join.
+    if !daemon.is_running() && !Path::new(TRANSIENT_UNITS).join(unit(daemon)).exists() {
+        return Ok(());
+    }
     match run_tool("systemctl", ["stop", &unit(daemon)]).await {
         Err(error) if error.to_string().contains("not loaded") => Ok(()),
         stopped => stopped.map(drop),
