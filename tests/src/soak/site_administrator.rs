@@ -6,8 +6,9 @@ use crate::Lab;
 pub const BEGINS: &str = "the site's administrator begins";
 pub const ENDS: &str = "the site's administrator ends";
 
-/// A job that slurmctld has launched twice drains its node, and is held. One whose launch was lost seems to run on until
-/// the node registers, which a reconfigure has it do. That also sets slurmctld's timers back, so it is not done idly.
+/// A job that slurmctld has launched twice drains its node, and is held. One whose launch or end was lost seems to run
+/// on until the node registers, which a resume has it do. A reconfigure would not help: slurmctld misses no job that it has
+/// only just loaded.
 pub fn tidy_up(lab: &Lab) {
     let script = format!(
         r#"log=/var/log/oneburst/slurmctld.log
@@ -19,9 +20,11 @@ pub fn tidy_up(lab: &Lab) {
             grep -E "(Allocate|Started) JobId=$job[ (]" $log | tail -n 1 | grep -qE '(=| on )site[][0-9,-]+( |$)' &&
                 scontrol release $job
         done
+        for nodes in $(squeue -h -t running -o '%M %N' | grep -vE '^0:[01]' | grep -o 'site.*' | sort -u); do
+            scontrol update nodename=$nodes state=drain reason=check; scontrol update nodename=$nodes state=resume
+        done
         sleep 0.2
-        echo "{ENDS}" >>$log
-        squeue -h -t running -o '%M %N' | grep -vE '^0:[01]' | grep -q ' site' && scontrol reconfigure"#
+        echo "{ENDS}" >>$log"#
     );
     lab.attempt(&["exec", "controller", "--", "timeout", "60", "sh", "-c", &script]);
 }
