@@ -41,6 +41,8 @@ pub(crate) struct Demand {
     /// For each subpool of each pool.
     pub new_vms: Vec<Vec<u32>>,
     pub jobs_on_new_vms: Vec<u32>,
+    /// The same over all pools, with the waiting tasks of an array as one.
+    pub submissions_on_new_vms: u32,
     /// The further VMs that jobs would get if the pool were not paused, backing off or short of quota.
     pub unmet: Vec<u32>,
     /// VMs whose nodes a waiting job counts on.
@@ -169,7 +171,10 @@ impl<'a> Packer<'a> {
     fn consider(&mut self, jobs: &[&'a Job], memory: &mut Memory) {
         let obstacle = jobs.iter().find_map(|job| self.eligibility.obstacle(job, memory));
         let terms = self.bursting.terms(jobs, memory);
+        let on_new_vms = |demand: &Demand| demand.jobs_on_new_vms.iter().sum::<u32>();
+        let before = on_new_vms(&self.demand);
         let wait = obstacle.unwrap_or_else(|| self.pack_runs(jobs, &terms, &mut memory.arrays));
+        self.demand.submissions_on_new_vms += u32::from(on_new_vms(&self.demand) > before);
         if self.view.site.is_attached {
             // A job that is the site's alone only takes its share of the free nodes.
             if jobs.iter().all(|job| self.router.pools_of(&job.request).is_empty()) {

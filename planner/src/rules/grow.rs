@@ -149,7 +149,7 @@ fn is_settled(view: &View, pool: &PoolView, name: &Subpool, request: &GrowReques
 }
 
 pub(crate) fn ask(view: &View, demand: &Demand, wanted: &[Vec<Wanted>], draft: &mut Draft) {
-    let burst_goes_on = note_arrivals(view, demand.jobs_on_new_vms.iter().sum(), &mut draft.memory.arrivals);
+    let burst_goes_on = note_arrivals(view, demand.submissions_on_new_vms, &mut draft.memory.arrivals);
     let Intake::Open { requests_at_once } = view.cloud.intake else { return };
     let remembered = |(pool, index): (usize, usize)| draft.memory.pools.get(&view.pools[pool].subpools[index].name);
     let may_ask = |&(pool, index): &(usize, usize)| {

@@ -28,7 +28,7 @@ done
 
 /// Logs the time with the sign that it has in a sum of VM-seconds.
 fn program(name: &str, act: &str, sign: &str) -> String {
-    let text = format!("for node in $(scontrol show hostnames $1); do {act} $node; date +{sign}%s.%N >>log; done");
+    let text = format!(r#"for node in $(scontrol show hostnames "$1"); do {act} $node; date +{sign}%s.%N >>log; done"#);
     format!("printf '#!/bin/sh\\ncd /home/power\\n%s\\n' '{text}' >/usr/bin/{name}; chmod 755 /usr/bin/{name}")
 }
 
