@@ -66,6 +66,12 @@ fn a_job_that_no_pool_could_run_is_named_and_holds_up_no_other() {
 }
 
 #[test]
+fn a_job_after_weeks_of_quiet_runs_as_any_other() {
+    let (figures, _) = replay("max = 1", &[job(0, 9, 1), job(40 * 86400, 9, 1)]);
+    assert_eq!((figures.jobs, figures.boots, figures.too_large), (2, 2, vec![]));
+}
+
+#[test]
 fn backfill_starts_only_what_does_not_delay_the_first_job_in_line() {
     let first_two = [limited(10, job(0, 600, 2)), limited(10, job(5, 600, 4))];
     let third_waits = |minutes| {
@@ -125,7 +131,7 @@ fn an_array_gets_only_the_vms_that_would_come_in_time() {
 fn an_array_of_long_tasks_waits_a_fifth_of_a_boot_for_its_vms() {
     let (figures, _) = replay("min = 1\nmax = 64", &[vec![job(0, 1, 4)], array(LATER, 600, 20)].concat());
     assert_eq!(figures.boots, 1 + 9);
-    assert!((72.0..76.0).contains(&longest_wait(&figures)), "{figures:?}");
+    assert!((72.0..74.5).contains(&longest_wait(&figures)), "{figures:?}");
 }
 
 #[test]

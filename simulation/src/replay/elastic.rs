@@ -83,6 +83,7 @@ impl<'a> Cluster<'a> {
         let has_a_schedule = self.config.pools.values().any(|pool| !pool.schedule.is_empty());
         let (mut next_turn, mut glance, mut worked_at) = (None, FIRST_GLANCE, now);
         loop {
+            let was_stuck = self.is_stuck();
             let vms_have_changed = self.advance_vms(now);
             let changes = self.slurm.advance_to(now);
             let has_an_array = || self.slurm.running.values().any(|run| self.jobs[run.job].array.is_some());
@@ -98,7 +99,7 @@ impl<'a> Cluster<'a> {
                 let pause = has_more_to_do.then_some(NEXT_TURN).or(glances.then_some(glance));
                 next_turn = pause.map(|pause| now + pause).into_iter().chain(self.next_idle_timeout(now)).min();
             }
-            if self.slurm.waiting.is_empty() || !self.slurm.running.is_empty() {
+            if !(was_stuck && self.is_stuck()) {
                 worked_at = now;
             } else if now.since(worked_at) > STANDSTILL + self.delays.boot {
                 self.slurm.give_up_on_first();
@@ -111,6 +112,11 @@ impl<'a> Cluster<'a> {
                 None => return self.slurm.finish(),
             }
         }
+    }
+
+    /// Whether jobs wait while none runs.
+    fn is_stuck(&self) -> bool {
+        !self.slurm.waiting.is_empty() && self.slurm.running.is_empty()
     }
 
     fn next_idle_timeout(&self, now: Time) -> Option<Time> {
