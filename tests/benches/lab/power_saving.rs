@@ -20,9 +20,10 @@ touch "/home/power/$node.ready"
 while :; do
     until [ -e "/home/power/$node" ]; do sleep 0.2; done
     sleep "$(cat /home/power/boot)"
-    slurmd -b --conf-server slurm-one-controller
+    slurmd -D -b --conf-server slurm-one-controller &
     while [ -e "/home/power/$node" ]; do sleep 0.2; done
-    pkill -x slurmd
+    kill $!
+    wait
 done
 "#;
 
