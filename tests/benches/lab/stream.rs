@@ -9,9 +9,17 @@ use serde_json::Value;
 use crate::{now, power_saving, report, sleep_until, vm_hours};
 
 const JOBS: u32 = 200;
-const MAX: u32 = 16;
-const BOOT_SECONDS: u32 = 20;
-const IDLE_SECONDS: u32 = 30;
+
+#[derive(Clone, Copy)]
+struct Pool {
+    max: u32,
+    boot_seconds: u32,
+    idle_seconds: u32,
+}
+
+/// The first shrinks in every lull. The second is the pool of the `array` benchmark, with the default idle time.
+const POOLS: [Pool; 2] =
+    [Pool { max: 16, boot_seconds: 20, idle_seconds: 30 }, Pool { max: 64, boot_seconds: 60, idle_seconds: 300 }];
 
 struct Submission {
     /// Seconds from the start of the stream.
@@ -58,7 +66,7 @@ fn run(lab: &Lab) -> f64 {
 }
 
 /// The mean wait and the VM-hours.
-fn simulated(cluster_file: &str) -> (f64, f64) {
+fn simulated(cluster_file: &str, boot_seconds: u32) -> (f64, f64) {
     let mut history = "JobID|Submit|ElapsedRaw|TimelimitRaw|NNodes|NCPUS\n".to_owned();
     for (id, Submission { at, tasks, nodes, cpus, seconds, minutes }) in stream().into_iter().enumerate() {
         for task in 1..=tasks {
@@ -69,7 +77,7 @@ fn simulated(cluster_file: &str) -> (f64, f64) {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("cluster.toml"), cluster_file).unwrap();
     std::fs::write(dir.path().join("jobs"), history).unwrap();
-    let words = format!("simulate cluster.toml jobs --json --boot-time {BOOT_SECONDS}s");
+    let words = format!("simulate cluster.toml jobs --json --boot-time {boot_seconds}s");
     let output =
         Command::new(Lab::programs().join("oneburst")).current_dir(&dir).args(words.split(' ')).output().unwrap();
     let run = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["runs"][0];
@@ -77,25 +85,30 @@ fn simulated(cluster_file: &str) -> (f64, f64) {
 }
 
 pub fn mixed_jobs() {
-    let file = format!("[clouds.home]\n[pools.worker]\nmax = {MAX}\nidle_timeout = '{IDLE_SECONDS}s'\n");
+    POOLS.into_iter().for_each(compare);
+}
+
+fn compare(Pool { max, boot_seconds, idle_seconds }: Pool) {
+    println!("With at most {max} VMs, a boot of {boot_seconds} s and an idle time of {idle_seconds} s:");
+    let file = format!("[clouds.home]\n[pools.worker]\nmax = {max}\nidle_timeout = '{idle_seconds}s'\n");
     let ours = || {
-        let lab = Lab::up_with(&file, &["--boot-delay", &BOOT_SECONDS.to_string()]);
+        let lab = Lab::up_with(&file, &["--boot-delay", &boot_seconds.to_string()]);
         lab.wait_for_no_workers();
         let (began, wait) = (now(), run(&lab));
-        lab.wait_for_no_workers();
+        sleep_until("the VMs to go", || lab.workers().is_empty());
         (wait, vm_hours(&lab, began, now()))
     };
     // Side by side, since the jobs only sleep.
     let ((wait, hours), (their_wait, their_hours)) = std::thread::scope(|scope| {
         let ours = scope.spawn(ours);
-        let lab = power_saving::lab(MAX, BOOT_SECONDS, IDLE_SECONDS);
+        let lab = power_saving::lab(max, boot_seconds, idle_seconds);
         let theirs = (run(&lab), power_saving::vm_hours(&lab));
         (ours.join().unwrap(), theirs)
     });
     let target = "neither above 1x, and one at most 0.8x";
     report("Mean wait of 200 mixed jobs, against Slurm's power saving", wait, their_wait, "s", target);
     report("Their VM-hours", hours, their_hours, "h", target);
-    let (simulated_wait, simulated_hours) = simulated(&file);
+    let (simulated_wait, simulated_hours) = simulated(&file, boot_seconds);
     report("Their mean wait in `simulate`, against the lab", simulated_wait, wait, "s", "0.85x to 1.15x");
     report("Their VM-hours in `simulate`", simulated_hours, hours, "h", "0.85x to 1.15x");
 }
