@@ -110,6 +110,7 @@ fn an_upgrade_to_slurm_26_05_is_taken_back_and_then_made_under_a_job_that_writes
     cloud.workstation("upgrade --timeout=30m --image=forky", &file).unwrap();
     let controller = ready_controller(cloud);
     assert!(controller.run("sinfo --version").contains(" 26.05."));
+    assert_eq!(controller.run("systemctl --failed --no-legend"), "");
     goes_on(&controller);
     controller.run("touch /home/grace/end");
     controller.until(&format!("sacct -nXPD -j {job} -o state"), |states| states != "RUNNING");

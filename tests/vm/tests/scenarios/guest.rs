@@ -9,6 +9,7 @@ pub fn every_vm_follows_its_context(cluster: &mut Cluster) {
         login.until("systemctl is-system-running || true", |state| state != "starting");
         assert_eq!(login.run("systemctl --failed --no-legend"), "", "on {name}");
         assert_eq!(login.run("systemctl is-active cloud-init.target || true"), "inactive", "on {name}");
+        assert_eq!(login.run("which login; sysctl -n fs.protected_symlinks"), "/usr/bin/login\n1", "on {name}");
         assert_eq!(login.run("hostname; cat /etc/hostname"), format!("{name}\n{name}"));
         assert!(login.run("getent ahostsv4 $(hostname)").starts_with(&format!("{} ", login.address())));
         let size: u32 = login.run("df -BG --output=size / | tr -dc 0-9").parse().unwrap();
