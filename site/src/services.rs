@@ -160,6 +160,7 @@ impl SiteServices {
     /// Takes the VMs of a complete listing, so that the names of the others can go.
     pub fn set_vms(&self, vms: &BTreeSet<VmId>) {
         self.names.follow_cloud(vms);
+        self.exporter.follow_cloud(vms);
     }
 
     /// The VMs that may mount `/home`.

@@ -80,6 +80,11 @@ pub(crate) async fn attend(sizes: &mut [u64; 2]) -> Result<()> {
     if is_taken_up() { identity::save(&current()).and(disks::grow(sizes).await) } else { Ok(()) }
 }
 
+/// Where the exports of `/home` are kept for the next controller. `None` without `[state]`.
+pub(crate) fn copy_of_exports() -> Option<PathBuf> {
+    is_taken_up().then(|| current().join("exports"))
+}
+
 /// Gives up the copy that the upgrade made, if that is still there.
 pub fn commit(upgrade: &Upgrade) -> Result<()> {
     copies::commit(disk(), upgrade)

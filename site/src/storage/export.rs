@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_onegate::VmId;
+use tokio::sync::watch;
 
 use super::{HOME, is_shared, mounted_at};
 use crate::system::{self, SHORT};
-use crate::{Error, Result};
+use crate::{Error, Result, state};
 
 /// This file is also the memory of who was admitted, so that mounts outlast a reboot of the controller.
 const EXPORTS: &str = "/etc/exports.d/oneburst.exports";
@@ -22,11 +23,15 @@ const SERVER_SETTINGS: &str = "# Written by oneburst.\n[nfsd]\nvers3=n\nthreads=
 const VERSION_3_UNITS: [&str; 4] =
     ["rpcbind.socket", "rpcbind.service", "rpc-statd.service", "rpc-statd-notify.service"];
 const CHECK_EVERY: Duration = Duration::from_secs(60);
+/// How long a new controller waits to hear which of the last one's workers still exist.
+const LISTING_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Exporter {
     state: Mutex<State>,
     /// The text that the kernel was last given. Its lock makes one `exportfs` serve all who ask meanwhile.
     in_force: tokio::sync::Mutex<Option<String>>,
+    /// The VMs of the latest complete listing.
+    listed: watch::Sender<Option<BTreeSet<VmId>>>,
 }
 
 struct State {
@@ -38,7 +43,7 @@ struct State {
 impl Default for Exporter {
     fn default() -> Self {
         let state = State { clients: clients_in(&system::read(EXPORTS)).collect(), served_at: None };
-        Self { state: state.into(), in_force: Default::default() }
+        Self { state: state.into(), in_force: Default::default(), listed: Default::default() }
     }
 }
 
@@ -69,10 +74,31 @@ impl Exporter {
         self.state().clients.remove(&vm);
     }
 
+    pub fn follow_cloud(&self, vms: &BTreeSet<VmId>) {
+        self.listed.send_replace(Some(vms.clone()));
+    }
+
+    /// Takes over the last controller's workers before the NFS server starts: a single refusal fails their jobs' writes.
+    /// It leaves out those that are gone, as after a `destroy`, since their addresses may be anyone's by now.
+    async fn inherit(&self, kept: &str) {
+        let mut clients: BTreeMap<_, _> = clients_in(kept).collect();
+        let mut listed = self.listed.subscribe();
+        if !clients.is_empty()
+            && let Ok(Ok(listed)) = tokio::time::timeout(LISTING_PATIENCE, listed.wait_for(Option::is_some)).await
+        {
+            clients.retain(|vm, _| listed.as_ref().is_some_and(|vms| vms.contains(vm)));
+        }
+        self.state().clients = clients;
+    }
+
     pub async fn reconcile(&self, wanted: bool) -> Result<()> {
         if !wanted {
             self.state().clients.clear();
             return if system::read(EXPORTS).is_empty() { Ok(()) } else { self.export().await };
+        }
+        if let Some(copy) = state::copy_of_exports().filter(|_| !Path::new(EXPORTS).exists()) {
+            self.inherit(&system::read(copy)).await;
+            write(&self.text())?;
         }
         if self.state().served_at.is_none_or(|at| at.elapsed() > CHECK_EVERY) {
             let started = start_server().await;
@@ -84,18 +110,29 @@ impl Exporter {
         self.export().await
     }
 
+    fn text(&self) -> String {
+        exports(self.state().clients.iter().map(|(vm, address)| (*vm, *address)))
+    }
+
     async fn export(&self) -> Result<()> {
         let mut in_force = self.in_force.lock().await;
-        let text = exports(self.state().clients.iter().map(|(vm, address)| (*vm, *address)));
+        let text = self.text();
         if in_force.as_ref() != Some(&text) {
-            files::make_dir("/etc/exports.d", PUBLIC_DIR)?;
-            files::write(EXPORTS, &text, PUBLIC)?;
+            write(&text)?;
             let mut exportfs = system::unconfined(system::find("exportfs", "nfs-kernel-server")?).await;
             system::run("export /home", exportfs.arg("-r"), SHORT).await?;
             *in_force = Some(text);
         }
         Ok(())
     }
+}
+
+fn write(exports: &str) -> Result<()> {
+    files::make_dir("/etc/exports.d", PUBLIC_DIR)?;
+    for path in [EXPORTS.into()].into_iter().chain(state::copy_of_exports()) {
+        files::write(path, exports, PUBLIC)?;
+    }
+    Ok(())
 }
 
 async fn start_server() -> Result<()> {
@@ -147,5 +184,13 @@ mod tests {
         let text = exports(clients.into_iter());
         assert!(text.contains("\n/home 10.0.0.7(rw,sync,root_squash,no_subtree_check)\n"), "{text}");
         assert_eq!(clients_in(&text).collect::<Vec<_>>(), clients);
+    }
+
+    #[tokio::test]
+    async fn a_new_controller_takes_over_the_exports_of_the_workers_that_still_exist() {
+        let kept = exports([7, 12].map(|id| (VmId(id), Ipv4Addr::new(10, 0, 0, id as u8))).into_iter());
+        let exporter = Exporter::default();
+        tokio::join!(exporter.inherit(&kept), async { exporter.follow_cloud(&[VmId(12), VmId(13)].into()) });
+        assert_eq!(exporter.clients(), [VmId(12)].into());
     }
 }

@@ -110,11 +110,11 @@ fn an_upgrade_to_slurm_26_05_is_taken_back_and_then_made_under_a_job_that_writes
     cloud.workstation("upgrade --timeout=30m --image=forky", &file).unwrap();
     let controller = ready_controller(cloud);
     assert!(controller.run("sinfo --version").contains(" 26.05."));
-    assert_eq!(controller.run("systemctl --failed --no-legend"), "");
     goes_on(&controller);
     controller.run("touch /home/grace/end");
     controller.until(&format!("sacct -nXPD -j {job} -o state"), |states| states != "RUNNING");
     assert_eq!(controller.run(&format!("sacct -nXPD -j {job} -o state,restarts")), "COMPLETED|0");
     controller.run("cd /home/grace; for log in log-0 log-1; do seq $(wc -l <$log) | cmp - $log; done");
     controller.until("cat /home/grace/release; sinfo -hN -p all -o %v", |said| said.matches("26.05.").count() >= 2);
+    assert_eq!(controller.run("systemctl --failed --no-legend"), "");
 }
