@@ -25,7 +25,11 @@ const CASES: [Case; 11] = [
     ),
     (&[("EC2_PUBLIC_KEY", SECOND_KEY)], "cut -d' ' -f3 /root/.ssh/authorized_keys | xargs", "test second"),
     (&[("TIMEZONE", "Asia/Kathmandu")], "date +%z", "+0545"),
-    (&[("GROW_FS", "/data")], "df -BM --output=size /data | tr -dc 0-9 | wc -c", "3"),
+    (
+        &[("GROW_FS", "/data")],
+        "df -BM --output=size /data | awk 'END { print ($1 + 0 < 150 ? $1 : \"grown\") }'",
+        "grown",
+    ),
     (
         &[("START_SCRIPT", "echo $TIMEZONE $(ls context.sh) $(systemctl is-active oneburst-worker) >/root/started")],
         "cat /root/started",

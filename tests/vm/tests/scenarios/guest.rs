@@ -12,7 +12,7 @@ pub fn every_vm_follows_its_context(cluster: &mut Cluster) {
         assert_eq!(login.run("which login; sysctl -n fs.protected_symlinks"), "/usr/bin/login\n1", "on {name}");
         assert_eq!(login.run("hostname; cat /etc/hostname"), format!("{name}\n{name}"));
         assert!(login.run("getent ahostsv4 $(hostname)").starts_with(&format!("{} ", login.address())));
-        let size: u32 = login.run("df -BG --output=size / | tr -dc 0-9").parse().unwrap();
+        let size: u32 = login.run("df -BG --output=size / | tail -n 1 | tr -dc 0-9").parse().unwrap();
         assert!(size >= 15, "the root of {name} has {size} GiB of its disk's 16");
     }
 }
