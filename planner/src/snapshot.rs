@@ -100,4 +100,7 @@ pub struct Refresh {
     pub up_to: VmId,
     /// How many VMs the pool had. A pool that is scaled by hand is brought back to that.
     pub size: u32,
+    /// All outdated nodes are drained together, so that no job gets both old and new ones.
+    #[serde(default)]
+    pub at_once: bool,
 }

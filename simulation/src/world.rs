@@ -35,6 +35,8 @@ pub enum Event {
     End(Fault),
     Pause(usize),
     Refresh(usize),
+    /// The refresh that follows an upgrade to a later Slurm.
+    Upgrade(usize),
     /// The budget runs out, or is raised.
     Budget(bool),
     /// The controller dies after that many steps of its next plan that has any, and loses its state file or not.
@@ -157,9 +159,9 @@ impl World {
             Event::End(fault) => drop(self.faults.remove(&fault)),
             Event::Budget(is_spent) => self.over_budget = is_spent,
             Event::Pause(index) => self.orders.entry(pool(index)).or_default().paused ^= true,
-            Event::Refresh(index) => {
-                let refresh =
-                    self.flow.vms.keys().max().map(|id| Refresh { up_to: *id, size: self.flow.live(&pool(index)) });
+            Event::Refresh(index) | Event::Upgrade(index) => {
+                let (size, at_once) = (self.flow.live(&pool(index)), matches!(event, Event::Upgrade(_)));
+                let refresh = self.flow.vms.keys().max().map(|id| Refresh { up_to: *id, size, at_once });
                 self.orders.entry(pool(index)).or_default().refresh = refresh;
             }
             Event::ControllerDies(after, loses_state) => self.death = Some((after, loses_state)),

@@ -62,7 +62,7 @@ impl Command {
                 // A pool that is half way through a refresh is short of VMs for the moment.
                 let earlier = orders::load(dir, [name].into_iter()).remove(name).and_then(|orders| orders.refresh);
                 let size = earlier.map_or(pool.vms, |refresh| refresh.size.max(pool.vms));
-                orders::set_refresh(dir, name, Some(Refresh { up_to, size }))?;
+                orders::set_refresh(dir, name, Some(Refresh { up_to, size, at_once: false }))?;
                 println!(
                     "The VMs of pool {name} will be replaced as their jobs end. `oneburst status` shows how far it is."
                 );

@@ -6,6 +6,7 @@ use oneburst_model::Mark;
 use super::terminate::decide_to_terminate;
 use crate::action::Action;
 use crate::draft::Draft;
+use crate::snapshot::Refresh;
 use crate::view::{Phase, PoolView, View, Worker};
 
 const REFRESHED: &str = "its pool is being refreshed";
@@ -78,7 +79,7 @@ pub(crate) fn owed(pool: &PoolView) -> u32 {
     pool.orders.refresh.filter(|_| !pool.is_autoscaled()).map_or(0, |refresh| refresh.size.saturating_sub(pool.live()))
 }
 
-/// A quarter of the pool at most is out of service at a time, idle nodes first.
+/// Unless it is to go at once, a quarter of the pool at most is out of service at a time, idle nodes first.
 fn drain_next(pool: &mut PoolView, draft: &mut Draft) {
     let awaited = |phase| {
         matches!(phase, Phase::Usable | Phase::Draining | Phase::Starting | Phase::Leaving)
@@ -89,7 +90,8 @@ fn drain_next(pool: &mut PoolView, draft: &mut Draft) {
         draft.step(Action::EndRefresh { pool: pool.name.clone() }, "it has no outdated VM in service");
         return;
     }
-    let batch = pool.orders.refresh.map_or(1, |refresh| refresh.size.div_ceil(4).max(1));
+    let batch_of = |refresh: Refresh| if refresh.at_once { u32::MAX } else { refresh.size.div_ceil(4).max(1) };
+    let batch = pool.orders.refresh.map_or(1, batch_of);
     let short = if pool.is_autoscaled() { pool.settings.min.saturating_sub(pool.live()) } else { owed(pool) };
     let under_way = pool.count(&[Phase::Draining, Phase::Leaving, Phase::Starting, Phase::Unjoined]) + short;
     outdated

@@ -26,6 +26,8 @@ const KEPT: [&str; 7] = [
     "/var/lib/nfs/nfsdcld",
 ];
 const RELEASE_FILE: &str = "slurm-release";
+/// It is there from the first start of a later release until the pools have been told.
+const NEW_RELEASE: &str = "new-release";
 
 fn disk() -> &'static Path {
     Path::new(STATE_MOUNT)
@@ -48,6 +50,9 @@ pub async fn take_up(upgrade: Option<&Upgrade>) -> Result<()> {
         let installed = Version::installed("slurmctld").await.map_err(Error::failed("find Slurm's release"))?;
         let recorded = Version::at_end_of(&system::read(current().join(RELEASE_FILE))).unwrap_or(installed);
         check_step(recorded, installed, upgrade.is_some_and(|upgrade| !upgrade.is_committed))?;
+        if recorded != installed {
+            files::write(current().join(NEW_RELEASE), "", PUBLIC)?;
+        }
         files::write(current().join(RELEASE_FILE), format!("{installed}\n"), PUBLIC)?;
     }
     for place in KEPT.into_iter().filter(|place| mounted_at(place).is_none()) {
@@ -95,8 +100,13 @@ pub fn is_refresh_due() -> bool {
     disk().join(copies::REFRESH_DUE).exists()
 }
 
+pub fn has_a_new_release() -> bool {
+    current().join(NEW_RELEASE).exists()
+}
+
 pub fn note_refresh() -> Result<()> {
-    system::remove(disk().join(copies::REFRESH_DUE))
+    system::remove(disk().join(copies::REFRESH_DUE))?;
+    system::remove(current().join(NEW_RELEASE))
 }
 
 #[cfg(test)]
