@@ -243,7 +243,12 @@ pub async fn explain_refusal(cluster: &Cluster, error: oneburst_slurm::Error) ->
     if !refusals.iter().any(|words| error.says(words)) {
         return error.into();
     }
-    match slurm().client_version().await {
+    // Without a slurm.conf on this VM, `squeue -V` would ask the slurmctld that has just refused it.
+    let own = match cluster.site_slurm {
+        Some(_) => slurm().client_version().await,
+        None => oneburst_slurm::Version::installed("slurmd").await,
+    };
+    match own {
         Ok(own) if own > cluster.slurm_release => Obstacle::NewerSlurm { own, controllers: cluster.slurm_release },
         _ => Obstacle::ClockSkew,
     }
