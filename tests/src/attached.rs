@@ -71,6 +71,7 @@ pub fn burst_and_detach(lab: &Lab) {
 
     let in_the_pool = lab.submit("--partition=cloud");
     assert!(in_the_pool.wait_for_start(1).starts_with("cloud-"));
+    let vms_are_older = lab.on(in_the_pool.wait_for_start(1), "slurmd -V") != lab.root("slurmd -V");
     in_the_pool.completes(1);
     lab.wait_for_no_vms();
 
@@ -87,8 +88,14 @@ pub fn burst_and_detach(lab: &Lab) {
     let wide = "PartitionName=wide Nodes=site[1-2],cloud.vms";
     lab.root(&format!("echo '{wide}' >>/etc/slurm/slurm.conf; scontrol reconfigure"));
     let spanning =
-        lab.submit_doing("--partition=wide --nodes=2 --exclusive", "srun hostname >hosts.new; mv hosts.new hosts");
-    let hosts = wait_for_words("site2", || lab.user("sort hosts 2>/dev/null || true"));
+        lab.submit_doing("--partition=wide --nodes=2 --exclusive", "srun hostname >said.new 2>&1; mv said.new said");
+    let mut hosts = wait_for_words("site2", || lab.user("sort said 2>/dev/null || true"));
+    if vms_are_older {
+        // `attach check` warns of this. The older `srun` can start a step on both kinds.
+        assert!(hosts.contains("Application launch failed"), "{hosts}");
+        let step = format!("runuser -l researcher -c 'srun --jobid={} --overlap -N2 hostname' | sort", spanning.id);
+        hosts = lab.on(lab.root("sinfo --noheader --partition=cloud --states=alloc --format=%N"), &step);
+    }
     assert!(hosts.starts_with("cloud-") && hosts.lines().count() == 2, "{hosts}");
 
     std::thread::scope(|scope| {

@@ -50,6 +50,7 @@ fn a_newer_site_bursts_to_older_vms_and_is_left_as_it_was() {
     for slurm_lines in ["".to_owned(), format!("{CONFIGLESS}{ACCOUNTING}")] {
         let lab = Lab::site(CLOUD_POOL, &slurm_lines, &["--suite", "forky", "--pool-suite", "cloud=trixie"]);
         assert!(lab.root("scontrol show config").contains("= 26.05"));
+        assert!(lab.root("oneburst attach check 2>&1").contains("may fail to start tasks there"));
         burst_and_detach(&lab);
         assert!(lab.run(&["logs", &lab.workers_ever()[0].id.to_string(), "--daemons"]).contains("version 24.11"));
     }

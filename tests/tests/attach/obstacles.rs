@@ -28,6 +28,7 @@ impl Site {
         let lab = Lab::site(&format!("{mounts}{CLOUD_POOL}[pools.gpu]\nmax = 1\ngpus = 1\n"), "GresTypes=gpu\n", &[]);
         lab.root(&format!("{SCRIPT}; tar -C / -cf /tmp/clean.tar {FILES}"));
         let site = Self(lab);
+        site.with_setting(&format!("image_slurm = '{}'", site.0.root("sinfo -V | grep -o '[0-9][0-9][.][0-9]*'")));
         assert_eq!(site.findings().len(), 0);
         site
     }
@@ -184,6 +185,8 @@ fn obstacles_on_the_host_and_in_the_clouds_are_cured_as_advised() {
     let site = Site::new();
     site.with_setting("image_slurm = '27.05'").is_cured_by_its_line("release");
     site.with_setting("image_slurm = '21.08'").is_cured_by_its_line("release");
+    site.follow(&site.with_setting("image_slurm = '24.05'").finds("warning", "release"));
+    site.is_cured();
     site.with_setting("slurm_conf = '/opt/slurm.conf'").is_cured_by_its_line("slurm-conf");
     site.after("cp -r /etc/slurm /opt/copy").with_setting("slurm_conf = '/opt/copy/slurm.conf'");
     site.is_cured_by_its_line("slurm-conf");
