@@ -35,7 +35,8 @@ async fn a_cluster_that_is_stuck_deploying_can_be_destroyed() {
     let site = Site::new("").await;
     site.guests_report.store(false, Ordering::Relaxed);
     site.run("deploy --timeout 0s").await.fails_with(&["not ready"]);
-    assert_eq!(site.run("destroy --yes --json").await.json(), json!({ "name": "one", "service": 1, "vms": [1] }));
+    let said = site.run("destroy --yes --json").await.json();
+    assert_eq!(said, json!({ "name": "one", "service": 1, "vms": [1], "kept": [] }));
     assert_eq!(site.live_vms(), 0);
 }
 
