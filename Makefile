@@ -32,8 +32,8 @@ RELEASED_DIR := $(CURDIR)/target/tmp/released
 export ONEBURST_LAB_SUITE := $(SUITE)
 export RELEASED_PROGRAMS := $(RELEASED_DIR)/target/release
 
-.PHONY: help setup demo test test-opennebula test-workloads test-releases test-upgrade test-planner \
-	test-differential test-direct lint bench soak soak-direct soak-attached fuzz released
+.PHONY: help setup demo test test-short test-long test-opennebula test-workloads test-releases test-upgrade \
+	test-planner test-differential test-direct lint bench soak soak-direct soak-attached fuzz released
 
 help:
 	@echo 'make setup   install the Debian packages that the other targets need'
@@ -59,16 +59,29 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	git grep -l --untracked -E '^#!/(usr/)?bin/(env )?(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 
+# Runs two commands at once, and fails if either does. The output of the first is held back until both have ended.
+side_by_side = log=$$(mktemp); $(1) >$$log 2>&1 & $(2); second=$$?; wait $$!; first=$$?; cat $$log; rm $$log; \
+	[ $$first = 0 ] && [ $$second = 0 ]
+
+SHORT_SOAK := a_dozen_overlapping_faults
 # The scenarios that `make test` runs on both providers.
 ALSO_DIRECT := a_cpu_job_and_a_gpu_job a_killed_vms_job a_rebooted_controller a_refresh_replaces a_jobs_owner \
-	shrinking_spares a_vm_that_dies_during a_worker_follows a_dozen_overlapping_faults
+	shrinking_spares a_vm_that_dies_during a_worker_follows $(SHORT_SOAK)
 
 test: lint
 	cargo build $(ALL)
-	$(SUDO) target/debug/oneburst-lab prepare
-	cargo $(AS_ROOT) test $(ALL) --lib --bins --tests -- --test-threads=$(LABS_AT_ONCE)
-	ONEBURST_TEST_PROVIDER=direct cargo $(AS_ROOT) test $(ALL) --test lab -- --test-threads=$(LABS_AT_ONCE) $(ALSO_DIRECT)
+	$(call side_by_side,$(SUDO) target/debug/oneburst-lab prepare,cargo test $(ALL) --no-run --tests --test lasting)
+	$(call side_by_side,$(MAKE) test-long,$(MAKE) test-short)
 	cargo test $(ALL) --doc
+
+test-short:
+	cargo $(AS_ROOT) test $(ALL) --lib --bins --tests -- --test-threads=$(LABS_AT_ONCE) --skip $(SHORT_SOAK)
+
+# Cargo runs one test program after another, so the machine would idle while the last scenario of each of these ends.
+test-long:
+	cargo $(AS_ROOT) test $(ALL) --test lab -- $(SHORT_SOAK)
+	cargo $(AS_ROOT) test $(ALL) --test lasting -- --test-threads=2
+	ONEBURST_TEST_PROVIDER=direct cargo $(AS_ROOT) test $(ALL) --test lab -- --test-threads=2 $(ALSO_DIRECT)
 
 test-direct: export ONEBURST_TEST_PROVIDER := direct
 test-direct:

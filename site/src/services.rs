@@ -144,7 +144,7 @@ impl SiteServices {
             own_names: OwnCopy::new(config),
             addresses: watch::Sender::default(),
             record: watch::Sender::default(),
-            exporter: Arc::default(),
+            exporter: Arc::new(Exporter::new(state::copy_of_exports())),
             names: Arc::default(),
             outcomes: watch::Sender::default(),
             draft: watch::Sender::default(),

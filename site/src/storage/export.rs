@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::{HOME, is_shared, mounted_at};
 use crate::system::{self, SHORT};
-use crate::{Error, Result, state};
+use crate::{Error, Result};
 
 /// This file is also the memory of who was admitted, so that mounts outlast a reboot of the controller.
 const EXPORTS: &str = "/etc/exports.d/oneburst.exports";
@@ -32,6 +32,8 @@ pub struct Exporter {
     in_force: tokio::sync::Mutex<Option<String>>,
     /// The VMs of the latest complete listing.
     listed: watch::Sender<Option<BTreeSet<VmId>>>,
+    /// Where the exports are also kept, for the next controller.
+    copy: Option<PathBuf>,
 }
 
 struct State {
@@ -40,14 +42,12 @@ struct State {
     served_at: Option<Instant>,
 }
 
-impl Default for Exporter {
-    fn default() -> Self {
-        let state = State { clients: clients_in(&system::read(EXPORTS)).collect(), served_at: None };
-        Self { state: state.into(), in_force: Default::default(), listed: Default::default() }
-    }
-}
-
 impl Exporter {
+    pub fn new(copy: Option<PathBuf>) -> Self {
+        let state = State { clients: clients_in(&system::read(EXPORTS)).collect(), served_at: None };
+        Self { state: state.into(), in_force: Default::default(), listed: Default::default(), copy }
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -96,9 +96,9 @@ impl Exporter {
             self.state().clients.clear();
             return if system::read(EXPORTS).is_empty() { Ok(()) } else { self.export().await };
         }
-        if let Some(copy) = state::copy_of_exports().filter(|_| !Path::new(EXPORTS).exists()) {
+        if let Some(copy) = self.copy.as_ref().filter(|_| !Path::new(EXPORTS).exists()) {
             self.inherit(&system::read(copy)).await;
-            write(&self.text())?;
+            self.write(&self.text())?;
         }
         if self.state().served_at.is_none_or(|at| at.elapsed() > CHECK_EVERY) {
             let started = start_server().await;
@@ -114,25 +114,25 @@ impl Exporter {
         exports(self.state().clients.iter().map(|(vm, address)| (*vm, *address)))
     }
 
+    fn write(&self, exports: &str) -> Result<()> {
+        files::make_dir("/etc/exports.d", PUBLIC_DIR)?;
+        for path in [Path::new(EXPORTS)].into_iter().chain(self.copy.as_deref()) {
+            files::write(path, exports, PUBLIC)?;
+        }
+        Ok(())
+    }
+
     async fn export(&self) -> Result<()> {
         let mut in_force = self.in_force.lock().await;
         let text = self.text();
         if in_force.as_ref() != Some(&text) {
-            write(&text)?;
+            self.write(&text)?;
             let mut exportfs = system::unconfined(system::find("exportfs", "nfs-kernel-server")?).await;
             system::run("export /home", exportfs.arg("-r"), SHORT).await?;
             *in_force = Some(text);
         }
         Ok(())
     }
-}
-
-fn write(exports: &str) -> Result<()> {
-    files::make_dir("/etc/exports.d", PUBLIC_DIR)?;
-    for path in [EXPORTS.into()].into_iter().chain(state::copy_of_exports()) {
-        files::write(path, exports, PUBLIC)?;
-    }
-    Ok(())
 }
 
 async fn start_server() -> Result<()> {
@@ -189,7 +189,7 @@ mod tests {
     #[tokio::test]
     async fn a_new_controller_takes_over_the_exports_of_the_workers_that_still_exist() {
         let kept = exports([7, 12].map(|id| (VmId(id), Ipv4Addr::new(10, 0, 0, id as u8))).into_iter());
-        let exporter = Exporter::default();
+        let exporter = Exporter::new(None);
         tokio::join!(exporter.inherit(&kept), async { exporter.follow_cloud(&[VmId(12), VmId(13)].into()) });
         assert_eq!(exporter.clients(), [VmId(12)].into());
     }
