@@ -118,7 +118,7 @@ impl<P: Provider> Agent<P> {
                     in_slurm_conf.push(action);
                 }
                 Task::EndRefresh(pool) => {
-                    outcomes.push((action, outcome_of(orders::set_refresh(Path::new(store::DIR), pool, None))))
+                    outcomes.push((action, outcome_of(orders::end_refresh(Path::new(store::DIR), pool))))
                 }
                 Task::Unexport(vm) => {
                     self.site.unexport(vm);

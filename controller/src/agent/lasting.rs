@@ -103,7 +103,7 @@ fn refresh_if_due(summary: &Summary) -> anyhow::Result<()> {
         // In a job that has nodes of two releases, the newer `srun` cannot start a step.
         let at_once = state::has_a_new_release();
         for (pool, up_to) in summary.pools.iter().filter_map(|pool| Some((pool, pool.newest_vm?))) {
-            orders::set_refresh(Path::new(store::DIR), &pool.name, Some(Refresh { up_to, size: pool.vms, at_once }))?;
+            orders::start_refresh(Path::new(store::DIR), &pool.name, Refresh { up_to, size: pool.vms, at_once })?;
         }
         state::note_refresh()?;
     }

@@ -171,7 +171,7 @@ fn forget(pools: &BTreeSet<PoolName>) -> anyhow::Result<()> {
     let dir = Path::new(store::DIR);
     for pool in pools {
         orders::set_paused(dir, pool, false)?;
-        orders::set_refresh(dir, pool, None)?;
+        orders::end_refresh(dir, pool)?;
     }
     attached::key::forget();
     let of_the_run = ["status.json", "why.json", "site.json"].map(|name| Path::new(RUN_DIR).join(name));

@@ -54,15 +54,12 @@ impl Command {
                 println!("Pool {name} is no longer paused.");
             }
             Self::Refresh { cancel: true, .. } => {
-                orders::set_refresh(dir, name, None)?;
+                orders::end_refresh(dir, name)?;
                 println!("Pool {name} keeps the VMs that it has.");
             }
             Self::Refresh { .. } => {
                 let up_to = pool.newest_vm.with_context(|| format!("pool {name} has never had a VM"))?;
-                // A pool that is half way through a refresh is short of VMs for the moment.
-                let earlier = orders::load(dir, [name].into_iter()).remove(name).and_then(|orders| orders.refresh);
-                let size = earlier.map_or(pool.vms, |refresh| refresh.size.max(pool.vms));
-                orders::set_refresh(dir, name, Some(Refresh { up_to, size, at_once: false }))?;
+                orders::start_refresh(dir, name, Refresh { up_to, size: pool.vms, at_once: false })?;
                 println!(
                     "The VMs of pool {name} will be replaced as their jobs end. `oneburst status` shows how far it is."
                 );
