@@ -74,6 +74,10 @@ impl<P: Provider> Agent<P> {
         let new_steps = self.journal.record_steps(&plan.steps, now);
         new_steps.iter().for_each(|step| self.dashboard.count_decision(step));
 
+        if new_steps.iter().any(|step| matches!(step.action, Action::Grow { .. })) {
+            self.pace.note_request_for_vms();
+        }
+
         let outcomes = self.carry_out(&plan.steps, queue, now.steady).await;
         let ended_at = clock::steady();
         let result = |(action, outcome): (&Action, _)| StepResult {

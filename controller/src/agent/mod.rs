@@ -221,16 +221,10 @@ impl<P: Provider> Agent<P> {
             process::report_alive(self.report.problems.first().map_or("running", String::as_str));
             let urgency = self.turn().await;
             let has_a_caller = || self.commands.has_caller(Request::ApplyConfig) || oneburst_site::is_restore_staged();
-            let cause = || {
-                if self.provider.has_news() || self.site.has_news() {
-                    Cause::News
-                } else if self.queue.may_have_new_jobs() || has_a_caller() {
-                    Cause::Work
-                } else if self.queue.may_have_changed() {
-                    Cause::Change
-                } else {
-                    Cause::None
-                }
+            let cause = || Cause {
+                has_news: self.provider.has_news() || self.site.has_news(),
+                has_work: self.queue.may_have_new_jobs() || has_a_caller(),
+                has_change: self.queue.may_have_changed(),
             };
             self.pace.wait(urgency, cause).await;
         }

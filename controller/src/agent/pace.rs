@@ -17,6 +17,8 @@ const BUDGET_ON_A_SITE: f64 = 0.03;
 const SAVINGS: f64 = 1.5;
 /// The part of the savings that is kept for a new job. With a long queue, routine turns would otherwise use them up.
 const KEPT_FOR_NEW_JOBS: f64 = 1.0;
+/// A further share for the turns that look at new jobs, so that no debt of the other turns holds a job up.
+const BUDGET_FOR_NEW_JOBS: f64 = 0.03;
 const GLANCE_EVERY: Duration = Duration::from_millis(25);
 const SOON: Duration = Duration::from_millis(150);
 const AT_REST: Duration = Duration::from_secs(2);
@@ -31,22 +33,19 @@ pub enum Urgency {
     None,
 }
 
-/// What has happened since the last turn, the least pressing first.
+/// What has happened since the last turn.
 #[derive(Clone, Copy)]
-pub enum Cause {
-    None,
-    /// slurmctld has saved its state.
-    Change,
-    /// A job has come, or a command waits.
-    Work,
+pub struct Cause {
     /// The cloud or the site's services have news, which may borrow CPU time.
-    News,
+    pub has_news: bool,
+    /// A job has come, or a command waits.
+    pub has_work: bool,
+    /// slurmctld has saved its state.
+    pub has_change: bool,
 }
 
 pub struct Pace {
-    budget: f64,
-    /// CPU seconds in hand.
-    balance: f64,
+    accounts: Accounts,
     settled_at: Instant,
     /// What the loop's thread had used then.
     thread_seconds: f64,
@@ -57,8 +56,7 @@ pub struct Pace {
 impl Pace {
     pub fn new(is_attached: bool) -> Self {
         Self {
-            budget: if is_attached { BUDGET_ON_A_SITE } else { BUDGET },
-            balance: SAVINGS,
+            accounts: Accounts::new(is_attached),
             settled_at: Instant::now(),
             thread_seconds: cpu_seconds(UsageWho::RUSAGE_THREAD),
             children_seconds: cpu_seconds(UsageWho::RUSAGE_CHILDREN),
@@ -71,42 +69,143 @@ impl Pace {
         self.children_seconds = cpu_seconds(UsageWho::RUSAGE_CHILDREN);
     }
 
+    /// Looking at new jobs is free when it leads to a request for VMs, of which there can be only so many.
+    pub fn note_request_for_vms(&mut self) {
+        self.accounts.is_refund_due = true;
+    }
+
     /// Returns when the next turn is due.
     pub async fn wait(&mut self, urgency: Urgency, cause: impl Fn() -> Cause) {
         // The kernel counts the children of all threads together. Those that end between turns are not the loop's, and
         // callers of the feed must not be able to spend its budget.
-        self.balance -= cpu_seconds(UsageWho::RUSAGE_CHILDREN) - self.children_seconds;
+        let used = cpu_seconds(UsageWho::RUSAGE_CHILDREN) - self.children_seconds + self.settle();
+        self.accounts.end_turn(used);
         let began = Instant::now();
-        loop {
-            self.settle();
-            let waited = began.elapsed();
-            let least_balance = match (urgency, cause()) {
-                (Urgency::Now, _) | (_, Cause::News) => -SAVINGS,
-                _ if waited < GLANCE_EVERY => f64::INFINITY,
-                (_, Cause::Work) => 0.0,
-                (Urgency::Soon, _) if waited >= SOON => 0.0,
-                (_, Cause::Change) => KEPT_FOR_NEW_JOBS,
-                _ if waited >= AT_REST => KEPT_FOR_NEW_JOBS,
-                _ => f64::INFINITY,
-            };
-            if self.balance > least_balance || waited > LONGEST_WAIT {
-                break;
-            }
+        while !self.accounts.begin_turn(urgency, cause(), began.elapsed()) {
             sleep(GLANCE_EVERY).await;
+            let used = self.settle();
+            self.accounts.common.balance -= used;
         }
         self.children_seconds = cpu_seconds(UsageWho::RUSAGE_CHILDREN);
     }
 
-    fn settle(&mut self) {
-        let now = Instant::now();
-        let used = cpu_seconds(UsageWho::RUSAGE_THREAD);
-        let earned = (now - self.settled_at).as_secs_f64() * self.budget;
-        self.balance = (self.balance + earned - (used - self.thread_seconds)).min(SAVINGS);
-        self.thread_seconds = used;
-        self.settled_at = now;
+    /// Credits the time that has passed, and returns the CPU seconds that the loop's thread has used in it.
+    fn settle(&mut self) -> f64 {
+        let (now, used) = (Instant::now(), cpu_seconds(UsageWho::RUSAGE_THREAD));
+        self.accounts.earn(now - std::mem::replace(&mut self.settled_at, now));
+        used - std::mem::replace(&mut self.thread_seconds, used)
+    }
+}
+
+struct Account {
+    budget: f64,
+    /// CPU seconds in hand.
+    balance: f64,
+}
+
+struct Accounts {
+    common: Account,
+    /// `None` on a site's head node.
+    for_new_jobs: Option<Account>,
+    /// Whether `for_new_jobs` pays for the present turn.
+    is_for_new_jobs: bool,
+    is_refund_due: bool,
+}
+
+impl Accounts {
+    fn new(is_attached: bool) -> Self {
+        let account = |budget| Account { budget, balance: SAVINGS };
+        Self {
+            common: account(if is_attached { BUDGET_ON_A_SITE } else { BUDGET }),
+            for_new_jobs: (!is_attached).then(|| account(BUDGET_FOR_NEW_JOBS)),
+            is_for_new_jobs: false,
+            is_refund_due: false,
+        }
+    }
+
+    fn earn(&mut self, time: Duration) {
+        for account in self.for_new_jobs.iter_mut().chain([&mut self.common]) {
+            account.balance = (account.balance + time.as_secs_f64() * account.budget).min(SAVINGS);
+        }
+    }
+
+    /// Says whether a turn is due.
+    fn begin_turn(&mut self, urgency: Urgency, cause: Cause, waited: Duration) -> bool {
+        let is_soon = urgency == Urgency::Soon && waited >= SOON;
+        let has_work = cause.has_work && waited >= GLANCE_EVERY;
+        // The planner asks for VMs only after a second reading has shown that no more jobs follow.
+        let is_for_new_jobs = (cause.has_work || (urgency != Urgency::None && self.is_for_new_jobs))
+            && self.for_new_jobs.as_ref().is_some_and(|account| account.balance > 0.0);
+        let least_balance = if urgency == Urgency::Now || cause.has_news {
+            -SAVINGS
+        } else if has_work || is_soon {
+            0.0
+        } else if (cause.has_change && waited >= GLANCE_EVERY) || waited >= AT_REST {
+            KEPT_FOR_NEW_JOBS
+        } else {
+            f64::INFINITY
+        };
+        let is_called_for = urgency == Urgency::Now || has_work || is_soon;
+        let is_due = (is_for_new_jobs && is_called_for) || self.common.balance > least_balance || waited > LONGEST_WAIT;
+        if is_due {
+            self.is_for_new_jobs = is_for_new_jobs;
+        }
+        is_due
+    }
+
+    fn end_turn(&mut self, cpu_seconds: f64) {
+        let is_refund_due = std::mem::take(&mut self.is_refund_due);
+        match &mut self.for_new_jobs {
+            Some(account) if self.is_for_new_jobs && is_refund_due => {
+                (account.balance, self.is_for_new_jobs) = (SAVINGS, false)
+            }
+            Some(account) if self.is_for_new_jobs => account.balance -= cpu_seconds,
+            _ => self.common.balance -= cpu_seconds,
+        }
     }
 }
 
 fn cpu_seconds(of: UsageWho) -> f64 {
     getrusage(of).map_or(0.0, |usage| (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TURN: f64 = 0.5;
+    const WORK: Cause = Cause { has_news: true, has_work: true, has_change: true };
+    const NEWS: Cause = Cause { has_work: false, ..WORK };
+
+    /// Takes a turn that costs [`TURN`], and returns how long it had to wait.
+    fn turn(accounts: &mut Accounts, urgency: Urgency, cause: Cause) -> Duration {
+        let mut waited = Duration::ZERO;
+        while !accounts.begin_turn(urgency, cause, waited) {
+            waited += GLANCE_EVERY;
+            accounts.earn(GLANCE_EVERY);
+        }
+        accounts.end_turn(TURN);
+        waited
+    }
+
+    #[test]
+    fn each_new_job_has_both_its_readings_at_once_however_much_the_news_has_borrowed() {
+        let mut accounts = Accounts::new(false);
+        for _ in 0..20 {
+            while turn(&mut accounts, Urgency::Now, NEWS).is_zero() {}
+            assert!(turn(&mut accounts, Urgency::None, WORK) <= GLANCE_EVERY);
+            accounts.is_refund_due = true;
+            assert!(turn(&mut accounts, Urgency::Soon, NEWS) <= SOON);
+        }
+    }
+
+    #[test]
+    fn a_flood_of_jobs_that_need_no_vm_keeps_within_the_budgets() {
+        for (is_attached, budget) in [(false, BUDGET + BUDGET_FOR_NEW_JOBS), (true, BUDGET_ON_A_SITE)] {
+            let mut accounts = Accounts::new(is_attached);
+            let waited: Duration = (0..1000).map(|_| turn(&mut accounts, Urgency::Soon, WORK)).sum();
+            let share = 1000.0 * TURN / waited.as_secs_f64();
+            assert!((budget * 0.98..budget * 1.02).contains(&share), "{share}");
+        }
+    }
 }
