@@ -15,10 +15,13 @@ struct Pinned {
 }
 
 pub fn trusting_only(fingerprint: Vec<u8>) -> ClientConfig {
-    #[expect(deprecated, reason = "so is ring, which its successor would name")]
-    let builder = ClientConfig::builder_with_protocol_versions(&[&rustls::version::TLS13]);
-    let provider = Arc::clone(builder.crypto_provider());
-    builder
+    #[expect(deprecated, reason = "for want of post-quantum algorithms; the product has no other provider")]
+    let usual = crypto::ring::default_provider();
+    // Each request has a handshake, and P-384, which would be offered first, takes ten times as long.
+    let provider = Arc::new(CryptoProvider { kx_groups: vec![crypto::ring::kx_group::X25519], ..usual });
+    ClientConfig::builder_with_provider(Arc::clone(&provider))
+        .with_protocol_versions(&[&rustls::version::TLS13])
+        .expect("the provider speaks TLS 1.3")
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(Pinned { fingerprint, provider }))
         .with_no_client_auth()

@@ -35,6 +35,8 @@ struct Revision {
 pub struct NameServer {
     table: Mutex<Table>,
     table_changed: Notify,
+    /// Ends the pause after a revision, since no further join could share the next.
+    last_has_claimed: Notify,
     latest: watch::Sender<Revision>,
     /// The latest revision that every VM has, but for those that were given up on.
     everywhere: watch::Sender<Revision>,
@@ -73,7 +75,7 @@ impl NameServer {
             self.latest.send_replace(revision.clone());
             self.await_acknowledgements(revision.number).await;
             self.everywhere.send_replace(revision);
-            sleep(pause).await;
+            timeout(pause, self.last_has_claimed.notified()).await.ok();
         }
         written
     }
@@ -101,6 +103,9 @@ impl NameServer {
         (newcomer.is_none() || self.table().admits_newcomer(&name, vm, Instant::now())).then_some(())?;
         self.table().claim(&name, address, vm, Instant::now());
         self.table_changed.notify_one();
+        if self.table().is_complete() {
+            self.last_has_claimed.notify_one();
+        }
 
         let has_claim = |revision: &Revision| revision.hosts.get(&name) == Some(&address);
         let (mut latest, mut everywhere) = (self.latest.subscribe(), self.everywhere.subscribe());

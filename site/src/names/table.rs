@@ -52,6 +52,8 @@ pub struct Table {
     read_at: Option<Instant>,
     names_in_slurm: BTreeSet<NodeName>,
     has_bookings: bool,
+    /// The workers that the cloud last listed.
+    listed: BTreeSet<VmId>,
     /// The latest revision that each VM has written to its `/etc/hosts`.
     acknowledged: BTreeMap<VmId, u64>,
     /// VMs that were waited for in vain. They are not waited for again before they have been heard from.
@@ -118,6 +120,13 @@ impl Table {
         let known: BTreeSet<_> = self.entries.values().map(|entry| entry.vm).collect();
         self.acknowledged.retain(|vm, _| known.contains(vm));
         self.lagging.retain(|vm| known.contains(vm));
+        self.listed.clone_from(vms);
+    }
+
+    /// Whether every worker has its name, so that no further claim is to be expected. A listing that lacks a VM with a
+    /// name is out of date, and may lack others.
+    pub fn is_complete(&self) -> bool {
+        self.entries.len() == self.listed.len() && self.entries.values().all(|entry| self.listed.contains(&entry.vm))
     }
 
     pub fn acknowledge(&mut self, vm: VmId, revision: u64) {
@@ -169,6 +178,17 @@ mod tests {
         assert_eq!(table.hosts(), None);
         table.follow_slurm(reading(vec![node("b", 2, 2)]), now);
         assert_eq!(shown(&table), "a=1 b=2");
+    }
+
+    #[test]
+    fn the_table_is_complete_when_just_the_listed_vms_have_names() {
+        let (mut table, now) = (Table::default(), Instant::now());
+        table.follow_cloud(&[VmId(1), VmId(2)].into());
+        let after_each_claim = [("a", 1), ("b", 2), ("c", 3)].map(|(name, vm)| {
+            claim(&mut table, name, vm, vm.into(), now);
+            table.is_complete()
+        });
+        assert_eq!(after_each_claim, [false, true, false]);
     }
 
     #[test]

@@ -43,13 +43,11 @@ impl Keys {
                 ),
             }
         }
-        let made = rcgen::generate_simple_self_signed([CONTROLLER_HOST.to_owned()])?;
-        let stored = Stored {
-            version: 1,
-            certificate: made.cert.pem(),
-            key: made.signing_key.serialize_pem(),
-            secret: random_text(),
-        };
+        // Each request has a handshake, and P-384, which is rcgen's default, takes ten times as long.
+        let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let certificate = rcgen::CertificateParams::new([CONTROLLER_HOST.to_owned()])?.self_signed(&key)?;
+        let stored =
+            Stored { version: 1, certificate: certificate.pem(), key: key.serialize_pem(), secret: random_text() };
         files::write(path, serde_json::to_vec(&stored)?, PRIVATE)?;
         Self::of(&stored).context("cannot read the channel's new certificate")
     }
