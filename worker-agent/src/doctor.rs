@@ -11,7 +11,7 @@ use oneburst_slurm::{Node, WORKER_PORT};
 
 use crate::discover::{Cluster, discover};
 use crate::hardware::Hardware;
-use crate::join::{check_port, explain_refusal};
+use crate::join::{check_port, explain_refusal, own_release};
 use crate::membership::{Membership, slurm};
 use crate::obstacle::Obstacle;
 
@@ -121,12 +121,7 @@ async fn routes(cluster: Option<&Cluster>) -> Vec<Finding> {
 }
 
 async fn version(cluster: Option<&Cluster>) -> Result<Finding, Finding> {
-    let own = match cluster.and_then(|cluster| cluster.site_slurm.as_ref()) {
-        Some(_) => {
-            slurm().client_version().await.map_err(|error| Finding::failed(error, "install Slurm in the image"))?
-        }
-        None => checks::slurm_version("slurmd").await?,
-    };
+    let own = checks::slurm_version("slurmd", own_release(cluster).await)?;
     let Some(cluster) = cluster else { return Ok(Finding::ok(format!("slurmd is of Slurm {own}"))) };
     let obstacle = match slurm().with_limit(checks::PATIENCE * 2).controller_version().await {
         Ok(controllers) if controllers < own => Obstacle::NewerSlurm { own, controllers },

@@ -12,7 +12,7 @@ use oneburst_model::software::Software;
 use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, Subpool};
 use oneburst_onegate::VmState;
 use oneburst_site::worker::prepare;
-use oneburst_slurm::{Node, NodeChange, NodeName};
+use oneburst_slurm::{Node, NodeChange, NodeName, Version};
 use tokio::time::Instant;
 
 use crate::discover::{Cluster, connect_to_slurmctld};
@@ -243,14 +243,17 @@ pub async fn explain_refusal(cluster: &Cluster, error: oneburst_slurm::Error) ->
     if !refusals.iter().any(|words| error.says(words)) {
         return error.into();
     }
-    // Without a slurm.conf on this VM, `squeue -V` would ask the slurmctld that has just refused it.
-    let own = match cluster.site_slurm {
-        Some(_) => slurm().client_version().await,
-        None => oneburst_slurm::Version::installed("slurmd").await,
-    };
-    match own {
+    match own_release(Some(cluster)).await {
         Ok(own) if own > cluster.slurm_release => Obstacle::NewerSlurm { own, controllers: cluster.slurm_release },
         _ => Obstacle::ClockSkew,
+    }
+}
+
+/// The release of this VM's Slurm. Without a site's slurm.conf here, `squeue -V` would ask slurmctld, which may refuse.
+pub async fn own_release(cluster: Option<&Cluster>) -> oneburst_slurm::Result<Version> {
+    match cluster.and_then(|cluster| cluster.site_slurm.as_ref()) {
+        Some(_) => slurm().client_version().await,
+        None => Version::installed("slurmd").await,
     }
 }
 

@@ -117,9 +117,10 @@ pub async fn munge(proof: Option<&str>) -> Finding {
 }
 
 /// The release of the installed `slurmctld` or `slurmd`.
-pub async fn slurm_version(daemon: &'static str) -> Result<Version, Finding> {
+/// Judges the release that a daemon was `found` to be of.
+pub fn slurm_version(daemon: &str, found: oneburst_slurm::Result<Version>) -> Result<Version, Finding> {
     let fix = format!("use an image with Slurm {} or later", Version::OLDEST);
-    match Version::installed(daemon).await {
+    match found {
         Ok(version) if version >= Version::OLDEST => Ok(version),
         Ok(version) => Err(Finding::failed(format!("{daemon} is of Slurm {version}, which is too old"), &fix)),
         Err(error) => Err(Finding::failed(error, &fix)),

@@ -30,7 +30,7 @@ pub struct Exporter {
     state: Mutex<State>,
     /// The text that the kernel was last given. Its lock makes one `exportfs` serve all who ask meanwhile.
     in_force: tokio::sync::Mutex<Option<String>>,
-    /// The VMs of the latest complete listing.
+    /// The VMs of the first complete listing, for [`Self::inherit`].
     listed: watch::Sender<Option<BTreeSet<VmId>>>,
     /// Where the exports are also kept, for the next controller.
     copy: Option<PathBuf>,
@@ -75,7 +75,7 @@ impl Exporter {
     }
 
     pub fn follow_cloud(&self, vms: &BTreeSet<VmId>) {
-        self.listed.send_replace(Some(vms.clone()));
+        self.listed.send_if_modified(|listed| listed.is_none() && listed.replace(vms.clone()).is_none());
     }
 
     /// Takes over the last controller's workers before the NFS server starts: a single refusal fails their jobs' writes.

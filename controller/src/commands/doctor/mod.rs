@@ -157,7 +157,7 @@ async fn munge(gate: Option<&Client>) -> Finding {
 async fn slurm() -> Finding {
     let fix = format!("see {}", Daemon::slurmctld().log_file().display());
     let outcome = async {
-        checks::slurm_version("slurmctld").await?;
+        checks::slurm_version("slurmctld", oneburst_slurm::Version::installed("slurmctld").await)?;
         checks::daemon(&Daemon::slurmctld())?;
         let closed =
             |error| Finding::failed(format!("slurmctld does not listen on port {CONTROLLER_PORT}: {error}"), &fix);

@@ -72,19 +72,24 @@ impl Survey<'_> {
             let problem = format!("the site runs Slurm {site}, and oneburst needs {} or later", Version::OLDEST);
             return Some(Finding::obstacle("release", problem).advising("Upgrade Slurm."));
         }
-        if site > image && site.accepts(image) {
+        let finding = if !site.accepts(image) {
+            let problem =
+                format!("the site's slurmctld is of Slurm {site}, and takes no slurmd of the image's {image}");
+            Finding::obstacle("release", problem)
+                .advising("Give the pools an image with the site's release, or one of the three before it, and say so.")
+        } else if site > image {
             let problem = format!(
                 "the site runs Slurm {site} and the image {image}: batch jobs run on its VMs, but `srun` on the site's \
                  own hosts may fail to start tasks there"
             );
-            let advice = "For interactive jobs and those that span both, give the pools an image with the site's release, and say so.";
-            let finding = Finding::new(Level::Warning, "release", problem).advising(advice);
-            return Some(finding.with_setting(format!("image_slurm = \"{site}\"")));
-        }
-        let problem = format!("the site's slurmctld is of Slurm {site}, and takes no slurmd of the image's {image}");
-        let advice = "Give the pools an image with the site's release, or one of the three before it, and say so.";
-        let finding = Finding::obstacle("release", problem).advising(advice);
-        (!site.accepts(image)).then(|| finding.with_setting(format!("image_slurm = \"{site}\"")))
+            Finding::new(Level::Warning, "release", problem).advising(
+                "For interactive jobs and those that span both, give the pools an image with the site's release, and \
+                 say so.",
+            )
+        } else {
+            return None;
+        };
+        Some(finding.with_setting(format!("image_slurm = \"{site}\"")))
     }
 
     fn other_file(&self) -> Option<Finding> {
