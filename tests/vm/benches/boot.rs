@@ -96,13 +96,15 @@ fn wakes(times: usize) -> f64 {
         let vm =
             wait_for("a suspended VM", || cloud.emulator.vms().into_iter().find(is_parked).ok_or("none".to_owned()));
         std::thread::sleep(TIME_PARKED);
+        // On a worker, root has no rights in `/home`.
         controller.run(
-            "rm -f /home/clock; sbatch -Q -o /home/clock --wrap 'date +%s; touch /home/now; stat -c %Y /home/now'
+            "rm -rf /home/job; mkdir -m 777 /home/job
+             sbatch -Q -D /home/job -o clock --wrap 'date +%s; touch now; stat -c %Y now'
              { tail -n 0 -F /var/log/oneburst/slurmctld.log 2>&1 & } | grep -m 1 'state set to IDLE'",
         );
         let seconds = cloud.powered_on(vm.id).elapsed().as_secs_f64();
         // The second time is the NFS server's.
-        let times = controller.until("cat /home/clock", |times| times.lines().count() == 2);
+        let times = controller.until("cat /home/job/clock", |times| times.lines().count() == 2);
         let skew = times.lines().map(|time| time.parse::<u64>().unwrap()).reduce(u64::abs_diff).unwrap();
         assert!(skew < TIME_PARKED.as_secs() / 4, "the woken VM's clock is off: {times}");
         println!("woken: {seconds:.1} s");
