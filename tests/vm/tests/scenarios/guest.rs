@@ -8,6 +8,7 @@ pub fn every_vm_follows_its_context(cluster: &mut Cluster) {
     for (name, login) in cluster.logins() {
         login.until("systemctl is-system-running || true", |state| state != "starting");
         assert_eq!(login.run("systemctl --failed --no-legend"), "", "on {name}");
+        login.until("cat /sys/fs/cgroup/system.slice/*/cpu.weight | sort -u", |weights| weights == "100");
         assert_eq!(login.run("systemctl is-active cloud-init.target || true"), "inactive", "on {name}");
         assert_eq!(login.run("which login; sysctl -n fs.protected_symlinks"), "/usr/bin/login\n1", "on {name}");
         assert_eq!(login.run("hostname; cat /etc/hostname"), format!("{name}\n{name}"));
