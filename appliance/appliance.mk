@@ -43,6 +43,7 @@ image: deb
 test-vm: image
 	appliance/package/build --revision 2 $(PACKED) $(NEWER_DEB)
 	$(VM_TEST) --test scenarios -- $(SCENARIO)
+	$(if $(SCENARIO),,$(VM_TEST) --test machines)
 
 test-state-vm: deb
 	tests/vm/build-lasting-images $(DEB) $(dir $(IMAGE)) $(if $(MIRROR),--mirror '$(MIRROR)') $(if $(SNAPSHOT),--snapshot)
