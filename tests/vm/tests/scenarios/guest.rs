@@ -18,6 +18,14 @@ pub fn every_vm_follows_its_context(cluster: &mut Cluster) {
     }
 }
 
+/// A press that comes earlier is lost, and the VM would run on.
+pub fn the_power_button_works_before_a_worker_has_joined(cluster: &mut Cluster) {
+    for worker in &cluster.workers {
+        let first = worker.login.run("journalctl -b -o cat --grep '^Watching .*Power Button|joined as' | sed -n 1p");
+        assert!(first.contains("Power Button"), "on {}: {first}", worker.node);
+    }
+}
+
 pub fn each_vm_runs_its_own_roles_daemons_and_no_others(cluster: &mut Cluster) {
     let script = "systemctl list-units --state=active --type=service --plain --no-legend \
                   'oneburst-*' 'munge*' 'slurm*' 'slapd*' 'sssd*' 'mariadb*' 'nfs-server*' 'rpcbind*' \

@@ -26,6 +26,7 @@ type Scenario = (&'static str, fn(&mut Cluster));
 /// Those that cost a worker come last, since the next scenario has to wait for another.
 const SCENARIOS: &[Scenario] = scenarios![
     guest::every_vm_follows_its_context,
+    guest::the_power_button_works_before_a_worker_has_joined,
     guest::each_vm_runs_its_own_roles_daemons_and_no_others,
     guest::no_two_vms_share_an_identity,
     guest::a_new_context_disk_reaches_the_running_controller,
