@@ -116,7 +116,6 @@ pub async fn munge(proof: Option<&str>) -> Finding {
     }
 }
 
-/// The release of the installed `slurmctld` or `slurmd`.
 /// Judges the release that a daemon was `found` to be of.
 pub fn slurm_version(daemon: &str, found: oneburst_slurm::Result<Version>) -> Result<Version, Finding> {
     let fix = format!("use an image with Slurm {} or later", Version::OLDEST);
