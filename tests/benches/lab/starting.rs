@@ -82,6 +82,7 @@ pub fn two_hundred_workers(is_direct: bool) {
         submit(&lab, &nodes, "ran");
         running[0].push(read_stamp(&lab, "ran", 1) - began);
     }
+    println!("Seconds of each round, and then of the bare script's. Idle: {idle:.1?}. Job: {running:.1?}.");
     let ([ours, bare], [our_job, bare_job]) = (idle.map(median), running.map(median));
     report("200 workers started together, to all idle", ours, bare, "s", "at most 1.2x");
     report("Zero to a 200-node job running", our_job, bare_job, "s", "at most 1.2x");
