@@ -103,6 +103,7 @@ fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Pla
     bookings::fill(&mut view, &mut moves, draft);
     let demand = demand::measure(&view, &mut draft.memory);
     draft.read_queue_soon |= demand.times_an_array;
+    grow::note_hidden_limits(&view, &demand, &mut draft.memory);
     let requests = grow::wanted(&view, &demand, &draft.memory);
     let wanted: Vec<u32> = requests.iter().map(|of_a_pool| of_a_pool.iter().map(|it| it.vms).sum()).collect();
     if view.listing_is_current {

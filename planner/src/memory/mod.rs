@@ -27,6 +27,10 @@ pub struct Memory {
     pub(crate) stalls: BTreeMap<(JobId, u32), Stall>,
     /// Jobs that Slurm did not start although it had a node.
     pub(crate) set_aside: BTreeMap<JobId, SetAside>,
+    /// Whether the last plan had a job that waited for a first node to show its limits.
+    pub(crate) had_hidden_limit: bool,
+    /// Jobs get no further VMs before a reading of this time, by which Slurm will have named those limits.
+    pub(crate) limits_named_by: Moment,
     /// When each job that Slurm held for want of a node was last released.
     pub(crate) released: BTreeMap<JobId, Moment>,
     /// Jobs that wait for a deleted node.

@@ -126,7 +126,9 @@ fn a_limit_that_only_a_node_reveals_costs_one_vm_and_is_remembered() {
     assert_eq!(desk.wanted(), [1]);
 
     desk.add_idle_node("a");
+    assert_eq!(desk.wanted(), [0], "Slurm has not scheduled since the node came");
     desk.jobs[0].reason = "QOSMaxNodePerUserLimit".into();
+    desk.plan_after(3000);
     assert_eq!(desk.wanted(), [0]);
 
     desk.world.flow.vms.clear();
@@ -134,6 +136,21 @@ fn a_limit_that_only_a_node_reveals_costs_one_vm_and_is_remembered() {
     desk.jobs[0].reason = "ReqNodeNotAvail".into();
     assert_eq!(desk.wanted(), [0]);
     assert!(desk.plan_after(0).explanations.of(JobId(1)).unwrap().contains("QOSMaxNodePerUserLimit"));
+}
+
+#[test]
+fn a_job_for_which_slurm_names_no_limit_gets_the_rest_of_its_vms_soon_after_the_first() {
+    let mut desk = Desk::new("pools.a = { max = 9, idle_timeout = '1s' }");
+    desk.accounting_limits = AccountingLimit::parse_all("QOS=normal(1) MaxTRESPU=node=5");
+    let owner = Owner { qos: "normal".into(), ..Owner::default() };
+    desk.submit(Request { min_nodes: 6, owner, ..Request::default() });
+    assert_eq!(desk.wanted(), [1]);
+    desk.add_idle_node("a");
+    for millis in [0, 2000] {
+        assert_eq!(desk.plan_after(millis).steps, [], "the first node stays, and no other is asked for");
+    }
+    let steps = desk.plan_after(1000).steps;
+    assert_eq!(steps[0].action, Action::Grow { pool: "a".parse().unwrap(), cloud: None, from: 1, to: 6 });
 }
 
 #[test]
