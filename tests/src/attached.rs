@@ -15,10 +15,15 @@ impl Lab {
     /// A site of two nodes. `slurm_lines` go in its slurm.conf.
     #[track_caller]
     pub fn site(cluster_file: &str, slurm_lines: &str, options: &[&str]) -> Self {
+        Self::unstarted().start_site(cluster_file, slurm_lines, options)
+    }
+
+    #[track_caller]
+    pub fn start_site(self, cluster_file: &str, slurm_lines: &str, options: &[&str]) -> Self {
         let lines = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&lines, slurm_lines).unwrap();
         let options = [&["--site", "2", "--site-conf", lines.path().to_str().unwrap()], options].concat();
-        Self::unstarted().start_as_written(cluster_file, &options)
+        self.start_as_written(cluster_file, &options)
     }
 
     /// A site that has been attached to, and whose pools take jobs.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use quick_xml::escape::{escape, unescape};
 use serde::de::DeserializeOwned;
 
 /// It is taken down when dropped, and ends by itself if this process is killed.
@@ -146,6 +147,27 @@ impl Lab {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, cluster_file).unwrap();
         self.command().args(["workstation", "--", "oneburst"]).args(words.split(' ')).arg(file.path()).output().unwrap()
+    }
+
+    /// Makes one XML-RPC call to the first cloud's oned, as the workstation's account, and returns the value in the
+    /// answer. An argument that is a number is sent as one.
+    #[track_caller]
+    pub fn call_oned(&self, method: &str, arguments: &[&str]) -> String {
+        let parameter = |argument: &&str| match argument.parse::<i32>() {
+            Ok(number) => format!("<param><value><i4>{number}</i4></value></param>"),
+            Err(_) => format!("<param><value><string>{}</string></value></param>", escape(*argument)),
+        };
+        let credentials = self.run(&["workstation", "--", "sh", "-c", "cat \"$ONE_AUTH\""]);
+        let parameters: String = [credentials.as_str()].iter().chain(arguments).map(parameter).collect();
+        let call = format!("<methodCall><methodName>{method}</methodName><params>{parameters}</params></methodCall>");
+        let post = "curl --silent --show-error --noproxy '*' --max-time 30 --header 'Content-Type: text/xml' \
+                    --data-binary \"$0\" \"$ONE_XMLRPC\"";
+        let answer = self.run(&["workstation", "--", "sh", "-c", post, &call]);
+        let value = answer.split_once("<boolean>1</boolean>").and_then(|(_, rest)| {
+            let (_, typed_value) = rest.split_once("<value>")?;
+            Some(typed_value.split_once('>')?.1.split_once('<')?.0)
+        });
+        unescape(value.unwrap_or_else(|| panic!("{method} has failed: {answer}"))).unwrap().into_owned()
     }
 
     /// Returns what `oneburst deploy` has said on the way.

@@ -18,6 +18,14 @@ pools.worker = { min = 1, max = 2, gpus = 1, features = ["fast"], cpu_bind = "co
 pools.spare = { max = 3, idle_timeout = "2s" }
 slurm.TaskPlugin = "task/none"
 "#;
+/// A cluster that stores all that the direct provider and `[state]` can.
+pub const LASTING_CLUSTER: &str = r#"
+accounting = true
+inputs.ONEAPP_LDAP_ENABLE = "YES"
+clouds.home.endpoint = "http://10.77.0.1:2633/RPC2"
+state = { home = "2GiB", size = "1GiB" }
+pools.worker = { min = 1, max = 2, cpus = 1, memory = "1GiB", price = 3600 }
+"#;
 pub const PASSWORD: &str = "correct horse";
 /// The decisions that [`exercise`] is sure to cause.
 const ACTIONS: [&str; 4] = ["grow", "learn", "drain", "terminate"];
