@@ -5,6 +5,7 @@ use std::time::Duration;
 use oneburst_model::software::Package;
 use serde::Deserialize;
 
+use crate::Config;
 use crate::software::SoftwareSettings;
 use crate::values::{self, Size};
 
@@ -14,18 +15,38 @@ pub const LOGIN_ROLE: &str = "login";
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct State {
+    /// False for a throwaway cluster, which has no disks that outlive it.
+    #[serde(deserialize_with = "values::flag")]
+    pub keep: bool,
     /// The size of the disk for `/home`.
     pub home: Size,
     /// The size of the disk for all else. An upgrade needs room on it for a copy.
     pub size: Size,
-    /// Where the disks are made, by id. That of the controller's image unless set.
+    /// Where the disks are made, by id. Unless set, one that does not copy them to the host is preferred.
     #[serde(deserialize_with = "values::some_count")]
     pub datastore: Option<u32>,
+    /// How often the disks are copied off the controller's host, where that has the only current data.
+    #[serde(deserialize_with = "values::duration")]
+    pub copy_every: Duration,
 }
 
 impl Default for State {
     fn default() -> Self {
-        Self { home: Size::from_mib(100 << 10), size: Size::from_mib(10 << 10), datastore: None }
+        Self {
+            keep: true,
+            home: Size::from_mib(100 << 10),
+            size: Size::from_mib(10 << 10),
+            datastore: None,
+            copy_every: Duration::from_secs(24 * 3600),
+        }
+    }
+}
+
+impl Config {
+    /// The disks that a new cluster gets. `None` for a throwaway cluster, and on a site's own Slurm.
+    pub fn data_disks(&self) -> Option<State> {
+        let state = self.state.clone().unwrap_or_default();
+        (state.keep && self.attach.is_none()).then_some(state)
     }
 }
 
@@ -63,6 +84,13 @@ mod tests {
         assert_eq!((login.is_login, login.min, login.max, login.clouds.len()), (true, 2, Some(2), 1));
         assert_eq!(login.clouds[0].as_str(), "b");
         assert!(!ClusterFile::parse("pools.login.max = 2").unwrap().config.pool("login").unwrap().is_login);
+    }
+
+    #[test]
+    fn a_cluster_has_disks_unless_its_file_opts_out() {
+        let has_disks = |file: &str| ClusterFile::parse(file).unwrap().config.data_disks().is_some();
+        assert!(["", "[state]", "state.keep = 'YES'"].into_iter().all(has_disks));
+        assert!(!["state.keep = false", "state.keep = ' no '", "[clouds.a]\n[attach]"].into_iter().any(has_disks));
     }
 
     #[test]

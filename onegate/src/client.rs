@@ -179,6 +179,17 @@ impl Client {
         self.read_extended(|json| Some((reply::service(json)?, reply::contexts(json)))).await
     }
 
+    /// This VM's whole record, as oned has it. Only the extended view shows that, so it is as costly.
+    pub async fn own_record(&self) -> Result<Json> {
+        let find = |json: &Json| {
+            let roles = json["SERVICE"]["roles"].as_array()?;
+            let mut records = roles.iter().filter_map(|role| role["nodes"].as_array()).flatten();
+            let own = records.find(|node| node["deploy_id"] == self.vm_id().0)?;
+            Some(own["vm_info"]["VM"].clone())
+        };
+        self.read_extended(find).await
+    }
+
     async fn read_extended<T>(&self, parse: impl Fn(&Json) -> Option<T>) -> Result<T> {
         let purpose = self.purpose(Kind::Read, None, "an extended read of the service".into());
         let timeout = self.timeout.saturating_mul(EXTENDED_TIMEOUT_FACTOR);
