@@ -2,6 +2,7 @@
 //!
 //! Either way a daemon is not the agent's child, so an agent that ends or is upgraded disturbs no job.
 
+pub mod crashes;
 mod direct;
 mod processes;
 pub mod systemd;
@@ -14,6 +15,8 @@ use oneburst_model::printable;
 use crate::files::{self, PRIVATE};
 use crate::{Error, LOG_DIR, Result};
 
+/// The Munge key on a VM of an attached site, which must not be on the VM's disk.
+pub const KEY_IN_MEMORY: &str = "/run/oneburst/munge.key";
 const FOREGROUND_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -39,8 +42,13 @@ impl Daemon {
         Self { name, starter: name, user, runs_as: user, args, notifies: false, site_log: None, folder: None }
     }
 
+    /// Where the key is kept in memory, munged runs as root, so that no other uid has access to it.
     pub fn munged() -> Self {
-        Self::new("munged", "munge", &["--num-threads=4"])
+        if !Path::new(KEY_IN_MEMORY).exists() {
+            return Self::new("munged", "munge", &["--num-threads=4"]);
+        }
+        let key = format!("--key-file={KEY_IN_MEMORY}");
+        Self::new("munged", "root", &["--num-threads=4", &key, "--seed-file=/run/munge/munged.seed", "--syslog"])
     }
 
     pub fn slurmctld() -> Self {
@@ -98,9 +106,13 @@ impl Daemon {
 
     /// Returns once the daemon has put itself in the background. It may still fail after that.
     pub async fn start(&self) -> Result<()> {
+        crashes::note_starting(self);
         tracing::info!("starting {}", self.name);
         let log = files::append(self.log_file(), PRIVATE.owned_by(self.runs_as))?;
         let started = if systemd::is_present() { systemd::start(self).await } else { direct::start(self, log).await };
+        if started.is_ok() {
+            crashes::note_started(self);
+        }
         started.map_err(|error| match (error, self.last_complaint()) {
             (Error::Program { .. }, Some(said)) => Error::Program { program: self.name.to_owned(), said },
             (Error::Program { said, .. }, None) if said.is_empty() => {
@@ -112,6 +124,7 @@ impl Daemon {
     }
 
     pub async fn stop(&self) -> Result<()> {
+        crashes::note_stopping(self);
         if !self.is_running() {
             return Ok(());
         }
