@@ -10,6 +10,9 @@ pub enum ConfigError {
     Unreadable { path: PathBuf, cause: std::io::Error },
     #[error("{origin} is larger than {} KiB, the most that a cluster file may be", crate::MAX_FILE_BYTES / 1024)]
     TooLarge { origin: String },
+    /// The file holds a secret that other users can read.
+    #[error("{0}")]
+    Exposed(String),
     #[error("{origin}: {problem}")]
     Invalid { origin: String, problem: String },
 }

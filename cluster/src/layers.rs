@@ -13,6 +13,7 @@ use oneburst_model::CloudName;
 
 use crate::config::{Config, Pool};
 use crate::error::{ConfigError, nearest};
+use crate::secrets::{holds_secret, restrict_to_owner};
 use crate::software::with_scripts;
 
 /// The context variable that carries the cluster file, in unpadded base64url.
@@ -123,10 +124,13 @@ pub fn read_if_present(path: &Path) -> Result<Option<String>, ConfigError> {
 }
 
 fn read(path: &Path) -> Result<String, ConfigError> {
+    let unreadable = |cause| ConfigError::Unreadable { path: path.to_owned(), cause };
+    let file = std::fs::File::open(path).map_err(unreadable)?;
     let mut text = String::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text))
-        .map_err(|cause| ConfigError::Unreadable { path: path.to_owned(), cause })?;
+    (&file).take(MAX_FILE_BYTES as u64 + 1).read_to_string(&mut text).map_err(unreadable)?;
+    if holds_secret(&text) {
+        restrict_to_owner(&file, path).map_err(ConfigError::Exposed)?;
+    }
     Ok(text)
 }
 

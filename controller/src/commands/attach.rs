@@ -9,6 +9,7 @@ use anyhow::{Context as _, ensure};
 use clap::Subcommand;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
 use oneburst_appliance::{ATTACHED_DIR, ContextSource, process};
+use oneburst_cluster::cleartext_warning;
 use oneburst_deploy::{Console, Enrolment, EnrolmentOptions};
 use oneburst_model::count;
 use oneburst_onegate::Context;
@@ -28,7 +29,7 @@ use crate::store::{self, attachment};
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
-    /// Do not ask before VMs are given the site's Munge key
+    /// Do not ask before VMs are given the site's Munge key, or a cloud's token goes over plain HTTP
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
@@ -141,6 +142,9 @@ async fn attach(Examination { setup, site, enrolment }: Examination, is_agreed: 
          act as any user on the site's own nodes, root included:\n{}",
         accounts(Some(&enrolment))
     );
+    if let Some(warning) = cleartext_warning(enrolment.clouds().map(|(_, access)| access.endpoint.as_str())) {
+        eprintln!("{warning}\n");
+    }
     let (output, messages, answers) = (&mut stdout(), &mut stderr(), &mut BufReader::new(stdin()));
     if !is_agreed && !(Console { output, messages, answers }).confirm("Attach?") {
         eprintln!("Nothing was changed. `--yes` attaches without asking.");
