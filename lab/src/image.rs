@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
 
-use crate::vm::{RESEARCHER, RESEARCHER_ID, mounts};
+use crate::vm::{RESEARCHER, RESEARCHER_ID, WORKER_HOST_KEY, mounts};
 use crate::{files, host, process};
 
 const CACHE: &str = "/var/cache/oneburst-lab";
@@ -20,8 +20,8 @@ const BUILD_LIMIT: Duration = Duration::from_secs(30 * 60);
 
 /// The cluster; the lab's own tools; the directory; accounting; MPI.
 const PACKAGES: [&str; 5] = [
-    "munge,slurm-client,slurmctld,slurmd",
-    "iproute2,libfaketime,nftables,openssh-client,openssh-server,openssl,procps",
+    "libpam-slurm-adopt,munge,slurm-client,slurmctld,slurmd",
+    "iproute2,libfaketime,logrotate,nftables,openssh-client,openssh-server,openssl,procps",
     "ldap-utils,libnss-sss,libpam-sss,slapd,sssd-ldap",
     "mariadb-server,slurm-wlm-mysql-plugin,slurmdbd",
     "gcc,libc6-dev,libopenmpi-dev,openmpi-bin",
@@ -76,6 +76,7 @@ fn arguments(suite: Suite) -> Vec<String> {
         "--dpkgopt=path-exclude=/usr/share/doc/*".to_owned(),
         "--dpkgopt=path-exclude=/usr/share/locale/*".to_owned(),
         format!(r#"--customize-hook=chroot "$1" useradd -M -U -u {RESEARCHER_ID} -s /bin/bash {RESEARCHER}"#),
+        format!(r#"--customize-hook=chroot "$1" ssh-keygen -q -t ed25519 -N '' -C worker -f {WORKER_HOST_KEY}"#),
     ];
     if suite == Suite::Forky {
         // Until it is released, forky loses a package now and then, as it has SSSD. Only such a one comes from sid.

@@ -20,6 +20,8 @@ use crate::channel::Channel;
 use crate::process::{self, FirstProcess};
 
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
+/// In the image, a worker's sshd yields the CPU to the agent until the boot is over. The lab has no cgroups for that.
+const WORKER_SSHD_DELAY: Duration = Duration::from_secs(1);
 const STOP_LIMIT: Duration = Duration::from_secs(5);
 const LEAVE_LIMIT: Duration = Duration::from_secs(30);
 /// How long a normal shutdown can take.
@@ -137,7 +139,10 @@ impl Init {
                 Service::new(&["/usr/bin/oneburst", "controller"], Restart::Always, None),
                 Service::new(SSHD, Restart::Always, Some(Instant::now())),
             ],
-            Workload::Worker => vec![Service::new(&["/usr/bin/oneburst-worker", "run"], Restart::Always, None)],
+            Workload::Worker => vec![
+                Service::new(&["/usr/bin/oneburst-worker", "run"], Restart::Always, None),
+                Service::new(SSHD, Restart::Always, Some(Instant::now() + guest.delay + WORKER_SSHD_DELAY)),
+            ],
             Workload::Login => vec![
                 Service::new(&["/usr/bin/oneburst-worker", "run"], Restart::Always, None),
                 Service::new(SSHD, Restart::Always, Some(Instant::now())),

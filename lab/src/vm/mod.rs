@@ -21,6 +21,8 @@ pub const RESEARCHER_ID: u32 = 1000;
 pub const CONTEXT_DIR: &str = "/var/lib/one-context";
 /// The key that `oneburst-lab ssh` logs in with. Only root on the controller can read it.
 pub const LAB_KEY: &str = "/etc/ssh/lab_key";
+/// The SSH host key of every worker. It is made with the root, so that a worker's boot does not wait for one.
+pub const WORKER_HOST_KEY: &str = "/etc/ssh/lab_worker_key";
 
 pub type Environment = BTreeMap<String, String>;
 

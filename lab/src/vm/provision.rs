@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{CONTEXT_DIR, Conditions, Guest, LAB_KEY, RESEARCHER, RESEARCHER_ID, Workload};
+use super::{CONTEXT_DIR, Conditions, Guest, LAB_KEY, RESEARCHER, RESEARCHER_ID, WORKER_HOST_KEY, Workload};
 use crate::{files, net, process};
 
 pub const BOOT_SCRIPT: &str = "/usr/local/sbin/boot-script";
@@ -20,6 +20,8 @@ const LOST_GPU: &str = "/run/nvidia-gpu-lost";
 const GPU_ERRORS: &str = "/run/nvidia-gpu-ecc";
 const REBOOT: &str = "/usr/sbin/reboot";
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
+const KNOWN_HOSTS: &str = "/etc/ssh/ssh_known_hosts";
+const SSHD_SETTINGS: &str = "/etc/ssh/sshd_config.d/lab.conf";
 const LIMIT: Duration = Duration::from_secs(30);
 
 pub fn provision(guest: &Guest) -> Result<()> {
@@ -68,7 +70,7 @@ fn first_boot(guest: &Guest) -> Result<()> {
         Workload::Controller | Workload::Login => logins(),
         Workload::SiteHost(host) if host.is_head_node() => host.install().and_then(|()| logins()),
         Workload::SiteHost(host) => host.install(),
-        Workload::Worker => Ok(()),
+        Workload::Worker => worker_sshd(),
         Workload::Script(text) => files::write(BOOT_SCRIPT, 0o700, text),
     }
 }
@@ -77,13 +79,23 @@ fn without_dns(nsswitch: &str) -> String {
     nsswitch.lines().flat_map(|line| [if line.starts_with("hosts:") { "hosts: files" } else { line }, "\n"]).collect()
 }
 
+fn worker_public_key() -> Result<String> {
+    Ok(std::fs::read_to_string(format!("{WORKER_HOST_KEY}.pub"))?)
+}
+
+/// Workers know each other's host key, so that a job can use ssh between its nodes.
+fn worker_sshd() -> Result<()> {
+    files::write(KNOWN_HOSTS, 0o644, format!("* {}", worker_public_key()?))?;
+    files::write(SSHD_SETTINGS, 0o644, format!("HostKey {WORKER_HOST_KEY}\n"))
+}
+
 fn logins() -> Result<()> {
     make_key(Path::new(LAB_KEY))?;
     let host_key = make_key(Path::new(HOST_KEY))?;
-    files::write("/etc/ssh/ssh_known_hosts", 0o644, format!("* {host_key}"))?;
+    files::write(KNOWN_HOSTS, 0o644, format!("* {host_key}* {}", worker_public_key()?))?;
     let settings = format!("HostKey {HOST_KEY}\nAuthorizedKeysFile .ssh/authorized_keys {LAB_KEY}.pub\n");
     let settings = format!("{settings}SetEnv ONEBURST_CONTEXT_DIR={CONTEXT_DIR}\n");
-    files::write("/etc/ssh/sshd_config.d/lab.conf", 0o644, settings)?;
+    files::write(SSHD_SETTINGS, 0o644, settings)?;
 
     // The homes are shared, so this serves every VM.
     let home = Path::new("/home").join(RESEARCHER);
