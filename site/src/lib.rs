@@ -20,6 +20,7 @@ pub mod names;
 mod notice;
 mod probes;
 mod record;
+pub mod root_keys;
 mod services;
 mod settings;
 mod sshd;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::directory::Source;
 use crate::infiniband::Subnet;
 use crate::local_users::LocalUsers;
+use crate::root_keys::RootKeys;
 use crate::storage::Mounts;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -16,4 +17,6 @@ pub struct SiteRecord {
     pub local_users: LocalUsers,
     pub mounts: Mounts,
     pub infiniband: Option<Subnet>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root_keys: Option<RootKeys>,
 }

@@ -22,6 +22,7 @@ use crate::local_users::LocalUsers;
 use crate::names::{NameServer, OwnCopy, SlurmReading};
 use crate::notice::Notice;
 use crate::record::SiteRecord;
+use crate::root_keys::RootKeys;
 use crate::settings::{Directory, Home, Settings};
 use crate::storage::{self, Exporter, Mounts};
 use crate::{
@@ -163,6 +164,11 @@ impl SiteServices {
         self.exporter.follow_cloud(vms);
     }
 
+    /// Spreads the nodes' names, and the firewall's rules and members, to every VM.
+    pub fn name_server(&self) -> &NameServer {
+        &self.names
+    }
+
     /// The VMs that may mount `/home`.
     pub fn exports(&self) -> BTreeSet<VmId> {
         self.exporter.clients()
@@ -265,6 +271,9 @@ impl SiteServices {
         let watch = Watch::default();
         tokio::join!(
             self.repeat(Part::LocalUsers, LOCAL_USERS_EVERY, async || {
+                if !self.is_attached {
+                    self.draft.send_modify(|draft| draft.root_keys = RootKeys::for_other_vms());
+                }
                 LocalUsers::read().map(|users| self.draft.send_modify(|draft| draft.local_users = users))
             }),
             self.repeat(Part::Directory, TICK, async || self.reconcile_directory(&settings.directory, &watch).await),
