@@ -87,6 +87,34 @@ impl Config {
         local_file: &Path,
         text: Option<&str>,
     ) -> Result<Self, ConfigError> {
+        Layers::of_a_controller(context, local_file, text)?.finish()
+    }
+
+    /// The same layers as the text of one cluster file, which has every key that any of them sets.
+    pub fn layers_as_one_file<'a>(
+        context: impl IntoIterator<Item = (&'a str, &'a str)>,
+        local_file: &Path,
+        text: Option<&str>,
+    ) -> Result<String, ConfigError> {
+        let layers = Layers::of_a_controller(context, local_file, text)?;
+        let mut file = toml::Table::try_from(&layers.merged)
+            .map_err(|error| ConfigError::invalid("the layers", error.to_string()))?;
+        // The clouds' order is that of preference.
+        if let Some(toml::Value::Table(clouds)) = file.get_mut("clouds") {
+            let mut in_order: Vec<_> = std::mem::take(clouds).into_iter().collect();
+            in_order.sort_by_key(|(name, _)| layers.cloud_order.iter().position(|it| it.eq_ignore_ascii_case(name)));
+            clouds.extend(in_order);
+        }
+        Ok(file.to_string())
+    }
+}
+
+impl Layers {
+    fn of_a_controller<'a>(
+        context: impl IntoIterator<Item = (&'a str, &'a str)>,
+        local_file: &Path,
+        text: Option<&str>,
+    ) -> Result<Self, ConfigError> {
         let variables: Vec<_> = context.into_iter().filter(|(_, value)| !value.trim().is_empty()).collect();
         let mut layers = Layers::default();
         if let Some((_, encoded)) = variables.iter().find(|(name, _)| *name == CLUSTER_FILE_VARIABLE) {
@@ -106,7 +134,7 @@ impl Config {
         if let Some(text) = text {
             layers.add_toml(&local_file.display().to_string(), text)?;
         }
-        layers.finish()
+        Ok(layers)
     }
 }
 

@@ -61,6 +61,7 @@ impl<P: Provider> Agent<P> {
         self.earlier_problems = problems;
         self.report.warnings = self.setup.ignored.iter().cloned().chain(self.state_files.reports(false)).collect();
         self.report.warnings.extend(self.report.spending.warning());
+        self.report.warnings.extend(oneburst_appliance::daemon::crashes::recent());
 
         self.report.written_at_ms = clock::wall();
         if let Err(error) = self.report.save().and_then(|()| report::save_explanations(&plan.explanations)) {

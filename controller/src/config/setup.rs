@@ -104,6 +104,12 @@ impl Setup {
         files::write(accepted_file(), json, PRIVATE).map(drop)
     }
 
+    /// Every setting, from all the layers, as the text of one cluster file.
+    pub fn as_one_file(&self) -> Result<String, SetupError> {
+        let variables = self.inputs.variables.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        Ok(Config::layers_as_one_file(variables, &Self::local_file(), self.inputs.local_file.as_deref())?)
+    }
+
     /// The keys that the controller's own file sets.
     pub fn local_keys(&self) -> Vec<String> {
         self.inputs.local_file.as_deref().map(keys_set_in).unwrap_or_default()

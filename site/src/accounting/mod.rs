@@ -105,7 +105,7 @@ async fn await_daemon(daemon: &Daemon, answers: impl AsyncFn() -> bool) -> Resul
     system::within(&doing, START_LIMIT, wait).await?.map_err(Error::failed(&doing))
 }
 
-/// Makes the account if it is new.
+/// Makes the account if it is new. Users who are in it already are left as they are, since sacctmgr fails for those.
 pub async fn add_users(names: &[&Name], account: &str) -> Result<()> {
     let in_account = format!("account={account}");
     let exists = async || Ok::<_, Error>(!manage(&["list", "association", &in_account]).await?.trim().is_empty());
@@ -116,6 +116,8 @@ pub async fn add_users(names: &[&Name], account: &str) -> Result<()> {
     {
         return Err(error);
     }
+    let members = manage(&["list", "association", &in_account, "format=User"]).await?;
+    let names: Vec<_> = names.iter().filter(|name| !members.lines().any(|member| member == name.as_str())).collect();
     for batch in names.chunks(USERS_AT_ONCE) {
         let names: Vec<_> = batch.iter().map(|name| name.as_str()).collect();
         manage(&["add", "user", &format!("name={}", names.join(",")), &in_account]).await?;
