@@ -106,6 +106,8 @@ impl Config {
         let has_login = |partition: &Partition| partition.pools.iter().any(|pool| self.is_login(pool.as_str()));
         if self.state.as_ref().is_some_and(is_too_small) {
             Err(format!("`state`: each disk needs at least {SMALLEST_DISK}"))
+        } else if self.state.as_ref().is_some_and(|state| state.copy_every < Duration::from_secs(1)) {
+            Err("`state.copy_every` must be at least a second".to_owned())
         } else if self.login.as_ref().is_some_and(|login| !(1..=MOST_LOGIN_NODES).contains(&login.count)) {
             Err(format!("`login.count` must be from 1 to {MOST_LOGIN_NODES}"))
         } else if self.partitions.values().any(has_login) {

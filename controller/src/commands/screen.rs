@@ -76,6 +76,10 @@ fn sections(status: &Status, now: Time) -> Vec<Section> {
     ];
     let login = status.report.summary.login.as_ref();
     top.extend(login.map(|login| format!("Login nodes: {} of {} running.", login.idle, login.min)));
+    top.extend(status.report.data_copy.map(|copy| match copy.made_at_ms {
+        Some(at) => format!("The data was last copied off the controller's host {} ago.", roughly(now.since(at))),
+        None => "The data has not been copied off the controller's host yet.".to_owned(),
+    }));
     let Spending { month_cost, monthly_budget, .. } = status.report.spending;
     top.extend(monthly_budget.map(|limit| format!("This month has cost {month_cost:.2}, of a budget of {limit}.")));
     let mut sections = vec![Section { head: top, items: Vec::new(), shown: 0 }];

@@ -3,8 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_cluster::{Config, has_attach_table, is_layer_variable, keys_set_in, read_if_present, with_scripts};
+use oneburst_cluster::{
+    CLUSTER_FILE_VARIABLE, Config, changes_between, has_attach_table, is_layer_variable, keys_set_in, read_if_present,
+    with_scripts,
+};
 use oneburst_onegate::Context;
 use serde::{Deserialize, Serialize};
 
@@ -113,6 +118,16 @@ impl Setup {
     /// The keys that the controller's own file sets.
     pub fn local_keys(&self) -> Vec<String> {
         self.inputs.local_file.as_deref().map(keys_set_in).unwrap_or_default()
+    }
+
+    /// The keys to which the controller's own file gives another value than the cluster file in the context does.
+    pub fn overridden_keys(&self) -> Vec<String> {
+        let Some(local_file) = &self.inputs.local_file else { return Vec::new() };
+        let encoded = self.inputs.variables.get(CLUSTER_FILE_VARIABLE).map_or("", |text| text.trim());
+        let deployed = URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default();
+        let local_keys = keys_set_in(local_file);
+        let changes = changes_between(&String::from_utf8_lossy(&deployed), local_file);
+        changes.into_iter().map(|change| change.key).filter(|key| local_keys.contains(key)).collect()
     }
 
     pub fn site(&self) -> &Site {

@@ -25,6 +25,9 @@ pub struct Report {
     pub summary: Summary,
     #[serde(default)]
     pub spending: Spending,
+    /// Present where the controller's host has the only current copy of the data disks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data_copy: Option<DataCopyAge>,
     pub problems: Vec<String>,
     /// What is worth knowing, and does not make the cluster degraded.
     #[serde(default)]
@@ -39,6 +42,12 @@ pub struct Reading {
     /// When the last reading that succeeded was taken.
     pub read_at_ms: Option<Time>,
     pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct DataCopyAge {
+    /// When the newest copy off that host was made.
+    pub made_at_ms: Option<Time>,
 }
 
 /// What the workers have cost in this calendar month.
