@@ -69,6 +69,13 @@ const RUN_ON_WORKERS: [&str; 4] = ["HealthCheckProgram", "TaskEpilog", "TaskProl
 /// `cgroups` says whether the VMs have them.
 pub fn refusals(config: &Config, site: &Site, cgroups: bool) -> Vec<String> {
     let mut refusals: Vec<_> = site.settings.iter().filter_map(|(key, value)| refusal(key, value)).collect();
+    for path in &site.private_files {
+        refusals.push(format!(
+            "not every user may read {}, but every user can read what Slurm is given of it: move any secret out of it, \
+             and run `chmod o+r` on it",
+            path.display()
+        ));
+    }
     for (name, partition) in &config.partitions {
         let refused = partition.settings.iter().filter_map(|(key, value)| refusal_in_a_partition(key, value));
         refusals.extend(refused.map(|refusal| format!("partition {name}: {refusal}")));
@@ -154,6 +161,20 @@ mod tests {
             ("slurm.TaskPlugin = 'task/cgroup'", "no cgroups"),
         ] {
             assert!(refused(file).contains(reason), "{file}: {}", refused(file));
+        }
+    }
+
+    #[test]
+    fn a_file_that_not_every_user_may_read_is_not_published() {
+        for (slurm, name) in [("Prolog = 'file'", "file"), ("Include = 'file'", "file"), ("", "job_submit.lua")] {
+            let dir = tempfile::tempdir().unwrap();
+            std::fs::write(dir.path().join(name), "#!/bin/sh\n").unwrap();
+            std::fs::set_permissions(dir.path().join(name), std::os::unix::fs::PermissionsExt::from_mode(0o700))
+                .unwrap();
+            let config = ClusterFile::parse(&format!("[slurm]\n{slurm}")).unwrap().config;
+            let site = Site::read(dir.path(), &config.slurm).unwrap();
+            let problem = refusals(&config, &site, false).concat();
+            assert!(problem.contains(name) && problem.contains("chmod o+r"), "{problem}");
         }
     }
 

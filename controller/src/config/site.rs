@@ -39,6 +39,9 @@ pub struct Site {
     /// By their names beside slurm.conf.
     pub files: BTreeMap<String, String>,
     pub warnings: Vec<String>,
+    /// The files among those read that not every user may read. A check refuses them, but a backup still takes them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub private_files: Vec<PathBuf>,
 }
 
 impl Site {
@@ -70,7 +73,7 @@ impl Site {
         for (name, path) in COMPANIONS.map(|name| (name, dir.join(name))) {
             if reader.locate(&path).exists() {
                 let text = reader.text(&path)?;
-                reader.publish(&path, name.to_owned(), text);
+                reader.site.files.insert(name.to_owned(), text);
             }
         }
         Ok((reader.site, reader.files))
@@ -178,7 +181,7 @@ impl Reader<'_> {
         // Slurm sends the scripts that slurm.conf names without a folder.
         let name = format!("{}-{position}-{plain:.64}", key.to_ascii_lowercase());
         self.site.settings.push((key.to_owned(), name.clone()));
-        self.publish(path, name, text);
+        self.site.files.insert(name, text);
         Ok(())
     }
 
@@ -186,13 +189,6 @@ impl Reader<'_> {
         let path = path.display().to_string();
         self.site.warnings.push(format!("{key} {path} {why}: a worker that lacks it will be drained"));
         self.site.settings.push((key.to_owned(), path));
-    }
-
-    fn publish(&mut self, path: &Path, name: String, text: String) {
-        if self.locate(path).metadata().is_ok_and(|file| file.permissions().mode() & 0o004 == 0) {
-            self.site.warnings.push(format!("{} is private, but every user can read Slurm's copy", path.display()));
-        }
-        self.site.files.insert(name, text);
     }
 
     /// Reads a file, less any carriage returns and byte order mark, since either breaks a `#!` line.
@@ -209,6 +205,10 @@ impl Reader<'_> {
             ErrorKind::NotFound => wrong("there is no such file"),
             _ => wrong(&error.to_string()),
         })?;
+        // Nobody can change the mode of a file in a backup, so that is judged once it has been restored.
+        if file == path && file.metadata().is_ok_and(|about| about.permissions().mode() & 0o004 == 0) {
+            self.site.private_files.push(path.to_owned());
+        }
         self.files.push(path.to_owned());
         if self.files.len() > MOST_FILES {
             return Err(wrong(&format!("a site can have {MOST_FILES} files at most; does one include itself?")));
