@@ -75,6 +75,9 @@ impl Member {
     async fn apply(&self) -> Result<()> {
         let Self { place, record } = self;
         record.local_users.install()?;
+        if let Some(keys) = &record.root_keys {
+            keys.install(std::path::Path::new(crate::root_keys::DIR))?;
+        }
         let users = async {
             let Some(source) = &record.directory else { return sssd::retire().await };
             let (running, readable) = tokio::join!(sssd::run(source, sssd::WORKER_CACHE), directory::check(source));
