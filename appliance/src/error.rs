@@ -30,7 +30,7 @@ impl Error {
     }
 
     /// For `map_err`: "cannot `verb` `path`".
-    pub(crate) fn on<E: Into<std::io::Error>>(verb: &str, path: impl AsRef<Path>) -> impl FnOnce(E) -> Self {
+    pub fn on<E: Into<std::io::Error>>(verb: &str, path: impl AsRef<Path>) -> impl FnOnce(E) -> Self {
         move |cause| Self::System { doing: format!("{verb} {}", path.as_ref().display()), cause: cause.into() }
     }
 }

@@ -9,7 +9,7 @@ use oneburst_onegate::Value;
 use oneburst_program::{Command, USUAL_LIMIT, command, run_with_input};
 use secrecy::{ExposeSecret, SecretSlice};
 
-use crate::daemon::Daemon;
+use crate::daemon::{Daemon, KEY_IN_MEMORY};
 use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
 use crate::{Error, RUN_DIR, Result};
 
@@ -107,12 +107,45 @@ impl MungeKey {
         }
         keep_running().await.map(|()| is_new)
     }
+
+    /// As [`Self::install`], but the key is never on the disk, and only root can read it.
+    pub async fn install_in_memory(&self) -> Result<bool> {
+        let is_new = !std::fs::read(KEY_IN_MEMORY).is_ok_and(|old| old == self.0.expose_secret());
+        if is_new {
+            Daemon::munged().stop().await?;
+            remove(KEY_FILE)?;
+            files::write(KEY_IN_MEMORY, self.0.expose_secret(), PRIVATE)?;
+        }
+        keep_running().await.map(|()| is_new)
+    }
+}
+
+/// The file that munged reads on this VM.
+pub fn key_file() -> &'static Path {
+    Path::new(if has_key_in_memory() { KEY_IN_MEMORY } else { KEY_FILE })
+}
+
+fn has_key_in_memory() -> bool {
+    Path::new(KEY_IN_MEMORY).exists()
+}
+
+/// Undoes [`MungeKey::install_in_memory`]. A key on the disk is left alone.
+pub async fn forget_key_in_memory() -> Result<()> {
+    if has_key_in_memory() {
+        Daemon::munged().stop().await?;
+        remove(KEY_IN_MEMORY)?;
+    }
+    Ok(())
+}
+
+fn remove(path: &str) -> Result<()> {
+    if Path::new(path).exists() { std::fs::remove_file(path).map_err(Error::on("remove", path)) } else { Ok(()) }
 }
 
 pub async fn keep_running() -> Result<()> {
     let munged = Daemon::munged();
     if !munged.is_running() {
-        files::make_dir("/run/munge", PUBLIC_DIR.owned_by("munge"))?;
+        files::make_dir("/run/munge", PUBLIC_DIR.owned_by(if has_key_in_memory() { "root" } else { "munge" }))?;
         munged.start().await?;
     }
     Ok(())

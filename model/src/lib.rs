@@ -4,6 +4,7 @@ pub mod channel;
 mod cpu_bind;
 pub mod encoding;
 mod id;
+pub mod job_hooks;
 pub mod lasting;
 mod mark;
 mod names;

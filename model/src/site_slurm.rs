@@ -27,6 +27,44 @@ pub struct SiteSlurm {
     pub files: Vec<SiteFile>,
     /// The site's hosts, as the head node resolves them.
     pub hosts: Vec<(Ipv4Addr, String)>,
+    /// The site's users whose uid an image may give to a system account, and their primary groups.
+    #[serde(default, skip_serializing_if = "SiteIds::is_empty")]
+    pub people_with_system_ids: SiteIds,
+}
+
+impl SiteSlurm {
+    /// The value of a key of slurm.conf. As in Slurm, the last one counts.
+    pub fn setting(&self, key: &str) -> Option<&str> {
+        self.settings.iter().rev().find_map(|line| value_of(line, key)).map(|value| value.trim_matches('"'))
+    }
+
+    pub fn remove_setting(&mut self, key: &str) {
+        self.settings.retain(|line| value_of(line, key).is_none());
+    }
+}
+
+/// What one of [`SiteSlurm::settings`] gives to `key`, if it sets that.
+pub fn value_of<'a>(line: &'a str, key: &str) -> Option<&'a str> {
+    line.split_once('=').filter(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SiteIds {
+    pub users: Vec<SiteId>,
+    pub groups: Vec<SiteId>,
+}
+
+impl SiteIds {
+    pub fn is_empty(&self) -> bool {
+        self.users.is_empty() && self.groups.is_empty()
+    }
+}
+
+/// A user or a group of the site's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SiteId {
+    pub name: String,
+    pub id: u32,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -23,7 +23,7 @@ use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::quarantine::quarantine;
 use crate::strays::Strays;
-use crate::{login, role, standby};
+use crate::{login, role, ssh_access, standby};
 
 const TICK: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
@@ -45,6 +45,10 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     let mut agent = Agent::new(source.clone(), source.open()?);
     // A package upgrade waits for this notice, and must not wait for a controller that is down.
     process::report_alive("starting");
+    // A node whose package has been upgraded does not join again.
+    if Membership::load().is_some() {
+        ssh_access::restrict()?;
+    }
     let mut member = match Membership::load() {
         None => agent.enter_the_cluster(None).await,
         Some(member) => match agent.check(&member, None).await {

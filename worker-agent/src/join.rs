@@ -22,7 +22,7 @@ use crate::membership::{Membership, slurm};
 use crate::names::Names;
 use crate::obstacle::Obstacle;
 use crate::strays::jobs_with_steps;
-use crate::{folders, guest, site_slurm};
+use crate::{folders, guest, site_slurm, ssh_access};
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(30);
 /// The controller waits half as long for a VM that does not answer.
@@ -50,7 +50,8 @@ pub async fn join(
     let choices = earlier
         .map_or_else(|| name_choices(vm, &cluster.tag), |member| [member.node.clone(), spare_name(&cluster.tag)]);
     take_name(cluster, &choices[0])?;
-    let has_new_key = cluster.key.install().await?;
+    ssh_access::restrict()?;
+    let has_new_key = install_key(cluster).await?;
     if !munge::shares_key(&cluster.proof).await? {
         return Err(Obstacle::WrongKey);
     }
@@ -61,6 +62,8 @@ pub async fn join(
         site_slurm::learn_names(site)?;
         prepare(place, &cluster.site).await?;
         site_slurm::install(site).await?;
+        // Whether sessions can be adopted depends on which Slurm that has found.
+        ssh_access::restrict()?;
     }
     let placeholders = cluster.tag.pool.placeholder_prefix();
     let is_newcomer = earlier.is_none() && names.claim_as_newcomer(cluster, &choices[0]).await;
@@ -77,9 +80,8 @@ pub async fn join(
     let has_booking = async { if is_newcomer { Ok(false) } else { slurm().has_booking_on(&placeholders).await } };
     let (prepared, has_booking) = tokio::join!(become_a_node, has_booking);
     let (node, old) = prepared?;
-    if cluster.pool.software.is_some() || cluster.slurmd_paths.tmp_fs.is_some() {
-        guest::await_disks().await;
-    }
+    // Software needs the room, and the size of /tmp is about to be measured.
+    guest::await_disks().await;
     // A VM that has been a node since it booted may have jobs, and so keeps the software that it has.
     if let Some(software) = cluster.pool.software.as_ref().filter(|it| earlier.is_none() && !software::is_installed(it))
     {
@@ -157,6 +159,11 @@ pub async fn join(
     Ok(member)
 }
 
+/// Says whether the key is a new one. A site's key also opens its own nodes, and a cloud may keep a VM's disk.
+async fn install_key(cluster: &Cluster) -> oneburst_appliance::Result<bool> {
+    if cluster.site_slurm.is_some() { cluster.key.install_in_memory().await } else { cluster.key.install().await }
+}
+
 pub async fn install(software: &Software) -> Result<(), Obstacle> {
     let stay_alive = async {
         loop {
@@ -172,7 +179,7 @@ pub async fn install(software: &Software) -> Result<(), Obstacle> {
 async fn keep_in_touch(cluster: &Cluster, member: &Membership) -> Result<(), Obstacle> {
     take_name(cluster, &member.node)?;
     let moved = Membership { controller: cluster.controller, revision: cluster.revision.clone(), ..member.clone() };
-    if cluster.key.install().await? || moved != *member {
+    if install_key(cluster).await? || moved != *member {
         if let Some(site) = &cluster.site_slurm {
             site_slurm::install(site).await?;
         }

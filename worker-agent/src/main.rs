@@ -15,9 +15,12 @@ mod names;
 mod obstacle;
 mod quarantine;
 mod role;
+mod site_job_hooks;
 mod site_slurm;
+mod ssh_access;
 mod standby;
 mod strays;
+mod system_accounts;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -75,6 +78,9 @@ enum Command {
         #[command(flatten)]
         source: ContextSource,
     },
+    /// Succeed if the user who is logging in has a job here, for sshd's PAM stack
+    #[command(hide = true)]
+    Admit,
     /// Write man pages and shell completions, for the package
     #[command(hide = true)]
     Manuals { dir: PathBuf },
@@ -99,6 +105,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Role(source) => print_role(&source).await,
         Command::Network { source, output } => network::configure(&source.context()?, &output),
         Command::Guest { stage, source } => guest::set_up(stage, &source).await,
+        Command::Admit => ssh_access::admit().await,
         Command::Manuals { dir } => manuals::write(Cli::command(), &dir).map_err(Into::into),
     }?;
     Ok(ExitCode::SUCCESS)

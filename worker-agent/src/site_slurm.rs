@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use oneburst_appliance::files::{self, Access, PRIVATE, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{Error, LOCAL_GRES_FILE, RUN_DIR, host};
-use oneburst_model::site_slurm::{CONF_DIR, SLURM_CONF, SiteSlurm};
+use oneburst_model::site_slurm::{CONF_DIR, SLURM_CONF, SiteSlurm, value_of};
 use oneburst_slurm::Slurm;
 use serde::{Deserialize, Serialize};
 
 use crate::obstacle::Obstacle;
+use crate::{site_job_hooks, system_accounts};
 
 const HEADER: &str = "# The site's settings, written by oneburst's agent, and written again whenever they change.\n";
 /// Slurm names one unknown key at a time.
@@ -20,6 +21,10 @@ pub struct Installed {
     /// The folder of the site's own Slurm commands, if this VM has it.
     bin: Option<PathBuf>,
     files: Vec<PathBuf>,
+    /// Whether oneburst gives each job its own temporary folders. That cannot begin under a running job, so only at
+    /// the VM's first join.
+    #[serde(default)]
+    has_private_tmp: bool,
 }
 
 impl Installed {
@@ -36,6 +41,13 @@ impl Installed {
         Slurm::local().installed_in(self.bin.clone().unwrap_or_default()).configured_by(SLURM_CONF)
     }
 
+    /// Whether this VM has Slurm's packages and runs another build. Their PAM module may not understand that one.
+    pub fn replaces_packaged_slurm(&self) -> bool {
+        let packaged = Path::new("/usr/bin");
+        let is_elsewhere = |bin: &PathBuf| bin.canonicalize().is_ok_and(|bin| bin != packaged);
+        packaged.join("scontrol").exists() && self.bin.as_ref().is_some_and(is_elsewhere)
+    }
+
     pub fn sbin(&self) -> Option<PathBuf> {
         Some(self.bin.as_ref()?.with_file_name("sbin"))
     }
@@ -48,16 +60,24 @@ pub fn learn_names(site: &SiteSlurm) -> Result<(), Obstacle> {
 
 /// Comes after the mounts, since the site's Slurm may be on one. A running slurmd must then start again.
 pub async fn install(site: &SiteSlurm) -> Result<(), Obstacle> {
+    let earlier = Installed::load();
+    if earlier.is_none() {
+        system_accounts::make_way_for(&site.people_with_system_ids).await?;
+    }
     give_uid(&site.slurm_user).await?;
     let bin = site.bin.clone().filter(|bin| bin.join("scontrol").exists());
-    let installed = Installed { bin, files: site.files.iter().map(|file| file.path.clone()).collect() };
+    let has_private_tmp =
+        site_job_hooks::allows_private_tmp(site) && earlier.as_ref().is_none_or(|it| it.has_private_tmp);
+    let site = &site_job_hooks::added_to(site, bin.as_deref(), has_private_tmp);
+    let installed =
+        Installed { bin, files: site.files.iter().map(|file| file.path.clone()).collect(), has_private_tmp };
     files::make_dir(CONF_DIR, PUBLIC_DIR)?;
     for file in &site.files {
         let folder = file.path.parent().filter(|folder| !folder.exists());
         folder.map_or(Ok(()), |folder| files::make_dir(folder, PUBLIC_DIR))?;
         files::write(&file.path, &file.content, Access { mode: file.mode & 0o755, owner: None })?;
     }
-    for path in Installed::load().iter().flat_map(|old| &old.files).filter(|path| !installed.files.contains(path)) {
+    for path in earlier.iter().flat_map(|old| &old.files).filter(|path| !installed.files.contains(path)) {
         std::fs::remove_file(path).ok();
     }
     if !Path::new(LOCAL_GRES_FILE).exists() {
@@ -88,10 +108,6 @@ async fn fitted(slurm: &Slurm, settings: &[String]) -> Result<String, Obstacle> 
         lines.retain(|line| value_of(line, key).is_none());
     }
     Err(Obstacle::SiteSettings(format!("more than {MOST_UNKNOWN_KEYS} of the keys are unknown to it")))
-}
-
-fn value_of<'a>(line: &'a str, key: &str) -> Option<&'a str> {
-    line.split_once('=').filter(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value)
 }
 
 /// slurmd takes orders only from the uid that `SlurmUser` has on this VM.

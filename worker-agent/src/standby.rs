@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, clock_settime};
-use oneburst_appliance::{ThisVm, clock, process};
+use oneburst_appliance::{ThisVm, clock, munge, process};
 use oneburst_model::{Time, record};
 use oneburst_onegate::Value;
 use tokio::time::{Instant, sleep};
@@ -25,6 +25,8 @@ async fn leave_the_cluster() -> Result<(), Obstacle> {
         member.slurmd().stop().await?;
     }
     membership::forget();
+    // Suspending a VM writes its memory to the host's disk.
+    munge::forget_key_in_memory().await?;
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use oneburst_onegate::Context;
 use oneburst_program::{command, run};
 
 use crate::files::{self, PRIVATE};
-use crate::munge::{KEY_FILE, MungeKey};
+use crate::munge::{self, MungeKey};
 use crate::{ContextSource, Error, LOG_DIR, Result};
 
 const MOST_OF_A_FILE: u64 = 1 << 20;
@@ -37,7 +37,7 @@ impl Bundle {
             bundle.hide(&std::fs::read_to_string(dir.join("token.txt")).unwrap_or_default());
             bundle.add_context(&Context::load(&dir).unwrap_or_default());
         }
-        if let Ok(key) = MungeKey::from_file(Path::new(KEY_FILE)) {
+        if let Ok(key) = MungeKey::from_file(munge::key_file()) {
             bundle.hide(key.to_attribute().as_str());
         }
         for log in LOGS {

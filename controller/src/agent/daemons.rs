@@ -60,6 +60,9 @@ impl<P: Provider> Agent<P> {
             (Slurmctld::Managed(managed), Some(needs)) => (managed, needs),
             (Slurmctld::Managed(_), None) => return Ok(Prerequisites::Awaited),
         };
+        if !is_on_trial && self.config_status.has_accepted() {
+            managed.advance_job_isolation(&self.setup).await;
+        }
         // Slurm runs on its earlier files even if new ones cannot be written.
         let written = managed.write_configuration(self.config_status.has_accepted().then_some(&self.setup), &needs);
         if is_on_trial {

@@ -10,8 +10,8 @@ use oneburst_slurm::{Node, Reservation, Slurm};
 use super::slurm_files::SlurmFiles;
 
 /// The steps of a running job were started under these, and are lost track of under others.
-const BOUND_TO_JOBS: [&str; 5] =
-    ["ProctrackType", "JobAcctGatherType", "JobContainerType", "SlurmdSpoolDir", "SwitchType"];
+const BOUND_TO_JOBS: [&str; 6] =
+    ["ProctrackType", "JobAcctGatherType", "JobContainerType", "NamespaceType", "SlurmdSpoolDir", "SwitchType"];
 
 /// What a change takes away.
 #[derive(Debug, Default, PartialEq)]

@@ -11,6 +11,7 @@ mod disruption;
 pub mod file_record;
 mod ignored;
 mod installed;
+pub mod job_settings;
 mod objections;
 mod review;
 mod rules;

@@ -10,10 +10,11 @@ use oneburst_planner::{LearnedShape, Shapes};
 use oneburst_slurm::ConfLine;
 
 use super::slurm_files::{HEADER, MAIN_FILE, SHAPE, STATE_DIR, SlurmFiles};
-use super::{Pair, Setup, Site, is_one_of};
+use super::{Pair, Setup, Site, is_one_of, job_settings};
 
 /// Lists to which a site's value is added.
-const MERGED: [&str; 4] = ["SlurmctldParameters", "SchedulerParameters", "GresTypes", "AccountingStorageTRES"];
+const MERGED: [&str; 5] =
+    ["SlurmctldParameters", "SchedulerParameters", "GresTypes", "AccountingStorageTRES", "PrologFlags"];
 
 /// A partition's own value for either key of a pair replaces a default for the other.
 const RIVALS: [[&str; 2]; 2] = [["DefMemPerCPU", "DefMemPerNode"], ["MaxMemPerCPU", "MaxMemPerNode"]];
@@ -46,7 +47,7 @@ pub struct Sources<'a> {
     site: &'a Site,
     pools: &'a BTreeSet<PoolName>,
     shapes: &'a Shapes,
-    /// The settings that accounting and InfiniBand need.
+    /// The settings that accounting, InfiniBand and the isolation of jobs need.
     needs: &'a [Pair],
     cgroups: bool,
     entries: Vec<Entry<'a>>,
@@ -98,13 +99,17 @@ impl<'a> Sources<'a> {
     pub fn files(&self) -> Result<SlurmFiles, ConfError> {
         // Each worker reads the file that gres.conf includes from its own disk.
         let gres_conf = format!("{HEADER}Include {LOCAL_GRES_FILE}\n");
-        let own = [(MAIN_FILE, self.slurm_conf()?), ("cgroup.conf", self.cgroup_conf()), ("gres.conf", gres_conf)];
-        Ok(SlurmFiles(self.site.files.clone().into_iter().chain(own.map(|(name, text)| (name.into(), text))).collect()))
+        let mut settings = self.settings();
+        let mut files = self.site.files.clone();
+        job_settings::add(&mut settings, &mut files, self.config);
+        let own =
+            [(MAIN_FILE, self.slurm_conf(&settings)?), ("cgroup.conf", self.cgroup_conf()), ("gres.conf", gres_conf)];
+        files.extend(own.map(|(name, text)| (name.to_owned(), text)));
+        Ok(SlurmFiles(files))
     }
 
-    fn slurm_conf(&self) -> Result<String, ConfError> {
-        let mut lines: Vec<_> =
-            self.settings().iter().map(|(key, value)| ConfLine::new(key, value).to_string()).collect();
+    fn slurm_conf(&self, settings: &[Pair]) -> Result<String, ConfError> {
+        let mut lines: Vec<_> = settings.iter().map(|(key, value)| ConfLine::new(key, value).to_string()).collect();
         for pool in self.pools {
             lines.push(String::new());
             lines.extend(self.placeholder_lines(pool));
@@ -161,9 +166,17 @@ impl<'a> Sources<'a> {
             // A job that waits for VMs holds up those behind it until backfill runs.
             ("SchedulerParameters", "batch_sched_delay=0,bf_interval=5".into()),
             ("GresTypes", "gpu".into()),
+            // Jobs get their user's groups from slurmctld's cache, which otherwise lasts ten minutes.
+            ("GroupUpdateTime", "30".into()),
         ];
         let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));
-        let mut settings = overlaid(own.chain(self.needs.iter().cloned()), &self.settings_in(Place::SlurmConf));
+        let site = self.settings_in(Place::SlurmConf);
+        let mut needs = self.needs.to_vec();
+        if site.iter().any(|(key, flags)| is_one_of(key, &["PrologFlags"]) && job_settings::rules_out_isolation(flags))
+        {
+            needs.retain(|(key, _)| job_settings::ISOLATION.iter().all(|(of_isolation, _)| key != of_isolation));
+        }
+        let mut settings = overlaid(own.chain(needs), &site);
         // A dynamic node's slurmd makes this folder before it knows its node's name, which is also its host's.
         for (_, path) in settings.iter_mut().filter(|(key, _)| key == "SlurmdSpoolDir") {
             *path = path.replace("%n", "%h");

@@ -37,6 +37,8 @@ const OF_SETTINGS: [&str; 8] =
     ["invalid", "ignor", "defunct", "unrecognized", "parse", "bad ", "cannot find", "unable to process"];
 /// Debian's defaults draw complaints about these.
 const OF_PACKAGES: [&str; 2] = ["mailprog", "glob parsing"];
+/// What oneburst's own `PrologFlags` draws where VMs have no cgroups.
+const OF_ADOPTION: &str = "for pam_slurm_adopt";
 
 /// What Slurm makes of a configuration.
 pub enum Finding {
@@ -123,7 +125,8 @@ async fn can_start_at_all() -> anyhow::Result<bool> {
 
 fn is_of_settings(said: &str) -> bool {
     let said = said.to_lowercase();
-    OF_SETTINGS.iter().any(|word| said.contains(word)) && !OF_PACKAGES.iter().any(|word| said.contains(word))
+    let is_expected = OF_PACKAGES.iter().chain([&OF_ADOPTION]).any(|word| said.contains(word));
+    OF_SETTINGS.iter().any(|word| said.contains(word)) && !is_expected
 }
 
 /// The candidate, beside whatever else Slurm's folder holds.

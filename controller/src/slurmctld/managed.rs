@@ -14,10 +14,11 @@ use oneburst_planner::{LearnedShape, Shapes, Slurmctld};
 use oneburst_slurm::Slurm;
 use tokio::time::Instant;
 
+use super::job_isolation::JobIsolation;
 use crate::config::file_record::FileRecord;
 use crate::config::slurm_conf::Sources;
 use crate::config::slurm_files::{SLURM_DIR, STATE_DIR, SlurmFiles};
-use crate::config::{Setup, Site};
+use crate::config::{Setup, Site, job_settings};
 
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
 /// slurmctld keeps its sockets through a reconfigure, so a change in how it listens takes a restart.
@@ -37,6 +38,7 @@ pub struct ManagedSlurmctld {
     status: Slurmctld,
     /// The site's `SlurmctldLogFile`.
     site_log: Option<String>,
+    job_isolation: JobIsolation,
 }
 
 /// How [`ManagedSlurmctld::ensure_running`] found slurmctld.
@@ -56,6 +58,7 @@ impl ManagedSlurmctld {
             listening: record.in_force().values_of(LISTENING),
             started_at: None,
             site_log: None,
+            job_isolation: JobIsolation::new(record.on_disk()),
             status: Slurmctld {
                 recovered_at: None,
                 loaded_at: clock::steady(),
@@ -106,13 +109,23 @@ impl ManagedSlurmctld {
         self.status.loaded_at = clock::steady();
     }
 
+    /// Lets the next configuration isolate jobs from each other, once that is safe.
+    pub async fn advance_job_isolation(&mut self, setup: &Setup) {
+        if setup.site().get("PrologFlags").is_some_and(job_settings::rules_out_isolation) {
+            self.job_isolation = JobIsolation::Deferred { checked_at: None };
+        } else if self.is_running() {
+            self.job_isolation.advance(&self.slurm, self.record.in_force()).await;
+        }
+    }
+
     /// `needs` are the settings for accounting and InfiniBand. With no setup or no pools, the files are only put back
     /// as they were last written.
     pub fn write_configuration(&mut self, setup: Option<&Setup>, needs: &[(&str, &str)]) -> anyhow::Result<()> {
         let Some((setup, pools)) = setup.zip(self.pools.as_ref()) else {
             return self.record.write(self.record.on_disk().clone());
         };
-        let needs: Vec<_> = needs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let needs = needs.iter().chain(self.job_isolation.settings());
+        let needs: Vec<_> = needs.map(|(key, value)| (key.to_string(), value.to_string())).collect();
         let wanted = Sources::new(setup, pools, &self.shapes, &needs).files()?;
         if !Path::new(LOCAL_GRES_FILE).exists() {
             files::make_dir(SLURM_DIR, PUBLIC_DIR)?;

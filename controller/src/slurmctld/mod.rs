@@ -6,6 +6,7 @@
 pub mod attached;
 mod changes;
 mod groups;
+mod job_isolation;
 pub mod managed;
 pub mod probation;
 mod queue;

@@ -69,6 +69,26 @@ impl Slurm {
             && self.reservations().await?.iter().any(names_one))
     }
 
+    /// Why a worker has failed the job before it began, if one has. Slurm forgets a job some minutes after its end.
+    pub async fn cause_of_failure(&self, job: &str) -> Option<String> {
+        let args = ["--all", "--noheader", "--states=FAILED", "--Format=AdminComment:", &format!("--jobs={job}")];
+        let comments = self.run("squeue", args).await.ok()?;
+        comments.lines().find_map(|comment| comment.strip_prefix("oneburst: ")).map(str::to_owned)
+    }
+
+    /// Whether any job is on a node.
+    pub async fn has_started_jobs(&self) -> Result<bool> {
+        let states = "--states=CONFIGURING,RUNNING,SUSPENDED,STOPPED,COMPLETING";
+        Ok(!self.run("squeue", ["--all", "--noheader", states, "--format=%A"]).await?.trim().is_empty())
+    }
+
+    /// Whether the user has a job on the node that is past its prolog.
+    pub async fn has_running_job(&self, uid: u32, node: &NodeName) -> Result<bool> {
+        let (user, nodes) = (format!("--user={uid}"), format!("--nodelist={node}"));
+        let args = ["--all", "--noheader", "--states=RUNNING", "--format=%r", &user, &nodes];
+        Ok(self.run("squeue", args).await?.lines().any(|reason| reason.trim() != "Prolog"))
+    }
+
     /// Takes the settings of `scontrol create reservation`, and returns the reservation's name.
     pub async fn reserve(&self, settings: &[(&str, &str)]) -> Result<String> {
         let settings = settings.iter().map(|(key, value)| format!("{key}={value}"));

@@ -27,7 +27,7 @@ fn a_vm_follows_the_sites_settings_prolog_and_key_under_a_job() {
 
     lab.replace_the_munge_key();
     lab.signal("controller", "TERM", "munged");
-    wait_until("the VM to take the key", || lab.on(&node, "base64 -w0 /etc/munge/munge.key") == lab.munge_key());
+    wait_until("the VM to take the key", || lab.on(&node, "base64 -w0 /run/oneburst/munge.key") == lab.munge_key());
     wait_for_words("second", word);
     job.completes(1);
 }

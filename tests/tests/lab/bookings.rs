@@ -49,7 +49,9 @@ fn a_booking_has_its_vms_at_its_start_for_its_user_alone_whatever_happens_to_the
     assert!(lab.workers().iter().all(|vm| vm.started_ms.unwrap() < start_ms && nodes.contains(&vm.hostname)));
 
     lab.root("useradd other");
-    assert!(refusal(&lab, "runuser -u other -- sbatch --reservation=b --wrap true").contains("Access denied"));
+    assert!(
+        refusal(&lab, "runuser -u other -- sbatch -o /dev/null --reservation=b --wrap true").contains("Access denied")
+    );
     assert!(!nodes.contains(&lab.root("cd /; srun hostname 2>/dev/null")));
 
     lab.act("terminate", &nodes[0]);

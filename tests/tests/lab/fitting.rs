@@ -50,7 +50,7 @@ fn a_job_that_the_planner_misjudges_gets_another_vm_and_why_says_so() {
     let lab = Lab::up_with(&elastic(3), &["--boot-delay", "3"]);
     let first = lab.submit("--exclusive=user");
     let taken = first.wait_for_start(1);
-    let second = lab.root("sbatch --parsable --chdir=/tmp --wrap 'sleep 600'");
+    let second = lab.root("sbatch --parsable --output=/dev/null --wrap 'sleep 600'");
     let why = || lab.user(&format!("oneburst why {second}"));
     wait_for_words("but Slurm has not started it", why);
     wait_for_words("so it gets up to 1 node more of pool worker", why);

@@ -34,7 +34,9 @@ fn a_node_reboots_when_its_job_has_ended_and_comes_back_on_the_same_vm() {
         });
         lab.wait_for_idle(1);
     }
-    reboots(&lab, &node, || assert_eq!(lab.root("cd /tmp; sbatch -Q --wait --reboot --wrap true; echo ran"), "ran"));
+    reboots(&lab, &node, || {
+        assert_eq!(lab.root("sbatch -o /dev/null -Q --wait --reboot --wrap true; echo ran"), "ran")
+    });
     assert_unharmed(&lab);
     wait_for_words("is healthy", || lab.status_text());
 }

@@ -13,7 +13,7 @@ fn a_job_that_completes_on_a_full_disk_does_not_run_again_after_a_reboot() {
     lab.fault("disk-full on");
     wait_for_words("Slurm saves into a reserve", || lab.problems());
     job.completes(1);
-    lab.root("touch /run/mark; sbatch --hold --chdir=/tmp --wrap true");
+    lab.root("touch /run/mark; sbatch --hold --output=/dev/null --wrap true");
     wait_until("Slurm to save", || lab.root("find /var/spool/slurmctld/job_state -newer /run/mark | wc -l") == "1");
 
     lab.reboot_controller("reboot --hard");

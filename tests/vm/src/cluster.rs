@@ -6,6 +6,8 @@ use oneburst_onegate::{ServiceState, VmState};
 use crate::{Cloud, Login, wait_for};
 
 const WORKERS: usize = 2;
+/// Each worker has its own, which its jobs and its logins both see, unlike /tmp.
+const JOB_FOLDER: &str = "/run/lock";
 
 pub struct Cluster {
     pub controller: Login,
@@ -77,7 +79,8 @@ impl Cluster {
     pub fn start_job(&self, nodes: usize) -> Job {
         let script =
             "#!/bin/sh\nsrun sh -c 'touch began-$SLURM_JOB_ID; until [ -e end-$SLURM_JOB_ID ]; do sleep 1; done'\n";
-        let id = self.controller.feed(&format!("sbatch --parsable --chdir=/tmp -N{nodes}"), script.as_bytes());
+        let sbatch = format!("sbatch --parsable --chdir={JOB_FOLDER} --output=/dev/null -N{nodes}");
+        let id = self.controller.feed(&sbatch, script.as_bytes());
         let job = Job(id.parse().expect("sbatch prints a number"));
         self.wait_until_running(job);
         job
@@ -90,7 +93,7 @@ impl Cluster {
         let nodes = self.controller.run(&format!("scontrol show hostnames '{nodes}'"));
         let workers: Vec<_> = self.workers.iter().filter(|it| nodes.lines().any(|node| node == it.node)).collect();
         for worker in &workers {
-            worker.login.until(&format!("test -e /tmp/began-{id}"), |_| true);
+            worker.login.until(&format!("test -e {JOB_FOLDER}/began-{id}"), |_| true);
         }
         workers
     }
@@ -99,7 +102,7 @@ impl Cluster {
     #[track_caller]
     pub fn finish(&self, job: Job, restarts: u32) {
         for worker in self.wait_until_running(job) {
-            worker.login.run(&format!("touch /tmp/end-{}", job.0));
+            worker.login.run(&format!("touch {JOB_FOLDER}/end-{}", job.0));
         }
         let is_over = |record: &str| !matches!(field(record, "JobState"), "RUNNING" | "COMPLETING");
         let record = self.controller.until(&format!("scontrol show job {}", job.0), is_over);

@@ -84,7 +84,7 @@ fn under_systemd_the_head_package_starts_nothing_until_attach_and_nothing_after_
     head.run(
         "cp /run/systemd/network/* /etc/systemd/network; dpkg --purge oneburst; systemctl stop oneburst-{slurmctld,munged}
          dpkg --install /root/head.deb; rm -rf /etc/slurm/* /etc/oneburst/*; echo head >/etc/hostname
-         printf '#!/bin/sh\\ntouch /tmp/prolog-ran\\n' >/usr/local/sbin/prolog; chmod +x /usr/local/sbin/prolog
+         printf '#!/bin/sh\\ntouch /run/prolog-ran\\n' >/usr/local/sbin/prolog; chmod +x /usr/local/sbin/prolog
          systemctl enable munge slurmctld; mkdir -p /root/.one",
     );
     head.feed("cat >/etc/slurm/slurm.conf", SITE.as_bytes());
@@ -99,7 +99,7 @@ fn under_systemd_the_head_package_starts_nothing_until_attach_and_nothing_after_
     let head = reboot(&cloud, head);
     head.until("systemctl is-active oneburst-attached", |state| state == "active");
     let slurmctld = head.pid_of("slurmctld");
-    let seen = head.run("srun --partition=cloud sh -c 'hostname; ls /tmp/prolog-ran; cat /proc/self/cgroup'");
+    let seen = head.run("srun --partition=cloud sh -c 'hostname; ls /run/prolog-ran; cat /proc/self/cgroup'");
     assert!(seen.starts_with("cloud-") && seen.contains("prolog-ran") && seen.contains("/job_"), "{seen}");
     head.run("dpkg --install /root/head.deb; systemctl is-active oneburst-attached");
     assert_eq!(head.pid_of("slurmctld"), slurmctld);

@@ -12,6 +12,7 @@ mod loaded;
 mod obstacles;
 mod own_file;
 mod partitions;
+mod people;
 mod programs;
 mod reading;
 mod review;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use anyhow::Context;
 use oneburst_cluster::{Attach, Config};
 use oneburst_model::record::{SlurmRelease, SlurmdPaths};
-use oneburst_model::site_slurm::SiteSlurm;
+use oneburst_model::site_slurm::{SiteIds, SiteSlurm};
 use oneburst_slurm::Version;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +16,7 @@ use super::hosts::{self, Hosts};
 use super::loaded::digest_of;
 use super::obstacles::{ALL_NODES, Survey};
 use super::own_file::OwnFile;
+use super::people::People;
 use super::reading::{Reading, SiteFiles, Stamp};
 use super::vm_conf::VmConf;
 
@@ -40,12 +41,14 @@ struct Basis {
     files: Rc<SiteFiles>,
     loaded_at: Option<u64>,
     hosts: Vec<(Ipv4Addr, String)>,
+    people: SiteIds,
     copies: Stamp,
 }
 
 #[derive(Default)]
 pub struct Workers {
     hosts: Hosts,
+    people: People,
     basis: Option<Basis>,
     obstacle: Option<String>,
     remarks: Vec<String>,
@@ -72,9 +75,11 @@ impl Workers {
     ) -> Option<Offer> {
         let (site, live, loaded_at) = (reading.conf(), &reading.live, reading.live.number("BOOT_TIME"));
         let hosts = self.hosts.follow(config, site).await;
+        let people = self.people.with_system_ids().await;
         let is_same = |it: &Basis| {
             (&it.config, it.loaded_at, &it.hosts) == (config, loaded_at, &hosts)
                 && Rc::ptr_eq(&it.files, &reading.files)
+                && it.people == people
                 && it.copies.holds()
         };
         if self.basis.as_ref().is_some_and(is_same) {
@@ -86,7 +91,7 @@ impl Workers {
         self.remarks = harmless.iter().chain(grave.iter().skip(1)).map(Finding::on_one_line).collect();
         let made = match grave.first() {
             Some(finding) => Err(anyhow::Error::msg(finding.on_one_line())),
-            None => make(config, attach, reading, hosts.clone(), bin).await,
+            None => make(config, attach, reading, hosts.clone(), people.clone(), bin).await,
         };
         self.obstacle = made.as_ref().err().map(|error| format!("VMs cannot follow the site's settings: {error:#}"));
         self.basis = made.as_ref().ok().map(|(_, sources)| Basis {
@@ -94,6 +99,7 @@ impl Workers {
             files: Rc::clone(&reading.files),
             loaded_at,
             hosts,
+            people,
             copies: Stamp::of(sources.iter().cloned()),
         });
         made.ok().map(|(offer, _)| offer)
@@ -106,6 +112,7 @@ async fn make(
     attach: &Attach,
     reading: &Reading,
     hosts: Vec<(Ipv4Addr, String)>,
+    people_with_system_ids: SiteIds,
     bin: Option<PathBuf>,
 ) -> anyhow::Result<(Offer, Vec<PathBuf>)> {
     let (site, live) = (reading.conf(), &reading.live);
@@ -124,6 +131,7 @@ async fn make(
         settings,
         files,
         hosts,
+        people_with_system_ids,
     };
     let release = Version::at_end_of(live.get("SLURM_VERSION").unwrap_or_default())?.year_and_month();
     Ok((Offer { address, release, paths: SlurmdPaths::from_settings(|key| site.get(key)), slurm }, sources))

@@ -17,7 +17,7 @@ fn wait_until_parked(lab: &Lab, vms: usize, state: &str) -> Vec<u32> {
 #[test]
 fn a_suspended_vm_wakes_first_with_the_key_the_users_and_the_settings_of_now() {
     let lab = Lab::up(&(one_cloud(2) + "parked = 1\n"));
-    lab.user("srun -N2 touch /tmp/ran-here");
+    lab.user("srun -N2 touch /run/lock/ran-here /tmp/left /var/tmp/left /dev/shm/left");
     let parked = wait_until_parked(&lab, 1, "SUSPENDED");
     assert_eq!((lab.nodes(), lab.problems()), (Vec::new(), String::new()));
     assert!(lab.status_text().contains("1 parked"));
@@ -36,10 +36,11 @@ fn a_suspended_vm_wakes_first_with_the_key_the_users_and_the_settings_of_now() {
     lab.let_the_controller_look(3);
     assert_eq!(wait_until_parked(&lab, 1, "SUSPENDED"), parked);
     let requests = lab.requests_for_vms();
-    let check = "ls /tmp/ran-here; id -un; grep -o KillWait=41 /run/slurm/conf/slurm.conf; touch ~/seen";
+    let check = "ls /run/lock/ran-here; find /tmp /var/tmp /dev/shm -name left; id -un; \
+                 grep -o KillWait=41 /run/slurm/conf/slurm.conf; touch ~/seen";
     assert_eq!(
         lab.root(&format!("su - grace -c \"srun sh -c '{check}'\"; ls /home/grace")),
-        "/tmp/ran-here\ngrace\nKillWait=41\nseen"
+        "/run/lock/ran-here\ngrace\nKillWait=41\nseen"
     );
     assert_eq!(lab.requests_for_vms(), requests);
 

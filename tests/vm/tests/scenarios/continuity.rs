@@ -46,7 +46,7 @@ pub fn a_package_upgrade_loses_no_job(cluster: &mut Cluster) {
 
 pub fn a_controller_reboot_loses_no_job(cluster: &mut Cluster) {
     let running = cluster.start_job(2);
-    let queued = cluster.controller.run("sbatch --parsable --hold --chdir=/tmp --wrap=true");
+    let queued = cluster.controller.run("sbatch --parsable --hold --output=/dev/null --wrap=true");
     let identity = "sha256sum /etc/munge/munge.key /etc/ssh/ssh_host_ed25519_key.pub; hostname";
     let before = cluster.controller.run(identity);
 
@@ -72,7 +72,7 @@ pub fn a_full_home_keeps_no_daemon_from_saving(cluster: &mut Cluster) {
     controller.run("test -e /var/lib/oneburst-reserve/room");
 
     cluster.finish(job, 0);
-    controller.run("touch /run/mark; sbatch --hold --chdir=/tmp --wrap=true");
+    controller.run("touch /run/mark; sbatch --hold --output=/dev/null --wrap=true");
     controller.until("find /var/spool/slurmctld/job_state -newer /run/mark", |found| !found.is_empty());
     controller.run("! grep 'No space left' /var/log/oneburst/*.log; scancel --me; userdel --remove hoarder");
 }

@@ -36,6 +36,8 @@ const SCENARIOS: &[Scenario] = scenarios![
     site::the_nfs_server_knows_each_worker_by_an_id_of_its_own,
     jobs::a_user_logs_in_and_runs_a_job_on_both_workers,
     jobs::cgroups_stop_a_job_that_passes_its_memory_limit,
+    jobs::a_jobs_tmp_is_its_own_and_on_the_disk,
+    jobs::only_a_jobs_owner_logs_in_to_its_worker_and_is_adopted,
     secrets::a_job_cannot_read_the_token_the_context_or_the_key,
     site::a_job_writes_to_the_controllers_home_which_only_workers_may_mount,
     site::the_directory_accounting_and_an_outside_export_are_switched_on,

@@ -1,0 +1,67 @@
+-- Written by oneburst. It refuses a job that Slurm would accept and should not. The site's own job_submit.lua, if there
+-- is one, stands above. The names `local_folders` and `denied_users_file` are set just before this text.
+
+local site_submit = slurm_job_submit
+
+local function is_denied(user_name)
+    local file = io.open(denied_users_file)
+    if not file then
+        return false
+    end
+    local found = false
+    for name in file:lines() do
+        found = found or name == user_name
+    end
+    file:close()
+    return found
+end
+
+-- Only what is certain from the path alone. Each worker's prolog judges the rest by its own mounts.
+local function is_local(path)
+    if path == "/dev/null" or path:find("/../", 1, true) then
+        return false
+    end
+    for _, folder in ipairs(local_folders) do
+        if path:sub(1, #folder + 1) == folder .. "/" then
+            return true
+        end
+    end
+    return path:match("^/+[^/]+$") ~= nil
+end
+
+local function lost_output(job)
+    if not job.script or not job.work_dir then
+        return nil
+    end
+    for _, file in ipairs({ job.std_out or "slurm-%j.out", job.std_err }) do
+        local path = file:sub(1, 1) == "/" and file or job.work_dir:gsub("/$", "") .. "/" .. file
+        if is_local(path) then
+            return path
+        end
+    end
+end
+
+function slurm_job_submit(job, partitions, submit_uid)
+    if submit_uid ~= 0 and is_denied(job.user_name) then
+        slurm.log_user("the account %s is locked or has expired: ask the cluster's administrator", job.user_name)
+        return slurm.ESLURM_ACCESS_DENIED
+    end
+    -- The site's function may change the paths, so it comes before they are judged.
+    if site_submit then
+        local result = site_submit(job, partitions, submit_uid)
+        if result ~= nil and result ~= slurm.SUCCESS then
+            return result
+        end
+    end
+    local path = lost_output(job)
+    if path then
+        slurm.log_user("the job's output %s would be on a worker's own disk, and be lost with that VM. "
+            .. "Submit it from a shared folder, such as one in /home, or use --output=/dev/null", path)
+        return slurm.ERROR
+    end
+    return slurm.SUCCESS
+end
+
+slurm_job_modify = slurm_job_modify or function()
+    return slurm.SUCCESS
+end
