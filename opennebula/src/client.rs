@@ -1,11 +1,14 @@
 //! Finds OpenNebula's two servers and logs in to them, as its own commands do.
 
+mod failover;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use reqwest::{RequestBuilder, StatusCode, Url};
 use secrecy::{ExposeSecret, SecretString};
+use tokio::time::{Instant, sleep};
 
 use crate::Error;
 use crate::authority::Authority;
@@ -14,6 +17,9 @@ use crate::server::Server;
 /// OneFlow answers a request for a service only when a scale of it has created every VM.
 const REQUEST_LIMIT: Duration = Duration::from_secs(120);
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// How long a request waits for a highly available front-end to elect a leader. By default that takes 5 to 10 s.
+const ELECTION_LIMIT: Duration = Duration::from_secs(30);
+const ELECTION_POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A listing takes about 2 KB a VM.
 const REPLY_LIMIT: usize = 128 << 20;
 
@@ -141,7 +147,23 @@ impl Cloud {
         if server == Server::Oned { &self.oned } else { &self.flow }
     }
 
+    /// Sends the request again only while oned says that it has no leader, and so has not carried it out.
     pub(crate) async fn send(&self, server: Server, request: RequestBuilder) -> Result<(StatusCode, String), Error> {
+        let deadline = Instant::now() + ELECTION_LIMIT.min(self.limit);
+        loop {
+            let attempt = request.try_clone().ok_or_else(|| Error::Credentials("they fit no HTTP request".into()))?;
+            let (status, answer) = self.send_once(server, attempt).await?;
+            let Some(failover) = failover::recognise(&answer) else { return Ok((status, answer)) };
+            if failover.may_have_taken_effect || Instant::now() >= deadline {
+                let url = self.url(server).to_string();
+                let cause = failover.cause.to_owned();
+                return Err(Error::Unreachable { server, url, cause, was_sent: failover.may_have_taken_effect });
+            }
+            sleep(ELECTION_POLL_INTERVAL).await;
+        }
+    }
+
+    async fn send_once(&self, server: Server, request: RequestBuilder) -> Result<(StatusCode, String), Error> {
         let url = self.url(server);
         let mut response =
             request.timeout(self.limit).send().await.map_err(|error| unreachable(server, url, &error))?;
