@@ -103,12 +103,20 @@ fn list() -> Result<Vec<Listed>, HardwareError> {
     Ok(gpus)
 }
 
-fn has_nvidia_device() -> bool {
-    let is_nvidia = |device: std::fs::DirEntry| {
-        std::fs::read_to_string(device.path().join("vendor")).is_ok_and(|vendor| vendor.trim() == "0x10de")
+/// Whether the VM has an NVIDIA GPU, with or without a driver.
+pub fn has_nvidia_device() -> bool {
+    Path::new("/dev/nvidia0").exists() || has_nvidia_gpu_among(Path::new("/sys/bus/pci/devices"))
+}
+
+fn has_nvidia_gpu_among(pci_devices: &Path) -> bool {
+    const NVIDIA: &str = "0x10de";
+    const DISPLAY_CONTROLLER: &str = "0x03";
+    let is_one = |device: std::fs::DirEntry| {
+        let begins =
+            |file, with| std::fs::read_to_string(device.path().join(file)).is_ok_and(|it| it.starts_with(with));
+        begins("vendor", NVIDIA) && begins("class", DISPLAY_CONTROLLER)
     };
-    Path::new("/dev/nvidia0").exists()
-        || std::fs::read_dir("/sys/bus/pci/devices").is_ok_and(|devices| devices.flatten().any(is_nvidia))
+    std::fs::read_dir(pci_devices).is_ok_and(|devices| devices.flatten().any(is_one))
 }
 
 /// The model as people type it: `h100` for "NVIDIA H100 80GB HBM3".
@@ -130,6 +138,22 @@ fn kind(name: &str) -> GpuType {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gpu_is_found_on_the_bus_by_its_maker_and_its_class() {
+        let bus = tempfile::tempdir().unwrap();
+        for (slot, vendor, class, is_found) in [
+            ("an emulated screen", "0x1234", "0x030000", false),
+            ("a switch of NVIDIA's", "0x10de", "0x068000", false),
+            ("an H100", "0x10de", "0x030200", true),
+        ] {
+            let device = bus.path().join(slot);
+            std::fs::create_dir(&device).unwrap();
+            std::fs::write(device.join("vendor"), format!("{vendor}\n")).unwrap();
+            std::fs::write(device.join("class"), format!("{class}\n")).unwrap();
+            assert_eq!(has_nvidia_gpu_among(bus.path()), is_found, "{slot}");
+        }
+    }
 
     #[test]
     fn a_type_is_the_model_without_maker_or_memory() {

@@ -20,6 +20,11 @@ pub enum HardwareError {
     Unreadable { path: PathBuf, problem: String },
     #[error("the NVIDIA driver is installed but fails ({0}), so this VM's GPUs are unknown; see what nvidia-smi says")]
     Driver(String),
+    #[error(
+        "this VM has an NVIDIA GPU and no driver for it, so it takes no jobs; use an image that has the driver, or \
+         install it with the pool's `packages` or `setup`"
+    )]
+    NoDriver,
     #[error("{0}, so this VM takes no jobs; see what nvidia-smi says")]
     Unhealthy(#[from] GpuFault),
 }
@@ -52,6 +57,13 @@ impl Hardware {
         };
         let numa_nodes = topology.numa_nodes(Path::new("/sys/devices/system/node"));
         Ok(Self { cpus: shape.cpus(), shape, numa_nodes, devices })
+    }
+
+    /// Fails if the VM has a GPU that could not be measured. It is apart from [`Self::measure`], since a pool's software
+    /// may yet bring the driver.
+    #[allow(dead_code)]
+    pub fn check_for_gpus_without_a_driver(&self) -> Result<(), HardwareError> {
+        if self.devices.is_empty() && gpu::has_nvidia_device() { Err(HardwareError::NoDriver) } else { Ok(()) }
     }
 
     /// Adds the size of `TmpFS`, which may be a mount that comes only as the VM joins. It is rounded down to 16 MiB.
