@@ -60,6 +60,11 @@ pub struct CloudAccess {
 }
 
 impl CloudAccess {
+    /// Whether both name one user at one address.
+    pub fn is_same_account(&self, other: &Self) -> bool {
+        self.endpoint == other.endpoint && self.user == other.user
+    }
+
     /// `secret` is a token or the password. Nothing is sent yet.
     pub fn log_in(&self, secret: &str) -> Result<Cloud, Error> {
         let authority = self.authority.as_deref().map(Authority::parse).transpose().map_err(Error::Credentials)?;

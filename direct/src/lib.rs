@@ -2,13 +2,15 @@
 //!
 //! Such a cluster has a random id, which is in the [`names`] of its VMs and its tokens. `deploy` describes it in a
 //! [`Deployment`], which the controller's context carries and the cluster's [`Register`] keeps. Every VM is made from a
-//! [`Recipe`].
+//! [`Recipe`], and found again by a [`Roster`].
 
 mod deployment;
 pub mod names;
 mod recipe;
 mod register;
+mod roster;
 
 pub use deployment::{CloudAccess, ControllerVm, Deployment, TOKENS_VARIABLE, Tokens, VmOptions};
 pub use recipe::{Catalogue, MOST_GPUS, Recipe, VmChoices, WORKER_CPUS, check_input};
 pub use register::Register;
+pub use roster::{MADE_AS, Member, Roster};

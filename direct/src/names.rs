@@ -1,4 +1,6 @@
 //! The names by which a cluster knows its own VMs and tokens among the others of an account.
+//!
+//! A VM's name here is always the one that it was made with, as a [`Roster`](crate::Roster) gives it.
 
 use oneburst_model::{CONTROLLER_ROLE, PoolName, ServiceId, VmId};
 use ring::rand::{self, SystemRandom};

@@ -10,7 +10,7 @@ use oneburst_opennebula::{Cloud, Cost, Entry, Error, Reference, choose};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
-use crate::{Deployment, VmOptions};
+use crate::{Deployment, MADE_AS, VmOptions};
 
 /// For a pool that sets none.
 pub const WORKER_CPUS: u32 = 2;
@@ -191,6 +191,7 @@ impl Recipe {
         let mut context = self.context.clone();
         let agent = if role == oneburst_model::CONTROLLER_ROLE { role } else { "worker" };
         context.insert(ROLE_VARIABLE.into(), json!(agent));
+        context.insert(MADE_AS.into(), json!(name));
         context.extend(variables.into_iter().map(|(name, value)| (name.to_owned(), json!(value))));
         let mut attributes = self.attributes.clone();
         // As OneFlow does, so that Sunstone and a site's own tools show what the VM is for.

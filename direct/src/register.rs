@@ -8,7 +8,7 @@ use oneburst_model::CloudName;
 use oneburst_model::encoding::{decode, encode};
 use oneburst_opennebula::template_text::render;
 use oneburst_opennebula::{Cloud, Error, xml};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use crate::{CloudAccess, Deployment};
 
@@ -28,18 +28,24 @@ fn template_name(cluster: &str) -> String {
 }
 
 impl Register {
-    /// `cluster` is the name in the cluster file.
+    /// `cluster` is the name in the cluster file. A register that has been renamed is known by what it holds.
     pub async fn find(cloud: &Cloud, user: u32, cluster: &str) -> Result<Option<Self>, Error> {
-        let (templates, name) = (cloud.vm_templates().await?, template_name(cluster));
-        let Some(entry) = templates.iter().find(|it| it.owner == user && it.name == name) else { return Ok(None) };
-        let attributes = cloud.vm_template(entry.id).await?;
+        let templates = cloud.own_vm_templates(user).await?;
+        let name = template_name(cluster);
+        let describes_the_cluster = |attributes: &Json| {
+            let deployment: Option<Deployment> = xml::text(&attributes[DEPLOYMENT]).and_then(decode);
+            deployment.is_some_and(|deployment| deployment.name == cluster)
+        };
+        let by_name = templates.iter().find(|(_, present_name, _)| *present_name == name);
+        let by_content = || templates.iter().filter(|(.., it)| describes_the_cluster(it)).min_by_key(|(id, ..)| id);
+        let Some((id, _, attributes)) = by_name.or_else(by_content) else { return Ok(None) };
         let deployment = xml::text(&attributes[DEPLOYMENT]).and_then(decode).ok_or_else(|| Error::Choice {
-            problem: format!("your VM template {}, {name:?}, is not as oneburst writes it", entry.id),
+            problem: format!("your VM template {id}, {name:?}, is not as oneburst writes it"),
             advice: "rename it, or set another `name` in the cluster file".to_owned(),
             choices: Vec::new(),
         })?;
         let clouds_in_use = xml::text(&attributes[CLOUDS_IN_USE]).and_then(decode).unwrap_or_default();
-        Ok(Some(Self { template: entry.id, deployment, clouds_in_use }))
+        Ok(Some(Self { template: *id, deployment, clouds_in_use }))
     }
 
     /// Refused if the user has a cluster of that name.

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use oneburst_model::{Moment, ServiceId, VmId, VmState, count};
 pub use oneburst_onegate_types::ServiceState;
-use oneburst_planner::cloud::{self, Blocker, Intake, LeastGrowth, Listing, Remedy, StartNeeded, VmDetail};
+use oneburst_planner::cloud::{self, Blocker, Intake, LeastGrowth, Listing, Placement, Remedy, StartNeeded, VmDetail};
 
 /// A service as OneGate showed it.
 #[derive(Clone, Debug, PartialEq)]
@@ -125,7 +125,7 @@ impl Service {
             VmState::Running if self.is_scaling() && !detail.ready => {
                 blocker(Remedy::MarkReady, "has not reported READY", "it runs, and another request waits for OneFlow")
             }
-            VmState::Pending if self.is_scaling() && detail.note.is_some() => {
+            VmState::Pending if self.is_scaling() && detail.placement == Placement::TurnedDown => {
                 blocker(Remedy::Withdraw, "is not placed on a host", "holds up another pool")
             }
             // It holds the service in WARNING, and terminating it would not end that.

@@ -12,6 +12,8 @@ use crate::{Cloud, Error, Server};
 
 /// The user's own, from the first id to the last, in any state but DONE.
 const OWN_LIVE_VMS: [Value; 4] = [Value::Integer(-3), Value::Integer(-1), Value::Integer(-1), Value::Integer(-1)];
+const OWN_TEMPLATES: [Value; 3] = [Value::Integer(-3), Value::Integer(-1), Value::Integer(-1)];
+const WHOLE_RECORDS: Value = Value::Boolean(true);
 const NOT_ON_HOLD: Value = Value::Boolean(false);
 
 /// A VM as a listing shows it. `id` is the cloud's own.
@@ -59,13 +61,21 @@ impl VmRecord {
     pub fn context_variable(&self, name: &str) -> Option<&str> {
         text(&self.tree["TEMPLATE"]["CONTEXT"][name])
     }
+
+    /// Whether its first NIC gets its address by DHCP, so that oned's lease is not the guest's address.
+    pub fn uses_dhcp(&self) -> bool {
+        each(&self.tree["TEMPLATE"]["NIC"]).first().is_some_and(is_by_dhcp)
+    }
+}
+
+fn is_by_dhcp(nic: &Json) -> bool {
+    text(&nic["METHOD"]).is_some_and(|method| method.eq_ignore_ascii_case("dhcp"))
 }
 
 /// The address of the VM's first NIC. oned does not know one that DHCP gave, so the controller publishes its own.
 fn first_address(record: &Json) -> Option<IpAddr> {
     let leased = |nic: &Json| {
-        let by_dhcp = text(&nic["METHOD"]).is_some_and(|method| method.eq_ignore_ascii_case("dhcp"));
-        ["IP", "IP6_GLOBAL", "IP6"].into_iter().skip(usize::from(by_dhcp)).find_map(|key| number(&nic[key]))
+        ["IP", "IP6_GLOBAL", "IP6"].into_iter().skip(usize::from(is_by_dhcp(nic))).find_map(|key| number(&nic[key]))
     };
     let published = || text(&record["USER_TEMPLATE"]["ONEBURST_ADDRESSES"])?.split(' ').next()?.parse().ok();
     let nics = each(&record["TEMPLATE"]["NIC"]);
@@ -111,6 +121,23 @@ impl Cloud {
     pub async fn vm_record(&self, id: VmId) -> Result<VmRecord, Error> {
         let tree = self.tree("show a VM", "one.vm.info", &[Value::Integer(id.0 as i32)]).await?;
         Ok(VmRecord { vm: self.read_vm(&tree)?, tree })
+    }
+
+    /// The whole records of these VMs, in one call. oned leaves out any that the user may not see.
+    pub async fn vm_records(&self, ids: &[VmId]) -> Result<Vec<VmRecord>, Error> {
+        let ids = ids.iter().map(VmId::to_string).collect::<Vec<_>>().join(",");
+        let pool = self.tree("show VMs", "one.vmpool.infoset", &[Value::String(ids), WHOLE_RECORDS]).await?;
+        each(&pool["VM"]).iter().map(|tree| Ok(VmRecord { vm: self.read_vm(tree)?, tree: tree.clone() })).collect()
+    }
+
+    /// The id, the name and the attributes of each VM template that this `user` owns.
+    pub async fn own_vm_templates(&self, user: u32) -> Result<Vec<(u32, String, Json)>, Error> {
+        let pool = self.tree("list the VM templates", "one.templatepool.info", &OWN_TEMPLATES).await?;
+        let own = each(&pool["VMTEMPLATE"]).iter().filter(|record| number(&record["UID"]) == Some(user));
+        let read = |record: &Json| {
+            Some((number(&record["ID"])?, text(&record["NAME"])?.to_owned(), record["TEMPLATE"].clone()))
+        };
+        Ok(own.filter_map(read).collect())
     }
 
     /// Makes a VM from a template's text. Each call makes one, whatever its name.

@@ -164,5 +164,18 @@ pub struct VmDetail {
     pub guest_answers: bool,
     /// The scheduler's message, or the worker's own account of its trouble.
     pub note: Option<String>,
+    /// What the scheduler's message means. It says nothing of a VM that is not pending.
+    pub placement: Placement,
     pub place: Option<Place>,
+}
+
+/// Why a pending VM has no host yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// It waits for its turn: a host has room for it, or the scheduler has yet to look at it.
+    Queued,
+    /// The scheduler has passed it over, and does not say whether for want of room or of time.
+    Unexplained,
+    /// No host has room for it.
+    TurnedDown,
 }

@@ -25,7 +25,7 @@ pub use memory::{Memory, StoredMemory};
 pub use report::{BookingSummary, Explanations, PoolSummary, Summary, WorkerState, WorkerSummary};
 pub use rules::pools::pools_named_by;
 use rules::{bookings, exports, failures, grow, jobs, pools, reaper, refresh, results, roll_call, shapes};
-use rules::{named_nodes, parking, preemption, shrink, terminate, unblock};
+use rules::{named_nodes, parking, placement, preemption, shrink, terminate, unblock};
 pub use snapshot::{Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
 use view::View;
 pub use view::site::{site_nodes_of, takes_vms_of};
@@ -97,6 +97,7 @@ fn plan_with_view(mut view: View, snapshot: &Snapshot, draft: &mut Draft) -> Pla
         reaper::reap_earlier_deployments(&view, draft);
         grow::settle_requests(&view, draft);
         parking::attend(&mut view, draft);
+        placement::note_moving_queues(&view, &mut draft.memory);
         failures::withdraw(&mut view, draft);
     }
     let mut moves = bookings::Moves::default();

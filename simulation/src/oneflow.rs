@@ -5,17 +5,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use oneburst_cluster::PoolName;
 use oneburst_model::{Moment, ServiceId, VmId, VmState};
 use oneburst_oneflow::{Role, Service, ServiceState};
-use oneburst_planner::cloud::VmDetail;
+use oneburst_planner::cloud::{Placement, VmDetail};
 use serde::Deserialize;
 
 pub const SERVICE: ServiceId = ServiceId(9);
 const BOOT_SECONDS: u32 = 4;
+const SLOW_COPY_SECONDS: u32 = 30;
 const FAILED_BOOT_WINDOW: u32 = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fault {
     NoCapacity,
+    /// The scheduler places one VM at a time, and each one's disk takes half a minute to copy.
+    SlowQueue,
+    /// The scheduler has one message for a full host and for a VM that waits for its turn.
+    OlderScheduler,
     NoLease,
     BootFailure,
     BootHang,
@@ -62,11 +67,19 @@ pub struct OneFlow {
     pub phase: ServiceState,
     pub warnings: BTreeSet<PoolName>,
     last_id: u32,
+    /// What the scheduler says of the VMs that it has not placed.
+    placement: Placement,
 }
 
 impl Default for OneFlow {
     fn default() -> Self {
-        Self { vms: BTreeMap::new(), phase: ServiceState::Running, warnings: BTreeSet::new(), last_id: 1 }
+        Self {
+            vms: BTreeMap::new(),
+            phase: ServiceState::Running,
+            warnings: BTreeSet::new(),
+            last_id: 1,
+            placement: Placement::Queued,
+        }
     }
 }
 
@@ -100,10 +113,23 @@ impl OneFlow {
     }
 
     pub fn tick(&mut self, faults: &BTreeSet<Fault>) {
+        let is_slow = faults.contains(&Fault::SlowQueue);
+        let mut is_host_busy = is_slow && self.vms.values().any(|vm| vm.state == VmState::Booting);
+        self.placement = if faults.contains(&Fault::OlderScheduler) {
+            Placement::Unexplained
+        } else if faults.contains(&Fault::NoCapacity) {
+            Placement::TurnedDown
+        } else {
+            Placement::Queued
+        };
         for vm in self.vms.values_mut() {
             vm.age += 1;
             match vm.state {
-                VmState::Pending if !faults.contains(&Fault::NoCapacity) => vm.enter(VmState::Booting),
+                VmState::Pending if !faults.contains(&Fault::NoCapacity) && !is_host_busy => {
+                    vm.enter(VmState::Booting);
+                    is_host_busy = is_slow;
+                }
+                VmState::Booting if is_slow && vm.age < SLOW_COPY_SECONDS => {}
                 VmState::Booting if faults.contains(&Fault::BootFailure) => vm.enter(VmState::BootFailure),
                 VmState::Booting => {
                     vm.hangs = faults.contains(&Fault::BootHang);
@@ -138,9 +164,28 @@ impl OneFlow {
             (pool.to_string(), Role { state, cardinality: vms.len() as u32, vms })
         };
         let detail = |(id, vm): (&VmId, &Vm)| {
-            let note = (vm.state == VmState::Pending && vm.age > 2).then(|| "no host has enough capacity".to_owned());
+            let has_a_message = vm.state == VmState::Pending && vm.age > 2;
+            let placement = if has_a_message { self.placement } else { Placement::Queued };
+            let message = match placement {
+                Placement::Queued => "it waits for its turn",
+                Placement::Unexplained => "it cannot be dispatched to any host",
+                Placement::TurnedDown => "no host has enough capacity",
+            };
+            let note = has_a_message.then(|| message.to_owned());
             let Vm { state, ready, runs_worker_agent, .. } = *vm;
-            (*id, VmDetail { read_at, state, ready, runs_worker_agent, guest_answers: false, note, place: None })
+            (
+                *id,
+                VmDetail {
+                    read_at,
+                    state,
+                    ready,
+                    runs_worker_agent,
+                    guest_answers: false,
+                    note,
+                    placement,
+                    place: None,
+                },
+            )
         };
         Service {
             read_at,

@@ -24,6 +24,8 @@ pub enum Event {
     Suspend(usize),
     Kill(usize),
     PowerOff(usize),
+    /// Someone suspends a VM, where `Suspend` is of a job.
+    SuspendVm(usize),
     Crash(usize),
     AdministratorDrains(usize),
     SlurmDrains(usize),
@@ -141,6 +143,7 @@ impl World {
             }
             Event::Kill(index) => self.set_state(nth(index), VmState::Done),
             Event::PowerOff(index) => self.set_state(nth(index), VmState::PoweredOff),
+            Event::SuspendVm(index) => self.set_state(nth(index), VmState::Parked),
             Event::Crash(index) => self.set_state(nth(index), VmState::Lost),
             Event::AdministratorDrains(index) => self.drain(sound_node(index).as_ref(), "bad fan"),
             Event::SlurmDrains(index) => self.drain(sound_node(index).as_ref(), "Kill task failed"),

@@ -30,6 +30,7 @@ impl<P: Provider> Agent<P> {
             }
         }
         let queue = self.queue.read().await.map_err(|error| error.to_string())?;
+        self.provider.take_nodes(&queue.nodes);
         self.site.set_nodes(SlurmReading {
             workers: queue.nodes.iter().filter_map(registered).collect(),
             names: queue.nodes.iter().map(|node| node.name.clone()).collect(),

@@ -59,8 +59,10 @@ async fn next_steps(provider: impl Provider, setup: &Setup, is_stopping: bool) -
     let mut steps = Vec::new();
     for reading in 0..READINGS {
         let (pools, shapes) = files.clone();
+        let queue = observer.read().await?;
+        provider.take_nodes(&queue.nodes);
         let snapshot = Snapshot {
-            queue: Some(observer.read().await?),
+            queue: Some(queue),
             cloud: Some(provider.read_everything().await?),
             orders: orders::load(dir, pools.iter().flatten()),
             is_stopping,

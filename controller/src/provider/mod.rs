@@ -4,6 +4,7 @@ pub mod direct;
 mod executor;
 mod guest;
 pub mod oneflow;
+mod placement;
 
 use std::collections::BTreeSet;
 
@@ -12,8 +13,10 @@ use oneburst_model::{CloudName, PoolName, Problem, VmId};
 use oneburst_onegate::{Context, Value};
 use oneburst_planner::Outcome;
 use oneburst_planner::cloud::Listing;
+use oneburst_slurm::Node;
 
 pub use executor::Executor;
+pub use placement::placement;
 
 /// What the cloud last said.
 #[derive(Clone, Default)]
@@ -70,6 +73,9 @@ pub trait Provider: 'static {
 
     /// Names the VMs whose own records are worth reading often.
     fn inspect(&self, vms: &BTreeSet<VmId>);
+
+    /// Gives it Slurm's nodes, whose addresses say where to probe a guest that its cloud has lost sight of.
+    fn take_nodes(&self, nodes: &[Node]);
 
     /// Asks for the next reading as soon as the cloud can bear it.
     fn hurry(&self);

@@ -1,7 +1,8 @@
 //! oned's messages about a VM: `SCHED_MESSAGE` and `ERROR`.
 
 /// What 7.4's scheduler says before a list of ids, and what that means.
-const SHORTAGES: [(&str, &str); 4] = [
+const SHORTAGES: [(&str, &str); 5] = [
+    ("[HOST] Dispatch limit reached on hosts: ", "it waits for its turn on host "),
     ("[HOST] Not enough CPU on hosts: ", "no CPU capacity on host "),
     ("[HOST] Not enough MEMORY on hosts: ", "no memory capacity on host "),
     ("[HOST] Unavailable PCI devices on hosts: ", "no such GPU or other PCI device is free on host "),

@@ -91,6 +91,13 @@ pub(crate) struct VmMemory {
     pub slurmd_started: u64,
     pub last_busy: u64,
     pub unusable_since: Option<Moment>,
+    /// The part of the time since `unusable_since` that does not count against the VM, since it was getting nearer to
+    /// running.
+    pub excused: Duration,
+    /// The furthest that it has got since `unusable_since`, and when that was first seen.
+    pub boot_stage: Option<(BootStage, Moment)>,
+    /// Whether the guest may have processes of jobs: it had work, and has not been seen without any or switched off.
+    pub may_run_jobs: bool,
     pub idle_since: Option<Moment>,
     /// The time of the first reading that showed the VM gone.
     pub gone_at: Option<Moment>,
@@ -107,6 +114,26 @@ pub(crate) struct VmMemory {
     /// When the provider was last asked to terminate the VM, or to power it off or on.
     pub acted_at: Option<Moment>,
     pub marked_ready_at: Option<Moment>,
+}
+
+impl VmMemory {
+    /// How long the VM has been unusable without getting any nearer to being a node.
+    pub fn stalled_for(&self, now: Moment) -> Duration {
+        self.unusable_since.map_or(Duration::ZERO, |since| now.since(since).saturating_sub(self.excused))
+    }
+
+    /// Starts its time limit again.
+    pub fn note_progress(&mut self, now: Moment) {
+        self.excused = self.unusable_since.map_or(Duration::ZERO, |since| now.since(since));
+    }
+}
+
+/// The steps from a request to a guest that runs, in their order. Each has a time limit of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum BootStage {
+    /// It has a host, to which its disks are being copied.
+    Placed,
+    Running,
 }
 
 /// Tells a burst of submissions from its end, so that one request can serve it all.

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use oneburst_model::{PoolName, Problem, Subject, Time, VmState, count, printable, roughly};
 
 use super::advice;
-use crate::cloud::Intake;
+use crate::cloud::{Intake, Placement};
 use crate::demand::{Demand, is_limit};
 use crate::memory::Memory;
 use crate::rules::grow::short_of_min;
-use crate::view::{Phase, PoolView, View, Worker};
+use crate::view::{Phase, PoolView, SubpoolView, View, Worker};
 
 /// The first request is gentle, and the second may come while the guest shuts down.
 const TERMINATES_TO_REPORT: u32 = 3;
@@ -28,6 +28,7 @@ pub(crate) fn problems(view: &View, demand: &Demand, wanted: &[u32], memory: &Me
         problems.extend(least_growth.map(|least| Problem::new(&least.explanation)));
         problems.extend(booking_shortfalls(view, pool, memory));
         problems.extend(lack_of_capacity(pool));
+        problems.extend(lack_of_gpus(pool));
         let troubles = pool.workers.iter().filter_map(|worker| worker_trouble(view, pool, worker, memory));
         problems.extend(troubles.take(MOST_WORKERS_OF_A_POOL).map(Problem::new));
     }
@@ -91,10 +92,28 @@ fn back_off(view: &View, pool: &PoolView, index: usize, memory: &Memory) -> Opti
     Some(Problem { subject, text: advice::back_off(view, subpool, memory)? })
 }
 
-/// The scheduler leaves a message on each VM that it has tried and failed to place.
+/// A pool whose VMs are given GPUs and join without any. A worker refuses to, but only if they are NVIDIA's.
+fn lack_of_gpus(pool: &PoolView) -> Option<Problem> {
+    let lacks_gpus = |subpool: &SubpoolView| {
+        let settings = subpool.name.cloud.as_ref().map(|cloud| pool.settings.vms_in(cloud));
+        let wanted = settings.map_or(pool.settings.gpus, |settings| settings.gpus.unwrap_or(0));
+        let shape = subpool.learned.filter(|_| !pool.needs_shape_in(subpool));
+        wanted > 0 && shape.is_some_and(|learned| learned.shape.gpus.is_empty())
+    };
+    let subpool = pool.subpools.iter().find(|subpool| lacks_gpus(subpool))?;
+    Some(Problem::new(format!(
+        "{} asks for GPUs, and its VMs have joined with none. Give them NVIDIA GPUs and the driver, and run \
+         `oneburst pool refresh {}`",
+        subpool.name.in_words(),
+        pool.name
+    )))
+}
+
+/// A VM that only waits for its turn is no problem.
 fn lack_of_capacity(pool: &PoolView) -> Option<Problem> {
-    let note = pool.unplaced().find_map(|worker| worker.detail?.note.as_ref())?;
-    let vms = count(pool.unplaced().count(), "VM");
+    let turned_down = || pool.unplaced().filter(|worker| worker.placement() == Some(Placement::TurnedDown));
+    let note = turned_down().find_map(|worker| worker.detail?.note.as_ref())?;
+    let vms = count(turned_down().count(), "VM");
     Some(Problem::from_error(format!("pool {} has {vms} that no host has room for: {note}", pool.name)))
 }
 
@@ -146,7 +165,8 @@ fn booking_shortfalls(view: &View, pool: &PoolView, memory: &Memory) -> Vec<Prob
     } else {
         advice::is_held_back(view, pool, memory)
     };
-    let note = pool.workers.iter().filter(|it| it.phase == Phase::Starting).find_map(|it| it.detail?.note.as_ref());
+    let may_be_stuck = |it: &&Worker| it.phase == Phase::Starting && it.placement() != Some(Placement::Queued);
+    let note = pool.workers.iter().filter(may_be_stuck).find_map(|it| it.detail?.note.as_ref());
     let obstacle = advice::blockage(view)
         .or_else(|| advice::hindrance(view, pool, memory).filter(|_| is_trying))
         .or_else(|| note.map(|note| format!("a VM for it reports: {note}")));

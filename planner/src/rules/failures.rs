@@ -8,13 +8,15 @@ use oneburst_model::{Moment, Subpool, VmState, printable, roughly};
 use super::doubling_pause;
 use super::refresh::cause_of_removal;
 use super::terminate::decide_to_terminate;
+use crate::cloud::Placement;
 use crate::draft::Draft;
-use crate::memory::{Failure, Memory};
+use crate::memory::{Failure, Memory, VmMemory};
 use crate::view::{Phase, PoolView, SubpoolView, View, Worker};
 
 /// After this many failed requests in a row, a pool tries with one VM at a time.
 pub(crate) const BREAKER_ROUNDS: u32 = 3;
-/// An unplaced VM holds up every pool's scaling, so it is not given the whole `boot_timeout`.
+/// How long a VM may wait for a host while the scheduler's queue stands still. Under OneFlow it holds up every pool's
+/// scaling, so it is not given the whole `boot_timeout`.
 const PLACEMENT_LIMIT: Duration = Duration::from_secs(120);
 
 pub(crate) fn withdraw(view: &mut View, draft: &mut Draft) {
@@ -31,10 +33,9 @@ pub(crate) fn withdraw(view: &mut View, draft: &mut Draft) {
                 note_success(subpool, worker, &mut draft.memory, now);
             }
             let remembered = draft.memory.vm(worker.id);
-            let (noticed, unusable_for) =
-                (remembered.noticed, remembered.unusable_since.map_or(Duration::ZERO, |at| now.since(at)));
+            let noticed = remembered.noticed;
             let has_another_cloud = giving.iter().any(|other| Some(*other) != worker.subpool);
-            let Some(fault) = fault(pool, worker, unusable_for, has_another_cloud) else { continue };
+            let Some(fault) = fault(pool, worker, remembered, has_another_cloud, now) else { continue };
             let cause = format!("{} {fault}", cloud.name_of(worker.id));
             let blames_pool = remembered.is_new || worker.phase == Phase::SlurmDrained;
             if decide_to_terminate(pool, index, &format!("it {fault}"), &mut draft.memory)
@@ -69,19 +70,38 @@ fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
 }
 
 /// Why the VM is given up on, if it is.
-fn fault(pool: &PoolView, worker: &Worker, unusable_for: Duration, has_another_cloud: bool) -> Option<String> {
+fn fault(
+    pool: &PoolView,
+    worker: &Worker,
+    remembered: &VmMemory,
+    has_another_cloud: bool,
+    now: Moment,
+) -> Option<String> {
+    let unusable_for = remembered.stalled_for(now);
     let limit = pool.settings.boot_timeout;
-    let placement_limit = if pool.is_autoscaled() { limit.min(PLACEMENT_LIMIT) } else { limit };
+    // Other users' VMs may be ahead in the scheduler's queue, and a new request would only go to its end.
+    let is_worth_waiting = worker.placement() == Some(Placement::Queued) && !has_another_cloud;
+    let placement_limit = if pool.is_autoscaled() && !is_worth_waiting { limit.min(PLACEMENT_LIMIT) } else { limit };
+    let is_reaped = worker.node.is_none() || remembered.gone_at.is_some_and(|first| Some(first) < worker.seen_dead_at);
     let note = worker.detail.and_then(|it| it.note.as_ref()).map(|note| format!(" ({note})")).unwrap_or_default();
     match (worker.phase, worker.state()) {
         _ if !worker.is_in_sight => None,
         // At once, even in a paused pool: a provider may fail the whole request over it.
         (Phase::Off, Some(VmState::BootFailure)) if worker.node.is_none() => Some(format!("failed to boot{note}")),
+        // In any pool too: if it were resumed, the old runs would go on beside the new ones.
+        (Phase::Off, Some(VmState::Parked)) if remembered.may_run_jobs && is_reaped => {
+            Some("was suspended, stopped or undeployed under its jobs, which are requeued".to_owned())
+        }
+        (Phase::Off, Some(VmState::Lost))
+            if remembered.may_run_jobs && worker.node.is_none() && pool.is_autoscaled() =>
+        {
+            Some("is on a host that was lost".to_owned())
+        }
         _ if pool.orders.paused || worker.has_work() => None,
         (Phase::Starting, Some(VmState::Pending)) if unusable_for >= placement_limit => {
             Some(format!("was not placed on a host within {}{note}", roughly(placement_limit)))
         }
-        (Phase::Starting, Some(VmState::Pending)) if has_another_cloud && !note.is_empty() => {
+        _ if has_another_cloud && worker.placement() == Some(Placement::TurnedDown) => {
             Some(format!("was not placed on a host{note}"))
         }
         (Phase::Unjoined, _) if pool.settings.is_login => pool.is_outdated(worker.id).then(|| "is outdated".to_owned()),

@@ -7,6 +7,7 @@ pub(crate) mod grow;
 pub(crate) mod jobs;
 pub(crate) mod named_nodes;
 pub(crate) mod parking;
+pub(crate) mod placement;
 pub(crate) mod pools;
 pub(crate) mod preemption;
 pub(crate) mod reaper;

@@ -72,7 +72,9 @@ pub(crate) fn terminate_drained(view: &View, draft: &mut Draft) {
 /// Whether to send a terminate now, and if so whether a hard one.
 fn next_try(worker: &Worker, remembered: &VmMemory, now: Moment, boot_timeout: Duration) -> Option<bool> {
     let Some(last_try) = remembered.acted_at.filter(|_| remembered.terminates > 0) else {
-        return Some(worker.seen_dead_at.is_some() || worker.state() == Some(VmState::Pending));
+        // A guest that has been resumed meanwhile must get no time to run the jobs that were requeued.
+        let may_run_old_jobs = remembered.may_run_jobs && worker.node.is_none();
+        return Some(worker.seen_dead_at.is_some() || worker.state() == Some(VmState::Pending) || may_run_old_jobs);
     };
     let pause = doubling_pause(FIRST_REPEAT, remembered.terminates - 1, SLOWEST_REPEAT);
     let detail = worker.detail.filter(|detail| detail.read_at > last_try + pause)?;

@@ -77,8 +77,10 @@ fn mark_ready(pool: &PoolView, any_waits: bool, now: Moment, draft: &mut Draft) 
 fn withdraw_unplaced(pool: &mut PoolView, now: Moment, draft: &mut Draft) {
     for (index, reason) in workers_needing(Remedy::Withdraw, pool) {
         let worker = &pool.workers[index];
-        let noticed = draft.memory.vm(worker.id).noticed;
-        let overdue = pool.is_scaling() && worker.phase == Phase::Starting && now.since(noticed) > UNPLACED_LIMIT;
+        let remembered = draft.memory.vm(worker.id);
+        let noticed = remembered.noticed;
+        let overdue =
+            pool.is_scaling() && worker.phase == Phase::Starting && remembered.stalled_for(now) > UNPLACED_LIMIT;
         let Some(note) = worker.detail.and_then(|detail| detail.note.as_ref()).filter(|_| overdue) else { continue };
         let cause = format!("VM {} was not placed on a host ({note})", worker.id);
         if decide_to_terminate(pool, index, &format!("it is not placed ({note}), and {reason}"), &mut draft.memory) {
@@ -168,8 +170,7 @@ impl Restart<'_> {
 
 /// Whether the VM runs and is of no use, so that restarting it costs nothing.
 fn is_broken(worker: &Worker, pool: &PoolView, memory: &Memory, now: Moment) -> bool {
-    let unusable_since = memory.vms.get(&worker.id).and_then(|vm| vm.unusable_since);
-    let is_overdue = unusable_since.is_some_and(|at| now.since(at) >= pool.settings.boot_timeout);
+    let is_overdue = memory.vms.get(&worker.id).is_some_and(|vm| vm.stalled_for(now) >= pool.settings.boot_timeout);
     let is_useless = worker.phase == Phase::SlurmDrained
         || worker.mark == Some(Mark::Outdated)
         || (is_overdue && matches!(worker.phase, Phase::Starting | Phase::Unjoined | Phase::NotResponding));

@@ -286,14 +286,13 @@ impl<'a> View<'a> {
 /// Nothing would replace a VM of a pool that is scaled by hand, so one that runs is kept for its owner to look at. A login
 /// node never joins.
 fn is_kept_unjoined(worker: &Worker, settings: &Pool, memory: &Memory, now: Moment) -> bool {
-    let unusable_since = || memory.vms.get(&worker.id)?.unusable_since;
     (settings.max.is_none() || settings.is_login)
         && worker.phase == Phase::Starting
         && worker.mark != Some(Mark::Booking)
         && worker.state() == Some(VmState::Running)
         && (settings.is_login
             || worker.has_failed_to_install()
-            || unusable_since().is_some_and(|it| now.since(it) >= settings.time_to_join()))
+            || memory.vms.get(&worker.id).is_some_and(|vm| vm.stalled_for(now) >= settings.time_to_join()))
 }
 
 /// A worker writes its node's tag itself. A provider that numbers the VMs also names their nodes.

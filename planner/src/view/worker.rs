@@ -1,12 +1,13 @@
 //! A VM together with its node, and the phase that the pair is in.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
 use oneburst_model::{CloudName, Mark, Moment, VmId, VmState};
 use oneburst_slurm::{JobId, JobState, Node, Reservation};
 
-use crate::cloud::{Listing, Place, Standby, VmDetail};
-use crate::memory::{Memory, VmMemory};
+use crate::cloud::{Listing, Place, Placement, Standby, VmDetail};
+use crate::memory::{BootStage, Memory, VmMemory};
 use crate::snapshot::Queue;
 
 pub(crate) struct Worker<'a> {
@@ -72,6 +73,12 @@ pub(crate) enum Phase {
 impl Worker<'_> {
     pub fn state(&self) -> Option<VmState> {
         self.detail.map(|detail| detail.state)
+    }
+
+    /// Why the VM has no host, if it waits for one.
+    pub fn placement(&self) -> Option<Placement> {
+        let detail = self.detail.filter(|detail| detail.state == VmState::Pending && self.phase == Phase::Starting)?;
+        Some(detail.placement)
     }
 
     /// Whether the VM has ever been reported as up. The provider may wait for one that has not.
@@ -184,6 +191,11 @@ impl<'a> WorkerBuilder<'a> {
         );
         let since = remembered.unusable_since.filter(|_| worker.is_in_sight);
         remembered.unusable_since = unusable.then(|| since.unwrap_or(now));
+        if since.is_none() {
+            (remembered.excused, remembered.boot_stage) = (Duration::ZERO, None);
+        }
+        note_boot_stage(&worker, &mut remembered, now);
+        note_work(&worker, &mut remembered);
         // Slurm's own record covers jobs that came and went between two readings.
         let last_busy = node.map_or(0, |node| node.last_busy);
         let stayed_idle = std::mem::replace(&mut remembered.last_busy, last_busy) == last_busy;
@@ -225,6 +237,29 @@ impl<'a> WorkerBuilder<'a> {
             phase: Phase::Gone,
             seen_dead_at: None,
         }
+    }
+}
+
+/// A long wait for a host or a slow copy of its disks takes nothing from the time that a VM has to join.
+fn note_boot_stage(worker: &Worker, remembered: &mut VmMemory, now: Moment) {
+    let stage = match (worker.phase, worker.state()) {
+        (Phase::Starting, Some(VmState::Booting)) => BootStage::Placed,
+        (Phase::Starting, Some(VmState::Running)) => BootStage::Running,
+        _ => return,
+    };
+    if remembered.boot_stage.is_none_or(|(reached, _)| stage > reached) {
+        remembered.boot_stage = Some((stage, now));
+        remembered.note_progress(now);
+    }
+}
+
+/// A job that Slurm has taken off a node that does not answer may still be there in the guest.
+fn note_work(worker: &Worker, remembered: &mut VmMemory) {
+    let answers = worker.seen_dead_at.is_none() && worker.node.is_some_and(|it| !it.state.down && !it.state.silent);
+    if matches!(worker.state(), Some(VmState::PoweredOff | VmState::Pending)) {
+        remembered.may_run_jobs = false;
+    } else if worker.has_work() || answers {
+        remembered.may_run_jobs = worker.has_work();
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use oneburst_cluster::Config;
 use oneburst_model::{Mark, Moment, NodeTag, Now, ServiceId, Time, VmId, VmState};
-use oneburst_planner::cloud::{Intake, Listing, Role, Standby, VmDetail};
+use oneburst_planner::cloud::{Intake, Listing, Placement, Role, Standby, VmDetail};
 use oneburst_planner::{Action, LearnedShape, Memory, Outcome, Queue, Snapshot, StepResult, plan};
 use oneburst_slurm::{ArrayTasks, Job, JobId, JobState, Node, NodeName, Request};
 
@@ -183,6 +183,7 @@ impl<'a> Cluster<'a> {
             runs_worker_agent: true,
             guest_answers: false,
             note: None,
+            placement: Placement::Queued,
             place: None,
         };
         Listing {

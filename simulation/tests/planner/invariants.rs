@@ -197,8 +197,19 @@ fn check_settled(world: &mut World) {
 
 fn event() -> impl Strategy<Value = Event> {
     use Fault::*;
-    let faults =
-        [NoCapacity, NoLease, BootFailure, BootHang, ShutdownIgnored, AnswersLost, GateDown, ListingGarbled, SlurmDown];
+    let faults = [
+        NoCapacity,
+        SlowQueue,
+        OlderScheduler,
+        NoLease,
+        BootFailure,
+        BootHang,
+        ShutdownIgnored,
+        AnswersLost,
+        GateDown,
+        ListingGarbled,
+        SlurmDown,
+    ];
     let (fault, index) = (prop::sample::select(faults.to_vec()), 0..8_usize);
     let job = (1..4_u32, 1..5_u32, 1..5_u32, 0..8_u32, 1..25_u32, prop::bool::weighted(0.1)).prop_map(
         |(copies, nodes, cpus, gpus, seconds, held)| {
@@ -206,10 +217,11 @@ fn event() -> impl Strategy<Value = Event> {
             Submission { copies, nodes: if gpus > 0 { nodes.min(2) } else { nodes }, cpus, gpus, seconds, held }
         },
     );
-    let accidents: [fn(usize) -> Event; 9] = [
+    let accidents: [fn(usize) -> Event; 10] = [
         Event::Suspend,
         Event::Kill,
         Event::PowerOff,
+        Event::SuspendVm,
         Event::Crash,
         Event::AdministratorDrains,
         Event::SlurmDrains,

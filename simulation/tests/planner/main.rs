@@ -3,6 +3,7 @@
 mod clouds;
 mod cost;
 mod invariants;
+mod placement;
 mod rules;
 mod scenarios;
 mod site;

@@ -8,10 +8,12 @@ use oneburst_appliance::doctor::{Check, Finding, checks};
 use oneburst_model::{CloudName, VmState, count};
 use oneburst_onegate::Context;
 use oneburst_opennebula::Vm;
+use oneburst_planner::cloud::Placement;
 
 use super::service::{MOST_PROBED, PROBES_AT_ONCE, worst_few};
 use crate::agent::load_config;
 use crate::provider::direct::{self, Direct, Trial};
+use crate::provider::placement;
 
 pub async fn channel(port: u16) -> Finding {
     match checks::connect(Ipv4Addr::LOCALHOST.into(), port).await {
@@ -81,6 +83,7 @@ async fn trouble(cloud: &CloudName, vm: &Vm, port: u16) -> Option<Finding> {
     let look =
         format!("see `onevm show {}`; room on the hosts, and their faults, are for the cloud's administrator", vm.id);
     Some(match (vm.state, &vm.trouble) {
+        (VmState::Pending, message) if placement(message.as_deref()) != Placement::TurnedDown => return None,
         (state, Some(trouble)) => Finding::failed(format!("{name} is {state}: {trouble}"), &look),
         (state @ (VmState::Lost | VmState::PoweredOff | VmState::Parked), _) => {
             Finding::failed(format!("{name} is {state}"), &look)

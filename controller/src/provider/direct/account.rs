@@ -1,71 +1,24 @@
-//! Logs in to a cloud, keeps the controller's token there alive, and reads the account's quotas.
+//! Keeps the controller's token in a cloud alive, reads the account's quotas, and gives the token up in the end.
 
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 use oneburst_appliance::clock;
 use oneburst_direct::names::{self, Maker};
-use oneburst_direct::{Catalogue, CloudAccess, Recipe, Register};
+use oneburst_direct::{Catalogue, Recipe, Register};
 use oneburst_model::{PoolName, VmState};
-use oneburst_opennebula::{Account, Authority, Error, credentials};
+use oneburst_opennebula::{Account, Error};
 use tokio::time::{sleep, timeout};
 
 use super::connection::{Connection, Login};
 use super::state::State;
 use super::tokens::Credential;
-use crate::config::SITE_DIR;
 
-const CALL_LIMIT: Duration = Duration::from_secs(20);
 /// Two calls, which with the listings stay under one a second.
 const READ_EVERY: Duration = Duration::from_secs(15);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
-const NO_TOKEN: &str = "oned does not take the controller's token, which was revoked or has expired";
-
 impl State {
-    /// The ways to log in: the controller's own token, the one in its context, and the cloud's `auth` file.
-    fn credentials_for(&self, cloud: &Connection) -> Result<Vec<(CloudAccess, String)>, Error> {
-        let (settings, tokens) = (self.settings.borrow(), self.tokens.borrow());
-        let (own, deployed) = (tokens.all().get(&cloud.name), settings.deployment.clouds.get(&cloud.name));
-        let table = settings.config.clouds.get(&cloud.name).cloned().unwrap_or_default();
-        let in_the_site_folder = |path: &Path| Path::new(SITE_DIR).join(path);
-        let authority = table.ca.map(|path| Authority::read(&in_the_site_folder(&path))).transpose()?;
-        let known = deployed.or(own.map(|own| &own.access));
-        let access = |user: &str| {
-            let endpoint = table.endpoint.clone().or_else(|| Some(known?.endpoint.clone()))?;
-            let authority = authority.as_ref().map(Authority::to_pem).or_else(|| known?.authority.clone());
-            Some(CloudAccess { endpoint, user: user.to_owned(), authority, network: None })
-        };
-        let own = own.map(|own| (own.access.user.clone(), own.token.clone()));
-        let given = deployed.map(|it| it.user.clone()).zip(settings.given_tokens.get(&cloud.name).cloned());
-        // The file may be gone once the controller has a token.
-        let from_file = table.auth.map(|path| credentials(&in_the_site_folder(&path))).transpose();
-        let from_file = from_file.or_else(|error| if own.is_some() { Ok(None) } else { Err(error) })?;
-        let all = [own, given, from_file].into_iter().flatten();
-        Ok(all.filter_map(|(user, secret)| Some((access(&user)?, secret))).collect())
-    }
-
-    /// Says why not, as a clause.
-    pub async fn log_in(&self, cloud: &Connection) -> Result<Rc<Login>, String> {
-        for (access, secret) in self.credentials_for(cloud).map_err(|error| error.in_brief())? {
-            let client = access.log_in(&secret).map_err(|error| error.in_brief())?.with_limit(CALL_LIMIT);
-            match client.account().await {
-                Ok(Account { id, .. }) => {
-                    let login = Rc::new(Login { client, access, secret, user: id });
-                    cloud.login.replace(Some(Rc::clone(&login)));
-                    cloud.hurry_account.notify_one();
-                    return Ok(login);
-                }
-                Err(Error::Unauthenticated(_)) => {}
-                Err(error) => return Err(error.in_brief()),
-            }
-        }
-        cloud.login.take();
-        let command = if self.settings.borrow().config.attach.is_some() { "attach" } else { "deploy" };
-        Err(format!("{NO_TOKEN}; run `oneburst {command}` again to install another"))
-    }
-
     /// Never returns. A failure needs no report here, since the listings fail alike.
     pub async fn follow_account(&self, cloud: &Connection) {
         loop {
@@ -120,10 +73,15 @@ impl State {
         let given = self.settings.borrow().given_tokens.get(&cloud.name).cloned();
         let is_spent = |token: &&String| {
             **token != login.secret
+                && !self.is_token_of_another(cloud, token)
                 && (Maker::Controller.has_made(self.cluster, token) || (own.is_some() && given.as_ref() == Some(token)))
         };
         for token in account.tokens.iter().map(|token| &token.value).filter(is_spent) {
             login.client.revoke_token(account, token).await.map_err(|error| error.in_brief())?;
+            // The context keeps it, so it would be tried if the controller's own were refused.
+            if given.as_ref() == Some(token) {
+                self.refusals.borrow_mut().note_revoked(token);
+            }
         }
         match own {
             Some(own) if !own.needs_a_successor(account, clock::wall()) => {
@@ -134,12 +92,32 @@ impl State {
         }
     }
 
+    /// Whether the token is in use for another cloud. Zones of a federation share their accounts' tokens, and so do the
+    /// old and the new name of a table that was renamed.
+    fn is_token_of_another(&self, cloud: &Connection, token: &str) -> bool {
+        let settings = self.settings.borrow();
+        let tokens = self.tokens.borrow();
+        let uses_it = |other: &Rc<Connection>| {
+            tokens.all().get(&other.name).is_some_and(|own| own.token == token)
+                || settings.given_tokens.get(&other.name).is_some_and(|given| given == token)
+                || other.newest_token.borrow().as_deref() == Some(token)
+                || other.login().is_ok_and(|login| login.secret == token)
+        };
+        self.clouds.borrow().values().filter(|other| other.name != cloud.name).any(uses_it)
+    }
+
     async fn make_a_token(&self, cloud: &Connection, login: &Login, account: &Account) -> Result<(), String> {
         let (token, access) = (Maker::Controller.new_token(self.cluster), login.access.clone());
+        cloud.newest_token.replace(Some(token.clone()));
         login.client.make_token(account, &token, None).await.map_err(|error| error.in_brief())?;
+        // The cloud's endpoint may have changed meanwhile, and then this token is for the wrong oned.
+        if !cloud.login().is_ok_and(|present| present.secret == login.secret) {
+            return login.client.revoke_token(account, &token).await.map_err(|error| error.in_brief());
+        }
         self.store(cloud, Credential { access: access.clone(), token: token.clone(), made_at: clock::wall() })?;
-        let client = access.log_in(&token).map_err(|error| error.in_brief())?.with_limit(CALL_LIMIT);
-        cloud.login.replace(Some(Rc::new(Login { client, access, secret: token, user: login.user })));
+        let client = Login::client(&access, &token).map_err(|error| error.in_brief())?;
+        let roster = Rc::clone(&login.roster);
+        cloud.login.replace(Some(Rc::new(Login { client, access, secret: token, user: login.user, roster })));
         cloud.hurry_account.notify_one();
         tracing::info!("made a new token for cloud {}", cloud.name);
         Ok(())
@@ -153,8 +131,8 @@ impl State {
     pub async fn leave(&self, cloud: &Connection) -> Result<(), String> {
         let (login, deployment) = (self.log_in(cloud).await?, self.settings.borrow().deployment.clone());
         let clear = async {
-            let mut vms = login.client.own_vms().await?;
-            vms.retain(|vm| names::parse_worker(self.cluster, &vm.name).is_some() && vm.state != VmState::ShuttingDown);
+            let mut vms = self.workers_in(cloud, &login).await?;
+            vms.retain(|vm| vm.state != VmState::ShuttingDown);
             for vm in &vms {
                 login.client.terminate_hard(vm.id).await?;
             }
@@ -163,7 +141,11 @@ impl State {
                 login.client.delete_vm_template(register.template).await?;
             }
             let account = login.client.account().await?;
-            let is_spent = |token: &&String| Maker::Deploy.has_made(self.cluster, token) && **token != login.secret;
+            let is_spent = |token: &&String| {
+                Maker::Deploy.has_made(self.cluster, token)
+                    && **token != login.secret
+                    && !self.is_token_of_another(cloud, token)
+            };
             for token in account.tokens.iter().map(|token| &token.value).filter(is_spent) {
                 login.client.revoke_token(&account, token).await?;
             }
@@ -188,7 +170,8 @@ impl State {
             let is_own = |token: &&String| Maker::Controller.has_made(self.cluster, token) && **token != login.secret;
             let last = Some(&login.secret).filter(|secret| account.tokens.iter().any(|token| token.value == **secret));
             let last = last.filter(|secret| secret.starts_with(&names::prefix(self.cluster)));
-            for token in account.tokens.iter().map(|token| &token.value).filter(is_own).chain(last) {
+            let own = account.tokens.iter().map(|token| &token.value).filter(is_own).chain(last);
+            for token in own.filter(|token| !self.is_token_of_another(cloud, token)) {
                 login.client.revoke_token(&account, token).await?;
             }
             Ok::<_, Error>(())

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use oneburst_direct::CloudAccess;
+use oneburst_direct::{CloudAccess, Roster};
 use oneburst_model::{CloudName, Moment, PoolName, VmId};
-use oneburst_opennebula::{Cloud, Cost, Quotas};
+use oneburst_opennebula::{Cloud, Cost, Error, Quotas, Vm};
 use oneburst_planner::cloud::Allowance;
 use tokio::sync::{Mutex, Notify, Semaphore};
 
@@ -15,22 +15,31 @@ use tokio::sync::{Mutex, Notify, Semaphore};
 const REQUESTS_AT_ONCE: usize = 4;
 /// A cloud whose listing has been awaited this long counts as unreadable, so that the next one takes over.
 const SLOW: Duration = Duration::from_secs(5);
+const CALL_LIMIT: Duration = Duration::from_secs(20);
 
 pub struct Connection {
     pub name: CloudName,
     /// `None` until oned has accepted a credential.
     pub login: RefCell<Option<Rc<Login>>>,
+    /// Whether the last attempt to log in found every credential refused.
+    pub has_no_credential: Cell<bool>,
+    /// The token that the controller last asked oned to make, which may not be stored yet.
+    pub newest_token: RefCell<Option<String>>,
     /// When the last listing that it gave was asked for.
     pub read_at: Cell<Option<Moment>>,
     pub awaited_since: Cell<Option<Moment>>,
     /// Why the latest attempt to list it failed.
     pub error: RefCell<Option<String>>,
     pub controller_vm: Cell<Option<VmId>>,
+    /// The workers of the last listing whose records lack the name that they were made with.
+    pub unmarked: RefCell<Vec<Vm>>,
     /// The account's quotas and its group's.
     pub quotas: RefCell<Vec<Quotas>>,
     pub costs: RefCell<BTreeMap<PoolName, Cost>>,
     /// Why the controller has no lasting token of its own.
     pub token_trouble: RefCell<Option<String>>,
+    /// Why the controller does not use the endpoint that the cloud's table has.
+    pub endpoint_trouble: RefCell<Option<String>>,
     /// Held from a reading of the quotas until the VMs that they allow have been made.
     pub quota_turn: Mutex<()>,
     pub request_turns: Semaphore,
@@ -44,6 +53,14 @@ pub struct Login {
     /// The token or the password that `client` sends.
     pub secret: String,
     pub user: u32,
+    pub roster: Rc<Roster>,
+}
+
+impl Login {
+    /// Nothing is sent yet.
+    pub fn client(access: &CloudAccess, secret: &str) -> Result<Cloud, Error> {
+        Ok(access.log_in(secret)?.with_limit(CALL_LIMIT))
+    }
 }
 
 impl Connection {
@@ -51,6 +68,10 @@ impl Connection {
         Rc::new(Self {
             name,
             login: RefCell::default(),
+            has_no_credential: Cell::default(),
+            newest_token: RefCell::default(),
+            unmarked: RefCell::default(),
+            endpoint_trouble: RefCell::default(),
             read_at: Cell::default(),
             awaited_since: Cell::default(),
             error: RefCell::default(),

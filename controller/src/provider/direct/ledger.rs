@@ -93,6 +93,8 @@ pub struct Changes {
     pub in_vms: bool,
     /// VMs that have the number of another. oned makes one if something between repeats a request.
     pub twins: Vec<VmId>,
+    /// The other clouds whose VMs the listing shows, since their tables name the same account.
+    pub aliases: Vec<CloudName>,
 }
 
 impl Entry {
@@ -183,6 +185,10 @@ impl Ledger {
         self.vms.values().any(|entry| entry.cloud == *cloud)
     }
 
+    pub fn rename_cloud(&mut self, old: &CloudName, new: &CloudName) {
+        self.vms.values_mut().filter(|entry| entry.cloud == *old).for_each(|entry| entry.cloud = new.clone());
+    }
+
     /// Records requests for that many VMs, and returns their numbers. None may be sent if this fails.
     pub fn record(&mut self, pool: &PoolName, cloud: &CloudName, vms: u32) -> oneburst_appliance::Result<Vec<VmId>> {
         let numbers: Vec<_> = (self.next.0..self.next.0 + vms).map(VmId).collect();
@@ -206,7 +212,8 @@ impl Ledger {
         settings.changed_after
     }
 
-    /// Takes in one cloud's whole listing. `answering` are the ids of those lost VMs whose guests still answer.
+    /// Takes in one cloud's whole listing, with the names that the VMs were made with.
+    /// `answering` are the ids of those lost VMs whose guests still answer.
     pub fn reconcile(
         &mut self,
         cluster: ServiceId,
@@ -221,7 +228,11 @@ impl Ledger {
             self.next = self.next.max(VmId(number.0.saturating_add(1)));
             let entry =
                 self.vms.entry(number).or_insert_with(|| Entry { asked_at: Some(read_at), ..Entry::new(&pool, cloud) });
-            if entry.cloud == *cloud && entry.id.is_none_or(|id| id == vm.id) {
+            if entry.cloud != *cloud {
+                if entry.id == Some(vm.id) && !changes.aliases.contains(&entry.cloud) {
+                    changes.aliases.push(entry.cloud.clone());
+                }
+            } else if entry.id.is_none_or(|id| id == vm.id) {
                 entry.take_in(vm, answering.contains(&vm.id), read_at, &mut changes);
                 present.insert(number);
             } else {
@@ -281,6 +292,17 @@ mod tests {
         let other = Vm { name: "worker-1".to_owned(), ..vm(9, 1, VmState::Running) };
         let changes = list(&mut ledger, &[vm(7, 1, VmState::Running), vm(8, 1, VmState::Running), other], 1);
         assert_eq!((changes.twins, ledger.vms.len()), (vec![VmId(8)], 1));
+    }
+
+    #[test]
+    fn a_vm_that_a_second_table_for_its_account_lists_is_no_twin_and_stays_in_its_cloud() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut ledger = Ledger::load(dir.path(), true, at(0));
+        let listed = [vm(7, 1, VmState::Running)];
+        list(&mut ledger, &listed, 1);
+        let changes = ledger.reconcile(CLUSTER, &"renamed".parse().unwrap(), &listed, &[], at(2).steady);
+        assert_eq!((changes.twins, changes.aliases), (vec![], vec!["home".parse().unwrap()]));
+        assert_eq!(ledger.vms[&VmId(1)].cloud.as_str(), "home");
     }
 
     #[test]

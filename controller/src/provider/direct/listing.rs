@@ -10,7 +10,7 @@ use oneburst_planner::cloud::{Blocker, Cloud, Intake, Listing, Offer, Place, Rem
 use super::connection::Connection;
 use super::ledger::Entry;
 use super::state::State;
-use crate::provider::CloudReading;
+use crate::provider::{CloudReading, placement};
 use crate::serve::channel::Members;
 
 pub const SOURCE: &str = "OpenNebula";
@@ -33,6 +33,7 @@ impl State {
         let read_at = connections.iter().filter_map(|cloud| cloud.read_at.get()).max().filter(|_| !is_awaited);
         let mut problems: Vec<_> =
             connections.iter().filter_map(|it| it.token_trouble.borrow().clone()).map(Problem::new).collect();
+        problems.extend(connections.iter().filter_map(|it| it.endpoint_trouble.borrow().clone()).map(Problem::new));
         problems.extend(connections.iter().filter_map(|cloud| self.abandoned_in(cloud)));
         CloudReading { listing: read_at.map(|read_at| self.listing(read_at, now)), error, problems }
     }
@@ -111,6 +112,7 @@ fn detail(entry: &Entry, note: Option<String>, read_at: Moment) -> VmDetail {
         runs_worker_agent: true,
         guest_answers: seen.is_some_and(|seen| seen.guest_answers),
         note,
+        placement: placement(seen.and_then(|seen| seen.vm.trouble.as_deref())),
         place: Some(Place {
             cloud: entry.cloud.clone(),
             id: entry.id.map(|id| id.0),

@@ -7,7 +7,10 @@ mod account;
 mod connection;
 mod ledger;
 mod listing;
+mod login;
+mod moves;
 mod own_vm;
+mod refusals;
 mod requests;
 mod state;
 mod tokens;
@@ -27,7 +30,7 @@ use oneburst_onegate::{Context, Value};
 use oneburst_opennebula::Vm;
 use oneburst_planner::Outcome;
 use oneburst_planner::cloud::{Allowance, Listing};
-use tokio::sync::Notify;
+use oneburst_slurm::Node;
 
 use super::{Attributes, CloudReading, Provider, Publication, Request};
 use crate::serve::channel::Channel;
@@ -48,7 +51,6 @@ pub fn is_deployed(context: &Context) -> bool {
 pub struct Direct {
     state: Rc<State>,
     own_vm: OwnVm,
-    has_new_clouds: Notify,
 }
 
 /// What a command finds when it tries one cloud.
@@ -77,7 +79,7 @@ impl Direct {
     }
 
     fn of(state: State) -> Self {
-        Self { state: Rc::new(state), own_vm: OwnVm::default(), has_new_clouds: Notify::new() }
+        Self { state: Rc::new(state), own_vm: OwnVm::default() }
     }
 
     /// The cloud that the controller runs in.
@@ -96,8 +98,7 @@ impl Direct {
         let (state, brief) = (&self.state, |error: oneburst_opennebula::Error| error.in_brief());
         let cloud = state.cloud(name).ok_or("it is not configured")?;
         let login = state.log_in(&cloud).await?;
-        let mut workers = login.client.own_vms().await.map_err(brief)?;
-        workers.retain(|vm| oneburst_direct::names::parse_worker(state.cluster, &vm.name).is_some());
+        let workers = state.workers_in(&cloud, &login).await.map_err(brief)?;
         state.read_quotas(&cloud, &login).await.map_err(brief)?;
         let catalogue = Catalogue::read(&login.client, login.user).await.map_err(brief)?;
         let settings = state.settings.borrow().clone();
@@ -121,6 +122,7 @@ impl Direct {
                     cloud.name
                 ));
             }
+            self.state.clouds.borrow_mut().remove(&cloud.name);
         }
         left
     }
@@ -137,7 +139,7 @@ impl Direct {
                     tokio::task::spawn_local(async move { state.follow(&cloud).await });
                 }
             }
-            self.has_new_clouds.notified().await;
+            self.state.has_new_clouds.notified().await;
         }
     }
 }
@@ -161,11 +163,14 @@ impl Provider for Direct {
                     is_in_a_table || access.is_some_and(|it| it != (&login.access.endpoint, &login.access.authority))
                 };
                 cloud.login.borrow_mut().take_if(has_moved);
+                if cloud.endpoint_trouble.take().is_some() {
+                    cloud.login.take();
+                }
                 cloud.hurry_account.notify_one();
             }
             self.state.follow_settings();
             self.state.save_ledger();
-            self.has_new_clouds.notify_one();
+            self.state.has_new_clouds.notify_one();
             self.hurry();
         }
     }
@@ -182,6 +187,10 @@ impl Provider for Direct {
 
     /// Each listing shows all that there is to know of every VM.
     fn inspect(&self, _: &std::collections::BTreeSet<oneburst_model::VmId>) {}
+
+    fn take_nodes(&self, nodes: &[Node]) {
+        self.state.probe.take_nodes(nodes);
+    }
 
     fn hurry(&self) {
         self.state.awaited.set(true);

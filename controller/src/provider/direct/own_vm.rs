@@ -5,15 +5,18 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use oneburst_direct::{CloudAccess, Register, names};
+use oneburst_appliance::clock;
+use oneburst_direct::{CloudAccess, Register, Roster, names};
 use oneburst_model::CloudName;
 use oneburst_model::encoding::encode;
 use oneburst_model::lasting::{ANSWER, Answer};
 use oneburst_onegate::Context;
+use oneburst_opennebula::Error;
 use oneburst_opennebula::template_text::render;
 use serde_json::{Map, Value as Json};
 use tokio::time::sleep;
 
+use super::refusals::Refusals;
 use super::state::{Settings, State};
 
 const GLANCE_EVERY: Duration = Duration::from_millis(200);
@@ -72,11 +75,20 @@ async fn write_clouds(state: &State, written: &mut BTreeMap<CloudName, CloudAcce
 pub async fn refuse_to_start(context: &Context, why: &str) {
     let tell = async {
         let Settings { deployment, given_tokens, .. } = Settings::new(&Default::default(), context).ok()?;
-        let client = deployment.clouds.get(&deployment.home)?.log_in(given_tokens.get(&deployment.home)?).ok()?;
-        let own =
-            client.own_vms().await.ok()?.into_iter().find(|vm| vm.name == names::controller(deployment.cluster))?;
+        let access = deployment.clouds.get(&deployment.home)?;
+        let token = given_tokens.get(&deployment.home)?;
+        let mut refusals = Refusals::load();
+        if !refusals.may_try(access, token, clock::wall()) {
+            return None;
+        }
+        let client = access.log_in(token).ok()?;
+        let members = Roster::default().members(&client, deployment.cluster, |_, _| None).await;
+        if let Err(Error::Unauthenticated(_)) = members {
+            refusals.note_refused(access, token, clock::wall());
+        }
+        let own = members.ok()?.into_iter().find(|member| member.vm.name == names::controller(deployment.cluster))?;
         let answer = Json::from(encode(&Answer::Refused(why.to_owned())));
-        client.merge_attributes(own.id, render([(ANSWER, &answer)])).await.ok()
+        client.merge_attributes(own.vm.id, render([(ANSWER, &answer)])).await.ok()
     };
     tell.await;
     sleep(RETRY).await;

@@ -87,6 +87,9 @@ impl State {
     ) -> Result<(), String> {
         let (channel, address) =
             self.channel.as_ref().zip(self.address.get()).ok_or("the controller has no address yet")?;
+        if self.ledger.borrow().vms.get(&number).is_none_or(|entry| entry.cloud != cloud.name) {
+            return Err("the cloud's endpoint has changed since the plan was made".to_owned());
+        }
         let mut variables = vec![
             ("SET_HOSTNAME", pool.node_name(number)),
             (channel::ADDRESS, address.to_string()),

@@ -13,10 +13,13 @@ use oneburst_direct::{Deployment, TOKENS_VARIABLE, Tokens, VmChoices};
 use oneburst_model::encoding::decode;
 use oneburst_model::{CloudName, PoolName, ServiceId, Subpool, VmId};
 use oneburst_onegate::Context;
+use tokio::sync::Notify;
 
 use super::connection::Connection;
 use super::ledger::Ledger;
+use super::refusals::Refusals;
 use super::tokens::TokenStore;
+use crate::provider::guest::GuestProbe;
 use crate::serve::channel::Channel;
 
 pub struct State {
@@ -24,8 +27,10 @@ pub struct State {
     pub settings: RefCell<Settings>,
     pub ledger: RefCell<Ledger>,
     pub tokens: RefCell<TokenStore>,
+    pub refusals: RefCell<Refusals>,
     /// The clouds of the configuration, and those that it has dropped and that still have VMs.
     pub clouds: RefCell<BTreeMap<CloudName, Rc<Connection>>>,
+    pub has_new_clouds: Notify,
     /// For each subpool, the last VM that was made from other settings.
     pub changed_after: RefCell<BTreeMap<Subpool, VmId>>,
     /// `None` for a command that only reads.
@@ -33,6 +38,7 @@ pub struct State {
     /// The controller's address on the cluster's network, once it has one.
     pub address: Cell<Option<Ipv4Addr>>,
     pub slurmd_port: Cell<u16>,
+    pub probe: GuestProbe,
     /// Something has changed, or a reading that was waited for has come.
     pub news: Cell<bool>,
     pub awaited: Cell<bool>,
@@ -73,7 +79,10 @@ impl State {
             settings: settings.into(),
             ledger: Ledger::load(dir, is_new, clock::now()).into(),
             tokens: TokenStore::load(dir).into(),
+            refusals: Refusals::load().into(),
             clouds: RefCell::default(),
+            has_new_clouds: Notify::new(),
+            probe: GuestProbe::default(),
             changed_after: RefCell::default(),
             channel,
             address: Cell::default(),
@@ -102,6 +111,11 @@ impl State {
 
     pub fn cloud(&self, name: &CloudName) -> Option<Rc<Connection>> {
         self.clouds.borrow().get(name).cloned()
+    }
+
+    /// Whether the configuration no longer has the cloud.
+    pub fn is_removed(&self, cloud: &Connection) -> bool {
+        self.settings.borrow().config.clouds.get(&cloud.name).is_none()
     }
 
     pub fn connections(&self) -> Vec<Rc<Connection>> {

@@ -5,17 +5,16 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::clock;
-use oneburst_direct::names;
+use oneburst_direct::{Member, names};
 use oneburst_model::{VmId, VmState, channel};
 use oneburst_opennebula::{Error, Vm};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::connection::Connection;
+use super::connection::{Connection, Login};
 use super::ledger::{Entry, Fate};
 use super::state::State;
-use crate::provider::guest::slurmd_answers;
 
 const LISTING_EVERY: Duration = Duration::from_millis(1250);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
@@ -33,6 +32,7 @@ impl State {
             () = self.follow_listings(cloud, twins) => {}
             () = self.follow_account(cloud) => {}
             () = self.tell_of_new_addresses(cloud) => {}
+            () = self.mark_older_workers(cloud) => {}
             () = self.end_leftovers(cloud, to_end) => {}
         }
         tracing::info!("cloud {} was removed and has no VM left, so the controller has given up its token", cloud.name);
@@ -49,7 +49,15 @@ impl State {
             let has_changed = cloud.error.replace(error.clone()) != error;
             self.news.set(self.news.get() || has_changed || self.awaited.take());
 
-            let is_removed = self.settings.borrow().config.clouds.get(&cloud.name).is_none();
+            let is_removed = self.is_removed(cloud);
+            let has_no_token_to_revoke = listed.is_err() && cloud.has_no_credential.get();
+            if is_removed
+                && has_no_token_to_revoke
+                && !self.ledger.borrow().has_vms_in(&cloud.name)
+                && self.tokens.borrow_mut().set(&cloud.name, None).is_ok()
+            {
+                return;
+            }
             let is_empty = !self.ledger.borrow().has_vms_in(&cloud.name) && listed.as_ref().is_ok_and(Vec::is_empty);
             empty_listings = if is_removed && is_empty { empty_listings + 1 } else { 0 };
             if let Some(login) = cloud.login().ok().filter(|_| empty_listings >= EMPTY_LISTINGS_TO_LEAVE)
@@ -71,12 +79,14 @@ impl State {
         cloud.awaited_since.set(Some(read_at));
         let listed = self.list(cloud).await;
         cloud.awaited_since.take();
-        let listed = listed?;
-        let is_in_doubt = |vm: &&Vm| {
-            matches!(vm.state, VmState::Lost | VmState::BootFailure)
-                && names::parse_worker(self.cluster, &vm.name).is_some()
+        let members = listed?;
+        cloud.unmarked.replace(members.iter().filter(|it| !it.is_marked).map(|it| it.vm.clone()).collect());
+        let listed: Vec<_> = members.into_iter().map(|member| member.vm).collect();
+        let is_in_doubt = |vm: &&Vm| matches!(vm.state, VmState::Lost | VmState::BootFailure);
+        let probe = async |vm: &Vm| {
+            let (_, number) = names::parse_worker(self.cluster, &vm.name)?;
+            self.probe.slurmd_answers(number, vm.address, self.slurmd_port.get()).await.then_some(vm.id)
         };
-        let probe = async |vm: &Vm| slurmd_answers(vm.address, self.slurmd_port.get()).await.then_some(vm.id);
         let answering: Vec<_> =
             join_all(listed.iter().filter(is_in_doubt).map(probe)).await.into_iter().flatten().collect();
 
@@ -91,17 +101,52 @@ impl State {
         if is_first || changes.in_vms || changes.in_states {
             self.announce();
         }
+        self.lend_login(cloud, &changes.aliases);
         Ok(changes.twins)
     }
 
-    async fn list(&self, cloud: &Connection) -> Result<Vec<Vm>, String> {
+    async fn list(&self, cloud: &Connection) -> Result<Vec<Member>, String> {
         if let Ok(login) = cloud.login() {
-            match login.client.own_vms().await {
-                Err(Error::Unauthenticated(_)) => {}
+            cloud.has_no_credential.set(false);
+            match self.members_in(cloud, &login).await {
+                Err(Error::Unauthenticated(_)) => self.drop_refused_login(cloud, &login),
                 answer => return answer.map_err(|error| error.in_brief()),
             }
         }
-        self.log_in(cloud).await?.client.own_vms().await.map_err(|error| error.in_brief())
+        let login = self.log_in(cloud).await?;
+        self.members_in(cloud, &login).await.map_err(|error| error.in_brief())
+    }
+
+    async fn members_in(&self, cloud: &Connection, login: &Login) -> Result<Vec<Member>, Error> {
+        let pool_of = |number, id| {
+            let ledger = self.ledger.borrow();
+            let entry = ledger.vms.get(&number).filter(|entry| entry.cloud == cloud.name && entry.id == Some(id))?;
+            Some(entry.pool.clone())
+        };
+        login.roster.members(&login.client, self.cluster, pool_of).await
+    }
+
+    /// The cluster's workers and login nodes, each under the name that it was made with.
+    pub async fn workers_in(&self, cloud: &Connection, login: &Login) -> Result<Vec<Vm>, Error> {
+        let vms = self.members_in(cloud, login).await?.into_iter().map(|member| member.vm);
+        Ok(vms.filter(|vm| names::parse_worker(self.cluster, &vm.name).is_some()).collect())
+    }
+
+    /// Marks the workers that an earlier release made, which only their names and the ledger tell from other VMs. Never
+    /// returns.
+    async fn mark_older_workers(&self, cloud: &Connection) {
+        let mut backoff = Backoff::new(FIRST_RETRY, SLOWEST_RETRY);
+        loop {
+            sleep(LISTING_EVERY).await;
+            let mut has_failed = false;
+            for vm in cloud.unmarked.take() {
+                let Ok(login) = cloud.login() else { break };
+                has_failed |= login.roster.mark(&login.client, &vm).await.is_err();
+            }
+            if has_failed {
+                sleep(backoff.next_pause()).await;
+            }
+        }
     }
 
     /// When the controller's address has changed, puts the new one in each worker's context. Never returns.

@@ -14,6 +14,7 @@ use oneburst_model::{PoolName, VmId, record};
 use oneburst_onegate::{Action, Client, Context, Error, Value};
 use oneburst_planner::Outcome;
 use oneburst_planner::cloud::Listing;
+use oneburst_slurm::Node;
 
 use super::{Attributes, CloudReading, Provider, Publication, Request};
 use publisher::Publisher;
@@ -78,6 +79,10 @@ impl Provider for OneFlow {
 
     fn inspect(&self, vms: &BTreeSet<VmId>) {
         self.watcher.inspect(vms);
+    }
+
+    fn take_nodes(&self, nodes: &[Node]) {
+        self.reader.probe.take_nodes(nodes);
     }
 
     fn hurry(&self) {

@@ -10,7 +10,8 @@ use oneburst_oneflow::{Role, Service};
 use oneburst_onegate::{self as onegate, Client, Result, Vm, plain_message};
 use oneburst_planner::cloud::VmDetail;
 
-use crate::provider::guest::slurmd_answers;
+use crate::provider::guest::GuestProbe;
+use crate::provider::placement;
 
 const READ_LIMIT: Duration = Duration::from_secs(10);
 
@@ -18,11 +19,12 @@ pub struct Reader {
     /// Tries once, since the next reading is its own retry.
     gate: Client,
     retrying_gate: Client,
+    pub probe: GuestProbe,
 }
 
 impl Reader {
     pub fn new(gate: &Client) -> Self {
-        Self { gate: gate.with_patience(READ_LIMIT, 0), retrying_gate: gate.clone() }
+        Self { gate: gate.with_patience(READ_LIMIT, 0), retrying_gate: gate.clone(), probe: GuestProbe::default() }
     }
 
     /// Which VMs there are, and nothing about any of them.
@@ -41,7 +43,7 @@ impl Reader {
         let read_at = clock::steady();
         let service = self.gate.service_extended().await?;
         let vms = service.roles.iter().flat_map(|role| &role.members).filter_map(|member| member.vm.as_ref());
-        let details = join_all(vms.map(async |vm| (vm.id, detail(vm, read_at).await))).await;
+        let details = join_all(vms.map(async |vm| (vm.id, detail(vm, &self.probe, read_at).await))).await;
         Ok(Service { details: details.into_iter().collect(), ..self.convert(&service, read_at) })
     }
 
@@ -49,7 +51,7 @@ impl Reader {
     pub async fn detail(&self, id: VmId) -> Option<(VmId, VmDetail)> {
         let read_at = clock::steady();
         match self.gate.vm(id).await {
-            Ok(vm) => Some((id, detail(&vm, read_at).await)),
+            Ok(vm) => Some((id, detail(&vm, &self.probe, read_at).await)),
             // If the VM has gone the listing will show that, and unlike this answer a listing can be taken back.
             Err(error) => {
                 tracing::debug!("{error}");
@@ -78,7 +80,7 @@ impl Reader {
     }
 }
 
-async fn detail(vm: &Vm, read_at: Moment) -> VmDetail {
+async fn detail(vm: &Vm, probe: &GuestProbe, read_at: Moment) -> VmDetail {
     let note = match vm.state {
         VmState::Pending => vm.scheduler_message().map(plain_message),
         VmState::BootFailure => vm.attribute("ERROR").map(plain_message),
@@ -90,9 +92,10 @@ async fn detail(vm: &Vm, read_at: Moment) -> VmDetail {
         ready: vm.is_ready(),
         runs_worker_agent: [record::HARDWARE, record::PROBLEM].iter().any(|key| vm.attribute(key).is_some()),
         guest_answers: matches!(vm.state, VmState::Lost | VmState::BootFailure)
-            && slurmd_answers(vm.addresses.clone(), oneburst_slurm::WORKER_PORT).await,
+            && probe.slurmd_answers(vm.id, vm.addresses.clone(), oneburst_slurm::WORKER_PORT).await,
         // Any VM of the service can write a note. It is only ever shown, as one line of text.
         note: note.as_deref().map(printable),
+        placement: placement(note.as_deref()),
         place: None,
     }
 }

@@ -115,7 +115,10 @@ impl Watcher {
             }
             // Only the extended view has the scheduler's message.
             let still_pending = earlier.filter(|it| it.state == VmState::Pending && detail.state == VmState::Pending);
-            detail.note = detail.note.or_else(|| still_pending?.note.clone());
+            if let Some(earlier) = still_pending.filter(|_| detail.note.is_none()) {
+                detail.note.clone_from(&earlier.note);
+                detail.placement = earlier.placement;
+            }
             let is_same = |earlier: &VmDetail| VmDetail { read_at: detail.read_at, ..earlier.clone() } == detail;
             changed |= earlier.map_or(detail.state != VmState::Running, |earlier| !is_same(earlier));
             service.details.insert(id, detail);

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use oneburst_cluster::{CloudName, ClusterFile, Config};
-use oneburst_direct::names::{self, Maker};
-use oneburst_direct::{CloudAccess, Register};
-use oneburst_model::ServiceId;
+use oneburst_direct::names::Maker;
+use oneburst_direct::{CloudAccess, Register, Roster};
+use oneburst_model::{ServiceId, channel};
 use oneburst_opennebula::{Authority, Cloud, Error as CloudError, User, Vm};
 
 use crate::cli::Access;
@@ -25,6 +25,11 @@ pub struct Site {
     pub version: String,
     /// How the controller is to reach it. No network is chosen yet.
     pub access: CloudAccess,
+    /// Whether the cluster was last deployed without this table, or with another endpoint in it.
+    is_new_to_the_cluster: bool,
+    /// The address at which the cluster has known this same oned, if the table has another now.
+    former_endpoint: Option<String>,
+    roster: Roster,
 }
 
 pub fn blame(cloud: &CloudName, error: CloudError) -> Error {
@@ -48,8 +53,9 @@ pub async fn open_all(
             continue;
         }
         let deployed = register.as_ref().and_then(|register| register.deployment.clouds.get(name));
-        let site = Site::open(name, table, file.parent().unwrap_or(Path::new(".")), access, sites.is_empty(), deployed)
-            .await?;
+        let mut site =
+            Site::open(name, table, file.parent().unwrap_or(Path::new(".")), access, sites.is_empty(), deployed)
+                .await?;
         if let Some(other) = sites.iter().find(|other| other.is_same_account(&site)) {
             return Err(refuse(format!(
                 "it has the endpoint and the account of cloud {}; give it its own",
@@ -67,6 +73,9 @@ pub async fn open_all(
                 )));
             }
         }
+        if let Some(register) = &register {
+            site.compare_with(register, table, sites.is_empty()).await.map_err(|error| blame(name, error))?;
+        }
         sites.push(site);
     }
     let home = &sites[0];
@@ -78,7 +87,22 @@ pub async fn open_all(
     Ok((sites, register))
 }
 
-/// The same for a `command` that needs a cluster with `[state]` that has been deployed.
+/// For a cluster that has no controller. A new one could not end the VMs in a cloud that the file lacks.
+#[allow(dead_code)]
+pub fn check_no_cloud_is_forgotten(register: &Register, sites: &[Site]) -> Result<(), Error> {
+    let is_missing = |(_, access): &(_, &CloudAccess)| !sites.iter().any(|site| site.is_cloud(access));
+    let Some((cloud, CloudAccess { user, endpoint, .. })) = register.clouds_in_use.iter().find(is_missing) else {
+        return Ok(());
+    };
+    let problem = format!(
+        "the cluster may have VMs there, as {user} at {endpoint}, which a new controller would never end. Deploy with a \
+         table for that account first, and take the table out afterwards. If that cloud is gone for good, run \
+         `oneburst destroy --skip-cloud {cloud}` first"
+    );
+    Err(Error::InCloud { cloud: cloud.clone(), problem })
+}
+
+/// [`open_all`] for a `command` that needs a cluster with `[state]` that has been deployed.
 pub async fn open_lasting(
     command: &'static str,
     path: &Path,
@@ -125,7 +149,44 @@ impl Site {
             authority: authority.map(|authority| authority.to_pem()),
             network: None,
         };
-        Ok(Self { name: name.clone(), user: client.user().await.map_err(blame)?, client, version, access })
+        Ok(Self {
+            name: name.clone(),
+            user: client.user().await.map_err(blame)?,
+            client,
+            version,
+            access,
+            is_new_to_the_cluster: true,
+            former_endpoint: None,
+            roster: Roster::default(),
+        })
+    }
+
+    /// Finds out whether this is the oned that the cluster has known by the table's name.
+    async fn compare_with(
+        &mut self,
+        register: &Register,
+        table: &oneburst_cluster::Cloud,
+        has_the_register: bool,
+    ) -> Result<(), CloudError> {
+        let Some(deployed) = register.deployment.clouds.get(&self.name) else { return Ok(()) };
+        self.is_new_to_the_cluster = table.endpoint.as_ref().is_some_and(|endpoint| *endpoint != deployed.endpoint);
+        if deployed.endpoint != self.access.endpoint
+            && (has_the_register || self.has_workers_made_under_its_name(register.deployment.cluster).await?)
+        {
+            self.former_endpoint = Some(deployed.endpoint.clone());
+        }
+        Ok(())
+    }
+
+    async fn has_workers_made_under_its_name(&self, cluster: ServiceId) -> Result<bool, CloudError> {
+        let Some(newest) = self.vms(cluster).await?.pop() else { return Ok(false) };
+        Ok(self.client.vm_record(newest.id).await?.context_variable(channel::CLOUD) == Some(self.name.as_str()))
+    }
+
+    /// Whether this is the account that the cluster reaches by `access`, whatever the table is called now.
+    pub fn is_cloud(&self, access: &CloudAccess) -> bool {
+        let has_moved_here = self.former_endpoint.as_ref() == Some(&access.endpoint);
+        self.access.is_same_account(access) || (has_moved_here && self.access.user == access.user)
     }
 
     pub fn is_same_account(&self, other: &Self) -> bool {
@@ -140,16 +201,18 @@ impl Site {
         Holdings { cloud: &self.client, user: self.user.id, cluster }
     }
 
-    /// The cluster's VMs in this cloud, oldest first.
+    /// The cluster's VMs in this cloud, oldest first. Each has the name that it was made with, whatever it is called now.
     pub async fn vms(&self, cluster: ServiceId) -> Result<Vec<Vm>, CloudError> {
-        let mut vms = self.client.own_vms().await?;
-        vms.retain(|vm| vm.name == names::controller(cluster) || names::parse_worker(cluster, &vm.name).is_some());
-        vms.sort_by_key(|vm| vm.id);
-        Ok(vms)
+        let members = self.roster.members(&self.client, cluster, |_, _| None).await?;
+        Ok(members.into_iter().map(|member| member.vm).collect())
     }
 
     /// Whether the controller has a token of its own here, or the one that it was `given` still works.
     pub async fn has_a_token(&self, cluster: ServiceId, given: Option<&String>) -> Result<bool, Error> {
+        // The account may have the token of another table: for another zone of its federation, or under an earlier name.
+        if self.is_new_to_the_cluster {
+            return Ok(false);
+        }
         let account = self.client.account().await.map_err(|error| self.blame(error))?;
         let is_the_controllers = |value: &String| Maker::Controller.has_made(cluster, value) || Some(value) == given;
         Ok(account.tokens.iter().any(|token| token.is_live() && is_the_controllers(&token.value)))
