@@ -180,6 +180,12 @@ impl Recipe {
         Self { template: self.template, attributes, context: self.context.clone(), cost: self.cost.clone() }
     }
 
+    /// Adds attributes to the VM's template.
+    pub fn with_attributes(mut self, attributes: Map<String, Json>) -> Self {
+        self.attributes.extend(attributes);
+        self
+    }
+
     /// Makes one VM for `role`, with these `variables` in its context. It is never to be called twice with one name.
     pub async fn make(
         &self,

@@ -38,6 +38,11 @@ pub struct VmRecord {
 }
 
 impl VmRecord {
+    /// The whole record, as [`crate::xml`] reads it.
+    pub fn tree(&self) -> &Json {
+        &self.tree
+    }
+
     pub fn attribute(&self, key: &str) -> Option<&str> {
         text(&self.tree["USER_TEMPLATE"][key])
     }

@@ -7,6 +7,7 @@ pub mod oneflow;
 mod placement;
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use oneburst_cluster::Config;
 use oneburst_model::{CloudName, PoolName, Problem, VmId};
@@ -82,6 +83,15 @@ pub trait Provider: 'static {
 
     /// Reads every VM now, apart from [`Self::run`]. It is costly.
     fn read_everything(&self) -> impl Future<Output = anyhow::Result<Listing>>;
+
+    /// The controller's own VM, as oned has it. With OneFlow this is costly.
+    fn own_record(&self) -> impl Future<Output = anyhow::Result<serde_json::Value>>;
+
+    /// The account in the cloud that the controller runs in, if it has one and is logged in. Tokens are replaced and
+    /// revoked, so it is to be asked for anew before each few calls.
+    fn home_login(&self) -> Option<Rc<direct::Login>> {
+        None
+    }
 
     /// Sends a request once.
     fn send(&self, request: &Request) -> impl Future<Output = Outcome>;

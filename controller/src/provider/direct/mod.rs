@@ -19,6 +19,7 @@ mod watcher;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
+use anyhow::Context as _;
 use futures_util::future::join_all;
 use oneburst_appliance::files::{self, PRIVATE_DIR};
 use oneburst_cluster::Config;
@@ -35,6 +36,7 @@ use oneburst_slurm::Node;
 use super::{Attributes, CloudReading, Provider, Publication, Request};
 use crate::serve::channel::Channel;
 use crate::store;
+pub use connection::Login;
 use own_vm::OwnVm;
 pub use own_vm::refuse_to_start;
 use state::{Settings, State};
@@ -159,7 +161,7 @@ impl Provider for Direct {
                 let access = new.deployment.clouds.get(&cloud.name).map(|it| (&it.endpoint, &it.authority));
                 let is_in_a_table =
                     new.config.clouds.get(&cloud.name).is_some_and(|it| it.endpoint.is_some() || it.ca.is_some());
-                let has_moved = |login: &mut Rc<connection::Login>| {
+                let has_moved = |login: &mut Rc<Login>| {
                     is_in_a_table || access.is_some_and(|it| it != (&login.access.endpoint, &login.access.authority))
                 };
                 cloud.login.borrow_mut().take_if(has_moved);
@@ -202,6 +204,18 @@ impl Provider for Direct {
         join_all(self.state.connections().into_iter().map(read)).await;
         let CloudReading { listing, error, .. } = self.state.reading();
         listing.filter(|_| error.is_none()).ok_or_else(|| anyhow::anyhow!(error.unwrap_or_default()))
+    }
+
+    async fn own_record(&self) -> anyhow::Result<serde_json::Value> {
+        let login = self.home_login().context("the controller is not logged in to its cloud")?;
+        let id = self.state.cloud(&self.home()).and_then(|home| home.controller_vm.get());
+        let id = id.context("the controller's cloud has not listed its VM yet")?;
+        let record = login.client.vm_record(id).await.map_err(|error| anyhow::anyhow!(error.in_brief()))?;
+        Ok(record.tree().clone())
+    }
+
+    fn home_login(&self) -> Option<Rc<Login>> {
+        self.state.cloud(&self.home())?.login().ok()
     }
 
     async fn send(&self, request: &Request) -> Outcome {

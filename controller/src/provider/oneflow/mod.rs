@@ -93,6 +93,10 @@ impl Provider for OneFlow {
         Ok(self.reader.service_with_details().await?.listing())
     }
 
+    async fn own_record(&self) -> anyhow::Result<serde_json::Value> {
+        Ok(self.gate.own_record().await?)
+    }
+
     async fn send(&self, request: &Request) -> Outcome {
         let sent = match *request {
             Request::Grow { ref pool, from, to, .. } => return self.grow(pool, from, to).await,

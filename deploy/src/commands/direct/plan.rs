@@ -63,7 +63,7 @@ impl Plan {
             upgrade: earlier.and_then(|earlier| earlier.upgrade.clone()),
         };
         // A cluster's state fits the image that has last had it, which may since have lost its name to another.
-        if options.vms.every.image.is_some() || config.state.is_none() {
+        if options.vms.every.image.is_some() || config.data_disks().is_none() {
             deployment.controller.iter_mut().for_each(|controller| controller.image = None);
         }
         check(&file, &deployment, home, options)?;

@@ -109,15 +109,12 @@ pub async fn open_lasting(
     access: &Access,
 ) -> Result<(ClusterFile, Vec<Site>, Register), Error> {
     let file = load_cluster_file(path)?;
-    if file.config.clouds.is_empty() || file.config.state.is_none() {
+    if file.config.clouds.is_empty() || file.config.data_disks().is_none() {
         return Err(Error::NeedsState(command));
     }
     let (sites, register) = open_all(path, &file.config, access, &[]).await?;
     let register = register.ok_or_else(|| Error::NoCluster(file.config.name.clone()))?;
-    match sites[0].holdings(&file.config.name).has_disks().await? {
-        true => Ok((file, sites, register)),
-        false => Err(Error::NeedsState(command)),
-    }
+    Ok((file, sites, register))
 }
 
 impl Site {
