@@ -4,6 +4,8 @@ use serde::{Deserialize, Serialize};
 
 /// The controller's context has this if the VM has the two disks of `[state]`.
 pub const DISKS_VARIABLE: &str = "STATE_DISKS";
+/// The controller's context has this if the disks have held data, and so must not be blank.
+pub const IN_USE_VARIABLE: &str = "STATE_DISKS_IN_USE";
 /// The disks' names in the VM. The boot disk is `vda`.
 pub const STATE_TARGET: &str = "vdb";
 pub const HOME_TARGET: &str = "vdc";

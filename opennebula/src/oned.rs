@@ -174,24 +174,6 @@ impl Cloud {
         self.call("delete a reservation", "one.vn.delete", &[Value::Integer(id as i32)]).await.map(drop)
     }
 
-    pub async fn create_image(&self, text: String, datastore: u32) -> Result<u32, Error> {
-        let arguments = [Value::String(text), Value::Integer(datastore as i32), Value::Boolean(false)];
-        self.create("make a disk", "one.image.allocate", &arguments).await
-    }
-
-    /// Also takes an image out of ERROR.
-    pub async fn enable_image(&self, id: u32) -> Result<(), Error> {
-        self.call("enable a disk", "one.image.enable", &[Value::Integer(id as i32), Value::Boolean(true)])
-            .await
-            .map(drop)
-    }
-
-    pub async fn delete_image(&self, id: u32) -> Result<(), Error> {
-        self.call("delete a disk", "one.image.delete", &[Value::Integer(id as i32), Value::Boolean(false)])
-            .await
-            .map(drop)
-    }
-
     pub async fn vm_templates(&self) -> Result<Vec<Entry>, Error> {
         self.pool("list the VM templates", "one.templatepool.info").await
     }

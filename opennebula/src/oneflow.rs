@@ -97,6 +97,10 @@ fn role(role: &Json) -> Role {
 }
 
 impl Cloud {
+    pub fn oneflow_endpoint(&self) -> &str {
+        self.flow.as_str()
+    }
+
     /// Every service that the user can see, other people's too.
     pub async fn services(&self) -> Result<Vec<Service>, Error> {
         let text = self.require("list the services", Method::GET, "service", None).await?;

@@ -1,0 +1,121 @@
+//! The user's own images, and the calls that make and change them.
+
+use dxr::Value;
+use serde_json::{Value as Json, json};
+
+use crate::oned::MERGE;
+use crate::template_text::render;
+use crate::xml::{each, number, text};
+use crate::{Cloud, Error};
+
+const OWN_IMAGES: [Value; 3] = [Value::Integer(-3), Value::Integer(-1), Value::Integer(-1)];
+const BACKUP_TYPE: u8 = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ImageState {
+    Ready,
+    Disabled,
+    /// Making it has failed, or its VM was deleted and may have had newer data.
+    Error,
+    /// A VM has it, or it is being cloned.
+    InUse,
+    /// It is being made or deleted.
+    Unfinished,
+}
+
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub id: u32,
+    pub name: String,
+    pub state: ImageState,
+    pub size_mib: u64,
+    pub datastore: u32,
+    pub is_persistent: bool,
+    pub is_backup: bool,
+    /// In Unix time, by oned's clock.
+    pub registered_at: u64,
+    /// The VM that has a persistent image.
+    pub holder: Option<u32>,
+    template: Json,
+}
+
+impl Image {
+    fn read(record: &Json) -> Option<Self> {
+        Some(Self {
+            id: number(&record["ID"])?,
+            name: text(&record["NAME"])?.to_owned(),
+            state: match number(&record["STATE"])? {
+                1 => ImageState::Ready,
+                3 => ImageState::Disabled,
+                5 => ImageState::Error,
+                2 | 6 | 8 => ImageState::InUse,
+                _ => ImageState::Unfinished,
+            },
+            size_mib: number(&record["SIZE"]).unwrap_or(0),
+            datastore: number(&record["DATASTORE_ID"]).unwrap_or(0),
+            is_persistent: text(&record["PERSISTENT"]) == Some("1"),
+            is_backup: number(&record["TYPE"]) == Some(BACKUP_TYPE),
+            registered_at: number(&record["REGTIME"]).unwrap_or(0),
+            holder: number(&record["VMS"]["ID"]),
+            template: record["TEMPLATE"].clone(),
+        })
+    }
+
+    pub fn attribute(&self, key: &str) -> Option<&str> {
+        text(&self.template[key])
+    }
+}
+
+fn integer(id: u32) -> Value {
+    Value::Integer(id as i32)
+}
+
+impl Cloud {
+    /// The images of `user`, who is the caller.
+    pub async fn own_images(&self, user: u32) -> Result<Vec<Image>, Error> {
+        let pool = self.tree("list the images", "one.imagepool.info", &OWN_IMAGES).await?;
+        let own = each(&pool["IMAGE"]).iter().filter(|record| number(&record["UID"]) == Some(user));
+        Ok(own.filter_map(Image::read).collect())
+    }
+
+    pub async fn create_image(&self, text: String, datastore: u32) -> Result<u32, Error> {
+        let arguments = [Value::String(text), integer(datastore), Value::Boolean(false)];
+        self.create("make a disk", "one.image.allocate", &arguments).await
+    }
+
+    /// Also takes an image out of ERROR, which changes nothing in it.
+    pub async fn enable_image(&self, id: u32) -> Result<(), Error> {
+        self.call("enable a disk", "one.image.enable", &[integer(id), Value::Boolean(true)]).await.map(drop)
+    }
+
+    pub async fn delete_image(&self, id: u32) -> Result<(), Error> {
+        self.call("delete a disk", "one.image.delete", &[integer(id), Value::Boolean(false)]).await.map(drop)
+    }
+
+    pub async fn rename_image(&self, id: u32, name: &str) -> Result<(), Error> {
+        self.call("rename a disk", "one.image.rename", &[integer(id), Value::String(name.to_owned())]).await.map(drop)
+    }
+
+    pub async fn make_image_persistent(&self, id: u32) -> Result<(), Error> {
+        let arguments = [integer(id), Value::Boolean(true)];
+        self.call("make a disk persistent", "one.image.persistent", &arguments).await.map(drop)
+    }
+
+    pub async fn set_image_attribute(&self, id: u32, key: &str, value: &str) -> Result<(), Error> {
+        let arguments = [integer(id), Value::String(render([(key, &json!(value))])), MERGE];
+        self.call("update a disk", "one.image.update", &arguments).await.map(drop)
+    }
+
+    /// Starts to copy an image within its datastore.
+    pub async fn clone_image(&self, id: u32, name: &str) -> Result<(), Error> {
+        let arguments = [integer(id), Value::String(name.to_owned()), Value::Integer(-1)];
+        self.call("copy a disk", "one.image.clone", &arguments).await.map(drop)
+    }
+
+    /// Starts to make an image from one disk of a backup. oned names it `PREFIX-disk-DISK`.
+    pub async fn restore_disk(&self, backup: u32, disk: u32, prefix: &str, datastore: u32) -> Result<(), Error> {
+        let options = render([("NAME", &json!(prefix)), ("DISK_ID", &json!(disk.to_string()))]);
+        let arguments = [integer(backup), integer(datastore), Value::String(options)];
+        self.call("restore a backup", "one.image.restore", &arguments).await.map(drop)
+    }
+}
