@@ -17,7 +17,9 @@ pub const PRIVATE_TMP_CONF: &str = "# Written by oneburst. Each job has its own 
 /// Slurm takes only one `TaskProlog`, so this script runs the site's. `slurm_bin` is the folder of Slurm's commands,
 /// where that is not a usual one.
 pub fn check_script(site_task_prolog: Option<&str>, slurm_bin: Option<&str>) -> String {
-    let script = with_variable(include_str!("job_hooks/check.sh"), "slurm_bin", slurm_bin);
+    let script =
+        include_str!("job_hooks/check.sh").replacen("# keep_output.sh\n", include_str!("job_hooks/keep_output.sh"), 1);
+    let script = with_variable(&script, "slurm_bin", slurm_bin);
     with_variable(&script, "site_task_prolog", site_task_prolog)
 }
 

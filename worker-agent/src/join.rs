@@ -89,6 +89,10 @@ pub async fn join(
         // Minutes may have passed, and the software may be a GPU's driver.
         return Err(Obstacle::Installed);
     }
+    // A VM that is a node already may have jobs, and must be able to join again.
+    if earlier.is_none() {
+        hardware.check_for_gpus_without_a_driver()?;
+    }
     folders::make(&cluster.slurmd_paths, &node)?;
     let hardware = hardware.with_tmp_disk(cluster.slurmd_paths.tmp_fs.as_deref());
     let subpool = Subpool { pool: cluster.tag.pool.clone(), cloud: cluster.cloud.clone() };

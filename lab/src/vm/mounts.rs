@@ -14,6 +14,7 @@ use super::hardware::Hardware;
 use crate::files;
 use crate::process::FirstProcess;
 
+const PCI_DEVICES: &str = "/sys/bus/pci/devices";
 const NULL_DEVICE: (u64, u64) = (1, 3);
 const DEVICES: [(&str, (u64, u64)); 6] = [
     ("null", NULL_DEVICE),
@@ -137,6 +138,11 @@ impl Mounts {
         ] {
             files::write(shown.join(name), 0o444, content)?;
             self.bind_read_only(shown.join(name), at)?;
+        }
+        // The worker agent would take a GPU of the host's for one of the VM's that has no driver.
+        if Path::new(PCI_DEVICES).exists() {
+            files::make_dir(shown.join("pci"), 0o755)?;
+            self.bind_read_only(shown.join("pci"), PCI_DEVICES)?;
         }
         // `guest/nvml.c` reads it.
         files::write(shown.join("gpu-cpus"), 0o444, hardware.gpu_cpus())?;

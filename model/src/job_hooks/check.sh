@@ -1,5 +1,5 @@
 #!/bin/bash -p
-# Written by oneburst. It fails a job whose results would be lost with this VM.
+# Written by oneburst. It fails a job whose results would be lost with this VM, and keeps a requeued job's output.
 #
 # Slurm runs it twice. As a Prolog it knows the job's folder and output files, but could fail the job only by draining
 # the node, so it leaves its findings in files. As the TaskProlog it fails each task that a finding applies to, and
@@ -49,6 +49,8 @@ tell_slurm() {
     timeout 10 scontrol update "JobId=$SLURM_JOB_ID" "AdminComment=oneburst: ${1:0:900}"
 }
 
+# keep_output.sh
+
 check_job() {
     local folder=$SLURM_JOB_WORK_DIR output=${SLURM_JOB_STDOUT:-slurm-$SLURM_JOB_ID.out} file cause
     rm -f "$findings/$SLURM_JOB_ID".*
@@ -96,6 +98,7 @@ fail_task_for() {
 
 if [[ $SLURM_SCRIPT_CONTEXT != prolog_task ]]; then
     export PATH=${slurm_bin:+$slurm_bin:}/usr/local/bin:/usr/bin:/bin LC_ALL=C
+    keep_earlier_output
     check_job
     exit 0
 fi
