@@ -18,8 +18,25 @@ pub enum VmAction {
     Suspend,
     Stop,
     Resume,
-    /// `onevm recover --retry`, which OneGate lacks.
+    /// `onevm recover --retry`: the boot, prolog or epilog that has failed begins again.
     Retry,
+}
+
+impl VmAction {
+    /// Its number in a VM's history, for those that stop the guest.
+    pub(crate) fn number_in_history(self) -> Option<u8> {
+        Some(match self {
+            Self::Undeploy => 5,
+            Self::UndeployHard => 6,
+            Self::Stop => 9,
+            Self::Suspend => 10,
+            Self::Poweroff => 19,
+            Self::PoweroffHard => 20,
+            Self::Terminate => 27,
+            Self::TerminateHard => 28,
+            Self::Reboot | Self::RebootHard | Self::Resume | Self::Retry => return None,
+        })
+    }
 }
 
 impl fmt::Display for VmAction {

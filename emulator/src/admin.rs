@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use oneburst_model::{ServiceId, VmId};
 use oneburst_onegate_types::ServiceState;
 
 use super::{
-    Emulator, Fault, FaultScope, Journal, Refusal, RoleSpec, ServiceInfo, ServiceSpec, VmAction, VmInfo, lock,
+    Emulator, Fault, FaultScope, Journal, Refusal, RoleSpec, ServiceInfo, ServiceSpec, Storage, VmAction, VmInfo, lock,
 };
 
 impl Emulator {
@@ -64,9 +65,23 @@ impl Emulator {
         self.change(|model| model.oned.act(id, action))
     }
 
-    /// Ends a VM at once and in any state, with no shutdown, as `onevm recover --delete` does.
+    /// Ends a VM at once and in any state, with no shutdown, as `onevm recover --delete` does. No disk is copied back.
     pub fn vanish(&self, id: VmId) -> Result<(), Refusal> {
         self.change(|model| model.oned.delete(id))
+    }
+
+    pub fn rename(&self, id: VmId, name: &str) -> Result<(), Refusal> {
+        self.change(|model| model.oned.rename(id, name))
+    }
+
+    /// Has `storage` keep the contents of disks from now on.
+    pub fn use_storage(&self, storage: Arc<dyn Storage>) {
+        self.change(|model| model.oned.storage = storage);
+    }
+
+    /// Begins every scheduled backup now, as if its time had come.
+    pub fn run_scheduled_backups(&self) {
+        self.change(|model| model.oned.hasten_backups());
     }
 
     /// Sets one attribute to any text, which unlike a write through OneGate arrives intact.

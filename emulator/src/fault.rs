@@ -22,10 +22,14 @@ pub enum Fault {
     TerminateFails,
     ScaleUnanswered,
     ActionUnanswered,
+    CopyFails,
+    CopyBackFails,
+    SlowCopy,
+    Election,
 }
 
 impl Fault {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 16] = [
         Self::GateDown,
         Self::FlowDown,
         Self::GateSlow,
@@ -38,6 +42,10 @@ impl Fault {
         Self::TerminateFails,
         Self::ScaleUnanswered,
         Self::ActionUnanswered,
+        Self::CopyFails,
+        Self::CopyBackFails,
+        Self::SlowCopy,
+        Self::Election,
     ];
 
     pub fn name(self) -> &'static str {
@@ -63,6 +71,10 @@ impl Fault {
             Self::TerminateFails => ("terminate-fails", "Terminating a live VM fails on its host, even hard"),
             Self::ScaleUnanswered => ("scale-unanswered", "A scale is carried out, and its answer held back"),
             Self::ActionUnanswered => ("action-unanswered", "A VM action is carried out, and its answer held back"),
+            Self::CopyFails => ("copy-fails", "Copies of disks to a host, a new image or a backup fail"),
+            Self::CopyBackFails => ("copy-back-fails", "Copies of persistent disks back from a host fail"),
+            Self::SlowCopy => ("slow-copy", "No copy of a disk ends until the fault does"),
+            Self::Election => ("election", "oned's servers elect a leader, and refuse every call meanwhile"),
         }
     }
 }
@@ -136,15 +148,18 @@ impl Faults {
         self.0.iter().any(|active| active.affects(fault, role))
     }
 
+    /// Whether a VM fits under a shortage.
+    pub fn has_room(&self, shortage: Fault, role: &str, id: VmId) -> bool {
+        let fits = |limit: &Active| limit.admitted.contains(&id) || limit.admitted.len() < limit.scope.room as usize;
+        self.0.iter().filter(|active| active.affects(shortage, role)).all(fits)
+    }
+
     /// Takes room for a VM under a shortage, if there is any.
     pub fn admit(&mut self, shortage: Fault, role: &str, id: VmId) -> bool {
-        let limits: Vec<_> = self.0.iter_mut().filter(|active| active.affects(shortage, role)).collect();
-        let fits =
-            |limit: &&mut Active| limit.admitted.contains(&id) || limit.admitted.len() < limit.scope.room as usize;
-        if !limits.iter().all(fits) {
+        if !self.has_room(shortage, role, id) {
             return false;
         }
-        for limit in limits {
+        for limit in self.0.iter_mut().filter(|active| active.affects(shortage, role)) {
             limit.admitted.insert(id);
         }
         true

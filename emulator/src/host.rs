@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use oneburst_model::VmId;
 use oneburst_onegate_types::Context;
 
-use super::Size;
+use super::{Size, Volume};
 
 /// Commands for one VM must be carried out in order.
 ///
@@ -59,6 +59,15 @@ pub struct Disk {
     pub image: u32,
     /// Set for a persistent image, whose contents outlive the VM.
     pub persistent_mib: Option<u64>,
+    /// Whether the guest works on a copy of an image that a user has made. Only a persistent one is copied back.
+    pub is_copied: bool,
+}
+
+impl Disk {
+    /// What the guest of that VM reads and writes.
+    pub fn volume(&self, vm: VmId) -> Volume {
+        if self.is_copied { Volume::OnHost { vm, image: self.image } } else { Volume::Image(self.image) }
+    }
 }
 
 impl fmt::Debug for VmSpec {

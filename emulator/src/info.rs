@@ -50,8 +50,12 @@ pub struct VmInfo {
     /// For a VM outside any service, its `ROLE_NAME` if it has one.
     pub role: String,
     pub name: String,
+    /// The name that it was created with, which its guest keeps as its host name.
+    pub first_name: String,
     pub address: Ipv4Addr,
     pub size: Size,
+    /// The ids of its disks' images.
+    pub images: Vec<u32>,
     pub state: VmState,
     /// The state as OpenNebula names it, such as `UNKNOWN`.
     pub state_name: String,

@@ -28,6 +28,7 @@ mod journal;
 mod model;
 mod refusal;
 mod spec;
+mod storage;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -46,6 +47,7 @@ pub use self::{
     journal::{Journal, JournalEntry},
     refusal::Refusal,
     spec::{RoleSpec, ServiceSpec, Settings, Size},
+    storage::{Datastore, DatastoreKind, MemoryStorage, Storage, Volume},
 };
 use oneburst_model::VmId;
 

@@ -27,6 +27,14 @@ pub struct Settings {
     pub creation_time: Duration,
     /// How long a new VM is pending before the scheduler looks at it.
     pub scheduler_delay: Duration,
+    /// Whether one VM is deployed at a time, as the stock scheduler does on one host. The next waits until it runs.
+    pub is_scheduler_paced: bool,
+    /// How long the copy of each VM's boot disk to its host takes.
+    pub prolog_time: Duration,
+    /// How long any other copy of a disk takes. A stock cloud takes about nine seconds.
+    pub copy_time_per_gib: Duration,
+    /// Whether the network has `METHOD=dhcp`, with which a guest need not have the address that oned has leased.
+    pub uses_dhcp: bool,
     /// How long a guest has to shut down before its VM counts as running again.
     pub shutdown_timeout: Duration,
     /// How long a boot, a shutdown or a terminate takes to fail under a fault.
@@ -51,6 +59,10 @@ impl Default for Settings {
             taken_vm_ids: BTreeSet::new(),
             creation_time: Duration::from_millis(5),
             scheduler_delay: Duration::ZERO,
+            is_scheduler_paced: false,
+            prolog_time: Duration::ZERO,
+            copy_time_per_gib: Duration::from_millis(1),
+            uses_dhcp: false,
             shutdown_timeout: Duration::from_secs(300),
             failure_delay: Duration::from_secs(2),
             wait_timeout: Duration::from_secs(30),
@@ -145,8 +157,16 @@ pub struct RoleSpec {
     pub defect: Option<String>,
     /// The ids of its disks' images, the boot disk's first.
     pub images: Vec<u32>,
+    /// The `TARGET` of each of those disks that has one.
+    pub targets: Vec<Option<String>>,
     /// The id of its last NIC's network. That matters only if it is a reservation.
     pub network: Option<u32>,
+    /// The id of the user whose VMs these are. 0 is the administrator.
+    pub owner: u32,
+    /// The fields of its `BACKUP_CONFIG`.
+    pub backup_config: BTreeMap<String, String>,
+    /// The fields of each `SCHED_ACTION`. Only backups are carried out.
+    pub scheduled_actions: Vec<BTreeMap<String, String>>,
 }
 
 impl RoleSpec {
@@ -165,7 +185,11 @@ impl RoleSpec {
             max_vms: None,
             defect: None,
             images: Vec::new(),
+            targets: Vec::new(),
             network: None,
+            owner: 0,
+            backup_config: BTreeMap::new(),
+            scheduled_actions: Vec::new(),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use oneburst_cluster::{Dashboard, Size};
 
+use crate::cloud_options::{CloudOptions, seconds};
 use crate::fault::{Fault, ScopedFault};
 use crate::image::{self, Mirror, Suite};
 use crate::site::Lab;
@@ -170,7 +171,7 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// Make a VM vanish, with no shutdown
+    /// Make a VM vanish, with no shutdown and no copy back of its disks, like `onevm recover --delete`
     #[command(after_help = example("kill worker-0--service-1"))]
     Kill {
         #[command(flatten)]
@@ -206,12 +207,24 @@ pub enum Command {
         #[command(flatten)]
         target: Target,
     },
-    /// Boot again a VM whose first boot failed, like `onevm recover --retry`
+    /// Try again the boot or the copy of disks that has failed, like `onevm recover --retry`
     #[command(after_help = example("retry 2"))]
     Retry {
         #[command(flatten)]
         target: Target,
     },
+    /// Give a VM another name in OpenNebula. The lab's commands go on knowing it by its host name
+    #[command(after_help = example("rename 2 experiment"))]
+    Rename {
+        #[command(flatten)]
+        target: Target,
+        /// Its new name
+        #[arg(value_name = "NAME")]
+        new_name: String,
+    },
+    /// Begin every scheduled backup now, as if its time had come
+    #[command(after_help = example("run-backups"))]
+    RunBackups,
     /// Give a powered-off VM another address, and print it
     #[command(after_help = example("readdress controller"))]
     Readdress {
@@ -294,6 +307,8 @@ pub struct Up {
     #[arg(long, value_name = "DIR")]
     pub layer: Option<PathBuf>,
     #[command(flatten)]
+    pub cloud: CloudOptions,
+    #[command(flatten)]
     pub root: Root,
 }
 
@@ -338,11 +353,6 @@ pub enum Switch {
 
 fn fault_list() -> String {
     Fault::all().fold("Faults:\n".to_owned(), |list, (_, name, effect)| list + &format!("  {name:<18} {effect}\n"))
-}
-
-fn seconds(typed: &str) -> Result<Duration, &'static str> {
-    let seconds = typed.parse().ok().filter(|seconds| (0.0..=86_400.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds, from 0 to 86400")
 }
 
 fn pool_and_file(typed: &str) -> Result<(String, PathBuf), &'static str> {

@@ -4,6 +4,7 @@
 
 mod channel;
 mod cli;
+mod cloud_options;
 mod commands;
 mod daemon;
 mod fault;

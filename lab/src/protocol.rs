@@ -10,6 +10,7 @@ use oneburst_onegate::emulator::{Size, VmAction};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::cloud_options::CloudOptions;
 use crate::fault::{Fault, ScopedFault};
 use crate::site::{LIMIT, Lab};
 use crate::vm::hardware::Topology;
@@ -35,6 +36,7 @@ pub struct Plan {
     pub clouds: Vec<String>,
     /// With a site, nothing is deployed.
     pub site: Option<SitePlan>,
+    pub cloud_options: CloudOptions,
     pub boot_delay: Duration,
     /// The text of a script, by pool.
     pub boot_scripts: BTreeMap<String, String>,
@@ -83,6 +85,8 @@ pub enum Request {
     Scale { pool: String, cardinality: u32 },
     Resize { pool: String, change: Resize },
     Act { vm: String, action: VmAction },
+    Rename { vm: String, name: String },
+    RunBackups,
     Kill { vm: String },
     Crash { vm: String },
     Readdress { vm: String },
@@ -124,6 +128,8 @@ impl Resize {
 pub struct Location {
     pub ip: Ipv4Addr,
     pub disk: Disk,
+    /// The folder that stands for a controller's state disk.
+    pub state: Option<PathBuf>,
     /// The id of a running VM's first process, as the daemon sees it.
     pub pid: Option<u32>,
     pub environment: Environment,

@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 use super::codes::{XML_RPC_API, not_authorized};
 use super::quota::Holder;
 use super::{Account, FrontEnd, Rejection};
+use crate::lock;
 
 const MOST_TOKENS: usize = 10;
 
@@ -31,16 +32,15 @@ impl FrontEnd {
     pub(super) fn authenticate(&self, credentials: &str) -> Option<Account> {
         let (name, secret) = credentials.split_once(':')?;
         let account = self.inventory.accounts.iter().find(|account| account.name == name)?;
-        let is_a_token = || {
-            self.records().tokens.get(&account.id).into_iter().flatten().any(|it| it.value == secret && it.is_live())
-        };
+        let is_a_token =
+            || lock(&self.tokens).get(&account.id).into_iter().flatten().any(|it| it.value == secret && it.is_live());
         (account.password == secret || is_a_token()).then(|| account.clone())
     }
 
     /// Makes a token for that many `seconds`, for ever with -1, and revokes it with 0.
     pub(super) fn log_in(&self, caller: &Account, value: &str, seconds: i32) -> Result<String, Rejection> {
-        let mut records = self.records();
-        let tokens = records.tokens.entry(caller.id).or_default();
+        let mut by_user = lock(&self.tokens);
+        let tokens = by_user.entry(caller.id).or_default();
         let is_known = tokens.iter().any(|token| token.value == value);
         let random = || std::iter::repeat_with(|| fastrand::digit(16)).take(64).collect();
         match seconds {
@@ -73,7 +73,7 @@ impl FrontEnd {
             .ok_or_else(|| not_authorized(caller, &format!("USE USER [{id}]")))?;
         let mut record = self.quotas_of(Holder::User(user.id));
         let token = |it: &Token| json!({ "TOKEN": it.value, "EXPIRATION_TIME": it.expires.map_or(-1, |at| at as i64), "EGID": -1 });
-        record["LOGIN_TOKEN"] = self.records().tokens.get(&user.id).into_iter().flatten().map(token).collect();
+        record["LOGIN_TOKEN"] = lock(&self.tokens).get(&user.id).into_iter().flatten().map(token).collect();
         record["TEMPLATE"] = user.ssh_key.iter().map(|key| ("SSH_PUBLIC_KEY", key.as_str())).collect();
         (record["ID"], record["GID"], record["NAME"]) = (json!(user.id), json!(user.group().0), json!(user.name));
         Ok(record)

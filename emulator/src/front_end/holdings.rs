@@ -1,50 +1,27 @@
-//! oned's calls for persistent images and for reservations of addresses.
+//! What users have added to the inventory, and oned's calls for reservations of addresses.
 
 use dxr::Value;
-use oneburst_model::VmId;
 use serde_json::{Value as Json, json};
 
 use super::codes::{ACTION, ALLOCATE, INTERNAL, NO_EXISTS};
 use super::{Account, FrontEnd, Image, Inventory, Network, Rejection};
-use crate::model::{Attributes, Datablock, Reservation};
-
-const READY: u8 = 1;
-const ERROR: u8 = 5;
-const USED_PERSISTENT: u8 = 8;
-const DATASTORE: u32 = 1;
+use crate::model::{Attributes, Reservation};
 
 impl FrontEnd {
     /// The inventory, with what users have made since.
     pub(super) fn present_inventory(&self) -> Inventory {
         let mut inventory = Inventory::clone(&self.inventory);
         self.emulator.read(|model| {
-            for (id, Datablock { name, owner, size_mib, is_in_error }) in &model.oned.datablocks {
-                let at_rest = if *is_in_error { ERROR } else { READY };
-                let state = model.oned.holder_of(*id).map_or(at_rest, |_| USED_PERSISTENT);
-                inventory.images.push(Image {
-                    size_mib: *size_mib,
-                    persistent: true,
-                    state,
-                    ..Image::new(*id, name, *owner)
-                });
-            }
+            inventory.images.extend(model.oned.images.iter().map(|(id, image)| Image {
+                size_mib: image.size_mib,
+                persistent: image.is_persistent,
+                state: model.oned.image_state(*id).0,
+                ..Image::new(*id, &image.name, image.owner)
+            }));
             let reservations = model.oned.reservations.iter();
             inventory.networks.extend(reservations.map(|(id, it)| Network { id: *id, name: it.name.clone() }));
         });
         inventory
-    }
-
-    pub(super) fn image_records(&self) -> Vec<Json> {
-        let record = |image: &Image| {
-            let owner = self.inventory.accounts.iter().find(|account| account.id == image.owner);
-            let holder = self.emulator.read(|model| model.oned.holder_of(image.id)).filter(|_| image.persistent);
-            json!({
-                "ID": image.id, "UID": image.owner, "UNAME": owner.map_or("", |it| &it.name), "NAME": image.name,
-                "SIZE": image.size_mib, "PERSISTENT": u8::from(image.persistent), "STATE": image.state,
-                "DATASTORE_ID": DATASTORE, "VMS": { "ID": Vec::from_iter(holder) },
-            })
-        };
-        self.present_inventory().images.iter().map(record).collect()
     }
 
     pub(super) fn network_records(&self) -> Vec<Json> {
@@ -58,59 +35,19 @@ impl FrontEnd {
     }
 
     /// `None` if it is no such call.
-    pub(super) fn carry_out_on_holdings(
+    pub(super) fn carry_out_on_reservations(
         &self,
         caller: &Account,
         method: &str,
         arguments: &[Value],
     ) -> Option<Result<Value, Rejection>> {
-        use Value::{Boolean, Integer, String as Text};
+        use Value::{Integer, String as Text};
         let done = match (method, arguments) {
-            ("one.image.allocate", [Text(text), Integer(_), ..]) => self.make_datablock(caller, text),
-            ("one.image.enable", [Integer(id), Boolean(true)]) => self.change_datablock(*id as u32, false),
-            ("one.image.delete", [Integer(id), ..]) => self.change_datablock(*id as u32, true),
             ("one.vn.reserve", [Integer(parent), Text(text)]) => self.reserve(caller, *parent as u32, text),
             ("one.vn.delete", [Integer(id)]) => self.delete_reservation(*id as u32),
-            ("one.vm.diskresize", [Integer(id), Integer(disk), Text(size)]) => {
-                self.vm_record(caller, VmId(*id as u32)).and_then(|_| {
-                    let grow = |model: &mut crate::model::Model| {
-                        model.oned.grow_disk(VmId(*id as u32), *disk as usize, size.parse().unwrap_or(0))
-                    };
-                    let refusal = || {
-                        Rejection::new(ACTION, "New disk size has to be greater than current one, in a running state")
-                    };
-                    self.emulator.change(grow).then_some(*id as u32).ok_or_else(refusal)
-                })
-            }
             _ => return None,
         };
         Some(done.map(|id| Integer(id as i32)))
-    }
-
-    fn make_datablock(&self, caller: &Account, text: &str) -> Result<u32, Rejection> {
-        let (name, size_mib, _) = name_and_size(text)?;
-        if let Some(twin) = self.present_inventory().images.iter().find(|it| it.name == name && it.owner == caller.id) {
-            let reason = format!("Error allocating a new image. NAME is already taken by IMAGE {}.", twin.id);
-            return Err(Rejection::new(ALLOCATE, reason));
-        }
-        Ok(self.emulator.change(|model| {
-            let id = model.oned.new_holding_id();
-            model.oned.datablocks.insert(id, Datablock { name, owner: caller.id, size_mib, is_in_error: false });
-            id
-        }))
-    }
-
-    fn change_datablock(&self, id: u32, delete: bool) -> Result<u32, Rejection> {
-        self.emulator.change(|model| {
-            if model.oned.holder_of(id).is_some() {
-                return Err(Rejection::new(ACTION, "Cannot delete image. There are 1 VMs using it."));
-            }
-            let datablock = model.oned.datablocks.get_mut(&id);
-            datablock.ok_or_else(|| Rejection::new(NO_EXISTS, format!("Error getting image [{id}].")))?.is_in_error =
-                false;
-            model.oned.datablocks.retain(|other, _| !delete || *other != id);
-            Ok(id)
-        })
     }
 
     fn reserve(&self, caller: &Account, parent: u32, text: &str) -> Result<u32, Rejection> {
@@ -152,7 +89,7 @@ impl FrontEnd {
     }
 }
 
-fn name_and_size(text: &str) -> Result<(String, u64, Attributes), Rejection> {
+pub fn name_and_size(text: &str) -> Result<(String, u64, Attributes), Rejection> {
     let attributes = Attributes::parse(text).ok_or_else(|| Rejection::new(INTERNAL, "Parse error."))?;
     let size =
         attributes.text("SIZE").and_then(|size| size.parse().ok()).ok_or_else(|| Rejection::new(ACTION, "No SIZE."))?;

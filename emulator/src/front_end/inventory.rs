@@ -1,21 +1,26 @@
 //! What a cloud has before anyone deploys on it.
 
-/// Every account may use every image, network and VM template.
+use crate::Datastore;
+
+/// Every account may use every datastore, image, network and VM template.
 #[derive(Clone)]
 pub struct Inventory {
     /// What oned says that it is. It behaves as 7.4 whatever this is.
     pub version: String,
     pub accounts: Vec<Account>,
+    pub datastores: Vec<Datastore>,
+    /// They are in the first datastore for images.
     pub images: Vec<Image>,
     /// All lease from the one range in [`Settings`](crate::Settings).
     pub networks: Vec<Network>,
 }
 
 impl Inventory {
-    /// A cloud with one account, the image `oneburst` and the network `private`.
+    /// A cloud with one account, the stock datastores, the image `oneburst` and the network `private`.
     pub fn new(account: Account) -> Self {
         Self {
             version: "7.4.0".into(),
+            datastores: vec![Datastore::system(0), Datastore::copying(1)],
             images: vec![Image::new(0, "oneburst", account.id)],
             accounts: vec![account],
             networks: vec![Network { id: 0, name: "private".into() }],

@@ -2,14 +2,19 @@
 
 mod accounts;
 mod codes;
+mod datastores;
 mod document;
 mod holdings;
+mod images;
 mod inventory;
+mod locks;
 mod quota;
 mod reshape;
 mod rest;
 mod role;
 mod rpc;
+mod template_calls;
+mod vm_disks;
 mod vm_template;
 mod vms;
 
@@ -31,6 +36,8 @@ pub struct FrontEnd {
     emulator: Emulator,
     inventory: Arc<Inventory>,
     records: Arc<Mutex<Records>>,
+    /// By user.
+    tokens: Arc<Mutex<BTreeMap<u32, Vec<accounts::Token>>>>,
 }
 
 #[derive(Default)]
@@ -41,11 +48,15 @@ struct Records {
     services: BTreeMap<ServiceId, Document>,
     /// The VMs that were made by XML-RPC.
     vms: BTreeMap<VmId, vms::Made>,
-    /// The level of each VM's lock.
-    locks: BTreeMap<VmId, i32>,
-    /// By user.
-    tokens: BTreeMap<u32, Vec<accounts::Token>>,
+    locks: BTreeMap<locks::Object, locks::Lock>,
     limits: quota::Limits,
+}
+
+impl Records {
+    fn template_named(&self, owner: &Account, name: &str) -> Option<usize> {
+        let is_meant = |template: &VmTemplate| template.name == name && template.owner.id == owner.id;
+        self.vm_templates.iter().position(|template| template.as_ref().is_some_and(is_meant))
+    }
 }
 
 /// A service or a service template.
@@ -76,7 +87,13 @@ impl Rejection {
 
 impl FrontEnd {
     pub fn new(emulator: Emulator, inventory: Inventory) -> Self {
-        Self { emulator, inventory: Arc::new(inventory), records: Arc::default() }
+        emulator.change(|model| model.oned.datastores.clone_from(&inventory.datastores));
+        Self { emulator, inventory: Arc::new(inventory), records: Arc::default(), tokens: Arc::default() }
+    }
+
+    /// Makes this another zone of `other`'s federation, so that each user has the same tokens in both.
+    pub fn federated_with(self, other: &Self) -> Self {
+        Self { tokens: other.tokens.clone(), ..self }
     }
 
     /// OneFlow's REST API.
@@ -92,13 +109,12 @@ impl FrontEnd {
     /// Does what `onetemplate create` does. Ids count from 0.
     pub fn create_vm_template(&self, owner: &Account, text: &str) -> Result<usize, Rejection> {
         let template = VmTemplate::parse(owner, text)?;
-        let templates = &mut self.records().vm_templates;
-        let is_twin = |other: &VmTemplate| other.name == template.name && other.owner.id == owner.id;
-        if let Some(twin) = templates.iter().position(|other| other.as_ref().is_some_and(is_twin)) {
+        let mut records = self.records();
+        if let Some(twin) = records.template_named(owner, &template.name) {
             return Err(Rejection::new(codes::INTERNAL, format!("NAME is already taken by TEMPLATE {twin}.")));
         }
-        templates.push(Some(template));
-        Ok(templates.len() - 1)
+        records.vm_templates.push(Some(template));
+        Ok(records.vm_templates.len() - 1)
     }
 
     /// Does what `oneflow-template create` does.

@@ -21,8 +21,9 @@ pub fn service_spec(body: &Json, owner: &Account, templates: &[Option<VmTemplate
         let template = template.ok_or_else(|| format!("Error getting virtual machine template [{id}]."));
         let equipped = template.and_then(|template| {
             let vm = merged(body, role, template, owner)?;
-            check_devices(&vm, owner, cloud).map_err(|reason| vm_template::not_allocated(&reason).to_string())?;
-            equip(&mut spec, &vm, owner)
+            let images =
+                check_devices(&vm, owner, cloud).map_err(|reason| vm_template::not_allocated(&reason).to_string())?;
+            equip(&mut spec, &vm, images, owner)
         });
         RoleSpec { defect: equipped.err(), ..spec }
     };
@@ -72,7 +73,13 @@ fn without_references(text: &str) -> String {
     text.split_inclusive('\n').map(line).collect()
 }
 
-pub fn check_devices(vm: &Attributes, owner: &Account, cloud: &Inventory) -> Result<(), String> {
+/// Returns the id of each disk's image, and that disk's `TARGET`.
+pub fn check_devices(
+    vm: &Attributes,
+    owner: &Account,
+    cloud: &Inventory,
+) -> Result<Vec<(u32, Option<String>)>, String> {
+    let mut images = Vec::new();
     for disk in vm.vectors("DISK") {
         let image = match (disk.get("IMAGE_ID"), disk.get("IMAGE")) {
             (Some(id), _) => cloud
@@ -102,6 +109,7 @@ pub fn check_devices(vm: &Attributes, owner: &Account, cloud: &Inventory) -> Res
                 image.id, image.size_mib
             ));
         }
+        images.push((image.id, disk.get("TARGET").cloned()));
     }
     for nic in vm.vectors("NIC") {
         match (nic.get("NETWORK_ID"), nic.get("NETWORK")) {
@@ -120,7 +128,7 @@ pub fn check_devices(vm: &Attributes, owner: &Account, cloud: &Inventory) -> Res
             _ => return Err("NIC: the virtual network does not exist.".into()),
         }
     }
-    Ok(())
+    Ok(images)
 }
 
 /// The user among whose objects oned looks for a name: the one that the device names, or else the VM's owner.
@@ -138,7 +146,12 @@ fn looked_up_as(
     user.ok_or_else(|| format!("User set in {kind}_UNAME does not exist"))
 }
 
-pub fn equip(spec: &mut RoleSpec, vm: &Attributes, owner: &Account) -> Result<(), String> {
+pub fn equip(
+    spec: &mut RoleSpec,
+    vm: &Attributes,
+    images: Vec<(u32, Option<String>)>,
+    owner: &Account,
+) -> Result<(), String> {
     vm.text("CPU").ok_or("No CPU in template.")?;
     spec.size = Size {
         cpus: vm.text("VCPU").and_then(|cpus| cpus.parse().ok()).unwrap_or(1),
@@ -150,8 +163,11 @@ pub fn equip(spec: &mut RoleSpec, vm: &Attributes, owner: &Account) -> Result<()
     // A host name is the VM's name unless the context says otherwise, and that name is not known yet.
     let variables = vm.vectors("CONTEXT").take(1).flatten().filter(|it| (it.0.as_str(), it.1.as_str()) != HOST_NAME);
     spec.context = variables.map(|(name, value)| (name.clone(), expand(value, vm, owner))).collect();
-    spec.images = vm.vectors("DISK").filter_map(|disk| disk.get("IMAGE_ID")?.parse().ok()).collect();
+    (spec.images, spec.targets) = images.into_iter().unzip();
     spec.network = vm.vectors("NIC").last().and_then(|nic| nic.get("NETWORK_ID")?.parse().ok());
+    spec.owner = owner.id;
+    spec.backup_config = vm.vectors("BACKUP_CONFIG").next().cloned().unwrap_or_default();
+    spec.scheduled_actions = vm.vectors("SCHED_ACTION").cloned().collect();
     spec.context.entry("TOKEN".into()).or_insert_with(|| "NO".into());
     Ok(())
 }

@@ -8,9 +8,10 @@ use dxr::{Fault, FaultResponse, MethodCall, MethodResponse, Value};
 use oneburst_model::VmId;
 use serde_json::{Value as Json, json};
 
-use super::codes::{AUTHENTICATION, INTERNAL, NO_EXISTS, not_authorized};
+use super::codes::{AUTHENTICATION, INTERNAL};
+use super::locks::Object;
 use super::quota::Holder;
-use super::{Account, FrontEnd, Rejection, VmTemplate, vm_template, vms};
+use super::{Account, FrontEnd, Rejection, datastores, vms};
 
 /// The faults of xmlrpc-c, which answers for oned when a call does not fit.
 const WRONG_TYPES: i32 = -501;
@@ -34,6 +35,9 @@ impl FrontEnd {
         let misfit = || Fault::new(WRONG_TYPES, format!("Method '{name}' is not defined for these parameters"));
         let [Value::String(credentials), arguments @ ..] = &params[..] else { return Err(misfit()) };
         let outcome = match self.authenticate(credentials) {
+            Some(_) if self.emulator.read(|model| model.oned.faults.affects(crate::Fault::Election, "")) => {
+                Err(Rejection::new(INTERNAL, "Cannot process request, oned cluster in election mode"))
+            }
             Some(caller) => self.carry_out(&caller, &name, arguments).ok_or_else(misfit)?,
             None => Err(Rejection::new(AUTHENTICATION, "User couldn't be authenticated, aborting call.")),
         };
@@ -51,43 +55,41 @@ impl FrontEnd {
         use Value::{Boolean, Integer, String as Text};
         Some(match (method, arguments) {
             ("one.system.version", []) => Ok(Text(self.inventory.version.clone())),
-            ("one.user.info", [Integer(id)] | [Integer(id), Boolean(_)]) => self.user_record(caller, *id).and_then(|it| xml("USER", &it)),
+            ("one.user.info", [Integer(id)] | [Integer(id), Boolean(_)]) => {
+                self.user_record(caller, *id).and_then(|it| xml("USER", &it))
+            }
             ("one.user.login", [Text(user), Text(token), Integer(seconds), Integer(-1)]) if *user == caller.name => {
                 self.log_in(caller, token, *seconds).map(Text)
             }
             ("one.group.info", [Integer(-1)]) => xml("GROUP", &self.group_record(caller)),
-            ("one.user.quota", [Integer(id), Text(text)]) => self.set_quotas(caller, Holder::User(*id as u32), text).map(|()| Integer(*id)),
-            ("one.group.quota", [Integer(id), Text(text)]) => self.set_quotas(caller, Holder::Group(*id as u32), text).map(|()| Integer(*id)),
-            ("one.userquota.update", [Text(text)]) => self.set_quotas(caller, Holder::Default, text).map(|()| Text(String::new())),
-            ("one.imagepool.info", [Integer(_), Integer(_), Integer(_)]) => pool("IMAGE", self.image_records().into_iter()),
-            ("one.vnpool.info", [Integer(_), Integer(_), Integer(_)]) => pool("VNET", self.network_records().into_iter()),
-            ("one.templatepool.info", [Integer(_), Integer(_), Integer(_)]) => {
-                let records = self.records();
-                let templates = records.vm_templates.iter().enumerate().filter_map(|(id, template)| {
-                    let VmTemplate { owner, name, attributes } = template.as_ref()?;
-                    Some(json!({ "ID": id, "UID": owner.id, "NAME": name, "TEMPLATE": vm_template::to_json(attributes) }))
-                });
-                pool("VMTEMPLATE", templates)
+            ("one.user.quota", [Integer(id), Text(text)]) => {
+                self.set_quotas(caller, Holder::User(*id as u32), text).map(|()| Integer(*id))
             }
-            ("one.template.allocate", [Text(text)]) => {
-                self.create_vm_template(caller, text).map(|id| Integer(id as i32))
+            ("one.group.quota", [Integer(id), Text(text)]) => {
+                self.set_quotas(caller, Holder::Group(*id as u32), text).map(|()| Integer(*id))
             }
-            ("one.template.info", [Integer(id), ..]) => self.vm_template(*id).and_then(|it| {
-                xml("VMTEMPLATE", &json!({ "ID": id, "UID": it.owner.id, "NAME": it.name, "TEMPLATE": vm_template::to_json(&it.attributes) }))
-            }),
-            ("one.template.update", [Integer(id), Text(text), Integer(merge @ (0 | 1))]) => {
-                VmTemplate::parse(caller, text).and_then(|new| {
-                    self.replace_vm_template(caller, *id, |old| {
-                        let mut attributes = if *merge == 1 { old.attributes } else { Default::default() };
-                        attributes.merge(new.attributes);
-                        Some(VmTemplate { attributes, ..old })
-                    })
-                })
+            ("one.userquota.update", [Text(text)]) => {
+                self.set_quotas(caller, Holder::Default, text).map(|()| Text(String::new()))
             }
-            ("one.template.delete", [Integer(id)] | [Integer(id), Boolean(false)]) => {
-                self.replace_vm_template(caller, *id, |_| None)
+            ("one.vnpool.info", [Integer(_), Integer(_), Integer(_)]) => {
+                pool("VNET", self.network_records().into_iter())
             }
-            _ => return self.carry_out_on_vms(caller, method, arguments),
+            ("one.datastorepool.info", []) => {
+                pool("DATASTORE", self.inventory.datastores.iter().map(datastores::record))
+            }
+            ("one.datastore.info", [Integer(id), ..]) => {
+                self.datastore(*id).and_then(|it| xml("DATASTORE", &datastores::record(it)))
+            }
+            _ => {
+                let groups = [
+                    Self::carry_out_on_vms,
+                    Self::carry_out_on_vm_disks,
+                    Self::carry_out_on_templates,
+                    Self::carry_out_on_images,
+                    Self::carry_out_on_reservations,
+                ];
+                return groups.iter().find_map(|carry_out| carry_out(self, caller, method, arguments));
+            }
         })
     }
 
@@ -123,39 +125,25 @@ impl FrontEnd {
             ("one.vm.updateconf", [Integer(id), Text(text), Integer(1)]) => {
                 self.merge_context(caller, vm(id), text).map(|()| Integer(*id))
             }
-            ("one.vm.lock", [Integer(id), Integer(level), Boolean(false)]) => {
-                self.lock_vm(caller, vm(id), Some(*level)).map(|()| Integer(*id))
-            }
-            ("one.vm.unlock", [Integer(id)]) => self.lock_vm(caller, vm(id), None).map(|()| Integer(*id)),
-            _ => return self.carry_out_on_holdings(caller, method, arguments),
+            ("one.vm.rename", [Integer(id), Text(name)]) => self.rename_vm(caller, vm(id), name).map(|()| Integer(*id)),
+            ("one.vm.lock", [Integer(id), Integer(level), Boolean(test)]) => self
+                .authorize(caller, "USE", vm(id))
+                .and_then(|()| self.lock(caller, Object::Vm(*id as u32), *level, *test))
+                .map(|()| Integer(*id)),
+            ("one.vm.unlock", [Integer(id)]) => self
+                .authorize(caller, "USE", vm(id))
+                .map(|()| self.unlock(Object::Vm(*id as u32)))
+                .map(|()| Integer(*id)),
+            _ => return None,
         })
-    }
-
-    pub(super) fn vm_template(&self, id: i32) -> Result<VmTemplate, Rejection> {
-        let found = usize::try_from(id).ok().and_then(|id| self.records().vm_templates.get(id).cloned().flatten());
-        found.ok_or_else(|| Rejection::new(NO_EXISTS, format!("Error getting virtual machine template [{id}].")))
-    }
-
-    fn replace_vm_template(
-        &self,
-        caller: &Account,
-        id: i32,
-        replace: impl FnOnce(VmTemplate) -> Option<VmTemplate>,
-    ) -> Result<Value, Rejection> {
-        let old = self.vm_template(id)?;
-        if !caller.manages(&old.owner) {
-            return Err(not_authorized(caller, &format!("MANAGE TEMPLATE [{id}]")));
-        }
-        self.records().vm_templates[id as usize] = replace(old);
-        Ok(Value::Integer(id))
     }
 }
 
-fn xml(root: &str, record: &Json) -> Result<Value, Rejection> {
+pub fn xml(root: &str, record: &Json) -> Result<Value, Rejection> {
     let xml = quick_xml::se::to_string_with_root(root, record);
     xml.map(Value::String).map_err(|error| Rejection::new(INTERNAL, error.to_string()))
 }
 
-fn pool(kind: &str, records: impl Iterator<Item = Json>) -> Result<Value, Rejection> {
+pub fn pool(kind: &str, records: impl Iterator<Item = Json>) -> Result<Value, Rejection> {
     xml(&format!("{kind}_POOL"), &json!({ kind: records.collect::<Json>() }))
 }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
+use super::accounts::unix_time;
 use super::{Account, Rejection, codes};
 use crate::model::{Attribute, Attributes};
 
@@ -15,6 +16,8 @@ pub struct VmTemplate {
     pub owner: Account,
     pub name: String,
     pub attributes: Attributes,
+    /// In Unix time.
+    pub registered: u64,
 }
 
 impl VmTemplate {
@@ -26,7 +29,7 @@ impl VmTemplate {
         }
         let name = attributes.text("NAME").unwrap_or_default().to_owned();
         attributes.remove("NAME");
-        Ok(Self { owner: owner.clone(), name, attributes })
+        Ok(Self { owner: owner.clone(), name, attributes, registered: unix_time() })
     }
 }
 

@@ -4,24 +4,23 @@ use oneburst_model::{VmId, VmState};
 use serde_json::{Value as Json, json};
 
 use super::codes::{ACTION, AUTHORIZATION, INTERNAL, NO_EXISTS, not_authorized};
+use super::locks::{MANAGE, Object, USE};
 use super::quota::{self, Amounts};
 use super::vm_template::{self, not_allocated};
 use super::{Account, FrontEnd, Records, Rejection, role};
-use crate::model::{Attributes, Vm};
-use crate::{Refusal, RoleSpec, Settings, VmAction};
+use crate::model::{Attributes, Oned, Vm};
+use crate::{Refusal, RoleSpec, VmAction};
 
 const LONGEST_NAME: usize = 128;
 /// The attributes that the short form of a VM's record has.
 const LISTED: [&str; 3] = ["ERROR", "LABELS", "SCHED_MESSAGE"];
-/// This lock keeps out only what an administrator does.
-const ADMIN_LOCK: i32 = 3;
 
 pub struct Made {
     pub owner: Account,
     pub cost: Amounts,
 }
 
-fn parse(text: &str) -> Result<Attributes, Rejection> {
+pub fn parse(text: &str) -> Result<Attributes, Rejection> {
     Attributes::parse(text).ok_or_else(|| Rejection::new(INTERNAL, "Parse error."))
 }
 
@@ -35,25 +34,33 @@ impl Records {
         self.vms.get(&vm.id).map(|made| &made.owner).or_else(|| Some(&self.services.get(&vm.service?)?.owner))
     }
 
-    /// `whole` adds the context and every attribute.
-    fn show(&self, vm: &Vm, settings: &Settings, whole: bool) -> Json {
+    /// `whole` adds the context, the disks and every attribute.
+    fn show(&self, vm: &Vm, oned: &Oned, whole: bool) -> Json {
         let (state, lcm_state, _) = vm.phase.on_the_wire();
         let mut record = json!({
             "ID": vm.id, "UID": self.owner_of(vm).map_or(0, |owner| owner.id), "NAME": vm.name,
-            "STATE": state, "LCM_STATE": lcm_state,
+            "STATE": state, "LCM_STATE": lcm_state, "STIME": oned.epoch + vm.created.as_secs(),
+            "ETIME": vm.ended.map_or(0, |ended| oned.epoch + ended.as_secs()),
             "TEMPLATE": { "NIC": { "NIC_ID": 0, "IP": vm.address, "MAC": vm.mac() } },
             "USER_TEMPLATE": LISTED.iter().filter_map(|key| Some((*key, vm.attributes.text(key)?))).collect::<Json>(),
         });
         if whole {
-            record["TEMPLATE"]["CONTEXT"] = vm.context(settings).iter().collect();
-            let disk = |(id, disk): (usize, &crate::Disk)| json!({ "DISK_ID": id, "IMAGE_ID": disk.image, "SIZE": disk.persistent_mib });
-            record["TEMPLATE"]["DISK"] = vm.disks.iter().enumerate().map(disk).collect();
+            record["TEMPLATE"]["CONTEXT"] = vm.context(&oned.settings).iter().collect();
+            if oned.settings.uses_dhcp {
+                record["TEMPLATE"]["NIC"]["METHOD"] = json!("dhcp");
+            }
             record["USER_TEMPLATE"] = vm_template::to_json(&vm.attributes);
+            oned.add_disks_to_record(&mut record, vm);
         }
-        if let Some(level) = self.locks.get(&vm.id) {
-            record["LOCK"] = json!({ "LOCKED": level });
-        }
-        record
+        self.with_lock(Object::Vm(vm.id.0), record)
+    }
+}
+
+/// Why oned would not give an object this name.
+fn defect_of_name(name: &str) -> Option<String> {
+    match name.chars().find(|char| "&|:\\\";/'#{}$<>".contains(*char)) {
+        Some(char) => Some(format!("Invalid NAME, char '{char}' is not allowed")),
+        None => (name.len() > LONGEST_NAME).then(|| format!("Invalid NAME, max length is {LONGEST_NAME} chars")),
     }
 }
 
@@ -68,6 +75,7 @@ impl FrontEnd {
         extra: &str,
     ) -> Result<VmId, Rejection> {
         let stored = self.vm_template(template)?;
+        self.check_lock(caller, Object::Template(template as u32), USE)?;
         let name = if name.is_empty() { stored.name.as_str() } else { name };
         self.make_vm(caller, name, stored.attributes, parse(extra)?, on_hold)
     }
@@ -97,16 +105,14 @@ impl FrontEnd {
         }
         let cost = quota::cost_of(&vm);
         self.check_quotas(caller, &cost)?;
-        if let Some(char) = name.chars().find(|char| "&|:\\\";/'#{}$<>".contains(*char)) {
-            return Err(not_allocated(&format!("Invalid NAME, char '{char}' is not allowed")));
-        } else if name.len() > LONGEST_NAME {
-            return Err(not_allocated(&format!("Invalid NAME, max length is {LONGEST_NAME} chars")));
+        if let Some(defect) = defect_of_name(name) {
+            return Err(not_allocated(&defect));
         } else if vm.text("MEMORY") == Some("0") {
             return Err(not_allocated("MEMORY attribute must be a positive integer value."));
         }
         let mut spec = RoleSpec::new("", 1);
         role::check_devices(&vm, caller, &self.present_inventory())
-            .and_then(|()| role::equip(&mut spec, &vm, caller))
+            .and_then(|images| role::equip(&mut spec, &vm, images, caller))
             .map_err(|reason| not_allocated(&reason))?;
         let mut records = self.records();
         let made = self.emulator.change(|model| match on_hold {
@@ -138,9 +144,9 @@ impl FrontEnd {
                 && (owner == -2 || actual.id as i32 == if owner == -3 { caller.id as i32 } else { owner })
         };
         // Newest first.
-        let mut listed: Vec<_> = self.emulator.read(|model| {
-            model.oned.vms().filter(is_shown).map(|vm| records.show(vm, &model.oned.settings, whole)).collect()
-        });
+        let mut listed: Vec<_> = self
+            .emulator
+            .read(|model| model.oned.vms().filter(is_shown).map(|vm| records.show(vm, &model.oned, whole)).collect());
         listed.reverse();
         listed
     }
@@ -149,21 +155,20 @@ impl FrontEnd {
         self.authorize(caller, "USE", id)?;
         let records = self.records();
         self.emulator
-            .read(|model| model.oned.vm(id).map(|vm| records.show(vm, &model.oned.settings, true)))
+            .read(|model| model.oned.vm(id).map(|vm| records.show(vm, &model.oned, true)))
             .map_err(|_| no_vm(id))
     }
 
-    fn authorize(&self, caller: &Account, right: &str, id: VmId) -> Result<(), Rejection> {
+    /// `right` is `USE`, which no lock keeps out here, or `MANAGE`.
+    pub(super) fn authorize(&self, caller: &Account, right: &str, id: VmId) -> Result<(), Rejection> {
         let records = self.records();
         let owner =
             self.emulator.read(|model| model.oned.vm(id).map(|vm| records.owner_of(vm))).map_err(|_| no_vm(id))?;
-        let is_locked = right == "MANAGE"
-            && !caller.is_administrator()
-            && records.locks.get(&id).is_some_and(|level| *level != ADMIN_LOCK);
-        match owner.is_none_or(|owner| caller.manages(owner)) && !is_locked {
-            true => Ok(()),
-            false => Err(not_authorized(caller, &format!("{right} VM [{id}]"))),
+        if owner.is_some_and(|owner| !caller.manages(owner)) {
+            return Err(not_authorized(caller, &format!("{right} VM [{id}]")));
         }
+        drop(records);
+        if right == "MANAGE" { self.check_lock(caller, Object::Vm(id.0), MANAGE) } else { Ok(()) }
     }
 
     pub(super) fn act_on_vm(&self, caller: &Account, name: &str, id: VmId) -> Result<(), Rejection> {
@@ -180,8 +185,8 @@ impl FrontEnd {
                 .then_some(())
                 .ok_or_else(|| wrong_state("other than HOLD"));
         }
-        let action: VmAction =
-            serde_json::from_value(json!(name)).map_err(|_| refuse(format!("Action \"{name}\" is not supported")))?;
+        let action = serde_json::from_value(json!(name)).ok().filter(|action| *action != VmAction::Retry);
+        let action = action.ok_or_else(|| refuse(format!("Action \"{name}\" is not supported")))?;
         self.emulator.act(id, action).map_err(|refusal| match refusal {
             Refusal::WrongState { state, .. } => wrong_state(state),
             other => refuse(other.to_string()),
@@ -210,16 +215,19 @@ impl FrontEnd {
         let variables = given().map(|(name, value)| (name.clone(), role::expand(value, &known, caller))).collect();
         let refusal =
             || Rejection::new(INTERNAL, format!("Configuration cannot be updated in state {}", vm.state_name));
-        self.emulator.merge_context(id, variables).then_some(()).ok_or_else(refusal)
+        self.emulator.merge_context(id, variables).then_some(()).ok_or_else(refusal)?;
+        let backup_config =
+            template.vectors("BACKUP_CONFIG").flatten().map(|(key, value)| (key.clone(), value.clone()));
+        self.emulator.change(|model| model.oned.configure_backups(id, backup_config.collect()));
+        Ok(())
     }
 
-    /// `None` unlocks it.
-    pub(super) fn lock_vm(&self, caller: &Account, id: VmId, level: Option<i32>) -> Result<(), Rejection> {
-        self.authorize(caller, "USE", id)?;
-        let locks = &mut self.records().locks;
-        locks.remove(&id);
-        locks.extend(level.map(|level| (id, level)));
-        Ok(())
+    pub(super) fn rename_vm(&self, caller: &Account, id: VmId, name: &str) -> Result<(), Rejection> {
+        self.authorize(caller, "MANAGE", id)?;
+        match defect_of_name(name) {
+            Some(defect) => Err(Rejection::new(ACTION, defect)),
+            None => self.emulator.rename(id, name).map_err(|_| no_vm(id)),
+        }
     }
 }
 

@@ -56,6 +56,7 @@ pub fn extended(info: &ServiceInfo, model: &Model) -> Json {
             "VCPU": vm.size.cpus.to_string(),
             "VMID": vm.id.to_string(),
         });
+        model.oned.add_disks_to_record(&mut full, vm);
         full
     })
 }

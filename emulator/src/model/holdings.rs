@@ -1,10 +1,12 @@
-//! What users make beside VMs, and what outlives those: persistent images and reservations of addresses.
+//! What users make beside VMs, and what outlives those: images and reservations of addresses.
 
 use oneburst_model::VmId;
 
+use super::Attributes;
+use super::image::{Condition, StoredImage};
 use super::oned::Oned;
 use super::vm::Phase;
-use crate::{Disk, HostCommand, Refusal};
+use crate::{DatastoreKind, Disk, HostCommand, Refusal, Volume};
 
 /// Above the ids of any inventory.
 const FIRST_ID: u32 = 100;
@@ -15,26 +17,84 @@ impl Oned {
         FIRST_ID + self.holdings_made
     }
 
-    pub fn holder_of(&self, image: u32) -> Option<VmId> {
-        self.vms().find(|vm| vm.phase != Phase::DONE && vm.disks.iter().any(|disk| disk.image == image)).map(|vm| vm.id)
+    /// A blank image that is ready, not persistent, and not stored yet.
+    pub fn draft_image(&self, name: &str, owner: u32, datastore: u32, size_mib: u64) -> StoredImage {
+        StoredImage {
+            name: name.into(),
+            owner,
+            datastore,
+            size_mib,
+            is_persistent: false,
+            condition: Condition::Ready,
+            attributes: Attributes::default(),
+            registered: self.unix_time(),
+            backup: None,
+        }
     }
 
+    pub fn add_image(&mut self, image: StoredImage) -> u32 {
+        let id = self.new_holding_id();
+        self.images.insert(id, image);
+        id
+    }
+
+    pub fn delete_image(&mut self, id: u32) {
+        let disks = self.images.remove(&id).and_then(|image| image.backup).map(|backup| backup.disks);
+        for (disk, _) in disks.unwrap_or_default() {
+            self.storage.discard(Volume::InBackup { backup: id, disk });
+        }
+        self.storage.discard(Volume::Image(id));
+    }
+
+    pub(super) fn set_condition(&mut self, id: u32, condition: Condition) {
+        self.images.entry(id).and_modify(|image| image.condition = condition);
+    }
+
+    /// The live VMs that have the image as a disk.
+    pub fn users_of(&self, image: u32) -> Vec<VmId> {
+        let users = self.vms().filter(|vm| vm.phase != Phase::DONE && vm.disks.iter().any(|disk| disk.image == image));
+        users.map(|vm| vm.id).collect()
+    }
+
+    /// The number and the name of a stored image's state.
+    pub fn image_state(&self, id: u32) -> (u8, &'static str) {
+        let image = &self.images[&id];
+        let is_used = !self.users_of(id).is_empty();
+        match image.condition {
+            Condition::Disabled => (3, "DISABLED"),
+            Condition::Locked => (4, "LOCKED"),
+            Condition::Error => (5, "ERROR"),
+            Condition::Ready if image.is_persistent && is_used => (8, "USED_PERS"),
+            Condition::Ready if image.is_persistent && self.is_being_cloned(id) => (6, "CLONE"),
+            Condition::Ready if is_used || self.is_being_cloned(id) => (2, "USED"),
+            Condition::Ready => (1, "READY"),
+        }
+    }
+
+    /// The disks of a new VM.
     pub(super) fn acquire(&self, images: &[u32]) -> Result<Vec<Disk>, Refusal> {
-        let acquire = |(index, image): (usize, &u32)| {
-            let datablock = self.datablocks.get(image);
-            let obstacle = match datablock {
-                Some(_) if self.holder_of(*image).is_some() => "it is persistent and already in use",
-                Some(datablock) if datablock.is_in_error => "it is in state: ERROR",
-                _ => return Ok(Disk { image: *image, persistent_mib: datablock.map(|it| it.size_mib) }),
+        let acquire = |(index, &id): (usize, &u32)| {
+            let Some(image) = self.images.get(&id) else {
+                return Ok(Disk { image: id, persistent_mib: None, is_copied: false });
             };
-            Err(Refusal::Defective(format!("DISK {index}: Cannot acquire image {image}, {obstacle}")))
+            let obstacle = match self.image_state(id).1 {
+                "USED_PERS" => "it is persistent and already in use".to_owned(),
+                "READY" | "USED" => {
+                    let is_shared = self.datastore(image.datastore).is_some_and(|ds| ds.kind == DatastoreKind::Shared);
+                    let persistent_mib = image.is_persistent.then_some(image.size_mib);
+                    return Ok(Disk { image: id, persistent_mib, is_copied: !(image.is_persistent && is_shared) });
+                }
+                state => format!("it is in state: {state}"),
+            };
+            Err(Refusal::Defective(format!("DISK {index}: Cannot acquire image {id}, {obstacle}")))
         };
         images.iter().enumerate().map(acquire).collect()
     }
 
+    /// Puts a VM's persistent images in ERROR, also those that no datastore copies.
     pub(super) fn spoil_disks_of(&mut self, id: VmId) {
-        for disk in self.record(id).disks.clone() {
-            self.datablocks.entry(disk.image).and_modify(|datablock| datablock.is_in_error = true);
+        for disk in self.record(id).disks.clone().iter().filter(|disk| disk.persistent_mib.is_some()) {
+            self.set_condition(disk.image, Condition::Error);
         }
     }
 
@@ -47,7 +107,7 @@ impl Oned {
         };
         disk.persistent_mib = Some(size_mib);
         let image = disk.image;
-        self.datablocks.entry(image).and_modify(|datablock| datablock.size_mib = size_mib);
+        self.images.entry(image).and_modify(|image| image.size_mib = size_mib);
         self.vm(id).into_iter().for_each(|vm| self.command(HostCommand::Reconfigure(vm.spec(&self.settings))));
         true
     }

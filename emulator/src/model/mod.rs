@@ -1,11 +1,17 @@
 //! The state machines of oned and OneFlow. They know nothing of HTTP, and are told the time.
 
 mod attributes;
+mod backups;
+mod copying;
+mod disk_record;
 mod holdings;
+mod image;
 mod oned;
 mod power;
 mod role;
+mod scheduler;
 mod service;
+mod task;
 mod undeploy;
 mod vm;
 mod watchdog;
@@ -16,14 +22,14 @@ use tokio::{sync::mpsc, time::Instant};
 
 pub(super) use self::{
     attributes::{Attribute, Attributes},
-    oned::{Datablock, Reservation},
+    image::{Condition, StoredImage},
+    oned::{Oned, Reservation},
     service::{Entry, Service},
     vm::Vm,
 };
 use oneburst_model::ServiceId;
 
 use super::{Fault, FaultScope, HostCommand, Refusal, RoleSpec, ServiceSpec, Settings};
-use oned::Oned;
 
 pub(super) struct Model {
     pub oned: Oned,
@@ -94,7 +100,7 @@ impl Model {
             return Err(Refusal::BadScope { fault, what: "room" });
         }
         if let Some(role) = &scope.role {
-            if fault == Fault::FlowDown {
+            if matches!(fault, Fault::FlowDown | Fault::Election) {
                 return Err(Refusal::BadScope { fault, what: "role" });
             }
             // Before the first service there is nothing to hold a name against.

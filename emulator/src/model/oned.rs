@@ -1,17 +1,20 @@
-//! oned's pool of VMs: their leases, their attributes, their placement and the events that they cause.
+//! oned's pool of VMs: their leases, their attributes and the events that they cause.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::Ipv4Addr;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use oneburst_model::{ServiceId, VmId};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
+use super::image::StoredImage;
+use super::task::{DiskCopy, ScheduledBackup};
 use super::vm::{Phase, Rest};
 use super::{Attributes, Vm};
 use crate::fault::Faults;
-use crate::{Fault, HostCommand, Refusal, RoleSpec, Settings};
+use crate::{Datastore, Fault, HostCommand, MemoryStorage, Refusal, RoleSpec, Settings, Storage};
 
 /// The plain attributes that a stock oned.conf keeps from ordinary users.
 const ADMINISTRATORS_ONLY: [&str; 6] =
@@ -27,14 +30,6 @@ pub enum Event {
     },
 }
 
-pub struct Datablock {
-    pub name: String,
-    pub owner: u32,
-    pub size_mib: u64,
-    /// Its holder was terminated from a failure state, which leaves it in ERROR.
-    pub is_in_error: bool,
-}
-
 pub struct Reservation {
     pub name: String,
     pub owner: u32,
@@ -46,14 +41,23 @@ pub struct Oned {
     pub(crate) faults: Faults,
     pub(super) now: Instant,
     started: Instant,
+    /// When the emulator started, in Unix time.
+    pub epoch: u64,
     pub(super) events: VecDeque<Event>,
     vms: BTreeMap<VmId, Vm>,
     leases: BTreeMap<Ipv4Addr, VmId>,
     deadlines: BTreeSet<(Instant, VmId)>,
-    /// Pending VMs that the scheduler has found no room for.
-    unplaced: BTreeSet<VmId>,
+    /// Pending VMs that the scheduler has looked at, and not placed.
+    pub(super) unplaced: BTreeSet<VmId>,
+    /// The VM that a paced scheduler waits for.
+    pub(super) being_deployed: Option<VmId>,
     host: mpsc::UnboundedSender<HostCommand>,
-    pub datablocks: BTreeMap<u32, Datablock>,
+    pub datastores: Vec<Datastore>,
+    pub images: BTreeMap<u32, StoredImage>,
+    pub storage: Arc<dyn Storage>,
+    pub(super) copies: Vec<DiskCopy>,
+    pub scheduled_backups: BTreeMap<u32, ScheduledBackup>,
+    pub(super) actions_made: u32,
     pub reservations: BTreeMap<u32, Reservation>,
     pub(super) holdings_made: u32,
 }
@@ -65,16 +69,36 @@ impl Oned {
             faults: Faults::default(),
             now,
             started: now,
+            epoch: UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_secs()),
             events: VecDeque::new(),
             vms: BTreeMap::new(),
             leases: BTreeMap::new(),
             deadlines: BTreeSet::new(),
             unplaced: BTreeSet::new(),
+            being_deployed: None,
             host,
-            datablocks: BTreeMap::new(),
+            datastores: Vec::new(),
+            images: BTreeMap::new(),
+            storage: Arc::new(MemoryStorage::default()),
+            copies: Vec::new(),
+            scheduled_backups: BTreeMap::new(),
+            actions_made: 0,
             reservations: BTreeMap::new(),
             holdings_made: 0,
         }
+    }
+
+    pub fn unix_time(&self) -> u64 {
+        self.epoch + (self.now - self.started).as_secs()
+    }
+
+    pub fn datastore(&self, id: u32) -> Option<&Datastore> {
+        self.datastores.iter().find(|datastore| datastore.id == id)
+    }
+
+    /// Whether a VM's `STATE` is ACTIVE.
+    pub fn is_active(&self, id: VmId) -> bool {
+        !matches!(self.phase(id), Phase::Hold | Phase::Pending | Phase::At(_))
     }
 
     pub fn vm(&self, id: VmId) -> Result<&Vm, Refusal> {
@@ -143,6 +167,8 @@ impl Oned {
             id,
             service,
             role,
+            owner: template.owner,
+            first_name: name.clone(),
             name,
             address,
             size: template.size,
@@ -156,10 +182,22 @@ impl Oned {
             rebooting: false,
             resumed_from: None,
             lost: false,
+            left_host_as: None,
+            action: 0,
+            targets: template.targets.clone(),
+            prolog: [0; 2],
+            epilog: [0; 2],
+            backup_config: template.backup_config.clone(),
             created: self.now - self.started,
             ended: None,
         };
         self.vms.insert(id, vm);
+        for action in &template.scheduled_actions {
+            if let Err(reason) = self.schedule_backup(id, action.clone()) {
+                self.delete(id)?;
+                return Err(Refusal::Defective(reason));
+            }
+        }
         Ok(id)
     }
 
@@ -209,6 +247,8 @@ impl Oned {
             Phase::Booting
                 | Phase::Unknown
                 | Phase::Entering(_)
+                | Phase::SavingDisk(_)
+                | Phase::BackingUp(_)
                 | Phase::DONE
                 | Phase::At(Rest::Stopped | Rest::Suspended)
         ) {
@@ -255,6 +295,9 @@ impl Oned {
         let vm = self.record(id);
         (vm.phase, vm.ended) = (phase, ended);
         (vm.rebooting, vm.resumed_from) = (false, None);
+        if let Phase::At(rest @ (Rest::Stopped | Rest::Undeployed)) = phase {
+            vm.left_host_as = Some(rest);
+        }
         if let Some(earlier) = std::mem::replace(&mut vm.deadline, deadline) {
             self.deadlines.remove(&(earlier, id));
         }
@@ -262,40 +305,11 @@ impl Oned {
         self.unplaced.remove(&id);
         self.events.push_back(Event::Entered(id, phase));
         if phase == Phase::DONE {
+            self.scheduled_backups.retain(|_, action| action.vm != id);
             self.faults.release(id);
             self.schedule();
         }
-    }
-
-    /// Hands a VM to the scheduler.
-    pub(super) fn queue(&mut self, id: VmId) {
-        let delay = self.settings.scheduler_delay;
-        self.enter(id, Phase::Pending, Some(delay).filter(|delay| !delay.is_zero()));
-        if delay.is_zero() {
-            self.place(id);
-        }
-    }
-
-    pub(super) fn place(&mut self, id: VmId) {
-        let role = self.record(id).role.clone();
-        if self.faults.admit(Fault::NoCapacity, &role, id) {
-            self.record(id).attributes.remove("SCHED_MESSAGE");
-            self.boot(id);
-        } else if self.unplaced.insert(id) {
-            let attributes = &mut self.record(id).attributes;
-            let reason = match attributes.contains("SCHED_REQUIREMENTS") {
-                true => "Cannot dispatch VM: No host meets SCHED_REQUIREMENTS",
-                false => "[HOST] Not enough CPU on hosts: 0",
-            };
-            attributes.set_dated("SCHED_MESSAGE", reason);
-        }
-    }
-
-    /// Tries again to place the VMs that did not fit.
-    pub(super) fn schedule(&mut self) {
-        for id in self.unplaced.clone() {
-            self.place(id);
-        }
+        self.follow_deployment(id, phase);
     }
 
     pub(super) fn command(&self, command: HostCommand) {
@@ -304,7 +318,8 @@ impl Oned {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.first().map(|(deadline, _)| *deadline)
+        let of_a_phase = self.deadlines.first().map(|(deadline, _)| *deadline);
+        [of_a_phase, self.next_end_of_a_copy(), self.next_scheduled_backup()].into_iter().flatten().min()
     }
 
     pub(super) fn fire_timers(&mut self) {
@@ -313,5 +328,7 @@ impl Oned {
             self.record(id).deadline = None;
             self.run_out(id);
         }
+        self.end_due_copies();
+        self.begin_due_backups();
     }
 }

@@ -6,6 +6,9 @@ use super::oned::Oned;
 use super::vm::{Phase, Rest};
 use crate::{Fault, HostCommand, HostEvent, Refusal, VmAction};
 
+/// The number of a delete in a VM's history.
+const DELETE_ACTION: u8 = 13;
+
 impl Oned {
     pub fn act(&mut self, id: VmId, action: VmAction) -> Result<(), Refusal> {
         use {Phase::*, VmAction::*};
@@ -14,17 +17,22 @@ impl Oned {
             (Terminate | TerminateHard, Running | Unknown) | (TerminateHard, Entering(Rest::Done)) => {
                 self.stop_guest(id, Rest::Done, graceful);
             }
-            (Terminate | TerminateHard, Hold | Pending | BootFailure | At(_)) => self.delete(id)?,
+            (Terminate | TerminateHard, At(rest)) if rest != Rest::Done && self.has_disks_to_copy_back(id) => {
+                self.come_to_rest(id, Rest::Done);
+            }
+            (Terminate | TerminateHard, Hold | Pending | Phase::DONE) => return self.delete(id),
+            (Terminate | TerminateHard, At(_)) => self.finish(id),
+            (Terminate | TerminateHard, phase) if phase.is_a_failure() => return self.delete(id),
             (Poweroff | PoweroffHard, Running | Unknown) | (PoweroffHard, Entering(Rest::Poweroff)) => {
                 self.stop_guest(id, Rest::Poweroff, graceful);
             }
             (Undeploy | UndeployHard, Running | Unknown) | (UndeployHard, Entering(Rest::Undeployed)) => {
                 self.stop_guest(id, Rest::Undeployed, graceful);
             }
-            (Undeploy | UndeployHard, At(Rest::Poweroff)) => self.enter(id, At(Rest::Undeployed), None),
+            (Undeploy | UndeployHard, At(Rest::Poweroff)) => self.come_to_rest(id, Rest::Undeployed),
             (Suspend, Running) => self.stop_guest(id, Rest::Suspended, false),
             (Stop, Running) => self.stop_guest(id, Rest::Stopped, false),
-            (Stop, At(Rest::Suspended)) => self.enter(id, At(Rest::Stopped), None),
+            (Stop, At(Rest::Suspended)) => self.come_to_rest(id, Rest::Stopped),
             (Reboot | RebootHard, Running) => {
                 if !(graceful && self.affects(Fault::ShutdownIgnored, id)) {
                     self.record(id).rebooting = true;
@@ -36,26 +44,40 @@ impl Oned {
                 self.record(id).resumed_from = Some(from);
             }
             (Retry, BootFailure) => self.boot(id),
+            (Retry, PrologFailure(_)) => self.begin_prolog(id),
+            (Retry, EpilogFailure(goal)) => self.come_to_rest(id, goal),
             (Resume, At(Rest::Stopped | Rest::Undeployed)) => self.queue(id),
             (_, phase) => return Err(Refusal::WrongState { vm: id, action, state: phase.on_the_wire().2 }),
+        }
+        if let Some(number) = action.number_in_history() {
+            self.record(id).action = number;
         }
         Ok(())
     }
 
-    /// Ends a VM without waiting for its host.
+    /// Ends a VM without waiting for its host, and without copying its disks back. Only if it was ACTIVE do its images
+    /// show that, by going to ERROR.
     pub fn delete(&mut self, id: VmId) -> Result<(), Refusal> {
         if self.vm(id)?.phase != Phase::DONE {
-            if self.phase(id) == Phase::BootFailure {
+            if self.is_active(id) {
                 self.spoil_disks_of(id);
+                self.record(id).action = DELETE_ACTION;
             }
-            self.enter(id, Phase::DONE, None);
-            if self.record(id).deployed {
-                self.command(HostCommand::Destroy(id));
-            } else {
-                self.free_leases(id);
-            }
+            self.cancel_copy(id);
+            self.finish(id);
         }
         Ok(())
+    }
+
+    /// Makes a VM DONE, and has its host clear it away.
+    pub(super) fn finish(&mut self, id: VmId) {
+        self.enter(id, Phase::DONE, None);
+        if self.record(id).deployed {
+            self.command(HostCommand::Destroy(id));
+        } else {
+            self.free_leases(id);
+            self.discard_host_copies(id);
+        }
     }
 
     pub(super) fn boot(&mut self, id: VmId) {
@@ -93,6 +115,9 @@ impl Oned {
 
     pub fn report(&mut self, id: VmId, event: HostEvent) {
         use Phase::*;
+        if event != HostEvent::Running && matches!(self.phase(id), SavingDisk(None) | BackingUp(None)) {
+            self.cancel_copy(id);
+        }
         let Ok(phase) = self.vm(id).map(|vm| vm.phase) else { return };
         self.record(id).lost = event == HostEvent::Lost;
         match (event, phase) {
@@ -104,13 +129,16 @@ impl Oned {
             }
             // A guest that does not come back from a reboot has, as far as oned can tell, switched itself off.
             (HostEvent::Stopped | HostEvent::BootFailed, Running | Unknown) => self.enter(id, At(Rest::Poweroff), None),
-            (HostEvent::Stopped, Entering(goal)) => self.enter(id, At(goal), None),
+            (HostEvent::Stopped, Entering(goal)) => self.come_to_rest(id, goal),
             (HostEvent::Lost, Running) => self.enter(id, Unknown, None),
             (HostEvent::Lost, Entering(_)) => self.fail_stop(id),
             _ => {}
         }
         if event == HostEvent::Stopped {
             self.free_leases(id);
+            if self.phase(id) == Phase::DONE {
+                self.discard_host_copies(id);
+            }
         }
     }
 
@@ -140,7 +168,7 @@ impl Oned {
         self.enter(id, Phase::Running, lost.then_some(self.settings.failure_delay));
     }
 
-    fn affects(&self, fault: Fault, id: VmId) -> bool {
+    pub(super) fn affects(&self, fault: Fault, id: VmId) -> bool {
         self.vm(id).is_ok_and(|vm| self.faults.affects(fault, &vm.role))
     }
 }

@@ -43,21 +43,28 @@ impl Role {
     }
 
     /// Terminates the oldest VMs down to the cardinality, whether or not others are dead already.
-    pub fn terminate_surplus(&self, oned: &mut Oned) -> Vec<VmId> {
+    pub fn terminate_surplus(&self, oned: &mut Oned) -> Option<Vec<VmId>> {
         self.terminate_oldest(oned, self.nodes.len().saturating_sub(self.spec.cardinality as usize))
     }
 
-    pub fn terminate_oldest(&self, oned: &mut Oned, count: usize) -> Vec<VmId> {
+    /// Returns the VMs to wait for, or `None` if oned has refused to end one of them.
+    pub fn terminate_oldest(&self, oned: &mut Oned, count: usize) -> Option<Vec<VmId>> {
         let mut oldest = self.ids();
         oldest.truncate(count);
-        for &id in &oldest {
-            // A delete works in every state.
-            let _ = oned
-                .act(id, VmAction::Terminate)
-                .or_else(|_| oned.act(id, VmAction::TerminateHard))
-                .or_else(|_| oned.delete(id));
-        }
-        oldest
+        let refused = oldest.iter().filter(|id| !self.terminate(oned, **id)).count();
+        (refused == 0).then_some(oldest)
+    }
+
+    /// OneFlow acts as the service's owner. It falls back on a delete, which works in every state and loses the disks,
+    /// and which oned allows only to an administrator.
+    pub fn terminate(&self, oned: &mut Oned, id: VmId) -> bool {
+        oned.act(id, VmAction::Terminate).is_ok()
+            || oned.act(id, VmAction::TerminateHard).is_ok()
+            || (self.is_administrators() && oned.delete(id).is_ok())
+    }
+
+    pub fn is_administrators(&self) -> bool {
+        self.spec.owner == 0
     }
 }
 
@@ -127,7 +134,7 @@ impl Wait {
             Phase::At(_) => false,
             _ if self.sign == Sign::Ready && is_ready(id) => false,
             Phase::Running => self.sign != Sign::Running,
-            Phase::BootFailure => {
+            phase if phase.is_a_failure() => {
                 self.failed = true;
                 false
             }

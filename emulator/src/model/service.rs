@@ -9,7 +9,6 @@ use tokio::time::Instant;
 
 use super::oned::{Event, Oned};
 use super::role::{Goal, Outcome, Role, Sign, Wait};
-use super::vm::Phase;
 use crate::{NodeInfo, Refusal, RoleInfo, RoleSpec, ServiceInfo, ServiceSpec, VmAction};
 
 type Answer = Result<(), Refusal>;
@@ -109,7 +108,7 @@ impl Service {
             self.roles[index].spec.cardinality = cardinality;
             self.set_state(index, Scaling);
             let oldest = self.roles[index].terminate_surplus(oned);
-            self.wait_for(oned, index, Goal::Shrink, oldest);
+            self.wait_for_end(oned, index, Goal::Shrink, oldest);
             let _ = answer.send(Ok(()));
         }
         Ok(answered)
@@ -228,6 +227,15 @@ impl Service {
         }
     }
 
+    /// Waits for VMs that are being terminated, or fails if that was refused.
+    pub(super) fn wait_for_end(&mut self, oned: &mut Oned, index: usize, goal: Goal, ending: Option<Vec<VmId>>) {
+        self.roles[index].goal = goal;
+        match ending {
+            Some(vms) => self.wait_for(oned, index, goal, vms),
+            None => self.fail(index),
+        }
+    }
+
     fn succeed(&mut self, oned: &mut Oned, index: usize) {
         let role = &mut self.roles[index];
         let awaited = role.wait.take().map(|wait| wait.vms).unwrap_or_default();
@@ -278,7 +286,7 @@ impl Service {
 
     /// Takes up what was under way or had failed. A failed state stays on show until that succeeds.
     pub fn recover(&mut self, oned: &mut Oned) -> Answer {
-        if !matches!(self.state, Deploying | FailedDeploying | Scaling | FailedScaling | Cooldown) {
+        if !matches!(self.state, Deploying | FailedDeploying | Scaling | FailedScaling | Cooldown | FailedUndeploying) {
             return Err(Refusal::CannotRecover(self.state));
         }
         self.cancel_waits();
@@ -289,19 +297,17 @@ impl Service {
                 Cooldown => self.set_state(index, Running),
                 Scaling | FailedScaling if self.roles[index].goal == Goal::Shrink => {
                     let oldest = self.roles[index].terminate_surplus(oned);
-                    self.wait_for(oned, index, Goal::Shrink, oldest);
+                    self.wait_for_end(oned, index, Goal::Shrink, oldest);
                 }
                 Deploying | FailedDeploying | Scaling | FailedScaling => {
                     for id in self.roles[index].ids() {
-                        if oned.phase(id) == Phase::BootFailure {
-                            oned.boot(id);
-                        } else {
-                            // OneFlow tries this on every VM, and most are in no state for it.
-                            let _ = oned.act(id, VmAction::Resume);
-                        }
+                        let action = if oned.phase(id).is_a_failure() { VmAction::Retry } else { VmAction::Resume };
+                        // OneFlow tries this on every VM, and most are in no state for it.
+                        let _ = oned.act(id, action);
                     }
                     self.fill(oned, index);
                 }
+                FailedUndeploying => self.recover_undeploy(oned, index),
                 _ => {}
             }
         }

@@ -5,7 +5,7 @@ use oneburst_onegate_types::ServiceState::*;
 use super::Service;
 use super::oned::Oned;
 use super::role::Goal;
-use crate::Refusal;
+use crate::{Refusal, VmAction};
 
 impl Service {
     pub fn undeploy(&mut self, oned: &mut Oned, forced: bool) -> Result<(), Refusal> {
@@ -35,11 +35,22 @@ impl Service {
             let count =
                 if listed > cardinality { listed - cardinality } else { (2 * listed).saturating_sub(cardinality) };
             let ending = role.terminate_oldest(oned, count);
-            self.wait_for(oned, index, Goal::Undeploy, ending);
+            self.wait_for_end(oned, index, Goal::Undeploy, ending);
         }
         if self.roles.iter().all(|role| role.state == Done) {
             self.state = Done;
         }
+    }
+
+    /// OneFlow retries a VM that has failed. oned refuses that to an ordinary owner, so it then terminates the VM, which
+    /// in that state deletes its disks.
+    pub(super) fn recover_undeploy(&mut self, oned: &mut Oned, index: usize) {
+        let role = &self.roles[index];
+        let mut end =
+            |id| (role.is_administrators() && oned.act(id, VmAction::Retry).is_ok()) || role.terminate(oned, id);
+        let refused = role.ids().into_iter().filter(|id| !end(*id)).count();
+        let ending = (refused == 0).then(|| role.ids());
+        self.wait_for_end(oned, index, Goal::Undeploy, ending);
     }
 
     fn next_to_go(&self) -> Option<usize> {

@@ -19,13 +19,23 @@ const UNSET_NIC_VARIABLES: &str = "DNS EXTERNAL GATEWAY IP6 IP6_GATEWAY IP6_METH
 pub enum Phase {
     Hold,
     Pending,
+    /// Its disks are being copied to the host. It is new, or else has been stopped or undeployed.
+    Prolog(Option<Rest>),
+    PrologFailure(Option<Rest>),
     Booting,
     Running,
     Unknown,
     BootFailure,
     /// The host has been told to stop the guest.
     Entering(Rest),
+    /// The guest has stopped, and its disks are being copied off the host.
+    Epilog(Rest),
+    /// The host has the only current copy of its disks.
+    EpilogFailure(Rest),
     At(Rest),
+    /// `disk-saveas` of a VM that runs, or else is at that rest.
+    SavingDisk(Option<Rest>),
+    BackingUp(Option<Rest>),
 }
 
 /// The states in which no guest runs.
@@ -41,11 +51,39 @@ pub enum Rest {
 impl Phase {
     pub const DONE: Self = Self::At(Rest::Done);
 
+    pub fn rest(self) -> Option<Rest> {
+        if let Self::At(rest) = self { Some(rest) } else { None }
+    }
+
+    /// In these a terminate is a delete.
+    pub fn is_a_failure(self) -> bool {
+        matches!(self, Self::PrologFailure(_) | Self::BootFailure | Self::EpilogFailure(_))
+    }
+
     /// `STATE`, `LCM_STATE` and the name of whichever says more.
     pub fn on_the_wire(self) -> (i64, i64, &'static str) {
         match self {
             Self::Hold => (2, 0, "HOLD"),
             Self::Pending => (1, 0, "PENDING"),
+            Self::Prolog(None) => (3, 1, "PROLOG"),
+            Self::Prolog(Some(Rest::Stopped)) => (3, 9, "PROLOG_RESUME"),
+            Self::Prolog(Some(_)) => (3, 31, "PROLOG_UNDEPLOY"),
+            Self::PrologFailure(None) => (3, 39, "PROLOG_FAILURE"),
+            Self::PrologFailure(Some(Rest::Stopped)) => (3, 49, "PROLOG_RESUME_FAILURE"),
+            Self::PrologFailure(Some(_)) => (3, 50, "PROLOG_UNDEPLOY_FAILURE"),
+            Self::Epilog(Rest::Stopped) => (3, 10, "EPILOG_STOP"),
+            Self::Epilog(Rest::Undeployed) => (3, 30, "EPILOG_UNDEPLOY"),
+            Self::Epilog(_) => (3, 11, "EPILOG"),
+            Self::EpilogFailure(Rest::Stopped) => (3, 41, "EPILOG_STOP_FAILURE"),
+            Self::EpilogFailure(Rest::Undeployed) => (3, 42, "EPILOG_UNDEPLOY_FAILURE"),
+            Self::EpilogFailure(_) => (3, 40, "EPILOG_FAILURE"),
+            Self::SavingDisk(None) => (3, 26, "HOTPLUG_SAVEAS"),
+            Self::SavingDisk(Some(Rest::Suspended)) => (3, 28, "HOTPLUG_SAVEAS_SUSPENDED"),
+            Self::SavingDisk(Some(Rest::Undeployed)) => (3, 67, "HOTPLUG_SAVEAS_UNDEPLOYED"),
+            Self::SavingDisk(Some(Rest::Stopped)) => (3, 68, "HOTPLUG_SAVEAS_STOPPED"),
+            Self::SavingDisk(Some(_)) => (3, 27, "HOTPLUG_SAVEAS_POWEROFF"),
+            Self::BackingUp(None) => (3, 69, "BACKUP"),
+            Self::BackingUp(Some(_)) => (3, 70, "BACKUP_POWEROFF"),
             Self::Booting => (3, 2, "BOOT"),
             Self::Running => (3, 3, "RUNNING"),
             Self::Unknown => (3, 16, "UNKNOWN"),
@@ -68,7 +106,9 @@ pub struct Vm {
     pub id: VmId,
     pub service: Option<ServiceId>,
     pub role: String,
+    pub owner: u32,
     pub name: String,
+    pub first_name: String,
     pub address: Ipv4Addr,
     pub size: Size,
     pub token: String,
@@ -87,12 +127,26 @@ pub struct Vm {
     pub(super) resumed_from: Option<Phase>,
     /// Whether the VM's host was last reported lost.
     pub(super) lost: bool,
+    /// How it last gave up its host, if it has. Its disks then went to the front-end, and not into their images.
+    pub(super) left_host_as: Option<Rest>,
+    /// The `TARGET` of each disk that has one.
+    pub(super) targets: Vec<Option<String>>,
+    /// The number by which its history knows the latest action that stopped it, or 0.
+    pub(super) action: u8,
+    /// When its latest prolog began and ended, in Unix time, or 0.
+    pub prolog: [u64; 2],
+    pub epilog: [u64; 2],
+    pub backup_config: BTreeMap<String, String>,
     /// Counted from the emulator's start.
     pub created: Duration,
     pub ended: Option<Duration>,
 }
 
 impl Vm {
+    pub(super) fn has_had_a_host(&self) -> bool {
+        self.deployed || self.prolog[0] > 0
+    }
+
     pub fn mac(&self) -> String {
         let [a, b, c, d] = self.address.octets();
         format!("02:00:{a:02x}:{b:02x}:{c:02x}:{d:02x}")
@@ -108,6 +162,9 @@ impl Vm {
         set("ETH0_MASK", &settings.mask);
         if let Some(gateway) = settings.gateway {
             set("ETH0_GATEWAY", &gateway);
+        }
+        if settings.uses_dhcp {
+            set("ETH0_METHOD", &"dhcp");
         }
         set("NETWORK", &"YES");
         set("TARGET", &"hda");
@@ -127,7 +184,7 @@ impl Vm {
         VmSpec {
             id: self.id,
             role: self.role.clone(),
-            name: self.name.clone(),
+            name: self.first_name.clone(),
             address: self.address,
             context: self.context(settings),
             token: self.has_token().then(|| self.token.clone()),
@@ -150,6 +207,8 @@ impl Vm {
             service: self.service,
             role: self.role.clone(),
             name: self.name.clone(),
+            first_name: self.first_name.clone(),
+            images: self.disks.iter().map(|disk| disk.image).collect(),
             address: self.address,
             size: self.size,
             state: self.state(),

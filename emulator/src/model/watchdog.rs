@@ -36,7 +36,8 @@ impl Service {
     fn judge(&mut self, index: usize, id: VmId, phase: Phase) {
         let role = &mut self.roles[index];
         match phase {
-            Phase::At(Rest::Poweroff) | Phase::Unknown | Phase::BootFailure => self.set_state(index, Warning),
+            Phase::At(Rest::Poweroff) | Phase::Unknown => self.set_state(index, Warning),
+            _ if phase.is_a_failure() => self.set_state(index, Warning),
             Phase::Running => self.clear_warning(index),
             Phase::DONE if role.nodes.iter().any(|node| node.id == id) => {
                 role.nodes.retain(|node| node.id != id);

@@ -34,7 +34,7 @@ pub fn deploy_first(lab: &Lab, file: &ClusterFile) -> Result<()> {
     let key_file = lab.cluster_file().with_file_name("nobody.pub");
     files::write(&key_file, 0o644, format!("ssh-ed25519 {}\n", STANDARD.encode(key)))?;
     let sizes = ["worker", "controller"].map(|role| format!("--{role}-memory={}MiB", DEFAULT_SIZE.memory_mib));
-    deploy(lab, &table, &[&sizes[0], &sizes[1], "--no-wait", &format!("--ssh-key={}", key_file.display())])
+    deploy(lab, &table, &[&sizes[0], &sizes[1], "--yes", "--no-wait", &format!("--ssh-key={}", key_file.display())])
 }
 
 fn deploy(lab: &Lab, file: &Table, options: &[&str]) -> Result<()> {

@@ -71,6 +71,8 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
         Command::Reboot { target, hard } => act(target, if hard { VmAction::RebootHard } else { VmAction::Reboot }),
         Command::Resume { target } => act(target, VmAction::Resume),
         Command::Retry { target } => act(target, VmAction::Retry),
+        Command::Rename { target: Target { vm }, new_name } => lab.ask(Request::Rename { vm, name: new_name }),
+        Command::RunBackups => lab.ask(Request::RunBackups),
         Command::Kill { target: Target { vm } } => lab.ask(Request::Kill { vm }),
         Command::Crash { target: Target { vm } } => lab.ask(Request::Crash { vm }),
         Command::Readdress { target: Target { vm } } => {

@@ -90,6 +90,11 @@ pub fn daemon_logs(lab: &Lab, vm: &str) -> Result<String> {
     let location: Location = lab.ask(Request::Locate { vm: vm.to_owned() })?;
     let folder = std::fs::read_dir(lab.seen_from_host(&location.disk.daemon_logs())?);
     let mut logs = folder.with_context(|| format!("VM {vm} has not booted yet"))?.collect::<Result<Vec<_>, _>>()?;
+    // A controller with a state disk keeps most of its logs there.
+    if let Some(state) = location.state {
+        let kept = std::fs::read_dir(lab.seen_from_host(&state.join("files/var/log/oneburst"))?);
+        logs.extend(kept.into_iter().flatten().flatten());
+    }
     // A link would be followed in the host's files, not the VM's.
     logs.retain(|log| {
         log.file_type().is_ok_and(|kind| kind.is_file()) && log.path().extension() == Some("log".as_ref())

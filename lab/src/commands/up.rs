@@ -61,6 +61,7 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
         cluster_file: (!options.empty).then(|| file.text().to_owned()),
         clouds: file.config.clouds.iter().map(|(name, _)| name.to_string()).collect(),
         site: options.site.map(|nodes| site::plan(nodes, options.site_conf.as_deref())).transpose()?,
+        cloud_options: options.cloud,
         boot_delay: options.boot_delay,
         boot_scripts,
         topologies: options.topology.into_iter().collect(),
@@ -109,6 +110,7 @@ fn real_servers(options: &Up) -> Result<Option<RealServers>> {
         ensure!(options.qemu.is_none(), "--qemu needs --opennebula");
         return Ok(None);
     };
+    options.cloud.check_for_real_servers(options.qemu.is_some())?;
     options.qemu.iter().try_for_each(|_| libvirt::check_programs())?;
     let image = |path: &PathBuf| path.canonicalize().with_context(|| format!("--qemu: cannot open {}", path.display()));
     Ok(Some(RealServers { prefix: servers::check(prefix)?, qemu_image: options.qemu.as_ref().map(image).transpose()? }))

@@ -39,6 +39,9 @@ pub trait Cloud: Send + Sync {
     async fn act(&self, id: VmId, action: VmAction) -> Result<()>;
     /// Ends a VM in any state, with no shutdown.
     async fn vanish(&self, id: VmId) -> Result<()>;
+    async fn rename(&self, id: VmId, name: &str) -> Result<()>;
+    /// Brings every scheduled backup forward to now.
+    async fn run_backups(&self) -> Result<()>;
     async fn readdress(&self, id: VmId) -> Result<Ipv4Addr>;
 
     async fn start_fault(&self, fault: Fault, scope: FaultScope) -> Result<()>;

@@ -60,6 +60,7 @@ impl Clouds {
         }
         let (hypervisor, all_commands) = mpsc::unbounded_channel();
         let (mut clouds, mut emulator) = (Self { members: Vec::new(), calls: Calls::default() }, None);
+        let (options, mut first_zone) = (&plan.cloud_options, None);
         let count = plan.clouds.len().max(1);
         for nth in 0..count {
             let (settings, name) =
@@ -69,13 +70,15 @@ impl Clouds {
             let (cloud, commands): (Arc<dyn Cloud>, _) = match plan.real_servers.as_ref().filter(|_| nth == 0) {
                 Some(choice) => {
                     let (servers, commands) =
-                        OpenNebula::start(&plan.lab, choice, mounts, gate, accounts.clone(), &settings).await?;
+                        OpenNebula::start(plan, choice, mounts, gate, accounts.clone(), &settings).await?;
                     (Arc::new(servers), commands)
                 }
                 None => {
-                    let (mut emulated, commands) = Emulated::start(settings, gate);
+                    let (mut emulated, commands) = Emulated::start(options.applied_to(settings), gate);
                     if has_front_end {
-                        emulated.open_front_end(&accounts[0], has_a_user.then_some(&accounts[1])).await?;
+                        let (user, datastores) = (has_a_user.then_some(&accounts[1]), options.emulated_datastores());
+                        let zone = emulated.open_front_end(&accounts[0], user, datastores, first_zone.as_ref()).await?;
+                        first_zone = first_zone.or(options.federation.then_some(zone));
                     }
                     emulator = emulator.or_else(|| (nth == 0).then(|| emulated.emulator.clone()));
                     (Arc::new(emulated), commands)

@@ -86,6 +86,11 @@ impl Daemon {
                 let (cloud, id) = self.clouds.of(self.find(&vm).await?.id);
                 cloud.set_attribute(id, &key, &value).await?
             }
+            Request::Rename { vm, name } => {
+                let (cloud, id) = self.clouds.of(self.find(&vm).await?.id);
+                cloud.rename(id, &name).await?
+            }
+            Request::RunBackups => cloud.run_backups().await?,
             Request::Scale { pool, cardinality } => self.scale(self.role(&pool).await?, cardinality).await?,
             Request::Resize { pool, change } => self.resize(self.role(&pool).await?, change).await?,
             Request::Act { vm, action } => self.act(&self.find_booted(&vm).await?, action).await?,
@@ -93,7 +98,11 @@ impl Daemon {
                 let id = self.find_booted(&vm).await?.id;
                 let (cloud, id_there) = self.clouds.of(id);
                 cloud.vanish(id_there).await?;
-                self.settle(id, |state, pid| state == VmState::Done && pid.is_none()).await?;
+                let is_gone = || async {
+                    Ok((self.clouds.vm(id).await?.state == VmState::Done && self.pid(id).is_none()).then_some(()))
+                };
+                let gone = poll(2 * SHUTDOWN_LIMIT, cloud.poll_interval(), is_gone).await?;
+                gone.with_context(|| format!("VM {id} has not ended: see `logs {id}`"))?;
             }
             Request::Crash { vm } => {
                 let id = self.find_booted(&vm).await?.id;
@@ -183,7 +192,14 @@ impl Daemon {
 
     async fn settle(&self, id: VmId, done: impl Fn(VmState, Option<u32>) -> bool) -> Result<VmInfo> {
         let limit = 2 * SHUTDOWN_LIMIT;
-        let look = || async { Ok(Some(self.clouds.vm(id).await?).filter(|vm| done(vm.state, self.pid(id)))) };
+        // An epilog that has failed or is held up counts as shutting down, and will not end by itself.
+        let is_stuck = |vm: &VmInfo| {
+            let is_copying = ["PROLOG", "EPILOG"].iter().any(|state| vm.state_name.starts_with(state));
+            let is_held = self.clouds.of(id).0.affects(emulator::Fault::SlowCopy, &vm.role);
+            is_copying && (is_held || vm.state_name.ends_with("FAILURE"))
+        };
+        let look =
+            || async { Ok(Some(self.clouds.vm(id).await?).filter(|vm| done(vm.state, self.pid(id)) || is_stuck(vm))) };
         let settled = poll(limit, self.clouds.first().poll_interval(), look).await?;
         settled.with_context(|| format!("VM {id} is still changing state after {} s: see `logs {id}`", limit.as_secs()))
     }
@@ -194,7 +210,9 @@ impl Daemon {
 
     fn locate(&self, id: VmId, ip: Ipv4Addr) -> Location {
         let environment = self.machines().get(&id).map(|machine| machine.environment.clone()).unwrap_or_default();
-        Location { ip, disk: self.disk(id), pid: self.pid(id), environment }
+        let state = self.machines().get(&id).and_then(|machine| machine.state);
+        let state = state.map(|volume| self.data_disks.latest_folder(volume));
+        Location { ip, state, disk: self.disk(id), pid: self.pid(id), environment }
     }
 
     async fn vms(&self) -> Result<Vec<VmReport>> {

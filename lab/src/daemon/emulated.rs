@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use oneburst_onegate::emulator::{
-    Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Image, Inventory, Journal, Settings,
-    VmAction, VmInfo,
+    Account, Datastore, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Image, Inventory, Journal,
+    Settings, VmAction, VmInfo,
 };
 use oneburst_onegate::{ServiceId, VmId, VmState};
 use tokio::net::TcpListener;
@@ -38,34 +38,45 @@ impl Emulated {
         (Self { emulator, epoch: unix_time(), front_end: None }, commands)
     }
 
-    /// Serves oned too, where its `administrator` calls it, and OneFlow unless there is an ordinary `user`.
-    pub async fn open_front_end(&mut self, administrator: &api::Account, user: Option<&api::Account>) -> Result<()> {
+    /// Serves oned too, where its `administrator` calls it, and OneFlow unless there is an ordinary `user`. It shares
+    /// tokens with `other_zone`.
+    pub async fn open_front_end(
+        &mut self,
+        administrator: &api::Account,
+        user: Option<&api::Account>,
+        datastores: Vec<Datastore>,
+        other_zone: Option<&FrontEnd>,
+    ) -> Result<FrontEnd> {
         let mut inventory = Inventory::new(Account::new(0, administrator.name, &administrator.password));
         inventory.accounts.extend(user.map(|user| Account::new(USER_ID, user.name, &user.password)));
         inventory.images.push(Image::new(1, "oneburst-next", 0));
+        inventory.datastores = datastores;
         let owner = inventory.accounts[0].clone();
-        let front_end = FrontEnd::new(self.emulator.clone(), inventory);
+        let front_end =
+            other_zone.into_iter().fold(FrontEnd::new(self.emulator.clone(), inventory), FrontEnd::federated_with);
         let flow = user.is_none().then(|| (ONEFLOW, front_end.flow_router()));
         for (address, router) in flow.into_iter().chain([(administrator.oned, front_end.rpc_router())]) {
             tokio::spawn(axum::serve(TcpListener::bind(address).await?, router).into_future());
         }
-        self.front_end = user.is_none().then_some((front_end, owner));
-        Ok(())
+        self.front_end = user.is_none().then(|| (front_end.clone(), owner));
+        Ok(front_end)
     }
 
-    fn in_unix_time(&self, vm: VmInfo) -> VmInfo {
-        VmInfo { created: self.epoch + vm.created, ended: vm.ended.map(|ended| self.epoch + ended), ..vm }
+    /// With Unix times, and under the name that its guest has.
+    fn in_lab_terms(&self, vm: VmInfo) -> VmInfo {
+        let ended = vm.ended.map(|ended| self.epoch + ended);
+        VmInfo { name: vm.first_name.clone(), created: self.epoch + vm.created, ended, ..vm }
     }
 }
 
 #[async_trait]
 impl Cloud for Emulated {
     async fn vms(&self) -> Result<Vec<VmInfo>> {
-        Ok(self.emulator.vms().into_iter().map(|vm| self.in_unix_time(vm)).collect())
+        Ok(self.emulator.vms().into_iter().map(|vm| self.in_lab_terms(vm)).collect())
     }
 
     async fn vm(&self, id: VmId) -> Result<VmInfo> {
-        Ok(self.in_unix_time(self.emulator.vm(id)?))
+        Ok(self.in_lab_terms(self.emulator.vm(id)?))
     }
 
     async fn latest_service(&self) -> Result<Option<Service>> {
@@ -132,6 +143,15 @@ impl Cloud for Emulated {
 
     async fn vanish(&self, id: VmId) -> Result<()> {
         Ok(self.emulator.vanish(id)?)
+    }
+
+    async fn rename(&self, id: VmId, name: &str) -> Result<()> {
+        Ok(self.emulator.rename(id, name)?)
+    }
+
+    async fn run_backups(&self) -> Result<()> {
+        self.emulator.run_scheduled_backups();
+        Ok(())
     }
 
     async fn readdress(&self, id: VmId) -> Result<Ipv4Addr> {

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use oneburst_cluster::{CONTROLLER_ROLE, LOGIN_ROLE};
-use oneburst_model::lasting::DISKS_VARIABLE;
 use oneburst_onegate::VmId;
 use oneburst_onegate::emulator::{VmInfo, VmSpec};
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::{Daemon, names, site_hosts, volume};
+use super::{Daemon, data_disks, names, site_hosts, volume};
 use crate::channel::AsyncChannel;
 use crate::fault::GuestFault;
 use crate::files;
@@ -63,6 +62,7 @@ impl Running {
         if let Some((disk, _)) = &own_disk {
             // The lab's own part of a boot needs room.
             volume::make(&disk.volume(), 0o700).and_then(|()| volume::set_full(&disk.volume(), false))?;
+            daemon.data_disks.show_at_home(data_disks::of(spec).map(|[_, home]| home))?;
         }
         let log = files::append(guest.disk.agent_log())?;
         let (near, far) = UnixStream::pair()?;
@@ -197,16 +197,12 @@ fn describe(
         (None, None) => Workload::Worker,
     };
 
-    let state_folder = |images: &str| {
-        let image: u32 = images.split(' ').next()?.parse().ok()?;
-        Some(daemon.home().with_file_name(format!("image-{image}")))
-    };
     let has_token = !faults.affects(GuestFault::NoToken, &spec.role);
     Ok(Guest {
         disk: daemon.disk(spec.id),
         layers: [daemon.agents_layer()].into_iter().chain(daemon.plan.layers_of(&spec.role)).collect(),
         home: daemon.home(),
-        state: spec.context.get(DISKS_VARIABLE).and_then(state_folder),
+        state: data_disks::of(spec).map(|[state, _]| daemon.data_disks.folder(state)),
         hardware,
         context: context(daemon, spec, has_token),
         token: spec.token.clone().filter(|_| has_token),

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{HostCommand, HostEvent, VmSpec};
+use oneburst_onegate::emulator::{HostCommand, HostEvent, VmSpec, Volume};
 use tokio::sync::{mpsc, oneshot};
 
 use super::guest::Running;
 use super::site_hosts::is_site_host;
-use super::{Daemon, unix_time};
+use super::{Daemon, data_disks, unix_time};
 use crate::files;
 use crate::vm::Environment;
 
@@ -24,6 +24,8 @@ pub struct Machine {
     pub started_ms: u64,
     pub pid: Option<u32>,
     pub environment: Environment,
+    /// Its state disk, if it has one.
+    pub state: Option<Volume>,
 }
 
 enum Step {
@@ -68,7 +70,13 @@ pub fn give(daemon: &Arc<Daemon>, command: HostCommand) {
     let machine = machines.entry(id).or_insert_with(|| {
         let (steps, queue) = mpsc::unbounded_channel();
         tokio::spawn(Supervisor { daemon: daemon.clone(), id, running: None, spec: None }.keep(queue));
-        Machine { steps, started_ms: unix_time().as_millis() as u64, pid: None, environment: Environment::new() }
+        Machine {
+            steps,
+            started_ms: unix_time().as_millis() as u64,
+            pid: None,
+            environment: Environment::new(),
+            state: None,
+        }
     });
     // A terminated VM's task has ended, having reported all that there was to report.
     let _ = machine.steps.send(Step::Host(command));
@@ -195,6 +203,7 @@ impl Supervisor {
     /// Tells the commands how to enter the present boot, or that there is none.
     fn note_boot(&self) {
         if let Some(machine) = self.daemon.machines().get_mut(&self.id) {
+            machine.state = self.spec.as_ref().and_then(data_disks::of).map(|[state, _]| state);
             machine.pid = self.running.as_ref().and_then(Running::pid);
             machine.environment = self.running.as_ref().map(|running| running.environment.clone()).unwrap_or_default();
         }

@@ -6,6 +6,7 @@
 mod cloud;
 mod clouds;
 mod control;
+mod data_disks;
 mod emulated;
 mod faults;
 pub mod front_end;
@@ -44,11 +45,13 @@ use crate::vm::Disk;
 use crate::vm::mounts::Mounts;
 use crate::{files, host, net};
 use clouds::Clouds;
+use data_disks::DataDisks;
 use machine::Machine;
 
 struct Daemon {
     plan: Plan,
     clouds: Clouds,
+    data_disks: Arc<DataDisks>,
     /// The roles of the cluster that `up` starts, which faults may name before it exists.
     first_roles: Vec<String>,
     /// What the lab adds to the context of a controller that `oneburst deploy` has made for it.
@@ -77,7 +80,7 @@ impl Daemon {
     }
 
     fn home(&self) -> PathBuf {
-        self.plan.lab.disks().join("home")
+        self.data_disks.home()
     }
 }
 
@@ -144,6 +147,8 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
         spec.straight = !plan.faults.iter().any(|scoped| scoped.fault == Fault::Guest(GuestFault::ControllerLate));
     }
     let (clouds, commands, emulator) = Clouds::start(&plan, &mounts).await?;
+    let data_disks = Arc::new(DataDisks::new(plan.lab.disks()));
+    emulator.iter().for_each(|emulator| emulator.use_storage(data_disks.clone()));
     let daemon = Arc::new(Daemon {
         unbinding: file
             .filter(|_| !plan.clouds.is_empty())
@@ -151,6 +156,7 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
         faults: clouds.members.iter().map(|_| Mutex::default()).collect(),
         plan,
         clouds,
+        data_disks,
         first_roles: spec.iter().flat_map(|spec| &spec.roles).map(|role| role.name.clone()).collect(),
         machines: Mutex::default(),
         boots: AtomicU32::new(0),

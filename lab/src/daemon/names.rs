@@ -51,6 +51,8 @@ mod tests {
             service: None,
             role: role.to_owned(),
             name: name.to_owned(),
+            first_name: name.to_owned(),
+            images: Vec::new(),
             address: [10, 77, 0, 2].into(),
             size: Default::default(),
             state,

@@ -50,7 +50,8 @@ impl Stage {
         ];
         let networks = [(0, "private"), (1, "tiny")].map(|(id, name)| Network { id, name: name.into() }).to_vec();
         let (emulator, _) = Emulator::new(Settings { failure_delay: FAILURE_DELAY, ..Settings::default() });
-        let inventory = Inventory { images, networks, accounts: accounts.clone(), version: "7.4.0".into() };
+        let inventory =
+            Inventory { images, networks, accounts: accounts.clone(), ..Inventory::new(accounts[0].clone()) };
         let front_end = FrontEnd::new(emulator.clone(), inventory);
         for name in ["first", "second"] {
             front_end.create_vm_template(&accounts[0], &format!("NAME={name}\n{TEMPLATE}")).unwrap();

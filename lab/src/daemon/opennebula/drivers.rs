@@ -13,7 +13,7 @@ use anyhow::{Context as _, Result, bail};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::{Compression, write::ZlibEncoder};
-use oneburst_onegate::emulator::{Fault, HostCommand, HostEvent, VmInfo, VmSpec};
+use oneburst_onegate::emulator::{Disk, Fault, HostCommand, HostEvent, VmInfo, VmSpec};
 use oneburst_onegate::{Context, VmId};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -160,8 +160,10 @@ impl Drivers {
     fn spec(&self, vm: VmInfo) -> Result<VmSpec> {
         let files = self.vm_files.join(vm.id.to_string());
         let token = std::fs::read_to_string(files.join("token.txt")).ok();
-        let VmInfo { id, role, name, address, size, .. } = vm;
-        Ok(VmSpec { id, role, name, address, size, context: Context::load(&files)?, token, disks: Vec::new() })
+        let VmInfo { id, role, name, address, size, images, .. } = vm;
+        // The dummy storage driver copies nothing.
+        let disks = images.into_iter().map(|image| Disk { image, persistent_mib: None, is_copied: false }).collect();
+        Ok(VmSpec { id, role, name, address, size, context: Context::load(&files)?, token, disks })
     }
 
     fn await_event(&self, id: VmId) -> oneshot::Receiver<HostEvent> {

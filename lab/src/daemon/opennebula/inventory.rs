@@ -12,6 +12,7 @@ use oneburst_onegate::emulator::Settings;
 use super::api::{Account, number, text};
 use super::drivers::Drivers;
 use super::servers::START_LIMIT;
+use crate::cloud_options::{CloudOptions, TransferDriver};
 use crate::daemon::poll;
 use crate::net;
 
@@ -20,6 +21,11 @@ const MEMORY_KIB: u64 = 1 << 40;
 const GPUS: u32 = 64;
 /// The id of the lab's ordinary user, which comes after oneadmin and serveradmin.
 pub const USER_ID: u32 = 2;
+/// The ids of the lab's datastores, which come after the stock ones.
+const SYSTEM_DATASTORE: u32 = 100;
+pub const IMAGE_DATASTORE: u32 = 101;
+/// The room that the host has for the disks of its VMs.
+const DISK_MIB: u64 = 1 << 24;
 const DEFAULT_CLUSTER: Value = Value::Integer(-1);
 
 pub async fn add_user(administrator: &Account, user: &Account) -> Result<()> {
@@ -33,9 +39,13 @@ pub async fn create(
     drivers: &Drivers,
     qemu_image: Option<&Path>,
     settings: &Settings,
+    options: &CloudOptions,
 ) -> Result<()> {
-    let (hypervisor, storage, transfer) =
-        if qemu_image.is_some() { ("qemu", "fs", "shared") } else { ("lab", "dummy", "dummy") };
+    let (hypervisor, storage, transfer) = match (qemu_image, options.datastore) {
+        (None, _) => ("lab", "dummy", "dummy"),
+        (Some(_), Some(TransferDriver::Shared)) => ("qemu", "fs", "shared"),
+        (Some(_), Some(TransferDriver::Local) | None) => ("qemu", "fs", "local"),
+    };
     let host = [text("localhost"), text("lab"), text(hypervisor), DEFAULT_CLUSTER];
     administrator.call("one.host.allocate", &host).await?;
     set_host_cpus(administrator, drivers, CPUS).await?;
@@ -54,6 +64,14 @@ pub async fn create(
     let system = add_datastore(format!("NAME=lab-system\nTYPE=SYSTEM_DS\nTM_MAD={transfer}")).await?;
     let images =
         add_datastore(format!("NAME=lab-images\nDS_MAD={storage}\nTM_MAD={transfer}\nRESTRICTED_DIRS=\"-\"")).await?;
+    if options.backup_datastore {
+        // The lab's stand-in for ssh runs everything on the front-end.
+        add_datastore(
+            "NAME=lab-backups\nTYPE=BACKUP_DS\nDS_MAD=rsync\nTM_MAD=\"-\"\nRSYNC_HOST=localhost\nRSYNC_USER=root"
+                .into(),
+        )
+        .await?;
+    }
     administrator.call("one.datastore.enable", &[number(0), Value::Boolean(false)]).await?;
     let path = quick_xml::escape::escape(qemu_image.map_or("/none".into(), Path::to_string_lossy));
     // A second image is for `oneburst upgrade`. With QEMU it would take a copy.
@@ -67,7 +85,9 @@ pub async fn create(
     let is_ready = |record: &str| ["<STATE>1<", "<STATE><![CDATA[1]"].iter().any(|ready| record.contains(ready));
     await_record(administrator, "one.vn.info", number(0), is_ready).await?;
     await_record(administrator, "one.image.info", number(0), is_ready).await?;
-    await_record(administrator, "one.datastore.info", system, |record| !record.contains("<TOTAL_MB>0<")).await
+    // The size of a local system datastore is in the host's record.
+    let is_measured = |record: &str| transfer == "local" || !record.contains("<TOTAL_MB>0<");
+    await_record(administrator, "one.datastore.info", system, is_measured).await
 }
 
 /// Reports the host's hardware to oned, as its monitoring would.
@@ -81,7 +101,11 @@ pub async fn set_host_cpus(administrator: &Account, drivers: &Drivers, cpus: u32
     let gpus: String = (1..=GPUS).map(gpu).collect();
     // In hundredths of a CPU.
     let total = (100 * cpus).max(1);
-    drivers.describe_host(&format!("TOTALCPU={total}\nTOTALMEMORY={MEMORY_KIB}\n{gpus}"))?;
+    let disk = format!(
+        "DS_LOCATION_USED_MB=0\nDS_LOCATION_TOTAL_MB={DISK_MIB}\nDS_LOCATION_FREE_MB={DISK_MIB}\n\
+         DS=[ID={SYSTEM_DATASTORE}, USED_MB=0, TOTAL_MB={DISK_MIB}, FREE_MB={DISK_MIB}]"
+    );
+    drivers.describe_host(&format!("TOTALCPU={total}\nTOTALMEMORY={MEMORY_KIB}\n{disk}\n{gpus}"))?;
     let shown = format!("<TOTAL_CPU>{total}</TOTAL_CPU>");
     await_record(administrator, "one.host.info", number(0), move |record| record.contains(&shown)).await
 }

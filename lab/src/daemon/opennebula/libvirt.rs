@@ -9,13 +9,14 @@ use crate::vm::mounts::Mounts;
 use crate::{files, host};
 
 /// The programs that the drivers run, and their Debian packages.
-const NEEDS: [(&str, &str); 8] = [
+const NEEDS: [(&str, &str); 9] = [
     ("libvirtd", "libvirt-daemon libvirt-daemon-driver-qemu"),
     ("virsh", "libvirt-clients"),
     ("qemu-system-x86_64", "qemu-system-x86 ovmf"),
     ("qemu-img", "qemu-utils"),
     ("xorriso", "xorriso"),
     ("ssh", "openssh-client"),
+    ("rsync", "rsync"),
     ("sudo", "sudo"),
     ("tini", "tini"),
 ];

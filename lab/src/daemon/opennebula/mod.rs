@@ -5,6 +5,7 @@
 //! driver with [`libvirt`]. VMs reach OneGate through the [`relay`].
 
 pub mod api;
+mod copy_faults;
 pub mod drivers;
 pub mod inventory;
 pub mod libvirt;
@@ -29,9 +30,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::watch;
 
 use super::cloud::{self, Cloud, Service};
-use super::{front_end, lock, poll};
-use crate::protocol::{Instantiation, RealServers, Resize};
-use crate::site::Lab;
+use super::{front_end, lock, poll, unix_time};
+use crate::protocol::{Instantiation, Plan, RealServers, Resize};
 use crate::vm::mounts::Mounts;
 use api::{Account, number, text};
 use drivers::Drivers;
@@ -64,24 +64,27 @@ impl OpenNebula {
     /// Returns once VMs can be made, with the commands for the lab's hypervisor. Without a `gate`, neither OneGate nor
     /// OneFlow runs.
     pub async fn start(
-        lab: &Lab,
+        plan: &Plan,
         choice: &RealServers,
         mounts: &Mounts,
         gate: Option<TcpListener>,
         [administrator, user]: [Account; 2],
         settings: &Settings,
     ) -> Result<(Self, UnboundedReceiver<HostCommand>)> {
+        let (lab, options) = (&plan.lab, &plan.cloud_options);
         let faults = Faults::default();
         let runs_qemu = choice.qemu_image.is_some();
-        let servers = Servers::install(lab, &choice.prefix, mounts, &administrator, runs_qemu)?;
+        let servers =
+            Servers::install(lab, &choice.prefix, mounts, &administrator, runs_qemu, options.stock_scheduler)?;
         let (drivers, commands) = Drivers::listen(lab, faults.clone())?;
         if runs_qemu {
+            copy_faults::install(&servers.root)?;
             libvirt::start(&servers, mounts).await?;
         }
         servers.start_oned(&administrator).await?;
         // OneFlow and OneGate read the list of users as they start.
         inventory::add_user(&administrator, &user).await?;
-        let created = inventory::create(&administrator, &drivers, choice.qemu_image.as_deref(), settings);
+        let created = inventory::create(&administrator, &drivers, choice.qemu_image.as_deref(), settings, options);
         match gate {
             Some(_) => tokio::try_join!(created, servers.start_flow(), servers.start_gate()).map(drop)?,
             None => created.await?,
@@ -252,6 +255,22 @@ impl Cloud for OpenNebula {
         self.administrator.call("one.vm.recover", &[number(id.0), dxr::Value::Integer(DELETE)]).await.map(drop)
     }
 
+    async fn rename(&self, id: VmId, name: &str) -> Result<()> {
+        self.user.call("one.vm.rename", &[number(id.0), text(name)]).await.map(drop)
+    }
+
+    /// oned begins them at its next look, within `MANAGER_TIMER`.
+    async fn run_backups(&self) -> Result<()> {
+        for vm in self.live_vms().await? {
+            let record = self.administrator.read("one.vm.info", &[number(vm.id.0)]).await?;
+            for action in records::scheduled_backups(&record)? {
+                let now = text(format!("SCHED_ACTION=[TIME={}]", unix_time().as_secs()));
+                self.administrator.call("one.vm.schedupdate", &[number(vm.id.0), number(action), now]).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// oned gives another address only with another NIC. The new one has the id of the old, which is 0.
     async fn readdress(&self, id: VmId) -> Result<Ipv4Addr> {
         for (method, nic) in [("one.vm.detachnic", number(0)), ("one.vm.attachnic", text("NIC=[NETWORK_ID=0]"))] {
@@ -267,8 +286,11 @@ impl Cloud for OpenNebula {
     async fn start_fault(&self, fault: Fault, scope: FaultScope) -> Result<()> {
         let is_shortage = matches!(fault, Fault::NoCapacity | Fault::NoLease);
         ensure!(is_shortage || scope.room == 0, "--room goes only with no-capacity and no-lease");
+        let strikes_copies = copy_faults::FAULTS.contains(&fault);
+        ensure!(fault != Fault::Election, "{fault} needs the emulator: the lab runs one real oned");
+        ensure!(self.runs_qemu || !strikes_copies, "{fault} needs the emulator, or --qemu: here no disk is copied");
         ensure!(
-            scope.role.is_none() || !(is_shortage || fault == Fault::FlowDown),
+            scope.role.is_none() || !(is_shortage || strikes_copies || fault == Fault::FlowDown),
             "on real servers {fault} cannot be limited to one pool: leave out --pool"
         );
         ensure!(
@@ -282,6 +304,7 @@ impl Cloud for OpenNebula {
                 let leases = self.live_vms().await?.len() as u32 + scope.room;
                 inventory::set_lease_quota(&self.administrator, Some(leases)).await?;
             }
+            _ if strikes_copies => copy_faults::set(&self.servers.root, fault, true)?,
             _ => {}
         }
         self.faults.send_modify(|active| active.push((fault, scope)));
@@ -294,6 +317,7 @@ impl Cloud for OpenNebula {
             Fault::FlowDown if self.relay.is_some() => self.servers.start_flow().await,
             Fault::NoCapacity => inventory::set_host_cpus(&self.administrator, &self.drivers, inventory::CPUS).await,
             Fault::NoLease => inventory::set_lease_quota(&self.administrator, None).await,
+            _ if copy_faults::FAULTS.contains(&fault) => copy_faults::set(&self.servers.root, fault, false),
             _ => Ok(()),
         }
     }

@@ -18,7 +18,7 @@ const ACTIVE: i64 = 3;
 const STATES: [(i64, &str); 7] =
     [(1, "PENDING"), (2, "HOLD"), (4, "STOPPED"), (5, "SUSPENDED"), (6, "DONE"), (8, "POWEROFF"), (9, "UNDEPLOYED")];
 /// The LCM states that a lab's VMs pass through.
-const LCM_STATES: [(i64, &str); 13] = [
+const LCM_STATES: [(i64, &str); 19] = [
     (1, "PROLOG"),
     (2, "BOOT"),
     (3, "RUNNING"),
@@ -30,8 +30,14 @@ const LCM_STATES: [(i64, &str); 13] = [
     (18, "SHUTDOWN_POWEROFF"),
     (19, "BOOT_UNKNOWN"),
     (20, "BOOT_POWEROFF"),
+    (26, "HOTPLUG_SAVEAS"),
+    (27, "HOTPLUG_SAVEAS_POWEROFF"),
     (29, "SHUTDOWN_UNDEPLOY"),
     (36, "BOOT_FAILURE"),
+    (39, "PROLOG_FAILURE"),
+    (40, "EPILOG_FAILURE"),
+    (69, "BACKUP"),
+    (70, "BACKUP_POWEROFF"),
 ];
 
 #[derive(Deserialize)]
@@ -52,7 +58,9 @@ struct Vm {
 struct Template {
     vcpu: Option<u32>,
     memory: u64,
+    disk: Vec<Disk>,
     nic: Vec<Nic>,
+    sched_action: Vec<ScheduledAction>,
     pci: Vec<IgnoredAny>,
     context: BTreeMap<String, Attribute>,
 }
@@ -61,6 +69,19 @@ struct Template {
 #[serde(rename_all = "UPPERCASE")]
 struct Nic {
     ip: Option<Ipv4Addr>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+struct Disk {
+    image_id: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+struct ScheduledAction {
+    id: u32,
+    action: String,
 }
 
 /// A vector attribute has no text.
@@ -84,11 +105,14 @@ impl Vm {
             if self.state == ACTIVE { (&LCM_STATES[..], self.lcm_state) } else { (&STATES[..], self.state) };
         let state_name = names.iter().find(|(known, _)| *known == code).map(|(_, name)| name.to_string());
         let host_name = self.template.context.remove("SET_HOSTNAME").map(|it| it.text).filter(|it| !it.is_empty());
+        let name = host_name.unwrap_or(self.name);
         VmInfo {
             id: VmId(self.id),
             service: attributes.get("SERVICE_ID").and_then(|id| id.parse().ok()),
             role: attributes.get("ROLE_NAME").cloned().unwrap_or_default(),
-            name: host_name.unwrap_or(self.name),
+            first_name: name.clone(),
+            name,
+            images: self.template.disk.iter().filter_map(|disk| disk.image_id).collect(),
             address: self.template.nic.iter().rev().find_map(|nic| nic.ip).unwrap_or(Ipv4Addr::UNSPECIFIED),
             size: Size {
                 cpus: self.template.vcpu.unwrap_or(1),
@@ -106,6 +130,13 @@ impl Vm {
 
 pub fn vm(xml: &str) -> Result<VmInfo> {
     Ok(quick_xml::de::from_str::<Vm>(xml).context("cannot read oned's record of a VM")?.into_info())
+}
+
+/// The ids of the scheduled actions that back a VM up.
+pub fn scheduled_backups(xml: &str) -> Result<Vec<u32>> {
+    let actions =
+        quick_xml::de::from_str::<Vm>(xml).context("cannot read oned's record of a VM")?.template.sched_action;
+    Ok(actions.iter().filter(|scheduled| scheduled.action == "backup").map(|scheduled| scheduled.id).collect())
 }
 
 /// The VMs in a pool, or in a message to a driver.

@@ -58,7 +58,14 @@ pub struct Servers {
 }
 
 impl Servers {
-    pub fn install(lab: &Lab, prefix: &Path, mounts: &Mounts, administrator: &Account, qemu: bool) -> Result<Self> {
+    pub fn install(
+        lab: &Lab,
+        prefix: &Path,
+        mounts: &Mounts,
+        administrator: &Account,
+        qemu: bool,
+        stock_scheduler: bool,
+    ) -> Result<Self> {
         let root = location(lab);
         let [upper, work] = ["upper", "work"].map(|name| root.with_file_name(name));
         [&upper, &work].into_iter().try_for_each(std::fs::create_dir_all)?;
@@ -76,7 +83,7 @@ impl Servers {
             let stock = std::fs::read_to_string(&path).with_context(|| format!("cannot read etc/{name}"))?;
             files::write(path, 0o600, edited(&stock))
         };
-        edit("oned.conf", &|stock| with_settings(stock, &oned_settings(&root, qemu)))?;
+        edit("oned.conf", &|stock| with_settings(stock, &oned_settings(&root, qemu, stock_scheduler)))?;
         // In these three the last value of a key wins.
         let oned = format!(":one_xmlrpc: http://{ONED}/RPC2\n:log:\n  :level: 2\n  :system: file");
         let (flow_host, flow_port) = (ONEFLOW.ip(), ONEFLOW.port());
@@ -166,7 +173,7 @@ impl Servers {
 }
 
 /// What the lab changes in oned.conf.
-fn oned_settings(root: &Path, qemu: bool) -> Vec<(&'static str, String)> {
+fn oned_settings(root: &Path, qemu: bool, stock_scheduler: bool) -> Vec<(&'static str, String)> {
     // The daemon is the first process of its namespace.
     let driver = r#"EXECUTABLE = "/proc/1/exe", ARGUMENTS = "opennebula-driver""#;
     let own_hypervisor = [("VM_MAD", format!(r#"[NAME = "lab", TYPE = "xml", {driver}]"#))];
@@ -183,13 +190,18 @@ fn oned_settings(root: &Path, qemu: bool) -> Vec<(&'static str, String)> {
         // OpenNebula's own would ask the public marketplaces what they have.
         ("MARKET_MAD", format!("[{driver}]")),
         ("DATASTORE_CAPACITY_CHECK", quoted(&"no")),
-        // By default a new VM waits ten seconds or more for the scheduler, and a host boots one at a time.
+    ];
+    // By default a new VM waits ten seconds or more for the scheduler, and a host boots one at a time.
+    let quick_scheduler = [
         ("MANAGER_TIMER", quoted(&1)),
         ("SCHED_MAX_WND_TIME", quoted(&0)),
         ("SCHED_RETRY_TIME", quoted(&1)),
         ("MAX_ACTIONS_PER_HOST", quoted(&1000)),
         ("MAX_ACTIONS_PER_CLUSTER", quoted(&1000)),
     ];
+    if !stock_scheduler {
+        settings.extend(quick_scheduler);
+    }
     settings.extend(own_hypervisor.into_iter().filter(|_| !qemu));
     settings
 }

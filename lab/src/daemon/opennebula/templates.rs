@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_model::lasting::DISKS_VARIABLE;
 use oneburst_onegate::emulator::{ServiceSpec, Size};
 use serde_json::{Value as Json, json};
 
@@ -32,6 +33,13 @@ pub fn instantiation(oneburst: &Path, folder: &Path, cluster_file: &str, spec: &
         let contents = contents(&mut service, &role.name)?;
         let Size { cpus, memory_mib, gpus } = role.size;
         set_size(contents, &Resize { cpus: Some(cpus), memory_mib: Some(memory_mib), gpus: Some(gpus), vm_name: None });
+        // As on the emulator, the cluster that `up` starts on OneFlow has no data disks.
+        if let Some(contents) = contents.as_object_mut()
+            && let Some(Json::Object(context)) = contents.get_mut("CONTEXT")
+            && context.remove(DISKS_VARIABLE).is_some()
+        {
+            contents.remove("DISK");
+        }
         for (name, value) in &role.context {
             contents["CONTEXT"][name] = json!(value);
         }

@@ -169,13 +169,14 @@ async fn check(cloud: Cloud, exchange: Exchange) {
     );
 }
 
-/// Takes out of a reply the differences that are not the emulator's: varying values, and a trimmed `TEMPLATE`.
+/// Takes out of a reply the differences that are not the emulator's: varying values, and what was trimmed
+/// from the recordings of VMs.
 fn excuse(reply: &mut Json, recorded: &Json) {
     match reply {
         Json::Array(items) => items.iter_mut().enumerate().for_each(|(index, item)| excuse(item, &recorded[index])),
         Json::Object(fields) => {
             if recorded.get("TEMPLATE").is_none() && recorded.get("STATE").is_some() {
-                fields.remove("TEMPLATE");
+                fields.retain(|key, _| !["TEMPLATE", "STIME", "BACKUPS", "HISTORY_RECORDS"].contains(&key.as_str()));
             }
             for (key, value) in fields {
                 let undated = |message: &Json| message.as_str().map(plain_message);
