@@ -193,8 +193,10 @@ impl Cloud {
 
 /// Reads `USER:PASSWORD` from a file. The path is left out of the messages: people do put the password itself in `ONE_AUTH`.
 pub fn credentials(path: &Path) -> Result<(String, String), Error> {
-    let text = std::fs::read_to_string(path);
-    let text = text.map_err(|cause| Error::Credentials(format!("cannot read the file of credentials: {cause}")))?;
+    let unreadable = |cause| Error::Credentials(format!("cannot read the file of credentials: {cause}"));
+    let file = std::fs::File::open(path).map_err(unreadable)?;
+    let text = std::io::read_to_string(&file).map_err(unreadable)?;
+    oneburst_cluster::restrict_to_owner(&file, path).map_err(Error::Credentials)?;
     let line = text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default();
     let pair = line.trim_end().split_once(':').filter(|(user, password)| !user.is_empty() && !password.is_empty());
     let (user, password) = pair.ok_or_else(|| Error::Credentials("the file of credentials has another form".into()))?;
@@ -223,6 +225,16 @@ mod tests {
         std::fs::write(folder.path().join("oneflow_endpoint"), "https://stored.example/flow\n").unwrap();
         assert_eq!(locate(Some("")), "https://stored.example/flow");
         assert_eq!(locate(Some("http://given.example:1")), "http://given.example:1/");
+    }
+
+    #[test]
+    fn a_file_of_credentials_that_others_could_read_is_left_to_its_owner() {
+        use std::os::unix::fs::PermissionsExt;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "ada:hunter2\n").unwrap();
+        file.as_file().set_permissions(std::fs::Permissions::from_mode(0o644)).unwrap();
+        assert_eq!(credentials(file.path()).unwrap(), ("ada".to_owned(), "hunter2".to_owned()));
+        assert_eq!(file.path().metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 
     #[test]
