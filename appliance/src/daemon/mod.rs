@@ -124,10 +124,10 @@ impl Daemon {
     }
 
     pub async fn stop(&self) -> Result<()> {
-        crashes::note_stopping(self);
         if !self.is_running() {
             return Ok(());
         }
+        crashes::note_stopping(self);
         tracing::info!("stopping {}", self.name);
         if systemd::is_present() { systemd::stop(self).await } else { direct::stop(self).await }
     }
