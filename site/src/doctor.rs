@@ -33,6 +33,11 @@ impl Expected {
     }
 }
 
+/// Whether the controller's `/home` and its state disk have room.
+pub async fn room() -> Vec<Finding> {
+    storage::room::shortages().await.into_iter().map(|shortage| Finding::failed(shortage, "")).collect()
+}
+
 /// `source` names what would have told what to expect.
 pub async fn examine(expected: Option<&Expected>, source: &str) -> [Check; 2] {
     let Some(Expected { directory, mounts }) = expected else {

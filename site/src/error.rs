@@ -20,7 +20,10 @@ pub enum Error {
          that signed it, and the URL a name that it lists"
     )]
     Untrusted { url: String, cause: String },
-    #[error("the directory at {url} does not offer StartTLS: use ldaps://, or set ONEAPP_LDAP_STARTTLS=NO")]
+    #[error(
+        "the directory at {url} does not offer StartTLS, and so is not used: give it TLS or use ldaps://, or set \
+         ONEAPP_LDAP_STARTTLS=NO to send passwords to it in clear"
+    )]
     NoStartTls { url: String },
     #[error(
         "the directory at {url} refuses the password of {user}: check ONEAPP_LDAP_BIND_USER and \

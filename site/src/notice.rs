@@ -15,8 +15,6 @@ pub(crate) struct Notice {
     #[serde(default)]
     pub mounts: Mounts,
     pub accounting: bool,
-    /// The configuration in force, as one file.
-    pub configuration: String,
     /// Whether every service has been tried.
     pub settled: bool,
     pub troubles: Vec<String>,

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::software;
@@ -17,17 +17,19 @@ use oneburst_onegate::{Value, VmId};
 use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
+use crate::backup::daily;
 use crate::directory::{self, Watch, sssd};
-use crate::local_users::LocalUsers;
+use crate::local_users::{self, LocalUsers};
 use crate::names::{NameServer, OwnCopy, SlurmReading};
 use crate::notice::Notice;
 use crate::record::SiteRecord;
 use crate::root_keys::RootKeys;
 use crate::settings::{Directory, Home, Settings};
-use crate::storage::{self, Exporter, Mounts};
+use crate::storage::{self, Exporter, Mounts, room};
+use crate::used_ids::{self, HomeOwners};
 use crate::{
-    Error, Result, STATE_DIR, accounting, administrators, backup, feed, feed_server, infiniband, mail, probes, sshd,
-    state,
+    Error, Result, STATE_DIR, accounting, administrators, feed, feed_server, infiniband, login_rules, mail, probes,
+    sshd, state,
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -59,13 +61,15 @@ enum Part {
     State,
     Mail,
     Software,
-    /// Whether an outside directory is read over TLS. That trouble is only a warning, so it comes last.
-    Encryption,
+    DeniedUsers,
+    UsedIds,
+    Room,
+    Logs,
+    Backup,
 }
 
 pub struct SiteServices {
     settings: Result<Settings>,
-    configuration: String,
     mail: Option<Mail>,
     has_login_nodes: bool,
     /// The controller's own.
@@ -84,6 +88,7 @@ pub struct SiteServices {
     outcomes: watch::Sender<BTreeMap<Part, Option<String>>>,
     /// The record so far. Workers see it once it is whole.
     draft: watch::Sender<SiteRecord>,
+    denied_by_the_directory: watch::Sender<BTreeSet<String>>,
     news: AtomicBool,
 }
 
@@ -135,7 +140,6 @@ impl SiteServices {
     fn new(config: &Config) -> Self {
         Self {
             settings: Settings::read(config),
-            configuration: backup::as_one_file(config),
             mail: config.mail.clone(),
             has_login_nodes: config.login.is_some(),
             software: config.software(&config.controller),
@@ -149,6 +153,7 @@ impl SiteServices {
             names: Arc::default(),
             outcomes: watch::Sender::default(),
             draft: watch::Sender::default(),
+            denied_by_the_directory: watch::Sender::default(),
             news: AtomicBool::new(false),
         }
     }
@@ -273,8 +278,10 @@ impl SiteServices {
             self.repeat(Part::LocalUsers, LOCAL_USERS_EVERY, async || {
                 if !self.is_attached {
                     self.draft.send_modify(|draft| draft.root_keys = RootKeys::for_other_vms());
+                    // It fails while another program edits the users, or the disk is full, and is soon tried again.
+                    local_users::make_locks_visible().ok();
                 }
-                LocalUsers::read().map(|users| self.draft.send_modify(|draft| draft.local_users = users))
+                self.follow_local_users()
             }),
             self.repeat(Part::Directory, TICK, async || self.reconcile_directory(&settings.directory, &watch).await),
             self.run_own_services(settings, &mounts),
@@ -287,12 +294,27 @@ impl SiteServices {
             return [Part::Accounting, Part::Export].into_iter().for_each(|part| self.record_outcome(part, None));
         }
         let disk_sizes = tokio::sync::Mutex::default();
+        let backups = tokio::sync::Mutex::new(daily::Schedule::new());
         tokio::join!(
+            self.deny_closed_accounts(),
+            self.repeat(Part::UsedIds, 60 * TICK, async || {
+                self.await_first_try(&[Part::Mounts]).await;
+                used_ids::retire_local_ids(&HomeOwners::read().await?)
+            }),
+            self.repeat(Part::Room, 5 * TICK, async || {
+                let shortages = room::shortages().await;
+                if shortages.is_empty() { Ok(()) } else { Err(Error::Refused(shortages.join(". And "))) }
+            }),
+            self.repeat(Part::Logs, 10 * TICK, state::keep_logs),
+            self.repeat(Part::Backup, 5 * TICK, async || {
+                self.await_first_try(&[Part::Directory, Part::Accounting]).await;
+                backups.lock().await.take_if_due().await
+            }),
             self.repeat(Part::State, TICK, async || state::attend(&mut *disk_sizes.lock().await).await),
             self.repeat(Part::Logins, 60 * TICK, async || sshd::admit_only_administrators(self.has_login_nodes).await),
             self.repeat(Part::Accounting, TICK, async || {
                 // slurmdbd looks users up as it starts.
-                self.outcomes.subscribe().wait_for(|tried| tried.contains_key(&Part::Directory)).await.ok();
+                self.await_first_try(&[Part::Directory]).await;
                 if settings.accounting { accounting::reconcile().await } else { accounting::retire().await }
             }),
             self.repeat(Part::Administrators, 5 * TICK, async || if self.holds_a_token {
@@ -304,7 +326,7 @@ impl SiteServices {
             self.repeat(Part::Software, 60 * TICK, async || {
                 let Some(software) = &self.software else { return Ok(()) };
                 // The script may use the shared file systems.
-                self.outcomes.subscribe().wait_for(|tried| tried.contains_key(&Part::Mounts)).await.ok();
+                self.await_first_try(&[Part::Mounts]).await;
                 software::install(software).await.map_err(Error::failed("set the controller up"))
             }),
             self.repeat(Part::Probes, probes::EVERY, probes::all_answer),
@@ -325,6 +347,54 @@ impl SiteServices {
         }
     }
 
+    fn follow_local_users(&self) -> Result<()> {
+        let users = LocalUsers::read()?;
+        if users != self.draft.borrow().local_users {
+            if !self.is_attached {
+                // If either fails, the part that repeats it says why.
+                used_ids::retire_local_ids(&HomeOwners::default()).ok();
+                if self.has_tried(&[Part::DeniedUsers]) {
+                    self.write_denied_users(&users).ok();
+                }
+            }
+            self.draft.send_modify(|draft| draft.local_users = users);
+        }
+        Ok(())
+    }
+
+    /// Keeps the controller's list of those who may neither log in nor submit. Never returns.
+    async fn deny_closed_accounts(&self) {
+        self.await_first_try(&[Part::LocalUsers, Part::Directory]).await;
+        loop {
+            let source = self.draft.borrow().directory.clone();
+            let began = Instant::now();
+            // While the directory is down, which its own part reports, the last list stands.
+            if let Some(source) = &source
+                && let Ok(names) = directory::denied::accounts(source).await
+            {
+                self.denied_by_the_directory.send_replace(names);
+            }
+            let written = self.write_denied_users(&self.draft.borrow().local_users);
+            self.record_outcome(Part::DeniedUsers, written.err().map(|error| error.to_string()));
+            let least_pause = if source.is_some_and(|source| !source.own) { 20 * TICK } else { 2 * TICK };
+            // A large directory is asked less often, so that the search takes a fiftieth of the time at most.
+            sleep((began.elapsed() * 50).clamp(least_pause, 600 * TICK)).await;
+        }
+    }
+
+    fn write_denied_users(&self, local: &LocalUsers) -> Result<()> {
+        let [passwd, _] = local_users::read_files()?;
+        let mut denied = self.denied_by_the_directory.borrow().clone();
+        // A local account hides the directory's of the same name.
+        local_users::entries(&passwd).for_each(|user| _ = denied.remove(user.name));
+        denied.extend(local.denied.iter().cloned());
+        login_rules::deny_users(&denied)
+    }
+
+    async fn await_first_try(&self, parts: &[Part]) {
+        self.outcomes.subscribe().wait_for(|tried| parts.iter().all(|part| tried.contains_key(part))).await.ok();
+    }
+
     async fn reconcile_directory(&self, directory: &Directory, watch: &Watch) -> Result<()> {
         if !self.is_attached {
             sssd::allow_password_changes()?;
@@ -340,9 +410,9 @@ impl SiteServices {
                 (source, outcome, sssd::OWN_CACHE)
             }
             Directory::Outside(outside) => {
-                let finding = watch.outside(outside).await;
-                self.record_outcome(Part::Encryption, finding.warning);
-                (finding.source, finding.outcome, sssd::WORKER_CACHE)
+                let source = directory::outside_source(outside);
+                let outcome = watch.outside(&source).await;
+                (source, outcome, sssd::WORKER_CACHE)
             }
         };
         self.draft.send_modify(|draft| draft.directory = Some(source.clone()));
@@ -386,7 +456,6 @@ impl SiteServices {
             directory: draft.directory,
             mounts: draft.mounts,
             accounting: settings.is_some_and(|it| it.accounting),
-            configuration: self.configuration.clone(),
             settled: self.is_settled(),
             troubles: self.troubles(),
         };

@@ -104,7 +104,7 @@ impl Inputs<'_> {
             }
             (Some(user), Some(password)) => Some(Login { user, password: password.to_owned() }),
         };
-        let (authority, start_tls) = (self.parse(CA, certificates)?, self.flag(START_TLS)?);
+        let (authority, start_tls) = (self.parse(CA, certificates)?, self.flag(START_TLS)?.unwrap_or(true));
         Ok(Outside { urls, base, login, authority, start_tls, rules })
     }
 

@@ -1,9 +1,12 @@
 //! The machine under the site's services: its programs, and its small state files.
 
 use std::ffi::OsStr;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt as _};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use atomic_write_file::{AtomicWriteFile, unix::OpenOptionsExt as _};
 use oneburst_appliance::daemon::systemd;
 use oneburst_appliance::files::{self, PRIVATE};
 use oneburst_model::printable;
@@ -69,6 +72,19 @@ pub fn load<T: DeserializeOwned>(path: impl AsRef<Path>) -> Option<T> {
 pub fn save(path: impl AsRef<Path>, content: &impl Serialize) -> Result<()> {
     let json = serde_json::to_vec(content).map_err(Error::on("write", &path))?;
     Ok(files::write(path, json, PRIVATE).map(drop)?)
+}
+
+/// Replaces the text of one of the system's files. Its group and mode stay, so nobody can read it who could not before.
+pub fn rewrite(path: &Path, text: &str) -> Result<()> {
+    let rewrite = || {
+        let mut file = AtomicWriteFile::options().preserve_mode(false).mode(0o600).open(path)?;
+        let about = path.metadata()?;
+        std::os::unix::fs::fchown(file.as_file(), Some(about.uid()), Some(about.gid()))?;
+        file.as_file().set_permissions(about.permissions())?;
+        file.write_all(text.as_bytes())?;
+        file.commit()
+    };
+    rewrite().map_err(Error::on("write", path))
 }
 
 /// Removes a file or a folder of the site's own, if it is there.

@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use oneburst_appliance::{ContextSource, clock};
 use oneburst_model::Time;
 use oneburst_planner::PoolSummary;
-use oneburst_site::{OpenedBackup, SiteServices};
+use oneburst_site::{Contents, OpenedBackup, SiteServices};
 use oneburst_slurm::Slurm;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -16,6 +16,7 @@ use crate::config::file_record::FileRecord;
 use crate::config::{SITE_DIR, Setup, Site, check};
 use crate::serve::socket::{self, Request};
 use crate::store::report::Report;
+use crate::usage::record::{self, OpenFile};
 
 const HANDOVER_LIMIT: Duration = Duration::from_secs(360);
 /// The agent answers when it has started afresh and loaded the directory and the database, which grow with the site.
@@ -26,13 +27,34 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 const READY_LIMIT: Duration = Duration::from_secs(900);
 
 pub async fn save(file: &Path) -> anyhow::Result<()> {
-    let held = oneburst_site::back_up(file, named_files()).await?.join(", ");
+    anyhow::ensure!(nix::unistd::geteuid().is_root(), "only root can run this command");
+    let accepted = Setup::accepted(&FileRecord::load())
+        .context("this is not the controller VM, or it has not finished starting: see `oneburst status`")?;
+    let contents = Contents {
+        settings: accepted.as_one_file()?,
+        named_files: named_files(&accepted),
+        copy_usage: |to: &Path| copy_usage(to).map_err(|error| format!("{error:#}")),
+    };
+    let held = oneburst_site::back_up(file, contents).await?.join(", ");
     super::print(&format!("{} holds {held}. It does not hold /home.", file.display())).map(drop)
 }
 
+/// Leaves out the VMs that are still being counted, or a restored controller would charge for them since the backup.
+fn copy_usage(to: &Path) -> anyhow::Result<()> {
+    let folder = Path::new(record::DIR);
+    // Read first: any file that the agent closes meanwhile holds rows that are still in this one.
+    let open = OpenFile::load(folder)?;
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let is_closed_file = entry.file_name().to_string_lossy().starts_with(|c: char| c.is_ascii_digit());
+        if is_closed_file {
+            std::fs::copy(entry.path(), to.join(entry.file_name()))?;
+        }
+    }
+    OpenFile { service: None, listed_at: None, asked_at: Default::default(), vms: Default::default(), ..open }.save(to)
+}
+
 /// The files that the configuration in force names. A backup is worth having even if they have been spoilt since.
-fn named_files() -> Vec<PathBuf> {
-    let Some(accepted) = Setup::accepted(&FileRecord::load()) else { return Vec::new() };
+fn named_files(accepted: &Setup) -> Vec<PathBuf> {
     let (warning, files) = match Site::read_with(None, Path::new(SITE_DIR), &accepted.config.slurm) {
         Ok((site, files)) if site == *accepted.site() => return files,
         Ok((_, files)) => {
@@ -45,7 +67,10 @@ fn named_files() -> Vec<PathBuf> {
 }
 
 pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow::Result<()> {
-    let backup = OpenedBackup::open(file, force).await?;
+    // If these cannot be read, the check of the configuration says why.
+    let deployed =
+        source.context().ok().and_then(|context| Setup::with_files(&context, None, None).ok()?.as_one_file().ok());
+    let backup = OpenedBackup::open(file, force, &deployed.unwrap_or_default()).await?;
     let tried = try_configuration(&backup, source).await;
     tried.with_context(|| {
         format!("nothing was changed, since the configuration in {} would not work here", file.display())
@@ -67,7 +92,11 @@ pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow
     oneburst_site::confirm_restore(&troubles).await?;
     let problems = await_readiness().await.context("the backup is restored, but the cluster takes no jobs yet")?;
     problems.iter().for_each(|problem| eprintln!("oneburst: warning: {problem}"));
-    super::print(&format!("Restored {}. Its settings are now in /etc/oneburst/config.toml.", file.display())).map(drop)
+    super::print(&format!(
+        "Restored {}. Where its settings differ from this deployment's, they are now in /etc/oneburst/config.toml.",
+        file.display()
+    ))
+    .map(drop)
 }
 
 /// The same check as `config check`, for a cluster that has no state yet.

@@ -1,15 +1,11 @@
 //! The controller's own users and groups, as `adduser` makes them, with their passwords.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use oneburst_appliance::files::{self, PRIVATE, PUBLIC};
 use serde::{Deserialize, Serialize};
 
-use crate::local_users::{self, GROUP, PASSWD, entries};
+use crate::local_users::{self, GROUP, PASSWD, SHADOW, entries};
 use crate::{Error, Result, system};
-
-const SHADOW: &str = "/etc/shadow";
 
 /// Lines of the three files.
 #[derive(Default, Serialize, Deserialize)]
@@ -60,22 +56,11 @@ impl Accounts {
 
     /// Each line takes the place of this machine's for the same name. The files keep their owner and mode.
     pub fn install(&self) -> Result<()> {
-        for (path, lines, access) in
-            [(GROUP, &self.groups, PUBLIC), (PASSWD, &self.users, PUBLIC), (SHADOW, &self.passwords, PRIVATE)]
-        {
-            let (old, about) =
-                (std::fs::read_to_string(path).map_err(Error::on("read", path))?, Path::new(path).metadata());
+        for (path, lines) in [(GROUP, &self.groups), (PASSWD, &self.users), (SHADOW, &self.passwords)] {
+            let old = std::fs::read_to_string(path).map_err(Error::on("read", path))?;
             let kept = old.lines().filter(|own| lines.iter().all(|line| name_in(line) != name_in(own)));
-            files::write(
-                path,
-                kept.chain(lines.iter().map(String::as_str)).flat_map(|it| [it, "\n"]).collect::<String>(),
-                access,
-            )?;
-            let as_before = |about: std::fs::Metadata| {
-                std::os::unix::fs::chown(path, None, Some(about.gid()))?;
-                std::fs::set_permissions(path, about.permissions())
-            };
-            about.and_then(as_before).map_err(Error::on("write", path))?;
+            let new: String = kept.chain(lines.iter().map(String::as_str)).flat_map(|line| [line, "\n"]).collect();
+            system::rewrite(Path::new(path), &new)?;
         }
         Ok(())
     }

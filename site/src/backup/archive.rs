@@ -64,6 +64,28 @@ pub fn unpack(from: &Path, names: &[&str], folder: &Path) -> Result<()> {
     }
 }
 
+/// Makes one part of the plain files in a folder.
+pub fn pack_folder(folder: &Path, to: &Path) -> Result<()> {
+    let pack = || {
+        let mut archive = tar::Builder::new(File::options().write(true).create_new(true).mode(0o600).open(to)?);
+        for entry in std::fs::read_dir(folder)? {
+            let entry = entry?;
+            archive.append_path_with_name(entry.path(), entry.file_name())?;
+        }
+        archive.finish()
+    };
+    pack().map_err(Error::on("write", to))
+}
+
+/// The files are on the disk when it returns.
+pub fn unpack_folder(from: &Path, folder: &Path) -> Result<()> {
+    let unpack = || -> io::Result<()> {
+        tar::Archive::new(File::open(from)?).unpack(folder)?;
+        Ok(nix::unistd::syncfs(File::open(folder)?)?)
+    };
+    unpack().map_err(Error::on("write", folder))
+}
+
 fn checksum(path: &Path) -> io::Result<String> {
     let (mut file, mut sum, mut buffer) = (File::open(path)?, Context::new(&SHA256), vec![0; 1 << 16]);
     while let length @ 1.. = file.read(&mut buffer)? {

@@ -1,116 +1,112 @@
-//! The controller's layers of configuration as one file, which gives another controller the same settings.
+//! The settings in a backup, and the part of them that a restore puts in force.
+//!
+//! They are the controller's layers as one file. Nothing here lists the keys that are kept, so a new one is never missed.
 
-use oneburst_cluster::{Config, Pool, Schedule, Settings, SoftwareSettings};
 use toml::{Table, Value};
 
-/// The configuration as one cluster file, less what belongs to one deployment: its clouds with their images and
-/// templates, the sizes in OneFlow's templates, and inputs that are not oneburst's.
-pub fn as_one_file(config: &Config) -> String {
-    let inputs = config.inputs.iter().filter(|(name, value)| name.starts_with("ONEAPP_") && !value.is_empty());
-    let partitions = config.partitions.iter().map(|(name, partition)| {
-        (name, table(settings(&partition.settings).chain([("pools", list(&partition.pools))])))
+/// What `oneburst deploy` makes a cluster from. It stays as the new deployment has it.
+const OF_THE_DEPLOYMENT: [&str; 3] = ["clouds", "state", "login"];
+const OF_A_POOLS_DEPLOYMENT: [&str; 4] = ["template", "image", "clouds", "in"];
+/// With OneFlow, these are in the VM templates.
+const OF_A_POOLS_SIZE: [&str; 3] = ["cpus", "memory", "gpus"];
+const FIRST_JOB_ID: &str = "FirstJobId";
+
+/// The settings less what belongs to one deployment, and less the inputs that are not oneburst's.
+pub fn portable(mut settings: Table) -> Table {
+    let has_clouds = settings.get("clouds").and_then(Value::as_table).is_some_and(|clouds| !clouds.is_empty());
+    settings.retain(|key, _| !OF_THE_DEPLOYMENT.contains(&key));
+    let pools = settings.get_mut("pools").and_then(Value::as_table_mut);
+    for pool in pools.into_iter().flat_map(|pools| pools.iter_mut()).filter_map(|(_, pool)| pool.as_table_mut()) {
+        pool.retain(|key, _| !OF_A_POOLS_DEPLOYMENT.contains(&key) && (has_clouds || !OF_A_POOLS_SIZE.contains(&key)));
+    }
+    if let Some(Value::Table(inputs)) = settings.get_mut("inputs") {
+        inputs.retain(|name, _| name.to_ascii_uppercase().starts_with("ONEAPP_"));
+    }
+    settings
+}
+
+/// Takes out each key that has the same value in `deployed`, so that a later `oneburst deploy` can change it.
+pub fn drop_repeats(settings: &mut Table, deployed: &Table) {
+    settings.retain(|key, value| match (value, get(deployed, key)) {
+        (Value::Table(inner), Some(Value::Table(deployed))) => {
+            drop_repeats(inner, deployed);
+            !inner.is_empty()
+        }
+        (value, deployed) => deployed != Some(value),
     });
-    let token = config.dashboard.token.as_deref().map(|token| ("token", token.into()));
-    let file = [
-        ("name", config.name.as_str().into()),
-        ("accounting", config.accounting.into()),
-        ("grow_before_preempting", config.grow_before_preempting.into()),
-        ("time_zone", config.time_zone.to_string().into()),
-        ("budget", table(config.budget.monthly.map(|limit| ("monthly", limit.into())).into_iter())),
-        ("controller", table(software(&config.controller))),
-        (
-            "scripts",
-            table(
-                config.scripts.iter().map(|(name, it)| (name, table([("text", it.text.as_str().into())].into_iter()))),
-            ),
-        ),
-        ("pools", table(config.worker_pools().map(|(name, it)| (name, pool(it, !config.clouds.is_empty()))))),
-        ("inputs", table(inputs.map(|(name, value)| (name, value.as_str().into())))),
-        ("slurm", table(settings(&config.slurm))),
-        ("partitions", table(partitions)),
-        ("dashboard", table([("listen", config.dashboard.place().into())].into_iter().chain(token))),
-    ];
-    let mounts = Value::try_from(&config.mounts).ok().filter(|_| !config.mounts.is_empty());
-    let mail = config.mail.as_ref().and_then(|mail| Some(("mail", Value::try_from(mail).ok()?)));
-    let file = file.into_iter().chain(mounts.map(|mounts| ("mounts", mounts))).chain(mail);
-    Table::from_iter(file.map(|(key, value)| (key.to_owned(), value))).to_string()
 }
 
-fn pool(pool: &Pool, with_size: bool) -> Value {
-    let always = [
-        ("min", pool.min.into()),
-        ("idle_timeout", format!("{}s", pool.idle_timeout.as_secs()).into()),
-        ("boot_timeout", format!("{}s", pool.boot_timeout.as_secs()).into()),
-        ("features", list(&pool.features)),
-        ("price", pool.price.into()),
-        ("schedule", Value::Array(pool.schedule.iter().map(schedule).collect())),
-    ];
-    let (max, binding) =
-        (pool.max.map(|max| ("max", max.into())), pool.cpu_bind.map(|it| ("cpu_bind", it.as_str().into())));
-    let size = [
-        pool.cpus.map(|cpus| ("cpus", cpus.into())),
-        pool.memory.map(|memory| ("memory", format!("{}MiB", memory.mib()).into())),
-        Some(("gpus", pool.gpus.into())),
-    ];
-    table(
-        always
-            .into_iter()
-            .chain(software(&pool.software()))
-            .chain(max)
-            .chain(binding)
-            .chain(size.into_iter().flatten().filter(|_| with_size)),
-    )
+pub fn first_job_id(settings: &Table) -> Option<u32> {
+    match get(settings.get("slurm")?.as_table()?, FIRST_JOB_ID)? {
+        Value::String(text) => text.trim().parse().ok(),
+        other => other.as_integer()?.try_into().ok(),
+    }
 }
 
-fn software(settings: &SoftwareSettings) -> impl Iterator<Item = (&'static str, Value)> + use<> {
-    let timeout = format!("{}s", settings.setup_timeout.as_secs());
-    let always = [("packages", list(&settings.packages)), ("setup_timeout", timeout.into())];
-    always.into_iter().chain(settings.setup.clone().map(|name| ("setup", name.into())))
+pub fn set_first_job_id(settings: &mut Table, id: u32) {
+    // Slurm's default needs no setting.
+    if id > 1 {
+        set(settings, "slurm", FIRST_JOB_ID, id.to_string());
+    }
 }
 
-fn schedule(schedule: &Schedule) -> Value {
-    let zone = schedule.time_zone.as_ref().map(|zone| ("time_zone", zone.to_string().into()));
-    table([("when", schedule.when.to_string().into()), ("min", schedule.min.into())].into_iter().chain(zone))
+/// The keys of `[slurm]` and `[inputs]` match in any letter case.
+pub fn set(settings: &mut Table, table: &str, key: &str, value: String) {
+    if let Value::Table(table) = settings.entry(table).or_insert_with(|| Table::new().into()) {
+        table.retain(|known, _| !known.eq_ignore_ascii_case(key));
+        table.insert(key.to_owned(), value.into());
+    }
 }
 
-fn settings(settings: &Settings) -> impl Iterator<Item = (&str, Value)> {
-    settings.iter().map(|(key, value)| (key, value.into()))
-}
-
-fn list(items: &[impl ToString]) -> Value {
-    items.iter().map(ToString::to_string).collect::<Vec<_>>().into()
-}
-
-fn table(pairs: impl Iterator<Item = (impl ToString, Value)>) -> Value {
-    Value::Table(pairs.map(|(key, value)| (key.to_string(), value)).collect())
+fn get<'a>(table: &'a Table, key: &str) -> Option<&'a Value> {
+    table.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value)
 }
 
 #[cfg(test)]
 mod tests {
-    use oneburst_cluster::ClusterFile;
+    use std::path::Path;
+
+    use oneburst_cluster::{ClusterFile, Config};
 
     use super::*;
 
+    const PORTABLE: &str = r##"
+        name = "north"
+        accounting = true
+        pools.gpu = { min = 1, max = 4, idle_timeout = "90s", features = ["a"], cpus = 2, parked = 1, park_by = "suspend" }
+        pools.day = { max = 2, cpus = 1, price = 0.25, schedule = [{ when = "Fri 22-6", min = 2, time_zone = "Asia/Tokyo" }] }
+        time_zone = "Europe/Berlin"
+        budget.monthly = 500
+        controller = { packages = ["git"], setup = "a.sh", setup_timeout = "1h" }
+        scripts."a.sh".text = "#!/bin/sh"
+        mail = { relay = "mx:587", from = "a@b", user = "c", password = " d " }
+        inputs.ONEAPP_LDAP_ADMIN_PASSWORD = "007 \"$\\ é"
+        mounts = [{ path = "/apps", source = "nas:/apps", options = "ro" }]
+        slurm.TaskPluginParam = "Cores"
+        partitions.debug = { pools = ["gpu"], MaxTime = "30" }
+        "##;
+    const DEPLOYMENT: &str = "login.count = 2\nstate.home = '3GiB'\nclouds = { west = {}, east = {} }";
+
     #[test]
-    fn the_file_reads_back_as_the_same_configuration() {
-        let text = r##"
-            name = "north"
-            accounting = true
-            pools.gpu = { min = 1, max = 4, idle_timeout = "90s", features = ["a"], cpu_bind = "core" }
-            pools.fixed.min = 2
-            pools.day = { max = 2, price = 0.25, schedule = [{ when = "Fri 22-6", min = 2, time_zone = "Asia/Tokyo" }] }
-            time_zone = "Europe/Berlin"
-            budget.monthly = 500
-            controller = { packages = ["git"], setup = "a.sh", setup_timeout = "1h" }
-            pools.r = { packages = ["r-base", "g++"], setup = "a.sh" }
-            scripts."a.sh".text = "#!/bin/sh"
-            mail = { relay = "mx:587", from = "a@b", user = "c", password = " d " }
-            dashboard = { listen = "0.0.0.0:9000", token = "sixteen-letters-long" }
-            inputs.ONEAPP_LDAP_ADMIN_PASSWORD = "007 \"$\\ é"
-            mounts = [{ path = "/apps", source = "nas:/apps", options = "ro" }]
-            slurm.TaskPluginParam = "Cores"
-            partitions.debug = { pools = ["gpu"], MaxTime = "30" }"##;
-        let config = ClusterFile::parse(text).unwrap().config;
-        assert_eq!(ClusterFile::parse(&as_one_file(&config)).unwrap().config, config);
+    fn all_layers_read_back_as_the_same_configuration_and_a_restore_leaves_out_only_the_deployment() {
+        let file = ClusterFile::parse(&format!("{PORTABLE}{DEPLOYMENT}")).unwrap();
+        let (name, encoded) = file.context_variable();
+        let context = [(name, encoded.as_str()), ("ONEBURST_POOLS_GPU_MAX", "5")];
+        let (path, local) = (Path::new("config.toml"), Some("slurm.KillWait = 7\npools.day.image = 'other'"));
+        let whole = Config::layers_as_one_file(context, path, local).unwrap();
+        let in_force = Config::layered_with_text(context, path, local).unwrap();
+        assert_eq!(ClusterFile::parse(&whole).unwrap().config, in_force);
+
+        let expected = format!("{PORTABLE}slurm.KillWait = 7").replace("max = 4", "max = '5'");
+        assert_eq!(portable(whole.parse().unwrap()), expected.parse().unwrap());
+    }
+
+    #[test]
+    fn only_what_differs_from_the_new_deployment_is_restored() {
+        let mut settings = "name = 'a'\npools = { w = { min = 1, max = 3 }, x.min = 1, y = {} }".parse().unwrap();
+        set_first_job_id(&mut settings, 12);
+        drop_repeats(&mut settings, &"name = 'a'\npools = { W = { min = 1, max = 2 }, x.min = 1 }".parse().unwrap());
+        assert_eq!(settings, "pools = { w.max = 3, y = {} }\nslurm.FirstJobId = '12'".parse().unwrap());
+        assert_eq!(first_job_id(&settings), Some(12));
     }
 }

@@ -1,6 +1,8 @@
 //! Small files that a backup carries with their paths: the site's settings and scripts, and Slurm's record of usage.
 
-use std::os::unix::fs::PermissionsExt;
+use std::collections::BTreeMap;
+use std::fs::Permissions;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use base64::Engine;
@@ -20,6 +22,14 @@ struct SavedFile {
     path: PathBuf,
     mode: u32,
     base64: String,
+    /// The modes of the folders above it that keep others out. A backup of an earlier release has none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    closed_folders: BTreeMap<PathBuf, u32>,
+}
+
+fn closed_folders_above(path: &Path) -> BTreeMap<PathBuf, u32> {
+    let with_mode = |folder: &Path| Some((folder.to_owned(), folder.metadata().ok()?.mode() & 0o777));
+    path.ancestors().skip(1).filter_map(with_mode).filter(|(_, mode)| mode & 0o001 == 0).collect()
 }
 
 /// The plain files in a folder and below it. A link counts as the file that it leads to.
@@ -43,7 +53,12 @@ impl SavedFiles {
                 return Err(Error::Refused(format!("with {}, the site's files are over {limit} MiB", path.display())));
             }
             let base64 = STANDARD.encode(std::fs::read(&path).map_err(Error::on("read", &path))?);
-            saved.push(SavedFile { path, mode: about.permissions().mode() & 0o777, base64 });
+            let closed_folders = closed_folders_above(&path);
+            // A link comes back as a plain file, which the folders above its target no longer shield.
+            let target = path.canonicalize().map_err(Error::on("read", &path))?;
+            let loses_a_shield = closed_folders_above(&target).keys().any(|it| !closed_folders.contains_key(it));
+            let mode = about.mode() & if loses_a_shield { 0o700 } else { 0o777 };
+            saved.push(SavedFile { path, mode, base64, closed_folders });
         }
         Ok(Self(saved))
     }
@@ -58,18 +73,21 @@ impl SavedFiles {
         system::save(part, self)
     }
 
-    /// Writes each file at its path from `root`.
+    /// Writes each file at its path from `root`. Whoever could not read it where it was saved cannot read it there.
     pub fn write_under(&self, root: &Path, owner: Option<&'static str>) -> Result<()> {
-        for SavedFile { path, mode, base64 } in &self.0 {
+        for SavedFile { path, mode, base64, closed_folders } in &self.0 {
             let place = under(root, path);
+            for (folder, mode) in closed_folders {
+                close(&under(root, folder), *mode)?;
+            }
             if let Some(folder) = place.parent().filter(|folder| !folder.exists()) {
                 files::make_dir(folder, PUBLIC_DIR)?;
             }
-            files::write(
-                &place,
-                STANDARD.decode(base64).map_err(Error::on("read", path))?,
-                Access { mode: *mode, owner },
-            )?;
+            let content = STANDARD.decode(base64).map_err(Error::on("read", path))?;
+            // A file that has this content already is not written, and may be more open than the saved one.
+            if !files::write(&place, content, Access { mode: *mode, owner })? {
+                narrow(&place, *mode)?;
+            }
         }
         Ok(())
     }
@@ -80,6 +98,22 @@ impl SavedFiles {
             |file: &&SavedFile| std::fs::read(&file.path).is_ok_and(|own| STANDARD.encode(own) != file.base64);
         Self::read(self.0.iter().filter(differs).map(|file| file.path.clone()))
     }
+}
+
+/// Makes a folder with that mode, or closes the one that is there to others. Its group may be a daemon's.
+fn close(folder: &Path, mode: u32) -> Result<()> {
+    if folder.exists() {
+        narrow(folder, mode | 0o770)
+    } else {
+        Ok(files::make_dir(folder, Access { mode, owner: None })?)
+    }
+}
+
+/// Takes away the permissions that `mode` lacks.
+fn narrow(path: &Path, mode: u32) -> Result<()> {
+    let present = path.metadata().map_err(Error::on("read", path))?.mode() & 0o7777;
+    std::fs::set_permissions(path, Permissions::from_mode(present & (mode | 0o7000)))
+        .map_err(Error::on("protect", path))
 }
 
 /// No `..` leads out of `root`.
@@ -93,4 +127,30 @@ fn under(root: &Path, path: &Path) -> PathBuf {
         }
     }
     root.join(within)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_others_could_not_read_does_not_come_back_open_to_them() {
+        let [old, new] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let put = |path: &Path, mode| files::write(path, "secret", Access { mode, owner: None }).unwrap();
+        let [closed, open] = [("closed", 0o700), ("open", 0o755)].map(|(name, mode)| {
+            files::make_dir(old.path().join(name), Access { mode, owner: None }).unwrap();
+            old.path().join(name)
+        });
+        let [shielded, link, private] = [closed.join("file"), open.join("link"), open.join("private")];
+        put(&shielded, 0o644);
+        put(&private, 0o600);
+        std::os::unix::fs::symlink(&shielded, &link).unwrap();
+        files::make_dir(under(new.path(), &open), PUBLIC_DIR).unwrap();
+        put(&under(new.path(), &private), 0o644);
+
+        let saved = SavedFiles::read([shielded, link.clone(), private.clone()]).unwrap();
+        saved.write_under(new.path(), None).unwrap();
+        let mode = |path: &PathBuf| under(new.path(), path).metadata().unwrap().mode() & 0o777;
+        assert_eq!([&closed, &link, &private, &open].map(mode), [0o700, 0o600, 0o600, 0o755]);
+    }
 }

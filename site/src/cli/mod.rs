@@ -4,6 +4,9 @@ mod adding;
 mod class_list;
 mod home;
 mod input;
+mod journal;
+mod progress;
+mod removing;
 mod user;
 
 use std::io::Write;

@@ -6,14 +6,16 @@ use clap::Subcommand;
 use comfy_table::{Table, presets};
 use oneburst_model::{count, printable};
 
-use super::adding::{self, LocalAccounts};
+use super::adding::{self, LocalAccounts, Request};
 use super::class_list::ClassList;
-use super::{home, input};
+use super::journal::{Journal, fingerprint};
+use super::{input, removing};
 use crate::directory::Schema;
 use crate::directory::new_user::{FullName, Name, NewUser, Shell, Uid};
 use crate::directory::people::{LOCKED_GROUP, People, User};
 use crate::error::warn;
 use crate::notice::Notice;
+use crate::used_ids::{self, HomeOwners};
 use crate::{Error, Result, accounting};
 
 const PROBLEMS_SHOWN: usize = 25;
@@ -43,7 +45,7 @@ pub enum Command {
         #[arg(long)]
         shell: Option<Shell>,
     },
-    /// Add the users of a CSV file: all of them, or none
+    /// Add the users of a CSV file, unless a row is wrong. If it is cut off, run it again
     #[command(after_help = "Example:\n  sudo oneburst user import class.csv")]
     Import {
         /// Its headings are user, and any of full_name, uid, groups, account, shell, ssh_key and password
@@ -106,7 +108,7 @@ pub struct Changes {
     /// The person's name, as in "Ada Example"
     #[arg(long, value_name = "TEXT")]
     full_name: Option<FullName>,
-    /// Refuse the user's logins, by key and by password
+    /// Refuse the user's logins, by key and by password, and their new jobs
     #[arg(long, conflicts_with = "unlock")]
     lock: bool,
     /// Take them again
@@ -146,18 +148,21 @@ impl Command {
                 let user = NewUser { name, full_name, uid, shell, groups: group, account, ssh_keys };
                 add(&mut people, user, notice.accounting).await
             }
-            Self::Import { file } => import(people, &file, notice.accounting).await,
+            Self::Import { file } => import(&mut people, &file, notice.accounting).await,
             Self::Modify { name, changes } => modify(&mut people, &name, changes, notice.accounting).await,
             Self::List { json: true } => {
                 serde_json::to_string_pretty(&people.list().await?).map_err(Error::failed("write JSON"))
             }
             Self::List { json: false } => Ok(table(&people.list().await?)),
-            Self::Remove { name, delete_home } => remove(&mut people, &name, delete_home, notice.accounting).await,
+            Self::Remove { name, delete_home } => {
+                removing::remove(&mut people, &name, delete_home, notice.accounting).await
+            }
             Self::Passwd { name } => {
                 // Asked first, so that a mistyped name is found before a password is typed. slapd drops an idle caller.
                 people.require(&name).await?;
                 let password = input::password()?;
-                people.reopen().await?.set_password(&name, &password).await?;
+                people.reconnect().await?;
+                people.set_password(&name, &password).await?;
                 Ok(format!("The password of {name} is set."))
             }
             Self::Keys { name, files, .. } => {
@@ -170,35 +175,47 @@ impl Command {
 }
 
 async fn add(people: &mut People, user: NewUser, accounting: bool) -> Result<String> {
-    let added = adding::add(people, std::slice::from_ref(&user), accounting).await?;
+    let mut journal = Journal::open().await?;
+    let added = adding::add(people, &mut journal, &[Request { user: &user, password: None }], accounting).await?;
     let id = added.map_err(|mut problems| Error::Refused(problems.remove(0).1))?[0];
+    journal.save()?;
     let (name, home) = (&user.name, user.home());
     let next = user.ssh_keys.is_empty().then(|| format!(" To log in they need `oneburst user passwd {name}`."));
     Ok(format!("Added {name}, with uid {id} and the home {home}.{}", next.unwrap_or_default()))
 }
 
-async fn import(people: People, file: &Path, accounting: bool) -> Result<String> {
-    let ClassList { users, rows, mut problems, unread_columns } = ClassList::load(file)?;
+async fn import(people: &mut People, file: &Path, accounting: bool) -> Result<String> {
+    let ClassList { users, rows, problems, unread_columns } = ClassList::load(file)?;
     unread_columns.iter().for_each(|heading| warn(format!("the column {heading:?} is not one that is read")));
-    // The file may have been slow to come, and slapd drops an idle caller.
-    let mut people = people.reopen().await?;
-    if problems.is_empty()
-        && let Err(clashes) = adding::add(&mut people, &users, accounting).await?
-    {
-        problems.extend(clashes.into_iter().map(|(index, problem)| (rows[index].number, problem)));
-    }
-    if !problems.is_empty() {
+    let refusal = |problems: &[(usize, String)]| {
         let shown: String =
             problems.iter().take(PROBLEMS_SHOWN).map(|(row, it)| format!("\n  row {row}: {it}")).collect();
-        return Err(Error::Refused(format!("nobody was added, because of {}:{shown}", count(problems.len(), "row"))));
+        Error::Refused(format!("nobody was added, because of {}:{shown}", count(problems.len(), "row")))
+    };
+    if !problems.is_empty() {
+        return Err(refusal(&problems));
     }
-    let (mut people, mut shut_out) = (people.reopen().await?, 0);
-    for (user, row) in users.iter().zip(&rows) {
-        match &row.password {
-            Some(password) => people.set_password(&user.name, password).await.unwrap_or_else(warn),
-            None => shut_out += usize::from(user.ssh_keys.is_empty()),
+    let requests: Vec<_> =
+        users.iter().zip(&rows).map(|(user, row)| Request { user, password: row.password.as_deref() }).collect();
+    let this_import = Some(fingerprint(&requests));
+    let mut journal = Journal::open().await?;
+    if journal.entries.last_import == this_import {
+        people.reconnect().await?;
+        let present = people.holders().await?.users;
+        if users.iter().all(|user| present.contains_key(user.name.as_str())) {
+            return Ok(format!("An earlier run has added {}, and nothing was left to do.", count(users.len(), "user")));
         }
     }
+    // The journal that is saved before the first change must not call this import finished.
+    journal.entries.last_import = None;
+    if let Err(clashes) = adding::add(people, &mut journal, &requests, accounting).await? {
+        return Err(refusal(&Vec::from_iter(
+            clashes.into_iter().map(|(index, problem)| (rows[index].number, problem)),
+        )));
+    }
+    journal.entries.last_import = this_import;
+    journal.save()?;
+    let shut_out = requests.iter().filter(|it| it.password.is_none() && it.user.ssh_keys.is_empty()).count();
     let next = (shut_out > 0).then(|| format!(" To log in, {shut_out} of them need `oneburst user passwd` or `keys`."));
     Ok(format!("Added {}.{}", count(users.len(), "user"), next.unwrap_or_default()))
 }
@@ -211,7 +228,10 @@ async fn modify(people: &mut People, name: &Name, changes: Changes, accounting: 
     }
     let locked: Name = LOCKED_GROUP.parse().expect("it is a name");
     for group in changes.group.iter().chain(changes.lock.then_some(&locked)) {
-        people.join(name, group).await?;
+        if !people.has_group(group).await? {
+            make_group(people, group).await?;
+        }
+        people.add_members(group, &[name]).await?;
     }
     for group in changes.remove_group.iter().chain(changes.unlock.then_some(&locked)) {
         if !people.leave(name, group).await? && *group != locked {
@@ -232,15 +252,12 @@ async fn modify(people: &mut People, name: &Name, changes: Changes, accounting: 
     Ok(format!("Changed {name}.{}", if changes.lock { &goes_on } else { "" }))
 }
 
-async fn remove(people: &mut People, name: &Name, delete_home: bool, accounting: bool) -> Result<String> {
-    let (id, home) = people.remove(name).await?;
-    if accounting && let Err(error) = accounting::remove_user(name).await {
-        warn(format!("{error}. Run `sacctmgr delete user {name}` later"));
-    }
-    if delete_home {
-        home::delete(&home, id).await.map_err(|error| Error::Refused(format!("{name} is removed, but {error}")))?;
-    }
-    Ok(format!("Removed {name}. {} is {}.", printable(&home), if delete_home { "deleted" } else { "kept" }))
+async fn make_group(people: &mut People, group: &Name) -> Result<()> {
+    let homes = HomeOwners::read().await?;
+    let id = people.allocate(1, &Default::default(), &homes.ids).await?[0];
+    people.make_group(group, id).await?;
+    used_ids::mark_last_directory_id(id).await;
+    Ok(())
 }
 
 fn table(users: &[User]) -> String {

@@ -2,6 +2,7 @@
 
 mod authority;
 mod client;
+pub mod denied;
 mod dn;
 pub mod new_user;
 pub mod people;
@@ -9,7 +10,7 @@ pub mod server;
 mod source;
 pub mod sssd;
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
@@ -19,7 +20,7 @@ pub use dn::Dn;
 use oneburst_model::CONTROLLER_HOST;
 pub use source::{Login, Outside, Own, Rules, Schema, Source};
 
-use crate::{Error, Result};
+use crate::Result;
 
 const CHECK_EVERY: Duration = Duration::from_secs(20);
 
@@ -35,19 +36,23 @@ pub fn own_source(own: &Own) -> Result<Source> {
     })
 }
 
+/// Passwords go to it in clear only if the administrator has said so.
+pub fn outside_source(outside: &Outside) -> Source {
+    Source {
+        urls: outside.urls.clone(),
+        base: outside.base.clone(),
+        login: outside.login.clone(),
+        start_tls: outside.start_tls,
+        authority: outside.authority.clone(),
+        own: false,
+        rules: outside.rules.clone(),
+    }
+}
+
 /// The controller's watch over its directory.
 #[derive(Default)]
 pub struct Watch {
     sound_at: Cell<Option<Instant>>,
-    /// Why StartTLS is not used, or `None` inside if it is. Settled by the first answer, so that no later fault can
-    /// switch encryption off.
-    plain_because: RefCell<Option<Option<String>>>,
-}
-
-pub struct Finding {
-    pub source: Source,
-    pub outcome: Result<()>,
-    pub warning: Option<String>,
 }
 
 impl Watch {
@@ -58,37 +63,8 @@ impl Watch {
         self.when_due(async { people::People::open(&own.base).await?.lay_out().await.and(check(source).await) }).await
     }
 
-    pub async fn outside(&self, outside: &Outside) -> Finding {
-        let is_our_choice = outside.start_tls.is_none() && outside.authority.is_none();
-        let mut source = Source {
-            urls: outside.urls.clone(),
-            base: outside.base.clone(),
-            login: outside.login.clone(),
-            start_tls: outside.start_tls != Some(false),
-            authority: outside.authority.clone(),
-            own: false,
-            rules: outside.rules.clone(),
-        };
-        if is_our_choice && self.plain_because.borrow().is_none() {
-            let choice = match client::connect(&source).await {
-                Ok(_) => Some(None),
-                Err(Error::NoStartTls { .. }) => Some(Some("does not offer StartTLS".to_owned())),
-                Err(Error::Untrusted { url, .. }) if url.starts_with("ldap://") => {
-                    Some(Some("has a certificate that is not trusted, for want of ONEAPP_LDAP_CA".to_owned()))
-                }
-                Err(error) => return Finding { source, outcome: Err(error), warning: None },
-            };
-            self.plain_because.replace(choice);
-        }
-        let warning = self.plain_because.borrow().clone().flatten().map(|reason| {
-            format!(
-                "passwords travel unencrypted to the directory at {}, which {reason}. Give it TLS, or accept this \
-                 with ONEAPP_LDAP_STARTTLS=NO",
-                source.urls.join(", ")
-            )
-        });
-        source.start_tls &= warning.is_none();
-        Finding { outcome: self.when_due(check(&source)).await, source, warning }
+    pub async fn outside(&self, source: &Source) -> Result<()> {
+        self.when_due(check(source)).await
     }
 
     async fn when_due(&self, check: impl Future<Output = Result<()>>) -> Result<()> {

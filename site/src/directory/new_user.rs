@@ -4,10 +4,12 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
+use serde::Serialize;
+
 /// Debian keeps these for system accounts.
 pub const RESERVED_IDS: Range<u32> = 60_000..65_536;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct NewUser {
     pub name: Name,
     pub full_name: Option<FullName>,
@@ -39,7 +41,7 @@ impl NewUser {
 }
 
 /// The name of a user, a group or an account.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
 pub struct Name(String);
 
 impl FromStr for Name {
@@ -75,7 +77,7 @@ impl fmt::Display for Name {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Uid(u32);
 
 impl Uid {
@@ -94,7 +96,7 @@ impl FromStr for Uid {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct FullName(String);
 
 impl FullName {
@@ -115,7 +117,7 @@ impl FromStr for FullName {
 }
 
 /// A shell that this machine lists in `/etc/shells`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Shell(String);
 
 impl Shell {

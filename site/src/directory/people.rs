@@ -1,19 +1,22 @@
 //! Users and groups in the directory.
+//!
+//! Each change is one LDAP operation that is safe to repeat. LDAP transactions are not used: slapd 2.6.10 answers an
+//! operation of one before it has finished with it, and crashes if the transaction's end arrives in between.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use ldap3::controls::{RawControl, TxnSpec};
-use ldap3::exop::{EndTxn, PasswordModify, StartTxn};
+use ldap3::controls::RawControl;
+use ldap3::exop::PasswordModify;
 use ldap3::{Ldap, LdapConnSettings, LdapError, Mod, Scope, SearchEntry, ldap_escape};
 use serde::Serialize;
 
 use super::client::{self, LIMIT, code};
-use super::new_user::{Name, NewUser, RESERVED_IDS, Uid};
+use super::new_user::{Name, NewUser, RESERVED_IDS};
 use super::{Dn, Source, server};
-use crate::{Error, Result, local_users, system};
+use crate::{Error, Result, local_users};
 
 /// Clear of the ids that `adduser` gives.
-const FIRST_ID: u32 = 10_000;
+pub const FIRST_ID: u32 = 10_000;
 /// sshd turns this group's members away.
 pub const LOCKED_GROUP: &str = "oneburst-locked";
 const PERMISSIVE_MODIFY: &str = "1.2.840.113556.1.4.1413";
@@ -38,11 +41,17 @@ pub struct User {
 /// The names and ids that are in use.
 #[derive(Default)]
 pub struct Holders {
-    pub users: HashSet<String>,
-    /// With each one's DN.
-    pub groups: HashMap<String, String>,
+    /// With each one's uid.
+    pub users: HashMap<String, u32>,
+    pub groups: HashSet<String>,
     /// With the name of a user or a group that has it.
     pub ids: HashMap<u32, String>,
+}
+
+pub struct Account {
+    pub uid: u32,
+    pub gid: u32,
+    pub home: String,
 }
 
 pub struct People {
@@ -80,6 +89,14 @@ fn made(doing: &str, harmless: u32, outcome: Result<ldap3::LdapResult, LdapError
     }
 }
 
+/// The ids to give out when the counter stands at `next`. An id that has files and no holder shows that the counter was
+/// once further on, as before a restore, so those below it may have been given out too.
+fn free_ids(next: u32, held: &HashSet<u32>, of_files: &BTreeSet<u32>) -> impl Iterator<Item = u32> {
+    let highest_orphan = of_files.range(FIRST_ID..RESERVED_IDS.start).rfind(|id| !held.contains(id));
+    let first = highest_orphan.map_or(next, |orphan| next.max(orphan + 1));
+    (first..u32::MAX - 1).filter(|id| !RESERVED_IDS.contains(id) && !held.contains(id) && !of_files.contains(id))
+}
+
 impl People {
     /// The controller's own directory, as root.
     pub async fn open(base: &Dn) -> Result<Self> {
@@ -91,8 +108,10 @@ impl People {
         open.await.map_err(Error::failed::<LdapError>("reach slapd on the controller"))
     }
 
-    pub async fn reopen(self) -> Result<Self> {
-        Self::open(&self.base).await
+    /// slapd drops a caller that has been idle for two minutes.
+    pub async fn reconnect(&mut self) -> Result<()> {
+        *self = Self::open(&self.base).await?;
+        Ok(())
     }
 
     /// Any directory, as SSSD sees it.
@@ -150,69 +169,47 @@ impl People {
         let mut holders = Holders::default();
         for user in self.search("(objectClass=posixAccount)").await? {
             holders.ids.extend(["uidNumber", "gidNumber"].map(|id| (number(&user, id), text(&user, "uid"))));
-            holders.users.insert(text(&user, "uid"));
+            holders.users.insert(text(&user, "uid"), number(&user, "uidNumber"));
         }
         for group in self.search("(objectClass=posixGroup)").await? {
             holders.ids.entry(number(&group, "gidNumber")).or_insert_with(|| text(&group, "cn"));
-            holders.groups.insert(text(&group, "cn"), group.dn);
+            holders.groups.insert(text(&group, "cn"));
         }
         Ok(holders)
     }
 
-    /// Makes the users, each with a group of their own, in one transaction, and returns their ids. `None` if nothing was
-    /// made because another call has taken a name since the `holders` were read.
-    pub async fn add_all(&mut self, users: &[NewUser], holders: &Holders) -> Result<Option<Vec<u32>>> {
-        let asked_for: HashSet<_> = users.iter().filter_map(|user| user.uid).map(Uid::get).collect();
-        let mut members = BTreeMap::<_, HashSet<_>>::new();
-        let (mut ids, mut entries) = (Vec::new(), Vec::new());
-        let of_a_group = |id: u32| vec![("objectClass", "posixGroup".to_owned()), ("gidNumber", id.to_string())];
-        for user in users {
-            let id = match user.uid {
-                Some(uid) => uid.get(),
-                None => self.allocate(&asked_for).await?,
-            };
-            ids.push(id);
-            entries.push((self.base.child("ou", "People").child("uid", user.name.as_str()), user.attributes(id)));
-            entries.push((self.group(&user.name), of_a_group(id)));
-            user.groups.iter().for_each(|group| _ = members.entry(group).or_default().insert(user.name.as_str()));
-        }
-        let new_names: HashSet<_> = users.iter().map(|user| &user.name).collect();
-        let mut named = HashSet::new();
-        for group in users.iter().flat_map(|user| &user.groups).filter(|group| named.insert(*group)) {
-            if !holders.groups.contains_key(group.as_str()) && !new_names.contains(group) {
-                let id = self.allocate(&asked_for).await?;
-                entries.push((self.group(group), of_a_group(id)));
-            }
-        }
-        let dn_of = |group: &Name| holders.groups.get(group.as_str()).cloned().unwrap_or(self.group(group).to_string());
-        let members = members.into_iter().map(|(group, names)| (dn_of(group), names)).collect();
-        Ok(made("add to the directory", ENTRY_EXISTS, self.transact(&entries, members).await)?.then_some(ids))
+    pub async fn look_up(&mut self, name: &Name) -> Result<Option<Account>> {
+        let account = |user: SearchEntry| Account {
+            uid: number(&user, "uidNumber"),
+            gid: number(&user, "gidNumber"),
+            home: text(&user, "homeDirectory"),
+        };
+        Ok(self.find("posixAccount", "uid", name.as_str()).await?.map(account))
     }
 
-    /// slapd holds the changes back until the end, and drops them if this program ends before.
-    async fn transact(
-        &mut self,
-        entries: &[(Dn, Vec<(&str, String)>)],
-        members: Vec<(String, HashSet<&str>)>,
-    ) -> Result<ldap3::LdapResult, LdapError> {
-        let (started, _) = self.ldap.with_timeout(LIMIT).extended(StartTxn).await?.success()?;
-        let txn_id = &String::from_utf8_lossy(&started.val.unwrap_or_default()).into_owned();
-        for (dn, pairs) in entries {
-            let attributes = by_attribute(pairs.iter().map(|(attribute, value)| (*attribute, value.as_str())));
-            self.ldap
-                .with_timeout(LIMIT)
-                .with_controls(TxnSpec { txn_id })
-                .add(dn.as_str(), attributes)
-                .await?
-                .success()?;
+    pub fn no_such_user(name: &Name) -> Error {
+        Error::Refused(format!("the directory has no user {name}: see `oneburst user list`"))
+    }
+
+    /// Makes the user and a group of their own, unless those are there.
+    pub async fn make_user(&mut self, user: &NewUser, id: u32) -> Result<()> {
+        let dn = self.base.child("ou", "People").child("uid", user.name.as_str());
+        let attributes = user.attributes(id);
+        let pairs: Vec<_> = attributes.iter().map(|(attribute, value)| (*attribute, value.as_str())).collect();
+        if !self.make(&dn, &pairs).await? && self.look_up(&user.name).await?.is_none_or(|found| found.uid != id) {
+            return Err(Error::failed(format!("add {dn}"))("another entry has that name"));
         }
-        for (dn, names) in members {
-            // A group may still list the name of a user who was deleted by other means.
-            let permissive = RawControl { ctype: PERMISSIVE_MODIFY.to_owned(), crit: false, val: None };
-            let ldap = self.ldap.with_timeout(LIMIT).with_controls(vec![TxnSpec { txn_id }.into(), permissive]);
-            ldap.modify(&dn, vec![Mod::Add("memberUid", names)]).await?.success()?;
-        }
-        Ok(self.ldap.with_timeout(system::SHORT).extended(EndTxn { txn_id, commit: true }).await?.1)
+        self.make_group(&user.name, id).await.map(drop)
+    }
+
+    /// Those who are members already stay so.
+    pub async fn add_members(&mut self, group: &Name, users: &[&Name]) -> Result<()> {
+        let found = self.find("posixGroup", "cn", group.as_str()).await?;
+        let dn = found.ok_or_else(|| Error::Refused(format!("the directory has no group {group}")))?.dn;
+        let permissive = RawControl { ctype: PERMISSIVE_MODIFY.to_owned(), crit: true, val: None };
+        let change = vec![Mod::Add("memberUid", users.iter().map(|name| name.as_str()).collect())];
+        let outcome = self.ldap.with_timeout(LIMIT).with_controls(permissive).modify(&dn, change).await;
+        made(&format!("change {dn}"), VALUE_EXISTS, outcome).map(drop)
     }
 
     /// Says whether the user was a member.
@@ -226,38 +223,29 @@ impl People {
         self.change(&dn, NO_SUCH_VALUE, vec![Mod::Replace(attribute, one(value))]).await.map(drop)
     }
 
-    /// Makes the group if there is none.
-    pub async fn join(&mut self, user: &Name, group: &Name) -> Result<()> {
-        let dn = match self.find("posixGroup", "cn", group.as_str()).await? {
-            Some(entry) => entry.dn,
-            None => {
-                let id = self.allocate(&HashSet::new()).await?;
-                self.make_group(group, id).await?;
-                self.group(group).to_string()
-            }
-        };
-        self.change(&dn, VALUE_EXISTS, vec![Mod::Add("memberUid", one(user.as_str()))]).await.map(drop)
+    pub async fn has_group(&mut self, group: &Name) -> Result<bool> {
+        Ok(self.find("posixGroup", "cn", group.as_str()).await?.is_some())
     }
 
-    /// Returns the user's id and home.
-    pub async fn remove(&mut self, name: &Name) -> Result<(u32, String)> {
-        let user = self.user(name).await?;
-        let (uid, gid) = (number(&user, "uidNumber"), text(&user, "gidNumber"));
+    /// Removes whatever is left of a user. The entry goes first, or leaving the locked group would unlock it.
+    pub async fn remove(&mut self, name: &Name, uid: u32, gid: u32) -> Result<()> {
         // An entry that came by ldapadd may have an id that the counter has yet to reach.
         self.advance(|next| next.max(uid.saturating_add(1))).await?;
-        let member = text(&user, "uid");
-        for group in self.search(&format!("(&(objectClass=posixGroup)(memberUid={}))", ldap_escape(&member))).await? {
-            self.change(&group.dn, NO_SUCH_VALUE, vec![Mod::Delete("memberUid", one(&member))]).await?;
+        if let Some(user) = self.find("posixAccount", "uid", name.as_str()).await? {
+            self.delete(&user.dn).await?;
         }
-        self.delete(&user.dn).await?;
+        let memberships = format!("(&(objectClass=posixGroup)(memberUid={}))", ldap_escape(name.as_str()));
+        for group in self.search(&memberships).await? {
+            self.change(&group.dn, NO_SUCH_VALUE, vec![Mod::Delete("memberUid", one(name.as_str()))]).await?;
+        }
         if let Some(own) = self.find("posixGroup", "cn", name.as_str()).await?
-            && text(&own, "gidNumber") == gid
+            && number(&own, "gidNumber") == gid
             && values(&own, "memberUid").is_empty()
-            && self.find("posixAccount", "gidNumber", &gid).await?.is_none()
+            && self.find("posixAccount", "gidNumber", &gid.to_string()).await?.is_none()
         {
             self.delete(&own.dn).await?;
         }
-        Ok((uid, text(&user, "homeDirectory")))
+        Ok(())
     }
 
     pub async fn set_password(&mut self, name: &Name, password: &str) -> Result<()> {
@@ -276,25 +264,30 @@ impl People {
 
     async fn user(&mut self, name: &Name) -> Result<SearchEntry> {
         let found = self.find("posixAccount", "uid", name.as_str()).await?;
-        found.ok_or_else(|| Error::Refused(format!("the directory has no user {name}: see `oneburst user list`")))
+        found.ok_or_else(|| Self::no_such_user(name))
     }
 
-    /// An id that no user or group has, or ever had from here, and that is not `promised`.
-    async fn allocate(&mut self, promised: &HashSet<u32>) -> Result<u32> {
+    /// That many ids that nobody has or ever had from here. None is `promised`, and none has files: `of_files` are the
+    /// ids that do.
+    pub async fn allocate(
+        &mut self,
+        count: usize,
+        promised: &HashSet<u32>,
+        of_files: &BTreeSet<u32>,
+    ) -> Result<Vec<u32>> {
         let local = local_users::read_files()?;
-        loop {
-            let id =
-                self.advance(|next| if RESERVED_IDS.contains(&next) { RESERVED_IDS.end } else { next + 1 }).await?;
-            let is_local = local.iter().any(|file| local_users::entries(file).any(|entry| entry.id == id));
-            let holders = format!("(|(&(objectClass=posixAccount)(uidNumber={id}))(gidNumber={id}))");
-            if !is_local
-                && !promised.contains(&id)
-                && !RESERVED_IDS.contains(&id)
-                && self.search(&holders).await?.is_empty()
-            {
-                return Ok(id);
-            }
-        }
+        let mut held: HashSet<_> = self.holders().await?.ids.into_keys().collect();
+        held.extend(local.iter().flat_map(|file| local_users::entries(file)).map(|entry| entry.id));
+        held.extend(promised);
+        let ids_from = |next| free_ids(next, &held, of_files).take(count).collect::<Vec<_>>();
+        let next = self.advance(|next| ids_from(next).last().map_or(next, |id| id + 1)).await?;
+        let ids = ids_from(next);
+        if ids.len() == count { Ok(ids) } else { Err(Error::Refused(format!("{} has run out of ids", self.counter()))) }
+    }
+
+    /// The highest id that the counter has passed.
+    pub async fn last_id(&mut self) -> Result<u32> {
+        Ok(self.advance(|next| next).await? - 1)
     }
 
     /// Moves the counter, and returns what it held. The old value is deleted in the same change that adds the new
@@ -308,7 +301,7 @@ impl People {
                 next.ok_or_else(|| Error::Refused(format!("{counter} must hold the next id as its uidNumber")))?;
             let (old, new) = (next.to_string(), step(next).to_string());
             let swap = vec![Mod::Delete("uidNumber", one(&old)), Mod::Add("uidNumber", one(&new))];
-            if self.change(counter.as_str(), NO_SUCH_VALUE, swap).await? {
+            if old == new || self.change(counter.as_str(), NO_SUCH_VALUE, swap).await? {
                 return Ok(next);
             }
         }
@@ -322,7 +315,8 @@ impl People {
         self.base.child("ou", "Groups").child("cn", name.as_str())
     }
 
-    async fn make_group(&mut self, name: &Name, id: u32) -> Result<bool> {
+    /// False if it is there already.
+    pub async fn make_group(&mut self, name: &Name, id: u32) -> Result<bool> {
         self.make(&self.group(name), &[("objectClass", "posixGroup"), ("gidNumber", &id.to_string())]).await
     }
 
@@ -350,5 +344,21 @@ impl People {
         let found = self.ldap.with_timeout(LIMIT).search(self.base.as_str(), Scope::Subtree, filter, wanted).await;
         let (entries, _) = found.and_then(|found| found.success()).map_err(Error::failed("search the directory"))?;
         Ok(entries.into_iter().map(SearchEntry::construct).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_go_on_after_the_highest_that_has_files_and_no_holder() {
+        let first_two = |next, held: &[u32], of_files: &[u32]| {
+            let (held, of_files) = (held.iter().copied().collect(), of_files.iter().copied().collect());
+            free_ids(next, &held, &of_files).take(2).collect::<Vec<_>>()
+        };
+        assert_eq!(first_two(10_000, &[10_001, 50_000], &[1000, 50_000, 65_534]), [10_000, 10_002]);
+        assert_eq!(first_two(10_000, &[], &[10_003, 10_007]), [10_008, 10_009]);
+        assert_eq!(first_two(59_999, &[], &[65_536]), [59_999, 65_537]);
     }
 }

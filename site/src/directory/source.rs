@@ -18,8 +18,8 @@ pub struct Outside {
     pub base: Dn,
     pub login: Option<Login>,
     pub authority: Option<String>,
-    /// `None` takes it if it works.
-    pub start_tls: Option<bool>,
+    /// Whether an `ldap://` URL needs StartTLS.
+    pub start_tls: bool,
     pub rules: Rules,
 }
 

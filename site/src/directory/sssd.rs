@@ -7,7 +7,7 @@ use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 
 use super::{Schema, Source};
-use crate::{Result, sshd, system};
+use crate::{Result, login_rules, sshd, system};
 
 /// How long a VM believes what it has read. Asking a server on the same VM costs next to nothing.
 pub const OWN_CACHE: Duration = Duration::from_secs(1);
@@ -15,6 +15,7 @@ pub const WORKER_CACHE: Duration = Duration::from_secs(60);
 
 const HEADER: &str = "# Written by oneburst. Put settings of your own in /etc/sssd/conf.d.";
 const CONF: &str = "/etc/sssd/sssd.conf";
+const OWN_SETTINGS: &str = "/etc/sssd/conf.d";
 const AUTHORITY: &str = "/etc/ldap/oneburst-ca.pem";
 /// `DenyGroups` would also turn away a user none of whose groups has a name.
 const SSHD_SETTINGS: &str = "AuthorizedKeysCommand /usr/bin/sss_ssh_authorizedkeys %u\nAuthorizedKeysCommandUser nobody\n\
@@ -25,7 +26,9 @@ const PAM_SESSION: &str = "/etc/pam.d/common-session";
 
 pub async fn run(source: &Source, cache: Duration) -> Result<()> {
     system::find("sssd", "sssd-ldap")?;
-    let (conf, authority) = (configuration(source, cache), source.authority.as_deref().unwrap_or_default());
+    login_rules::allow_only_groups(&source.rules.allowed_groups)?;
+    let (conf, authority) =
+        (configuration(source, cache, has_own_access_filter()), source.authority.as_deref().unwrap_or_default());
     if system::read(CONF) != conf || system::read(AUTHORITY) != authority {
         // Stopped first, so that an agent that dies here never leaves it running with other settings than the files'.
         Daemon::sssd().stop().await?;
@@ -40,6 +43,13 @@ pub async fn run(source: &Source, cache: Duration) -> Result<()> {
     sshd::configure("oneburst.conf", Some(SSHD_SETTINGS)).await
 }
 
+/// Whether the administrator's own settings restrict logins by a filter, which SSSD applies only if it is told to.
+fn has_own_access_filter() -> bool {
+    let files = std::fs::read_dir(OWN_SETTINGS).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut texts = files.filter(|path| path.extension().is_some_and(|it| it == "conf")).map(system::read);
+    texts.any(|text| text.lines().any(|line| line.trim_start().starts_with("ldap_access_filter")))
+}
+
 pub async fn start() -> Result<()> {
     // It takes any process with the id in this file for itself, also after a reboot.
     ["/run/sssd.pid", "/run/sssd/sssd.pid"].into_iter().try_for_each(system::remove)?;
@@ -50,6 +60,7 @@ pub async fn start() -> Result<()> {
 pub async fn retire() -> Result<()> {
     if system::read(CONF).starts_with(HEADER) {
         Daemon::sssd().stop().await?;
+        login_rules::allow_only_groups(&[])?;
         system::remove(CONF)?;
     }
     Ok(())
@@ -78,7 +89,7 @@ pub fn allow_password_changes() -> Result<()> {
 }
 
 /// SSSD takes a value as it stands, to the end of its line.
-fn configuration(source: &Source, cache: Duration) -> String {
+fn configuration(source: &Source, cache: Duration, has_access_filter: bool) -> String {
     let cache = cache.as_secs().to_string();
     let trusted = if source.authority.is_some() { AUTHORITY } else { "/etc/ssl/certs/ca-certificates.crt" };
     let mut domain = vec![
@@ -112,10 +123,13 @@ fn configuration(source: &Source, cache: Duration) -> String {
             ("ldap_user_search_base", format!("{}?subtree?{NOT_DISABLED}", source.base)),
         ]),
     }
-    if !source.rules.allowed_groups.is_empty() {
-        domain.push(("access_provider", "simple".to_owned()));
-        domain.push(("simple_allow_groups", source.rules.allowed_groups.join(", ")));
-    }
+    // SSSD has one access provider, and only this one knows of expiry. So the allowed groups are left to PAM.
+    let expiry_policy = if source.rules.schema == Schema::ActiveDirectory { "ad" } else { "shadow" };
+    domain.extend([
+        ("access_provider", "ldap".to_owned()),
+        ("ldap_access_order", if has_access_filter { "expire, filter" } else { "expire" }.to_owned()),
+        ("ldap_account_expire_policy", expiry_policy.to_owned()),
+    ]);
     if source.is_plain() {
         domain.push(("ldap_auth_disable_tls_never_use_in_production", "true".to_owned()));
     }

@@ -2,7 +2,8 @@
 //!
 //! They share their files or their folder with what belongs to the image, so they are copied and not mounted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use oneburst_appliance::files::{self, PRIVATE, PUBLIC};
@@ -25,6 +26,9 @@ struct Identity {
     /// The members of system groups, such as `sudo`, who are people.
     members: BTreeMap<String, Vec<String>>,
     ssh_files: BTreeMap<String, String>,
+    /// Those of `ssh_files` that not everyone could read.
+    #[serde(default)]
+    private_ssh_files: BTreeSet<String>,
 }
 
 pub fn save(state: &Path) -> Result<()> {
@@ -38,8 +42,13 @@ pub fn save(state: &Path) -> Result<()> {
     let names =
         std::fs::read_dir(SSH_DIR).into_iter().flatten().flatten().filter_map(|it| it.file_name().into_string().ok());
     let names = names.filter(|name| name.starts_with("ssh_host_") || name == "ssh_known_hosts");
-    let ssh_files = names.map(|name| (name.clone(), system::read(Path::new(SSH_DIR).join(name)))).collect();
-    system::save(state.join(FILE), &Identity { version: 1, accounts: Accounts::read()?, members, ssh_files })
+    let ssh_files: BTreeMap<_, _> =
+        names.map(|name| (name.clone(), system::read(Path::new(SSH_DIR).join(name)))).collect();
+    let is_public =
+        |name: &String| Path::new(SSH_DIR).join(name).metadata().is_ok_and(|about| about.mode() & 0o004 != 0);
+    let private_ssh_files = ssh_files.keys().filter(|name| !is_public(name)).cloned().collect();
+    let identity = Identity { version: 1, accounts: Accounts::read()?, members, ssh_files, private_ssh_files };
+    system::save(state.join(FILE), &identity)
 }
 
 /// Only once for each VM, whose own files are the newer ones from then on.
@@ -61,7 +70,9 @@ pub async fn restore(state: &Path) -> Result<()> {
             }
         }
         for (name, text) in &identity.ssh_files {
-            files::write(Path::new(SSH_DIR).join(name), text, if name.ends_with("_key") { PRIVATE } else { PUBLIC })?;
+            // An earlier release has not listed the private ones.
+            let is_private = identity.private_ssh_files.contains(name) || text.contains("PRIVATE KEY");
+            files::write(Path::new(SSH_DIR).join(name), text, if is_private { PRIVATE } else { PUBLIC })?;
         }
         sshd::reload().await?;
     }

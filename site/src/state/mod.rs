@@ -2,15 +2,19 @@
 
 mod copies;
 mod disks;
+mod folders;
 mod identity;
+mod logs;
 
 use std::path::{Path, PathBuf};
 
-use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
+use oneburst_appliance::LOG_DIR;
+use oneburst_appliance::files::{self, PRIVATE_DIR, PUBLIC};
 use oneburst_model::lasting::{STATE_MOUNT, Upgrade};
 use oneburst_slurm::Version;
 
 use crate::storage::mounted_at;
+use crate::storage::room::Room;
 use crate::system::{self, SHORT};
 use crate::{Error, Result};
 
@@ -25,6 +29,8 @@ const KEPT: [&str; 7] = [
     "/var/spool/slurmctld",
     "/var/lib/nfs/nfsdcld",
 ];
+/// The logs may take the state disk's size divided by this.
+const LOGS_SHARE: u64 = 10;
 const RELEASE_FILE: &str = "slurm-release";
 /// It is there from the first start of a later release until the pools have been told.
 const NEW_RELEASE: &str = "new-release";
@@ -58,13 +64,15 @@ pub async fn take_up(upgrade: Option<&Upgrade>) -> Result<()> {
     for place in KEPT.into_iter().filter(|place| mounted_at(place).is_none()) {
         let kept = current().join(&place[1..]);
         std::fs::create_dir_all(place).map_err(Error::on("make", place))?;
-        if let Some(parent) = kept.parent().filter(|_| !kept.exists()) {
-            files::make_dir(parent, PUBLIC_DIR)?;
+        // The way to its place may be closed to others, so this second way to it is too.
+        kept.parent().map(|parent| files::make_dir(parent, PRIVATE_DIR)).transpose()?;
+        if !kept.exists() {
             copies::copy_whole(Path::new(place), &kept.with_extension("unfinished"), &kept).await?;
         }
         let mut mount = system::unconfined("mount").await;
         system::run(&format!("mount {place}"), mount.arg("--bind").arg(kept).arg(place), SHORT).await?;
     }
+    folders::mount(disk()).await?;
     identity::restore(&current()).await
 }
 
@@ -83,6 +91,22 @@ fn check_step(recorded: Version, installed: Version, has_a_copy: bool) -> Result
 /// Saves what is not mounted from the state disk, and follows the disks' sizes. Without `[state]` it does nothing.
 pub(crate) async fn attend(sizes: &mut [u64; 2]) -> Result<()> {
     if is_taken_up() { identity::save(&current()).and(disks::grow(sizes).await) } else { Ok(()) }
+}
+
+/// Copies the journal to the state disk, and keeps the logs within their share of it. Without `[state]` it does nothing.
+pub(crate) async fn keep_logs() -> Result<()> {
+    if !is_taken_up() {
+        return Ok(());
+    }
+    if let Some(room) = Room::at(STATE_MOUNT).await.filter(|room| room.bytes > 0) {
+        logs::trim(Path::new(LOG_DIR), room.bytes / LOGS_SHARE)?;
+    }
+    logs::copy_journal().await
+}
+
+/// Saves what is otherwise saved only every few seconds. To be called as the agent ends, since its VM may be ending too.
+pub async fn save_before_exit() -> Result<()> {
+    if is_taken_up() { identity::save(&current()).and(logs::copy_journal().await) } else { Ok(()) }
 }
 
 /// Where the exports of `/home` are kept for the next controller. `None` without `[state]`.

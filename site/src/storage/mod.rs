@@ -1,6 +1,7 @@
-//! Shared file systems. Nothing here ever looks inside a mount, since one whose server is gone would never answer.
+//! Shared file systems. The agent itself never looks inside a mount, since one whose server is gone would never answer.
 
 mod export;
+pub mod room;
 
 use std::fmt;
 use std::net::Ipv4Addr;

@@ -73,3 +73,35 @@ fn a_restore_gives_back_the_sites_files_its_local_users_and_fair_share_or_change
     // It has returned only now that the cluster takes jobs.
     new.user("srun test -e /run/prolog-ran");
 }
+
+#[test]
+fn without_accounting_a_restore_goes_on_with_job_ids_usage_and_only_the_settings_that_differ() {
+    let file = "[clouds.home]\n[pools.worker]\nmin = 1\nmax = 2\n";
+    let seconds_of_jobs = |lab: &Lab| {
+        let rows = lab.root("cat /var/lib/oneburst/usage/open.json");
+        let rows = serde_json::from_str::<serde_json::Value>(&rows).unwrap()["usage"]["rows"].take();
+        let of_jobs = rows.as_array().unwrap().iter().filter(|row| row["use"].get("job").is_some());
+        of_jobs.map(|row| row["seconds"].as_f64().unwrap()).sum::<f64>()
+    };
+    let old = Lab::up(&format!("{file}parked = 1\n"));
+    let job = old.submit("");
+    wait_until("the job to be charged", || seconds_of_jobs(&old) > 0.0);
+    job.completes(1);
+    let used = seconds_of_jobs(&old);
+    old.root("mkdir -p /etc/oneburst; chmod 700 /etc/oneburst; echo secret >/etc/oneburst/note");
+    let backup = old.root("oneburst backup /root/saved >&2; base64 /root/saved");
+    drop(old);
+
+    let new = Lab::up(file);
+    feed(&new, "base64 -d >/root/saved; oneburst restore /root/saved", &backup).unwrap();
+    assert_eq!(new.submit("--hold").id, 2);
+    assert!(seconds_of_jobs(&new) >= used);
+    assert_eq!(new.user("cat /etc/oneburst/note || echo closed"), "closed");
+    let restored = new.root("cat /etc/oneburst/config.toml");
+    assert!(restored.contains("parked = 1") && !restored.contains("max"), "{restored}");
+
+    // A job that ran after the backup was taken has left its output.
+    new.user("touch slurm-40.out");
+    new.root("oneburst restore --force /root/saved");
+    assert_eq!(new.submit("--hold").id, 41);
+}

@@ -2,11 +2,14 @@
 
 mod accounting;
 mod backup;
+mod closed_accounts;
+mod keeping;
 mod logins;
 mod machines;
 mod mail;
 mod outside;
 mod software;
+mod user_commands;
 mod users;
 
 const DIRECTORY: &str = "inputs.ONEAPP_LDAP_ENABLE = 'yes'\n";

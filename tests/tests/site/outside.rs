@@ -8,7 +8,7 @@ use crate::{PASSWORD, input, workers};
 const BASE: &str = r"o=North\, South,c=NO";
 const TLS: &str = "TLSCertificateFile /srv/ldap/server.pem\nTLSCertificateKeyFile /srv/ldap/server.key";
 
-/// Only the bind user may read it. It and the user `grace` have the usual password.
+/// Only those who log in may read it. It and the user `grace` have the usual password.
 fn start_directory(lab: &Lab, tls: &str) {
     make_key(lab);
     let quoted = BASE.replace('\\', r"\\");
@@ -30,7 +30,7 @@ database mdb
 directory /srv/ldap/data
 suffix "{quoted}"
 access to attrs=userPassword by anonymous auth
-access to * by users read
+access to * by users write
 END
 slapadd -f slapd.conf <<END
 dn: {BASE}
@@ -91,6 +91,7 @@ fn its_users_log_in_and_run_jobs_and_each_mistake_has_its_own_message() {
     for (wrong, words) in [
         (inputs("ldaps://10.77.0.2:1", BASE, PASSWORD, ca), "cannot reach the directory"),
         (inputs(ldaps, BASE, PASSWORD, "/srv/ldap/other.pem"), "is not trusted"),
+        (inputs("ldap://10.77.0.2:3890", BASE, PASSWORD, ""), "ldap://10.77.0.2:3890 is not trusted"),
         (inputs(ldaps, "example.org", PASSWORD, ca), "shows no base DN dc=example,dc=org"),
         (inputs(ldaps, BASE, "another", ca), "refuses the password of cn=the reader"),
     ] {
@@ -126,26 +127,45 @@ fn its_users_log_in_and_run_jobs_and_each_mistake_has_its_own_message() {
 }
 
 #[test]
-fn only_the_members_of_the_allowed_groups_log_in() {
+fn only_the_members_of_the_allowed_groups_log_in_until_they_expire() {
     let lab = Lab::up(&workers(0));
     start_directory(&lab, TLS);
     let directory = inputs("ldaps://10.77.0.2:6360", BASE, PASSWORD, "/srv/ldap/ca.pem");
     reconfigure(&lab, &(directory.clone() + &input("LDAP_ALLOW_GROUPS", "Domain Admins, cobol")));
     wait_until("a member to log in", || by_key(&lab, "grace", "id -un").as_deref() == Ok("grace"));
 
+    // It does not take the place of the check of expiry.
+    let expire = |change: &str| {
+        let ldif = format!("dn: uid=grace,{BASE}\nchangetype: modify\n{change}\n");
+        let ldapmodify =
+            format!("ldapmodify -x -H ldap://localhost:3890 -D 'cn=the reader,{BASE}' -y /srv/ldap/password");
+        feed(&lab, &ldapmodify, &ldif).unwrap();
+    };
+    expire("add: shadowExpire\nshadowExpire: 9");
+    wait_until("the expired member to be turned away", || by_key(&lab, "grace", "true").is_err());
+    expire("delete: shadowExpire");
+    wait_until("the member to be let in again", || by_key(&lab, "grace", "true").is_ok());
+
     reconfigure(&lab, &(directory + &input("LDAP_ALLOW_GROUPS", "Domain Admins")));
     wait_until("the same user to be turned away", || {
         by_key(&lab, "grace", "true").is_err()
-            && feed(&lab, "id grace; grep -q 'Admins$' /etc/sssd/sssd.conf", "").is_ok()
+            && feed(&lab, "id grace; ! grep -q cobol /etc/security/oneburst-allowed-groups", "").is_ok()
     });
     assert!(by_key(&lab, "grace", "true").is_err() && by_password(&lab, "grace", PASSWORD).is_err());
+    assert_eq!(lab.run(&["ssh", "--", "id", "-un"]), "researcher");
 }
 
 #[test]
-fn one_without_tls_works_with_a_warning() {
-    let lab = Lab::up(&(workers(0) + &inputs("10.77.0.2:3890", BASE, PASSWORD, "")));
+fn one_without_tls_is_refused_unless_starttls_is_switched_off() {
+    let directory = inputs("10.77.0.2:3890", BASE, PASSWORD, "");
+    let lab = Lab::up(&(workers(0) + &directory));
     start_directory(&lab, "");
-    wait_for_words("passwords travel unencrypted", || lab.problems());
+    wait_for_words("does not offer StartTLS", || lab.problems());
+    assert!(by_password(&lab, "grace", PASSWORD).is_err());
+    assert_eq!(lab.root("grep -E 'start_tls|disable_tls' /etc/sssd/sssd.conf"), "ldap_id_use_start_tls = true");
+
+    reconfigure(&lab, &input("LDAP_STARTTLS", "NO"));
+    wait_until("the directory to be used", || feed(&lab, "id grace", "").is_ok());
     lab.run(&["scale", "worker", "1"]);
     lab.wait_for_idle(1);
     assert_eq!(by_password(&lab, "grace", PASSWORD).unwrap(), "grace");

@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::ExitCode;
 
-use oneburst_appliance::daemon::Daemon;
+use oneburst_appliance::daemon::{Daemon, crashes};
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
 use oneburst_appliance::{RUN_DIR, clock, process};
 use oneburst_cluster::Config;
@@ -82,8 +82,8 @@ async fn on_a_head_node(context: &Context) -> Vec<Check> {
 }
 
 async fn with_clouds(context: &Context, site: Option<&Expected>) -> Vec<Check> {
-    let (disk, munge, slurm, channel, [clouds, workers], [directory, mounts]) = tokio::join!(
-        Check::run_apart("disk", checks::disk),
+    let ([disk, home], munge, slurm, channel, [clouds, workers], [directory, mounts]) = tokio::join!(
+        disk(),
         Check::run("munge", checks::munge(None)),
         Check::run("slurm", slurm()),
         Check::run("channel", clouds::channel(channel::PORT)),
@@ -93,6 +93,7 @@ async fn with_clouds(context: &Context, site: Option<&Expected>) -> Vec<Check> {
     vec![
         Check::done("context", Finding::ok("this controller talks to oned itself")),
         disk,
+        home,
         Check::done("agent", checks::agent("oneburst-controller")),
         Check::done("config", configuration(Some(context))),
         clouds,
@@ -114,8 +115,8 @@ async fn with_oneflow(options: &Options, site: Option<&Expected>) -> anyhow::Res
     if let Some(role) = listing.as_ref().and_then(|(gate, service)| service::pool_of(service, gate.vm_id())) {
         anyhow::bail!("this VM is a worker of pool {role}: run `oneburst-worker doctor` here");
     }
-    let (disk, clock, munge, slurm, [template, workers], [directory, mounts]) = tokio::join!(
-        Check::run_apart("disk", checks::disk),
+    let ([disk, home], clock, munge, slurm, [template, workers], [directory, mounts]) = tokio::join!(
+        disk(),
         Check::run("clock", checks::clock(gate)),
         Check::run("munge", munge(gate)),
         Check::run("slurm", slurm()),
@@ -125,6 +126,7 @@ async fn with_oneflow(options: &Options, site: Option<&Expected>) -> anyhow::Res
     Ok(vec![
         Check::done("context", checks::context(&opened)),
         disk,
+        home,
         Check::done("agent", checks::agent("oneburst-controller")),
         Check::done("config", configuration(vm.map(|vm| &vm.context))),
         Check::done("onegate", onegate),
@@ -138,6 +140,11 @@ async fn with_oneflow(options: &Options, site: Option<&Expected>) -> anyhow::Res
         workers,
         Check::done("cluster", agents_view()),
     ])
+}
+
+async fn disk() -> [Check; 2] {
+    let home = async { Finding::ok("no lack of space or inodes in /home").unless(oneburst_site::doctor::room().await) };
+    tokio::join!(Check::run_apart("disk", checks::disk), Check::run("room", home)).into()
 }
 
 fn configuration(context: Option<&Context>) -> Finding {
@@ -179,7 +186,8 @@ fn agents_view() -> Vec<Finding> {
         true => Finding::ok("the agent reports no problem"),
         false => Finding::warning("the cluster is not ready yet", "wait for each pool's first VM to join"),
     };
-    sound.unless(troubles.map(|problem| Finding::failed(problem, fix(problem))).collect())
+    let crashes = crashes::recent().into_iter().map(|crash| Finding::warning(crash, ""));
+    sound.unless(troubles.map(|problem| Finding::failed(problem, fix(problem))).chain(crashes).collect())
 }
 
 async fn bundle(options: &Options, context: Option<&Context>, site: Option<&Expected>) -> Bundle {
