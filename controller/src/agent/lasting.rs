@@ -11,6 +11,7 @@ use oneburst_model::lasting::{Answer, DISKS_VARIABLE, STOP_VARIABLE, Upgrade};
 use oneburst_onegate::Context;
 use oneburst_planner::{Refresh, Summary};
 use oneburst_site::state;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use super::Agent;
@@ -44,7 +45,18 @@ pub async fn take_up_state(context: &Context) -> anyhow::Result<()> {
         }
     };
     let upgrade = upgrade_in(context);
-    tokio::select! { taken = state::take_up(upgrade.as_ref()) => Ok(taken?), never = stay_alive => never }
+    tokio::select! { taken = state::take_up(upgrade.as_ref()) => taken?, never = stay_alive => never }
+    tokio::task::spawn_local(save_and_exit_on(signal(SignalKind::terminate())?));
+    Ok(())
+}
+
+/// The agent is told to end when its VM shuts down, which is the last chance to save a user who was made just now.
+async fn save_and_exit_on(mut termination: Signal) {
+    termination.recv().await;
+    if let Err(error) = state::save_before_exit().await {
+        tracing::error!("{error}");
+    }
+    std::process::exit(0);
 }
 
 impl<P: Provider> Agent<P> {

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use crate::oned::MERGE;
 use crate::xml::{each, number, text};
-use crate::{Cloud, Error};
+use crate::{Cloud, Error, VmRecord};
 
 /// The actions in a VM's history that end it through an EPILOG: terminate, terminate-hard, and `recover --retry`.
 const ACTIONS_THAT_SAVE: [u32; 3] = [27, 28, 43];
@@ -148,6 +148,12 @@ fn phase_of(record: &Json, history: &Json) -> Phase {
         (3, 36 | 39) if is_first_placement && !has_reported => Phase::NeverBooted,
         (3, 36..=42 | 44 | 46..=50 | 61) => Phase::Failed,
         _ => Phase::Changing,
+    }
+}
+
+impl VmRecord {
+    pub fn disks(&self) -> VmDisks {
+        VmDisks::read(self.tree())
     }
 }
 

@@ -56,6 +56,31 @@ pub async fn mount() -> Result<()> {
     Ok(())
 }
 
+/// For disks that have held data. If one is blank, that data has not reached it, and formatting would hide the loss.
+#[allow(dead_code)]
+pub async fn refuse_if_blank() -> Result<()> {
+    for disk in &DISKS {
+        let is_blank = match mounted_at(disk.place) {
+            None => disk.is_blank().await?,
+            // A cluster may well have no homes, but never no state.
+            Some(_) => disk.place == STATE_MOUNT && holds_nothing(disk.place)?,
+        };
+        if is_blank {
+            return Err(Error::Refused(format!(
+                "the disk for {} has held data and is blank, so it was not formatted. Run `oneburst destroy`, and then \
+                 `oneburst deploy --from-copy`; or start afresh with `oneburst destroy --delete-data`",
+                disk.place
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn holds_nothing(folder: &str) -> Result<bool> {
+    let entries = std::fs::read_dir(folder).map_err(Error::on("read", folder))?;
+    Ok(entries.flatten().all(|entry| entry.file_name() == "lost+found"))
+}
+
 /// Grows the file system of each disk whose size is not among those `known`, which are then brought up to date.
 pub async fn grow(known: &mut [u64; 2]) -> Result<()> {
     for (disk, known) in DISKS.iter().zip(known) {

@@ -1,0 +1,1 @@
+//! Which clusters get data disks.
