@@ -8,7 +8,7 @@ use oneburst_model::{PoolName, node_features};
 use oneburst_slurm::{Settings, Version};
 
 use super::finding::{Finding, Level};
-use super::own_file::{self, OwnFile};
+use super::own_file::{self, OwnFile, access};
 use super::programs::{FOR_JOBS, FOR_UPKEEP, OnVms, PlugStack, is_served, on_vms};
 use super::site_conf::{INCLUDE_LINE, Line, OWN_FILE, SiteConf};
 
@@ -50,6 +50,7 @@ impl Survey<'_> {
             self.include(),
             self.cloud_dns(),
             self.homes(),
+            access::obstacle(self.config, self.site),
         ];
         let mut findings: Vec<_> = single.into_iter().flatten().collect();
         findings.extend([self.site_partitions(), self.clashes(), self.programs(), self.spank_plugins()].concat());

@@ -1,5 +1,7 @@
 //! Writes oneburst.conf: the placeholders, and NodeSets and a partition for each pool. It repeats no key of the site's.
 
+pub mod access;
+
 use std::collections::BTreeSet;
 
 use oneburst_cluster::{Config, Pool};
@@ -11,6 +13,7 @@ use super::site_conf::SiteConf;
 use crate::config::Setup;
 use crate::config::slurm_conf::{Entry, Place, Sources, room_for_nodes};
 use crate::config::slurm_files::{HEADER, MAIN_FILE, SlurmFiles};
+use access::AccessLimits;
 
 const DETACHED_HEADER: &str = "# Written by oneburst, which has been detached. This file adds no node, and is safe to include.\n\
                                # To be rid of it, take its partitions and NodeSets out of all jobs and files first.\n";
@@ -51,7 +54,10 @@ impl OwnFile {
         let is_named = |pool: &&PoolName| named.contains(pool.as_str()) || named.contains(&pool.vm_set());
         lines.extend(earlier.node_sets().difference(pools).filter(is_named).flat_map(node_sets));
         lines.push(String::new());
+        let limits = AccessLimits::of_site(site).unwrap_or_default();
         for line in sources.partitions()? {
+            let name = line.to_string().split(['=', ' ']).nth(1).unwrap_or_default().to_owned();
+            let line = limits.added_to(line, &name, &setup.config);
             let line = if has_power_saving(site) { line.with("SuspendTime", "INFINITE") } else { line };
             lines.push(line.to_string());
         }
