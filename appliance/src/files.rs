@@ -40,17 +40,35 @@ pub fn user(name: &str) -> Result<User> {
     })
 }
 
-/// Replaces a file unless it already holds `content`, and says whether it did.
+/// Replaces a file unless it already holds `content`, and says whether it did. Either way, the file ends up no more
+/// open than `access` says.
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>, access: Access) -> Result<bool> {
     let (path, content) = (path.as_ref(), content.as_ref());
-    if fs::read(path).is_ok_and(|old| old == content) {
-        return Ok(false);
+    if holds(path, content) {
+        return match path.metadata().is_ok_and(|file| file.mode() & 0o077 & !access.mode != 0) {
+            true => replace(path, content, access.mode, access.ids()?).map(|_| false),
+            false => Ok(false),
+        };
     }
-    let (uid, gid) = access.ids()?;
+    replace(path, content, access.mode, access.ids()?)
+}
+
+/// Like [`write`], for a file that only the user with this id, and root, can read.
+pub fn write_for_user(path: &Path, content: &[u8], uid: u32) -> Result<bool> {
+    if holds(path, content) { Ok(false) } else { replace(path, content, 0o400, (Some(uid), None)) }
+}
+
+fn holds(path: &Path, content: &[u8]) -> bool {
+    // The length comes first, since a file's owner can make it larger than the memory.
+    path.metadata().is_ok_and(|file| file.len() == content.len() as u64)
+        && fs::read(path).is_ok_and(|old| old == content)
+}
+
+fn replace(path: &Path, content: &[u8], mode: u32, (uid, gid): (Option<u32>, Option<u32>)) -> Result<bool> {
     let write = || {
         let mut file = AtomicWriteFile::options().preserve_mode(false).mode(0o600).open(path)?;
         fchown(file.as_file(), uid, gid)?;
-        file.as_file().set_permissions(Permissions::from_mode(access.mode))?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
         file.write_all(content)?;
         file.commit()
     };
@@ -78,4 +96,18 @@ pub fn append(path: impl AsRef<Path>, access: Access) -> Result<fs::File> {
 
 fn is_in_roots_folder(path: &Path) -> bool {
     path.parent().and_then(|folder| folder.metadata().ok()).is_some_and(|it| it.uid() == 0 && it.mode() & 0o022 == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_that_is_there_already_is_closed_to_others_and_a_closed_file_is_not_opened() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mode = || file.path().metadata().unwrap().mode() & 0o777;
+        assert!(write(&file, "key", PUBLIC).unwrap() && mode() == 0o644);
+        assert!(!write(&file, "key", PRIVATE).unwrap() && mode() == 0o600);
+        assert!(!write(&file, "key", PUBLIC).unwrap() && mode() == 0o600);
+    }
 }

@@ -8,9 +8,11 @@ pub mod daemon;
 pub mod doctor;
 mod error;
 pub mod files;
+pub mod firewall;
 pub mod host;
 pub mod manuals;
 pub mod munge;
+pub mod private_reports;
 pub mod process;
 pub mod software;
 

@@ -1,5 +1,6 @@
 //! Installs a VM's `packages` and runs its `setup` script, each once.
 
+use std::borrow::Cow;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -21,6 +22,8 @@ const EXECUTABLE: Access = Access { mode: 0o700, owner: None };
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// As much of the output as a line of `status` has room for.
 const SHOWN_CHARACTERS: usize = 180;
+/// Stands between a failure and the step's last output. The comma before it becomes a semicolon in a VM's attributes.
+const BEFORE_OUTPUT: &str = " after: ";
 
 /// Runs the script `$1` unless it has succeeded before, and adds its output to the file `$2`. A step can outlive the
 /// agent that began it, so this, and not the agent, waits for that and records the success.
@@ -46,6 +49,19 @@ pub fn failure_of(software: &Software) -> Option<String> {
     (tried == *software).then_some(failure)
 }
 
+/// A sentence that may end in a failure of [`install`], less the step's output. A script may print a licence key or a
+/// password, so only root is to see that.
+pub fn without_output(sentence: &str) -> Cow<'_, str> {
+    let output = sentence.find(FAILURE).and_then(|failure| Some(failure + sentence[failure..].find(BEFORE_OUTPUT)?));
+    match output {
+        Some(output) => {
+            let failure = sentence[..output].trim_end_matches([',', ';']);
+            format!("{failure}. Root sees its last output in `oneburst status`").into()
+        }
+        None => sentence.into(),
+    }
+}
+
 pub fn is_installed(software: &Software) -> bool {
     steps(software).iter().all(Step::is_done)
 }
@@ -65,7 +81,7 @@ pub async fn install(software: &Software) -> Result<()> {
             _ if began.elapsed() < limit => "was killed".to_owned(),
             _ => format!("did not end within its setup_timeout of {}", roughly(limit)),
         };
-        let failure = format!("{FAILURE}: `{}` {how}, after: {}", step.name, end_of_output(SHOWN_CHARACTERS));
+        let failure = format!("{FAILURE}: `{}` {how},{BEFORE_OUTPUT}{}", step.name, end_of_output(SHOWN_CHARACTERS));
         files::write(failure_file(), serde_json::json!([software, failure]).to_string(), PRIVATE)?;
         return Err(Error::Unfit(failure));
     }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer};
 use crate::clouds::{Clouds, VmSettings};
 use crate::values::{self, Size, Text};
 use crate::{
-    Attach, Budget, Dashboard, Login, Mail, Mount, ParkBy, Schedule, Script, SoftwareSettings, State, Zone, budget,
+    Attach, Budget, Dashboard, Firewall, Login, Mail, Mount, ParkBy, Schedule, Script, SoftwareSettings, State, Zone,
+    budget,
 };
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -33,6 +34,8 @@ pub struct Config {
     pub slurm: Settings,
     pub partitions: BTreeMap<String, Partition>,
     pub dashboard: Dashboard,
+    /// Without it a new cluster has a firewall all the same, and one that was made before there were any has none.
+    pub firewall: Option<Firewall>,
     pub mounts: Vec<Mount>,
     /// With it, Slurm is the site's own, and oneburst only adds VMs to it.
     pub attach: Option<Attach>,
@@ -59,6 +62,7 @@ impl Default for Config {
             slurm: Settings::default(),
             partitions: BTreeMap::new(),
             dashboard: Dashboard::default(),
+            firewall: None,
             mounts: Vec::new(),
             attach: None,
             budget: Budget::default(),
@@ -84,6 +88,7 @@ impl std::fmt::Debug for Config {
             .field("slurm", &self.slurm)
             .field("partitions", &self.partitions)
             .field("dashboard", &self.dashboard.listen)
+            .field("firewall", &self.firewall)
             .field("mounts", &self.mounts)
             .field("attach", &self.attach)
             .field("budget", &self.budget)

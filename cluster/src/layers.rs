@@ -27,7 +27,7 @@ pub const NO_ROLE: &str = "none";
 pub const MAX_FILE_BYTES: usize = 64 * 1024;
 
 /// Tables whose key `b` in `[a]` is set by the context variable `ONEBURST_A_B`.
-const PLAIN_TABLES: [&str; 4] = ["dashboard", "budget", "controller", "mail"];
+const PLAIN_TABLES: [&str; 5] = ["dashboard", "budget", "controller", "mail", "firewall"];
 
 /// A cluster file: its text, to hand to a controller, and what it says.
 #[derive(Clone)]

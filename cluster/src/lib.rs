@@ -8,6 +8,7 @@ mod config;
 mod dashboard;
 mod difference;
 mod error;
+mod firewall;
 mod inputs;
 mod lasting;
 mod layers;
@@ -28,6 +29,7 @@ pub use config::{Config, Partition, Pool, Settings};
 pub use dashboard::Dashboard;
 pub use difference::{Change, changes_between, keys_set_in};
 pub use error::{ConfigError, nearest};
+pub use firewall::{Allowed, Firewall};
 pub use lasting::{LOGIN_ROLE, Login, State};
 pub use layers::{
     CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, NO_ROLE, ROLE_VARIABLE, is_layer_variable, read_if_present,

@@ -43,10 +43,16 @@ pub(crate) fn holds_secret(text: &str) -> bool {
         table.iter().any(|(key, value)| match value {
             Value::Table(inner) => in_table(inner),
             Value::String(text) if text.is_empty() => false,
-            _ => SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word)),
+            _ => names_a_secret(&key.to_lowercase()),
         })
     }
     text.parse().is_ok_and(|table| in_table(&table))
+}
+
+fn names_a_secret(key: &str) -> bool {
+    // `munge_key` is a path.
+    let is_private_key = key.contains("key") && !key.contains("public") && key != "munge_key";
+    is_private_key || SECRET_WORDS.iter().any(|word| key.contains(word))
 }
 
 /// What to say before asking whether to go on, if any of these endpoints is plain HTTP to another machine.
@@ -99,6 +105,8 @@ mod tests {
             ("dashboard.token = '0123456789abcdef'", 0o444, 0o400),
             ("[mail]\nrelay = 'a'\nfrom = 'b@c'\nuser = 'b'\npassword = 'hush'", 0o664, 0o600),
             ("inputs.ONEAPP_LDAP_BIND_PASSWORD = ''", 0o644, 0o644),
+            ("inputs.LICENCE_KEY = 'hush'", 0o644, 0o600),
+            ("inputs.SSH_PUBLIC_KEY = 'ssh-ed25519 AAAA'", 0o644, 0o644),
             ("[pools.bypass]\nmax = 2", 0o644, 0o644),
         ] {
             file.as_file().set_permissions(Permissions::from_mode(0o600)).unwrap();

@@ -57,7 +57,12 @@ impl fmt::Display for Subnet {
 }
 
 impl Subnet {
-    /// A worker's IPoIB address with its prefix. The host part is that of the Ethernet address.
+    /// A worker's IPoIB address. The host part is that of its Ethernet address.
+    pub(crate) fn host_for(self, ethernet: Ipv4Addr) -> Ipv4Addr {
+        self.network | (ethernet & Ipv4Addr::from(u32::MAX >> self.prefix))
+    }
+
+    /// That address with its prefix.
     fn address_for(self, ethernet: Ipv4Addr) -> Result<String> {
         let host_bits = u32::MAX >> self.prefix;
         let host = ethernet.to_bits() & host_bits;
@@ -65,7 +70,7 @@ impl Subnet {
             let problem = format!("is {self}, in which {ethernet} would be the network or its broadcast: widen it");
             return Err(Error::input("ONEAPP_SLURM_IPOIB_SUBNET", problem));
         }
-        Ok(format!("{}/{}", self.network | Ipv4Addr::from(host), self.prefix))
+        Ok(format!("{}/{}", self.host_for(ethernet), self.prefix))
     }
 }
 

@@ -1,15 +1,17 @@
-//! What a login node has that a worker has not: the shared host key, and copies of the controller's public files.
+//! What a login node has that a worker has not: the shared host key, and copies of the controller's files.
 //!
-//! The copies are what Slurm's commands, `status`, `why` and the greeting read. They are no secret, but must not be
-//! forged, so they come after their sealed digest.
+//! The copies are what Slurm's commands, `status`, `why` and the greeting read. They must not be forged, so they come
+//! after their sealed digest. A report that is for one user on the controller is for that user here.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::net::SocketAddrV4;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use oneburst_appliance::files::{self, PRIVATE, PUBLIC, PUBLIC_DIR};
-use oneburst_appliance::{GREETING_FILE, RUN_DIR, munge};
+use oneburst_appliance::{GREETING_FILE, RUN_DIR, munge, private_reports};
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::sha2::{Digest, Sha256};
 use ssh_key::{LineEnding, PrivateKey};
@@ -18,6 +20,8 @@ use crate::{Error, Result, feed, sshd, system};
 
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 const SLURM_DIR: &str = "/etc/slurm";
+/// Enough for the reasons of some 500,000 waiting jobs.
+const LONGEST_REPORT: u64 = 8 << 20;
 
 /// Makes the key that the `seed` stands for this VM's only one.
 pub async fn install_host_key(seed: &str) -> Result<()> {
@@ -42,8 +46,17 @@ fn digest(json: &str) -> String {
 pub(crate) async fn public_files() -> Result<String> {
     let of_slurm = std::fs::read_dir(SLURM_DIR).into_iter().flatten().flatten().map(|entry| entry.path());
     let is_public = |path: &PathBuf| path.symlink_metadata().is_ok_and(|it| it.is_file() && it.mode() & 0o004 != 0);
-    let texts: BTreeMap<_, _> =
-        of_slurm.chain(reports()).filter(is_public).map(|path| (path.clone(), system::read(path))).collect();
+    let public = of_slurm.chain(reports()).filter(is_public);
+    let mut texts: BTreeMap<_, _> = public.map(|path| (path.clone(), system::read(path))).collect();
+    for name in private_reports::NAMES {
+        for path in private_reports::owners(name).map(|uid| private_reports::path(name, uid)) {
+            // The file may have gone since it was listed, and its owner may have grown it.
+            let mut text = String::new();
+            if File::open(&path).and_then(|file| file.take(LONGEST_REPORT).read_to_string(&mut text)).is_ok() {
+                texts.insert(path, text);
+            }
+        }
+    }
     let json = serde_json::to_string(&texts).map_err(Error::failed("list the public files"))?;
     Ok(format!("{} {json}", munge::seal(digest(&json).as_bytes()).await?))
 }
@@ -67,6 +80,13 @@ pub async fn copy_public_files(controller: SocketAddrV4) -> Result<()> {
             .map(|folder| files::make_dir(folder, PUBLIC_DIR))
             .transpose()?;
         files::write(path, text, PUBLIC)?;
+    }
+    for name in private_reports::NAMES {
+        let of_a_user = |(path, text): (&PathBuf, &String)| {
+            let uid = path.file_name()?.to_str()?.split('.').next()?.parse().ok()?;
+            (*path == private_reports::path(name, uid)).then(|| (uid, text.clone()))
+        };
+        private_reports::write(name, &texts.iter().filter_map(of_a_user).collect())?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod apply;
 mod context_watch;
 mod daemons;
+pub(crate) mod firewall;
 mod greeting;
 mod identity;
 mod journal;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oneburst_appliance::files::{self, PUBLIC_DIR};
+use oneburst_appliance::firewall::Members;
 use oneburst_appliance::{ContextSource, ThisVm, clock, process};
 use oneburst_cluster::Config;
 use oneburst_model::{Problem, channel};
@@ -33,7 +35,7 @@ use crate::config::slurm_files::{STATE_DIR, SlurmFiles};
 use crate::provider::direct::{self, Direct};
 use crate::provider::oneflow::OneFlow;
 use crate::provider::{Executor, Provider};
-use crate::serve::dashboard::{Dashboard, Privacy};
+use crate::serve::dashboard::Dashboard;
 use crate::serve::socket::{self, CommandSocket, Request};
 use crate::slurmctld::attached::AttachedSlurmctld;
 use crate::slurmctld::managed::ManagedSlurmctld;
@@ -124,6 +126,9 @@ async fn start_direct(source: &ContextSource) -> anyhow::Result<Agent<Direct>> {
 
 async fn open_files() -> anyhow::Result<(StateFiles, FileRecord)> {
     if !attachment::is_attached() {
+        if !FileRecord::load().on_disk().has_main() {
+            firewall::enable_by_default()?;
+        }
         oneburst_site::finish_restore().await?;
         store::reserve::attend();
     }
@@ -149,6 +154,8 @@ struct Agent<P> {
     site: Arc<SiteServices>,
     /// `None` only while the site's services are being replaced.
     site_thread: Option<SiteThread>,
+    /// The addresses of the nodes that are no VMs of oneburst's, as of the last reading of Slurm.
+    other_nodes: Members,
 
     memory: Memory,
     /// What came of steps that the next plan has yet to hear of.
@@ -190,6 +197,7 @@ impl<P: Provider> Agent<P> {
             pace: Pace::new(slurmctld.attached().is_some()),
             slurmctld,
             site_thread: Some(site_thread),
+            other_nodes: Members::new(),
             identity: None,
             trial: Default::default(),
             memory: state::load(Path::new(store::DIR), clock::now()),
@@ -237,7 +245,9 @@ impl<P: Provider> Agent<P> {
         self.problems.clear();
         self.follow_context();
         let full_disk = self.slurmctld.attached().is_none().then(store::reserve::attend).flatten();
+        self.keep_firewall().await;
         self.keep_daemons_running().await;
+        self.follow_private_data();
         self.problems.extend(full_disk.map(Problem::new));
         let queue = self.read_queue().await;
         if queue.is_ok() && self.queue.tracker.was_routine() {
@@ -249,7 +259,8 @@ impl<P: Provider> Agent<P> {
             return Urgency::Now;
         }
         self.problems.extend(self.config_status.problem().map(Problem::new));
-        if queue.is_ok() {
+        if let Ok(queue) = &queue {
+            self.note_other_nodes(queue);
             self.publish_cluster();
         }
         self.provider.publish_problem(self.problems.first().map(|problem| problem.text.as_str()));
@@ -259,8 +270,7 @@ impl<P: Provider> Agent<P> {
         self.report.spending = self.meter.count(&snapshot, &self.setup.config, now);
         snapshot.over_budget = self.report.spending.over_budget;
         let mut plan = plan(&snapshot, &self.setup.config, &self.memory, now);
-        let is_private = Privacy::from_setting(&self.private_data()).usage;
-        self.meter.follow(&plan, &snapshot, &self.setup.config, is_private, now);
+        self.meter.follow(&plan, &snapshot, &self.setup.config, self.report.private.usage, now);
         self.executor.review(&plan.withdrawn);
         let has_new_steps = self.apply(&mut plan, snapshot.queue.as_ref(), now).await;
         if let Some(summary) = &plan.summary {
@@ -276,7 +286,7 @@ impl<P: Provider> Agent<P> {
             false if plan.read_queue_soon || slurm_should_answer => Urgency::Soon,
             false => Urgency::None,
         };
-        self.write_report(plan);
+        self.write_report(plan, snapshot.queue.as_ref());
         urgency
     }
 

@@ -1,13 +1,16 @@
 //! Tells `status`, `why`, the dashboard and the log how the cluster stands.
 
-use oneburst_appliance::clock;
+use std::path::Path;
+
+use oneburst_appliance::{LOG_DIR, clock};
 use oneburst_model::Problem;
 use oneburst_planner::{Plan, Queue};
 
 use super::{Agent, greeting};
 use crate::provider::{CloudReading, Provider};
-use crate::store::attachment;
+use crate::store::privacy::Privacy;
 use crate::store::report::{self, Reading};
+use crate::store::{self, attachment, events};
 
 impl<P: Provider> Agent<P> {
     pub(super) fn note_readings(&mut self, queue: &Result<Queue, String>, cloud: &CloudReading) {
@@ -29,7 +32,19 @@ impl<P: Provider> Agent<P> {
         }
     }
 
-    pub(super) fn write_report(&mut self, mut plan: Plan) {
+    /// Closes or opens the files that are written as things happen.
+    pub(super) fn follow_private_data(&mut self) {
+        let private = Privacy::from_setting(&self.private_data());
+        self.report.private = private;
+        let mut outcome = events::set_private(Path::new(store::DIR), private.events || private.hides_reasons());
+        if self.slurmctld.attached().is_none() {
+            outcome = outcome.and(private.guard_job_log(Path::new(LOG_DIR)));
+        }
+        let problem = |error| Problem::new(format!("cannot set who may read the logs of events and jobs: {error:#}"));
+        self.problems.extend(outcome.err().map(problem));
+    }
+
+    pub(super) fn write_report(&mut self, mut plan: Plan, queue: Option<&Queue>) {
         match &plan.summary {
             Some(summary) => self.report.summary.clone_from(summary),
             None => self.report.summary.ready = false,
@@ -62,9 +77,12 @@ impl<P: Provider> Agent<P> {
         self.report.warnings = self.setup.ignored.iter().cloned().chain(self.state_files.reports(false)).collect();
         self.report.warnings.extend(self.report.spending.warning());
         self.report.warnings.extend(oneburst_appliance::daemon::crashes::recent());
+        self.report.warnings.extend(self.firewall_warning());
 
         self.report.written_at_ms = clock::wall();
-        if let Err(error) = self.report.save().and_then(|()| report::save_explanations(&plan.explanations)) {
+        let jobs = queue.map_or(&[][..], |queue| &queue.jobs);
+        let save_explanations = |()| report::save_explanations(&plan.explanations, jobs, self.report.private);
+        if let Err(error) = self.report.save().and_then(save_explanations) {
             tracing::warn!("{error:#}");
         }
         if self.slurmctld.attached().is_none()
@@ -73,7 +91,7 @@ impl<P: Provider> Agent<P> {
         {
             tracing::warn!("{error}");
         }
-        self.dashboard.show(&self.setup, &self.private_data(), &self.report, plan);
+        self.dashboard.show(&self.setup, &self.report, plan);
     }
 }
 

@@ -154,6 +154,9 @@ async fn attach(Examination { setup, site, enrolment }: Examination, is_agreed: 
     let (was_attached, is_new) = (attachment::is_attached() && process::agent_runs(), enrolment.is_new);
     let context = enrolment.carry_out().await?;
     files::make_dir(store::DIR, PUBLIC_DIR)?;
+    if !attachment::is_attached() {
+        crate::agent::firewall::enable_by_default()?;
+    }
     files::make_dir(ATTACHED_DIR, PRIVATE_DIR)?;
     files::write(Path::new(ATTACHED_DIR).join("context.sh"), context.render(), PRIVATE)?;
     if is_new {

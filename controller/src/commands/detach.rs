@@ -179,6 +179,7 @@ fn forget(pools: &BTreeSet<PoolName>) -> anyhow::Result<()> {
     {
         std::fs::remove_file(file).ok();
     }
+    std::fs::remove_dir_all(oneburst_appliance::private_reports::dir()).ok();
     std::fs::remove_dir_all(direct::dir()).ok();
     std::fs::remove_dir_all(ATTACHED_DIR).with_context(|| format!("cannot remove {ATTACHED_DIR}"))
 }

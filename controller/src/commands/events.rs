@@ -8,6 +8,10 @@ use crate::store::{self, events};
 pub fn list(most: usize, format: Format) -> anyhow::Result<()> {
     let dir = Path::new(store::DIR);
     anyhow::ensure!(dir.exists(), "there is no {}: this is not the controller VM", dir.display());
+    anyhow::ensure!(
+        !events::are_closed(dir),
+        "only root can see the events, since Slurm's PrivateData is set; `oneburst why JOB` says why a job of yours waits"
+    );
     let events = events::latest(dir, most);
     format.print(&events, || match events.is_empty() {
         true => "No decisions yet.".to_owned(),

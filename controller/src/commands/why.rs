@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Format;
 use crate::store::attachment;
-use crate::store::report::{Report, load_explanations};
+use crate::store::report::{Report, load_reason};
 
 /// How long the agent may take to see a job that was just submitted.
 const PATIENCE: Duration = Duration::from_secs(6);
@@ -25,7 +25,11 @@ pub async fn answer(typed: &str, format: Format) -> anyhow::Result<()> {
     let (state, why) = loop {
         let jobs = attachment::slurm().jobs(Some(id)).await?;
         let job = jobs.iter().find(|job| job.state == JobState::Pending).or(jobs.first());
-        let job = job.with_context(|| format!("job {id} is not in the queue: it has ended, or never was"))?;
+        let Some(job) = job else {
+            let cause = attachment::slurm().cause_of_failure(id).await;
+            let cause = cause.with_context(|| format!("job {id} is not in the queue: it has ended, or never was"))?;
+            break ("failed", format!("It has failed before it began: {}.", printable(&cause)));
+        };
         match explain(job)? {
             Some(answer) => break answer,
             None if Instant::now() < deadline => sleep(Duration::from_millis(200)).await,
@@ -66,7 +70,11 @@ fn explain(job: &Job) -> anyhow::Result<Option<(&'static str, String)>> {
             } else {
                 String::new()
             };
-            load_explanations()?.of(job.id).map(|why| ("pending", format!("{why}{caveat}")))
+            let caller = nix::unistd::geteuid();
+            let is_anothers = !caller.is_root() && caller.as_raw() != job.request.owner.uid;
+            let why = load_reason(job.id)?.map(|why| format!("{why}{caveat}"));
+            let of_slurm = || format!("Slurm says: {}. Only its owner and root are told more.", printable(&job.reason));
+            why.or_else(|| (is_anothers && report.private.hides_reasons()).then(of_slurm)).map(|why| ("pending", why))
         }
     })
 }

@@ -24,6 +24,8 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
         ("dashboard.listen".to_owned(), config.dashboard.place()),
     ]);
     flat.extend(config.dashboard.token.clone().map(|token| (TOKEN.to_owned(), token)));
+    let allowed = config.firewall.as_ref().map(|firewall| serde_json::json!(firewall.allow).to_string());
+    flat.extend(allowed.map(|allowed| ("firewall.allow".to_owned(), allowed)));
     flat.extend(config.budget.monthly.map(|limit| ("budget.monthly".to_owned(), limit.to_string())));
     for (name, pool) in &config.pools {
         let schedule: Vec<_> = pool.schedule.iter().map(Schedule::to_string).collect();

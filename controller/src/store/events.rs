@@ -4,10 +4,12 @@
 //! JSON object a line, in two files of bounded size.
 
 use std::collections::HashMap;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use oneburst_appliance::files::{self, PUBLIC};
+use oneburst_appliance::files::{self, Access, PRIVATE, PUBLIC};
+use oneburst_appliance::software::without_output;
 use oneburst_model::{Time, printable};
 use oneburst_planner::{Outcome, Step};
 use serde::de::DeserializeOwned;
@@ -44,7 +46,9 @@ pub struct OutcomeRecord {
 
 impl Event {
     pub fn new(at: Time, step: &Step) -> Self {
-        let details = serde_json::to_value(step).and_then(serde_json::from_value).expect("a step is an object");
+        let mut details: serde_json::Map<_, _> =
+            serde_json::to_value(step).and_then(serde_json::from_value).expect("a step is an object");
+        details.insert("reason".to_owned(), without_output(&step.reason).into());
         Self { at_ms: at, what: step.what.clone(), details, outcome: None, cause: None }
     }
 
@@ -78,6 +82,25 @@ pub fn append_outcomes(dir: &Path, outcomes: &[OutcomeRecord]) -> anyhow::Result
     OUTCOMES.append(dir, outcomes)
 }
 
+/// Leaves the logs to root, or opens them to every user. To be called before the first is written.
+pub fn set_private(dir: &Path, is_private: bool) -> anyhow::Result<()> {
+    let access = if is_private { PRIVATE } else { PUBLIC };
+    for log in [DECISIONS, OUTCOMES] {
+        files::append(dir.join(log.current), access)?;
+        for path in [log.current, log.older].map(|name| dir.join(name)) {
+            if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o777 != access.mode) {
+                std::fs::set_permissions(path, PermissionsExt::from_mode(access.mode))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether this user may not read them.
+pub fn are_closed(dir: &Path) -> bool {
+    std::fs::File::open(dir.join(DECISIONS.current)).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+}
+
 /// The latest decisions with their outcomes, oldest first.
 pub fn latest(dir: &Path, most: usize) -> Vec<Event> {
     let mut events: Vec<Event> = DECISIONS.latest(dir, most);
@@ -103,6 +126,8 @@ impl Log {
             return Ok(());
         }
         let path = dir.join(self.current);
+        // A file that takes a full one's place is as private as that was.
+        let mode = path.metadata().map_or(PUBLIC.mode, |file| file.permissions().mode() & 0o777);
         if path.metadata().is_ok_and(|file| file.len() > FILE_LIMIT) {
             std::fs::rename(&path, dir.join(self.older))?;
         }
@@ -112,7 +137,7 @@ impl Log {
             lines.push(b'\n');
             serde_json::to_writer(&mut lines, entry)?;
         }
-        Ok(files::append(path, PUBLIC)?.write_all(&lines)?)
+        Ok(files::append(path, Access { mode, owner: None })?.write_all(&lines)?)
     }
 
     /// Oldest first.
@@ -132,15 +157,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_log_stays_bounded_and_keeps_the_latest() {
+    fn the_log_stays_bounded_and_private_and_keeps_the_latest() {
         let dir = tempfile::tempdir().unwrap();
         let step = Step::new(Action::Release { job: "7".into() }, "x".repeat(1000));
+        set_private(dir.path(), true).unwrap();
         for batch in 0..50 {
             append(dir.path(), &vec![Event::new(Time(batch), &step); 100]).unwrap();
         }
         let size: u64 =
             std::fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
         assert!(size < 5 * FILE_LIMIT / 2, "{size}");
+        let modes = [DECISIONS.current, DECISIONS.older]
+            .map(|name| dir.path().join(name).metadata().unwrap().permissions().mode() & 0o777);
+        assert_eq!(modes, [0o600; 2]);
         let times: Vec<_> = latest(dir.path(), 101).iter().map(|event| event.at_ms.0).collect();
         assert_eq!((times.len(), times[0], times[100]), (101, 48, 49));
     }

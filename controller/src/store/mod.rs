@@ -4,6 +4,7 @@ pub mod attachment;
 pub mod damage;
 pub mod events;
 pub mod orders;
+pub mod privacy;
 pub mod report;
 pub mod reserve;
 pub mod state;

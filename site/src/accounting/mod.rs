@@ -18,6 +18,7 @@ use crate::{Error, Result};
 
 const PORT: u16 = 6819;
 const CONF: &str = "/etc/slurm/slurmdbd.conf";
+const SLURM_CONF: &str = "/etc/slurm/slurm.conf";
 const HEADER: &str = "# Written by oneburst.";
 /// Where new users go.
 pub const ACCOUNT: &str = "users";
@@ -67,17 +68,22 @@ pub async fn stop() -> Result<()> {
 
 async fn run_slurmdbd() -> Result<()> {
     let slurmdbd = Daemon::slurmdbd();
+    let conf = format!(
+        "{HEADER}\nAuthType=auth/munge\nDbdHost={CONTROLLER_HOST}\nSlurmUser=slurm\nLogFile={}\n\
+         PidFile=/run/slurmdbd/slurmdbd.pid\nStorageType=accounting_storage/mysql\nStorageHost=localhost\n\
+         StorageUser=slurm\nStorageLoc={}\n{}",
+        slurmdbd.log_file().display(),
+        database::NAME,
+        private_data_line(&system::read(SLURM_CONF)).unwrap_or_default()
+    );
     if slurmdbd.is_running() && in_state(HAS_WORKED).exists() {
+        // If it will not read the new file, it is stopped, and the next call starts it with that.
+        if files::write(CONF, conf, PRIVATE.owned_by("slurm"))? && manage(&["reconfigure"]).await.is_err() {
+            slurmdbd.stop().await?;
+        }
         return Ok(());
     }
     if !slurmdbd.is_running() {
-        let conf = format!(
-            "{HEADER}\nAuthType=auth/munge\nDbdHost={CONTROLLER_HOST}\nSlurmUser=slurm\nLogFile={}\n\
-             PidFile=/run/slurmdbd/slurmdbd.pid\nStorageType=accounting_storage/mysql\nStorageHost=localhost\n\
-             StorageUser=slurm\nStorageLoc={}\n",
-            slurmdbd.log_file().display(),
-            database::NAME
-        );
         files::make_dir("/etc/slurm", PUBLIC_DIR)?;
         files::write(CONF, conf, PRIVATE.owned_by("slurm"))?;
         files::make_dir("/run/slurmdbd", PUBLIC_DIR.owned_by("slurm"))?;
@@ -85,6 +91,14 @@ async fn run_slurmdbd() -> Result<()> {
     }
     await_daemon(&slurmdbd, async || TcpStream::connect((Ipv4Addr::LOCALHOST, PORT)).await.is_ok()).await?;
     Ok(files::write(in_state(HAS_WORKED), "", PRIVATE).map(drop)?)
+}
+
+/// slurmdbd has a `PrivateData` of its own, and without it `sacct -a` shows every user's jobs. This is the line of a
+/// slurm.conf that oneburst has written, which has each setting once and on a line of its own.
+fn private_data_line(slurm_conf: &str) -> Option<String> {
+    let mut settings = slurm_conf.lines().filter_map(|line| line.split_once('='));
+    let (_, value) = settings.find(|(key, _)| key.eq_ignore_ascii_case("PrivateData"))?;
+    Some(format!("PrivateData={value}\n"))
 }
 
 /// Waits until a daemon that has just been started `answers`.

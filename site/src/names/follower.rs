@@ -1,4 +1,4 @@
-//! A worker's side: claims its name, and keeps the other nodes' names in `/etc/hosts`.
+//! A worker's side: claims its name, keeps the other nodes' names in `/etc/hosts`, and keeps its firewall.
 
 use std::net::SocketAddrV4;
 use std::path::Path;
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oneburst_appliance::backoff::Backoff;
+use oneburst_appliance::firewall::{Firewall, Members, Rules, own_addresses};
 use oneburst_appliance::{host, munge};
 use oneburst_onegate::VmId;
 use oneburst_slurm::NodeName;
@@ -29,6 +30,8 @@ const LAST_RETRY: Duration = Duration::from_millis(1500);
 const RETRY_AFTER_SILENCE: Duration = Duration::from_secs(10);
 /// Some 50,000 nodes.
 const LONGEST_UPDATE: u64 = 4 << 20;
+/// A greeting with more would not fit the feed's limit on a request.
+const MOST_ADDRESSES: usize = 32;
 
 /// Who this worker is, and whom it follows.
 #[derive(Clone, PartialEq)]
@@ -53,6 +56,8 @@ struct Progress {
     is_admitted: Option<bool>,
     /// Why the other VMs may lack this one's name, until they have had it once.
     hindrance: Option<String>,
+    /// Why this VM's firewall is not as the controller has it.
+    firewall_error: Option<String>,
     is_open: bool,
 }
 
@@ -73,13 +78,20 @@ impl Follower {
         let waiting = format!("the controller's agent at {} has not answered yet", claim.controller.ip());
         let (report, progress) = watch::channel(Progress { hindrance: Some(waiting), ..Progress::default() });
         let may_open = Arc::new(Notify::new());
-        let connection = Connection { claim: claim.clone(), newcomer, progress: report, may_open: may_open.clone() };
+        let connection = Connection {
+            claim: claim.clone(),
+            newcomer,
+            progress: report,
+            may_open: may_open.clone(),
+            firewall: Firewall::default(),
+        };
         Self { task: tokio::spawn(connection.follow()), claim, progress, may_open }
     }
 
-    /// `None` once every VM resolves this node's name, and this VM theirs.
+    /// `None` once every VM resolves this node's name, and this VM has theirs and its firewall.
     pub fn hindrance(&self) -> Option<String> {
-        self.progress.borrow().hindrance.clone()
+        let progress = self.progress.borrow();
+        progress.firewall_error.clone().or_else(|| progress.hindrance.clone())
     }
 
     /// Returns when there is no hindrance, or `limit` has passed.
@@ -112,6 +124,7 @@ struct Connection {
     newcomer: Option<Newcomer>,
     progress: watch::Sender<Progress>,
     may_open: Arc<Notify>,
+    firewall: Firewall,
 }
 
 impl Connection {
@@ -145,17 +158,19 @@ impl Connection {
     }
 
     /// Counts the `updates` that it has taken before the connection fails.
-    async fn take_updates(&self, mut stream: TcpStream, updates: &mut u64) -> Result<std::convert::Infallible> {
-        let Self { claim, newcomer, .. } = self;
+    async fn take_updates(&mut self, mut stream: TcpStream, updates: &mut u64) -> Result<std::convert::Infallible> {
+        let (claim, newcomer) = (self.claim.clone(), self.newcomer);
         let doing = format!("get the names of nodes from the controller's agent at {}", claim.controller.ip());
         let key = ring::rand::generate(&SystemRandom::new()).map_err(Error::failed("make a key"))?.expose();
-        let greeting = Greeting { vm: claim.vm, name: claim.name.clone(), key, newcomer: *newcomer };
+        let addresses = addresses_to_tell();
+        let greeting = Greeting { vm: claim.vm, name: claim.name, key, newcomer, addresses: addresses.clone() };
         let request = format!("names {}\n", munge::seal(&serde_json::to_vec(&greeting).expect("it has no map")).await?);
         stream.set_nodelay(true).map_err(Error::failed(&doing))?;
         let (reader, mut writer) = stream.split();
         let mut reader = BufReader::new(reader);
         writer.write_all(request.as_bytes()).await.map_err(Error::failed(&doing))?;
         let mut hosts = Hosts::new();
+        let mut members = Members::new();
         loop {
             let mut next_line = pin!(within(&doing, SILENCE_LIMIT, feed::read_line(&mut reader, LONGEST_UPDATE)));
             let line = tokio::select! {
@@ -167,17 +182,42 @@ impl Connection {
             };
             let update = Update::verified(&line?.map_err(Error::failed(&doing))?, &key);
             let update = update.ok_or_else(|| Error::failed(&doing)("the answer is not the controller's"))?;
-            if *updates == 0 || !update.added.is_empty() || !update.removed.is_empty() {
+            let has_new_names = *updates == 0 || !update.added.is_empty() || !update.removed.is_empty();
+            if has_new_names {
                 update.apply_to(&mut hosts);
                 write_hosts(Path::new(host::HOSTS), &hosts)?;
             }
             *updates += 1;
+            // A newcomer starts slurmd while the firewall loads. It takes no job before this update is acknowledged.
+            self.progress.send_modify(|progress| progress.is_admitted = Some(true));
+            update.apply_to_members(&mut members);
+            let firewall_error = self.keep_firewall(update.firewall.as_ref(), &members).await.err();
+            let firewall_error = firewall_error.map(|error| error.to_string());
             self.progress.send_modify(|progress| {
-                progress.is_admitted = Some(true);
+                if let Some(error) = firewall_error.as_ref().filter(|_| firewall_error != progress.firewall_error) {
+                    tracing::error!("{error}");
+                }
+                progress.firewall_error = firewall_error;
                 progress.hindrance.take_if(|_| update.claim_is_known);
                 progress.is_open |= update.is_open;
             });
             writer.write_u8(b'\n').await.map_err(Error::failed(&doing))?;
+            if update.firewall.is_some() && !has_new_names && addresses != addresses_to_tell() {
+                return Err(Error::Refused("this VM's addresses have changed, so it greets again".to_owned()));
+            }
         }
     }
+
+    async fn keep_firewall(&mut self, rules: Option<&Rules>, members: &Members) -> oneburst_appliance::Result<()> {
+        // The members go first, so that new rules come into force with them. If the table has been flushed that fails,
+        // and is made good once the rules are back.
+        self.firewall.add_members(members).ok();
+        self.firewall.set_rules(rules).await?;
+        self.firewall.set_members(members)
+    }
+}
+
+/// IPv4 addresses sort first, and so are the last to be left out.
+fn addresses_to_tell() -> Members {
+    own_addresses().into_iter().take(MOST_ADDRESSES).collect()
 }

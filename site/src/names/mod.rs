@@ -10,6 +10,8 @@
 //! | The worker, to each | An empty line, once its `/etc/hosts` has the update. |
 //! | The worker, at any time | [`OPEN`], when its slurmd has started and it may take jobs. |
 //!
+//! An update also has the firewall's rules and members, so a VM lets a new worker in by the time that it has its name.
+//!
 //! An update says when all other VMs have the caller's name. Until then a new worker takes no job.
 //!
 //! A new worker need not ask Slurm anything, which would cost it three processes. It greets as a [`Newcomer`], and is
@@ -18,16 +20,18 @@
 pub mod follower;
 mod opener;
 mod own_copy;
+mod policy;
 mod server;
 mod table;
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use oneburst_appliance::firewall::{Members, Rules};
 use oneburst_model::CpuBind;
 use oneburst_onegate::VmId;
 use oneburst_slurm::NodeName;
@@ -35,7 +39,8 @@ use ring::hmac;
 use serde::{Deserialize, Serialize};
 
 pub use own_copy::OwnCopy;
-pub(crate) use server::NameServer;
+pub use policy::FirewallPolicy;
+pub use server::NameServer;
 pub use table::{RegisteredNode, SlurmReading};
 
 type Hosts = BTreeMap<NodeName, Ipv4Addr>;
@@ -53,6 +58,9 @@ struct Greeting {
     key: [u8; 32],
     #[serde(default)]
     newcomer: Option<Newcomer>,
+    /// All of the VM's addresses, which the other VMs' firewalls are to let in.
+    #[serde(default)]
+    addresses: Members,
 }
 
 /// A worker that claims its name only if Slurm has no node of that name, and no booking.
@@ -72,6 +80,13 @@ struct Update {
     /// Whether the controller has opened the worker's node.
     #[serde(default)]
     is_open: bool,
+    /// The worker's firewall rules, in every update. `None` for a cluster with no firewall.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    firewall: Option<Rules>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    removed_members: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    added_members: Vec<IpAddr>,
 }
 
 impl Update {
@@ -82,6 +97,21 @@ impl Update {
             added: new.iter().filter(is_new).map(|(name, address)| (name.clone(), *address)).collect(),
             ..Self::default()
         }
+    }
+
+    fn with_members_between(self, old: &Members, new: &Members) -> Self {
+        Self {
+            removed_members: old.difference(new).copied().collect(),
+            added_members: new.difference(old).copied().collect(),
+            ..self
+        }
+    }
+
+    fn apply_to_members(&self, members: &mut Members) {
+        for address in &self.removed_members {
+            members.remove(address);
+        }
+        members.extend(&self.added_members);
     }
 
     fn apply_to(&self, hosts: &mut Hosts) {
@@ -124,9 +154,13 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
             let (mut old, new) = (random_hosts(&mut random), random_hosts(&mut random));
-            let line = Update::between(&old, &new).signed(&[7; 32]);
-            Update::verified(line.trim_end(), &[7; 32]).unwrap().apply_to(&mut old);
-            assert_eq!(old, new);
+            let addresses = |hosts: &Hosts| hosts.values().map(|address| IpAddr::V4(*address)).collect::<Members>();
+            let mut members = addresses(&old);
+            let line = Update::between(&old, &new).with_members_between(&members, &addresses(&new)).signed(&[7; 32]);
+            let update = Update::verified(line.trim_end(), &[7; 32]).unwrap();
+            update.apply_to(&mut old);
+            update.apply_to_members(&mut members);
+            assert_eq!((old, members), (new.clone(), addresses(&new)));
         }
     }
 

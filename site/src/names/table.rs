@@ -1,13 +1,15 @@
 //! Which name has which address, and which VMs have heard of it. Nothing here does I/O or reads a clock.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant};
 
+use oneburst_appliance::firewall::Members;
 use oneburst_onegate::VmId;
 use oneburst_slurm::NodeName;
 
 use super::Hosts;
+use crate::infiniband::Subnet;
 
 /// How long a worker's own word counts for more than Slurm's, which may still be about the VM before it.
 const CLAIM_LIFE: Duration = Duration::from_secs(120);
@@ -45,6 +47,13 @@ struct Entry {
     answers: bool,
 }
 
+/// What a VM's greetings have told.
+#[derive(Default)]
+struct Caller {
+    addresses: Members,
+    open_connections: usize,
+}
+
 #[derive(Default)]
 pub struct Table {
     entries: BTreeMap<NodeName, Entry>,
@@ -58,11 +67,40 @@ pub struct Table {
     acknowledged: BTreeMap<VmId, u64>,
     /// VMs that were waited for in vain. They are not waited for again before they have been heard from.
     lagging: BTreeSet<VmId>,
+    callers: BTreeMap<VmId, Caller>,
 }
 
 impl Table {
     pub fn hosts(&self) -> Option<Hosts> {
         self.read_at.map(|_| self.entries.iter().map(|(name, entry)| (name.clone(), entry.address)).collect())
+    }
+
+    /// Every address of the VMs that are in the cluster now. A parked VM keeps its name but is left out, since DHCP may
+    /// give its address to another machine.
+    pub fn members(&self, infiniband: Option<Subnet>) -> Option<Members> {
+        self.read_at?;
+        let mut members = Members::new();
+        for entry in self.entries.values() {
+            let caller = self.callers.get(&entry.vm);
+            if entry.is_in_slurm || entry.claimed.is_some() || caller.is_some_and(|caller| caller.open_connections > 0)
+            {
+                members.insert(entry.address.into());
+                members.extend(infiniband.map(|subnet| IpAddr::V4(subnet.host_for(entry.address))));
+                members.extend(caller.into_iter().flat_map(|caller| &caller.addresses));
+            }
+        }
+        Some(members)
+    }
+
+    /// Notes a connection from a VM that has these addresses.
+    pub fn connect(&mut self, vm: VmId, addresses: Members) {
+        let caller = self.callers.entry(vm).or_default();
+        caller.addresses = addresses;
+        caller.open_connections += 1;
+    }
+
+    pub fn disconnect(&mut self, vm: VmId) {
+        self.callers.entry(vm).and_modify(|caller| caller.open_connections -= 1);
     }
 
     /// Whether a VM can register under this name, and be opened, with no look at Slurm.
@@ -120,6 +158,7 @@ impl Table {
         let known: BTreeSet<_> = self.entries.values().map(|entry| entry.vm).collect();
         self.acknowledged.retain(|vm, _| known.contains(vm));
         self.lagging.retain(|vm| known.contains(vm));
+        self.callers.retain(|vm, caller| known.contains(vm) || caller.open_connections > 0);
         self.listed.clone_from(vms);
     }
 
@@ -228,6 +267,28 @@ mod tests {
         table.follow_slurm(reading(vec![node("a", 1, 1)]), now);
         table.follow_cloud(&[VmId(2)].into());
         assert_eq!(shown(&table), "a=1 b=2");
+    }
+
+    #[test]
+    fn a_vm_is_a_member_with_all_its_addresses_until_it_is_parked_and_a_login_node_while_it_is_connected() {
+        let (mut table, now) = (Table::default(), Instant::now());
+        let members = |table: &Table| {
+            let members = table.members(Some("10.9.0.0/24".parse().unwrap())).unwrap();
+            members.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" ")
+        };
+        claim(&mut table, "worker", 1, 1, now);
+        table.connect(VmId(1), ["fd00::1".parse().unwrap()].into());
+        claim(&mut table, "login", 2, 2, now);
+        table.connect(VmId(2), Members::new());
+        table.follow_slurm(reading(vec![node("worker", 1, 1)]), now + CLAIM_LIFE);
+        table.disconnect(VmId(1));
+        assert_eq!(members(&table), "10.0.0.1 10.0.0.2 10.9.0.1 10.9.0.2 fd00::1");
+
+        table.follow_slurm(reading(Vec::new()), now + CLAIM_LIFE);
+        table.follow_cloud(&[VmId(1), VmId(2)].into());
+        assert_eq!((shown(&table).as_str(), members(&table).as_str()), ("login=2 worker=1", "10.0.0.2 10.9.0.2"));
+        table.disconnect(VmId(2));
+        assert_eq!(members(&table), "");
     }
 
     #[test]

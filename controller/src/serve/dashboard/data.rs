@@ -4,18 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use oneburst_planner::{Explanations, WorkerSummary};
-use serde::Serialize;
 
 use super::history::History;
 use crate::store::report::Report;
 
 #[derive(Default)]
 pub struct DashboardData {
+    /// As every user may see it, since any of them can reach the controller's loopback.
     pub report: Report,
     pub nodes: Vec<WorkerSummary>,
     /// The waiting jobs in Slurm's order, each with its `why`.
     pub waiting: Explanations,
-    pub privacy: Privacy,
     pub history: History,
     /// How many steps of each kind were planned since the agent started.
     pub decisions: BTreeMap<String, u64>,
@@ -36,24 +35,5 @@ impl Shared {
     /// A page that fails must not take the agent with it.
     pub fn lock(&self) -> MutexGuard<'_, DashboardData> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-/// What Slurm's `PrivateData` keeps from ordinary users, any of whom can reach the controller's loopback.
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct Privacy {
-    pub jobs: bool,
-    pub nodes: bool,
-    pub reservations: bool,
-    /// Who has used how much.
-    pub usage: bool,
-}
-
-impl Privacy {
-    pub fn from_setting(private_data: &str) -> Self {
-        // Slurm looks for these stems anywhere in the value.
-        let hides = |stem| private_data.to_ascii_lowercase().contains(stem) || private_data.eq_ignore_ascii_case("all");
-        let usage = ["job", "usage", "user", "account"].into_iter().any(hides);
-        Self { jobs: hides("job"), nodes: hides("node"), reservations: hides("reservation"), usage }
     }
 }

@@ -23,7 +23,6 @@ use tokio::sync::watch;
 use crate::config::Setup;
 use crate::store;
 use crate::store::report::Report;
-pub use data::Privacy;
 use data::{DashboardData, Shared};
 pub use history::History;
 
@@ -60,12 +59,11 @@ impl Dashboard {
     }
 
     /// A plan that knew too little leaves the last nodes and jobs on show, under a report that says it is stale.
-    pub fn show(&self, setup: &Setup, private_data: &str, report: &Report, plan: Plan) {
+    pub fn show(&self, setup: &Setup, report: &Report, plan: Plan) {
         let wanted = &setup.config.dashboard;
         self.settings.send_if_modified(|settings| std::mem::replace(settings, wanted.clone()) != *wanted);
         let mut data = self.data.lock();
-        data.privacy = Privacy::from_setting(private_data);
-        data.report = report.clone();
+        data.report = report.for_every_user();
         let Some(summary) = plan.summary else { return };
         data.nodes = plan.workers;
         data.waiting = plan.explanations;

@@ -66,7 +66,7 @@ pub fn render(selection: &Selection) -> Result<String, minijinja::Error> {
         bookings => bookings.collect::<Vec<_>>(),
         all_troubled => troubled.clone().count(),
         troubled => troubled.take(MOST_TROUBLED).collect::<Vec<_>>(),
-        private => view.private,
+        private => view.status.report.private,
         search => selection.search,
         jobs_are_known => view.jobs_are_known,
         jobs => selection.jobs,

@@ -3,16 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use oneburst_model::{PoolName, Time, count};
+use oneburst_appliance::software::without_output;
+use oneburst_model::{PoolName, Time};
 use oneburst_planner::WorkerSummary;
 use oneburst_slurm::{JobId, JobLabel};
 use serde::Serialize;
 
-use super::data::{DashboardData, Privacy};
+use super::data::DashboardData;
 use super::history::{History, Minute, Usage};
 use crate::health::Status;
 use crate::store::events::Event;
-use crate::store::report::Report;
 
 const HOUR_MS: f64 = 3_600_000.0;
 
@@ -21,7 +21,6 @@ pub struct View {
     pub now_ms: Time,
     #[serde(flatten)]
     pub status: Status,
-    pub private: Privacy,
     /// False if Slurm has not said which jobs wait.
     pub jobs_are_known: bool,
     // A request gets its own selection of these three.
@@ -70,7 +69,7 @@ impl View {
     ) -> Self {
         let (has_labels, mut labels, mut sentences) = (labels.is_some(), labels.unwrap_or_default(), HashMap::new());
         let job = |(id, why): (JobId, &str)| {
-            let why = Arc::clone(sentences.entry(why.as_ptr()).or_insert_with(|| why.into()));
+            let why = Arc::clone(sentences.entry(why.as_ptr()).or_insert_with(|| without_output(why).into()));
             Some(WaitingJob { label: labels.remove(&id)?, why })
         };
         events.reverse();
@@ -80,7 +79,6 @@ impl View {
             history: status.report.summary.pools.iter().map(|pool| day(&data.history, &pool.name)).collect(),
             jobs_are_known: status.queue_is_known && has_labels,
             status,
-            private: data.privacy,
             nodes: data.nodes.clone(),
             jobs: data.waiting.iter().filter_map(job).collect(),
             events,
@@ -89,29 +87,23 @@ impl View {
         view
     }
 
-    /// Sentences name jobs, nodes and reservations freely, so each kind that may name a private one goes whole.
     fn hide_what_is_private(&mut self) {
-        let Privacy { jobs, nodes, reservations, .. } = self.private;
-        let Report { summary, problems, .. } = &mut self.status.report;
-        if jobs || reservations {
+        let private = self.status.report.private;
+        if private.hides_reasons() {
             self.jobs.clear();
-            summary.waiting.clear();
-            self.events.retain(|event| !event.details.contains_key("job"));
         }
-        if nodes {
+        if private.nodes {
             self.nodes.clear();
         }
-        if reservations {
-            summary.bookings.clear();
+        for remark in self.nodes.iter_mut().map(|node| &mut node.remark) {
+            *remark = remark.as_deref().and_then(|remark| private.public_sentence(remark));
         }
-        if nodes || reservations {
-            self.events.clear();
-        }
-        // A step that keeps failing names its job.
-        let may_name_a_job = |problem: &String| problem.contains(" job ");
-        if !problems.is_empty() && (nodes || reservations || (jobs && problems.iter().any(may_name_a_job))) {
-            *problems = vec![format!("{}, which `oneburst status` names", count(problems.len(), "problem"))];
-        }
+        // An event is shown whole or not at all. One that an earlier release logged may quote the output of `setup`.
+        self.events.retain(|event| {
+            let text = event.to_string();
+            let is_of_a_private_job = private.jobs && event.details.contains_key("job");
+            !private.events && !is_of_a_private_job && private.public_sentence(&text) == Some(text)
+        });
     }
 }
 

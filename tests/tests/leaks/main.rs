@@ -1,0 +1,4 @@
+//! What outsiders can reach, and what one user can see of another.
+
+mod firewall;
+mod private_data;
