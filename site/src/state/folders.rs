@@ -5,6 +5,8 @@
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 
+use nix::errno::Errno;
+use nix::unistd::{UnlinkatFlags, unlinkat};
 use oneburst_appliance::LOG_DIR;
 use oneburst_appliance::files::{self, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 
@@ -38,10 +40,21 @@ pub async fn mount(disk: &Path) -> Result<()> {
         if is_new_vm {
             add_missing(place, &folder.join(SCRATCH), &kept).await?;
         }
+        let hidden_ssh_folder = std::fs::File::open(place.join(".ssh")).ok();
         let mut mount = system::unconfined("mount").await;
         system::run(&format!("mount {}", place.display()), mount.arg("--bind").arg(kept).arg(place), SHORT).await?;
+        hidden_ssh_folder.map(forget_keys).transpose()?;
     }
     Ok(files::write(MERGED, "", PUBLIC).map(drop)?)
+}
+
+/// The VM's own `authorized_keys` shows again at each boot, until the mount is back. By then a key in it may have been
+/// withdrawn, so it goes. The boot adds the keys that the context then has.
+fn forget_keys(hidden_ssh_folder: std::fs::File) -> Result<()> {
+    match unlinkat(&hidden_ssh_folder, "authorized_keys", UnlinkatFlags::NoRemoveDir) {
+        Ok(()) | Err(Errno::ENOENT) => Ok(()),
+        Err(error) => Err(Error::failed("remove the VM's own copy of root's authorized_keys")(error)),
+    }
 }
 
 fn is_same_folder(one: &Path, other: &Path) -> bool {

@@ -32,6 +32,8 @@ fn logs_root_s_files_homes_in_var_local_and_the_latest_user_outlive_the_vm() {
     let kept = "cat /root/note; grep -x kept /var/log/oneburst/munged.log; stat -c %U /var/local/ops/.bashrc; id -un late; \
                 zcat -f /var/log/oneburst/jobs.log* | grep -c Name=first; ls /var/backups/oneburst | wc -l";
     assert_eq!(lab.root(kept), "kept\nkept\nops\nlate\n1\n1");
+    // Beneath the mount, no key waits for the next boot.
+    lab.root("test -s /root/.ssh/authorized_keys; mount --bind / /mnt; test ! -e /mnt/root/.ssh/authorized_keys");
     assert_eq!(
         lab.user("for place in /root /var/backups/oneburst /srv/oneburst/files; do ls $place || echo closed; done"),
         "closed\nclosed\nclosed"
@@ -69,8 +71,8 @@ fn a_backup_is_taken_each_day_and_a_disk_that_fills_is_a_problem() {
     wait_until("the problem to go", || lab.problems().is_empty());
     // In the lab the state disk is a file system in memory, whose size can be set.
     lab.root(
-        "fallocate -l 200m /root/large; used=$(df --output=used -k /srv/oneburst | tail -n 1)
-         mount -o remount,size=$((used + 6000))k /srv/oneburst",
+        "fallocate -l 300m /root/large; used=$(df --output=used -k /srv/oneburst | tail -n 1)
+         mount -o remount,size=$((used + 10000))k /srv/oneburst",
     );
     is_named("the state disk is nearly full");
 }
