@@ -13,6 +13,7 @@ use oneburst_appliance::files::{self, PRIVATE_DIR, PUBLIC};
 use oneburst_model::lasting::{STATE_MOUNT, Upgrade};
 use oneburst_slurm::Version;
 
+pub use self::disks::refuse_if_blank;
 use crate::storage::mounted_at;
 use crate::storage::room::Room;
 use crate::system::{self, SHORT};
