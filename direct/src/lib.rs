@@ -4,6 +4,8 @@
 //! [`Deployment`], which the controller's context carries and the cluster's [`Register`] keeps. Every VM is made from a
 //! [`Recipe`], and found again by a [`Roster`].
 
+pub mod copies;
+pub mod data_disks;
 mod deployment;
 pub mod names;
 mod recipe;

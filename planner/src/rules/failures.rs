@@ -15,7 +15,7 @@ use crate::view::{Phase, PoolView, SubpoolView, View, Worker};
 
 /// After this many failed requests in a row, a pool tries with one VM at a time.
 pub(crate) const BREAKER_ROUNDS: u32 = 3;
-/// How long a VM may wait for a host while the scheduler's queue stands still. Under OneFlow it holds up every pool's
+/// How long a VM may wait for a host while the scheduler's queue stands still. It can hold up every pool's
 /// scaling, so it is not given the whole `boot_timeout`.
 const PLACEMENT_LIMIT: Duration = Duration::from_secs(120);
 
