@@ -6,6 +6,7 @@ mod checks;
 mod clouds;
 mod config;
 mod dashboard;
+mod data_disks;
 mod difference;
 mod error;
 mod firewall;

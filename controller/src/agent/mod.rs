@@ -3,6 +3,7 @@
 mod apply;
 mod context_watch;
 mod daemons;
+mod data_copies;
 pub(crate) mod firewall;
 mod greeting;
 mod identity;
@@ -141,6 +142,7 @@ struct Agent<P> {
     setup: Setup,
     config_status: ConfigStatus,
     trial: lasting::Trial,
+    data_copies: data_copies::DataCopies,
     /// `None` until the controller has its name and its key.
     identity: Option<Identity>,
 
@@ -200,6 +202,7 @@ impl<P: Provider> Agent<P> {
             other_nodes: Members::new(),
             identity: None,
             trial: Default::default(),
+            data_copies: Default::default(),
             memory: state::load(Path::new(store::DIR), clock::now()),
             results: Vec::new(),
             journal: Journal::new(store::DIR),

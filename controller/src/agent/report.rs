@@ -52,6 +52,7 @@ impl<P: Provider> Agent<P> {
         let publication = self.provider.publication();
         self.report.summary.ready &= publication.is_readable;
 
+        let data_warning = self.attend_to_data();
         let mut problems = std::mem::take(&mut self.problems);
         if let Some(site) = self.slurmctld.attached() {
             self.report.summary.ready &= site.is_ready();
@@ -76,6 +77,7 @@ impl<P: Provider> Agent<P> {
         self.earlier_problems = problems;
         self.report.warnings = self.setup.ignored.iter().cloned().chain(self.state_files.reports(false)).collect();
         self.report.warnings.extend(self.report.spending.warning());
+        self.report.warnings.extend(data_warning);
         self.report.warnings.extend(oneburst_appliance::daemon::crashes::recent());
         self.report.warnings.extend(self.firewall_warning());
 
