@@ -146,6 +146,15 @@ fn only_the_members_of_the_allowed_groups_log_in_until_they_expire() {
     expire("delete: shadowExpire");
     wait_until("the member to be let in again", || by_key(&lab, "grace", "true").is_ok());
 
+    // Nor does the check of expiry take the place of the administrator's own filter.
+    lab.root("umask 077; printf '[domain/oneburst]\\nldap_access_filter = (cn=other)\\n' >/etc/sssd/conf.d/own.conf");
+    wait_until("the filter to turn the member away", || {
+        feed(&lab, "grep -q 'expire, filter' /etc/sssd/sssd.conf; id grace", "").is_ok()
+            && by_key(&lab, "grace", "true").is_err()
+    });
+    lab.root("rm /etc/sssd/conf.d/own.conf");
+    wait_until("the member to be let in once more", || by_key(&lab, "grace", "true").is_ok());
+
     reconfigure(&lab, &(directory + &input("LDAP_ALLOW_GROUPS", "Domain Admins")));
     wait_until("the same user to be turned away", || {
         by_key(&lab, "grace", "true").is_err()

@@ -54,12 +54,21 @@ fn software_that_fails_keeps_the_node_out_and_shows_its_last_words_until_it_is_m
     };
     apply("packages = ['greeter', 'no-such-package']", "");
     let job = lab.submit("");
-    let said = wait_for_words("failed to boot", || lab.status_text());
+    let for_root = || lab.root("oneburst status || [ $? = 3 ]");
+    let said = wait_for_words("failed to boot", for_root);
     assert!(said.contains("Unable to locate package no-such-package"), "{said}");
+    let for_a_user = lab.user(&format!(
+        "oneburst status || true; oneburst events; oneburst why {}; cat /run/oneburst/status.json /run/oneburst/why.json",
+        job.id
+    ));
+    assert!(
+        for_a_user.contains("Root sees its last output") && !for_a_user.contains("Unable to locate"),
+        "{for_a_user}"
+    );
     wait_for_words("no-such-package", || lab.root("oneburst doctor || true"));
 
     apply("setup = 'setup.sh'\nsetup_timeout = '2s'", "#!/bin/sh\necho about to hang; sleep 999");
-    wait_for_words("setup_timeout of 2 s; after: about to hang", || lab.status_text());
+    wait_for_words("setup_timeout of 2 s; after: about to hang", for_root);
     assert_eq!(job.starts(), [""; 0]);
     apply("setup = 'setup.sh'", "#!/bin/sh\ntrue");
     job.completes(1);
