@@ -21,26 +21,28 @@ DIFFERENTIAL ?=
 SUITE ?= trixie
 # Where real OpenNebula servers are installed, for test-opennebula and soak.
 OPENNEBULA ?=
-# The commit of the last release, for test-upgrade and the benchmarks that compare with it.
+# The commit of the release that the benchmarks compare with, and that of the last one, which test-upgrade starts from.
 RELEASED ?= 4af6f6f
+LAST_RELEASE ?= afa6017
+DATA_LOSS_SEEDS ?= 400
 PLANNER_CASES ?= 100000
 FUZZ_SECONDS ?= 600
 PARSERS ?= context hostlist squeue record
 
-RELEASED_DIR := $(CURDIR)/target/tmp/released
+RELEASED_DIR = $(CURDIR)/target/tmp/released-$(RELEASED)
 
 export ONEBURST_LAB_SUITE := $(SUITE)
-export RELEASED_PROGRAMS := $(RELEASED_DIR)/target/release
+export RELEASED_PROGRAMS = $(RELEASED_DIR)/target/release
 
 .PHONY: help setup demo test test-short test-long test-opennebula test-workloads test-releases test-upgrade \
-	test-planner test-differential test-direct lint bench soak soak-direct soak-attached fuzz released
+	test-planner test-data-loss test-differential test-direct lint bench soak soak-direct soak-attached fuzz released
 
 help:
 	@echo 'make setup   install the Debian packages that the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
 	@echo 'make test    run every check'
 	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner, test-differential'
-	@echo '     test-direct, soak-direct, soak-attached   see docs/developers/testing.md'
+	@echo '     test-data-loss, test-direct, soak-direct, soak-attached   see docs/developers/testing.md'
 	@echo 'make bench   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
@@ -86,7 +88,7 @@ test-long:
 test-direct: export ONEBURST_TEST_PROVIDER := direct
 test-direct:
 	cargo build $(ALL)
-	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test lab --test settings --test site -- --test-threads=$(LABS_AT_ONCE)
+	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test lab --test settings --test site --test jobs -- --test-threads=$(LABS_AT_ONCE)
 
 # Three need the next VM to get a dead one's address, and a real oned goes round its range instead. The last makes a
 # thousand VMs at once, which takes OneFlow minutes.
@@ -115,12 +117,16 @@ released:
 	git archive $(RELEASED) | tar -x -C $(RELEASED_DIR)
 	cd $(RELEASED_DIR) && cargo build $(ALL) --release --bins --target-dir target
 
+test-upgrade: RELEASED := $(LAST_RELEASE)
 test-upgrade: released
 	cargo build $(ALL)
 	cargo $(AS_ROOT) test $(ALL) --test upgrade
 
 test-planner:
 	PLANNER_CASES=$(PLANNER_CASES) cargo test --locked --release -p oneburst-simulation --test planner every_invariant
+
+test-data-loss:
+	DATA_LOSS_SEEDS=$(DATA_LOSS_SEEDS) cargo test $(ALL) --test deploy -- --nocapture data_loss::
 
 test-differential:
 	cargo build $(ALL)

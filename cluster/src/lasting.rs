@@ -5,7 +5,6 @@ use std::time::Duration;
 use oneburst_model::software::Package;
 use serde::Deserialize;
 
-use crate::Config;
 use crate::software::SoftwareSettings;
 use crate::values::{self, Size};
 
@@ -39,14 +38,6 @@ impl Default for State {
             datastore: None,
             copy_every: Duration::from_secs(24 * 3600),
         }
-    }
-}
-
-impl Config {
-    /// The disks that a new cluster gets. `None` for a throwaway cluster, and on a site's own Slurm.
-    pub fn data_disks(&self) -> Option<State> {
-        let state = self.state.clone().unwrap_or_default();
-        (state.keep && self.attach.is_none()).then_some(state)
     }
 }
 
@@ -84,13 +75,6 @@ mod tests {
         assert_eq!((login.is_login, login.min, login.max, login.clouds.len()), (true, 2, Some(2), 1));
         assert_eq!(login.clouds[0].as_str(), "b");
         assert!(!ClusterFile::parse("pools.login.max = 2").unwrap().config.pool("login").unwrap().is_login);
-    }
-
-    #[test]
-    fn a_cluster_has_disks_unless_its_file_opts_out() {
-        let has_disks = |file: &str| ClusterFile::parse(file).unwrap().config.data_disks().is_some();
-        assert!(["", "[state]", "state.keep = 'YES'"].into_iter().all(has_disks));
-        assert!(!["state.keep = false", "state.keep = ' no '", "[clouds.a]\n[attach]"].into_iter().any(has_disks));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::template::{Release, Vms};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write the VM template and the OneFlow service template for a cluster file
+    /// Write the templates of the VMs, the OneFlow service and the data disks for a cluster file
     #[command(after_help = "Example:\n  oneburst template cluster.toml --output templates --vm-template 12")]
     Template(Box<Template>),
     /// Start a cluster on OpenNebula or change a running one, and print how to log in
@@ -27,7 +27,7 @@ pub enum Command {
     /// Bring a stopped cluster back
     #[command(after_help = "Example:\n  oneburst start cluster.toml")]
     Start(Box<Start>),
-    /// End a cluster, with its VMs and their disks. Those of [state] are kept
+    /// End a cluster's VMs. Its data disks are kept for the next deploy
     #[command(after_help = "Example:\n  oneburst destroy cluster.toml --yes")]
     Destroy(Box<Destroy>),
 }
@@ -36,7 +36,7 @@ pub enum Command {
 pub struct Template {
     /// The cluster file
     pub(crate) file: PathBuf,
-    /// Where to write NAME.vm.tmpl and NAME.service.json, NAME being the cluster file's
+    /// Where to write NAME.vm.tmpl, NAME.service.json and the disks' NAME.*.image.tmpl, NAME being the cluster file's
     #[arg(long, short, default_value = ".", value_name = "DIR")]
     pub(crate) output: PathBuf,
     /// Which OpenNebula is to read them
@@ -58,9 +58,15 @@ pub struct Template {
 pub struct Deploy {
     /// The cluster file
     pub(crate) file: PathBuf,
-    /// Change a running cluster without asking
+    /// Agree to a change, to an endpoint without TLS, and to disks of which no copy can be made
     #[arg(long, short)]
     pub(crate) yes: bool,
+    /// Start from the newest copy of the data disks, and set the disks themselves aside
+    #[arg(long)]
+    pub(crate) from_copy: bool,
+    /// Start from data disks that may lack what the last controller wrote
+    #[arg(long, conflicts_with = "from_copy")]
+    pub(crate) accept_stale_disks: bool,
     /// Return as soon as a new cluster has been asked for
     #[arg(long)]
     pub(crate) no_wait: bool,
@@ -86,7 +92,7 @@ pub struct Destroy {
     /// Do not ask
     #[arg(long, short)]
     pub(crate) yes: bool,
-    /// Delete the disks of [state] too, and so /home, the users and the job history
+    /// Delete the data disks and their copies too, and so /home, the users and the job history
     #[arg(long)]
     pub(crate) delete_data: bool,
     /// Leave whatever the cluster has in this cloud, which cannot be reached
@@ -151,7 +157,18 @@ impl Deploy {
     /// With every option as it was at the last deploy.
     pub(crate) fn as_before(file: &Path, access: &Access, timeout: Duration, json: bool) -> Self {
         let (file, access, vms) = (file.to_owned(), access.clone(), Vms::default());
-        Self { file, yes: false, no_wait: false, dry_run: false, json, timeout, vms, access }
+        Self {
+            file,
+            yes: false,
+            from_copy: false,
+            accept_stale_disks: false,
+            no_wait: false,
+            dry_run: false,
+            json,
+            timeout,
+            vms,
+            access,
+        }
     }
 }
 

@@ -3,8 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
-use oneburst_cluster::{CloudName, ConfigError, PoolName};
-use oneburst_onegate::ServiceId;
+use oneburst_cluster::{CloudName, ConfigError, PoolName, Size};
+use oneburst_onegate::{ServiceId, VmId};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -48,7 +48,9 @@ pub enum Error {
     Failed { id: ServiceId, state: String, reasons: String },
     #[error("service {0} is being deleted, or is gone; deploy again when `oneburst destroy` has finished")]
     Ending(ServiceId),
-    #[error("service {id} has no running controller: {state}; resume that VM, or destroy the cluster and deploy again")]
+    #[error(
+        "service {id} has no running controller: {state}; resume that VM, or if it is gone, run `oneburst destroy` and deploy again"
+    )]
     NoController { id: ServiceId, state: String },
     #[error(
         "service {id} is not ready after {waited}{reasons}\n\
@@ -64,7 +66,7 @@ pub enum Error {
          put the file back as it was, or set another `name`"
     )]
     OtherProvider { name: String, was: &'static str },
-    #[error("the controller does not run: {0}; resume that VM, or destroy the cluster and deploy again")]
+    #[error("the controller does not run: {0}; resume that VM with `onevm resume`, or run `oneburst deploy` again")]
     ControllerStopped(String),
     #[error(
         "the controller is not ready after {waited}{reasons}\n\
@@ -82,16 +84,66 @@ pub enum Error {
     VmsLeft { waited: String, reasons: String },
     #[error("{0}")]
     State(String),
-    #[error("`oneburst {0}` needs a cluster with [clouds.NAME] and [state]")]
+    #[error("`oneburst {0}` needs a cluster with [clouds.NAME] and data disks")]
     NeedsState(&'static str),
     #[error("you have no cluster called {0}; run `oneburst deploy`")]
     NoCluster(String),
     #[error(
         "the controller, VM {0}, is on a lost host and still holds the cluster's disks, so nothing was changed. Unless the \
-         host returns, the cloud's administrator must see that it is off, and run `onevm recover --delete {0}`. Then run \
-         this again"
+         host returns, the cloud's administrator must see that it is off, and run `onevm recover --delete {0}`, which \
+         loses nothing, since this datastore has the data itself. Then run `oneburst deploy`"
     )]
-    ControllerLost(oneburst_onegate::VmId),
+    ControllerLost(VmId),
+    #[error(
+        "the controller, VM {vm}, is on host {host}, which does not answer, so nothing was changed. That host has the \
+         only current copy of /home and the cluster's state, and deleting the VM would discard it. Ask the cloud's \
+         administrator to bring the host back. If the VM is then powered off, run `onevm resume {vm}`. Only if the \
+         host's disk is lost for good should the VM be removed; `oneburst deploy` then offers the last copy"
+    )]
+    OnlyCopyOnLostHost { vm: VmId, host: String },
+    #[error(
+        "the controller, VM {vm}, has failed, and host {host} has the only current copy of /home and the cluster's \
+         state. Do not terminate or delete the VM or its service: that would discard the copy. Ask the cloud's \
+         administrator to mend the cause and run `onevm recover --retry {vm}`, which saves it. Then run this again{cause}"
+    )]
+    OnlyCopyInFailedVm { vm: VmId, host: String, cause: String },
+    #[error(
+        "the controller, VM {vm}, has failed, and still holds the cluster's disks. Ask the cloud's administrator to mend \
+         the cause and run `onevm recover --retry {vm}`. Then run this again{cause}"
+    )]
+    DisksInFailedVm { vm: VmId, cause: String },
+    #[error("the controller has not ended after {waited}{reasons}\nIts disks are unharmed. Run this again to wait on.")]
+    ControllerNotEnded { waited: String, reasons: String },
+    #[error("the cluster's disks may lack what its last controller wrote{0}\n`oneburst deploy` shows the ways on.")]
+    DisksAreStale(String),
+    #[error("nothing was started, since the cluster's disks may be stale. Choose one{0}")]
+    NoStartChosen(String),
+    #[error("the cluster has no copy of its disks to start from")]
+    NoCopy,
+    #[error(
+        "--from-copy would take a running cluster back in time; run `oneburst destroy` first, which keeps the data"
+    )]
+    RunsAlready,
+    #[error("the copy has not been restored, and the disks are as they were: {0}")]
+    RestoreFailed(String),
+    #[error(
+        "oned refused to make the disk {name:?} of {size}: {reason}\n\
+         Under [state], set a smaller `home` or another `datastore`, or `keep = false` for a throwaway cluster."
+    )]
+    DiskRefused { name: String, size: Size, reason: String },
+    #[error("nothing was made; answer `yes`, or pass --yes")]
+    NotAgreed,
+    #[error("another oneburst command is still changing the cluster after {0}; run this again when it has ended")]
+    Locked(String),
+    #[error("another oneburst command has taken the cluster over while this one stood still; run this again")]
+    LockLost,
+    #[error(
+        "the controller refuses its settings, and runs on with the last good ones: {0}\n\
+         Correct the cluster file, and run `oneburst deploy`."
+    )]
+    SettingsRefused(String),
+    #[error("not all of the change is in force{0}")]
+    PartlyInForce(String),
     #[error("an upgrade was cut off: run `oneburst upgrade` again, which finishes it or takes it back")]
     UpgradeUnfinished,
     #[error("the upgrade has failed, and the cluster is back on its old image and state: {0}")]

@@ -46,7 +46,7 @@ pub struct Copies {
     /// Oldest first.
     whole: Vec<DataCopy>,
     /// The images of copies that have failed or were cut off.
-    remains: Vec<u32>,
+    remains: Vec<Image>,
 }
 
 impl Copies {
@@ -64,7 +64,7 @@ impl Copies {
     }
 
     pub fn images(&self) -> impl Iterator<Item = u32> {
-        self.whole.iter().flat_map(DataCopy::images).chain(&self.remains).copied()
+        self.whole.iter().flat_map(DataCopy::images).copied().chain(self.remains.iter().map(|image| image.id))
     }
 
     /// Deletes what a newer whole copy has made needless, and what is left of failed ones. None may be under way.
@@ -72,8 +72,11 @@ impl Copies {
         let newest_is_a_backup = matches!(self.newest(), Some(DataCopy { source: Source::Backup { .. }, .. }));
         let kept = if newest_is_a_backup { BACKUPS_KEPT } else { 1 };
         let outdated = self.whole.iter().rev().skip(kept).flat_map(DataCopy::images);
-        for image in outdated.chain(&self.remains) {
-            cloud.delete_image(*image).await?;
+        for image in outdated {
+            cloud.delete_image(*image, ImageState::Ready).await?;
+        }
+        for image in &self.remains {
+            cloud.delete_image(image.id, image.state).await?;
         }
         Ok(())
     }
@@ -94,7 +97,7 @@ impl Copies {
                     made_at: Time::from_secs(state.registered_at),
                     source: Source::Saved([state.id, home.id]),
                 }),
-                _ => self.remains.extend(pair.into_iter().flatten().filter(|it| has_settled(it)).map(|it| it.id)),
+                _ => self.remains.extend(pair.into_iter().flatten().filter(|it| has_settled(it)).cloned()),
             }
         }
     }

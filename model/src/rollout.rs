@@ -16,4 +16,8 @@ pub struct Rollout {
     pub refusal: Option<String>,
     /// The keys that the controller's own file sets, and so overrides.
     pub local_keys: Vec<String>,
+    /// Those of them to which it gives another value than the context does. Not every release tells.
+    pub overridden_keys: Option<Vec<String>>,
+    /// Whether root has the context's SSH keys in place of any earlier context's.
+    pub has_replaced_root_keys: bool,
 }

@@ -48,17 +48,9 @@ pub struct Entry {
     #[serde(default, rename = "DATASTORE_ID")]
     pub datastore: u32,
     #[serde(default)]
-    vms: Ids,
-    #[serde(default)]
     ar_pool: AddressRanges,
     #[serde(default)]
     template: Template,
-}
-
-#[derive(Clone, Default, Deserialize)]
-struct Ids {
-    #[serde(default, rename = "ID")]
-    all: Vec<u32>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -74,11 +66,6 @@ struct AddressRange {
 }
 
 impl Entry {
-    /// The VM that has a persistent image.
-    pub fn holder(&self) -> Option<u32> {
-        self.vms.all.first().copied()
-    }
-
     /// How many addresses a network has.
     pub fn addresses(&self) -> u32 {
         self.ar_pool.all.iter().fold(0, |sum, range| sum.saturating_add(range.size.parse().unwrap_or(u32::MAX)))

@@ -70,16 +70,28 @@ impl Workstation {
         self.run(&format!("{login} {options} -n \"$(cat script)\""))
     }
 
-    /// Starts a service from `elastic.service.json` and `elastic.vm.tmpl` in a folder of the checkout.
+    /// Starts a service from the templates called `elastic` in a folder of the checkout.
     #[track_caller]
     pub fn instantiate_elastic(&self, folder: &str) {
+        self.instantiate_edited_elastic(folder, |_| ());
+        self.wait_for_shapes();
+    }
+
+    /// The same with a change to the service template, and without waiting.
+    #[track_caller]
+    pub fn instantiate_edited_elastic(&self, folder: &str, edit: impl FnOnce(&mut Value)) {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder);
-        let read = |name| std::fs::read_to_string(folder.join(name)).unwrap();
+        let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
         let service = read("elastic.service.json").replace("\"template_id\": -1", "\"template_id\": 0");
+        let service = service.replace(r#""IMAGE": "oneburst","#, r#""IMAGE": "oneburst", "IMAGE_UNAME": "oneadmin","#);
+        for disk in ["state", "home"].into_iter().filter(|_| service.contains("STATE_DISKS")) {
+            self.lab.call_oned("one.image.allocate", &[&read(&format!("elastic.{disk}.image.tmpl")), "1"]);
+        }
         let vm = read("elastic.vm.tmpl").replace("IMAGE = ", "IMAGE_UNAME = \"oneadmin\", IMAGE = ");
+        let mut service: Value = serde_json::from_str(&service).unwrap();
+        edit(&mut service);
         let (service, vm) = (self.write("service.json", service), self.write("vm.tmpl", vm));
         // Its workers may have more CPUs than this host can bind tasks to.
         self.lab.run(&["instantiate", &service, &vm, "--input", "ONEBURST_SLURM_TASKPLUGIN=task/none"]);
-        self.wait_for_shapes();
     }
 }

@@ -21,7 +21,7 @@ gpus = 2
 fn deploy_starts_a_cluster_that_runs_a_job_once_only_and_destroy_ends_it() {
     let here = Workstation::new(&[]);
     here.write("cluster.toml", CLUSTER);
-    let login = here.deploy("--timeout 100s");
+    let login = here.deploy("--yes --timeout 100s");
     let ssh = |command: &str| here.ssh(&login, command);
     here.wait_for_shapes();
     assert_eq!(ssh("srun -p fixed hostname"), "fixed-0--service-1");
@@ -49,7 +49,7 @@ fn deploy_adds_a_pool_to_a_oneflow_service_resizes_another_and_removes_an_empty_
     let here = Workstation::new(&[]);
     let pool = |name: &str, cpus: u32| format!("[pools.{name}]\nmax = 2\ncpus = {cpus}\nidle_timeout = '2s'\n");
     here.write("cluster.toml", pool("first", 1) + &pool("unused", 1));
-    here.deploy("");
+    here.deploy("--yes");
     let lab = &here.lab;
     here.wait_for_shapes();
     lab.wait_for_no_workers();

@@ -7,17 +7,17 @@ use oneburst_appliance::process;
 use oneburst_direct::Deployment;
 use oneburst_model::Problem;
 use oneburst_model::encoding::decode;
-use oneburst_model::lasting::{Answer, DISKS_VARIABLE, STOP_VARIABLE, Upgrade};
+use oneburst_model::lasting::{Answer, DISKS_VARIABLE, IN_USE_VARIABLE, STOP_VARIABLE, Upgrade};
 use oneburst_onegate::Context;
 use oneburst_planner::{Refresh, Summary};
-use oneburst_site::state;
+use oneburst_site::{root_keys, state};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep};
 
 use super::Agent;
 use crate::provider::Provider;
 use crate::slurmctld::probation;
-use crate::store::{self, orders};
+use crate::store::{self, attachment, orders};
 
 /// A service that fails at its first start gets this long to work.
 const SERVICES_PATIENCE: Duration = Duration::from_secs(90);
@@ -33,11 +33,26 @@ fn upgrade_in(context: &Context) -> Option<Upgrade> {
     decode::<Deployment>(context.get(Deployment::VARIABLE)?)?.upgrade
 }
 
-/// Mounts the disks of `[state]`, if the VM has them.
+/// Mounts the data disks, if the VM has them, and gives root the context's keys.
 pub async fn take_up_state(context: &Context) -> anyhow::Result<()> {
-    if context.get(DISKS_VARIABLE).is_none() {
-        return Ok(());
+    if context.get(DISKS_VARIABLE).is_some() {
+        mount_disks(context).await?;
     }
+    // The state disk has brought its own /root.
+    install_root_keys(context);
+    Ok(())
+}
+
+/// A failure is for `oneburst deploy` to report, which asks whether the keys are in force.
+pub fn install_root_keys(context: &Context) {
+    if !attachment::is_attached()
+        && let Err(error) = root_keys::replace_with(context, Path::new(root_keys::DIR))
+    {
+        tracing::warn!("{error}");
+    }
+}
+
+async fn mount_disks(context: &Context) -> anyhow::Result<()> {
     let stay_alive = async {
         loop {
             process::report_alive("taking up the state");
@@ -45,7 +60,13 @@ pub async fn take_up_state(context: &Context) -> anyhow::Result<()> {
         }
     };
     let upgrade = upgrade_in(context);
-    tokio::select! { taken = state::take_up(upgrade.as_ref()) => taken?, never = stay_alive => never }
+    let take_up = async {
+        if context.get(IN_USE_VARIABLE).is_some() {
+            state::refuse_if_blank().await?;
+        }
+        state::take_up(upgrade.as_ref()).await
+    };
+    tokio::select! { taken = take_up => taken?, never = stay_alive => never }
     tokio::task::spawn_local(save_and_exit_on(signal(SignalKind::terminate())?));
     Ok(())
 }

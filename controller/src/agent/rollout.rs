@@ -3,6 +3,7 @@
 //! The loop stands still meanwhile. A setup is accepted last, so an agent that dies on the way starts from the old one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -11,7 +12,7 @@ use oneburst_model::PoolName;
 use oneburst_model::rollout::{CHANGE_VARIABLE, Rollout};
 use oneburst_onegate as onegate;
 use oneburst_planner::pools_named_by;
-use oneburst_site::SiteServices;
+use oneburst_site::{SiteServices, root_keys};
 use oneburst_slurm::{Node, NodeName, Slurm};
 use tokio::time::{Instant, sleep};
 
@@ -88,6 +89,7 @@ impl<P: Provider> Agent<P> {
     pub(super) fn follow_context(&mut self) {
         if self.context.refresh() {
             tracing::info!("the context has changed");
+            super::lasting::install_root_keys(self.context.current());
             self.provider.configure(&self.setup.config, self.context.current());
             self.config_status = match self.config_status.has_accepted() {
                 true => ConfigStatus::Pending { since: Instant::now() },
@@ -106,7 +108,13 @@ impl<P: Provider> Agent<P> {
             ConfigStatus::Pending { .. } | ConfigStatus::NoneAccepted { failure: None } => return None,
         };
         let change = self.context.current().get(CHANGE_VARIABLE).unwrap_or_default().to_owned();
-        Some(Rollout { change, refusal, local_keys: self.setup.local_keys() })
+        Some(Rollout {
+            change,
+            refusal,
+            local_keys: self.setup.local_keys(),
+            overridden_keys: Some(self.setup.overridden_keys()),
+            has_replaced_root_keys: root_keys::are_those_of(self.context.current(), Path::new(root_keys::DIR)),
+        })
     }
 
     /// Takes up the present setup if that is asked for or due, and says whether it was.

@@ -10,7 +10,12 @@ pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
             "pools.{name}.burst_after is ignored: without [attach], there are no other nodes to wait for"
         ));
     }
-    if config.state != deployed.state {
+    let disks_of = |config: &Config| {
+        let state = config.state.clone().unwrap_or_default();
+        // With OneFlow, only `deploy` can schedule the copies too.
+        (state.home, state.size, state.datastore, config.clouds.is_empty().then_some(state.copy_every))
+    };
+    if disks_of(config) != disks_of(deployed) {
         warnings.push(
             "[state] is ignored in the controller's own file: only `oneburst deploy` makes and grows disks".to_owned(),
         );
@@ -23,7 +28,7 @@ pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
         let in_the_template =
             "a pool's VMs are as OpenNebula's templates make them, which only `oneburst deploy` changes";
         let ignored = changed_in_the_template(pool, &earlier).map(|key| (key, in_the_template));
-        let by_hand = "a pool without `max` is scaled by hand, with `oneflow scale`";
+        let by_hand = "the controller resizes only a pool that has a `max`";
         let ignored = ignored.chain((pool.max.is_none() && pool.min != earlier.min).then_some(("min", by_hand)));
         warnings.extend(ignored.map(|(key, why)| format!("pools.{name}.{key} is ignored: {why}")));
     }

@@ -2,33 +2,95 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use oneburst_cluster::{CLUSTER_FILE_VARIABLE, changes_between};
+use oneburst_cluster::{CLUSTER_FILE_VARIABLE, Change, changes_between};
 use oneburst_direct::names::random_text;
 use oneburst_model::encoding::decode;
+use oneburst_model::lasting::DISKS_VARIABLE;
 use oneburst_model::rollout::{ATTRIBUTE, CHANGE_VARIABLE, Rollout};
 use oneburst_model::{VmId, printable};
 use oneburst_opennebula::{Cloud, Error as CloudError, VmRecord, listed};
 use serde_json::{Value as Json, json};
 
-use super::watch::{Progress, describe};
+use super::progress::Progress;
+use super::watch::describe;
 use crate::cli::Deploy;
 use crate::{Console, Error};
+
+/// The context variable with root's SSH keys.
+pub const SSH_KEY_VARIABLE: &str = "SSH_PUBLIC_KEY";
 
 /// The controller's word on its context. One of the first release has none.
 pub fn rollout_of(controller: &VmRecord) -> Option<Rollout> {
     decode(controller.attribute(ATTRIBUTE)?)
 }
 
-/// A line for each key that differs between the controller's cluster file and `new`, which is encoded alike.
+/// What the controller has made of the context that it has now.
+pub enum Verdict {
+    InForce,
+    Awaited,
+    Refused(String),
+}
+
+impl Verdict {
+    pub fn is_in_force(&self) -> Result<bool, Error> {
+        match self {
+            Self::InForce => Ok(true),
+            Self::Awaited => Ok(false),
+            Self::Refused(why) => Err(Error::SettingsRefused(printable(why))),
+        }
+    }
+}
+
+pub fn verdict_of(controller: &VmRecord) -> Verdict {
+    let change = controller.context_variable(CHANGE_VARIABLE).unwrap_or_default();
+    match rollout_of(controller) {
+        Some(rollout) if rollout.change == change => rollout.refusal.map_or(Verdict::InForce, Verdict::Refused),
+        Some(_) => Verdict::Awaited,
+        // With disks it reports READY on the settings that they hold, and judges the context's afterwards.
+        None if controller.context_variable(DISKS_VARIABLE).is_some() => Verdict::Awaited,
+        None => Verdict::InForce,
+    }
+}
+
+fn decode_file(encoded: &str) -> String {
+    String::from_utf8_lossy(&URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default()).into_owned()
+}
+
+/// The text of the cluster file in the controller's context.
+pub fn file_of(controller: &VmRecord) -> String {
+    decode_file(controller.context_variable(CLUSTER_FILE_VARIABLE).unwrap_or_default())
+}
+
+/// The keys that differ between the controller's cluster file and `new`, which is encoded as in a context.
+pub fn changes(controller: &VmRecord, new: &str) -> Vec<Change> {
+    changes_between(&file_of(controller), &decode_file(new))
+}
+
+/// A line for each of those.
 pub fn differences(controller: &VmRecord, new: &str) -> Vec<String> {
-    let text =
-        |encoded: &str| String::from_utf8_lossy(&URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default()).into_owned();
-    let old = controller.context_variable(CLUSTER_FILE_VARIABLE).unwrap_or_default();
     let local_keys = rollout_of(controller).unwrap_or_default().local_keys;
-    let changes = changes_between(&text(old), &text(new)).into_iter();
     let remark =
         |key: &String| if local_keys.contains(key) { " (the controller's own file overrides this)" } else { "" };
-    changes.map(|change| format!("{change}{}", remark(&change.key))).collect()
+    changes(controller, new).into_iter().map(|change| format!("{change}{}", remark(&change.key))).collect()
+}
+
+/// A line for each part of a change that the controller has taken and that has no effect.
+pub fn without_effect(rollout: &Rollout, changes: &[Change], has_a_new_ssh_key: bool) -> Vec<String> {
+    let overridden = rollout.overridden_keys.as_ref().unwrap_or(&rollout.local_keys);
+    let advice = "take it out of /etc/oneburst/config.toml there, and run `oneburst config apply`";
+    let mut lines: Vec<_> = changes
+        .iter()
+        .filter(|change| overridden.contains(&change.key))
+        .map(|change| format!("the controller's own file overrides {}: {advice}", change.key))
+        .collect();
+    if has_a_new_ssh_key && !rollout.has_replaced_root_keys {
+        lines.push(
+            "the controller has not replaced root's SSH key, so the old one still opens the VMs that run; see its log, \
+             or upgrade it if it is of an earlier release"
+                .to_owned(),
+        );
+    }
+    lines
 }
 
 /// Shows the changes, and says whether to make them.
@@ -51,7 +113,7 @@ pub async fn roll_out(
     settings: &[&str],
     options: &Deploy,
     console: &mut Console<'_>,
-) -> Result<(), Error> {
+) -> Result<Rollout, Error> {
     let (id, mut progress) = (controller.vm.id, Progress::new(options.timeout));
     variables[CHANGE_VARIABLE] = json!(random_text());
     set_context(cloud, id, &variables, &mut progress, console).await?;
@@ -59,29 +121,25 @@ pub async fn roll_out(
         let line = match cloud.vm_record(id).await {
             Ok(record) => match rollout_of(&record).filter(|rollout| variables[CHANGE_VARIABLE] == rollout.change) {
                 Some(rollout) => break rollout,
-                None => format!("waiting for the controller to take the change ({})", describe(&record.vm)),
+                None => {
+                    progress.follow(&record.disks());
+                    format!("waiting for the controller to take the change ({})", describe(&record.vm))
+                }
             },
             Err(error @ CloudError::Unreachable { .. }) => error.in_brief(),
             Err(error) => return Err(error.into()),
         };
         wait(line, &mut progress, console).await?;
     };
-    match rollout.refusal.filter(|_| !settings.is_empty()) {
-        Some(refusal) => {
-            let earlier = settings.iter().map(|name| (*name, controller.context_variable(name).unwrap_or_default()));
-            set_context(cloud, id, &earlier.collect(), &mut progress, console).await?;
-            Err(Error::ChangeRefused(printable(&refusal)))
-        }
-        None if rollout.local_keys.is_empty() || settings.is_empty() => Ok(()),
-        None => {
-            let keys = printable(&rollout.local_keys.join(", "));
-            console.say(format!("The controller's own file, /etc/oneburst/config.toml, overrides these keys: {keys}."));
-            Ok(())
-        }
-    }
+    let Some(refusal) = rollout.refusal.as_ref().filter(|_| !settings.is_empty()) else { return Ok(rollout) };
+    let mut earlier: Json =
+        settings.iter().map(|name| (*name, controller.context_variable(name).unwrap_or_default())).collect();
+    earlier[CHANGE_VARIABLE] = json!(random_text());
+    set_context(cloud, id, &earlier, &mut progress, console).await?;
+    Err(Error::ChangeRefused(printable(refusal)))
 }
 
-/// oned takes no context while the VM is booting, or is being given another.
+/// oned takes no context while the VM is booting or being copied, or is being given another.
 pub async fn set_context(
     cloud: &Cloud,
     id: VmId,
@@ -92,6 +150,7 @@ pub async fn set_context(
     loop {
         match cloud.merge_context(id, variables).await {
             Err(CloudError::Refused { reason, .. }) if reason.contains("state") => {
+                progress.follow(&cloud.vm_record(id).await?.disks());
                 wait(reason, progress, console).await?
             }
             outcome => return Ok(outcome?),

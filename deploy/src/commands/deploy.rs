@@ -2,11 +2,15 @@
 
 use oneburst_cluster::{CONTROLLER_ROLE, ClusterFile, LOGIN_ROLE, Size};
 use oneburst_onegate::{ServiceId, VmId};
-use oneburst_opennebula::{Cloud, Error as CloudError, Reference, Service, User};
+use oneburst_opennebula::{Cloud, Error as CloudError, Reference, Service, User, VmRecord};
 
+use super::change::SSH_KEY_VARIABLE;
+use super::disks::{self, DiskPlan, Provider};
 use super::holdings::Holdings;
+use super::lock::Lock;
+use super::new_options::NewOptions;
 use super::report::{Deployed, Plan, remark_on_empty_pools};
-use super::{deployed_template_name, direct, find_service, namesakes, own_template, reshape, survey, watch};
+use super::{agree_on_cleartext, deployed_template_name, direct, find_service, own_template, reshape, survey, watch};
 use crate::cli::Deploy;
 use crate::template::{Blueprint, Inputs, Release, Secrets};
 use crate::{Console, Error};
@@ -17,127 +21,174 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
     if !file.config.clouds.is_empty() {
         return direct::deploy(&file, options, console).await;
     }
-    let name = &file.config.name;
     let mut cloud = options.access.cloud()?;
     let version = cloud.version().await?;
     let release = Release::of(&version).ok_or_else(|| Error::TooOld(version.clone()))?;
     let inputs = Inputs::split(&file, release, Secrets::Included)?;
     inputs.secrets.values().chain([&inputs.carried.1]).for_each(|secret| cloud.keep_secret(secret));
     let user = cloud.user().await?;
+    let deployment = ServiceDeployment { cloud: &cloud, user: &user, file: &file, release, version, options };
+    if options.dry_run {
+        return deployment.run(inputs, console).await;
+    }
+    let lock = Lock::take(deployment.holdings().disks(), "deploy", options.timeout, console).await?;
+    lock.hold_during(deployment.run(inputs, console)).await
+}
 
-    let service = find_service(&cloud, &user, name).await?;
-    let holdings = Holdings { cloud: &cloud, user: user.id, cluster: name };
-    let controller = match service.iter().flat_map(|it| vms_of(it, CONTROLLER_ROLE)).next() {
-        Some(id) => Some(cloud.vm_record(id).await?),
-        None => None,
-    };
-    holdings.check(&file.config, controller.as_ref()).await?;
-    let host_key = async || match file.config.login.is_some() && !options.dry_run {
-        true => holdings.host_key().await.map(Some),
-        false => Ok(None),
-    };
+/// One run of `deploy` with OneFlow.
+struct ServiceDeployment<'a> {
+    cloud: &'a Cloud,
+    user: &'a User,
+    file: &'a ClusterFile,
+    release: Release,
+    version: String,
+    options: &'a Deploy,
+}
 
-    let (id, created) = match service {
-        Some(service) => {
-            console.say(format!("Cluster {name} exists as service {}.", service.id));
-            let differs = !was_made_from(&service, &inputs);
-            if differs {
-                let templates =
-                    survey::templates(&cloud, &user, release, &survey::named_templates(&file.config)?).await?;
-                let mut blueprint = Blueprint::new(
-                    &file.config,
-                    inputs.clone(),
-                    release,
-                    &options.vms,
-                    options.access.authority()?,
-                    &templates,
-                )?;
-                blueprint.host_key = host_key().await?;
-                blueprint.login_network =
-                    survey::login_network(&cloud, &user, options.vms.login_network.as_ref()).await?;
-                reshape::change(&cloud, &user, &service, &blueprint, options, console).await?;
-            }
-            if options.dry_run {
-                return Deployed::existing(&service, differs).print(options.json, console);
-            }
-            (service.id, false)
+impl ServiceDeployment<'_> {
+    fn holdings(&self) -> Holdings<'_> {
+        Holdings { cloud: self.cloud, user: self.user.id, cluster: &self.file.config.name }
+    }
+
+    async fn run(&self, mut inputs: Inputs, console: &mut Console<'_>) -> Result<(), Error> {
+        let Self { cloud, user, options, .. } = *self;
+        let (config, disks) = (&self.file.config, self.holdings().disks());
+        let service = find_service(cloud, user, &config.name).await?;
+        let controller = match service.iter().flat_map(|it| vms_of(it, CONTROLLER_ROLE)).next() {
+            Some(id) => Some(cloud.vm_record(id).await?),
+            None => None,
+        };
+        if let Some(controller) = &controller {
+            disks::check_can_be_ended(&controller.disks())?;
+            inputs =
+                Inputs::split(&reshape::with_resized_pools(self.file, controller)?, self.release, Secrets::Included)?;
         }
-        None => {
-            let mut plan = plan(&cloud, &user, &file, inputs.clone(), (release, version), options).await?;
-            if options.dry_run {
-                return plan.print(options.json, console);
+        disks::check_file_fits(disks, config, controller.as_ref()).await?;
+
+        let (id, created, was_left_as_it_is) = match service {
+            Some(_) if options.from_copy => return Err(Error::RunsAlready),
+            Some(service) => {
+                console.say(format!("Cluster {} exists as service {}.", config.name, service.id));
+                let was_left_as_it_is = self.change(&service, controller.as_ref(), &inputs, console).await?;
+                if options.dry_run {
+                    return Deployed::existing(&service, was_left_as_it_is).print(options.json, console);
+                }
+                (service.id, false, was_left_as_it_is)
             }
+            None => match self.start(inputs.clone(), console).await? {
+                Some(id) if options.no_wait => {
+                    return Deployed::starting(&config.name, id).print(options.json, console);
+                }
+                Some(id) => (id, true, false),
+                None => return Ok(()),
+            },
+        };
+        let (service, controller) = watch::until_ready(cloud, id, options.timeout, console).await?;
+        let differs = was_left_as_it_is || !reshape::was_made_from(&service, &inputs);
+        if created {
+            remark_on_empty_pools(config, console);
+        }
+        let in_force = (!differs).then_some(config);
+        disks::look_after(disks, controller.id, in_force, Provider::OneFlow, options, console).await?;
+        let mut login_nodes = Vec::new();
+        for id in vms_of(&service, LOGIN_ROLE).filter(|_| config.login.is_some()) {
+            login_nodes.push(cloud.vm(id).await?);
+        }
+        Deployed::existing(&service, differs)
+            .with(&controller, created)
+            .with_login_nodes(&login_nodes)
+            .print(options.json, console)
+    }
+
+    /// Says whether the service still differs from the file and the options.
+    async fn change(
+        &self,
+        service: &Service,
+        controller: Option<&VmRecord>,
+        inputs: &Inputs,
+        console: &mut Console<'_>,
+    ) -> Result<bool, Error> {
+        let Self { cloud, user, options, .. } = *self;
+        let Some(controller) = controller else { return Ok(!reshape::was_made_from(service, inputs)) };
+        let new_options = NewOptions::find(cloud, user, &self.file.config, controller, &options.vms).await?;
+        if reshape::was_made_from(service, inputs) && new_options.is_empty() {
+            return Ok(false);
+        }
+        let mut blueprint = self.blueprint(inputs.clone()).await?;
+        blueprint.host_key = self.host_key().await?;
+        reshape::change(cloud, user, service, controller, &blueprint, &new_options, options, console).await
+    }
+
+    /// Starts a new service. `None` after a dry run.
+    async fn start(&self, inputs: Inputs, console: &mut Console<'_>) -> Result<Option<ServiceId>, Error> {
+        let Self { cloud, user, options, .. } = *self;
+        let mut plan = self.plan(inputs).await?;
+        if !options.dry_run {
             console.say(&plan);
-            plan.blueprint.host_key = host_key().await?;
-            if let Some(state) = &file.config.state {
-                plan.blueprint.disks =
-                    Some(holdings.provide_disks(state, &plan.image, options.timeout, console).await?);
-            }
-            create(&cloud, &user, &plan.blueprint, console).await?
         }
-    };
-    if created && options.no_wait {
-        return Deployed::starting(name, id).print(options.json, console);
+        agree_on_cleartext([cloud.endpoint(), cloud.oneflow_endpoint()], options, console)?;
+        let disk_plan = match self.file.config.data_disks() {
+            Some(state) => {
+                let surveyed = DiskPlan::survey(self.holdings().disks(), state, &plan.image, Provider::OneFlow).await?;
+                Some(surveyed.agree(options, console)?)
+            }
+            None => None,
+        };
+        if options.dry_run {
+            return plan.print(options.json, console).map(|()| None);
+        }
+        check_gpus(cloud, user, &plan.blueprint).await?;
+        plan.blueprint.host_key = self.host_key().await?;
+        if let Some(disk_plan) = disk_plan {
+            plan.blueprint.disks = Some(disk_plan.carry_out(options.timeout, console).await?);
+        }
+        create(cloud, user, &plan.blueprint, console).await.map(Some)
     }
-    let (service, controller) = watch::until_ready(&cloud, id, options.timeout, console).await?;
-    let differs = !was_made_from(&service, &inputs);
-    if created {
-        remark_on_empty_pools(&file.config, console);
+
+    async fn host_key(&self) -> Result<Option<String>, Error> {
+        if self.file.config.login.is_none() || self.options.dry_run {
+            return Ok(None);
+        }
+        self.holdings().host_key().await.map(Some)
     }
-    if let Some(state) = file.config.state.as_ref().filter(|_| !differs) {
-        holdings.grow_disks(state, &cloud.vm_record(controller.id).await?, console).await?;
+
+    async fn blueprint(&self, inputs: Inputs) -> Result<Blueprint, Error> {
+        let Self { cloud, user, release, options, .. } = *self;
+        let config = &self.file.config;
+        let templates = survey::templates(cloud, user, release, &survey::named_templates(config)?).await?;
+        let mut blueprint =
+            Blueprint::new(config, inputs, release, &options.vms, options.access.authority()?, &templates)?;
+        blueprint.login_network = survey::login_network(cloud, user, options.vms.login_network.as_ref()).await?;
+        Ok(blueprint)
     }
-    let mut login_nodes = Vec::new();
-    for id in vms_of(&service, LOGIN_ROLE).filter(|_| file.config.login.is_some()) {
-        login_nodes.push(cloud.vm(id).await?);
+
+    async fn plan(&self, inputs: Inputs) -> Result<Plan, Error> {
+        let Self { cloud, user, options, .. } = *self;
+        let mut blueprint = self.blueprint(inputs).await?;
+        let image = survey::image(cloud, user, &options.vms.every.image()).await?;
+        let network = survey::network(cloud, user, options.vms.every.network.as_ref()).await?;
+        if blueprint.ssh_key.is_none() && !user.has_ssh_key && !self.file.config.inputs.contains_key(SSH_KEY_VARIABLE) {
+            return Err(Error::NoSshKey);
+        }
+        // By name, oned would look among the user's own images only.
+        blueprint.image = Reference::Id(image.id);
+        blueprint.disk = blueprint.disk.max(Size::from_mib(image.size_mib));
+        blueprint.network = Some(network.id);
+        Ok(Plan { blueprint, version: self.version.clone(), image, network })
     }
-    Deployed::existing(&service, differs)
-        .with(&controller, created)
-        .with_login_nodes(&login_nodes)
-        .print(options.json, console)
 }
 
 fn vms_of(service: &Service, role: &str) -> impl Iterator<Item = VmId> {
     service.roles.iter().filter(move |it| it.name == role).flat_map(|it| it.vms.iter().copied())
 }
 
-fn was_made_from(service: &Service, inputs: &Inputs) -> bool {
-    reshape::holds(service, &inputs.carried.1) && service.inputs == serde_json::json!(inputs.values)
-}
-
-async fn plan(
-    cloud: &Cloud,
-    user: &User,
-    file: &ClusterFile,
-    inputs: Inputs,
-    (release, version): (Release, String),
-    options: &Deploy,
-) -> Result<Plan, Error> {
-    let templates = survey::templates(cloud, user, release, &survey::named_templates(&file.config)?).await?;
-    let mut blueprint =
-        Blueprint::new(&file.config, inputs, release, &options.vms, options.access.authority()?, &templates)?;
-    let image = survey::image(cloud, user, &options.vms.every.image()).await?;
-    let network = survey::network(cloud, user, options.vms.every.network.as_ref()).await?;
-    if blueprint.ssh_key.is_none() && !user.has_ssh_key && !file.config.inputs.contains_key("SSH_PUBLIC_KEY") {
-        return Err(Error::NoSshKey);
-    }
-    // By name, oned would look among the user's own images only.
-    blueprint.image = Reference::Id(image.id);
-    blueprint.disk = blueprint.disk.max(Size::from_mib(image.size_mib));
-    blueprint.network = Some(network.id);
-    blueprint.login_network = survey::login_network(cloud, user, options.vms.login_network.as_ref()).await?;
-    Ok(Plan { blueprint, version, image, network })
-}
-
-/// Returns the service, and whether it is this call's own.
 async fn create(
     cloud: &Cloud,
     user: &User,
     blueprint: &Blueprint,
     console: &mut Console<'_>,
-) -> Result<(ServiceId, bool), Error> {
+) -> Result<ServiceId, Error> {
     let name = deployed_template_name(&blueprint.name);
-    check_gpus(cloud, user, blueprint, &name).await?;
     let vm_template = store_vm_template(cloud, user, &name, blueprint.vm_template(&name)).await?;
 
     // A service keeps its own copy, so this template is needed only for a moment.
@@ -146,27 +197,16 @@ async fn create(
     if let Err(error) = cloud.delete_service_template(service_template).await {
         console.say(format!("Service template {service_template} is left over, and can be deleted: {error}"));
     }
-    let own = started?;
-
-    // OneFlow lets names repeat, so of two deploys at the same moment the later one backs out.
-    match namesakes(cloud, user, &blueprint.name).await?.first().filter(|oldest| oldest.id < own) {
-        Some(oldest) => {
-            console.say(format!("Service {} was started at the same moment, so {own} is deleted again.", oldest.id));
-            cloud.delete_service(own).await?;
-            Ok((oldest.id, false))
-        }
-        None => {
-            console.say(format!("Started service {own}."));
-            Ok((own, true))
-        }
-    }
+    let id = started?;
+    console.say(format!("Started service {id}."));
+    Ok(id)
 }
 
 /// A cloud may keep PCI devices for administrators, which oned checks when it makes a VM. For an empty pool that is the
 /// first scale, whose failure blocks the whole service, so it is asked now.
-async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint, name: &str) -> Result<(), Error> {
+async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint) -> Result<(), Error> {
     let Some(role) = blueprint.roles.iter().find(|role| role.gpus > 0) else { return Ok(()) };
-    let name = format!("{name} GPU check");
+    let name = format!("{} GPU check", deployed_template_name(&blueprint.name));
     match (store_vm_template(cloud, user, &name, blueprint.gpu_probe(&name)).await, role.name.parse()) {
         (Ok(probe), _) => Ok(cloud.delete_vm_template(probe).await?),
         (Err(Error::Cloud(CloudError::Refused { reason, .. })), Ok(pool)) if reason.contains("restricted") => {
@@ -180,7 +220,7 @@ async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint, name: &st
     }
 }
 
-/// An interrupted deploy, or one that runs at the same moment, may have made the template already.
+/// An interrupted deploy may have made the template already.
 async fn store_vm_template(cloud: &Cloud, user: &User, name: &str, text: String) -> Result<u32, Error> {
     match cloud.create_vm_template(text.clone()).await {
         Err(refusal @ CloudError::Refused { .. }) => {

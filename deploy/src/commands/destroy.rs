@@ -2,13 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use oneburst_model::count;
+use oneburst_model::{CONTROLLER_ROLE, count};
 use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
-use oneburst_opennebula::{Cloud, Error as CloudError, Service, listed};
+use oneburst_opennebula::{Cloud, Error as CloudError, Service, User, listed};
 use serde_json::json;
 
+use super::disks::Ending;
 use super::holdings::Holdings;
-use super::watch::{GRACE, Progress, describe};
+use super::lock::Lock;
+use super::progress::Progress;
+use super::watch::{GRACE, describe};
 use super::{deployed_template_name, direct, find_service, own_template};
 use crate::cli::Destroy;
 use crate::{Console, Error};
@@ -18,23 +21,34 @@ pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(),
     if !config.clouds.is_empty() {
         return direct::destroy(&config, options, console).await;
     }
-    let name = &config.name;
     let cloud = options.access.cloud()?;
     let user = cloud.user().await?;
-    let service = find_service(&cloud, &user, name).await?;
-    let holdings = Holdings { cloud: &cloud, user: user.id, cluster: name };
+    let holdings = Holdings { cloud: &cloud, user: user.id, cluster: &config.name };
+    let lock = Lock::take(holdings.disks(), "destroy", options.timeout, console).await?;
+    lock.hold_during(destroy_service(&holdings, &user, options, console)).await
+}
+
+async fn destroy_service(
+    holdings: &Holdings<'_>,
+    user: &User,
+    options: &Destroy,
+    console: &mut Console<'_>,
+) -> Result<(), Error> {
+    let (cloud, name) = (holdings.cloud, holdings.cluster);
+    let service = find_service(cloud, user, name).await?;
     let vms = service.as_ref().map(|it| format!(", service {}, with its {}", it.id, count(it.vms().count(), "VM")));
     let keeps_disks = holdings.confirm_destroy(vms, options, console).await?;
     let mut ended = BTreeSet::new();
     if let Some(service) = &service {
-        ended = end(&cloud, service, options, console).await?;
+        end_controller(holdings, service, keeps_disks, options, console).await?;
+        ended = end(cloud, service, options, console).await?;
     }
-    if let Some(template) = own_template(&cloud, &user, &deployed_template_name(name)).await?
-        && !is_in_use(&cloud, template.id).await?
+    if let Some(template) = own_template(cloud, user, &deployed_template_name(name)).await?
+        && !is_in_use(cloud, template.id).await?
     {
         cloud.delete_vm_template(template.id).await?;
     }
-    let kept = holdings.release(keeps_disks, console).await?;
+    let kept = holdings.release(keeps_disks, options.delete_data, console).await?;
     match service.map(|service| service.id) {
         id if options.json => {
             console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": ended, "kept": kept })))
@@ -42,6 +56,32 @@ pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(),
         Some(_) => console.print(format!("Cluster {name} is destroyed.")),
         None => console.print(format!("You have no cluster called {name}.")),
     }
+}
+
+/// A controller that has disks is not left to OneFlow, which deletes a VM that takes no terminate, and its data with it.
+async fn end_controller(
+    holdings: &Holdings<'_>,
+    service: &Service,
+    keeps_disks: bool,
+    options: &Destroy,
+    console: &mut Console<'_>,
+) -> Result<(), Error> {
+    let cloud = holdings.cloud;
+    let of_the_role = service.roles.iter().filter(|role| role.name == CONTROLLER_ROLE).flat_map(|role| &role.vms);
+    for &controller in of_the_role {
+        if cloud.vm_record(controller).await?.disks().disks.is_empty() {
+            continue;
+        }
+        let mut ending =
+            Ending::new(holdings.disks(), controller, options.timeout).for_destroy(options.hard, keeps_disks);
+        ending.power_off(console).await?;
+        // The copy back may take an hour, and nothing can run without /home. Any VM that refuses goes with the service.
+        for vm in service.vms().filter(|vm| *vm != controller) {
+            cloud.act_on_vm(vm, if options.hard { "terminate-hard" } else { "terminate" }).await.ok();
+        }
+        ending.finish(console).await?;
+    }
+    Ok(())
 }
 
 /// A service that has been renamed still needs its template at every scale.

@@ -1,27 +1,18 @@
-//! What a cluster has beside its VMs, and may keep when they go: the disks of `[state]`, reserved addresses, and the login
-//! nodes' host key. Each is found by its name, so a command that is cut off loses none.
+//! What a cluster has beside its VMs, and may keep when they go: its data disks, reserved addresses, and the login nodes'
+//! host key. Each is found by its name, so a command that is cut off loses none.
 
-use std::time::Duration;
-
-use oneburst_cluster::{Config, Size, State};
+use oneburst_direct::copies::Copies;
+use oneburst_direct::data_disks::DataDisks;
 use oneburst_direct::names::random_text;
-use oneburst_model::lasting::DISKS_VARIABLE;
 use oneburst_opennebula::template_text::render;
-use oneburst_opennebula::{Cloud, Entry, Error as CloudError, VmRecord, listed, reservation_prefix, xml};
+use oneburst_opennebula::{Cloud, Entry, Error as CloudError, listed, reservation_prefix, xml};
 use serde_json::json;
 
-use super::watch::Progress;
+use super::disks;
 use crate::cli::Destroy;
-use crate::template::Disks;
 use crate::{Console, Error};
 
-/// The states of an image.
-const READY: u8 = 1;
-const DISABLED: u8 = 3;
-const ERROR: u8 = 5;
-const DISKS: [&str; 2] = ["state", "home"];
 const HOST_KEY: &str = "SEED";
-const RESIZE_LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Holdings<'a> {
     pub cloud: &'a Cloud,
@@ -29,130 +20,18 @@ pub struct Holdings<'a> {
     pub cluster: &'a str,
 }
 
-fn sizes(state: &State) -> [Size; 2] {
-    [state.size, state.home]
-}
-
-impl Holdings<'_> {
-    fn name_of(&self, what: &str) -> String {
-        format!("oneburst-{} ({what})", self.cluster)
-    }
-
-    async fn images(&self) -> Result<[Option<Entry>; 2], CloudError> {
-        let all = self.cloud.images().await?;
-        Ok(DISKS.map(|disk| all.iter().find(|it| it.owner == self.user && it.name == self.name_of(disk)).cloned()))
+impl<'a> Holdings<'a> {
+    pub fn disks(&self) -> DataDisks<'a> {
+        DataDisks { cloud: self.cloud, user: self.user, cluster: self.cluster }
     }
 
     pub async fn has_disks(&self) -> Result<bool, CloudError> {
-        Ok(self.images().await?.iter().any(Option::is_some))
+        Ok(self.disks().images().await?.iter().any(Option::is_some))
     }
 
-    /// Refuses a file that does not fit the disks that there are, or the `controller` that runs.
-    pub async fn check(&self, config: &Config, controller: Option<&VmRecord>) -> Result<(), Error> {
-        let images = self.images().await?;
-        let Some(state) = &config.state else {
-            let problem =
-                "the cluster has disks from [state]: put that table back, or run `oneburst destroy --delete-data`";
-            return if images.iter().any(Option::is_some) { Err(Error::State(problem.to_owned())) } else { Ok(()) };
-        };
-        if controller.is_some_and(|it| it.context_variable(DISKS_VARIABLE).is_none()) {
-            let problem =
-                "a running cluster cannot gain [state]; \"Moving a cluster onto disks\" in the manual has the steps";
-            return Err(Error::State(problem.to_owned()));
-        }
-        for (image, wanted) in images.iter().zip(sizes(state)).filter_map(|(image, size)| Some((image.as_ref()?, size)))
-        {
-            let mib = controller.and_then(|vm| vm.disk_of(image.id)).map_or(image.size_mib, |(_, mib)| mib);
-            if wanted.mib() < mib {
-                let has = Size::from_mib(mib);
-                return Err(Error::State(format!(
-                    "the disk {:?} has {has}, and cannot shrink to {wanted}",
-                    image.name
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes the disks that are missing, and waits until a new VM can have both.
-    pub async fn provide_disks(
-        &self,
-        state: &State,
-        boot_image: &Entry,
-        limit: Duration,
-        console: &mut Console<'_>,
-    ) -> Result<Disks, Error> {
-        let (mut progress, mut is_first_look) = (Progress::new(limit), true);
-        loop {
-            let (mut ready, mut lines) = (Vec::new(), Vec::new());
-            for ((image, disk), size) in self.images().await?.into_iter().zip(DISKS).zip(sizes(state)) {
-                let name = self.name_of(disk);
-                match image {
-                    None if is_first_look => {
-                        let id = self.make_disk(&name, size, state.datastore.unwrap_or(boot_image.datastore)).await?;
-                        console.say(format!("Made the disk {name:?} of {size}, image {id}."));
-                    }
-                    None => return Err(Error::State(format!("the disk {name:?} has gone; see `oneimage list`"))),
-                    Some(image) if !image.persistent => {
-                        let advice = format!("run `oneimage persistent {}`", image.id);
-                        return Err(Error::State(format!("the disk {name:?} would keep nothing: {advice}")));
-                    }
-                    Some(image) => match (image.holder(), image.state) {
-                        (Some(vm), _) => lines.push(format!("VM {vm} has the disk {name:?}")),
-                        (None, READY) => ready.push(image.id),
-                        // oned leaves the disks of a VM that failed so, though nothing is wrong with them.
-                        (None, ERROR | DISABLED) if is_first_look => self.cloud.enable_image(image.id).await?,
-                        (None, _) => {
-                            lines.push(format!("the disk {name:?} is not ready; see `oneimage show {}`", image.id))
-                        }
-                    },
-                }
-            }
-            if let Ok(ids) = ready.try_into() {
-                return Ok(Disks(ids));
-            }
-            is_first_look = false;
-            progress.show(lines, console);
-            progress
-                .pause()
-                .await
-                .map_err(|waited| Error::State(format!("after {waited}{}", listed(progress.last()))))?;
-        }
-    }
-
-    async fn make_disk(&self, name: &str, size: Size, datastore: u32) -> Result<u32, CloudError> {
-        let image = json!({
-            "NAME": name, "TYPE": "DATABLOCK", "PERSISTENT": "YES", "SIZE": size.mib().to_string(), "FORMAT": "raw",
-            "DEV_PREFIX": "vd", "DESCRIPTION": "A cluster's data. `oneburst destroy --delete-data` deletes it.",
-        });
-        self.cloud.create_image(render(image.as_object().into_iter().flatten()), datastore).await
-    }
-
-    /// The controller grows its file systems to match.
-    pub async fn grow_disks(
-        &self,
-        state: &State,
-        controller: &VmRecord,
-        console: &mut Console<'_>,
-    ) -> Result<(), Error> {
-        let (id, progress) = (controller.vm.id, Progress::new(RESIZE_LIMIT));
-        let images =
-            self.images().await?.into_iter().zip(sizes(state)).filter_map(|(image, size)| Some((image?, size)));
-        for (image, size) in images {
-            let is_smaller = |vm: &VmRecord| vm.disk_of(image.id).filter(|(_, mib)| *mib < size.mib());
-            let Some((disk, _)) = is_smaller(controller) else { continue };
-            console.say(format!("The disk {:?} grows to {size}.", image.name));
-            self.cloud.grow_disk(id, disk, size.mib()).await?;
-            // oned takes the new size back if the hypervisor fails.
-            let mut vm = self.cloud.vm_record(id).await?;
-            while vm.is_resizing_a_disk() && progress.pause().await.is_ok() {
-                vm = self.cloud.vm_record(id).await?;
-            }
-            if is_smaller(&vm).is_some() {
-                return Err(Error::State(format!("the disk {:?} has not grown; see `onevm show {id}`", image.name)));
-            }
-        }
-        Ok(())
+    /// Whether there is a disk, or a copy of the disks.
+    pub async fn has_data(&self) -> Result<bool, CloudError> {
+        Ok(self.has_disks().await? || Copies::list(self.disks()).await?.newest().is_some())
     }
 
     async fn reservations(&self) -> Result<Vec<Entry>, CloudError> {
@@ -177,13 +56,13 @@ impl Holdings<'_> {
     }
 
     async fn host_key_template(&self) -> Result<Option<u32>, CloudError> {
-        let (all, name) = (self.cloud.vm_templates().await?, self.name_of("host key"));
+        let (all, name) = (self.cloud.vm_templates().await?, self.disks().name_of("host key"));
         Ok(all.iter().find(|it| it.owner == self.user && it.name == name).map(|it| it.id))
     }
 
     /// The seed of the login nodes' host key. It is kept in a VM template, which only the account can read.
     pub async fn host_key(&self) -> Result<String, Error> {
-        let name = self.name_of("host key");
+        let name = self.disks().name_of("host key");
         let Some(id) = self.host_key_template().await? else {
             let seed = random_text();
             self.cloud.create_vm_template(render([("NAME", &json!(name)), (HOST_KEY, &json!(seed))])).await?;
@@ -200,8 +79,9 @@ impl Holdings<'_> {
         options: &Destroy,
         console: &mut Console<'_>,
     ) -> Result<bool, Error> {
-        let (has_disks, name) = (self.has_disks().await?, self.cluster);
-        let question = match (vms, has_disks, options.delete_data) {
+        let name = self.cluster;
+        let has_data = self.has_data().await?;
+        let question = match (vms, has_data, options.delete_data) {
             (Some(vms), false, _) => {
                 format!("Destroy cluster {name}{vms}? Running jobs and all files on their disks are lost.")
             }
@@ -209,22 +89,30 @@ impl Holdings<'_> {
                 format!("Destroy cluster {name}{vms}? Running jobs are cut short. Its data is kept.")
             }
             (vms, true, true) => format!(
-                "Destroy cluster {name}{}, and delete its data? /home, the users and the job history are lost for good.",
+                "Destroy cluster {name}{}, and delete its data with every copy? /home, the users and the job history are lost for good.",
                 vms.unwrap_or_default()
             ),
-            (None, ..) => return Ok(has_disks),
+            (None, ..) => return Ok(has_data),
         };
         if options.yes || console.confirm(question) {
-            Ok(has_disks && !options.delete_data)
+            Ok(has_data && !options.delete_data)
         } else {
             Err(Error::Declined)
         }
     }
 
     /// For when the cluster's VMs have gone. Returns the ids of the disks that stay.
-    pub async fn release(&self, keeps_disks: bool, console: &mut Console<'_>) -> Result<Vec<u32>, Error> {
-        let images: Vec<_> = self.images().await?.into_iter().flatten().collect();
+    pub async fn release(
+        &self,
+        keeps_disks: bool,
+        deletes_data: bool,
+        console: &mut Console<'_>,
+    ) -> Result<Vec<u32>, Error> {
         if keeps_disks {
+            disks::check_are_current(self.disks())
+                .await
+                .inspect_err(|_| console.say("The cluster's VMs have ended."))?;
+            let images: Vec<_> = self.disks().images().await?.into_iter().flatten().collect();
             let disks = listed(images.iter().map(|image| format!("image {}, {:?}", image.id, image.name)));
             console
                 .say(format!("Its data is kept for the next `oneburst deploy`, until `destroy --delete-data`{disks}"));
@@ -236,9 +124,8 @@ impl Holdings<'_> {
         if let Some(template) = self.host_key_template().await? {
             self.cloud.delete_vm_template(template).await?;
         }
-        for image in images {
-            self.cloud.delete_image(image.id).await?;
-            console.say(format!("Deleted the disk {:?}.", image.name));
+        if deletes_data {
+            disks::delete_all(self.disks(), console).await?;
         }
         Ok(Vec::new())
     }

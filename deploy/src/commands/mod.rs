@@ -4,7 +4,11 @@ mod change;
 mod deploy;
 mod destroy;
 pub mod direct;
+mod disks;
 mod holdings;
+mod lock;
+mod new_options;
+mod progress;
 mod report;
 mod reshape;
 mod survey;
@@ -13,18 +17,30 @@ mod watch;
 
 use std::path::Path;
 
-use oneburst_cluster::ClusterFile;
+use oneburst_cluster::{ClusterFile, cleartext_warning};
 use oneburst_direct::Register;
 use oneburst_onegate::ServiceState;
 
 pub use self::{deploy::deploy, destroy::destroy, template::template};
 use oneburst_opennebula::{Cloud, Entry, Service, User};
 
-use crate::Error;
+use crate::cli::Deploy;
 use crate::template::is_ours;
+use crate::{Console, Error};
 
 fn load_cluster_file(path: &Path) -> Result<ClusterFile, Error> {
     Some(ClusterFile::load(path)?).filter(|file| file.config.attach.is_none()).ok_or(Error::ForASite)
+}
+
+/// For the endpoints that a cluster is about to use for the first time.
+fn agree_on_cleartext<'a>(
+    endpoints: impl IntoIterator<Item = &'a str>,
+    options: &Deploy,
+    console: &mut Console<'_>,
+) -> Result<(), Error> {
+    let Some(warning) = cleartext_warning(endpoints) else { return Ok(()) };
+    console.say(warning);
+    if options.yes || options.dry_run || console.confirm("Go on without TLS?") { Ok(()) } else { Err(Error::NotAgreed) }
 }
 
 /// The user's own live services of that name, oldest first. An administrator sees everybody's.

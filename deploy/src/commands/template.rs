@@ -1,4 +1,4 @@
-//! `template`: writing the two templates, for people who deploy with Sunstone or OpenNebula's commands.
+//! `template`: writing the templates, for people who deploy with Sunstone or OpenNebula's commands.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -7,19 +7,18 @@ use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
 use oneburst_cluster::PoolName;
-use oneburst_opennebula::{Reference, plain_value};
+use oneburst_direct::data_disks::{ROLES, name_of};
+use oneburst_opennebula::{Reference, listed, plain_value};
 
 use super::survey;
 use crate::cli::Template;
-use crate::template::{Blueprint, Inputs, Secrets};
+use crate::template::{Blueprint, Disks, Inputs, Secrets, image_template, sizes};
 use crate::{Console, Error};
 
 pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(), Error> {
     let file = super::load_cluster_file(&options.file)?;
     if !file.config.clouds.is_empty() {
         return Err(Error::NoTemplates);
-    } else if file.config.state.is_some() {
-        return Err(Error::State("templates cannot make the disks of [state]; run `oneburst deploy`".to_owned()));
     }
     file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
     let inputs = Inputs::split(&file, options.opennebula, Secrets::LeftOut)?;
@@ -27,13 +26,31 @@ pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(
     let authority = options.access.authority()?;
     let blueprint = Blueprint::new(&file.config, inputs, options.opennebula, &options.vms, authority, &ids.templates)?;
     let image_owner = image_owner(options, console).await;
-    let blueprint = Blueprint { network: ids.network, login_network: ids.login_network, image_owner, ..blueprint };
+    let state = file.config.data_disks();
+    let disks = state.as_ref().map(|_| Disks::by_name(&file.config.name));
+    let blueprint =
+        Blueprint { network: ids.network, login_network: ids.login_network, image_owner, disks, ..blueprint };
 
     let stem = options.file.file_stem().unwrap_or_default().display();
     let [vm, service] = ["vm.tmpl", "service.json"].map(|ending| options.output.join(format!("{stem}.{ending}")));
     write(&vm, &blueprint.vm_template(&format!("oneburst-{}", blueprint.name)))?;
     write(&service, &format!("{:#}\n", blueprint.service_template(options.vm_template, true)))?;
     console.print(format!("{}\n{}", vm.display(), service.display()))?;
+    if let Some(state) = &state {
+        let mut image_commands = Vec::new();
+        let datastore = state.datastore.map_or("default".to_owned(), |id| id.to_string());
+        for (role, size) in ROLES.into_iter().zip(sizes(state)) {
+            let path = options.output.join(format!("{stem}.{role}.image.tmpl"));
+            write(&path, &image_template(&name_of(&blueprint.name, role), size))?;
+            console.print(path.display())?;
+            image_commands.push(format!("oneimage create --datastore {datastore} {}", path.display()));
+        }
+        console.say(format!(
+            "Before the service is first started, make the disks that keep its data{}",
+            listed(image_commands)
+        ));
+        console.say("Once it runs, `oneburst deploy` sets up their daily backup, if their datastore needs one.");
+    }
 
     for name in blueprint.inputs.secrets.keys() {
         console.say(format!("{name} is left out, as it is a secret. Give it when you instantiate the service."));

@@ -8,49 +8,13 @@ use oneburst_model::lasting::{ANSWER, Answer};
 use oneburst_model::printable;
 use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
 use oneburst_opennebula::{Cloud, Error as CloudError, Service, Vm, VmRecord, listed};
-use tokio::time::{Instant, sleep};
 
+use super::change::verdict_of;
+use super::progress::Progress;
 use crate::{Console, Error};
 
 /// A guest that is still booting ignores its shutdown, and OneFlow would wait for ever.
 pub const GRACE: Duration = Duration::from_secs(60);
-
-/// Paces a wait, and prints its progress when that changes.
-pub struct Progress {
-    started: Instant,
-    limit: Duration,
-    last: Vec<String>,
-}
-
-impl Progress {
-    pub fn new(limit: Duration) -> Self {
-        Self { started: Instant::now(), limit, last: Vec::new() }
-    }
-
-    pub fn elapsed(&self) -> Duration {
-        self.started.elapsed()
-    }
-
-    pub fn show(&mut self, lines: Vec<String>, console: &mut Console<'_>) {
-        let seconds = self.elapsed().as_secs();
-        for line in lines.iter().filter(|line| !self.last.contains(line)) {
-            console.say(format!("{:>3}:{:02}  {line}", seconds / 60, seconds % 60));
-        }
-        self.last = lines;
-    }
-
-    /// Waits for the next look, longer as time goes on. Once the limit has passed it gives that limit in words.
-    pub async fn pause(&self) -> Result<(), String> {
-        let left = self.limit.checked_sub(self.elapsed());
-        let left = left.ok_or_else(|| humantime::format_duration(self.limit).to_string())?;
-        sleep((self.elapsed() / 10).clamp(Duration::from_millis(100), Duration::from_secs(3)).min(left)).await;
-        Ok(())
-    }
-
-    pub fn last(&self) -> &[String] {
-        &self.last
-    }
-}
 
 enum Observation {
     Ready(Box<(Service, Vm)>),
@@ -67,7 +31,7 @@ pub async fn until_ready(
     let mut progress = Progress::new(limit);
     let mut ready = Vec::new();
     loop {
-        let (lines, silent) = match look(cloud, id, &mut ready).await {
+        let (lines, silent) = match look(cloud, id, &mut ready, &mut progress).await {
             Ok(Observation::Ready(found)) => return Ok(*found).inspect(|(service, _)| remark_on(service, console)),
             Ok(Observation::Waiting { lines, silent }) => (lines, silent),
             // The service goes on starting while a server restarts.
@@ -85,7 +49,12 @@ pub async fn until_ready(
 }
 
 /// `ready` holds the VMs that need no second look.
-async fn look(cloud: &Cloud, id: ServiceId, ready: &mut Vec<VmId>) -> Result<Observation, Error> {
+async fn look(
+    cloud: &Cloud,
+    id: ServiceId,
+    ready: &mut Vec<VmId>,
+    progress: &mut Progress,
+) -> Result<Observation, Error> {
     use ServiceState::*;
     let service = cloud.service(id).await?.ok_or(Error::Ending(id))?;
     // 11 to 14 are the states for networks: deploying, undeploying, and the failure of each.
@@ -102,7 +71,10 @@ async fn look(cloud: &Cloud, id: ServiceId, ready: &mut Vec<VmId>) -> Result<Obs
         for &member in &role.vms {
             if !ready.contains(&member) {
                 let record = cloud.vm_record(member).await?;
-                Some(&record).filter(|_| role.name == CONTROLLER_ROLE).map_or(Ok(()), check_is_willing)?;
+                if role.name == CONTROLLER_ROLE {
+                    check_is_willing(&record)?;
+                    progress.follow(&record.disks());
+                }
                 match record.vm {
                     vm if vm.ready => ready.push(member),
                     vm => awaited.push(vm),
@@ -138,9 +110,12 @@ async fn ready_controller(cloud: &Cloud, service: Service) -> Result<Observation
     let Some(&id) = role.and_then(|role| role.vms.first()) else {
         return Err(Error::NoController { id: service.id, state: "its VM is gone".to_owned() });
     };
-    let controller = cloud.vm(id).await?;
+    let record = cloud.vm_record(id).await?;
+    let (verdict, controller) = (verdict_of(&record), record.vm);
     match controller.state {
-        VmState::Running if controller.ready => Ok(Observation::Ready(Box::new((service, controller)))),
+        VmState::Running if controller.ready && verdict.is_in_force()? => {
+            Ok(Observation::Ready(Box::new((service, controller))))
+        }
         VmState::Pending | VmState::Booting | VmState::Running => Ok(Observation::Waiting {
             lines: vec![describe(&controller)],
             silent: controller.state == VmState::Running,

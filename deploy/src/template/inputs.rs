@@ -27,7 +27,8 @@ const KNOWN: [(&str, &str, &str); 11] = [
 
 /// OneFlow copies an input to the top of the VM's template as well as into its context, where these mean something.
 const TAKEN: &str = "CONTEXT CPU CPU_MODEL DISK MEMORY NAME NETWORK NIC NIC_DEFAULT ONEBURST_CLUSTER_FILE ONEBURST_ROLE \
-    GRAPHICS ONEGATE_ENDPOINT OS PCI REPORT_READY ROLE_NAME SERVICE_ID SET_HOSTNAME TOKEN VCPU VMID";
+    GRAPHICS ONEGATE_ENDPOINT OS PCI REPORT_READY ROLE_NAME SERVICE_ID SET_HOSTNAME STATE_DISKS \
+    STATE_DISKS_IN_USE TOKEN VCPU VMID";
 
 /// Whether the templates are for files, which hold no secret, or go straight to OneFlow.
 #[derive(Clone, Copy, PartialEq, Eq)]

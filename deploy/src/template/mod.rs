@@ -14,7 +14,7 @@ use oneburst_direct::{ControllerVm, MOST_GPUS, VmOptions, WORKER_CPUS};
 use oneburst_opennebula::{Authority, Reference};
 use serde::Serialize;
 
-pub use self::disks::Disks;
+pub use self::disks::{Disks, image_template, sizes};
 pub use self::inputs::{Inputs, Secrets};
 pub use self::options::{EveryVm, Vms};
 pub use self::service::is_ours;

@@ -97,15 +97,16 @@ impl Blueprint {
             ("MEMORY", role.memory_mib.map(number)),
             ("PCI", (role.gpus > 0).then(|| (0..role.gpus).map(|_| self.gpu.clone()).collect())),
         ];
-        attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+        let for_the_disks = self.disks_of(role).into_iter().flat_map(|disks| disks.vm_attributes.clone());
+        attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).chain(for_the_disks).collect()
     }
 
     fn is_login(&self, role: &Role) -> bool {
         self.has_login_nodes && role.name == LOGIN_ROLE
     }
 
-    fn disks_of(&self, role: &Role) -> Option<Disks> {
-        self.disks.filter(|_| role.is_controller())
+    fn disks_of(&self, role: &Role) -> Option<&Disks> {
+        self.disks.as_ref().filter(|_| role.is_controller())
     }
 
     fn firmware(&self) -> &str {
@@ -123,8 +124,9 @@ impl Blueprint {
         let agent = if role.name.eq_ignore_ascii_case(NO_ROLE) { "worker" } else { &role.name };
         // On 6.10 a role's variables are attributes too, which every VM of the service can read.
         let host_key = self.host_key.clone().filter(|_| self.is_login(role) && self.release == Release::Seven);
-        let more = [host_key.map(|seed| (HOST_KEY_VARIABLE, seed)), self.disks_of(role).map(Disks::variable)];
-        let more = more.into_iter().flatten().map(|(name, value)| (name.to_owned(), json!(value)));
+        let of_the_disks = self.disks_of(role).into_iter().flat_map(Disks::variables);
+        let more = host_key.map(|seed| (HOST_KEY_VARIABLE, seed)).into_iter().chain(of_the_disks);
+        let more = more.map(|(name, value)| (name.to_owned(), json!(value)));
         cluster_file.into_iter().chain([(ROLE_VARIABLE.to_owned(), json!(agent))]).chain(more).collect()
     }
 }

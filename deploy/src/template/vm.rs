@@ -1,6 +1,7 @@
 //! The one VM template that every role starts from.
 
 use oneburst_cluster::ROLE_VARIABLE;
+use oneburst_model::lasting::{DISKS_VARIABLE, IN_USE_VARIABLE};
 use oneburst_onegate::AUTHORITY_VARIABLE;
 use oneburst_opennebula::Reference;
 use oneburst_opennebula::template_text::render;
@@ -26,7 +27,7 @@ impl Blueprint {
         if self.release == Release::Six {
             // There a role's CONTEXT would replace this one whole, so roles set attributes that this one refers to.
             let names = self.inputs.values.keys().map(String::as_str).chain([ROLE_VARIABLE, self.inputs.carried.0]);
-            let names = names.chain(self.disks.map(|disks| disks.variable().0));
+            let names = names.chain(self.disks.iter().flat_map(|_| [DISKS_VARIABLE, IN_USE_VARIABLE]));
             context.extend(names.map(|name| (name.to_owned(), json!(format!("${name}")))));
         }
         let controller = &self.roles[0];

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::site::{Site, administrator, alice};
 
 async fn deployed() -> Site {
-    let site = Site::new("pools.worker.min = 2\npools.spare.max = 2").await;
+    let site = Site::new("state.keep = false\npools.worker.min = 2\npools.spare.max = 2").await;
     site.run("deploy").await.ok();
     site
 }
@@ -32,7 +32,7 @@ async fn only_a_yes_destroys_and_then_nothing_is_left() {
 
 #[tokio::test]
 async fn a_cluster_that_is_stuck_deploying_can_be_destroyed() {
-    let site = Site::new("").await;
+    let site = Site::new("state.keep = false").await;
     site.guests_report.store(false, Ordering::Relaxed);
     site.run("deploy --timeout 0s").await.fails_with(&["not ready"]);
     let said = site.run("destroy --yes --json").await.json();

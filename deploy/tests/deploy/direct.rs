@@ -51,7 +51,7 @@ async fn deploy_makes_one_vm_with_a_token_for_each_cloud_and_no_password_and_des
     assert_eq!(remains(&home, &partner).await, [1; 4]);
 
     home.answer("destroy", "no").await.fails_with(&["nothing was destroyed"]);
-    home.run("destroy --yes").await.ok();
+    home.run("destroy --yes --delete-data").await.ok();
     assert_eq!(remains(&home, &partner).await, [0; 4]);
 }
 
@@ -75,12 +75,12 @@ async fn a_deploy_that_is_cut_off_after_any_call_can_be_run_again_or_destroyed()
             home.run("deploy").await.ok();
             assert_eq!(remains(&home, &partner).await, [1; 4], "after {calls} calls");
         }
-        home.run("destroy --yes").await.ok();
+        home.run("destroy --yes --delete-data").await.ok();
         assert_eq!(remains(&home, &partner).await, [0; 4], "after {calls} calls");
         was_cut
     };
-    let outcomes = futures_util::future::join_all((2..52).map(|case| cut_off_after(case / 2, case % 2 == 0))).await;
-    assert!(outcomes[0] && !outcomes[49], "every call has had its turn");
+    let outcomes = futures_util::future::join_all((2..162).map(|case| cut_off_after(case / 2, case % 2 == 0))).await;
+    assert!(outcomes[0] && !outcomes[159], "every call has had its turn");
 }
 
 #[tokio::test]
@@ -122,7 +122,13 @@ async fn a_file_that_would_lose_sight_of_vms_is_refused() {
         home.write("cluster.toml", &file);
         home.run(command).await.fails_with(&[words]);
     }
-    assert!(home.run("destroy --yes --skip-cloud partner").await.ok().messages.contains("In cloud partner, delete"));
+    assert!(
+        home.run("destroy --yes --delete-data --skip-cloud partner")
+            .await
+            .ok()
+            .messages
+            .contains("In cloud partner, delete")
+    );
     assert_eq!(remains(&home, &partner).await, [0, 0, 0, 1]);
 }
 

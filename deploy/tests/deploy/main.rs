@@ -2,9 +2,13 @@
 
 mod authority;
 mod changing;
+mod data_disks;
+mod data_loss;
 mod deploying;
 mod destroying;
 mod direct;
+mod guest;
+mod lasting;
 mod real_servers;
 mod site;
 mod templates;

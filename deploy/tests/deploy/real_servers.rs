@@ -50,7 +50,7 @@ fn oned_with(vm: &str, call: String) -> String {
 }
 
 async fn site(cluster_file: &str, oned: Router, oneflow: Router) -> Site {
-    let mut site = Site::new(cluster_file).await;
+    let mut site = Site::new(&format!("state.keep = false\n{cluster_file}")).await;
     (site.oned, site.oneflow) = (serve(oned).await, serve(oneflow).await);
     site
 }
@@ -110,9 +110,9 @@ async fn a_refusal_that_quotes_the_request_gives_no_password_away() {
 #[tokio::test]
 async fn a_refusal_by_oned_has_more_fields_than_a_result() {
     let refusal = "<?xml version=\"1.0\"?><methodResponse><params><param><value><array><data>\
-        <value><boolean>0</boolean></value><value><string>Cannot process request, no leader found</string></value>\
+        <value><boolean>0</boolean></value><value><string>Cannot process request, zone disabled</string></value>\
         <value><i4>8192</i4></value><value><i4>-1</i4></value><value><i8>18446744073</i8></value>\
         </data></array></value></param></params></methodResponse>";
     let site = site("", Router::new().fallback(post(refusal)), Router::new()).await;
-    site.run("deploy").await.fails_with(&["oned refused", "no leader found"]);
+    site.run("deploy").await.fails_with(&["oned refused", "zone disabled"]);
 }

@@ -1,5 +1,7 @@
 //! An emulated OpenNebula on loopback, and a workstation to run the commands on.
 
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -8,13 +10,14 @@ use std::time::Duration;
 use clap::Parser;
 use oneburst_cluster::Config;
 use oneburst_deploy::{Command, Console};
-use oneburst_model::encoding::encode;
-use oneburst_model::rollout::{self, Rollout};
 use oneburst_onegate::VmState;
 use oneburst_onegate::emulator::{
-    Account, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Inventory, Settings, VmSpec,
+    Account, Datastore, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Inventory, MemoryStorage,
+    Settings, VmSpec,
 };
 use tokio::net::TcpListener;
+
+use crate::guest;
 
 pub const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 const LIMIT: Duration = Duration::from_secs(60);
@@ -41,6 +44,7 @@ pub struct Site {
     pub oneflow: String,
     /// Whether guests report READY as soon as they run.
     pub guests_report: Arc<AtomicBool>,
+    pub storage: Arc<MemoryStorage>,
     booted: Arc<Mutex<Vec<VmSpec>>>,
     folder: tempfile::TempDir,
 }
@@ -81,29 +85,22 @@ pub async fn serve(router: axum::Router) -> String {
     url
 }
 
-/// Answers for a controller, which refuses any file that has `MaxJobCount`.
-fn judge(emulator: &Emulator, vm: &VmSpec) {
-    let Ok(config) = Config::layered(vm.context.iter(), Path::new("/nonexistent/config.toml")) else { return };
-    let rollout = Rollout {
-        change: vm.context.get(rollout::CHANGE_VARIABLE).unwrap_or_default().to_owned(),
-        refusal: config.slurm.get("MaxJobCount").map(|_| "slurmctld does not start".to_owned()),
-        local_keys: vec!["pools.worker.max".to_owned()],
-    };
-    emulator.set_attribute(vm.id, rollout::ATTRIBUTE, &encode(&rollout)).unwrap();
-}
-
 impl Site {
     pub async fn new(cluster_file: &str) -> Self {
         Self::with(cluster_file, |_| ()).await
     }
 
+    /// The cloud has the stock datastores, and one for backups.
     pub async fn with(cluster_file: &str, edit: impl FnOnce(&mut Inventory)) -> Self {
         let brief = Duration::from_millis(20);
         let (emulator, mut commands) =
             Emulator::new(Settings { failure_delay: brief, wait_timeout: 5 * brief, ..Settings::default() });
         let mut inventory = Inventory::new(administrator());
         inventory.accounts.push(alice());
+        inventory.datastores.push(Datastore::backup(100));
         edit(&mut inventory);
+        let storage = Arc::new(MemoryStorage::default());
+        emulator.use_storage(storage.clone());
         let front_end = FrontEnd::new(emulator.clone(), inventory);
         let site = Self {
             oned: serve(front_end.rpc_router()).await + "/RPC2",
@@ -111,6 +108,7 @@ impl Site {
             emulator: emulator.clone(),
             front_end,
             guests_report: Arc::new(true.into()),
+            storage: storage.clone(),
             booted: Arc::default(),
             folder: tempfile::tempdir().unwrap(),
         };
@@ -120,14 +118,15 @@ impl Site {
                 match command {
                     HostCommand::Boot(vm) => {
                         emulator.report(vm.id, HostEvent::Running);
-                        if guests_report.load(Ordering::Relaxed) {
-                            emulator.set_attribute(vm.id, "READY", "YES").unwrap();
+                        let is_refusing =
+                            guests_report.load(Ordering::Relaxed) && !guest::start(&emulator, &storage, &vm);
+                        if !is_refusing {
+                            guest::follow_context(&emulator, &vm);
                         }
-                        judge(&emulator, &vm);
                         booted.lock().unwrap().push(vm);
                     }
                     HostCommand::Reconfigure(vm) => {
-                        judge(&emulator, &vm);
+                        guest::follow_context(&emulator, &vm);
                         booted.lock().unwrap().push(vm);
                     }
                     HostCommand::Shutdown(id) | HostCommand::Suspend(id) | HostCommand::Destroy(id) => {
@@ -146,7 +145,9 @@ impl Site {
     }
 
     pub fn write(&self, name: &str, text: &str) {
-        std::fs::write(self.path(name), text).unwrap();
+        let mut options = std::fs::File::options();
+        let mut file = options.write(true).create(true).truncate(true).mode(0o600).open(self.path(name)).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
     }
 
     pub fn read(&self, name: &str) -> String {

@@ -8,6 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use clap::CommandFactory;
 use oneburst_onegate::ServiceState;
 use oneburst_onegate::emulator::Size;
+use oneburst_opennebula::Cloud;
 use serde_json::{Value as Json, json};
 
 use crate::site::{Cli, Site, administrator, alice};
@@ -26,7 +27,7 @@ async fn the_ready_made_templates_are_what_the_command_writes() {
             let site = Site::new(&ready_made(format!("{name}.toml"))).await;
             site.write("one_auth", "");
             written(&site, &format!("--opennebula {version}")).await;
-            for ending in ["vm.tmpl", "service.json"] {
+            for ending in ["vm.tmpl", "service.json", "state.image.tmpl", "home.image.tmpl"] {
                 assert!(
                     site.read(&format!("cluster.{ending}")) == ready_made(format!("{prefix}{name}.{ending}")),
                     "run `oneburst template templates/{name}.toml --opennebula {version} --output templates/{prefix}`"
@@ -46,6 +47,10 @@ async fn both_formats_start_the_same_vms() {
         let values: Json = template[inputs].as_object().unwrap().iter().map(default).collect();
 
         let (cloud, owner) = (&site.front_end, &alice());
+        let client = Cloud::with_login(&site.oned, &owner.name, &owner.password, None).unwrap();
+        for disk in ["state", "home"] {
+            client.create_image(site.read(&format!("cluster.{disk}.image.tmpl")), 1).await.unwrap();
+        }
         cloud.create_vm_template(owner, &site.read("cluster.vm.tmpl")).unwrap();
         let template = cloud.create_service_template(owner, template).unwrap();
         let id = cloud.instantiate(owner, template, json!({ format!("{inputs}_values"): values })).unwrap();
@@ -58,6 +63,10 @@ async fn both_formats_start_the_same_vms() {
             ["gpu", "short", "long"]
         );
         assert_eq!(site.controller_config().pool("gpu").unwrap().max, Some(3));
+        let controller = site.guest("controller");
+        let persistent: Vec<_> = controller.disks.iter().filter_map(|disk| disk.persistent_mib).collect();
+        assert_eq!(persistent, [10 << 10, 100 << 10]);
+        assert!(controller.context.get("STATE_DISKS").is_some() && worker.context.get("STATE_DISKS").is_none());
     }
 }
 

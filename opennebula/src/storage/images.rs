@@ -6,7 +6,7 @@ use serde_json::{Value as Json, json};
 use crate::oned::MERGE;
 use crate::template_text::render;
 use crate::xml::{each, number, text};
-use crate::{Cloud, Error};
+use crate::{Cloud, Error, Server};
 
 const OWN_IMAGES: [Value; 3] = [Value::Integer(-3), Value::Integer(-1), Value::Integer(-1)];
 const BACKUP_TYPE: u8 = 6;
@@ -88,8 +88,10 @@ impl Cloud {
         self.call("enable a disk", "one.image.enable", &[integer(id), Value::Boolean(true)]).await.map(drop)
     }
 
-    pub async fn delete_image(&self, id: u32) -> Result<(), Error> {
-        self.call("delete a disk", "one.image.delete", &[integer(id), Value::Boolean(false)]).await.map(drop)
+    /// Starts to delete an image. One whose making has failed has no file, and goes only by force.
+    pub async fn delete_image(&self, id: u32, state: ImageState) -> Result<(), Error> {
+        let force = Value::Boolean(state == ImageState::Error);
+        self.call("delete a disk", "one.image.delete", &[integer(id), force]).await.map(drop)
     }
 
     pub async fn rename_image(&self, id: u32, name: &str) -> Result<(), Error> {
@@ -116,6 +118,13 @@ impl Cloud {
     pub async fn restore_disk(&self, backup: u32, disk: u32, prefix: &str, datastore: u32) -> Result<(), Error> {
         let options = render([("NAME", &json!(prefix)), ("DISK_ID", &json!(disk.to_string()))]);
         let arguments = [integer(backup), integer(datastore), Value::String(options)];
-        self.call("restore a backup", "one.image.restore", &arguments).await.map(drop)
+        let action = "restore a backup";
+        match self.call(action, "one.image.restore", &arguments).await? {
+            // oned gives some refusals as a success, with their text in place of the new ids.
+            Value::String(text) if text.split_whitespace().any(|word| word.parse::<i64>().is_err()) => {
+                Err(self.refused(Server::Oned, action, &text))
+            }
+            _ => Ok(()),
+        }
     }
 }

@@ -57,7 +57,6 @@ pub async fn mount() -> Result<()> {
 }
 
 /// For disks that have held data. If one is blank, that data has not reached it, and formatting would hide the loss.
-#[allow(dead_code)]
 pub async fn refuse_if_blank() -> Result<()> {
     for disk in &DISKS {
         let is_blank = match mounted_at(disk.place) {

@@ -1,8 +1,10 @@
 //! The two promises: what was written against a release still works, and what a release stored opens whole.
 //!
-//! The files in `fixtures/released/` were made by the programs of release 0.1.0. That `libraries` compiles is the test
+//! The files in `fixtures/released/` were made by the programs of release 0.1.0, and those in `fixtures/afa6017/` by that
+//! commit's. That `libraries` compiles is the test
 //! of the libraries' public items.
 
+mod direct;
 mod libraries;
 
 use std::path::{Path, PathBuf};
@@ -12,12 +14,15 @@ use oneburst_tests::browser::Tunnel;
 use oneburst_tests::{Lab, release, wait_for_words, wait_until};
 use serde_json::Value;
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/released").join(name)
+const FIRST: &str = "released";
+const LATEST: &str = "afa6017";
+
+fn fixture(release: &str, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(release).join(name)
 }
 
-fn read(name: &str) -> String {
-    std::fs::read_to_string(fixture(name)).unwrap()
+fn read(release: &str, name: &str) -> String {
+    std::fs::read_to_string(fixture(release, name)).unwrap()
 }
 
 #[test]
@@ -25,27 +30,39 @@ fn every_released_command_flag_json_key_route_metric_and_attribute_is_still_ther
     let lab = Lab::up(release::CLUSTER);
     release::exercise(&lab);
     let today = release::interface(&lab, &Lab::programs());
-    let released = read("interface.txt");
-    assert!(released.lines().count() > 400);
+    let released = read(FIRST, "interface.txt") + &read(LATEST, "interface.txt");
+    assert!(released.lines().count() > 1400);
     assert_eq!(Vec::from_iter(released.lines().filter(|line| !today.contains(*line))), [""; 0]);
 }
 
 #[test]
 fn the_released_cluster_files_and_cluster_record_are_read() {
     for name in ["basic", "elastic", "gpu"] {
-        let config = oneburst_cluster::ClusterFile::load(fixture(&format!("{name}.toml"))).unwrap().config;
+        let config = oneburst_cluster::ClusterFile::load(fixture(FIRST, &format!("{name}.toml"))).unwrap().config;
         assert!(config.pools.contains_key(&"worker".parse().unwrap()), "{name}");
     }
-    let record = ClusterRecord::from_attribute(&read("cluster-record.txt")).unwrap();
-    let worker = &record.pools[&"worker".parse().unwrap()];
-    assert_eq!((worker.features[0].as_str(), worker.cpu_bind), ("fast", Some(oneburst_model::CpuBind::Core)));
-    assert!(record.addresses.len() == 1 && record.site["directory"]["own"] == true && !record.serves_names);
+    for release in [FIRST, LATEST] {
+        let record = ClusterRecord::from_attribute(&read(release, "cluster-record.txt")).unwrap();
+        let worker = &record.pools[&"worker".parse().unwrap()];
+        assert_eq!((worker.features[0].as_str(), worker.cpu_bind), ("fast", Some(oneburst_model::CpuBind::Core)));
+        assert!(record.addresses.len() == 1 && record.site["directory"]["own"] == true);
+        assert_eq!(record.serves_names, release == LATEST);
+    }
 }
 
 #[test]
-fn a_released_controllers_files_and_backup_open_whole() {
+fn the_first_releases_controller_files_and_backup_open_whole() {
+    a_controllers_files_and_backup_open_whole(FIRST);
+}
+
+#[test]
+fn the_latest_releases_controller_files_and_backup_open_whole() {
+    a_controllers_files_and_backup_open_whole(LATEST);
+}
+
+fn a_controllers_files_and_backup_open_whole(release: &str) {
     let lab = Lab::up_with(release::CLUSTER, &["--fault", "controller-late", "--no-wait"]);
-    lab.send("controller", &fixture("controller.tar.gz"), "tar -C / -xz");
+    lab.send("controller", &fixture(release, "controller.tar.gz"), "tar -C / -xz");
     let stored =
         |name: &str| -> Value { serde_json::from_str(&lab.root(&format!("cat /var/lib/oneburst/{name}"))).unwrap() };
     let (state, accepted, minutes) = (stored("state.json"), stored("accepted.json"), renew_the_history(&lab));
@@ -59,11 +76,16 @@ fn a_released_controllers_files_and_backup_open_whole() {
     lab.wait_for_idle(1);
     let spare = lab.status()["pools"][0].clone();
     assert_eq!((&spare["name"], &spare["paused"]), (&"spare".into(), &true.into()));
-    // The release knew no `TmpDisk`, so the pool that has a VM adds it to its shape.
+    // The size of a lab's disk differs between machines, and the first release knew no `TmpDisk`.
     wait_for_words("TmpDisk=", shapes);
-    let disk = lab.root("grep -o -m1 ' TmpDisk=[0-9]*' /etc/slurm/slurm.conf | tr -d ' '");
-    assert_eq!((shapes().replace(&format!(" {disk}"), ""), lab.workers_ever().len()), (released_shapes, 1));
-    wait_for_words(&format!("{disk} Gres=gpu:h100:1, where an earlier one had CPUs=2"), || lab.root("oneburst events"));
+    let without_disks =
+        |text: &str| Vec::from_iter(text.split_whitespace().filter(|it| !it.starts_with("TmpDisk="))).join(" ");
+    assert_eq!((without_disks(&shapes()), lab.workers_ever().len()), (without_disks(&released_shapes), 1));
+    if release == FIRST {
+        let disk = lab.root("grep -o -m1 ' TmpDisk=[0-9]*' /etc/slurm/slurm.conf | tr -d ' '");
+        let learnt = format!("{disk} Gres=gpu:h100:1, where an earlier one had CPUs=2");
+        wait_for_words(&learnt, || lab.root("oneburst events"));
+    }
     assert_eq!(
         (&stored("state.json")["pools"]["spare"], stored("accepted.json")),
         (&state["pools"]["spare"], accepted)
@@ -74,7 +96,7 @@ fn a_released_controllers_files_and_backup_open_whole() {
     assert_eq!(cluster["history"][0]["samples"][0]["at_ms"], minutes[0]["start_ms"]);
     assert_eq!(lab.root("ls /var/lib/oneburst | grep hand-edit || true"), "");
 
-    lab.send("controller", &fixture("backup.gz"), "gunzip >/root/backup; oneburst restore /root/backup");
+    lab.send("controller", &fixture(release, "backup.gz"), "gunzip >/root/backup; oneburst restore /root/backup");
     let log_in = "ldapwhoami -x -H ldapi:/// -D uid=ada,ou=People,dc=slurm,dc=local -w";
     assert!(lab.root(&format!("{log_in} '{}'", release::PASSWORD)).contains("uid=ada"));
     assert_eq!(lab.root("id -Gn ada; scontrol show config | grep MaxArraySize | tr -dc 0-9"), "ada physics\n77");

@@ -1,7 +1,5 @@
 //! Which VMs are oneburst's to end.
 
-use std::path::Path;
-
 use oneburst_tests::{Lab, Workstation, wait_for, wait_for_words, wait_until};
 use serde_json::{Value, json};
 
@@ -10,18 +8,14 @@ use crate::fixed;
 #[test]
 fn a_sites_own_role_is_no_pool_is_never_touched_and_is_named_while_it_holds_up_scaling() {
     let here = Workstation::new(&[]);
-    let templates = Path::new(env!("CARGO_MANIFEST_DIR")).join("../templates");
-    let read = |name| std::fs::read_to_string(templates.join(name)).unwrap();
-    let service = read("elastic.service.json").replace("\"template_id\": -1", "\"template_id\": 0");
-    let mut service: Value = serde_json::from_str(&service).unwrap();
-    let mut login = service["roles"][1].clone();
-    login["name"] = json!("login");
-    login["cardinality"] = json!(1);
-    login["template_contents"]["CONTEXT"]["ONEBURST_ROLE"] = json!("none");
-    service["roles"].as_array_mut().unwrap().push(login);
-    let vm = read("elastic.vm.tmpl").replace("IMAGE = ", "IMAGE_UNAME = \"oneadmin\", IMAGE = ");
-    let (lab, service, vm) = (&here.lab, here.write("service.json", service), here.write("vm.tmpl", vm));
-    lab.run(&["instantiate", &service, &vm, "--input", "ONEBURST_SLURM_TASKPLUGIN=task/none"]);
+    here.instantiate_edited_elastic("templates", |service| {
+        let mut login = service["roles"][1].clone();
+        login["name"] = json!("login");
+        login["cardinality"] = json!(1);
+        login["template_contents"]["CONTEXT"]["ONEBURST_ROLE"] = json!("none");
+        service["roles"].as_array_mut().unwrap().push(login);
+    });
+    let lab = &here.lab;
 
     let login = wait_for("the login VM", || lab.workers().pop().filter(|vm| vm.state == "RUNNING")).id;
     wait_for_words(&format!("VM {login} has not reported READY, which holds up all scaling"), || {

@@ -50,7 +50,7 @@ fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
     assert_eq!(lab.usage("")["rows"].as_array().unwrap().len(), 1);
     lab.root("oneburst pool refresh login");
     wait_until("both to be replaced", || site.vms("login").iter().filter(|vm| vm.id > new.id).count() == 2);
-    assert!(!site.run("destroy --yes").contains("kept"));
+    assert!(!site.run("destroy --yes --delete-data").contains("kept"));
 }
 
 #[test]

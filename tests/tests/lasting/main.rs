@@ -2,6 +2,7 @@
 //!
 //! A lab's VMs have no block devices, so here the disks are folders. `make test-state-vm` has real ones.
 
+mod copies;
 mod login;
 mod state;
 mod upgrade;
@@ -14,6 +15,7 @@ use tempfile::NamedTempFile;
 
 const DIRECT: &str = "[clouds.home]\nendpoint = 'http://10.77.0.1:2633/RPC2'\n";
 const STATE: &str = "[state]\nhome = '2GiB'\nsize = '1GiB'\n";
+const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 const WORKERS: &str = "[pools.worker]\nmin = 1\nmax = 2\ncpus = 1\nmemory = '1GiB'\n";
 
 /// A lab, and the cluster file on its workstation. With clouds, the lab has deployed that already.
@@ -24,12 +26,15 @@ struct Site {
 
 impl Site {
     fn new(cluster_file: &str) -> Self {
+        Self::with(cluster_file, &[])
+    }
+
+    /// Takes further options of `up`.
+    fn with(cluster_file: &str, options: &[&str]) -> Self {
         let site = Self { lab: Lab::unstarted(), file: NamedTempFile::new().unwrap() };
         site.write(cluster_file);
-        site.lab.run(&[
-            "up",
-            if cluster_file.contains("[clouds.") { site.file.path().to_str().unwrap() } else { "--empty" },
-        ]);
+        let what = if cluster_file.contains("[clouds.") { site.file.path().to_str().unwrap() } else { "--empty" };
+        site.lab.run(&[&["up", what], options].concat());
         site
     }
 
@@ -58,9 +63,13 @@ impl Site {
 
     #[track_caller]
     fn deploy(&self) -> String {
+        self.deploy_with_key(KEY)
+    }
+
+    #[track_caller]
+    fn deploy_with_key(&self, public_key: &str) -> String {
         let key = NamedTempFile::new().unwrap();
-        std::fs::write(&key, "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA test")
-            .unwrap();
+        std::fs::write(&key, public_key).unwrap();
         self.run(&format!("deploy --yes --timeout=100s --ssh-key {}", key.path().display()))
     }
 

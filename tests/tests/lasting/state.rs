@@ -21,8 +21,8 @@ fn a_destroyed_cluster_goes_on_where_it_was(clouds: &str) {
 
     assert!(site.run("destroy --yes").contains("Its data is kept"));
     assert!(site.vms("worker").is_empty() && site.vms("controller").is_empty());
-    site.write(&file.replace(STATE, ""));
-    assert!(site.attempt("deploy").unwrap_err().contains("put that table back"));
+    site.write(&file.replace(STATE, "[state]\nkeep = false\n"));
+    assert!(site.attempt("deploy").unwrap_err().contains("take `keep = false` out"));
     site.write(&file.replace("2GiB", "1GiB"));
     assert!(site.attempt("deploy").unwrap_err().contains("cannot shrink"));
     site.write(&file.replace("2GiB", "3GiB"));
@@ -72,7 +72,12 @@ fn stop_lets_the_running_job_end_and_start_runs_the_waiting_one() {
     assert!(["controller", "worker", "login"].iter().all(|role| site.vms(role).is_empty()));
     site.run("stop");
 
-    site.run("start");
+    let file = std::fs::read_to_string(&site.file).unwrap();
+    site.write(&format!("slurm.NoSuchKey = 1\n{file}"));
+    let refused = site.attempt("start").unwrap_err();
+    assert!(refused.contains("refuses its settings") && refused.contains("NoSuchKey"), "{refused}");
+    site.write(&file);
+    site.run("deploy --yes");
     assert_eq!((site.controller().ip, running.state().as_str(), site.vms("login").len()), (address, "COMPLETED", 1));
     waiting.completes(1);
 }
@@ -85,11 +90,9 @@ fn a_terminated_controller_is_replaced_under_a_job_and_one_that_failed_leaves_no
     let job = lab.submit("");
     job.wait_for_start(1);
     lab.let_slurm_save();
-    lab.act("kill", "controller");
+    lab.act("terminate", "controller");
     lab.fault("boot-failure on --pool controller");
     assert!(site.attempt("start").unwrap_err().contains("does not run"));
-    // oned leaves the disks in ERROR.
-    lab.act("terminate", "controller");
     lab.fault("boot-failure off");
     site.deploy();
     job.completes(1);
@@ -97,9 +100,9 @@ fn a_terminated_controller_is_replaced_under_a_job_and_one_that_failed_leaves_no
     let controller = site.controller().id;
     lab.fault("terminate-fails on");
     lab.act("crash", controller);
-    let advice = format!("onevm recover --delete {controller}");
+    let advice = "bring the host back";
     for command in ["deploy --yes", "upgrade --image oneburst-next", "stop"] {
-        wait_for_words(&advice, || site.attempt(&format!("{command} --timeout=1s")).err().unwrap_or_default());
+        wait_for_words(advice, || site.attempt(&format!("{command} --timeout=1s")).err().unwrap_or_default());
     }
     assert_eq!(site.controller().id, controller);
 }

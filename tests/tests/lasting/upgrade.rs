@@ -38,7 +38,7 @@ fn an_upgrade_that_is_cut_off_at_each_step_is_finished_by_the_next_and_no_job_no
     job.completes(1);
     waiting.completes(1);
     wait_until("the pool to be refreshed", || lab.workers().iter().all(|vm| !old_workers.contains(&vm.id)));
-    assert_eq!(lab.root("ls /srv/oneburst"), "current");
+    assert_eq!(lab.root("ls /srv/oneburst | xargs"), "current files reserve");
     wait_for_words("COMPLETED", || lab.root(&format!("sacct -nXP -j {} -o state", job.id)));
 }
 
@@ -55,19 +55,22 @@ fn a_trial_takes_no_job_and_when_it_fails_the_state_is_as_before() {
         site.vms("controller").pop().filter(|vm| vm.id != old.id && vm.state == "RUNNING")
     });
     wait_for_words("an upgrade is under way", || lab.on(new.id, "oneburst status 2>&1 || true"));
-    lab.root("! timeout 3 sbatch --wrap true; touch /etc/oneburst/converted");
+    lab.root("! timeout 3 sbatch -D /home -o /dev/null --wrap true; touch /etc/oneburst/converted");
 
     lab.fault("boot-hang on --pool controller");
-    lab.act("kill", new.id);
+    lab.act("poweroff --hard", new.id);
     let failing = site.begin("upgrade --image oneburst-next --timeout=12s", "");
     let hung =
         wait_for("another try", || site.vms("controller").pop().filter(|vm| vm.id != new.id && vm.state == "RUNNING"));
     lab.fault("boot-hang off");
-    lab.act("kill", hung.id);
+    lab.act("poweroff --hard", hung.id);
     let said = outcome(failing).unwrap_err();
     assert!(said.contains("so the old one is brought back"), "{said}");
     site.deploy();
-    assert_eq!(lab.root("ls /etc/oneburst /srv/oneburst | xargs"), "/etc/oneburst: /srv/oneburst: current");
+    assert_eq!(
+        lab.root("ls /etc/oneburst /srv/oneburst | xargs"),
+        "/etc/oneburst: /srv/oneburst: current files reserve"
+    );
     job.completes(1);
     assert_eq!(waiting.state(), "PENDING");
 

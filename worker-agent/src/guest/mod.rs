@@ -15,6 +15,7 @@ use oneburst_appliance::daemon::systemd::run_tool;
 use oneburst_appliance::files::{self, PUBLIC};
 use oneburst_appliance::{ContextSource, process};
 use oneburst_onegate::Context;
+use oneburst_site::root_keys;
 
 const ZONES: &str = "/usr/share/zoneinfo";
 /// Exists from the first stage until the disks have been grown.
@@ -45,7 +46,8 @@ pub async fn set_up(stage: Stage, source: &ContextSource) -> anyhow::Result<()> 
         Stage::Access => {
             let grown = disks::grow(&context).await;
             std::fs::remove_file(DISKS_PENDING).ok();
-            vec![grown, ssh::make_host_keys().await, ssh::authorise(&context, Path::new("/root/.ssh"))]
+            let root_keys = root_keys::add_from(&context, Path::new(root_keys::DIR)).map_err(Into::into);
+            vec![grown, ssh::make_host_keys().await, root_keys]
         }
         Stage::StartScript => vec![start_script::run(&context, source)],
     };

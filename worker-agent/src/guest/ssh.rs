@@ -1,20 +1,14 @@
-//! The keys that sshd needs before it starts.
+//! The host keys that sshd needs before it starts.
 
 use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Context as _;
-use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR};
-use oneburst_onegate::Context;
 use oneburst_program::{USUAL_LIMIT, command, run};
-
-use super::value;
 
 const SSH_DIR: &str = "/etc/ssh";
 /// An RSA key would take seconds to make.
 const HOST_KEY_TYPES: [&str; 2] = ["ed25519", "ecdsa"];
-/// The last is cloud-init's name.
-const KEY_VARIABLES: [&str; 3] = ["SSH_PUBLIC_KEY", "EC2_PUBLIC_KEY", "SSH_KEY"];
 
 /// A login node's agent may install its key meanwhile, so no file is ever replaced.
 pub async fn make_host_keys() -> anyhow::Result<()> {
@@ -37,40 +31,4 @@ pub async fn make_host_keys() -> anyhow::Result<()> {
         }
     }
     Ok(())
-}
-
-/// Adds the context's keys to those that are there.
-pub fn authorise(context: &Context, dir: &Path) -> anyhow::Result<()> {
-    let file = dir.join("authorized_keys");
-    let known = match std::fs::read_to_string(&file) {
-        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-        known => known.with_context(|| format!("cannot read {}", file.display()))?,
-    };
-    let mut lines: Vec<_> = known.lines().collect();
-    let known_lines = lines.len();
-    for key in KEY_VARIABLES.iter().filter_map(|name| value(context, name)).flat_map(str::lines).map(str::trim) {
-        if !key.is_empty() && !lines.contains(&key) {
-            lines.push(key);
-        }
-    }
-    if lines.len() > known_lines {
-        files::make_dir(dir, PRIVATE_DIR)?;
-        files::write(file, lines.join("\n") + "\n", PRIVATE)?;
-    }
-    Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn each_key_is_added_once_beside_those_that_root_has() {
-        let dir = tempfile::tempdir().unwrap();
-        let file = dir.path().join("authorized_keys");
-        std::fs::write(&file, "own").unwrap();
-        let context = Context::parse("SSH_PUBLIC_KEY=' first\r\n\r\nsecond '\nEC2_PUBLIC_KEY=first").unwrap();
-        (0..2).for_each(|_| authorise(&context, dir.path()).unwrap());
-        assert_eq!(std::fs::read_to_string(file).unwrap(), "own\nfirst\nsecond\n");
-    }
 }

@@ -9,22 +9,21 @@ use oneburst_direct::{Catalogue, Deployment, Recipe, Register, TOKENS_VARIABLE, 
 use oneburst_model::encoding::{decode, encode};
 use oneburst_model::lasting::HOST_KEY_VARIABLE;
 use oneburst_model::{CONTROLLER_HOST, ServiceId, VmState, printable, record};
-use oneburst_opennebula::{Error as CloudError, Vm, VmRecord, listed};
+use oneburst_opennebula::{Error as CloudError, Phase, Vm, VmRecord, listed};
 
 use super::plan::{Plan, controller_choices};
 use super::site::Site;
 use crate::cli::Deploy;
-use crate::commands::change::rollout_of;
-use crate::commands::watch::{Progress, check_is_willing, describe};
+use crate::commands::change::{Verdict, rollout_of, verdict_of};
+use crate::commands::disks::{DiskPlan, Ending, Provider, check_can_be_ended};
+use crate::commands::progress::Progress;
+use crate::commands::watch::{check_is_willing, describe};
 use crate::{Console, Error};
 
 const SILENCE: &str = "A controller that runs and never reports READY most often cannot reach oned at the cloud's \
                        `endpoint`, or has another image. Log in to it, and run `oneburst doctor`.";
 
-/// A controller's database may take this long to shut down.
-pub const SHUTDOWN_GRACE: Duration = Duration::from_secs(180);
-
-/// The first is the cluster's. Any other came of two deploys at once, or of a request that oned carried out late.
+/// The first is the cluster's. Any other came of a request that oned carried out late.
 async fn controllers(home: &Site, cluster: ServiceId) -> Result<Vec<Vm>, CloudError> {
     Ok(home.vms(cluster).await?.into_iter().filter(|vm| vm.name == names::controller(cluster)).collect())
 }
@@ -56,7 +55,7 @@ pub async fn announce(home: &Site, register: &Register, new: &Deployment) -> Res
         .map_err(|error| home.blame(error))
 }
 
-/// Reserves addresses for the login nodes, and if it is `new` and has `[state]`, for the controller.
+/// Reserves addresses for the login nodes, and if it is `new` and has data disks, for the controller.
 pub async fn reserve_addresses(
     home: &Site,
     config: &Config,
@@ -65,7 +64,7 @@ pub async fn reserve_addresses(
     console: &mut Console<'_>,
 ) -> Result<(), CloudError> {
     let controller =
-        config.state.as_ref().filter(|_| is_new).map(|_| (CONTROLLER_ROLE, 1, controller_choices(config, deployment)));
+        config.data_disks().filter(|_| is_new).map(|_| (CONTROLLER_ROLE, 1, controller_choices(config, deployment)));
     let login = config.pools.iter().filter(|(_, pool)| pool.is_login);
     let login =
         login.map(|(name, pool)| (name.as_str(), pool.min, VmChoices::of_pool(config, deployment, name, &home.name)));
@@ -87,10 +86,20 @@ pub async fn reserve_addresses(
     Ok(())
 }
 
+/// Looks up how the plan's controller would get its disks. `None` for a throwaway cluster.
+pub async fn survey_disks<'a>(home: &'a Site, config: &'a Config, plan: &Plan) -> Result<Option<DiskPlan<'a>>, Error> {
+    let Some(state) = config.data_disks() else { return Ok(None) };
+    let catalogue = Catalogue::read(&home.client, home.user.id).await.map_err(|error| home.blame(error))?;
+    let image = controller_choices(&plan.file.config, &plan.deployment).image.unwrap_or_default();
+    let image = catalogue.image(&image).map_err(|error| home.blame(error))?;
+    DiskPlan::survey(home.holdings(&config.name).disks(), state, &image, Provider::Direct).await.map(Some)
+}
+
 pub async fn make(
     sites: &[Site],
     register: &Register,
     plan: &mut Plan,
+    disk_plan: Option<&DiskPlan<'_>>,
     limit: Duration,
     console: &mut Console<'_>,
 ) -> Result<(), Error> {
@@ -101,11 +110,11 @@ pub async fn make(
     let catalogue = Catalogue::read(&home.client, home.user.id).await.map_err(blame)?;
     let mut recipe = Recipe::new(&home.client, &catalogue, &choices).await.map_err(blame)?;
     let mut variables = vec![plan.file.context_variable(), ("SET_HOSTNAME", CONTROLLER_HOST.to_owned())];
-    if let Some(state) = &config.state {
+    if let Some(disk_plan) = disk_plan {
         let image = catalogue.image(choices.image.as_deref().unwrap_or_default()).map_err(blame)?;
-        let disks = holdings.provide_disks(state, &image, limit, console).await?;
-        recipe = recipe.with_disks(disks.attributes());
-        variables.push(disks.variable());
+        let disks = disk_plan.carry_out(limit, console).await?;
+        variables.extend(disks.variables());
+        recipe = recipe.with_disks(disks.attributes()).with_attributes(disks.vm_attributes);
         plan.deployment.controller.iter_mut().for_each(|controller| controller.image = Some(image.id));
     }
     if config.login.is_some() {
@@ -125,27 +134,50 @@ pub async fn make(
     Ok(())
 }
 
-/// Shuts the controller down, and returns once its disks and its address are free. The workers run on.
-pub async fn end(home: &Site, cluster: ServiceId, limit: Duration, console: &mut Console<'_>) -> Result<(), Error> {
-    let mut progress = Progress::new(limit + SHUTDOWN_GRACE);
-    while let Some(VmRecord { vm, .. }) = find(home, cluster).await? {
-        let is_overdue = progress.elapsed() > SHUTDOWN_GRACE.min(limit);
-        let mut lines = vec![format!("ending the controller: {}", describe(&vm))];
-        if vm.state == VmState::Lost {
-            return Err(Error::ControllerLost(vm.id));
-        } else if is_overdue || vm.state != VmState::ShuttingDown {
-            match home.client.act_on_vm(vm.id, if is_overdue { "terminate-hard" } else { "terminate" }).await {
-                // Some states take no terminate, and pass.
-                Err(CloudError::Refused { reason, .. }) => lines.push(reason),
-                outcome => outcome.map_err(|error| home.blame(error))?,
-            }
-        }
-        progress.show(lines, console);
-        let late =
-            |waited| Error::State(format!("the controller has not ended after {waited}{}", listed(progress.last())));
-        progress.pause().await.map_err(late)?;
+/// Says what a controller of an earlier release keeps on its own disk, before a command ends it.
+pub fn remark_on_what_is_not_kept(controller: &VmRecord, console: &mut Console<'_>) {
+    if rollout_of(controller).is_some_and(|rollout| rollout.overridden_keys.is_none()) {
+        console.say(
+            "This controller is of a release that keeps /root, /var/local and its logs on its own disk, which goes with \
+             it. Installing the new package on such a controller moves them to the state disk.",
+        );
+    }
+}
+
+/// Ends the controller, and returns once its disks and its address are free. The workers run on.
+pub async fn end(home: &Site, register: &Register, limit: Duration, console: &mut Console<'_>) -> Result<(), Error> {
+    let disks = home.holdings(&register.deployment.name).disks();
+    while let Some(controller) = find(home, register.deployment.cluster).await? {
+        Ending::new(disks, controller.vm.id, limit).finish(console).await?;
     }
     Ok(())
+}
+
+/// The controller that `deploy` is to go on with, after whatever an earlier command has left unfinished.
+///
+/// One that is on its way down is waited for. One that has never booted is ended, so that a new one can be made.
+pub async fn settle(
+    home: &Site,
+    register: &Register,
+    limit: Duration,
+    console: &mut Console<'_>,
+) -> Result<Option<VmRecord>, Error> {
+    let mut progress = Progress::new(limit);
+    loop {
+        let Some(controller) = find(home, register.deployment.cluster).await? else { return Ok(None) };
+        let vm = controller.disks();
+        check_can_be_ended(&vm)?;
+        if vm.phase == Phase::NeverBooted && !vm.disks.is_empty() {
+            end(home, register, limit, console).await?;
+        } else if controller.vm.state == VmState::ShuttingDown && !vm.disks.is_empty() {
+            progress.follow(&vm);
+            progress.show(vec![describe(&controller.vm)], console);
+            let paused = progress.pause().await;
+            paused.map_err(|waited| Error::ControllerNotEnded { waited, reasons: listed(progress.last()) })?;
+        } else {
+            return Ok(Some(controller));
+        }
+    }
 }
 
 /// Makes the register say what the controller has, and revokes the tokens that `deploy` made and no controller got.
@@ -153,9 +185,11 @@ pub async fn tidy(sites: &[Site], register: &Register) -> Result<(), CloudError>
     let (home, cluster) = (&sites[0], register.deployment.cluster);
     let Some(controller) = controllers(home, cluster).await?.into_iter().next() else { return Ok(()) };
     let (deployment, tokens) = given_to(&home.client.vm_record(controller.id).await?, register);
+    // Zones of a federation share their tokens, so one that is kept for any cloud is spared in all.
+    let kept = tokens.iter().filter(|(cloud, _)| deployment.clouds.contains_key(*cloud));
+    let kept: Vec<_> = kept.map(|(_, token)| token).collect();
     for site in sites {
-        let kept = tokens.get(&site.name).filter(|_| deployment.clouds.contains_key(&site.name));
-        site.revoke_tokens(|token| Maker::Deploy.has_made(cluster, token) && Some(token) != kept).await?;
+        site.revoke_tokens(|token| Maker::Deploy.has_made(cluster, token) && !kept.contains(&token)).await?;
     }
     register.set_deployment(&home.client, &deployment).await
 }
@@ -171,19 +205,27 @@ pub async fn until_ready(
         let all = controllers(home, cluster).await?;
         let Some((first, twins)) = all.split_first() else { return Ok(None) };
         for twin in twins {
-            // It is refused while the VM boots, and is then tried at the next look.
-            home.client.terminate_hard(twin.id).await.ok();
+            if home.client.vm_record(twin.id).await?.disks().disks.is_empty() {
+                // It is refused while the VM boots, and is then tried at the next look.
+                home.client.terminate_hard(twin.id).await.ok();
+            }
         }
         Ok(Some((home.client.vm_record(first.id).await?, twins.is_empty())))
     };
     loop {
         let seen = look().await;
-        seen.iter().flatten().try_for_each(|(record, _)| check_is_willing(record))?;
+        if let Ok(Some((record, _))) = &seen {
+            check_is_willing(record)?;
+            check_can_be_ended(&record.disks())?;
+            progress.follow(&record.disks());
+        }
         let (lines, is_silent) = match seen {
             Ok(None) => return Err(Error::ControllerStopped("its VM is gone".to_owned())),
-            Ok(Some((record, is_alone))) => match (record.vm.state, rollout_of(&record).and_then(|it| it.refusal)) {
-                (VmState::Running, _) if record.vm.ready && is_alone => return Ok(record.vm),
-                (VmState::Running, Some(refusal)) if !record.vm.ready => {
+            Ok(Some((record, is_alone))) => match (record.vm.state, verdict_of(&record)) {
+                (VmState::Running, verdict) if record.vm.ready && is_alone && verdict.is_in_force()? => {
+                    return Ok(record.vm);
+                }
+                (VmState::Running, Verdict::Refused(refusal)) if !record.vm.ready => {
                     return Err(Error::ChangeRefused(printable(&refusal)));
                 }
                 (VmState::Pending | VmState::Booting | VmState::Running | VmState::Other, _) => {

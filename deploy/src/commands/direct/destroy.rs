@@ -9,16 +9,24 @@ use oneburst_model::{ServiceId, VmId, VmState, count};
 use oneburst_opennebula::{Error as CloudError, listed};
 use serde_json::json;
 
-use super::controller::SHUTDOWN_GRACE;
+use super::controller;
 use super::site::{self, Site};
 use crate::cli::Destroy;
-use crate::commands::watch::{GRACE, Progress, describe};
+use crate::commands::disks::{Ending, check_can_be_ended};
+use crate::commands::progress::Progress;
+use crate::commands::watch::{GRACE, describe};
 use crate::{Console, Error};
 
 /// How long the clouds must stay empty, since oned may still be carrying out the controller's last request.
 const QUIET: Duration = Duration::from_secs(3);
 
 pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
+    let (sites, _) = site::open_all(&options.file, config, &options.access, &options.skip_cloud).await?;
+    let lock = super::lock(&sites, config, "destroy", options.timeout, console).await?;
+    lock.hold_during(destroy_locked(config, options, console)).await
+}
+
+async fn destroy_locked(config: &Config, options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
     let name = &config.name;
     let (sites, register) = site::open_all(&options.file, config, &options.access, &options.skip_cloud).await?;
     let (holdings, mut vms) = (sites[0].holdings(name), None);
@@ -33,11 +41,9 @@ pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'
     let keeps_disks = holdings.confirm_destroy(vms, options, console).await?;
     let mut ended = BTreeMap::new();
     if let Some(register) = &register {
-        let grace = if keeps_disks { SHUTDOWN_GRACE } else { GRACE };
-        ended = end(&sites, register.deployment.cluster, (!options.hard).then_some(grace), options.timeout, console)
-            .await?;
+        ended = end(&sites, register, options.hard, keeps_disks, options.timeout, console).await?;
     }
-    let kept = holdings.release(keeps_disks, console).await?;
+    let kept = holdings.release(keeps_disks, options.delete_data, console).await?;
     if let Some(register) = &register {
         let cluster = register.deployment.cluster;
         // With the disks, the cluster keeps its id and its options.
@@ -63,7 +69,7 @@ pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'
 pub fn check_none_is_missed(register: &Register, sites: &[Site], skipped: &[CloudName]) -> Result<(), Error> {
     let used = register.deployment.clouds.iter().chain(&register.clouds_in_use);
     for (cloud, access) in used.filter(|(cloud, _)| !skipped.contains(cloud)) {
-        if !sites.iter().any(|site| site.name == *cloud && site.access.user == access.user) {
+        if !sites.iter().any(|site| site.is_cloud(access)) {
             let problem = format!(
                 "the cluster uses it, as {} at {}; give the file a table for it with that account, or pass --skip-cloud {cloud}",
                 access.user, access.endpoint
@@ -74,16 +80,50 @@ pub fn check_none_is_missed(register: &Register, sites: &[Site], skipped: &[Clou
     Ok(())
 }
 
-/// Returns the VMs that it found in each cloud. They have the time `grace` to shut down.
+/// Ends all of a cluster's VMs, and returns those that it found in each cloud.
 pub async fn end(
     sites: &[Site],
+    register: &Register,
+    is_hard: bool,
+    keeps_data: bool,
+    limit: Duration,
+    console: &mut Console<'_>,
+) -> Result<BTreeMap<CloudName, BTreeSet<VmId>>, Error> {
+    let (home, cluster, grace) = (&sites[0], register.deployment.cluster, (!is_hard).then_some(GRACE));
+    let with_disks = controller::find(home, cluster).await?.map(|vm| vm.disks()).filter(|vm| !vm.disks.is_empty());
+    let ended = match with_disks {
+        Some(controller) => {
+            if keeps_data {
+                check_can_be_ended(&controller)?;
+            }
+            let disks = home.holdings(&register.deployment.name).disks();
+            let mut ending = Ending::new(disks, controller.vm, limit).for_destroy(is_hard, keeps_data);
+            ending.power_off(console).await?;
+            // The others go before the copy back, which may take an hour. One that will not end does not put that off.
+            let others = end_vms(sites, cluster, Some(controller.vm), grace, limit, console).await;
+            ending.finish(console).await?;
+            let mut ended = others?;
+            ended.entry(home.name.clone()).or_default().insert(controller.vm);
+            ended
+        }
+        None => end_vms(sites, cluster, None, grace, limit, console).await?,
+    };
+    // No cloud has a VM any more, so the next file may lack one.
+    register.set_clouds_in_use(&home.client, &BTreeMap::new()).await.map_err(|error| home.blame(error))?;
+    Ok(ended)
+}
+
+/// The same for all but the `spared` controller, and with no care for disks. VMs have the time `grace` to shut down.
+pub async fn end_vms(
+    sites: &[Site],
     cluster: ServiceId,
+    spared: Option<VmId>,
     grace: Option<Duration>,
     limit: Duration,
     console: &mut Console<'_>,
 ) -> Result<BTreeMap<CloudName, BTreeSet<VmId>>, Error> {
     let (mut progress, mut quiet_since) = (Progress::new(limit), Duration::ZERO);
-    let mut teardown = Teardown { cluster, hard: false, controller_runs: true, found: BTreeMap::new() };
+    let mut teardown = Teardown { cluster, spared, hard: false, controller_runs: true, found: BTreeMap::new() };
     loop {
         teardown.hard = grace.is_none_or(|grace| progress.elapsed() > grace);
         let (mut lines, mut details) = (Vec::new(), Vec::new());
@@ -116,6 +156,7 @@ pub async fn end(
 
 struct Teardown {
     cluster: ServiceId,
+    spared: Option<VmId>,
     hard: bool,
     controller_runs: bool,
     found: BTreeMap<CloudName, BTreeSet<VmId>>,
@@ -128,8 +169,9 @@ impl Teardown {
         if site.revoke_tokens(|token| token.starts_with(&prefix)).await? > 0 {
             details.push(format!("the controller had tokens for cloud {}", site.name));
         }
-        let vms = site.vms(self.cluster).await?;
+        let mut vms = site.vms(self.cluster).await?;
         if is_home {
+            vms.retain(|vm| Some(vm.id) != self.spared);
             self.controller_runs = vms.iter().any(|vm| vm.name == controller);
         }
         self.found.entry(site.name.clone()).or_default().extend(vms.iter().map(|vm| vm.id));

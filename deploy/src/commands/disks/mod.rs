@@ -1,0 +1,17 @@
+//! A cluster's data disks, from their making to their deletion.
+//!
+//! A stock datastore copies a persistent image to the VM's host, and back only when the VM ends cleanly. Meanwhile the
+//! host has the only current data, and oned discards that if a VM which has failed is terminated. So a controller with
+//! disks is ended only by [`Ending`], and is given disks only by a [`DiskPlan`].
+
+mod ending;
+mod placement;
+mod plan;
+mod restore;
+mod staleness;
+mod upkeep;
+
+pub use ending::{Ending, check_can_be_ended};
+pub use plan::{DiskPlan, Provider};
+pub use staleness::check_are_current;
+pub use upkeep::{check_file_fits, delete_all, look_after};

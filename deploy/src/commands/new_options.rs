@@ -1,0 +1,85 @@
+//! The options of a `deploy` that differ from what a running cluster was made with.
+
+use oneburst_cluster::Config;
+use oneburst_opennebula::template_text::render;
+use oneburst_opennebula::xml::{each, number, text};
+use oneburst_opennebula::{Cloud, User, VmRecord};
+use serde_json::{Value as Json, json};
+
+use super::change::SSH_KEY_VARIABLE;
+use super::{deployed_template_name, own_template, survey};
+use crate::Error;
+use crate::template::Vms;
+
+/// For a OneFlow service, which keeps no record of its options but its VM template and its VMs.
+pub struct NewOptions {
+    /// A key that is to replace root's.
+    pub ssh_key: Option<String>,
+    /// A line for each of the others, which a service keeps for life.
+    pub fixed: Vec<String>,
+    /// The id and the context of the VM template that `deploy` has made.
+    template: Option<(u32, Json)>,
+}
+
+impl NewOptions {
+    pub async fn find(
+        cloud: &Cloud,
+        user: &User,
+        config: &Config,
+        controller: &VmRecord,
+        given: &Vms,
+    ) -> Result<Self, Error> {
+        let mut fixed = controller_options_that_differ(controller, given);
+        if let Some(image) = &given.every.image
+            && controller.image() != Some(survey::image(cloud, user, image).await?.id)
+        {
+            fixed.push("--image".to_owned());
+        }
+        let cpu_model = text(&controller.tree()["TEMPLATE"]["CPU_MODEL"]["MODEL"]);
+        if given.every.cpu_model.as_deref().zip(cpu_model).is_some_and(|(given, model)| given != model) {
+            fixed.push("--cpu-model".to_owned());
+        }
+        // A key among the inputs wins over the option.
+        let Some(key) = given.every.settle(None)?.ssh_key.filter(|_| !config.inputs.contains_key(SSH_KEY_VARIABLE))
+        else {
+            return Ok(Self { ssh_key: None, fixed, template: None });
+        };
+        let template = match own_template(cloud, user, &deployed_template_name(&config.name)).await? {
+            Some(template) => Some((template.id, cloud.vm_template(template.id).await?["CONTEXT"].take())),
+            None => None,
+        };
+        // The template gets the key last, so a change that was cut off still shows there.
+        let is_everywhere = controller.context_variable(SSH_KEY_VARIABLE) == Some(key.trim())
+            && template.as_ref().is_none_or(|(_, context)| text(&context[SSH_KEY_VARIABLE]) == Some(key.trim()));
+        Ok(Self { ssh_key: (!is_everywhere).then_some(key), fixed, template })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ssh_key.is_none() && self.fixed.is_empty()
+    }
+
+    /// So that no later VM boots with the old one.
+    pub async fn put_key_in_template(&self, cloud: &Cloud) -> Result<(), Error> {
+        let (Some(key), Some((id, Json::Object(context)))) = (&self.ssh_key, &self.template) else { return Ok(()) };
+        let mut context = context.clone();
+        context.insert(SSH_KEY_VARIABLE.to_owned(), json!(key));
+        Ok(cloud.merge_into_vm_template(*id, render([("CONTEXT", &context.into())])).await?)
+    }
+}
+
+/// The options that were given, and ask for another size than the controller's VM has.
+pub fn controller_options_that_differ(controller: &VmRecord, given: &Vms) -> Vec<String> {
+    let template = &controller.tree()["TEMPLATE"];
+    let boot_disk = each(&template["DISK"]).first().unwrap_or(&Json::Null);
+    let differs =
+        |given: Option<u64>, value: &Json| given.zip(number::<u64>(value)).is_some_and(|(given, has)| given != has);
+    // A disk is never smaller than its image, whatever was asked for.
+    let disk_grows =
+        given.every.disk.zip(number::<u64>(&boot_disk["SIZE"])).is_some_and(|(given, has)| given.mib() > has);
+    let options = [
+        ("--controller-cpus", differs(given.controller_cpus.map(u64::from), &template["VCPU"])),
+        ("--controller-memory", differs(given.controller_memory.map(|size| size.mib()), &template["MEMORY"])),
+        ("--disk", disk_grows),
+    ];
+    options.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name.to_owned()).collect()
+}
