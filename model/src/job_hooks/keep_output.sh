@@ -30,10 +30,12 @@ keep_file() {
 }
 
 keep_earlier_output() {
-    local file
+    local file groups=--init-groups
     ((${SLURM_JOB_RESTART_COUNT:-0} > 0)) || return 0
+    # A site's VM may have no directory of users.
+    timeout 10 getent passwd "$SLURM_JOB_UID" >/dev/null || groups=--clear-groups
     output_files | while IFS= read -r file; do
-        timeout --kill-after=2 20 setpriv --reuid="$SLURM_JOB_UID" --regid="$SLURM_JOB_GID" --init-groups \
+        timeout --kill-after=2 20 setpriv --reuid="$SLURM_JOB_UID" --regid="$SLURM_JOB_GID" "$groups" \
             env -i "PATH=$PATH" bash -c "umask 077; $(declare -f keep_file); keep_file \"\$@\"" oneburst \
             "$file" "$SLURM_JOB_RESTART_COUNT" </dev/null
     done

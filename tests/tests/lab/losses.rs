@@ -44,6 +44,35 @@ fn a_killed_vms_job_runs_again_elsewhere() {
 }
 
 #[test]
+fn a_requeued_jobs_earlier_output_is_kept_and_a_vm_that_was_suspended_under_it_is_ended() {
+    let lab = Lab::up(&crate::elastic(2));
+    let say_run = "echo out-${SLURM_RESTART_COUNT:-0}; echo err-${SLURM_RESTART_COUNT:-0} >&2";
+    let job = lab.submit_doing("-o same.out -e %x-%j.err -J name", say_run);
+    let wait_for_run = |run: usize| {
+        let node = job.wait_for_start(run + 1);
+        wait_for_words(&format!("err-{run}"), || lab.user("cat *.err"));
+        lab.vm_of(&node).id
+    };
+    lab.act("kill", wait_for_run(0));
+    let suspended = wait_for_run(1);
+    lab.call_oned("one.vm.action", &["suspend", &suspended.to_string()]);
+    wait_for_run(2);
+    wait_until("the suspended VM to be ended", || lab.workers().iter().all(|vm| vm.id != suspended));
+    job.completes(3);
+    assert_eq!(lab.user("cat same.out.run1 same.out.run2 same.out | xargs"), "out-0 out-1 out-2");
+    assert_eq!(lab.user("cat *.err.run1 *.err.run2 *.err | xargs"), "err-0 err-1 err-2");
+
+    // Another job still starts that file afresh. The tasks of this array requeue themselves twice, and append.
+    lab.user("sbatch --wait -o same.out --wrap 'echo another'");
+    assert_eq!(lab.user("cat same.out"), "another");
+    let task = "echo run-${SLURM_RESTART_COUNT:-0}; [ \"$SLURM_RESTART_COUNT\" = 2 ] || \
+                { scontrol requeue ${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; sleep 99; }";
+    lab.user(&format!("sbatch --wait --array=1-2 --open-mode=append -o task-%a --wrap '{task}'"));
+    assert_eq!(lab.user("echo task-*"), "task-1 task-1.run2 task-2 task-2.run2");
+    assert_eq!(lab.user("grep -h ^run- task-2.run2 task-2 | xargs"), "run-0 run-1 run-0 run-1 run-2");
+}
+
+#[test]
 fn slurms_attempts_to_kill_a_job_on_a_dead_vm_spare_its_next_run_at_the_same_address() {
     let lab = Lab::up(&crate::elastic(1));
     let job = lab.submit("");

@@ -69,3 +69,15 @@ fn each_mig_instance_is_a_gpu_and_a_missing_fabric_manager_drains_the_node() {
     lab.on(&node, "mkdir -p /proc/driver/nvidia-nvswitch/devices/0000:05:00.0");
     wait_for_words("nv-fabricmanager does not run", || lab.state_and_reason(&node));
 }
+
+#[test]
+fn a_vm_whose_gpu_has_no_driver_stays_out_and_says_why() {
+    let mut script = tempfile::NamedTempFile::new().unwrap();
+    let without_the_driver = "#!/bin/sh -e\nrm /usr/lib/libnvidia-ml.so*\nexec oneburst-worker run\n";
+    std::io::Write::write_all(&mut script, without_the_driver.as_bytes()).unwrap();
+    let boot_script = format!("--boot-script=gpu={}", script.path().display());
+    let lab = Lab::up_with("[pools.gpu]\nmin = 1\nmax = 1\ngpus = 1\n", &[&boot_script, "--no-wait"]);
+    let status = || lab.attempt(&["exec", "controller", "--", "oneburst", "status"]).stdout;
+    wait_for_words("has an NVIDIA GPU and no driver", || String::from_utf8_lossy(&status()).into_owned());
+    assert_eq!(lab.nodes(), []);
+}

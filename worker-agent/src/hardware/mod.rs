@@ -61,7 +61,6 @@ impl Hardware {
 
     /// Fails if the VM has a GPU that could not be measured. It is apart from [`Self::measure`], since a pool's software
     /// may yet bring the driver.
-    #[allow(dead_code)]
     pub fn check_for_gpus_without_a_driver(&self) -> Result<(), HardwareError> {
         if self.devices.is_empty() && gpu::has_nvidia_device() { Err(HardwareError::NoDriver) } else { Ok(()) }
     }

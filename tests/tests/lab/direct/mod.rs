@@ -3,8 +3,10 @@
 mod changes;
 mod clouds;
 mod failures;
+mod identity;
 mod parking;
 mod requests;
+mod scheduler;
 mod tokens;
 mod trust;
 

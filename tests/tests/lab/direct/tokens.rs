@@ -29,8 +29,14 @@ fn status_says_that_the_token_is_revoked_and_deploy_installs_another_unasked() {
     let lab = Lab::up(&file);
     let kept = lab.submit("--exclusive");
     kept.wait_for_start(1);
+    wait_until("the token from the context to be revoked", || logins(&lab) >= 2);
     lab.fault("tokens-revoked on");
     wait_for_words("run `oneburst deploy` again", || lab.status_text());
+    // With LDAP each call with a revoked token is a failed bind, and a few of those lock the account.
+    let calls = lab.requests().len();
+    lab.signal("controller", "KILL", "oneburst controller");
+    lab.let_the_controller_look(3);
+    assert_eq!(lab.requests().len(), calls);
     let job = lab.submit("--exclusive");
     assert!(lab.deploy("", &file).contains("gets a new token for cloud home"));
     job.completes(1);
