@@ -8,7 +8,10 @@ use oneburst_appliance::{ThisVm, host};
 use oneburst_cluster::CONTROLLER_ROLE;
 use oneburst_model::{PoolName, count, record};
 use oneburst_onegate::{Client, Context, Role, Service, ServiceState, Vm, VmId, VmState, plain_message};
+use oneburst_planner::cloud::Placement;
 use oneburst_slurm::WORKER_PORT;
+
+use crate::provider::placement;
 
 const MOST_NAMED: usize = 5;
 /// Few enough for the usual limit on open files, and for all to time out within the check's limit.
@@ -163,6 +166,9 @@ async fn trouble(vm: &Vm, may_probe: bool) -> Option<Finding> {
     let look_there = "run `oneburst-worker doctor` on that VM";
     let look_at_host = format!("see `onevm show {id}`; a fault of its host is for the cloud's administrator");
     Some(match (state, vm.attribute(record::PROBLEM)) {
+        (VmState::Pending, _) if placement(Some(&plain_message(vm.scheduler_message()?))) != Placement::TurnedDown => {
+            return None;
+        }
         (VmState::Pending, _) => Finding::failed(
             format!("VM {id} is not placed on a host: {}", plain_message(vm.scheduler_message()?)),
             "make the pool's VMs smaller, or ask the cloud's administrator for room on the hosts",
