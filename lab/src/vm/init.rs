@@ -134,20 +134,21 @@ impl Init {
         let awaited = Signal::SIGCHLD | Signal::SIGINT;
         awaited.thread_block()?;
         let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+        let worker_sshd =
+            || Service::new(SSHD, Restart::Always, Some(Instant::now() + guest.delay + WORKER_SSHD_DELAY));
         let services = match &guest.workload {
             Workload::Controller => vec![
                 Service::new(&["/usr/bin/oneburst", "controller"], Restart::Always, None),
                 Service::new(SSHD, Restart::Always, Some(Instant::now())),
             ],
-            Workload::Worker => vec![
-                Service::new(&["/usr/bin/oneburst-worker", "run"], Restart::Always, None),
-                Service::new(SSHD, Restart::Always, Some(Instant::now() + guest.delay + WORKER_SSHD_DELAY)),
-            ],
+            Workload::Worker => {
+                vec![Service::new(&["/usr/bin/oneburst-worker", "run"], Restart::Always, None), worker_sshd()]
+            }
             Workload::Login => vec![
                 Service::new(&["/usr/bin/oneburst-worker", "run"], Restart::Always, None),
                 Service::new(SSHD, Restart::Always, Some(Instant::now())),
             ],
-            Workload::Script(_) => vec![Service::new(&[BOOT_SCRIPT], Restart::OnFailure, None)],
+            Workload::Script(_) => vec![Service::new(&[BOOT_SCRIPT], Restart::OnFailure, None), worker_sshd()],
             Workload::SiteHost(host) => {
                 let daemons = host.daemons().into_iter().chain(host.is_head_node().then_some(SSHD));
                 let daemons = daemons.map(|command| Service::new(command, Restart::Always, Some(Instant::now())));

@@ -71,7 +71,7 @@ fn first_boot(guest: &Guest) -> Result<()> {
         Workload::SiteHost(host) if host.is_head_node() => host.install().and_then(|()| logins()),
         Workload::SiteHost(host) => host.install(),
         Workload::Worker => worker_sshd(),
-        Workload::Script(text) => files::write(BOOT_SCRIPT, 0o700, text),
+        Workload::Script(text) => files::write(BOOT_SCRIPT, 0o700, text).and_then(|()| worker_sshd()),
     }
 }
 

@@ -94,6 +94,11 @@ fn under_systemd_the_head_package_starts_nothing_until_attach_and_nothing_after_
     let head = reboot(&cloud, head);
     assert_eq!(head.run(what_runs), "disabled");
 
+    // Two of the site's people have uids that the image gives to munge, and to a daemon that runs before the agent.
+    let uids = head.run("id -u munge; id -u messagebus");
+    for uid in uids.lines() {
+        head.run(&format!("sed -i '1i person{uid}:x:{uid}:100::/:/bin/sh' /etc/passwd"));
+    }
     head.run("oneburst attach --yes; echo Include oneburst.conf >>/etc/slurm/slurm.conf; scontrol reconfigure");
     head.until("oneburst status --json || true", |status| status.contains("\"ready\": true"));
     let head = reboot(&cloud, head);
@@ -101,6 +106,11 @@ fn under_systemd_the_head_package_starts_nothing_until_attach_and_nothing_after_
     let slurmctld = head.pid_of("slurmctld");
     let seen = head.run("srun --partition=cloud sh -c 'hostname; ls /run/prolog-ran; cat /proc/self/cgroup'");
     assert!(seen.starts_with("cloud-") && seen.contains("prolog-ran") && seen.contains("/job_"), "{seen}");
+    let on_the_vm = |script: &str| head.run(&format!("srun --partition=cloud sh -c '{script}'"));
+    let uid_list = uids.replace('\n', ",");
+    let taken = format!("getent passwd {}; pgrep -l -U {uid_list}; ls /etc/munge", uids.replace('\n', " "));
+    assert_eq!(on_the_vm(&taken), "");
+    assert_eq!(on_the_vm("systemctl is-active dbus; stat -c %a /tmp"), "active\n700");
     head.run("dpkg --install /root/head.deb; systemctl is-active oneburst-attached");
     assert_eq!(head.pid_of("slurmctld"), slurmctld);
 

@@ -31,7 +31,7 @@ pub fn a_jobs_tmp_is_its_own_and_on_the_disk(cluster: &mut Cluster) {
 
     // The VM's own /tmp is what a job gets on a site without `PrologFlags=Contain`.
     assert_eq!(worker.login.run("stat -f -c %T /tmp"), "ext2/ext3");
-    let ages = worker.login.run("systemd-tmpfiles --cat-config | awk '$2 ~ /^(.var)?.tmp$/ { print $2, $6 }'");
+    let ages = worker.login.run("systemd-tmpfiles --cat-config | awk '!/^#/ && $2 ~ /^(.var)?.tmp$/ { print $2, $6 }'");
     assert_eq!(ages, "/tmp -\n/var/tmp -");
     let size = worker.login.run("echo $(($(stat -f -c '%b * %S' /tmp) / 1048576 / 16 * 16))");
     assert_eq!(cluster.controller.run(&format!("sinfo -h -p all -n {} -o %d", worker.node)), size);
@@ -41,7 +41,7 @@ pub fn only_a_jobs_owner_logs_in_to_its_worker_and_is_adopted(cluster: &mut Clus
     let (controller, worker) = (&cluster.controller, &cluster.workers[0]);
     let as_user = |script: &str| format!("runuser -l visitor -c {}", shlex::try_quote(script).unwrap());
     controller.run("useradd --create-home --shell /bin/bash visitor");
-    controller.run(&as_user("ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519; cp .ssh/*.pub .ssh/authorized_keys"));
+    controller.run(&as_user("ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_ed25519; cp .ssh/*.pub .ssh/authorized_keys"));
     worker.login.until("id visitor", |_| true);
     let ssh = |command: &str| {
         as_user(&format!("ssh -o BatchMode=yes -o StrictHostKeyChecking=no {} '{command}'", worker.node))
