@@ -10,9 +10,11 @@ pub const CLEANUP: &str = "oneburst-job-cleanup";
 /// the plugin, and still takes these names. Workers with an earlier release take no others.
 pub const PRIVATE_TMP_PLUGIN: &str = "job_container/tmpfs";
 pub const PRIVATE_TMP_FILE: &str = "job_container.conf";
-/// With `Shared`, a running job also sees what is mounted after it has started.
+/// With `Shared`, a running job also sees what is mounted after it has started. With `EntireStepInNS`, the files
+/// that slurmstepd makes in /tmp for PMIx are in the job's, where its tasks look for them.
 pub const PRIVATE_TMP_CONF: &str = "# Written by oneburst. Each job has its own of these folders, for as long as it runs.\n\
-    AutoBasePath=true\nBasePath=/var/spool/oneburst-job-tmp Dirs=/tmp,/var/tmp,/dev/shm Shared=true\n";
+    AutoBasePath=true\nBasePath=/var/spool/oneburst-job-tmp Dirs=/tmp,/var/tmp,/dev/shm Shared=true \
+    EntireStepInNS=true\n";
 
 /// Slurm takes only one `TaskProlog`, so this script runs the site's. `slurm_bin` is the folder of Slurm's commands,
 /// where that is not a usual one.
