@@ -26,7 +26,7 @@ use crate::{folders, guest, site_slurm, ssh_access};
 
 const REGISTRATION_LIMIT: Duration = Duration::from_secs(30);
 /// The controller waits half as long for a VM that does not answer.
-const NAMES_LIMIT: Duration = Duration::from_secs(10);
+pub const NAMES_LIMIT: Duration = Duration::from_secs(10);
 
 /// Joins, or mends what has changed since `earlier` in this boot. Running jobs are left alone.
 pub async fn join(

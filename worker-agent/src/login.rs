@@ -8,7 +8,7 @@ use oneburst_site::login::copy_public_files;
 use oneburst_site::worker::prepare;
 
 use crate::discover::Cluster;
-use crate::join::{install, name_choices, take_name};
+use crate::join::{NAMES_LIMIT, install, name_choices, take_name};
 use crate::names::Names;
 use crate::obstacle::Obstacle;
 
@@ -26,7 +26,10 @@ pub async fn set_up(vm: &ThisVm, cluster: &Cluster, names: &mut Names) -> Result
     if !munge::shares_key(&cluster.proof).await? {
         return Err(Obstacle::WrongKey);
     }
-    names.follow(cluster.controller, None, cluster.tag.vm, &name, false);
+    names.follow(cluster.controller, None, cluster.tag.vm, &name, cluster.serves_names);
+    // The controller's firewall must have let this VM in before it asks the directory.
+    names.wait(NAMES_LIMIT).await;
+    names.obstacle().map_or(Ok(()), Err)?;
     prepare(cluster.place(), &cluster.site).await?;
     copy_public_files(feed(cluster)).await?;
     match &cluster.pool.software {

@@ -52,7 +52,7 @@ pub enum Obstacle {
     NotRegistered(String),
     #[error("this VM takes no jobs until it has its users and mounts: {0}")]
     Site(#[from] oneburst_site::Error),
-    #[error("this VM takes no jobs until the other VMs have its name: {0}")]
+    #[error("this VM takes no jobs until the other VMs have its name and it has its firewall: {0}")]
     Names(String),
     #[error(transparent)]
     Hardware(#[from] HardwareError),

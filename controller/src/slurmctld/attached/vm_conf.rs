@@ -146,7 +146,10 @@ impl VmConf {
             self.files.iter().any(|file| file.path == to) || to == Path::new(oneburst_model::site_slurm::SLURM_CONF);
         if !is_given_already {
             let content = read_plain(from, MOST_BYTES)?;
-            self.files.push(SiteFile { path: to.to_owned(), mode: (about.mode() | least_mode) & 0o755, content });
+            // A VM makes the folders public, so a file that one of them hides here is closed there.
+            let is_closed = |folder: &Path| folder.metadata().is_ok_and(|about| about.mode() & 0o001 == 0);
+            let widest = if from.ancestors().skip(1).any(is_closed) { 0o700 } else { 0o755 };
+            self.files.push(SiteFile { path: to.to_owned(), mode: (about.mode() | least_mode) & widest, content });
         }
         Ok(())
     }
@@ -158,6 +161,19 @@ mod tests {
 
     use super::super::site_conf::tests::read;
     use super::*;
+
+    #[test]
+    fn a_file_that_its_folder_hides_on_the_head_node_is_roots_alone_on_vms() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("password");
+        std::fs::write(&file, "hush").unwrap();
+        for (path, mode) in [(dir.path(), 0o700), (&file, 0o644)] {
+            std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+        }
+        let mut conf = VmConf { settings: Vec::new(), files: Vec::new(), sources: Vec::new(), bytes: 0 };
+        conf.copy(dir.path(), Path::new("/opt/site"), 0).unwrap();
+        assert_eq!(conf.files[0].mode, 0o600);
+    }
 
     #[test]
     fn vms_get_the_sites_settings_less_its_nodes_secrets_and_hardware() {
