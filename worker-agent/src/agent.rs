@@ -18,6 +18,7 @@ use crate::folders::Folders;
 use crate::ghosts::Ghosts;
 use crate::hardware::{GpuFault, GpuWatch};
 use crate::join::{is_releasable, join, release};
+use crate::lost_prologs::LostPrologs;
 use crate::membership::{self, Membership, slurm};
 use crate::names::Names;
 use crate::obstacle::Obstacle;
@@ -101,6 +102,7 @@ struct Agent {
     gpus: Option<GpuWatch>,
     strays: Strays,
     ghosts: Ghosts,
+    lost_prologs: LostPrologs,
     names: Names,
     folders: Folders,
     /// Whether the node was last seen drained for want of names.
@@ -118,6 +120,7 @@ impl Agent {
             gpus: None,
             strays: Strays::default(),
             ghosts: Ghosts::default(),
+            lost_prologs: LostPrologs::default(),
             names: Names::default(),
             folders: Folders::default(),
             is_held: false,
@@ -345,6 +348,7 @@ impl Agent {
             tracing::info!("Slurm takes a job for running that is not here, so slurmd starts again to tell it");
             member.slurmd().stop().await.map_err(Trouble::no_answer)?;
         }
+        self.lost_prologs.free_jobs(&node).await.map_err(Trouble::no_answer)?;
         match fault {
             Some(fault) => quarantine(&node, fault).await.map_err(Trouble::no_answer),
             None => self.open_or_hold(member, &node).await.map_err(Trouble::no_answer),

@@ -10,6 +10,7 @@ mod hardware;
 mod join;
 mod leave;
 mod login;
+mod lost_prologs;
 mod membership;
 mod names;
 mod obstacle;

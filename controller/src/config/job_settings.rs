@@ -25,6 +25,9 @@ const LOCAL_FOLDERS: [&str; 6] = ["/root", "/tmp", "/var/tmp", "/dev/shm", "/etc
 /// The names of the users who are locked or have expired, one to a line.
 const DENIED_USERS_FILE: &str = "/etc/security/oneburst-denied-users";
 
+/// Exists while the agent reconfigures Slurm.
+pub const RECONFIGURING_FILE: &str = "/run/oneburst/reconfiguring";
+
 /// Slurm can be built without Lua. Workers then still fail the jobs that the filter would have refused.
 static HAS_LUA: LazyLock<bool> = LazyLock::new(|| {
     Installation::find(&Site::default()).is_some_and(|slurm| !slurm.lacks_a_plugin_for("JobSubmitPlugins", "lua"))
@@ -84,6 +87,7 @@ fn add_submit_filter(settings: &mut Vec<Pair>, files: &mut BTreeMap<String, Stri
     let folders: Vec<_> = LOCAL_FOLDERS.into_iter().filter(has_no_mount).map(|it| format!("\"{it}\"")).collect();
     script += &format!("local local_folders = {{ {} }}\n", folders.join(", "));
     script += &format!("local denied_users_file = \"{DENIED_USERS_FILE}\"\n");
+    script += &format!("local reconfiguring_file = \"{RECONFIGURING_FILE}\"\n");
     script += include_str!("job_submit.lua");
     files.insert(SUBMIT_FILTER.to_owned(), script);
 }

@@ -1,7 +1,29 @@
 -- Written by oneburst. It refuses a job that Slurm would accept and should not. The site's own job_submit.lua, if there
--- is one, stands above. The names `local_folders` and `denied_users_file` are set just before this text.
+-- is one, stands above. `local_folders` and the names of two files are set just before this text.
 
 local site_submit = slurm_job_submit
+
+-- srun and salloc wait a second after this error, and try again.
+local EAGAIN = 11
+
+-- In milliseconds of Unix time, or nil if the agent is not reconfiguring Slurm.
+local function end_of_reconfigure()
+    local file = io.open(reconfiguring_file)
+    if not file then
+        return nil
+    end
+    local time = tonumber(file:read("*a"))
+    file:close()
+    return time
+end
+
+-- The slurmctld that a reconfigure starts is not the one that it ends.
+local reconfigure_at_start = end_of_reconfigure()
+
+local function is_being_replaced()
+    local time = end_of_reconfigure()
+    return time ~= nil and time ~= reconfigure_at_start and os.time() * 1000 < time
+end
 
 local function is_denied(user_name)
     local file = io.open(denied_users_file)
@@ -45,6 +67,10 @@ function slurm_job_submit(job, partitions, submit_uid)
     if submit_uid ~= 0 and is_denied(job.user_name) then
         slurm.log_user("the account %s is locked or has expired: ask the cluster's administrator", job.user_name)
         return slurm.ESLURM_ACCESS_DENIED
+    end
+    -- Such a job would get its nodes at once, and its launch would be lost with this slurmctld.
+    if not job.script and is_being_replaced() then
+        return EAGAIN
     end
     -- The site's function may change the paths, so it comes before they are judged.
     if site_submit then

@@ -178,7 +178,7 @@ impl ManagedSlurmctld {
         tracing::info!("reconfiguring Slurm");
         // A reconfigure that fails or is cut off may still have taken effect.
         self.record.mark_in_doubt()?;
-        let reconfigured = self.slurm.reconfigure().await;
+        let reconfigured = super::reconfigure::reconfigure(&self.slurm).await;
         reconfigured.map_err(|error| explain_reconfigure(&error, &self.daemon()))?;
         self.note_reconfigure();
         self.mark_in_force()

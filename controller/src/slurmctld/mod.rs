@@ -10,6 +10,7 @@ mod job_isolation;
 pub mod managed;
 pub mod probation;
 mod queue;
+mod reconfigure;
 mod site_queue;
 mod stranded;
 

@@ -24,7 +24,7 @@ async fn use_stand_ins(slurm: &Slurm, jobs: &[JobId], nodes: &[Node]) -> Result<
         }
     }
     // One that times out has mostly taken effect.
-    let reconfigured = slurm.reconfigure().await;
+    let reconfigured = super::reconfigure::reconfigure(slurm).await;
     for name in &missing {
         // A VM that was only powered off may have come back under that name.
         if slurm.node(name).await?.is_some_and(|node| node.state.future && node.is_abandoned()) {

@@ -1,10 +1,14 @@
 //! Commands that read nodes, partitions, licences and reservations, and those that change reservations.
 
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 
 use super::{JSON, Slurm};
 use crate::json::{Errors, from_json};
-use crate::{AccountingLimit, Error, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling, hostlist};
+use crate::{
+    AccountingLimit, Error, JobId, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling, hostlist,
+};
 
 impl Slurm {
     /// Every node but those in the state FUTURE.
@@ -71,9 +75,32 @@ impl Slurm {
 
     /// Why a worker has failed the job before it began, if one has. Slurm forgets a job some minutes after its end.
     pub async fn cause_of_failure(&self, job: &str) -> Option<String> {
-        let args = ["--all", "--noheader", "--states=FAILED", "--Format=AdminComment:", &format!("--jobs={job}")];
+        let args = ["--all", "--noheader", "--states=FAILED", "--Format=admin_comment:", &format!("--jobs={job}")];
         let comments = self.run("squeue", args).await.ok()?;
         comments.lines().find_map(|comment| comment.strip_prefix("oneburst: ")).map(str::to_owned)
+    }
+
+    /// The jobs on the node that have started, and whose prolog has not ended on all of their nodes.
+    pub async fn jobs_awaiting_prolog(&self, node: &NodeName) -> Result<BTreeSet<JobId>> {
+        let args = ["--all", "--noheader", "--states=RUNNING", "--format=%A %r", &format!("--nodelist={node}")];
+        let rows = self.run("squeue", args).await?;
+        Ok(rows.lines().filter_map(|row| row.trim().strip_suffix(" Prolog")?.parse().ok()).map(JobId).collect())
+    }
+
+    /// Requeues a job that runs on the node. One that cannot be requeued is cancelled, and its srun shows the `notice`.
+    pub async fn requeue_or_cancel(&self, job: JobId, node: &NodeName, notice: &str) -> Result<()> {
+        // For the id of an array Slurm would act on every task, so a task is named as such.
+        let args = ["--all", "--noheader", "--format=%A %i", &format!("--nodelist={node}")];
+        let rows = self.run("squeue", args).await?;
+        let Some(name) = rows.lines().find_map(|row| row.trim().strip_prefix(&format!("{job} "))) else {
+            return Ok(());
+        };
+        if self.run("scontrol", ["requeue", name]).await.is_ok() {
+            return Ok(());
+        }
+        // It fails for a job that has no srun.
+        self.run("scontrol", ["notify", &job.to_string(), notice]).await.ok();
+        self.run("scancel", ["--state=RUNNING", &format!("--nodelist={node}"), name]).await.map(drop)
     }
 
     /// Whether any job is on a node.

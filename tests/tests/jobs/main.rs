@@ -1,6 +1,7 @@
 //! End-to-end scenarios of what a job finds on a worker, and of what it leaves there. Each has a lab of its own.
 
 mod isolation;
+mod launches;
 mod results;
 mod site;
 

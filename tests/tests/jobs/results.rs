@@ -18,6 +18,9 @@ fn a_job_whose_results_would_be_lost_is_refused_or_fails_and_the_sites_own_hooks
     // Only a worker can tell that these are not shared.
     let job = lab.root("cd /opt; sbatch --parsable --wrap 'touch /home/ran'");
     assert_fails(&lab, &job, &format!("the job's output /opt/slurm-{job}.out would be on the own disk of {node}"));
+    assert!(
+        lab.root(&format!("oneburst why {job}")).starts_with("It has failed before it began: the job's output /opt/")
+    );
     let tasks = lab.root("cd /opt; sbatch --parsable --array=1-3 --wrap 'touch /home/ran'");
     (1..=3).for_each(|task| assert_fails(&lab, &format!("{tasks}_{task}"), "the job's output /opt/"));
     let job = lab.user("ln -s /var/tmp link; sbatch --parsable -o link/out --wrap 'touch ran'");

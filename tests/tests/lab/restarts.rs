@@ -13,7 +13,6 @@ fn killing_an_agent_or_a_daemon_disturbs_no_job() {
     let lab = Lab::up(&fixed(1));
     let job = lab.submit("");
     let node = job.wait_for_start(1);
-    lab.let_slurm_save();
     let victims = [
         ("controller", "oneburst controller"),
         (&node, "oneburst-worker run"),
@@ -23,6 +22,10 @@ fn killing_an_agent_or_a_daemon_disturbs_no_job() {
         (&node, "munged"),
     ];
     for (vm, process) in victims {
+        if process == "slurmctld$" {
+            // Slurm would forget that the job has started, or that the last srun has ended.
+            lab.let_slurm_save();
+        }
         let pids = || lab.on(vm, &format!("pgrep -f '^[a-z/]*{process}' || true"));
         let before = pids();
         lab.signal(vm, "KILL", process);

@@ -1,0 +1,31 @@
+//! A job is not left waiting for a prolog that a slurmctld has failed to send before it ended.
+
+use oneburst_tests::{Lab, wait_for_words, wait_until};
+
+#[test]
+fn an_srun_waits_out_the_agents_reconfigure_and_a_job_whose_launch_was_lost_runs_again() {
+    let lab = Lab::up("[pools.worker]\nmin = 1\n");
+    let node = lab.wait_for_idle(1).remove(0);
+    // This scontrol starts an srun just before the agent's reconfigure, and goes on once slurmctld has answered that.
+    let scontrol = "#!/bin/sh\nif [ \"$1\" = reconfigure ]; then\n  setsid -f srun echo ran >/run/srun 2>&1\n  \
+                    until [ -s /run/srun ]; do sleep 0.1; done\nfi\nexec /usr/lib/scontrol \"$@\"\n";
+    lab.put("scontrol", scontrol);
+    lab.root("cp -L /usr/bin/scontrol /usr/lib/; install /etc/oneburst/scontrol /usr/bin/new; mv /usr/bin/new /usr/bin/scontrol");
+    lab.configure("slurm.KillWait = 41");
+    lab.root("oneburst config apply; mv /usr/lib/scontrol /usr/bin/");
+    let said = wait_for_words("ran", || lab.root("cat /run/srun"));
+    assert!(said.contains("sleeping and retrying"), "{said}");
+
+    // slurmctld saves the job as started, and is killed while the worker cannot be reached.
+    lab.wait_for_idle(1);
+    let drop_packets = "table ip lost { chain input { type filter hook input priority -10; tcp dport 6818 drop; }; }";
+    lab.on(&node, &format!("nft '{drop_packets}'"));
+    let job = lab.submit("");
+    job.wait_for_state("RUNNING");
+    lab.let_slurm_save();
+    lab.signal("controller", "KILL", "slurmctld$");
+    wait_until("slurmctld to be back", || lab.log("controller").matches("starting slurmctld").count() == 2);
+    lab.on(&node, "nft delete table ip lost");
+    job.wait_for_start(1);
+    job.completes(1);
+}
