@@ -16,6 +16,8 @@ use crate::{DatastoreKind, Volume};
 const OS: u8 = 0;
 const DATABLOCK: u8 = 2;
 const BACKUP: u8 = 6;
+/// The values of an image's `STATE` in which it can be cloned.
+const CLONABLE: [u8; 3] = [1, 2, 6];
 /// What oned moves from the template of a new image into its record.
 const NOT_IN_TEMPLATE: [&str; 6] = ["NAME", "SIZE", "TYPE", "PERSISTENT", "FORMAT", "FS"];
 
@@ -62,7 +64,9 @@ impl FrontEnd {
                 self.update_image(caller, first, text, *merge == 1).map(same_id)
             }
             ("one.image.rename", [Integer(_), Text(name)]) => self.rename_image(caller, first, name).map(same_id),
-            ("one.image.delete", [Integer(_), ..]) => self.delete_image(caller, first).map(same_id),
+            ("one.image.delete", [Integer(_), force @ ..]) => {
+                self.delete_image(caller, first, matches!(force, [Boolean(true)])).map(same_id)
+            }
             ("one.image.lock", [Integer(_), Integer(level), Boolean(test)]) => self
                 .own_image(caller, first)
                 .and_then(|_| self.lock(caller, Object::Image(first), *level, *test))
@@ -149,10 +153,9 @@ impl FrontEnd {
     ) -> Result<StoredImage, Rejection> {
         let refuse = |reason: &str| Err(Rejection::new(ALLOCATE, format!("Error allocating a new image. {reason}")));
         match self.datastore(datastore as i32)?.kind {
-            DatastoreKind::System | DatastoreKind::SharedSystem => {
-                return refuse("New images cannot be allocated in a system datastore.");
+            DatastoreKind::System | DatastoreKind::SharedSystem | DatastoreKind::Backup => {
+                return refuse("New images can only be allocated in a files or image datastore.");
             }
-            DatastoreKind::Backup => return refuse("New images cannot be allocated in a backup datastore."),
             DatastoreKind::Copying | DatastoreKind::Shared => self.check_room(datastore, size_mib)?,
         }
         match self.image_named(caller.id, name) {
@@ -172,10 +175,10 @@ impl FrontEnd {
 
     fn clone_image(&self, caller: &Account, id: u32, name: &str, datastore: i32) -> Result<u32, Rejection> {
         let source = self.own_image(caller, id)?;
-        let state = self.emulator.read(|model| model.oned.image_state(id).1);
+        let (number, state) = self.emulator.read(|model| model.oned.image_state(id));
         if source.backup.is_some() {
             return Err(Rejection::new(ACTION, "KERNEL, RAMDISK, BACKUP and CONTEXT cannot be cloned."));
-        } else if !["READY", "USED", "CLONE"].contains(&state) {
+        } else if !CLONABLE.contains(&number) {
             let reason = format!("Error allocating a new image. Cannot clone image in state: {state}");
             return Err(Rejection::new(ALLOCATE, reason));
         }
@@ -231,17 +234,27 @@ impl FrontEnd {
         })
     }
 
-    fn delete_image(&self, caller: &Account, id: u32) -> Result<(), Rejection> {
-        self.own_image(caller, id)?;
+    fn delete_image(&self, caller: &Account, id: u32, force: bool) -> Result<(), Rejection> {
+        let image = self.own_image(caller, id)?;
         self.check_lock(caller, Object::Image(id), MANAGE)?;
+        if image.condition == Condition::Locked && !force {
+            let reason =
+                "Image locked, use --force flag to remove the image. Force delete may leave some files on Datastore";
+            return Err(Rejection::new(INTERNAL, reason));
+        } else if image.condition == Condition::Locked && !caller.is_administrator() {
+            return Err(not_authorized(caller, &format!("ADMIN IMAGE [{id}]")));
+        } else if image.lacks_its_file && !force {
+            // oned answers before its driver fails to remove the file, and the image stays in ERROR.
+            return Ok(());
+        }
         self.emulator.change(|model| {
-            let obstacle = match model.oned.users_of(id).len() {
-                0 if matches!(model.oned.image_state(id).1, "CLONE" | "USED") => "active clone operations".to_owned(),
-                0 => {
+            let obstacle = match (model.oned.users_of(id).len(), model.oned.clones_under_way(id)) {
+                (0, 0) => {
                     model.oned.delete_image(id);
                     return Ok(());
                 }
-                users => format!("{users} VMs using it"),
+                (0, clones) => format!("{clones} active clone operations"),
+                (users, _) => format!("{users} VMs using it"),
             };
             Err(Rejection::new(ACTION, format!("Cannot delete image. There are {obstacle}.")))
         })
@@ -268,7 +281,8 @@ impl FrontEnd {
         let mut images = Vec::new();
         for (disk, size_mib) in backup.disks.into_iter().filter(|(index, _)| only.is_none_or(|only| only == *index)) {
             let image = self.draft_image(caller, &format!("{name}-disk-{disk}"), datastore as u32, size_mib);
-            let image = image.map_err(|rejection| refuse(format!("Error restoring disk image: {rejection}")))?;
+            let image = image
+                .map_err(|rejection| refuse(format!("Error restoring disk image: [one.image.allocate] {rejection}")))?;
             let from = Volume::InBackup { backup: id, disk };
             images.push(self.emulator.change(|model| model.oned.fill_image(image, from, None)).to_string());
         }

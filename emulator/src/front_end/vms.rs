@@ -3,7 +3,7 @@
 use oneburst_model::{VmId, VmState};
 use serde_json::{Value as Json, json};
 
-use super::codes::{ACTION, AUTHORIZATION, INTERNAL, NO_EXISTS, not_authorized};
+use super::codes::{ACTION, ALLOCATE, AUTHORIZATION, INTERNAL, NO_EXISTS, not_authorized};
 use super::locks::{MANAGE, Object, USE};
 use super::quota::{self, Amounts};
 use super::vm_template::{self, not_allocated};
@@ -46,6 +46,8 @@ impl Records {
         });
         if whole {
             record["TEMPLATE"]["CONTEXT"] = vm.context(&oned.settings).iter().collect();
+            record["TEMPLATE"]["VCPU"] = json!(vm.size.cpus);
+            record["TEMPLATE"]["MEMORY"] = json!(vm.size.memory_mib);
             if oned.settings.uses_dhcp {
                 record["TEMPLATE"]["NIC"]["METHOD"] = json!("dhcp");
             }
@@ -83,7 +85,13 @@ impl FrontEnd {
     pub(super) fn allocate_vm(&self, caller: &Account, text: &str, on_hold: bool) -> Result<VmId, Rejection> {
         let vm = parse(text)?;
         let name = vm.text("NAME").unwrap_or("one").to_owned();
-        self.make_vm(caller, &name, Attributes::default(), vm, on_hold)
+        // This call words the refusal of a disk differently from a template's instantiation.
+        self.make_vm(caller, &name, Attributes::default(), vm, on_hold).map_err(|rejection| {
+            match rejection.reason.split_once(". DISK ") {
+                Some((_, reason)) if rejection.code == ALLOCATE => Rejection::new(INTERNAL, format!("DISK {reason}")),
+                _ => rejection,
+            }
+        })
     }
 
     fn make_vm(
@@ -175,8 +183,11 @@ impl FrontEnd {
         self.authorize(caller, "MANAGE", id)?;
         let refuse = |reason: String| Rejection::new(ACTION, reason);
         let wrong_state = |state: &str| {
-            let verb = name.trim_end_matches("-hard");
-            refuse(format!("Error performing action \"{name}\": Could not {verb} VM {id}, wrong state {state}."))
+            let reason = match name.trim_end_matches("-hard") {
+                "terminate" => format!("Could not terminate VM {id}, wrong state {state}."),
+                _ => format!("This action is not available for state {state}"),
+            };
+            refuse(format!("Error performing action \"{name}\": {reason}"))
         };
         if name == "release" {
             return self
@@ -214,7 +225,7 @@ impl FrontEnd {
         vm.attributes.iter().chain([(&"NAME".to_owned(), &vm.name)]).for_each(|(key, value)| known.set(key, value));
         let variables = given().map(|(name, value)| (name.clone(), role::expand(value, &known, caller))).collect();
         let refusal =
-            || Rejection::new(INTERNAL, format!("Configuration cannot be updated in state {}", vm.state_name));
+            || Rejection::new(INTERNAL, format!("configuration cannot be updated in state {}", vm.state_name));
         self.emulator.merge_context(id, variables).then_some(()).ok_or_else(refusal)?;
         let backup_config =
             template.vectors("BACKUP_CONFIG").flatten().map(|(key, value)| (key.clone(), value.clone()));

@@ -85,9 +85,9 @@ impl Oned {
         self.fill_image(image, disk.volume(id), Some(id))
     }
 
-    pub(super) fn is_being_cloned(&self, id: u32) -> bool {
+    pub fn clones_under_way(&self, id: u32) -> usize {
         let is_a_clone = |task| matches!(task, Task::FillImage { from, vm: None, .. } if from == Volume::Image(id));
-        self.copies.iter().any(|copy| is_a_clone(copy.task))
+        self.copies.iter().filter(|copy| is_a_clone(copy.task)).count()
     }
 
     /// Breaks off a VM's copy, if it has one, as a failure.
@@ -162,7 +162,8 @@ impl Oned {
     }
 
     fn fail_copy(&mut self, task: Task, reason: &str) {
-        if let Task::FillImage { image, .. } = task {
+        if let Task::FillImage { image, vm, .. } = task {
+            self.images.entry(image).and_modify(|image| image.lacks_its_file = vm.is_some());
             self.set_condition(image, Condition::Error);
         }
         let Some(id) = task.vm() else { return };

@@ -35,9 +35,11 @@ impl Oned {
         if let Some(Some(target)) = vm.targets.get(index) {
             fields["TARGET"] = json!(target);
         }
+        if let Some(Some(name)) = vm.image_names.get(index) {
+            fields["IMAGE"] = json!(name);
+        }
         if let Some(image) = self.images.get(&disk.image) {
             let is_shared = self.datastore(image.datastore).is_some_and(|ds| ds.kind == DatastoreKind::Shared);
-            fields["IMAGE"] = json!(image.name);
             fields["DATASTORE_ID"] = json!(image.datastore.to_string());
             fields["LN_TARGET"] = json!(if is_shared { "NONE" } else { "SYSTEM" });
             fields["TM_MAD"] = json!(if is_shared { "shared" } else { "local" });

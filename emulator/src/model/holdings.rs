@@ -26,6 +26,7 @@ impl Oned {
             size_mib,
             is_persistent: false,
             condition: Condition::Ready,
+            lacks_its_file: false,
             attributes: Attributes::default(),
             registered: self.unix_time(),
             backup: None,
@@ -60,13 +61,14 @@ impl Oned {
     pub fn image_state(&self, id: u32) -> (u8, &'static str) {
         let image = &self.images[&id];
         let is_used = !self.users_of(id).is_empty();
+        let is_being_cloned = self.clones_under_way(id) > 0;
         match image.condition {
             Condition::Disabled => (3, "DISABLED"),
             Condition::Locked => (4, "LOCKED"),
             Condition::Error => (5, "ERROR"),
-            Condition::Ready if image.is_persistent && is_used => (8, "USED_PERS"),
-            Condition::Ready if image.is_persistent && self.is_being_cloned(id) => (6, "CLONE"),
-            Condition::Ready if is_used || self.is_being_cloned(id) => (2, "USED"),
+            Condition::Ready if image.is_persistent && is_used => (8, "USED"),
+            Condition::Ready if image.is_persistent && is_being_cloned => (6, "CLONE"),
+            Condition::Ready if is_used || is_being_cloned => (2, "USED"),
             Condition::Ready => (1, "READY"),
         }
     }
@@ -78,7 +80,7 @@ impl Oned {
                 return Ok(Disk { image: id, persistent_mib: None, is_copied: false });
             };
             let obstacle = match self.image_state(id).1 {
-                "USED_PERS" => "it is persistent and already in use".to_owned(),
+                "USED" if image.is_persistent => "it is persistent and already in use".to_owned(),
                 "READY" | "USED" => {
                     let is_shared = self.datastore(image.datastore).is_some_and(|ds| ds.kind == DatastoreKind::Shared);
                     let persistent_mib = image.is_persistent.then_some(image.size_mib);

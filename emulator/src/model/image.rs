@@ -13,6 +13,8 @@ pub struct StoredImage {
     pub size_mib: u64,
     pub is_persistent: bool,
     pub condition: Condition,
+    /// Set when the `disk-saveas` that was to write it has failed.
+    pub lacks_its_file: bool,
     pub attributes: Attributes,
     /// In Unix time.
     pub registered: u64,

@@ -184,6 +184,7 @@ impl Oned {
             lost: false,
             left_host_as: None,
             action: 0,
+            image_names: template.images.iter().map(|id| Some(self.images.get(id)?.name.clone())).collect(),
             targets: template.targets.clone(),
             prolog: [0; 2],
             epilog: [0; 2],

@@ -131,6 +131,8 @@ pub struct Vm {
     pub(super) left_host_as: Option<Rest>,
     /// The `TARGET` of each disk that has one.
     pub(super) targets: Vec<Option<String>>,
+    /// The name that each disk's image had when the VM was made, if a user has made that image.
+    pub(super) image_names: Vec<Option<String>>,
     /// The number by which its history knows the latest action that stopped it, or 0.
     pub(super) action: u8,
     /// When its latest prolog began and ended, in Unix time, or 0.

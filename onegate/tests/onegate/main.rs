@@ -8,3 +8,4 @@ mod properties;
 mod recording;
 mod replay;
 mod rpc;
+mod rpc_disks;

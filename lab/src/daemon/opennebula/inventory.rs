@@ -43,8 +43,8 @@ pub async fn create(
 ) -> Result<()> {
     let (hypervisor, storage, transfer) = match (qemu_image, options.datastore) {
         (None, _) => ("lab", "dummy", "dummy"),
-        (Some(_), Some(TransferDriver::Shared)) => ("qemu", "fs", "shared"),
-        (Some(_), Some(TransferDriver::Local) | None) => ("qemu", "fs", "local"),
+        (Some(_), Some(TransferDriver::Shared)) => ("kvm", "fs", "shared"),
+        (Some(_), Some(TransferDriver::Local) | None) => ("kvm", "fs", "local"),
     };
     let host = [text("localhost"), text("lab"), text(hypervisor), DEFAULT_CLUSTER];
     administrator.call("one.host.allocate", &host).await?;

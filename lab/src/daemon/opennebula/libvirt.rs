@@ -20,8 +20,15 @@ const NEEDS: [(&str, &str); 9] = [
     ("sudo", "sudo"),
     ("tini", "tini"),
 ];
-const OWN_FOLDERS: [&str; 5] =
-    ["/etc/libvirt", "/run/libvirt", "/var/cache/libvirt", "/var/lib/libvirt", "/var/log/libvirt"];
+const OWN_FOLDERS: [&str; 7] = [
+    "/etc/libvirt",
+    "/run/libvirt",
+    "/var/cache/libvirt",
+    "/var/lib/libvirt",
+    "/var/log/libvirt",
+    "/var/lib/one",
+    "/var/tmp/one",
+];
 const QEMU_SETTINGS: &str = "user = \"root\"\ngroup = \"root\"\nsecurity_driver = \"none\"\ncgroup_controllers = []\n\
                              namespaces = []\nstdio_handler = \"file\"\nremember_owner = 0\ndynamic_ownership = 0\n";
 /// The drivers reach every host by SSH, and the lab's one host is the front-end itself.
@@ -66,6 +73,11 @@ pub async fn start(servers: &Servers, mounts: &Mounts) -> Result<()> {
         let copy = servers.root.join(&file[1..]);
         files::write(&copy, 0o644, format!("{}{account}\n", std::fs::read_to_string(file)?))?;
         mounts.bind(copy, file)?;
+    }
+    // The scripts for backups look for each other where OpenNebula's packages put them.
+    for place in ["/var/tmp/one", "/var/lib/one/remotes"] {
+        files::make_dir(place, 0o755)?;
+        mounts.bind(servers.root.join("var/remotes"), place)?;
     }
     // The drivers put /usr/bin first in their PATH, so the stand-in goes there, in the lab's own view of the files.
     let local_ssh = servers.root.join("local-ssh");

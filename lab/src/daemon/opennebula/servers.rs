@@ -32,6 +32,11 @@ accepted=$ONE_LOCATION/var/.one/accepted-$(printf %s "$request" | sha256sum | cu
 [ -e "$accepted" ] || { printf %s "$request" | "$0.stock" && : >"$accepted"; }
 "#;
 
+/// The stock driver `qemu`, under the name of `kvm`, from which it differs only in its `TYPE`. The storage drivers copy
+/// the disk of a running VM for no other name.
+const QEMU_DRIVER: &str = r#"[NAME = "kvm", TYPE = "qemu", EXECUTABLE = "one_vmm_exec", ARGUMENTS = "-t 15 -r 0 kvm",
+    DEFAULT = "vmm_exec/vmm_exec_kvm.conf", KEEP_SNAPSHOTS = "yes", LIVE_RESIZE = "yes", SUPPORT_SHAREABLE = "yes"]"#;
+
 /// Refuses a folder that `install.sh -d` has not filled, before anything is built or started.
 pub fn check(prefix: &Path) -> Result<PathBuf> {
     let prefix = files::overlay_layer(prefix).context("--opennebula")?;
@@ -176,7 +181,7 @@ impl Servers {
 fn oned_settings(root: &Path, qemu: bool, stock_scheduler: bool) -> Vec<(&'static str, String)> {
     // The daemon is the first process of its namespace.
     let driver = r#"EXECUTABLE = "/proc/1/exe", ARGUMENTS = "opennebula-driver""#;
-    let own_hypervisor = [("VM_MAD", format!(r#"[NAME = "lab", TYPE = "xml", {driver}]"#))];
+    let hypervisor = if qemu { QEMU_DRIVER.to_owned() } else { format!(r#"[NAME = "lab", TYPE = "xml", {driver}]"#) };
     let quoted = |value: &dyn std::fmt::Display| format!("\"{value}\"");
     let mut settings = vec![
         ("LISTEN_ADDRESS", quoted(ONED.ip())),
@@ -186,6 +191,7 @@ fn oned_settings(root: &Path, qemu: bool, stock_scheduler: bool) -> Vec<(&'stati
         ("LOG", r#"[SYSTEM = "file", DEBUG_LEVEL = 2]"#.to_owned()),
         ("ONEGATE_ENDPOINT", quoted(&service::settings().endpoint)),
         ("SCRIPTS_REMOTE_DIR", quoted(&root.join("var/remotes").display())),
+        ("VM_MAD", hypervisor),
         ("IM_MAD", format!(r#"[NAME = "monitord", THREADS = 0, {driver}]"#)),
         // OpenNebula's own would ask the public marketplaces what they have.
         ("MARKET_MAD", format!("[{driver}]")),
@@ -202,7 +208,6 @@ fn oned_settings(root: &Path, qemu: bool, stock_scheduler: bool) -> Vec<(&'stati
     if !stock_scheduler {
         settings.extend(quick_scheduler);
     }
-    settings.extend(own_hypervisor.into_iter().filter(|_| !qemu));
     settings
 }
 

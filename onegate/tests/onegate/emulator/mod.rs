@@ -1,5 +1,6 @@
 //! What the emulator does that no recording shows.
 
+mod disks;
 mod faults;
 mod flow;
 mod host;

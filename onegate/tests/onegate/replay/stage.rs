@@ -176,8 +176,9 @@ fn excuse(reply: &mut Json, recorded: &Json) {
         Json::Array(items) => items.iter_mut().enumerate().for_each(|(index, item)| excuse(item, &recorded[index])),
         Json::Object(fields) => {
             if recorded.get("TEMPLATE").is_none() && recorded.get("STATE").is_some() {
-                fields.retain(|key, _| !["TEMPLATE", "STIME", "BACKUPS", "HISTORY_RECORDS"].contains(&key.as_str()));
+                fields.remove("TEMPLATE");
             }
+            fields.retain(|key, _| !["STIME", "BACKUPS", "HISTORY_RECORDS"].contains(&key.as_str()));
             for (key, value) in fields {
                 let undated = |message: &Json| message.as_str().map(plain_message);
                 let varies = VARYING.contains(&key.as_str()) || undated(value) == undated(&recorded[key]);

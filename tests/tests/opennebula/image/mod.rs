@@ -1,8 +1,13 @@
 //! The appliance image under OpenNebula's own QEMU driver and libvirt, in software emulation.
 
+mod data;
+
 use oneburst_tests::Workstation;
 
 use crate::{as_the_owner, assert_nothing_is_left, prefix};
+
+const IMAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/image/oneburst.qcow2");
+const DEPLOY: &str = "--yes --cpu-model qemu64 --controller-cpus 1 --controller-memory 1GiB --timeout 50m";
 
 /// The usual limits are for real CPUs.
 const CLUSTER: &str = "
@@ -12,11 +17,9 @@ pools.worker = { min = 1, cpus = 1, memory = '1GiB', boot_timeout = '30m' }
 
 #[test]
 fn the_image_boots_by_bios_and_by_uefi_from_oneds_context_disk_and_runs_a_job() {
-    let image = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/image/oneburst.qcow2");
-    let here = Workstation::new(&["--opennebula", &prefix(), "--qemu", image]);
+    let here = Workstation::new(&["--opennebula", &prefix(), "--qemu", IMAGE]);
     here.write("cluster.toml", CLUSTER);
-    let login =
-        here.deploy("--cpu-model qemu64 --uefi worker --controller-cpus 1 --controller-memory 1GiB --timeout 50m");
+    let login = here.deploy(&format!("{DEPLOY} --uefi worker"));
 
     let firmware = "test -d /sys/firmware/efi && echo UEFI || echo BIOS";
     assert_eq!(here.ssh(&login, firmware), "BIOS");
@@ -37,11 +40,10 @@ fn the_image_boots_by_bios_and_by_uefi_from_oneds_context_disk_and_runs_a_job() 
 
 #[test]
 fn with_the_direct_provider_a_worker_joins_over_the_channel_and_a_change_arrives_on_a_new_context_disk() {
-    let image = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/image/oneburst.qcow2");
-    let here = Workstation::new(&["--opennebula", &prefix(), "--qemu", image]);
+    let here = Workstation::new(&["--opennebula", &prefix(), "--qemu", IMAGE]);
     let file = CLUSTER.to_owned() + "[clouds.home]\n";
     here.write("cluster.toml", &file);
-    let login = here.deploy("--cpu-model qemu64 --controller-cpus 1 --controller-memory 1GiB --timeout 50m");
+    let login = here.deploy(DEPLOY);
     here.ssh(&login, "until oneburst status --json | grep -q '\"idle\": 1'; do sleep 5; done");
     assert_eq!(here.ssh(&login, "srun --chdir=/ findmnt -n -o FSTYPE /home"), "nfs4");
     assert!(here.ssh(&login, "findmnt -n -o OPTIONS /home").contains("nosuid"));
