@@ -16,7 +16,7 @@ use crate::{Deployment, names};
 
 /// The context variable with the name that a VM was made with. A worker that was made without it gets an attribute of
 /// this name from the controller.
-pub const MADE_AS: &str = "ONED_MADE_AS";
+pub const MADE_AS: &str = "VM_MADE_AS";
 /// How many whole records are asked for in one call. Each takes about 5 KB.
 const RECORDS_AT_ONCE: usize = 200;
 
