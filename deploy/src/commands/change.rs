@@ -4,53 +4,19 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use oneburst_cluster::{CLUSTER_FILE_VARIABLE, Change, changes_between};
 use oneburst_direct::names::random_text;
-use oneburst_model::encoding::decode;
-use oneburst_model::lasting::DISKS_VARIABLE;
-use oneburst_model::rollout::{ATTRIBUTE, CHANGE_VARIABLE, Rollout};
+use oneburst_model::rollout::{CHANGE_VARIABLE, Rollout};
 use oneburst_model::{VmId, printable};
 use oneburst_opennebula::{Cloud, Error as CloudError, VmRecord, listed};
 use serde_json::{Value as Json, json};
 
 use super::progress::Progress;
+use super::verdict::rollout_of;
 use super::watch::describe;
 use crate::cli::Deploy;
 use crate::{Console, Error};
 
 /// The context variable with root's SSH keys.
 pub const SSH_KEY_VARIABLE: &str = "SSH_PUBLIC_KEY";
-
-/// The controller's word on its context. One of the first release has none.
-pub fn rollout_of(controller: &VmRecord) -> Option<Rollout> {
-    decode(controller.attribute(ATTRIBUTE)?)
-}
-
-/// What the controller has made of the context that it has now.
-pub enum Verdict {
-    InForce,
-    Awaited,
-    Refused(String),
-}
-
-impl Verdict {
-    pub fn is_in_force(&self) -> Result<bool, Error> {
-        match self {
-            Self::InForce => Ok(true),
-            Self::Awaited => Ok(false),
-            Self::Refused(why) => Err(Error::SettingsRefused(printable(why))),
-        }
-    }
-}
-
-pub fn verdict_of(controller: &VmRecord) -> Verdict {
-    let change = controller.context_variable(CHANGE_VARIABLE).unwrap_or_default();
-    match rollout_of(controller) {
-        Some(rollout) if rollout.change == change => rollout.refusal.map_or(Verdict::InForce, Verdict::Refused),
-        Some(_) => Verdict::Awaited,
-        // With disks it reports READY on the settings that they hold, and judges the context's afterwards.
-        None if controller.context_variable(DISKS_VARIABLE).is_some() => Verdict::Awaited,
-        None => Verdict::InForce,
-    }
-}
 
 fn decode_file(encoded: &str) -> String {
     String::from_utf8_lossy(&URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default()).into_owned()

@@ -116,7 +116,8 @@ impl ServiceDeployment<'_> {
         }
         let mut blueprint = self.blueprint(inputs.clone()).await?;
         blueprint.host_key = self.host_key().await?;
-        reshape::change(cloud, user, service, controller, &blueprint, &new_options, options, console).await
+        let running = reshape::RunningService { cloud, user, service, controller };
+        reshape::change(running, &blueprint, &new_options, options, console).await
     }
 
     /// Starts a new service. `None` after a dry run.

@@ -13,6 +13,7 @@ mod report;
 mod reshape;
 mod survey;
 mod template;
+mod verdict;
 mod watch;
 
 use std::path::Path;

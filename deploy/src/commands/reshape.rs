@@ -9,21 +9,25 @@ use oneburst_opennebula::xml::each;
 use oneburst_opennebula::{Cloud, Error as CloudError, Service, User, VmRecord, listed};
 use serde_json::{Value as Json, json};
 
-use super::change::{self, SSH_KEY_VARIABLE, is_agreed, roll_out, rollout_of, wait};
+use super::change::{self, SSH_KEY_VARIABLE, is_agreed, roll_out, wait};
 use super::new_options::NewOptions;
 use super::progress::Progress;
+use super::verdict::rollout_of;
 use super::{deployed_template_name, own_template};
 use crate::cli::Deploy;
 use crate::template::{Blueprint, Inputs, Release, Role};
 use crate::{Console, Error};
 
+pub struct RunningService<'a> {
+    pub cloud: &'a Cloud,
+    pub user: &'a User,
+    pub service: &'a Service,
+    pub controller: &'a VmRecord,
+}
+
 /// Says whether the service was left as it is, and so still differs.
-#[expect(clippy::too_many_arguments, reason = "each is read once, and they have nothing else in common")]
 pub async fn change(
-    cloud: &Cloud,
-    user: &User,
-    service: &Service,
-    controller: &VmRecord,
+    RunningService { cloud, user, service, controller }: RunningService<'_>,
     blueprint: &Blueprint,
     new_options: &NewOptions,
     options: &Deploy,

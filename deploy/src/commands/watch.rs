@@ -9,8 +9,8 @@ use oneburst_model::printable;
 use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
 use oneburst_opennebula::{Cloud, Error as CloudError, Service, Vm, VmRecord, listed};
 
-use super::change::verdict_of;
 use super::progress::Progress;
+use super::verdict::verdict_of;
 use crate::{Console, Error};
 
 /// A guest that is still booting ignores its shutdown, and OneFlow would wait for ever.

@@ -14,9 +14,9 @@ use oneburst_opennebula::{Error as CloudError, Phase, Vm, VmRecord, listed};
 use super::plan::{Plan, controller_choices};
 use super::site::Site;
 use crate::cli::Deploy;
-use crate::commands::change::{Verdict, rollout_of, verdict_of};
 use crate::commands::disks::{DiskPlan, Ending, Provider, check_can_be_ended};
 use crate::commands::progress::Progress;
+use crate::commands::verdict::{Verdict, rollout_of, verdict_of};
 use crate::commands::watch::{check_is_willing, describe};
 use crate::{Console, Error};
 
