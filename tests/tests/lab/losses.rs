@@ -45,7 +45,7 @@ fn a_killed_vms_job_runs_again_elsewhere() {
 
 #[test]
 fn a_requeued_jobs_earlier_output_is_kept_and_a_vm_that_was_suspended_under_it_is_ended() {
-    let lab = Lab::up(&crate::elastic(2));
+    let lab = Lab::up(&(crate::elastic(2) + "[clouds.home]\n"));
     let say_run = "echo out-${SLURM_RESTART_COUNT:-0}; echo err-${SLURM_RESTART_COUNT:-0} >&2";
     let job = lab.submit_doing("-o same.out -e %x-%j.err -J name", say_run);
     let wait_for_run = |run: usize| {
