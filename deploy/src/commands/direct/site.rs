@@ -88,7 +88,6 @@ pub async fn open_all(
 }
 
 /// For a cluster that has no controller. A new one could not end the VMs in a cloud that the file lacks.
-#[allow(dead_code)]
 pub fn check_no_cloud_is_forgotten(register: &Register, sites: &[Site]) -> Result<(), Error> {
     let is_missing = |(_, access): &(_, &CloudAccess)| !sites.iter().any(|site| site.is_cloud(access));
     let Some((cloud, CloudAccess { user, endpoint, .. })) = register.clouds_in_use.iter().find(is_missing) else {
