@@ -64,6 +64,9 @@ pub async fn start(servers: &Servers, mounts: &Mounts) -> Result<()> {
     OWN_FOLDERS.into_iter().chain(host_bus).try_for_each(|folder| mounts.fresh("tmpfs", folder, "mode=755"))?;
     // The scheduler wants room for each disk at its full size. Only what the guests write takes memory.
     mounts.fresh("tmpfs", servers.root.join("var/datastores"), "size=1t,mode=700")?;
+    // The `local` driver of 7.4 allocates all that it adds to a sparse boot disk, which would be 10 GiB for each VM.
+    let resizer = servers.root.join("var/remotes/tm/lib/tm_action.rb");
+    files::write(&resizer, 0o644, std::fs::read_to_string(&resizer)?.replace("--preallocation=falloc", ""))?;
     files::write("/etc/libvirt/qemu.conf", 0o644, QEMU_SETTINGS)?;
     files::write("/etc/libvirt/libvirtd.conf", 0o644, "auth_unix_rw = \"none\"\nauth_unix_ro = \"none\"\n")?;
     // libvirt looks its default account up before it reads that it is to use root. Its system package would add one.
