@@ -5,10 +5,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use oneburst_cluster::{Size, State};
 use oneburst_direct::copies::{Copies, DataCopy, backup_attributes, backup_datastore, in_utc};
 use oneburst_direct::data_disks::{DataDisks, LAST_CONTROLLER, ROLES, UNKNOWN_CONTROLLER, has_held_data};
-use oneburst_model::{Time, printable, roughly};
+use oneburst_model::{Time, VmId, printable, roughly};
 use oneburst_opennebula::{Datastore, Entry, Error as CloudError, Image, ImageState, listed};
 use serde_json::{Map, json};
 
+use super::ending::check_can_be_ended;
 use super::placement::{Placement, better_datastore};
 use super::restore::restore;
 use super::staleness::doubts_about;
@@ -245,8 +246,8 @@ impl<'a> DiskPlan<'a> {
                         return Err(Error::State(format!("the disk {name:?} would keep nothing: {advice}")));
                     }
                     (Some(vm), _) => {
-                        let holder = self.disks.cloud.vm_record(oneburst_model::VmId(vm)).await?.disks();
-                        super::check_can_be_ended(&holder)?;
+                        let holder = self.disks.cloud.vm_record(VmId(vm)).await?.disks();
+                        check_can_be_ended(&holder)?;
                         progress.follow(&holder);
                         lines.push(format!("VM {vm} has the disk {name:?}"));
                     }

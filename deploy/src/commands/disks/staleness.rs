@@ -4,6 +4,7 @@ use oneburst_direct::data_disks::{DataDisks, LAST_CONTROLLER, ROLES, has_held_da
 use oneburst_model::VmId;
 use oneburst_opennebula::{Error as CloudError, Image, ImageState, listed};
 
+use super::ending::check_can_be_ended;
 use crate::Error;
 
 /// A sentence for each disk that may be stale or cut short, or is missing though the cluster has had data.
@@ -48,6 +49,16 @@ async fn deleted_with_newer_data(disks: DataDisks<'_>, image: &Image) -> Result<
 
 /// For a command that is about to say that the data is kept.
 pub async fn check_are_current(disks: DataDisks<'_>) -> Result<(), Error> {
-    let doubts = doubts_about(disks, &disks.images().await?, false).await?;
+    let images = disks.images().await?;
+    for vm in images.iter().flatten().filter_map(|image| image.holder) {
+        let holder = disks.cloud.vm_record(VmId(vm)).await?.disks();
+        check_can_be_ended(&holder)?;
+        if holder.are_on_the_host() {
+            return Err(Error::State(format!(
+                "VM {vm} still has the cluster's disks, and its host their current data"
+            )));
+        }
+    }
+    let doubts = doubts_about(disks, &images, false).await?;
     if doubts.is_empty() { Ok(()) } else { Err(Error::DisksAreStale(listed(doubts))) }
 }
