@@ -6,7 +6,6 @@ use super::journal::{Journal, Removing};
 use super::{home, progress};
 use crate::directory::new_user::Name;
 use crate::directory::people::People;
-use crate::error::warn;
 use crate::{Error, Result, accounting, used_ids};
 
 pub async fn remove(people: &mut People, name: &Name, delete_home: bool, has_accounting: bool) -> Result<String> {
@@ -23,8 +22,10 @@ pub async fn remove(people: &mut People, name: &Name, delete_home: bool, has_acc
 
     people.remove(name, user.id, user.gid).await?;
     used_ids::mark_last_directory_id(people.last_id().await?).await;
-    if has_accounting && let Err(error) = accounting::remove_user(name).await {
-        warn(format!("{error}. Run `sacctmgr delete user {name}` later"));
+    let unfinished =
+        |error| Error::Refused(format!("{name} is removed, but {error}. Run the same command again to finish"));
+    if has_accounting {
+        accounting::remove_user(name).await.map_err(unfinished)?;
     }
     let home = printable(&user.home);
     let mut is_deleted = false;
@@ -32,9 +33,7 @@ pub async fn remove(people: &mut People, name: &Name, delete_home: bool, has_acc
         // Other commands need not wait for what may take an hour.
         drop(journal);
         let deleted = progress::while_waiting(&format!("Deleting {home}"), home::delete(&user.home, user.id)).await;
-        is_deleted = deleted.map_err(|error| {
-            Error::Refused(format!("{name} is removed, but {error}. Run the same command again to finish"))
-        })?;
+        is_deleted = deleted.map_err(unfinished)?;
         journal = Journal::open().await?;
     }
     journal.entries.removing.remove(name.as_str());

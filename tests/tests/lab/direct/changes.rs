@@ -21,7 +21,9 @@ fn deploy_shows_a_change_and_with_yes_adds_resizes_and_removes_pools_under_a_job
     assert!(shown.contains("pools.gpu.gpus: unset -> 1") && shown.contains("They were not changed"), "{shown}");
     assert_eq!(lab.status()["pools"].as_array().unwrap().len(), 1);
 
-    lab.deploy("--yes", &larger);
+    let partly = lab.on_the_workstation("deploy --yes", &larger);
+    let said = String::from_utf8_lossy(&partly.stderr);
+    assert!(!partly.status.success() && said.contains("own file overrides pools.worker.max: take it out"), "{said}");
     let run = |options| {
         lab.attempt(&["exec", "--user", "researcher", "controller", "--", "sh", "-c", options]).status.success()
     };
