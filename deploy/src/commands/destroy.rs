@@ -37,7 +37,8 @@ async fn destroy_service(
     let (cloud, name) = (holdings.cloud, holdings.cluster);
     let service = find_service(cloud, user, name).await?;
     let vms = service.as_ref().map(|it| format!(", service {}, with its {}", it.id, count(it.vms().count(), "VM")));
-    let keeps_disks = holdings.confirm_destroy(vms, options, console).await?;
+    let fate = holdings.confirm_destroy(vms, options, console).await?;
+    let keeps_disks = fate.keeps_disks();
     let mut ended = BTreeSet::new();
     if let Some(service) = &service {
         end_controller(holdings, service, keeps_disks, options, console).await?;
@@ -48,7 +49,7 @@ async fn destroy_service(
     {
         cloud.delete_vm_template(template.id).await?;
     }
-    let kept = holdings.release(keeps_disks, options.delete_data, console).await?;
+    let kept = holdings.release(&fate, console).await?;
     match service.map(|service| service.id) {
         id if options.json => {
             console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": ended, "kept": kept })))

@@ -14,6 +14,21 @@ use crate::{Console, Error};
 
 const HOST_KEY: &str = "SEED";
 
+/// What `destroy` does with a cluster's data.
+pub enum DataFate {
+    NoDisks,
+    Kept,
+    /// The disks stay, and were stale before the command began, for these reasons.
+    KeptInDoubt(Vec<String>),
+    Deleted,
+}
+
+impl DataFate {
+    pub fn keeps_disks(&self) -> bool {
+        matches!(self, Self::Kept | Self::KeptInDoubt(_))
+    }
+}
+
 pub struct Holdings<'a> {
     pub cloud: &'a Cloud,
     pub user: u32,
@@ -25,13 +40,10 @@ impl<'a> Holdings<'a> {
         DataDisks { cloud: self.cloud, user: self.user, cluster: self.cluster }
     }
 
-    pub async fn has_disks(&self) -> Result<bool, CloudError> {
-        Ok(self.disks().images().await?.iter().any(Option::is_some))
-    }
-
     /// Whether there is a disk, or a copy of the disks.
     pub async fn has_data(&self) -> Result<bool, CloudError> {
-        Ok(self.has_disks().await? || Copies::list(self.disks()).await?.newest().is_some())
+        let has_disks = self.disks().images().await?.iter().any(Option::is_some);
+        Ok(has_disks || Copies::list(self.disks()).await?.newest().is_some())
     }
 
     async fn reservations(&self) -> Result<Vec<Entry>, CloudError> {
@@ -72,61 +84,73 @@ impl<'a> Holdings<'a> {
         seed.ok_or_else(|| Error::State(format!("your VM template {name:?} holds no key; delete it to get a new one")))
     }
 
-    /// Asks whether a cluster is to go, with its `vms` if it has any. Says whether it has disks that are to stay.
+    /// Asks whether a cluster is to go, with its `vms` if it has any.
     pub async fn confirm_destroy(
         &self,
         vms: Option<String>,
         options: &Destroy,
         console: &mut Console<'_>,
-    ) -> Result<bool, Error> {
+    ) -> Result<DataFate, Error> {
         let name = self.cluster;
+        let doubts = disks::doubts_about(self.disks(), &self.disks().images().await?, false).await?;
         let has_data = self.has_data().await?;
-        let question = match (vms, has_data, options.delete_data) {
-            (Some(vms), false, _) => {
-                format!("Destroy cluster {name}{vms}? Running jobs and all files on their disks are lost.")
-            }
-            (Some(vms), true, false) => {
-                format!("Destroy cluster {name}{vms}? Running jobs are cut short. Its data is kept.")
-            }
-            (vms, true, true) => format!(
-                "Destroy cluster {name}{}, and delete its data with every copy? /home, the users and the job history are lost for good.",
+        let fate = match (has_data, options.delete_data) {
+            (_, true) => DataFate::Deleted,
+            (false, false) => DataFate::NoDisks,
+            (true, false) if doubts.is_empty() => DataFate::Kept,
+            (true, false) => DataFate::KeptInDoubt(doubts),
+        };
+        let question = match (vms, &fate) {
+            (vms, DataFate::Deleted) if has_data => format!(
+                "Destroy cluster {name}{}, and delete its data with every copy? /home, the users and the job history \
+                 are lost for good.",
                 vms.unwrap_or_default()
             ),
-            (None, ..) => return Ok(has_data),
+            (Some(vms), DataFate::NoDisks | DataFate::Deleted) => {
+                format!("Destroy cluster {name}{vms}? Running jobs and all files on their disks are lost.")
+            }
+            (Some(vms), DataFate::Kept) => {
+                format!("Destroy cluster {name}{vms}? Running jobs are cut short. Its data is kept.")
+            }
+            (Some(vms), DataFate::KeptInDoubt(_)) => {
+                format!("Destroy cluster {name}{vms}? Running jobs are cut short.")
+            }
+            (None, _) => return Ok(fate),
         };
-        if options.yes || console.confirm(question) {
-            Ok(has_data && !options.delete_data)
-        } else {
-            Err(Error::Declined)
-        }
+        if options.yes || console.confirm(question) { Ok(fate) } else { Err(Error::Declined) }
     }
 
     /// For when the cluster's VMs have gone. Returns the ids of the disks that stay.
-    pub async fn release(
-        &self,
-        keeps_disks: bool,
-        deletes_data: bool,
-        console: &mut Console<'_>,
-    ) -> Result<Vec<u32>, Error> {
-        if keeps_disks {
-            disks::check_are_current(self.disks())
-                .await
-                .inspect_err(|_| console.say("The cluster's VMs have ended."))?;
-            let images: Vec<_> = self.disks().images().await?.into_iter().flatten().collect();
-            let disks = listed(images.iter().map(|image| format!("image {}, {:?}", image.id, image.name)));
-            console
-                .say(format!("Its data is kept for the next `oneburst deploy`, until `destroy --delete-data`{disks}"));
-            return Ok(images.iter().map(|image| image.id).collect());
+    pub async fn release(&self, fate: &DataFate, console: &mut Console<'_>) -> Result<Vec<u32>, Error> {
+        let images: Vec<_> = self.disks().images().await?.into_iter().flatten().collect();
+        match fate {
+            DataFate::Kept => {
+                disks::check_are_current(self.disks()).await?;
+                let disks = listed(images.iter().map(|image| format!("image {}, {:?}", image.id, image.name)));
+                console.say(format!(
+                    "Its data is kept for the next `oneburst deploy`, until `destroy --delete-data`{disks}"
+                ));
+            }
+            DataFate::KeptInDoubt(doubts) => console.say(format!(
+                "Its disks were stale already, and are left as they are. `oneburst deploy` shows the ways on{}",
+                listed(doubts)
+            )),
+            DataFate::NoDisks => return self.delete_addresses_and_key().await.map(|()| Vec::new()),
+            DataFate::Deleted => {
+                self.delete_addresses_and_key().await?;
+                return disks::delete_all(self.disks(), console).await.map(|()| Vec::new());
+            }
         }
+        Ok(images.iter().map(|image| image.id).collect())
+    }
+
+    async fn delete_addresses_and_key(&self) -> Result<(), Error> {
         for reservation in self.reservations().await? {
             self.cloud.delete_network(reservation.id).await?;
         }
         if let Some(template) = self.host_key_template().await? {
             self.cloud.delete_vm_template(template).await?;
         }
-        if deletes_data {
-            disks::delete_all(self.disks(), console).await?;
-        }
-        Ok(Vec::new())
+        Ok(())
     }
 }

@@ -62,7 +62,8 @@ async fn stale_disks_are_used_only_on_the_users_word_and_one_that_has_held_data_
     site.lose_the_controller().await;
     for command in ["deploy --yes", "start", "upgrade --image next", "stop", "destroy --yes"] {
         let run = site.run(command).await;
-        assert!(run.error.is_some() && run.all().contains("is in ERROR") && site.live_vms() == 0, "{}", run.all());
+        assert_eq!(run.error.is_none(), command.starts_with("destroy"), "{}", run.all());
+        assert!(run.all().contains("is in ERROR") && site.live_vms() == 0, "{}", run.all());
         assert!(!run.all().contains("data is kept") && !run.all().contains("brings it back"), "{}", run.all());
     }
     site.run("deploy --from-copy").await.fails_with(&["no copy"]);
@@ -124,7 +125,7 @@ async fn with_a_backup_datastore_oned_backs_the_controller_up_and_deploy_restore
         site.emulator.run_scheduled_backups();
         site.settle().await;
         site.lose_the_controller().await;
-        site.run("destroy --yes").await.fails_with(&["may lack what its last controller wrote"]);
+        assert!(site.run("destroy --yes").await.ok().messages.contains("were stale already"));
         site.run("deploy --from-copy").await.ok();
         assert_eq!(site.data_of_the_controller().as_deref(), THESIS, "{provider:?}");
         site.run("destroy --yes --delete-data").await.ok();

@@ -38,12 +38,13 @@ async fn destroy_locked(config: &Config, options: &Destroy, console: &mut Consol
         }
     }
     let vms = vms.map(|vms| format!(", with its {}", count(vms, "VM")));
-    let keeps_disks = holdings.confirm_destroy(vms, options, console).await?;
+    let fate = holdings.confirm_destroy(vms, options, console).await?;
+    let keeps_disks = fate.keeps_disks();
     let mut ended = BTreeMap::new();
     if let Some(register) = &register {
         ended = end(&sites, register, options.hard, keeps_disks, options.timeout, console).await?;
     }
-    let kept = holdings.release(keeps_disks, options.delete_data, console).await?;
+    let kept = holdings.release(&fate, console).await?;
     if let Some(register) = &register {
         let cluster = register.deployment.cluster;
         // With the disks, the cluster keeps its id and its options.
