@@ -41,6 +41,8 @@ pub const SWITCHES: [&str; 23] = [
 /// ends within an outage, takes its owner by design, so those two have scenarios instead.
 pub const DIRECT_SWITCHES: [&str; 6] =
     ["no-quota", "request-late", "locked", "short-tokens", "tokens-revoked", "strangers"];
+/// These strike the workstation's commands or a front-end of several servers, and have tests of their own.
+pub const UNDEALT_SWITCHES: [&str; 4] = ["copy-fails", "copy-back-fails", "slow-copy", "election"];
 const VM_ACTIONS: [&str; 7] = ["kill", "crash", "terminate", "reboot", "reboot --hard", "poweroff", "poweroff --hard"];
 const CONTROLLER_AGENT: &str = "oneburst controller";
 

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use fastrand::Rng;
 
 pub use checker::Judgement;
-pub use faults::{DIRECT_SWITCHES, SWITCHES};
+pub use faults::{DIRECT_SWITCHES, SWITCHES, UNDEALT_SWITCHES};
 pub use footprint::Footprint;
 
 use crate::attached::ACCOUNTING;

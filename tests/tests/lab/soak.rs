@@ -1,9 +1,10 @@
 //! One short soak. `make soak` runs the long ones.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use oneburst_tests::Lab;
-use oneburst_tests::soak::{DIRECT_SWITCHES, SWITCHES, Soak};
+use oneburst_tests::soak::{DIRECT_SWITCHES, SWITCHES, Soak, UNDEALT_SWITCHES};
 
 #[test]
 fn a_dozen_overlapping_faults_cost_no_job_and_no_vm() {
@@ -24,8 +25,7 @@ fn a_dozen_overlapping_faults_cost_no_job_and_no_vm() {
 #[test]
 fn the_soak_knows_every_fault_of_the_lab() {
     let refusal = String::from_utf8(Lab::unstarted().attempt(&["fault", "none", "on"]).stderr).unwrap();
-    assert!(
-        refusal.contains(&format!("choose from {}\n", [&SWITCHES[..], &DIRECT_SWITCHES].concat().join(", "))),
-        "{refusal}"
-    );
+    let (_, choices) = refusal.lines().next().unwrap().split_once("choose from ").unwrap();
+    let known = [&SWITCHES[..], &DIRECT_SWITCHES, &UNDEALT_SWITCHES].concat();
+    assert_eq!(BTreeSet::from_iter(choices.split(", ")), BTreeSet::from_iter(known));
 }
