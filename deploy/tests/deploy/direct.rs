@@ -147,3 +147,17 @@ async fn what_a_cloud_lacks_is_said_before_anything_is_made() {
         home.assert_untouched();
     }
 }
+
+/// The workstation calls oned on loopback, as through a tunnel, and nothing calls the controller's endpoint.
+#[tokio::test]
+async fn an_endpoint_without_tls_is_asked_about_once_and_before_any_token_is_made() {
+    let home = Site::new("[clouds.home]\nendpoint = 'http://one.invalid/RPC2'").await;
+    let refused = home.run("deploy").await;
+    refused.fails_with(&["nothing was made"]);
+    assert!(refused.messages.contains("http://one.invalid/RPC2 are not encrypted"), "{}", refused.messages);
+    assert_eq!((tokens(&home).await, home.own_image_names().await), (0, vec![]));
+    home.assert_untouched();
+
+    home.answer("deploy", "yes\n").await.ok();
+    assert!(!home.run("deploy").await.ok().messages.contains("not encrypted"));
+}
