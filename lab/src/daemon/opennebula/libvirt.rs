@@ -88,7 +88,8 @@ pub async fn start(servers: &Servers, mounts: &Mounts) -> Result<()> {
     mounts.bind(local_ssh, "/usr/bin/ssh")?;
 
     // QEMU detaches from libvirtd, which then waits for its process to go. tini adopts it, and reaps it when it ends.
-    let mut libvirtd = servers.spawn("libvirtd", "tini", &["-s", "libvirtd"])?;
+    let mut libvirtd =
+        servers.spawn("libvirtd", "tini", &["-s", "--", "libvirtd", "--pid-file=/run/libvirt/libvirtd.pid"])?;
     let answers = || async {
         let Ok(mut virsh) = servers.spawn("virsh", "virsh", &["--connect=qemu:///system", "version"]) else {
             return false;
