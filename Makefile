@@ -77,7 +77,7 @@ test: lint
 	cargo test $(ALL) --doc
 
 test-short:
-	cargo $(AS_ROOT) test $(ALL) --lib --bins --tests -- --test-threads=$(LABS_AT_ONCE) --skip $(SHORT_SOAK)
+	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --lib --bins --tests -- --test-threads=$(LABS_AT_ONCE) --skip $(SHORT_SOAK)
 
 # Cargo runs one test program after another, so the machine would idle while the last scenario of each of these ends.
 test-long:
