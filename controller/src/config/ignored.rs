@@ -10,10 +10,11 @@ pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
             "pools.{name}.burst_after is ignored: without [attach], there are no other nodes to wait for"
         ));
     }
-    let disks_of = |config: &Config| {
-        let state = config.state.clone().unwrap_or_default();
-        // With OneFlow, only `deploy` can schedule the copies too.
-        (state.home, state.size, state.datastore, config.clouds.is_empty().then_some(state.copy_every))
+    // With OneFlow, only `deploy` can schedule the copies too.
+    let uses_oneflow = config.clouds.is_empty();
+    let disks_of = |layers: &Config| {
+        let state = layers.state.clone().unwrap_or_default();
+        (state.home, state.size, state.datastore, uses_oneflow.then_some(state.copy_every))
     };
     if disks_of(config) != disks_of(deployed) {
         warnings.push(
@@ -49,4 +50,20 @@ fn changed_in_the_template(pool: &Pool, earlier: &Pool) -> impl Iterator<Item = 
         ("template", pool.template != earlier.template),
     ];
     keys.into_iter().filter(|(_, has_changed)| *has_changed).map(|(key, _)| key)
+}
+
+#[cfg(test)]
+mod tests {
+    use oneburst_cluster::ClusterFile;
+
+    use super::*;
+
+    #[test]
+    fn only_what_takes_a_deploy_is_ignored_of_the_state() {
+        let config = |file: &str| ClusterFile::parse(file).unwrap().config;
+        let is_ignored = |own: &str, deployed: &str| !warnings(&config(own), &config(deployed)).is_empty();
+        assert!(is_ignored("state.home = '1TiB'", "") && is_ignored("state.copy_every = '1h'", ""));
+        assert!(!is_ignored("state.copy_every = '1h'\n[clouds.a]", "[clouds.a]"));
+        assert!(!is_ignored("state.keep = false", "") && !is_ignored("[clouds.a]\n[attach]", ""));
+    }
 }

@@ -59,6 +59,9 @@ fn a_sites_vm_loses_no_result_and_passes_on_neither_files_nor_the_key() {
     wait_for_words(&format!("{}\n3", job.id), || {
         by_ssh(&lab, &node, &format!("echo $SLURM_JOB_ID; {FIND_FILES} | wc -l"))
     });
+    // The new VM's shape leads to a reconfigure, and a site's slurmctld has no filter that holds an srun back for that.
+    wait_for_words("end the refresh", || lab.root("oneburst events"));
+    lab.let_the_controller_look(2);
     assert_eq!(lab.user(&format!("srun -p cloud {FIND_FILES}")), "");
     assert_eq!(lab.user("srun -p batch stat -c %U /tmp"), "root");
 }

@@ -315,7 +315,7 @@ impl AttachedSlurmctld {
             anyhow!("{OWN_FILE} has changed, and the agent leaves the reconfigure to you, because {cause:#}. Run `scontrol reconfigure` when that is safe")
         })?;
         tracing::info!("reconfiguring Slurm");
-        let reconfigured = self.slurm().reconfigure().await;
+        let reconfigured = super::reconfigure::reconfigure(&self.slurm()).await;
         let read = self.read().await;
         match (reconfigured, self.record.in_force.clone()) {
             // slurmctld goes on as it was, and must find a file that it can start with.
