@@ -66,13 +66,11 @@ side_by_side = log=$$(mktemp); $(1) >$$log 2>&1 & $(2); second=$$?; wait $$!; fi
 	[ $$first = 0 ] && [ $$second = 0 ]
 
 SHORT_SOAK := a_dozen_overlapping_faults
-# The scenarios that `make test` runs on both providers.
-ALSO_DIRECT := a_cpu_job_and_a_gpu_job a_killed_vms_job a_rebooted_controller a_refresh_replaces a_jobs_owner \
-	shrinking_spares a_vm_that_dies_during a_worker_follows $(SHORT_SOAK)
+SECOND_LANE := --test lasting --test attach --test compatibility --test jobs --test leaks
 
 test: lint
 	cargo build $(ALL)
-	$(call side_by_side,$(SUDO) target/debug/oneburst-lab prepare,cargo test $(ALL) --no-run --tests --test lasting)
+	$(call side_by_side,$(SUDO) target/debug/oneburst-lab prepare,cargo test $(ALL) --no-run --tests && cargo test $(ALL) --no-run $(SECOND_LANE))
 	$(call side_by_side,$(MAKE) test-long,$(MAKE) test-short)
 	cargo test $(ALL) --doc
 
@@ -82,8 +80,7 @@ test-short:
 # Cargo runs one test program after another, so the machine would idle while the last scenario of each of these ends.
 test-long:
 	cargo $(AS_ROOT) test $(ALL) --test lab -- $(SHORT_SOAK)
-	cargo $(AS_ROOT) test $(ALL) --test lasting -- --test-threads=2
-	ONEBURST_TEST_PROVIDER=direct cargo $(AS_ROOT) test $(ALL) --test lab -- --test-threads=2 $(ALSO_DIRECT)
+	cargo $(AS_ROOT) test $(ALL) --no-fail-fast $(SECOND_LANE) -- --test-threads=3
 
 test-direct: export ONEBURST_TEST_PROVIDER := direct
 test-direct:
