@@ -41,6 +41,9 @@ impl Rules {
             format!("ip saddr @{IPV4_SET}"),
             format!("ip6 saddr @{IPV6_SET}"),
             "ct state established,related".to_owned(),
+            // Linux tracks connections only from the first rule on, so it does not know the answer to a call that was
+            // under way then. No such packet can open a connection.
+            "tcp flags & (syn | ack) != syn".to_owned(),
             // IPv6 finds its neighbours and routers by ICMP.
             "meta l4proto { icmp, ipv6-icmp }".to_owned(),
             // A DHCP server's answer does not come from the address that was asked.
