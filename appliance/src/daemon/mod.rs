@@ -104,6 +104,14 @@ impl Daemon {
         processes::find(self).is_some()
     }
 
+    /// The CPU time that it has used, in hundredths of a second.
+    pub fn cpu_ticks(&self) -> Option<u64> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", processes::find(self)?)).ok()?;
+        // After the name come the state and ten other fields, and then the time as a user and in the kernel.
+        let (_, fields) = stat.rsplit_once(')')?;
+        fields.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<u64>().ok()).sum()
+    }
+
     /// Returns once the daemon has put itself in the background. It may still fail after that.
     pub async fn start(&self) -> Result<()> {
         crashes::note_starting(self);

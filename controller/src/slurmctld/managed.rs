@@ -11,7 +11,7 @@ use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR, clock};
 use oneburst_model::{PoolName, Subpool};
 use oneburst_planner::{LearnedShape, Shapes, Slurmctld};
-use oneburst_slurm::Slurm;
+use oneburst_slurm::{Error as SlurmError, Slurm};
 use tokio::time::Instant;
 
 use super::job_isolation::JobIsolation;
@@ -23,6 +23,9 @@ use crate::config::{Setup, Site, job_settings};
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
 /// slurmctld keeps its sockets through a reconfigure, so a change in how it listens takes a restart.
 const LISTENING: &str = "CommunicationParameters";
+/// A slurmctld that answers no reconfigure for this long, and uses less CPU time than the next, has hung.
+const HANG_LIMIT: Duration = Duration::from_secs(30);
+const IDLE_CPU_TICKS: u64 = 50;
 const DEFAULT_BATCH_START_SECONDS: u16 = 10;
 
 pub struct ManagedSlurmctld {
@@ -35,6 +38,8 @@ pub struct ManagedSlurmctld {
     /// What slurmctld was started with for `LISTENING`.
     listening: Vec<String>,
     started_at: Option<Instant>,
+    /// When a reconfigure first got no answer, and slurmctld's CPU time then.
+    silent_since: Option<(Instant, u64)>,
     status: Slurmctld,
     /// The site's `SlurmctldLogFile`.
     site_log: Option<String>,
@@ -57,6 +62,7 @@ impl ManagedSlurmctld {
             shapes_in_force: record.in_force().shapes(),
             listening: record.in_force().values_of(LISTENING),
             started_at: None,
+            silent_since: None,
             site_log: None,
             job_isolation: JobIsolation::new(record.on_disk()),
             status: Slurmctld {
@@ -179,9 +185,32 @@ impl ManagedSlurmctld {
         // A reconfigure that fails or is cut off may still have taken effect.
         self.record.mark_in_doubt()?;
         let reconfigured = super::reconfigure::reconfigure(&self.slurm).await;
+        match &reconfigured {
+            Err(error) if matches!(error, SlurmError::TimedOut { .. }) || error.says("timed out") => {
+                self.stop_if_hung().await?;
+            }
+            _ => self.silent_since = None,
+        }
         reconfigured.map_err(|error| explain_reconfigure(&error, &self.daemon()))?;
         self.note_reconfigure();
         self.mark_in_force()
+    }
+
+    /// slurmctld can hang in a reconfigure, and then never answers again. One that is only slow keeps using its CPU.
+    async fn stop_if_hung(&mut self) -> anyhow::Result<()> {
+        let slurmctld = self.daemon();
+        let Some(ticks) = slurmctld.cpu_ticks() else { return Ok(()) };
+        match self.silent_since {
+            Some((since, earlier_ticks)) if ticks.abs_diff(earlier_ticks) < IDLE_CPU_TICKS => {
+                if since.elapsed() > HANG_LIMIT {
+                    tracing::warn!("slurmctld has hung in a reconfigure, and is started again");
+                    self.silent_since = None;
+                    slurmctld.stop().await?;
+                }
+            }
+            _ => self.silent_since = Some((Instant::now(), ticks)),
+        }
+        Ok(())
     }
 
     fn mark_in_force(&mut self) -> anyhow::Result<()> {

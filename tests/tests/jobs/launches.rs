@@ -29,3 +29,20 @@ fn an_srun_waits_out_the_agents_reconfigure_and_a_job_whose_launch_was_lost_runs
     job.wait_for_start(1);
     job.completes(1);
 }
+
+#[test]
+fn a_slurmctld_that_hangs_in_a_reconfigure_is_started_again_under_its_jobs() {
+    let lab = Lab::up("slurm.MessageTimeout = 3\n[pools.worker]\nmin = 1\n");
+    let job = lab.submit("");
+    job.wait_for_start(1);
+    lab.let_slurm_save();
+    let hangs_once = "#!/bin/sh\ncase $* in *reconfigure*) mkdir /run/hung && pkill -STOP -x slurmctld;; esac\n\
+                      exec /usr/bin/scontrol.real \"$@\"\n";
+    lab.put("scontrol", hangs_once);
+    lab.root("cp /usr/bin/scontrol /usr/bin/scontrol.real; install /etc/oneburst/scontrol /usr/bin/scontrol");
+    lab.configure("slurm.MaxArraySize = 77");
+    lab.root("oneburst config apply || true");
+    wait_for_words("has hung in a reconfigure", || lab.log("controller"));
+    lab.wait_until_ready();
+    job.completes(1);
+}
