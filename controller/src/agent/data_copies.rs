@@ -201,9 +201,8 @@ async fn attend(
             }
         }
     }
-    let after = |time: Time, length: Duration| Time(time.0 + length.as_millis() as u64);
-    let first = after(vm_created_at, FIRST_COPY_AFTER.min(every));
-    let due = after(last_copy.map_or(first, |last| after(last, every).max(first)), leeway);
+    let first = vm_created_at + FIRST_COPY_AFTER.min(every);
+    let due = last_copy.map_or(first, |last| (last + every).max(first)) + leeway;
     if clock::wall() < due {
         return Ok(due.since(clock::wall()));
     }

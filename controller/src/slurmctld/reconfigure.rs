@@ -20,7 +20,7 @@ const BETWEEN_PASSES: std::ops::Range<u64> = 200..700;
 
 pub async fn reconfigure(slurm: &Slurm) -> Result<()> {
     tokio::time::sleep(time_until_between_passes(clock::wall().0)).await;
-    let until_ms = clock::wall().0 + LONGEST_PAUSE.as_millis() as u64;
+    let until_ms = (clock::wall() + LONGEST_PAUSE).0;
     if let Err(error) = files::write(RECONFIGURING_FILE, until_ms.to_string(), PUBLIC) {
         tracing::warn!("{error}; an srun that starts during this reconfigure may be cancelled");
     }
