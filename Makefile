@@ -142,7 +142,7 @@ soak:
 	$(SUDO) target/release/oneburst-soak $(SOAK)
 
 fuzz:
-	fuzz/run $(FUZZ_SECONDS) $(PARSERS)
+	tests/fuzz/run $(FUZZ_SECONDS) $(PARSERS)
 
 bench: export TRACE := $(abspath $(TRACE))
 bench: $(if $(filter array,$(or $(BENCH),array)),released)

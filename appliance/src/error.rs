@@ -20,9 +20,9 @@ pub enum Error {
 
 impl Error {
     /// For `map_err` on the result of running `program`.
-    pub fn running(program: &str) -> impl FnOnce(oneburst_program::Error) -> Self {
+    pub fn running(program: &str) -> impl FnOnce(oneburst_model::program::Error) -> Self {
         move |error| match error {
-            oneburst_program::Error::Failed { complaint, .. } => {
+            oneburst_model::program::Error::Failed { complaint, .. } => {
                 Self::Program { program: program.to_owned(), said: oneburst_model::printable(&complaint) }
             }
             error => Self::on("run", program)(std::io::Error::other(error)),

@@ -9,12 +9,14 @@ pub mod doctor;
 mod error;
 pub mod files;
 pub mod firewall;
+pub mod guest;
 pub mod host;
 pub mod manuals;
 pub mod munge;
 pub mod private_reports;
 pub mod process;
 pub mod software;
+pub mod store;
 
 pub use context::{ContextSource, ThisVm};
 pub use error::{Error, Result};

@@ -5,8 +5,8 @@ use std::sync::OnceLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use oneburst_model::program::{Command, USUAL_LIMIT, command, run_with_input};
 use oneburst_onegate::Value;
-use oneburst_program::{Command, USUAL_LIMIT, command, run_with_input};
 use secrecy::{ExposeSecret, SecretSlice};
 
 use crate::daemon::{Daemon, KEY_IN_MEMORY};
@@ -175,7 +175,7 @@ pub async fn shares_key(proof: &str) -> Result<bool> {
     let Err(error) = run_with_input(client("unmunge").arg("--no-output"), proof.as_bytes(), USUAL_LIMIT).await else {
         return Ok(true);
     };
-    let status = if let oneburst_program::Error::Failed { status, .. } = &error { status.code() } else { None };
+    let status = if let oneburst_model::program::Error::Failed { status, .. } = &error { status.code() } else { None };
     match status {
         // Munge finds a credential expired, rewound or replayed only after it has decrypted it.
         Some(15..=17) => Ok(true),

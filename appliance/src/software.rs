@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use oneburst_model::program::{Command, command};
 use oneburst_model::software::{FAILURE, Package, Software};
 use oneburst_model::{printable, roughly};
-use oneburst_program::{Command, command};
 
 use crate::daemon::systemd;
 use crate::files::{self, Access, PRIVATE, PRIVATE_DIR};

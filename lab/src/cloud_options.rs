@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use oneburst_onegate::emulator::{Datastore, Settings};
+use oneburst_emulator::{Datastore, Settings};
 use serde::{Deserialize, Serialize};
 
 #[derive(Args, Clone, Serialize, Deserialize)]

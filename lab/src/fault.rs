@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_onegate::emulator;
+use oneburst_model::CONTROLLER_ROLE;
 use serde::{Deserialize, Serialize};
 
 use crate::vm::Conditions;
@@ -12,7 +11,7 @@ use crate::vm::site_host::STATIC_NODE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
-    Cloud(emulator::Fault),
+    Cloud(oneburst_emulator::Fault),
     Guest(GuestFault),
     Oned(OnedFault),
 }
@@ -69,7 +68,7 @@ const GUEST_FAULTS: [(GuestFault, &str, &str); 11] = [
 impl Fault {
     /// Each fault with its name and what it does.
     pub fn all() -> impl Iterator<Item = (Self, &'static str, &'static str)> {
-        let cloud = emulator::Fault::ALL.map(|fault| (Self::Cloud(fault), fault.name(), fault.description()));
+        let cloud = oneburst_emulator::Fault::ALL.map(|fault| (Self::Cloud(fault), fault.name(), fault.description()));
         let guest = GUEST_FAULTS.map(|(fault, name, effect)| (Self::Guest(fault), name, effect));
         cloud.into_iter().chain(guest).chain(ONED_FAULTS.map(|(fault, name, effect)| (Self::Oned(fault), name, effect)))
     }

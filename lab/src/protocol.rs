@@ -5,8 +5,8 @@ use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{Size, VmAction};
+use oneburst_emulator::{Size, VmAction};
+use oneburst_model::VmId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 

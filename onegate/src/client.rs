@@ -9,14 +9,13 @@ use std::{fmt, io};
 use backon::{ExponentialBuilder, Retryable};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use oneburst_model::channel;
-use oneburst_onegate_types::read_at_most;
+use oneburst_model::{VmId, channel};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, Url, redirect};
 use serde_json::{Value as Json, json};
 
 use crate::error::{Kind, Purpose, excerpt};
-use crate::{Context, ContextError, Error, Result, Service, Value, Vm, VmId, pinning, reply, value};
+use crate::{Context, ContextError, Error, Result, Service, Value, Vm, pinning, read_at_most, reply, value};
 
 /// The extended view takes 2.6 KB a VM, and more with large contexts.
 const REPLY_LIMIT: usize = 64 << 20;
@@ -86,11 +85,12 @@ impl Client {
             variable("VMID")?.parse().map_err(|_| ContextError::Invalid { what: "VMID", expected: "a number" })?;
 
         let token = read_token(dir)?;
-        let http = authorities(context)?
-            .into_iter()
-            .fold(reqwest::Client::builder(), reqwest::ClientBuilder::add_root_certificate)
+        let http = if url.scheme() == "https" {
+            reqwest::Client::builder().tls_certs_merge(authorities(context)?)
+        } else {
             // Parsing the system's certificates would be most of an agent's start-up time.
-            .tls_built_in_root_certs(url.scheme() == "https");
+            reqwest::Client::builder().tls_certs_only(authorities(context)?)
+        };
         Self::new(http, url, vm_id, token)
     }
 
@@ -114,7 +114,7 @@ impl Client {
         };
         let url = Url::parse(&format!("https://{address}:{port}")).expect("an address makes a URL");
         let fingerprint = variable(context, channel::FINGERPRINT, |text| URL_SAFE_NO_PAD.decode(text).ok())?;
-        let http = reqwest::Client::builder().use_preconfigured_tls(pinning::trusting_only(fingerprint));
+        let http = reqwest::Client::builder().tls_backend_preconfigured(pinning::trusting_only(fingerprint));
         let vm_id = variable(context, channel::VM, |text| text.parse().ok())?;
         let token = variable(context, channel::TOKEN, |text| text.parse().ok())?;
         Ok(Self { is_channel: true, ..Self::new(http, url, vm_id, token)? })

@@ -1,6 +1,6 @@
 //! The three ways a request fails, and which of OneGate's answers means which.
 
-use crate::VmId;
+use oneburst_model::VmId;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -1,4 +1,4 @@
-//! OpenNebula as a VM sees it: the context that it boots with, and a typed client for OneGate.
+//! OpenNebula as a VM sees it: the context that it boots with, a typed client for OneGate, and OneFlow's rules.
 //!
 //! ```no_run
 //! # async fn list() -> Result<(), Box<dyn std::error::Error>> {
@@ -13,17 +13,20 @@
 //! ```
 
 mod client;
+mod context;
 mod error;
+mod message;
+pub mod oneflow;
 mod pinning;
 mod reply;
 mod service;
+mod service_state;
 mod value;
 
 pub use client::{AUTHORITY_VARIABLE, Action, Client};
+pub use context::{Context, ContextError, is_name_char, read_at_most};
 pub use error::{Error, Result};
-#[cfg(feature = "emulator")]
-pub use oneburst_emulator as emulator;
-pub use oneburst_model::{ServiceId, VmId, VmState};
-pub use oneburst_onegate_types::{Context, ContextError, ServiceState, plain_message};
+pub use message::plain_message;
 pub use service::{Member, Role, Service, Vm};
+pub use service_state::ServiceState;
 pub use value::{Value, ValueError};

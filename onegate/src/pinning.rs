@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ring::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, CryptoProvider};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -15,10 +15,9 @@ struct Pinned {
 }
 
 pub fn trusting_only(fingerprint: Vec<u8>) -> ClientConfig {
-    #[expect(deprecated, reason = "for want of post-quantum algorithms; the product has no other provider")]
-    let usual = crypto::ring::default_provider();
+    let usual = crypto::aws_lc_rs::default_provider();
     // Each request has a handshake, and P-384, which would be offered first, takes ten times as long.
-    let provider = Arc::new(CryptoProvider { kx_groups: vec![crypto::ring::kx_group::X25519], ..usual });
+    let provider = Arc::new(CryptoProvider { kx_groups: vec![crypto::aws_lc_rs::kx_group::X25519], ..usual });
     ClientConfig::builder_with_provider(Arc::clone(&provider))
         .with_protocol_versions(&[&rustls::version::TLS13])
         .expect("the provider speaks TLS 1.3")

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use oneburst_model::{ServiceId, VmId, VmState};
 use serde_json::Value as Json;
 
-use crate::{Context, Member, Role, Service, ServiceId, ServiceState, Vm, VmId, VmState};
+use crate::{Context, Member, Role, Service, ServiceState, Vm};
 
 /// `None` unless the reply is a whole service.
 pub(crate) fn service(reply: &Json) -> Option<Service> {

@@ -1,8 +1,12 @@
 //! What OneGate says about a service and its VMs.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
 
-use crate::{ServiceId, ServiceState, VmId, VmState};
+use oneburst_model::{ServiceId, VmId, VmState};
+
+use crate::ServiceState;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {

@@ -5,7 +5,8 @@ use std::fmt;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use oneburst_model::printable;
-use oneburst_onegate_types::is_name_char;
+
+use crate::is_name_char;
 
 /// Text that OneGate would refuse or alter. The text itself may be a secret, and is not quoted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -33,7 +33,7 @@ fn the_planner_has_no_runtime_no_io_no_clock_and_no_word_of_oneflow() {
     for package in ["tokio", "reqwest", "oneburst-program", "oneburst-onegate", "oneburst-onegate-types"] {
         assert!(!used.contains(package), "the planner depends on {package}");
     }
-    for (path, text) in sources(&root().join("planner/src")) {
+    for (path, text) in sources(&root().join("crates/planner/src")) {
         for word in ["std::fs", "std::net", "SystemTime", "Instant", "OneFlow", "ServiceState", "WARNING", "SCALING"] {
             assert!(!text.contains(word), "{} has {word}", path.display());
         }

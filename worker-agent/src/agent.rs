@@ -41,7 +41,7 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     );
     membership::forget_leaving();
     if let Some(seed) = source.context()?.get(oneburst_model::lasting::HOST_KEY_VARIABLE) {
-        oneburst_site::login::install_host_key(seed).await?;
+        oneburst_services::login::install_host_key(seed).await?;
     }
     let mut agent = Agent::new(source.clone(), source.open()?);
     // A package upgrade waits for this notice, and must not wait for a controller that is down.

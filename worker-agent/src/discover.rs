@@ -7,12 +7,11 @@ use std::time::Duration;
 use oneburst_appliance::host::{self, Interface};
 use oneburst_appliance::munge::MungeKey;
 use oneburst_appliance::{Error, ThisVm};
-use oneburst_cluster::{CONTROLLER_ROLE, PoolName};
 use oneburst_model::record::{self, ClusterRecord, PoolRecord};
 use oneburst_model::site_slurm::SiteSlurm;
-use oneburst_model::{CONTROLLER_HOST, CloudName, NodeTag, channel};
-use oneburst_onegate::{Service, VmId};
-use oneburst_site::worker::Place;
+use oneburst_model::{CONTROLLER_HOST, CONTROLLER_ROLE, CloudName, NodeTag, PoolName, VmId, channel};
+use oneburst_onegate::Service;
+use oneburst_services::worker::Place;
 use oneburst_slurm::{CONTROLLER_PORT, Version, WORKER_PORT};
 use tokio::net::TcpStream;
 

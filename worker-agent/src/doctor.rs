@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
+use oneburst_appliance::guest::doctor::{Expected, examine};
 use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm};
 use oneburst_model::{CloudName, printable};
-use oneburst_site::doctor::{Expected, examine};
 use oneburst_slurm::{Node, WORKER_PORT};
 
 use crate::discover::{Cluster, discover};

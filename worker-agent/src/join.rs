@@ -7,11 +7,9 @@ use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{LOCAL_GRES_FILE, ThisVm, host, munge, process, software};
-use oneburst_cluster::{CpuBind, host_name};
 use oneburst_model::software::Software;
-use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, Subpool};
-use oneburst_onegate::VmState;
-use oneburst_site::worker::prepare;
+use oneburst_model::{CONTROLLER_HOST, CpuBind, Mark, NodeTag, Subpool, VmState, host_name};
+use oneburst_services::worker::prepare;
 use oneburst_slurm::{Node, NodeChange, NodeName, Version};
 use tokio::time::Instant;
 

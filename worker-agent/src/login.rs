@@ -4,8 +4,8 @@ use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use oneburst_appliance::{ThisVm, munge, process};
-use oneburst_site::login::copy_public_files;
-use oneburst_site::worker::prepare;
+use oneburst_services::login::copy_public_files;
+use oneburst_services::worker::prepare;
 
 use crate::discover::Cluster;
 use crate::join::{NAMES_LIMIT, install, name_choices, take_name};
@@ -15,7 +15,7 @@ use crate::obstacle::Obstacle;
 const COPY_EVERY: Duration = Duration::from_secs(1);
 
 fn feed(cluster: &Cluster) -> SocketAddrV4 {
-    SocketAddrV4::new(cluster.controller, oneburst_site::FEED_PORT)
+    SocketAddrV4::new(cluster.controller, oneburst_services::FEED_PORT)
 }
 
 /// Returns once people can work here. It is safe to call again while they do.

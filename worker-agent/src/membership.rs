@@ -7,9 +7,8 @@ use std::time::Duration;
 use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_cluster::CpuBind;
 use oneburst_model::site_slurm::SLURM_CONF;
-use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag};
+use oneburst_model::{CONTROLLER_HOST, CpuBind, Mark, NodeTag};
 use oneburst_slurm::{NodeName, Shape, Slurm};
 use serde::{Deserialize, Serialize};
 
@@ -97,6 +96,6 @@ pub fn is_leaving() -> bool {
 /// An agent that is started after a `leave` is meant to join. One that finds its node in place does not join, and so
 /// takes up following the site here.
 pub fn forget_leaving() {
-    oneburst_site::worker::resume();
+    oneburst_services::worker::resume();
     std::fs::remove_file(path("leaving")).ok();
 }

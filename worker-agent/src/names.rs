@@ -3,9 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
-use oneburst_onegate::VmId;
-use oneburst_site::names::Newcomer;
-use oneburst_site::names::follower::{Claim, Follower};
+use oneburst_model::VmId;
+use oneburst_services::names::Newcomer;
+use oneburst_services::names::follower::{Claim, Follower};
 use oneburst_slurm::NodeName;
 
 use crate::discover::Cluster;
@@ -62,7 +62,7 @@ impl Names {
 
 fn claim(controller: Ipv4Addr, port: Option<u16>, vm: VmId, name: &NodeName) -> Claim {
     Claim {
-        controller: SocketAddrV4::new(controller, port.unwrap_or(oneburst_site::FEED_PORT)),
+        controller: SocketAddrV4::new(controller, port.unwrap_or(oneburst_services::FEED_PORT)),
         vm,
         name: name.clone(),
     }

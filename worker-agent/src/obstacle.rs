@@ -2,7 +2,7 @@
 
 use std::net::SocketAddrV4;
 
-use oneburst_onegate::VmId;
+use oneburst_model::VmId;
 use oneburst_slurm::{NodeName, Version};
 
 use crate::hardware::HardwareError;
@@ -51,7 +51,7 @@ pub enum Obstacle {
     #[error("slurmd did not register: {0}")]
     NotRegistered(String),
     #[error("this VM takes no jobs until it has its users and mounts: {0}")]
-    Site(#[from] oneburst_site::Error),
+    Site(#[from] oneburst_services::Error),
     #[error("this VM takes no jobs until the other VMs have its name and it has its firewall: {0}")]
     Names(String),
     #[error(transparent)]

@@ -7,9 +7,9 @@ use anyhow::Context as _;
 use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::files::{self, PUBLIC};
 use oneburst_appliance::{ATTACHED_DIR, ContextSource, ThisVm};
-use oneburst_cluster::{CONTROLLER_ROLE, NO_ROLE, ROLE_VARIABLE, has_attach_table};
-use oneburst_model::channel;
-use oneburst_onegate::{Context, VmId};
+use oneburst_cluster::{NO_ROLE, ROLE_VARIABLE, has_attach_table};
+use oneburst_model::{CONTROLLER_ROLE, VmId, channel};
+use oneburst_onegate::Context;
 
 /// Debian's own Munge and Slurm units stand back while this file exists.
 const RECORD: &str = "/var/lib/oneburst/role";

@@ -117,8 +117,8 @@ async fn give_uid((name, uid): &(String, u32)) -> Result<(), Obstacle> {
         Ok(_) => ("/usr/sbin/usermod", &[]),
         Err(_) => ("/usr/sbin/useradd", &["--system", "--no-create-home", "--shell", "/usr/sbin/nologin"]),
     };
-    let mut command = oneburst_program::command(program);
+    let mut command = oneburst_model::program::command(program);
     command.args(options).args(["--non-unique", "--uid", &uid.to_string(), "--", name]);
-    let ran = oneburst_program::run(&mut command, oneburst_program::USUAL_LIMIT).await;
+    let ran = oneburst_model::program::run(&mut command, oneburst_model::program::USUAL_LIMIT).await;
     Ok(ran.map(drop).map_err(Error::running(program))?)
 }

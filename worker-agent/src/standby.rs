@@ -20,7 +20,7 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(3);
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 
 async fn leave_the_cluster() -> Result<(), Obstacle> {
-    oneburst_site::worker::pause();
+    oneburst_services::worker::pause();
     if let Some(member) = Membership::load() {
         member.slurmd().stop().await?;
     }

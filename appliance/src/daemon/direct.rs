@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
-use oneburst_program::{USUAL_LIMIT, command, run};
+use oneburst_model::program::{USUAL_LIMIT, command, run};
 use tokio::time::{Instant, sleep};
 
 use super::{Daemon, processes};

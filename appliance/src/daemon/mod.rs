@@ -147,9 +147,9 @@ impl Daemon {
 
     /// Why one of Slurm's daemons ends before it has opened its log. In the background it tells only syslog.
     pub async fn complaint_in_the_foreground(&self) -> Option<String> {
-        let mut daemon = oneburst_program::command(self.program());
-        match oneburst_program::run(daemon.arg("-D").args(&self.args), FOREGROUND_LIMIT).await {
-            Err(oneburst_program::Error::Failed { complaint, .. }) => {
+        let mut daemon = oneburst_model::program::command(self.program());
+        match oneburst_model::program::run(daemon.arg("-D").args(&self.args), FOREGROUND_LIMIT).await {
+            Err(oneburst_model::program::Error::Failed { complaint, .. }) => {
                 complaint.lines().find(is_complaint).map(printable)
             }
             _ => None,

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use oneburst_program::{Command, USUAL_LIMIT, command};
+use oneburst_model::program::{Command, USUAL_LIMIT, command};
 
 use super::Daemon;
 use crate::files::{self, PRIVATE};
@@ -70,7 +70,7 @@ pub fn is_present() -> bool {
 }
 
 pub async fn run_tool(tool: &str, args: impl IntoIterator<Item: AsRef<std::ffi::OsStr>>) -> Result<String> {
-    oneburst_program::run(command(tool).args(args), USUAL_LIMIT).await.map_err(Error::running(tool))
+    oneburst_model::program::run(command(tool).args(args), USUAL_LIMIT).await.map_err(Error::running(tool))
 }
 
 fn unit(daemon: &Daemon) -> String {
@@ -80,7 +80,7 @@ fn unit(daemon: &Daemon) -> String {
 /// The agent, not systemd, starts a daemon again, since it alone knows whether the old arguments still hold.
 pub(super) async fn start(daemon: &Daemon) -> Result<()> {
     let run = async || {
-        let ran = oneburst_program::run(&mut run_command(arguments(daemon)).await, USUAL_LIMIT).await;
+        let ran = oneburst_model::program::run(&mut run_command(arguments(daemon)).await, USUAL_LIMIT).await;
         ran.map(drop).map_err(Error::running("systemd-run"))
     };
     let is_taken = |started: &Result<()>| started.as_ref().is_err_and(|error| error.to_string().contains("already"));

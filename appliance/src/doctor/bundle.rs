@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
 use flate2::write::GzEncoder;
+use oneburst_model::program::{command, run};
 use oneburst_onegate::Context;
-use oneburst_program::{command, run};
 
 use crate::files::{self, PRIVATE};
 use crate::munge::{self, MungeKey};

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use nix::net::if_::InterfaceFlags;
 use oneburst_cluster::Allowed;
-use oneburst_program::{USUAL_LIMIT, command};
+use oneburst_model::program::{USUAL_LIMIT, command};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -138,7 +138,8 @@ async fn run_nft(script: &str) -> Result<()> {
         )));
     }
     let ran =
-        oneburst_program::run_with_input(command(NFT).args(["--file", "-"]), script.as_bytes(), USUAL_LIMIT).await;
+        oneburst_model::program::run_with_input(command(NFT).args(["--file", "-"]), script.as_bytes(), USUAL_LIMIT)
+            .await;
     ran.map(drop).map_err(Error::running("loading the firewall with nft"))
 }
 

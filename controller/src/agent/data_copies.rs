@@ -11,13 +11,15 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 use oneburst_appliance::clock;
 use oneburst_appliance::files::{self, PUBLIC};
-use oneburst_direct::Deployment;
-use oneburst_direct::copies::{Copies, FIRST_COPY_AFTER, backup_datastore, backup_hours, saved_name, schedule_backups};
-use oneburst_direct::data_disks::{DataDisks, ROLES, TARGETS, longest_copy_time};
 use oneburst_model::encoding::decode;
 use oneburst_model::lasting::DISKS_VARIABLE;
 use oneburst_model::rollout::CHANGE_VARIABLE;
 use oneburst_model::{Problem, Time, printable, roughly};
+use oneburst_opennebula::direct::Deployment;
+use oneburst_opennebula::direct::copies::{
+    Copies, FIRST_COPY_AFTER, backup_datastore, backup_hours, saved_name, schedule_backups,
+};
+use oneburst_opennebula::direct::data_disks::{DataDisks, ROLES, TARGETS, longest_copy_time};
 use oneburst_opennebula::{ImageState, Phase, VmDisks};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;

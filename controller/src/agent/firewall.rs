@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_model::Problem;
 use oneburst_planner::Queue;
-use oneburst_site::names::FirewallPolicy;
+use oneburst_services::names::FirewallPolicy;
 use oneburst_slurm::Node;
 
 use super::Agent;

@@ -8,7 +8,7 @@ use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_model::record::{self, ClusterRecord, PoolRecord, SlurmdPaths};
 use oneburst_model::{CONTROLLER_HOST, PoolName};
 use oneburst_onegate::{Context, Value};
-use oneburst_site::SiteOffer;
+use oneburst_services::SiteOffer;
 use oneburst_slurm::Version;
 
 use crate::config::Setup;

@@ -3,14 +3,15 @@
 use std::path::Path;
 use std::time::Duration;
 
+use oneburst_appliance::guest::root_keys;
 use oneburst_appliance::process;
-use oneburst_direct::Deployment;
 use oneburst_model::Problem;
 use oneburst_model::encoding::decode;
 use oneburst_model::lasting::{Answer, DISKS_VARIABLE, IN_USE_VARIABLE, STOP_VARIABLE, Upgrade};
 use oneburst_onegate::Context;
+use oneburst_opennebula::direct::Deployment;
 use oneburst_planner::{Refresh, Summary};
-use oneburst_site::{root_keys, state};
+use oneburst_services::state;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep};
 

@@ -27,7 +27,7 @@ use oneburst_cluster::Config;
 use oneburst_model::{Problem, channel};
 use oneburst_onegate::Context;
 use oneburst_planner::{Memory, StepResult, plan};
-use oneburst_site::{SiteServices, SiteThread};
+use oneburst_services::{SiteServices, SiteThread};
 use oneburst_slurm::Slurm;
 
 use crate::config::Setup;
@@ -130,7 +130,7 @@ async fn open_files() -> anyhow::Result<(StateFiles, FileRecord)> {
         if !FileRecord::load().on_disk().has_main() {
             firewall::enable_by_default()?;
         }
-        oneburst_site::finish_restore().await?;
+        oneburst_services::finish_restore().await?;
         store::reserve::attend();
     }
     files::make_dir(store::DIR, PUBLIC_DIR)?;
@@ -223,7 +223,7 @@ impl<P: Provider> Agent<P> {
     }
 
     async fn run(mut self) -> anyhow::Result<()> {
-        while !oneburst_site::is_restore_staged() {
+        while !oneburst_services::is_restore_staged() {
             anyhow::ensure!(
                 self.site_thread.as_ref().is_some_and(|thread| !thread.has_crashed()),
                 "the site's services have crashed"
@@ -231,7 +231,8 @@ impl<P: Provider> Agent<P> {
             self.report_on_restore().await;
             process::report_alive(self.report.problems.first().map_or("running", String::as_str));
             let urgency = self.turn().await;
-            let has_a_caller = || self.commands.has_caller(Request::ApplyConfig) || oneburst_site::is_restore_staged();
+            let has_a_caller =
+                || self.commands.has_caller(Request::ApplyConfig) || oneburst_services::is_restore_staged();
             let cause = || Cause {
                 has_news: self.provider.has_news() || self.site.has_news(),
                 has_work: self.queue.may_have_new_jobs() || has_a_caller(),

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use oneburst_planner::cloud::Intake;
+use oneburst_model::cloud::Intake;
 use oneburst_planner::{Queue, Snapshot};
-use oneburst_site::names::{RegisteredNode, SlurmReading};
+use oneburst_services::names::{RegisteredNode, SlurmReading};
 use oneburst_slurm::Node;
 
 use super::Agent;

@@ -7,12 +7,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use oneburst_appliance::guest::root_keys;
 use oneburst_appliance::{clock, process};
 use oneburst_model::PoolName;
 use oneburst_model::rollout::{CHANGE_VARIABLE, Rollout};
 use oneburst_onegate as onegate;
 use oneburst_planner::pools_named_by;
-use oneburst_site::{SiteServices, root_keys};
+use oneburst_services::SiteServices;
 use oneburst_slurm::{Node, NodeName, Slurm};
 use tokio::time::{Instant, sleep};
 

@@ -26,10 +26,10 @@ pub async fn start() -> anyhow::Result<()> {
         started.context("cannot start the agent; is the package oneburst-head installed?")?;
     } else if !process::agent_runs() {
         files::make_dir(LOG_DIR, PUBLIC_DIR)?;
-        let mut command = oneburst_program::command("setsid");
+        let mut command = oneburst_model::program::command("setsid");
         command.arg("--fork").arg(std::env::current_exe()?).arg("controller");
         command.stdout(Stdio::null()).stderr(files::append(&log, PRIVATE)?);
-        oneburst_program::run(&mut command, LIMIT).await.context("cannot start the agent")?;
+        oneburst_model::program::run(&mut command, LIMIT).await.context("cannot start the agent")?;
     }
     let has_reported = || Report::load().is_ok_and(|report| report.written_at_ms >= began);
     let place = if systemd::is_present() { format!("`journalctl -u {UNIT}`") } else { log.display().to_string() };

@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use oneburst_appliance::{ContextSource, clock};
 use oneburst_model::Time;
 use oneburst_planner::PoolSummary;
-use oneburst_site::{Contents, OpenedBackup, SiteServices};
+use oneburst_services::{Contents, OpenedBackup, SiteServices};
 use oneburst_slurm::Slurm;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -35,7 +35,7 @@ pub async fn save(file: &Path) -> anyhow::Result<()> {
         named_files: named_files(&accepted),
         copy_usage: |to: &Path| copy_usage(to).map_err(|error| format!("{error:#}")),
     };
-    let held = oneburst_site::back_up(file, contents).await?.join(", ");
+    let held = oneburst_services::back_up(file, contents).await?.join(", ");
     super::print(&format!("{} holds {held}. It does not hold /home.", file.display())).map(drop)
 }
 
@@ -80,7 +80,7 @@ pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow
     let answer = async { socket::ask(&socket::path(), Request::FinishRestore).await.answer(ANSWER_LIMIT).await };
     let is_never_taken_up = async {
         sleep(HANDOVER_LIMIT).await;
-        oneburst_site::is_restore_staged()
+        oneburst_services::is_restore_staged()
     };
     let troubles: Vec<String> = tokio::select! {
         answer = timeout(RESTORE_LIMIT, answer) => {
@@ -89,7 +89,7 @@ pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow
         cause = failure_to_start(staged_at) => bail!("{cause}"),
         true = is_never_taken_up => bail!("the agent does not take the backup, and restores it when it next starts"),
     };
-    oneburst_site::confirm_restore(&troubles).await?;
+    oneburst_services::confirm_restore(&troubles).await?;
     let problems = await_readiness().await.context("the backup is restored, but the cluster takes no jobs yet")?;
     problems.iter().for_each(|problem| eprintln!("oneburst: warning: {problem}"));
     super::print(&format!(

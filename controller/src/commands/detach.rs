@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use oneburst_appliance::{ATTACHED_DIR, ContextSource, RUN_DIR, clock, process};
 use oneburst_model::{PoolName, Time, count, printable};
-use oneburst_site::names::OwnCopy;
+use oneburst_services::names::OwnCopy;
 use oneburst_slurm::Slurm;
 use tokio::time::{Instant, sleep};
 

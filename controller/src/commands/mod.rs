@@ -83,7 +83,7 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  sudo oneburst config check")]
     Config(config::Command),
     #[command(flatten)]
-    Site(oneburst_site::Command),
+    Site(oneburst_services::Command),
     /// Save the Munge key, the configuration, the users and the accounts. The cluster runs on
     #[command(after_help = "Example:\n  sudo oneburst backup /root/cluster.backup")]
     Backup {

@@ -158,10 +158,10 @@ async fn named(groups: BTreeMap<Group, Sum>) -> Vec<Sum> {
 async fn user_names(uids: BTreeSet<u32>) -> BTreeMap<u32, String> {
     let mut names = BTreeMap::new();
     for uid in uids {
-        let mut id = oneburst_program::command("id");
-        match oneburst_program::run(id.args(["--user", "--name", &uid.to_string()]), LOOKUP_LIMIT).await {
+        let mut id = oneburst_model::program::command("id");
+        match oneburst_model::program::run(id.args(["--user", "--name", &uid.to_string()]), LOOKUP_LIMIT).await {
             Ok(name) => drop(names.insert(uid, printable(&name))),
-            Err(oneburst_program::Error::TimedOut(_)) => break,
+            Err(oneburst_model::program::Error::TimedOut(_)) => break,
             Err(_) => {}
         }
     }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use humantime::format_duration;
-use oneburst_cluster::{Config, Feature, Mount, Schedule, SoftwareSettings, VmSettings};
+use oneburst_cluster::{Config, Mount, Schedule, SoftwareSettings, VmSettings};
+use oneburst_model::Feature;
 use similar::TextDiff;
 
 use super::slurm_files::{SLURM_DIR, SlurmFiles};

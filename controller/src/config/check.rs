@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use oneburst_cluster::Config;
 use oneburst_model::PoolName;
 use oneburst_onegate::Context;
-use oneburst_site::SiteServices;
+use oneburst_services::SiteServices;
 use oneburst_slurm::Slurm;
 
 use super::disruption::Losses;

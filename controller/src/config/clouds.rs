@@ -1,9 +1,9 @@
 //! What a configuration may say of the clouds, given how the cluster was deployed.
 
 use oneburst_cluster::Config;
-use oneburst_direct::{Deployment, check_input};
 use oneburst_model::encoding::decode;
 use oneburst_onegate::Context;
+use oneburst_opennebula::direct::{Deployment, check_input};
 
 use crate::store::attachment;
 

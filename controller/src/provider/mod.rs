@@ -10,10 +10,10 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use oneburst_cluster::Config;
+use oneburst_model::cloud::Listing;
 use oneburst_model::{CloudName, PoolName, Problem, VmId};
 use oneburst_onegate::{Context, Value};
 use oneburst_planner::Outcome;
-use oneburst_planner::cloud::Listing;
 use oneburst_slurm::Node;
 
 pub use executor::Executor;

@@ -3,7 +3,7 @@
 //! A stock scheduler gives each host one VM in a round, and leaves a message on all the others. So a message alone does
 //! not show that a cloud is full.
 
-use oneburst_planner::cloud::Placement;
+use oneburst_model::cloud::Placement;
 
 /// How `plain_message` words 7.4's "Dispatch limit reached", which names only hosts that have room for the VM.
 const HOST_HAS_ROOM: &str = "it waits for its turn on host";

@@ -29,7 +29,8 @@ impl Groups {
 }
 
 async fn look_up(uid: u32) -> Option<Vec<String>> {
-    let mut id = oneburst_program::command("id");
-    let names = oneburst_program::run(id.args(["--groups", "--name", "--zero", &uid.to_string()]), LOOKUP_LIMIT).await;
+    let mut id = oneburst_model::program::command("id");
+    let names =
+        oneburst_model::program::run(id.args(["--groups", "--name", "--zero", &uid.to_string()]), LOOKUP_LIMIT).await;
     Some(names.ok()?.split_terminator('\0').map(str::to_owned).collect())
 }

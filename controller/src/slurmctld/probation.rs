@@ -8,7 +8,7 @@ use anyhow::{Context, bail};
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{LOG_DIR, process};
-use oneburst_program::{USUAL_LIMIT, command};
+use oneburst_model::program::{USUAL_LIMIT, command};
 use oneburst_slurm::Slurm;
 use tokio::time::{Instant, sleep};
 
@@ -26,7 +26,7 @@ pub async fn take_up_the_queue() -> anyhow::Result<()> {
     std::fs::remove_dir_all(dir).ok();
     files::make_dir(dir, PUBLIC_DIR)?;
     let mut cp = command("cp");
-    oneburst_program::run(cp.args(["--archive", SLURM_DIR, STATE_DIR, DIR]), USUAL_LIMIT)
+    oneburst_model::program::run(cp.args(["--archive", SLURM_DIR, STATE_DIR, DIR]), USUAL_LIMIT)
         .await
         .context("cannot copy the queue")?;
     let conf = dir.join("slurm/slurm.conf");

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oneburst_cluster::{Config, Pool};
+use oneburst_model::cloud::Listing;
 use oneburst_model::{Moment, Now, PoolName, ServiceId, Time, VmId, VmState};
-use oneburst_planner::cloud::Listing;
 use oneburst_planner::{WorkerState, WorkerSummary};
 use oneburst_slurm::Job;
 

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use oneburst_cluster::ClusterFile;
+use oneburst_model::cloud::{Intake, Listing, Role};
 use oneburst_model::{ServiceId, VmId};
-use oneburst_planner::cloud::{Intake, Listing, Role};
 use oneburst_planner::{Queue, Summary, WorkerState, WorkerSummary};
 use oneburst_slurm::{Job, JobState, Owner, Request};
 use tempfile::TempDir;

@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use oneburst::provider::oneflow::OneFlow;
 use oneburst::provider::{Executor, Provider, Request};
+use oneburst_emulator::{Emulator, Fault, FaultScope, HostCommand, HostEvent, RoleSpec, ServiceSpec, Settings};
+use oneburst_model::cloud::{Intake, Remedy};
 use oneburst_model::{Moment, VmId, VmState};
-use oneburst_onegate::emulator::{
-    Emulator, Fault, FaultScope, HostCommand, HostEvent, RoleSpec, ServiceSpec, Settings,
-};
 use oneburst_onegate::{Client, Value};
-use oneburst_planner::cloud::{Intake, Remedy};
 use oneburst_planner::{Action, Outcome, Step};
 use tokio::task::{LocalSet, spawn_local};
 

@@ -1,10 +1,10 @@
 //! Finding a cluster's VMs and its register after renames, those of a release that did not mark them included.
 
-use oneburst_direct::{Deployment, MADE_AS, Register, Roster, names};
+use oneburst_emulator::{Account, Emulator, FrontEnd, Inventory, Settings};
 use oneburst_model::encoding::encode;
 use oneburst_model::{PoolName, ServiceId, VmId};
-use oneburst_onegate::emulator::{Account, Emulator, FrontEnd, Inventory, Settings};
 use oneburst_opennebula::Cloud;
+use oneburst_opennebula::direct::{Deployment, MADE_AS, Register, Roster, names};
 use tokio::net::TcpListener;
 
 const CLUSTER: ServiceId = ServiceId(123_456_789);

@@ -32,7 +32,7 @@ struct Recorded(tempfile::TempDir);
 impl Recorded {
     fn new() -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let recorded = Path::new(env!("CARGO_MANIFEST_DIR")).join("../slurm/tests/fixtures");
+        let recorded = Path::new(env!("CARGO_MANIFEST_DIR")).join("../crates/slurm/tests/fixtures");
         std::os::unix::fs::symlink(recorded, dir.path().join("recorded")).unwrap();
         for program in ["scontrol", "squeue"] {
             std::fs::write(dir.path().join(program), STAND_IN).unwrap();

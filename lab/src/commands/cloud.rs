@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, setns};
-use oneburst_onegate::ServiceId;
+use oneburst_model::ServiceId;
 
 use super::report;
 use crate::daemon::front_end::{self, ONEFLOW};

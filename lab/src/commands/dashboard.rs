@@ -6,7 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::sched::{CloneFlags, setns};
-use oneburst_cluster::{CONTROLLER_ROLE, Dashboard};
+use oneburst_cluster::Dashboard;
+use oneburst_model::CONTROLLER_ROLE;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::report;

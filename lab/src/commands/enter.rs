@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::setsid;
-use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_model::CONTROLLER_ROLE;
 
 use crate::process;
 use crate::protocol::{Location, Request};

@@ -13,7 +13,7 @@ use std::net::Ipv4Addr;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use oneburst_onegate::emulator::VmAction;
+use oneburst_emulator::VmAction;
 
 use crate::cli::{Cli, Command, Switch, Target};
 use crate::fault::ScopedFault;

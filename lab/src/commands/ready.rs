@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use oneburst_cluster::{CONTROLLER_ROLE, Config};
+use oneburst_cluster::Config;
+use oneburst_model::CONTROLLER_ROLE;
 use serde::Deserialize;
 
 use super::report;

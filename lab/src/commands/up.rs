@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use nix::errno::Errno;
 use nix::libc;
 use oneburst_cluster::{ClusterFile, Config};
-use oneburst_onegate::emulator::Size;
+use oneburst_emulator::Size;
 
 use super::{direct, ready, site};
 use crate::channel::Channel;

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use oneburst_onegate::emulator::{Fault, FaultScope, HostEvent, Journal, VmAction, VmInfo};
-use oneburst_onegate::{ServiceId, ServiceState, VmId};
+use oneburst_emulator::{Fault, FaultScope, HostEvent, Journal, VmAction, VmInfo};
+use oneburst_model::{ServiceId, VmId};
+use oneburst_onegate::ServiceState;
 
 use crate::protocol::{Instantiation, Resize, RoleReport};
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{Emulator, HostCommand, VmInfo, VmSpec};
+use oneburst_emulator::{Emulator, HostCommand, VmInfo, VmSpec};
+use oneburst_model::VmId;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 

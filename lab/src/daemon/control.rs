@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_onegate::emulator::{self, Size, VmAction, VmInfo};
-use oneburst_onegate::{ServiceState, VmId, VmState};
+use oneburst_emulator::{Size, VmAction, VmInfo};
+use oneburst_model::{CONTROLLER_ROLE, VmId, VmState};
+use oneburst_onegate::ServiceState;
 use serde_json::{Value, json};
 use tokio::net::UnixListener;
 
@@ -154,7 +154,7 @@ impl Daemon {
     }
 
     /// Gives a busy service a moment. A change that follows a VM's join closely would otherwise race that VM's READY.
-    async fn service_at_rest(&self) -> Result<oneburst_onegate::ServiceId> {
+    async fn service_at_rest(&self) -> Result<oneburst_model::ServiceId> {
         use ServiceState::{Cooldown, Deploying, Scaling};
         let is_at_rest = || async {
             Ok((!matches!(self.clouds.first().service().await?.state, Deploying | Scaling | Cooldown)).then_some(()))
@@ -178,7 +178,7 @@ impl Daemon {
         cloud.act(id, action).await?;
         let is_changing = |state| matches!(state, VmState::Booting | VmState::ShuttingDown | VmState::Other);
         match action {
-            VmAction::Reboot if cloud.affects(emulator::Fault::ShutdownIgnored, &vm.role) => return Ok(()),
+            VmAction::Reboot if cloud.affects(oneburst_emulator::Fault::ShutdownIgnored, &vm.role) => return Ok(()),
             // The lab cannot see the guests of OpenNebula's own driver.
             VmAction::Reboot | VmAction::RebootHard if !self.machines().contains_key(&vm.id) => return Ok(()),
             // OpenNebula shows a VM as running all through a reboot.
@@ -195,7 +195,7 @@ impl Daemon {
         // An epilog that has failed or is held up counts as shutting down, and will not end by itself.
         let is_stuck = |vm: &VmInfo| {
             let is_copying = ["PROLOG", "EPILOG"].iter().any(|state| vm.state_name.starts_with(state));
-            let is_held = self.clouds.of(id).0.affects(emulator::Fault::SlowCopy, &vm.role);
+            let is_held = self.clouds.of(id).0.affects(oneburst_emulator::Fault::SlowCopy, &vm.role);
             is_copying && (is_held || vm.state_name.ends_with("FAILURE"))
         };
         let look =

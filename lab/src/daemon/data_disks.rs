@@ -9,8 +9,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use oneburst_emulator::{Storage, VmSpec, Volume};
 use oneburst_model::lasting::DISKS_VARIABLE;
-use oneburst_onegate::emulator::{Storage, VmSpec, Volume};
 
 use super::lock;
 use crate::{files, process};
@@ -137,7 +137,7 @@ fn remove_surplus(source: &Path, target: &Path) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use oneburst_onegate::VmId;
+    use oneburst_model::VmId;
 
     use super::*;
 

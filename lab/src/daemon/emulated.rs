@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use oneburst_onegate::emulator::{
+use oneburst_emulator::{
     Account, Datastore, Emulator, Fault, FaultScope, FrontEnd, HostCommand, HostEvent, Image, Inventory, Journal,
     Settings, VmAction, VmInfo,
 };
-use oneburst_onegate::{ServiceId, VmId, VmState};
+use oneburst_model::{ServiceId, VmId, VmState};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::UnboundedReceiver;
 

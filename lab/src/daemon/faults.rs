@@ -1,8 +1,8 @@
 //! Switches a fault on or off, in the clouds and the VMs that it is meant for.
 
 use anyhow::{Context, Result, ensure};
-use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_onegate::emulator::FaultScope;
+use oneburst_emulator::FaultScope;
+use oneburst_model::CONTROLLER_ROLE;
 
 use super::machine::QueuedStep;
 use super::oned::Oned;

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use oneburst_cluster::{CONTROLLER_ROLE, LOGIN_ROLE};
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{VmInfo, VmSpec};
+use oneburst_cluster::LOGIN_ROLE;
+use oneburst_emulator::{VmInfo, VmSpec};
+use oneburst_model::{CONTROLLER_ROLE, VmId};
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
 use tokio::time::timeout;

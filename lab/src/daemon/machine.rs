@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{HostCommand, HostEvent, VmSpec, Volume};
+use oneburst_emulator::{HostCommand, HostEvent, VmSpec, Volume};
+use oneburst_model::VmId;
 use tokio::sync::{mpsc, oneshot};
 
 use super::guest::Running;

@@ -32,8 +32,8 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use oneburst_cluster::ClusterFile;
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{self, ServiceSpec};
+use oneburst_emulator::ServiceSpec;
+use oneburst_model::VmId;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -170,7 +170,8 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
 
     // The first VMs must meet the faults, but it takes OneFlow to deploy them.
     let faults = daemon.plan.faults.iter();
-    let (later, now): (Vec<_>, _) = faults.partition(|scoped| scoped.fault == Fault::Cloud(emulator::Fault::FlowDown));
+    let (later, now): (Vec<_>, _) =
+        faults.partition(|scoped| scoped.fault == Fault::Cloud(oneburst_emulator::Fault::FlowDown));
     for scoped in now {
         daemon.start_fault(scoped).await?;
     }

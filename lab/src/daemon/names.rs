@@ -1,9 +1,8 @@
 //! What a VM is called, and which VM a name means.
 
 use anyhow::{Context, Result};
-use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_onegate::emulator::VmInfo;
-use oneburst_onegate::{VmId, VmState};
+use oneburst_emulator::VmInfo;
+use oneburst_model::{CONTROLLER_ROLE, VmId, VmState};
 
 const CONTROLLER_HOST: &str = "slurm-one-controller";
 
@@ -24,7 +23,7 @@ pub fn host_name(role: &str, vm_name: &str, id: VmId) -> String {
     if role == CONTROLLER_ROLE {
         CONTROLLER_HOST.to_owned()
     } else {
-        oneburst_cluster::host_name(vm_name).unwrap_or_else(|| format!("{role}-{id}"))
+        oneburst_model::host_name(vm_name).unwrap_or_else(|| format!("{role}-{id}"))
     }
 }
 

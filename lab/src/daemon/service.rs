@@ -4,8 +4,9 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use oneburst_cluster::{CONTROLLER_ROLE, ClusterFile};
-use oneburst_onegate::emulator::{RoleSpec, ServiceSpec, Settings, Size};
+use oneburst_cluster::ClusterFile;
+use oneburst_emulator::{RoleSpec, ServiceSpec, Settings, Size};
+use oneburst_model::CONTROLLER_ROLE;
 
 use crate::net;
 use crate::vm::hardware::{self, DEFAULT_SIZE};
@@ -76,7 +77,7 @@ mod tests {
 
     fn as_the_controller_reads_it(service: &ServiceSpec) -> Config {
         let context = service.roles[0].context.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        Config::layered(context, Path::new("/nonexistent/config.toml")).unwrap()
+        Config::layered_with_text(context, Path::new("config.toml"), None).unwrap()
     }
 
     #[test]

@@ -3,9 +3,8 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::VmSpec;
+use oneburst_emulator::VmSpec;
+use oneburst_model::{CONTROLLER_ROLE, VmId};
 
 use super::front_end;
 use crate::net;

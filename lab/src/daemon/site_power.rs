@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{HostCommand, VmAction, VmSpec};
+use oneburst_emulator::{HostCommand, VmAction, VmSpec};
+use oneburst_model::VmId;
 
 use super::Daemon;
 use super::machine::{self, QueuedStep};

@@ -1,6 +1,6 @@
 //! The CPUs, memory and GPUs that a VM is shown. Nothing enforces them.
 
-use oneburst_onegate::emulator::Size;
+use oneburst_emulator::Size;
 use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_SIZE: Size = Size { cpus: 2, memory_mib: 2048, gpus: 0 };

@@ -6,8 +6,8 @@ use oneburst::config::file_record::FileRecord;
 use oneburst::config::slurm_files::STATE_DIR;
 use oneburst::slurmctld::QueueObserver;
 use oneburst_cluster::{ClusterFile, Config};
+use oneburst_model::cloud::{Intake, Listing, Role};
 use oneburst_model::{Moment, Now, PoolName, Time};
-use oneburst_planner::cloud::{Intake, Listing, Role};
 use oneburst_planner::{Memory, Plan, Queue, Shapes, Snapshot, plan};
 use oneburst_slurm::{Node, Slurm};
 

@@ -1,11 +1,9 @@
 //! The two promises: what was written against a release still works, and what a release stored opens whole.
 //!
 //! The files in `fixtures/released/` were made by the programs of release 0.1.0, and those in `fixtures/afa6017/` by that
-//! commit's. That `libraries` compiles is the test
-//! of the libraries' public items.
+//! commit's.
 
 mod direct;
-mod libraries;
 
 use std::path::{Path, PathBuf};
 

@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use oneburst_onegate::VmState;
-use oneburst_onegate::emulator::{VmAction, VmInfo};
+use oneburst_emulator::{VmAction, VmInfo};
+use oneburst_model::VmState;
 use oneburst_vm_tests::{Cloud, Login, wait_for};
 
 /// In `target/image`.

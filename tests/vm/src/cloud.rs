@@ -9,13 +9,14 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use oneburst_cluster::ClusterFile;
-use oneburst_onegate::emulator::{
+use oneburst_emulator::{
     Account, Emulator, FrontEnd, HostCommand, HostEvent, Image, Inventory, RoleSpec, ServiceSpec, Settings, Size,
     VmInfo, VmSpec,
 };
-use oneburst_onegate::{ServiceId, VmId};
+use oneburst_model::{ServiceId, VmId};
 use tempfile::TempDir;
-use tokio::sync::{mpsc::UnboundedReceiver, oneshot};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
 
 use crate::qemu::{Guest, image_file};
 use crate::{Login, PATIENCE, built, checkout, network, program, wait_for};

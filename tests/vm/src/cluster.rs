@@ -1,7 +1,8 @@
 //! A controller and two workers, and the jobs that scenarios run on them.
 
-use oneburst_onegate::emulator::{VmAction, VmInfo};
-use oneburst_onegate::{ServiceState, VmState};
+use oneburst_emulator::{VmAction, VmInfo};
+use oneburst_model::VmState;
+use oneburst_onegate::ServiceState;
 
 use crate::{Cloud, Login, wait_for};
 

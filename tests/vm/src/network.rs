@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
 
 use nix::sched::{CloneFlags, unshare};
-use oneburst_onegate::VmId;
+use oneburst_model::VmId;
 
 use crate::program::{self, Owned};
 

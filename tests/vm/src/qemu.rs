@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
-use oneburst_onegate::emulator::VmSpec;
+use oneburst_emulator::VmSpec;
 
 use crate::network;
 use crate::program::{self, Owned};

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 use nix::sys::stat::{major, minor};
 use oneburst_appliance::daemon::systemd::run_tool;
+use oneburst_model::program::{Error, USUAL_LIMIT, command, run};
 use oneburst_onegate::Context;
-use oneburst_program::{Error, USUAL_LIMIT, command, run};
 
 use super::value;
 

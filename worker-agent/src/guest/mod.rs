@@ -13,9 +13,9 @@ use std::time::Duration;
 use anyhow::Context as _;
 use oneburst_appliance::daemon::systemd::run_tool;
 use oneburst_appliance::files::{self, PUBLIC};
+use oneburst_appliance::guest::root_keys;
 use oneburst_appliance::{ContextSource, process};
 use oneburst_onegate::Context;
-use oneburst_site::root_keys;
 
 const ZONES: &str = "/usr/share/zoneinfo";
 /// Exists from the first stage until the disks have been grown.

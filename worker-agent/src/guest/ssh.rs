@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Context as _;
-use oneburst_program::{USUAL_LIMIT, command, run};
+use oneburst_model::program::{USUAL_LIMIT, command, run};
 
 const SSH_DIR: &str = "/etc/ssh";
 /// An RSA key would take seconds to make.

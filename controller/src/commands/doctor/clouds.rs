@@ -5,10 +5,10 @@ use std::net::Ipv4Addr;
 use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
 use oneburst_appliance::doctor::{Check, Finding, checks};
+use oneburst_model::cloud::Placement;
 use oneburst_model::{CloudName, VmState, count};
 use oneburst_onegate::Context;
 use oneburst_opennebula::Vm;
-use oneburst_planner::cloud::Placement;
 
 use super::service::{MOST_PROBED, PROBES_AT_ONCE, worst_few};
 use crate::agent::load_config;

@@ -9,12 +9,12 @@ use std::process::ExitCode;
 
 use oneburst_appliance::daemon::{Daemon, crashes};
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
+use oneburst_appliance::guest::doctor::{Expected, examine};
 use oneburst_appliance::{RUN_DIR, clock, process};
 use oneburst_cluster::Config;
 use oneburst_model::channel;
 use oneburst_model::record::{self, ClusterRecord};
 use oneburst_onegate::{Client, Context};
-use oneburst_site::doctor::{Expected, examine};
 use oneburst_slurm::{CONTROLLER_PORT, Slurm, WORKER_PORT};
 
 use super::agent_service::UNIT;
@@ -143,7 +143,9 @@ async fn with_oneflow(options: &Options, site: Option<&Expected>) -> anyhow::Res
 }
 
 async fn disk() -> [Check; 2] {
-    let home = async { Finding::ok("no lack of space or inodes in /home").unless(oneburst_site::doctor::room().await) };
+    let home = async {
+        Finding::ok("no lack of space or inodes in /home").unless(oneburst_appliance::guest::doctor::room().await)
+    };
     tokio::join!(Check::run_apart("disk", checks::disk), Check::run("room", home)).into()
 }
 

@@ -5,10 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::stream::{self, StreamExt};
 use oneburst_appliance::doctor::{Check, Finding, checks};
 use oneburst_appliance::{ThisVm, host};
-use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_model::{PoolName, count, record};
-use oneburst_onegate::{Client, Context, Role, Service, ServiceState, Vm, VmId, VmState, plain_message};
-use oneburst_planner::cloud::Placement;
+use oneburst_model::cloud::Placement;
+use oneburst_model::{CONTROLLER_ROLE, PoolName, VmId, VmState, count, record};
+use oneburst_onegate::{Client, Context, Role, Service, ServiceState, Vm, plain_message};
 use oneburst_slurm::WORKER_PORT;
 
 use crate::provider::placement;
@@ -198,7 +197,8 @@ async fn trouble(vm: &Vm, may_probe: bool) -> Option<Finding> {
 
 #[cfg(test)]
 mod tests {
-    use oneburst_onegate::{Member, ServiceId};
+    use oneburst_model::ServiceId;
+    use oneburst_onegate::Member;
 
     use super::*;
 

@@ -14,8 +14,8 @@ use flate2::bufread::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressStyle};
 use oneburst_appliance::files::{self, PUBLIC};
 use oneburst_cluster::{ClusterFile, Zone};
-use oneburst_direct::WORKER_CPUS;
 use oneburst_model::count;
+use oneburst_opennebula::direct::WORKER_CPUS;
 use oneburst_simulation::replay::{self, Delays, Hardware};
 use oneburst_simulation::trace::Trace;
 

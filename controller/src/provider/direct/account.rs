@@ -4,9 +4,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use oneburst_appliance::clock;
-use oneburst_direct::names::{self, Maker};
-use oneburst_direct::{Catalogue, Recipe, Register};
 use oneburst_model::{PoolName, VmState};
+use oneburst_opennebula::direct::names::{self, Maker};
+use oneburst_opennebula::direct::{Catalogue, Recipe, Register};
 use oneburst_opennebula::{Account, Error};
 use tokio::time::{sleep, timeout};
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use oneburst_direct::{CloudAccess, Roster};
+use oneburst_model::cloud::Allowance;
 use oneburst_model::{CloudName, Moment, PoolName, VmId};
+use oneburst_opennebula::direct::{CloudAccess, Roster};
 use oneburst_opennebula::{Cloud, Cost, Error, Quotas, Vm};
-use oneburst_planner::cloud::Allowance;
 use tokio::sync::{Mutex, Notify, Semaphore};
 
 /// How many requests for VMs are sent to one cloud at once. The executor bounds the actions on VMs likewise.

@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_direct::names;
 use oneburst_model::{CloudName, Moment, Now, PoolName, ServiceId, Subpool, VmId, VmState};
 use oneburst_opennebula::Vm;
+use oneburst_opennebula::direct::names;
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "ledger.json";

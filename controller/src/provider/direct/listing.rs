@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oneburst_appliance::clock;
+use oneburst_model::cloud::{Blocker, Cloud, Intake, Listing, Offer, Place, Remedy, Role, Standby, VmDetail};
 use oneburst_model::{Moment, PoolName, Problem, Subpool, VmId, VmState, channel, printable, record};
-use oneburst_planner::cloud::{Blocker, Cloud, Intake, Listing, Offer, Place, Remedy, Role, Standby, VmDetail};
 
 use super::connection::Connection;
 use super::ledger::Entry;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use oneburst_appliance::clock;
-use oneburst_direct::CloudAccess;
+use oneburst_opennebula::direct::CloudAccess;
 use oneburst_opennebula::{Account, Authority, Error, credentials};
 
 use super::connection::{Connection, Login};

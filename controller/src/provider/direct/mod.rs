@@ -23,23 +23,24 @@ use anyhow::Context as _;
 use futures_util::future::join_all;
 use oneburst_appliance::files::{self, PRIVATE_DIR};
 use oneburst_cluster::Config;
-use oneburst_direct::{Catalogue, Deployment, Recipe};
+use oneburst_model::cloud::{Allowance, Listing};
 use oneburst_model::encoding::encode;
 use oneburst_model::lasting::{ANSWER, Answer};
 use oneburst_model::{CloudName, PoolName, record, rollout};
 use oneburst_onegate::{Context, Value};
 use oneburst_opennebula::Vm;
+use oneburst_opennebula::direct::{Catalogue, Deployment, Recipe};
 use oneburst_planner::Outcome;
-use oneburst_planner::cloud::{Allowance, Listing};
 use oneburst_slurm::Node;
 
 use super::{Attributes, CloudReading, Provider, Publication, Request};
 use crate::serve::channel::Channel;
 use crate::store;
-pub use connection::Login;
 use own_vm::OwnVm;
-pub use own_vm::refuse_to_start;
 use state::{Settings, State};
+
+pub use connection::Login;
+pub use own_vm::refuse_to_start;
 
 pub fn dir() -> PathBuf {
     Path::new(store::DIR).join("direct")
@@ -116,7 +117,7 @@ impl Direct {
     /// For `detach`, once the agent has ended: takes the register and the tokens out of the clouds. Returns what is left
     /// for a person to do.
     pub async fn leave_the_clouds(&self) -> Vec<String> {
-        let (mut left, prefix) = (Vec::new(), oneburst_direct::names::prefix(self.state.cluster));
+        let (mut left, prefix) = (Vec::new(), oneburst_opennebula::direct::names::prefix(self.state.cluster));
         for cloud in self.state.connections() {
             if let Err(cause) = self.state.leave(&cloud).await {
                 left.push(format!(

@@ -3,8 +3,8 @@
 //! oned has no id of its own, so a cloud is known by the cluster's VMs that it lists. Whatever the configuration stops
 //! pointing at becomes a removed cloud: its VMs go as their jobs end, and then its token is revoked.
 
-use oneburst_direct::names;
 use oneburst_model::CloudName;
+use oneburst_opennebula::direct::names;
 use oneburst_opennebula::{Account, Vm};
 
 use super::connection::{Connection, Login};

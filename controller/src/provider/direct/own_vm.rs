@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oneburst_appliance::clock;
-use oneburst_direct::{CloudAccess, Register, Roster, names};
 use oneburst_model::CloudName;
 use oneburst_model::encoding::encode;
 use oneburst_model::lasting::{ANSWER, Answer};
 use oneburst_onegate::Context;
 use oneburst_opennebula::Error;
+use oneburst_opennebula::direct::{CloudAccess, Register, Roster, names};
 use oneburst_opennebula::template_text::render;
 use serde_json::{Map, Value as Json};
 use tokio::time::sleep;

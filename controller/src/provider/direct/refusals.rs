@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_direct::CloudAccess;
 use oneburst_model::Time;
-use ring::digest::{SHA256, digest};
+use oneburst_opennebula::direct::CloudAccess;
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "refused-credentials.json";

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use oneburst_appliance::clock;
-use oneburst_direct::{Catalogue, Recipe, names};
 use oneburst_model::lasting::HOST_KEY_VARIABLE;
 use oneburst_model::{CloudName, PoolName, VmId, VmState, channel};
+use oneburst_opennebula::direct::{Catalogue, Recipe, names};
 use oneburst_planner::Outcome;
 use tokio::time::sleep;
 

@@ -9,10 +9,10 @@ use std::rc::Rc;
 use anyhow::Context as _;
 use oneburst_appliance::clock;
 use oneburst_cluster::Config;
-use oneburst_direct::{Deployment, TOKENS_VARIABLE, Tokens, VmChoices};
 use oneburst_model::encoding::decode;
 use oneburst_model::{CloudName, PoolName, ServiceId, Subpool, VmId};
 use oneburst_onegate::Context;
+use oneburst_opennebula::direct::{Deployment, TOKENS_VARIABLE, Tokens, VmChoices};
 use tokio::sync::Notify;
 
 use super::connection::Connection;

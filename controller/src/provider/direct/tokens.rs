@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_direct::CloudAccess;
 use oneburst_model::{CloudName, Time};
 use oneburst_opennebula::Account;
+use oneburst_opennebula::direct::CloudAccess;
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "tokens.json";

@@ -9,11 +9,11 @@ mod watcher;
 use std::collections::BTreeSet;
 
 use oneburst_cluster::Config;
+use oneburst_model::cloud::Listing;
 use oneburst_model::lasting::{ANSWER, Answer};
 use oneburst_model::{PoolName, VmId, record};
 use oneburst_onegate::{Action, Client, Context, Error, Value};
 use oneburst_planner::Outcome;
-use oneburst_planner::cloud::Listing;
 use oneburst_slurm::Node;
 
 use super::{Attributes, CloudReading, Provider, Publication, Request};

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use oneburst_appliance::clock;
+use oneburst_model::cloud::VmDetail;
 use oneburst_model::{CONTROLLER_ROLE, Moment, VmId, VmState, printable, record};
-use oneburst_oneflow::{Role, Service};
-use oneburst_onegate::{self as onegate, Client, Result, Vm, plain_message};
-use oneburst_planner::cloud::VmDetail;
+use oneburst_onegate as onegate;
+use oneburst_onegate::oneflow::{Role, Service};
+use oneburst_onegate::{Client, Result, Vm, plain_message};
 
 use crate::provider::guest::GuestProbe;
 use crate::provider::placement;

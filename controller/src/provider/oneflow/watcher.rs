@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use oneburst_appliance::clock;
-use oneburst_oneflow::Service;
-use oneburst_onegate::{ServiceState, VmId, VmState};
-use oneburst_planner::cloud::VmDetail;
+use oneburst_model::cloud::VmDetail;
+use oneburst_model::{VmId, VmState};
+use oneburst_onegate::ServiceState;
+use oneburst_onegate::oneflow::Service;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 

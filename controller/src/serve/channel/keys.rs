@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::Context;
+use aws_lc_rs::{digest, hmac};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use oneburst_appliance::files::{self, PRIVATE};
-use oneburst_direct::names::random_text;
 use oneburst_model::{CONTROLLER_HOST, VmId};
-use ring::{digest, hmac};
+use oneburst_opennebula::direct::names::random_text;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -61,8 +61,9 @@ impl Keys {
     }
 
     pub fn tls(&self) -> anyhow::Result<ServerConfig> {
-        #[expect(deprecated, reason = "so is ring, which its successor would name")]
-        let builder = ServerConfig::builder_with_protocol_versions(&[&rustls::version::TLS13]).with_no_client_auth();
+        let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_protocol_versions(&[&rustls::version::TLS13])?
+            .with_no_client_auth();
         Ok(builder.with_single_cert(vec![self.certificate.clone()], self.key.clone_key())?)
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use oneburst_appliance::host;
 use oneburst_cluster::{Attach, Config};
-use oneburst_site::SiteServices;
+use oneburst_services::SiteServices;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout};
 

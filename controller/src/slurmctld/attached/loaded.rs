@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use oneburst_slurm::Settings;
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::site_conf::SiteConf;

@@ -354,10 +354,12 @@ impl AttachedSlurmctld {
     /// Has the site's program take the file to its other hosts.
     pub async fn distribute(&mut self) -> anyhow::Result<()> {
         if let Some(program) = self.attach.after_write.as_ref().filter(|_| self.record.is_undistributed) {
-            let mut command = oneburst_program::command(program);
-            let ran =
-                oneburst_program::run(command.arg(self.attach.slurm_conf.with_file_name(OWN_FILE)), AFTER_WRITE_LIMIT)
-                    .await;
+            let mut command = oneburst_model::program::command(program);
+            let ran = oneburst_model::program::run(
+                command.arg(self.attach.slurm_conf.with_file_name(OWN_FILE)),
+                AFTER_WRITE_LIMIT,
+            )
+            .await;
             ran.with_context(|| {
                 format!("{} has failed for {OWN_FILE}, so Slurm is not reconfigured", program.display())
             })?;

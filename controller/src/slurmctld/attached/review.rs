@@ -8,7 +8,7 @@ use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::process;
 use oneburst_cluster::Attach;
 use oneburst_model::PoolName;
-use oneburst_site::SiteServices;
+use oneburst_services::SiteServices;
 use oneburst_slurm::Slurm;
 use serde::Serialize;
 

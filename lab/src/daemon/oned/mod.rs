@@ -8,8 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use dxr::Value;
-use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_onegate::{VmId, VmState};
+use oneburst_model::{CONTROLLER_ROLE, VmId, VmState};
 use tokio::net::TcpListener;
 
 use super::cloud::Cloud;

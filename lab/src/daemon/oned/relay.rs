@@ -12,9 +12,8 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use dxr::{MethodCall, Value};
-use oneburst_cluster::CONTROLLER_ROLE;
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{Fault, Journal, Settings, gate_response};
+use oneburst_emulator::{Fault, Journal, Settings, gate_response};
+use oneburst_model::{CONTROLLER_ROLE, VmId};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
 

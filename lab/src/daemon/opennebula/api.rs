@@ -8,8 +8,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use dxr::{MethodCall, MethodResponse, Value};
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::VmInfo;
+use oneburst_emulator::VmInfo;
+use oneburst_model::VmId;
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value as Json;
@@ -31,7 +31,7 @@ pub fn number(value: u32) -> Value {
 
 /// A client for servers on loopback. It keeps no connection, since they close idle ones and may be restarted.
 pub fn http_client() -> Result<reqwest::Client> {
-    let client = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).pool_max_idle_per_host(0);
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).pool_max_idle_per_host(0);
     Ok(client.redirect(reqwest::redirect::Policy::none()).timeout(LIMIT).build()?)
 }
 

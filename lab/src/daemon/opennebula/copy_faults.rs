@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use oneburst_onegate::emulator::Fault;
+use oneburst_emulator::Fault;
 
 use super::inventory::IMAGE_DATASTORE;
 use crate::files;

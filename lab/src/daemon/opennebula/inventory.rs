@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use dxr::Value;
-use oneburst_onegate::emulator::Settings;
+use oneburst_emulator::Settings;
 
 use super::api::{Account, number, text};
 use super::drivers::Drivers;

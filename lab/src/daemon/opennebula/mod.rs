@@ -21,8 +21,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
-use oneburst_onegate::emulator::{Fault, FaultScope, HostCommand, HostEvent, Journal, Settings, VmAction, VmInfo};
-use oneburst_onegate::{ServiceId, VmId, VmState};
+use oneburst_emulator::{Fault, FaultScope, HostCommand, HostEvent, Journal, Settings, VmAction, VmInfo};
+use oneburst_model::{ServiceId, VmId, VmState};
 use reqwest::Method;
 use serde_json::{Value as Json, json};
 use tokio::net::TcpListener;

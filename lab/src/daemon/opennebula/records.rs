@@ -5,8 +5,9 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use oneburst_onegate::emulator::{Size, VmInfo};
-use oneburst_onegate::{ServiceId, ServiceState, VmId, VmState};
+use oneburst_emulator::{Size, VmInfo};
+use oneburst_model::{ServiceId, VmId, VmState};
+use oneburst_onegate::ServiceState;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value as Json;

@@ -9,8 +9,8 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::http::header::{CONTENT_TYPE, DATE};
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::Response;
-use oneburst_onegate::VmId;
-use oneburst_onegate::emulator::{Fault, Journal, JournalEntry, Settings, gate_response};
+use oneburst_emulator::{Fault, Journal, JournalEntry, Settings, gate_response};
+use oneburst_model::VmId;
 use serde_json::Value as Json;
 use tokio::net::TcpListener;
 

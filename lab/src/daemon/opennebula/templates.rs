@@ -6,9 +6,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use oneburst_cluster::CONTROLLER_ROLE;
+use oneburst_emulator::{ServiceSpec, Size};
+use oneburst_model::CONTROLLER_ROLE;
 use oneburst_model::lasting::DISKS_VARIABLE;
-use oneburst_onegate::emulator::{ServiceSpec, Size};
 use serde_json::{Value as Json, json};
 
 use crate::protocol::{Instantiation, Resize};

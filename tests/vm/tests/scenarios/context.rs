@@ -1,6 +1,6 @@
 //! The context's variables beyond those that every VM of these scenarios has. One boot serves for all of them.
 
-use oneburst_onegate::emulator::VmAction;
+use oneburst_emulator::VmAction;
 use oneburst_vm_tests::Cluster;
 
 const SECOND_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB second";

@@ -1,6 +1,6 @@
 //! What a running job must live through.
 
-use oneburst_onegate::emulator::VmAction;
+use oneburst_emulator::VmAction;
 use oneburst_vm_tests::{Cluster, built};
 
 pub fn an_agent_restart_loses_no_job(cluster: &mut Cluster) {

@@ -1,7 +1,7 @@
 //! Workers that go while they run a job.
 
-use oneburst_onegate::VmState;
-use oneburst_onegate::emulator::VmAction;
+use oneburst_emulator::VmAction;
+use oneburst_model::VmState;
 use oneburst_vm_tests::{Cluster, wait_for};
 
 pub fn an_acpi_shutdown_removes_the_node_and_requeues_its_job(cluster: &mut Cluster) {

@@ -1,0 +1,45 @@
+//! The cluster file: one TOML file that describes a cluster, and the layers that the controller puts on top of it.
+
+mod attach;
+mod budget;
+mod checks;
+mod clouds;
+mod config;
+mod dashboard;
+mod data_disks;
+mod difference;
+mod error;
+mod firewall;
+mod inputs;
+mod lasting;
+mod layers;
+mod mail;
+mod mount;
+mod park_by;
+mod placing;
+mod schedule;
+mod secrets;
+mod software;
+mod values;
+mod zone;
+
+pub use attach::{Attach, has_attach_table};
+pub use budget::Budget;
+pub use clouds::{Cloud, Clouds, VmSettings};
+pub use config::{Config, Partition, Pool, Settings};
+pub use dashboard::Dashboard;
+pub use difference::{Change, changes_between, keys_set_in};
+pub use error::{ConfigError, nearest};
+pub use firewall::{Allowed, Firewall};
+pub use lasting::{LOGIN_ROLE, Login, State};
+pub use layers::{
+    CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, NO_ROLE, ROLE_VARIABLE, is_layer_variable, read_if_present,
+};
+pub use mail::Mail;
+pub use mount::Mount;
+pub use park_by::ParkBy;
+pub use schedule::{Schedule, WeeklyHours};
+pub use secrets::{cleartext_warning, restrict_to_owner};
+pub use software::{Script, SoftwareSettings, with_scripts};
+pub use values::Size;
+pub use zone::Zone;

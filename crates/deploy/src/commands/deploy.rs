@@ -1,0 +1,234 @@
+//! `deploy`: making a cluster's service unless it exists, and waiting for it.
+
+use oneburst_cluster::{ClusterFile, LOGIN_ROLE, Size};
+use oneburst_model::{CONTROLLER_ROLE, ServiceId, VmId};
+use oneburst_opennebula::{Cloud, Error as CloudError, Reference, Service, User, VmRecord};
+
+use super::change::SSH_KEY_VARIABLE;
+use super::disks::{self, DiskPlan, Provider};
+use super::holdings::Holdings;
+use super::lock::Lock;
+use super::new_options::NewOptions;
+use super::report::{Deployed, Plan, remark_on_empty_pools};
+use super::{agree_on_cleartext, deployed_template_name, direct, find_service, own_template, reshape, survey, watch};
+use crate::cli::Deploy;
+use crate::template::{Blueprint, Inputs, Release, Secrets};
+use crate::{Console, Error};
+
+pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
+    let file = super::load_cluster_file(&options.file)?;
+    file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
+    if !file.config.clouds.is_empty() {
+        return direct::deploy(&file, options, console).await;
+    }
+    let mut cloud = options.access.cloud()?;
+    let version = cloud.version().await?;
+    let release = Release::of(&version).ok_or_else(|| Error::TooOld(version.clone()))?;
+    let inputs = Inputs::split(&file, release, Secrets::Included)?;
+    inputs.secrets.values().chain([&inputs.carried.1]).for_each(|secret| cloud.keep_secret(secret));
+    let user = cloud.user().await?;
+    let deployment = ServiceDeployment { cloud: &cloud, user: &user, file: &file, release, version, options };
+    if options.dry_run {
+        return deployment.run(inputs, console).await;
+    }
+    let lock = Lock::take(deployment.holdings().disks(), "deploy", options.timeout, console).await?;
+    lock.hold_during(deployment.run(inputs, console)).await
+}
+
+/// One run of `deploy` with OneFlow.
+struct ServiceDeployment<'a> {
+    cloud: &'a Cloud,
+    user: &'a User,
+    file: &'a ClusterFile,
+    release: Release,
+    version: String,
+    options: &'a Deploy,
+}
+
+impl ServiceDeployment<'_> {
+    fn holdings(&self) -> Holdings<'_> {
+        Holdings { cloud: self.cloud, user: self.user.id, cluster: &self.file.config.name }
+    }
+
+    async fn run(&self, mut inputs: Inputs, console: &mut Console<'_>) -> Result<(), Error> {
+        let Self { cloud, user, options, .. } = *self;
+        let (config, disks) = (&self.file.config, self.holdings().disks());
+        let service = find_service(cloud, user, &config.name).await?;
+        let controller = match service.iter().flat_map(|it| vms_of(it, CONTROLLER_ROLE)).next() {
+            Some(id) => Some(cloud.vm_record(id).await?),
+            None => None,
+        };
+        if let Some(controller) = &controller {
+            disks::check_can_be_ended(&controller.disks())?;
+            inputs =
+                Inputs::split(&reshape::with_resized_pools(self.file, controller)?, self.release, Secrets::Included)?;
+        }
+        disks::check_file_fits(disks, config, controller.as_ref()).await?;
+
+        let (id, created, was_left_as_it_is) = match service {
+            Some(_) if options.from_copy => return Err(Error::RunsAlready),
+            Some(service) => {
+                console.say(format!("Cluster {} exists as service {}.", config.name, service.id));
+                let was_left_as_it_is = self.change(&service, controller.as_ref(), &inputs, console).await?;
+                if options.dry_run {
+                    return Deployed::existing(&service, was_left_as_it_is).print(options.json, console);
+                }
+                (service.id, false, was_left_as_it_is)
+            }
+            None => match self.start(inputs.clone(), console).await? {
+                Some(id) if options.no_wait => {
+                    return Deployed::starting(&config.name, id).print(options.json, console);
+                }
+                Some(id) => (id, true, false),
+                None => return Ok(()),
+            },
+        };
+        let (service, controller) = watch::until_ready(cloud, id, options.timeout, console).await?;
+        let differs = was_left_as_it_is || !reshape::was_made_from(&service, &inputs);
+        if created {
+            remark_on_empty_pools(config, console);
+        }
+        let in_force = (!differs).then_some(config);
+        disks::look_after(disks, controller.id, in_force, Provider::OneFlow, options, console).await?;
+        let mut login_nodes = Vec::new();
+        for id in vms_of(&service, LOGIN_ROLE).filter(|_| config.login.is_some()) {
+            login_nodes.push(cloud.vm(id).await?);
+        }
+        Deployed::existing(&service, differs)
+            .with(&controller, created)
+            .with_login_nodes(&login_nodes)
+            .print(options.json, console)
+    }
+
+    /// Says whether the service still differs from the file and the options.
+    async fn change(
+        &self,
+        service: &Service,
+        controller: Option<&VmRecord>,
+        inputs: &Inputs,
+        console: &mut Console<'_>,
+    ) -> Result<bool, Error> {
+        let Self { cloud, user, options, .. } = *self;
+        let Some(controller) = controller else { return Ok(!reshape::was_made_from(service, inputs)) };
+        let new_options = NewOptions::find(cloud, user, &self.file.config, controller, &options.vms).await?;
+        if reshape::was_made_from(service, inputs) && new_options.is_empty() {
+            return Ok(false);
+        }
+        let mut blueprint = self.blueprint(inputs.clone()).await?;
+        blueprint.host_key = self.host_key().await?;
+        let running = reshape::RunningService { cloud, user, service, controller };
+        reshape::change(running, &blueprint, &new_options, options, console).await
+    }
+
+    /// Starts a new service. `None` after a dry run.
+    async fn start(&self, inputs: Inputs, console: &mut Console<'_>) -> Result<Option<ServiceId>, Error> {
+        let Self { cloud, user, options, .. } = *self;
+        let mut plan = self.plan(inputs).await?;
+        if !options.dry_run {
+            console.say(&plan);
+        }
+        agree_on_cleartext([cloud.endpoint(), cloud.oneflow_endpoint()], options, console)?;
+        let disk_plan = match self.file.config.data_disks() {
+            Some(state) => {
+                let surveyed = DiskPlan::survey(self.holdings().disks(), state, &plan.image, Provider::OneFlow).await?;
+                Some(surveyed.agree(options, console)?)
+            }
+            None => None,
+        };
+        if options.dry_run {
+            return plan.print(options.json, console).map(|()| None);
+        }
+        check_gpus(cloud, user, &plan.blueprint).await?;
+        plan.blueprint.host_key = self.host_key().await?;
+        if let Some(disk_plan) = disk_plan {
+            plan.blueprint.disks = Some(disk_plan.carry_out(options.timeout, console).await?);
+        }
+        create(cloud, user, &plan.blueprint, console).await.map(Some)
+    }
+
+    async fn host_key(&self) -> Result<Option<String>, Error> {
+        if self.file.config.login.is_none() || self.options.dry_run {
+            return Ok(None);
+        }
+        self.holdings().host_key().await.map(Some)
+    }
+
+    async fn blueprint(&self, inputs: Inputs) -> Result<Blueprint, Error> {
+        let Self { cloud, user, release, options, .. } = *self;
+        let config = &self.file.config;
+        let templates = survey::templates(cloud, user, release, &survey::named_templates(config)?).await?;
+        let mut blueprint =
+            Blueprint::new(config, inputs, release, &options.vms, options.access.authority()?, &templates)?;
+        blueprint.login_network = survey::login_network(cloud, user, options.vms.login_network.as_ref()).await?;
+        Ok(blueprint)
+    }
+
+    async fn plan(&self, inputs: Inputs) -> Result<Plan, Error> {
+        let Self { cloud, user, options, .. } = *self;
+        let mut blueprint = self.blueprint(inputs).await?;
+        let image = survey::image(cloud, user, &options.vms.every.image()).await?;
+        let network = survey::network(cloud, user, options.vms.every.network.as_ref()).await?;
+        if blueprint.ssh_key.is_none() && !user.has_ssh_key && !self.file.config.inputs.contains_key(SSH_KEY_VARIABLE) {
+            return Err(Error::NoSshKey);
+        }
+        // By name, oned would look among the user's own images only.
+        blueprint.image = Reference::Id(image.id);
+        blueprint.disk = blueprint.disk.max(Size::from_mib(image.size_mib));
+        blueprint.network = Some(network.id);
+        Ok(Plan { blueprint, version: self.version.clone(), image, network })
+    }
+}
+
+fn vms_of(service: &Service, role: &str) -> impl Iterator<Item = VmId> {
+    service.roles.iter().filter(move |it| it.name == role).flat_map(|it| it.vms.iter().copied())
+}
+
+async fn create(
+    cloud: &Cloud,
+    user: &User,
+    blueprint: &Blueprint,
+    console: &mut Console<'_>,
+) -> Result<ServiceId, Error> {
+    let name = deployed_template_name(&blueprint.name);
+    let vm_template = store_vm_template(cloud, user, &name, blueprint.vm_template(&name)).await?;
+
+    // A service keeps its own copy, so this template is needed only for a moment.
+    let service_template = cloud.create_service_template(&blueprint.service_template(Some(vm_template), false)).await?;
+    let started = cloud.instantiate(service_template, blueprint.instantiation()).await;
+    if let Err(error) = cloud.delete_service_template(service_template).await {
+        console.say(format!("Service template {service_template} is left over, and can be deleted: {error}"));
+    }
+    let id = started?;
+    console.say(format!("Started service {id}."));
+    Ok(id)
+}
+
+/// A cloud may keep PCI devices for administrators, which oned checks when it makes a VM. For an empty pool that is the
+/// first scale, whose failure blocks the whole service, so it is asked now.
+async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint) -> Result<(), Error> {
+    let Some(role) = blueprint.roles.iter().find(|role| role.gpus > 0) else { return Ok(()) };
+    let name = format!("{} GPU check", deployed_template_name(&blueprint.name));
+    match (store_vm_template(cloud, user, &name, blueprint.gpu_probe(&name)).await, role.name.parse()) {
+        (Ok(probe), _) => Ok(cloud.delete_vm_template(probe).await?),
+        (Err(Error::Cloud(CloudError::Refused { reason, .. })), Ok(pool)) if reason.contains("restricted") => {
+            let problem = format!(
+                "has GPUs, which this cloud lets only administrators ask for ({reason}); have one share a VM template \
+                 with them, and name it as the pool's `template`"
+            );
+            Err(Error::Pool { pool, problem })
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+/// An interrupted deploy may have made the template already.
+async fn store_vm_template(cloud: &Cloud, user: &User, name: &str, text: String) -> Result<u32, Error> {
+    match cloud.create_vm_template(text.clone()).await {
+        Err(refusal @ CloudError::Refused { .. }) => {
+            let earlier = own_template(cloud, user, name).await?.ok_or(refusal)?;
+            cloud.replace_vm_template(earlier.id, text).await?;
+            Ok(earlier.id)
+        }
+        outcome => Ok(outcome?),
+    }
+}

@@ -1,0 +1,247 @@
+//! The controller's VM: finding, making, awaiting and ending it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use oneburst_cluster::Config;
+use oneburst_model::encoding::{decode, encode};
+use oneburst_model::lasting::HOST_KEY_VARIABLE;
+use oneburst_model::{CONTROLLER_HOST, CONTROLLER_ROLE, ServiceId, VmState, printable, record};
+use oneburst_opennebula::direct::names::{self, Maker};
+use oneburst_opennebula::direct::{Catalogue, Deployment, Recipe, Register, TOKENS_VARIABLE, Tokens, VmChoices};
+use oneburst_opennebula::{Error as CloudError, Phase, Vm, VmRecord, listed};
+
+use super::plan::{Plan, controller_choices};
+use super::site::Site;
+use crate::cli::Deploy;
+use crate::commands::disks::{DiskPlan, Ending, Provider, check_can_be_ended};
+use crate::commands::progress::Progress;
+use crate::commands::verdict::{Verdict, rollout_of, verdict_of};
+use crate::commands::watch::{check_is_willing, describe};
+use crate::{Console, Error};
+
+const SILENCE: &str = "A controller that runs and never reports READY most often cannot reach oned at the cloud's \
+                       `endpoint`, or has another image. Log in to it, and run `oneburst doctor`.";
+
+/// The first is the cluster's. Any other came of a request that oned carried out late.
+async fn controllers(home: &Site, cluster: ServiceId) -> Result<Vec<Vm>, CloudError> {
+    Ok(home.vms(cluster).await?.into_iter().filter(|vm| vm.name == names::controller(cluster)).collect())
+}
+
+pub async fn find(home: &Site, cluster: ServiceId) -> Result<Option<VmRecord>, Error> {
+    let Some(vm) = controllers(home, cluster).await.map_err(|error| home.blame(error))?.into_iter().next() else {
+        return Ok(None);
+    };
+    home.client.vm_record(vm.id).await.map(Some).map_err(|error| home.blame(error))
+}
+
+/// Whether it is the new controller of an upgrade that has not been committed.
+pub fn is_on_trial(controller: &VmRecord, register: &Register) -> bool {
+    given_to(controller, register).0.upgrade.is_some_and(|upgrade| !upgrade.is_committed)
+}
+
+pub fn given_to(controller: &VmRecord, register: &Register) -> (Deployment, Tokens) {
+    let deployment = controller.context_variable(Deployment::VARIABLE).and_then(decode);
+    let tokens = controller.context_variable(TOKENS_VARIABLE).and_then(decode);
+    (deployment.unwrap_or_else(|| register.deployment.clone()), tokens.unwrap_or_default())
+}
+
+/// The register must know of a cloud before the cluster has a token there.
+pub async fn announce(home: &Site, register: &Register, new: &Deployment) -> Result<(), Error> {
+    let clouds = register.deployment.clouds.clone().into_iter().chain(new.clouds.clone()).collect();
+    register
+        .set_deployment(&home.client, &Deployment { clouds, ..register.deployment.clone() })
+        .await
+        .map_err(|error| home.blame(error))
+}
+
+/// Reserves addresses for the login nodes, and if it is `new` and has data disks, for the controller.
+pub async fn reserve_addresses(
+    home: &Site,
+    config: &Config,
+    deployment: &mut Deployment,
+    is_new: bool,
+    console: &mut Console<'_>,
+) -> Result<(), CloudError> {
+    let controller =
+        config.data_disks().filter(|_| is_new).map(|_| (CONTROLLER_ROLE, 1, controller_choices(config, deployment)));
+    let login = config.pools.iter().filter(|(_, pool)| pool.is_login);
+    let login =
+        login.map(|(name, pool)| (name.as_str(), pool.min, VmChoices::of_pool(config, deployment, name, &home.name)));
+    for (role, addresses, choices) in controller.into_iter().chain(login).collect::<Vec<_>>() {
+        let (catalogue, mut reserved) = (Catalogue::read(&home.client, home.user.id).await?, BTreeMap::new());
+        for typed in choices.login_network.as_deref().map(Some).into_iter().chain([choices.network.as_deref()]) {
+            let network = catalogue.network(typed)?.id;
+            match home.holdings(&config.name).reserve(role, network, addresses).await {
+                Err(CloudError::Refused { reason, .. }) => {
+                    console.say(format!(
+                        "warning: the address of a new {role} VM will differ from its forerunner's: {reason}"
+                    ));
+                }
+                reservation => drop(reserved.insert(network, reservation?)),
+            }
+        }
+        deployment.reservations.insert(role.to_owned(), reserved);
+    }
+    Ok(())
+}
+
+/// Looks up how the plan's controller would get its disks. `None` for a throwaway cluster.
+pub async fn survey_disks<'a>(home: &'a Site, config: &'a Config, plan: &Plan) -> Result<Option<DiskPlan<'a>>, Error> {
+    let Some(state) = config.data_disks() else { return Ok(None) };
+    let catalogue = Catalogue::read(&home.client, home.user.id).await.map_err(|error| home.blame(error))?;
+    let image = controller_choices(&plan.file.config, &plan.deployment).image.unwrap_or_default();
+    let image = catalogue.image(&image).map_err(|error| home.blame(error))?;
+    DiskPlan::survey(home.holdings(&config.name).disks(), state, &image, Provider::Direct).await.map(Some)
+}
+
+pub async fn make(
+    sites: &[Site],
+    register: &Register,
+    plan: &mut Plan,
+    disk_plan: Option<&DiskPlan<'_>>,
+    limit: Duration,
+    console: &mut Console<'_>,
+) -> Result<(), Error> {
+    let (home, cluster, config) = (&sites[0], plan.deployment.cluster, &plan.file.config);
+    let (holdings, blame) = (home.holdings(&config.name), |error| home.blame(error));
+    reserve_addresses(home, config, &mut plan.deployment, true, console).await.map_err(blame)?;
+    let choices = controller_choices(config, &plan.deployment);
+    let catalogue = Catalogue::read(&home.client, home.user.id).await.map_err(blame)?;
+    let mut recipe = Recipe::new(&home.client, &catalogue, &choices).await.map_err(blame)?;
+    let mut variables = vec![plan.file.context_variable(), ("SET_HOSTNAME", CONTROLLER_HOST.to_owned())];
+    if let Some(disk_plan) = disk_plan {
+        let image = catalogue.image(choices.image.as_deref().unwrap_or_default()).map_err(blame)?;
+        let disks = disk_plan.carry_out(limit, console).await?;
+        variables.extend(disks.variables());
+        recipe = recipe.with_disks(disks.attributes()).with_attributes(disks.vm_attributes);
+        plan.deployment.controller.iter_mut().for_each(|controller| controller.image = Some(image.id));
+    }
+    if config.login.is_some() {
+        variables.push((HOST_KEY_VARIABLE, holdings.host_key().await?));
+    }
+    announce(home, register, &plan.deployment).await?;
+    let mut tokens = Tokens::new();
+    for site in sites {
+        tokens.insert(site.name.clone(), site.new_token(cluster).await?);
+    }
+    let tokens = encode(&tokens);
+    variables.extend([(Deployment::VARIABLE, encode(&plan.deployment)), (TOKENS_VARIABLE, tokens.clone())]);
+    let made = recipe.make(&home.client, &names::controller(cluster), CONTROLLER_ROLE, variables).await;
+    let problem = |error: CloudError| error.in_brief().replace(&tokens, "(hidden)");
+    let id = made.map_err(|error| Error::InCloud { cloud: home.name.clone(), problem: problem(error) })?;
+    console.say(format!("Started the controller, VM {id}."));
+    Ok(())
+}
+
+/// Says what a controller of an earlier release keeps on its own disk, before a command ends it.
+pub fn remark_on_what_is_not_kept(controller: &VmRecord, console: &mut Console<'_>) {
+    if rollout_of(controller).is_some_and(|rollout| rollout.overridden_keys.is_none()) {
+        console.say(
+            "This controller is of a release that keeps /root, /var/local and its logs on its own disk, which goes with \
+             it. Installing the new package on such a controller moves them to the state disk.",
+        );
+    }
+}
+
+/// Ends the controller, and returns once its disks and its address are free. The workers run on.
+pub async fn end(home: &Site, register: &Register, limit: Duration, console: &mut Console<'_>) -> Result<(), Error> {
+    let disks = home.holdings(&register.deployment.name).disks();
+    while let Some(controller) = find(home, register.deployment.cluster).await? {
+        Ending::new(disks, controller.vm.id, limit).finish(console).await?;
+    }
+    Ok(())
+}
+
+/// The controller that `deploy` is to go on with, after whatever an earlier command has left unfinished.
+///
+/// One that is on its way down is waited for. One that has never booted is ended, so that a new one can be made.
+pub async fn settle(
+    home: &Site,
+    register: &Register,
+    limit: Duration,
+    console: &mut Console<'_>,
+) -> Result<Option<VmRecord>, Error> {
+    let mut progress = Progress::new(limit);
+    loop {
+        let Some(controller) = find(home, register.deployment.cluster).await? else { return Ok(None) };
+        let vm = controller.disks();
+        check_can_be_ended(&vm)?;
+        if vm.phase == Phase::NeverBooted && !vm.disks.is_empty() {
+            end(home, register, limit, console).await?;
+        } else if controller.vm.state == VmState::ShuttingDown && !vm.disks.is_empty() {
+            progress.follow(&vm);
+            progress.show(vec![describe(&controller.vm)], console);
+            let paused = progress.pause().await;
+            paused.map_err(|waited| Error::ControllerNotEnded { waited, reasons: listed(progress.last()) })?;
+        } else {
+            return Ok(Some(controller));
+        }
+    }
+}
+
+/// Makes the register say what the controller has, and revokes the tokens that `deploy` made and no controller got.
+pub async fn tidy(sites: &[Site], register: &Register) -> Result<(), CloudError> {
+    let (home, cluster) = (&sites[0], register.deployment.cluster);
+    let Some(controller) = controllers(home, cluster).await?.into_iter().next() else { return Ok(()) };
+    let (deployment, tokens) = given_to(&home.client.vm_record(controller.id).await?, register);
+    // Zones of a federation share their tokens, so one that is kept for any cloud is spared in all.
+    let kept = tokens.iter().filter(|(cloud, _)| deployment.clouds.contains_key(*cloud));
+    let kept: Vec<_> = kept.map(|(_, token)| token).collect();
+    for site in sites {
+        site.revoke_tokens(|token| Maker::Deploy.has_made(cluster, token) && !kept.contains(&token)).await?;
+    }
+    register.set_deployment(&home.client, &deployment).await
+}
+
+pub async fn until_ready(
+    home: &Site,
+    cluster: ServiceId,
+    options: &Deploy,
+    console: &mut Console<'_>,
+) -> Result<Vm, Error> {
+    let mut progress = Progress::new(options.timeout);
+    let look = async || {
+        let all = controllers(home, cluster).await?;
+        let Some((first, twins)) = all.split_first() else { return Ok(None) };
+        for twin in twins {
+            if home.client.vm_record(twin.id).await?.disks().disks.is_empty() {
+                // It is refused while the VM boots, and is then tried at the next look.
+                home.client.terminate_hard(twin.id).await.ok();
+            }
+        }
+        Ok(Some((home.client.vm_record(first.id).await?, twins.is_empty())))
+    };
+    loop {
+        let seen = look().await;
+        if let Ok(Some((record, _))) = &seen {
+            check_is_willing(record)?;
+            check_can_be_ended(&record.disks())?;
+            progress.follow(&record.disks());
+        }
+        let (lines, is_silent) = match seen {
+            Ok(None) => return Err(Error::ControllerStopped("its VM is gone".to_owned())),
+            Ok(Some((record, is_alone))) => match (record.vm.state, verdict_of(&record)) {
+                (VmState::Running, verdict) if record.vm.ready && is_alone && verdict.is_in_force()? => {
+                    return Ok(record.vm);
+                }
+                (VmState::Running, Verdict::Refused(refusal)) if !record.vm.ready => {
+                    return Err(Error::ChangeRefused(printable(&refusal)));
+                }
+                (VmState::Pending | VmState::Booting | VmState::Running | VmState::Other, _) => {
+                    let problem = record.attribute(record::PROBLEM).map(printable);
+                    let is_silent = record.vm.state == VmState::Running && problem.is_none();
+                    ([describe(&record.vm)].into_iter().chain(problem).collect(), is_silent)
+                }
+                _ => return Err(Error::ControllerStopped(describe(&record.vm))),
+            },
+            Err(error @ CloudError::Unreachable { .. }) => (vec![error.in_brief()], false),
+            Err(error) => return Err(home.blame(error)),
+        };
+        progress.show(lines, console);
+        if let Err(waited) = progress.pause().await {
+            let reasons = listed(progress.last().iter().map(String::as_str).chain(is_silent.then_some(SILENCE)));
+            return Err(Error::ControllerNotReady { waited, reasons });
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! What `deploy` is to give the controller, checked against every cloud before anything is made.
+
+use std::fmt;
+
+use comfy_table::{Table, presets};
+use oneburst_cluster::{ClusterFile, Config, Size, VmSettings};
+use oneburst_model::CONTROLLER_ROLE;
+use oneburst_opennebula::Reference;
+use oneburst_opennebula::direct::{
+    Catalogue, CloudAccess, ControllerVm, Deployment, Recipe, VmChoices, check_input, names,
+};
+use serde::Serialize;
+use serde_json::{Value as Json, json};
+
+use super::site::Site;
+use crate::Error;
+use crate::cli::Deploy;
+use crate::commands::report::{range, shown};
+
+pub struct Plan {
+    /// The cluster file, less what only means something on the workstation.
+    pub file: ClusterFile,
+    pub deployment: Deployment,
+    clouds: Vec<Json>,
+    roles: Vec<Role>,
+}
+
+/// The controller, or a pool in one cloud.
+#[derive(Serialize)]
+struct Role {
+    name: String,
+    cloud: String,
+    min: u32,
+    max: Option<u32>,
+    cpus: Option<u32>,
+    memory_mib: Option<u64>,
+    gpus: u32,
+    template: Option<String>,
+    image: Option<String>,
+}
+
+impl Role {
+    fn new(name: &str, site: &Site, (min, max): (u32, Option<u32>), choices: VmChoices) -> Self {
+        let VmChoices { cpus, memory_mib, gpus, template, image, .. } = choices;
+        Self { name: name.to_owned(), cloud: site.name.to_string(), min, max, cpus, memory_mib, gpus, template, image }
+    }
+}
+
+impl Plan {
+    pub async fn new(
+        whole: &ClusterFile,
+        sites: &[Site],
+        earlier: Option<&Deployment>,
+        options: &Deploy,
+    ) -> Result<Self, Error> {
+        let file = for_the_controller(whole)?;
+        let (config, home) = (&file.config, &sites[0]);
+        let mut deployment = Deployment {
+            cluster: earlier.map_or_else(names::new_cluster_id, |earlier| earlier.cluster),
+            name: config.name.clone(),
+            home: home.name.clone(),
+            clouds: Default::default(),
+            vms: options.vms.every.settle(earlier.map(|earlier| &earlier.vms))?,
+            controller: Some(options.vms.controller(earlier.and_then(|earlier| earlier.controller.as_ref()))),
+            reservations: earlier.map(|earlier| earlier.reservations.clone()).unwrap_or_default(),
+            upgrade: earlier.and_then(|earlier| earlier.upgrade.clone()),
+        };
+        // A cluster's state fits the image that has last had it, which may since have lost its name to another.
+        if options.vms.every.image.is_some() || config.data_disks().is_none() {
+            deployment.controller.iter_mut().for_each(|controller| controller.image = None);
+        }
+        check(&file, &deployment, home, options)?;
+        let (mut clouds, mut roles) = (Vec::new(), Vec::new());
+        for site in sites {
+            let catalogue = Catalogue::read(&site.client, site.user.id).await.map_err(|error| site.blame(error))?;
+            let deployed = earlier.and_then(|earlier| earlier.clouds.get(&site.name));
+            let access = access_to(site, whole, deployed, &catalogue, options)?;
+            clouds.push(json!({ "name": site.name, "endpoint": access.endpoint, "user": access.user, "opennebula": site.version }));
+            deployment.clouds.insert(site.name.clone(), access);
+            if roles.is_empty() {
+                let choices = controller_choices(config, &deployment);
+                Recipe::new(&site.client, &catalogue, &choices).await.map_err(|error| site.blame(error))?;
+                roles.push(Role::new(CONTROLLER_ROLE, site, (1, Some(1)), choices));
+            }
+            for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.clouds.contains(&site.name)) {
+                let choices = VmChoices::of_pool(config, &deployment, name, &site.name);
+                if let Err(error) = Recipe::new(&site.client, &catalogue, &choices).await {
+                    return Err(Error::Pool {
+                        pool: name.clone(),
+                        problem: format!("can get no VM in {}", site.blame(error)),
+                    });
+                }
+                roles.push(Role::new(name.as_str(), site, (pool.min, pool.max), choices));
+            }
+        }
+        Ok(Self { file, deployment, clouds, roles })
+    }
+
+    pub fn to_json(&self) -> Json {
+        let (name, inputs): (_, Vec<_>) = (&self.deployment.name, self.file.config.inputs.keys().collect());
+        json!({ "name": name, "service": null, "created": false, "clouds": self.clouds, "roles": self.roles, "inputs": inputs })
+    }
+
+    /// A line for each thing outside the cluster file that differs from an `earlier` deployment.
+    pub fn differences(&self, earlier: &Deployment) -> Vec<String> {
+        let fields = |prefix: String, old: Json, new: Json| {
+            let changed = new.as_object().into_iter().flatten().filter(|(key, value)| old[key.as_str()] != **value);
+            let in_words = |(key, value): (&String, &Json)| match key.as_str() {
+                "authority" | "ssh_key" => format!("{prefix}{key} changes"),
+                _ => format!("{prefix}{key}: {} -> {value}", old[key]),
+            };
+            changed.map(in_words).collect::<Vec<_>>()
+        };
+        let kept = self.deployment.clouds.iter().filter_map(|(name, new)| Some((name, earlier.clouds.get(name)?, new)));
+        let of_clouds = kept.flat_map(|(name, old, new)| fields(format!("clouds.{name}."), json!(old), json!(new)));
+        of_clouds.chain(fields("the option for ".to_owned(), json!(earlier.vms), json!(self.deployment.vms))).collect()
+    }
+}
+
+pub fn controller_choices(config: &Config, deployment: &Deployment) -> VmChoices {
+    let of_the_vm = |vm: &ControllerVm| VmSettings {
+        cpus: Some(vm.cpus),
+        memory: Some(Size::from_mib(vm.memory_mib)),
+        image: vm.image.map(|id| id.to_string()),
+        ..VmSettings::default()
+    };
+    let settings = deployment.controller.as_ref().map(of_the_vm).unwrap_or_default();
+    VmChoices::new(config, deployment, CONTROLLER_ROLE, &deployment.home, settings)
+}
+
+/// It loses its comments too, where an old password may linger. With no pools it gets OneSlurm's shape, one worker.
+fn for_the_controller(file: &ClusterFile) -> Result<ClusterFile, Error> {
+    let mut table: toml::Table = file.text().parse().expect("a cluster file is TOML");
+    let clouds = table.get_mut("clouds").and_then(toml::Value::as_table_mut).into_iter().flatten();
+    for keys in clouds.filter_map(|(_, cloud)| cloud.as_table_mut()) {
+        keys.retain(|key, _| !["endpoint", "auth", "ca"].contains(&key));
+    }
+    if file.config.worker_pools().next().is_none() {
+        table.extend(toml::toml! { [pools.worker] min = 1 });
+    }
+    Ok(ClusterFile::parse(&table.to_string())?)
+}
+
+fn check(file: &ClusterFile, deployment: &Deployment, home: &Site, options: &Deploy) -> Result<(), Error> {
+    let config = &file.config;
+    for (name, value) in &config.inputs {
+        check_input(name, value).map_err(|problem| Error::Input { name: name.clone(), problem })?;
+    }
+    let roles = || config.pools.keys().map(|pool| pool.as_str()).chain([CONTROLLER_ROLE]);
+    if let Some(name) =
+        options.vms.every.uefi.iter().find(|name| !roles().any(|role| role.eq_ignore_ascii_case(name.trim())))
+    {
+        return Err(Error::NoSuchRole(name.clone()));
+    }
+    let has_a_key =
+        deployment.vms.ssh_key.is_some() || home.user.has_ssh_key || config.inputs.contains_key("SSH_PUBLIC_KEY");
+    if has_a_key { Ok(()) } else { Err(Error::NoSshKey) }
+}
+
+fn access_to(
+    site: &Site,
+    file: &ClusterFile,
+    deployed: Option<&CloudAccess>,
+    catalogue: &Catalogue,
+    options: &Deploy,
+) -> Result<CloudAccess, Error> {
+    let refuse = |problem: String| Err(Error::InCloud { cloud: site.name.clone(), problem });
+    let (table, mut access) = (file.config.clouds.get(&site.name).cloned().unwrap_or_default(), site.access.clone());
+    match deployed {
+        Some(deployed) if deployed.user != access.user => {
+            return refuse(format!(
+                "the cluster's VMs there belong to {}; for another account, add a cloud of another name",
+                deployed.user
+            ));
+        }
+        // What the workstation reaches through a tunnel says nothing of the controller's way.
+        Some(deployed) if table.endpoint.is_none() && site.client.is_on_loopback() => {
+            access.endpoint.clone_from(&deployed.endpoint)
+        }
+        None if table.endpoint.is_none() && site.client.is_on_loopback() => {
+            return refuse(format!(
+                "the controller cannot reach oned as {}; set `endpoint` in the cloud's table",
+                access.endpoint
+            ));
+        }
+        _ => {}
+    }
+    access.authority = access.authority.or_else(|| deployed?.authority.clone());
+    // By its id, so that it is still the one when the account gains another.
+    if table.network.is_none() {
+        let typed = options
+            .vms
+            .every
+            .network
+            .as_ref()
+            .map(Reference::as_typed)
+            .or_else(|| Some(deployed?.network?.to_string()));
+        access.network = Some(catalogue.network(typed.as_deref()).map_err(|error| site.blame(error))?.id);
+    }
+    Ok(access)
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "Cluster {}, whose controller gets a token for the whole account in each cloud:",
+            self.deployment.name
+        )?;
+        for (name, CloudAccess { user, endpoint, .. }) in &self.deployment.clouds {
+            writeln!(f, "  {name}: {user} at {endpoint}")?;
+        }
+        let row = |role: &Role| {
+            let (memory, gpus) = (role.memory_mib.map(Size::from_mib), Some(role.gpus).filter(|gpus| *gpus > 0));
+            let (name, cloud, vms) = (role.name.clone(), role.cloud.clone(), range(role.min, role.max));
+            [
+                name,
+                cloud,
+                vms,
+                shown(role.cpus),
+                shown(memory),
+                shown(gpus),
+                shown(role.template.as_ref()),
+                shown(role.image.as_ref()),
+            ]
+        };
+        let mut table = Table::new();
+        table
+            .load_preset(presets::NOTHING)
+            .set_header(["ROLE", "CLOUD", "VMS", "CPUS", "MEMORY", "GPUS", "TEMPLATE", "IMAGE"]);
+        write!(f, "{}", table.add_rows(self.roles.iter().map(row)).trim_fmt())
+    }
+}

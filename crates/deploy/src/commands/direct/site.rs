@@ -1,0 +1,239 @@
+//! The workstation's login to one of the cluster's clouds.
+
+use std::path::Path;
+
+use oneburst_cluster::{ClusterFile, Config};
+use oneburst_model::{CloudName, ServiceId, channel};
+use oneburst_opennebula::direct::names::Maker;
+use oneburst_opennebula::direct::{CloudAccess, Register, Roster};
+use oneburst_opennebula::{Authority, Cloud, Error as CloudError, User, Vm};
+
+use crate::Error;
+use crate::cli::Access;
+use crate::commands::holdings::Holdings;
+use crate::commands::{deployed_template_name, load_cluster_file, own_template};
+use crate::template::Release;
+
+/// As long as a token can be asked for. The controller revokes it once it has made its own.
+const TOKEN_SECONDS: u16 = u16::MAX;
+/// oned allows a user ten, and the controller needs room for one of its own.
+const MOST_TOKENS: usize = 9;
+
+pub struct Site {
+    pub name: CloudName,
+    pub client: Cloud,
+    pub user: User,
+    pub version: String,
+    /// How the controller is to reach it. No network is chosen yet.
+    pub access: CloudAccess,
+    /// Whether the cluster was last deployed without this table, or with another endpoint in it.
+    is_new_to_the_cluster: bool,
+    /// The address at which the cluster has known this same oned, if the table has another now.
+    former_endpoint: Option<String>,
+    roster: Roster,
+}
+
+pub fn blame(cloud: &CloudName, error: CloudError) -> Error {
+    let problem = if let CloudError::Choice { .. } = error { error.to_string() } else { error.in_brief() };
+    Error::InCloud { cloud: cloud.clone(), problem }
+}
+
+/// Logs in to each cloud of the file but the `skipped`, and finds the cluster's register. The first site is home.
+pub async fn open_all(
+    file: &Path,
+    config: &Config,
+    access: &Access,
+    skipped: &[CloudName],
+) -> Result<(Vec<Site>, Option<Register>), Error> {
+    let (mut sites, mut register) = (Vec::<Site>::new(), None::<Register>);
+    for (name, table) in config.clouds.iter() {
+        let refuse = |problem: String| Error::InCloud { cloud: name.clone(), problem };
+        if skipped.contains(name) && sites.is_empty() {
+            return Err(refuse("it has the controller and the cluster's register, so it cannot be skipped".to_owned()));
+        } else if skipped.contains(name) {
+            continue;
+        }
+        let deployed = register.as_ref().and_then(|register| register.deployment.clouds.get(name));
+        let mut site =
+            Site::open(name, table, file.parent().unwrap_or(Path::new(".")), access, sites.is_empty(), deployed)
+                .await?;
+        if let Some(other) = sites.iter().find(|other| other.is_same_account(&site)) {
+            return Err(refuse(format!(
+                "it has the endpoint and the account of cloud {}; give it its own",
+                other.name
+            )));
+        }
+        if register.is_none() {
+            register =
+                Register::find(&site.client, site.user.id, &config.name).await.map_err(|error| site.blame(error))?;
+            if let Some(home) =
+                register.as_ref().map(|it| &it.deployment.home).filter(|home| *home != name || !sites.is_empty())
+            {
+                return Err(refuse(format!(
+                    "the cluster's controller runs in it, so it must stay the first, and be called {home}"
+                )));
+            }
+        }
+        if let Some(register) = &register {
+            site.compare_with(register, table, sites.is_empty()).await.map_err(|error| blame(name, error))?;
+        }
+        sites.push(site);
+    }
+    let home = &sites[0];
+    if register.is_none()
+        && own_template(&home.client, &home.user, &deployed_template_name(&config.name)).await?.is_some()
+    {
+        return Err(Error::OtherProvider { name: config.name.clone(), was: "without" });
+    }
+    Ok((sites, register))
+}
+
+/// For a cluster that has no controller. A new one could not end the VMs in a cloud that the file lacks.
+pub fn check_no_cloud_is_forgotten(register: &Register, sites: &[Site]) -> Result<(), Error> {
+    let is_missing = |(_, access): &(_, &CloudAccess)| !sites.iter().any(|site| site.is_cloud(access));
+    let Some((cloud, CloudAccess { user, endpoint, .. })) = register.clouds_in_use.iter().find(is_missing) else {
+        return Ok(());
+    };
+    let problem = format!(
+        "the cluster may have VMs there, as {user} at {endpoint}, which a new controller would never end. Deploy with a \
+         table for that account first, and take the table out afterwards. If that cloud is gone for good, run \
+         `oneburst destroy --skip-cloud {cloud}` first"
+    );
+    Err(Error::InCloud { cloud: cloud.clone(), problem })
+}
+
+/// [`open_all`] for a `command` that needs a cluster with `[state]` that has been deployed.
+pub async fn open_lasting(
+    command: &'static str,
+    path: &Path,
+    access: &Access,
+) -> Result<(ClusterFile, Vec<Site>, Register), Error> {
+    let file = load_cluster_file(path)?;
+    if file.config.clouds.is_empty() || file.config.data_disks().is_none() {
+        return Err(Error::NeedsState(command));
+    }
+    let (sites, register) = open_all(path, &file.config, access, &[]).await?;
+    let register = register.ok_or_else(|| Error::NoCluster(file.config.name.clone()))?;
+    Ok((file, sites, register))
+}
+
+impl Site {
+    /// Paths in the table start at `folder`.
+    pub async fn open(
+        name: &CloudName,
+        table: &oneburst_cluster::Cloud,
+        folder: &Path,
+        options: &Access,
+        is_home: bool,
+        deployed: Option<&CloudAccess>,
+    ) -> Result<Self, Error> {
+        let blame = |error| blame(name, error);
+        let auth = table.auth.as_ref().map(|path| folder.join(path)).or_else(|| options.auth.as_ref().map(Into::into));
+        let authority = table.ca.as_ref().map(|path| folder.join(path)).or_else(|| options.ca.clone());
+        let authority = authority.as_deref().map(Authority::read).transpose().map_err(blame)?;
+        let endpoint = table.endpoint.as_deref().or(deployed.map(|it| it.endpoint.as_str()));
+        // ONE_XMLRPC goes with ONE_AUTH, and may be a tunnel to what the controller reaches by another address.
+        let given = options.endpoint.as_deref().filter(|url| !url.is_empty());
+        let oned = given.filter(|_| is_home && table.auth.is_none()).or(endpoint).or(given);
+        let login =
+            oneburst_opennebula::Access { auth: auth.as_deref(), oned, oneflow: None, authority: authority.clone() };
+        let client = Cloud::new(&login).map_err(blame)?;
+        let version = client.version().await.map_err(blame)?;
+        Release::of(&version).ok_or_else(|| Error::TooOld(version.clone()))?;
+        let access = CloudAccess {
+            endpoint: endpoint.unwrap_or(client.endpoint()).to_owned(),
+            user: client.user_name().to_owned(),
+            authority: authority.map(|authority| authority.to_pem()),
+            network: None,
+        };
+        Ok(Self {
+            name: name.clone(),
+            user: client.user().await.map_err(blame)?,
+            client,
+            version,
+            access,
+            is_new_to_the_cluster: true,
+            former_endpoint: None,
+            roster: Roster::default(),
+        })
+    }
+
+    /// Finds out whether this is the oned that the cluster has known by the table's name.
+    async fn compare_with(
+        &mut self,
+        register: &Register,
+        table: &oneburst_cluster::Cloud,
+        has_the_register: bool,
+    ) -> Result<(), CloudError> {
+        let Some(deployed) = register.deployment.clouds.get(&self.name) else { return Ok(()) };
+        self.is_new_to_the_cluster = table.endpoint.as_ref().is_some_and(|endpoint| *endpoint != deployed.endpoint);
+        if deployed.endpoint != self.access.endpoint
+            && (has_the_register || self.has_workers_made_under_its_name(register.deployment.cluster).await?)
+        {
+            self.former_endpoint = Some(deployed.endpoint.clone());
+        }
+        Ok(())
+    }
+
+    async fn has_workers_made_under_its_name(&self, cluster: ServiceId) -> Result<bool, CloudError> {
+        let Some(newest) = self.vms(cluster).await?.pop() else { return Ok(false) };
+        Ok(self.client.vm_record(newest.id).await?.context_variable(channel::CLOUD) == Some(self.name.as_str()))
+    }
+
+    /// Whether this is the account that the cluster reaches by `access`, whatever the table is called now.
+    pub fn is_cloud(&self, access: &CloudAccess) -> bool {
+        let has_moved_here = self.former_endpoint.as_ref() == Some(&access.endpoint);
+        self.access.is_same_account(access) || (has_moved_here && self.access.user == access.user)
+    }
+
+    pub fn is_same_account(&self, other: &Self) -> bool {
+        (&self.access.endpoint, self.user.id) == (&other.access.endpoint, other.user.id)
+    }
+
+    pub fn blame(&self, error: CloudError) -> Error {
+        blame(&self.name, error)
+    }
+
+    pub fn holdings<'a>(&'a self, cluster: &'a str) -> Holdings<'a> {
+        Holdings { cloud: &self.client, user: self.user.id, cluster }
+    }
+
+    /// The cluster's VMs in this cloud, oldest first. Each has the name that it was made with, whatever it is called now.
+    pub async fn vms(&self, cluster: ServiceId) -> Result<Vec<Vm>, CloudError> {
+        let members = self.roster.members(&self.client, cluster, |_, _| None).await?;
+        Ok(members.into_iter().map(|member| member.vm).collect())
+    }
+
+    /// Whether the controller has a token of its own here, or the one that it was `given` still works.
+    pub async fn has_a_token(&self, cluster: ServiceId, given: Option<&String>) -> Result<bool, Error> {
+        // The account may have the token of another table: for another zone of its federation, or under an earlier name.
+        if self.is_new_to_the_cluster {
+            return Ok(false);
+        }
+        let account = self.client.account().await.map_err(|error| self.blame(error))?;
+        let is_the_controllers = |value: &String| Maker::Controller.has_made(cluster, value) || Some(value) == given;
+        Ok(account.tokens.iter().any(|token| token.is_live() && is_the_controllers(&token.value)))
+    }
+
+    pub async fn new_token(&self, cluster: ServiceId) -> Result<String, Error> {
+        let make = async {
+            let (account, token) = (self.client.account().await?, Maker::Deploy.new_token(cluster));
+            // Not otherwise, since a deploy that runs at the same moment may have handed them on.
+            if account.tokens.len() >= MOST_TOKENS {
+                self.revoke_tokens(|token| Maker::Deploy.has_made(cluster, token)).await?;
+            }
+            self.client.make_token(&account, &token, Some(TOKEN_SECONDS)).await.map(|()| token)
+        };
+        make.await.map_err(|error| self.blame(error))
+    }
+
+    /// Returns how many there were.
+    pub async fn revoke_tokens(&self, is_meant: impl Fn(&String) -> bool) -> Result<usize, CloudError> {
+        let account = self.client.account().await?;
+        let meant: Vec<_> = account.tokens.iter().map(|token| &token.value).filter(|token| is_meant(token)).collect();
+        for token in &meant {
+            self.client.revoke_token(&account, token).await?;
+        }
+        Ok(meant.len())
+    }
+}

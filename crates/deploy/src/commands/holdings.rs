@@ -1,0 +1,156 @@
+//! What a cluster has beside its VMs, and may keep when they go: its data disks, reserved addresses, and the login nodes'
+//! host key. Each is found by its name, so a command that is cut off loses none.
+
+use oneburst_opennebula::direct::copies::Copies;
+use oneburst_opennebula::direct::data_disks::DataDisks;
+use oneburst_opennebula::direct::names::random_text;
+use oneburst_opennebula::template_text::render;
+use oneburst_opennebula::{Cloud, Entry, Error as CloudError, listed, reservation_prefix, xml};
+use serde_json::json;
+
+use super::disks;
+use crate::cli::Destroy;
+use crate::{Console, Error};
+
+const HOST_KEY: &str = "SEED";
+
+/// What `destroy` does with a cluster's data.
+pub enum DataFate {
+    NoDisks,
+    Kept,
+    /// The disks stay, and were stale before the command began, for these reasons.
+    KeptInDoubt(Vec<String>),
+    Deleted,
+}
+
+impl DataFate {
+    pub fn keeps_disks(&self) -> bool {
+        matches!(self, Self::Kept | Self::KeptInDoubt(_))
+    }
+}
+
+pub struct Holdings<'a> {
+    pub cloud: &'a Cloud,
+    pub user: u32,
+    pub cluster: &'a str,
+}
+
+impl<'a> Holdings<'a> {
+    pub fn disks(&self) -> DataDisks<'a> {
+        DataDisks { cloud: self.cloud, user: self.user, cluster: self.cluster }
+    }
+
+    /// Whether there is a disk, or a copy of the disks.
+    pub async fn has_data(&self) -> Result<bool, CloudError> {
+        let has_disks = self.disks().images().await?.iter().any(Option::is_some);
+        Ok(has_disks || Copies::list(self.disks()).await?.newest().is_some())
+    }
+
+    async fn reservations(&self) -> Result<Vec<Entry>, CloudError> {
+        let mut all = self.cloud.networks_and_reservations().await?;
+        all.retain(|it| it.owner == self.user && it.name.starts_with(&reservation_prefix(self.cluster)));
+        Ok(all)
+    }
+
+    /// The id of a reservation of at least that many addresses of the `network`.
+    pub async fn reserve(&self, role: &str, network: u32, addresses: u32) -> Result<u32, CloudError> {
+        let name = format!("{}{role} on {network})", reservation_prefix(self.cluster));
+        let earlier = self.reservations().await?.into_iter().find(|it| it.name == name);
+        let lacking = addresses.saturating_sub(earlier.as_ref().map_or(0, Entry::addresses));
+        let which = match earlier {
+            Some(earlier) if lacking == 0 => return Ok(earlier.id),
+            Some(earlier) => ("NETWORK_ID", json!(earlier.id.to_string())),
+            None => ("NAME", json!(name)),
+        };
+        self.cloud
+            .reserve_addresses(network, render([(which.0, &which.1), ("SIZE", &json!(lacking.to_string()))]))
+            .await
+    }
+
+    async fn host_key_template(&self) -> Result<Option<u32>, CloudError> {
+        let (all, name) = (self.cloud.vm_templates().await?, self.disks().name_of("host key"));
+        Ok(all.iter().find(|it| it.owner == self.user && it.name == name).map(|it| it.id))
+    }
+
+    /// The seed of the login nodes' host key. It is kept in a VM template, which only the account can read.
+    pub async fn host_key(&self) -> Result<String, Error> {
+        let name = self.disks().name_of("host key");
+        let Some(id) = self.host_key_template().await? else {
+            let seed = random_text();
+            self.cloud.create_vm_template(render([("NAME", &json!(name)), (HOST_KEY, &json!(seed))])).await?;
+            return Ok(seed);
+        };
+        let seed = xml::text(&self.cloud.vm_template(id).await?[HOST_KEY]).map(str::to_owned);
+        seed.ok_or_else(|| Error::State(format!("your VM template {name:?} holds no key; delete it to get a new one")))
+    }
+
+    /// Asks whether a cluster is to go, with its `vms` if it has any.
+    pub async fn confirm_destroy(
+        &self,
+        vms: Option<String>,
+        options: &Destroy,
+        console: &mut Console<'_>,
+    ) -> Result<DataFate, Error> {
+        let name = self.cluster;
+        let doubts = disks::doubts_about(self.disks(), &self.disks().images().await?, false).await?;
+        let has_data = self.has_data().await?;
+        let fate = match (has_data, options.delete_data) {
+            (_, true) => DataFate::Deleted,
+            (false, false) => DataFate::NoDisks,
+            (true, false) if doubts.is_empty() => DataFate::Kept,
+            (true, false) => DataFate::KeptInDoubt(doubts),
+        };
+        let question = match (vms, &fate) {
+            (vms, DataFate::Deleted) if has_data => format!(
+                "Destroy cluster {name}{}, and delete its data with every copy? /home, the users and the job history \
+                 are lost for good.",
+                vms.unwrap_or_default()
+            ),
+            (Some(vms), DataFate::NoDisks | DataFate::Deleted) => {
+                format!("Destroy cluster {name}{vms}? Running jobs and all files on their disks are lost.")
+            }
+            (Some(vms), DataFate::Kept) => {
+                format!("Destroy cluster {name}{vms}? Running jobs are cut short. Its data is kept.")
+            }
+            (Some(vms), DataFate::KeptInDoubt(_)) => {
+                format!("Destroy cluster {name}{vms}? Running jobs are cut short.")
+            }
+            (None, _) => return Ok(fate),
+        };
+        if options.yes || console.confirm(question) { Ok(fate) } else { Err(Error::Declined) }
+    }
+
+    /// For when the cluster's VMs have gone. Returns the ids of the disks that stay.
+    pub async fn release(&self, fate: &DataFate, console: &mut Console<'_>) -> Result<Vec<u32>, Error> {
+        let images: Vec<_> = self.disks().images().await?.into_iter().flatten().collect();
+        match fate {
+            DataFate::Kept => {
+                disks::check_are_current(self.disks()).await?;
+                let disks = listed(images.iter().map(|image| format!("image {}, {:?}", image.id, image.name)));
+                console.say(format!(
+                    "Its data is kept for the next `oneburst deploy`, until `destroy --delete-data`{disks}"
+                ));
+            }
+            DataFate::KeptInDoubt(doubts) => console.say(format!(
+                "Its disks were stale already, and are left as they are. `oneburst deploy` shows the ways on{}",
+                listed(doubts)
+            )),
+            DataFate::NoDisks => return self.delete_addresses_and_key().await.map(|()| Vec::new()),
+            DataFate::Deleted => {
+                self.delete_addresses_and_key().await?;
+                return disks::delete_all(self.disks(), console).await.map(|()| Vec::new());
+            }
+        }
+        Ok(images.iter().map(|image| image.id).collect())
+    }
+
+    async fn delete_addresses_and_key(&self) -> Result<(), Error> {
+        for reservation in self.reservations().await? {
+            self.cloud.delete_network(reservation.id).await?;
+        }
+        if let Some(template) = self.host_key_template().await? {
+            self.cloud.delete_vm_template(template).await?;
+        }
+        Ok(())
+    }
+}

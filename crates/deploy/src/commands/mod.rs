@@ -1,0 +1,79 @@
+//! The commands, and how they find a cluster file's service.
+
+mod change;
+mod deploy;
+mod destroy;
+pub mod direct;
+mod disks;
+mod holdings;
+mod lock;
+mod new_options;
+mod progress;
+mod report;
+mod reshape;
+mod survey;
+mod template;
+mod verdict;
+mod watch;
+
+use std::path::Path;
+
+use oneburst_cluster::{ClusterFile, cleartext_warning};
+use oneburst_onegate::ServiceState;
+use oneburst_opennebula::direct::Register;
+use oneburst_opennebula::{Cloud, Entry, Service, User};
+
+use crate::cli::Deploy;
+use crate::template::is_ours;
+use crate::{Console, Error};
+
+pub use self::{deploy::deploy, destroy::destroy, template::template};
+
+fn load_cluster_file(path: &Path) -> Result<ClusterFile, Error> {
+    Some(ClusterFile::load(path)?).filter(|file| file.config.attach.is_none()).ok_or(Error::ForASite)
+}
+
+/// For the endpoints that a cluster is about to use for the first time.
+fn agree_on_cleartext<'a>(
+    endpoints: impl IntoIterator<Item = &'a str>,
+    options: &Deploy,
+    console: &mut Console<'_>,
+) -> Result<(), Error> {
+    let Some(warning) = cleartext_warning(endpoints) else { return Ok(()) };
+    console.say(warning);
+    if options.yes || options.dry_run || console.confirm("Go on without TLS?") { Ok(()) } else { Err(Error::NotAgreed) }
+}
+
+/// The user's own live services of that name, oldest first. An administrator sees everybody's.
+async fn namesakes(cloud: &Cloud, user: &User, name: &str) -> Result<Vec<Service>, Error> {
+    let mut services = cloud.services().await?;
+    services.retain(|service| service.owner == user.id && service.name == name && service.state != ServiceState::Done);
+    services.sort_by_key(|service| service.id);
+    Ok(services)
+}
+
+/// The service that a cluster's name stands for. Where there is any doubt, no command may act on one.
+async fn find_service(cloud: &Cloud, user: &User, name: &str) -> Result<Option<Service>, Error> {
+    let mut services = namesakes(cloud, user, name).await?;
+    match &services[..] {
+        [] if Register::find(cloud, user.id, name).await?.is_some() => {
+            Err(Error::OtherProvider { name: name.to_owned(), was: "with" })
+        }
+        [] => Ok(None),
+        [only] if is_ours(&only.description) => Ok(services.pop()),
+        [only] => Err(Error::NameTaken { name: name.to_owned(), id: only.id }),
+        several => {
+            let ids: Vec<_> = several.iter().map(|service| service.id.to_string()).collect();
+            Err(Error::Twins { name: name.to_owned(), ids: ids.join(", ") })
+        }
+    }
+}
+
+/// The name of the VM template that `deploy` makes. `template` gives another, so one made by hand is never touched.
+fn deployed_template_name(cluster: &str) -> String {
+    format!("oneburst-{cluster} (deployed)")
+}
+
+async fn own_template(cloud: &Cloud, user: &User, name: &str) -> Result<Option<Entry>, Error> {
+    Ok(cloud.vm_templates().await?.into_iter().find(|template| template.owner == user.id && template.name == name))
+}

@@ -1,0 +1,77 @@
+//! The names by which a cluster knows its own VMs and tokens among the others of an account.
+//!
+//! A VM's name here is always the one that it was made with, as a [`Roster`](crate::direct::Roster) gives it.
+
+use aws_lc_rs::rand::{self, SystemRandom};
+use oneburst_model::{CONTROLLER_ROLE, PoolName, ServiceId, VmId};
+
+fn random<const N: usize>() -> [u8; N]
+where
+    [u8; N]: rand::RandomlyConstructable,
+{
+    rand::generate(&SystemRandom::new()).expect("the kernel gives random bytes").expose()
+}
+
+/// 256 random bits, in hexadecimal.
+pub fn random_text() -> String {
+    random::<32>().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Nine digits, so that no cluster's id begins another's.
+pub fn new_cluster_id() -> ServiceId {
+    ServiceId(100_000_000 + u32::from_le_bytes(random()) % 900_000_000)
+}
+
+/// What the name of every VM and every token of the cluster begins with.
+pub fn prefix(cluster: ServiceId) -> String {
+    format!("oneburst-{cluster}-")
+}
+
+pub fn controller(cluster: ServiceId) -> String {
+    prefix(cluster) + CONTROLLER_ROLE
+}
+
+/// `number` is the request's key, which no other VM of the cluster has had in any cloud.
+pub fn worker(cluster: ServiceId, pool: &PoolName, number: VmId) -> String {
+    format!("{}{pool}-{number}", prefix(cluster))
+}
+
+/// The pool and the number in a VM's name, if that is the name of a worker of this cluster.
+pub fn parse_worker(cluster: ServiceId, name: &str) -> Option<(PoolName, VmId)> {
+    let (pool, number) = name.strip_prefix(&prefix(cluster))?.rsplit_once('-')?;
+    Some((pool.parse().ok()?, number.parse().ok()?))
+}
+
+/// Who has made a token. The client chooses a token's value, so `destroy` can tell a cluster's from all others.
+#[derive(Clone, Copy)]
+pub enum Maker {
+    Deploy,
+    Controller,
+}
+
+impl Maker {
+    pub fn new_token(self, cluster: ServiceId) -> String {
+        self.prefix(cluster) + &random_text()
+    }
+
+    pub fn has_made(self, cluster: ServiceId, token: &str) -> bool {
+        token.starts_with(&self.prefix(cluster))
+    }
+
+    fn prefix(self, cluster: ServiceId) -> String {
+        prefix(cluster) + if let Self::Deploy = self { "d-" } else { "c-" }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_with_the_clusters_id_a_pool_and_a_number_is_a_workers() {
+        let (cluster, pool) = (ServiceId(123_456_789), "gpu_2".parse().unwrap());
+        assert_eq!(parse_worker(cluster, &worker(cluster, &pool, VmId(7))), Some((pool.clone(), VmId(7))));
+        let others = [controller(cluster), worker(ServiceId(123_456_780), &pool, VmId(7)), "gpu_2-7".to_owned()];
+        assert!(others.iter().all(|name| parse_worker(cluster, name).is_none()));
+    }
+}

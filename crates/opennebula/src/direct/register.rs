@@ -1,0 +1,74 @@
+//! A cluster's register, which outlasts its VMs. It is a VM template in the first cloud that nobody instantiates.
+//!
+//! oned lets a user have only one template of a name, so of two deploys at the same moment only one makes a cluster.
+
+use std::collections::BTreeMap;
+
+use oneburst_model::CloudName;
+use oneburst_model::encoding::{decode, encode};
+use serde_json::{Value as Json, json};
+
+use crate::direct::{CloudAccess, Deployment};
+use crate::template_text::render;
+use crate::{Cloud, Error, xml};
+
+const DEPLOYMENT: &str = "DEPLOYMENT";
+const CLOUDS_IN_USE: &str = "CLOUDS_IN_USE";
+
+pub struct Register {
+    pub template: u32,
+    /// As `deploy` last wrote it.
+    pub deployment: Deployment,
+    /// The clouds that the controller has a token for. Its own file can add to them, and a removed one stays a while.
+    pub clouds_in_use: BTreeMap<CloudName, CloudAccess>,
+}
+
+fn template_name(cluster: &str) -> String {
+    format!("oneburst-{cluster} (register)")
+}
+
+impl Register {
+    /// `cluster` is the name in the cluster file. A register that has been renamed is known by what it holds.
+    pub async fn find(cloud: &Cloud, user: u32, cluster: &str) -> Result<Option<Self>, Error> {
+        let templates = cloud.own_vm_templates(user).await?;
+        let name = template_name(cluster);
+        let describes_the_cluster = |attributes: &Json| {
+            let deployment: Option<Deployment> = xml::text(&attributes[DEPLOYMENT]).and_then(decode);
+            deployment.is_some_and(|deployment| deployment.name == cluster)
+        };
+        let by_name = templates.iter().find(|(_, present_name, _)| *present_name == name);
+        let by_content = || templates.iter().filter(|(.., it)| describes_the_cluster(it)).min_by_key(|(id, ..)| id);
+        let Some((id, _, attributes)) = by_name.or_else(by_content) else { return Ok(None) };
+        let deployment = xml::text(&attributes[DEPLOYMENT]).and_then(decode).ok_or_else(|| Error::Choice {
+            problem: format!("your VM template {id}, {name:?}, is not as oneburst writes it"),
+            advice: "rename it, or set another `name` in the cluster file".to_owned(),
+            choices: Vec::new(),
+        })?;
+        let clouds_in_use = xml::text(&attributes[CLOUDS_IN_USE]).and_then(decode).unwrap_or_default();
+        Ok(Some(Self { template: *id, deployment, clouds_in_use }))
+    }
+
+    /// Refused if the user has a cluster of that name.
+    pub async fn create(cloud: &Cloud, cluster: &str, deployment: Deployment) -> Result<Self, Error> {
+        let description = "Not for VMs. `oneburst destroy` needs it to find the cluster's VMs, and then deletes it.";
+        let attributes = [
+            ("NAME", json!(template_name(cluster))),
+            ("DESCRIPTION", json!(description)),
+            (DEPLOYMENT, json!(encode(&deployment))),
+        ];
+        let template = cloud.create_vm_template(render(attributes.iter().map(|(key, value)| (key, value)))).await?;
+        Ok(Self { template, deployment, clouds_in_use: BTreeMap::new() })
+    }
+
+    pub async fn set_deployment(&self, cloud: &Cloud, deployment: &Deployment) -> Result<(), Error> {
+        cloud.merge_into_vm_template(self.template, render([(DEPLOYMENT, &json!(encode(deployment)))])).await
+    }
+
+    pub async fn set_clouds_in_use(
+        &self,
+        cloud: &Cloud,
+        clouds: &BTreeMap<CloudName, CloudAccess>,
+    ) -> Result<(), Error> {
+        cloud.merge_into_vm_template(self.template, render([(CLOUDS_IN_USE, &json!(encode(clouds)))])).await
+    }
+}

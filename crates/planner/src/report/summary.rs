@@ -1,0 +1,284 @@
+//! The cluster in figures, for `oneburst status` and the dashboard.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use oneburst_model::cloud::Place;
+use oneburst_model::{CloudName, Now, PoolName, ServiceId, Time, VmId, printable, roughly};
+use oneburst_slurm::{Job, JobState, NodeName, Reservation};
+use serde::{Deserialize, Serialize};
+
+use super::Explanations;
+use crate::action::Action;
+use crate::demand::Demand;
+use crate::draft::Draft;
+use crate::memory::Memory;
+use crate::view::{Phase, PoolView, SubpoolView, View, Worker};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// Slurm knows every pool that can be known, and so accepts each job that one of them could run.
+    pub ready: bool,
+    pub service: Option<ServiceId>,
+    pub service_state: Option<String>,
+    pub pools: Vec<PoolSummary>,
+    /// The login nodes, of which those that run count as idle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub login: Option<PoolSummary>,
+    pub running_jobs: usize,
+    pub pending_jobs: usize,
+    /// The commonest reasons to wait, and for how many jobs each holds.
+    pub waiting: Vec<(usize, String)>,
+    pub bookings: Vec<BookingSummary>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PoolSummary {
+    pub name: PoolName,
+    pub min: u32,
+    pub max: Option<u32>,
+    pub shape: Option<String>,
+    pub vms: u32,
+    pub idle: u32,
+    pub busy: u32,
+    pub booting: u32,
+    /// Those of the booting VMs that wait for a host.
+    #[serde(default)]
+    pub unplaced: u32,
+    pub leaving: u32,
+    /// VMs that are kept to be woken.
+    #[serde(default)]
+    pub parked: u32,
+    /// VMs that are drained, not responding, unjoined, powered off or lost.
+    pub unavailable: u32,
+    /// VMs that it has yet to ask for.
+    pub wanted: u32,
+    /// VMs that its jobs have or could be given, up to `max`, whether or not the cloud has them.
+    pub demand: u32,
+    pub newest_vm: Option<VmId>,
+    pub paused: bool,
+    pub refreshing: bool,
+    pub backing_off: bool,
+    /// When the back-off ends.
+    pub retry_at_ms: Option<Time>,
+    /// How many of its VMs are in each cloud. Empty with a provider that does not tell clouds apart.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub clouds: BTreeMap<CloudName, u32>,
+}
+
+impl PoolSummary {
+    /// What keeps the pool from scaling as usual, how many VMs it has parked, and where they all are if it has several clouds.
+    pub fn remarks(&self, now: Time) -> String {
+        let flags = [(self.paused, "paused"), (self.refreshing, "refreshing")];
+        let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
+        let back_off = self.retry_at_ms.map(|at| format!("backs off {}", roughly(at.since(now))));
+        let spread = self.clouds.iter().filter(|(_, vms)| **vms > 0 && self.clouds.len() > 1);
+        flags
+            .chain((self.parked > 0).then(|| format!("{} parked", self.parked)))
+            .chain(back_off)
+            .chain(spread.map(|(cloud, vms)| format!("{vms} in {cloud}")))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}
+
+/// A reservation of certain nodes or placeholders, other than for maintenance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BookingSummary {
+    pub name: String,
+    pub start_ms: Time,
+    pub end_ms: Time,
+    pub nodes: u32,
+    /// How many of its nodes take jobs now.
+    pub ready: u32,
+}
+
+impl BookingSummary {
+    pub fn outlook(&self, now: Time) -> String {
+        match self.start_ms > now {
+            true => format!("starts in {}", roughly(self.start_ms.since(now))),
+            false => format!("ends in {}", roughly(self.end_ms.since(now))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct WorkerSummary {
+    pub vm: VmId,
+    #[serde(flatten)]
+    pub place: Option<Place>,
+    pub pool: PoolName,
+    pub node: Option<NodeName>,
+    pub state: WorkerState,
+    pub jobs: u32,
+    pub cpus: u32,
+    pub busy_cpus: u32,
+    /// What is wrong with the worker.
+    pub remark: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkerState {
+    Busy,
+    Idle,
+    Booting,
+    Leaving,
+    Parked,
+    Unavailable,
+}
+
+impl WorkerState {
+    fn of(worker: &Worker) -> Option<Self> {
+        use Phase::{AdministratorDrained, Draining, SlurmDrained, Usable};
+        Some(match worker.phase {
+            // A drained node goes on with the jobs that it has.
+            Usable | Draining | AdministratorDrained | SlurmDrained if worker.has_work() => Self::Busy,
+            Phase::Usable => Self::Idle,
+            Phase::Starting => Self::Booting,
+            Phase::Leaving | Phase::Draining | Phase::Parking => Self::Leaving,
+            Phase::Parked => Self::Parked,
+            Phase::AdministratorDrained | Phase::SlurmDrained | Phase::NotResponding | Phase::Unjoined | Phase::Off => {
+                Self::Unavailable
+            }
+            Phase::Gone => return None,
+        })
+    }
+}
+
+pub(crate) fn summarise(
+    view: &View,
+    demand: &Demand,
+    wanted: &[u32],
+    draft: &Draft,
+    explanations: &Explanations,
+) -> Summary {
+    let is_known = |pool: &PoolView| pool.subpools.iter().all(|it| is_known(view, pool, it, &draft.memory));
+    let is_changing =
+        draft.steps.iter().any(|step| matches!(step.action, Action::Learn { .. } | Action::SetPools { .. }));
+    // A site's own jobs are read only at times, and are not counted.
+    let explained: HashSet<_> = demand.waits.iter().filter(|_| view.site.is_attached).map(|(job, _)| *job).collect();
+    let counts = |job: &&Job| {
+        !view.site.is_attached || explained.contains(&job.id) || job.nodes.iter().any(|it| view.is_own_name(it))
+    };
+    let jobs = view.queue.jobs.iter().filter(counts);
+    let pending = jobs.clone().filter(|job| job.state == JobState::Pending);
+    let all = wanted.iter().enumerate().map(|(index, it)| pool_summary(view, demand, index, *it, draft));
+    let (login, pools): (Vec<_>, Vec<_>) = all.partition(|it| view.config.is_login(it.name.as_str()));
+    let running = |pool: &PoolView| pool.count(&[Phase::Unjoined]);
+    let running: u32 = view.pools.iter().filter(|pool| pool.settings.is_login).map(running).sum();
+    let in_service =
+        |login: PoolSummary| PoolSummary { idle: running, unavailable: login.unavailable - running, ..login };
+    Summary {
+        login: login.into_iter().next().map(in_service),
+        ready: !is_changing && view.pools.iter().all(is_known),
+        service: Some(view.cloud.service),
+        service_state: Some(view.cloud.state_name.clone()),
+        pools,
+        running_jobs: jobs.count() - pending.clone().count(),
+        pending_jobs: pending.map(|job| job.array.map_or(1, |tasks| tasks.count as usize)).sum(),
+        waiting: explanations.commonest(4),
+        bookings: bookings(view),
+    }
+}
+
+/// Whether Slurm knows the subpool's shape, or cannot be told of it for now.
+fn is_known(view: &View, pool: &PoolView, subpool: &SubpoolView, memory: &Memory) -> bool {
+    let is_crowded_out = pool.room() == 0 && pool.shapes().count() > 0 && pool.workers_shaped_as(subpool).count() == 0;
+    let hindered =
+        pool.orders.paused || memory.failure(&subpool.name).is_some() || subpool.on_offer(memory, view.now) == 0;
+    let learning_shape = memory.pools.get(&subpool.name).is_some_and(|remembered| remembered.learning_shape);
+    let is_to_come = pool.workers_shaped_as(subpool).any(|it| it.phase == Phase::Starting && it.is_in_sight);
+    let is_awaited = learning_shape || (pool.needs_shape_in(subpool) && subpool.learned.is_none());
+    !is_awaited || is_crowded_out || (hindered && !(is_to_come && subpool.name.cloud.is_some()))
+}
+
+fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: u32, draft: &Draft) -> PoolSummary {
+    let pool = &view.pools[index];
+    let count = |state| pool.workers.iter().filter(|worker| WorkerState::of(worker) == Some(state)).count() as u32;
+    let in_demand = pool.workers.iter().filter(|it| it.has_work() || demand.needed.contains(&it.id)).count() as u32;
+    let awaited = demand.awaited.iter().filter(|(pool, ..)| *pool == index).count() as u32;
+    let retry_at = pool
+        .subpools
+        .iter()
+        .filter_map(|it| Some(draft.memory.failure(&it.name)?.retry_at))
+        .filter(|at| view.now < *at)
+        .min();
+    let retry_at_ms = retry_at.map(|at| Now { wall: view.wall, steady: view.now }.wall_time_of(at));
+    let mut clouds: BTreeMap<_, _> = pool.settings.clouds.iter().map(|cloud| (cloud.clone(), 0)).collect();
+    for cloud in pool.workers.iter().filter(|worker| worker.phase != Phase::Gone).filter_map(|worker| worker.cloud) {
+        *clouds.entry(cloud.clone()).or_default() += 1;
+    }
+    PoolSummary {
+        name: pool.name.clone(),
+        min: pool.settings.min,
+        max: pool.settings.max,
+        shape: pool.shapes().next().map(|learned| learned.shape.summary()),
+        vms: pool.live(),
+        idle: count(WorkerState::Idle),
+        busy: count(WorkerState::Busy),
+        booting: count(WorkerState::Booting),
+        unplaced: pool.unplaced().count() as u32,
+        leaving: count(WorkerState::Leaving),
+        parked: count(WorkerState::Parked),
+        unavailable: count(WorkerState::Unavailable),
+        wanted,
+        demand: in_demand + awaited + demand.new_vms_of(index) + demand.unmet[index],
+        newest_vm: pool.role.vms.iter().copied().chain(pool.shapes().map(|learned| learned.from)).max(),
+        paused: pool.orders.paused,
+        refreshing: pool.orders.refresh.is_some(),
+        backing_off: retry_at_ms.is_some(),
+        retry_at_ms,
+        clouds,
+    }
+}
+
+/// The bookings, the soonest first.
+fn bookings(view: &View) -> Vec<BookingSummary> {
+    let mut ready: HashMap<&str, u32> = HashMap::new();
+    for reservation in view.workers().filter(|it| it.phase == Phase::Usable).flat_map(|it| &it.reservations) {
+        *ready.entry(&reservation.name).or_default() += 1;
+    }
+    let is_booking =
+        |it: &&Reservation| !(it.is_blanket() || it.has("MAINT")) && it.nodes.iter().any(|node| view.is_own_name(node));
+    let booking = |it: &Reservation| BookingSummary {
+        name: printable(&it.name),
+        start_ms: Time::from_secs(it.start),
+        end_ms: Time::from_secs(it.end),
+        nodes: it.nodes.len() as u32,
+        ready: ready.get(it.name.as_str()).copied().unwrap_or(0),
+    };
+    let mut bookings: Vec<_> = view.queue.reservations.iter().filter(is_booking).map(booking).collect();
+    bookings.sort_by_key(|booking| booking.start_ms);
+    bookings
+}
+
+pub(crate) fn workers(view: &View) -> Vec<WorkerSummary> {
+    let summary = |(pool, worker): (&PoolView, &Worker)| {
+        let remark = match worker.phase {
+            Phase::Starting if worker.node.is_some_and(|node| node.state.rebooting) => {
+                Some("it is rebooting".to_owned())
+            }
+            Phase::Starting | Phase::Unjoined => worker.detail.and_then(|detail| detail.note.clone()),
+            Phase::AdministratorDrained | Phase::SlurmDrained => worker.node.map(|node| printable(&node.reason)),
+            Phase::Draining => Some("it takes no new jobs".to_owned()),
+            Phase::Parking => Some("it is being parked".to_owned()),
+            Phase::NotResponding => Some("it does not answer Slurm".to_owned()),
+            Phase::Off => worker.state().map(|state| format!("its VM is {state}")),
+            _ => None,
+        };
+        Some(WorkerSummary {
+            vm: worker.id,
+            place: worker.place.cloned(),
+            pool: pool.name.clone(),
+            node: worker.node.map(|node| node.name.clone()),
+            state: WorkerState::of(worker)?,
+            jobs: worker.load.jobs,
+            cpus: worker.node.map_or(0, |node| node.shape.cpus()),
+            busy_cpus: worker.node.map_or(0, |node| node.allocated.cpus),
+            remark,
+        })
+    };
+    let pools = view.pools.iter().filter(|pool| !pool.settings.is_login);
+    let workers = pools.flat_map(|pool| pool.workers.iter().map(move |worker| (pool, worker)));
+    workers.filter_map(summary).collect()
+}

@@ -1,0 +1,106 @@
+//! Everything that the planner knows of the world.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use oneburst_model::cloud::{Intake, Listing};
+use oneburst_model::{Moment, PoolName, Subpool, VmId};
+use oneburst_slurm::{AccountingLimit, Job, Licence, Node, Partition, Reservation, Scheduling};
+use serde::{Deserialize, Serialize};
+
+use crate::action::{Action, LearnedShape, StepResult};
+
+/// A listing older than this is no ground for action.
+const OLDEST_LISTING: Duration = Duration::from_secs(25);
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    /// The last listing that the provider gave, however old.
+    pub cloud: Option<Listing>,
+    /// Whether the latest attempt to list the cloud failed.
+    pub cloud_failed: bool,
+    /// `None` unless Slurm has just been read, and wholly.
+    pub queue: Option<Queue>,
+    /// `None` for a slurmctld that the agent does not start itself.
+    pub slurmctld: Option<Slurmctld>,
+    /// The pools that Slurm is configured with. `None` until a plan has first chosen them.
+    pub pools: Option<BTreeSet<PoolName>>,
+    /// The shapes in the configuration that slurmctld runs with.
+    pub shapes: Shapes,
+    /// The partitions whose jobs that configuration lets a higher tier cancel or requeue, each with its `PreemptMode`.
+    pub preemptible: BTreeMap<String, String>,
+    /// The VMs that may mount the controller's `/home`.
+    pub exports: BTreeSet<VmId>,
+    pub orders: BTreeMap<PoolName, Orders>,
+    /// Whether the month's budget has run out.
+    pub over_budget: bool,
+    /// Whether the cluster is being stopped. Workers then go as they do past the budget.
+    pub is_stopping: bool,
+    /// The steps that have ended since the last plan.
+    pub results: Vec<StepResult>,
+    /// The steps that have not ended yet: they wait their turn, or an answer.
+    pub under_way: Vec<Action>,
+}
+
+impl Snapshot {
+    /// The listing, if it is recent and complete and the cluster is not being taken down.
+    pub(crate) fn current_listing(&self, now: Moment) -> Option<&Listing> {
+        let cloud = self.cloud.as_ref().filter(|_| !self.cloud_failed)?;
+        let is_closing = matches!(cloud.intake, Intake::Closing { .. });
+        (now.since(cloud.read_at) < OLDEST_LISTING && cloud.complete && !is_closing).then_some(cloud)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Queue {
+    /// When the reading began.
+    pub read_at: Moment,
+    /// On a site's own Slurm, only those of oneburst's.
+    pub nodes: Vec<Node>,
+    /// The site's own nodes, which no rule touches. They are read only while a waiting job could use both kinds.
+    pub site_nodes: Vec<Node>,
+    /// Read after the nodes, so a node that shows as drained has no job that is missing here.
+    pub jobs: Vec<Job>,
+    pub reservations: Vec<Reservation>,
+    pub partitions: Vec<Partition>,
+    pub licences: Vec<Licence>,
+    pub scheduling: Scheduling,
+    /// The groups of those users whose waiting jobs name a partition with `AllowGroups`, as far as they are known.
+    pub groups: BTreeMap<u32, Vec<String>>,
+    /// Read only while Slurm enforces them and has no node in service.
+    pub accounting_limits: Vec<AccountingLimit>,
+}
+
+/// What the agent knows of a slurmctld that it runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slurmctld {
+    /// When the agent last found it ended, and started it.
+    pub recovered_at: Option<Moment>,
+    /// When it last loaded its state, at the latest. A reconfigure loads it too.
+    pub loaded_at: Moment,
+    /// The `BatchStartTimeout` that slurmctld runs with.
+    pub batch_start_timeout: Duration,
+}
+
+/// A key names a cloud only where the pool's VMs can differ from one cloud to the next.
+pub type Shapes = BTreeMap<Subpool, LearnedShape>;
+
+/// What the administrator has told one pool to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Orders {
+    pub paused: bool,
+    pub refresh: Option<Refresh>,
+    /// oneburst is being detached, so every VM goes when its jobs end.
+    pub retiring: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refresh {
+    /// VMs up to this id are outdated.
+    pub up_to: VmId,
+    /// How many VMs the pool had. A pool that is scaled by hand is brought back to that.
+    pub size: u32,
+    /// All outdated nodes are drained together, so that no job gets both old and new ones.
+    #[serde(default)]
+    pub at_once: bool,
+}

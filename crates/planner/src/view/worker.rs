@@ -1,0 +1,297 @@
+//! A VM together with its node, and the phase that the pair is in.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
+
+use oneburst_model::cloud::{Listing, Place, Placement, Standby, VmDetail};
+use oneburst_model::{CloudName, Mark, Moment, VmId, VmState};
+use oneburst_slurm::{JobId, JobState, Node, Reservation};
+
+use crate::memory::{BootStage, Memory, VmMemory};
+use crate::snapshot::Queue;
+
+pub(crate) struct Worker<'a> {
+    pub id: VmId,
+    /// Whether the provider lists the VM.
+    pub listed: bool,
+    pub detail: Option<&'a VmDetail>,
+    pub place: Option<&'a Place>,
+    pub cloud: Option<&'a CloudName>,
+    /// Its place among its pool's subpools. `None` if the pool no longer uses its cloud.
+    pub subpool: Option<usize>,
+    /// False while its cloud cannot be read, when nothing is done to the VM or to its node.
+    pub is_in_sight: bool,
+    pub node: Option<&'a Node>,
+    pub mark: Option<Mark>,
+    pub load: NodeLoad,
+    /// Reservations that list this node by name; `nodes=ALL` does not count.
+    pub reservations: Vec<&'a Reservation>,
+    /// Whether a reservation keeps the VM, since it is near or cannot be moved to another node.
+    pub held: bool,
+    /// Whether a job in the queue must have this very node, and so would fail if that were deleted.
+    pub is_required: bool,
+    /// Set if the VM has been told to stay out of the cluster.
+    pub standby: Option<Standby>,
+    pub phase: Phase,
+    /// The time of the reading that shows that the VM's guest does not run, if one does.
+    pub seen_dead_at: Option<Moment>,
+}
+
+/// The jobs that squeue lists on a node, in any state. A suspended job leaves the node's own record looking empty.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct NodeLoad {
+    pub jobs: u32,
+    pub newest: JobId,
+    /// When the last of them must end, in Slurm's seconds.
+    pub busy_until: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// The VM is on its way to having a node that takes jobs.
+    Starting,
+    /// The VM runs, and has not joined in its `boot_timeout`. Only a pool that is scaled by hand keeps such a VM.
+    Unjoined,
+    Usable,
+    /// The node takes no new jobs, so that its VM can be replaced or restarted.
+    Draining,
+    AdministratorDrained,
+    SlurmDrained,
+    /// The node does not answer Slurm.
+    NotResponding,
+    /// The VM is to be terminated.
+    Leaving,
+    /// The VM stays out of the cluster, and has yet to be suspended or powered off.
+    Parking,
+    /// The VM has been suspended or powered off, to be woken when it is needed.
+    Parked,
+    /// The VM is off although it has not been parked, or is failed or lost.
+    Off,
+    Gone,
+}
+
+impl Worker<'_> {
+    pub fn state(&self) -> Option<VmState> {
+        self.detail.map(|detail| detail.state)
+    }
+
+    /// Why the VM has no host, if it waits for one.
+    pub fn placement(&self) -> Option<Placement> {
+        let detail = self.detail.filter(|detail| detail.state == VmState::Pending && self.phase == Phase::Starting)?;
+        Some(detail.placement)
+    }
+
+    /// Whether the VM has ever been reported as up. The provider may wait for one that has not.
+    pub fn is_ready(&self) -> bool {
+        self.detail.is_some_and(|detail| detail.ready)
+    }
+
+    /// The id that `onevm` takes.
+    pub fn cloud_id(&self) -> u32 {
+        self.place.and_then(|place| place.id).unwrap_or(self.id.0)
+    }
+
+    /// Whether the VM says that its `packages` or its `setup` have failed.
+    pub fn has_failed_to_install(&self) -> bool {
+        self.detail
+            .and_then(|it| it.note.as_ref())
+            .is_some_and(|note| note.starts_with(oneburst_model::software::FAILURE))
+    }
+
+    /// Whether it is worth asking the cloud to do anything to the VM.
+    pub fn takes_actions(&self) -> bool {
+        self.is_in_sight && self.place.is_none_or(|place| place.id.is_some() && !place.is_locked)
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        !self.reservations.is_empty()
+    }
+
+    /// Whether all of the node's reservations can be moved to other nodes.
+    pub fn is_movable(&self) -> bool {
+        self.reservations.iter().all(|reservation| reservation.is_movable())
+    }
+
+    pub fn is_parked(&self) -> bool {
+        matches!(self.phase, Phase::Parking | Phase::Parked)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.phase == Phase::Usable && !self.has_work()
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.load.jobs > 0 || self.node.is_some_and(|node| node.allocated.cpus > 0 || node.state.completing)
+    }
+
+    /// Whether the VM's state is about to change, and so is worth reading often.
+    pub fn is_in_flux(&self) -> bool {
+        use Phase::{AdministratorDrained, Draining, Parked, SlurmDrained, Unjoined, Usable};
+        self.listed
+            && !matches!(self.phase, Usable | AdministratorDrained | SlurmDrained | Draining | Unjoined | Parked)
+    }
+}
+
+/// Makes the workers of one view, and brings the memory of each up to date.
+pub(super) struct WorkerBuilder<'a> {
+    cloud: &'a Listing,
+    earlier: BTreeMap<VmId, VmMemory>,
+    loads: HashMap<&'a str, NodeLoad>,
+    reservations: HashMap<&'a str, Vec<&'a Reservation>>,
+    required: HashSet<&'a str>,
+    now: Moment,
+}
+
+impl<'a> WorkerBuilder<'a> {
+    pub fn new(cloud: &'a Listing, queue: &'a Queue, earlier: BTreeMap<VmId, VmMemory>, now: Moment) -> Self {
+        let mut loads: HashMap<_, NodeLoad> = HashMap::new();
+        for job in queue.jobs.iter().filter(|job| job.state != JobState::Pending) {
+            for node in &job.nodes {
+                let load = loads.entry(node.as_str()).or_default();
+                load.jobs += 1;
+                load.newest = load.newest.max(job.id);
+                load.busy_until = load.busy_until.max(job.ends.unwrap_or(u64::MAX));
+            }
+        }
+        let mut reservations: HashMap<_, Vec<_>> = HashMap::new();
+        for reservation in queue.reservations.iter().filter(|reservation| !reservation.is_blanket()) {
+            reservation.nodes.iter().for_each(|node| reservations.entry(node.as_str()).or_default().push(reservation));
+        }
+        let required = queue.jobs.iter().flat_map(|job| &job.request.required_nodes).map(String::as_str).collect();
+        Self { cloud, earlier, loads, reservations, required, now }
+    }
+
+    pub fn worker(&mut self, id: VmId, listed: bool, node: Option<&'a Node>, memory: &mut Memory) -> Worker<'a> {
+        let now = self.now;
+        let first_seen = || VmMemory { noticed: now, is_new: node.is_none(), ..VmMemory::default() };
+        let mut remembered = self.earlier.remove(&id).unwrap_or_else(first_seen);
+        let started = node.map_or(0, |node| node.slurmd_started);
+        let same_record = std::mem::replace(&mut remembered.slurmd_started, started) == started;
+        remembered.node_since = node.map(|_| remembered.node_since.filter(|_| same_record).unwrap_or(now));
+        let is_news = |at: Moment| remembered.node_since.is_none_or(|since| at > since);
+
+        let detail = self.cloud.details.get(&id).filter(|it| it.state == VmState::Done || is_news(it.read_at));
+        let bare = self.bare(id, node);
+        let seen_dead_at = match detail {
+            _ if !bare.is_in_sight => None,
+            _ if !listed => Some(self.cloud.read_at).filter(|at| is_news(*at)),
+            Some(detail) if is_dead(detail) => Some(detail.read_at),
+            _ => None,
+        };
+        let standby = self.cloud.roles.values().find_map(|role| role.parked.get(&id).copied());
+        if standby.is_some() && std::mem::take(&mut remembered.is_to_be_parked) {
+            (remembered.termination_reason, remembered.unusable_since) = (None, None);
+            (remembered.acted_at, remembered.power_actions) = (None, 0);
+        }
+        let mut worker = Worker { listed, detail, seen_dead_at, standby, ..bare };
+        worker.phase = phase(&worker, &remembered);
+        let unusable = matches!(
+            worker.phase,
+            Phase::Starting | Phase::NotResponding | Phase::Off | Phase::Leaving | Phase::Parking
+        );
+        let since = remembered.unusable_since.filter(|_| worker.is_in_sight);
+        remembered.unusable_since = unusable.then(|| since.unwrap_or(now));
+        if since.is_none() {
+            (remembered.excused, remembered.boot_stage) = (Duration::ZERO, None);
+        }
+        note_boot_stage(&worker, &mut remembered, now);
+        note_work(&worker, &mut remembered);
+        // Slurm's own record covers jobs that came and went between two readings.
+        let last_busy = node.map_or(0, |node| node.last_busy);
+        let stayed_idle = std::mem::replace(&mut remembered.last_busy, last_busy) == last_busy;
+        remembered.idle_since = worker.is_idle().then(|| remembered.idle_since.filter(|_| stayed_idle).unwrap_or(now));
+        memory.vms.insert(id, remembered);
+        worker
+    }
+
+    /// A record that a VM has left behind under an earlier name. No slurmd answers for it, so Slurm sets it down in
+    /// time.
+    pub fn superseded(&self, id: VmId, node: &'a Node) -> Worker<'a> {
+        Worker { listed: true, ..self.bare(id, Some(node)) }
+    }
+
+    fn bare(&self, id: VmId, node: Option<&'a Node>) -> Worker<'a> {
+        let name = node.map_or("", |node| node.name.as_str());
+        let place = self.cloud.place_of(id);
+        // Only its node says where a VM is that the provider has no record of.
+        let is_its_cloud = |cloud: &CloudName| match place {
+            Some(place) => place.cloud == *cloud,
+            None => node.is_some_and(|node| node.features.iter().any(|feature| feature == cloud.as_str())),
+        };
+        let cloud = self.cloud.clouds.iter().find(|(name, _)| is_its_cloud(name));
+        Worker {
+            id,
+            node,
+            place,
+            cloud: cloud.map(|(name, _)| name),
+            subpool: None,
+            is_in_sight: cloud.is_none_or(|(_, cloud)| cloud.error.is_none()),
+            load: self.loads.get(name).copied().unwrap_or_default(),
+            mark: node.and_then(Node::mark),
+            reservations: self.reservations.get(name).cloned().unwrap_or_default(),
+            held: false,
+            is_required: self.required.contains(name),
+            standby: None,
+            listed: false,
+            detail: None,
+            phase: Phase::Gone,
+            seen_dead_at: None,
+        }
+    }
+}
+
+/// A long wait for a host or a slow copy of its disks takes nothing from the time that a VM has to join.
+fn note_boot_stage(worker: &Worker, remembered: &mut VmMemory, now: Moment) {
+    let stage = match (worker.phase, worker.state()) {
+        (Phase::Starting, Some(VmState::Booting)) => BootStage::Placed,
+        (Phase::Starting, Some(VmState::Running)) => BootStage::Running,
+        _ => return,
+    };
+    if remembered.boot_stage.is_none_or(|(reached, _)| stage > reached) {
+        remembered.boot_stage = Some((stage, now));
+        remembered.note_progress(now);
+    }
+}
+
+/// A job that Slurm has taken off a node that does not answer may still be there in the guest.
+fn note_work(worker: &Worker, remembered: &mut VmMemory) {
+    let answers = worker.seen_dead_at.is_none() && worker.node.is_some_and(|it| !it.state.down && !it.state.silent);
+    if matches!(worker.state(), Some(VmState::PoweredOff | VmState::Pending)) {
+        remembered.may_run_jobs = false;
+    } else if worker.has_work() || answers {
+        remembered.may_run_jobs = worker.has_work();
+    }
+}
+
+fn is_dead(detail: &VmDetail) -> bool {
+    match detail.state {
+        VmState::Done | VmState::PoweredOff | VmState::Parked => true,
+        // A host that stops reporting may well still run its guests.
+        VmState::Lost | VmState::BootFailure => !detail.guest_answers,
+        _ => false,
+    }
+}
+
+fn phase(worker: &Worker, remembered: &VmMemory) -> Phase {
+    let state = worker.state();
+    let is_there = worker.seen_dead_at.is_none();
+    let is_leaving = remembered.termination_reason.is_some() || worker.mark == Some(Mark::Terminating);
+    let is_parked = worker.standby.is_some() && remembered.termination_reason.is_none();
+    match (worker.node, worker.mark) {
+        _ if !worker.listed || state == Some(VmState::Done) => Phase::Gone,
+        (None, _) if remembered.woken_at.is_some() && !is_leaving => Phase::Starting,
+        (None, _) if is_parked && matches!(state, Some(VmState::Parked | VmState::PoweredOff)) => Phase::Parked,
+        (None, _) | (_, Some(Mark::Terminating)) if is_parked => Phase::Parking,
+        (Some(node), None) if node.returns_from_a_reboot() && is_there && !is_leaving => Phase::Starting,
+        (Some(node), _) if node.set_by_administrator() && is_there => Phase::AdministratorDrained,
+        _ if is_leaving => Phase::Leaving,
+        _ if !is_there => Phase::Off,
+        _ if state == Some(VmState::ShuttingDown) => Phase::NotResponding,
+        (None, _) | (_, Some(Mark::Joining | Mark::Booking | Mark::Left | Mark::Missing)) => Phase::Starting,
+        (_, Some(Mark::Outdated | Mark::Restarting)) => Phase::Draining,
+        (Some(node), None) if node.state.drain || node.state.invalid => Phase::SlurmDrained,
+        (Some(node), _) if node.state.summoned => Phase::Starting,
+        (Some(node), _) if node.state.down || node.state.silent => Phase::NotResponding,
+        _ => Phase::Usable,
+    }
+}

@@ -1,0 +1,114 @@
+//! Slurm's `MailProg`, which hands the mail of `--mail-type` to the site's relay.
+
+use std::time::Duration;
+
+use lettre::message::header::ContentType;
+use lettre::transport::smtp::authentication::Credentials;
+use lettre::transport::smtp::extension::ClientId;
+use lettre::{Message, SmtpTransport, Transport};
+use oneburst_appliance::files::{self, Access, PRIVATE, PUBLIC_DIR};
+use oneburst_appliance::guest::STATE_DIR;
+use oneburst_appliance::guest::system::{self, in_state};
+use oneburst_cluster::Mail;
+use oneburst_model::printable;
+
+use crate::{Error, Result};
+
+/// Slurm takes no arguments in `MailProg`, so this script adds one.
+pub const PROGRAM: &str = "/var/lib/oneburst/site/send-mail";
+const SETTINGS: &str = "mail.json";
+const LIMIT: Duration = Duration::from_secs(30);
+const TLS_PORT: u16 = 465;
+const SUBMISSION_PORT: u16 = 587;
+const MOST_RECIPIENTS: usize = 10;
+/// The lines of a mail, and the variable in which Slurm gives each.
+const FACTS: [(&str, &str); 8] = [
+    ("Cluster", "SLURM_CLUSTER_NAME"),
+    ("Job", "SLURM_JOB_ID"),
+    ("Name", "SLURM_JOB_NAME"),
+    ("State", "SLURM_JOB_STATE"),
+    ("Nodes", "SLURM_JOB_NODELIST"),
+    ("Run time", "SLURM_JOB_RUN_TIME"),
+    ("Folder", "SLURM_JOB_WORK_DIR"),
+    ("Output", "SLURM_JOB_STDOUT"),
+];
+
+/// The arguments that Slurm gives its `MailProg`.
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(short, allow_hyphen_values = true)]
+    subject: String,
+    /// Addresses or users' names, separated by commas
+    #[arg(allow_hyphen_values = true)]
+    recipients: String,
+}
+
+pub fn reconcile(mail: Option<&Mail>) -> Result<()> {
+    let Some(mail) = mail else { return system::remove(in_state(SETTINGS)) };
+    files::make_dir(STATE_DIR, PUBLIC_DIR)?;
+    files::write(in_state(SETTINGS), serde_json::json!(mail).to_string(), PRIVATE.owned_by("slurm"))?;
+    Ok(files::write(PROGRAM, "#!/bin/sh\nexec /usr/bin/oneburst mail \"$@\"\n", Access { mode: 0o755, owner: None })
+        .map(drop)?)
+}
+
+pub fn send(args: &Args) -> Result<String> {
+    let absent = "the cluster has no [mail], or you are neither root nor slurm";
+    let mail: Mail = system::load(in_state(SETTINGS)).ok_or_else(|| Error::Refused(absent.to_owned()))?;
+    let message = compose(&mail, args, |name| std::env::var(name).ok())?;
+    let doing = format!("hand mail to {}", mail.relay);
+    transport(&mail).and_then(|relay| relay.send(&message)).map_err(Error::failed(doing))?;
+    Ok(format!("{} has taken the mail.", mail.relay))
+}
+
+fn compose(mail: &Mail, args: &Args, variable: impl Fn(&str) -> Option<String>) -> Result<Message> {
+    let mailbox = |typed: &str| {
+        let address = if typed.contains('@') { typed.to_owned() } else { format!("{typed}@{}", mail.domain()) };
+        let address =
+            address.parse::<lettre::Address>().map_err(Error::failed(format!("mail {:?}", printable(typed))))?;
+        Ok::<_, Error>(address.into())
+    };
+    let recipients: Vec<_> = args.recipients.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
+    if recipients.len() > MOST_RECIPIENTS {
+        return Err(Error::Refused(format!("a job's mail goes to {MOST_RECIPIENTS} addresses at most")));
+    }
+    let mut message = Message::builder().from(mailbox(&mail.from)?).subject(printable(&args.subject));
+    for recipient in recipients {
+        message = message.to(mailbox(recipient)?);
+    }
+    let line = |(label, name): &(&str, &str)| Some(format!("{label}: {}\n", printable(&variable(name)?)));
+    let body: String = FACTS.iter().filter_map(line).collect();
+    let id = format!("<{:032x}@{}>", fastrand::u128(..), mail.domain());
+    message.message_id(Some(id)).header(ContentType::TEXT_PLAIN).body(body).map_err(Error::failed("write the mail"))
+}
+
+/// A password is never sent without TLS.
+fn transport(mail: &Mail) -> Result<SmtpTransport, lettre::transport::smtp::Error> {
+    let (host, port) = mail.host_and_port().unwrap_or_default();
+    let login = mail.user.clone().zip(mail.password.clone());
+    let mut relay = match port {
+        TLS_PORT => SmtpTransport::relay(host)?,
+        _ if port == SUBMISSION_PORT || login.is_some() => SmtpTransport::starttls_relay(host)?,
+        _ => SmtpTransport::builder_dangerous(host),
+    };
+    if let Some((user, password)) = login {
+        relay = relay.credentials(Credentials::new(user, password));
+    }
+    Ok(relay.port(port).hello_name(ClientId::Domain(mail.domain().to_owned())).timeout(Some(LIMIT)).build())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_a_user_names_a_job_or_a_recipient_adds_no_header() {
+        let mail = Mail { from: "slurm@example.org".to_owned(), ..Mail::default() };
+        let written = |subject: &str, recipients: &str| {
+            let args = Args { subject: subject.to_owned(), recipients: recipients.to_owned() };
+            compose(&mail, &args, |_| Some("x".to_owned())).map(|it| String::from_utf8(it.formatted()).unwrap())
+        };
+        let text = written("a\r\nBcc: b@c", "ada, grace@example.net").unwrap();
+        assert!(text.contains("To: ada@example.org, grace@example.net") && !text.contains("\nBcc"), "{text}");
+        assert!(written("a", "b@c\r\nBcc: d@e").is_err() && written("a", &"b,".repeat(11)).is_err());
+    }
+}

@@ -1,0 +1,467 @@
+//! Runs the site's servers on the controller.
+//!
+//! They have a thread of their own, so that neither they nor their callers hold up the controller's loop. Each also has
+//! a loop of its own, so that one which hangs holds up no other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use oneburst_appliance::files::{self, PUBLIC_DIR};
+use oneburst_appliance::guest::directory::sssd;
+use oneburst_appliance::guest::local_users::{self, LocalUsers};
+use oneburst_appliance::guest::notice::Notice;
+use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::root_keys::RootKeys;
+use oneburst_appliance::guest::storage::{self, Mounts};
+use oneburst_appliance::guest::{STATE_DIR, infiniband, login_rules, room, sshd};
+use oneburst_appliance::software;
+use oneburst_cluster::{Attach, Config, Mail};
+use oneburst_model::VmId;
+use oneburst_model::software::Software;
+use oneburst_onegate::Value;
+use tokio::sync::{oneshot, watch};
+use tokio::time::sleep;
+
+use crate::backup::daily;
+use crate::directory::{self, Watch};
+use crate::export::Exporter;
+use crate::names::{NameServer, OwnCopy, SlurmReading};
+use crate::settings::{Directory, Home, Settings};
+use crate::used_ids::{self, HomeOwners};
+use crate::{Error, Result, accounting, administrators, feed, feed_server, mail, probes, state};
+
+const TICK: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(3);
+/// A user who was added a moment ago may run a job at once.
+const LOCAL_USERS_EVERY: Duration = Duration::from_millis(100);
+
+/// What the controller is to publish for the site.
+pub struct SiteOffer {
+    /// The site's part of the cluster record.
+    pub record: serde_json::Value,
+    /// The attributes that OneSlurm publishes too.
+    pub attributes: Vec<(&'static str, Value)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    /// Whether the daemons answer. That comes first, since it is the cause of other troubles.
+    Probes,
+    Feed,
+    Names,
+    LocalUsers,
+    Directory,
+    Accounting,
+    Export,
+    Mounts,
+    Administrators,
+    Logins,
+    State,
+    Mail,
+    Software,
+    DeniedUsers,
+    UsedIds,
+    Room,
+    Logs,
+    Backup,
+}
+
+pub struct SiteServices {
+    settings: Result<Settings>,
+    mail: Option<Mail>,
+    has_login_nodes: bool,
+    /// The controller's own.
+    software: Option<Software>,
+    /// Whether the controller has a token for a cloud, which only root may get at.
+    holds_a_token: bool,
+    /// A site's head node is not oneburst's. There nothing is started, mounted or exported, and only workers are served.
+    is_attached: bool,
+    feed_port: u16,
+    own_names: OwnCopy,
+    addresses: watch::Sender<Vec<Ipv4Addr>>,
+    record: watch::Sender<SiteRecord>,
+    exporter: Arc<Exporter>,
+    names: Arc<NameServer>,
+    /// The latest outcome of each part that has been tried.
+    outcomes: watch::Sender<BTreeMap<Part, Option<String>>>,
+    /// The record so far. Workers see it once it is whole.
+    draft: watch::Sender<SiteRecord>,
+    denied_by_the_directory: watch::Sender<BTreeSet<String>>,
+    news: AtomicBool,
+}
+
+/// The thread on which the services run. They stop when this is dropped, and the daemons that they started run on.
+pub struct SiteThread {
+    stop: oneshot::Sender<()>,
+    stopped: oneshot::Receiver<()>,
+}
+
+impl SiteThread {
+    pub fn has_crashed(&self) -> bool {
+        self.stop.is_closed()
+    }
+
+    /// Returns once the feed's port is free for a successor.
+    pub async fn stop(self) {
+        drop(self.stop);
+        self.stopped.await.ok();
+    }
+}
+
+impl SiteServices {
+    /// What is wrong with the service inputs of a configuration.
+    pub fn input_error(config: &Config) -> Option<String> {
+        Settings::read(config).err().map(|error| error.to_string())
+    }
+
+    /// The hosts that a configuration has workers reach for their users and files.
+    pub fn servers(config: &Config) -> Vec<String> {
+        Settings::read(config).map(|settings| settings.servers()).unwrap_or_default()
+    }
+
+    pub fn start(config: &Config) -> std::io::Result<(Arc<Self>, SiteThread)> {
+        let services = Arc::new(Self::new(config));
+        let (stop, stop_requested) = oneshot::channel();
+        let (has_stopped, stopped) = oneshot::channel();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let running = Arc::clone(&services);
+        std::thread::Builder::new().spawn(move || {
+            let until_stopped = async {
+                tokio::select! { _ = stop_requested => {}, () = running.run() => {} }
+            };
+            tokio::task::LocalSet::new().block_on(&runtime, until_stopped);
+            has_stopped.send(()).ok();
+        })?;
+        Ok((services, SiteThread { stop, stopped }))
+    }
+
+    fn new(config: &Config) -> Self {
+        Self {
+            settings: Settings::read(config),
+            mail: config.mail.clone(),
+            has_login_nodes: config.login.is_some(),
+            software: config.software(&config.controller),
+            holds_a_token: !config.clouds.is_empty(),
+            is_attached: config.attach.is_some(),
+            feed_port: config.attach.as_ref().map_or(feed::PORT, Attach::feed_port),
+            own_names: OwnCopy::new(config),
+            addresses: watch::Sender::default(),
+            record: watch::Sender::default(),
+            exporter: Arc::new(Exporter::new(state::copy_of_exports())),
+            names: Arc::default(),
+            outcomes: watch::Sender::default(),
+            draft: watch::Sender::default(),
+            denied_by_the_directory: watch::Sender::default(),
+            news: AtomicBool::new(false),
+        }
+    }
+
+    /// Takes the controller's addresses, once it has its host name and Munge works. Nothing starts before that.
+    pub fn set_addresses(&self, addresses: &[Ipv4Addr]) {
+        self.addresses.send_if_modified(|known| std::mem::replace(known, addresses.to_vec()) != addresses);
+    }
+
+    /// Takes the VMs of a complete listing, so that the names of the others can go.
+    pub fn set_vms(&self, vms: &BTreeSet<VmId>) {
+        self.names.follow_cloud(vms);
+        self.exporter.follow_cloud(vms);
+    }
+
+    /// Spreads the nodes' names, and the firewall's rules and members, to every VM.
+    pub fn name_server(&self) -> &NameServer {
+        &self.names
+    }
+
+    /// The VMs that may mount `/home`.
+    pub fn exports(&self) -> BTreeSet<VmId> {
+        self.exporter.clients()
+    }
+
+    /// Takes a VM's right to mount `/home` away. The NFS server hears of it within a second.
+    pub fn unexport(&self, vm: VmId) {
+        self.exporter.remove(vm);
+    }
+
+    /// Whether the directory and the database have both been tried.
+    pub fn is_settled(&self) -> bool {
+        self.has_tried(&[Part::Directory, Part::Accounting])
+    }
+
+    /// The service's nodes, from a whole reading of Slurm, whose names are to resolve on every VM.
+    pub fn set_nodes(&self, reading: SlurmReading) {
+        self.names.follow_slurm(reading);
+    }
+
+    /// Whether a trouble, the offer or the settings have changed since [`Self::slurm_settings`] was last called.
+    pub fn has_news(&self) -> bool {
+        self.news.load(Ordering::SeqCst)
+    }
+
+    pub fn troubles(&self) -> Vec<String> {
+        let input = self.settings.as_ref().err().map(ToString::to_string);
+        input.into_iter().chain(self.outcomes.borrow().values().flatten().cloned()).collect()
+    }
+
+    /// What is wrong with the services that a cluster cannot do without. `None` until all have been tried.
+    pub fn failures(&self) -> Option<Vec<String>> {
+        let needed = [Part::Feed, Part::Directory, Part::Accounting, Part::Export, Part::Mounts];
+        let outcomes: Option<Vec<_>> = needed.iter().map(|part| self.outcomes.borrow().get(part).cloned()).collect();
+        Some(outcomes?.into_iter().flatten().collect())
+    }
+
+    /// `None` until slurmctld may start: it needs its users, and at its first start with accounting, its database.
+    pub fn slurm_settings(&self) -> Option<Vec<(&'static str, &'static str)>> {
+        self.news.store(false, Ordering::SeqCst);
+        let settings = self.settings.as_ref().ok();
+        if settings.is_some() && !self.is_settled() {
+            return None;
+        }
+        let mpi = settings.and_then(|it| it.infiniband).map(|_| infiniband::SLURM_SETTINGS);
+        // A mistyped input does not take a running cluster off its database.
+        let accounting = settings.is_none_or(|it| it.accounting).then(accounting::slurm_settings);
+        let mail = self.mail.as_ref().map(|_| ("MailProg", mail::PROGRAM));
+        Some(mpi.into_iter().flatten().chain(accounting.into_iter().flatten()).chain(mail).collect())
+    }
+
+    /// `None` until workers can be told what to do, and for as long as an input is wrong.
+    pub fn offer(&self) -> Option<SiteOffer> {
+        let record = self.record.borrow().clone();
+        let settings = self.settings.as_ref().ok().filter(|_| record.revision != 0)?;
+        let attributes = settings.attributes(*self.addresses.borrow().first()?);
+        Some(SiteOffer { record: serde_json::to_value(record).ok()?, attributes })
+    }
+
+    /// Never returns.
+    async fn run(&self) {
+        self.write_notice();
+        self.addresses.subscribe().wait_for(|addresses| !addresses.is_empty()).await.ok();
+        // The first three go on whatever the inputs are, since workers wait for their names.
+        tokio::join!(
+            self.repeat(Part::Feed, TICK, async || {
+                let listener = feed_server::listen(self.feed_port).await?;
+                self.record_outcome(Part::Feed, None);
+                feed_server::serve(
+                    listener,
+                    self.record.subscribe(),
+                    Arc::clone(&self.exporter),
+                    Arc::clone(&self.names),
+                )
+                .await;
+                Ok(())
+            }),
+            async {
+                loop {
+                    self.record_outcome(
+                        Part::Names,
+                        self.names.spread_next_change(&self.own_names).await.err().map(|error| error.to_string()),
+                    );
+                }
+            },
+            self.names.opener.run(),
+            self.run_services(),
+        );
+    }
+
+    async fn run_services(&self) {
+        let Ok(settings) = &self.settings else { return };
+        let controller_home = settings.home == Home::Controller && Exporter::is_called_for();
+        let mounts = Mounts { controller_home, ..settings.shares() };
+        self.draft.send_replace(SiteRecord {
+            mounts: mounts.clone(),
+            infiniband: settings.infiniband,
+            ..Default::default()
+        });
+        let watch = Watch::default();
+        tokio::join!(
+            self.repeat(Part::LocalUsers, LOCAL_USERS_EVERY, async || {
+                if !self.is_attached {
+                    self.draft.send_modify(|draft| draft.root_keys = RootKeys::for_other_vms());
+                    // It fails while another program edits the users, or the disk is full, and is soon tried again.
+                    local_users::make_locks_visible().ok();
+                }
+                self.follow_local_users()
+            }),
+            self.repeat(Part::Directory, TICK, async || self.reconcile_directory(&settings.directory, &watch).await),
+            self.run_own_services(settings, &mounts),
+        );
+    }
+
+    /// What only a controller that is a VM of oneburst's does.
+    async fn run_own_services(&self, settings: &Settings, mounts: &Mounts) {
+        if self.is_attached {
+            return [Part::Accounting, Part::Export].into_iter().for_each(|part| self.record_outcome(part, None));
+        }
+        let disk_sizes = tokio::sync::Mutex::default();
+        let backups = tokio::sync::Mutex::new(daily::Schedule::new());
+        tokio::join!(
+            self.deny_closed_accounts(),
+            self.repeat(Part::UsedIds, 60 * TICK, async || {
+                self.await_first_try(&[Part::Mounts]).await;
+                used_ids::retire_local_ids(&HomeOwners::read().await?)
+            }),
+            self.repeat(Part::Room, 5 * TICK, async || {
+                let shortages = room::shortages().await;
+                if shortages.is_empty() { Ok(()) } else { Err(Error::Refused(shortages.join(". And "))) }
+            }),
+            self.repeat(Part::Logs, 10 * TICK, state::keep_logs),
+            self.repeat(Part::Backup, 5 * TICK, async || {
+                self.await_first_try(&[Part::Directory, Part::Accounting]).await;
+                backups.lock().await.take_if_due().await
+            }),
+            self.repeat(Part::State, TICK, async || state::attend(&mut *disk_sizes.lock().await).await),
+            self.repeat(Part::Logins, 60 * TICK, async || sshd::admit_only_administrators(self.has_login_nodes).await),
+            self.repeat(Part::Accounting, TICK, async || {
+                // slurmdbd looks users up as it starts.
+                self.await_first_try(&[Part::Directory]).await;
+                if settings.accounting { accounting::reconcile().await } else { accounting::retire().await }
+            }),
+            self.repeat(Part::Administrators, 5 * TICK, async || if self.holds_a_token {
+                administrators::check().await
+            } else {
+                Ok(())
+            }),
+            self.repeat(Part::Mail, 60 * TICK, async || mail::reconcile(self.mail.as_ref())),
+            self.repeat(Part::Software, 60 * TICK, async || {
+                let Some(software) = &self.software else { return Ok(()) };
+                // The script may use the shared file systems.
+                self.await_first_try(&[Part::Mounts]).await;
+                software::install(software).await.map_err(Error::failed("set the controller up"))
+            }),
+            self.repeat(Part::Probes, probes::EVERY, probes::all_answer),
+            self.repeat(Part::Export, TICK, async || self.exporter.reconcile(mounts.controller_home).await),
+            self.repeat(Part::Mounts, 10 * TICK, async || {
+                settings.infiniband.map(|_| infiniband::allow_locked_memory()).transpose()?;
+                storage::mount_all(mounts).await
+            }),
+        );
+    }
+
+    async fn repeat(&self, part: Part, pause: Duration, reconcile: impl AsyncFn() -> Result<()>) {
+        loop {
+            let trouble = reconcile().await.err().map(|error| error.to_string());
+            let pause = if trouble.is_some() { pause.max(RETRY) } else { pause };
+            self.record_outcome(part, trouble);
+            sleep(pause).await;
+        }
+    }
+
+    fn follow_local_users(&self) -> Result<()> {
+        let users = LocalUsers::read()?;
+        if users != self.draft.borrow().local_users {
+            if !self.is_attached {
+                // If either fails, the part that repeats it says why.
+                used_ids::retire_local_ids(&HomeOwners::default()).ok();
+                if self.has_tried(&[Part::DeniedUsers]) {
+                    self.write_denied_users(&users).ok();
+                }
+            }
+            self.draft.send_modify(|draft| draft.local_users = users);
+        }
+        Ok(())
+    }
+
+    /// Keeps the controller's list of those who may neither log in nor submit. Never returns.
+    async fn deny_closed_accounts(&self) {
+        self.await_first_try(&[Part::LocalUsers, Part::Directory]).await;
+        loop {
+            let source = self.draft.borrow().directory.clone();
+            let began = Instant::now();
+            // While the directory is down, which its own part reports, the last list stands.
+            if let Some(source) = &source
+                && let Ok(names) = directory::denied::accounts(source).await
+            {
+                self.denied_by_the_directory.send_replace(names);
+            }
+            let written = self.write_denied_users(&self.draft.borrow().local_users);
+            self.record_outcome(Part::DeniedUsers, written.err().map(|error| error.to_string()));
+            let least_pause = if source.is_some_and(|source| !source.own) { 20 * TICK } else { 2 * TICK };
+            // A large directory is asked less often, so that the search takes a fiftieth of the time at most.
+            sleep((began.elapsed() * 50).clamp(least_pause, 600 * TICK)).await;
+        }
+    }
+
+    fn write_denied_users(&self, local: &LocalUsers) -> Result<()> {
+        let [passwd, _] = local_users::read_files()?;
+        let mut denied = self.denied_by_the_directory.borrow().clone();
+        // A local account hides the directory's of the same name.
+        local_users::entries(&passwd).for_each(|user| _ = denied.remove(user.name));
+        denied.extend(local.denied.iter().cloned());
+        login_rules::deny_users(&denied)
+    }
+
+    async fn await_first_try(&self, parts: &[Part]) {
+        self.outcomes.subscribe().wait_for(|tried| parts.iter().all(|part| tried.contains_key(part))).await.ok();
+    }
+
+    async fn reconcile_directory(&self, directory: &Directory, watch: &Watch) -> Result<()> {
+        if !self.is_attached {
+            sssd::allow_password_changes()?;
+        }
+        let (source, outcome, cache) = match directory {
+            Directory::None if self.is_attached => return Ok(()),
+            Directory::None => return sssd::retire().await,
+            Directory::Own(own) => {
+                files::make_dir(STATE_DIR, PUBLIC_DIR)?;
+                let addresses = self.addresses.borrow().clone();
+                let source = directory::own_source(own)?;
+                let outcome = watch.own(own, &source, &addresses).await;
+                (source, outcome, sssd::OWN_CACHE)
+            }
+            Directory::Outside(outside) => {
+                let source = directory::outside_source(outside);
+                let outcome = watch.outside(&source).await;
+                (source, outcome, sssd::WORKER_CACHE)
+            }
+        };
+        self.draft.send_modify(|draft| draft.directory = Some(source.clone()));
+        if self.is_attached {
+            return outcome;
+        }
+        // With the directory down, SSSD still has the users that it has seen.
+        let running = sssd::run(&source, cache).await.and_then(|()| sssd::make_homes_at_login());
+        outcome.and(running)
+    }
+
+    fn has_tried(&self, parts: &[Part]) -> bool {
+        parts.iter().all(|part| self.outcomes.borrow().contains_key(part))
+    }
+
+    fn record_outcome(&self, part: Part, trouble: Option<String>) {
+        let mut changed = self.outcomes.send_if_modified(|all| all.insert(part, trouble.clone()) != Some(trouble));
+        // A directory that is the controller's own, and has no certificate yet, leaves nothing to tell workers.
+        let needs_source = self.settings.as_ref().is_ok_and(|it| !matches!(it.directory, Directory::None));
+        let draft = self.draft.borrow();
+        if self.has_tried(&[Part::LocalUsers, Part::Directory, Part::Export])
+            && draft.directory.is_some() == needs_source
+            && (draft.revision == 0 || *draft != *self.record.borrow())
+        {
+            drop(draft);
+            self.draft.send_modify(|draft| draft.revision = fastrand::u32(1..));
+            self.record.send_replace(self.draft.borrow().clone());
+            changed = true;
+        }
+        if changed {
+            self.news.store(true, Ordering::SeqCst);
+            self.write_notice();
+        }
+    }
+
+    fn write_notice(&self) {
+        let settings = self.settings.as_ref().ok();
+        let draft = self.draft.borrow().clone();
+        let notice = Notice {
+            cluster: settings.map(|it| it.cluster.clone()).unwrap_or_default(),
+            directory: draft.directory,
+            mounts: draft.mounts,
+            accounting: settings.is_some_and(|it| it.accounting),
+            settled: self.is_settled(),
+            troubles: self.troubles(),
+        };
+        if let Err(error) = notice.save() {
+            tracing::warn!("{error}");
+        }
+    }
+}

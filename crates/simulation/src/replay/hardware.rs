@@ -1,0 +1,144 @@
+//! The pools of a cluster file as the model has them, and what a job of the history asks of them.
+
+use std::collections::BTreeMap;
+
+use oneburst_cluster::Config;
+use oneburst_model::PoolName;
+use oneburst_slurm::{GpuRequest, Memory, Partition, Request, Resources, Shape};
+
+use crate::trace::TraceJob;
+
+const EVERY_POOL: &str = "all";
+/// What a node has where memory is not counted.
+const AMPLE_MIB: u64 = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "pool {0} has a `template` and no `cpus`, so the size of its VMs is unknown: give it `cpus` for the simulation"
+)]
+pub struct UnknownSize(PoolName);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hardware {
+    pub(super) pools: Vec<PoolHardware>,
+    /// Each partition's pools, by their places in `pools`.
+    partitions: BTreeMap<String, Vec<usize>>,
+    /// Jobs' memory counts only if every pool says how much it has.
+    counts_memory: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct PoolHardware {
+    pub name: PoolName,
+    pub shape: Shape,
+    pub most_vms: u32,
+}
+
+/// What a job needs, as a number of equal parts.
+pub(super) struct Need<'a> {
+    pub pools: &'a [usize],
+    pub part: Resources,
+    pub parts: u32,
+    /// Whether each part needs a node of its own.
+    pub is_spread: bool,
+}
+
+impl Need<'_> {
+    pub fn cpus(&self) -> u64 {
+        u64::from(self.part.cpus) * u64::from(self.parts)
+    }
+
+    /// How many of its parts fit in that much of one node.
+    pub fn parts_in(&self, free: Resources) -> u32 {
+        match free.covers(self.part) {
+            false => 0,
+            true if self.is_spread => 1,
+            true => free.memory_mib.checked_div(self.part.memory_mib).unwrap_or(u64::MAX).min(free.cpus.into()) as u32,
+        }
+    }
+}
+
+impl Hardware {
+    /// A pool that does not say how many CPUs its VMs have gets `usual_cpus`.
+    pub fn new(config: &Config, usual_cpus: u32) -> Result<Self, UnknownSize> {
+        let counts_memory = config.worker_pools().all(|(_, pool)| pool.memory.is_some());
+        let mut pools = Vec::new();
+        for (name, pool) in config.worker_pools() {
+            let cpus = pool.cpus.or(pool.template.is_none().then_some(usual_cpus));
+            let shape = Shape {
+                sockets: 1,
+                cores_per_socket: cpus.ok_or_else(|| UnknownSize(name.clone()))?,
+                threads_per_core: 1,
+                memory_mib: pool.memory.filter(|_| counts_memory).map_or(AMPLE_MIB, |size| size.mib()),
+                gpus: (pool.gpus > 0).then_some((None, pool.gpus)).into_iter().collect(),
+                tmp_disk_mib: 0,
+            };
+            pools.push(PoolHardware { name: name.clone(), shape, most_vms: pool.max.unwrap_or(pool.min) });
+        }
+        let places = |names: &[PoolName]| -> Vec<_> {
+            (0..pools.len()).filter(|place| names.is_empty() || names.contains(&pools[*place].name)).collect()
+        };
+        let mut partitions: BTreeMap<_, _> =
+            (0..pools.len()).map(|it| (pools[it].name.to_string(), vec![it])).collect();
+        for (name, partition) in &config.partitions {
+            if !partition.pools.is_empty() {
+                partitions.insert(name.clone(), places(&partition.pools));
+            }
+        }
+        partitions.entry(EVERY_POOL.to_owned()).or_insert_with(|| places(&[]));
+        Ok(Self { pools, partitions, counts_memory })
+    }
+
+    pub fn most_vms(&self) -> u32 {
+        self.pools.iter().map(|pool| pool.most_vms).sum()
+    }
+
+    /// A job of a partition that the cluster file does not know may run in any pool.
+    fn partition_of(&self, job: &TraceJob) -> (&String, &Vec<usize>) {
+        let known = self.partitions.get_key_value(&job.partition);
+        known.or_else(|| self.partitions.get_key_value(EVERY_POOL)).expect("that one is always there")
+    }
+
+    pub(super) fn need(&self, job: &TraceJob) -> Need<'_> {
+        let nodes = job.nodes.or((job.gpus > 0).then_some(1));
+        let parts = nodes.unwrap_or(job.cpus);
+        let memory_mib = if self.counts_memory { job.memory_mib.div_ceil(parts.into()) } else { 0 };
+        let part = Resources { cpus: job.cpus.div_ceil(parts), memory_mib, gpus: job.gpus.div_ceil(parts) };
+        Need { pools: self.partition_of(job).1, part, parts, is_spread: nodes.is_some() }
+    }
+
+    /// Whether the job could run with every pool at its `max`.
+    pub(super) fn can_run(&self, job: &TraceJob) -> bool {
+        let need = self.need(job);
+        let parts_in =
+            |pool: &PoolHardware| u64::from(need.parts_in(pool.shape.resources())) * u64::from(pool.most_vms);
+        need.pools.iter().map(|place| parts_in(&self.pools[*place])).sum::<u64>() >= need.parts.into()
+    }
+
+    /// The job as Slurm would show it to the planner.
+    pub(super) fn request(&self, job: &TraceJob) -> Request {
+        let Need { part, parts, is_spread, .. } = self.need(job);
+        let memory_mib = part.memory_mib.max(1);
+        Request {
+            partitions: vec![self.partition_of(job).0.clone()],
+            min_nodes: if is_spread { parts } else { 1 },
+            max_nodes: is_spread.then_some(parts),
+            tasks: parts,
+            cpus_per_task: part.cpus,
+            memory: if is_spread { Memory::PerNode(memory_mib) } else { Memory::PerCpu(memory_mib) },
+            gpus: GpuRequest { per_node: part.gpus, ..GpuRequest::default() },
+            minutes: job.limit.map(|limit| limit.as_secs().div_ceil(60).max(1)),
+            ..Request::default()
+        }
+    }
+
+    pub(super) fn slurms_partitions(&self) -> Vec<Partition> {
+        let partition = |(name, pools): (&String, &Vec<usize>)| Partition {
+            name: name.clone(),
+            up: true,
+            node_sets: pools.iter().map(|place| self.pools[*place].name.node_set()).collect(),
+            ..Partition::default()
+        };
+        self.partitions.iter().map(partition).collect()
+    }
+}
