@@ -45,6 +45,8 @@ impl Service {
             roles: self.roles.iter().map(|(name, role)| (name.clone(), self.describe(name, role))).collect(),
             details: self.details.clone(),
             intake: self.intake(),
+            abilities: Default::default(),
+            leftovers: Vec::new(),
             state_name: self.state.to_string(),
             clouds: BTreeMap::new(),
         }
@@ -113,7 +115,7 @@ impl Service {
             least_growth,
             blockers: role.vms.iter().filter_map(|vm| self.blocker(*vm)).collect(),
             needs_start: (role.state == ServiceState::Warning).then_some(start),
-            parked: BTreeMap::new(),
+            parked: Default::default(),
         }
     }
 

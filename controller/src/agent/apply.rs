@@ -22,6 +22,7 @@ enum Task<'a> {
     SetPools(&'a BTreeSet<PoolName>),
     EndRefresh(&'a PoolName),
     Unexport(VmId),
+    Unsupported,
 }
 
 impl<'a> Task<'a> {
@@ -44,6 +45,11 @@ impl<'a> Task<'a> {
             Action::Release { job } => Self::Slurm(Change::Release { job }),
             Action::ForgetNodes { job, nodes, missing } => Self::Slurm(Change::NamedNodes { job, nodes, missing }),
             Action::SetPreemptMode { partition, mode } => Self::Slurm(Change::PreemptMode { partition, mode }),
+            Action::Evict { .. }
+            | Action::Requeue { .. }
+            | Action::Export { .. }
+            | Action::Register { .. }
+            | Action::Discard { .. } => Self::Unsupported,
             Action::Free { job } => Self::Free(*job),
             Action::Learn { pool, cloud, learned } => {
                 Self::Learn(Subpool { pool: pool.clone(), cloud: cloud.clone() }, learned)
@@ -112,6 +118,7 @@ impl<P: Provider> Agent<P> {
             match Task::of(action) {
                 Task::Cloud(request) => self.executor.start(step, request, planned_at),
                 Task::Slurm(change) => changes.push((action, change)),
+                Task::Unsupported => outcomes.push((action, Outcome::Failed("the agent cannot do that".to_owned()))),
                 Task::Free(job) => stranded.push((action, job)),
                 Task::Learn(pool, learned) => {
                     self.slurmctld.learn(pool, learned);

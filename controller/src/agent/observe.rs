@@ -64,7 +64,9 @@ impl<P: Provider> Agent<P> {
             pools,
             shapes: self.slurmctld.shapes(),
             preemptible: self.queue.preemptible().clone(),
-            exports: self.site.exports(),
+            reports: None,
+            exports: self.site.exports().into_iter().map(|vm| (vm, std::net::Ipv4Addr::UNSPECIFIED)).collect(),
+            exports_home: false,
             results: std::mem::take(&mut self.results),
             under_way: self.executor.under_way(),
         }

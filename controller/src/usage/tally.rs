@@ -100,7 +100,7 @@ impl Tally {
         for (pool, role, id) in roles.flat_map(|(pool, role)| role.vms.iter().map(move |id| (pool, role, *id))) {
             let detail = listing.details.get(&id);
             let is_off = detail.is_some_and(|it| matches!(it.state, VmState::Parked | VmState::PoweredOff));
-            if is_off && role.parked.contains_key(&id) {
+            if is_off && role.parked.contains(&id) {
                 continue;
             }
             let place = detail.and_then(|detail| detail.place.as_ref());

@@ -42,6 +42,8 @@ impl Cluster {
             roles: [("w".to_owned(), workers), ("storage".to_owned(), role(vec![VmId(99)]))].into(),
             details: [].into(),
             intake: Intake::Open { requests_at_once: 1 },
+            abilities: Default::default(),
+            leftovers: Vec::new(),
             state_name: String::new(),
             clouds: [].into(),
         };

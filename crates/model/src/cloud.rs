@@ -2,7 +2,8 @@
 //!
 //! Every text here is the provider's own wording, which the planner only quotes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde::Serialize;
 
@@ -27,6 +28,28 @@ pub struct Listing {
     pub state_name: String,
     /// Empty with a provider that does not tell clouds apart.
     pub clouds: BTreeMap<CloudName, Cloud>,
+    pub abilities: Abilities,
+    pub leftovers: Vec<Leftover>,
+}
+
+/// What a provider does that not every provider can.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Abilities {
+    /// It numbers the VMs itself. So it lists a VM from the moment at which that is asked for, the number names the
+    /// VM's node, and the cloud knows the VM by another id.
+    pub numbers_vms: bool,
+    /// It makes a role of each pool in the cluster file, and has no other roles.
+    pub makes_roles: bool,
+}
+
+/// A VM that the cluster has caused, and that is in no role: one that a repeated request has made, or an abandoned one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leftover {
+    pub cloud: CloudName,
+    /// The cloud's own id for the VM.
+    pub id: u32,
+    /// The reason to give for terminating it.
+    pub reason: &'static str,
 }
 
 impl Listing {
@@ -91,15 +114,7 @@ pub struct Role {
     /// Set if the provider takes no request until a VM of this role has started.
     pub needs_start: Option<StartNeeded>,
     /// The VMs that have been told to stay out of the cluster, since they are parked or about to be.
-    pub parked: BTreeMap<VmId, Standby>,
-}
-
-/// How far a parked VM's worker agent has got.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standby {
-    Asked,
-    /// The agent says that it has stopped slurmd, and will join anew when it is woken.
-    Confirmed,
+    pub parked: BTreeSet<VmId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -168,6 +183,8 @@ pub struct VmDetail {
     /// What the scheduler's message means. It says nothing of a VM that is not pending.
     pub placement: Placement,
     pub place: Option<Place>,
+    /// The addresses that the cloud has leased to it.
+    pub addresses: Vec<IpAddr>,
 }
 
 /// Why a pending VM has no host yet.

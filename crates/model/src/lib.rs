@@ -22,6 +22,7 @@ mod tag;
 mod text;
 mod time;
 mod vm_state;
+pub mod worker;
 
 pub use cpu_bind::CpuBind;
 pub use id::{ServiceId, VmId};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::net::Ipv4Addr;
 
 use oneburst_model::cloud::{Listing, Place};
 use oneburst_model::{CloudName, CpuBind, Mark, Moment, PoolName, Subpool, VmId, count, printable};
@@ -67,6 +68,13 @@ pub enum Action {
     Down {
         node: NodeName,
     },
+    /// Drains a node and sets it down for good, since its record is from before its VM's last boot.
+    Evict {
+        node: NodeName,
+        /// The reason that Slurm is to show.
+        #[serde(skip)]
+        reason: String,
+    },
     Delete {
         node: NodeName,
     },
@@ -78,6 +86,11 @@ pub enum Action {
     },
     Release {
         job: String,
+    },
+    /// Requeues a job whose launch has not reached the node, or cancels it if it cannot be requeued.
+    Requeue {
+        job: JobId,
+        node: NodeName,
     },
     /// Ends a job's wait for nodes that have been deleted.
     Free {
@@ -111,6 +124,15 @@ pub enum Action {
     SetPools {
         pools: BTreeSet<PoolName>,
     },
+    /// Lets a VM mount the controller's `/home`.
+    Export {
+        vm: VmId,
+        address: Ipv4Addr,
+    },
+    /// Tells a worker to start slurmd, or to restart it, which makes it register with slurmctld.
+    Register {
+        vm: VmId,
+    },
     /// Takes away a VM's right to mount the controller's `/home`.
     Unexport {
         vm: VmId,
@@ -130,6 +152,12 @@ pub enum Action {
     Terminate {
         vm: VmId,
         hard: bool,
+    },
+    /// Terminates a VM that is in no pool, by the cloud's own id.
+    Discard {
+        cloud: CloudName,
+        #[serde(rename = "cloud_vm")]
+        id: u32,
     },
     PowerOff {
         vm: VmId,
@@ -157,7 +185,9 @@ impl Action {
     }
 
     fn vm(&self) -> Option<VmId> {
-        let (Self::Unexport { vm }
+        let (Self::Export { vm, .. }
+        | Self::Register { vm }
+        | Self::Unexport { vm }
         | Self::MarkReady { vm }
         | Self::Terminate { vm, .. }
         | Self::PowerOff { vm }
@@ -190,6 +220,11 @@ impl fmt::Display for Action {
                 write!(f, "move reservation {} to {}", printable(reservation), printable(&nodes.join(",")))
             }
             Self::Down { node } => write!(f, "set node {node} down"),
+            Self::Evict { node, .. } => write!(f, "evict node {node}"),
+            Self::Requeue { job, .. } => write!(f, "requeue job {job}"),
+            Self::Export { vm, address } => write!(f, "export /home to VM {vm} at {address}"),
+            Self::Register { vm } => write!(f, "tell VM {vm} to register with Slurm"),
+            Self::Discard { cloud, id } => write!(f, "terminate VM {id} of cloud {cloud} hard"),
             Self::Delete { node } => write!(f, "delete node {node}"),
             Self::RestorePlaceholder { node } => write!(f, "put placeholder {node} back"),
             Self::Hasten { job } => write!(f, "let job {job} start now"),

@@ -11,6 +11,7 @@ mod report;
 mod rules;
 mod snapshot;
 mod view;
+mod worker_report;
 
 use std::collections::BTreeSet;
 
@@ -28,6 +29,7 @@ use rules::{named_nodes, parking, placement, preemption, shrink, terminate, unbl
 pub use snapshot::{Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
 use view::View;
 pub use view::site::{site_nodes_of, takes_vms_of};
+pub use worker_report::{Reports, WorkerReport};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -47,6 +49,8 @@ pub struct Plan {
     pub read_cloud_soon: bool,
     /// Some rule waits only for a second reading of Slurm.
     pub read_queue_soon: bool,
+    /// A worker has just started slurmd, and its node is to be opened as soon as Slurm shows it.
+    pub awaits_nodes: bool,
 }
 
 pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Now) -> Plan {

@@ -1,6 +1,7 @@
 //! Everything that the planner knows of the world.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use oneburst_model::cloud::{Intake, Listing};
@@ -9,6 +10,7 @@ use oneburst_slurm::{AccountingLimit, Job, Licence, Node, Partition, Reservation
 use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, LearnedShape, StepResult};
+use crate::worker_report::Reports;
 
 /// A listing older than this is no ground for action.
 const OLDEST_LISTING: Duration = Duration::from_secs(25);
@@ -29,8 +31,12 @@ pub struct Snapshot {
     pub shapes: Shapes,
     /// The partitions whose jobs that configuration lets a higher tier cancel or requeue, each with its `PreemptMode`.
     pub preemptible: BTreeMap<String, String>,
-    /// The VMs that may mount the controller's `/home`.
-    pub exports: BTreeSet<VmId>,
+    /// `None` while workers cannot connect, when their silence means nothing.
+    pub reports: Option<Reports>,
+    /// The VMs that may mount the controller's `/home`, each with the address that it may do so from.
+    pub exports: BTreeMap<VmId, Ipv4Addr>,
+    /// Whether the controller serves its `/home` to the other VMs.
+    pub exports_home: bool,
     pub orders: BTreeMap<PoolName, Orders>,
     /// Whether the month's budget has run out.
     pub over_budget: bool,

@@ -184,6 +184,7 @@ impl OneFlow {
                     note,
                     placement,
                     place: None,
+                    addresses: Vec::new(),
                 },
             )
         };

@@ -299,7 +299,9 @@ impl World {
             slurmctld: Some(self.slurmctld),
             pools: Some(self.pools.clone()),
             shapes: self.shapes.clone(),
-            exports: self.exports.clone().unwrap_or_default(),
+            reports: None,
+            exports: self.exports.iter().flatten().map(|vm| (*vm, vm.0.into())).collect(),
+            exports_home: false,
             orders: self.orders.clone(),
             over_budget: self.over_budget,
             is_stopping: false,
@@ -336,6 +338,11 @@ impl World {
             | Action::Park { .. }
             | Action::Suspend { .. }
             | Action::Wake { .. }
+            | Action::Evict { .. }
+            | Action::Requeue { .. }
+            | Action::Export { .. }
+            | Action::Register { .. }
+            | Action::Discard { .. }
             | Action::RestorePlaceholder { .. } => {
                 unreachable!("the model gives no cause for it")
             }

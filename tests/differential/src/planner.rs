@@ -70,6 +70,8 @@ impl Planner {
             roles: self.nodes.keys().map(role).collect(),
             details: BTreeMap::new(),
             intake: Intake::Busy { wait: "the test gives them" },
+            abilities: Default::default(),
+            leftovers: Vec::new(),
             state_name: String::new(),
             clouds: BTreeMap::new(),
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oneburst_appliance::clock;
-use oneburst_model::cloud::{Blocker, Cloud, Intake, Listing, Offer, Place, Remedy, Role, Standby, VmDetail};
+use oneburst_model::cloud::{Abilities, Blocker, Cloud, Intake, Listing, Offer, Place, Remedy, Role, VmDetail};
 use oneburst_model::{Moment, PoolName, Problem, Subpool, VmId, VmState, channel, printable, record};
 
 use super::connection::Connection;
@@ -53,9 +53,7 @@ impl State {
             let role = roles.entry(entry.pool.to_string()).or_default();
             role.vms.push(*vm);
             if entry.is_parked {
-                let is_standing_by =
-                    members.as_ref().is_some_and(|it| it.attribute(*vm, record::STANDING_BY).is_some());
-                role.parked.insert(*vm, if is_standing_by { Standby::Confirmed } else { Standby::Asked });
+                role.parked.insert(*vm);
             } else if detail.state == VmState::PoweredOff {
                 let (symptom, reason) = ("is powered off", "it is powered off, and counts against its pool's max");
                 role.blockers.push(Blocker { vm: *vm, remedy: Remedy::PowerOn, symptom, reason });
@@ -84,6 +82,8 @@ impl State {
                 true => Intake::Open { requests_at_once: usize::MAX },
                 false => Intake::Busy { wait: "waits for the controller to have something to tell its workers" },
             },
+            abilities: Abilities { numbers_vms: true, makes_roles: true },
+            leftovers: Vec::new(),
             state_name: "RUNNING".to_owned(),
             clouds: clouds.iter().map(|(name, cloud)| (name.clone(), describe(cloud))).collect(),
         }
@@ -112,6 +112,7 @@ fn detail(entry: &Entry, note: Option<String>, read_at: Moment) -> VmDetail {
         runs_worker_agent: true,
         guest_answers: seen.is_some_and(|seen| seen.guest_answers),
         note,
+        addresses: seen.and_then(|seen| seen.vm.address).into_iter().collect(),
         placement: placement(seen.and_then(|seen| seen.vm.trouble.as_deref())),
         place: Some(Place {
             cloud: entry.cloud.clone(),

@@ -98,5 +98,6 @@ async fn detail(vm: &Vm, probe: &GuestProbe, read_at: Moment) -> VmDetail {
         note: note.as_deref().map(printable),
         placement: placement(note.as_deref()),
         place: None,
+        addresses: vm.addresses.clone(),
     }
 }

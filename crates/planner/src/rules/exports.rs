@@ -19,14 +19,14 @@ const TIME_TO_JOIN: Duration = Duration::from_secs(30);
 const ABSENCE_WITHOUT_SLURM: Duration = Duration::from_secs(60);
 
 pub(crate) fn withdraw_unlisted(snapshot: &Snapshot, draft: &mut Draft, now: Moment) {
-    draft.memory.exports.retain(|vm, _| snapshot.exports.contains(vm));
+    draft.memory.exports.retain(|vm, _| snapshot.exports.contains_key(vm));
     let Some(cloud) = snapshot.current_listing(now).filter(|_| !snapshot.exports.is_empty()) else { return };
     let listed: HashSet<_> = cloud.roles.values().flat_map(|role| &role.vms).collect();
     let in_service: Option<HashSet<_>> = snapshot.queue.as_ref().map(|queue| {
         let tags = queue.nodes.iter().filter(|node| !node.state.down).filter_map(|node| node.tag());
         tags.filter(|tag| tag.service == cloud.service).map(|tag| tag.vm).collect()
     });
-    for vm in &snapshot.exports {
+    for vm in snapshot.exports.keys() {
         let export = draft.memory.exports.entry(*vm).or_insert(ExportMemory { noticed: now, unlisted_at: None });
         if listed.contains(vm) {
             export.unlisted_at = None;

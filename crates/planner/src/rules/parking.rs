@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use oneburst_cluster::ParkBy;
-use oneburst_model::cloud::Standby;
 use oneburst_model::{Mark, Moment, VmState, roughly};
 
 use super::grow::Wanted;
@@ -134,9 +133,7 @@ pub(crate) fn wake_or_park(view: &View, wanted: &[Vec<Wanted>], draft: &mut Draf
                     draft.justified.insert(Action::Wake { vm });
                     draft.step(Action::Wake { vm }, purpose.in_words(pool, None));
                 }
-                (None, None) if is_at_rest && worker.standby == Some(Standby::Confirmed) => {
-                    switch_off(pool, worker, view.now, draft)
-                }
+                (None, None) if is_at_rest && worker.standby.is_some() => switch_off(pool, worker, view.now, draft),
                 _ => {}
             }
         }

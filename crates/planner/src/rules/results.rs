@@ -102,6 +102,11 @@ fn note_answer(result: &StepResult, memory: &mut Memory) {
         | Action::Learn { .. }
         | Action::EndRefresh { .. }
         | Action::SetPools { .. }
+        | Action::Evict { .. }
+        | Action::Requeue { .. }
+        | Action::Export { .. }
+        | Action::Register { .. }
+        | Action::Discard { .. }
         | Action::Unexport { .. } => {}
     }
 }

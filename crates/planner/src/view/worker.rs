@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use oneburst_model::cloud::{Listing, Place, Placement, Standby, VmDetail};
+use oneburst_model::cloud::{Listing, Place, Placement, VmDetail};
 use oneburst_model::{CloudName, Mark, Moment, VmId, VmState};
 use oneburst_slurm::{JobId, JobState, Node, Reservation};
 
@@ -31,7 +31,7 @@ pub(crate) struct Worker<'a> {
     /// Whether a job in the queue must have this very node, and so would fail if that were deleted.
     pub is_required: bool,
     /// Set if the VM has been told to stay out of the cluster.
-    pub standby: Option<Standby>,
+    pub standby: Option<()>,
     pub phase: Phase,
     /// The time of the reading that shows that the VM's guest does not run, if one does.
     pub seen_dead_at: Option<Moment>,
@@ -178,7 +178,7 @@ impl<'a> WorkerBuilder<'a> {
             Some(detail) if is_dead(detail) => Some(detail.read_at),
             _ => None,
         };
-        let standby = self.cloud.roles.values().find_map(|role| role.parked.get(&id).copied());
+        let standby = self.cloud.roles.values().find_map(|role| role.parked.contains(&id).then_some(()));
         if standby.is_some() && std::mem::take(&mut remembered.is_to_be_parked) {
             (remembered.termination_reason, remembered.unusable_since) = (None, None);
             (remembered.acted_at, remembered.power_actions) = (None, 0);

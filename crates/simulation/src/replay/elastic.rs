@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oneburst_cluster::Config;
-use oneburst_model::cloud::{Intake, Listing, Placement, Role, Standby, VmDetail};
+use oneburst_model::cloud::{Intake, Listing, Placement, Role, VmDetail};
 use oneburst_model::{Mark, Moment, NodeTag, Now, ServiceId, Time, VmId, VmState};
 use oneburst_planner::{Action, LearnedShape, Memory, Outcome, Queue, Snapshot, StepResult, plan};
 use oneburst_slurm::{ArrayTasks, Job, JobId, JobState, Node, NodeName, Request};
@@ -174,7 +174,7 @@ impl<'a> Cluster<'a> {
         let mut roles = vec![Role::default(); self.hardware.pools.len()];
         for (id, vm) in &self.vms {
             roles[vm.pool].vms.push(*id);
-            roles[vm.pool].parked.extend(vm.is_parked.then_some((*id, Standby::Confirmed)));
+            roles[vm.pool].parked.extend(vm.is_parked.then_some(*id));
         }
         let detail = |state| VmDetail {
             read_at,
@@ -185,6 +185,7 @@ impl<'a> Cluster<'a> {
             note: None,
             placement: Placement::Queued,
             place: None,
+            addresses: Vec::new(),
         };
         Listing {
             read_at,
@@ -194,6 +195,8 @@ impl<'a> Cluster<'a> {
             roles: self.hardware.pools.iter().map(|pool| pool.name.to_string()).zip(roles).collect(),
             details: self.vms.iter().map(|(id, vm)| (*id, detail(vm.state))).collect(),
             intake: Intake::Open { requests_at_once: usize::MAX },
+            abilities: Default::default(),
+            leftovers: Vec::new(),
             state_name: String::new(),
             clouds: BTreeMap::new(),
         }
@@ -262,6 +265,11 @@ impl<'a> Cluster<'a> {
             | Action::EndRefresh { .. }
             | Action::SetPools { .. }
             | Action::Unexport { .. }
+            | Action::Evict { .. }
+            | Action::Requeue { .. }
+            | Action::Export { .. }
+            | Action::Register { .. }
+            | Action::Discard { .. }
             | Action::MarkReady { .. }
             | Action::PowerOn { .. } => unreachable!("the model gives no cause to {action}"),
         }

@@ -53,6 +53,8 @@ fn asked(rooms: [Room; 3], jobs: &[Need]) -> [u32; 3] {
             roles: [("w".to_owned(), Role::default())].into(),
             details: Default::default(),
             intake: Intake::Open { requests_at_once: usize::MAX },
+            abilities: Default::default(),
+            leftovers: Vec::new(),
             state_name: "RUNNING".into(),
             clouds: CLOUDS.into_iter().zip(rooms).map(cloud).collect(),
         };

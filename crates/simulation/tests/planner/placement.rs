@@ -53,6 +53,7 @@ fn withdrawn_at(clouds: &[&str], placement: Placement, other: u32, state_at: fn(
                 guest_answers: false,
                 note: (state == VmState::Pending).then(|| "the scheduler's message".to_owned()),
                 placement,
+                addresses: Vec::new(),
                 place: Some(Place { cloud: "home".parse().unwrap(), id: Some(id), is_locked: false }),
             };
             (VmId(id), detail)
@@ -66,6 +67,8 @@ fn withdrawn_at(clouds: &[&str], placement: Placement, other: u32, state_at: fn(
             roles: [("w".to_owned(), Role { vms: details.keys().copied().collect(), ..Role::default() })].into(),
             details,
             intake: Intake::Open { requests_at_once: usize::MAX },
+            abilities: Default::default(),
+            leftovers: Vec::new(),
             state_name: "RUNNING".into(),
             clouds: clouds.iter().map(|name| (name.parse().unwrap(), Cloud::default())).collect(),
         };
