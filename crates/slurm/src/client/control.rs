@@ -1,5 +1,6 @@
 //! Commands that change Slurm's state.
 
+use std::ops::Deref;
 use std::time::Duration;
 
 use super::Slurm;
@@ -12,6 +13,24 @@ const BATCH: usize = 1000;
 const RECONFIGURE_LIMIT: Duration = Duration::from_secs(90);
 /// Slurm 24.11 without accounting keeps a node's reason until its next job, and a drain of its own would go under it.
 const IN_SERVICE: &str = "reason=oneburst: in service";
+
+/// The handle by which Slurm is changed. A plain [`Slurm`] can only read, and a test lists the places that make one of
+/// these.
+pub struct SlurmWriter(Slurm);
+
+impl SlurmWriter {
+    pub fn new(slurm: Slurm) -> Self {
+        Self(slurm)
+    }
+}
+
+impl Deref for SlurmWriter {
+    type Target = Slurm;
+
+    fn deref(&self) -> &Slurm {
+        &self.0
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeChange<'a> {

@@ -17,7 +17,7 @@ use oneburst_model::program;
 
 use crate::{Error, Result};
 
-pub use control::NodeChange;
+pub use control::{NodeChange, SlurmWriter};
 pub use label::JobLabel;
 pub use live::Settings;
 pub use reader::QueueReader;
