@@ -7,6 +7,7 @@ pub mod agent;
 pub mod commands;
 pub mod config;
 pub mod health;
+pub mod mode;
 pub mod provider;
 pub mod serve;
 pub mod slurmctld;

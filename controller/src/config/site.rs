@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use oneburst_cluster::Settings;
+use oneburst_cluster::SlurmSettings;
 use serde::{Deserialize, Serialize};
 
 use super::conf_file::{self, Pair};
@@ -47,13 +47,17 @@ pub struct Site {
 impl Site {
     /// Relative paths start from `dir`.
     #[cfg(test)]
-    pub fn read(dir: &Path, slurm: &Settings) -> Result<Self, SetupError> {
+    pub fn read(dir: &Path, slurm: &SlurmSettings) -> Result<Self, SetupError> {
         Self::read_with(None, dir, slurm).map(|(site, _)| site)
     }
 
     /// Relative paths start from `dir`, and a file under `overlay` stands in for the one at its path from `/`. Also
     /// returns the files that were read.
-    pub fn read_with(overlay: Option<&Path>, dir: &Path, slurm: &Settings) -> Result<(Self, Vec<PathBuf>), SetupError> {
+    pub fn read_with(
+        overlay: Option<&Path>,
+        dir: &Path,
+        slurm: &SlurmSettings,
+    ) -> Result<(Self, Vec<PathBuf>), SetupError> {
         let mut reader = Reader { overlay, dir, site: Self::default(), files: Vec::new(), bytes: 0 };
         let mut pairs = Vec::new();
         for file in items(slurm.get("Include").unwrap_or_default()) {

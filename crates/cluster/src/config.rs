@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oneburst_model::software::{Package, Software};
-use oneburst_model::{CloudName, CpuBind, Feature, PoolName, Time};
+use oneburst_model::{CloudName, CpuBind, Feature, PoolName, PoolRole, Time};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -31,7 +31,7 @@ pub struct Config {
     /// Service inputs. Some are passwords, which is why `Config` has no `Debug` of its own making.
     #[serde(deserialize_with = "inputs")]
     pub inputs: BTreeMap<String, String>,
-    pub slurm: Settings,
+    pub slurm: SlurmSettings,
     pub partitions: BTreeMap<String, Partition>,
     pub dashboard: Dashboard,
     /// Without it a new cluster has a firewall all the same, and one that was made before there were any has none.
@@ -59,7 +59,7 @@ impl Default for Config {
             clouds: Clouds::default(),
             pools: BTreeMap::new(),
             inputs: BTreeMap::new(),
-            slurm: Settings::default(),
+            slurm: SlurmSettings::default(),
             partitions: BTreeMap::new(),
             dashboard: Dashboard::default(),
             firewall: None,
@@ -154,6 +154,9 @@ pub struct Pool {
     /// Whether it stands for `[login]`. Its VMs are kept like any pool's, but are no nodes.
     #[serde(skip)]
     pub is_login: bool,
+    /// No file sets it: only the pool that stands for `[login]` has another role than compute.
+    #[serde(skip)]
+    pub role: PoolRole,
     /// Takes the pool of an earlier layer away. It is never set in a finished configuration.
     #[serde(deserialize_with = "values::flag")]
     pub remove: bool,
@@ -237,6 +240,7 @@ impl Default for Pool {
             setup: None,
             setup_timeout: SoftwareSettings::default().setup_timeout,
             is_login: false,
+            role: PoolRole::Compute,
             remove: false,
         }
     }
@@ -244,9 +248,9 @@ impl Default for Pool {
 
 /// slurm.conf settings. Each key is one word and each value one line, so none can smuggle in another setting.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings(BTreeMap<String, String>);
+pub struct SlurmSettings(BTreeMap<String, String>);
 
-impl Settings {
+impl SlurmSettings {
     /// Keys match in any letter case, as they do in Slurm.
     pub fn get(&self, key: &str) -> Option<&str> {
         self.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value)
@@ -257,7 +261,7 @@ impl Settings {
     }
 }
 
-impl<'de> Deserialize<'de> for Settings {
+impl<'de> Deserialize<'de> for SlurmSettings {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         let mut settings = Self::default();
         for (key, Text(value)) in BTreeMap::<String, Text>::deserialize(input)? {
@@ -283,7 +287,7 @@ pub struct Partition {
     #[serde(default, deserialize_with = "values::list")]
     pub pools: Vec<PoolName>,
     #[serde(flatten)]
-    pub settings: Settings,
+    pub settings: SlurmSettings,
 }
 
 fn inputs<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, String>, D::Error> {
@@ -299,11 +303,11 @@ impl Config {
 
     /// The pools whose VMs are nodes.
     pub fn worker_pools(&self) -> impl Iterator<Item = (&PoolName, &Pool)> {
-        self.pools.iter().filter(|(_, pool)| !pool.is_login)
+        self.pools.iter().filter(|(_, pool)| pool.role == PoolRole::Compute)
     }
 
     pub fn is_login(&self, role: &str) -> bool {
-        self.pool(role).is_some_and(|pool| pool.is_login)
+        self.pool(role).is_some_and(|pool| pool.role == PoolRole::Login)
     }
 
     pub(crate) fn add_login_pool(&mut self) -> Result<(), String> {
@@ -315,7 +319,7 @@ impl Config {
         }
         let clouds = self.clouds.iter().take(1).map(|(name, _)| name.clone()).collect();
         let size = Pool { min: count, max: Some(count), cpus, memory, clouds, ..Pool::default() };
-        let pool = Pool { packages, setup, setup_timeout, price: 0.0, is_login: true, ..size };
+        let pool = Pool { packages, setup, setup_timeout, price: 0.0, is_login: true, role: PoolRole::Login, ..size };
         self.pools.insert(crate::LOGIN_ROLE.parse().expect("it can name a pool"), pool);
         Ok(())
     }

@@ -11,6 +11,7 @@ mod difference;
 mod error;
 mod firewall;
 mod inputs;
+mod kinds;
 mod lasting;
 mod layers;
 mod mail;
@@ -26,11 +27,12 @@ mod zone;
 pub use attach::{Attach, has_attach_table};
 pub use budget::Budget;
 pub use clouds::{Cloud, Clouds, VmSettings};
-pub use config::{Config, Partition, Pool, Settings};
+pub use config::{Config, Partition, Pool, SlurmSettings};
 pub use dashboard::Dashboard;
 pub use difference::{Change, changes_between, keys_set_in};
 pub use error::{ConfigError, nearest};
 pub use firewall::{Allowed, Firewall};
+pub use kinds::{ProviderKind, SlurmKind};
 pub use lasting::{LOGIN_ROLE, Login, State};
 pub use layers::{
     CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, NO_ROLE, ROLE_VARIABLE, is_layer_variable, read_if_present,

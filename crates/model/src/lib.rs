@@ -10,6 +10,7 @@ pub mod job_hooks;
 pub mod lasting;
 mod mark;
 mod names;
+mod pool_role;
 mod problem;
 #[cfg(feature = "program")]
 pub mod program;
@@ -31,6 +32,7 @@ pub use names::{
     CONTROLLER_HOST, CONTROLLER_ROLE, CloudName, Feature, NameError, PoolName, host_name, is_partition_name,
     is_plain_name, node_features,
 };
+pub use pool_role::PoolRole;
 pub use problem::{Problem, Subject};
 pub use subpool::Subpool;
 pub use tag::NodeTag;
