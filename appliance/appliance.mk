@@ -1,4 +1,4 @@
-# The package, the image, and their tests. docs/administrators/image.md describes the targets and the variables.
+# The packages and the image (see docs/administrators/image.md), and their tests (see docs/developers/testing.md).
 
 # A folder of programs that are already built, to pack in place of a release build.
 PROGRAMS ?=

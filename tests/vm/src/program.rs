@@ -21,7 +21,7 @@ impl Owned {
         unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
         Self(command.spawn().unwrap_or_else(|error| {
             panic!(
-                "cannot start {:?}: {error}. docs/administrators/image.md lists the packages needed",
+                "cannot start {:?}: {error}. docs/developers/testing.md lists the packages needed",
                 command.get_program()
             )
         }))
