@@ -61,8 +61,8 @@ impl Listing {
     pub fn name_of(&self, vm: VmId) -> String {
         match self.place_of(vm) {
             Some(Place { cloud, id: Some(id), .. }) => format!("VM {id} of cloud {cloud}"),
-            _ if self.clouds.is_empty() => format!("VM {vm}"),
-            _ => format!("VM of worker number {vm}"),
+            _ if self.abilities.numbers_vms => format!("VM of worker number {vm}"),
+            _ => format!("VM {vm}"),
         }
     }
 }
@@ -178,7 +178,7 @@ pub struct VmDetail {
     pub runs_worker_agent: bool,
     /// For a VM that the cloud has lost sight of: whether its slurmd still takes connections.
     pub guest_answers: bool,
-    /// The scheduler's message, or the worker's own account of its trouble.
+    /// The scheduler's message, or what else the cloud shows of the VM's trouble.
     pub note: Option<String>,
     /// What the scheduler's message means. It says nothing of a VM that is not pending.
     pub placement: Placement,

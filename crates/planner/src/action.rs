@@ -184,6 +184,22 @@ impl Action {
         serde_json::json!(self)["action"].as_str().unwrap_or_default().to_owned()
     }
 
+    /// Whether the provider is asked to change a VM that exists. Such a request is withdrawn when its reason goes. A
+    /// `Grow` need not be: the provider checks, just before it sends one, that the pool is as it was.
+    pub(crate) fn changes_a_vm(&self) -> bool {
+        matches!(
+            self,
+            Self::MarkReady { .. }
+                | Self::Terminate { .. }
+                | Self::Discard { .. }
+                | Self::PowerOff { .. }
+                | Self::PowerOn { .. }
+                | Self::Park { .. }
+                | Self::Suspend { .. }
+                | Self::Wake { .. }
+        )
+    }
+
     fn vm(&self) -> Option<VmId> {
         let (Self::Export { vm, .. }
         | Self::Register { vm }

@@ -9,9 +9,10 @@ pub(crate) struct Draft {
     pub steps: Vec<Step>,
     pub memory: Memory,
     /// The actions on VMs whose reason holds now, whether or not it is time to send them again.
-    pub justified: HashSet<Action>,
+    pub still_wanted: HashSet<Action>,
     pub read_cloud_soon: bool,
     pub read_queue_soon: bool,
+    pub awaits_nodes: bool,
 }
 
 impl Draft {
@@ -19,10 +20,15 @@ impl Draft {
         Self {
             steps: Vec::new(),
             memory: memory.clone(),
-            justified: HashSet::new(),
+            still_wanted: HashSet::new(),
             read_cloud_soon: false,
             read_queue_soon: false,
+            awaits_nodes: false,
         }
+    }
+
+    pub fn has_step(&self, action: &Action) -> bool {
+        self.steps.iter().any(|step| step.action == *action)
     }
 
     pub fn step(&mut self, action: Action, reason: impl Into<String>) {

@@ -10,7 +10,7 @@ use oneburst_slurm::{AccountingLimit, Job, Licence, Node, Partition, Reservation
 use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, LearnedShape, StepResult};
-use crate::worker_report::Reports;
+use crate::worker_report::{Reports, WorkerReport};
 
 /// A listing older than this is no ground for action.
 const OLDEST_LISTING: Duration = Duration::from_secs(25);
@@ -49,6 +49,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// The reports of the workers that are connected.
+    pub(crate) fn current_reports(&self) -> impl Iterator<Item = (VmId, &WorkerReport)> {
+        let reports = self.reports.iter().flat_map(|reports| &reports.vms);
+        reports.filter(|(_, report)| report.silent_since.is_none()).map(|(vm, report)| (*vm, report))
+    }
+
     /// The listing, if it is recent and complete and the cluster is not being taken down.
     pub(crate) fn current_listing(&self, now: Moment) -> Option<&Listing> {
         let cloud = self.cloud.as_ref().filter(|_| !self.cloud_failed)?;

@@ -36,6 +36,8 @@ pub struct Scheduling {
     /// The limits of associations and QOS hold jobs back.
     pub enforces_limits: bool,
     pub backfill_interval: Duration,
+    /// `PrologFlags` has `Contain`, so every job has a step on each of its nodes from its prolog on.
+    pub contains_jobs: bool,
 }
 
 impl Default for Scheduling {
@@ -45,6 +47,7 @@ impl Default for Scheduling {
             selection: Selection { unit: Unit::Core, counts_memory: true },
             enforces_limits: false,
             backfill_interval: Duration::from_secs(5),
+            contains_jobs: true,
         }
     }
 }
@@ -62,6 +65,7 @@ impl Scheduling {
             selection: Selection::parse(&selection).unwrap_or(Self::default().selection),
             enforces_limits: value("AccountingStorageEnforce").contains("limits"),
             backfill_interval: interval.map_or(USUAL_BACKFILL, |seconds| Duration::from_secs(seconds.into())),
+            contains_jobs: oneburst_model::job_hooks::contains_jobs(&value("PrologFlags")),
         }
     }
 }
@@ -73,14 +77,16 @@ mod tests {
     #[test]
     fn each_setting_is_read_from_what_slurmctld_prints() {
         let config = "AccountingStorageEnforce = associations,limits,qos\nSchedulerParameters     = defer,bf_interval=9\n\
-                      SelectTypeParameters    = CR_SOCKET,CR_LLN\n";
+                      SelectTypeParameters    = CR_SOCKET,CR_LLN\nPrologFlags = Alloc,Contain\n";
         let backfill_interval = Duration::from_secs(9);
         let expected = Scheduling {
             selection: Selection { unit: Unit::Socket, counts_memory: false },
             enforces_limits: true,
             backfill_interval,
+            contains_jobs: true,
         };
         assert_eq!(Scheduling::parse(config), expected);
+        assert!(!Scheduling::parse("PrologFlags = Alloc").contains_jobs);
         assert!(!Scheduling::parse("AccountingStorageEnforce = associations,qos").enforces_limits);
     }
 }

@@ -8,8 +8,8 @@ use oneburst_model::{Moment, Time, roughly};
 use oneburst_slurm::{Job, JobId, Request};
 
 use super::Wait;
-use super::net::patience;
 use super::route::{Among, Router};
+use super::stalled_jobs::start_timeout;
 use crate::memory::Memory;
 use crate::view::View;
 
@@ -62,7 +62,7 @@ impl<'a> Bursting<'a> {
         let closed: Vec<_> = pools.filter_map(left).filter(|(_, left)| !left.is_zero()).collect();
 
         // Slurm keeps free nodes for a job ahead, or for a reason that the packer does not know.
-        let passed_over = self.earlier.get(&key(job)).filter(|since| view.now.since(**since) >= patience(view));
+        let passed_over = self.earlier.get(&key(job)).filter(|since| view.now.since(**since) >= start_timeout(view));
         memory.fits_the_site.extend(passed_over.map(|since| (key(job), *since)));
         Terms {
             among: if passed_over.is_some() { Among::Vms } else { Among::Both },

@@ -9,10 +9,10 @@ mod burst;
 mod capacity_index;
 mod eligible;
 mod fit;
-mod net;
 mod node_group;
 mod route;
 mod share;
+mod stalled_jobs;
 mod supply;
 mod turnover;
 mod wait;
@@ -28,9 +28,9 @@ use crate::view::{Phase, PoolView, SubpoolView, View};
 use burst::{Bursting, Terms};
 use eligible::Eligibility;
 pub(crate) use eligible::{is_in_requeue_delay, is_limit};
-use net::{Fitting, Net};
 use node_group::{Pick, Source};
 use route::{Among, Route, Router};
+use stalled_jobs::{Fitting, StalledJobFallback};
 use supply::Supply;
 use turnover::Turnover;
 pub(crate) use wait::Wait;
@@ -112,7 +112,7 @@ fn pack(view: &View, on_offer: &[Vec<u32>], memory: &mut Memory) -> Demand {
             Some(None) => {}
         }
     }
-    packer.cast_the_net(memory);
+    packer.serve_stalled_jobs(memory);
     packer.finish(on_offer)
 }
 
@@ -352,7 +352,7 @@ impl<'a> Packer<'a> {
         for (index, pool) in self.view.pools.iter().enumerate().filter(|_| picks.len() > 1) {
             let nodes = picks.iter().filter(|pick| pick.pool == index).count();
             if nodes > 0 && self.blocked[index].is_none() {
-                let idle = pool.workers.iter().filter(|worker| worker.is_idle() && !worker.held);
+                let idle = pool.workers.iter().filter(|worker| worker.is_idle() && !worker.is_held);
                 self.demand.needed.extend(idle.take(nodes).map(|worker| worker.id));
                 let overtaken = pool.workers.iter().any(|worker| worker.load.newest > job.id);
                 let new = picks.iter().find(|pick| pick.pool == index && pick.source == Source::New);
@@ -364,9 +364,9 @@ impl<'a> Packer<'a> {
         Wait::Full { pool: picks.first().map_or(0, |pick| pick.pool), nodes: picks.len() as u32 }
     }
 
-    /// Runs after every job has been packed, so that the net takes only nodes that no other job needs.
-    fn cast_the_net(&mut self, memory: &mut Memory) {
-        let Some(mut net) = Net::new(self.view, memory) else { return };
+    /// Runs after every job has been packed, so that the fallback takes only nodes that no other job needs.
+    fn serve_stalled_jobs(&mut self, memory: &mut Memory) {
+        let Some(mut fallback) = StalledJobFallback::new(self.view, memory) else { return };
         let router = self.router;
         for fitting in std::mem::take(&mut self.fitting) {
             let request = &fitting.job.request;
@@ -375,7 +375,8 @@ impl<'a> Packer<'a> {
                 let mut give_one = || self.supply.find_whole(pool, until).map(|pick| self.commit(&[pick]));
                 (0..nodes).map_while(|_| give_one()).filter(|wait| *wait != Wait::Starting).count() > 0
             };
-            self.demand.waits[fitting.entry].1 = net.attend(&fitting, || router.pools_open_to(request), give, memory);
+            self.demand.waits[fitting.entry].1 =
+                fallback.handle(&fitting, || router.pools_open_to(request), give, memory);
         }
     }
 

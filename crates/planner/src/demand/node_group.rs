@@ -89,7 +89,7 @@ impl<'a> NodeGroup<'a> {
         let SubpoolView { name, learned, .. } = &pool.subpools[subpool];
         let shape = &learned.as_ref()?.shape;
         let will_be_free = |it: &&Worker| it.phase == Phase::Starting && !it.is_reserved() && !it.has_work();
-        let own = pool.workers.iter().filter(|worker| worker.subpool == Some(subpool) && worker.is_in_sight);
+        let own = pool.workers.iter().filter(|worker| worker.subpool == Some(subpool) && worker.is_cloud_readable);
         let booting = own.filter(will_be_free).count();
         let empty = Capacity { free: shape.resources(), whole: true, until: u64::MAX };
         Some(Self {

@@ -31,7 +31,7 @@ pub(super) struct Turnover {
 
 /// An array whose tasks have been timed waits a third longer than the boot. Otherwise its last VMs would each run a task
 /// or two, and then idle for minutes.
-fn patience(boot_time: Duration, is_timed: bool) -> Duration {
+fn longest_useful_wait(boot_time: Duration, is_timed: bool) -> Duration {
     if is_timed { boot_time * 4 / 3 } else { boot_time }
 }
 
@@ -39,7 +39,8 @@ impl Turnover {
     pub fn new(view: &View, supply: &Supply, memory: &Memory) -> Self {
         let of_pool = |pool: &PoolView| pool.subpools.iter().map(|it| memory.boot_time(&it.name)).collect();
         let boot_times: Vec<Vec<_>> = view.pools.iter().map(of_pool).collect();
-        let longest_wait = patience(boot_times.iter().flatten().flatten().copied().max().unwrap_or_default(), true);
+        let longest_wait =
+            longest_useful_wait(boot_times.iter().flatten().flatten().copied().max().unwrap_or_default(), true);
         let mut turnover =
             Self { boot_times, longest_wait, releases: BTreeMap::new(), added: 0, free_in: HashMap::new() };
 
@@ -88,7 +89,7 @@ impl Turnover {
     /// Gives the supply up to `most` of the next shares that a job would rather wait for than for the VM of `pick`.
     /// Says whether there were any.
     pub fn release_before(&mut self, pick: &Pick, is_timed: bool, most: usize, supply: &mut Supply) -> bool {
-        let limit = self.boot_time(pick).map_or(Duration::ZERO, |boot_time| patience(boot_time, is_timed));
+        let limit = self.boot_time(pick).map_or(Duration::ZERO, |boot_time| longest_useful_wait(boot_time, is_timed));
         let mut released = 0;
         while released < most
             && let Some(next) = self.releases.first_entry().filter(|next| next.key().0 < limit)

@@ -34,7 +34,7 @@ pub(crate) enum Wait {
     },
     /// It fits on free nodes, and Slurm, with this reason, has not started it for a while.
     Stalled(Arc<str>),
-    /// The net holds further nodes for it.
+    /// It has stalled, and is given further nodes.
     GivenMore {
         reason: Arc<str>,
         pool: usize,

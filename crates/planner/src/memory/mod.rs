@@ -7,12 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_model::{Moment, PoolName, Subpool, VmId};
+use oneburst_model::{CloudName, Moment, PoolName, Subpool, VmId};
 use oneburst_slurm::{JobId, NodeName};
 
 use crate::action::{Action, Outcome};
 pub(crate) use arrays::ArrayTimes;
 pub use stored::StoredMemory;
+
+/// slurmd looks for steps to kill every ten seconds, and stops at the first look that finds none.
+const STRAY_STEP_KILLING: Duration = Duration::from_secs(11);
 
 /// Only `pools` outlives the agent. The other timers start again, since no one has been watching.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,7 +37,15 @@ pub struct Memory {
     /// When each job that Slurm held for want of a node was last released.
     pub(crate) released: BTreeMap<JobId, Moment>,
     /// Jobs that wait for a deleted node.
-    pub(crate) stranded: BTreeMap<JobId, Stranded>,
+    pub(crate) stranded: BTreeMap<JobId, Retry>,
+    /// Each run of a job, by its number of restarts, that Slurm has on a VM which reports no step of it.
+    pub(crate) missing_jobs: BTreeMap<(JobId, u32, VmId), Retry>,
+    /// When each VM last had steps of a job that Slurm does not have there.
+    pub(crate) stray_steps_seen: BTreeMap<VmId, Moment>,
+    /// The VMs whose nodes have been opened since Slurm was last read whole.
+    pub(crate) opened_since_reading: BTreeSet<VmId>,
+    /// The VMs that are in no pool and are to be terminated, by their clouds' own ids.
+    pub(crate) leftovers: BTreeMap<(CloudName, u32), Retry>,
     /// On a site's own Slurm: each job whose latest run was seen on a VM, with its number of restarts then.
     pub(crate) runs_on_vms: BTreeMap<JobId, u32>,
     /// Since when each job (and array task) has fitted on free nodes of the site's without starting.
@@ -114,6 +125,14 @@ pub(crate) struct VmMemory {
     /// When the provider was last asked to terminate the VM, or to power it off or on.
     pub acted_at: Option<Moment>,
     pub marked_ready_at: Option<Moment>,
+    /// How often it has been told to register since it last had a sound node.
+    pub registrations: u32,
+    /// The first of the readings in a row in which its slurmd has run without a sound node.
+    pub node_lost_at: Option<Moment>,
+    /// Whether it was up already when this run of the controller first read its record.
+    pub was_up_at_first_sight: Option<bool>,
+    /// Since when it has been up and able to report, and has never done so.
+    pub unreported_since: Option<Moment>,
 }
 
 impl VmMemory {
@@ -151,7 +170,7 @@ pub(crate) struct Stall {
     pub began: Moment,
     /// Since when the job has had all the nodes of this round.
     pub since: Moment,
-    /// Zero until the net has caught it.
+    /// Zero until it is given further nodes.
     pub round: usize,
 }
 
@@ -163,8 +182,9 @@ pub(crate) struct SetAside {
     pub reason: Arc<str>,
 }
 
+/// Paces a step that is repeated for as long as its cause lasts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Stranded {
+pub(crate) struct Retry {
     pub next_attempt: Moment,
     pub attempts: u32,
 }
@@ -213,6 +233,15 @@ impl Memory {
 
     pub(crate) fn is_backing_off(&self, pool: &Subpool, now: Moment) -> bool {
         self.failure(pool).is_some_and(|failure| now < failure.retry_at)
+    }
+
+    /// Whether the VM's slurmd may still be killing the steps of a job that slurmctld has forgotten.
+    pub(crate) fn has_stray_steps(&self, vm: VmId, now: Moment) -> bool {
+        self.stray_steps_seen.get(&vm).is_some_and(|at| now.since(*at) <= STRAY_STEP_KILLING)
+    }
+
+    pub(crate) fn forget_old_stray_steps(&mut self, now: Moment) {
+        self.stray_steps_seen.retain(|_, at| now.since(*at) <= STRAY_STEP_KILLING);
     }
 
     /// How many requests for VMs have yet to show in a listing.

@@ -151,7 +151,7 @@ struct PoolFacts<'a> {
     /// The time since its oldest booting VM appeared.
     asked_ago: Duration,
     usual_boot: Option<Duration>,
-    note: Option<&'a String>,
+    note: Option<&'a str>,
     busy: usize,
     /// How many of the pool's VMs are idle or booting, and in no reservation.
     unused: u32,
@@ -182,7 +182,7 @@ impl<'a> PoolFacts<'a> {
             is_stopped: pool.orders.paused || pool.subpools.iter().all(|it| it.on_offer(memory, view.now) == 0),
             asked_ago: view.now.since(oldest.unwrap_or(view.now)),
             usual_boot: pool.subpools.iter().find_map(|it| memory.boot_time(&it.name)),
-            note: coming().find_map(|worker| worker.detail?.note.as_ref()),
+            note: coming().find_map(|worker| worker.note.as_deref()),
             busy: pool.workers.iter().filter(|worker| worker.has_work()).count(),
             unused: pool.workers.iter().filter(is_unused).count() as u32,
             out_of_service: pool.workers.iter().filter(is_out_of_service).count(),

@@ -1,6 +1,7 @@
 //! What is wrong with the cluster, as far as the view shows.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use oneburst_model::cloud::{Intake, Placement};
 use oneburst_model::{PoolName, Problem, Subject, Time, VmState, count, printable, roughly};
@@ -9,10 +10,11 @@ use super::advice;
 use crate::demand::{Demand, is_limit};
 use crate::memory::Memory;
 use crate::rules::grow::short_of_min;
-use crate::view::{Phase, PoolView, SubpoolView, View, Worker};
+use crate::view::{AgentStatus, Phase, PoolView, SubpoolView, View, Worker};
 
 /// The first request is gentle, and the second may come while the guest shuts down.
 const TERMINATES_TO_REPORT: u32 = 3;
+const SILENCE_TO_REPORT: Duration = Duration::from_secs(60);
 /// So that `status` fits a screen.
 const MOST_WORKERS_OF_A_POOL: usize = 2;
 
@@ -36,7 +38,7 @@ pub(crate) fn problems(view: &View, demand: &Demand, wanted: &[u32], memory: &Me
     problems
 }
 
-/// A job that a limit holds back is as its site wants it. One that the net has given up on is not.
+/// A job that a limit holds back is as its site wants it. One that stalled on every node it was given is not.
 fn jobs_set_aside(memory: &Memory) -> Option<Problem> {
     let mut jobs = memory.set_aside.iter().filter(|(_, entry)| !is_limit(&entry.reason));
     let (job, entry) = jobs.next()?;
@@ -119,17 +121,20 @@ fn lack_of_capacity(pool: &PoolView) -> Option<Problem> {
 
 fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<String> {
     let (id, name) = (worker.cloud_id(), || view.cloud.name_of(worker.id));
-    let note = worker.detail.and_then(|detail| detail.note.as_deref());
+    let note = worker.note.as_deref();
+    let is_kept_outdated =
+        matches!(worker.agent, AgentStatus::Outdated { .. }) && !pool.is_autoscaled() && !pool.must_replace(worker);
     Some(match (worker.phase, worker.node) {
-        _ if !worker.is_in_sight => return None,
+        _ if !worker.is_cloud_readable => return None,
         (Phase::Starting, _) if worker.state() == Some(VmState::Pending) => return None,
         (Phase::Starting, _) => format!("pool {}: {} has not joined: {}", pool.name, name(), note?),
-        (Phase::Unjoined, _) if pool.settings.is_login => format!("the login node {} is not ready: {}", name(), note?),
+        (Phase::ServingLogins, _) if note.is_some() => format!("the login node {} is not ready: {}", name(), note?),
         (Phase::Unjoined, _) => format!(
             "VM {id} has not joined{}, and is kept since pool {} is scaled by hand: {}",
-            match worker.has_failed_to_install() {
-                true => String::new(),
-                false => format!(" within {}", roughly(pool.settings.time_to_join())),
+            if worker.has_failed_to_install() {
+                String::new()
+            } else {
+                format!(" within {}", roughly(pool.settings.time_to_join()))
             },
             pool.name,
             note.unwrap_or("run `oneburst-worker doctor` there")
@@ -144,6 +149,16 @@ fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory
         },
         (Phase::SlurmDrained, Some(node)) => format!("Slurm drained {}: {}", node.name, printable(&node.reason)),
         (Phase::NotResponding, Some(node)) => format!("{} does not answer Slurm, though its VM is there", node.name),
+        (Phase::Draining, Some(node)) if is_kept_outdated => format!(
+            "{} takes no jobs, since its worker agent has not reported and is taken for one of an earlier release. Pool \
+             {1} is scaled by hand: upgrade the VM's package, or the pool's image and then run `oneburst pool refresh {1}`",
+            node.name, pool.name
+        ),
+        (Phase::Usable | Phase::ServingLogins, _) if worker.silent_for(view.now) > Some(SILENCE_TO_REPORT) => format!(
+            "the worker agent of {} has been silent for over a minute, so that VM hears of no new user or node; run \
+             `oneburst-worker doctor` there",
+            name()
+        ),
         (Phase::Leaving | Phase::Off, _) if worker.place.is_some_and(|place| place.is_locked) => {
             format!("{} is locked, and so cannot be terminated or resumed; `onevm unlock {id}` ends that", name())
         }
@@ -166,7 +181,7 @@ fn booking_shortfalls(view: &View, pool: &PoolView, memory: &Memory) -> Vec<Prob
         advice::is_held_back(view, pool, memory)
     };
     let may_be_stuck = |it: &&Worker| it.phase == Phase::Starting && it.placement() != Some(Placement::Queued);
-    let note = pool.workers.iter().filter(may_be_stuck).find_map(|it| it.detail?.note.as_ref());
+    let note = pool.workers.iter().filter(may_be_stuck).find_map(|it| it.note.as_ref());
     let obstacle = advice::blockage(view)
         .or_else(|| advice::hindrance(view, pool, memory).filter(|_| is_trying))
         .or_else(|| note.map(|note| format!("a VM for it reports: {note}")));

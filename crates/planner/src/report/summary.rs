@@ -94,9 +94,10 @@ pub struct BookingSummary {
 
 impl BookingSummary {
     pub fn outlook(&self, now: Time) -> String {
-        match self.start_ms > now {
-            true => format!("starts in {}", roughly(self.start_ms.since(now))),
-            false => format!("ends in {}", roughly(self.end_ms.since(now))),
+        if self.start_ms > now {
+            format!("starts in {}", roughly(self.start_ms.since(now)))
+        } else {
+            format!("ends in {}", roughly(self.end_ms.since(now)))
         }
     }
 }
@@ -133,7 +134,7 @@ impl WorkerState {
         Some(match worker.phase {
             // A drained node goes on with the jobs that it has.
             Usable | Draining | AdministratorDrained | SlurmDrained if worker.has_work() => Self::Busy,
-            Phase::Usable => Self::Idle,
+            Phase::Usable | Phase::ServingLogins => Self::Idle,
             Phase::Starting => Self::Booting,
             Phase::Leaving | Phase::Draining | Phase::Parking => Self::Leaving,
             Phase::Parked => Self::Parked,
@@ -164,12 +165,8 @@ pub(crate) fn summarise(
     let pending = jobs.clone().filter(|job| job.state == JobState::Pending);
     let all = wanted.iter().enumerate().map(|(index, it)| pool_summary(view, demand, index, *it, draft));
     let (login, pools): (Vec<_>, Vec<_>) = all.partition(|it| view.config.is_login(it.name.as_str()));
-    let running = |pool: &PoolView| pool.count(&[Phase::Unjoined]);
-    let running: u32 = view.pools.iter().filter(|pool| pool.settings.is_login).map(running).sum();
-    let in_service =
-        |login: PoolSummary| PoolSummary { idle: running, unavailable: login.unavailable - running, ..login };
     Summary {
-        login: login.into_iter().next().map(in_service),
+        login: login.into_iter().next(),
         ready: !is_changing && view.pools.iter().all(is_known),
         service: Some(view.cloud.service),
         service_state: Some(view.cloud.state_name.clone()),
@@ -187,7 +184,7 @@ fn is_known(view: &View, pool: &PoolView, subpool: &SubpoolView, memory: &Memory
     let hindered =
         pool.orders.paused || memory.failure(&subpool.name).is_some() || subpool.on_offer(memory, view.now) == 0;
     let learning_shape = memory.pools.get(&subpool.name).is_some_and(|remembered| remembered.learning_shape);
-    let is_to_come = pool.workers_shaped_as(subpool).any(|it| it.phase == Phase::Starting && it.is_in_sight);
+    let is_to_come = pool.workers_shaped_as(subpool).any(|it| it.phase == Phase::Starting && it.is_cloud_readable);
     let is_awaited = learning_shape || (pool.needs_shape_in(subpool) && subpool.learned.is_none());
     !is_awaited || is_crowded_out || (hindered && !(is_to_come && subpool.name.cloud.is_some()))
 }
@@ -258,7 +255,7 @@ pub(crate) fn workers(view: &View) -> Vec<WorkerSummary> {
             Phase::Starting if worker.node.is_some_and(|node| node.state.rebooting) => {
                 Some("it is rebooting".to_owned())
             }
-            Phase::Starting | Phase::Unjoined => worker.detail.and_then(|detail| detail.note.clone()),
+            Phase::Starting | Phase::Unjoined => worker.note.as_deref().map(str::to_owned),
             Phase::AdministratorDrained | Phase::SlurmDrained => worker.node.map(|node| printable(&node.reason)),
             Phase::Draining => Some("it takes no new jobs".to_owned()),
             Phase::Parking => Some("it is being parked".to_owned()),
@@ -278,7 +275,7 @@ pub(crate) fn workers(view: &View) -> Vec<WorkerSummary> {
             remark,
         })
     };
-    let pools = view.pools.iter().filter(|pool| !pool.settings.is_login);
+    let pools = view.pools.iter().filter(|pool| pool.has_nodes());
     let workers = pools.flat_map(|pool| pool.workers.iter().map(move |worker| (pool, worker)));
     workers.filter_map(summary).collect()
 }

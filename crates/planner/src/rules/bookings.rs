@@ -6,11 +6,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oneburst_model::Mark;
+use oneburst_model::Moment;
 use oneburst_slurm::Reservation;
 
+use super::joining::is_ready_to_open;
 use crate::action::Action;
 use crate::draft::Draft;
+use crate::memory::Memory;
 use crate::view::slots::Slot;
 use crate::view::{Phase, PoolView, View, Worker};
 
@@ -41,17 +43,17 @@ impl<'a> Moves<'a> {
     }
 }
 
-/// Moves slots onto nodes, and opens the new nodes that wait for that.
-pub(crate) fn fill<'a>(view: &mut View<'a>, moves: &mut Moves<'a>, draft: &mut Draft) {
+/// Moves slots onto nodes. A new node is opened only once its booking is in place, or another job would take it.
+pub(crate) fn fill<'a>(view: &mut View<'a>, moves: &mut Moves<'a>, memory: &Memory) {
+    let now = view.now;
     for pool in &mut view.pools {
-        let mut just_booked = BTreeSet::new();
         // Slots beyond the VMs that could still come must be on nodes, where Slurm keeps long jobs off them.
         let will_be_free =
             |it: &&Worker| it.phase == Phase::Leaving || (it.phase == Phase::Starting && it.node.is_none());
         let to_come = pool.headroom() as usize + pool.workers.iter().filter(will_be_free).count();
         let mut surplus = pool.slots.len().saturating_sub(to_come);
         for slot in std::mem::take(&mut pool.slots) {
-            let target = (slot.due || surplus > 0).then(|| best_node(pool, &slot)).flatten();
+            let target = (slot.due || surplus > 0).then(|| best_node(pool, &slot, memory, now)).flatten();
             let Some((worker, node)) =
                 target.map(|index| &mut pool.workers[index]).and_then(|it| it.node.map(|node| (it, node)))
             else {
@@ -61,41 +63,31 @@ pub(crate) fn fill<'a>(view: &mut View<'a>, moves: &mut Moves<'a>, draft: &mut D
             let reason = if slot.due { "it is due" } else { "its pool is too near max to boot a VM for it later" };
             moves.swap(&slot.bookings, slot.placeholder, node.name.as_str(), reason);
             worker.reservations.extend(&slot.bookings);
-            worker.held |= slot.due;
-            just_booked.insert(worker.id);
+            worker.is_held |= slot.due;
+            worker.awaits_booking = true;
             surplus = surplus.saturating_sub(1);
-        }
-        for worker in pool.workers.iter().filter(|it| awaits_booking(it) && !just_booked.contains(&it.id)) {
-            let reason = if worker.is_reserved() { "its booking is in place" } else { "no booking needs it" };
-            if let Some(node) = worker.node {
-                draft.step(Action::Open { node: node.name.clone(), cpu_bind: pool.settings.cpu_bind }, reason);
-            }
         }
     }
 }
 
-fn awaits_booking(worker: &Worker) -> bool {
-    worker.phase == Phase::Starting && worker.mark == Some(Mark::Booking)
-}
-
 /// The node for a slot: one that is reserved at other times, else a new one, else the one that is free soonest.
-fn best_node(pool: &PoolView, slot: &Slot) -> Option<usize> {
+fn best_node(pool: &PoolView, slot: &Slot, memory: &Memory, now: Moment) -> Option<usize> {
     let can_serve = |(_, worker): &(usize, &Worker)| {
         let clashes = |own: &&Reservation| slot.bookings.iter().any(|booking| booking.meets(own));
-        (awaits_booking(worker) || worker.phase == Phase::Usable)
+        (is_ready_to_open(pool, worker, memory, now) || worker.phase == Phase::Usable)
             && worker.load.busy_until <= slot.start()
             && !worker.reservations.iter().any(clashes)
     };
     let candidates = pool.workers.iter().enumerate().filter(can_serve);
     candidates
-        .min_by_key(|(_, it)| (!it.is_reserved(), !awaits_booking(it), it.load.busy_until))
+        .min_by_key(|(_, it)| (!it.is_reserved(), it.phase == Phase::Usable, it.load.busy_until))
         .map(|(index, _)| index)
 }
 
 /// Moves reservations off nodes that are dead or about to go, so that deleting those purges nothing.
 pub(crate) fn vacate<'a>(view: &View<'a>, moves: &mut Moves<'a>) {
     for worker in view.workers().chain(&view.orphans).filter(|worker| worker.is_reserved() && worker.is_movable()) {
-        if !worker.is_in_sight {
+        if !worker.is_cloud_readable {
             continue;
         }
         let Some((node, tag)) = worker.node.and_then(|node| Some((node, node.tag()?))) else { continue };

@@ -25,11 +25,12 @@ pub(crate) fn withdraw(view: &mut View, draft: &mut Draft) {
         // All are judged first, since the first failure makes a subpool back off.
         let gives = |it: &SubpoolView| it.on_offer(&draft.memory, now) > 0;
         let giving: Vec<_> = (0..pool.subpools.len()).filter(|index| gives(&pool.subpools[*index])).collect();
-        let in_service = if pool.settings.is_login { Phase::Unjoined } else { Phase::Usable };
         for index in 0..pool.workers.len() {
             let worker = &pool.workers[index];
             let subpool = worker.subpool.map(|index| pool.subpools[index].name.clone());
-            if let Some(subpool) = subpool.as_ref().filter(|_| worker.phase == in_service) {
+            if let Some(subpool) = &subpool
+                && matches!(worker.phase, Phase::Usable | Phase::ServingLogins)
+            {
                 note_success(subpool, worker, &mut draft.memory, now);
             }
             let remembered = draft.memory.vm(worker.id);
@@ -53,12 +54,13 @@ pub(crate) fn withdraw(view: &mut View, draft: &mut Draft) {
 fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
     let staying = pool.live() - pool.count(&[Phase::Leaving]);
     let mut surplus = staying.saturating_sub(pool.settings.max.unwrap_or(u32::MAX));
-    for index in (0..pool.workers.len()).rev().filter(|_| !pool.orders.paused).collect::<Vec<_>>() {
+    if pool.orders.paused {
+        return;
+    }
+    for index in (0..pool.workers.len()).rev() {
         let worker = &pool.workers[index];
         let reason = match worker.subpool {
-            _ if pool.settings.is_login && worker.phase == Phase::Unjoined && surplus > 0 => {
-                "there are too many login nodes"
-            }
+            _ if worker.phase == Phase::ServingLogins && surplus > 0 => "there are too many login nodes",
             _ if worker.phase != Phase::Starting || worker.node.is_some() || worker.place.is_none() => continue,
             None => cause_of_removal(pool),
             Some(_) if surplus > 0 => "its pool is past its max",
@@ -83,11 +85,11 @@ fn fault(
     let is_worth_waiting = worker.placement() == Some(Placement::Queued) && !has_another_cloud;
     let placement_limit = if pool.is_autoscaled() && !is_worth_waiting { limit.min(PLACEMENT_LIMIT) } else { limit };
     let is_reaped = worker.node.is_none() || remembered.gone_at.is_some_and(|first| Some(first) < worker.seen_dead_at);
-    let note = worker.detail.and_then(|it| it.note.as_ref()).map(|note| format!(" ({note})")).unwrap_or_default();
+    let note = || worker.note.as_ref().map(|note| format!(" ({note})")).unwrap_or_default();
     match (worker.phase, worker.state()) {
-        _ if !worker.is_in_sight => None,
+        _ if !worker.is_cloud_readable => None,
         // At once, even in a paused pool: a provider may fail the whole request over it.
-        (Phase::Off, Some(VmState::BootFailure)) if worker.node.is_none() => Some(format!("failed to boot{note}")),
+        (Phase::Off, Some(VmState::BootFailure)) if worker.node.is_none() => Some(format!("failed to boot{}", note())),
         // In any pool too: if it were resumed, the old runs would go on beside the new ones.
         (Phase::Off, Some(VmState::Parked)) if remembered.may_run_jobs && is_reaped => {
             Some("was suspended, stopped or undeployed under its jobs, which are requeued".to_owned())
@@ -99,19 +101,19 @@ fn fault(
         }
         _ if pool.orders.paused || worker.has_work() => None,
         (Phase::Starting, Some(VmState::Pending)) if unusable_for >= placement_limit => {
-            Some(format!("was not placed on a host within {}{note}", roughly(placement_limit)))
+            Some(format!("was not placed on a host within {}{}", roughly(placement_limit), note()))
         }
         _ if has_another_cloud && worker.placement() == Some(Placement::TurnedDown) => {
-            Some(format!("was not placed on a host{note}"))
+            Some(format!("was not placed on a host{}", note()))
         }
-        (Phase::Unjoined, _) if pool.settings.is_login => pool.is_outdated(worker.id).then(|| "is outdated".to_owned()),
+        (Phase::ServingLogins, _) => pool.is_outdated(worker.id).then(|| "is outdated".to_owned()),
         (Phase::Unjoined, _) if pool.is_outdated(worker.id) => Some("is outdated, and has not joined".to_owned()),
         (Phase::NotResponding, Some(VmState::Running)) if !pool.is_autoscaled() && !pool.is_outdated(worker.id) => None,
         (Phase::Starting, Some(_)) if pool.is_autoscaled() && worker.has_failed_to_install() => {
-            Some(format!("failed to boot{note}"))
+            Some(format!("failed to boot{}", note()))
         }
         (Phase::Starting, Some(_)) if unusable_for >= pool.settings.time_to_join() => {
-            Some(format!("did not join the cluster within {}{note}", roughly(pool.settings.time_to_join())))
+            Some(format!("did not join the cluster within {}{}", roughly(pool.settings.time_to_join()), note()))
         }
         (Phase::NotResponding, Some(_)) if unusable_for >= limit => {
             Some(format!("has not answered Slurm for {}", roughly(limit)))

@@ -66,17 +66,14 @@ pub(crate) fn note_hidden_limits(view: &View, demand: &Demand, memory: &mut Memo
 
 /// What each subpool wants, in the order of `view.pools` and of their subpools.
 pub(crate) fn wanted(view: &View, demand: &Demand, memory: &Memory) -> Vec<Vec<Wanted>> {
-    let wanted = |(pool, for_jobs): (&PoolView, &Vec<u32>)| match pool.is_autoscaled() {
-        true if view.queue.read_at < memory.limits_named_by => {
+    let wanted = |(pool, for_jobs): (&PoolView, &Vec<u32>)| {
+        if !pool.is_autoscaled() {
+            let vms = refresh::owed(pool).min(allowed(view, pool, 0, memory));
+            vec![Wanted { vms, wakes: 0, purpose: Purpose::Refresh }]
+        } else if view.queue.read_at < memory.limits_named_by {
             wanted_by_subpools(view, pool, &vec![0; for_jobs.len()], memory)
-        }
-        true => wanted_by_subpools(view, pool, for_jobs, memory),
-        false => {
-            vec![Wanted {
-                vms: refresh::owed(pool).min(allowed(view, pool, 0, memory)),
-                wakes: 0,
-                purpose: Purpose::Refresh,
-            }]
+        } else {
+            wanted_by_subpools(view, pool, for_jobs, memory)
         }
     };
     view.pools.iter().zip(&demand.new_vms).map(wanted).collect()
@@ -110,9 +107,9 @@ fn wanted_by_subpools(view: &View, pool: &PoolView, for_jobs: &[u32], memory: &M
 }
 
 pub(crate) fn short_of_min(pool: &PoolView) -> u32 {
-    let running = [Phase::Starting, Phase::Usable, Phase::AdministratorDrained, Phase::NotResponding, Phase::Draining];
-    let login_nodes = if pool.settings.is_login { pool.count(&[Phase::Unjoined]) } else { 0 };
-    pool.settings.min.saturating_sub(pool.count(&running) + login_nodes)
+    use Phase::{AdministratorDrained, Draining, NotResponding, ServingLogins, Starting, Usable};
+    let running = [Starting, Usable, ServingLogins, AdministratorDrained, NotResponding, Draining];
+    pool.settings.min.saturating_sub(pool.count(&running))
 }
 
 fn allowed(view: &View, pool: &PoolView, index: usize, memory: &Memory) -> u32 {
@@ -138,6 +135,7 @@ pub(crate) fn settle_requests(view: &View, draft: &mut Draft) {
             };
             record_failure(name, &pool.settings, request.at, cause, &mut draft.memory, view.now);
         }
+        draft.read_cloud_soon |= !is_settled && request.answer.is_some();
         draft.memory.pool(name).request = Some(request).filter(|_| !is_settled);
     }
     for (name, remembered) in &mut draft.memory.pools {
@@ -152,8 +150,7 @@ fn is_settled(view: &View, pool: &PoolView, name: &Subpool, request: &GrowReques
         |action: &Action| matches!(action, Action::Grow { pool, cloud, .. } if subpool(pool, cloud) == *name);
     let is_under_way = view.under_way.iter().any(is_awaited);
     match &request.answer {
-        // A provider that tells clouds apart lists a VM from the moment at which it is asked for.
-        _ if name.cloud.is_some() => !is_under_way,
+        _ if view.cloud.abilities.numbers_vms => !is_under_way,
         Some((Outcome::Done | Outcome::Skipped(_) | Outcome::Failed(_), at)) => read_at > *at,
         Some((Outcome::Unknown(_), at)) => shows || read_at > *at + LOST_ANSWER_LIMIT,
         None if is_under_way => shows,

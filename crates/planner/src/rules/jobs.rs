@@ -9,7 +9,7 @@ use super::doubling_pause;
 use crate::action::Action;
 use crate::demand::is_in_requeue_delay;
 use crate::draft::Draft;
-use crate::memory::Stranded;
+use crate::memory::Retry;
 use crate::view::{Phase, View};
 
 /// As many as Slurm's `MaxBatchRequeue` allows. A job that no node can launch costs a VM for each.
@@ -88,7 +88,7 @@ pub(crate) fn free_stranded(view: &View, draft: &mut Draft) {
         if !view.is_own_job(job, &draft.memory) {
             continue;
         }
-        let first_seen = Stranded { next_attempt: view.now + FIRST_PAUSE, attempts: 0 };
+        let first_seen = Retry { next_attempt: view.now + FIRST_PAUSE, attempts: 0 };
         let mut stranded = earlier.get(&job.id).copied().unwrap_or(first_seen);
         if stranded.next_attempt <= view.now {
             draft.step(Action::Free { job: job.id }, "Slurm waits for it to end on a deleted node");
@@ -102,6 +102,9 @@ pub(crate) fn free_stranded(view: &View, draft: &mut Draft) {
 
 /// A stand-in has no tag, so the reaper does not take it for one of ours.
 pub(crate) fn delete_stand_ins(view: &View, draft: &mut Draft) {
+    if view.under_way.iter().any(|action| matches!(action, Action::Free { .. })) {
+        return;
+    }
     for node in view.queue.nodes.iter().filter(|node| node.extra.is_empty() && node.is_abandoned()) {
         if node.mark() == Some(Mark::Missing) {
             draft.step(Action::Delete { node: node.name.clone() }, "it was only made to free a job");
@@ -110,7 +113,7 @@ pub(crate) fn delete_stand_ins(view: &View, draft: &mut Draft) {
 }
 
 /// A slurmd that registers once more just after its node was deleted makes that node again, with no tag. If its VM lives,
-/// its agent puts that right long before Slurm sets the node down.
+/// it is told to register again long before Slurm sets the node down.
 pub(crate) fn delete_remade_nodes(view: &View, draft: &mut Draft) {
     let is_reserved = |node: &Node| view.queue.reservations.iter().any(|it| it.nodes.contains(node.name.as_str()));
     let is_dead = |node: &&Node| node.extra.is_empty() && node.state.down && node.allocated.cpus == 0;

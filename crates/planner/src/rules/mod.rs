@@ -1,11 +1,15 @@
-//! The rules. Each reads the view or the snapshot, and adds steps to the draft.
+//! The rules. Each reads the view or the snapshot, and adds steps to the draft. [`crate::stages`] gives their order.
 
 pub(crate) mod bookings;
 pub(crate) mod exports;
 pub(crate) mod failures;
 pub(crate) mod grow;
+pub(crate) mod job_steps;
 pub(crate) mod jobs;
+pub(crate) mod joining;
+pub(crate) mod leftovers;
 pub(crate) mod named_nodes;
+pub(crate) mod outdated_agents;
 pub(crate) mod parking;
 pub(crate) mod placement;
 pub(crate) mod pools;
@@ -16,6 +20,7 @@ pub(crate) mod results;
 pub(crate) mod roll_call;
 pub(crate) mod shapes;
 pub(crate) mod shrink;
+pub(crate) mod silence;
 pub(crate) mod terminate;
 pub(crate) mod unblock;
 

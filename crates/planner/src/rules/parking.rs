@@ -1,7 +1,7 @@
 //! Keeps some of a pool's idle VMs suspended or powered off, and wakes them before any new one is made.
 //!
-//! A VM is parked in three steps, after its node has been retired as for a terminate. The provider tells it to stay out
-//! of the cluster. Its node is deleted, whereupon its agent asks why, and stands by. Then it is suspended or powered off.
+//! A VM is parked in three steps, after its node has been retired as for a terminate. It is told to stay out of the
+//! cluster, and its node is deleted. Once its agent reports that it stands by, it is suspended or powered off.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -46,14 +46,14 @@ fn reason_to_end(pool: &PoolView, worker: &Worker) -> Option<&'static str> {
 }
 
 /// Takes each VM that is being parked or woken a step further, and ends those that cannot be or are not wanted.
-pub(crate) fn attend(view: &mut View, draft: &mut Draft) {
+pub(crate) fn follow_progress(view: &mut View, draft: &mut Draft) {
     let (now, under_way) = (view.now, view.under_way);
     for pool in &mut view.pools {
         let mut places = pool.settings.parked;
         for index in 0..pool.workers.len() {
             let worker = &pool.workers[index];
             let reason = match worker.phase {
-                _ if !worker.is_in_sight => None,
+                _ if !worker.is_cloud_readable => None,
                 Phase::Starting if worker.node.is_none() => follow_wake(worker, under_way, now, draft),
                 Phase::Parked | Phase::Parking if pool.orders.paused => None,
                 Phase::Parked | Phase::Parking if places == 0 => Some("its pool keeps fewer VMs parked".to_owned()),
@@ -83,9 +83,9 @@ fn follow_wake(worker: &Worker, under_way: &[Action], now: Moment, draft: &mut D
     let (since, detail) = (*woken_at).zip(worker.detail)?;
     if under_way.contains(&action) {
         *woken_at = Some(now);
-        draft.justified.insert(action);
+        draft.still_wanted.insert(action);
         None
-    } else if detail.state == VmState::Running && worker.standby.is_none() {
+    } else if detail.state == VmState::Running && !worker.is_told_to_park {
         *woken_at = None;
         None
     } else {
@@ -94,11 +94,11 @@ fn follow_wake(worker: &Worker, under_way: &[Action], now: Moment, draft: &mut D
     }
 }
 
-/// An agent of an earlier release cannot stand by, and joins again.
+/// A VM that has a node in service, and is to stay out of the cluster, would have neither slurmd nor a key.
 fn release_if_joined(worker: &Worker, draft: &mut Draft) {
-    if worker.standby.is_some() && worker.node.is_some() && worker.state() == Some(VmState::Running) {
+    if worker.is_told_to_park && worker.node.is_some() && worker.state() == Some(VmState::Running) {
         draft.memory.vm(worker.id).cannot_be_parked = true;
-        draft.justified.insert(Action::Wake { vm: worker.id });
+        draft.still_wanted.insert(Action::Wake { vm: worker.id });
         draft.step(Action::Wake { vm: worker.id }, "it has joined again instead of standing by");
     }
 }
@@ -122,7 +122,7 @@ pub(crate) fn wake_or_park(view: &View, wanted: &[Vec<Wanted>], draft: &mut Draf
             let is_at_rest = worker.state() == Some(VmState::Running)
                 && draft.memory.vm(vm).acted_at.is_none_or(is_shown)
                 && !stops.iter().any(|stop| view.under_way.contains(stop));
-            draft.justified.extend(stops);
+            draft.still_wanted.extend(stops);
             match (worker.node, to_wake.get(&vm)) {
                 (Some(node), _) if worker.mark == Some(Mark::Terminating) && !worker.is_required => {
                     draft.step(Action::Delete { node: node.name.clone() }, "its VM is being parked");
@@ -130,10 +130,10 @@ pub(crate) fn wake_or_park(view: &View, wanted: &[Vec<Wanted>], draft: &mut Draf
                 (None, Some(purpose)) if worker.phase == Phase::Parked || is_at_rest => {
                     let remembered = draft.memory.vm(vm);
                     (remembered.woken_at, remembered.unusable_since) = (Some(view.now), None);
-                    draft.justified.insert(Action::Wake { vm });
+                    draft.still_wanted.insert(Action::Wake { vm });
                     draft.step(Action::Wake { vm }, purpose.in_words(pool, None));
                 }
-                (None, None) if is_at_rest && worker.standby.is_some() => switch_off(pool, worker, view.now, draft),
+                (None, None) if is_at_rest && worker.stands_by() => switch_off(pool, worker, view.now, draft),
                 _ => {}
             }
         }

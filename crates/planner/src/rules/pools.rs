@@ -29,23 +29,26 @@ pub(crate) fn choose(snapshot: &Snapshot, config: &Config, draft: &mut Draft, no
         return &pools | &configured;
     }
     let earlier = std::mem::take(&mut draft.memory.unlisted_pools);
-    let is_direct = !cloud.clouds.is_empty();
+    let makes_roles = cloud.abilities.makes_roles;
     for name in configured.iter().filter(|name| !cloud.roles.contains_key(name.as_str())) {
         let unlisted_at = earlier.get(name).copied().unwrap_or(cloud.read_at);
         draft.memory.unlisted_pools.insert(name.clone(), unlisted_at);
-        if cloud.read_at.since(unlisted_at) < ABSENCE_LIMIT || (is_direct && is_in_use(name, snapshot)) {
+        if cloud.read_at.since(unlisted_at) < ABSENCE_LIMIT || (makes_roles && is_in_use(name, snapshot)) {
             pools.insert(name.clone());
         }
     }
     if snapshot.pools.as_ref() != Some(&pools) {
-        let gained = pools.difference(&configured).map(|name| match is_direct {
-            true => format!("pool {name} is configured"),
-            false => format!("role {name} is a pool"),
+        let gained = pools.difference(&configured).map(|name| {
+            if makes_roles { format!("pool {name} is configured") } else { format!("role {name} is a pool") }
         });
-        let lost = configured.difference(&pools).map(|name| match cloud.roles.contains_key(name.as_str()) {
-            _ if is_direct => format!("pool {name} was removed, and has no VM or job left"),
-            true => format!("role {name} is not in the cluster file, and no VM of it runs the worker agent"),
-            false => format!("the service no longer has the role {name}"),
+        let lost = configured.difference(&pools).map(|name| {
+            if makes_roles {
+                format!("pool {name} was removed, and has no VM or job left")
+            } else if cloud.roles.contains_key(name.as_str()) {
+                format!("role {name} is not in the cluster file, and no VM of it runs the worker agent")
+            } else {
+                format!("the service no longer has the role {name}")
+            }
         });
         let changes: Vec<_> = gained.chain(lost).collect();
         let reason = if changes.is_empty() { "no role is known to be one".to_owned() } else { changes.join("; ") };
@@ -75,20 +78,18 @@ fn is_pool(name: &PoolName, role: &Role, cloud: &Listing, snapshot: &Snapshot, c
     is_named(name, config)
         || is_in_doubt
         || has_had_a_node()
+        || snapshot.reports.as_ref().is_some_and(|reports| role.vms.iter().any(|vm| reports.vms.contains_key(vm)))
         || details().flatten().any(|detail| detail.runs_worker_agent)
 }
 
-/// The roles that a configuration makes pools of, whatever their VMs run. With clouds, each pool is a role.
+/// The roles that a configuration makes pools of, whatever their VMs run. With no listing, each pool is taken for one.
 pub fn pools_named_by(config: &Config, cloud: Option<&Listing>) -> BTreeSet<PoolName> {
-    if !config.clouds.is_empty() {
-        return config.worker_pools().map(|(name, _)| name.clone()).collect();
+    match cloud.filter(|cloud| !cloud.abilities.makes_roles) {
+        Some(cloud) => {
+            cloud.roles.keys().filter_map(|name| name.parse().ok()).filter(|name| is_named(name, config)).collect()
+        }
+        None => config.worker_pools().map(|(name, _)| name.clone()).collect(),
     }
-    cloud
-        .into_iter()
-        .flat_map(|cloud| cloud.roles.keys())
-        .filter_map(|name| name.parse().ok())
-        .filter(|name| is_named(name, config))
-        .collect()
 }
 
 fn is_named(role: &PoolName, config: &Config) -> bool {

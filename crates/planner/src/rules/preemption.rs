@@ -30,7 +30,7 @@ pub(crate) fn prefer_growing(view: &View, preemptible: &BTreeMap<String, String>
 fn reason_to_preempt(view: &View, partition: &Partition, demand: &Demand, memory: &Memory) -> Option<&'static str> {
     let is_open = view.listing_is_current && matches!(view.cloud.intake, Intake::Open { .. } | Intake::Busy { .. });
     let can_grow = |pool: &PoolView| {
-        let is_booting = pool.workers.iter().any(|it| it.phase == Phase::Starting && it.is_in_sight);
+        let is_booting = pool.workers.iter().any(|it| it.phase == Phase::Starting && it.is_cloud_readable);
         let gives =
             |it: &SubpoolView| memory.failure(&it.name).is_none() && (it.on_offer(memory, view.now) > 0 || is_booting);
         let gets_new_vms = (pool.room() > 0 || is_booting) && pool.subpools.iter().any(gives);

@@ -14,19 +14,19 @@ use crate::view::{View, Worker};
 
 pub(crate) fn reap(view: &View, draft: &mut Draft) {
     let mut deleted = HashSet::new();
-    for worker in view.workers().chain(view.orphans.iter().filter(|orphan| !orphan.listed)) {
+    for worker in view.workers().chain(view.orphans.iter().filter(|orphan| !orphan.is_listed)) {
         let first_reading = draft.memory.vm(worker.id).gone_at.take();
-        let Some(node) = worker.node.filter(|_| worker.is_in_sight) else { continue };
+        let Some(node) = worker.node.filter(|_| worker.is_cloud_readable) else { continue };
         let Some(reading) = worker.seen_dead_at else {
             // Either the listing is older than the node, or the VM is back.
-            draft.read_cloud_soon |= !worker.listed;
+            draft.read_cloud_soon |= !worker.is_listed;
             resume_if_back(view, worker, node, draft);
             continue;
         };
         let first_reading = *draft.memory.vm(worker.id).gone_at.insert(first_reading.unwrap_or(reading));
-        let fate = match worker.state().filter(|_| worker.listed) {
+        let fate = match worker.state().filter(|_| worker.is_listed) {
             Some(state) => format!("its {} is {state}", view.cloud.name_of(worker.id)),
-            None if !view.cloud.clouds.is_empty() => "its VM is gone".to_owned(),
+            None if view.cloud.abilities.makes_roles => "its VM is gone".to_owned(),
             None => format!("its VM {} is no longer in the service", worker.id),
         };
         if reading > first_reading {
@@ -38,7 +38,7 @@ pub(crate) fn reap(view: &View, draft: &mut Draft) {
             }
         }
     }
-    for orphan in view.orphans.iter().filter(|orphan| orphan.listed) {
+    for orphan in view.orphans.iter().filter(|orphan| orphan.is_listed) {
         if let Some(node) = orphan.node.filter(|node| node.state.down && !node.set_by_administrator()) {
             remove(view, orphan, node, &format!("its VM {} has another name now", orphan.id), &mut deleted, draft);
         }
@@ -60,7 +60,8 @@ pub(crate) fn reap_earlier_deployments(view: &View, draft: &mut Draft) {
 }
 
 fn resume_if_back(view: &View, worker: &Worker, node: &Node, draft: &mut Draft) {
-    if worker.mark == Some(Mark::Missing) && worker.listed && worker.detail.is_some() {
+    // A node that has lost its address must register first.
+    if worker.mark == Some(Mark::Missing) && worker.is_listed && worker.detail.is_some() && !node.is_abandoned() {
         draft.step(
             Action::Resume { node: node.name.clone() },
             format!("its {} is there after all", view.cloud.name_of(worker.id)),
@@ -91,7 +92,7 @@ fn remove<'a>(
 }
 
 /// Slurm purges a reservation that loses its last node.
-fn is_last_of_a_reservation(view: &View, node: &Node, deleted: &HashSet<&str>) -> bool {
+pub(super) fn is_last_of_a_reservation(view: &View, node: &Node, deleted: &HashSet<&str>) -> bool {
     let stays = |other: &String| other != node.name.as_str() && !deleted.contains(other.as_str());
     view.queue.reservations.iter().any(|it| it.nodes.contains(node.name.as_str()) && !it.nodes.iter().any(stays))
 }

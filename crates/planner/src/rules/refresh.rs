@@ -7,7 +7,7 @@ use super::terminate::decide_to_terminate;
 use crate::action::Action;
 use crate::draft::Draft;
 use crate::snapshot::Refresh;
-use crate::view::{Phase, PoolView, View, Worker};
+use crate::view::{AgentStatus, Phase, PoolView, View, Worker};
 
 const REFRESHED: &str = "its pool is being refreshed";
 
@@ -20,9 +20,10 @@ pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
             else {
                 continue;
             };
-            if !pool.must_replace(worker) || pool.orders.paused || worker.held {
+            let is_fit = !pool.must_replace(worker) && worker.agent == AgentStatus::Current;
+            if is_fit || pool.orders.paused || worker.is_held {
                 draft.step(Action::Resume { node: node.name.clone() }, "it is not to be replaced for now");
-            } else if !worker.has_work() && worker.is_in_sight {
+            } else if pool.must_replace(worker) && !worker.has_work() && worker.is_cloud_readable {
                 let reason = if pool.is_unwanted(worker) { cause_of_removal(pool) } else { REFRESHED };
                 decide_to_terminate(pool, index, reason, &mut draft.memory);
             }
@@ -39,7 +40,7 @@ pub(crate) fn replace_outdated(view: &mut View, draft: &mut Draft) {
 /// All unwanted nodes stop taking jobs at once. One that is drained as idle would be resumed for a waiting job.
 fn drain_unwanted(pool: &mut PoolView, draft: &mut Draft) {
     let is_open = |it: &Worker| it.mark.is_none() || (pool.closure.is_some() && it.mark == Some(Mark::Idle));
-    let is_due = |it: &&Worker| pool.is_unwanted(it) && it.phase == Phase::Usable && is_open(it) && !it.held;
+    let is_due = |it: &&Worker| pool.is_unwanted(it) && it.phase == Phase::Usable && is_open(it) && !it.is_held;
     let due: Vec<_> = pool.workers.iter().filter(is_due).filter(|_| !pool.orders.paused).map(|it| it.id).collect();
     for vm in due {
         pool.drain(vm, Mark::Outdated, cause_of_removal(pool), draft);
@@ -55,11 +56,11 @@ fn end_unusable(pool: &mut PoolView, draft: &mut Draft) {
         let must_go = match worker.phase {
             AdministratorDrained | SlurmDrained | NotResponding | Off if pool.orders.retiring => true,
             AdministratorDrained | SlurmDrained | NotResponding | Off | Starting | Unjoined => {
-                pool.closure.is_some() && !worker.held
+                pool.closure.is_some() && !worker.is_held
             }
             _ => false,
         };
-        if must_go && !worker.has_work() && worker.is_in_sight {
+        if must_go && !worker.has_work() && worker.is_cloud_readable {
             decide_to_terminate(pool, index, cause_of_removal(pool), &mut draft.memory);
         }
     }
@@ -82,8 +83,7 @@ pub(crate) fn owed(pool: &PoolView) -> u32 {
 /// Unless it is to go at once, a quarter of the pool at most is out of service at a time, idle nodes first.
 fn drain_next(pool: &mut PoolView, draft: &mut Draft) {
     let awaited = |phase| {
-        matches!(phase, Phase::Usable | Phase::Draining | Phase::Starting | Phase::Leaving)
-            || (phase == Phase::Unjoined && pool.settings.is_login)
+        matches!(phase, Phase::Usable | Phase::ServingLogins | Phase::Draining | Phase::Starting | Phase::Leaving)
     };
     let mut outdated: Vec<_> = pool.workers.iter().filter(|it| pool.is_outdated(it.id) && awaited(it.phase)).collect();
     if outdated.is_empty() && owed(pool) == 0 && !pool.needs_shape() {
@@ -94,8 +94,9 @@ fn drain_next(pool: &mut PoolView, draft: &mut Draft) {
     let batch = pool.orders.refresh.map_or(1, batch_of);
     let short = if pool.is_autoscaled() { pool.settings.min.saturating_sub(pool.live()) } else { owed(pool) };
     let under_way = pool.count(&[Phase::Draining, Phase::Leaving, Phase::Starting, Phase::Unjoined]) + short;
-    outdated
-        .retain(|worker| worker.phase == Phase::Usable && worker.mark.is_none() && !worker.held && worker.is_in_sight);
+    outdated.retain(|worker| {
+        worker.phase == Phase::Usable && worker.mark.is_none() && !worker.is_held && worker.is_cloud_readable
+    });
     outdated.sort_by_key(|worker| worker.load.jobs);
     let next: Vec<_> = outdated.iter().take(batch.saturating_sub(under_way) as usize).map(|worker| worker.id).collect();
     for vm in next {

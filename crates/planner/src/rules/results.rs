@@ -19,7 +19,7 @@ const LONGEST_MEMORY: Duration = Duration::from_secs(45);
 /// So that `status` fits a screen.
 const MOST_REPORTED: usize = 2;
 
-pub(crate) fn take_in(snapshot: &Snapshot, memory: &mut Memory, now: Moment) {
+pub(crate) fn record(snapshot: &Snapshot, memory: &mut Memory, now: Moment) {
     memory.failing_steps.retain(|_, step| {
         now.since(step.last_at) < (2 * step.last_at.since(step.first_at)).clamp(SHORTEST_MEMORY, LONGEST_MEMORY)
     });
@@ -127,9 +127,8 @@ pub(crate) fn failing_steps(memory: &Memory, cloud: Option<&Listing>) -> Vec<Pro
     memory.failing_steps.iter().filter(|(_, step)| is_lasting(step)).take(MOST_REPORTED).map(problem).collect()
 }
 
-/// The actions on VMs that are under way, and that no rule of this plan stands behind.
+/// The actions on VMs that are under way, and that no rule of this plan still wants.
 pub(crate) fn withdrawn(snapshot: &Snapshot, draft: &Draft) -> Vec<Action> {
-    // The provider itself checks, just before it sends a request for VMs, that the pool is as it was.
-    let is_withdrawn = |action: &&Action| !matches!(action, Action::Grow { .. }) && !draft.justified.contains(action);
+    let is_withdrawn = |action: &&Action| action.changes_a_vm() && !draft.still_wanted.contains(action);
     snapshot.under_way.iter().filter(is_withdrawn).cloned().collect()
 }

@@ -48,7 +48,7 @@ pub(crate) fn release_idle(view: &mut View, demand: &Demand, draft: &mut Draft) 
             };
             let spare = if spare == 0 && is_old { &mut replaceable } else { &mut spare };
             let (drained, may_remove) =
-                (worker.mark == Some(Mark::Idle), view.listing_is_current && worker.is_in_sight);
+                (worker.mark == Some(Mark::Idle), view.listing_is_current && worker.is_cloud_readable);
             match reason_to_keep(pool, worker, demand, *spare) {
                 Some(reason) if drained => draft.step(Action::Resume { node }, reason),
                 None if may_remove && drained => {
@@ -81,7 +81,7 @@ fn reason_to_keep(pool: &PoolView, worker: &Worker, demand: &Demand, spare: u32)
         Some("a job started there before the drain")
     } else if demand.needed.contains(&worker.id) {
         Some("a waiting job needs it")
-    } else if worker.held {
+    } else if worker.is_held {
         Some("it is reserved")
     } else if !pool.is_scaling() {
         Some("its pool is not being scaled")

@@ -52,12 +52,12 @@ pub(crate) fn terminate_drained(view: &View, draft: &mut Draft) {
                     if !under_way.contains(&action) {
                         draft.step(action.clone(), reason);
                     }
-                    draft.justified.insert(action);
+                    draft.still_wanted.insert(action);
                     continue;
                 }
                 let attempts = [false, true].map(|hard| Action::Terminate { vm: worker.id, hard });
                 let is_under_way = attempts.iter().any(|attempt| under_way.contains(attempt));
-                draft.justified.extend(attempts);
+                draft.still_wanted.extend(attempts);
                 let hard = next_try(worker, remembered, view.now, pool.settings.boot_timeout);
                 let Some(hard) = hard.filter(|_| !is_under_way) else { continue };
                 let again = if remembered.terminates > 0 { "; it is still there" } else { "" };

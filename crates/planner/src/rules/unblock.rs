@@ -55,13 +55,9 @@ fn mark_ready(pool: &PoolView, any_waits: bool, now: Moment, draft: &mut Draft) 
     for (index, reason) in workers_needing(Remedy::MarkReady, pool) {
         let worker = &pool.workers[index];
         let action = Action::MarkReady { vm: worker.id };
-        draft.justified.insert(action.clone());
+        draft.still_wanted.insert(action.clone());
         let reason = match worker.phase {
-            Phase::Unjoined if pool.settings.is_login && worker.has_failed_to_install() => {
-                "it is kept without its software"
-            }
-            Phase::Unjoined if pool.settings.is_login && !any_waits => continue,
-            Phase::Unjoined if pool.settings.is_login => reason,
+            Phase::ServingLogins if worker.has_failed_to_install() => "it is kept without its software",
             Phase::Unjoined => "it has not joined in time, and is kept since its pool is scaled by hand",
             _ if any_waits => reason,
             _ => continue,
@@ -96,7 +92,7 @@ fn power_on(pool: &PoolView, now: Moment, draft: &mut Draft) {
         // The reaper must first have requeued its jobs.
         if worker.phase == Phase::Off && worker.node.is_none_or(|node| node.state.down) {
             let action = Action::PowerOn { vm: worker.id };
-            draft.justified.insert(action.clone());
+            draft.still_wanted.insert(action.clone());
             if claim_power_action(draft.memory.vm(worker.id), now) {
                 draft.step(action, reason);
             }
@@ -144,7 +140,7 @@ impl Restart<'_> {
     }
 
     fn choose_a_vm(&self, pool: &mut PoolView, reason: &'static str, draft: &mut Draft) {
-        let free = pool.workers.iter().filter(|it| it.phase == Phase::Usable && it.mark.is_none() && !it.held);
+        let free = pool.workers.iter().filter(|it| it.phase == Phase::Usable && it.mark.is_none() && !it.is_held);
         let least_busy = free.filter(|it| self.is_urgent || it.is_idle()).min_by_key(|it| it.load.jobs);
         let broken = pool.workers.iter().find(|it| is_broken(it, pool, &draft.memory, self.now));
         let Some(worker) = broken.or(least_busy) else { return };
@@ -154,13 +150,13 @@ impl Restart<'_> {
             (true, true) => pool.drain(worker.id, Mark::Restarting, reason, draft),
             (true, false) => {}
             (false, true) => self.power_off(pool, worker.id, reason, draft),
-            (false, false) => drop(draft.justified.insert(Action::PowerOff { vm: worker.id })),
+            (false, false) => drop(draft.still_wanted.insert(Action::PowerOff { vm: worker.id })),
         }
     }
 
     fn power_off(&self, pool: &PoolView, vm: VmId, reason: &str, draft: &mut Draft) {
         let action = Action::PowerOff { vm };
-        draft.justified.insert(action.clone());
+        draft.still_wanted.insert(action.clone());
         if !self.under_way.contains(&action) && claim_power_action(draft.memory.vm(vm), self.now) {
             draft.memory.pool(&pool.name.clone().into()).restarted_vm_at = self.now;
             draft.step(action, reason);
@@ -174,7 +170,7 @@ fn is_broken(worker: &Worker, pool: &PoolView, memory: &Memory, now: Moment) -> 
     let is_useless = worker.phase == Phase::SlurmDrained
         || worker.mark == Some(Mark::Outdated)
         || (is_overdue && matches!(worker.phase, Phase::Starting | Phase::Unjoined | Phase::NotResponding));
-    is_useless && !pool.settings.is_login && worker.state() == Some(VmState::Running) && !worker.has_work()
+    is_useless && worker.state() == Some(VmState::Running) && !worker.has_work()
 }
 
 /// Paces the power actions on one VM, more slowly each time. Says whether one is due, and if so counts it.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use oneburst_cluster::Config;
+use oneburst_cluster::{Config, SlurmKind};
 use oneburst_model::PoolName;
 use oneburst_slurm::{Node, Partition, Request, hostlist};
 
@@ -40,7 +40,7 @@ pub(crate) struct NodeClass<'a> {
 
 impl<'a> SiteView<'a> {
     pub fn new(queue: &'a Queue, config: &Config, pools: &BTreeSet<PoolName>) -> Self {
-        if config.attach.is_none() {
+        if config.slurm_kind() != SlurmKind::Attached {
             return Self::default();
         }
         let mut memberships: HashMap<_, Vec<_>> = HashMap::new();

@@ -8,7 +8,7 @@ use oneburst_model::{Moment, PoolName, Subpool, VmId};
 
 use crate::action::LearnedShape;
 use crate::memory::Memory;
-use crate::snapshot::Shapes;
+use crate::snapshot::{Shapes, Snapshot};
 
 pub(crate) struct SubpoolView<'a> {
     pub name: Subpool,
@@ -55,10 +55,10 @@ impl<'a> SubpoolView<'a> {
 
     /// How many VMs may be asked of the cloud now, whatever the pool's `max`.
     pub fn on_offer(&self, memory: &Memory, now: Moment) -> u32 {
-        match self.error.is_some() || memory.is_backing_off(&self.name, now) {
-            true => 0,
-            false => self.allowance.map_or(u32::MAX, |allowance| allowance.vms),
+        if self.error.is_some() || memory.is_backing_off(&self.name, now) {
+            return 0;
         }
+        self.allowance.map_or(u32::MAX, |allowance| allowance.vms)
     }
 }
 
@@ -70,6 +70,10 @@ pub(crate) enum Closure {
 }
 
 impl Closure {
+    pub fn of(snapshot: &Snapshot) -> Option<Self> {
+        if snapshot.is_stopping { Some(Self::Stop) } else { snapshot.over_budget.then_some(Self::Budget) }
+    }
+
     pub fn cause(self) -> &'static str {
         match self {
             Self::Budget => "the cluster's budget for the month is spent",

@@ -1,40 +1,64 @@
 //! A VM together with its node, and the phase that the pair is in.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use oneburst_model::cloud::{Listing, Place, Placement, VmDetail};
+use oneburst_model::worker::WorkerState;
 use oneburst_model::{CloudName, Mark, Moment, VmId, VmState};
 use oneburst_slurm::{JobId, JobState, Node, Reservation};
 
 use crate::memory::{BootStage, Memory, VmMemory};
 use crate::snapshot::Queue;
+use crate::worker_report::{Reports, WorkerReport};
+
+/// A worker agent connects within seconds of the controller's start. One that has not by this time is outdated.
+const FIRST_REPORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Worker<'a> {
     pub id: VmId,
     /// Whether the provider lists the VM.
-    pub listed: bool,
+    pub is_listed: bool,
     pub detail: Option<&'a VmDetail>,
     pub place: Option<&'a Place>,
     pub cloud: Option<&'a CloudName>,
     /// Its place among its pool's subpools. `None` if the pool no longer uses its cloud.
     pub subpool: Option<usize>,
     /// False while its cloud cannot be read, when nothing is done to the VM or to its node.
-    pub is_in_sight: bool,
+    pub is_cloud_readable: bool,
     pub node: Option<&'a Node>,
     pub mark: Option<Mark>,
     pub load: NodeLoad,
     /// Reservations that list this node by name; `nodes=ALL` does not count.
     pub reservations: Vec<&'a Reservation>,
     /// Whether a reservation keeps the VM, since it is near or cannot be moved to another node.
-    pub held: bool,
+    pub is_held: bool,
     /// Whether a job in the queue must have this very node, and so would fail if that were deleted.
     pub is_required: bool,
-    /// Set if the VM has been told to stay out of the cluster.
-    pub standby: Option<()>,
+    /// Whether this plan moves a booking onto its node.
+    pub awaits_booking: bool,
+    /// Whether the VM has been told to stay out of the cluster.
+    pub is_told_to_park: bool,
+    /// Its agent's latest report, however old.
+    pub report: Option<&'a WorkerReport>,
+    pub agent: AgentStatus,
+    /// What keeps it from working, in its agent's words or the cloud's.
+    pub note: Option<Cow<'a, str>>,
     pub phase: Phase,
     /// The time of the reading that shows that the VM's guest does not run, if one does.
     pub seen_dead_at: Option<Moment>,
+}
+
+/// Whether a VM's worker agent speaks the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AgentStatus {
+    /// It has reported to this run of the controller.
+    Current,
+    /// It has not had the chance or the time to.
+    Unknown,
+    /// It has had both, `since` then.
+    Outdated { since: Moment },
 }
 
 /// The jobs that squeue lists on a node, in any state. A suspended job leaves the node's own record looking empty.
@@ -53,6 +77,8 @@ pub(crate) enum Phase {
     /// The VM runs, and has not joined in its `boot_timeout`. Only a pool that is scaled by hand keeps such a VM.
     Unjoined,
     Usable,
+    /// The VM is a login node, and runs.
+    ServingLogins,
     /// The node takes no new jobs, so that its VM can be replaced or restarted.
     Draining,
     AdministratorDrained,
@@ -70,7 +96,21 @@ pub(crate) enum Phase {
     Gone,
 }
 
-impl Worker<'_> {
+impl<'a> Worker<'a> {
+    /// Its agent's report, unless the agent has fallen silent.
+    pub fn current_report(&self) -> Option<&'a WorkerReport> {
+        self.report.filter(|report| report.silent_since.is_none())
+    }
+
+    pub fn silent_for(&self, now: Moment) -> Option<Duration> {
+        self.report?.silent_since.map(|since| now.since(since))
+    }
+
+    /// Whether its agent says that it has stopped slurmd, and will join anew when it is woken.
+    pub fn stands_by(&self) -> bool {
+        self.current_report().is_some_and(|report| report.state == WorkerState::StandingBy)
+    }
+
     pub fn state(&self) -> Option<VmState> {
         self.detail.map(|detail| detail.state)
     }
@@ -93,14 +133,12 @@ impl Worker<'_> {
 
     /// Whether the VM says that its `packages` or its `setup` have failed.
     pub fn has_failed_to_install(&self) -> bool {
-        self.detail
-            .and_then(|it| it.note.as_ref())
-            .is_some_and(|note| note.starts_with(oneburst_model::software::FAILURE))
+        self.note.as_ref().is_some_and(|note| note.starts_with(oneburst_model::software::FAILURE))
     }
 
     /// Whether it is worth asking the cloud to do anything to the VM.
     pub fn takes_actions(&self) -> bool {
-        self.is_in_sight && self.place.is_none_or(|place| place.id.is_some() && !place.is_locked)
+        self.is_cloud_readable && self.place.is_none_or(|place| place.id.is_some() && !place.is_locked)
     }
 
     pub fn is_reserved(&self) -> bool {
@@ -124,17 +162,19 @@ impl Worker<'_> {
         self.load.jobs > 0 || self.node.is_some_and(|node| node.allocated.cpus > 0 || node.state.completing)
     }
 
-    /// Whether the VM's state is about to change, and so is worth reading often.
-    pub fn is_in_flux(&self) -> bool {
-        use Phase::{AdministratorDrained, Draining, Parked, SlurmDrained, Unjoined, Usable};
-        self.listed
-            && !matches!(self.phase, Usable | AdministratorDrained | SlurmDrained | Draining | Unjoined | Parked)
+    /// Whether the VM's record is worth reading often: its state is about to change, or no agent vouches for it.
+    pub fn is_worth_inspecting(&self) -> bool {
+        use Phase::{AdministratorDrained, Draining, Parked, ServingLogins, SlurmDrained, Unjoined, Usable};
+        let is_steady =
+            matches!(self.phase, Usable | ServingLogins | AdministratorDrained | SlurmDrained | Draining | Unjoined);
+        self.is_listed && self.phase != Parked && (!is_steady || self.current_report().is_none())
     }
 }
 
 /// Makes the workers of one view, and brings the memory of each up to date.
 pub(super) struct WorkerBuilder<'a> {
     cloud: &'a Listing,
+    reports: Option<&'a Reports>,
     earlier: BTreeMap<VmId, VmMemory>,
     loads: HashMap<&'a str, NodeLoad>,
     reservations: HashMap<&'a str, Vec<&'a Reservation>>,
@@ -143,7 +183,13 @@ pub(super) struct WorkerBuilder<'a> {
 }
 
 impl<'a> WorkerBuilder<'a> {
-    pub fn new(cloud: &'a Listing, queue: &'a Queue, earlier: BTreeMap<VmId, VmMemory>, now: Moment) -> Self {
+    pub fn new(
+        cloud: &'a Listing,
+        queue: &'a Queue,
+        reports: Option<&'a Reports>,
+        earlier: BTreeMap<VmId, VmMemory>,
+        now: Moment,
+    ) -> Self {
         let mut loads: HashMap<_, NodeLoad> = HashMap::new();
         for job in queue.jobs.iter().filter(|job| job.state != JobState::Pending) {
             for node in &job.nodes {
@@ -158,10 +204,10 @@ impl<'a> WorkerBuilder<'a> {
             reservation.nodes.iter().for_each(|node| reservations.entry(node.as_str()).or_default().push(reservation));
         }
         let required = queue.jobs.iter().flat_map(|job| &job.request.required_nodes).map(String::as_str).collect();
-        Self { cloud, earlier, loads, reservations, required, now }
+        Self { cloud, reports, earlier, loads, reservations, required, now }
     }
 
-    pub fn worker(&mut self, id: VmId, listed: bool, node: Option<&'a Node>, memory: &mut Memory) -> Worker<'a> {
+    pub fn worker(&mut self, id: VmId, is_listed: bool, node: Option<&'a Node>, memory: &mut Memory) -> Worker<'a> {
         let now = self.now;
         let first_seen = || VmMemory { noticed: now, is_new: node.is_none(), ..VmMemory::default() };
         let mut remembered = self.earlier.remove(&id).unwrap_or_else(first_seen);
@@ -172,24 +218,29 @@ impl<'a> WorkerBuilder<'a> {
 
         let detail = self.cloud.details.get(&id).filter(|it| it.state == VmState::Done || is_news(it.read_at));
         let bare = self.bare(id, node);
+        let report = self.reports.and_then(|reports| reports.vms.get(&id)).filter(|_| is_listed);
+        let is_connected = report.is_some_and(|report| report.silent_since.is_none());
         let seen_dead_at = match detail {
-            _ if !bare.is_in_sight => None,
-            _ if !listed => Some(self.cloud.read_at).filter(|at| is_news(*at)),
-            Some(detail) if is_dead(detail) => Some(detail.read_at),
+            _ if !bare.is_cloud_readable => None,
+            _ if !is_listed => Some(self.cloud.read_at).filter(|at| is_news(*at)),
+            Some(detail) if is_dead(detail, is_connected) => Some(detail.read_at),
             _ => None,
         };
-        let standby = self.cloud.roles.values().find_map(|role| role.parked.contains(&id).then_some(()));
-        if standby.is_some() && std::mem::take(&mut remembered.is_to_be_parked) {
+        let is_told_to_park = self.cloud.roles.values().any(|role| role.parked.contains(&id));
+        if is_told_to_park && std::mem::take(&mut remembered.is_to_be_parked) {
             (remembered.termination_reason, remembered.unusable_since) = (None, None);
             (remembered.acted_at, remembered.power_actions) = (None, 0);
         }
-        let mut worker = Worker { listed, detail, seen_dead_at, standby, ..bare };
+        let problem = report.and_then(|report| report.problem.as_deref());
+        let note = if is_connected { problem } else { detail.and_then(|detail| detail.note.as_deref()).or(problem) };
+        let mut worker =
+            Worker { is_listed, detail, seen_dead_at, is_told_to_park, report, note: note.map(Cow::from), ..bare };
         worker.phase = phase(&worker, &remembered);
         let unusable = matches!(
             worker.phase,
             Phase::Starting | Phase::NotResponding | Phase::Off | Phase::Leaving | Phase::Parking
         );
-        let since = remembered.unusable_since.filter(|_| worker.is_in_sight);
+        let since = remembered.unusable_since.filter(|_| worker.is_cloud_readable);
         remembered.unusable_since = unusable.then(|| since.unwrap_or(now));
         if since.is_none() {
             (remembered.excused, remembered.boot_stage) = (Duration::ZERO, None);
@@ -204,10 +255,31 @@ impl<'a> WorkerBuilder<'a> {
         worker
     }
 
+    /// Judges a worker's agent, once its phase is known. The time counts only while the VM is up and could report.
+    pub fn agent_status(&self, worker: &Worker, remembered: &mut VmMemory) -> AgentStatus {
+        if let Some(detail) = worker.detail {
+            let is_up = detail.state == VmState::Running && detail.ready && detail.runs_worker_agent;
+            remembered.was_up_at_first_sight.get_or_insert(is_up);
+        }
+        let is_up = match worker.phase {
+            Phase::Usable | Phase::Draining => true,
+            // A new one counts as in service before its agent has started.
+            Phase::ServingLogins => remembered.was_up_at_first_sight == Some(true),
+            _ => false,
+        };
+        let listening_since = self.reports.filter(|_| is_up && worker.report.is_none()).map(|it| it.listening_since);
+        remembered.unreported_since = listening_since.map(|at| remembered.unreported_since.unwrap_or(self.now).max(at));
+        match remembered.unreported_since {
+            _ if worker.report.is_some() => AgentStatus::Current,
+            Some(since) if self.now.since(since) >= FIRST_REPORT_TIMEOUT => AgentStatus::Outdated { since },
+            _ => AgentStatus::Unknown,
+        }
+    }
+
     /// A record that a VM has left behind under an earlier name. No slurmd answers for it, so Slurm sets it down in
     /// time.
     pub fn superseded(&self, id: VmId, node: &'a Node) -> Worker<'a> {
-        Worker { listed: true, ..self.bare(id, Some(node)) }
+        Worker { is_listed: true, ..self.bare(id, Some(node)) }
     }
 
     fn bare(&self, id: VmId, node: Option<&'a Node>) -> Worker<'a> {
@@ -225,14 +297,18 @@ impl<'a> WorkerBuilder<'a> {
             place,
             cloud: cloud.map(|(name, _)| name),
             subpool: None,
-            is_in_sight: cloud.is_none_or(|(_, cloud)| cloud.error.is_none()),
+            is_cloud_readable: cloud.is_none_or(|(_, cloud)| cloud.error.is_none()),
             load: self.loads.get(name).copied().unwrap_or_default(),
             mark: node.and_then(Node::mark),
             reservations: self.reservations.get(name).cloned().unwrap_or_default(),
-            held: false,
+            is_held: false,
             is_required: self.required.contains(name),
-            standby: None,
-            listed: false,
+            awaits_booking: false,
+            is_told_to_park: false,
+            report: None,
+            agent: AgentStatus::Unknown,
+            note: None,
+            is_listed: false,
             detail: None,
             phase: Phase::Gone,
             seen_dead_at: None,
@@ -263,11 +339,11 @@ fn note_work(worker: &Worker, remembered: &mut VmMemory) {
     }
 }
 
-fn is_dead(detail: &VmDetail) -> bool {
+fn is_dead(detail: &VmDetail, is_connected: bool) -> bool {
     match detail.state {
         VmState::Done | VmState::PoweredOff | VmState::Parked => true,
         // A host that stops reporting may well still run its guests.
-        VmState::Lost | VmState::BootFailure => !detail.guest_answers,
+        VmState::Lost | VmState::BootFailure => !detail.guest_answers && !is_connected,
         _ => false,
     }
 }
@@ -276,9 +352,9 @@ fn phase(worker: &Worker, remembered: &VmMemory) -> Phase {
     let state = worker.state();
     let is_there = worker.seen_dead_at.is_none();
     let is_leaving = remembered.termination_reason.is_some() || worker.mark == Some(Mark::Terminating);
-    let is_parked = worker.standby.is_some() && remembered.termination_reason.is_none();
+    let is_parked = worker.is_told_to_park && remembered.termination_reason.is_none();
     match (worker.node, worker.mark) {
-        _ if !worker.listed || state == Some(VmState::Done) => Phase::Gone,
+        _ if !worker.is_listed || state == Some(VmState::Done) => Phase::Gone,
         (None, _) if remembered.woken_at.is_some() && !is_leaving => Phase::Starting,
         (None, _) if is_parked && matches!(state, Some(VmState::Parked | VmState::PoweredOff)) => Phase::Parked,
         (None, _) | (_, Some(Mark::Terminating)) if is_parked => Phase::Parking,

@@ -1,4 +1,4 @@
-//! The net, for jobs that the packer has misjudged.
+//! The fallback for jobs that the packer has misjudged.
 //!
 //! A job has stalled when it fits on free nodes and Slurm does not start it. It is then given more whole nodes, round by
 //! round: as many again of the same pool, twice as many of each of two other pools, and three times as many of the same
@@ -22,7 +22,7 @@ const MOST_OTHER_POOLS: usize = 2;
 const MARGIN: Duration = Duration::from_secs(20);
 
 /// How long Slurm gets to start a job on the nodes that it has.
-pub(super) fn patience(view: &View) -> Duration {
+pub(super) fn start_timeout(view: &View) -> Duration {
     MARGIN + 2 * view.queue.scheduling.backfill_interval
 }
 
@@ -35,32 +35,32 @@ pub(super) struct Fitting<'a> {
     pub entry: usize,
 }
 
-pub(super) struct Net {
+pub(super) struct StalledJobFallback {
     earlier: BTreeMap<(JobId, u32), Stall>,
     now: Moment,
-    patience: Duration,
+    start_timeout: Duration,
     free_places: usize,
     /// When the first of the jobs that this plan gives up on had stalled.
     given_up: Option<Moment>,
 }
 
-impl Net {
+impl StalledJobFallback {
     /// `None` during a roll call, when no job starts anywhere.
     pub fn new(view: &View, memory: &mut Memory) -> Option<Self> {
         let earlier = std::mem::take(&mut memory.stalls);
-        let caught = earlier.values().filter(|stall| stall.round > 0).count();
+        let being_served = earlier.values().filter(|stall| stall.round > 0).count();
         view.workers().all(|worker| !matches!(worker.mark, Some(Mark::RollCall | Mark::Clearing))).then(|| Self {
             earlier,
             now: view.now,
-            patience: patience(view),
-            free_places: MOST_JOBS.saturating_sub(caught),
+            start_timeout: start_timeout(view),
+            free_places: MOST_JOBS.saturating_sub(being_served),
             given_up: None,
         })
     }
 
     /// Says what the job waits for. `open_pools` lists those that it could run in. `give` finds whole nodes of a pool
     /// for it, and says whether any of them is still to come.
-    pub fn attend(
+    pub fn handle(
         &mut self,
         fitting: &Fitting,
         open_pools: impl Fn() -> Vec<usize>,
@@ -70,16 +70,16 @@ impl Net {
         let (job, now) = (fitting.job, self.now);
         let key = (job.id, job.array.map_or(0, |tasks| tasks.first));
         let mut stall = self.earlier.get(&key).copied().unwrap_or(Stall { began: now, since: now, round: 0 });
-        let is_overdue = now.since(stall.since) >= self.patience;
+        let is_overdue = now.since(stall.since) >= self.start_timeout;
         // A job that has waited for a place all the while is most likely held back by the same cause.
-        if stall.round == 0 && self.given_up.is_some_and(|began| stall.began <= began + self.patience) {
+        if stall.round == 0 && self.given_up.is_some_and(|began| stall.began <= began + self.start_timeout) {
             return self.give_up(job, stall, memory);
         } else if is_overdue && (stall.round > 0 || self.free_places > 0) {
             self.free_places -= usize::from(stall.round == 0);
             stall = Stall { since: now, round: stall.round + 1, ..stall };
         }
         let wait = match stall.round.checked_sub(1) {
-            None if now.since(stall.since) < self.patience / 2 => Wait::Starting,
+            None if now.since(stall.since) < self.start_timeout / 2 => Wait::Starting,
             None => Wait::Stalled(Arc::clone(&job.reason)),
             Some(round) => {
                 let Some((pool, nodes)) = rounds(fitting, open_pools()).nth(round) else {

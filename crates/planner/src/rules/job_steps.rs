@@ -1,0 +1,92 @@
+//! Compares the jobs that Slurm has on each node with those that have steps there, as its worker reports.
+//!
+//! The two differ when slurmctld has crashed and forgotten a start or an end, or when a launch was lost.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use oneburst_model::worker::WorkerState;
+use oneburst_model::{Mark, Moment};
+use oneburst_slurm::{JobState, Node};
+
+use super::doubling_pause;
+use crate::action::Action;
+use crate::draft::Draft;
+use crate::memory::{Memory, Retry};
+use crate::snapshot::Snapshot;
+use crate::view::{View, Worker};
+
+/// Longer than a job's launch or its end takes to arrive.
+const MISSING_JOB_TIMEOUT: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
+
+/// Notes which nodes that are about to take jobs still have steps of a job that slurmctld has forgotten.
+///
+/// slurmd kills every step of such a job until none is left, and a step that ended while slurmctld was down lingers for
+/// a minute. If the job started on the node again meanwhile, it would be killed too, and have FAILED.
+pub(crate) fn note_stray_steps(snapshot: &Snapshot, memory: &mut Memory, now: Moment) {
+    memory.forget_old_stray_steps(now);
+    let (Some(queue), Some(reports)) = (&snapshot.queue, &snapshot.reports) else { return };
+    let is_about_to_open =
+        |node: &&Node| matches!(node.mark(), Some(Mark::RollCall | Mark::Clearing | Mark::Joining | Mark::Left));
+    let mut known = None;
+    for node in queue.nodes.iter().filter(is_about_to_open) {
+        let Some(vm) = node.tag().map(|tag| tag.vm) else { continue };
+        let Some(report) = reports.vms.get(&vm).filter(|report| report.silent_since.is_none()) else { continue };
+        for job in &report.jobs_with_steps {
+            let known: &HashSet<_> = known.get_or_insert_with(|| {
+                queue.jobs.iter().flat_map(|job| job.nodes.iter().map(|node| (job.id, node.as_str()))).collect()
+            });
+            if !known.contains(&(*job, node.name.as_str())) {
+                memory.stray_steps_seen.insert(vm, now);
+            }
+        }
+    }
+}
+
+/// Frees the jobs that Slurm takes for running on a node which has nothing of them.
+///
+/// Slurm notices a missing batch script when the node next registers, which can be half an hour later. It never notices
+/// a prolog that was lost: with `PrologFlags=Contain` it sends that to each node once, as it starts the job.
+pub(crate) fn free_missing_jobs(view: &View, draft: &mut Draft) {
+    let earlier = std::mem::take(&mut draft.memory.missing_jobs);
+    let contains_jobs = view.queue.scheduling.contains_jobs;
+    let is_comparable = |worker: &&Worker| {
+        worker.load.jobs > 0
+            && worker.mark != Some(Mark::RollCall)
+            && worker.current_report().is_some_and(|report| report.state == WorkerState::Running)
+    };
+    let workers: HashMap<_, _> =
+        view.workers().filter(is_comparable).filter_map(|it| Some((it.node?.name.as_str(), it))).collect();
+    for job in view.queue.jobs.iter().filter(|job| job.state == JobState::Running && !workers.is_empty()) {
+        let awaits_prolog = &*job.reason == "Prolog";
+        // A batch script runs on the job's first node.
+        let nodes = if awaits_prolog { &job.nodes[..] } else { job.nodes.get(..1).unwrap_or_default() };
+        for worker in nodes.iter().filter_map(|name| workers.get(name.as_str())) {
+            let Some((node, report)) = worker.node.zip(worker.report) else { continue };
+            if report.jobs_with_steps.contains(&job.id) || (awaits_prolog && report.runs_job_script) {
+                continue;
+            }
+            let key = (job.id, job.restarts, worker.id);
+            let first_seen = Retry { next_attempt: view.now + MISSING_JOB_TIMEOUT, attempts: 0 };
+            let mut retry = earlier.get(&key).copied().unwrap_or(first_seen);
+            // Without `Contain`, an allocation that runs no step looks like a missing script. It gets one attempt.
+            let is_worth_trying = contains_jobs || (!awaits_prolog && retry.attempts == 0);
+            if retry.next_attempt <= view.now && is_worth_trying {
+                let (action, reason) = if awaits_prolog {
+                    let reason = format!("its launch has not reached node {}", node.name);
+                    (Action::Requeue { job: job.id, node: node.name.clone() }, reason)
+                } else {
+                    let reason = format!("Slurm takes job {} for running there, and it has no step", job.id);
+                    (Action::Register { vm: worker.id }, reason)
+                };
+                if !draft.has_step(&action) {
+                    draft.step(action, reason);
+                }
+                retry.attempts += 1;
+                retry.next_attempt = view.now + doubling_pause(MISSING_JOB_TIMEOUT, retry.attempts, LONGEST_PAUSE);
+            }
+            draft.memory.missing_jobs.insert(key, retry);
+        }
+    }
+}
