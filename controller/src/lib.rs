@@ -4,6 +4,7 @@
 //! planner's crate decide, and applies the steps. `docs/developers/architecture.md` follows one job through the code.
 
 pub mod agent;
+mod changes;
 pub mod commands;
 pub mod config;
 pub mod health;

@@ -13,13 +13,16 @@ use oneburst_cluster::cleartext_warning;
 use oneburst_deploy::{Console, Enrolment, EnrolmentOptions};
 use oneburst_model::count;
 use oneburst_onegate::Context;
+use oneburst_slurm::SlurmWriter;
 use serde_json::json;
 
 use super::{Format, agent_service, config, print, require_root};
-use crate::config::file_record::FileRecord;
-use crate::config::{SITE_DIR, Setup};
+use crate::config::{CONFIG_DIR, Setup};
+use crate::mode::{self, SlurmKind};
+use crate::slurmctld;
 use crate::slurmctld::attached::{AttachedSlurmctld, Finding, INCLUDE_LINE, OWN_FILE, SiteReview};
-use crate::store::{self, attachment};
+use crate::store;
+use crate::store::attachment::{self, Attachment};
 
 #[derive(clap::Args)]
 #[command(
@@ -65,8 +68,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn examine(options: &EnrolmentOptions) -> anyhow::Result<Examination> {
-    ensure!(!FileRecord::load().on_disk().has_main(), "this host's Slurm is oneburst's own, and needs no attaching");
-    let earlier = attachment::is_attached().then(|| ContextSource { context_dir: None }.context().ok()).flatten();
+    ensure!(slurmctld::is_new_cluster(), "this host's Slurm is oneburst's own, and needs no attaching");
+    let is_attached = mode::slurm_kind() == SlurmKind::Attached;
+    let earlier = is_attached.then(|| ContextSource { context_dir: None }.context().ok()).flatten();
     let setup = Setup::present(&Context::default())?;
     let attach = setup.config.attach.as_ref().with_context(|| {
         format!(
@@ -81,7 +85,7 @@ async fn examine(options: &EnrolmentOptions) -> anyhow::Result<Examination> {
         site.cluster.as_deref().unwrap_or_default(),
         site.address.map(|it| it.to_string()).unwrap_or_default()
     );
-    let enrolment = Enrolment::try_clouds(&setup.config, &name, Path::new(SITE_DIR), earlier.as_ref(), options).await;
+    let enrolment = Enrolment::try_clouds(&setup.config, &name, Path::new(CONFIG_DIR), earlier.as_ref(), options).await;
     let problems = enrolment.as_ref().map_or_else(|error| vec![error.to_string()], |it| it.problems.clone());
     site.findings.extend(problems.iter().map(|problem| Finding::obstacle("cloud", problem.trim_end_matches('.'))));
     site.findings.sort_by_key(|finding| finding.level);
@@ -151,10 +155,13 @@ async fn attach(Examination { setup, site, enrolment }: Examination, is_agreed: 
         return Ok(false);
     }
 
-    let (was_attached, is_new) = (attachment::is_attached() && process::agent_runs(), enrolment.is_new);
+    store::set_aside_damaged_files()?;
+    let was_attached = mode::slurm_kind() == SlurmKind::Attached;
+    let has_an_agent = was_attached && process::agent_runs();
+    let is_new = enrolment.is_new;
     let context = enrolment.carry_out().await?;
     files::make_dir(store::DIR, PUBLIC_DIR)?;
-    if !attachment::is_attached() {
+    if !was_attached {
         crate::agent::firewall::enable_by_default()?;
     }
     files::make_dir(ATTACHED_DIR, PRIVATE_DIR)?;
@@ -162,22 +169,22 @@ async fn attach(Examination { setup, site, enrolment }: Examination, is_agreed: 
     if is_new {
         attachment::mark_as_new()?;
     }
-    site.attachment.save()?;
+    Attachment::store().save(&site.attachment)?;
     if attachment::is_detaching() {
         for partition in site.earlier.partitions() {
             // It fails for a partition that slurmctld does not have yet.
-            site.attachment.slurm().set_takes_jobs(&partition, true).await.ok();
+            SlurmWriter::new(site.attachment.slurm()).set_takes_jobs(&partition, true).await.ok();
         }
         attachment::set_detaching(false)?;
     }
-    if was_attached {
+    if has_an_agent {
         let refusal = config::ask_the_agent().await?.failure();
         refusal.map_or(Ok(()), |why| {
             Err(anyhow::anyhow!("the agent has its new tokens, and refuses the configuration: {why}"))
         })?;
     } else {
         setup.accept()?;
-        let mut slurmctld = AttachedSlurmctld::new(&setup)?;
+        let mut slurmctld = AttachedSlurmctld::open(&setup)?;
         if slurmctld.own_file().pools().is_empty() || site.earlier.shapes().is_empty() {
             slurmctld.begin_with(content.clone()).await?;
         }

@@ -13,22 +13,22 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::config::pools_under;
 use crate::config::file_record::FileRecord;
-use crate::config::{SITE_DIR, Setup, Site, check};
+use crate::config::{CONFIG_DIR, Setup, SlurmOverrides, check};
 use crate::serve::socket::{self, Request};
 use crate::store::report::Report;
 use crate::usage::record::{self, OpenFile};
 
-const HANDOVER_LIMIT: Duration = Duration::from_secs(360);
-/// The agent answers when it has started afresh and loaded the directory and the database, which grow with the site.
-const RESTORE_LIMIT: Duration = Duration::from_secs(3600);
-const GLANCE_EVERY: Duration = Duration::from_millis(200);
-const ANSWER_LIMIT: Duration = Duration::from_secs(60);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(360);
+/// The agent answers when it has started afresh and loaded the directory and the database, which grow with the cluster.
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(3600);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 /// A pool that has no worker boots one to learn its shape.
-const READY_LIMIT: Duration = Duration::from_secs(900);
+const READY_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub async fn save(file: &Path) -> anyhow::Result<()> {
     anyhow::ensure!(nix::unistd::geteuid().is_root(), "only root can run this command");
-    let accepted = Setup::accepted(&FileRecord::load())
+    let accepted = Setup::accepted()?
         .context("this is not the controller VM, or it has not finished starting: see `oneburst status`")?;
     let contents = Contents {
         settings: accepted.as_one_file()?,
@@ -55,10 +55,10 @@ fn copy_usage(to: &Path) -> anyhow::Result<()> {
 
 /// The files that the configuration in force names. A backup is worth having even if they have been spoilt since.
 fn named_files(accepted: &Setup) -> Vec<PathBuf> {
-    let (warning, files) = match Site::read_with(None, Path::new(SITE_DIR), &accepted.config.slurm) {
-        Ok((site, files)) if site == *accepted.site() => return files,
+    let (warning, files) = match SlurmOverrides::read_with(None, Path::new(CONFIG_DIR), &accepted.config.slurm) {
+        Ok((overrides, files)) if overrides == *accepted.overrides() => return files,
         Ok((_, files)) => {
-            ("the site's files have changes that are not in force, and are saved with those".into(), files)
+            ("the configuration's files have changes that are not in force, and are saved with those".into(), files)
         }
         Err(error) => (format!("the backup will not restore until this is mended: {error}"), Vec::new()),
     };
@@ -77,13 +77,13 @@ pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow
     })?;
     let staged_at = clock::wall();
     backup.stage()?;
-    let answer = async { socket::ask(&socket::path(), Request::FinishRestore).await.answer(ANSWER_LIMIT).await };
+    let answer = async { socket::ask(&socket::path(), Request::FinishRestore).await.answer(ANSWER_TIMEOUT).await };
     let is_never_taken_up = async {
-        sleep(HANDOVER_LIMIT).await;
+        sleep(HANDOVER_TIMEOUT).await;
         oneburst_services::is_restore_staged()
     };
     let troubles: Vec<String> = tokio::select! {
-        answer = timeout(RESTORE_LIMIT, answer) => {
+        answer = timeout(RESTORE_TIMEOUT, answer) => {
             answer.ok().flatten().context("the restored services have not started; see `oneburst status`")?
         }
         cause = failure_to_start(staged_at) => bail!("{cause}"),
@@ -103,7 +103,7 @@ pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow
 async fn try_configuration(backup: &OpenedBackup, source: &ContextSource) -> anyhow::Result<()> {
     let context = source.context()?;
     let setup = Setup::with_files(&context, Some(backup.configuration.clone()), Some(&backup.overlay))?;
-    let pools = pools_under(&setup.config, source, &FileRecord::load()).await?;
+    let pools = pools_under(&setup.config, source, FileRecord::load()?.on_disk().pools()).await?;
     let mut errors = check(&Slurm::local(), None, &FileRecord::default(), &setup, &pools, &context).await.errors;
     errors.extend(SiteServices::input_error(&setup.config));
     anyhow::ensure!(errors.is_empty(), "{}", errors.join("; "));
@@ -117,14 +117,14 @@ async fn failure_to_start(since: Time) -> String {
             Ok(report) if report.written_at_ms > since && report.cluster.is_empty() => {
                 return report.problems.join("; ");
             }
-            _ => sleep(GLANCE_EVERY).await,
+            _ => sleep(POLL_INTERVAL).await,
         }
     }
 }
 
 /// Returns the cluster's problems once Slurm accepts jobs for every pool.
 async fn await_readiness() -> anyhow::Result<Vec<String>> {
-    let (since, deadline) = (clock::wall(), Instant::now() + READY_LIMIT);
+    let (since, deadline) = (clock::wall(), Instant::now() + READY_TIMEOUT);
     // A pool that is scaled by hand has no placeholders, so its workers must have joined again.
     let is_known = |pool: &PoolSummary| pool.max.is_some() || pool.booting == 0;
     loop {
@@ -133,6 +133,6 @@ async fn await_readiness() -> anyhow::Result<Vec<String>> {
             return Ok(problems);
         }
         anyhow::ensure!(Instant::now() < deadline, "see `oneburst status`. {}", problems.join("; "));
-        sleep(GLANCE_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }

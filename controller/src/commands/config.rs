@@ -10,20 +10,18 @@ use oneburst_appliance::ContextSource;
 use oneburst_cluster::Config;
 use oneburst_model::PoolName;
 use oneburst_planner::pools_named_by;
-use oneburst_slurm::Slurm;
 
 use super::{Format, require_root};
-use crate::config::file_record::FileRecord;
-use crate::config::{Review, RolloutReport, Setup, Verdict, check};
+use crate::config::{Review, RolloutReport, Setup, Verdict};
+use crate::mode::{self, Mode, ProviderKind, SlurmKind};
+use crate::provider::Provider;
 use crate::provider::oneflow::OneFlow;
-use crate::provider::{Provider, direct};
 use crate::serve::socket::{self, Request};
-use crate::slurmctld::attached::{self, AttachedSlurmctld};
-use crate::store::attachment;
+use crate::slurmctld::{Slurmctld, check_setup};
 
 /// The agent rests for 30 s at most.
-const NOTICE_LIMIT: Duration = Duration::from_secs(45);
-const ROLLOUT_LIMIT: Duration = Duration::from_secs(600);
+const NOTICE_TIMEOUT: Duration = Duration::from_secs(45);
+const ROLLOUT_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -52,15 +50,15 @@ impl Command {
 }
 
 async fn show_check(source: &ContextSource, format: Format) -> anyhow::Result<bool> {
-    let (context, record) = (source.context()?, FileRecord::load());
+    let context = source.context()?;
+    let mode = Mode::resolve(&context);
     let review = match Setup::present(&context) {
-        Ok(new) if attachment::is_attached() => {
-            let old = Setup::accepted(&record).unwrap_or_else(|| new.clone());
-            attached::check(&old, &new, AttachedSlurmctld::new(&old)?.pools(), &context).await
-        }
         Ok(new) => {
-            let pools = pools_under(&new.config, source, &record).await?;
-            check(&Slurm::local(), Setup::accepted(&record).as_ref(), &record, &new, &pools, &context).await
+            let old = Setup::accepted()?;
+            let in_force = old.as_ref().unwrap_or(&new);
+            let pools_now = Slurmctld::open(mode, in_force)?.state(in_force).pools;
+            let pools_after = pools_under(&new.config, source, pools_now.clone()).await?;
+            check_setup(mode, old.as_ref(), &new, &pools_now.unwrap_or_default(), &pools_after, &context).await
         }
         Err(error) => Review::refusing(error),
     };
@@ -75,21 +73,20 @@ async fn show_check(source: &ContextSource, format: Format) -> anyhow::Result<bo
     Ok(review.errors.is_empty())
 }
 
-/// The pools that Slurm has, and the roles that `config` would add. The cloud is asked only if there could be any.
+/// The `pools` that Slurm has, and the roles that `config` would add. The cloud is asked only if there could be any.
 pub(super) async fn pools_under(
     config: &Config,
     source: &ContextSource,
-    record: &FileRecord,
+    pools: Option<BTreeSet<PoolName>>,
 ) -> anyhow::Result<BTreeSet<PoolName>> {
     let mut named = config
         .worker_pools()
         .map(|(name, _)| name)
         .chain(config.partitions.values().flat_map(|partition| &partition.pools));
-    let pools = record.on_disk().pools();
     if let Some(pools) = pools.as_ref().filter(|pools| named.all(|name| pools.contains(name))) {
         return Ok(pools.clone());
     }
-    if direct::is_deployed(&source.context()?) {
+    if Mode::resolve(&source.context()?).provider == ProviderKind::Direct {
         return Ok(&pools.unwrap_or_default() | &pools_named_by(config, None));
     }
     match (OneFlow::new(source.open()?.gate).read_everything().await, pools) {
@@ -102,9 +99,9 @@ pub(super) async fn pools_under(
 pub(super) async fn ask_the_agent() -> anyhow::Result<RolloutReport> {
     let path = socket::path();
     anyhow::ensure!(path.parent().is_some_and(|dir| dir.exists()), "no agent has run here: is this the controller VM?");
-    let begun = tokio::time::timeout(NOTICE_LIMIT, socket::ask(&path, Request::ApplyConfig)).await.ok();
+    let begun = tokio::time::timeout(NOTICE_TIMEOUT, socket::ask(&path, Request::ApplyConfig)).await.ok();
     let begun = begun.context("the agent does not answer, so nothing was changed; `oneburst status` may say why")?;
-    let report = begun.answer(ROLLOUT_LIMIT).await;
+    let report = begun.answer(ROLLOUT_TIMEOUT).await;
     report.context("the agent began the change and has not said how it ended; see `oneburst status` and its log")
 }
 
@@ -114,7 +111,7 @@ async fn apply(format: Format) -> anyhow::Result<bool> {
         Verdict::Unchanged => "This configuration is already in force.".to_owned(),
         Verdict::Refused => "Refused. Nothing was changed.".to_owned(),
         Verdict::Applied { .. } if report.review.diff.is_empty() => "Applied. Slurm's files did not change.".to_owned(),
-        Verdict::Applied { .. } if attachment::is_attached() => "Applied.".to_owned(),
+        Verdict::Applied { .. } if mode::slurm_kind() == SlurmKind::Attached => "Applied.".to_owned(),
         Verdict::Applied { worker: Some(worker) } => format!("Applied. The controller and {worker} run with it."),
         Verdict::Applied { worker: None } => "Applied. There was no worker to try it on.".to_owned(),
         Verdict::RolledBack { cause, trouble: None } => format!("Rolled back, because {cause}."),

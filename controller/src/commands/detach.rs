@@ -8,21 +8,21 @@ use anyhow::{Context, bail, ensure};
 use oneburst_appliance::{ATTACHED_DIR, ContextSource, RUN_DIR, clock, process};
 use oneburst_model::{PoolName, Time, count, printable};
 use oneburst_services::names::OwnCopy;
-use oneburst_slurm::Slurm;
+use oneburst_slurm::{Slurm, SlurmWriter};
 use tokio::time::{Instant, sleep};
 
 use super::{agent_service, print, require_root};
 use crate::config::Setup;
-use crate::config::file_record::FileRecord;
+use crate::mode::{self, SlurmKind};
 use crate::provider::direct::{self, Direct};
 use crate::slurmctld::attached::{self, AttachedSlurmctld, INCLUDE_LINE, OWN_FILE};
 use crate::store::attachment::{self, Attachment};
 use crate::store::report::{Report, load_explanations};
 use crate::store::{self, orders};
 
-const GLANCE_EVERY: Duration = Duration::from_millis(300);
+const POLL_INTERVAL: Duration = Duration::from_millis(300);
 /// With a very long queue, the agent rests for 30 s between turns.
-const REPORT_LIMIT: Duration = Duration::from_secs(90);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(90);
 const MOST_JOBS_NAMED: usize = 200;
 
 #[derive(clap::Args)]
@@ -35,10 +35,12 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     require_root("detach from a site's Slurm")?;
-    ensure!(attachment::is_attached(), "this host is not attached to a site's Slurm");
+    ensure!(mode::slurm_kind() == SlurmKind::Attached, "this host is not attached to a site's Slurm");
     let context = ContextSource { context_dir: None }.context()?;
-    let setup = Setup::accepted(&FileRecord::load()).map_or_else(|| Setup::present(&context), Ok)?;
-    let (slurm, own_file) = (attachment::slurm(), AttachedSlurmctld::new(&setup)?.own_file().clone());
+    store::set_aside_damaged_files()?;
+    let setup = Setup::in_force(&context)?;
+    let slurm = SlurmWriter::new(attachment::slurm()?);
+    let own_file = AttachedSlurmctld::open(&setup)?.own_file().clone();
     let pools = own_file.pools();
     if !process::agent_runs() {
         agent_service::start().await?;
@@ -62,7 +64,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     agent_service::stop().await?;
     let mut left = Vec::new();
-    if let Err(error) = AttachedSlurmctld::new(&setup)?.withdraw().await? {
+    if let Err(error) = AttachedSlurmctld::open(&setup)?.withdraw().await? {
         left.push(format!("{error:#}."));
     }
     left.extend(
@@ -114,7 +116,7 @@ async fn check_stranded(may_strand: bool, way_back: &str) -> anyhow::Result<()> 
 
 /// A report from a reading of Slurm and the clouds that began after this call.
 async fn fresh_report() -> anyhow::Result<Report> {
-    let (began, deadline) = (clock::wall(), Instant::now() + REPORT_LIMIT);
+    let (began, deadline) = (clock::wall(), Instant::now() + REPORT_TIMEOUT);
     loop {
         let report = Report::load()?;
         if is_read_since(&report, began) {
@@ -122,7 +124,7 @@ async fn fresh_report() -> anyhow::Result<Report> {
         }
         let cause = report.slurm.error.or(report.onegate.error).unwrap_or_else(|| "see `oneburst status`".to_owned());
         ensure!(Instant::now() < deadline, "the agent cannot tell which jobs would be stranded: {cause}");
-        sleep(GLANCE_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
 }
 
@@ -134,7 +136,7 @@ fn is_read_since(report: &Report, time: Time) -> bool {
 async fn await_no_vms(slurm: &Slurm, pools: &BTreeSet<PoolName>) {
     let (began, mut shown) = (clock::wall(), String::new());
     loop {
-        sleep(GLANCE_EVERY).await;
+        sleep(POLL_INTERVAL).await;
         let Some(report) = Report::load().ok().filter(|report| report.written_at_ms > began) else { continue };
         let (vms, jobs) = (report.summary.pools.iter().map(|pool| pool.vms).sum::<u32>(), report.summary.running_jobs);
         let has_no_node = async || {
@@ -174,9 +176,10 @@ fn forget(pools: &BTreeSet<PoolName>) -> anyhow::Result<()> {
         orders::end_refresh(dir, pool)?;
     }
     attached::key::forget();
-    let of_the_run = ["status.json", "why.json", "site.json"].map(|name| Path::new(RUN_DIR).join(name));
-    for file in of_the_run.into_iter().chain([Attachment::path(), dir.join(Setup::FILE), dir.join(store::state::FILE)])
-    {
+    Attachment::store().remove()?;
+    Setup::forget_accepted()?;
+    let reports = ["status.json", "why.json", "site.json"].map(|name| Path::new(RUN_DIR).join(name));
+    for file in reports.into_iter().chain([dir.join(store::state::FILE)]) {
         std::fs::remove_file(file).ok();
     }
     std::fs::remove_dir_all(oneburst_appliance::private_reports::dir()).ok();

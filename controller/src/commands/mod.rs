@@ -24,8 +24,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use oneburst_appliance::{ContextSource, manuals, process};
 use serde::Serialize;
 
-use crate::config::Setup;
-use crate::store::attachment;
+use crate::mode;
 
 /// An elastic Slurm cluster on OpenNebula
 #[derive(Parser)]
@@ -83,7 +82,7 @@ enum Command {
     #[command(subcommand, after_help = "Example:\n  sudo oneburst config check")]
     Config(config::Command),
     #[command(flatten)]
-    Site(oneburst_services::Command),
+    Services(oneburst_services::Command),
     /// Save the Munge key, the configuration, the users and the accounts. The cluster runs on
     #[command(after_help = "Example:\n  sudo oneburst backup /root/cluster.backup")]
     Backup {
@@ -145,9 +144,9 @@ impl Cli {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         process::start_log();
         let is_for_own_slurm =
-            matches!(self.command, Command::Site(_) | Command::Backup { .. } | Command::Restore { .. });
+            matches!(self.command, Command::Services(_) | Command::Backup { .. } | Command::Restore { .. });
         anyhow::ensure!(
-            !(is_for_own_slurm && (attachment::is_attached() || Setup::is_for_a_site())),
+            !(is_for_own_slurm && mode::is_head_node()),
             "this host's Slurm, users and key are the site's own, and oneburst neither manages nor saves them"
         );
         match self.command {
@@ -160,7 +159,7 @@ impl Cli {
             Command::Plan { source, format } => plan::show(&source, format).await?,
             Command::Pool(command) => command.run()?,
             Command::Config(command) => return command.run().await,
-            Command::Site(command) => command.run().await?,
+            Command::Services(command) => command.run().await?,
             Command::Backup { file } => backup::save(&file).await?,
             Command::Restore { file, force, source } => backup::restore(&file, force, &source).await?,
             Command::Simulate(args) => simulate::run(&args)?,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, bail, ensure};
 use clap::ArgGroup;
 use oneburst_model::{PoolName, Time};
-use oneburst_slurm::{Reservation, Slurm};
+use oneburst_slurm::{Reservation, Slurm, SlurmWriter};
 use serde_json::json;
 
 use super::pool::find_pool;
@@ -73,7 +73,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         bail!("a booking cannot have the flag {flag}: {why}");
     }
 
-    let (slurm, start, duration) = (attachment::slurm(), without_spaces(&args.start), minutes(&args.duration));
+    let slurm = SlurmWriter::new(attachment::slurm()?);
+    let start = without_spaces(&args.start);
+    let duration = minutes(&args.duration);
     let times = [("starttime", start.as_str()), ("duration", duration.as_str())];
     let mut wanted = read_times(&slurm, name, times).await?;
     wanted.flags = flags.split(',').map(str::to_ascii_uppercase).collect();
@@ -112,7 +114,7 @@ fn minutes(duration: &str) -> String {
 
 /// Has Slurm read the times, through a moment's reservation for maintenance: that may overlap any other, and boots
 /// nothing.
-async fn read_times(slurm: &Slurm, pool: &PoolName, times: [(&str, &str); 2]) -> anyhow::Result<Reservation> {
+async fn read_times(slurm: &SlurmWriter, pool: &PoolName, times: [(&str, &str); 2]) -> anyhow::Result<Reservation> {
     let (name, node) = (format!("oneburst-trial-{}", std::process::id()), pool.placeholder(1));
     let trial = [("reservationname", name.as_str()), ("nodes", &node), ("users", "root"), ("flags", "maint")];
     slurm.reserve(&[&trial[..], &times].concat()).await.context("Slurm refuses --start or --duration")?;

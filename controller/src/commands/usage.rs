@@ -15,7 +15,6 @@ use serde_json::json;
 
 use super::Format;
 use crate::config::Setup;
-use crate::store;
 use crate::usage::record::{self, OpenFile, QUARTER_MS, Row, Use};
 
 const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
@@ -101,7 +100,7 @@ impl Grouping {
 }
 
 pub async fn show(args: Args) -> anyhow::Result<()> {
-    anyhow::ensure!(Path::new(store::DIR).join(Setup::FILE).exists(), "this is not the controller VM");
+    anyhow::ensure!(Setup::was_ever_accepted(), "this is not the controller VM");
     let dir = Path::new(record::DIR);
     let is_closed = std::fs::read_dir(dir).is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
     anyhow::ensure!(!is_closed, "only root can see the usage, since Slurm's PrivateData is set");

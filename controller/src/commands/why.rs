@@ -21,12 +21,13 @@ pub async fn answer(typed: &str, format: Format) -> anyhow::Result<()> {
     let id = typed.trim().split("_[").next().unwrap_or_default();
     let is_id = id.splitn(2, ['_', '+']).all(|number| number.parse::<u32>().is_ok());
     ensure!(is_id, "{typed:?} is not a job's id, such as 42, 42_7 or 42+1");
+    let slurm = attachment::slurm()?;
     let deadline = Instant::now() + PATIENCE;
     let (state, why) = loop {
-        let jobs = attachment::slurm().jobs(Some(id)).await?;
+        let jobs = slurm.jobs(Some(id)).await?;
         let job = jobs.iter().find(|job| job.state == JobState::Pending).or(jobs.first());
         let Some(job) = job else {
-            let cause = attachment::slurm().cause_of_failure(id).await;
+            let cause = slurm.cause_of_failure(id).await;
             let cause = cause.with_context(|| format!("job {id} is not in the queue: it has ended, or never was"))?;
             break ("failed", format!("It has failed before it began: {}.", printable(&cause)));
         };

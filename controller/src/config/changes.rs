@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use humantime::format_duration;
-use oneburst_cluster::{Config, Mount, Schedule, SoftwareSettings, VmSettings};
+use oneburst_cluster::{Config, Mount, ProviderKind, Schedule, SoftwareSettings, VmSettings};
 use oneburst_model::Feature;
 use similar::TextDiff;
 
@@ -89,7 +89,10 @@ fn of_clouds(config: &Config) -> Vec<(String, Option<String>)> {
         ];
         flat.extend(values.map(|(key, value)| (format!("clouds.{name}.{key}"), value)));
     }
-    for (name, pool) in config.pools.iter().filter(|_| !config.clouds.is_empty()) {
+    if config.provider() == ProviderKind::OneFlow {
+        return flat;
+    }
+    for (name, pool) in &config.pools {
         flat.push((format!("pools.{name}.clouds"), list(pool.clouds.iter())));
         let own = pool.in_cloud.iter().map(|(cloud, settings)| (format!("in.{cloud}."), settings.clone()));
         for (place, VmSettings { cpus, memory, gpus, template, image }) in own.chain([(String::new(), pool.vms())]) {
@@ -128,7 +131,7 @@ pub fn warnings(old: &Config, new: &Config) -> Vec<String> {
     let warning = |key: &String| {
         let (pool, _) = key.strip_prefix("pools.")?.split_once('.').filter(|(_, key)| READ_AT_JOIN.contains(key))?;
         // With clouds, a pool that comes has no workers yet, and one that goes will have none.
-        (new.clouds.is_empty() || old.pool(pool).and(new.pool(pool)).is_some()).then_some(())?;
+        (new.provider() == ProviderKind::OneFlow || old.pool(pool).and(new.pool(pool)).is_some()).then_some(())?;
         Some(format!("{key} holds for workers that join later; `oneburst pool refresh {pool}` replaces the others"))
     };
     differing(&flatten(old), &flatten(new)).into_iter().filter_map(warning).collect()

@@ -13,8 +13,8 @@ use super::file_record::FileRecord;
 use super::installed::Installation;
 use super::slurm_conf::{self, Sources};
 use super::slurm_files::SlurmFiles;
-use super::trial::Trier;
-use super::{Review, Setup, Site, changes, clouds, objections, rules};
+use super::slurm_verdict::SlurmJudge;
+use super::{Review, Setup, SlurmOverrides, changes, clouds, objections, rules};
 
 /// The part of a check on a site's own Slurm that is the same on any. `files` are oneburst's, before and after.
 pub async fn check_change(
@@ -41,16 +41,20 @@ pub async fn check(
     pools: &BTreeSet<PoolName>,
     context: &Context,
 ) -> Review {
-    let (config, site, old, on_disk) = (&new.config, new.site(), old.map(|old| &old.config), record.on_disk());
+    let config = &new.config;
+    let overrides = new.overrides();
+    let old = old.map(|old| &old.config);
+    let on_disk = record.on_disk();
     let mut review = Review {
         changes: changes::settings(old.unwrap_or(&Config::default()), config),
         diff: String::new(),
-        warnings: [new.ignored.clone(), site.warnings.clone(), rules::warnings(site)].concat(),
-        errors: [clouds::refusals(config, context), rules::refusals(config, site, slurm_conf::has_cgroups())].concat(),
+        warnings: [new.ignored.clone(), overrides.warnings.clone(), rules::warnings(overrides)].concat(),
+        errors: [clouds::refusals(config, context), rules::refusals(config, overrides, slurm_conf::has_cgroups())]
+            .concat(),
     };
     if let Some(old) = old {
         review.warnings.extend(changes::warnings(old, config));
-        if on_disk.values_of("TmpFS").pop().as_deref() != site.get("TmpFS") {
+        if on_disk.values_of("TmpFS").pop().as_deref() != overrides.get("TmpFS") {
             review
                 .warnings
                 .push("TmpFS is measured as a worker joins, and Slurm drains those whose new one is smaller".into());
@@ -82,15 +86,15 @@ pub async fn check(
     };
     review.diff = changes::diff(on_disk, &candidate);
 
-    // Most clusters start with none of the site's settings, and need not wait for a trial of oneburst's own.
-    if *site != Site::default() || !config.partitions.is_empty() {
-        let installation = Installation::find(site);
+    // Most clusters start with none of the administrator's settings, and need not wait for a trial of oneburst's own.
+    if *overrides != SlurmOverrides::default() || !config.partitions.is_empty() {
+        let installation = Installation::find(overrides);
         match &installation {
-            Some(installation) => review.errors.extend(installation.refusals(site)),
+            Some(installation) => review.errors.extend(installation.refusals(overrides)),
             None => review.warnings.push("plugins and options were not checked: set PluginDir".to_owned()),
         }
-        let trier = Trier { slurm, accounting: config.accounting };
-        if let Err(error) = objections::collect(&trier, &sources, installation.as_ref(), &mut review).await {
+        let judge = SlurmJudge { slurm, accounting: config.accounting };
+        if let Err(error) = objections::collect(&judge, &sources, installation.as_ref(), &mut review).await {
             review.errors.push(format!("cannot have Slurm try it: {error:#}"));
         }
     }

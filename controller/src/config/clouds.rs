@@ -5,26 +5,30 @@ use oneburst_model::encoding::decode;
 use oneburst_onegate::Context;
 use oneburst_opennebula::direct::{Deployment, check_input};
 
-use crate::store::attachment;
+use crate::mode::{Mode, ProviderKind, SlurmKind};
 
-const MOVING: &str = "a running cluster cannot change its provider; see how to move one in providers.md of the manual";
+const MOVING: &str = "a running cluster cannot change its provider; see how to move one in state.md of the manual";
 
 pub fn refusals(config: &Config, context: &Context) -> Vec<String> {
-    if config.attach.is_some() != attachment::is_attached() {
-        return vec![match config.attach {
-            Some(_) => "this cluster's Slurm is oneburst's own, and [attach] is for a site's".to_owned(),
-            None => "[attach] must stay while oneburst is attached; `oneburst detach` takes it away".to_owned(),
+    let mode = Mode::resolve(context);
+    if config.slurm_kind() != mode.slurm {
+        return vec![match mode.slurm {
+            SlurmKind::Managed => "this cluster's Slurm is oneburst's own, and [attach] is for a site's".to_owned(),
+            SlurmKind::Attached => {
+                "[attach] must stay while oneburst is attached; `oneburst detach` takes it away".to_owned()
+            }
         }];
     }
     let deployment: Option<Deployment> = context.get(Deployment::VARIABLE).and_then(decode);
     let Some(Deployment { home, clouds: deployed, .. }) = deployment else {
         return Vec::from_iter(
-            (!config.clouds.is_empty()).then(|| format!("this cluster is a OneFlow service, and {MOVING}")),
+            (config.provider() == ProviderKind::Direct)
+                .then(|| format!("this cluster is a OneFlow service, and {MOVING}")),
         );
     };
     let mut refusals = Vec::new();
     if config.clouds.get(&home).is_none() {
-        let use_of_it = if config.attach.is_some() { "the cluster's register is" } else { "the controller runs" };
+        let use_of_it = if mode.owns_host() { "the controller runs" } else { "the cluster's register is" };
         refusals.push(format!(
             "{use_of_it} in cloud {home}, which cannot be removed; to have no workers there, take it out of each \
              pool's `clouds`"

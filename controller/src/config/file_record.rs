@@ -6,19 +6,18 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use oneburst_appliance::clock;
 use oneburst_appliance::files::{self, PRIVATE, PUBLIC};
+use oneburst_appliance::store::Store;
 use serde::{Deserialize, Serialize};
 
 use super::slurm_files::{MAIN_FILE, SLURM_DIR, STATE_DIR, SlurmFiles, is_ours};
-use super::{Pair, SITE_DIR};
+use super::{CONFIG_DIR, Pair};
 use crate::store;
-use crate::store::damage::PREFIX as DAMAGED;
 
 const VERSION: u32 = 1;
 const EDIT_PREFIX: &str = "hand-edit.";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct FileRecord {
-    version: u32,
     on_disk: SlurmFiles,
     /// What slurmctld and the workers were last given. An agent that dies between writing and the reconfigure, or a
     /// controller that reboots there, still does the reconfigure.
@@ -34,25 +33,22 @@ pub struct FileRecord {
 }
 
 impl FileRecord {
-    pub const FILE: &str = "slurm-files.json";
-
-    pub fn is_whole(json: &[u8]) -> bool {
-        serde_json::from_slice::<Self>(json).is_ok()
+    pub(crate) fn store(dir: &Path) -> Store<Self> {
+        Store::new(dir.join("slurm-files.json"), VERSION, PRIVATE)
     }
 
-    pub fn load() -> Self {
-        let mut record = Self::load_from(Path::new(SLURM_DIR), Path::new(store::DIR));
+    pub fn load() -> anyhow::Result<Self> {
+        let mut record = Self::load_from(Path::new(SLURM_DIR), Path::new(store::DIR))?;
         // With both gone, as after a restore, this is a new cluster.
         if !Path::new(SLURM_DIR).join(MAIN_FILE).exists() && !Path::new(STATE_DIR).join("clustername").exists() {
             record.on_disk.0.remove(MAIN_FILE);
             record.in_force = SlurmFiles::default();
         }
-        record
+        Ok(record)
     }
 
-    fn load_from(slurm_dir: &Path, store_dir: &Path) -> Self {
-        let stored = std::fs::read(store_dir.join(Self::FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        let record = stored.filter(|record: &Self| record.version == VERSION).unwrap_or_else(|| {
+    fn load_from(slurm_dir: &Path, store_dir: &Path) -> anyhow::Result<Self> {
+        let record = Self::store(store_dir).load()?.unwrap_or_else(|| {
             // The learned shapes are in slurm.conf too.
             let text = std::fs::read_to_string(slurm_dir.join(MAIN_FILE)).ok().filter(|it| is_ours(it));
             Self {
@@ -60,7 +56,7 @@ impl FileRecord {
                 ..Self::default()
             }
         });
-        Self { version: VERSION, slurm_dir: slurm_dir.to_owned(), store_dir: store_dir.to_owned(), ..record }
+        Ok(Self { slurm_dir: slurm_dir.to_owned(), store_dir: store_dir.to_owned(), ..record })
     }
 
     pub fn on_disk(&self) -> &SlurmFiles {
@@ -90,7 +86,8 @@ impl FileRecord {
     }
 
     pub fn mark_in_force(&mut self) -> anyhow::Result<()> {
-        (self.in_force, self.in_doubt) = (self.on_disk.clone(), false);
+        self.in_force = self.on_disk.clone();
+        self.in_doubt = false;
         self.save()
     }
 
@@ -105,13 +102,15 @@ impl FileRecord {
             let is_in = |files: &SlurmFiles| files.0.get(name).is_some_and(|text| text.as_bytes() == found);
             if !(is_in(&wanted) || is_recorded && is_in(&self.on_disk)) {
                 // With the record damaged, a difference is no sign of an edit.
-                if !is_recorded && self.store_dir.join(format!("{DAMAGED}{}", Self::FILE)).exists() {
-                    files::write(self.store_dir.join(format!("{DAMAGED}{}.{name}", Self::FILE)), &found, PRIVATE)?;
+                let damaged_record = Self::store(&self.store_dir).aside_path();
+                if !is_recorded && damaged_record.exists() {
+                    files::write(format!("{}.{name}", damaged_record.display()), &found, PRIVATE)?;
                 } else {
                     self.save_aside(name, &found)?;
                 }
                 // Slurm may have been reconfigured with it.
-                (self.in_doubt, is_touched) = (true, true);
+                self.in_doubt = true;
+                is_touched = true;
             }
         }
         // slurm.conf comes after the files that it names, and before those go that it named.
@@ -138,7 +137,7 @@ impl FileRecord {
             let (name, _) = path.file_name()?.to_str()?.strip_prefix(EDIT_PREFIX)?.rsplit_once('.')?;
             Some(format!(
                 "{SLURM_DIR}/{name} was edited by hand, and has been put back. The edit is in {}: move what you need \
-                 of it to {SITE_DIR}, and delete it",
+                 of it to {CONFIG_DIR}, and delete it",
                 path.display()
             ))
         };
@@ -159,7 +158,7 @@ impl FileRecord {
     }
 
     fn save(&self) -> anyhow::Result<()> {
-        Ok(files::write(self.store_dir.join(Self::FILE), serde_json::to_vec(self)?, PRIVATE).map(drop)?)
+        Ok(Self::store(&self.store_dir).save(self)?)
     }
 }
 
@@ -174,7 +173,7 @@ mod tests {
     #[test]
     fn only_an_edit_by_someone_else_is_saved_aside_and_only_once() {
         let (slurm, store) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        let load = || FileRecord::load_from(slurm.path(), store.path());
+        let load = || FileRecord::load_from(slurm.path(), store.path()).unwrap();
         load().write(set(&[MAIN_FILE, "gres.conf", "prolog-1-a"], "one")).unwrap();
         load().write(set(&[MAIN_FILE, "gres.conf"], "two")).unwrap();
         load().mark_in_force().unwrap();

@@ -1,17 +1,18 @@
 //! Settings that the controller accepts, and that have no effect.
 
-use oneburst_cluster::{Config, Pool};
+use oneburst_cluster::{Config, Pool, ProviderKind, SlurmKind};
 
 /// `deployed` is what the cluster was deployed with, before the controller's own file.
 pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
     let mut warnings = config.ignored_inputs();
-    for (name, _) in config.pools.iter().filter(|(_, pool)| config.attach.is_none() && !pool.burst_after.is_zero()) {
+    let is_managed = config.slurm_kind() == SlurmKind::Managed;
+    for (name, _) in config.pools.iter().filter(|(_, pool)| is_managed && !pool.burst_after.is_zero()) {
         warnings.push(format!(
             "pools.{name}.burst_after is ignored: without [attach], there are no other nodes to wait for"
         ));
     }
     // With OneFlow, only `deploy` can schedule the copies too.
-    let uses_oneflow = config.clouds.is_empty();
+    let uses_oneflow = config.provider() == ProviderKind::OneFlow;
     let disks_of = |layers: &Config| {
         let state = layers.state.clone().unwrap_or_default();
         (state.home, state.size, state.datastore, uses_oneflow.then_some(state.copy_every))
@@ -21,7 +22,7 @@ pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
             "[state] is ignored in the controller's own file: only `oneburst deploy` makes and grows disks".to_owned(),
         );
     }
-    if !config.clouds.is_empty() {
+    if !uses_oneflow {
         return warnings;
     }
     for (name, pool) in &config.pools {

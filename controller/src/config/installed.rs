@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{Site, is_one_of, items};
+use super::{SlurmOverrides, is_one_of, items};
 
 const PROGRAM_DIRS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 const PROGRAMS: [&str; 6] = ["slurmctld", "slurmd", "slurmstepd", "srun", "sbatch", "salloc"];
@@ -62,18 +62,18 @@ pub fn program(name: &str) -> Option<PathBuf> {
 
 impl Installation {
     /// `None` if Slurm's plugins are in no usual place.
-    pub fn find(site: &Site) -> Option<Self> {
+    pub fn find(overrides: &SlurmOverrides) -> Option<Self> {
         let within = |dir: &str| glob::glob(&format!("{dir}/*.so")).into_iter().flatten().flatten().collect::<Vec<_>>();
-        let plugins = match site.get("PluginDir") {
+        let plugins = match overrides.get("PluginDir") {
             Some(dirs) => dirs.split(':').flat_map(within).collect(),
             None => PLUGIN_DIRS.into_iter().map(within).find(|found| !found.is_empty())?,
         };
         Some(Self { plugins, programs: PROGRAMS.into_iter().filter_map(program).collect(), words: OnceCell::new() })
     }
 
-    pub fn refusals(&self, site: &Site) -> Vec<String> {
+    pub fn refusals(&self, overrides: &SlurmOverrides) -> Vec<String> {
         let mut refusals = Vec::new();
-        for (key, value) in &site.settings {
+        for (key, value) in &overrides.settings {
             refusals.extend(self.missing_plugins(key, value));
             if is_one_of(key, &OPTION_KEYS) {
                 refusals.extend(items(value).filter_map(|option| lacks_option(self.words(), key, option)));
@@ -158,8 +158,11 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let plugin = dir.path().join("task_affinity.so");
         std::fs::write(&plugin, b"\x7fELF\xffbf_window=\0bf_continue\0no_defer\0").unwrap();
-        let site = Site { settings: vec![(key.to_owned(), value.to_owned())], ..Site::default() };
-        Installation { plugins: vec![plugin], programs: Vec::new(), words: OnceCell::new() }.refusals(&site).join("\n")
+        let overrides =
+            SlurmOverrides { settings: vec![(key.to_owned(), value.to_owned())], ..SlurmOverrides::default() };
+        Installation { plugins: vec![plugin], programs: Vec::new(), words: OnceCell::new() }
+            .refusals(&overrides)
+            .join("\n")
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Adds to Slurm's configuration what keeps a job's results from being lost, and its leftovers from the next user.
 //!
-//! Slurm takes one `TaskProlog` and one job_submit.lua, so oneburst's own run the site's.
+//! Slurm takes one `TaskProlog` and one job_submit.lua, so oneburst's own run the administrator's.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,7 +11,7 @@ use oneburst_model::job_hooks::{self, CHECK, CLEANUP, PRIVATE_TMP_CONF, PRIVATE_
 
 use super::installed::Installation;
 use super::slurm_files::SlurmFiles;
-use super::{Pair, Site, is_one_of, items};
+use super::{Pair, SlurmOverrides, is_one_of, items};
 
 /// The settings that give each job its own temporary folders, and let it adopt its owner's SSH sessions. Neither may
 /// come into force under a running job.
@@ -30,21 +30,22 @@ pub const RECONFIGURING_FILE: &str = "/run/oneburst/reconfiguring";
 
 /// Slurm can be built without Lua. Workers then still fail the jobs that the filter would have refused.
 static HAS_LUA: LazyLock<bool> = LazyLock::new(|| {
-    Installation::find(&Site::default()).is_some_and(|slurm| !slurm.lacks_a_plugin_for("JobSubmitPlugins", "lua"))
+    Installation::find(&SlurmOverrides::default())
+        .is_some_and(|slurm| !slurm.lacks_a_plugin_for("JobSubmitPlugins", "lua"))
 });
 
-/// Whether these files have [`ISOLATION`], or the site's own values for it.
+/// Whether these files have [`ISOLATION`], or the administrator's own values for it.
 pub fn has_isolation(files: &SlurmFiles) -> bool {
     let contains_jobs = files.values_of("PrologFlags").iter().any(|flags| job_hooks::contains_jobs(flags));
     contains_jobs && !files.values_of("JobContainerType").is_empty()
 }
 
-/// Slurm refuses `Contain` beside this value of the site's `PrologFlags`.
+/// Slurm refuses `Contain` beside this value of the administrator's `PrologFlags`.
 pub fn rules_out_isolation(prolog_flags: &str) -> bool {
     items(prolog_flags).any(|flag| is_one_of(flag, &["NoHold"]))
 }
 
-/// `settings` and `files` already have the site's own.
+/// `settings` and `files` already have the administrator's own.
 pub fn add(settings: &mut Vec<Pair>, files: &mut BTreeMap<String, String>, config: &Config) {
     add_scripts(settings, files);
     files.entry(PRIVATE_TMP_FILE.to_owned()).or_insert_with(|| PRIVATE_TMP_CONF.to_owned());
@@ -58,10 +59,10 @@ fn take(settings: &mut Vec<Pair>, key: &str) -> Option<String> {
     Some(settings.remove(position).1)
 }
 
-/// They come after the site's scripts, which may make a job's folder or save its temporary files.
+/// They come after the administrator's scripts, which may make a job's folder or save its temporary files.
 fn add_scripts(settings: &mut Vec<Pair>, files: &mut BTreeMap<String, String>) {
-    let site_task_prolog = take(settings, "TaskProlog");
-    files.insert(CHECK.to_owned(), job_hooks::check_script(site_task_prolog.as_deref(), None));
+    let given_task_prolog = take(settings, "TaskProlog");
+    files.insert(CHECK.to_owned(), job_hooks::check_script(given_task_prolog.as_deref(), None));
     files.insert(CLEANUP.to_owned(), job_hooks::cleanup_script(None));
     settings.push(("Prolog".to_owned(), CHECK.to_owned()));
     settings.push(("TaskProlog".to_owned(), format!("{SERVED_DIR}/{CHECK}")));
@@ -69,19 +70,19 @@ fn add_scripts(settings: &mut Vec<Pair>, files: &mut BTreeMap<String, String>) {
 }
 
 fn add_submit_filter(settings: &mut Vec<Pair>, files: &mut BTreeMap<String, String>, config: &Config) {
-    let site_plugins = take(settings, "JobSubmitPlugins").unwrap_or_default();
-    let mut plugins: Vec<_> = items(&site_plugins).collect();
-    let site_uses_lua = plugins.iter().any(|plugin| is_one_of(plugin, &["lua", "job_submit/lua"]));
-    if !site_uses_lua {
+    let listed_plugins = take(settings, "JobSubmitPlugins").unwrap_or_default();
+    let mut plugins: Vec<_> = items(&listed_plugins).collect();
+    let lists_lua = plugins.iter().any(|plugin| is_one_of(plugin, &["lua", "job_submit/lua"]));
+    if !lists_lua {
         plugins.push("lua");
     }
     settings.push(("JobSubmitPlugins".to_owned(), plugins.join(",")));
 
     let mut script = String::new();
-    if let Some(site_script) = files.get(SUBMIT_FILTER).filter(|_| site_uses_lua) {
-        // In a function, the site's script may end in `return`. Its lines keep their numbers in Lua's messages.
-        let comment = if site_script.starts_with('#') { "--" } else { "" };
-        script = format!("local function load_site_script(...) {comment}{site_script}\nend\nload_site_script()\n\n");
+    if let Some(given_script) = files.get(SUBMIT_FILTER).filter(|_| lists_lua) {
+        // In a function, the administrator's script may end in `return`. Its lines keep their numbers in Lua's messages.
+        let comment = if given_script.starts_with('#') { "--" } else { "" };
+        script = format!("local function load_site_script(...) {comment}{given_script}\nend\nload_site_script()\n\n");
     }
     let has_no_mount = |folder: &&str| !config.mounts.iter().any(|mount| mount.path.starts_with(Path::new(folder)));
     let folders: Vec<_> = LOCAL_FOLDERS.into_iter().filter(has_no_mount).map(|it| format!("\"{it}\"")).collect();

@@ -10,25 +10,26 @@ pub mod conf_file;
 mod disruption;
 pub mod file_record;
 mod ignored;
-mod installed;
+pub(crate) mod installed;
 pub mod job_settings;
 mod objections;
+mod overrides;
 mod review;
 mod rules;
 mod setup;
-mod site;
 pub mod slurm_conf;
 pub mod slurm_files;
-mod trial;
+mod slurm_verdict;
 
 pub use check::{check, check_change};
 pub use conf_file::Pair;
+pub use overrides::SlurmOverrides;
 pub use review::{Review, RolloutReport, Verdict};
 pub use setup::Setup;
-pub use site::Site;
 
-/// Holds config.toml and the site's other files.
-pub const SITE_DIR: &str = "/etc/oneburst";
+/// Holds config.toml and the administrator's other files.
+pub const CONFIG_DIR: &str = "/etc/oneburst";
+pub const SITE_DIR: &str = CONFIG_DIR;
 
 /// Why a setup cannot even be read.
 #[derive(Debug, thiserror::Error)]
@@ -50,6 +51,7 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-fn is_one_of(word: &str, known: &[&str]) -> bool {
+/// Compares as Slurm does, in any letter case.
+pub(crate) fn is_one_of(word: &str, known: &[&str]) -> bool {
     known.iter().any(|known| known.eq_ignore_ascii_case(word))
 }

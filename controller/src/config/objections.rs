@@ -4,14 +4,14 @@
 
 use super::installed::Installation;
 use super::slurm_conf::{Entry, Place, Sources};
-use super::trial::{Finding, Trier};
+use super::slurm_verdict::{SlurmJudge, SlurmVerdict};
 use super::{Review, rules};
 
 /// Each takes a few starts of slurmctld to trace.
 const MOST_OBJECTIONS: usize = 25;
 
 pub async fn collect(
-    trier: &Trier<'_>,
+    judge: &SlurmJudge<'_>,
     sources: &Sources<'_>,
     installation: Option<&Installation>,
     review: &mut Review,
@@ -22,21 +22,21 @@ pub async fn collect(
     };
     let mut entries: Vec<_> = sources.entries().iter().filter(|entry| !is_refused(entry)).cloned().collect();
     for _ in 0..MOST_OBJECTIONS {
-        let objection = match trier.try_out(&sources.with_entries(entries.clone())).await? {
-            Finding::Objection(objection) => objection,
-            Finding::Remarks { errors, warnings } => {
+        let objection = match judge.verdict_on(&sources.with_entries(entries.clone())).await? {
+            SlurmVerdict::Objection(objection) => objection,
+            SlurmVerdict::Remarks { errors, warnings } => {
                 review.errors.extend(errors);
                 review.warnings.extend(warnings);
                 return Ok(());
             }
         };
-        let Some(culprit) = trace(trier, sources, &entries, &objection).await? else {
+        let Some(culprit) = trace(judge, sources, &entries, &objection).await? else {
             review.errors.push(format!("Slurm rejects it: {objection}"));
             return Ok(());
         };
         let entry = entries.remove(culprit);
         let hint = match installation.filter(|_| unknown_key(&objection).is_some()) {
-            Some(installation) => keyword_that_works(trier, sources, &entry, installation).await?,
+            Some(installation) => keyword_that_works(judge, sources, &entry, installation).await?,
             None => None,
         };
         review.errors.push(describe(&entry, &objection, hint));
@@ -49,9 +49,9 @@ fn unknown_key(objection: &str) -> Option<&str> {
     objection.split_once("unrecognized key: ")?.1.split([';', ' ']).next()
 }
 
-/// The place of the setting with which the objection first comes up. `None` if it needs none of the site's.
+/// The place of the setting with which the objection first comes up. `None` if it needs none of the administrator's.
 async fn trace(
-    trier: &Trier<'_>,
+    judge: &SlurmJudge<'_>,
     sources: &Sources<'_>,
     entries: &[Entry<'_>],
     objection: &str,
@@ -65,8 +65,8 @@ async fn trace(
     let (mut too_few, mut enough) = (0, entries.len());
     while too_few < enough {
         let middle = (too_few + enough) / 2;
-        match trier.try_out(&sources.with_entries(entries[..middle].to_vec())).await? {
-            Finding::Objection(same) if gist(&same) == gist(objection) => enough = middle,
+        match judge.verdict_on(&sources.with_entries(entries[..middle].to_vec())).await? {
+            SlurmVerdict::Objection(same) if gist(&same) == gist(objection) => enough = middle,
             _ => too_few = middle + 1,
         }
     }
@@ -75,14 +75,14 @@ async fn trace(
 
 /// A keyword near the unknown one, which oneburst and Slurm both take in that place and with that value.
 async fn keyword_that_works(
-    trier: &Trier<'_>,
+    judge: &SlurmJudge<'_>,
     sources: &Sources<'_>,
     entry: &Entry<'_>,
     installation: &Installation,
 ) -> anyhow::Result<Option<String>> {
     for keyword in installation.keywords_near(entry.key) {
         let mended = Entry { key: &keyword, ..entry.clone() };
-        if !rules::is_refused(&mended) && trier.try_out(&sources.with_entries(vec![mended])).await?.is_clean() {
+        if !rules::is_refused(&mended) && judge.verdict_on(&sources.with_entries(vec![mended])).await?.is_clean() {
             return Ok(Some(keyword));
         }
     }

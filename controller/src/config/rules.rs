@@ -5,7 +5,7 @@ use oneburst_model::CONTROLLER_HOST;
 
 use super::slurm_conf::{Entry, Place};
 use super::slurm_files::STATE_DIR;
-use super::{Site, is_one_of, items};
+use super::{SlurmOverrides, is_one_of, items};
 
 const POWER_SAVING: &str = "Slurm's power saving would work against oneburst's scaling; set a pool's `idle_timeout`";
 const FOUND_BY_IT: &str = "workers find the one controller by its own name and the standard ports";
@@ -67,9 +67,9 @@ const LOCAL_PROGRAMS: [&str; 13] = [
 const RUN_ON_WORKERS: [&str; 4] = ["HealthCheckProgram", "TaskEpilog", "TaskProlog", "UnkillableStepProgram"];
 
 /// `cgroups` says whether the VMs have them.
-pub fn refusals(config: &Config, site: &Site, cgroups: bool) -> Vec<String> {
-    let mut refusals: Vec<_> = site.settings.iter().filter_map(|(key, value)| refusal(key, value)).collect();
-    for path in &site.private_files {
+pub fn refusals(config: &Config, overrides: &SlurmOverrides, cgroups: bool) -> Vec<String> {
+    let mut refusals: Vec<_> = overrides.settings.iter().filter_map(|(key, value)| refusal(key, value)).collect();
+    for path in &overrides.private_files {
         refusals.push(format!(
             "not every user may read {}, but every user can read what Slurm is given of it: move any secret out of it, \
              and run `chmod o+r` on it",
@@ -81,11 +81,15 @@ pub fn refusals(config: &Config, site: &Site, cgroups: bool) -> Vec<String> {
         refusals.extend(refused.map(|refusal| format!("partition {name}: {refusal}")));
     }
     let needed: u32 = config.pools.values().map(|pool| pool.max.map_or(pool.min, |max| 2 * max)).sum();
-    if site.get("MaxNodeCount").and_then(|count| count.parse::<u32>().ok()).is_some_and(|count| count < needed.max(1)) {
+    if overrides
+        .get("MaxNodeCount")
+        .and_then(|count| count.parse::<u32>().ok())
+        .is_some_and(|count| count < needed.max(1))
+    {
         refusals.push(format!("MaxNodeCount must be at least {needed}, for the workers and their placeholders"));
     }
     for key in ["ProctrackType", "TaskPlugin", "JobAcctGatherType"].into_iter().filter(|_| !cgroups) {
-        let needs_them = site.get(key).is_some_and(|plugins| plugins.contains("cgroup"));
+        let needs_them = overrides.get(key).is_some_and(|plugins| plugins.contains("cgroup"));
         refusals.extend(needs_them.then(|| format!("{key} names a cgroup plugin, and these VMs have no cgroups")));
     }
     refusals
@@ -123,7 +127,7 @@ fn refusal(key: &str, value: &str) -> Option<String> {
     })
 }
 
-pub fn warnings(site: &Site) -> Vec<String> {
+pub fn warnings(overrides: &SlurmOverrides) -> Vec<String> {
     let warning = |(key, value): &(String, String)| {
         let is_missing = !value.contains(['*', '?']) && !std::path::Path::new(value).exists();
         if is_one_of(key, &RUN_ON_WORKERS) {
@@ -135,7 +139,7 @@ pub fn warnings(site: &Site) -> Vec<String> {
             is_one_of(key, &["JobCompPass"]).then(|| format!("every user can read {key} in slurm.conf"))
         }
     };
-    site.settings.iter().filter_map(warning).collect()
+    overrides.settings.iter().filter_map(warning).collect()
 }
 
 #[cfg(test)]
@@ -146,8 +150,8 @@ mod tests {
 
     fn refused(file: &str) -> String {
         let config = ClusterFile::parse(file).unwrap().config;
-        let site = Site::read(tempfile::tempdir().unwrap().path(), &config.slurm).unwrap();
-        refusals(&config, &site, false).join("\n")
+        let overrides = SlurmOverrides::read(tempfile::tempdir().unwrap().path(), &config.slurm).unwrap();
+        refusals(&config, &overrides, false).join("\n")
     }
 
     #[test]
@@ -172,8 +176,8 @@ mod tests {
             std::fs::set_permissions(dir.path().join(name), std::os::unix::fs::PermissionsExt::from_mode(0o700))
                 .unwrap();
             let config = ClusterFile::parse(&format!("[slurm]\n{slurm}")).unwrap().config;
-            let site = Site::read(dir.path(), &config.slurm).unwrap();
-            let problem = refusals(&config, &site, false).concat();
+            let overrides = SlurmOverrides::read(dir.path(), &config.slurm).unwrap();
+            let problem = refusals(&config, &overrides, false).concat();
             assert!(problem.contains(name) && problem.contains("chmod o+r"), "{problem}");
         }
     }

@@ -5,27 +5,28 @@ use std::path::{Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_appliance::files::PRIVATE;
+use oneburst_appliance::store::Store;
 use oneburst_cluster::{
-    CLUSTER_FILE_VARIABLE, Config, changes_between, has_attach_table, is_layer_variable, keys_set_in, read_if_present,
-    with_scripts,
+    CLUSTER_FILE_VARIABLE, Config, changes_between, is_layer_variable, keys_set_in, read_if_present, with_scripts,
 };
 use oneburst_onegate::Context;
 use serde::{Deserialize, Serialize};
 
 use super::file_record::FileRecord;
-use super::{SITE_DIR, SetupError, Site, ignored};
-use crate::store::{self, attachment};
+use super::{CONFIG_DIR, SetupError, SlurmOverrides, ignored};
+use crate::mode::{self, SlurmKind};
+use crate::store;
 
 const VERSION: u32 = 1;
 
 /// What a setup is made from. This holds passwords.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Inputs {
-    version: u32,
     variables: BTreeMap<String, String>,
     local_file: Option<String>,
-    site: Site,
+    #[serde(rename = "site")]
+    overrides: SlurmOverrides,
 }
 
 #[derive(Clone, PartialEq)]
@@ -36,8 +37,8 @@ pub struct Setup {
     inputs: Inputs,
 }
 
-fn accepted_file() -> PathBuf {
-    Path::new(store::DIR).join(Setup::FILE)
+fn accepted_store(dir: impl AsRef<Path>) -> Store<Inputs> {
+    Store::new(dir.as_ref().join("accepted.json"), VERSION, PRIVATE)
 }
 
 impl Inputs {
@@ -55,24 +56,13 @@ impl Inputs {
 }
 
 impl Setup {
-    pub const FILE: &str = "accepted.json";
-
     pub fn local_file() -> PathBuf {
-        Path::new(SITE_DIR).join("config.toml")
+        Path::new(CONFIG_DIR).join("config.toml")
     }
 
-    /// Whether this host's file has `[attach]`, whatever else is wrong with it.
-    pub fn is_for_a_site() -> bool {
-        read_if_present(&Self::local_file()).ok().flatten().is_some_and(|text| has_attach_table(&text))
-    }
-
-    pub fn is_whole(json: &[u8]) -> bool {
-        serde_json::from_slice::<Inputs>(json).is_ok()
-    }
-
-    /// What the context and the site's files say now.
+    /// What the context and the administrator's files say now.
     pub fn present(context: &Context) -> Result<Self, SetupError> {
-        let text = read_if_present(&Self::local_file())?.map(|text| with_scripts(text, Path::new(SITE_DIR)));
+        let text = read_if_present(&Self::local_file())?.map(|text| with_scripts(text, Path::new(CONFIG_DIR)));
         Self::with_files(context, text.transpose()?, None)
     }
 
@@ -84,29 +74,46 @@ impl Setup {
     ) -> Result<Self, SetupError> {
         let variables = context.iter().filter(|(name, _)| is_layer_variable(name));
         let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let mut setup = Inputs { version: VERSION, variables, local_file, site: Site::default() }.into_setup()?;
-        setup.inputs.site = Site::read_with(overlay, Path::new(SITE_DIR), &setup.config.slurm)?.0;
+        let mut setup = Inputs { variables, local_file, overrides: SlurmOverrides::default() }.into_setup()?;
+        setup.inputs.overrides = SlurmOverrides::read_with(overlay, Path::new(CONFIG_DIR), &setup.config.slurm)?.0;
         Ok(setup)
     }
 
-    /// The setup that was last accepted. `None` too if Slurm was never configured with it.
-    pub fn accepted(record: &FileRecord) -> Option<Self> {
-        let json =
-            std::fs::read(accepted_file()).ok().filter(|_| record.on_disk().has_main() || attachment::is_attached())?;
-        let unusable = |problem: &String| tracing::warn!("cannot use {}: {problem}", accepted_file().display());
-        Self::from_json(&json).inspect_err(unusable).ok()
+    /// The setup that was last accepted. `None` too if Slurm was never configured with it, or this release refuses it.
+    pub fn accepted() -> anyhow::Result<Option<Self>> {
+        if mode::slurm_kind() == SlurmKind::Managed && !FileRecord::load()?.on_disk().has_main() {
+            return Ok(None);
+        }
+        Self::accepted_in(Path::new(store::DIR))
     }
 
-    fn from_json(json: &[u8]) -> Result<Self, String> {
-        // The parser's own message could quote a password.
-        let inputs = serde_json::from_slice::<Inputs>(json).ok().filter(|inputs| inputs.version == VERSION);
-        let inputs = inputs.ok_or("it is damaged, or from a later release")?;
-        inputs.into_setup().map_err(|error| error.to_string())
+    fn accepted_in(dir: &Path) -> anyhow::Result<Option<Self>> {
+        let store = accepted_store(dir);
+        let Some(inputs) = store.load()? else { return Ok(None) };
+        let warn = |error: &SetupError| tracing::warn!("cannot use {}: {error}", store.path().display());
+        Ok(inputs.into_setup().inspect_err(warn).ok())
+    }
+
+    /// The setup that the agent runs on: the accepted one, whatever has been written since.
+    pub fn in_force(context: &Context) -> anyhow::Result<Self> {
+        Ok(Self::accepted()?.map_or_else(|| Self::present(context), Ok)?)
     }
 
     pub fn accept(&self) -> oneburst_appliance::Result<()> {
-        let json = serde_json::to_vec(&self.inputs).expect("its maps have text for keys");
-        files::write(accepted_file(), json, PRIVATE).map(drop)
+        accepted_store(store::DIR).save(&self.inputs)
+    }
+
+    /// Any user can ask this, to tell the controller from other hosts.
+    pub fn was_ever_accepted() -> bool {
+        accepted_store(store::DIR).path().exists()
+    }
+
+    pub fn forget_accepted() -> oneburst_appliance::Result<()> {
+        accepted_store(store::DIR).remove()
+    }
+
+    pub(crate) fn set_aside_if_damaged() -> oneburst_appliance::Result<()> {
+        accepted_store(store::DIR).load_or_set_aside().map(drop)
     }
 
     /// Every setting, from all the layers, as the text of one cluster file.
@@ -130,8 +137,8 @@ impl Setup {
         changes.into_iter().map(|change| change.key).filter(|key| local_keys.contains(key)).collect()
     }
 
-    pub fn site(&self) -> &Site {
-        &self.inputs.site
+    pub fn overrides(&self) -> &SlurmOverrides {
+        &self.inputs.overrides
     }
 }
 
@@ -144,9 +151,14 @@ mod tests {
 
     #[test]
     fn version_1_opens_and_a_later_one_does_not() {
-        let setup = Setup::from_json(VERSION_1.as_bytes()).unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let open = |json: &str| {
+            std::fs::write(dir.path().join("accepted.json"), json).unwrap();
+            Setup::accepted_in(dir.path())
+        };
+        let setup = open(VERSION_1).unwrap().unwrap();
         assert_eq!((setup.config.name.as_str(), setup.config.pool("gpu").unwrap().max), ("two", Some(4)));
-        assert_eq!(setup.site().get("killwait"), Some("9"));
-        assert!(Setup::from_json(VERSION_1.replace(":1,", ":2,").as_bytes()).is_err());
+        assert_eq!(setup.overrides().get("killwait"), Some("9"));
+        assert!(open(&VERSION_1.replace(":1,", ":2,")).is_err());
     }
 }

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR};
-use oneburst_cluster::{Config, Partition, Pool};
+use oneburst_cluster::{Config, Partition, Pool, SlurmKind};
 use oneburst_model::{CONTROLLER_HOST, PoolName, Subpool};
 use oneburst_planner::{LearnedShape, Shapes};
 use oneburst_slurm::ConfLine;
 
 use super::slurm_files::{HEADER, MAIN_FILE, SHAPE, STATE_DIR, SlurmFiles};
-use super::{Pair, Setup, Site, is_one_of, job_settings};
+use super::{Pair, Setup, SlurmOverrides, is_one_of, job_settings};
 
-/// Lists to which a site's value is added.
+/// Lists to which the administrator's value is added.
 const MERGED: [&str; 5] =
     ["SlurmctldParameters", "SchedulerParameters", "GresTypes", "AccountingStorageTRES", "PrologFlags"];
 
@@ -25,7 +25,7 @@ pub enum ConfError {
     NoSuchPool { partition: String, pool: PoolName },
 }
 
-/// One setting of the site's.
+/// One setting of the administrator's.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry<'a> {
     pub place: Place<'a>,
@@ -44,7 +44,7 @@ pub enum Place<'a> {
 #[derive(Clone)]
 pub struct Sources<'a> {
     config: &'a Config,
-    site: &'a Site,
+    overrides: &'a SlurmOverrides,
     pools: &'a BTreeSet<PoolName>,
     shapes: &'a Shapes,
     /// The settings that accounting, InfiniBand and the isolation of jobs need.
@@ -65,10 +65,11 @@ pub fn room_for_nodes(needed: u64) -> u64 {
 
 impl<'a> Sources<'a> {
     pub fn new(setup: &'a Setup, pools: &'a BTreeSet<PoolName>, shapes: &'a Shapes, needs: &'a [Pair]) -> Self {
-        let (config, site) = (&setup.config, setup.site());
+        let (config, overrides) = (&setup.config, setup.overrides());
         let in_file = |place, pairs: &'a [Pair]| pairs.iter().map(move |(key, value)| Entry { place, key, value });
-        let mut entries: Vec<_> =
-            in_file(Place::SlurmConf, &site.settings).chain(in_file(Place::CgroupConf, &site.cgroup)).collect();
+        let mut entries: Vec<_> = in_file(Place::SlurmConf, &overrides.settings)
+            .chain(in_file(Place::CgroupConf, &overrides.cgroup))
+            .collect();
         for (name, partition) in &config.partitions {
             entries.extend(partition.settings.iter().map(|(key, value)| Entry {
                 place: Place::Partition(name),
@@ -76,16 +77,20 @@ impl<'a> Sources<'a> {
                 value,
             }));
         }
-        Self { config, site, pools, shapes, needs, cgroups: has_cgroups(), entries }
+        Self { config, overrides, pools, shapes, needs, cgroups: has_cgroups(), entries }
     }
 
     pub fn entries(&self) -> &[Entry<'a>] {
         &self.entries
     }
 
-    /// The same, with other settings in place of the site's.
+    /// The same, with other settings in place of the administrator's.
     pub fn with_entries(&self, entries: Vec<Entry<'a>>) -> Self {
         Self { entries, ..self.clone() }
+    }
+
+    fn is_managed(&self) -> bool {
+        self.config.slurm_kind() == SlurmKind::Managed
     }
 
     fn settings_in(&self, place: Place) -> Vec<(&'a str, &'a str)> {
@@ -100,7 +105,7 @@ impl<'a> Sources<'a> {
         // Each worker reads the file that gres.conf includes from its own disk.
         let gres_conf = format!("{HEADER}Include {LOCAL_GRES_FILE}\n");
         let mut settings = self.settings();
-        let mut files = self.site.files.clone();
+        let mut files = self.overrides.files.clone();
         job_settings::add(&mut settings, &mut files, self.config);
         let own =
             [(MAIN_FILE, self.slurm_conf(&settings)?), ("cgroup.conf", self.cgroup_conf()), ("gres.conf", gres_conf)];
@@ -170,13 +175,15 @@ impl<'a> Sources<'a> {
             ("GroupUpdateTime", "30".into()),
         ];
         let own = own.into_iter().map(|(key, value)| (key.to_owned(), value));
-        let site = self.settings_in(Place::SlurmConf);
+        let overrides = self.settings_in(Place::SlurmConf);
         let mut needs = self.needs.to_vec();
-        if site.iter().any(|(key, flags)| is_one_of(key, &["PrologFlags"]) && job_settings::rules_out_isolation(flags))
+        if overrides
+            .iter()
+            .any(|(key, flags)| is_one_of(key, &["PrologFlags"]) && job_settings::rules_out_isolation(flags))
         {
             needs.retain(|(key, _)| job_settings::ISOLATION.iter().all(|(of_isolation, _)| key != of_isolation));
         }
-        let mut settings = overlaid(own.chain(needs), &site);
+        let mut settings = overlaid(own.chain(needs), &overrides);
         // A dynamic node's slurmd makes this folder before it knows its node's name, which is also its host's.
         for (_, path) in settings.iter_mut().filter(|(key, _)| key == "SlurmdSpoolDir") {
             *path = path.replace("%n", "%h");
@@ -214,41 +221,37 @@ impl<'a> Sources<'a> {
     /// A site's own Slurm gets no partition `all`, and keeps its default one.
     pub fn partitions(&self) -> Result<Vec<ConfLine>, ConfError> {
         let configured = &self.config.partitions;
-        let built_in =
-            || self.config.attach.is_none().then_some("all").into_iter().chain(self.pools.iter().map(PoolName::as_str));
+        let has_partition_all = self.is_managed();
+        let built_in = || has_partition_all.then_some("all").into_iter().chain(self.pools.iter().map(PoolName::as_str));
         let is_extra = |name: &&str| !built_in().chain(["default"]).any(|it| it.eq_ignore_ascii_case(name));
         let extra = configured.keys().map(String::as_str).filter(is_extra);
         let has_default = configured.values().any(|partition| partition.settings.get("Default").is_some_and(is_yes));
         let none = Partition::default();
         let line = |name: &str| {
-            let site =
+            let table =
                 configured.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map_or(&none, |(_, it)| it);
-            let line = self.partition(name, site)?;
-            Ok(if name == "all" && !has_default && self.config.attach.is_none() {
-                line.with("Default", "YES")
-            } else {
-                line
-            })
+            let line = self.partition(name, table)?;
+            Ok(if name == "all" && !has_default && has_partition_all { line.with("Default", "YES") } else { line })
         };
         built_in().chain(extra).map(line).collect()
     }
 
-    fn partition(&self, name: &str, site: &Partition) -> Result<ConfLine, ConfError> {
+    fn partition(&self, name: &str, table: &Partition) -> Result<ConfLine, ConfError> {
         let role = |name: &str| self.pools.iter().find(|role| role.as_str().eq_ignore_ascii_case(name));
         let unknown = |pool: &PoolName| ConfError::NoSuchPool { partition: name.to_owned(), pool: pool.clone() };
-        let mut pools = site
+        let mut pools = table
             .pools
             .iter()
             .map(|pool| role(pool.as_str()).ok_or_else(|| unknown(pool)))
             .collect::<Result<Vec<_>, _>>()?;
-        pools.extend(role(name).filter(|_| site.pools.is_empty()));
+        pools.extend(role(name).filter(|_| table.pools.is_empty()));
         let sets: Vec<_> = match self.config.attach {
             None => pools.iter().copied().map(PoolName::node_set).collect(),
             Some(_) if pools.is_empty() => self.pools.iter().map(PoolName::to_string).collect(),
             Some(_) => pools.iter().copied().map(PoolName::to_string).collect(),
         };
         let mut line = ConfLine::new("PartitionName", name)
-            .with("Nodes", if sets.is_empty() && self.config.attach.is_none() { "ALL".into() } else { sets.join(",") });
+            .with("Nodes", if sets.is_empty() && self.is_managed() { "ALL".into() } else { sets.join(",") });
 
         let own = self.settings_in(Place::Partition(name));
         let has_a_rival = |key: &str| {
@@ -280,12 +283,12 @@ fn is_yes(value: &str) -> bool {
     ["yes", "true", "1"].iter().any(|yes| value.eq_ignore_ascii_case(yes))
 }
 
-/// Our settings, with the site's in their place or after them.
-fn overlaid(own: impl Iterator<Item = Pair>, site: &[(&str, &str)]) -> Vec<Pair> {
+/// Our settings, with the administrator's in their place or after them.
+fn overlaid(own: impl Iterator<Item = Pair>, overrides: &[(&str, &str)]) -> Vec<Pair> {
     let mut settings: Vec<_> = own.collect();
-    for &(key, value) in site {
+    for &(key, value) in overrides {
         let is_key = |known: &str| known.eq_ignore_ascii_case(key);
-        match settings.iter_mut().find(|(known, _)| is_key(known) && !Site::can_repeat(key)) {
+        match settings.iter_mut().find(|(known, _)| is_key(known) && !SlurmOverrides::can_repeat(key)) {
             Some((_, own)) if MERGED.into_iter().any(is_key) => *own = merged(value, own),
             Some((_, own)) => value.clone_into(own),
             None => settings.push((key.to_owned(), value.to_owned())),
@@ -294,10 +297,10 @@ fn overlaid(own: impl Iterator<Item = Pair>, site: &[(&str, &str)]) -> Vec<Pair>
     settings
 }
 
-/// The site's options, and those of ours that it does not give another value.
-fn merged(site: &str, own: &str) -> String {
+/// The administrator's options, and those of ours that it does not give another value.
+fn merged(overrides: &str, own: &str) -> String {
     let name = |option: &str| option.split('=').next().unwrap_or_default().to_ascii_lowercase();
-    let site: Vec<_> = site.split(',').map(str::trim).filter(|option| !option.is_empty()).collect();
-    let own = own.split(',').filter(|option| !site.iter().any(|theirs| name(theirs) == name(option)));
-    site.iter().copied().chain(own).collect::<Vec<_>>().join(",")
+    let overrides: Vec<_> = overrides.split(',').map(str::trim).filter(|option| !option.is_empty()).collect();
+    let own = own.split(',').filter(|option| !overrides.iter().any(|theirs| name(theirs) == name(option)));
+    overrides.iter().copied().chain(own).collect::<Vec<_>>().join(",")
 }

@@ -1,7 +1,7 @@
 //! The steps that change Slurm's nodes, jobs and reservations.
 
 use oneburst_planner::Outcome;
-use oneburst_slurm::{Error, NamedNodes, NodeChange, NodeName, Slurm};
+use oneburst_slurm::{Error, NamedNodes, NodeChange, NodeName, SlurmWriter};
 
 pub enum Change<'a> {
     Node(&'a NodeName, NodeChange<'a>),
@@ -23,7 +23,7 @@ enum Batch<'a> {
 }
 
 /// Returns what came of each change, in their order. Losing hundreds of VMs costs no more commands than losing one.
-pub async fn apply_changes(slurm: &Slurm, changes: &[Change<'_>]) -> Vec<Outcome> {
+pub async fn apply_changes(slurm: &SlurmWriter, changes: &[Change<'_>]) -> Vec<Outcome> {
     let mut batches: Vec<(Batch, Vec<usize>)> = Vec::new();
     for (index, change) in changes.iter().enumerate() {
         match batches.iter_mut().find_map(|(batch, members)| batch.take(change).then_some(members)) {
@@ -92,7 +92,7 @@ impl<'a> Batch<'a> {
         }
     }
 
-    async fn run(&self, slurm: &Slurm) -> Result<(), Error> {
+    async fn run(&self, slurm: &SlurmWriter) -> Result<(), Error> {
         match self {
             Self::MoveReservation { name, nodes } => slurm.move_reservation(name, nodes).await,
             Self::Nodes(change, nodes) => slurm.change(nodes, *change).await,
@@ -108,7 +108,7 @@ impl<'a> Batch<'a> {
 
 /// Has the `missing` nodes exist for as long as `work` takes.
 async fn with_stand_ins(
-    slurm: &Slurm,
+    slurm: &SlurmWriter,
     missing: &[NodeName],
     work: impl Future<Output = Result<(), Error>>,
 ) -> Result<(), Error> {

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use oneburst_slurm::Slurm;
+use oneburst_slurm::{Slurm, SlurmWriter};
 use tokio::time::Instant;
 
 use crate::config::job_settings::{ISOLATION, has_isolation};
@@ -44,7 +44,7 @@ impl JobIsolation {
     }
 
     /// Takes the next step, if it is due. `in_force` are the files that slurmctld runs with.
-    pub async fn advance(&mut self, slurm: &Slurm, in_force: &SlurmFiles) {
+    pub async fn advance(&mut self, slurm: &SlurmWriter, in_force: &SlurmFiles) {
         match self {
             Self::Deferred { checked_at } if checked_at.is_none_or(|at| at.elapsed() > CHECK_INTERVAL) => {
                 if checked_at.replace(Instant::now()).is_none() {
@@ -72,7 +72,7 @@ async fn no_job_runs(slurm: &Slurm) -> bool {
 }
 
 /// Says whether no job runs, and none can start.
-async fn hold_jobs_back(slurm: &Slurm) -> bool {
+async fn hold_jobs_back(slurm: &SlurmWriter) -> bool {
     if !no_job_runs(slurm).await {
         return false;
     }
@@ -95,7 +95,7 @@ async fn hold_jobs_back(slurm: &Slurm) -> bool {
     is_idle
 }
 
-async fn release_jobs(slurm: &Slurm) {
+async fn release_jobs(slurm: &SlurmWriter) {
     // If this fails, the reservation was never made, or ends within a minute.
     slurm.cancel_reservation(RESERVATION).await.ok();
 }

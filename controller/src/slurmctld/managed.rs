@@ -9,44 +9,49 @@ use anyhow::Context;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR, clock};
-use oneburst_model::{PoolName, Subpool};
-use oneburst_planner::{LearnedShape, Shapes, Slurmctld};
-use oneburst_slurm::{Error as SlurmError, Slurm};
+use oneburst_model::{PoolName, Problem, Subpool};
+use oneburst_onegate::Context as VmContext;
+use oneburst_planner::{LearnedShape, Outcome, Shapes, Slurmctld};
+use oneburst_slurm::{Error as SlurmError, JobId, Slurm, SlurmWriter};
 use tokio::time::Instant;
 
 use super::job_isolation::JobIsolation;
+use super::{Identity, SLURM_TIMEOUT, SlurmctldState};
 use crate::config::file_record::FileRecord;
 use crate::config::slurm_conf::Sources;
 use crate::config::slurm_files::{SLURM_DIR, STATE_DIR, SlurmFiles};
-use crate::config::{Setup, Site, job_settings};
+use crate::config::{Setup, SlurmOverrides, job_settings};
 
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
 /// slurmctld keeps its sockets through a reconfigure, so a change in how it listens takes a restart.
-const LISTENING: &str = "CommunicationParameters";
-/// A slurmctld that answers no reconfigure for this long, and uses less CPU time than the next, has hung.
-const HANG_LIMIT: Duration = Duration::from_secs(30);
+const LISTENING_KEY: &str = "CommunicationParameters";
+/// A slurmctld that answers no reconfigure for this long, and uses less than [`IDLE_CPU_TICKS`], has hung.
+const HANG_TIMEOUT: Duration = Duration::from_secs(30);
 const IDLE_CPU_TICKS: u64 = 50;
 const DEFAULT_BATCH_START_SECONDS: u16 = 10;
 
 pub struct ManagedSlurmctld {
-    slurm: Slurm,
+    slurm: SlurmWriter,
     record: FileRecord,
     /// The pools and shapes for the next slurm.conf. There are no pools until a plan has first chosen them.
     pools: Option<BTreeSet<PoolName>>,
     shapes: Shapes,
     shapes_in_force: Shapes,
-    /// What slurmctld was started with for `LISTENING`.
+    /// What slurmctld was started with for `LISTENING_KEY`.
     listening: Vec<String>,
     started_at: Option<Instant>,
     /// When a reconfigure first got no answer, and slurmctld's CPU time then.
     silent_since: Option<(Instant, u64)>,
     status: Slurmctld,
-    /// The site's `SlurmctldLogFile`.
-    site_log: Option<String>,
+    /// The administrator's `SlurmctldLogFile`.
+    log_file: Option<String>,
     job_isolation: JobIsolation,
+    /// Whether the files were last written from a setup under which jobs can be isolated.
+    may_isolate_jobs: bool,
+    identity: Option<Identity>,
 }
 
-/// How [`ManagedSlurmctld::ensure_running`] found slurmctld.
+/// How [`ensure_running`](super::Slurmctld::ensure_running) found slurmctld.
 #[derive(PartialEq)]
 pub enum Found {
     AsItShouldBe,
@@ -55,81 +60,84 @@ pub enum Found {
 }
 
 impl ManagedSlurmctld {
-    pub fn new(slurm: Slurm, record: FileRecord) -> Self {
-        Self {
+    pub fn open() -> anyhow::Result<Self> {
+        let record = FileRecord::load()?;
+        Ok(Self {
             pools: record.on_disk().pools(),
             shapes: record.on_disk().shapes(),
             shapes_in_force: record.in_force().shapes(),
-            listening: record.in_force().values_of(LISTENING),
+            listening: record.in_force().values_of(LISTENING_KEY),
             started_at: None,
             silent_since: None,
-            site_log: None,
+            log_file: None,
+            may_isolate_jobs: false,
+            identity: None,
             job_isolation: JobIsolation::new(record.on_disk()),
             status: Slurmctld {
                 recovered_at: None,
                 loaded_at: clock::steady(),
                 batch_start_timeout: batch_start_timeout(record.in_force()),
             },
-            slurm,
+            slurm: SlurmWriter::new(Slurm::local().with_limit(SLURM_TIMEOUT)),
             record,
+        })
+    }
+
+    pub fn state(&self, setup: &Setup) -> SlurmctldState {
+        SlurmctldState {
+            slurm: Slurm::clone(&self.slurm),
+            is_running: self.daemon().is_running(),
+            is_ready: true,
+            status: self.status,
+            pools: self.pools.clone(),
+            shapes: self.shapes_in_force.clone(),
+            cluster_name: setup.config.name.clone(),
+            private_data: setup.overrides().get("PrivateData").unwrap_or_default().to_owned(),
+            identity: self.identity.clone(),
+            served_files: Some(self.record.in_force().clone()),
+            offer: None,
+            can_configure: self.identity.is_some(),
+            needs_services: true,
+            knows_its_hosts: true,
+            hold: None,
+            problems: self.record.hand_edits().into_iter().map(Problem::new).collect(),
+            state_dir: Some(STATE_DIR.into()),
         }
     }
 
-    pub fn record(&self) -> &FileRecord {
-        &self.record
-    }
-
-    pub fn status(&self) -> Slurmctld {
-        self.status
-    }
-
-    pub fn pools(&self) -> Option<&BTreeSet<PoolName>> {
-        self.pools.as_ref()
-    }
-
-    pub fn shapes_in_force(&self) -> &Shapes {
-        &self.shapes_in_force
+    pub async fn identify(&mut self, context: &VmContext) -> anyhow::Result<()> {
+        self.identity = Some(Identity::establish(context, self.identity.as_ref()).await?);
+        Ok(())
     }
 
     fn daemon(&self) -> Daemon {
-        Daemon::slurmctld().logging_to(self.site_log.as_ref())
+        Daemon::slurmctld().logging_to(self.log_file.as_ref())
     }
 
-    pub fn is_running(&self) -> bool {
-        Daemon::slurmctld().is_running()
-    }
-
-    /// The pools reach Slurm with the next configuration that is written.
     pub fn set_pools(&mut self, pools: BTreeSet<PoolName>) {
         self.shapes.retain(|subpool, _| pools.contains(&subpool.pool));
         self.pools = Some(pools);
     }
 
-    /// The shape reaches Slurm with the next configuration that is written.
     pub fn learn(&mut self, subpool: Subpool, learned: &LearnedShape) {
         self.shapes.insert(subpool, learned.clone());
     }
 
-    /// To be called when something else has reconfigured slurmctld, which makes it load its state again.
-    pub fn note_reconfigure(&mut self) {
+    pub async fn free_stranded(&mut self, jobs: &[JobId]) -> Outcome {
+        let outcome = super::stranded::free_stranded(&self.slurm, jobs).await;
+        // The reconfigure has made slurmctld load its state again.
         self.status.loaded_at = clock::steady();
+        outcome
     }
 
-    /// Lets the next configuration isolate jobs from each other, once that is safe.
-    pub async fn advance_job_isolation(&mut self, setup: &Setup) {
-        if setup.site().get("PrologFlags").is_some_and(job_settings::rules_out_isolation) {
-            self.job_isolation = JobIsolation::Deferred { checked_at: None };
-        } else if self.is_running() {
-            self.job_isolation.advance(&self.slurm, self.record.in_force()).await;
-        }
-    }
-
-    /// `needs` are the settings for accounting and InfiniBand. With no setup or no pools, the files are only put back
-    /// as they were last written.
-    pub fn write_configuration(&mut self, setup: Option<&Setup>, needs: &[(&str, &str)]) -> anyhow::Result<()> {
+    pub fn write_files(&mut self, setup: Option<&Setup>, needs: &[(&str, &str)]) -> anyhow::Result<()> {
         let Some((setup, pools)) = setup.zip(self.pools.as_ref()) else {
             return self.record.write(self.record.on_disk().clone());
         };
+        self.may_isolate_jobs = !setup.overrides().get("PrologFlags").is_some_and(job_settings::rules_out_isolation);
+        if !self.may_isolate_jobs {
+            self.job_isolation = JobIsolation::Deferred { checked_at: None };
+        }
         let needs = needs.iter().chain(self.job_isolation.settings());
         let needs: Vec<_> = needs.map(|(key, value)| (key.to_string(), value.to_string())).collect();
         let wanted = Sources::new(setup, pools, &self.shapes, &needs).files()?;
@@ -137,8 +145,8 @@ impl ManagedSlurmctld {
             files::make_dir(SLURM_DIR, PUBLIC_DIR)?;
             files::write(LOCAL_GRES_FILE, "", PUBLIC)?;
         }
-        make_site_files(setup.site())?;
-        self.site_log = setup.site().get("SlurmctldLogFile").map(str::to_owned);
+        make_named_files(setup.overrides())?;
+        self.log_file = setup.overrides().get("SlurmctldLogFile").map(str::to_owned);
         self.record.set_needs(needs);
         self.record.write(wanted)
     }
@@ -150,7 +158,7 @@ impl ManagedSlurmctld {
         if !self.record.on_disk().has_main() || (self.record.is_in_force() && was_running) {
             return Ok(Found::AsItShouldBe);
         }
-        let listening = self.record.on_disk().values_of(LISTENING);
+        let listening = self.record.on_disk().values_of(LISTENING_KEY);
         if listening != self.listening {
             slurmctld.stop().await?;
         }
@@ -176,8 +184,16 @@ impl ManagedSlurmctld {
         Ok(if !was_running && slurmctld.is_running() { Found::Ended } else { Found::AsItShouldBe })
     }
 
-    /// Reconfigures Slurm if its files have changed since it last read them.
     pub async fn ensure_configured(&mut self) -> anyhow::Result<()> {
+        let reconfigured = self.reconfigure_if_changed().await;
+        if self.may_isolate_jobs && self.daemon().is_running() {
+            self.job_isolation.advance(&self.slurm, self.record.in_force()).await;
+        }
+        reconfigured
+    }
+
+    /// Reconfigures Slurm if its files have changed since it last read them.
+    async fn reconfigure_if_changed(&mut self) -> anyhow::Result<()> {
         if !self.record.on_disk().has_main() || self.record.is_in_force() {
             return Ok(());
         }
@@ -192,7 +208,7 @@ impl ManagedSlurmctld {
             _ => self.silent_since = None,
         }
         reconfigured.map_err(|error| explain_reconfigure(&error, &self.daemon()))?;
-        self.note_reconfigure();
+        self.status.loaded_at = clock::steady();
         self.mark_in_force()
     }
 
@@ -202,7 +218,7 @@ impl ManagedSlurmctld {
         let Some(ticks) = slurmctld.cpu_ticks() else { return Ok(()) };
         match self.silent_since {
             Some((since, earlier_ticks)) if ticks.abs_diff(earlier_ticks) < IDLE_CPU_TICKS => {
-                if since.elapsed() > HANG_LIMIT {
+                if since.elapsed() > HANG_TIMEOUT {
                     tracing::warn!("slurmctld has hung in a reconfigure, and is started again");
                     self.silent_since = None;
                     slurmctld.stop().await?;
@@ -234,7 +250,7 @@ impl ManagedSlurmctld {
     }
 
     /// Lets the next [`Self::ensure_running`] start slurmctld however lately it failed, since it then has other files.
-    pub fn forget_last_start(&mut self) {
+    pub fn retry_now(&mut self) {
         self.started_at = None;
     }
 
@@ -247,15 +263,15 @@ impl ManagedSlurmctld {
     }
 }
 
-/// slurmctld does not run as root, and so could make few of the files that a site names for it.
-fn make_site_files(site: &Site) -> anyhow::Result<()> {
+/// slurmctld does not run as root, and so could make few of the files that the administrator names for it.
+fn make_named_files(overrides: &SlurmOverrides) -> anyhow::Result<()> {
     for key in ["SlurmctldLogFile", "SlurmctldPidFile", "SlurmSchedLogFile", "JobCompLoc"] {
-        let Some(path) = site.get(key).map(Path::new).filter(|path| path.is_absolute() && !path.exists()) else {
+        let Some(path) = overrides.get(key).map(Path::new).filter(|path| path.is_absolute() && !path.exists()) else {
             continue;
         };
         // For the other kinds of `JobCompType` the place is a script or a server.
-        if key != "JobCompLoc" || site.get("JobCompType").is_none_or(|kind| kind.ends_with("filetxt")) {
-            let made = path.parent().filter(|it| !it.exists()).map_or(Ok(()), |it| files::make_dir(it, PUBLIC_DIR));
+        if key != "JobCompLoc" || overrides.get("JobCompType").is_none_or(|kind| kind.ends_with("filetxt")) {
+            let made = path.parent().filter(|dir| !dir.exists()).map_or(Ok(()), |dir| files::make_dir(dir, PUBLIC_DIR));
             made.and_then(|()| files::append(path, PRIVATE.owned_by("slurm"))).with_context(|| format!("for {key}"))?;
         }
     }

@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use oneburst_appliance::clock;
-use oneburst_model::{Moment, PoolName};
+use oneburst_model::Moment;
 use oneburst_planner::Queue;
 use oneburst_slurm::{JobState, Partition, QueueReader, QueueTracker, Result, Scheduling, Slurm, Unit};
 
+use super::SlurmctldState;
 use super::groups::Groups;
 use super::site_queue::SiteQueue;
-use crate::config::slurm_files::SlurmFiles;
+use crate::config::slurm_files::{STATE_DIR, SlurmFiles};
 
-const SETTINGS_KEEP: Duration = Duration::from_secs(10);
+const SETTINGS_MAX_AGE: Duration = Duration::from_secs(10);
 
 pub struct QueueObserver {
     slurm: Slurm,
@@ -30,13 +31,21 @@ pub struct QueueObserver {
     state_dir: PathBuf,
     /// The stamps of the jobs' scripts and of the state, when the last reading began.
     stamps: [Option<Duration>; 2],
+    /// The files that `has_threads` and `preemptible` were taken from.
+    followed_files: SlurmFiles,
     /// Set on a site's own Slurm.
     site: Option<SiteQueue>,
 }
 
 impl QueueObserver {
+    pub fn new(slurmctld: &SlurmctldState) -> Self {
+        let mut observer = Self::for_slurm(slurmctld.slurm.clone(), STATE_DIR);
+        observer.follow(slurmctld);
+        observer
+    }
+
     /// `state_dir` is slurmctld's `StateSaveLocation`.
-    pub fn new(slurm: Slurm, state_dir: impl Into<PathBuf>) -> Self {
+    pub fn for_slurm(slurm: Slurm, state_dir: impl Into<PathBuf>) -> Self {
         Self {
             slurm,
             reader: QueueReader::default(),
@@ -49,24 +58,35 @@ impl QueueObserver {
             preemptible: BTreeMap::new(),
             state_dir: state_dir.into(),
             stamps: [None; 2],
+            followed_files: SlurmFiles::default(),
             site: None,
         }
     }
 
-    /// `files` are those that slurmctld runs with.
-    pub fn follow(&mut self, files: &SlurmFiles) {
-        self.has_threads = files.shapes().values().any(|learned| learned.shape.threads_per_core > 1);
-        self.tracker.forget();
-        self.preemptible = files.preempt_modes();
-        self.settings_read_at = Moment::default();
+    /// Takes up what has changed about slurmctld. It is cheap when nothing has.
+    pub fn follow(&mut self, slurmctld: &SlurmctldState) {
+        self.slurm.clone_from(&slurmctld.slurm);
+        if let Some(state_dir) = &slurmctld.state_dir {
+            self.state_dir.clone_from(state_dir);
+        }
+        if let Some(files) = &slurmctld.served_files {
+            self.follow_files(files);
+        } else {
+            self.site.get_or_insert_default().pools = slurmctld.pools.clone().unwrap_or_default();
+            // The site's nodes may have threads.
+            self.has_threads = true;
+        }
     }
 
-    /// Has it read a site's own Slurm, which has these pools. `state_dir` is its `StateSaveLocation`, if that is known.
-    pub fn follow_site(&mut self, slurm: Slurm, pools: &BTreeSet<PoolName>, state_dir: Option<&str>) {
-        self.site.get_or_insert_default().pools.clone_from(pools);
-        self.state_dir = state_dir.map_or_else(|| self.state_dir.clone(), Into::into);
-        // The site's nodes may have threads.
-        (self.slurm, self.has_threads) = (slurm, true);
+    /// `files` are those that a managed slurmctld runs with.
+    pub fn follow_files(&mut self, files: &SlurmFiles) {
+        if self.followed_files != *files {
+            self.followed_files.clone_from(files);
+            self.has_threads = files.shapes().values().any(|learned| learned.shape.threads_per_core > 1);
+            self.tracker.forget();
+            self.preemptible = files.preempt_modes();
+            self.settings_read_at = Moment::default();
+        }
     }
 
     /// On a site's own Slurm, the partitions that VMs join.
@@ -81,7 +101,7 @@ impl QueueObserver {
     pub async fn read(&mut self) -> Result<Queue> {
         self.stamps = [self.scripts_stamp(), stamp_of(&self.state_dir)];
         let read_at = clock::steady();
-        let rounds_up = |it: &Partition| it.exclusive || it.selection.is_some();
+        let rounds_up = |partition: &Partition| partition.exclusive || partition.selection.is_some();
         let rounds_cpus_up =
             self.has_threads || self.scheduling.selection.unit == Unit::Socket || self.partitions.iter().any(rounds_up);
         self.reader.expect_rounding(rounds_cpus_up);
@@ -102,7 +122,7 @@ impl QueueObserver {
         let pending = || jobs.iter().filter(|job| job.state == JobState::Pending).map(|job| &job.request);
         let is_new = |name: &String| self.partitions.iter().all(|partition| partition.name != *name);
         let is_unread = self.settings_read_at == Moment::default();
-        let are_old = read_at.since(self.settings_read_at) > SETTINGS_KEEP;
+        let are_old = read_at.since(self.settings_read_at) > SETTINGS_MAX_AGE;
         if is_unread || pending().any(|request| are_old || request.partitions.iter().any(is_new)) {
             (self.partitions, self.scheduling) = tokio::try_join!(self.slurm.partitions(), self.slurm.scheduling())?;
             self.settings_read_at = read_at;

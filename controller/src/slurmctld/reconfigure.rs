@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use oneburst_appliance::clock;
 use oneburst_appliance::files::{self, PUBLIC};
-use oneburst_slurm::{Result, Slurm};
+use oneburst_slurm::{Result, SlurmWriter};
 
 use crate::config::job_settings::RECONFIGURING_FILE;
 
@@ -18,7 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// milliseconds of a second are late enough for its launches to have been sent, and early enough for a slow scontrol.
 const BETWEEN_PASSES: std::ops::Range<u64> = 200..700;
 
-pub async fn reconfigure(slurm: &Slurm) -> Result<()> {
+pub async fn reconfigure(slurm: &SlurmWriter) -> Result<()> {
     tokio::time::sleep(time_until_between_passes(clock::wall().0)).await;
     let until_ms = (clock::wall() + LONGEST_PAUSE).0;
     if let Err(error) = files::write(RECONFIGURING_FILE, until_ms.to_string(), PUBLIC) {

@@ -6,26 +6,23 @@
 
 use oneburst_model::Mark;
 use oneburst_planner::Outcome;
-use oneburst_slurm::{JobId, Node, NodeChange, Result, Slurm};
+use oneburst_slurm::{JobId, NodeChange, Result, SlurmWriter};
 
-/// Reconfigures Slurm, so it is slow. `nodes` are those that exist.
-pub async fn free_stranded(slurm: &Slurm, jobs: &[JobId], nodes: &[Node]) -> Outcome {
-    super::changes::outcome(use_stand_ins(slurm, jobs, nodes).await, 1)
+/// Reconfigures Slurm, so it is slow.
+pub async fn free_stranded(slurm: &SlurmWriter, jobs: &[JobId]) -> Outcome {
+    super::changes::outcome(use_stand_ins(slurm, jobs).await, 1)
 }
 
-async fn use_stand_ins(slurm: &Slurm, jobs: &[JobId], nodes: &[Node]) -> Result<()> {
-    let mut missing = slurm.nodes_given_to(jobs).await?;
-    for node in nodes {
-        missing.remove(&node.name);
-    }
-    for name in &missing {
+async fn use_stand_ins(slurm: &SlurmWriter, jobs: &[JobId]) -> Result<()> {
+    let nodes = slurm.nodes_given_to(jobs).await?;
+    for name in &nodes {
         if slurm.node(name).await?.is_none() {
             slurm.create_stand_in(name).await?;
         }
     }
-    // One that times out has mostly taken effect.
+    // A reconfigure that times out has mostly taken effect.
     let reconfigured = super::reconfigure::reconfigure(slurm).await;
-    for name in &missing {
+    for name in &nodes {
         // A VM that was only powered off may have come back under that name.
         if slurm.node(name).await?.is_some_and(|node| node.state.future && node.is_abandoned()) {
             slurm.change(&[name], NodeChange::Abandon { reason: Mark::Missing.reason() }).await?;

@@ -1,18 +1,17 @@
-//! Whether this host is the head node of a site's own Slurm, and how its Slurm is reached.
+//! How far a site's head node has come with `attach` or `detach`, and how its Slurm is reached.
 
 use std::path::{Path, PathBuf};
 
 use oneburst_appliance::ATTACHED_DIR;
 use oneburst_appliance::files::{self, PUBLIC};
+use oneburst_appliance::store::Store;
 use oneburst_cluster::Attach;
 use oneburst_slurm::Slurm;
 use serde::{Deserialize, Serialize};
 
 use super::DIR;
 
-pub fn is_attached() -> bool {
-    Path::new(ATTACHED_DIR).exists()
-}
+const VERSION: u32 = 1;
 
 fn detaching_mark() -> PathBuf {
     Path::new(ATTACHED_DIR).join("detaching")
@@ -23,10 +22,10 @@ pub fn is_detaching() -> bool {
 }
 
 pub fn set_detaching(is_detaching: bool) -> anyhow::Result<()> {
-    match is_detaching {
-        true => files::write(detaching_mark(), "", PUBLIC).map(drop)?,
-        false if detaching_mark().exists() => std::fs::remove_file(detaching_mark())?,
-        false => {}
+    if is_detaching {
+        files::write(detaching_mark(), "", PUBLIC)?;
+    } else if detaching_mark().exists() {
+        std::fs::remove_file(detaching_mark())?;
     }
     Ok(())
 }
@@ -40,17 +39,17 @@ pub fn mark_as_new() -> anyhow::Result<()> {
     Ok(files::write(new_mark(), "", PUBLIC).map(drop)?)
 }
 
-/// True only once.
+/// Whether [`mark_as_new`] was called. It removes the mark, so it is true only once.
 pub fn take_is_new() -> bool {
     std::fs::remove_file(new_mark()).is_ok()
 }
 
 /// This host's Slurm, whoever runs it.
-pub fn slurm() -> Slurm {
-    Attachment::load().map_or_else(Slurm::local, |attachment| attachment.slurm())
+pub fn slurm() -> anyhow::Result<Slurm> {
+    Ok(Attachment::store().load()?.map_or_else(Slurm::local, |attachment| attachment.slurm()))
 }
 
-/// Every user can read it, since `why` asks Slurm as its caller.
+/// Where a site's Slurm is installed. Every user can read its file, since `why` asks Slurm as its caller.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Attachment {
     pub slurm_conf: PathBuf,
@@ -63,16 +62,8 @@ impl Attachment {
         Self { slurm_conf: attach.slurm_conf.clone(), bin }
     }
 
-    pub fn path() -> PathBuf {
-        Path::new(DIR).join("attachment.json")
-    }
-
-    pub fn load() -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(Self::path()).ok()?).ok()
-    }
-
-    pub fn save(&self) -> anyhow::Result<()> {
-        Ok(files::write(Self::path(), serde_json::to_vec(self)?, PUBLIC).map(drop)?)
+    pub fn store() -> Store<Self> {
+        Store::new(Path::new(DIR).join("attachment.json"), VERSION, PUBLIC)
     }
 
     pub fn slurm(&self) -> Slurm {

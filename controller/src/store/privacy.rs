@@ -13,7 +13,6 @@ const JOB_LOG: &str = "jobs.log";
 const JOB_LOG_FOLDER: &str = "private";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Privacy {
     pub jobs: bool,
     pub nodes: bool,

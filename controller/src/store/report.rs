@@ -24,27 +24,23 @@ pub struct Report {
     pub cluster: String,
     pub written_at_ms: Time,
     /// What the provider reads, as messages name it.
-    #[serde(default = "onegate")]
     pub source: String,
     /// The reading of the `source`, whichever that is.
     pub onegate: Reading,
     pub slurm: Reading,
     #[serde(flatten)]
     pub summary: Summary,
-    #[serde(default)]
     pub spending: Spending,
     /// Present where the controller's host has the only current copy of the data disks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub data_copy: Option<DataCopyAge>,
     pub problems: Vec<String>,
     /// What is worth knowing, and does not make the cluster degraded.
-    #[serde(default)]
     pub warnings: Vec<String>,
     /// On a site's own Slurm: the partitions that VMs join.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<BTreeSet<String>>,
     /// What only root sees.
-    #[serde(default)]
     pub private: Privacy,
 }
 
@@ -88,14 +84,10 @@ impl Spending {
     }
 }
 
-fn onegate() -> String {
-    "OneGate".to_owned()
-}
-
 impl Report {
     /// Whether the cluster is a OneFlow service.
     pub fn has_a_service(&self) -> bool {
-        self.source == onegate()
+        self.source == "OneGate"
     }
 
     /// What users other than root may see of it. The counts stay.

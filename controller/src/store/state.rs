@@ -2,41 +2,32 @@
 
 use std::path::Path;
 
-use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_appliance::files::PRIVATE;
+use oneburst_appliance::store::Store;
 use oneburst_model::Now;
 use oneburst_planner::{Memory, StoredMemory};
-use serde::{Deserialize, Serialize};
 
 pub const FILE: &str = "state.json";
 const VERSION: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
-    #[serde(flatten)]
-    memory: StoredMemory,
+fn store(dir: &Path) -> Store<StoredMemory> {
+    Store::new(dir.join(FILE), VERSION, PRIVATE)
 }
 
-pub fn is_whole(json: &[u8]) -> bool {
-    serde_json::from_slice::<Stored>(json).is_ok()
-}
-
+/// The planner can do without a file that cannot be read. [`save`] then sets a damaged one aside, and fails for one from
+/// a later release, so `status` reports both.
 pub fn load(dir: &Path, now: Now) -> Memory {
-    let path = dir.join(FILE);
-    let Ok(json) = std::fs::read(&path) else { return Memory::default() };
-    let problem = match serde_json::from_slice(&json) {
-        Ok(Stored { version: VERSION, memory }) => return Memory::from_stored(memory, now),
-        Ok(Stored { version, .. }) => format!("it is of version {version}, from a later release"),
-        Err(error) => error.to_string(),
-    };
-    tracing::warn!("starting without {}, so back-offs and boot times are forgotten: {problem}", path.display());
-    Memory::default()
+    match store(dir).load() {
+        Ok(stored) => stored.map(|memory| Memory::from_stored(memory, now)).unwrap_or_default(),
+        Err(error) => {
+            tracing::warn!("back-offs and boot times are forgotten: {error}");
+            Memory::default()
+        }
+    }
 }
 
-pub fn save(dir: &Path, memory: &Memory, now: Now) -> oneburst_appliance::Result<()> {
-    let json = serde_json::to_vec(&Stored { version: VERSION, memory: memory.to_stored(now) })
-        .expect("its maps have text for keys");
-    files::write(dir.join(FILE), json, PRIVATE).map(drop)
+pub fn save(dir: &Path, memory: &Memory, now: Now) -> anyhow::Result<()> {
+    Ok(store(dir).save(&memory.to_stored(now))?)
 }
 
 #[cfg(test)]
@@ -69,11 +60,18 @@ mod tests {
     }
 
     #[test]
-    fn a_damaged_or_later_file_is_as_good_as_none() {
+    fn a_damaged_or_later_file_is_done_without_and_is_reported_and_kept() {
         let dir = tempfile::tempdir().unwrap();
-        for content in [&VERSION_1[..40], &VERSION_1.replace("\"version\":1", "\"version\":2")] {
+        let load_and_save = |content: &str| {
             std::fs::write(dir.path().join(FILE), content).unwrap();
             assert_eq!(load(dir.path(), NOW), Memory::default());
-        }
+            save(dir.path(), &Memory::default(), NOW)
+        };
+        load_and_save(&VERSION_1[..40]).unwrap();
+        assert!(crate::store::damage::find_in(dir.path()).warnings[0].contains("state.json was damaged"));
+
+        let later = VERSION_1.replace("\"version\":1", "\"version\":2");
+        assert!(load_and_save(&later).unwrap_err().to_string().contains("later release"));
+        assert_eq!(std::fs::read_to_string(dir.path().join(FILE)).unwrap(), later);
     }
 }

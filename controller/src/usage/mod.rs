@@ -14,12 +14,11 @@ use oneburst_cluster::Config;
 use oneburst_model::{Moment, Now, Problem, Time};
 use oneburst_planner::{Action, Plan, Snapshot};
 
-use crate::store::damage::StateFile;
 use crate::store::report::Spending;
-use record::{Exhaustion, OPEN_FILE, OpenFile};
+use record::{Exhaustion, OpenFile};
 use tally::Tally;
 
-const SAVE_EVERY: Duration = Duration::from_secs(10);
+const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 /// The open file is written often, so it is kept small.
 const MOST_OPEN_ROWS: usize = 500;
 /// Ending a VM takes time, which costs. So the budget runs out this much early, though by a fiftieth at most.
@@ -40,16 +39,10 @@ pub struct Meter {
     save_error: Option<String>,
 }
 
-fn open_file() -> StateFile {
-    let loss = "the latest usage is not counted, neither by `oneburst usage` nor against the budget";
-    StateFile { name: OPEN_FILE.to_owned(), is_whole: OpenFile::is_whole, loss, is_a_problem: true }
-}
-
 impl Meter {
     pub fn open(dir: impl Into<PathBuf>, now: Now) -> Self {
         let dir = dir.into();
-        open_file().move_aside_if_damaged(&dir);
-        let loaded = OpenFile::load(&dir);
+        let loaded = OpenFile::load_or_set_aside(&dir);
         let load_error = loaded.as_ref().err().map(|error| format!("usage is not recorded: {error:#}"));
         let file = loaded.unwrap_or_default();
         Self {
@@ -92,7 +85,7 @@ impl Meter {
                 self.tally.note_request(pool, now.steady);
             }
         }
-        let is_due = std::mem::take(&mut self.tally.has_news) || now.steady.since(self.saved_at) >= SAVE_EVERY;
+        let is_due = std::mem::take(&mut self.tally.has_news) || now.steady.since(self.saved_at) >= SAVE_INTERVAL;
         if is_due && self.load_error.is_none() {
             self.saved_at = now.steady;
             let saved = self.save(config, is_private, now);
@@ -101,8 +94,7 @@ impl Meter {
     }
 
     pub fn problems(&self) -> impl Iterator<Item = Problem> {
-        let errors = self.load_error.iter().chain(&self.read_errors).chain(&self.save_error).cloned();
-        errors.chain(open_file().report(&self.dir)).map(Problem::new)
+        self.load_error.iter().chain(&self.read_errors).chain(&self.save_error).cloned().map(Problem::new)
     }
 
     fn closed_cost_since(&mut self, month: Time) -> f64 {
@@ -117,10 +109,11 @@ impl Meter {
     fn save(&mut self, config: &Config, is_private: bool, now: Now) -> anyhow::Result<()> {
         files::make_dir(&self.dir, if is_private { PRIVATE_DIR } else { PUBLIC_DIR })?;
         let mut file = self.tally.to_file(now);
-        (file.closed, file.exhaustion) = (self.closed.clone(), self.exhaustion);
+        file.closed = self.closed.clone();
+        file.exhaustion = self.exhaustion;
         file.time_zone = Some(config.time_zone.to_string());
         // An empty cluster's file then stays the same, and is not written again.
-        let is_at_rest = !self.tally.has_vms() && file.asked_at.values().all(|at| now.wall.since(*at) > SAVE_EVERY);
+        let is_at_rest = !self.tally.has_vms() && file.asked_at.values().all(|at| now.wall.since(*at) > SAVE_INTERVAL);
         file.listed_at.take_if(|_| is_at_rest);
         if file.rows.len() > MOST_OPEN_ROWS {
             file.close_rows(&self.dir)?;
@@ -128,7 +121,8 @@ impl Meter {
         file.save(&self.dir)?;
         if file.closed != self.closed {
             self.tally.forget_rows();
-            (self.closed, self.closed_cost) = (file.closed, None);
+            self.closed = file.closed;
+            self.closed_cost = None;
         }
         Ok(())
     }

@@ -1,11 +1,11 @@
 //! The usage record on disk: rows of VM time by quarter hour, in one open file and in closed ones that never change.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use oneburst_appliance::files::{self, PUBLIC};
+use oneburst_appliance::files::PUBLIC;
+use oneburst_appliance::store::Store;
 use oneburst_model::{PoolName, ServiceId, Time, VmId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ pub struct Exhaustion {
 }
 
 /// The rows and the VMs' marks are written together, so no time is counted twice or lost when the agent is killed.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct OpenFile {
     pub time_zone: Option<String>,
     pub service: Option<ServiceId>,
@@ -71,15 +71,17 @@ pub struct OpenFile {
     pub rows: Vec<Row>,
 }
 
+/// What each file holds, beside its version.
 #[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
+struct UsageFile<T> {
     usage: T,
 }
 
 impl OpenFile {
-    pub fn is_whole(json: &[u8]) -> bool {
-        serde_json::from_slice::<Versioned<Self>>(json).is_ok()
+    /// For the agent: like [`load`](Self::load), but it goes on without a damaged file.
+    pub fn load_or_set_aside(dir: &Path) -> anyhow::Result<Self> {
+        store::<Self>(&dir.join(OPEN_FILE)).load_or_set_aside()?;
+        Self::load(dir)
     }
 
     /// Without an open file, the closed ones still count.
@@ -93,12 +95,12 @@ impl OpenFile {
     }
 
     pub fn save(&self, dir: &Path) -> anyhow::Result<()> {
-        write(&dir.join(OPEN_FILE), self)
+        write(&dir.join(OPEN_FILE), self.clone())
     }
 
     /// Moves the rows, which are in the order of time, to a closed file. That counts once this one is saved.
     pub fn close_rows(&mut self, dir: &Path) -> anyhow::Result<()> {
-        write(&closed_path(dir, self.closed.len()), &self.rows)?;
+        write(&closed_path(dir, self.closed.len()), self.rows.clone())?;
         self.closed.push(std::mem::take(&mut self.rows).last().map(|row| row.at).unwrap_or_default());
         Ok(())
     }
@@ -121,17 +123,14 @@ fn closed_path(dir: &Path, number: usize) -> PathBuf {
     dir.join(format!("{number:06}.json"))
 }
 
-fn read<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
-    let json = match std::fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        json => json.with_context(|| format!("cannot read {}", path.display()))?,
-    };
-    let damaged = || format!("{} is damaged", path.display());
-    let Versioned::<serde::de::IgnoredAny> { version, .. } = serde_json::from_slice(&json).with_context(damaged)?;
-    anyhow::ensure!(version == VERSION, "{} is of version {version}, from a later release", path.display());
-    Ok(Some(serde_json::from_slice::<Versioned<T>>(&json).with_context(damaged)?.usage))
+fn store<T: Serialize + DeserializeOwned>(path: &Path) -> Store<UsageFile<T>> {
+    Store::new(path, VERSION, PUBLIC)
 }
 
-fn write(path: &Path, usage: &impl Serialize) -> anyhow::Result<()> {
-    Ok(files::write(path, serde_json::to_vec(&Versioned { version: VERSION, usage })?, PUBLIC).map(drop)?)
+fn read<T: Serialize + DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
+    Ok(store(path).load()?.map(|file| file.usage))
+}
+
+fn write<T: Serialize + DeserializeOwned>(path: &Path, usage: T) -> anyhow::Result<()> {
+    Ok(store(path).save(&UsageFile { usage })?)
 }

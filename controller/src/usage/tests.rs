@@ -7,7 +7,7 @@ use oneburst_planner::{Queue, Summary, WorkerState, WorkerSummary};
 use oneburst_slurm::{Job, JobState, Owner, Request};
 use tempfile::TempDir;
 
-use super::record::{Row, Use};
+use super::record::{OPEN_FILE, Row, Use};
 use super::*;
 
 /// One pool whose VMs cost 1 a second, ten minutes before a month ends in Berlin.
@@ -156,7 +156,7 @@ fn closed_rows_count_once_after_a_closing_that_was_cut_off_and_outlive_a_damaged
     std::fs::write(&open, "{").unwrap();
     cluster.restart();
     assert_eq!(cluster.turn(0).month_cost.round(), WEEK as f64);
-    assert!(cluster.meter.problems().any(|problem| problem.text.contains("was damaged")));
+    assert!(crate::store::damage::find_in(cluster.dir.path()).problems[0].contains("open.json was damaged"));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use oneburst::slurmctld::{Change, QueueObserver, apply_changes};
 use oneburst_planner::Outcome;
-use oneburst_slurm::{NodeChange, NodeName, Slurm};
+use oneburst_slurm::{NodeChange, NodeName, Slurm, SlurmWriter};
 
 /// Logs its arguments, and answers from the recordings. The refusals are in the words of scontrol 24.11.
 const STAND_IN: &str = r#"#!/bin/sh
@@ -20,8 +20,7 @@ case "$*" in
         cat "$here/recorded/reservations-24.11.5.json" ;;
     *'show licenses') echo '{"licenses": [], "errors": []}' ;;
     *--json*) echo '{"jobs": [], "errors": []}' ;;
-    # The recording has the columns of Job::format, and the agent asks for eleven more.
-    *--Format=*) sed "s/\$/;;;;;;;;;;;/; s/;/${5##*:}/g" "$here/recorded/squeue-24.11.5.txt" ;;
+    *--Format=*) sed "s/;/${5##*:}/g" "$here/recorded/squeue-24.11.5.txt" ;;
     *nodename=gone*) echo 'slurm_update error: Invalid node name specified' >&2; exit 1 ;;
     delete*busy*) echo 'scontrol: error: delete_node busy: Requested nodes are busy' >&2; exit 1 ;;
 esac
@@ -59,7 +58,7 @@ async fn slurm_is_read_whole_or_not_at_all_and_each_change_says_what_came_of_it(
 
 async fn read(recorded: &Recorded) {
     let state = tempfile::tempdir().unwrap();
-    let mut observer = QueueObserver::new(recorded.slurm(), state.path());
+    let mut observer = QueueObserver::for_slurm(recorded.slurm(), state.path());
     let queue = observer.read().await.unwrap();
     assert!(queue.nodes.iter().any(|node| node.name.as_str() == "w3" && node.state.drain));
     assert_eq!((queue.jobs.len() > 10, queue.reservations.len(), queue.partitions.len()), (true, 2, 2));
@@ -85,7 +84,7 @@ async fn change(recorded: &Recorded) {
         Change::Node(&b, drain),
         Change::MoveReservation { name: "r", nodes: &["a".to_owned()] },
     ];
-    let outcomes = apply_changes(&recorded.slurm(), &changes).await;
+    let outcomes = apply_changes(&SlurmWriter::new(recorded.slurm()), &changes).await;
     let names: Vec<_> = outcomes.iter().map(Outcome::name).collect();
     assert_eq!(names, ["failed", "done", "done", "skipped", "done", "done"]);
     assert_eq!(outcomes[0].cause(), Some("scontrol failed: delete_node busy: Requested nodes are busy"));
@@ -99,6 +98,6 @@ async fn change(recorded: &Recorded) {
     assert_eq!(recorded.calls(), expected);
 
     let shared = [Change::Node(&a, NodeChange::Delete), Change::Node(&busy, NodeChange::Delete)];
-    let outcomes = apply_changes(&recorded.slurm(), &shared).await;
+    let outcomes = apply_changes(&SlurmWriter::new(recorded.slurm()), &shared).await;
     assert!(outcomes.iter().all(|outcome| matches!(outcome, Outcome::Unknown(_))), "{outcomes:?}");
 }

@@ -28,8 +28,8 @@ pub struct Planner {
 impl Planner {
     pub fn new(cluster: &Cluster) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let (record, mut observer) = (FileRecord::load(), QueueObserver::new(Slurm::local(), STATE_DIR));
-        observer.follow(record.in_force());
+        let (record, mut observer) = (FileRecord::load().unwrap(), QueueObserver::for_slurm(Slurm::local(), STATE_DIR));
+        observer.follow_files(record.in_force());
         let mut nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for node in runtime.block_on(observer.read()).unwrap().nodes {
             nodes.entry(node.tag().unwrap().pool).or_default().push(node);

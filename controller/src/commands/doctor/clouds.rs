@@ -11,7 +11,7 @@ use oneburst_onegate::Context;
 use oneburst_opennebula::Vm;
 
 use super::service::{MOST_PROBED, PROBES_AT_ONCE, worst_few};
-use crate::agent::load_config;
+use crate::config::Setup;
 use crate::provider::direct::{self, Direct, Trial};
 use crate::provider::placement;
 
@@ -26,7 +26,8 @@ pub async fn channel(port: u16) -> Finding {
 }
 
 pub async fn examine(context: &Context, slurmd_port: u16) -> [Check; 2] {
-    let opened = load_config(context).and_then(|config| Ok((Direct::open(&direct::dir(), &config, context)?, config)));
+    let opened = Setup::in_force(context)
+        .and_then(|Setup { config, .. }| Ok((Direct::open(&direct::dir(), &config, context)?, config)));
     let (provider, config) = match opened {
         Ok(opened) => opened,
         Err(error) => {

@@ -4,7 +4,7 @@ mod clouds;
 mod service;
 
 use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use oneburst_appliance::daemon::{Daemon, crashes};
@@ -18,11 +18,11 @@ use oneburst_onegate::{Client, Context};
 use oneburst_slurm::{CONTROLLER_PORT, Slurm, WORKER_PORT};
 
 use super::agent_service::UNIT;
-use crate::agent::{load_config, load_setup};
 use crate::config::file_record::FileRecord;
 use crate::config::slurm_files::SLURM_CONF;
 use crate::config::{Setup, conf_file};
 use crate::health::Status;
+use crate::mode::{Mode, ProviderKind, SlurmKind};
 use crate::provider::direct::{self, Direct};
 use crate::slurmctld::attached::{self, Level, SiteReview};
 use crate::store::attachment::{self, Attachment};
@@ -31,21 +31,22 @@ use crate::store::{self, events};
 
 pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     doctor::require_root()?;
-    let site = Expected::on_the_controller();
+    let services = Expected::on_the_controller();
     let context = options.source.context().ok();
-    let findings = match context.as_ref().filter(|context| direct::is_deployed(context)) {
-        Some(context) if attachment::is_attached() => on_a_head_node(context).await,
-        Some(context) => with_clouds(context, site.as_ref()).await,
-        None => with_oneflow(options, site.as_ref()).await?,
+    let findings = match context.as_ref().map(|context| (context, Mode::resolve(context))) {
+        Some((context, Mode { slurm: SlurmKind::Attached, .. })) => on_a_head_node(context).await,
+        Some((context, Mode { provider: ProviderKind::Direct, .. })) => with_clouds(context, services.as_ref()).await,
+        _ => with_oneflow(options, services.as_ref()).await?,
     };
-    Ok(doctor::conclude(options, findings, async || bundle(options, context.as_ref(), site.as_ref()).await).await?)
+    Ok(doctor::conclude(options, findings, async || bundle(options, context.as_ref(), services.as_ref()).await).await?)
 }
 
 async fn on_a_head_node(context: &Context) -> Vec<Check> {
-    let setup = load_setup(context).ok();
+    let setup = Setup::in_force(context).ok();
     let attach = setup.as_ref().and_then(|setup| setup.config.attach.as_ref());
     let slurmd_port =
-        attachment::slurm().with_limit(checks::PATIENCE).settings().await.ok().and_then(|it| it.number("SlurmdPort"));
+        async { attachment::slurm().ok()?.with_limit(checks::PATIENCE).settings().await.ok()?.number("SlurmdPort") }
+            .await;
     let site = async {
         let Some((setup, attach)) = setup.as_ref().zip(attach) else {
             return Finding::needs("the configuration").into();
@@ -81,14 +82,14 @@ async fn on_a_head_node(context: &Context) -> Vec<Check> {
     ]
 }
 
-async fn with_clouds(context: &Context, site: Option<&Expected>) -> Vec<Check> {
+async fn with_clouds(context: &Context, services: Option<&Expected>) -> Vec<Check> {
     let ([disk, home], munge, slurm, channel, [clouds, workers], [directory, mounts]) = tokio::join!(
         disk(),
         Check::run("munge", checks::munge(None)),
         Check::run("slurm", slurm()),
         Check::run("channel", clouds::channel(channel::PORT)),
         clouds::examine(context, WORKER_PORT),
-        examine(site, "the agent"),
+        examine(services, "the agent"),
     );
     vec![
         Check::done("context", Finding::ok("this controller talks to oned itself")),
@@ -107,7 +108,7 @@ async fn with_clouds(context: &Context, site: Option<&Expected>) -> Vec<Check> {
     ]
 }
 
-async fn with_oneflow(options: &Options, site: Option<&Expected>) -> anyhow::Result<Vec<Check>> {
+async fn with_oneflow(options: &Options, services: Option<&Expected>) -> anyhow::Result<Vec<Check>> {
     let opened = options.source.open();
     let vm = opened.as_ref().ok();
     let (onegate, listing) = checks::onegate(vm).await;
@@ -120,8 +121,8 @@ async fn with_oneflow(options: &Options, site: Option<&Expected>) -> anyhow::Res
         Check::run("clock", checks::clock(gate)),
         Check::run("munge", munge(gate)),
         Check::run("slurm", slurm()),
-        service::examine(vm.zip(gate), FileRecord::load().on_disk().pools()),
-        examine(site, "the agent"),
+        service::examine(vm.zip(gate), FileRecord::load().ok().and_then(|record| record.on_disk().pools())),
+        examine(services, "the agent"),
     );
     Ok(vec![
         Check::done("context", checks::context(&opened)),
@@ -192,10 +193,10 @@ fn agents_view() -> Vec<Finding> {
     sound.unless(troubles.map(|problem| Finding::failed(problem, fix(problem))).chain(crashes).collect())
 }
 
-async fn bundle(options: &Options, context: Option<&Context>, site: Option<&Expected>) -> Bundle {
+async fn bundle(options: &Options, context: Option<&Context>, services: Option<&Expected>) -> Bundle {
     let mut bundle = Bundle::of_this_vm(&options.source).await;
-    site.inspect(|site| site.hide_secrets(&mut bundle));
-    let in_force = context.and_then(|context| load_config(context).ok());
+    services.inspect(|services| services.hide_secrets(&mut bundle));
+    let in_force = context.and_then(|context| Some(Setup::in_force(context).ok()?.config));
     let present = context.and_then(|context| Some(Setup::present(context).ok()?.config));
     if let Some(Ok(provider)) = context.map(|context| Direct::open(&direct::dir(), &Config::default(), context)) {
         provider.secrets().iter().for_each(|token| bundle.hide(token));
@@ -207,8 +208,9 @@ async fn bundle(options: &Options, context: Option<&Context>, site: Option<&Expe
         inputs.chain(config.slurm.iter()).for_each(|(name, value)| bundle.hide_if_secret(name, value));
     }
     bundle.add("config.txt", format!("{in_force:#?}\n"));
-    let slurm_conf = Attachment::load().map_or(SLURM_CONF.into(), |attachment| attachment.slurm_conf);
-    if attachment::is_attached() {
+    let mut slurm_conf = PathBuf::from(SLURM_CONF);
+    if let Ok(Some(attachment)) = Attachment::store().load() {
+        slurm_conf = attachment.slurm_conf;
         bundle.add_file(slurm_conf.with_file_name(attached::OWN_FILE));
     }
     let lines = std::fs::read_to_string(&slurm_conf).ok().and_then(|text| conf_file::parse(&text).ok());

@@ -11,7 +11,7 @@ const SIZES: [&str; 3] = ["cpus", "memory", "gpus"];
 const SCALING: [&str; 5] = ["min", "max", "idle_timeout", "parked", "park_by"];
 
 /// Dotted keys, each with a value.
-pub type Settings<'a> = Vec<(&'a str, &'a str)>;
+pub type Combination<'a> = Vec<(&'a str, &'a str)>;
 
 #[derive(Clone)]
 pub struct Variation {
@@ -40,8 +40,8 @@ impl FromStr for Variation {
     }
 }
 
-pub fn combinations<'a>(variations: &'a [Variation], config: &Config) -> anyhow::Result<Vec<Settings<'a>>> {
-    let mut all = vec![Settings::new()];
+pub fn combinations<'a>(variations: &'a [Variation], config: &Config) -> anyhow::Result<Vec<Combination<'a>>> {
+    let mut all = vec![Combination::new()];
     for Variation { key, pool, values } in variations {
         anyhow::ensure!(config.pool(pool).is_some(), "--vary {key}: the cluster file has no pool {pool}");
         anyhow::ensure!(all[0].iter().all(|(earlier, _)| earlier != key), "--vary has {key} twice");
@@ -49,7 +49,7 @@ pub fn combinations<'a>(variations: &'a [Variation], config: &Config) -> anyhow:
             all.len() * values.len() <= MOST_COMBINATIONS,
             "--vary gives more than {MOST_COMBINATIONS} combinations"
         );
-        let extend = |earlier: Settings<'a>| {
+        let extend = |earlier: Combination<'a>| {
             values.iter().map(move |value| [&earlier[..], &[(key.as_str(), value.as_str())]].concat())
         };
         all = all.into_iter().flat_map(extend).collect();

@@ -16,6 +16,8 @@ pub struct DashboardData {
     /// The waiting jobs in Slurm's order, each with its `why`.
     pub waiting: Explanations,
     pub history: History,
+    /// Why the history's file could not be read, until it has been written.
+    pub history_error: Option<String>,
     /// How many steps of each kind were planned since the agent started.
     pub decisions: BTreeMap<String, u64>,
     /// How many attempts at steps have ended since then, by kind and by outcome.

@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::path::Path;
 use std::time::Duration;
 
-use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_appliance::files::PRIVATE;
+use oneburst_appliance::store::Store;
 use oneburst_model::{PoolName, Time};
 use oneburst_planner::Summary;
 use serde::{Deserialize, Serialize};
 
+const FILE: &str = "history.json";
 const VERSION: u32 = 1;
 pub const MINUTE_MS: u64 = 60_000;
 const DAY_MS: u64 = 24 * 60 * MINUTE_MS;
@@ -47,29 +49,22 @@ pub struct History {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored<M> {
-    version: u32,
-    minutes: M,
+struct HistoryFile {
+    minutes: VecDeque<Minute>,
+}
+
+fn store(dir: &Path) -> Store<HistoryFile> {
+    Store::new(dir.join(FILE), VERSION, PRIVATE)
 }
 
 impl History {
-    pub const FILE: &str = "history.json";
-
-    pub fn is_whole(json: &[u8]) -> bool {
-        serde_json::from_slice::<Stored<Vec<Minute>>>(json).is_ok()
-    }
-
-    pub fn load(dir: &Path) -> Self {
-        let stored = std::fs::read(dir.join(Self::FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        match stored {
-            Some(Stored { version: VERSION, minutes }) => Self { minutes, ..Self::default() },
-            _ => Self::default(),
-        }
+    pub fn load(dir: &Path) -> oneburst_appliance::Result<Self> {
+        let minutes = store(dir).load_or_set_aside()?.map(|file| file.minutes).unwrap_or_default();
+        Ok(Self { minutes, ..Self::default() })
     }
 
     pub fn save(&self, dir: &Path) -> oneburst_appliance::Result<()> {
-        let json = serde_json::to_vec(&Stored { version: VERSION, minutes: &self.minutes });
-        files::write(dir.join(Self::FILE), json.expect("its maps have text for keys"), PRIVATE).map(drop)
+        store(dir).save(&HistoryFile { minutes: self.minutes.clone() })
     }
 
     /// Counts the time since the last summary at that one's levels. Says whether a new minute has begun.
@@ -131,8 +126,8 @@ mod tests {
             history.note(Time::from_secs(second), &summary(vms, busy));
         }
         history.save(dir.path()).unwrap();
-        assert_eq!(std::fs::read_to_string(dir.path().join(History::FILE)).unwrap(), VERSION_1);
-        assert_eq!(History::load(dir.path()).minutes, history.minutes);
+        assert_eq!(std::fs::read_to_string(dir.path().join(FILE)).unwrap(), VERSION_1);
+        assert_eq!(History::load(dir.path()).unwrap().minutes, history.minutes);
     }
 
     #[test]

@@ -16,7 +16,7 @@ mod view;
 use std::path::Path;
 use std::sync::Arc;
 
-use oneburst_cluster::Dashboard as Settings;
+use oneburst_cluster::Dashboard as DashboardConfig;
 use oneburst_planner::{Plan, Step, StepResult};
 use tokio::sync::watch;
 
@@ -24,20 +24,20 @@ use crate::config::Setup;
 use crate::store;
 use crate::store::report::Report;
 use data::{DashboardData, Shared};
-pub use history::History;
+use history::History;
 
 /// The agent's end.
 pub struct Dashboard {
     data: Arc<Shared>,
-    settings: watch::Sender<Settings>,
+    settings: watch::Sender<DashboardConfig>,
 }
 
 impl Dashboard {
     pub fn start(setup: &Setup) -> std::io::Result<Self> {
-        let data = Arc::new(Shared::from(DashboardData {
-            history: History::load(Path::new(store::DIR)),
-            ..DashboardData::default()
-        }));
+        let loaded = History::load(Path::new(store::DIR));
+        let history_error = loaded.as_ref().err().map(|error| format!("the dashboard's history is not kept: {error}"));
+        let history = loaded.unwrap_or_default();
+        let data = Arc::new(Shared::from(DashboardData { history, history_error, ..DashboardData::default() }));
         let (settings, followed) = watch::channel(setup.config.dashboard.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let served = Arc::clone(&data);
@@ -45,9 +45,10 @@ impl Dashboard {
         Ok(Self { data, settings })
     }
 
-    /// Why the dashboard is not being served.
+    /// Why the dashboard is not being served, or its history cannot be read.
     pub fn trouble(&self) -> Option<String> {
-        self.data.lock().trouble.clone()
+        let data = self.data.lock();
+        data.trouble.clone().or_else(|| data.history_error.clone())
     }
 
     pub fn count_decision(&self, step: &Step) {
@@ -67,9 +68,9 @@ impl Dashboard {
         let Some(summary) = plan.summary else { return };
         data.nodes = plan.workers;
         data.waiting = plan.explanations;
-        if data.history.note(report.written_at_ms, &summary) {
-            // A full disk is reported where it matters more.
-            data.history.save(Path::new(store::DIR)).ok();
+        // A full disk is reported where it matters more.
+        if data.history.note(report.written_at_ms, &summary) && data.history.save(Path::new(store::DIR)).is_ok() {
+            data.history_error = None;
         }
     }
 }

@@ -103,8 +103,10 @@ impl Routes {
         if let Some((_, view)) = latest.as_ref().filter(|(at, _)| at.elapsed() < VIEW_KEEPS) {
             return Arc::clone(view);
         }
-        let slurm = crate::store::attachment::slurm().with_limit(LABELS_LIMIT);
-        let labels = slurm.public_labels_of_waiting().await.ok();
+        let labels = match store::attachment::slurm() {
+            Ok(slurm) => slurm.with_limit(LABELS_LIMIT).public_labels_of_waiting().await.ok(),
+            Err(_) => None,
+        };
         let events = events::latest(Path::new(store::DIR), usize::MAX);
         let view = View::of(&self.data.lock(), labels, events, clock::wall());
         Arc::clone(&latest.insert((Instant::now(), view.into())).1)

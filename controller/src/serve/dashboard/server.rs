@@ -7,7 +7,7 @@ use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
-use oneburst_cluster::Dashboard as Settings;
+use oneburst_cluster::Dashboard as DashboardConfig;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -23,7 +23,7 @@ const HEADER_LIMIT: usize = 16 << 10;
 const RETRY: Duration = Duration::from_secs(2);
 
 /// Returns when the agent has ended.
-pub async fn run(data: Arc<Shared>, mut settings: watch::Receiver<Settings>) {
+pub async fn run(data: Arc<Shared>, mut settings: watch::Receiver<DashboardConfig>) {
     loop {
         let present = settings.borrow_and_update().clone();
         tokio::select! {
@@ -33,7 +33,7 @@ pub async fn run(data: Arc<Shared>, mut settings: watch::Receiver<Settings>) {
     }
 }
 
-async fn listen(data: &Arc<Shared>, Settings { listen, token }: Settings) {
+async fn listen(data: &Arc<Shared>, DashboardConfig { listen, token }: DashboardConfig) {
     data.lock().trouble = None;
     let Some(address) = listen else { return std::future::pending().await };
     let listener = loop {

@@ -3,7 +3,7 @@
 //! A reconfigure drops what was changed with scontrol, and puts half-made edits in force. So the agent asks for one only
 //! when its own file has changed and that can do no such harm. Otherwise it asks the administrator.
 
-mod change;
+mod check;
 mod finding;
 mod hosts;
 mod installation;
@@ -15,81 +15,47 @@ mod partitions;
 mod people;
 mod programs;
 mod reading;
+mod record;
 mod review;
 mod site_conf;
-mod trial;
+mod validation;
 mod vm_conf;
 mod workers;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use oneburst_appliance::files::{self, PRIVATE, PUBLIC};
-use oneburst_appliance::{ATTACHED_DIR, clock};
+use oneburst_appliance::clock;
+use oneburst_appliance::files::{self, PUBLIC};
 use oneburst_cluster::Attach;
-use oneburst_model::{PoolName, Subpool};
-use oneburst_planner::{LearnedShape, Shapes, Slurmctld};
-use oneburst_slurm::{Settings, Slurm};
-use serde::{Deserialize, Serialize};
+use oneburst_model::{PoolName, Problem, Subpool, program};
+use oneburst_planner::{LearnedShape, Outcome, Shapes, Slurmctld};
+use oneburst_slurm::{JobId, Settings, Slurm, SlurmWriter, Version};
 use tokio::time::Instant;
 
-pub use change::check;
+pub use check::check;
 pub use finding::{Finding, Level};
 use installation::Process;
-use loaded::Loaded;
 pub use own_file::OwnFile;
 use partitions::Comparison;
 use reading::{Reading, SiteFiles};
+pub(crate) use record::Record;
 pub use review::SiteReview;
 pub use site_conf::{INCLUDE_LINE, OWN_FILE};
 pub use workers::Offer;
 use workers::Workers;
 
+use super::{Identity, SLURM_TIMEOUT, SlurmctldState};
 use crate::config::Setup;
-use crate::config::slurm_files::is_ours;
 use crate::store::attachment::{self, Attachment};
 
-const VERSION: u32 = 1;
-const READ_EVERY: Duration = Duration::from_secs(5);
-/// After Slurm has rejected the file, or a reconfigure has failed.
+const READ_INTERVAL: Duration = Duration::from_secs(5);
+/// The wait after Slurm has rejected the file, or a reconfigure has failed.
 const RETRY_PAUSE: Duration = Duration::from_secs(120);
-const AFTER_WRITE_LIMIT: Duration = Duration::from_secs(60);
-const USUAL_BATCH_START_SECONDS: u64 = 10;
-
-/// What outlives the agent. Without it, the agent asks the administrator for one more reconfigure at worst.
-#[derive(Default, Serialize, Deserialize)]
-struct Record {
-    version: u32,
-    written: OwnFile,
-    /// Whether `after_write` has yet to succeed with that.
-    is_undistributed: bool,
-    /// `None` while slurmctld runs without oneburst's file, or it is not known with which text.
-    in_force: Option<OwnFile>,
-    loaded: Loaded,
-    /// What workers are told, from the last time that the site's files were in force and had no obstacle.
-    offer: Option<Offer>,
-}
-
-impl Record {
-    fn path() -> PathBuf {
-        Path::new(ATTACHED_DIR).join("slurm.json")
-    }
-
-    fn load(own_file: &Path) -> Self {
-        let stored = std::fs::read(Self::path()).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
-        stored.filter(|record| record.version == VERSION).unwrap_or_else(|| {
-            let written = std::fs::read_to_string(own_file).ok().filter(|text| is_ours(text));
-            Self { version: VERSION, written: OwnFile(written.unwrap_or_default()), ..Self::default() }
-        })
-    }
-
-    fn save(&self) -> anyhow::Result<()> {
-        Ok(files::write(Self::path(), serde_json::to_vec(self)?, PRIVATE).map(drop)?)
-    }
-}
+const AFTER_WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_BATCH_START_SECONDS: u64 = 10;
 
 pub struct AttachedSlurmctld {
     attach: Attach,
@@ -101,31 +67,34 @@ pub struct AttachedSlurmctld {
     process: Option<Process>,
     files: Option<Rc<SiteFiles>>,
     reading: Option<Reading>,
-    /// `None` when the next look is due at once.
-    looked_at: Option<Instant>,
+    /// When the site was last read. `None` if the next reading is due at once.
+    read_at: Option<Instant>,
     /// The last text that failed, when, and why.
     failure: Option<(OwnFile, Instant, String)>,
     workers: Workers,
+    identity: Option<Identity>,
     status: Slurmctld,
-    /// What the last look found wrong.
+    /// What the last `ensure_configured` found wrong.
     problem: Option<String>,
 }
 
 impl AttachedSlurmctld {
-    pub fn new(setup: &Setup) -> anyhow::Result<Self> {
+    /// Reads the agent's records, and changes nothing.
+    pub fn open(setup: &Setup) -> anyhow::Result<Self> {
         let attach = setup.config.attach.clone().context("the configuration has no [attach] table")?;
-        let record = Record::load(&attach.slurm_conf.with_file_name(OWN_FILE));
-        let batch_start_timeout = Duration::from_secs(USUAL_BATCH_START_SECONDS);
+        let record = Record::load(&attach.slurm_conf.with_file_name(OWN_FILE))?;
+        let batch_start_timeout = Duration::from_secs(DEFAULT_BATCH_START_SECONDS);
         Ok(Self {
-            attachment: Attachment::load().unwrap_or_else(|| Attachment::new(&attach, None)),
+            attachment: Attachment::store().load()?.unwrap_or_else(|| Attachment::new(&attach, None)),
             pools: &record.written.pools() | &setup.config.pools.keys().cloned().collect(),
             shapes: record.written.shapes(),
             process: None,
             files: None,
             reading: None,
-            looked_at: None,
+            read_at: None,
             failure: None,
             workers: Workers::default(),
+            identity: None,
             status: Slurmctld { recovered_at: None, loaded_at: clock::steady(), batch_start_timeout },
             problem: None,
             attach,
@@ -133,63 +102,99 @@ impl AttachedSlurmctld {
         })
     }
 
-    pub fn slurm(&self) -> Slurm {
+    fn slurm(&self) -> Slurm {
         self.attachment.slurm()
-    }
-
-    pub fn status(&self) -> Slurmctld {
-        self.status
-    }
-
-    pub fn pools(&self) -> &BTreeSet<PoolName> {
-        &self.pools
-    }
-
-    /// The shapes in oneburst's file. A VM is not kept for as long as the administrator takes to reconfigure.
-    pub fn shapes(&self) -> Shapes {
-        self.record.written.shapes()
     }
 
     pub fn own_file(&self) -> &OwnFile {
         &self.record.written
     }
 
-    pub fn offer(&self) -> Option<&Offer> {
-        self.record.offer.as_ref()
-    }
-
-    /// What slurmctld last said that it runs with.
-    pub fn live(&self) -> Option<&Settings> {
-        Some(&self.reading.as_ref()?.live)
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.process.is_some()
-    }
-
-    /// Whether Slurm has each pool's partition and placeholders, and so accepts the jobs that they could run.
-    pub fn is_ready(&self) -> bool {
-        let (written, in_force) = (&self.record.written, self.record.in_force.as_ref());
-        in_force.is_some_and(|it| it.pools() == written.pools() && it.shapes().keys().eq(written.shapes().keys()))
-    }
-
-    pub fn set_pools(&mut self, pools: BTreeSet<PoolName>) {
-        self.shapes.retain(|subpool, _| pools.contains(&subpool.pool));
-        (self.pools, self.looked_at) = (pools, None);
-    }
-
-    pub fn learn(&mut self, subpool: Subpool, learned: &LearnedShape) {
-        if self.shapes.insert(subpool, learned.clone()).as_ref() != Some(learned) {
-            self.looked_at = None;
+    pub(super) fn state(&self, setup: &Setup) -> SlurmctldState {
+        let live = self.reading.as_ref().map(|reading| &reading.live);
+        let setting = |key| live?.get(key);
+        let mut problems: Vec<_> = self.problem.iter().chain(self.workers.remarks()).map(Problem::from_error).collect();
+        if attachment::is_detaching() {
+            problems.push(Problem::new(
+                "oneburst is being detached: `oneburst detach` finishes that, and `oneburst attach` takes it back",
+            ));
+        }
+        SlurmctldState {
+            slurm: self.slurm().with_limit(SLURM_TIMEOUT),
+            is_running: self.process.is_some(),
+            is_ready: self.is_ready(),
+            status: self.status,
+            pools: Some(self.pools.clone()),
+            // Those that are written, so that no VM is kept for as long as the administrator takes to reconfigure.
+            shapes: self.record.written.shapes(),
+            cluster_name: setting("ClusterName").unwrap_or(&setup.config.name).to_owned(),
+            private_data: if live.is_some() { setting("PrivateData").unwrap_or_default() } else { "all" }.to_owned(),
+            identity: self.identity.clone(),
+            served_files: None,
+            offer: self.record.offer.clone(),
+            // A change to the setup may be what first gives workers an offer, and so an identity.
+            can_configure: true,
+            needs_services: false,
+            knows_its_hosts: self.record.offer.is_some(),
+            hold: self.hold(),
+            problems,
+            state_dir: setting("StateSaveLocation").map(Into::into),
         }
     }
 
-    pub fn look_soon(&mut self) {
-        self.looked_at = None;
+    /// Whether Slurm has each pool's partition and placeholders, and so accepts the jobs that they could run.
+    fn is_ready(&self) -> bool {
+        let Some(in_force) = &self.record.in_force else { return false };
+        let written = &self.record.written;
+        in_force.pools() == written.pools() && in_force.shapes().keys().eq(written.shapes().keys())
+    }
+
+    pub(super) async fn refresh(&mut self) -> anyhow::Result<()> {
+        self.read().await.map(drop)
+    }
+
+    /// Takes the site's own address and Munge key, once there is an offer for workers.
+    pub(super) async fn identify(&mut self, setup: &Setup) -> anyhow::Result<()> {
+        let Some((attach, offer)) = setup.config.attach.as_ref().zip(self.record.offer.as_ref()) else { return Ok(()) };
+        // The site's files say where munged listens, so they come first.
+        if self.files.is_none()
+            && let Ok(files) = SiteFiles::read(attach, None)
+        {
+            key::follow_socket(&files.conf);
+        }
+        let known = self.identity.as_ref().map(|known| (known.key.clone(), known.proof.clone()));
+        let (key, proof) = key::in_force(&attach.munge_key, known).await?;
+        let slurm_release = Version::new(offer.release.0, offer.release.1);
+        self.identity = Some(Identity { addresses: vec![offer.address], key, proof, slurm_release });
+        Ok(())
+    }
+
+    pub(super) async fn free_stranded(&mut self, jobs: &[JobId]) -> Outcome {
+        if let Err(cause) = self.check_reconfigure().await {
+            return Outcome::Failed(format!("that takes a reconfigure, and {cause:#}"));
+        }
+        self.read_at = None;
+        super::stranded::free_stranded(&SlurmWriter::new(self.slurm().with_limit(SLURM_TIMEOUT)), jobs).await
+    }
+
+    pub(super) fn set_pools(&mut self, pools: BTreeSet<PoolName>) {
+        self.shapes.retain(|subpool, _| pools.contains(&subpool.pool));
+        self.pools = pools;
+        self.read_at = None;
+    }
+
+    pub(super) fn learn(&mut self, subpool: Subpool, learned: &LearnedShape) {
+        if self.shapes.insert(subpool, learned.clone()).as_ref() != Some(learned) {
+            self.read_at = None;
+        }
+    }
+
+    pub(super) fn retry_now(&mut self) {
+        self.read_at = None;
     }
 
     /// Why no VM is to be asked for, as a clause with what to do about it.
-    pub fn hold(&self) -> Option<String> {
+    fn hold(&self) -> Option<String> {
         let Some(reading) = &self.reading else { return Some("the site's Slurm has not been read yet".to_owned()) };
         let path = reading.conf().path.display();
         match (reading.conf().own_includes().next().is_some(), self.is_included(reading)) {
@@ -209,11 +214,6 @@ impl AttachedSlurmctld {
         }
     }
 
-    /// What is wrong, beside any [hold](Self::hold).
-    pub fn problems(&self) -> impl Iterator<Item = &String> {
-        self.problem.iter().chain(self.workers.remarks())
-    }
-
     /// Whether slurmctld runs with some text of oneburst's file.
     fn is_included(&self, reading: &Reading) -> bool {
         let own = [Some(&self.record.written), self.record.in_force.as_ref()].into_iter().flatten();
@@ -223,23 +223,25 @@ impl AttachedSlurmctld {
     }
 
     /// Keeps oneburst's file as the setup calls for, and in force. It costs little while nothing has changed.
-    pub async fn attend(&mut self, setup: &Setup) {
+    pub(super) async fn ensure_configured(&mut self, setup: &Setup) {
         self.attach = setup.config.attach.clone().unwrap_or_else(|| self.attach.clone());
         // First, since Slurm's commands hang while a file that is included is missing.
-        let mut outcome = self.put_back();
-        let has_changed =
-            self.process.is_none_or(|it| !it.is_running()) || self.files.as_ref().is_none_or(|it| !it.are_current());
-        if outcome.is_ok() && !has_changed && self.looked_at.is_some_and(|at| at.elapsed() < READ_EVERY) {
+        let mut outcome = self.restore_own_file();
+        let has_changed = self.process.is_none_or(|process| !process.is_running())
+            || self.files.as_ref().is_none_or(|files| !files.are_current());
+        if outcome.is_ok() && !has_changed && self.read_at.is_some_and(|at| at.elapsed() < READ_INTERVAL) {
             return;
         }
-        self.looked_at = Some(Instant::now());
+        self.read_at = Some(Instant::now());
         if outcome.is_ok() {
             outcome = self.reconcile(setup).await;
         }
         self.problem = outcome.and(self.record.save()).err().map(|error| format!("{error:#}"));
+        // The offer may be new. A failure is reported by the agent's next call.
+        self.identify(setup).await.ok();
     }
 
-    fn put_back(&self) -> anyhow::Result<()> {
+    pub(super) fn restore_own_file(&self) -> anyhow::Result<()> {
         let path = self.attach.slurm_conf.with_file_name(OWN_FILE);
         if !self.record.written.0.is_empty() && files::write(&path, &self.record.written.0, PUBLIC)? {
             tracing::warn!("{} was missing or had been edited, and has been put back", path.display());
@@ -249,8 +251,10 @@ impl AttachedSlurmctld {
 
     async fn reconcile(&mut self, setup: &Setup) -> anyhow::Result<()> {
         let Some(reading) = self.read().await? else { return Ok(()) };
+        Attachment::store().save(&self.attachment)?;
         if self.record.loaded.first_edit(&reading.files.on_disk).is_none() {
-            let (own_file, bin) = (&self.record.written, self.attachment.bin.clone());
+            let own_file = &self.record.written;
+            let bin = self.attachment.bin.clone();
             let offer = self.workers.offer(&setup.config, &self.attach, &reading, own_file, bin).await;
             self.record.offer = offer.or(self.record.offer.take());
         }
@@ -264,12 +268,11 @@ impl AttachedSlurmctld {
         self.files = Some(Rc::clone(&files));
         key::follow_socket(&files.conf);
         let slurm_user = files.conf.get("SlurmUser").unwrap_or("root");
-        self.process = self.process.filter(|it| it.is_running()).or_else(|| Process::find(slurm_user));
+        self.process = self.process.filter(|process| process.is_running()).or_else(|| Process::find(slurm_user));
         if self.process.is_none() {
             return Ok(None);
         }
         self.attachment = Attachment::new(&self.attach, installation::commands(&self.attach, self.process));
-        self.attachment.save()?;
 
         let reading = Reading::take(&self.slurm(), Rc::clone(&files)).await?;
         let had_loaded = self.record.loaded.at != 0;
@@ -279,7 +282,7 @@ impl AttachedSlurmctld {
                 self.status.recovered_at = Some(self.status.loaded_at);
             }
         }
-        let seconds = reading.live.number("BatchStartTimeout").unwrap_or(USUAL_BATCH_START_SECONDS);
+        let seconds = reading.live.number("BatchStartTimeout").unwrap_or(DEFAULT_BATCH_START_SECONDS);
         self.status.batch_start_timeout = Duration::from_secs(seconds);
         let is_older = loaded::changed_at(&reading.conf().own_file()).is_some_and(|at| at < self.record.loaded.at);
         if !self.is_included(&reading) {
@@ -298,7 +301,8 @@ impl AttachedSlurmctld {
             bail!("{cause}");
         }
         if wanted != self.record.written {
-            let tried = trial::try_out(&wanted, reading.conf(), &self.slurm(), self.attachment.bin.as_deref()).await;
+            let tried =
+                validation::validate(&wanted, reading.conf(), &self.slurm(), self.attachment.bin.as_deref()).await;
             tried.map_err(|cause| {
                 self.fail(
                     &wanted,
@@ -308,14 +312,14 @@ impl AttachedSlurmctld {
             self.write(wanted.clone())?;
         }
         self.distribute().await?;
-        if self.record.in_force.as_ref() == Some(&wanted) || self.hold_is_of_the_line(reading) {
+        if self.record.in_force.as_ref() == Some(&wanted) || self.include_line_is_missing(reading) {
             return Ok(());
         }
         self.check_reconfigure().await.map_err(|cause| {
             anyhow!("{OWN_FILE} has changed, and the agent leaves the reconfigure to you, because {cause:#}. Run `scontrol reconfigure` when that is safe")
         })?;
         tracing::info!("reconfiguring Slurm");
-        let reconfigured = super::reconfigure::reconfigure(&self.slurm()).await;
+        let reconfigured = super::reconfigure::reconfigure(&SlurmWriter::new(self.slurm())).await;
         let read = self.read().await;
         match (reconfigured, self.record.in_force.clone()) {
             // slurmctld goes on as it was, and must find a file that it can start with.
@@ -329,8 +333,8 @@ impl AttachedSlurmctld {
         }
     }
 
-    /// Whether the administrator has the `Include` line to see to, which [`Self::hold`] says.
-    fn hold_is_of_the_line(&self, reading: &Reading) -> bool {
+    /// Whether slurm.conf lacks the `Include` line, or slurmctld has not read it. [`Self::hold`] reports that.
+    fn include_line_is_missing(&self, reading: &Reading) -> bool {
         reading.conf().own_includes().next().is_none() || !self.is_included(reading)
     }
 
@@ -347,21 +351,18 @@ impl AttachedSlurmctld {
 
     fn write(&mut self, text: OwnFile) -> anyhow::Result<()> {
         files::write(self.attach.slurm_conf.with_file_name(OWN_FILE), &text.0, PUBLIC)?;
-        (self.record.written, self.record.is_undistributed) = (text, true);
+        self.record.written = text;
+        self.record.is_undistributed = true;
         self.record.save()
     }
 
     /// Has the site's program take the file to its other hosts.
-    pub async fn distribute(&mut self) -> anyhow::Result<()> {
-        if let Some(program) = self.attach.after_write.as_ref().filter(|_| self.record.is_undistributed) {
-            let mut command = oneburst_model::program::command(program);
-            let ran = oneburst_model::program::run(
-                command.arg(self.attach.slurm_conf.with_file_name(OWN_FILE)),
-                AFTER_WRITE_LIMIT,
-            )
-            .await;
-            ran.with_context(|| {
-                format!("{} has failed for {OWN_FILE}, so Slurm is not reconfigured", program.display())
+    async fn distribute(&mut self) -> anyhow::Result<()> {
+        if let Some(after_write) = self.attach.after_write.as_ref().filter(|_| self.record.is_undistributed) {
+            let mut command = program::command(after_write);
+            command.arg(self.attach.slurm_conf.with_file_name(OWN_FILE));
+            program::run(&mut command, AFTER_WRITE_TIMEOUT).await.with_context(|| {
+                format!("{} has failed for {OWN_FILE}, so Slurm is not reconfigured", after_write.display())
             })?;
         }
         self.record.is_undistributed = false;
@@ -369,7 +370,7 @@ impl AttachedSlurmctld {
     }
 
     /// Reads the site anew. The error is a clause that says what a reconfigure would now do harm to.
-    pub async fn check_reconfigure(&mut self) -> anyhow::Result<()> {
+    async fn check_reconfigure(&mut self) -> anyhow::Result<()> {
         let reading = self.read().await?.context("slurmctld is not running")?;
         let in_force = self.record.in_force.as_ref().context("it is not known what slurmctld has read")?;
         if let Some(file) = self.record.loaded.first_edit(&reading.files.on_disk) {
@@ -389,8 +390,9 @@ impl AttachedSlurmctld {
     /// Leaves a file with no node in it. The inner error says what the administrator has still to do.
     pub async fn withdraw(&mut self) -> anyhow::Result<Result<(), anyhow::Error>> {
         let reading = self.read().await?.context("slurmctld is not running")?;
-        let (detached, needs_no_reconfigure) = (self.record.written.detached(), !self.is_included(&reading));
-        trial::try_out(&detached, reading.conf(), &self.slurm(), self.attachment.bin.as_deref()).await?;
+        let detached = self.record.written.detached();
+        let needs_no_reconfigure = !self.is_included(&reading);
+        validation::validate(&detached, reading.conf(), &self.slurm(), self.attachment.bin.as_deref()).await?;
         self.write(detached.clone())?;
         if needs_no_reconfigure {
             return Ok(self.distribute().await);

@@ -20,7 +20,7 @@ use super::partitions::Comparison;
 use super::reading::{Reading, SiteFiles};
 use super::site_conf::{OWN_FILE, SiteConf};
 use super::vm_conf::VmConf;
-use super::{hosts, key, loaded, trial};
+use super::{hosts, key, loaded, validation};
 use crate::config::Setup;
 use crate::config::slurm_files::is_ours;
 use crate::store::attachment::Attachment;
@@ -116,7 +116,7 @@ impl SiteReview {
         }
         // Another obstacle would most likely be named again, in Slurm's words.
         if let Some(content) = self.content.as_ref().filter(|_| !self.has_obstacle())
-            && let Err(error) = trial::try_out(content, site, &slurm, self.attachment.bin.as_deref()).await
+            && let Err(error) = validation::validate(content, site, &slurm, self.attachment.bin.as_deref()).await
         {
             let finding = Finding::obstacle("partitions", format!("Slurm would reject {OWN_FILE}: {error:#}"));
             self.findings.push(finding.advising("Correct the [partitions] tables."));

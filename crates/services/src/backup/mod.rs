@@ -20,7 +20,7 @@ use oneburst_appliance::guest::STATE_DIR;
 use oneburst_appliance::guest::notice::Notice;
 use oneburst_appliance::guest::system::{self, SHORT, in_state};
 use oneburst_appliance::munge::{self, MungeKey};
-use oneburst_slurm::Slurm;
+use oneburst_slurm::{Slurm, SlurmWriter};
 
 use crate::accounting::{self, database};
 use crate::directory::people::People;
@@ -142,7 +142,7 @@ pub async fn back_up(
         // Otherwise slurmctld saves the usage only every five minutes. One that is down has saved what it had. A
         // reconfigure also undoes what was set with scontrol, so only a backup that someone has asked for does it.
         if !daily::is_daily(file) {
-            Slurm::local().reconfigure().await.ok();
+            SlurmWriter::new(Slurm::local()).reconfigure().await.ok();
         }
         let usage = USAGE_FILES.map(|name| Path::new(SLURM_STATE).join(name));
         // A link there could have root read any file for SlurmUser, who gets these back at a restore.

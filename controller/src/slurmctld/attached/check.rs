@@ -12,14 +12,15 @@ use crate::config::{Review, Setup, check_change};
 use crate::store::attachment;
 
 /// `pools` are those that Slurm has now.
-pub async fn check(old: &Setup, new: &Setup, pools: &BTreeSet<PoolName>, context: &Context) -> Review {
+pub async fn check(old: &Setup, new: &Setup, pools: &BTreeSet<PoolName>, context: &Context) -> anyhow::Result<Review> {
     let site = match &new.config.attach {
         Some(attach) => SiteReview::of(new, attach, pools).await,
         None => SiteReview::default(),
     };
-    let (earlier, content) = (&site.earlier, site.content.as_ref().unwrap_or(&site.earlier));
+    let earlier = &site.earlier;
+    let content = site.content.as_ref().unwrap_or(earlier);
     let files = [&earlier.as_files(), &content.as_files()];
-    let mut review = check_change(&attachment::slurm(), &old.config, new, files, pools, context).await;
+    let mut review = check_change(&attachment::slurm()?, &old.config, new, files, pools, context).await;
     let path = site.file.clone().unwrap_or_default().display().to_string();
     review.diff =
         TextDiff::from_lines(&earlier.0, &content.0).unified_diff().context_radius(1).header(&path, &path).to_string();
@@ -35,5 +36,5 @@ pub async fn check(old: &Setup, new: &Setup, pools: &BTreeSet<PoolName>, context
             .errors
             .push("VMs are given `attach.port` as they are made: to change it, detach and attach again".into());
     }
-    review
+    Ok(review)
 }

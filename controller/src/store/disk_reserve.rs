@@ -15,20 +15,20 @@ const BYTES: u64 = 32 << 20;
 const FILES: u64 = 256;
 
 /// Keeps the reserves, or gives them up. Says what is wrong with the controller's own disk, if anything is.
-pub fn attend() -> Option<String> {
-    // The site's services report a state disk that fills, and far earlier.
+pub fn maintain() -> Option<String> {
+    // The controller's services report a state disk that fills, and far earlier.
     if Path::new(STATE_MOUNT).join("current").exists() {
-        attend_to(&Path::new(STATE_MOUNT).join("reserve"));
+        maintain_in(&Path::new(STATE_MOUNT).join("reserve"));
     }
-    attend_to(Path::new(DIR)).map(|what| {
+    maintain_in(Path::new(DIR)).map(|what| {
         format!(
             "the controller's disk has next to no {what} left, and Slurm saves into a reserve: delete files, or grow it"
         )
     })
 }
 
-/// Returns what the disk that holds `reserve` lacks.
-fn attend_to(reserve: &Path) -> Option<&'static str> {
+/// Keeps or gives up one reserve, and returns what its disk lacks.
+fn maintain_in(reserve: &Path) -> Option<&'static str> {
     let disk = statvfs(reserve.parent()?).ok()?;
     if lack(&disk, BYTES / 4, FILES / 4).is_some() {
         std::fs::remove_dir_all(reserve).ok();

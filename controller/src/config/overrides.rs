@@ -1,4 +1,4 @@
-//! The site's part of Slurm's configuration: its settings, with includes put in line, and the files for workers.
+//! What the administrator adds to Slurm's configuration: settings, with includes put in line, and files for workers.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{ErrorKind, Read};
@@ -33,7 +33,7 @@ const COMPANIONS: [&str; 10] = [
 ];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Site {
+pub struct SlurmOverrides {
     pub settings: Vec<Pair>,
     pub cgroup: Vec<Pair>,
     /// By their names beside slurm.conf.
@@ -44,11 +44,11 @@ pub struct Site {
     pub private_files: Vec<PathBuf>,
 }
 
-impl Site {
+impl SlurmOverrides {
     /// Relative paths start from `dir`.
     #[cfg(test)]
     pub fn read(dir: &Path, slurm: &SlurmSettings) -> Result<Self, SetupError> {
-        Self::read_with(None, dir, slurm).map(|(site, _)| site)
+        Self::read_with(None, dir, slurm).map(|(overrides, _)| overrides)
     }
 
     /// Relative paths start from `dir`, and a file under `overlay` stands in for the one at its path from `/`. Also
@@ -58,7 +58,7 @@ impl Site {
         dir: &Path,
         slurm: &SlurmSettings,
     ) -> Result<(Self, Vec<PathBuf>), SetupError> {
-        let mut reader = Reader { overlay, dir, site: Self::default(), files: Vec::new(), bytes: 0 };
+        let mut reader = Reader { overlay, dir, overrides: Self::default(), files: Vec::new(), bytes: 0 };
         let mut pairs = Vec::new();
         for file in items(slurm.get("Include").unwrap_or_default()) {
             pairs.extend(reader.include(file)?);
@@ -68,19 +68,19 @@ impl Site {
             if is_one_of(&key, &SERVED_SCRIPTS) {
                 items(&value).try_for_each(|pattern| reader.scripts(&key, pattern))?;
             } else {
-                replace(&mut reader.site.settings, (key, value));
+                replace(&mut reader.overrides.settings, (key, value));
             }
         }
         if reader.locate(&dir.join("cgroup.conf")).exists() {
-            reader.include("cgroup.conf")?.into_iter().for_each(|pair| replace(&mut reader.site.cgroup, pair));
+            reader.include("cgroup.conf")?.into_iter().for_each(|pair| replace(&mut reader.overrides.cgroup, pair));
         }
         for (name, path) in COMPANIONS.map(|name| (name, dir.join(name))) {
             if reader.locate(&path).exists() {
                 let text = reader.text(&path)?;
-                reader.site.files.insert(name.to_owned(), text);
+                reader.overrides.files.insert(name.to_owned(), text);
             }
         }
-        Ok((reader.site, reader.files))
+        Ok((reader.overrides, reader.files))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -100,7 +100,7 @@ fn replace(pairs: &mut Vec<Pair>, pair: Pair) {
 struct Reader<'a> {
     overlay: Option<&'a Path>,
     dir: &'a Path,
-    site: Site,
+    overrides: SlurmOverrides,
     files: Vec<PathBuf>,
     bytes: usize,
 }
@@ -156,7 +156,7 @@ impl Reader<'_> {
         if paths.is_empty() {
             let path = self.dir.join(pattern);
             if path.starts_with(self.dir) {
-                self.site.warnings.push(format!("{key} {} is missing, and is left out", path.display()));
+                self.overrides.warnings.push(format!("{key} {} is missing, and is left out", path.display()));
             } else {
                 self.leave_to_workers(key, &path, "is missing on the controller");
             }
@@ -181,18 +181,18 @@ impl Reader<'_> {
         }
         let own_name = path.file_name().unwrap_or_default().to_string_lossy();
         let plain: String = own_name.chars().filter(|c| c.is_ascii_alphanumeric() || "._-".contains(*c)).collect();
-        let position = self.site.settings.iter().filter(|(known, _)| known.eq_ignore_ascii_case(key)).count() + 1;
+        let position = self.overrides.settings.iter().filter(|(known, _)| known.eq_ignore_ascii_case(key)).count() + 1;
         // Slurm sends the scripts that slurm.conf names without a folder.
         let name = format!("{}-{position}-{plain:.64}", key.to_ascii_lowercase());
-        self.site.settings.push((key.to_owned(), name.clone()));
-        self.site.files.insert(name, text);
+        self.overrides.settings.push((key.to_owned(), name.clone()));
+        self.overrides.files.insert(name, text);
         Ok(())
     }
 
     fn leave_to_workers(&mut self, key: &str, path: &Path, why: &str) {
         let path = path.display().to_string();
-        self.site.warnings.push(format!("{key} {path} {why}: a worker that lacks it will be drained"));
-        self.site.settings.push((key.to_owned(), path));
+        self.overrides.warnings.push(format!("{key} {path} {why}: a worker that lacks it will be drained"));
+        self.overrides.settings.push((key.to_owned(), path));
     }
 
     /// Reads a file, less any carriage returns and byte order mark, since either breaks a `#!` line.
@@ -211,13 +211,18 @@ impl Reader<'_> {
         })?;
         // Nobody can change the mode of a file in a backup, so that is judged once it has been restored.
         if file == path && file.metadata().is_ok_and(|about| about.permissions().mode() & 0o004 == 0) {
-            self.site.private_files.push(path.to_owned());
+            self.overrides.private_files.push(path.to_owned());
         }
         self.files.push(path.to_owned());
         if self.files.len() > MOST_FILES {
-            return Err(wrong(&format!("a site can have {MOST_FILES} files at most; does one include itself?")));
+            return Err(wrong(&format!(
+                "the configuration can have {MOST_FILES} files at most; does one include itself?"
+            )));
         } else if self.bytes > MOST_BYTES {
-            return Err(wrong(&format!("with it, the site's files are over their limit of {} MiB", MOST_BYTES >> 20)));
+            return Err(wrong(&format!(
+                "with it, the configuration's files are over their limit of {} MiB",
+                MOST_BYTES >> 20
+            )));
         }
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| wrong("it is not UTF-8 text; save it as such"))?;
@@ -231,39 +236,39 @@ mod tests {
 
     use super::*;
 
-    fn site(slurm: &str, files: &[(&str, &str)]) -> Result<Site, String> {
+    fn overrides(slurm: &str, files: &[(&str, &str)]) -> Result<SlurmOverrides, String> {
         let dir = tempfile::tempdir().unwrap();
         for (name, text) in files {
             std::fs::write(dir.path().join(name), text).unwrap();
             std::fs::set_permissions(dir.path().join(name), PermissionsExt::from_mode(0o644)).unwrap();
         }
         let config = ClusterFile::parse(&format!("[slurm]\n{slurm}")).unwrap().config;
-        Site::read(dir.path(), &config.slurm).map_err(|error| error.to_string())
+        SlurmOverrides::read(dir.path(), &config.slurm).map_err(|error| error.to_string())
     }
 
     #[test]
     fn the_cluster_file_beats_an_include_and_a_later_include_an_earlier_one() {
         let files =
             [("a.inc", "KillWait=1\nMinJobAge=1\nInclude deep"), ("b.inc", "minjobage=2"), ("deep", "WaitTime=4")];
-        let site = site("include = '*.inc'\nkillwait = 3", &files).unwrap();
-        assert_eq!(["KillWait", "MinJobAge", "WaitTime"].map(|key| site.get(key).unwrap()), ["3", "2", "4"]);
-        assert_eq!(site.settings.len(), 3);
+        let overrides = overrides("include = '*.inc'\nkillwait = 3", &files).unwrap();
+        assert_eq!(["KillWait", "MinJobAge", "WaitTime"].map(|key| overrides.get(key).unwrap()), ["3", "2", "4"]);
+        assert_eq!(overrides.settings.len(), 3);
     }
 
     #[test]
     fn scripts_saved_on_windows_are_served_in_slurms_order() {
         let files = [("10 a.sh", "\u{feff}#!/bin/sh\r\ntrue\r\n"), ("20.sh", "#!/bin/sh\n")];
-        let site = site("Prolog = '*.sh'", &files).unwrap();
-        let names: Vec<_> = site.settings.iter().map(|(_, name)| name).collect();
+        let overrides = overrides("Prolog = '*.sh'", &files).unwrap();
+        let names: Vec<_> = overrides.settings.iter().map(|(_, name)| name).collect();
         assert_eq!(names, ["prolog-1-20.sh", "prolog-2-10a.sh"]);
-        assert_eq!(site.files["prolog-2-10a.sh"], "#!/bin/sh\ntrue\n");
+        assert_eq!(overrides.files["prolog-2-10a.sh"], "#!/bin/sh\ntrue\n");
     }
 
     #[test]
     fn a_missing_script_is_a_warning_and_is_kept_only_if_workers_may_have_it() {
-        let site = site("Prolog = 'gone'\nEpilog = '/opt/only/on/workers'", &[]).unwrap();
-        assert_eq!(site.settings, [("Epilog".to_owned(), "/opt/only/on/workers".to_owned())]);
-        assert_eq!(site.warnings.len(), 2);
+        let overrides = overrides("Prolog = 'gone'\nEpilog = '/opt/only/on/workers'", &[]).unwrap();
+        assert_eq!(overrides.settings, [("Epilog".to_owned(), "/opt/only/on/workers".to_owned())]);
+        assert_eq!(overrides.warnings.len(), 2);
     }
 
     #[test]
@@ -277,7 +282,7 @@ mod tests {
             ("Include = '/dev/zero'", "", "not a plain file"),
             ("Prolog = 'file'", "echo", "#!/bin/sh"),
         ] {
-            let problem = site(slurm, &[("file", text)]).unwrap_err();
+            let problem = overrides(slurm, &[("file", text)]).unwrap_err();
             assert!(problem.contains(cause), "{problem}");
         }
     }
