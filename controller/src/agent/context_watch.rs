@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use oneburst_appliance::ContextSource;
 use oneburst_onegate::Context;
 
-const READ_EVERY: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct ContextWatch {
     source: ContextSource,
@@ -24,10 +24,16 @@ impl ContextWatch {
 
     /// Says whether the context has changed. One that cannot be read is most likely being replaced.
     pub fn refresh(&mut self) -> bool {
-        if self.read_at.elapsed() < READ_EVERY {
+        if self.read_at.elapsed() < POLL_INTERVAL {
             return false;
         }
         self.read_at = Instant::now();
-        self.source.context().ok().filter(|new| *new != self.context).map(|new| self.context = new).is_some()
+        match self.source.context() {
+            Ok(context) if context != self.context => {
+                self.context = context;
+                true
+            }
+            _ => false,
+        }
     }
 }

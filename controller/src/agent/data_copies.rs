@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use oneburst_appliance::clock;
-use oneburst_appliance::files::{self, PUBLIC};
+use oneburst_appliance::files::PUBLIC;
+use oneburst_appliance::store::Store;
 use oneburst_model::encoding::decode;
-use oneburst_model::lasting::DISKS_VARIABLE;
 use oneburst_model::rollout::CHANGE_VARIABLE;
 use oneburst_model::{Problem, Time, printable, roughly};
 use oneburst_opennebula::direct::Deployment;
@@ -26,12 +26,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::Agent;
+use super::observe::is_stopping;
 use crate::provider::Provider;
 use crate::store;
 use crate::store::report::DataCopyAge;
 
 const HOUR: Duration = Duration::from_secs(3600);
-const LOOK_DURING_A_COPY: Duration = Duration::from_secs(60);
+const POLL_INTERVAL_DURING_A_COPY: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 /// What the agent's loop tells the task.
@@ -40,7 +41,7 @@ struct Orders {
     every: Duration,
     /// The name that the cluster's images have. Only the direct provider needs it.
     cluster: Option<String>,
-    /// While an upgrade is on trial or the cluster is being stopped, a copy would only be in the way.
+    /// While an upgrade is uncommitted or the cluster is being stopped, a copy would only be in the way.
     is_paused: bool,
     /// It differs with each change by `deploy`, which may have scheduled backups.
     change: String,
@@ -48,7 +49,7 @@ struct Orders {
 
 /// What is known of disks that are on the host.
 #[derive(Clone, Debug, PartialEq)]
-struct Finding {
+struct CopyStatus {
     /// When this VM was made, at which time the images were current.
     vm_created_at: Time,
     last_copy: Option<Time>,
@@ -63,24 +64,25 @@ pub struct DataCopies {
     /// `None` until the task has been started.
     orders: Option<watch::Sender<Orders>>,
     /// `None` if the datastore itself has the data, or that is not known yet.
-    finding: Rc<RefCell<Option<Finding>>>,
+    status: Rc<RefCell<Option<CopyStatus>>>,
 }
 
 impl<P: Provider> Agent<P> {
     /// Has the data disks copied, and tells `status` how well the data is kept. Returns a warning for it.
-    pub(super) fn attend_to_data(&mut self) -> Option<String> {
+    pub(super) fn keep_data_copies(&mut self) -> Option<String> {
         let context = self.context.current();
-        if context.get(DISKS_VARIABLE).is_none() {
-            return self.setup.config.data_disks().map(|_| {
+        let config = &self.configuration.accepted().config;
+        if !self.mode.has_data_disks {
+            return config.data_disks().map(|_| {
                 "the cluster has no data disks, so all that the controller holds goes with its VM. \"Moving a cluster onto \
                  disks\" in the manual has the steps; for a throwaway cluster, set `keep = false` under [state]"
                     .to_owned()
             });
         }
         let orders = Orders {
-            every: self.setup.config.state.clone().unwrap_or_default().copy_every,
-            cluster: context.get(Deployment::VARIABLE).and_then(decode).map(|it: Deployment| it.name),
-            is_paused: self.is_on_trial() || self.is_stopping(),
+            every: config.state.clone().unwrap_or_default().copy_every,
+            cluster: context.get(Deployment::VARIABLE).and_then(decode).map(|deployment: Deployment| deployment.name),
+            is_paused: self.is_upgrade_uncommitted() || is_stopping(context),
             change: context.get(CHANGE_VARIABLE).unwrap_or_default().to_owned(),
         };
         self.data_copies.order(&self.provider, orders);
@@ -91,7 +93,7 @@ impl<P: Provider> Agent<P> {
 }
 
 impl DataCopies {
-    /// The first call starts the task.
+    /// Gives the task its orders, and starts it at the first call.
     fn order(&mut self, provider: &Rc<impl Provider>, new: Orders) {
         if let Some(orders) = &self.orders {
             orders.send_if_modified(|old| std::mem::replace(old, new.clone()) != new);
@@ -99,20 +101,21 @@ impl DataCopies {
         }
         let (sender, receiver) = watch::channel(new);
         self.orders = Some(sender);
-        tokio::task::spawn_local(run(Rc::clone(provider), receiver, Rc::clone(&self.finding)));
+        tokio::task::spawn_local(run(Rc::clone(provider), receiver, Rc::clone(&self.status)));
     }
 
     fn age(&self) -> Option<DataCopyAge> {
-        self.finding.borrow().as_ref().map(|finding| DataCopyAge { made_at_ms: finding.last_copy })
+        self.status.borrow().as_ref().map(|status| DataCopyAge { made_at_ms: status.last_copy })
     }
 
     fn problem(&self, now: Time) -> Option<Problem> {
-        self.finding.borrow().as_ref()?.problem(now).map(Problem::from_error)
+        self.status.borrow().as_ref()?.problem(now).map(Problem::from_error)
     }
 
-    /// The administrator has agreed to this at `deploy`, or has started the service by hand.
+    /// Warns that no copies are made. It is no problem, since the administrator has agreed to it at `deploy`, or has
+    /// started the service by hand.
     fn warning(&self) -> Option<String> {
-        self.finding.borrow().as_ref()?.every.is_none().then(|| {
+        self.status.borrow().as_ref()?.every.is_none().then(|| {
             "the controller's host has the only current copy of /home, and no other is being made. Have the cloud's \
              administrator give your account a backup datastore, and run `oneburst deploy`"
                 .to_owned()
@@ -120,7 +123,7 @@ impl DataCopies {
     }
 }
 
-impl Finding {
+impl CopyStatus {
     fn problem(&self, now: Time) -> Option<String> {
         let every = self.every?;
         let at_risk = now.since(self.last_copy.unwrap_or_default().max(self.vm_created_at));
@@ -137,12 +140,16 @@ impl Finding {
     }
 }
 
-/// Never returns.
-async fn run(provider: Rc<impl Provider>, mut orders: watch::Receiver<Orders>, finding: Rc<RefCell<Option<Finding>>>) {
+/// The task that keeps the copies. It never returns.
+async fn run(
+    provider: Rc<impl Provider>,
+    mut orders: watch::Receiver<Orders>,
+    status: Rc<RefCell<Option<CopyStatus>>>,
+) {
     let mut retry = FIRST_RETRY;
     loop {
         let current = orders.borrow_and_update().clone();
-        let pause = match attend(&*provider, &current, &finding).await {
+        let pause = match copy_if_due(&*provider, &current, &status).await {
             Ok(pause) => {
                 retry = FIRST_RETRY;
                 pause
@@ -161,33 +168,33 @@ async fn run(provider: Rc<impl Provider>, mut orders: watch::Receiver<Orders>, f
     }
 }
 
-/// Returns the time until there is something to do or to see.
-async fn attend(
+/// Notes how the data is kept, and saves the disks if that is due. Returns the time until it should be called again.
+async fn copy_if_due(
     provider: &impl Provider,
     orders: &Orders,
-    finding: &RefCell<Option<Finding>>,
+    status: &RefCell<Option<CopyStatus>>,
 ) -> anyhow::Result<Duration> {
     let vm = VmDisks::read(&provider.own_record().await?);
     let Some(cluster) = &orders.cluster else {
-        finding.replace(vm.are_on_the_host().then(|| watch_backups(&vm, &LastBackup::path())));
-        return Ok(if vm.phase == Phase::Copying { LOOK_DURING_A_COPY } else { HOUR });
+        status.replace(vm.are_on_the_host().then(|| watch_backups(&vm, &LastBackup::path())));
+        return Ok(if vm.phase == Phase::Copying { POLL_INTERVAL_DURING_A_COPY } else { HOUR });
     };
     let login = provider.home_login().context("the controller is not logged in")?;
     let disks = DataDisks { cloud: &login.client, user: login.user, cluster };
     disks.note_controller(vm.vm).await?;
     if !vm.are_on_the_host() {
-        finding.take();
+        status.take();
         return Ok(HOUR);
     }
 
     let copies = Copies::list(disks).await?;
     let (vm_created_at, last_copy) = (Time::from_secs(vm.created_at), copies.newest().map(|copy| copy.made_at));
-    let earlier = finding.take().filter(|earlier| earlier.last_copy == last_copy);
+    let earlier = status.take().filter(|earlier| earlier.last_copy == last_copy);
     let failure = earlier.and_then(|earlier| earlier.failure);
-    let mut new = Finding { vm_created_at, last_copy, every: Some(orders.every), failure };
-    finding.replace(Some(new.clone()));
+    let mut new = CopyStatus { vm_created_at, last_copy, every: Some(orders.every), failure };
+    status.replace(Some(new.clone()));
     if orders.is_paused || vm.phase != Phase::Running {
-        return Ok(LOOK_DURING_A_COPY);
+        return Ok(POLL_INTERVAL_DURING_A_COPY);
     }
     if let Err(error) = copies.prune(disks.cloud).await {
         tracing::warn!("cannot delete an outdated copy of the data: {}", error.in_brief());
@@ -215,12 +222,14 @@ async fn attend(
         }
         Err(error) => {
             new.failure = Some(printable(&format!("{error:#}")));
-            finding.replace(Some(new));
+            status.replace(Some(new));
             Ok(HOUR)
         }
     }
 }
 
+/// Saves both data disks as images.
+///
 /// Each image is the disk at one instant, as after a power cut, which the file systems, the directory and the database
 /// all survive. The state goes first, so that every job which it has as finished has its output in the copy of `/home`.
 async fn save(disks: DataDisks<'_>, vm: &VmDisks) -> anyhow::Result<()> {
@@ -230,7 +239,7 @@ async fn save(disks: DataDisks<'_>, vm: &VmDisks) -> anyhow::Result<()> {
         let id = disks.cloud.save_disk_as(vm.vm, disk.id, &saved_name(disks, role, began)).await?;
         let (started, limit) = (Instant::now(), longest_copy_time(disk.size_mib));
         loop {
-            sleep((started.elapsed() / 10).clamp(Duration::from_millis(200), LOOK_DURING_A_COPY)).await;
+            sleep((started.elapsed() / 10).clamp(Duration::from_millis(200), POLL_INTERVAL_DURING_A_COPY)).await;
             // oned goes on with the copy while it is out of reach.
             let images = disks.cloud.own_images(disks.user).await.ok();
             match images.map(|all| all.iter().find(|image| image.id == id).map(|image| image.state)) {
@@ -260,26 +269,28 @@ impl LastBackup {
     }
 }
 
-fn watch_backups(vm: &VmDisks, note: &Path) -> Finding {
-    let mut last: Option<LastBackup> = std::fs::read(note).ok().and_then(|json| serde_json::from_slice(&json).ok());
+fn watch_backups(vm: &VmDisks, note: &Path) -> CopyStatus {
+    let note = Store::<LastBackup>::new(note, 1, PUBLIC);
+    let mut last = note.load_or_set_aside().inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
     let schedule = vm.backup_schedule.as_ref();
     // A backup that is under way has neither succeeded nor failed.
-    let last_run = schedule.and_then(|it| it.last_run).filter(|_| vm.phase == Phase::Running).map(Time::from_secs);
+    let last_run =
+        schedule.and_then(|schedule| schedule.last_run).filter(|_| vm.phase == Phase::Running).map(Time::from_secs);
     if let Some((image, made_at)) = vm.last_backup.zip(last_run)
         && last.as_ref().is_none_or(|last| last.image != image)
     {
         let new = last.insert(LastBackup { image, made_at });
-        if let Err(error) = files::write(note, serde_json::json!(new).to_string(), PUBLIC) {
+        if let Err(error) = note.save(new) {
             tracing::warn!("{error}");
         }
     }
     let last_copy = last.map(|last| last.made_at);
-    let failure = match schedule.and_then(|it| it.refusal.as_deref()) {
+    let failure = match schedule.and_then(|schedule| schedule.refusal.as_deref()) {
         Some(refusal) => Some(refusal),
         None if last_run > last_copy => Some(vm.error.as_deref().unwrap_or("the last backup has failed")),
         None => None,
     };
-    Finding {
+    CopyStatus {
         vm_created_at: Time::from_secs(vm.created_at),
         last_copy,
         every: schedule.map(|schedule| HOUR * schedule.every_hours.unwrap_or(24) as u32),
@@ -308,8 +319,8 @@ mod tests {
     fn a_run_of_the_schedule_counts_as_a_copy_only_if_a_new_backup_has_come_of_it() {
         let folder = tempfile::tempdir().unwrap();
         let look = |vm: VmDisks| {
-            let finding = watch_backups(&vm, &folder.path().join("note"));
-            (finding.last_copy.map(Time::secs), finding.failure)
+            let status = watch_backups(&vm, &folder.path().join("note"));
+            (status.last_copy.map(Time::secs), status.failure)
         };
         assert_eq!(look(vm("3", 0, &[])), (None, None));
         assert_eq!(look(vm("3", DAY, &["7"])), (Some(DAY), None));
@@ -322,8 +333,8 @@ mod tests {
     fn a_copy_is_overdue_half_a_day_late_counted_from_the_vms_start_if_that_is_later() {
         let is_overdue = |created: u64, copied: u64, now: u64| {
             let (vm_created_at, last_copy) = (Time::from_secs(created), Some(Time::from_secs(copied)));
-            let finding = Finding { vm_created_at, last_copy, every: Some(24 * HOUR), failure: None };
-            finding.problem(Time::from_secs(now)).is_some()
+            let status = CopyStatus { vm_created_at, last_copy, every: Some(24 * HOUR), failure: None };
+            status.problem(Time::from_secs(now)).is_some()
         };
         assert!(!is_overdue(0, DAY, 2 * DAY + DAY / 2) && is_overdue(0, DAY, 2 * DAY + DAY / 2 + 1));
         assert!(!is_overdue(30 * DAY, DAY, 31 * DAY));

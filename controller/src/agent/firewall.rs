@@ -1,5 +1,6 @@
 //! Keeps the firewall of the controller and of the other VMs as the configuration has it.
 
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
@@ -12,42 +13,43 @@ use super::Agent;
 use crate::provider::Provider;
 use crate::store;
 
-/// Exists in a cluster that has had a firewall from its start. An older one may be used from outside in ways that its
+/// A file that exists in a cluster that has had a firewall from its start. An older one may be used from outside in ways that its
 /// file does not say, so it gets a firewall only once that has a `[firewall]` table.
-fn default_mark() -> PathBuf {
+fn default_marker() -> PathBuf {
     Path::new(store::DIR).join("firewall-by-default")
 }
 
-/// To be called as a cluster is made.
+/// Gives a cluster that is being made a firewall, whether or not its file has a `[firewall]` table.
 pub fn enable_by_default() -> oneburst_appliance::Result<()> {
     files::make_dir(store::DIR, PUBLIC_DIR)?;
-    files::write(default_mark(), "", PUBLIC).map(drop)
+    files::write(default_marker(), "", PUBLIC).map(drop)
 }
 
 impl<P: Provider> Agent<P> {
     fn has_firewall_settings(&self) -> bool {
-        self.setup.config.firewall.is_some() || default_mark().exists()
+        self.configuration.accepted().config.firewall.is_some() || default_marker().exists()
     }
 
-    /// Comes before any daemon is started, so that none is ever open to the network.
+    /// Puts the controller's own firewall in force, and has the other VMs follow.
     pub(super) async fn keep_firewall(&mut self) {
-        let offer = self.slurmctld.attached().map(|site| site.offer());
-        let policy = match offer {
-            _ if !self.has_firewall_settings() => FirewallPolicy::default(),
-            // The site's hosts are not known yet, and rules without them would shut them out.
-            Some(None) => return,
-            Some(Some(offer)) => {
-                let mut others = self.other_nodes.clone();
-                others.insert(offer.address.into());
-                FirewallPolicy::new(&self.setup.config, Some(&offer.slurm), &others)
-            }
-            None => FirewallPolicy::new(&self.setup.config, None, &self.other_nodes),
+        let config = &self.configuration.accepted().config;
+        let slurmctld = self.slurmctld();
+        let policy = if !self.has_firewall_settings() {
+            FirewallPolicy::default()
+        } else if slurmctld.knows_its_hosts {
+            let offer = slurmctld.offer.as_ref();
+            let mut others = self.other_nodes.clone();
+            others.extend(offer.map(|offer| IpAddr::from(offer.address)));
+            FirewallPolicy::new(config, offer.map(|offer| &offer.slurm), &others)
+        } else {
+            // Rules without a site's hosts would shut them out.
+            return;
         };
-        let outcome = self.site.name_server().set_firewall(policy).await;
+        let outcome = self.services.name_server().set_firewall(policy).await;
         self.problems.extend(outcome.err().map(Problem::from_error));
     }
 
-    /// A node that an administrator has added to Slurm belongs to the cluster too.
+    /// Lets the nodes that an administrator has added to Slurm through the firewall.
     pub(super) fn note_other_nodes(&mut self, queue: &Queue) {
         let is_other = |node: &&Node| node.tag().is_none() && !node.state.down;
         self.other_nodes = queue.nodes.iter().filter(is_other).filter_map(|node| node.address.parse().ok()).collect();

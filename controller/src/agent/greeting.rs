@@ -7,7 +7,7 @@ use oneburst_cluster::{Config, Partition};
 use oneburst_model::count;
 use oneburst_planner::PoolSummary;
 
-/// `private_data` is Slurm's setting.
+/// Writes the message. `private_data` is Slurm's `PrivateData`, which may hide the partitions.
 pub fn write(config: &Config, pools: &[PoolSummary], private_data: &str) -> oneburst_appliance::Result<()> {
     if let Some(folder) = std::path::Path::new(GREETING_FILE).parent().filter(|folder| !folder.exists()) {
         files::make_dir(folder, PUBLIC_DIR)?;
@@ -26,12 +26,13 @@ fn text(config: &Config, pools: &[PoolSummary], private_data: &str) -> String {
 }
 
 fn partitions(config: &Config, pools: &[PoolSummary]) -> String {
-    let table_of =
-        |name: &str| config.partitions.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|it| it.1);
+    let table_of = |name: &str| {
+        config.partitions.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, table)| table)
+    };
     let setting =
         |name: &str, key: &str| [name, "default"].into_iter().find_map(|name| table_of(name)?.settings.get(key));
     let is_set = |name: &str, key: &str| {
-        setting(name, key).is_some_and(|it| ["yes", "true", "1"].contains(&&*it.to_lowercase()))
+        setting(name, key).is_some_and(|value| ["yes", "true", "1"].contains(&&*value.to_lowercase()))
     };
     let mut names: Vec<_> = ["all"].into_iter().chain(pools.iter().map(|pool| pool.name.as_str())).collect();
     let is_further = |name: &&str| !names.iter().chain(&["default"]).any(|known| known.eq_ignore_ascii_case(name));
@@ -45,7 +46,9 @@ fn partitions(config: &Config, pools: &[PoolSummary]) -> String {
         let nodes: u32 = members.iter().map(|pool| pool.max.unwrap_or(pool.vms)).sum();
         let each = match members[..] {
             [only] => only.shape.clone().unwrap_or_else(|| "what its first VM will measure".to_owned()),
-            _ => format!("what {} have", members.iter().map(|it| it.name.as_str()).collect::<Vec<_>>().join(" or ")),
+            _ => {
+                format!("what {} have", members.iter().map(|pool| pool.name.as_str()).collect::<Vec<_>>().join(" or "))
+            }
         };
         table.add_row([
             format!("{name}{}", if name == default { " (default)" } else { "" }),
@@ -56,11 +59,12 @@ fn partitions(config: &Config, pools: &[PoolSummary]) -> String {
     table.trim_fmt()
 }
 
+/// The pools that a partition has: those that it lists, the one of its name, or else all.
 fn members<'a>(partition: &str, table: Option<&Partition>, pools: &'a [PoolSummary]) -> Vec<&'a PoolSummary> {
     let listed = table.into_iter().flat_map(|table| &table.pools).map(|pool| pool.as_str());
     let mut names: Vec<_> = listed.collect();
     names.extend(Some(partition).filter(|_| names.is_empty()));
     let named: Vec<_> =
-        pools.iter().filter(|pool| names.iter().any(|it| it.eq_ignore_ascii_case(pool.name.as_str()))).collect();
+        pools.iter().filter(|pool| names.iter().any(|name| name.eq_ignore_ascii_case(pool.name.as_str()))).collect();
     if named.is_empty() { pools.iter().collect() } else { named }
 }

@@ -7,46 +7,39 @@ use oneburst_appliance::guest::root_keys;
 use oneburst_appliance::process;
 use oneburst_model::Problem;
 use oneburst_model::encoding::decode;
-use oneburst_model::lasting::{Answer, DISKS_VARIABLE, IN_USE_VARIABLE, STOP_VARIABLE, Upgrade};
+use oneburst_model::lasting::{Answer, IN_USE_VARIABLE, STOP_VARIABLE, Upgrade};
 use oneburst_onegate::Context;
 use oneburst_opennebula::direct::Deployment;
 use oneburst_planner::{Refresh, Summary};
 use oneburst_services::state;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::Agent;
+use crate::mode::Mode;
 use crate::provider::Provider;
-use crate::slurmctld::probation;
-use crate::store::{self, attachment, orders};
+use crate::store::{self, orders};
 
-/// A service that fails at its first start gets this long to work.
-const SERVICES_PATIENCE: Duration = Duration::from_secs(90);
-
-/// How far the trial of a new image has come. slurmctld does not run until the upgrade is committed.
-#[derive(Default)]
-pub struct Trial {
-    failing_since: Option<Instant>,
-    verdict: Option<Answer>,
-}
+/// How often systemd's watchdog hears from an agent that is busy with its disks.
+const WATCHDOG_INTERVAL: Duration = Duration::from_secs(10);
 
 fn upgrade_in(context: &Context) -> Option<Upgrade> {
     decode::<Deployment>(context.get(Deployment::VARIABLE)?)?.upgrade
 }
 
 /// Mounts the data disks, if the VM has them, and gives root the context's keys.
-pub async fn take_up_state(context: &Context) -> anyhow::Result<()> {
-    if context.get(DISKS_VARIABLE).is_some() {
+pub async fn take_up(mode: Mode, context: &Context) -> anyhow::Result<()> {
+    if mode.has_data_disks {
         mount_disks(context).await?;
     }
     // The state disk has brought its own /root.
-    install_root_keys(context);
+    install_root_keys(mode, context);
     Ok(())
 }
 
-/// A failure is for `oneburst deploy` to report, which asks whether the keys are in force.
-pub fn install_root_keys(context: &Context) {
-    if !attachment::is_attached()
+/// Gives root the context's SSH keys. A failure is only logged: `oneburst deploy` asks whether they are in force.
+pub fn install_root_keys(mode: Mode, context: &Context) {
+    if mode.owns_host()
         && let Err(error) = root_keys::replace_with(context, Path::new(root_keys::DIR))
     {
         tracing::warn!("{error}");
@@ -54,10 +47,10 @@ pub fn install_root_keys(context: &Context) {
 }
 
 async fn mount_disks(context: &Context) -> anyhow::Result<()> {
-    let stay_alive = async {
+    let feed_watchdog = async {
         loop {
             process::report_alive("taking up the state");
-            sleep(Duration::from_secs(10)).await;
+            sleep(WATCHDOG_INTERVAL).await;
         }
     };
     let upgrade = upgrade_in(context);
@@ -67,12 +60,12 @@ async fn mount_disks(context: &Context) -> anyhow::Result<()> {
         }
         state::take_up(upgrade.as_ref()).await
     };
-    tokio::select! { taken = take_up => taken?, never = stay_alive => never }
+    tokio::select! { taken = take_up => taken?, never = feed_watchdog => never }
     tokio::task::spawn_local(save_and_exit_on(signal(SignalKind::terminate())?));
     Ok(())
 }
 
-/// The agent is told to end when its VM shuts down, which is the last chance to save a user who was made just now.
+/// Saves the state when the agent is told to end. Its VM may be shutting down, with a user who was made just now.
 async fn save_and_exit_on(mut termination: Signal) {
     termination.recv().await;
     if let Err(error) = state::save_before_exit().await {
@@ -82,37 +75,31 @@ async fn save_and_exit_on(mut termination: Signal) {
 }
 
 impl<P: Provider> Agent<P> {
-    pub(super) fn is_on_trial(&self) -> bool {
+    /// Whether this VM runs an image that `oneburst upgrade` may still take back.
+    pub(super) fn is_upgrade_uncommitted(&self) -> bool {
         upgrade_in(self.context.current()).is_some_and(|upgrade| !upgrade.is_committed)
     }
 
-    pub(super) fn is_stopping(&self) -> bool {
-        self.context.current().get(STOP_VARIABLE).is_some()
-    }
-
-    /// Judges the new image once its services have been tried, and then tells `oneburst upgrade`.
-    pub(super) async fn stand_trial(&mut self) {
-        self.problems
-            .push(Problem::new("an upgrade is under way, and Slurm starts when `oneburst upgrade` commits it"));
-        if self.trial.verdict.is_none() {
-            self.trial.verdict = match self.site.failures().as_deref() {
-                None => None,
-                Some([]) => Some(match probation::take_up_the_queue().await {
-                    Ok(()) => Answer::TrialPassed,
-                    Err(error) => Answer::TrialFailed(format!("{error:#}")),
-                }),
-                Some(failures) => {
-                    let since = self.trial.failing_since.get_or_insert_with(Instant::now);
-                    (since.elapsed() > SERVICES_PATIENCE).then(|| Answer::TrialFailed(failures.join("; ")))
-                }
-            };
+    /// Takes the next step of the new image's check, and tells `oneburst upgrade` its verdict. Slurm's files must have
+    /// been written.
+    pub(super) fn step_upgrade_check(&mut self) {
+        if !self.is_upgrade_uncommitted() && !self.upgrade_check.is_trying() {
+            return;
         }
-        self.trial.verdict.iter().for_each(|verdict| self.provider.answer(verdict));
+        let problem = "an upgrade is under way, and Slurm starts when `oneburst upgrade` commits it";
+        self.problems.push(Problem::new(problem));
+        self.upgrade_check.step(self.services.failures().as_deref());
+        if let Some(verdict) = self.upgrade_check.verdict() {
+            self.provider.answer(verdict);
+        }
     }
 
-    /// To be called before slurmctld starts, after which there is no way back.
-    pub(super) fn follow_commit(&self) -> anyhow::Result<()> {
-        upgrade_in(self.context.current()).filter(|it| it.is_committed).map_or(Ok(()), |it| Ok(state::commit(&it)?))
+    /// Drops the way back from an upgrade that has been committed. It must succeed before slurmctld starts.
+    pub(super) fn follow_upgrade_commit(&self) -> anyhow::Result<()> {
+        match upgrade_in(self.context.current()) {
+            Some(upgrade) if upgrade.is_committed => Ok(state::commit(&upgrade)?),
+            _ => Ok(()),
+        }
     }
 
     /// Refreshes the pools after an upgrade, and tells `oneburst stop` what it waits for.
@@ -131,7 +118,8 @@ impl<P: Provider> Agent<P> {
     }
 }
 
-/// Login nodes are left to the administrator, since people may be at work on them.
+/// Orders every pool refreshed, once after an upgrade. Login nodes are left to the administrator, since people may be at
+/// work on them.
 fn refresh_if_due(summary: &Summary) -> anyhow::Result<()> {
     if state::is_refresh_due() {
         // In a job that has nodes of two releases, the newer `srun` cannot start a step.

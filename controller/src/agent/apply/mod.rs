@@ -1,0 +1,177 @@
+//! Carries out a plan. It makes no choices and repeats no step: the next plan hears what failed, and asks again.
+//!
+//! The handles that change Slurm and the cloud are private to this module, so no other part of the agent can.
+
+mod journal;
+mod supervisor;
+mod task;
+
+use std::path::Path;
+use std::rc::Rc;
+
+use oneburst_appliance::clock;
+use oneburst_model::{Moment, Now, Problem};
+use oneburst_planner::{Action, Outcome, Plan, Step, StepResult, plan_roll_call};
+use oneburst_slurm::SlurmWriter;
+
+use super::Agent;
+use crate::config::Setup;
+use crate::mode::Mode;
+use crate::provider::{Executor, Provider};
+use crate::serve::dashboard::Dashboard;
+use crate::slurmctld::{Change, apply_changes};
+use crate::store::{self, orders, state};
+use journal::Journal;
+use supervisor::{Reconfiguration, Started, Supervisor, Wanted};
+use task::Task;
+
+pub struct Applier<P> {
+    pub slurmctld: Supervisor,
+    executor: Rc<Executor<P>>,
+    journal: Journal,
+    /// What came of steps that the next plan has yet to hear of.
+    results: Vec<StepResult>,
+}
+
+impl<P: Provider> Applier<P> {
+    pub fn new(mode: Mode, setup: &Setup, provider: &Rc<P>) -> anyhow::Result<Self> {
+        Ok(Self {
+            slurmctld: Supervisor::new(mode, setup)?,
+            executor: Executor::new(Rc::clone(provider)),
+            journal: Journal::new(store::DIR),
+            results: Vec::new(),
+        })
+    }
+
+    /// The steps that go on in the background.
+    pub fn under_way(&self) -> Vec<Action> {
+        self.executor.under_way().into_iter().chain(self.slurmctld.under_way().cloned()).collect()
+    }
+
+    /// What has come of steps since the last call.
+    pub fn take_results(&mut self, dashboard: &Dashboard) -> Vec<StepResult> {
+        let background = [self.executor.take_results(), self.slurmctld.take_results()].concat();
+        self.record_results(background, dashboard);
+        std::mem::take(&mut self.results)
+    }
+
+    /// Takes a new plan's word on the requests that wait their turn: all stand but the `withdrawn`.
+    pub fn withdraw(&self, withdrawn: &[Action]) {
+        self.executor.review(withdrawn);
+    }
+
+    /// Why events could not be written since the last call.
+    pub fn take_journal_error(&mut self) -> Option<String> {
+        self.journal.take_error()
+    }
+
+    fn record_results(&mut self, results: Vec<StepResult>, dashboard: &Dashboard) {
+        self.journal.record_results(&results);
+        results.iter().for_each(|result| dashboard.count_outcome(result));
+        self.results.extend(results);
+    }
+}
+
+impl<P: Provider> Agent<P> {
+    /// Takes over the plan's memory and carries out its steps. Says whether any step is new since the last plan.
+    pub(super) async fn apply(&mut self, plan: &mut Plan, now: Now) -> bool {
+        // The memory is stored first, since it holds what must be known if the agent dies during the steps.
+        self.memory = std::mem::take(&mut plan.memory);
+        self.problems.extend(state::save(Path::new(store::DIR), &self.memory, now).err().map(Problem::from_error));
+        let new_steps = self.applier.journal.record_steps(&plan.steps, now);
+        new_steps.iter().for_each(|step| self.dashboard.count_decision(step));
+        if new_steps.iter().any(|step| matches!(step.action, Action::Grow { .. })) {
+            self.pace.note_request_for_vms();
+        }
+
+        let outcomes = self.carry_out(&plan.steps, now.steady).await;
+        let ended_at = clock::steady();
+        let results = outcomes.into_iter().map(|(action, outcome)| StepResult {
+            action: action.clone(),
+            outcome,
+            planned_at: now.steady,
+            ended_at,
+        });
+        self.applier.record_results(results.collect(), &self.dashboard);
+        !new_steps.is_empty()
+    }
+
+    /// Returns the outcomes of all steps but those that go on in the background.
+    async fn carry_out<'a>(&mut self, steps: &'a [Step], planned_at: Moment) -> Vec<(&'a Action, Outcome)> {
+        let mut outcomes = Vec::new();
+        let mut slurm_changes = Vec::new();
+        for step @ Step { action, .. } in steps {
+            match Task::of(action) {
+                Task::Cloud(request) => self.applier.executor.start(step, request, planned_at),
+                Task::Slurm(change) => slurm_changes.push((action, change)),
+                Task::Reconfigure(Reconfiguration::SetPools(_))
+                    if self.configuration.pools_before_switch().is_some() =>
+                {
+                    outcomes.push((action, Outcome::Skipped("a new configuration is being tried".to_owned())));
+                }
+                Task::Reconfigure(change) => self.applier.slurmctld.enqueue(action, change, planned_at),
+                Task::EndRefresh(pool) => {
+                    outcomes.push((action, outcome_of(orders::end_refresh(Path::new(store::DIR), pool))));
+                }
+                Task::Unsupported => outcomes.push((action, Outcome::Failed("the agent cannot do that".to_owned()))),
+                Task::Unexport(vm) => {
+                    self.services.unexport(vm);
+                    outcomes.push((action, Outcome::Done));
+                }
+            }
+        }
+        let (actions, changes): (Vec<_>, Vec<_>) = slurm_changes.into_iter().unzip();
+        if changes.iter().any(changes_a_job) {
+            self.queue.tracker.forget();
+        }
+        let slurm = SlurmWriter::new(self.slurmctld().slurm.clone());
+        outcomes.extend(actions.into_iter().zip(apply_changes(&slurm, &changes).await));
+        outcomes
+    }
+
+    /// Has slurmctld run with the wanted setup, and with the pools and shapes that plans have chosen.
+    pub(super) async fn keep_slurmctld(&mut self) {
+        let service_settings = self.services.slurm_settings();
+        let commit = self.follow_upgrade_commit();
+        let setup = Rc::clone(self.configuration.wanted());
+        let wanted = Wanted {
+            context: self.context.current(),
+            setup: &setup,
+            is_accepted: self.configuration.has_accepted(),
+            service_settings: service_settings.as_deref(),
+            may_run: commit.is_ok() && !self.is_upgrade_uncommitted() && !self.upgrade_check.is_trying(),
+        };
+        let started = self.applier.slurmctld.start(wanted).await;
+        if started == Started::Recovered {
+            self.begin_roll_call().await;
+        }
+        match started {
+            Started::Running | Started::Recovered => self.applier.slurmctld.configure(&setup).await,
+            Started::FilesOnly => self.step_upgrade_check(),
+            Started::NotYet => {}
+        }
+        if let Some(identity) = &self.slurmctld().identity {
+            self.services.set_addresses(&identity.addresses);
+        }
+        self.problems.extend(commit.err().map(|error| Problem::from_error(format!("{error:#}"))));
+        self.problems.extend(self.applier.slurmctld.problems());
+    }
+
+    /// slurmctld starts jobs within moments of its own start, so this does not wait for a whole reading. If it fails,
+    /// the next plan takes the roll call up.
+    async fn begin_roll_call(&mut self) {
+        let Ok(nodes) = self.slurmctld().slurm.nodes().await else { return };
+        let now = clock::now();
+        let mut plan = plan_roll_call(&nodes, self.slurmctld().status, &self.memory, now);
+        self.apply(&mut plan, now).await;
+    }
+}
+
+/// Whether the change alters a job without altering its state, by which the queue's tracker knows what to read again.
+fn changes_a_job(change: &Change) -> bool {
+    matches!(change, Change::Hasten { .. } | Change::Release { .. } | Change::NamedNodes { .. })
+}
+
+fn outcome_of<T>(result: anyhow::Result<T>) -> Outcome {
+    result.map_or_else(|error| Outcome::Failed(format!("{error:#}")), |_| Outcome::Done)
+}

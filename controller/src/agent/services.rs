@@ -1,0 +1,46 @@
+//! Keeps the services for users, storage and accounting running on the wanted configuration.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use anyhow::Context;
+use oneburst_cluster::Config;
+use oneburst_services::{SiteServices, SiteThread};
+
+pub struct Services {
+    running: Arc<SiteServices>,
+    /// `None` once they have been stopped.
+    thread: Option<SiteThread>,
+    config: Config,
+}
+
+impl Services {
+    pub fn start(config: &Config) -> anyhow::Result<Self> {
+        let (running, thread) = SiteServices::start(config).context("cannot start the services")?;
+        Ok(Self { running, thread: Some(thread), config: config.clone() })
+    }
+
+    /// The services read their settings once, so a change replaces them. The daemons that they started run on.
+    pub async fn follow(&mut self, config: &Config) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.thread.as_ref().is_some_and(SiteThread::has_crashed), "the services have crashed");
+        if self.config != *config {
+            self.stop().await;
+            *self = Self::start(config)?;
+        }
+        Ok(())
+    }
+
+    pub async fn stop(&mut self) {
+        if let Some(thread) = self.thread.take() {
+            thread.stop().await;
+        }
+    }
+}
+
+impl Deref for Services {
+    type Target = SiteServices;
+
+    fn deref(&self) -> &SiteServices {
+        &self.running
+    }
+}
