@@ -10,7 +10,7 @@ use backon::{ExponentialBuilder, Retryable};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use oneburst_model::{VmId, channel};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, Url, redirect};
 use serde_json::{Value as Json, json};
 
@@ -67,6 +67,7 @@ pub struct Client {
     http: reqwest::Client,
     url: Url,
     vm_id: VmId,
+    token: HeaderValue,
     timeout: Duration,
     retries: usize,
     is_channel: bool,
@@ -122,11 +123,7 @@ impl Client {
 
     fn new(http: reqwest::ClientBuilder, url: Url, vm_id: VmId, mut token: HeaderValue) -> Result<Self, ContextError> {
         token.set_sensitive(true);
-        let mut headers = HeaderMap::new();
-        headers.insert("x-onegate-token", token);
-        headers.insert("x-onegate-vmid", vm_id.0.into());
         let http = http
-            .default_headers(headers)
             // The token controls the whole service, so it goes to the endpoint and nowhere else.
             .no_proxy()
             .redirect(redirect::Policy::none())
@@ -134,7 +131,13 @@ impl Client {
             .pool_idle_timeout(Duration::from_secs(5))
             .build()
             .map_err(|error| ContextError::Http(root_cause(&error)))?;
-        Ok(Self { http, url, vm_id, timeout: Duration::from_secs(10), retries: 2, is_channel: false })
+        Ok(Self { http, url, vm_id, token, timeout: Duration::from_secs(10), retries: 2, is_channel: false })
+    }
+
+    /// A client of the same OneGate that speaks as another VM, with that VM's token.
+    pub fn as_vm(&self, vm_id: VmId, token: &str) -> Result<Self, ContextError> {
+        let token = parse_token(token.as_bytes())?;
+        Ok(Self { vm_id, token, ..self.clone() })
     }
 
     /// Whether it speaks to a controller's channel, and not to OneGate.
@@ -234,7 +237,11 @@ impl Client {
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let mut url = self.url.clone();
         url.path_segments_mut().expect("an http URL has a path").pop_if_empty().extend(path);
-        self.http.request(method, url).timeout(self.timeout)
+        self.http
+            .request(method, url)
+            .header("x-onegate-token", &self.token)
+            .header("x-onegate-vmid", self.vm_id.0)
+            .timeout(self.timeout)
     }
 
     fn vm_request(&self, method: Method, id: VmId) -> RequestBuilder {
@@ -334,10 +341,14 @@ fn read_token(dir: &Path) -> Result<HeaderValue, ContextError> {
         Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(ContextError::Unreadable { path, cause }),
         _ => return Err(ContextError::NoToken { path }),
     };
-    HeaderValue::from_bytes(bytes.trim_ascii())
-        .ok()
-        .filter(|_| bytes.len() <= TOKEN_LIMIT)
-        .ok_or(ContextError::Invalid { what: "token.txt", expected: "one short line of text" })
+    parse_token(&bytes)
+}
+
+fn parse_token(bytes: &[u8]) -> Result<HeaderValue, ContextError> {
+    let token = HeaderValue::from_bytes(bytes.trim_ascii()).ok().filter(|_| bytes.len() <= TOKEN_LIMIT);
+    let mut token = token.ok_or(ContextError::Invalid { what: "token.txt", expected: "one short line of text" })?;
+    token.set_sensitive(true);
+    Ok(token)
 }
 
 /// reqwest's own message only repeats the URL.

@@ -13,6 +13,8 @@ pub const ADDRESS: &str = "CHANNEL_ADDRESS";
 pub const OTHER_PORT: &str = "CHANNEL_PORT";
 /// The SHA-256 of the controller's certificate, in unpadded base64url.
 pub const FINGERPRINT: &str = "CHANNEL_FINGERPRINT";
+/// The certificate of the cluster's authority: DER, in unpadded base64url.
+pub const AUTHORITY: &str = "CHANNEL_AUTHORITY";
 /// The join token of this one VM.
 pub const TOKEN: &str = "CHANNEL_TOKEN";
 /// The VM's number in the cluster.

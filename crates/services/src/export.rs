@@ -1,4 +1,4 @@
-//! The controller's NFS server, which exports `/home` to each worker that has proved that it holds the Munge key.
+//! The controller's NFS server, which exports `/home` to the VMs that the planner names.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -22,13 +22,15 @@ const SERVER_SETTINGS: &str = "# Written by oneburst.\n[nfsd]\nvers3=n\nthreads=
 /// The server's unit wants these, and NFSv4 needs none of their open ports.
 const VERSION_3_UNITS: [&str; 4] =
     ["rpcbind.socket", "rpcbind.service", "rpc-statd.service", "rpc-statd-notify.service"];
-const CHECK_EVERY: Duration = Duration::from_secs(60);
+const CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// How long a new controller waits to hear which of the last one's workers still exist.
-const LISTING_PATIENCE: Duration = Duration::from_secs(60);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub type Clients = BTreeMap<VmId, Ipv4Addr>;
 
 pub struct Exporter {
     state: Mutex<State>,
-    /// The text that the kernel was last given. Its lock makes one `exportfs` serve all who ask meanwhile.
+    /// The text that the kernel was last given. It is locked while the exports are changed.
     in_force: tokio::sync::Mutex<Option<String>>,
     /// The VMs of the first complete listing, for [`Self::inherit`].
     listed: watch::Sender<Option<BTreeSet<VmId>>>,
@@ -37,7 +39,7 @@ pub struct Exporter {
 }
 
 struct State {
-    clients: BTreeMap<VmId, Ipv4Addr>,
+    clients: Clients,
     /// When the NFS server was last seen to run.
     served_at: Option<Instant>,
 }
@@ -57,17 +59,20 @@ impl Exporter {
         !is_shared(HOME) && (system::has_systemd() || mounted_at(HOME).is_none())
     }
 
-    pub async fn admit(&self, vm: VmId, address: Ipv4Addr) -> Result<()> {
-        if self.state().served_at.is_none() {
-            return Err(Error::Refused("its NFS server does not run; `oneburst status` says why".to_owned()));
-        }
-        self.state().clients.retain(|_, known| *known != address);
-        self.state().clients.insert(vm, address);
-        self.export().await
+    /// Whether the NFS server runs.
+    pub fn is_serving(&self) -> bool {
+        self.state().served_at.is_some()
     }
 
-    pub fn clients(&self) -> BTreeSet<VmId> {
-        self.state().clients.keys().copied().collect()
+    pub async fn add(&self, new: &[(VmId, Ipv4Addr)]) -> Result<()> {
+        if !self.is_serving() {
+            return Err(Error::Refused("the NFS server does not run".to_owned()));
+        }
+        self.export_with(new).await
+    }
+
+    pub fn clients(&self) -> Clients {
+        self.state().clients.clone()
     }
 
     pub fn remove(&self, vm: VmId) {
@@ -84,7 +89,7 @@ impl Exporter {
         let mut clients: BTreeMap<_, _> = clients_in(kept).collect();
         let mut listed = self.listed.subscribe();
         if !clients.is_empty()
-            && let Ok(Ok(listed)) = tokio::time::timeout(LISTING_PATIENCE, listed.wait_for(Option::is_some)).await
+            && let Ok(Ok(listed)) = tokio::time::timeout(LISTING_TIMEOUT, listed.wait_for(Option::is_some)).await
         {
             clients.retain(|vm, _| listed.as_ref().is_some_and(|vms| vms.contains(vm)));
         }
@@ -94,24 +99,20 @@ impl Exporter {
     pub async fn reconcile(&self, wanted: bool) -> Result<()> {
         if !wanted {
             self.state().clients.clear();
-            return if system::read(EXPORTS).is_empty() { Ok(()) } else { self.export().await };
+            return if system::read(EXPORTS).is_empty() { Ok(()) } else { self.export_with(&[]).await };
         }
         if let Some(copy) = self.copy.as_ref().filter(|_| !Path::new(EXPORTS).exists()) {
             self.inherit(&system::read(copy)).await;
-            self.write(&self.text())?;
+            self.write(&exports(&self.clients()))?;
         }
-        if self.state().served_at.is_none_or(|at| at.elapsed() > CHECK_EVERY) {
+        if self.state().served_at.is_none_or(|at| at.elapsed() > CHECK_INTERVAL) {
             let started = start_server().await;
             self.state().served_at = started.is_ok().then(Instant::now);
             started.map_err(|error| {
                 Error::Refused(format!("{error}. To do without the export, set ONEAPP_SLURM_NFS_HOME=none"))
             })?;
         }
-        self.export().await
-    }
-
-    fn text(&self) -> String {
-        exports(self.state().clients.iter().map(|(vm, address)| (*vm, *address)))
+        self.export_with(&[]).await
     }
 
     fn write(&self, exports: &str) -> Result<()> {
@@ -122,15 +123,19 @@ impl Exporter {
         Ok(())
     }
 
-    async fn export(&self) -> Result<()> {
+    /// Gives the kernel the present clients and the `new` ones, which count as clients only once that has worked.
+    async fn export_with(&self, new: &[(VmId, Ipv4Addr)]) -> Result<()> {
         let mut in_force = self.in_force.lock().await;
-        let text = self.text();
-        if in_force.as_ref() != Some(&text) {
+        let mut clients = self.clients();
+        add_clients(&mut clients, new);
+        let text = exports(&clients);
+        if in_force.take().as_ref() != Some(&text) {
             self.write(&text)?;
             let mut exportfs = system::unconfined(system::find("exportfs", "nfs-kernel-server")?).await;
             system::run("export /home", exportfs.arg("-r"), SHORT).await?;
-            *in_force = Some(text);
         }
+        *in_force = Some(text);
+        add_clients(&mut self.state().clients, new);
         Ok(())
     }
 }
@@ -163,8 +168,16 @@ pub async fn forbid_set_id_programs() -> Result<()> {
     system::run("mount /home with nosuid", &mut mount, SHORT).await.map(drop)
 }
 
-fn exports(clients: impl Iterator<Item = (VmId, Ipv4Addr)>) -> String {
-    clients.map(|(vm, address)| format!("# VM {vm}\n{HOME} {address}({OPTIONS})\n")).collect()
+/// Takes each address from the VM that had it before.
+fn add_clients(clients: &mut Clients, new: &[(VmId, Ipv4Addr)]) {
+    for (vm, address) in new {
+        clients.retain(|_, known| known != address);
+        clients.insert(*vm, *address);
+    }
+}
+
+fn exports(clients: &Clients) -> String {
+    clients.iter().map(|(vm, address)| format!("# VM {vm}\n{HOME} {address}({OPTIONS})\n")).collect()
 }
 
 fn clients_in(exports: &str) -> impl Iterator<Item = (VmId, Ipv4Addr)> {
@@ -181,16 +194,16 @@ mod tests {
     #[test]
     fn each_worker_has_a_line_of_its_own_that_is_read_back() {
         let clients = [(VmId(7), Ipv4Addr::new(10, 0, 0, 7)), (VmId(12), Ipv4Addr::new(10, 0, 0, 3))];
-        let text = exports(clients.into_iter());
+        let text = exports(&clients.into());
         assert!(text.contains("\n/home 10.0.0.7(rw,sync,root_squash,no_subtree_check)\n"), "{text}");
         assert_eq!(clients_in(&text).collect::<Vec<_>>(), clients);
     }
 
     #[tokio::test]
     async fn a_new_controller_takes_over_the_exports_of_the_workers_that_still_exist() {
-        let kept = exports([7, 12].map(|id| (VmId(id), Ipv4Addr::new(10, 0, 0, id as u8))).into_iter());
+        let kept = exports(&[7, 12].map(|id| (VmId(id), Ipv4Addr::new(10, 0, 0, id as u8))).into());
         let exporter = Exporter::new(None);
         tokio::join!(exporter.inherit(&kept), async { exporter.follow_cloud(&[VmId(12), VmId(13)].into()) });
-        assert_eq!(exporter.clients(), [VmId(12)].into());
+        assert_eq!(exporter.clients(), [(VmId(12), Ipv4Addr::new(10, 0, 0, 12))].into());
     }
 }

@@ -125,7 +125,7 @@ impl Server {
 
     async fn admit(&self, sealed: &str, caller: Ipv4Addr) -> Result<()> {
         let vm = self.unseal(sealed).await?.parse().map_err(Error::failed("read the VM's id"))?;
-        self.exporter.admit(vm, caller).await
+        self.exporter.add(&[(vm, caller)]).await
     }
 
     async fn unseal(&self, sealed: &str) -> Result<String> {

@@ -83,6 +83,7 @@ pub struct SiteServices {
     own_names: OwnCopy,
     addresses: watch::Sender<Vec<Ipv4Addr>>,
     record: watch::Sender<SiteRecord>,
+    published: watch::Sender<Option<SiteRecord>>,
     exporter: Arc<Exporter>,
     names: Arc<NameServer>,
     /// The latest outcome of each part that has been tried.
@@ -122,6 +123,11 @@ impl SiteServices {
         Settings::read(config).map(|settings| settings.servers()).unwrap_or_default()
     }
 
+    /// The subnet of the workers' InfiniBand addresses, if a configuration has one.
+    pub fn infiniband_subnet(config: &Config) -> Option<infiniband::Subnet> {
+        Settings::read(config).ok()?.infiniband
+    }
+
     pub fn start(config: &Config) -> std::io::Result<(Arc<Self>, SiteThread)> {
         let services = Arc::new(Self::new(config));
         let (stop, stop_requested) = oneshot::channel();
@@ -150,6 +156,7 @@ impl SiteServices {
             own_names: OwnCopy::new(config),
             addresses: watch::Sender::default(),
             record: watch::Sender::default(),
+            published: watch::Sender::default(),
             exporter: Arc::new(Exporter::new(state::copy_of_exports())),
             names: Arc::default(),
             outcomes: watch::Sender::default(),
@@ -177,7 +184,27 @@ impl SiteServices {
 
     /// The VMs that may mount `/home`.
     pub fn exports(&self) -> BTreeSet<VmId> {
+        self.exporter.clients().into_keys().collect()
+    }
+
+    /// The VMs that may mount `/home`, each with its address.
+    pub fn export_clients(&self) -> BTreeMap<VmId, Ipv4Addr> {
         self.exporter.clients()
+    }
+
+    /// Whether the controller serves its own `/home`.
+    pub fn exports_home(&self) -> bool {
+        self.exporter.is_serving()
+    }
+
+    /// Lets these VMs mount `/home`, with one command for all.
+    pub async fn export(&self, clients: &[(VmId, Ipv4Addr)]) -> Result<()> {
+        self.exporter.add(clients).await
+    }
+
+    /// The users and mounts that VMs are to have. `None` until all of them are known.
+    pub fn record(&self) -> watch::Receiver<Option<SiteRecord>> {
+        self.published.subscribe()
     }
 
     /// Takes a VM's right to mount `/home` away. The NFS server hears of it within a second.
@@ -441,6 +468,7 @@ impl SiteServices {
             drop(draft);
             self.draft.send_modify(|draft| draft.revision = fastrand::u32(1..));
             self.record.send_replace(self.draft.borrow().clone());
+            self.published.send_replace(Some(self.draft.borrow().clone()));
             changed = true;
         }
         if changed {
