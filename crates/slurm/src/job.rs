@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::request::Layout;
 use crate::{Error, JobId, Request, Result, Version, hostlist};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,34 +74,15 @@ pub struct NamedNodes {
 }
 
 impl Job {
-    /// [`Self::format_for`] Slurm 24.11 to 25.11.
-    pub fn format(end: &str) -> String {
-        Self::format_for(Version::OLDEST, end)
-    }
-
-    /// The value of `--Format` for this release's squeue, which `parse_all_from` reads. `end` closes every column.
-    pub fn format_for(version: Version, end: &str) -> String {
-        Self::format_with(version, &[], end)
-    }
-
-    /// `further` is empty, or [`Request::FURTHER_COLUMNS`].
-    pub(crate) fn format_with(version: Version, further: &[&str], end: &str) -> String {
-        let columns = OWN_COLUMNS.iter().copied().chain(Request::columns(version)).chain(further.iter().copied());
+    /// The value of `--Format` for this release's squeue, which [`Self::parse_rows`] reads. `end` closes every column.
+    pub fn format(version: Version, end: &str) -> String {
+        let columns = OWN_COLUMNS.into_iter().chain(Request::columns(version));
         columns.map(|column| format!("{column}:{end}")).collect::<Vec<_>>().join(",")
     }
 
-    /// [`Self::parse_all_from`] Slurm 24.11 to 25.11.
-    pub fn parse_all(rows: &str, end: &str) -> Result<Vec<Self>> {
-        Self::parse_all_from(Version::OLDEST, rows, end)
-    }
-
     /// Reads every row or none: a job that was overlooked could lose its node.
-    pub fn parse_all_from(version: Version, rows: &str, end: &str) -> Result<Vec<Self>> {
-        Self::parse_with(version, &[], rows, end)
-    }
-
-    pub(crate) fn parse_with(version: Version, further: &[&str], rows: &str, end: &str) -> Result<Vec<Self>> {
-        let width = OWN_COLUMNS.len() + Request::COLUMN_COUNT + further.len();
+    pub fn parse_rows(version: Version, rows: &str, end: &str) -> Result<Vec<Self>> {
+        let width = OWN_COLUMNS.len() + Request::COLUMN_COUNT;
         let wrong = |problem: &str| Error::unreadable("Slurm's list of jobs", problem);
         let mut columns = rows.split(end).map(|column| match column.trim_start_matches('\n') {
             "N/A" | "(null)" => "",
@@ -163,13 +143,7 @@ impl Job {
 }
 
 fn request(version: Version, columns: &[&str]) -> Request {
-    let (first, further) = columns.split_first_chunk().expect("the row is whole");
-    let mut request = Request::from_columns(version, first);
-    match further.first_chunk() {
-        Some(further) => request.read_further(further),
-        None => request.layout = Layout::default(),
-    }
-    request
+    Request::from_columns(version, columns.try_into().expect("the row is whole"))
 }
 
 /// From `7`, `1,5,9-12` or `1-100:3%5`.

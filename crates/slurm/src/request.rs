@@ -132,22 +132,7 @@ impl Default for Request {
 }
 
 impl Request {
-    pub(crate) const COLUMN_COUNT: usize = 22;
-
-    /// The squeue columns that `read_further` takes. [`crate::Job::format`] does not have them.
-    pub(crate) const FURTHER_COLUMNS: [&str; 11] = [
-        "MinTime",
-        "Prefer",
-        "Sockets",
-        "Cores",
-        "NTPerSocket",
-        "NTPerCore",
-        "CoreSpec",
-        "MinTmpDisk",
-        "UserId",
-        "Account",
-        "QOS",
-    ];
+    pub(crate) const COLUMN_COUNT: usize = 33;
 
     /// The time limit that decides whether the job can start now.
     pub fn least_minutes(&self) -> Option<u64> {
@@ -179,6 +164,17 @@ impl Request {
             "ReqNodes",
             "ExcNodes",
             "TimeLimit",
+            "MinTime",
+            "Prefer",
+            "Sockets",
+            "Cores",
+            "NTPerSocket",
+            "NTPerCore",
+            "CoreSpec",
+            "MinTmpDisk",
+            "UserId",
+            "Account",
+            "QOS",
         ]
     }
 
@@ -186,7 +182,9 @@ impl Request {
         let [partition, max_nodes, tasks, cpus_per_task, tasks_per_node, min_cpus, threads, memory, total, rest @ ..] =
             *columns;
         let [per_job, per_node, per_socket, per_task, cpus_per_gpu, memory_per_gpu, rest @ ..] = rest;
-        let [sharing, constraint, licences, reservation, required, excluded, time] = rest;
+        let [sharing, constraint, licences, reservation, required, excluded, time, rest @ ..] = rest;
+        let [min_time, prefer, sockets, cores, tasks_per_socket, tasks_per_core, spared, tmp_disk, rest @ ..] = rest;
+        let [uid, account, qos] = rest;
 
         let total = |key: &str| total.split(',').find_map(|pair| pair.strip_prefix(key)).unwrap_or_default();
         // NumNodes is a guess from the known shapes. The total holds the number that the user gave.
@@ -235,27 +233,21 @@ impl Request {
             required_nodes: crate::hostlist::expand(required).unwrap_or_default(),
             excluded_nodes: crate::hostlist::expand(excluded).unwrap_or_default(),
             minutes: minutes(time),
-            layout: Layout { threads_per_core: count(threads), ..Layout::default() },
+            min_minutes: minutes(min_time).filter(|minutes| *minutes > 0),
+            preference: Constraint::parse(prefer).filter(|preference| *preference != Constraint::None),
+            layout: Layout {
+                threads_per_core: count(threads),
+                min_sockets: count(sockets),
+                min_cores_per_socket: count(cores),
+                tasks_per_socket: count(tasks_per_socket),
+                tasks_per_core: count(tasks_per_core),
+                system_cores: count(spared),
+                system_threads: spared.strip_suffix(" Threads").and_then(count),
+            },
+            tmp_disk_mib: mib(tmp_disk),
+            owner: Owner { uid: uid.parse().unwrap_or(0), account: account.to_owned(), qos: qos.to_owned() },
             ..Self::default()
         }
-    }
-
-    pub(crate) fn read_further(&mut self, columns: &[&str; Self::FURTHER_COLUMNS.len()]) {
-        let [min_time, prefer, sockets, cores, tasks_per_socket, tasks_per_core, spared, tmp_disk, uid, account, qos] =
-            *columns;
-        self.min_minutes = minutes(min_time).filter(|minutes| *minutes > 0);
-        self.preference = Constraint::parse(prefer).filter(|preference| *preference != Constraint::None);
-        self.layout = Layout {
-            min_sockets: count(sockets),
-            min_cores_per_socket: count(cores),
-            tasks_per_socket: count(tasks_per_socket),
-            tasks_per_core: count(tasks_per_core),
-            system_cores: count(spared),
-            system_threads: spared.strip_suffix(" Threads").and_then(count),
-            ..self.layout
-        };
-        self.tmp_disk_mib = mib(tmp_disk);
-        self.owner = Owner { uid: uid.parse().unwrap_or(0), account: account.to_owned(), qos: qos.to_owned() };
     }
 }
 

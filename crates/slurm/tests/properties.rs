@@ -1,6 +1,6 @@
 //! The parsers, on generated input.
 
-use oneburst_slurm::{ConfLine, Constraint, Job, NodeName, Partition, Shape, hostlist};
+use oneburst_slurm::{ConfLine, Constraint, Job, NodeName, Partition, Shape, Version, hostlist};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -51,16 +51,16 @@ proptest! {
     fn rows_that_are_cut_short_are_refused_and_not_half_read(length in 0..ROWS.len()) {
         let rows = &ROWS[..length];
         let is_whole = rows.is_empty() || rows.ends_with('\n') || ROWS[length..].starts_with('\n');
-        prop_assert_eq!(Job::parse_all(rows, ";").ok().map(|jobs| jobs.len()), is_whole.then(|| rows.lines().count()));
+        prop_assert_eq!(Job::parse_rows(Version::OLDEST, rows, ";").ok().map(|jobs| jobs.len()), is_whole.then(|| rows.lines().count()));
     }
 
     #[test]
-    fn odd_text_in_one_column_spoils_no_other_job(column in 1..35_usize, text in "[^;]{0,20}|[0-9:%,=*/-]{0,24}") {
+    fn odd_text_in_one_column_spoils_no_other_job(column in 1..46_usize, text in "[^;]{0,20}|[0-9:%,=*/-]{0,24}") {
         let (first, rest) = ROWS.split_once('\n').unwrap();
         let mut columns: Vec<_> = first.split(';').collect();
         columns[column] = &text;
-        match Job::parse_all(&format!("{}\n{rest}", columns.join(";")), ";") {
-            Ok(jobs) => prop_assert_eq!(&jobs[1..], Job::parse_all(rest, ";").unwrap()),
+        match Job::parse_rows(Version::OLDEST, &format!("{}\n{rest}", columns.join(";")), ";") {
+            Ok(jobs) => prop_assert_eq!(&jobs[1..], Job::parse_rows(Version::OLDEST, rest, ";").unwrap()),
             // A job whose nodes cannot be read must not pass for one that has none.
             Err(_) => prop_assert_eq!(column, 6),
         }

@@ -1,7 +1,7 @@
 //! The readers, held to output recorded from real Slurm.
 
 use oneburst_slurm::{
-    AccountingLimit, Amounts, ArrayTasks, Constraint, GpuRequest, Job, JobId, Memory, Node, NodeState, Owner,
+    AccountingLimit, Amounts, ArrayTasks, Constraint, GpuRequest, Job, JobId, Layout, Memory, Node, NodeState, Owner,
     Partition, Request, Reservation, Resources, Version,
 };
 
@@ -51,7 +51,7 @@ fn partitions_and_reservations_show_their_limits() {
 
 #[test]
 fn each_option_of_sbatch_is_read_back() {
-    let jobs = Job::parse_all(&fixture("squeue-24.11.5.txt"), ";").unwrap();
+    let jobs = Job::parse_rows(Version::OLDEST, &fixture("squeue-24.11.5.txt"), ";").unwrap();
     let job = |id| jobs.iter().find(|job| job.id == JobId(id)).unwrap();
     let plain = || Request {
         partitions: vec!["all".into()],
@@ -82,8 +82,8 @@ fn each_option_of_sbatch_is_read_back() {
                 tasks: 4,
                 memory: Memory::PerCpu(1024),
                 max_nodes: job(3).request.max_nodes,
-                // The lower limit of its two partitions.
-                minutes: Some(30),
+                // Slurm shows the time limit of one of its partitions.
+                minutes: Some(60),
                 ..plain()
             },
         ),
@@ -133,7 +133,48 @@ fn each_option_of_sbatch_is_read_back() {
             },
         ),
         (13, "-O -n20", plain()),
-        (14, "-n3 --hint=nomultithread", Request { tasks: 3, one_thread_per_core: true, memory: per_cpu, ..plain() }),
+        (
+            14,
+            "-n3 --hint=nomultithread",
+            Request {
+                tasks: 3,
+                one_thread_per_core: true,
+                layout: Layout { threads_per_core: Some(1), ..Layout::default() },
+                memory: per_cpu,
+                ..plain()
+            },
+        ),
+        (
+            17,
+            "-t 60 --time-min=20 --prefer=w --tmp=2G -A physics",
+            Request {
+                minutes: Some(60),
+                min_minutes: Some(20),
+                preference: Constraint::parse("w"),
+                tmp_disk_mib: 2048,
+                owner: Owner { account: "physics".into(), ..Owner::default() },
+                ..plain()
+            },
+        ),
+        (
+            18,
+            "--sockets-per-node=2 --cores-per-socket=2 --ntasks-per-socket=2 --ntasks-per-core=1",
+            Request {
+                layout: Layout {
+                    min_sockets: Some(2),
+                    min_cores_per_socket: Some(2),
+                    tasks_per_socket: Some(2),
+                    tasks_per_core: Some(1),
+                    ..Layout::default()
+                },
+                ..plain()
+            },
+        ),
+        (
+            19,
+            "--core-spec=1",
+            Request { exclusive: true, layout: Layout { system_cores: Some(1), ..Layout::default() }, ..plain() },
+        ),
     ] {
         assert_eq!(*job(id).request, expected, "{options}");
     }
@@ -144,7 +185,7 @@ fn each_option_of_sbatch_is_read_back() {
 
 #[test]
 fn on_26_05_only_a_job_that_asks_for_its_nodes_alone_is_exclusive() {
-    let jobs = Job::parse_all_from(Version::new(26, 5), &fixture("squeue-26.05.5.txt"), ";").unwrap();
+    let jobs = Job::parse_rows(Version::new(26, 5), &fixture("squeue-26.05.5.txt"), ";").unwrap();
     let read: Vec<_> = jobs.iter().map(|job| (job.request.exclusive, job.request.any_licence)).collect();
     // Submitted with no option, with `--exclusive`, with `-L 'a|b'` and with `-L a,b`.
     assert_eq!(read, [(false, false), (true, false), (false, true), (false, false)]);

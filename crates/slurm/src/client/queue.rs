@@ -8,11 +8,11 @@ use serde::de::DeserializeOwned;
 use super::control::id_list;
 use super::{JSON, Slurm};
 use crate::json::{Errors, from_json};
-use crate::{Job, JobId, NodeName, Request, Result, hostlist};
+use crate::{Job, JobId, NodeName, Result, hostlist};
 
 /// Users choose some of squeue's text, so its columns end in something that they cannot guess.
 pub(crate) fn column_end() -> String {
-    ['\u{1f}'].into_iter().chain(std::iter::repeat_with(fastrand::alphabetic).take(6)).collect()
+    format!("\u{1f}{:x}", getrandom::u32().expect("the kernel gives random bytes") | 1 << 31)
 }
 
 impl Slurm {
@@ -32,11 +32,11 @@ impl Slurm {
     async fn jobs_filtered(&self, selection: Option<String>) -> Result<Vec<Job>> {
         let end = column_end();
         let version = self.client_version().await?;
-        let format = format!("--Format={}", Job::format_with(version, &Request::FURTHER_COLUMNS, &end));
+        let format = format!("--Format={}", Job::format(version, &end));
         let args = ["--all", "--noheader", "--noconvert", "--sort=-Q,i", &format];
         match self.run("squeue", args.into_iter().chain(selection.as_deref())).await {
             Err(error) if selection.is_some() && error.says("Invalid job id") => Ok(Vec::new()),
-            rows => Job::parse_with(version, &Request::FURTHER_COLUMNS, &rows?, &end),
+            rows => Job::parse_rows(version, &rows?, &end),
         }
     }
 
