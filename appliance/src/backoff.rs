@@ -24,7 +24,8 @@ impl Backoff {
 }
 
 pub fn jittered(pause: Duration) -> Duration {
-    pause.mul_f64(0.75 + fastrand::f64() / 2.0)
+    let fraction = f64::from(getrandom::u32().unwrap_or_default()) / f64::from(u32::MAX);
+    pause.mul_f64(0.75 + fraction / 2.0)
 }
 
 #[cfg(test)]

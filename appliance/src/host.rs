@@ -7,6 +7,7 @@ use std::path::Path;
 use nix::ifaddrs::InterfaceAddress;
 use nix::net::if_::InterfaceFlags;
 use oneburst_onegate::Context;
+use procfs::net::RouteEntry;
 
 use crate::files::{self, PUBLIC};
 use crate::{Error, Result};
@@ -84,16 +85,10 @@ pub fn link_local_gate(context: &Context) -> Option<Ipv4Addr> {
     rest.split([':', '/']).next()?.parse().ok().filter(Ipv4Addr::is_link_local)
 }
 
-/// Whether the route that the kernel would take to `address` has no gateway. `table` is `/proc/net/route`.
-pub fn is_on_link(table: &str, address: Ipv4Addr) -> bool {
-    let route = |line: &str| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        let field =
-            |index: usize| Some(Ipv4Addr::from(u32::from_str_radix(fields.get(index)?, 16).ok()?.to_ne_bytes()));
-        let (destination, gateway, mask) = (field(1)?, field(2)?, field(7)?);
-        (address & mask == destination).then_some((mask, gateway.is_unspecified()))
-    };
-    table.lines().filter_map(route).max().is_some_and(|(_, is_direct)| is_direct)
+/// Whether the route that the kernel would take to `address` has no gateway.
+pub fn is_on_link(routes: &[RouteEntry], address: Ipv4Addr) -> bool {
+    let matching = routes.iter().filter(|route| address & route.mask == route.destination);
+    matching.map(|route| (route.mask, route.gateway.is_unspecified())).max().is_some_and(|(_, is_direct)| is_direct)
 }
 
 pub fn set_name(name: &str) -> Result<()> {
@@ -109,6 +104,15 @@ pub fn set_addresses(names: &[(Ipv4Addr, &str)]) -> Result<()> {
 /// Makes the names of the cluster's nodes resolve, in place of those given last time. Says whether `file` changed.
 pub fn set_nodes<'a>(file: &Path, names: impl Iterator<Item = (Ipv4Addr, &'a str)>) -> Result<bool> {
     replace_lines(file, NODE_MARK, names)
+}
+
+/// The names that [`set_nodes`] has left in `file`.
+pub fn nodes(file: &Path) -> Vec<(Ipv4Addr, String)> {
+    let node = |line: &str| {
+        let (address, name) = line.strip_suffix(NODE_MARK)?.trim_end().split_once(' ')?;
+        Some((address.parse().ok()?, name.to_owned()))
+    };
+    String::from_utf8_lossy(&std::fs::read(file).unwrap_or_default()).lines().filter_map(node).collect()
 }
 
 /// Makes the names of a site's own hosts resolve on this VM.
@@ -171,13 +175,22 @@ mod tests {
 
     #[test]
     fn a_default_route_through_a_gateway_does_not_lead_to_a_link_local_address() {
-        let line = |destination: Ipv4Addr, gateway: Ipv4Addr, mask: Ipv4Addr| {
-            let [destination, gateway, mask] = [destination, gateway, mask].map(|it| u32::from_ne_bytes(it.octets()));
-            format!("eth0\t{destination:08X}\t{gateway:08X}\t0003\t0\t0\t0\t{mask:08X}\t0\t0\t0\n")
+        let route = |destination, gateway, mask| RouteEntry {
+            iface: "eth0".to_owned(),
+            destination,
+            gateway,
+            mask,
+            flags: 3,
+            refcnt: 0,
+            in_use: 0,
+            metrics: 0,
+            mtu: 0,
+            window: 0,
+            irtt: 0,
         };
         let (gate, any) = (Ipv4Addr::new(169, 254, 16, 9), Ipv4Addr::UNSPECIFIED);
-        let table = format!("Iface\tDestination\tGateway\n{}", line(any, at(1), any));
-        assert!(!is_on_link(&table, gate));
-        assert!(is_on_link(&(table + &line(gate, any, Ipv4Addr::BROADCAST)), gate));
+        let default = route(any, at(1), any);
+        assert!(!is_on_link(std::slice::from_ref(&default), gate));
+        assert!(is_on_link(&[default, route(gate, any, Ipv4Addr::BROADCAST)], gate));
     }
 }

@@ -15,6 +15,7 @@ pub mod manuals;
 pub mod munge;
 pub mod private_reports;
 pub mod process;
+pub mod rate_limiter;
 pub mod software;
 pub mod store;
 

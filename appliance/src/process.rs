@@ -1,14 +1,17 @@
-//! The agent as a process: its log, its lock, and its notices to systemd.
+//! The agent as a process: its log, its lock, its notices to systemd, and where it finds other programs.
 
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::sys::stat::makedev;
 use nix::unistd::Pid;
 use sd_notify::NotifyState;
 
 use crate::files::{self, PRIVATE, PUBLIC_DIR};
 use crate::{Error, LOG_DIR, RUN_DIR, Result};
+
+const PROGRAM_DIRS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 
 /// Sends the log to standard error. `ONEBURST_LOG` may name a level, such as `debug`.
 pub fn start_log() {
@@ -49,11 +52,16 @@ pub fn agent_runs() -> bool {
 /// away.
 pub fn agent() -> Option<Pid> {
     let lock = lock_file().metadata().ok()?;
-    let (major, minor) = (nix::sys::stat::major(lock.dev()), nix::sys::stat::minor(lock.dev()));
-    let file = format!(" {major:02x}:{minor:02x}:{} ", lock.ino());
-    let locks = std::fs::read_to_string("/proc/locks").ok()?;
-    let (holder, _) = locks.lines().find_map(|line| line.split_once(&file))?;
-    Some(Pid::from_raw(holder.rsplit(' ').next()?.parse().ok().filter(|pid| *pid > 0)?))
+    let is_the_lock =
+        |held: &procfs::Lock| makedev(held.devmaj.into(), held.devmin.into()) == lock.dev() && held.inode == lock.ino();
+    let holder = procfs::locks().ok()?.into_iter().find(is_the_lock)?.pid?;
+    (holder > 0).then(|| Pid::from_raw(holder))
+}
+
+/// Looks for a program in `preferred_dir`, and then in the system's folders. The caller's `PATH` has no say.
+pub fn find_program(name: &str, preferred_dir: Option<&Path>) -> Option<PathBuf> {
+    let dirs = preferred_dir.into_iter().chain(PROGRAM_DIRS.map(Path::new));
+    which::which_in(name, Some(std::env::join_paths(dirs).ok()?), "/").ok()
 }
 
 /// Tells systemd that the agent is up and its loop turns. Elsewhere it does nothing.

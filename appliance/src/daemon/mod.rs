@@ -106,10 +106,8 @@ impl Daemon {
 
     /// The CPU time that it has used, in hundredths of a second.
     pub fn cpu_ticks(&self) -> Option<u64> {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", processes::find(self)?)).ok()?;
-        // After the name come the state and ten other fields, and then the time as a user and in the kernel.
-        let (_, fields) = stat.rsplit_once(')')?;
-        fields.split_whitespace().skip(11).take(2).map(|ticks| ticks.parse::<u64>().ok()).sum()
+        let stat = procfs::process::Process::new(processes::find(self)?.as_raw()).ok()?.stat().ok()?;
+        Some(stat.utime + stat.stime)
     }
 
     /// Returns once the daemon has put itself in the background. It may still fail after that.
@@ -157,9 +155,7 @@ impl Daemon {
     }
 
     fn program(&self) -> PathBuf {
-        let folders =
-            self.folder.as_deref().into_iter().chain(["/usr/local/sbin", "/usr/sbin", "/usr/bin"].map(Path::new));
-        folders.map(|dir| dir.join(self.starter)).find(|path| path.exists()).unwrap_or_else(|| self.starter.into())
+        crate::process::find_program(self.starter, self.folder.as_deref()).unwrap_or_else(|| self.starter.into())
     }
 }
 

@@ -44,7 +44,7 @@ pub fn agent(unit: &str) -> Finding {
 /// A client that does not try again, and the service if OneGate gives it.
 pub async fn onegate(vm: Option<&ThisVm>) -> (Finding, Option<(Client, Service)>) {
     let Some(vm) = vm else { return (Finding::needs("the context"), None) };
-    let routes = || std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    let routes = || procfs::net::route().unwrap_or_default();
     if let Some(address) = host::link_local_gate(&vm.context).filter(|gate| !host::is_on_link(&routes(), *gate)) {
         let cause =
             format!("OneGate is behind the transparent proxy at {address}, and this VM has no on-link route to it");

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use procfs::process::Process;
 
 use crate::files::{self, PUBLIC};
 use crate::guest::Result;
@@ -34,7 +35,9 @@ pub async fn reload() -> Result<()> {
             .map(drop);
     }
     let pid = system::read("/run/sshd.pid").trim().parse().ok().filter(|pid| *pid > 1);
-    if let Some(pid) = pid.filter(|pid| system::read(format!("/proc/{pid}/comm")) == "sshd\n") {
+    let is_sshd =
+        |pid: &i32| Process::new(*pid).and_then(|process| process.stat()).is_ok_and(|stat| stat.comm == "sshd");
+    if let Some(pid) = pid.filter(is_sshd) {
         // It fails only if sshd has just ended, and the next one reads the file anyway.
         kill(Pid::from_raw(pid), Signal::SIGHUP).ok();
     }

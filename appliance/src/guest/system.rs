@@ -26,8 +26,7 @@ pub fn has_systemd() -> bool {
 }
 
 pub fn find(program: &'static str, package: &'static str) -> Result<PathBuf> {
-    let places = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"].map(|dir| Path::new(dir).join(program));
-    places.into_iter().find(|path| path.exists()).ok_or(Error::NotInstalled { program, package })
+    crate::process::find_program(program, None).ok_or(Error::NotInstalled { program, package })
 }
 
 /// A program that changes the machine. Under systemd the agent has a mount namespace of its own and few capabilities,

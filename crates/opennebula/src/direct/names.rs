@@ -2,19 +2,17 @@
 //!
 //! A VM's name here is always the one that it was made with, as a [`Roster`](crate::direct::Roster) gives it.
 
-use aws_lc_rs::rand::{self, SystemRandom};
 use oneburst_model::{CONTROLLER_ROLE, PoolName, ServiceId, VmId};
 
-fn random<const N: usize>() -> [u8; N]
-where
-    [u8; N]: rand::RandomlyConstructable,
-{
-    rand::generate(&SystemRandom::new()).expect("the kernel gives random bytes").expose()
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the kernel gives random bytes");
+    bytes
 }
 
 /// 256 random bits, in hexadecimal.
 pub fn random_text() -> String {
-    random::<32>().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(random::<32>())
 }
 
 /// Nine digits, so that no cluster's id begins another's.
