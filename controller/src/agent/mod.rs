@@ -95,7 +95,7 @@ impl<P: Provider> Agent<P> {
         let mut plan = plan(snapshot, config, &self.memory, now);
         self.meter.follow(&plan, snapshot, config, self.report.private.usage, now);
 
-        self.applier.withdraw(&plan.withdrawn);
+        self.applier.review(&plan, now.steady);
         let has_new_steps = self.apply(&mut plan, now).await;
         if let Some(summary) = &plan.summary {
             self.provider.inspect(&plan.inspect);

@@ -1,5 +1,7 @@
 //! Changes that go through.
 
+use std::time::Instant;
+
 use oneburst_tests::{Lab, wait_for_words};
 
 use crate::ONE_WORKER;
@@ -44,6 +46,34 @@ fn a_partition_a_time_limit_and_a_prolog_reach_running_and_future_workers_while_
     wait_for_words("two", || noted_by_prolog(&lab, &format!("-p debug -w {first}")));
     assert!(lab.root("oneburst config apply").ends_with("already in force."));
     job.completes(1);
+}
+
+#[test]
+fn a_vm_that_is_killed_during_a_rollout_loses_its_node_before_the_rollout_ends() {
+    const PLUGIN: &str = "acct_gather_filesystem_lustre.so";
+    let lab = Lab::up("[pools.worker]\nmin = 2\n");
+    let [survivor, victim] = <[_; 2]>::try_from(lab.wait_for_idle(2)).unwrap();
+    // No worker can take the change without this plugin, so the rollout waits for one that does.
+    for node in [&survivor, &victim] {
+        lab.on(node, &format!("cd /usr/lib/*/slurm-wlm; mv {PLUGIN} hidden"));
+    }
+    lab.configure("slurm.AcctGatherFilesystemType = 'acct_gather_filesystem/lustre'");
+    let victims_vm = lab.vm_of(&victim).id;
+
+    std::thread::scope(|scope| {
+        let rollout = scope.spawn(|| lab.root("oneburst config apply"));
+        wait_for_words("acct_gather_filesystem/lustre", || lab.root("scontrol show config | grep AcctGatherFile"));
+        let began = Instant::now();
+        lab.act("kill", victims_vm);
+        lab.root(&format!("while sinfo --noheader --Node --format=%N | grep -qx {victim}; do sleep 0.05; done"));
+        println!("the node was deleted {:.2?} after its VM was killed", began.elapsed());
+        assert!(!rollout.is_finished(), "the node went only after the rollout had ended");
+
+        lab.on(&survivor, &format!("cd /usr/lib/*/slurm-wlm; mv hidden {PLUGIN}"));
+        lab.root("scontrol reconfigure");
+        let said = rollout.join().unwrap();
+        assert!(said.ends_with(&format!("The controller and {survivor} run with it.")), "{said}");
+    });
 }
 
 #[test]

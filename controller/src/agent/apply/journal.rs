@@ -1,6 +1,6 @@
 //! Writes each decision and its outcome to the log and to the events, once however often a failing step is repeated.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -27,7 +27,8 @@ struct Logged {
     reason: String,
     event_time: Time,
     at: Moment,
-    is_in_last_plan: bool,
+    /// Whether plans have asked for the action ever since, so that to ask again is a mere repeat.
+    is_still_wanted: bool,
     outcome: Option<Outcome>,
 }
 
@@ -45,29 +46,36 @@ impl Journal {
     pub fn record_steps<'a>(&mut self, steps: &'a [Step], now: Now) -> Vec<&'a Step> {
         let is_repeat = |step: &Step| {
             self.logged.get(&step.action).is_some_and(|logged| {
-                logged.is_in_last_plan && logged.reason == step.reason && now.steady.since(logged.at) < REPEAT_WINDOW
+                logged.is_still_wanted && logged.reason == step.reason && now.steady.since(logged.at) < REPEAT_WINDOW
             })
         };
-        let (repeats, new): (Vec<_>, Vec<_>) = steps.iter().partition(|step| is_repeat(step));
-        self.logged.values_mut().for_each(|logged| logged.is_in_last_plan = false);
-        for step in repeats {
-            self.logged.entry(step.action.clone()).and_modify(|logged| logged.is_in_last_plan = true);
-        }
-        self.logged.retain(|_, logged| {
-            logged.is_in_last_plan || (logged.outcome.is_none() && now.steady.since(logged.at) < LONGEST_STEP)
-        });
+        let new: Vec<_> = steps.iter().filter(|step| !is_repeat(step)).collect();
         for step in &new {
             tracing::info!("{step}");
-            let (what, reason) = (step.what.clone(), step.reason.clone());
-            let logged =
-                Logged { what, reason, event_time: now.wall, at: now.steady, is_in_last_plan: true, outcome: None };
+            let logged = Logged {
+                what: step.what.clone(),
+                reason: step.reason.clone(),
+                event_time: now.wall,
+                at: now.steady,
+                is_still_wanted: true,
+                outcome: None,
+            };
             self.logged.insert(step.action.clone(), logged);
         }
         let events: Vec<_> = new.iter().map(|step| Event::new(now.wall, step)).collect();
-        self.note(events::append(&self.dir, &events));
+        self.note_error(events::append(&self.dir, &events));
         new
     }
 
+    /// Forgets each action that is not `wanted` by a whole plan, once its outcome has come.
+    pub fn keep_only(&mut self, wanted: &HashSet<&Action>, now: Moment) {
+        self.logged.retain(|action, logged| {
+            logged.is_still_wanted &= wanted.contains(action);
+            logged.is_still_wanted || (logged.outcome.is_none() && now.since(logged.at) < LONGEST_STEP)
+        });
+    }
+
+    /// Logs each outcome that differs from the last of its step.
     pub fn record_results(&mut self, results: &[StepResult]) {
         let mut records = Vec::new();
         for StepResult { action, outcome, .. } in results {
@@ -84,10 +92,10 @@ impl Journal {
             }
             records.push(OutcomeRecord::new(logged.event_time, what, outcome));
         }
-        self.note(events::append_outcomes(&self.dir, &records));
+        self.note_error(events::append_outcomes(&self.dir, &records));
     }
 
-    fn note(&mut self, written: anyhow::Result<()>) {
+    fn note_error(&mut self, written: anyhow::Result<()>) {
         if let Err(error) = written {
             self.error = Some(format!("cannot log events: {error}"));
         }

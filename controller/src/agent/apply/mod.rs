@@ -55,9 +55,12 @@ impl<P: Provider> Applier<P> {
         std::mem::take(&mut self.results)
     }
 
-    /// Takes a new plan's word on the requests that wait their turn: all stand but the `withdrawn`.
-    pub fn withdraw(&self, withdrawn: &[Action]) {
-        self.executor.review(withdrawn);
+    /// Takes a whole plan's word on earlier steps. It comes before that plan is applied.
+    pub fn review(&mut self, plan: &Plan, now: Moment) {
+        self.executor.review(&plan.withdrawn);
+        // A plan leaves out the reconfigures that are under way, and asks again at once for one that has failed.
+        let wanted = plan.steps.iter().map(|step| &step.action).chain(self.slurmctld.under_way());
+        self.journal.keep_only(&wanted.collect(), now);
     }
 
     /// Why events could not be written since the last call.

@@ -134,11 +134,9 @@ impl Supervisor {
         self.pending_switch = Some(pools);
     }
 
-    /// Has the next attempt carry out a step, unless that is under way already.
+    /// Has the next attempt carry out a step.
     pub(super) fn enqueue(&mut self, action: &Action, reconfiguration: Reconfiguration, planned_at: Moment) {
-        if !self.under_way().any(|known| known == action) {
-            self.queued.push(PendingStep { action: action.clone(), planned_at, reconfiguration });
-        }
+        self.queued.push(PendingStep { action: action.clone(), planned_at, reconfiguration });
     }
 
     pub(super) fn under_way(&self) -> impl Iterator<Item = &Action> {
