@@ -14,3 +14,4 @@ pub mod serve;
 pub mod slurmctld;
 pub mod store;
 mod usage;
+pub mod workers;
