@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::extract::{State, WebSocketUpgrade};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
@@ -15,7 +15,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use oneburst_appliance::allowance::Allowances;
+use oneburst_appliance::rate_limiter::RateLimiter;
 use oneburst_protocol::{CHECK_PATH, MAX_REPORT_BYTES, PATH};
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
@@ -46,7 +46,7 @@ pub(super) async fn run(shared: &Arc<Shared>, address: SocketAddrV4, tls: Server
         .route(CHECK_PATH, get(check))
         .layer(middleware::map_response(close_unless_upgraded))
         .with_state(Arc::clone(shared));
-    let mut allowances = Allowances::default();
+    let mut rate_limiter = RateLimiter::default();
     let mut handshakes: VecDeque<JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, peer)) = listener.accept().await else {
@@ -54,7 +54,7 @@ pub(super) async fn run(shared: &Arc<Shared>, address: SocketAddrV4, tls: Server
             continue;
         };
         let IpAddr::V4(peer) = peer.ip() else { continue };
-        let Some(permit) = allowances.admit(peer, Instant::now()) else { continue };
+        let Some(ticket) = rate_limiter.admit(peer) else { continue };
         handshakes.retain(|handshake| !handshake.is_finished());
         if handshakes.len() >= MAX_HANDSHAKES
             && let Some(oldest) = handshakes.pop_front()
@@ -64,7 +64,7 @@ pub(super) async fn run(shared: &Arc<Shared>, address: SocketAddrV4, tls: Server
         let handshake = answer_request(stream, peer, acceptor.clone(), router.clone());
         handshakes.push_back(spawn_local(async move {
             timeout(HANDSHAKE_TIMEOUT, handshake).await.ok();
-            drop(permit);
+            drop(ticket);
         }));
         // Yield, so that a burst of accepts cannot evict connections that have not run yet.
         tokio::task::yield_now().await;
