@@ -51,6 +51,13 @@ pub enum Request {
     Suspend(VmId),
     /// Lets a parked worker join again, and resumes its VM if that is off.
     Wake(VmId),
+    /// Terminates a VM that is in no role, by the cloud's own id for it.
+    Discard {
+        cloud: CloudName,
+        id: u32,
+    },
+    /// Makes a VM's context and attributes what the controller would write now.
+    UpdateRecord(VmId),
 }
 
 /// The keys and values from which workers learn how to join.

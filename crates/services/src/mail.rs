@@ -77,7 +77,9 @@ fn compose(mail: &Mail, args: &Args, variable: impl Fn(&str) -> Option<String>) 
     }
     let line = |(label, name): &(&str, &str)| Some(format!("{label}: {}\n", printable(&variable(name)?)));
     let body: String = FACTS.iter().filter_map(line).collect();
-    let id = format!("<{:032x}@{}>", fastrand::u128(..), mail.domain());
+    let mut unique = [0; 16];
+    getrandom::fill(&mut unique).map_err(Error::failed("make a message's id"))?;
+    let id = format!("<{}@{}>", hex::encode(unique), mail.domain());
     message.message_id(Some(id)).header(ContentType::TEXT_PLAIN).body(body).map_err(Error::failed("write the mail"))
 }
 

@@ -31,8 +31,10 @@ pub struct Connection {
     /// Why the latest attempt to list it failed.
     pub error: RefCell<Option<String>>,
     pub controller_vm: Cell<Option<VmId>>,
-    /// The workers of the last listing whose records lack the name that they were made with.
-    pub unmarked: RefCell<Vec<Vm>>,
+    /// The workers of the last listing whose records lack the name that they were made with, by the cloud's ids.
+    pub unmarked: RefCell<BTreeMap<VmId, Vm>>,
+    /// The VMs of the last listing that have the number of another.
+    pub twins: RefCell<Vec<VmId>>,
     /// The account's quotas and its group's.
     pub quotas: RefCell<Vec<Quotas>>,
     pub costs: RefCell<BTreeMap<PoolName, Cost>>,
@@ -71,6 +73,7 @@ impl Connection {
             has_no_credential: Cell::default(),
             newest_token: RefCell::default(),
             unmarked: RefCell::default(),
+            twins: RefCell::default(),
             endpoint_trouble: RefCell::default(),
             read_at: Cell::default(),
             awaited_since: Cell::default(),

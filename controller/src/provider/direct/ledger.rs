@@ -8,11 +8,14 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_appliance::files::PRIVATE;
+use oneburst_appliance::store::Store;
 use oneburst_model::{CloudName, Moment, Now, PoolName, ServiceId, Subpool, VmId, VmState};
 use oneburst_opennebula::Vm;
 use oneburst_opennebula::direct::names;
 use serde::{Deserialize, Serialize};
+
+use super::Caller;
 
 const FILE: &str = "ledger.json";
 const VERSION: u32 = 1;
@@ -27,17 +30,16 @@ const EPOCH: u64 = 1_767_225_600;
 
 #[derive(Serialize, Deserialize)]
 pub struct Ledger {
-    version: u32,
     #[serde(skip)]
     path: PathBuf,
     next: VmId,
     pub vms: BTreeMap<VmId, Entry>,
-    settings: BTreeMap<Subpool, Settings>,
+    settings: BTreeMap<Subpool, RecipeDigest>,
 }
 
 /// What a subpool's VMs are made from, and since when.
 #[derive(Serialize, Deserialize)]
-struct Settings {
+struct RecipeDigest {
     digest: String,
     changed_after: Option<VmId>,
 }
@@ -154,27 +156,23 @@ impl Entry {
 }
 
 impl Ledger {
-    /// With no file that can be read, the listings give all but the numbers that were used. Unless the cluster
-    /// `is_new`, those then start from the clock, which outruns any cluster's count of VMs.
-    pub fn load(dir: &Path, is_new: bool, now: Now) -> Self {
+    /// With no file, the listings give all but the numbers that were used. Unless the cluster `is_new`, those then start
+    /// from the clock, which outruns any cluster's count of VMs.
+    pub fn load(dir: &Path, caller: Caller, is_new: bool, now: Now) -> oneburst_appliance::Result<Self> {
         let path = dir.join(FILE);
-        let stored = std::fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
-        let mut ledger = stored.filter(|ledger| ledger.version == VERSION).unwrap_or_else(|| {
+        let mut ledger = caller.load(&Store::new(&path, VERSION, PRIVATE))?.unwrap_or_else(|| {
             if !is_new {
-                tracing::warn!(
-                    "{} is missing or damaged, so the VMs are taken from the clouds' listings",
-                    path.display()
-                );
+                tracing::warn!("{} is missing, so the VMs are taken from the clouds' listings", path.display());
             }
             let next = VmId(if is_new { 1 } else { now.wall.secs().saturating_sub(EPOCH).max(1 << 24) as u32 });
-            Self { version: VERSION, path: PathBuf::new(), next, vms: BTreeMap::new(), settings: BTreeMap::new() }
+            Self { path: PathBuf::new(), next, vms: BTreeMap::new(), settings: BTreeMap::new() }
         });
         ledger.vms.values_mut().for_each(|entry| entry.asked_at = Some(now.steady));
-        Self { path, ..ledger }
+        Ok(Self { path, ..ledger })
     }
 
     pub fn save(&self) -> oneburst_appliance::Result<()> {
-        files::write(&self.path, serde_json::to_vec(self).expect("its maps have text for keys"), PRIVATE).map(drop)
+        Store::new(&self.path, VERSION, PRIVATE).save(self)
     }
 
     pub fn count(&self, pool: &PoolName) -> u32 {
@@ -204,10 +202,12 @@ impl Ledger {
 
     /// Notes what a subpool's VMs are made from now, and returns the last VM that was made from anything else.
     pub fn note_settings(&mut self, subpool: Subpool, digest: String) -> Option<VmId> {
-        let settings =
-            self.settings.entry(subpool).or_insert_with(|| Settings { digest: digest.clone(), changed_after: None });
+        let settings = self
+            .settings
+            .entry(subpool)
+            .or_insert_with(|| RecipeDigest { digest: digest.clone(), changed_after: None });
         if settings.digest != digest {
-            *settings = Settings { digest, changed_after: Some(VmId(self.next.0 - 1)) };
+            *settings = RecipeDigest { digest, changed_after: Some(VmId(self.next.0 - 1)) };
         }
         settings.changed_after
     }
@@ -263,6 +263,10 @@ mod tests {
         Vm { id: VmId(id), name, state, address: None, ready: false, trouble: None, is_locked: false }
     }
 
+    fn load(dir: &Path, is_new: bool, second: u64) -> Ledger {
+        Ledger::load(dir, Caller::Agent, is_new, at(second)).unwrap()
+    }
+
     fn list(ledger: &mut Ledger, vms: &[Vm], second: u64) -> Changes {
         ledger.reconcile(CLUSTER, &"home".parse().unwrap(), vms, &[], at(second).steady)
     }
@@ -274,8 +278,8 @@ mod tests {
     #[test]
     fn a_request_that_was_recorded_counts_for_a_while_after_a_restart_and_its_number_never_comes_again() {
         let dir = tempfile::tempdir().unwrap();
-        assert_eq!(record_one(&mut Ledger::load(dir.path(), true, at(0))), VmId(1));
-        let mut ledger = Ledger::load(dir.path(), false, at(10));
+        assert_eq!(record_one(&mut load(dir.path(), true, 0)), VmId(1));
+        let mut ledger = load(dir.path(), false, 10);
         list(&mut ledger, &[], 39);
         assert_eq!(ledger.vms.len(), 1);
         list(&mut ledger, &[], 40);
@@ -288,7 +292,7 @@ mod tests {
     #[test]
     fn a_second_vm_of_one_number_is_a_twin_and_one_of_another_name_is_nothing() {
         let dir = tempfile::tempdir().unwrap();
-        let mut ledger = Ledger::load(dir.path(), true, at(0));
+        let mut ledger = load(dir.path(), true, 0);
         let other = Vm { name: "worker-1".to_owned(), ..vm(9, 1, VmState::Running) };
         let changes = list(&mut ledger, &[vm(7, 1, VmState::Running), vm(8, 1, VmState::Running), other], 1);
         assert_eq!((changes.twins, ledger.vms.len()), (vec![VmId(8)], 1));
@@ -297,7 +301,7 @@ mod tests {
     #[test]
     fn a_vm_that_a_second_table_for_its_account_lists_is_no_twin_and_stays_in_its_cloud() {
         let dir = tempfile::tempdir().unwrap();
-        let mut ledger = Ledger::load(dir.path(), true, at(0));
+        let mut ledger = load(dir.path(), true, 0);
         let listed = [vm(7, 1, VmState::Running)];
         list(&mut ledger, &listed, 1);
         let changes = ledger.reconcile(CLUSTER, &"renamed".parse().unwrap(), &listed, &[], at(2).steady);
@@ -308,11 +312,11 @@ mod tests {
     #[test]
     fn a_lost_vm_that_outlives_its_terminate_is_abandoned_across_a_restart() {
         let dir = tempfile::tempdir().unwrap();
-        let mut ledger = Ledger::load(dir.path(), true, at(0));
+        let mut ledger = load(dir.path(), true, 0);
         list(&mut ledger, &[vm(7, 1, VmState::Lost)], 1);
         ledger.vms.get_mut(&VmId(1)).unwrap().fate = Fate::EndingOnLostHost;
         ledger.save().unwrap();
-        let mut ledger = Ledger::load(dir.path(), false, at(2));
+        let mut ledger = load(dir.path(), false, 2);
         for (state, second, counts) in
             [(VmState::Lost, 3, true), (VmState::ShuttingDown, 9, true), (VmState::Running, 10, false)]
         {
@@ -325,7 +329,7 @@ mod tests {
     fn a_ledger_that_is_lost_gives_no_number_that_was_used() {
         let dir = tempfile::tempdir().unwrap();
         std::fs::write(dir.path().join(FILE), "{\"version\":1,\"ne").unwrap();
-        assert!(record_one(&mut Ledger::load(dir.path(), false, at(0))) > VmId(10_000_000));
+        assert!(record_one(&mut load(dir.path(), false, 0)) > VmId(10_000_000));
     }
 
     #[test]
@@ -333,6 +337,9 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let json = r#"{"version":1,"next":9,"vms":{"8":{"pool":"gpu","cloud":"home","id":70,"fate":"abandoned"}},"settings":{"gpu@home":{"digest":"d","changed_after":3}}}"#;
         std::fs::write(dir.path().join(FILE), json).unwrap();
-        assert_eq!(serde_json::to_string(&Ledger::load(dir.path(), false, at(0))).unwrap(), json);
+        let ledger = load(dir.path(), false, 0);
+        std::fs::remove_file(dir.path().join(FILE)).unwrap();
+        ledger.save().unwrap();
+        assert_eq!(std::fs::read_to_string(dir.path().join(FILE)).unwrap(), json);
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use oneburst_appliance::clock;
-use oneburst_model::cloud::{Abilities, Blocker, Cloud, Intake, Listing, Offer, Place, Remedy, Role, VmDetail};
+use oneburst_model::cloud::{
+    Abilities, Blocker, Cloud, Intake, Leftover, Listing, Offer, Place, Remedy, Role, VmDetail,
+};
 use oneburst_model::{Moment, PoolName, Problem, Subpool, VmId, VmState, channel, printable, record};
 
 use super::connection::Connection;
@@ -46,7 +48,8 @@ impl State {
         let port = settings.config.attach.as_ref().map_or(channel::PORT, |attach| attach.port);
         let mut details = BTreeMap::new();
         for (vm, entry) in ledger.vms.iter().filter(|(_, entry)| entry.counts()) {
-            let read_at = clouds.get(&entry.cloud).and_then(|cloud| cloud.read_at.get()).unwrap_or_default();
+            let cloud = clouds.get(&entry.cloud);
+            let read_at = cloud.and_then(|cloud| cloud.read_at.get()).unwrap_or_default();
             let boot_timeout = settings.config.pools.get(&entry.pool).map_or(Duration::MAX, |pool| pool.boot_timeout);
             let note = note(*vm, entry, members.as_deref(), boot_timeout, port, now);
             let detail = detail(entry, note, read_at);
@@ -83,10 +86,21 @@ impl State {
                 false => Intake::Busy { wait: "waits for the controller to have something to tell its workers" },
             },
             abilities: Abilities { numbers_vms: true, makes_roles: true },
-            leftovers: Vec::new(),
+            leftovers: clouds.values().flat_map(|cloud| self.leftovers_in(cloud)).collect(),
             state_name: "RUNNING".to_owned(),
             clouds: clouds.iter().map(|(name, cloud)| (name.clone(), describe(cloud))).collect(),
         }
+    }
+
+    /// The cluster's VMs that are in no role: twins, and abandoned ones, whose host may return.
+    fn leftovers_in(&self, cloud: &Connection) -> Vec<Leftover> {
+        let ledger = self.ledger.borrow();
+        let twins = cloud.twins.borrow();
+        let is_abandoned = |entry: &&Entry| entry.cloud == cloud.name && !entry.counts() && entry.absences == 0;
+        let abandoned = ledger.vms.values().filter(is_abandoned).filter_map(|entry| entry.id);
+        let abandoned = abandoned.map(|id| (id, "it was abandoned on a lost host, which may have returned"));
+        let twins = twins.iter().map(|id| (*id, "one request has made it and another VM"));
+        twins.chain(abandoned).map(|(id, reason)| Leftover { cloud: cloud.name.clone(), id: id.0, reason }).collect()
     }
 
     fn abandoned_in(&self, cloud: &Connection) -> Option<Problem> {

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::rc::Rc;
 
 use oneburst_appliance::clock;
+use oneburst_cluster::SlurmKind;
 use oneburst_opennebula::direct::CloudAccess;
 use oneburst_opennebula::{Account, Authority, Error, credentials};
 
 use super::connection::{Connection, Login};
 use super::state::State;
-use crate::config::SITE_DIR;
+use crate::config::CONFIG_DIR;
 
 const NO_TOKEN: &str = "oned does not take the controller's token, which was revoked or has expired";
 
@@ -28,7 +29,8 @@ impl State {
         }
         cloud.login.take();
         cloud.has_no_credential.set(true);
-        let command = if self.settings.borrow().config.attach.is_some() { "attach" } else { "deploy" };
+        let command =
+            if self.settings.borrow().config.slurm_kind() == SlurmKind::Attached { "attach" } else { "deploy" };
         Err(format!("{NO_TOKEN}; run `oneburst {command}` again to install another"))
     }
 
@@ -67,7 +69,7 @@ impl State {
         let known = deployed.or(own.map(|own| &own.access));
         let table = settings.config.clouds.get(&cloud.name).cloned().unwrap_or_default();
         let Some(endpoint) = table.endpoint.or_else(|| Some(known?.endpoint.clone())) else { return Ok(Vec::new()) };
-        let in_the_site_folder = |path: &Path| Path::new(SITE_DIR).join(path);
+        let in_the_site_folder = |path: &Path| Path::new(CONFIG_DIR).join(path);
         let authority = table.ca.map(|path| Authority::read(&in_the_site_folder(&path))).transpose()?;
         let authority = authority.as_ref().map(Authority::to_pem).or_else(|| known?.authority.clone());
 

@@ -22,22 +22,25 @@ use std::rc::{Rc, Weak};
 use anyhow::Context as _;
 use futures_util::future::join_all;
 use oneburst_appliance::files::{self, PRIVATE_DIR};
+use oneburst_appliance::store::Store;
 use oneburst_cluster::Config;
 use oneburst_model::cloud::{Allowance, Listing};
 use oneburst_model::encoding::encode;
 use oneburst_model::lasting::{ANSWER, Answer};
-use oneburst_model::{CloudName, PoolName, record, rollout};
+use oneburst_model::{CloudName, PoolName, VmId, record, rollout};
 use oneburst_onegate::{Context, Value};
 use oneburst_opennebula::Vm;
-use oneburst_opennebula::direct::{Catalogue, Deployment, Recipe};
+use oneburst_opennebula::direct::{Catalogue, Recipe};
 use oneburst_planner::Outcome;
 use oneburst_slurm::Node;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Attributes, CloudReading, Provider, Publication, Request};
 use crate::serve::channel::Channel;
 use crate::store;
 use own_vm::OwnVm;
-use state::{Settings, State};
+use state::{ProviderConfig, State};
 
 pub use connection::Login;
 pub use own_vm::refuse_to_start;
@@ -46,9 +49,22 @@ pub fn dir() -> PathBuf {
     Path::new(store::DIR).join("direct")
 }
 
-/// Whether `deploy` has made this controller for the direct provider.
-pub fn is_deployed(context: &Context) -> bool {
-    context.get(Deployment::VARIABLE).is_some()
+/// Who uses the provider's files.
+#[derive(Clone, Copy, PartialEq)]
+enum Caller {
+    Agent,
+    /// A command, which may run beside the agent and only reads them.
+    Command,
+}
+
+impl Caller {
+    /// The agent sets a damaged file aside, where `status` names it, and goes on. A command fails.
+    fn load<T: Serialize + DeserializeOwned>(self, store: &Store<T>) -> oneburst_appliance::Result<Option<T>> {
+        match self {
+            Self::Agent => store.load_or_set_aside(),
+            Self::Command => store.load(),
+        }
+    }
 }
 
 pub struct Direct {
@@ -67,10 +83,10 @@ pub struct Trial {
 impl Direct {
     /// For the agent. `is_new` says that this controller has never run.
     pub fn start(dir: &Path, config: &Config, context: &Context, port: u16, is_new: bool) -> anyhow::Result<Self> {
-        let settings = Settings::new(config, context)?;
+        let settings = ProviderConfig::new(config, context)?;
         files::make_dir(dir, PRIVATE_DIR)?;
         let channel = Channel::start(dir, settings.deployment.cluster, port)?;
-        let state = State::load(dir, settings, is_new, Some(channel));
+        let state = State::load(dir, settings, is_new, Some(channel))?;
         state.save_ledger();
         state.announce();
         Ok(Self::of(state))
@@ -78,7 +94,7 @@ impl Direct {
 
     /// For a command, which only reads.
     pub fn open(dir: &Path, config: &Config, context: &Context) -> anyhow::Result<Self> {
-        Ok(Self::of(State::load(dir, Settings::new(config, context)?, true, None)))
+        Ok(Self::of(State::load(dir, ProviderConfig::new(config, context)?, true, None)?))
     }
 
     fn of(state: State) -> Self {
@@ -155,7 +171,7 @@ impl Provider for Direct {
     }
 
     fn configure(&self, config: &Config, context: &Context) {
-        let Ok(new) = Settings::new(config, context) else { return };
+        let Ok(new) = ProviderConfig::new(config, context) else { return };
         if self.state.settings.replace(new.clone()) != new {
             for cloud in self.state.connections() {
                 cloud.costs.take();
@@ -189,7 +205,7 @@ impl Provider for Direct {
     }
 
     /// Each listing shows all that there is to know of every VM.
-    fn inspect(&self, _: &std::collections::BTreeSet<oneburst_model::VmId>) {}
+    fn inspect(&self, _: &std::collections::BTreeSet<VmId>) {}
 
     fn take_nodes(&self, nodes: &[Node]) {
         self.state.probe.take_nodes(nodes);
@@ -231,6 +247,8 @@ impl Provider for Direct {
             Request::Park(vm) => self.state.set_parked(vm, true),
             Request::Suspend(vm) => self.state.act(vm, "suspend").await,
             Request::Wake(vm) => self.state.wake(vm).await,
+            Request::Discard { ref cloud, id } => self.state.discard(cloud, VmId(id)).await,
+            Request::UpdateRecord(vm) => self.state.update_record(vm).await,
             Request::Grow { cloud: None, .. } | Request::MarkReady(_) => {
                 Outcome::Failed("only OneFlow takes such a request".to_owned())
             }

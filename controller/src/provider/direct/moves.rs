@@ -3,6 +3,7 @@
 //! oned has no id of its own, so a cloud is known by the cluster's VMs that it lists. Whatever the configuration stops
 //! pointing at becomes a removed cloud: its VMs go as their jobs end, and then its token is revoked.
 
+use oneburst_cluster::SlurmKind;
 use oneburst_model::CloudName;
 use oneburst_opennebula::direct::names;
 use oneburst_opennebula::{Account, Vm};
@@ -55,7 +56,7 @@ impl State {
 
     fn runs_the_controller(&self, cloud: &Connection) -> bool {
         let settings = self.settings.borrow();
-        settings.config.attach.is_none() && settings.deployment.home == cloud.name
+        settings.config.slurm_kind() == SlurmKind::Managed && settings.deployment.home == cloud.name
     }
 
     fn is_recorded_in(&self, cloud: &Connection, vm: &Vm) -> bool {

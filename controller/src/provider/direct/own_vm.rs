@@ -17,9 +17,9 @@ use serde_json::{Map, Value as Json};
 use tokio::time::sleep;
 
 use super::refusals::Refusals;
-use super::state::{Settings, State};
+use super::state::{ProviderConfig, State};
 
-const GLANCE_EVERY: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const RETRY: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl OwnVm {
         loop {
             let outcomes =
                 [self.write_attributes(state, &mut attributes).await, write_clouds(state, &mut clouds).await];
-            sleep(if outcomes.contains(&Some(false)) { RETRY } else { GLANCE_EVERY }).await;
+            sleep(if outcomes.contains(&Some(false)) { RETRY } else { POLL_INTERVAL }).await;
         }
     }
 
@@ -74,7 +74,7 @@ async fn write_clouds(state: &State, written: &mut BTreeMap<CloudName, CloudAcce
 /// keeps an agent that is started over and over from loading oned.
 pub async fn refuse_to_start(context: &Context, why: &str) {
     let tell = async {
-        let Settings { deployment, given_tokens, .. } = Settings::new(&Default::default(), context).ok()?;
+        let ProviderConfig { deployment, given_tokens, .. } = ProviderConfig::new(&Default::default(), context).ok()?;
         let access = deployment.clouds.get(&deployment.home)?;
         let token = given_tokens.get(&deployment.home)?;
         let mut refusals = Refusals::load();

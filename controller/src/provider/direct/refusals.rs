@@ -83,7 +83,7 @@ fn key_at(access: &CloudAccess, secret: &str) -> String {
 }
 
 fn key_of(parts: &[&str]) -> String {
-    digest(&SHA256, parts.join("\n").as_bytes()).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(digest(&SHA256, parts.join("\n").as_bytes()))
 }
 
 #[cfg(test)]

@@ -1,21 +1,24 @@
 //! Sends the planner's requests to a cloud.
 
 use std::cell::RefCell;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use oneburst_appliance::clock;
 use oneburst_model::lasting::HOST_KEY_VARIABLE;
 use oneburst_model::{CloudName, PoolName, VmId, VmState, channel};
+use oneburst_opennebula::Error;
 use oneburst_opennebula::direct::{Catalogue, Recipe, names};
 use oneburst_planner::Outcome;
+use serde_json::json;
 use tokio::time::sleep;
 
 use super::connection::{Connection, Login};
-use super::ledger::Fate;
+use super::ledger::{Entry, Fate};
 use super::state::State;
 
-const GLANCE_EVERY: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 impl State {
     /// The VMs are in the ledger, and so count against `max`, before anything is awaited.
@@ -113,7 +116,7 @@ impl State {
         // If the answer is lost, a listing tells just as well.
         let is_listed = async {
             loop {
-                sleep(GLANCE_EVERY).await;
+                sleep(POLL_INTERVAL).await;
                 if let Some(id) = listed_id() {
                     return Ok(id);
                 }
@@ -160,6 +163,43 @@ impl State {
         }
     }
 
+    pub async fn discard(&self, cloud: &CloudName, id: VmId) -> Outcome {
+        match self.cloud(cloud).and_then(|cloud| cloud.login().ok()) {
+            Some(login) => outcome_of(login.client.terminate_hard(id).await),
+            None => Outcome::Skipped("the controller is not logged in to its cloud".to_owned()),
+        }
+    }
+
+    /// Puts the controller's present address in a VM's context, and the name that it was made with in its attributes.
+    pub async fn update_record(&self, number: VmId) -> Outcome {
+        let found = self.ledger.borrow().vms.get(&number).and_then(|entry| {
+            let cloud = self.cloud(&entry.cloud)?;
+            Some((entry.id?, self.new_address_for(entry), cloud.login().ok()?, cloud))
+        });
+        let Some((id, new_address, login, cloud)) = found else {
+            return Outcome::Skipped("its cloud does not show it now".to_owned());
+        };
+        let unmarked = cloud.unmarked.borrow().get(&id).cloned();
+        let update = async {
+            if let Some(address) = new_address {
+                login.client.merge_context(id, &json!({ channel::ADDRESS: address })).await?;
+                self.ledger.borrow_mut().vms.entry(number).and_modify(|entry| entry.controller = Some(address));
+                self.save_ledger();
+            }
+            if let Some(vm) = unmarked {
+                login.roster.mark(&login.client, &vm).await?;
+                cloud.unmarked.borrow_mut().remove(&id);
+            }
+            Ok(())
+        };
+        outcome_of(update.await)
+    }
+
+    /// The controller's address, if the VM's context has another.
+    pub fn new_address_for(&self, entry: &Entry) -> Option<Ipv4Addr> {
+        self.address.get().filter(|address| entry.controller.is_some_and(|in_context| in_context != *address))
+    }
+
     /// `action` is as `onevm` names it.
     pub async fn act(&self, number: VmId, action: &str) -> Outcome {
         let found = self.ledger.borrow().vms.get(&number).map(|entry| {
@@ -183,16 +223,20 @@ impl State {
         if may_be_abandoned {
             note(Fate::EndingOnLostHost, None);
         }
-        let outcome = match login.client.act_on_vm(id, action).await {
-            Ok(()) => Outcome::Done,
-            Err(error) if error.may_have_taken_effect() => Outcome::Unknown(error.in_brief()),
-            Err(error) => Outcome::Failed(error.in_brief()),
-        };
+        let outcome = outcome_of(login.client.act_on_vm(id, action).await);
         let is_undecided = || self.ledger.borrow().vms.get(&number).is_some_and(|entry| entry.counts());
         if may_be_abandoned && is_undecided() {
             let fate = if let Outcome::Failed(_) = outcome { Fate::Ordinary } else { Fate::EndingOnLostHost };
             note(fate, Some(clock::steady()));
         }
         outcome
+    }
+}
+
+fn outcome_of(answer: Result<(), Error>) -> Outcome {
+    match answer {
+        Ok(()) => Outcome::Done,
+        Err(error) if error.may_have_taken_effect() => Outcome::Unknown(error.in_brief()),
+        Err(error) => Outcome::Failed(error.in_brief()),
     }
 }

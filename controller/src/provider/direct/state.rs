@@ -15,6 +15,7 @@ use oneburst_onegate::Context;
 use oneburst_opennebula::direct::{Deployment, TOKENS_VARIABLE, Tokens, VmChoices};
 use tokio::sync::Notify;
 
+use super::Caller;
 use super::connection::Connection;
 use super::ledger::Ledger;
 use super::refusals::Refusals;
@@ -24,7 +25,7 @@ use crate::serve::channel::Channel;
 
 pub struct State {
     pub cluster: ServiceId,
-    pub settings: RefCell<Settings>,
+    pub settings: RefCell<ProviderConfig>,
     pub ledger: RefCell<Ledger>,
     pub tokens: RefCell<TokenStore>,
     pub refusals: RefCell<Refusals>,
@@ -45,7 +46,7 @@ pub struct State {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Settings {
+pub struct ProviderConfig {
     pub config: Config,
     pub deployment: Deployment,
     /// Those in the controller's context.
@@ -54,7 +55,7 @@ pub struct Settings {
     pub host_key: Option<String>,
 }
 
-impl Settings {
+impl ProviderConfig {
     pub fn new(config: &Config, context: &Context) -> anyhow::Result<Self> {
         let deployment = context.get(Deployment::VARIABLE).and_then(decode);
         let deployment = deployment.with_context(|| {
@@ -73,12 +74,13 @@ impl Settings {
 }
 
 impl State {
-    pub fn load(dir: &Path, settings: Settings, is_new: bool, channel: Option<Channel>) -> Self {
+    pub fn load(dir: &Path, settings: ProviderConfig, is_new: bool, channel: Option<Channel>) -> anyhow::Result<Self> {
+        let caller = if channel.is_some() { Caller::Agent } else { Caller::Command };
         let state = Self {
             cluster: settings.deployment.cluster,
             settings: settings.into(),
-            ledger: Ledger::load(dir, is_new, clock::now()).into(),
-            tokens: TokenStore::load(dir).into(),
+            ledger: Ledger::load(dir, caller, is_new, clock::now())?.into(),
+            tokens: TokenStore::load(dir, caller)?.into(),
             refusals: Refusals::load().into(),
             clouds: RefCell::default(),
             has_new_clouds: Notify::new(),
@@ -91,7 +93,7 @@ impl State {
             awaited: Cell::default(),
         };
         state.follow_settings();
-        state
+        Ok(state)
     }
 
     /// Takes up new clouds, and notes which VMs were made from other settings.

@@ -4,13 +4,16 @@
 //! that it is given, makes a successor half way through each one's life, and revokes those before it by their values.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_appliance::files::PRIVATE;
+use oneburst_appliance::store::Store;
 use oneburst_model::{CloudName, Time};
 use oneburst_opennebula::Account;
 use oneburst_opennebula::direct::CloudAccess;
 use serde::{Deserialize, Serialize};
+
+use super::Caller;
 
 const FILE: &str = "tokens.json";
 const VERSION: u32 = 1;
@@ -30,36 +33,52 @@ impl Credential {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub struct TokenStore {
-    version: u32,
-    #[serde(skip)]
-    path: PathBuf,
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Stored {
     clouds: BTreeMap<CloudName, Credential>,
 }
 
+pub struct TokenStore {
+    store: Store<Stored>,
+    stored: Stored,
+}
+
 impl TokenStore {
-    /// A file that cannot be read is an empty one, and `status` then says how to install a token.
-    pub fn load(dir: &Path) -> Self {
-        let path = dir.join(FILE);
-        let stored = std::fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Self>(&json).ok());
-        Self { version: VERSION, path, ..stored.filter(|store| store.version == VERSION).unwrap_or_default() }
+    pub fn load(dir: &Path, caller: Caller) -> oneburst_appliance::Result<Self> {
+        let store = Store::new(dir.join(FILE), VERSION, PRIVATE);
+        Ok(Self { stored: caller.load(&store)?.unwrap_or_default(), store })
     }
 
     pub fn all(&self) -> &BTreeMap<CloudName, Credential> {
-        &self.clouds
+        &self.stored.clouds
     }
 
     /// Changes nothing unless the change is on the disk.
     pub fn set(&mut self, cloud: &CloudName, credential: Option<Credential>) -> oneburst_appliance::Result<()> {
-        let mut clouds = self.clouds.clone();
+        let mut changed = self.stored.clone();
         match credential {
-            Some(credential) => clouds.insert(cloud.clone(), credential),
-            None => clouds.remove(cloud),
+            Some(credential) => changed.clouds.insert(cloud.clone(), credential),
+            None => changed.clouds.remove(cloud),
         };
-        let new = Self { version: VERSION, path: self.path.clone(), clouds };
-        files::write(&new.path, serde_json::to_vec(&new).expect("its map has text for keys"), PRIVATE)?;
-        *self = new;
+        self.store.save(&changed)?;
+        self.stored = changed;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_file_is_never_taken_for_an_empty_one_or_lost() {
+        let dir = tempfile::tempdir().unwrap();
+        let damaged = r#"{"version":1,"clouds":{"home":{"token":"only-copy"#;
+        std::fs::write(dir.path().join(FILE), damaged).unwrap();
+        let refusal = TokenStore::load(dir.path(), Caller::Command).err().unwrap().to_string();
+        assert!(refusal.contains("tokens.json is damaged") && !refusal.contains("only-copy"), "{refusal}");
+
+        let tokens = TokenStore::load(dir.path(), Caller::Agent).unwrap();
+        assert_eq!(std::fs::read_to_string(tokens.store.aside_path()).unwrap(), damaged);
     }
 }

@@ -1,9 +1,10 @@
 //! The provider that works through OneGate and OneFlow, with no credential but the VM's own token.
 //!
-//! OneFlow's rules are in the crate `oneburst-oneflow`, which the simulation shares. This module does the I/O.
+//! OneFlow's rules are in `oneburst_onegate::oneflow`, which the simulation shares. This module does the I/O.
 
 mod publisher;
 mod reader;
+mod rest_pace;
 mod watcher;
 
 use std::collections::BTreeSet;
@@ -19,6 +20,7 @@ use oneburst_slurm::Node;
 use super::{Attributes, CloudReading, Provider, Publication, Request};
 use publisher::Publisher;
 use reader::Reader;
+use rest_pace::RestPace;
 use watcher::Watcher;
 
 pub struct OneFlow {
@@ -63,7 +65,8 @@ impl Provider for OneFlow {
     const SOURCE: &str = "OneGate";
 
     async fn run(&self) {
-        tokio::join!(self.watcher.run(&self.reader), self.publisher.run());
+        let rest_pace = RestPace::default();
+        tokio::join!(self.watcher.run(&self.reader, &rest_pace), self.publisher.run(&rest_pace));
     }
 
     /// The service's own templates say what its VMs are like.
@@ -105,8 +108,12 @@ impl Provider for OneFlow {
             Request::Terminate { vm, hard: true } => self.gate.act(vm, Action::TerminateHard).await,
             Request::PowerOff(vm) => self.gate.act(vm, Action::Poweroff).await,
             Request::PowerOn(vm) => self.gate.act(vm, Action::Resume).await,
-            Request::Park(_) | Request::Suspend(_) | Request::Wake(_) => {
-                return Outcome::Failed("no VM is parked under OneFlow".to_owned());
+            Request::Park(_)
+            | Request::Suspend(_)
+            | Request::Wake(_)
+            | Request::Discard { .. }
+            | Request::UpdateRecord(_) => {
+                return Outcome::Failed("only the direct provider takes such a request".to_owned());
             }
         };
         match sent {

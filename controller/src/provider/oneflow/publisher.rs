@@ -7,9 +7,9 @@ use oneburst_model::record;
 use oneburst_onegate::{Client, Result, Value};
 use tokio::sync::Notify;
 
+use super::rest_pace::RestPace;
 use crate::provider::{Attributes, Publication};
 
-const CHECK_EVERY: Duration = Duration::from_secs(20);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Publisher {
@@ -51,14 +51,17 @@ impl Publisher {
     }
 
     /// Never returns.
-    pub async fn run(&self) {
+    pub async fn run(&self, rest_pace: &RestPace) {
         self.changed.notified().await;
         loop {
             let outcome = self.correct().await;
             let refusal = outcome.as_ref().err().filter(|error| error.is_refused());
             self.publication.borrow_mut().refusal = refusal.map(ToString::to_string);
-            let pause = if outcome.is_ok() { CHECK_EVERY } else { RETRY_AFTER };
-            tokio::time::timeout(pause, self.changed.notified()).await.ok();
+            tokio::select! {
+                () = rest_pace.wait_for_turn(), if outcome.is_ok() => {}
+                () = tokio::time::sleep(RETRY_AFTER), if outcome.is_err() => {}
+                () = self.changed.notified() => {}
+            }
         }
     }
 
@@ -68,7 +71,7 @@ impl Publisher {
         wanted.push((record::PROBLEM, self.problem.borrow().clone()));
         let own = self.gate.vm(self.gate.vm_id()).await?;
         if wanted.iter().any(|(key, value)| own.attribute(key).unwrap_or_default() != value.as_str()) {
-            // One write, so that no worker sees READY without the key, or a key with another key's proof.
+            // One write, so that no worker sees READY without the key.
             self.gate.publish(self.gate.vm_id(), &wanted).await?;
             if has_cluster {
                 tracing::info!("published the Munge key and the cluster record");

@@ -1,14 +1,14 @@
 //! Keeps a picture of the service current, apart from the main loop so that a slow OneGate never holds that up.
 //!
-//! A settled cluster costs one cheap listing a second and one VM's record every two, whatever its size. Other records
-//! are read only for VMs in flux, or while the service's state hints at trouble.
+//! The service is listed every second while anything happens, and in turns of the [`RestPace`] otherwise. VMs' records
+//! are read only for those that the planner names, or while the service's state hints at trouble. A worker that dies
+//! falls silent, and the planner then asks for a reading.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use oneburst_appliance::clock;
 use oneburst_model::cloud::VmDetail;
 use oneburst_model::{VmId, VmState};
 use oneburst_onegate::ServiceState;
@@ -17,11 +17,15 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::reader::Reader;
+use super::rest_pace::RestPace;
 use crate::provider::CloudReading;
 
-const LISTING_EVERY: Duration = Duration::from_secs(1);
+const LISTING_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
-const SWEEP_EVERY: Duration = Duration::from_secs(2);
+/// How long listings stay frequent after a change, or after the planner has asked for one.
+const ACTIVE_PERIOD: Duration = Duration::from_secs(10);
+/// The interval of listings while a trouble lasts, and nothing about it changes.
+const LISTING_INTERVAL_IN_TROUBLE: Duration = Duration::from_secs(4);
 /// A failed boot must be seen within 30 s, or the service ends in FAILED_SCALING.
 const SLOWEST_WHILE_SCALING: Duration = Duration::from_secs(4);
 const SLOWEST_OTHERWISE: Duration = Duration::from_secs(10);
@@ -38,6 +42,7 @@ pub struct Watcher {
     /// Something has changed, or a reading that was waited for has come.
     news: Cell<bool>,
     awaited: Cell<bool>,
+    active_until: Cell<Option<Instant>>,
     hurry_listing: Notify,
     hurry_details: Notify,
 }
@@ -58,22 +63,25 @@ impl Watcher {
 
     pub fn inspect(&self, vms: &BTreeSet<VmId>) {
         if !vms.is_subset(&self.inspect.replace(vms.clone())) {
+            self.stay_active();
+            self.hurry_listing.notify_one();
             self.hurry_details.notify_one();
         }
     }
 
     pub fn hurry(&self) {
+        self.stay_active();
         self.awaited.set(true);
         self.hurry_listing.notify_one();
         self.hurry_details.notify_one();
     }
 
     /// Never returns.
-    pub async fn run(&self, reader: &Reader) {
-        tokio::join!(self.follow_listing(reader), self.follow_details(reader), self.sweep(reader));
+    pub async fn run(&self, reader: &Reader, rest_pace: &RestPace) {
+        tokio::join!(self.follow_listing(reader, rest_pace), self.follow_details(reader));
     }
 
-    async fn follow_listing(&self, reader: &Reader) {
+    async fn follow_listing(&self, reader: &Reader, rest_pace: &RestPace) {
         loop {
             match reader.service().await {
                 Ok(service) => self.take_listing(service),
@@ -83,8 +91,33 @@ impl Watcher {
                 }
             }
             sleep(SHORTEST_PAUSE).await;
-            timeout(LISTING_EVERY - SHORTEST_PAUSE, self.hurry_listing.notified()).await.ok();
+            let is_due = async {
+                match self.listing_interval() {
+                    Some(interval) => sleep(interval - SHORTEST_PAUSE).await,
+                    None => rest_pace.wait_for_turn().await,
+                }
+            };
+            tokio::select! {
+                () = is_due => {}
+                () = self.hurry_listing.notified() => {}
+            }
         }
+    }
+
+    /// The time from one listing to the next, or `None` if the cluster is at rest.
+    fn listing_interval(&self) -> Option<Duration> {
+        let state = self.service.borrow().as_ref().map(|service| service.state);
+        let is_active = self.active_until.get().is_some_and(|end| Instant::now() < end);
+        match state {
+            _ if is_active || self.error.borrow().is_some() => Some(LISTING_INTERVAL),
+            Some(ServiceState::Running) if self.inspect.borrow().is_empty() => None,
+            Some(ServiceState::Deploying | ServiceState::Scaling | ServiceState::Cooldown) => Some(LISTING_INTERVAL),
+            _ => Some(LISTING_INTERVAL_IN_TROUBLE),
+        }
+    }
+
+    fn stay_active(&self) {
+        self.active_until.set(Some(Instant::now() + ACTIVE_PERIOD));
     }
 
     fn take_listing(&self, mut service: Service) {
@@ -97,6 +130,7 @@ impl Watcher {
         service.details = details;
         self.service.replace(Some(service));
         if changed {
+            self.stay_active();
             self.hurry_details.notify_one();
         }
         if changed || error.is_some() || self.awaited.take() {
@@ -124,12 +158,15 @@ impl Watcher {
             changed |= earlier.map_or(detail.state != VmState::Running, |earlier| !is_same(earlier));
             service.details.insert(id, detail);
         }
-        self.news.set(self.news.get() || changed);
+        if changed {
+            self.stay_active();
+            self.news.set(true);
+        }
         changed
     }
 
     async fn follow_details(&self, reader: &Reader) {
-        let mut pause = LISTING_EVERY;
+        let mut pause = LISTING_INTERVAL;
         loop {
             let started = Instant::now();
             let inspect = self.inspect.borrow().clone();
@@ -149,39 +186,17 @@ impl Watcher {
             };
             let is_scaling = matches!(state, ServiceState::Scaling | ServiceState::Deploying);
             let slowest = if is_scaling { SLOWEST_WHILE_SCALING } else { SLOWEST_OTHERWISE };
-            pause = if changed { LISTING_EVERY } else { pause.mul_f32(1.5).min(slowest) };
+            pause = if changed { LISTING_INTERVAL } else { pause.mul_f32(1.5).min(slowest) };
             // The extended view keeps OneGate busy for as long as it takes, so it gets a third of its time at most.
             let rest = if reads_all {
-                (started.elapsed() * 2).clamp(LISTING_EVERY / 2, SLOWEST_OTHERWISE)
+                (started.elapsed() * 2).clamp(LISTING_INTERVAL / 2, SLOWEST_OTHERWISE)
             } else {
                 SHORTEST_PAUSE
             };
             sleep(rest).await;
             if timeout(pause.saturating_sub(rest), self.hurry_details.notified()).await.is_ok() {
-                pause = LISTING_EVERY;
+                pause = LISTING_INTERVAL;
             }
         }
-    }
-
-    /// Finds what no listing shows: a suspended VM, or a dead one while OneFlow's watchdog is off.
-    async fn sweep(&self, reader: &Reader) {
-        let mut last = None;
-        loop {
-            sleep(SWEEP_EVERY).await;
-            last = self.next_to_sweep(last);
-            if let Some(id) = last {
-                self.take_details(reader.detail(id).await);
-            }
-        }
-    }
-
-    /// Goes round the VMs that have not been read lately, in order of id.
-    fn next_to_sweep(&self, last: Option<VmId>) -> Option<VmId> {
-        let service = self.service.borrow();
-        let service = service.as_ref().filter(|_| self.error.borrow().is_none())?;
-        let now = clock::steady();
-        let is_due = |id: &VmId| service.details.get(id).is_none_or(|detail| now.since(detail.read_at) > SWEEP_EVERY);
-        let due = service.roles.values().flat_map(|role| &role.vms).copied().filter(is_due);
-        due.clone().filter(|id| Some(*id) > last).min().or_else(|| due.min())
     }
 }

@@ -92,7 +92,7 @@ fn checksum(path: &Path) -> io::Result<String> {
     while let length @ 1.. = file.read(&mut buffer)? {
         sum.update(&buffer[..length]);
     }
-    Ok(sum.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect())
+    Ok(hex::encode(sum.finish()))
 }
 
 #[cfg(test)]

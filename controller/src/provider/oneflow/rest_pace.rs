@@ -1,0 +1,22 @@
+//! Spaces out the requests that a cluster at rest makes of OneGate, since each costs the cloud's front-end most of a
+//! second of CPU time.
+
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+
+/// A little over ten seconds, so that no ten seconds have two requests. The watcher and the publisher take turns, and
+/// the planner takes a listing for stale after 25 s.
+const INTERVAL: Duration = Duration::from_millis(10_500);
+
+#[derive(Default)]
+pub struct RestPace(Mutex<()>);
+
+impl RestPace {
+    /// Returns one interval after the caller ahead has had its turn. Callers are served in order.
+    pub async fn wait_for_turn(&self) {
+        let _turn = self.0.lock().await;
+        sleep(INTERVAL).await;
+    }
+}
