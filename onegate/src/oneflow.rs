@@ -115,7 +115,7 @@ impl Service {
             least_growth,
             blockers: role.vms.iter().filter_map(|vm| self.blocker(*vm)).collect(),
             needs_start: (role.state == ServiceState::Warning).then_some(start),
-            parked: Default::default(),
+            ..cloud::Role::default()
         }
     }
 

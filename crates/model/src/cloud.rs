@@ -115,6 +115,8 @@ pub struct Role {
     pub needs_start: Option<StartNeeded>,
     /// The VMs that have been told to stay out of the cluster, since they are parked or about to be.
     pub parked: BTreeSet<VmId>,
+    /// The VMs whose context or attributes in the cloud are not what the controller would write now.
+    pub stale_records: BTreeSet<VmId>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

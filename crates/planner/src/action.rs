@@ -159,6 +159,10 @@ pub enum Action {
         #[serde(rename = "cloud_vm")]
         id: u32,
     },
+    /// Writes a VM's context and attributes anew, as after a change of the controller's address.
+    UpdateRecord {
+        vm: VmId,
+    },
     PowerOff {
         vm: VmId,
     },
@@ -192,6 +196,7 @@ impl Action {
             Self::MarkReady { .. }
                 | Self::Terminate { .. }
                 | Self::Discard { .. }
+                | Self::UpdateRecord { .. }
                 | Self::PowerOff { .. }
                 | Self::PowerOn { .. }
                 | Self::Park { .. }
@@ -203,6 +208,7 @@ impl Action {
     fn vm(&self) -> Option<VmId> {
         let (Self::Export { vm, .. }
         | Self::Register { vm }
+        | Self::UpdateRecord { vm }
         | Self::Unexport { vm }
         | Self::MarkReady { vm }
         | Self::Terminate { vm, .. }
@@ -263,6 +269,7 @@ impl fmt::Display for Action {
             }
             Self::MarkReady { vm } => write!(f, "mark VM {vm} READY"),
             Self::Terminate { vm, hard } => write!(f, "terminate VM {vm}{}", if *hard { " hard" } else { "" }),
+            Self::UpdateRecord { vm } => write!(f, "update the cloud's record of VM {vm}"),
             Self::PowerOff { vm } => write!(f, "power off VM {vm}"),
             Self::PowerOn { vm } => write!(f, "resume VM {vm}"),
             Self::Park { vm } => write!(f, "park VM {vm}"),

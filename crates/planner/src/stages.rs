@@ -12,7 +12,7 @@ use crate::demand::{self, Demand};
 use crate::draft::Draft;
 use crate::rules::bookings::{self, Moves};
 use crate::rules::grow::{self, Wanted};
-use crate::rules::{exports, failures, job_steps, jobs, joining, leftovers, named_nodes, outdated_agents, parking};
+use crate::rules::{cloud_upkeep, exports, failures, job_steps, jobs, joining, named_nodes, outdated_agents, parking};
 use crate::rules::{placement, pools, preemption, reaper, refresh, results, roll_call, shapes, shrink, silence};
 use crate::rules::{terminate, unblock};
 use crate::snapshot::Snapshot;
@@ -63,7 +63,7 @@ fn act_on_single_readings(snapshot: &Snapshot, config: &Config, draft: &mut Draf
     pool_names.extend(config.pools.keys().filter(|name| config.is_login(name.as_str())).cloned());
     exports::grant(snapshot, draft);
     exports::withdraw_unlisted(snapshot, draft, now);
-    leftovers::discard(snapshot, draft, now);
+    cloud_upkeep::keep_up(snapshot, draft, now);
     pool_names
 }
 

@@ -343,6 +343,7 @@ impl World {
             | Action::Export { .. }
             | Action::Register { .. }
             | Action::Discard { .. }
+            | Action::UpdateRecord { .. }
             | Action::RestorePlaceholder { .. } => {
                 unreachable!("the model gives no cause for it")
             }

@@ -3,11 +3,11 @@
 mod arrays;
 mod stored;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_model::{CloudName, Moment, PoolName, Subpool, VmId};
+use oneburst_model::{Moment, PoolName, Subpool, VmId};
 use oneburst_slurm::{JobId, NodeName};
 
 use crate::action::{Action, Outcome};
@@ -44,8 +44,8 @@ pub struct Memory {
     pub(crate) stray_steps_seen: BTreeMap<VmId, Moment>,
     /// The VMs whose nodes have been opened since Slurm was last read whole.
     pub(crate) opened_since_reading: BTreeSet<VmId>,
-    /// The VMs that are in no pool and are to be terminated, by their clouds' own ids.
-    pub(crate) leftovers: BTreeMap<(CloudName, u32), Retry>,
+    /// The actions that the provider's listing still calls for.
+    pub(crate) upkeep: HashMap<Action, Retry>,
     /// On a site's own Slurm: each job whose latest run was seen on a VM, with its number of restarts then.
     pub(crate) runs_on_vms: BTreeMap<JobId, u32>,
     /// Since when each job (and array task) has fitted on free nodes of the site's without starting.

@@ -1,13 +1,13 @@
 //! The rules. Each reads the view or the snapshot, and adds steps to the draft. [`crate::stages`] gives their order.
 
 pub(crate) mod bookings;
+pub(crate) mod cloud_upkeep;
 pub(crate) mod exports;
 pub(crate) mod failures;
 pub(crate) mod grow;
 pub(crate) mod job_steps;
 pub(crate) mod jobs;
 pub(crate) mod joining;
-pub(crate) mod leftovers;
 pub(crate) mod named_nodes;
 pub(crate) mod outdated_agents;
 pub(crate) mod parking;

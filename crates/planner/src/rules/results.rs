@@ -107,6 +107,7 @@ fn note_answer(result: &StepResult, memory: &mut Memory) {
         | Action::Export { .. }
         | Action::Register { .. }
         | Action::Discard { .. }
+        | Action::UpdateRecord { .. }
         | Action::Unexport { .. } => {}
     }
 }

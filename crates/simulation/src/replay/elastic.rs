@@ -55,7 +55,7 @@ impl<'a> Cluster<'a> {
     pub fn new(config: &Config, hardware: &'a Hardware, jobs: &'a [TraceJob], delays: Delays) -> Self {
         // One cloud stands for all, and the cluster has no nodes but its workers.
         let mut config = Config { clouds: Default::default(), attach: None, state: None, ..config.clone() };
-        config.pools.retain(|_, pool| !pool.is_login);
+        config.pools.retain(|_, pool| pool.role == oneburst_model::PoolRole::Compute);
         for pool in config.pools.values_mut() {
             pool.clouds.clear();
             pool.boot_timeout = pool.boot_timeout.max(delays.boot.max(delays.wake) * 2);
@@ -270,6 +270,7 @@ impl<'a> Cluster<'a> {
             | Action::Export { .. }
             | Action::Register { .. }
             | Action::Discard { .. }
+            | Action::UpdateRecord { .. }
             | Action::MarkReady { .. }
             | Action::PowerOn { .. } => unreachable!("the model gives no cause to {action}"),
         }
