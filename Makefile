@@ -6,13 +6,16 @@ HOST := $(shell rustc -vV 2>/dev/null | sed -n 's/^host: //p')
 AS_ROOT := $(if $(SUDO),--config 'target.$(HOST).runner="$(SUDO)"')
 # Naming the same crates every time spares cargo from building their dependencies again with other features.
 ALL := --locked --workspace --exclude oneburst-vm-tests --exclude oneburst-fuzz
+NEXTEST = cargo nextest run $(AS_ROOT) $(if $(LABS_AT_ONCE),--test-threads=$(LABS_AT_ONCE))
 
 # Names of benchmarks to run in the lab, and --slurm-timeouts for the baseline that takes nine minutes.
 BENCH ?=
 # A job log in the Standard Workload Format, for the benchmark of `oneburst simulate`.
 TRACE ?=
-# Scenarios mostly wait, so more run at once than there are cores.
-LABS_AT_ONCE ?= 8
+# How many tests or differential labs run at once. Unless it is set, .config/nextest.toml says how many tests do.
+LABS_AT_ONCE ?=
+# Options of `cargo nextest run`, such as a part of a test's name, or -E 'binary(site)'.
+TESTS ?=
 # Options of oneburst-soak.
 SOAK ?=
 # Options of oneburst-differential.
@@ -34,26 +37,30 @@ RELEASED_DIR = $(CURDIR)/target/tmp/released-$(RELEASED)
 export ONEBURST_LAB_SUITE := $(SUITE)
 export RELEASED_PROGRAMS = $(RELEASED_DIR)/target/release
 
-.PHONY: help setup demo test test-short test-long test-opennebula test-workloads test-releases test-upgrade \
+.PHONY: help setup demo programs test test-only test-opennebula test-workloads test-releases test-upgrade \
 	test-planner test-data-loss test-differential test-direct lint bench soak soak-direct soak-attached fuzz released
 
 help:
-	@echo 'make setup   install the Debian packages that the other targets need'
+	@echo 'make setup   install the Debian packages and cargo-nextest, which the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
-	@echo 'make test    run every check'
+	@echo 'make test    run the linters and every test that fits in CI'
+	@echo 'make test-only TESTS=NAME   run the tests with NAME in their names'
 	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner, test-differential'
-	@echo '     test-data-loss, test-direct, soak-direct, soak-attached   see docs/developers/testing.md'
-	@echo 'make bench   print the figures of docs/developers/performance.md'
+	@echo '     test-data-loss, test-direct, test-vm, test-state-vm, test-install, test-packages'
+	@echo '     soak-direct, soak-attached   see docs/developers/testing.md'
+	@echo 'make bench, bench-vm   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
-	@echo 'make deb, rpm, packages, image, test-vm, test-state-vm, test-install, test-packages, bench-vm'
-	@echo '     see docs/administrators/image.md'
+	@echo 'make deb, rpm, packages, image   see docs/administrators/image.md'
 
 setup:
-	$(SUDO) scripts/setup
+	scripts/setup
 
-demo:
-	cargo build $(ALL)
+# Naming a test gives the dependencies the features that tests need, so that cargo does not build them a second time.
+programs:
+	cargo build $(ALL) --bins --test layout
+
+demo: programs
 	$(SUDO) scripts/demo target/debug/oneburst-lab
 
 lint:
@@ -65,49 +72,36 @@ lint:
 side_by_side = log=$$(mktemp); $(1) >$$log 2>&1 & $(2); second=$$?; wait $$!; first=$$?; cat $$log; rm $$log; \
 	[ $$first = 0 ] && [ $$second = 0 ]
 
-SHORT_SOAK := a_dozen_overlapping_faults
-SECOND_LANE := --test lasting --test attach --test compatibility --test jobs --test leaks
+TEST_PROGRAMS := target/tmp/test-programs.json
+BESIDE_THE_TESTS = nice -n 19 sh -c '$(MAKE) lint && cargo test $(ALL) --doc'
 
-test: lint
-	cargo build $(ALL)
-	$(call side_by_side,$(SUDO) target/debug/oneburst-lab prepare,cargo test $(ALL) --no-run --tests && cargo test $(ALL) --no-run $(SECOND_LANE))
-	$(call side_by_side,$(MAKE) test-long,$(MAKE) test-short)
-	cargo test $(ALL) --doc
+# The linters take the CPU time that the tests leave. nextest is handed its programs, or it would wait for their lock.
+test: programs
+	$(call side_by_side,$(SUDO) target/debug/oneburst-lab prepare,\
+		cargo nextest list $(ALL) --list-type binaries-only --message-format json >$(TEST_PROGRAMS))
+	$(call side_by_side,$(BESIDE_THE_TESTS),$(NEXTEST) --binaries-metadata $(TEST_PROGRAMS) $(TESTS))
 
-test-short:
-	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --lib --bins --tests -- --test-threads=$(LABS_AT_ONCE) --skip $(SHORT_SOAK)
-
-# Cargo runs one test program after another, so the machine would idle while the last scenario of each of these ends.
-test-long:
-	cargo $(AS_ROOT) test $(ALL) --test lab -- $(SHORT_SOAK)
-	cargo $(AS_ROOT) test $(ALL) --no-fail-fast $(SECOND_LANE) -- --test-threads=3
+test-only: programs
+	$(NEXTEST) $(ALL) $(TESTS)
 
 test-direct: export ONEBURST_TEST_PROVIDER := direct
-test-direct:
-	cargo build $(ALL)
-	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test lab --test settings --test site --test jobs -- --test-threads=$(LABS_AT_ONCE)
-
-# Three need the next VM to get a dead one's address, and a real oned goes round its range instead. The last makes a
-# thousand VMs at once, which takes OneFlow minutes.
-NEED_THE_EMULATOR := --skip a_later_worker_runs_a_step --skip a_name_and_an_address_that_are_reused \
-	--skip slurms_attempts_to_kill_a_job_on_a_dead_vm --skip a_thousand_vms_fit_the_page
+test-direct: programs
+	$(NEXTEST) $(ALL) --test lab --test settings --test site --test jobs $(TESTS)
 
 test-opennebula: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
-test-opennebula:
+test-opennebula: programs
 	$(if $(OPENNEBULA),,$(error say where the servers are installed, as in `make test-opennebula OPENNEBULA=/opt/one`))
-	cargo build $(ALL)
-	cargo $(AS_ROOT) test $(ALL) --no-fail-fast --test opennebula --test deploy --test lasting --test lab -- \
-		--test-threads=3 --skip image:: $(NEED_THE_EMULATOR)
+	$(NEXTEST) $(ALL) --profile heavy --test opennebula --test deploy --test lasting --test lab \
+		-E 'not test(::needs_emulator::) & not test(::needs_qemu::)' $(TESTS)
 
-test-workloads:
-	cargo build $(ALL)
+test-workloads: LABS_AT_ONCE := 2
+test-workloads: programs
 	$(SUDO) tests/tests/workloads/install "$$($(SUDO) target/debug/oneburst-lab prepare)" $(CURDIR)/target/tmp/workloads
-	cargo $(AS_ROOT) test $(ALL) --test workloads -- --test-threads=2
+	$(NEXTEST) $(ALL) --profile heavy --test workloads $(TESTS)
 
-test-releases:
-	cargo build $(ALL)
+test-releases: programs
 	for suite in trixie forky; do $(SUDO) target/debug/oneburst-lab prepare --suite $$suite || exit; done
-	cargo $(AS_ROOT) test $(ALL) --test releases
+	$(NEXTEST) $(ALL) --profile heavy --test releases $(TESTS)
 
 released:
 	mkdir -p $(RELEASED_DIR)
@@ -115,9 +109,8 @@ released:
 	cd $(RELEASED_DIR) && cargo build $(ALL) --release --bins --target-dir target
 
 test-upgrade: RELEASED := $(LAST_RELEASE)
-test-upgrade: released
-	cargo build $(ALL)
-	cargo $(AS_ROOT) test $(ALL) --test upgrade
+test-upgrade: released programs
+	$(NEXTEST) $(ALL) --profile heavy --test upgrade $(TESTS)
 
 test-planner:
 	PLANNER_CASES=$(PLANNER_CASES) cargo test --locked --release -p oneburst-simulation --test planner every_invariant
@@ -125,10 +118,9 @@ test-planner:
 test-data-loss:
 	DATA_LOSS_SEEDS=$(DATA_LOSS_SEEDS) cargo test $(ALL) --test deploy -- --nocapture data_loss::
 
-test-differential:
-	cargo build $(ALL)
+test-differential: programs
 	$(SUDO) target/debug/oneburst-lab prepare
-	$(SUDO) target/debug/oneburst-differential --labs=$(LABS_AT_ONCE) $(DIFFERENTIAL)
+	$(SUDO) target/debug/oneburst-differential --labs=$(or $(LABS_AT_ONCE),8) $(DIFFERENTIAL)
 
 soak-direct: SOAK := --direct --seeds 1,2,3,4,5,6,7,8,9,10 --faults 200
 soak-direct: soak

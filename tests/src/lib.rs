@@ -19,19 +19,22 @@ pub use workstation::Workstation;
 
 use std::time::{Duration, Instant};
 
-/// Generous, since it only bounds how long a failure takes to show.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long a test waits for a condition. It is generous, since it only bounds how long a failure takes to show.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
+/// A probe starts several processes, and many tests share the cores. So the pause grows as a wait goes on.
+const SHORTEST_POLL_INTERVAL: Duration = Duration::from_millis(250);
+const LONGEST_POLL_INTERVAL: Duration = Duration::from_millis(750);
 
 /// Returns the first value that `probe` gives.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let began = Instant::now();
     loop {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(250));
+        assert!(began.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
+        std::thread::sleep((began.elapsed() / 5).clamp(SHORTEST_POLL_INTERVAL, LONGEST_POLL_INTERVAL));
     }
 }
 

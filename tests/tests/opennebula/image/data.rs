@@ -1,6 +1,7 @@
 //! A cluster's data on a stock cloud: the stock scheduler, and a `local` datastore that copies disks to the host.
 
 use oneburst_tests::{Vm, Workstation};
+use test_tag::tag;
 
 use super::{DEPLOY, IMAGE};
 use crate::{as_the_owner, prefix};
@@ -23,6 +24,7 @@ fn stock_cloud(options: &[&str], cluster_file: &str) -> Workstation {
     here
 }
 
+#[tag(needs_qemu)]
 #[test]
 fn a_jobs_result_outlives_a_stop_whose_copy_back_fails() {
     let here = stock_cloud(&[], CLUSTER);
@@ -67,12 +69,14 @@ fn the_cluster_comes_back_from_its_copy(here: &Workstation, begin_copy: impl Fn(
     assert_eq!(here.ssh(&login, "su - ada -c 'cat note'"), "copied");
 }
 
+#[tag(needs_qemu)]
 #[test]
 fn a_lost_controller_comes_back_from_the_images_that_it_has_saved() {
     let here = stock_cloud(&[], &format!("{CLUSTER}copy_every = '1m'\n"));
     the_cluster_comes_back_from_its_copy(&here, || ());
 }
 
+#[tag(needs_qemu)]
 #[test]
 fn a_lost_controller_comes_back_from_one_of_opennebulas_backups() {
     let here = stock_cloud(&["--backup-datastore"], CLUSTER);

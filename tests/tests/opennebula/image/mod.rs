@@ -3,6 +3,7 @@
 mod data;
 
 use oneburst_tests::Workstation;
+use test_tag::tag;
 
 use crate::{as_the_owner, assert_nothing_is_left, prefix};
 
@@ -15,6 +16,7 @@ slurm = { MessageTimeout = 60, BatchStartTimeout = 120 }
 pools.worker = { min = 1, cpus = 1, memory = '1GiB', boot_timeout = '30m' }
 ";
 
+#[tag(needs_qemu)]
 #[test]
 fn the_image_boots_by_bios_and_by_uefi_from_oneds_context_disk_and_runs_a_job() {
     let here = Workstation::new(&["--opennebula", &prefix(), "--qemu", IMAGE]);
@@ -38,6 +40,7 @@ fn the_image_boots_by_bios_and_by_uefi_from_oneds_context_disk_and_runs_a_job() 
     assert_nothing_is_left(&here);
 }
 
+#[tag(needs_qemu)]
 #[test]
 fn with_the_direct_provider_a_worker_joins_over_the_channel_and_a_change_arrives_on_a_new_context_disk() {
     let here = Workstation::new(&["--opennebula", &prefix(), "--qemu", IMAGE]);
