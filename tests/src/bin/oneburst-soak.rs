@@ -45,12 +45,15 @@ fn main() -> ExitCode {
         runs.into_iter().map(|run| run.join().expect("the soak itself has failed")).collect()
     });
 
-    println!("\nSEED  FAULTS  JOBS  VMS  LOST WITH A VM  LOST BY SLURM  ADMINISTRATOR  VIOLATIONS");
-    for (seed, Outcome { faults, jobs, vms, judgement, interventions, .. }) in seeds.iter().zip(&outcomes) {
-        let (with_a_vm, by_slurm) = (judgement.lost_with_a_vm, judgement.lost_by_slurm);
-        let (helped, violations) = (interventions.len(), judgement.violations.len());
+    println!("\nSEED  FAULTS  JOBS  VMS  PARKED  FROM LOGIN  LOST WITH A VM  LOST BY SLURM  ADMINISTRATOR  VIOLATIONS");
+    for (seed, outcome) in seeds.iter().zip(&outcomes) {
+        let Outcome { faults, jobs, vms, parkings, jobs_from_the_login_node, judgement, interventions, .. } = outcome;
         println!(
-            "{seed:<4}  {faults:<6}  {jobs:<4}  {vms:<3}  {with_a_vm:<14}  {by_slurm:<13}  {helped:<13}  {violations}"
+            "{seed:<4}  {faults:<6}  {jobs:<4}  {vms:<3}  {parkings:<6}  {jobs_from_the_login_node:<10}  {:<14}  {:<13}  {:<13}  {}",
+            judgement.lost_with_a_vm,
+            judgement.lost_by_slurm,
+            interventions.len(),
+            judgement.violations.len()
         );
     }
     let mut causes = BTreeMap::<&str, usize>::new();
@@ -76,14 +79,14 @@ fn main() -> ExitCode {
 
     let mut verdict = ExitCode::SUCCESS;
     let all = VmSeconds {
-        by_oneburst: outcomes.iter().map(|it| it.vm_seconds.by_oneburst).sum(),
-        by_the_cloud: outcomes.iter().map(|it| it.vm_seconds.by_the_cloud).sum(),
+        by_oneburst: outcomes.iter().map(|outcome| outcome.vm_seconds.by_oneburst).sum(),
+        by_the_cloud: outcomes.iter().map(|outcome| outcome.vm_seconds.by_the_cloud).sum(),
     };
     println!("  in all: {:+.2}%, where {}% is allowed", all.excess() * 100.0, LARGEST_USAGE_ERROR * 100.0);
     if all.excess().abs() > LARGEST_USAGE_ERROR {
         verdict = ExitCode::FAILURE;
     }
-    for (seed, outcome) in seeds.iter().zip(&outcomes).filter(|(_, it)| !it.judgement.violations.is_empty()) {
+    for (seed, outcome) in seeds.iter().zip(&outcomes).filter(|(_, outcome)| !outcome.judgement.violations.is_empty()) {
         println!("\nSeed {seed} has violations; its logs are in {}/seed-{seed}.", keep_in.display());
         outcome.judgement.violations.iter().for_each(|violation| println!("  {violation}"));
         verdict = ExitCode::FAILURE;
@@ -92,5 +95,6 @@ fn main() -> ExitCode {
 }
 
 fn series(footprints: &[Footprint]) -> String {
-    Vec::from_iter(footprints.iter().map(|it| format!("{}/{}", it.heap_kib, it.open_files))).join("  ")
+    Vec::from_iter(footprints.iter().map(|footprint| format!("{}/{}", footprint.heap_kib, footprint.open_files)))
+        .join("  ")
 }

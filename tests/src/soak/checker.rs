@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::evidence::{Evidence, Harm, Run};
+use super::evidence::{Evidence, Harm, Injection, Reach, Run};
 use crate::Vm;
 
 /// The job log rounds its times down to this.
 const SECOND: u64 = 1000;
 /// How long after a fault Slurm may still start a job into its effects.
 const AFTERMATH: u64 = 30 * SECOND;
+/// How long after a fault has ended Slurm may still give up on a message that it lost.
+const MESSAGE_RETRIES: u64 = 3 * SECOND;
+/// How long a slurmd remembers a job that has ended, and refuses another launch with its id.
+const SLURMD_MEMORY: u64 = 120 * SECOND;
 /// Slurm tries for this long to launch a job on a dead VM. Then it requeues the job, wherever that is by then.
 const LAUNCH_LIMIT: u64 = 15 * SECOND;
 
@@ -18,7 +22,7 @@ pub struct Judgement {
     pub violations: Vec<String>,
     /// Runs that were cut short because a fault stopped their VM.
     pub lost_with_a_vm: usize,
-    /// Runs that Slurm gave up while its daemons or its network were struck, or over a launch on a dead VM.
+    /// Runs that Slurm gave up while a fault disturbed their messages, or over a launch on a dead VM.
     pub lost_by_slurm: usize,
 }
 
@@ -27,17 +31,17 @@ pub fn judge(evidence: &Evidence, limits: &[(&str, usize)]) -> Judgement {
     let mut judgement = Judgement { violations: unfinished_jobs(evidence), ..Judgement::default() };
     for (index, run) in evidence.runs.iter().enumerate() {
         let has_run = !is_phantom(run, &evidence.runs[..index]);
-        let vms: Vec<_> = evidence.vms.iter().filter(|vm| run.nodes.contains(&vm.hostname)).collect();
-        let is_struck = vms.iter().any(|vm| was_stopped(evidence, vm, run));
+        let vms: Vec<_> = vms_of(evidence, run).collect();
+        let has_lost_a_vm = vms.iter().any(|vm| was_stopped(evidence, vm, run));
         let is_cut = run.state != "COMPLETED";
         let job = format!("job {} ({}) on {}", run.id, run.name, run.nodes.join(","));
-        if is_struck {
+        if has_lost_a_vm {
             judgement.lost_with_a_vm += usize::from(is_cut);
         } else if let Some(vm) = vms.iter().find(|vm| has_run && was_ended_by_oneburst(evidence, vm, run)) {
             judgement.violations.push(format!("oneburst ended VM {} under {job}", vm.id));
         } else if repeats_a_loss(run, &evidence.runs[..index]) {
             // It was judged by its first record.
-        } else if is_cut && (was_disturbed(evidence, run) || follows_a_lost_launch(evidence, run)) {
+        } else if is_cut && (lost_messages(evidence, run) || follows_a_lost_launch(evidence, run)) {
             judgement.lost_by_slurm += 1;
         } else if is_cut {
             judgement.violations.push(format!("{job} ended as {}, and no fault explains that", run.state));
@@ -59,12 +63,11 @@ pub fn judge(evidence: &Evidence, limits: &[(&str, usize)]) -> Judgement {
     judgement
 }
 
-/// The direct provider abandons a VM on a lost host once its terminate has failed.
+/// Until when a VM counts against `max`. The direct provider abandons a VM on a lost host once its terminate has failed.
 fn counted_until(evidence: &Evidence, vm: &Vm) -> u64 {
-    let crash = evidence.strikes.iter().find(|it| it.what == format!("crash {}", vm.id) && vm.cloud.is_some());
-    let given_up =
-        crash.and_then(|crash| evidence.endings.iter().find(|it| it.vm == vm.id && it.at_ms >= crash.from_ms));
-    given_up.map(|ending| ending.at_ms).or(vm.ended_ms).unwrap_or(u64::MAX)
+    let crash = evidence.injections.iter().find(|fault| fault.what == format!("crash {}", vm.id) && vm.cloud.is_some());
+    let given_up = crash.and_then(|crash| times_stopped(evidence, vm).find(|at_ms| *at_ms >= crash.from_ms));
+    given_up.or(vm.ended_ms).unwrap_or(u64::MAX)
 }
 
 fn unfinished_jobs(evidence: &Evidence) -> Vec<String> {
@@ -92,57 +95,96 @@ fn is_phantom(run: &Run, earlier: &[Run]) -> bool {
 /// PENDING one with the same start.
 fn repeats_a_loss(run: &Run, earlier: &[Run]) -> bool {
     let is_the_same = |last: &Run| last.state == "NODE_FAIL" && (last.nodes == run.nodes || run.nodes == ["(null)"]);
-    let mut records = earlier.iter().rev().filter(|it| it.id == run.id);
+    let mut records = earlier.iter().rev().filter(|record| record.id == run.id);
     let last = match records.next() {
-        Some(requeue) if requeue.state == "PENDING" => records.next().filter(|it| it.start_ms == requeue.start_ms),
+        Some(requeue) if requeue.state == "PENDING" => records.next().filter(|loss| loss.start_ms == requeue.start_ms),
         last => last,
     };
     run.state == "NODE_FAIL" && run.start_ms == run.end_ms && last.is_some_and(is_the_same)
+}
+
+fn vms_of<'a>(evidence: &'a Evidence, run: &'a Run) -> impl Iterator<Item = &'a Vm> {
+    evidence.vms.iter().filter(|vm| run.nodes.contains(&vm.hostname))
+}
+
+/// When oneburst had this VM terminated, powered off or suspended.
+fn times_stopped<'a>(evidence: &'a Evidence, vm: &'a Vm) -> impl Iterator<Item = u64> {
+    evidence.actions.iter().filter(|action| action.vm == vm.id && action.stops_the_vm()).map(|action| action.at_ms)
 }
 
 fn overlaps(run: &Run, from_ms: u64, until_ms: u64) -> bool {
     from_ms < run.end_ms + SECOND && run.start_ms <= until_ms
 }
 
+/// Whether a fault stopped this VM under the run.
 fn was_stopped(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
-    evidence.strikes.iter().any(|strike| match strike.harm {
-        Harm::Ends(id) => id == vm.id && overlaps(run, strike.from_ms, u64::MAX),
-        Harm::Restarts(id) => id == vm.id && overlaps(run, strike.from_ms, strike.until_ms + AFTERMATH),
-        Harm::Nothing | Harm::Messages | Harm::Key => false,
+    evidence.injections.iter().any(|fault| match fault.harm {
+        Harm::Ends(id) => id == vm.id && overlaps(run, fault.from_ms, u64::MAX),
+        Harm::Restarts(id) => id == vm.id && overlaps(run, fault.from_ms, fault.until_ms + AFTERMATH),
+        Harm::Nothing | Harm::LosesMessages(_) | Harm::LosesState | Harm::ChangesKey => false,
     })
 }
 
 /// Within its last second, a run that completed cannot be told from one that was over.
 fn was_ended_by_oneburst(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
     let end = if run.state == "COMPLETED" { run.end_ms } else { run.end_ms + SECOND };
-    evidence.endings.iter().any(|ending| ending.vm == vm.id && (run.start_ms..end).contains(&ending.at_ms))
+    times_stopped(evidence, vm).any(|at_ms| (run.start_ms..end).contains(&at_ms))
 }
 
-fn was_disturbed(evidence: &Evidence, run: &Run) -> bool {
-    // PENDING is a launch that a node refused. A slurmctld that has forgotten a job gives its id out again, a while
-    // later.
-    let lingers = if run.state == "PENDING" { 4 * AFTERMATH } else { 3 * SECOND };
-    evidence.strikes.iter().any(|strike| match strike.harm {
-        Harm::Messages => overlaps(run, strike.from_ms, strike.until_ms + lingers),
-        Harm::Key => overlaps(run, strike.from_ms, strike.until_ms + AFTERMATH + lingers),
-        Harm::Nothing | Harm::Restarts(_) | Harm::Ends(_) => false,
+/// Whether a fault could have lost a message between slurmctld and this run's own nodes.
+fn lost_messages(evidence: &Evidence, run: &Run) -> bool {
+    // PENDING is a launch that a node refused, as it may while it still has what a lost message left behind.
+    let is_refused = run.state == "PENDING";
+    let lingers = if is_refused { AFTERMATH } else { MESSAGE_RETRIES };
+    evidence.injections.iter().any(|fault| {
+        let overlaps_for = |longer_ms| overlaps(run, fault.from_ms, fault.until_ms + longer_ms);
+        match fault.harm {
+            Harm::LosesMessages(reach) => reaches(evidence, reach, run) && overlaps_for(lingers),
+            // A slurmctld that has forgotten a job gives its id out again, which only a node that saw the job refuses.
+            Harm::LosesState if is_refused && has_a_node_from_before(evidence, fault, run) => {
+                overlaps_for(SLURMD_MEMORY)
+            }
+            Harm::LosesState => overlaps_for(lingers),
+            Harm::ChangesKey => overlaps_for(AFTERMATH + MESSAGE_RETRIES),
+            Harm::Nothing | Harm::Restarts(_) | Harm::Ends(_) => false,
+        }
     })
 }
 
-fn follows_a_lost_launch(evidence: &Evidence, run: &Run) -> bool {
-    let is_just_before = |first: &&Run| first.id == run.id && first.start_ms < run.start_ms;
-    let mut launches =
-        evidence.runs.iter().filter(is_just_before).filter(|it| run.end_ms <= it.start_ms + LAUNCH_LIMIT);
-    launches.any(|it| evidence.vms.iter().any(|vm| it.nodes.contains(&vm.hostname) && was_stopped(evidence, vm, it)))
+fn reaches(evidence: &Evidence, reach: Reach, run: &Run) -> bool {
+    match reach {
+        Reach::AllNodes => true,
+        Reach::Pool { pool, cloud } => vms_of(evidence, run)
+            .any(|vm| vm.role == pool && cloud.is_none_or(|cloud| vm.cloud.as_deref() == Some(cloud))),
+        Reach::Vm(id) => vms_of(evidence, run).any(|vm| vm.id == id),
+    }
 }
 
+/// A site's static nodes have no VM, and were always there.
+fn has_a_node_from_before(evidence: &Evidence, fault: &Injection, run: &Run) -> bool {
+    vms_of(evidence, run).filter(|vm| vm.created_ms > fault.until_ms).count() < run.nodes.len()
+}
+
+/// Whether the run ended while Slurm may still have been trying an earlier launch of the job, which a fault had cut off.
+fn follows_a_lost_launch(evidence: &Evidence, run: &Run) -> bool {
+    let is_still_tried = |launch: &&Run| {
+        launch.id == run.id && launch.start_ms < run.start_ms && run.end_ms <= launch.start_ms + LAUNCH_LIMIT
+    };
+    let was_cut_off = |launch: &Run| {
+        vms_of(evidence, launch).any(|vm| was_stopped(evidence, vm, launch))
+            || (launch.state != "COMPLETED" && lost_messages(evidence, launch))
+    };
+    evidence.runs.iter().filter(is_still_tried).any(was_cut_off)
+}
+
+/// The most VMs that existed at one moment.
 fn peak(lives: &[Range<u64>]) -> usize {
     lives.iter().map(|life| lives.iter().filter(|other| other.contains(&life.start)).count()).max().unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::evidence::{Ending, Strike};
+    use super::super::evidence::VmAction;
     use super::*;
 
     fn vm(id: u32, created_ms: u64, ended_ms: Option<u64>) -> Vm {
@@ -160,8 +202,16 @@ mod tests {
         evidence.accepted = vec!["a".into()];
         evidence.vms = vec![vm(1, 0, Some(111_000)), vm(2, 111_000, None)];
         evidence.runs = vec![run("NODE_FAIL", "w1", 100_000, 110_000), run("COMPLETED", "w2", 120_000, 130_000)];
-        evidence.strikes = vec![Strike { what: String::new(), from_ms: at_ms, until_ms: at_ms, harm }];
+        evidence.injections = vec![Injection { what: String::new(), from_ms: at_ms, until_ms: at_ms, harm }];
         evidence
+    }
+
+    fn action(name: &str, vm: u32, at_ms: u64) -> VmAction {
+        VmAction { at_ms, vm, name: name.into() }
+    }
+
+    fn pool(pool: &'static str, cloud: Option<&'static str>) -> Harm {
+        Harm::LosesMessages(Reach::Pool { pool, cloud })
     }
 
     fn violations(evidence: &Evidence) -> String {
@@ -170,17 +220,52 @@ mod tests {
 
     #[test]
     fn only_a_fault_at_the_right_place_and_time_excuses_a_lost_run() {
-        for (harm, at_ms) in [(Harm::Ends(1), 5000), (Harm::Restarts(1), 110_500), (Harm::Messages, 99_000)] {
+        for (harm, at_ms) in [
+            (Harm::Ends(1), 5000),
+            (Harm::Restarts(1), 110_500),
+            (Harm::LosesMessages(Reach::AllNodes), 99_000),
+            (Harm::LosesMessages(Reach::Vm(1)), 105_000),
+            (pool("worker", None), 105_000),
+            (Harm::LosesState, 99_000),
+            (Harm::ChangesKey, 70_000),
+        ] {
             assert_eq!(violations(&requeued(harm, at_ms)), "", "{harm:?}");
         }
         for (harm, at_ms) in [
             (Harm::Ends(2), 105_000),
             (Harm::Ends(1), 111_000),
             (Harm::Restarts(1), 5000),
-            (Harm::Messages, 90_000),
+            (Harm::LosesMessages(Reach::AllNodes), 90_000),
+            (Harm::LosesMessages(Reach::Vm(1)), 90_000),
+            (Harm::LosesMessages(Reach::Vm(2)), 105_000),
+            (pool("gpu", None), 105_000),
+            (Harm::LosesState, 90_000),
+            (Harm::ChangesKey, 60_000),
             (Harm::Nothing, 105_000),
         ] {
             assert!(violations(&requeued(harm, at_ms)).contains("no fault explains"), "{harm:?} at {at_ms}");
+        }
+    }
+
+    #[test]
+    fn a_cut_network_in_one_cloud_excuses_no_run_in_another() {
+        for (cloud, is_excused) in [("home", true), ("partner", false)] {
+            let mut evidence = requeued(pool("worker", Some(cloud)), 105_000);
+            evidence.vms[0].cloud = Some("home".into());
+            assert_eq!(violations(&evidence).is_empty(), is_excused, "{cloud}");
+        }
+    }
+
+    #[test]
+    fn a_late_refusal_is_excused_only_by_a_lost_state_and_on_a_node_from_before() {
+        let frozen = Harm::LosesMessages(Reach::AllNodes);
+        for (harm, created_ms, is_excused) in
+            [(Harm::LosesState, 0, true), (Harm::LosesState, 50_000, false), (frozen, 0, false)]
+        {
+            let mut evidence = requeued(harm, 10_000);
+            evidence.vms[0].created_ms = created_ms;
+            evidence.runs[0] = run("PENDING", "w1", 100_000, 100_000);
+            assert_eq!(violations(&evidence).is_empty(), is_excused, "{harm:?} {created_ms}");
         }
     }
 
@@ -213,16 +298,28 @@ mod tests {
     }
 
     #[test]
-    fn a_cut_network_does_not_excuse_a_terminate_under_a_job() {
-        let mut evidence = requeued(Harm::Messages, 105_000);
-        evidence.endings = vec![Ending { at_ms: 110_200, vm: 1 }, Ending { at_ms: 130_200, vm: 2 }];
-        assert_eq!(violations(&evidence), "oneburst ended VM 1 under job 1 (a) on w1");
+    fn a_cut_network_does_not_excuse_ending_or_parking_a_vm_under_a_job() {
+        for name in ["terminate", "poweroff-hard", "suspend"] {
+            let mut evidence = requeued(Harm::LosesMessages(Reach::AllNodes), 105_000);
+            evidence.actions = vec![action(name, 1, 110_200), action(name, 2, 130_200)];
+            assert_eq!(violations(&evidence), "oneburst ended VM 1 under job 1 (a) on w1", "{name}");
+        }
+    }
+
+    #[test]
+    fn a_vm_is_parked_from_the_last_request_to_stop_it_until_it_is_resumed_or_ends() {
+        let mut evidence = requeued(Harm::Nothing, 30_000);
+        evidence.vms[0].cloud = Some("home".into());
+        evidence.injections[0].what = "resume 1".into();
+        let actions = [("suspend", 10), ("suspend", 20), ("suspend", 40), ("resume", 50), ("poweroff", 60)];
+        evidence.actions = actions.map(|(name, second)| action(name, 1, second * SECOND)).into();
+        assert_eq!(evidence.parked_spells(), [20_000..30_000, 40_000..50_000, 60_000..111_000]);
     }
 
     #[test]
     fn a_vm_may_go_after_a_completion_that_slurm_then_forgets() {
-        let mut evidence = requeued(Harm::Messages, 108_000);
-        evidence.endings = vec![Ending { at_ms: 106_000, vm: 1 }];
+        let mut evidence = requeued(Harm::LosesState, 108_000);
+        evidence.actions = vec![action("terminate", 1, 106_000)];
         assert!(violations(&evidence).contains("oneburst ended VM 1"));
         evidence.runs.insert(0, run("COMPLETED", "w1", 100_000, 103_000));
         assert_eq!(violations(&evidence), "");
@@ -240,9 +337,9 @@ mod tests {
     fn with_clouds_only_an_abandoned_vm_is_left_out_of_max_and_no_name_may_come_twice() {
         let mut evidence = requeued(Harm::Ends(1), 105_000);
         evidence.vms.iter_mut().for_each(|vm| (vm.cloud, vm.ended_ms) = (Some("home".into()), None));
-        evidence.endings = vec![Ending { at_ms: 110_500, vm: 1 }];
+        evidence.actions = vec![action("terminate", 1, 110_500)];
         assert_eq!(violations(&evidence), "pool worker had 2 VMs, and its max is 1");
-        evidence.strikes[0].what = "crash 1".into();
+        evidence.injections[0].what = "crash 1".into();
         assert_eq!(violations(&evidence), "");
         evidence.vms[1].hostname = "w1".into();
         assert_eq!(violations(&evidence), "VM 2 is a second one for the request w1");

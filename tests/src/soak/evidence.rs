@@ -1,5 +1,6 @@
 //! What the checker judges from: Slurm's job log, the emulator's record, and what the soak itself did.
 
+use std::ops::Range;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
@@ -15,9 +16,9 @@ pub struct Evidence {
     pub accepted: Vec<String>,
     pub runs: Vec<Run>,
     pub vms: Vec<Vm>,
-    /// Each VM that oneburst asked to end or to power off.
-    pub endings: Vec<Ending>,
-    pub strikes: Vec<Strike>,
+    /// What oneburst has had the cloud do to VMs, oldest first.
+    pub actions: Vec<VmAction>,
+    pub injections: Vec<Injection>,
     requests_seen: usize,
 }
 
@@ -32,14 +33,30 @@ pub struct Run {
     pub nodes: Vec<String>,
 }
 
+/// A request of oneburst's that the cloud has accepted.
 #[derive(Debug)]
-pub struct Ending {
+pub struct VmAction {
     pub at_ms: u64,
     pub vm: u32,
+    /// OpenNebula's word for it, such as `terminate-hard` or `resume`.
+    pub name: String,
 }
 
+impl VmAction {
+    /// Whether it would cut short a job on the VM.
+    pub fn stops_the_vm(&self) -> bool {
+        self.name.starts_with("terminate") || self.switches_off()
+    }
+
+    pub fn switches_off(&self) -> bool {
+        self.name.starts_with("poweroff") || self.name == "suspend"
+    }
+}
+
+/// A fault that the soak has injected.
 #[derive(Clone, Debug)]
-pub struct Strike {
+pub struct Injection {
+    /// The lab's command.
     pub what: String,
     pub from_ms: u64,
     pub until_ms: u64,
@@ -54,10 +71,25 @@ pub enum Harm {
     Restarts(u32),
     /// It ends this VM.
     Ends(u32),
-    /// Slurm's daemons may lose a job's launch or its end.
-    Messages,
-    /// The same, until every VM has the new Munge key.
-    Key,
+    /// Slurm's daemons may lose the launch or the end of a job on these nodes.
+    LosesMessages(Reach),
+    /// The same on every node, and slurmctld may come back with an older state.
+    LosesState,
+    /// Messages to any node may be lost until every VM has the new Munge key.
+    ChangesKey,
+}
+
+/// The nodes whose messages a fault can disturb.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// The fault is on the controller, with which every node talks.
+    AllNodes,
+    /// The VMs of a pool, in one cloud or in all.
+    Pool {
+        pool: &'static str,
+        cloud: Option<&'static str>,
+    },
+    Vm(u32),
 }
 
 pub fn now_ms() -> u64 {
@@ -76,7 +108,7 @@ impl Evidence {
         Self::default()
     }
 
-    /// The emulator keeps only its latest requests, so this is for every round.
+    /// Reads the job log, the VMs and the new requests. Call it after every round, as the lab keeps only the latest requests.
     pub fn collect(&mut self, lab: &Lab) {
         #[derive(Deserialize)]
         struct Journal {
@@ -92,25 +124,49 @@ impl Evidence {
             target: Option<u32>,
         }
         let Journal { total, requests } = lab.json(&["requests"]);
-        let news = total - std::mem::replace(&mut self.requests_seen, total);
-        let first = requests.len().checked_sub(news).expect("a round had more requests than the emulator keeps");
-        self.endings.extend(requests[first..].iter().filter_map(|request| {
-            let ends =
-                ["terminate", "poweroff"].iter().any(|it| request.action.as_ref().is_some_and(|a| a.starts_with(it)));
-            let vm =
-                request.target.or_else(|| request.path.strip_prefix("/vms/")?.strip_suffix("/action")?.parse().ok())?;
-            (ends && request.status < 300).then_some(Ending { at_ms: request.at_ms, vm })
-        }));
+        let new_requests = total - std::mem::replace(&mut self.requests_seen, total);
+        let first =
+            requests.len().checked_sub(new_requests).expect("a round had more requests than the emulator keeps");
+        self.actions.extend(requests.into_iter().skip(first).filter(|request| request.status < 300).filter_map(
+            |request| {
+                let vm_in_the_path = || request.path.strip_prefix("/vms/")?.strip_suffix("/action")?.parse().ok();
+                let vm = request.target.or_else(vm_in_the_path)?;
+                Some(VmAction { at_ms: request.at_ms, vm, name: request.action? })
+            },
+        ));
         self.vms = lab.workers_ever();
         self.runs = lab.root(&format!("cat {JOB_LOG}")).lines().map(|line| read_run(lab, line)).collect();
     }
 
+    /// Each time that a VM was parked: from the last request to switch it off until it was resumed or ended.
+    pub fn parked_spells(&self) -> Vec<Range<u64>> {
+        let mut spells = Vec::new();
+        // With OneFlow a poweroff parks nothing: it gets the service out of a stuck state.
+        for vm in self.vms.iter().filter(|vm| vm.cloud.is_some()) {
+            let actions = || self.actions.iter().filter(|action| action.vm == vm.id);
+            let by_oneburst = actions().filter(|action| action.name == "resume").map(|action| action.at_ms);
+            let by_the_soak = self.injections.iter().filter(|fault| fault.what == format!("resume {}", vm.id));
+            let mut ends: Vec<_> = by_oneburst.chain(by_the_soak.map(|fault| fault.from_ms)).collect();
+            ends.sort_unstable();
+            ends.push(vm.ended_ms.unwrap_or(u64::MAX));
+            let mut running_since = 0;
+            for end in ends {
+                let switch_off =
+                    actions().rfind(|action| action.switches_off() && (running_since..end).contains(&action.at_ms));
+                spells.extend(switch_off.map(|action| action.at_ms..end));
+                running_since = end;
+            }
+        }
+        spells
+    }
+
+    /// Saves the logs that explain a violation.
     pub fn keep(&self, lab: &Lab, dir: &Path) {
         std::fs::create_dir_all(dir).unwrap();
         let write = |name: &str, text: String| std::fs::write(dir.join(name), text).unwrap();
         let clock = |ms| humantime::format_rfc3339_millis(UNIX_EPOCH + std::time::Duration::from_millis(ms));
-        let line = |it: &Strike| format!("{} {} {}\n", clock(it.from_ms), clock(it.until_ms), it.what);
-        write("faults.log", self.strikes.iter().map(line).collect());
+        let line = |fault: &Injection| format!("{} {} {}\n", clock(fault.from_ms), clock(fault.until_ms), fault.what);
+        write("faults.log", self.injections.iter().map(line).collect());
         write("jobs.log", lab.root(&format!("cat {JOB_LOG}")));
         write("slurmctld.log", lab.root("cat /var/log/oneburst/slurmctld.log"));
         write("state.txt", lab.root("oneburst status || true; squeue || true; scontrol show nodes || true"));

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::evidence::{Harm, Strike, now_ms};
+use super::evidence::{Harm, Injection, Reach, now_ms};
 use super::workload::Workload;
-use super::{Soak, WITNESS};
-use crate::Lab;
+use super::{LOGIN, Soak, WITNESS};
 use crate::cluster::NEW_MUNGE_KEY;
+use crate::{Lab, Vm};
 
-/// Those of `oneburst-lab fault` that either provider meets.
+/// The faults of `oneburst-lab fault` that either provider meets.
 pub const SWITCHES: [&str; 23] = [
     "gate-down",
     "flow-down",
@@ -37,13 +37,14 @@ pub const SWITCHES: [&str; 23] = [
     "disk-full",
     "home-full",
 ];
-/// The rest. The first three are dealt as the others are. `strangers` is on throughout. A token that is revoked, or that
+/// The faults of the direct provider alone. The first three are dealt as the others are. `strangers` is on throughout. A token that is revoked, or that
 /// ends within an outage, takes its owner by design, so those two have scenarios instead.
 pub const DIRECT_SWITCHES: [&str; 6] =
     ["no-quota", "request-late", "locked", "short-tokens", "tokens-revoked", "strangers"];
-/// These strike the workstation's commands or a front-end of several servers, and have tests of their own.
+/// These faults affect the workstation's commands or a front-end of several servers, and have tests of their own.
 pub const UNDEALT_SWITCHES: [&str; 4] = ["copy-fails", "copy-back-fails", "slow-copy", "election"];
 const VM_ACTIONS: [&str; 7] = ["kill", "crash", "terminate", "reboot", "reboot --hard", "poweroff", "poweroff --hard"];
+const SLURMCTLD: &str = "slurmctld$";
 const CONTROLLER_AGENT: &str = "oneburst controller";
 
 #[derive(Clone, Copy)]
@@ -51,6 +52,10 @@ enum Card {
     Switch(&'static str),
     WorkerVm(&'static str),
     WorkerProcess(&'static str),
+    /// An action on a login node's VM, or on one that is parked.
+    LoginVm(&'static str),
+    ParkedVm(&'static str),
+    LoginProcess(&'static str),
     ControllerVm(&'static str),
     ControllerProcess(&'static str),
     /// A process that is stopped for a while, on the controller or on a worker.
@@ -62,11 +67,12 @@ enum Card {
 }
 
 /// A fault that is on.
-struct Lasting {
+struct ActiveFault {
     name: &'static str,
     /// The lab's command that ends it.
     cure: Vec<String>,
-    strike: usize,
+    /// Its place among the injections.
+    injection: usize,
     due_ms: u64,
 }
 
@@ -78,8 +84,8 @@ pub struct Injector<'a> {
     is_direct: bool,
     is_attached: bool,
     deck: Vec<Card>,
-    lasting: Vec<Lasting>,
-    strikes: Vec<Strike>,
+    active: Vec<ActiveFault>,
+    injections: Vec<Injection>,
     injected: usize,
 }
 
@@ -90,8 +96,19 @@ impl<'a> Injector<'a> {
         rng: Rng,
         &Soak { spares_the_controller, is_direct, is_attached, .. }: &Soak,
     ) -> Self {
-        let (deck, lasting, strikes) = Default::default();
-        Self { lab, workload, rng, spares_the_controller, is_direct, is_attached, deck, lasting, strikes, injected: 0 }
+        let (deck, active, injections) = Default::default();
+        Self {
+            lab,
+            workload,
+            rng,
+            spares_the_controller,
+            is_direct,
+            is_attached,
+            deck,
+            active,
+            injections,
+            injected: 0,
+        }
     }
 
     /// How many faults took effect. Those that found no target, or that the lab refused, do not count.
@@ -99,11 +116,11 @@ impl<'a> Injector<'a> {
         self.injected
     }
 
-    pub fn strikes(self) -> Vec<Strike> {
-        self.strikes
+    pub fn injections(self) -> Vec<Injection> {
+        self.injections
     }
 
-    /// Returns when the last has ended.
+    /// Injects that many faults, and returns when the last has ended.
     pub fn round(&mut self, faults: usize) {
         let goal = self.injected + faults;
         while self.injected < goal {
@@ -114,7 +131,7 @@ impl<'a> Injector<'a> {
             let (card, dice) = (self.draw(), self.rng.fork());
             self.injected += usize::from(self.play(card, dice));
         }
-        while !self.lasting.is_empty() {
+        while !self.active.is_empty() {
             self.end_those_due();
         }
     }
@@ -127,11 +144,18 @@ impl<'a> Injector<'a> {
             );
             self.deck.extend(VM_ACTIONS.repeat(2).into_iter().map(Card::WorkerVm));
             self.deck.extend(["oneburst-worker run", "slurmd -Z", "munged"].map(Card::WorkerProcess));
-            self.deck.extend(["slurmctld$", "munged"].map(Card::ControllerProcess));
-            self.deck.extend(["slurmctld$", "munged", "slurmdbd", "mariadbd"].map(Card::FrozenOnTheController));
+            self.deck.extend([SLURMCTLD, "munged"].map(Card::ControllerProcess));
+            self.deck.extend([SLURMCTLD, "munged", "slurmdbd", "mariadbd"].map(Card::FrozenOnTheController));
             self.deck.extend(["slurmd -Z", "oneburst-worker run"].map(Card::FrozenOnAWorker));
             self.deck.extend(["", "ASAP", "ASAP nextstate=RESUME"].map(Card::SlurmReboots));
             self.deck.push(Card::NewKey);
+            if !self.is_attached {
+                self.deck.extend(["kill", "terminate", "reboot --hard"].map(Card::LoginVm));
+                self.deck.extend(["oneburst-worker run", "munged"].map(Card::LoginProcess));
+            }
+            if self.is_direct {
+                self.deck.extend(["kill", "terminate", "resume"].map(Card::ParkedVm));
+            }
             if !self.spares_the_controller {
                 self.deck.extend([Card::ControllerProcess(CONTROLLER_AGENT); 3]);
                 self.deck.extend(["reboot", "reboot --hard"].map(Card::ControllerVm));
@@ -141,43 +165,58 @@ impl<'a> Injector<'a> {
         self.deck.pop().unwrap()
     }
 
+    /// Injects the card's fault, and says whether it took effect.
     fn play(&mut self, card: Card, mut dice: Rng) -> bool {
-        let mut workers = self.lab.workers();
-        workers.retain(|vm| vm.state == "RUNNING" && vm.role != WITNESS);
-        let (worker, node) = dice.choice(workers).map(|vm| (vm.id, vm.hostname)).unzip();
-        match (card, worker) {
+        let is_a_target = |vm: &Vm| match card {
+            Card::LoginVm(_) | Card::LoginProcess(_) => vm.state == "RUNNING" && vm.role == LOGIN,
+            Card::ParkedVm(_) => ["SUSPENDED", "POWEROFF"].contains(&vm.state.as_str()),
+            _ => vm.state == "RUNNING" && ![WITNESS, LOGIN].contains(&vm.role.as_str()),
+        };
+        let target = dice.choice(Vec::from_iter(self.lab.workers().into_iter().filter(is_a_target)));
+        let on_all_nodes = Harm::LosesMessages(Reach::AllNodes);
+        match (card, target) {
             (Card::Switch(name), _) => self.switch_on(name, dice),
-            (Card::WorkerVm(action), Some(vm)) => {
-                let harm = if action.starts_with("reboot") || action.starts_with("poweroff") {
-                    Harm::Restarts
-                } else {
-                    Harm::Ends
+            (Card::WorkerVm(action) | Card::LoginVm(action) | Card::ParkedVm(action), Some(vm)) => {
+                let harm = match action {
+                    "resume" => Harm::Nothing,
+                    "kill" | "crash" | "terminate" => Harm::Ends(vm.id),
+                    _ => Harm::Restarts(vm.id),
                 };
-                self.inject_fault(&format!("{action} {vm}"), &[], harm(vm))
+                self.inject_fault(&format!("{action} {}", vm.id), &[], harm)
             }
-            (Card::WorkerProcess(process), Some(vm)) => self.kill(&vm.to_string(), process),
-            (Card::ControllerProcess(CONTROLLER_AGENT), _) => self.kill("controller", CONTROLLER_AGENT),
+            (Card::WorkerProcess(process) | Card::LoginProcess(process), Some(vm)) => {
+                self.kill(&vm.id.to_string(), process, harm_of_stopping(process, Reach::Vm(vm.id)))
+            }
+            (Card::ControllerProcess(CONTROLLER_AGENT), _) => self.kill("controller", CONTROLLER_AGENT, Harm::Nothing),
             (Card::ControllerProcess(process), _) => {
                 let _hold = self.workload.hold();
-                self.kill("controller", process)
+                self.kill("controller", process, if process == SLURMCTLD { Harm::LosesState } else { on_all_nodes })
             }
             (Card::ControllerVm(action), _) => {
                 let _hold = self.workload.hold();
-                self.inject_fault(&format!("{action} controller"), &[], Harm::Messages)
+                // That fault is harmless until the controller boots. From now on it prolongs the outage.
+                if let Some(late) = self.active.iter().find(|fault| fault.name == "controller-late") {
+                    let injection = &mut self.injections[late.injection];
+                    injection.from_ms = now_ms();
+                    injection.harm = Harm::LosesState;
+                }
+                self.inject_fault(&format!("{action} controller"), &[], Harm::LosesState)
             }
             (Card::FrozenOnTheController(process), _) => {
                 // A frozen slurmctld saves nothing, and the next fault may kill it.
-                let _hold = (process == "slurmctld$").then(|| self.workload.hold());
-                self.freeze("controller", process, dice)
+                let _hold = (process == SLURMCTLD).then(|| self.workload.hold());
+                self.freeze("controller", process, Reach::AllNodes, dice)
             }
-            (Card::FrozenOnAWorker(process), Some(vm)) => self.freeze(&vm.to_string(), process, dice),
+            (Card::FrozenOnAWorker(process), Some(vm)) => {
+                self.freeze(&vm.id.to_string(), process, Reach::Vm(vm.id), dice)
+            }
             // Slurm waits for the node's jobs, so this excuses nothing.
-            (Card::SlurmReboots(form), Some(_)) => {
-                let reboot = format!("timeout 5 scontrol reboot {form} {}", node.unwrap_or_default());
+            (Card::SlurmReboots(form), Some(vm)) => {
+                let reboot = format!("timeout 5 scontrol reboot {form} {}", vm.hostname);
                 self.inject_fault("exec controller -- sh -c", &[&reboot], Harm::Nothing)
             }
             (Card::NewKey, _) if self.is_attached => self.change_the_sites_key(),
-            (Card::NewKey, _) => self.inject_fault("exec controller -- sh -ec", &[NEW_MUNGE_KEY], Harm::Key),
+            (Card::NewKey, _) => self.inject_fault("exec controller -- sh -ec", &[NEW_MUNGE_KEY], Harm::ChangesKey),
             (_, None) => false,
         }
     }
@@ -185,70 +224,81 @@ impl<'a> Injector<'a> {
     /// The head node goes first, since it alone may fail, for a full disk.
     fn change_the_sites_key(&mut self) -> bool {
         let restart = "pkill -KILL -x munged || true";
-        let has_struck =
-            self.inject_fault("exec controller -- sh -ec", &[&format!("{NEW_MUNGE_KEY}; {restart}")], Harm::Key);
+        let has_worked =
+            self.inject_fault("exec controller -- sh -ec", &[&format!("{NEW_MUNGE_KEY}; {restart}")], Harm::ChangesKey);
         let key = self.lab.munge_key();
-        for node in ["site1", "site2"].into_iter().filter(|_| has_struck) {
+        for node in ["site1", "site2"].into_iter().filter(|_| has_worked) {
             self.lab.on(node, &format!("echo {key} | base64 -d >/etc/munge/munge.key; {restart}"));
         }
-        has_struck
+        has_worked
     }
 
-    fn kill(&mut self, vm: &str, process: &str) -> bool {
-        let harm = if process.starts_with("oneburst") { Harm::Nothing } else { Harm::Messages };
+    fn kill(&mut self, vm: &str, process: &str, harm: Harm) -> bool {
         self.inject_fault(&format!("exec {vm} -- pkill -KILL -f"), &[&format!("^[a-z/]*{process}")], harm)
     }
 
-    fn freeze(&mut self, vm: &str, process: &'static str, dice: Rng) -> bool {
-        let (pattern, signal) = (format!("^[a-z/]*{process}"), |name| format!("exec {vm} -- pkill -{name} -f"));
-        let carries_jobs = ["slurmctld$", "munged", "slurmd -Z"].contains(&process);
-        let harm = if carries_jobs { Harm::Messages } else { Harm::Nothing };
-        let is_frozen = !self.is_on(process) && self.inject_fault(&signal("STOP"), &[&pattern], harm);
+    fn freeze(&mut self, vm: &str, process: &'static str, reach: Reach, dice: Rng) -> bool {
+        let pattern = format!("^[a-z/]*{process}");
+        let signal = |name| format!("exec {vm} -- pkill -{name} -f");
+        let is_frozen =
+            !self.is_on(process) && self.inject_fault(&signal("STOP"), &[&pattern], harm_of_stopping(process, reach));
         if is_frozen {
-            self.let_it_last(process, signal("CONT").split(' ').chain([pattern.as_str()]), dice);
+            self.schedule_cure(process, signal("CONT").split(' ').chain([pattern.as_str()]), dice);
         }
         is_frozen
     }
 
     fn is_on(&self, name: &str) -> bool {
-        self.lasting.iter().any(|it| it.name == name)
+        self.active.iter().any(|fault| fault.name == name)
     }
 
-    /// Has the fault that was last injected end in a while.
-    fn let_it_last<'w>(&mut self, name: &'static str, cure: impl Iterator<Item = &'w str>, mut dice: Rng) {
-        let (strike, due_ms) = (self.strikes.len() - 1, now_ms() + dice.u64(4000..15_000));
-        self.lasting.push(Lasting { name, cure: cure.map(str::to_owned).collect(), strike, due_ms });
+    /// Schedules the end of the fault that was last injected.
+    fn schedule_cure<'w>(&mut self, name: &'static str, cure: impl Iterator<Item = &'w str>, mut dice: Rng) {
+        let injection = self.injections.len() - 1;
+        let due_ms = now_ms() + dice.u64(4000..15_000);
+        self.active.push(ActiveFault { name, cure: cure.map(str::to_owned).collect(), injection, due_ms });
     }
 
     fn switch_on(&mut self, name: &'static str, mut dice: Rng) -> bool {
         if self.is_on(name) {
             return false;
         }
-        let scope = match name {
-            // These last until the next boot, and nothing would reboot the controller.
-            "boot-hang" | "no-token" => " --pool worker",
-            "network-cut" => dice.choice([" --pool worker", " --pool gpu", " --pool controller"]).unwrap(),
-            "no-capacity" | "no-lease" | "no-quota" => dice.choice(["", " --room 1"]).unwrap(),
-            _ => "",
+        let pool = match name {
+            // These last until the next boot, and only a worker that does not join is replaced within a round.
+            "boot-hang" | "no-token" => Some("worker"),
+            "clock-skew" => dice.choice(["worker", "gpu"]),
+            "network-cut" if self.is_attached => dice.choice(["worker", "gpu", "controller"]),
+            "network-cut" => dice.choice(["worker", "gpu", "controller", LOGIN]),
+            _ => None,
         };
-        let is_the_controllers = scope.ends_with("controller")
-            || ["controller-late", "port-closed", "disk-full", "home-full"].contains(&name);
-        let clouds = ["", " --cloud home", " --cloud partner"];
-        let cloud = if self.is_direct && !is_the_controllers { dice.choice(clouds).unwrap() } else { "" };
-        let disturbs = ["port-closed", "network-cut", "disk-full", "controller-late"].contains(&name);
+        let is_on_the_controller =
+            pool == Some("controller") || ["controller-late", "port-closed", "disk-full", "home-full"].contains(&name);
+        let cloud = if self.is_direct && !is_on_the_controller {
+            dice.choice([None, Some("home"), Some("partner")]).flatten()
+        } else {
+            None
+        };
+        let room = (["no-capacity", "no-lease", "no-quota"].contains(&name) && dice.bool()).then_some("1");
+        let harm = match (name, pool) {
+            ("disk-full", _) => Harm::LosesState,
+            ("port-closed", _) | ("network-cut", Some("controller")) => Harm::LosesMessages(Reach::AllNodes),
+            ("network-cut", Some(pool)) => Harm::LosesMessages(Reach::Pool { pool, cloud }),
+            _ => Harm::Nothing,
+        };
+        let options = [("--pool", pool), ("--cloud", cloud), ("--room", room)];
+        let options: Vec<_> = options.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten().collect();
         let _hold = (name == "disk-full").then(|| self.workload.hold());
-        let harm = if disturbs { Harm::Messages } else { Harm::Nothing };
-        assert!(self.inject_fault(&format!("fault {name} on{scope}{cloud}"), &[], harm), "the lab refused {name}");
-        self.let_it_last(name, ["fault", name, "off"].into_iter(), dice);
+        assert!(self.inject_fault(&format!("fault {name} on"), &options, harm), "the lab refused {name}");
+        self.schedule_cure(name, ["fault", name, "off"].into_iter(), dice);
         true
     }
 
     fn end_those_due(&mut self) {
-        for fault in self.lasting.extract_if(.., |fault| fault.due_ms <= now_ms()) {
+        for fault in self.active.extract_if(.., |fault| fault.due_ms <= now_ms()) {
             let is_cured = self.lab.command().args(&fault.cure).output().unwrap().status.success();
             // Another fault may have ended a frozen process, or its VM.
             assert!(is_cured || fault.cure[0] != "fault", "the lab does not end {}", fault.name);
-            self.strikes[fault.strike].until_ms = now_ms();
+            self.injections[fault.injection].until_ms = now_ms();
         }
         sleep(Duration::from_millis(100));
     }
@@ -256,10 +306,16 @@ impl<'a> Injector<'a> {
     /// Injects a fault. One that fails is recorded too: a terminate that fails on the host has still shut the guest
     /// down.
     fn inject_fault(&mut self, words: &str, more: &[&str], harm: Harm) -> bool {
-        let (args, from_ms) = (Vec::from_iter(words.split(' ').chain(more.iter().copied())), now_ms());
-        let has_struck = self.lab.attempt(&args).status.success();
-        let what = args.join(" ") + if has_struck { "" } else { " (failed)" };
-        self.strikes.push(Strike { what, from_ms, until_ms: now_ms(), harm });
-        has_struck
+        let args = Vec::from_iter(words.split(' ').chain(more.iter().copied()));
+        let from_ms = now_ms();
+        let has_worked = self.lab.attempt(&args).status.success();
+        let what = args.join(" ") + if has_worked { "" } else { " (failed)" };
+        self.injections.push(Injection { what, from_ms, until_ms: now_ms(), harm });
+        has_worked
     }
+}
+
+/// Only Slurm's own daemons and munged carry a job's messages. The agents and the accounting database do not.
+fn harm_of_stopping(process: &str, reach: Reach) -> Harm {
+    if [SLURMCTLD, "munged", "slurmd -Z"].contains(&process) { Harm::LosesMessages(reach) } else { Harm::Nothing }
 }

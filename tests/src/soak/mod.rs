@@ -28,9 +28,17 @@ use workload::Workload;
 
 const FAULTS_IN_A_ROUND: usize = 20;
 
-/// Name, `min` and `max`. No fault ends the VM of `witness` or its agent, so that its footprint can be followed.
-const POOLS: [(&str, usize, usize); 3] = [("worker", 1, 5), ("gpu", 0, 2), (WITNESS, 1, 1)];
+/// No fault ends this pool's VM or its agent, so that its footprint can be followed.
 const WITNESS: &str = "witness";
+/// The role of the login node.
+const LOGIN: &str = "login";
+
+struct Pool {
+    name: &'static str,
+    min: usize,
+    max: usize,
+    parked: usize,
+}
 
 pub struct Soak<'a> {
     pub seed: u64,
@@ -48,7 +56,11 @@ pub struct Soak<'a> {
 pub struct Outcome {
     pub faults: usize,
     pub jobs: usize,
+    /// How many of the calls to `sbatch` that succeeded were made on the login node.
+    pub jobs_from_the_login_node: usize,
     pub vms: usize,
+    /// How many times a VM was parked.
+    pub parkings: usize,
     pub rounds: usize,
     /// Each round that ended in a state which OneGate cannot clear, and what an administrator did about it.
     pub interventions: Vec<String>,
@@ -61,15 +73,18 @@ pub struct Outcome {
 
 impl Soak<'_> {
     pub fn run(&self) -> Outcome {
-        let lab = if self.is_attached { attached_site() } else { Lab::up(&cluster_file(self.is_direct)) };
+        let lab = if self.is_attached { self.attached_site() } else { self.managed_cluster() };
         if self.is_direct {
             lab.fault("strangers on");
         }
+        let pools = self.pools();
         let mut evidence = Evidence::begin(&lab);
         let workload = Workload::new(&lab, Rng::with_seed(self.seed), self.is_attached);
         let mut injector = Injector::new(&lab, &workload, Rng::with_seed(!self.seed), self);
-        let (mut interventions, mut unsettled) = (Vec::new(), None);
-        let (mut controller, mut worker) = (Vec::new(), Vec::new());
+        let mut interventions = Vec::new();
+        let mut unsettled = None;
+        let mut controller = Vec::new();
+        let mut worker = Vec::new();
         while injector.injected() < self.faults && unsettled.is_none() {
             let is_over = AtomicBool::new(false);
             std::thread::scope(|scope| {
@@ -79,7 +94,7 @@ impl Soak<'_> {
                 is_over.store(true, Ordering::Relaxed);
                 outcome.unwrap();
             });
-            unsettled = settle::wait(&lab, self.is_attached, &mut interventions).err();
+            unsettled = settle::wait(&lab, &pools, self.is_attached, &mut interventions).err();
             evidence.collect(&lab);
             controller.extend(Footprint::of(&lab, "controller", "oneburst controller"));
             let witness = lab.workers().into_iter().find(|vm| vm.role == WITNESS);
@@ -87,52 +102,88 @@ impl Soak<'_> {
             eprintln!("seed {}: {} faults so far", self.seed, injector.injected());
         }
         let faults = injector.injected();
-        (evidence.accepted, evidence.strikes) = (workload.accepted(), injector.strikes());
-        let mut judgement = checker::judge(&evidence, &POOLS.map(|(name, _, max)| (name, max)));
+        evidence.accepted = workload.accepted();
+        evidence.injections = injector.injections();
+
+        let limits: Vec<_> = pools.iter().map(|pool| (pool.name, pool.max)).collect();
+        let mut judgement = checker::judge(&evidence, &limits);
         judgement.violations.extend(unsettled);
         if self.is_attached {
             judgement.violations.extend(trespass::in_the_log(&lab, &evidence.runs));
         }
-        let strangers =
-            self.is_direct.then(|| lab.attempt(&["fault", "strangers", "off"])).filter(|it| !it.status.success());
-        judgement.violations.extend(strangers.map(|refusal| String::from_utf8_lossy(&refusal.stderr).into_owned()));
+        if self.is_direct {
+            // The lab refuses to end this fault if a stranger's VM was touched.
+            let answer = lab.attempt(&["fault", "strangers", "off"]);
+            if !answer.status.success() {
+                judgement.violations.push(String::from_utf8_lossy(&answer.stderr).into_owned());
+            }
+        }
         eprintln!("seed {}: done, with the violations {:?}", self.seed, judgement.violations);
         if !judgement.violations.is_empty() {
             evidence.keep(&lab, &self.keep_in.join(format!("seed-{}", self.seed)));
         }
-        let (jobs, vms, rounds) = (evidence.accepted.len(), evidence.vms.len(), faults.div_ceil(FAULTS_IN_A_ROUND));
-        let vm_seconds = lab.vm_seconds();
-        Outcome { faults, jobs, vms, rounds, interventions, judgement, vm_seconds, controller, worker }
+        let parked_spells = evidence.parked_spells();
+        Outcome {
+            faults,
+            jobs: evidence.accepted.len(),
+            jobs_from_the_login_node: workload.accepted_on_a_login_node(),
+            vms: evidence.vms.len(),
+            parkings: parked_spells.len(),
+            rounds: faults.div_ceil(FAULTS_IN_A_ROUND),
+            interventions,
+            judgement,
+            vm_seconds: lab.vm_seconds_without(&parked_spells),
+            controller,
+            worker,
+        }
     }
-}
 
-fn cluster_file(is_direct: bool) -> String {
-    format!("accounting = true\n{}[slurm]\nSlurmdTimeout = 60\n", clouds_and_pools(is_direct))
-}
+    /// Parking needs the direct provider, and a site has login nodes of its own.
+    fn pools(&self) -> Vec<Pool> {
+        let parked = usize::from(self.is_direct);
+        let mut pools = vec![
+            Pool { name: "worker", min: 1, max: 5, parked: 2 * parked },
+            Pool { name: "gpu", min: 0, max: 2, parked },
+            Pool { name: WITNESS, min: 1, max: 1, parked: 0 },
+        ];
+        if !self.is_attached {
+            pools.push(Pool { name: LOGIN, min: 1, max: 1, parked: 0 });
+        }
+        pools
+    }
 
-fn attached_site() -> Lab {
-    let slurm_lines = format!(
-        "{ACCOUNTING}SelectTypeParameters=CR_Core_Memory\nDefMemPerCPU=500\nGresTypes=gpu\nSlurmdTimeout=60\n\
-         RebootProgram=/usr/sbin/reboot\nResumeTimeout=3600\nJobCompType=jobcomp/filetxt\n\
-         JobCompLoc=/var/log/oneburst/jobs.log\n"
-    );
-    let lab = Lab::site(&format!("{}[partitions.all]\n", clouds_and_pools(true)), &slurm_lines, &[]);
-    evidence::keep_on_home(&lab, "slurmctld.log");
-    lab.attach();
-    // From then on the agent is started again when it is killed, as under systemd.
-    lab.reboot_controller("reboot");
-    lab
-}
+    fn managed_cluster(&self) -> Lab {
+        Lab::up(&format!("accounting = true\n{}[slurm]\nSlurmdTimeout = 60\n", self.clouds_and_pools()))
+    }
 
-/// Timeouts are short, so that a round sees VMs come, fail and go.
-fn clouds_and_pools(is_direct: bool) -> String {
-    let pool = |(name, min, max): (&str, usize, usize)| {
-        let gpus = if name == "gpu" { 2 } else { 0 };
-        let order = if is_direct && name == "gpu" { "clouds = [\"partner\", \"home\"]\n" } else { "" };
-        format!(
-            "[pools.{name}]\n{order}min = {min}\nmax = {max}\ngpus = {gpus}\nidle_timeout = \"3s\"\nboot_timeout = \"20s\"\n"
-        )
-    };
-    let clouds = if is_direct { "[clouds.home]\n[clouds.partner]\n" } else { "" };
-    format!("{clouds}{}", POOLS.map(pool).concat())
+    fn attached_site(&self) -> Lab {
+        let slurm_lines = format!(
+            "{ACCOUNTING}SelectTypeParameters=CR_Core_Memory\nDefMemPerCPU=500\nGresTypes=gpu\nSlurmdTimeout=60\n\
+             RebootProgram=/usr/sbin/reboot\nResumeTimeout=3600\nJobCompType=jobcomp/filetxt\n\
+             JobCompLoc=/var/log/oneburst/jobs.log\n"
+        );
+        let lab = Lab::site(&format!("{}[partitions.all]\n", self.clouds_and_pools()), &slurm_lines, &[]);
+        evidence::keep_on_home(&lab, "slurmctld.log");
+        lab.attach();
+        // From then on the agent is started again when it is killed, as under systemd.
+        lab.reboot_controller("reboot");
+        lab
+    }
+
+    /// Those tables of the cluster file. Timeouts are short, so that a round sees VMs come, fail and go.
+    fn clouds_and_pools(&self) -> String {
+        let mut text = String::from(if self.is_direct { "[clouds.home]\n[clouds.partner]\n" } else { "" });
+        for Pool { name, min, max, parked } in self.pools() {
+            if name == LOGIN {
+                text += &format!("[login]\ncount = {min}\n");
+                continue;
+            }
+            text += &format!("[pools.{name}]\nmin = {min}\nmax = {max}\nparked = {parked}\n");
+            text += "idle_timeout = '3s'\nboot_timeout = '20s'\n";
+            if name == "gpu" {
+                text += if self.is_direct { "gpus = 2\nclouds = ['partner', 'home']\n" } else { "gpus = 2\n" };
+            }
+        }
+        text
+    }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use super::LOGIN;
 use crate::Lab;
 
 /// slurmctld has a job on disk this long after taking it, and forgets it if it is killed before.
@@ -37,13 +38,15 @@ const KINDS_ON_A_SITE: [(&str, usize); 5] = [
 pub struct Workload<'a> {
     lab: &'a Lab,
     kinds: Vec<(String, usize)>,
-    desk: Mutex<Desk>,
+    submitter: Mutex<Submitter>,
 }
 
-pub struct Desk {
+/// Whoever holds its lock keeps jobs from being submitted.
+pub struct Submitter {
     rng: Rng,
     attempts: usize,
     accepted: Vec<String>,
+    accepted_on_a_login_node: usize,
     last_attempt: Instant,
 }
 
@@ -51,39 +54,58 @@ impl<'a> Workload<'a> {
     pub fn new(lab: &'a Lab, rng: Rng, is_attached: bool) -> Self {
         let (default, more) = if is_attached { ("--partition=all", &KINDS_ON_A_SITE[..]) } else { ("", &[][..]) };
         let kinds = KINDS.iter().chain(more).map(|(options, tasks)| (format!("{default} {options}"), *tasks)).collect();
-        Self { lab, kinds, desk: Desk { rng, attempts: 0, accepted: Vec::new(), last_attempt: Instant::now() }.into() }
+        let submitter = Submitter {
+            rng,
+            attempts: 0,
+            accepted: Vec::new(),
+            accepted_on_a_login_node: 0,
+            last_attempt: Instant::now(),
+        };
+        Self { lab, kinds, submitter: Mutex::new(submitter) }
     }
 
     pub fn submit_until(&self, is_over: &AtomicBool) {
         while !is_over.load(Ordering::Relaxed) {
-            let pause = self.submit(&mut self.desk.lock().unwrap());
+            let pause = self.submit(&mut self.submitter.lock().unwrap());
             sleep(pause);
         }
     }
 
     /// Returns when Slurm has saved every job that it took. It is given no more until the guard is dropped.
-    pub fn hold(&self) -> MutexGuard<'_, Desk> {
-        let desk = self.desk.lock().unwrap();
-        sleep(SAVED_AFTER.saturating_sub(desk.last_attempt.elapsed()));
-        desk
+    pub fn hold(&self) -> MutexGuard<'_, Submitter> {
+        let submitter = self.submitter.lock().unwrap();
+        sleep(SAVED_AFTER.saturating_sub(submitter.last_attempt.elapsed()));
+        submitter
     }
 
     pub fn accepted(&self) -> Vec<String> {
-        self.desk.lock().unwrap().accepted.clone()
+        self.submitter.lock().unwrap().accepted.clone()
     }
 
-    /// Says how long to wait before the next.
-    fn submit(&self, desk: &mut Desk) -> Duration {
-        desk.attempts += 1;
-        let (name, (options, tasks)) = (format!("j{}", desk.attempts), &self.kinds[desk.rng.usize(..self.kinds.len())]);
+    pub fn accepted_on_a_login_node(&self) -> usize {
+        self.submitter.lock().unwrap().accepted_on_a_login_node
+    }
+
+    /// Submits a job, every second one on the login node if that runs, and says how long to wait before the next.
+    fn submit(&self, submitter: &mut Submitter) -> Duration {
+        submitter.attempts += 1;
+        let name = format!("j{}", submitter.attempts);
+        let (options, tasks) = &self.kinds[submitter.rng.usize(..self.kinds.len())];
         // A step fails with its node or its network. Like a careful user's, the script then tries again.
-        let work = format!("until srun --overlap true; do sleep 1; done; sleep {}", desk.rng.u8(1..8));
+        let work = format!("until srun --overlap true; do sleep 1; done; sleep {}", submitter.rng.u8(1..8));
         let sbatch = format!("cd; timeout 4 sbatch --job-name={name} --output=/dev/null {options} --wrap '{work}'");
-        if self.lab.attempt(&["exec", "--user", "researcher", "controller", "--", "sh", "-c", &sbatch]).status.success()
-        {
-            desk.accepted.extend(vec![name; *tasks]);
+        let login_node = self.lab.workers().into_iter().find(|vm| vm.role == LOGIN && vm.state == "RUNNING");
+        let login_node = login_node.filter(|_| submitter.attempts.is_multiple_of(2));
+        let host = login_node.as_ref().map_or("controller", |vm| &vm.hostname);
+        if self.lab.attempt(&["exec", "--user", "researcher", host, "--", "sh", "-c", &sbatch]).status.success() {
+            submitter.accepted.extend(vec![name; *tasks]);
+            submitter.accepted_on_a_login_node += usize::from(login_node.is_some());
         }
-        desk.last_attempt = Instant::now();
-        Duration::from_millis(if desk.rng.u8(..8) == 0 { desk.rng.u64(6000..14_000) } else { desk.rng.u64(200..2000) })
+        submitter.last_attempt = Instant::now();
+        Duration::from_millis(if submitter.rng.u8(..8) == 0 {
+            submitter.rng.u64(6000..14_000)
+        } else {
+            submitter.rng.u64(200..2000)
+        })
     }
 }

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use oneburst_tests::Lab;
 use oneburst_tests::soak::{DIRECT_SWITCHES, SWITCHES, Soak, UNDEALT_SWITCHES};
+use test_tag::tag;
 
+#[tag(slow)]
 #[test]
 fn a_dozen_overlapping_faults_cost_no_job_and_no_vm() {
     let keep_in = Path::new(env!("CARGO_TARGET_TMPDIR"));
@@ -19,7 +21,7 @@ fn a_dozen_overlapping_faults_cost_no_job_and_no_vm() {
     }
     .run();
     assert_eq!(outcome.judgement.violations, [""; 0], "the logs are in {}", keep_in.display());
-    assert!(outcome.jobs > 0 && outcome.vms > 3);
+    assert!(outcome.jobs > 0 && outcome.jobs_from_the_login_node > 0 && outcome.vms > 3);
 }
 
 #[test]
