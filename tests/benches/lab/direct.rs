@@ -1,8 +1,8 @@
-//! The direct provider: pools side by side, its calls to oned, and recovery beside OneFlow's.
+//! The direct provider: pools side by side, its calls to oned, and recovery from a killed VM.
 
 use oneburst_tests::Lab;
 
-use crate::{median, now, read_stamp, recovery, report, stamp, upkeep};
+use crate::{now, read_stamp, recovery, report, stamp, upkeep};
 
 const CLOUD: &str = "[clouds.home]\n";
 
@@ -31,6 +31,5 @@ pub fn calls() {
 }
 
 pub fn killed_vm() {
-    let [direct, oneflow] = [CLOUD, ""].map(|clouds| median(recovery::kill_under_a_job(clouds, 15, true)));
-    report("Killed VM to its job running elsewhere, against OneFlow", direct, oneflow, "s", "at most 1.2x");
+    recovery::measure("the direct provider", CLOUD);
 }

@@ -17,12 +17,13 @@ mod upkeep;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use oneburst_tests::Lab;
+use procfs::{CurrentSI, KernelStats};
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let names: Vec<_> = args.iter().filter(|arg| !arg.starts_with("--")).collect();
     let slow = args.iter().any(|arg| arg == "--slurm-timeouts");
-    let all: [(&str, &dyn Fn()); 15] = [
+    let all: [(&str, &dyn Fn()); 16] = [
         ("join", &starting::one_worker),
         ("crowd", &|| starting::two_hundred_workers(false)),
         ("direct-crowd", &|| starting::two_hundred_workers(true)),
@@ -31,6 +32,7 @@ fn main() {
         ("stream", &stream::mixed_jobs),
         ("simulate", &simulate::whole_against_a_tenth),
         ("request", &requests::sbatch_to_request),
+        ("rest", &upkeep::at_rest),
         ("memory", &upkeep::worker_memory),
         ("cpu", &upkeep::controller_cpu),
         ("recovery", &|| recovery::killed_vm(slow)),
@@ -39,7 +41,10 @@ fn main() {
         ("direct-recovery", &direct::killed_vm),
         ("site", &site::large_site),
     ];
-    for (_, run) in all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|it| it == name)) {
+    if let Some(unknown) = names.iter().find(|picked| all.iter().all(|(name, _)| picked != &name)) {
+        panic!("there is no benchmark {unknown}; there are {}", all.map(|(name, _)| name).join(", "));
+    }
+    for (_, run) in all.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|picked| picked == name)) {
         run();
     }
 }
@@ -53,7 +58,15 @@ fn median(mut samples: Vec<f64>) -> f64 {
     samples[samples.len() / 2]
 }
 
-/// The VMs share this clock.
+/// The CPU seconds that the whole machine has used. A VM's cost includes kernel threads and processes that have ended,
+/// which only this counts, so nothing else may run meanwhile.
+fn cpu_seconds() -> f64 {
+    let time = KernelStats::current().unwrap().total;
+    let interrupts = time.irq_duration().unwrap_or_default() + time.softirq_duration().unwrap_or_default();
+    (time.user_duration() + time.nice_duration() + time.system_duration() + interrupts).as_secs_f64()
+}
+
+/// Unix time in seconds. The VMs share this clock.
 fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64()
 }
@@ -90,10 +103,15 @@ fn vm_hours(lab: &Lab, from: f64, until: f64) -> f64 {
 }
 
 /// For waits of many minutes.
-fn sleep_until(what: &str, mut holds: impl FnMut() -> bool) {
+fn sleep_until(what: &str, holds: impl FnMut() -> bool) {
+    poll_until(what, Duration::from_secs(3), holds);
+}
+
+/// Looks at a steady interval, so that the time at which it returns is late by no more than that.
+fn poll_until(what: &str, interval: Duration, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(1800);
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_secs(3));
+        std::thread::sleep(interval);
     }
 }

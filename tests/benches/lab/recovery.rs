@@ -4,10 +4,10 @@ use oneburst_tests::Lab;
 
 use crate::{median, now, read_stamp, stagger, stamp};
 
-const SAMPLES: usize = 7;
+const SAMPLES: usize = 15;
 
 /// Seconds from each kill to the job's next start.
-pub fn kill_under_a_job(clouds: &str, kills: usize, with_agent: bool) -> Vec<f64> {
+fn kill_under_a_job(clouds: &str, kills: usize, with_agent: bool) -> Vec<f64> {
     let lab = Lab::up(&format!("{clouds}[pools.worker]\nmin = {}\n", kills + 1));
     if !with_agent {
         lab.signal("controller", "STOP", "oneburst controller");
@@ -25,12 +25,21 @@ pub fn kill_under_a_job(clouds: &str, kills: usize, with_agent: bool) -> Vec<f64
     (0..kills).map(sample).collect()
 }
 
+/// Prints how long a killed VM's job takes to run again, and returns the median.
+pub fn measure(provider: &str, clouds: &str) -> f64 {
+    let samples = kill_under_a_job(clouds, SAMPLES, true);
+    let longest = samples.iter().copied().fold(0.0, f64::max);
+    let usual = median(samples);
+    println!(
+        "Killed VM to its job running elsewhere, with {provider}: {usual:.2} s, and at most {longest:.2} s (target: 3 s)"
+    );
+    usual
+}
+
 pub fn killed_vm(with_baseline: bool) {
-    let (what, ours) = ("Killed VM to its job running elsewhere", median(kill_under_a_job("", SAMPLES, true)));
+    let ours = measure("OneFlow", "");
     if with_baseline {
         let slurm = kill_under_a_job("", 1, false)[0];
-        println!("{what}: {ours:.2} s against {slurm:.0} s, {:.0} times faster (target: 100)", slurm / ours);
-    } else {
-        println!("{what}: {ours:.2} s (target: about 5 s; --slurm-timeouts measures the baseline)");
+        println!("By Slurm's own timeouts it takes {slurm:.0} s, {:.0} times as long (target: 100)", slurm / ours);
     }
 }

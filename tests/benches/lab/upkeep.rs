@@ -16,9 +16,40 @@ fn rate(seconds: u64, counter: impl Fn() -> f64) -> f64 {
     (counter() - before) / (now() - began)
 }
 
+/// Requests a second to OneGate, or with the direct provider to oned.
 pub fn request_rate(lab: &Lab) -> f64 {
     wait_until("OneFlow to settle", || lab.service_state() == "RUNNING");
-    rate(40, || lab.json::<Value>(&["requests"])["total"].as_f64().unwrap())
+    rate(120, || lab.json::<Value>(&["requests"])["total"].as_f64().unwrap())
+}
+
+/// What a settled cluster asks of OneGate, and what its workers start.
+pub fn at_rest() {
+    for workers in [3, 200] {
+        let lab = Lab::up_with(&format!("[pools.worker]\nmin = {workers}\n[login]\n"), &["--timeout", "600"]);
+        let requests = 10.0 * request_rate(&lab);
+        println!(
+            "OneGate requests in 10 s, with {workers} workers and a login node: {requests:.2} (target: at most 1)"
+        );
+        if workers == 3 {
+            forks_at_rest(&lab);
+        }
+    }
+}
+
+/// The VM's last process id counts every new process and thread there, those of Slurm and Munge too. The page faults
+/// of the children that the agent has waited for tell whether any process was its own.
+fn forks_at_rest(lab: &Lab) {
+    let script = "stat=/proc/$(pgrep -x oneburst-worker)/stat
+        read -r _ _ _ _ _ _ _ _ _ _ faults_before _ <$stat; read -r _ _ _ _ id_before </proc/loadavg
+        sleep 90
+        read -r _ _ _ _ _ _ _ _ _ _ faults_after _ <$stat; read -r _ _ _ _ id_after </proc/loadavg
+        echo $((faults_after - faults_before)) $((id_after - id_before - 1))";
+    let counts = lab.on(lab.wait_for_idle(3).remove(0), script);
+    let (faults, ids) = counts.split_once(' ').unwrap();
+    let forks = if faults == "0" { "nothing" } else { "at least once" };
+    println!(
+        "A worker at rest for 90 s: its agent forks {forks} (target: nothing); the VM starts {ids} processes and threads"
+    );
 }
 
 pub fn worker_memory() {
