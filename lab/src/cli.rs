@@ -222,6 +222,12 @@ pub enum Command {
         #[arg(value_name = "NAME")]
         new_name: String,
     },
+    /// Give later VMs other agents, as a new image would. VMs that have booted keep theirs
+    #[command(after_help = example("programs target/release"))]
+    Programs {
+        /// The folder with `oneburst` and `oneburst-worker`
+        folder: PathBuf,
+    },
     /// Begin every scheduled backup now, as if its time had come
     #[command(after_help = example("run-backups"))]
     RunBackups,

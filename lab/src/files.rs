@@ -24,6 +24,16 @@ pub fn write(path: impl AsRef<Path>, mode: u32, content: impl AsRef<[u8]>) -> Re
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Copies a file to a new one, and makes the folders above it.
+pub fn copy(from: &Path, to: &Path, mode: u32) -> Result<()> {
+    let copy = || {
+        to.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::copy(from, to)?;
+        fs::set_permissions(to, Permissions::from_mode(mode))
+    };
+    copy().with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+}
+
 pub fn make_dir(path: impl AsRef<Path>, mode: u32) -> Result<()> {
     let path = path.as_ref();
     fs::create_dir_all(path)
@@ -72,6 +82,7 @@ pub fn overlay_layer(folder: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// The procfs crate leaves a space in a mount point escaped, and refuses a table that is not UTF-8.
 fn mount_points(mountinfo: &str) -> impl Iterator<Item = PathBuf> {
     let escapes = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", "\\")];
     let unescape = move |field: &str| escapes.iter().fold(field.to_owned(), |text, (from, to)| text.replace(from, to));

@@ -1,14 +1,15 @@
 //! What the lab needs of the machine that it runs on.
 
-use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::sched::{CloneFlags, CpuSet, sched_getaffinity, unshare};
 use nix::unistd::{Pid, geteuid};
 
 use crate::process::Handle;
+use crate::protocol::Agents;
+
+const AGENTS: [&str; 2] = ["oneburst", "oneburst-worker"];
 
 pub fn require_root() -> Result<()> {
     ensure!(geteuid().is_root(), "the lab needs root, to make namespaces and mounts: run it with sudo");
@@ -48,23 +49,29 @@ pub fn bindable_cpus() -> u32 {
 
 /// An agent of the same build as the lab, or else the one that is installed.
 pub fn find_agent(name: &str) -> Result<PathBuf> {
-    let beside = std::env::current_exe().ok().map(|lab| lab.with_file_name(name)).filter(|path| is_program(path));
-    let found = beside.or_else(|| on_path(name)).with_context(|| {
+    let beside = std::env::current_exe().ok().and_then(|lab| which::which(lab.with_file_name(name)).ok());
+    let found = beside.or_else(|| which::which(name).ok()).with_context(|| {
         format!("`{name}` is neither beside oneburst-lab nor on PATH: build or install it as you did the lab")
     })?;
     Ok(found.canonicalize()?)
 }
 
-pub fn on_path(name: &str) -> Option<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| is_program(path))
+pub fn find_agents() -> Result<Agents> {
+    AGENTS.into_iter().map(|name| Ok((name.to_owned(), find_agent(name)?))).collect()
 }
 
-fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+pub fn agents_in(folder: &Path) -> Result<Agents> {
+    let folder = folder.canonicalize().with_context(|| format!("cannot open {}", folder.display()))?;
+    let find = |name: &str| {
+        let path =
+            which::which(folder.join(name)).with_context(|| format!("{} has no program `{name}`", folder.display()))?;
+        Ok((name.to_owned(), path))
+    };
+    AGENTS.into_iter().map(find).collect()
 }
 
 pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    std::fs::File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    getrandom::fill(&mut bytes).map_err(|error| anyhow!("the kernel gives no random bytes: {error}"))?;
     Ok(bytes)
 }

@@ -12,7 +12,7 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 
 use crate::vm::{RESEARCHER, RESEARCHER_ID, WORKER_HOST_KEY, mounts};
-use crate::{files, host, process};
+use crate::{files, process};
 
 const CACHE: &str = "/var/cache/oneburst-lab";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
@@ -119,10 +119,8 @@ pub fn prepare(suite: Suite, mirror: &Mirror) -> Result<PathBuf> {
 }
 
 fn bootstrap(target: &Path, suite: Suite, mirror: &Mirror) -> Result<()> {
-    let absent = [
-        ("mmdebstrap", host::on_path("mmdebstrap").is_none()),
-        ("debian-archive-keyring", !Path::new(KEYRING).exists()),
-    ];
+    let absent =
+        [("mmdebstrap", which::which("mmdebstrap").is_err()), ("debian-archive-keyring", !Path::new(KEYRING).exists())];
     let absent: Vec<_> = absent.iter().filter(|(_, absent)| *absent).map(|(package, _)| *package).collect();
     ensure!(absent.is_empty(), "cannot build the lab's root file system: run `apt-get install {}`", absent.join(" "));
     eprintln!(

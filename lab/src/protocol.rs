@@ -16,6 +16,9 @@ use crate::site::{LIMIT, Lab};
 use crate::vm::hardware::Topology;
 use crate::vm::{Disk, Environment};
 
+/// The host's path of each agent, by its name.
+pub type Agents = BTreeMap<String, PathBuf>;
+
 /// The daemon's first message. The cluster file may hold passwords, so this has no `Debug`.
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
@@ -29,7 +32,7 @@ pub struct Plan {
     /// The real OpenNebula servers to run. If unset, OpenNebula is emulated.
     pub real_servers: Option<RealServers>,
     /// The path of each agent, by its name.
-    pub agents: BTreeMap<String, PathBuf>,
+    pub agents: Agents,
     /// An empty lab has none.
     pub cluster_file: Option<String>,
     /// The clouds of the cluster file. With any, the daemon only starts them, and `up` deploys the cluster.
@@ -86,6 +89,7 @@ pub enum Request {
     Resize { pool: String, change: Resize },
     Act { vm: String, action: VmAction },
     Rename { vm: String, name: String },
+    ChangeAgents(Agents),
     RunBackups,
     Kill { vm: String },
     Crash { vm: String },

@@ -72,6 +72,7 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
         Command::Resume { target } => act(target, VmAction::Resume),
         Command::Retry { target } => act(target, VmAction::Retry),
         Command::Rename { target: Target { vm }, new_name } => lab.ask(Request::Rename { vm, name: new_name }),
+        Command::Programs { folder } => lab.ask(Request::ChangeAgents(host::agents_in(&folder)?)),
         Command::RunBackups => lab.ask(Request::RunBackups),
         Command::Kill { target: Target { vm } } => lab.ask(Request::Kill { vm }),
         Command::Crash { target: Target { vm } } => lab.ask(Request::Crash { vm }),

@@ -40,8 +40,7 @@ pub fn up(lab: &Lab, options: Up) -> Result<()> {
         let pool = file.config.pool(name).with_context(|| format!("--topology: there is no pool {name:?}"))?;
         Hardware::new(Size { cpus: pool.cpus.unwrap_or(DEFAULT_SIZE.cpus), ..DEFAULT_SIZE }, *topology)?;
     }
-    let agents = ["oneburst", "oneburst-worker"].iter().map(|name| Ok((name.to_string(), host::find_agent(name)?)));
-    let agents = agents.collect::<Result<_>>()?;
+    let agents = host::find_agents()?;
     host::check_kernel()?;
     let owner = owner()?;
     let real_servers = real_servers(&options)?;

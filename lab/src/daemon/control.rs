@@ -90,6 +90,7 @@ impl Daemon {
                 let (cloud, id) = self.clouds.of(self.find(&vm).await?.id);
                 cloud.rename(id, &name).await?
             }
+            Request::ChangeAgents(agents) => self.agents.add(&agents)?,
             Request::RunBackups => cloud.run_backups().await?,
             Request::Scale { pool, cardinality } => self.scale(self.role(&pool).await?, cardinality).await?,
             Request::Resize { pool, change } => self.resize(self.role(&pool).await?, change).await?,

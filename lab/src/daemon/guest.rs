@@ -200,7 +200,7 @@ fn describe(
     let has_token = !faults.affects(GuestFault::NoToken, &spec.role);
     Ok(Guest {
         disk: daemon.disk(spec.id),
-        layers: [daemon.agents_layer()].into_iter().chain(daemon.plan.layers_of(&spec.role)).collect(),
+        layers: [daemon.agents.of(spec.id)].into_iter().chain(daemon.plan.layers_of(&spec.role)).collect(),
         home: daemon.home(),
         state: data_disks::of(spec).map(|[state, _]| daemon.data_disks.folder(state)),
         hardware,

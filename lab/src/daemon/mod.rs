@@ -3,6 +3,7 @@
 //! It is the first process of a PID namespace that holds every VM, and it alone has the bridge and the disks. So the
 //! kernel clears the whole lab away when it ends, also when it is killed.
 
+mod agent_layers;
 mod cloud;
 mod clouds;
 mod control;
@@ -43,13 +44,15 @@ use crate::process::{FirstProcess, Handle};
 use crate::protocol::Plan;
 use crate::vm::Disk;
 use crate::vm::mounts::Mounts;
-use crate::{files, host, net};
+use crate::{host, net};
+use agent_layers::AgentLayers;
 use clouds::Clouds;
 use data_disks::DataDisks;
 use machine::Machine;
 
 struct Daemon {
     plan: Plan,
+    agents: AgentLayers,
     clouds: Clouds,
     data_disks: Arc<DataDisks>,
     /// The roles of the cluster that `up` starts, which faults may name before it exists.
@@ -73,10 +76,6 @@ impl Daemon {
 
     fn disk(&self, id: VmId) -> Disk {
         Disk(self.plan.lab.disks().join(id.to_string()))
-    }
-
-    fn agents_layer(&self) -> PathBuf {
-        self.plan.lab.disks().join("agents")
     }
 
     fn home(&self) -> PathBuf {
@@ -154,6 +153,7 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
             .filter(|_| !plan.clouds.is_empty())
             .and_then(|file| service::unbinding(&file, host::bindable_cpus())),
         faults: clouds.members.iter().map(|_| Mutex::default()).collect(),
+        agents: AgentLayers::new(plan.lab.disks().join("agents")),
         plan,
         clouds,
         data_disks,
@@ -162,11 +162,7 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
         boots: AtomicU32::new(0),
     });
     volume::make(&daemon.home(), 0o755)?;
-    // Copies, so that a rebuild does not change a running lab.
-    for (name, path) in &daemon.plan.agents {
-        let program = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        files::write(daemon.agents_layer().join("usr/bin").join(name), 0o755, program)?;
-    }
+    daemon.agents.add(&daemon.plan.agents)?;
 
     // The first VMs must meet the faults, but it takes OneFlow to deploy them.
     let faults = daemon.plan.faults.iter();
@@ -190,8 +186,8 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
 }
 
 async fn instantiate_on_real_servers(daemon: &Daemon, spec: &ServiceSpec) -> Result<()> {
-    let (oneburst, folder) =
-        (daemon.agents_layer().join("usr/bin/oneburst"), daemon.plan.lab.disks().join("templates"));
+    let oneburst = daemon.agents.newest().join("usr/bin/oneburst");
+    let folder = daemon.plan.lab.disks().join("templates");
     let cluster_file = daemon.plan.cluster_file.as_deref().unwrap_or_default();
     let request = opennebula::templates::instantiation(&oneburst, &folder, cluster_file, spec)?;
     daemon.clouds.first().instantiate(request).await.map(drop)

@@ -52,7 +52,7 @@ impl Port {
         let namespace = File::open("/proc/thread-self/ns/net")?;
         hub.add_veth(self.0, BRIDGE, &Peer { name: NIC, mac: mac(address), namespace: namespace.as_fd() })
             .context("cannot add a port to the bridge; does the kernel have `veth`?")?;
-        hub.forgo_ipv6_address(self.0)?;
+        hub.disable_ipv6_address(self.0)?;
         hub.set_up(self.0, true)?;
         configure(&Netlink::open()?, if_nametoindex(NIC)?, address).context("cannot set up the VM's network")
     }
@@ -62,10 +62,10 @@ impl Port {
     }
 }
 
-fn configure(netlink: &Netlink, link: u32, address: Ipv4Addr) -> nix::Result<()> {
+fn configure(netlink: &Netlink, link: u32, address: Ipv4Addr) -> std::io::Result<()> {
     netlink.set_up(LOOPBACK, true)?;
     // IPv6's greetings are flooded to every port, which grows with the square of the number of VMs.
-    netlink.forgo_ipv6_address(link)?;
+    netlink.disable_ipv6_address(link)?;
     netlink.add_address(link, address, PREFIX)?;
     netlink.set_up(link, true)?;
     let known = (0..KNOWN_NEIGHBOURS).map(|offset| Ipv4Addr::from_bits(GATE.to_bits() + offset));

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::servers::{START_LIMIT, Servers};
+use crate::files;
 use crate::vm::mounts::Mounts;
-use crate::{files, host};
 
 /// The programs that the drivers run, and their Debian packages.
 const NEEDS: [(&str, &str); 9] = [
@@ -46,7 +46,7 @@ exec bash -c "$*"
 "#;
 
 pub fn check_programs() -> Result<()> {
-    let absent = NEEDS.iter().filter(|(program, _)| host::on_path(program).is_none());
+    let absent = NEEDS.iter().filter(|(program, _)| which::which(program).is_err());
     let absent: Vec<_> = absent.map(|(_, packages)| *packages).collect();
     ensure!(absent.is_empty(), "--qemu needs more programs: run `apt-get install {}`", absent.join(" "));
     Ok(())
@@ -56,9 +56,9 @@ pub async fn start(servers: &Servers, mounts: &Mounts) -> Result<()> {
     // A new sysfs shows the lab's network interfaces, and has nothing mounted in it.
     mounts.remove("/sys")?;
     mounts.fresh("sysfs", "/sys", "")?;
-    let table = std::fs::read_to_string("/proc/mounts")?;
-    let cgroups = table.lines().find(|mount| mount.split(' ').nth(2).is_some_and(|kind| kind.starts_with("cgroup")));
-    ensure!(cgroups.is_none(), "--qemu: libvirt would change the cgroups of {}", cgroups.unwrap_or_default());
+    if let Some(cgroups) = procfs::mounts()?.iter().find(|mount| mount.fs_vfstype.starts_with("cgroup")) {
+        bail!("--qemu: libvirt would change the cgroups of {}", cgroups.fs_file);
+    }
     // With the host's D-Bus, libvirt would have systemd make cgroups for it.
     let host_bus = ["/run/dbus"].into_iter().filter(|folder| Path::new(folder).exists());
     OWN_FOLDERS.into_iter().chain(host_bus).try_for_each(|folder| mounts.fresh("tmpfs", folder, "mode=755"))?;
