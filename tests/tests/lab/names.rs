@@ -1,6 +1,7 @@
 //! Node names resolve on every VM, with no DNS.
 
 use oneburst_tests::{Lab, Vm, wait_for, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::{elastic, fixed};
 
@@ -43,6 +44,7 @@ fn a_job_from_zero_workers_finds_its_nodes_and_their_names_go_with_them() {
     assert_eq!(lab.root("getent hosts nas | xargs"), "192.0.2.9 nas");
 }
 
+#[tag(needs_emulator)]
 #[test]
 fn a_name_and_an_address_that_are_reused_lead_to_the_living_vm_from_its_first_job() {
     // With a max, Slurm accepts a job for more nodes than there are.
