@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_model::Problem;
 use oneburst_planner::Queue;
-use oneburst_services::names::FirewallPolicy;
 use oneburst_slurm::Node;
 
 use super::Agent;
 use crate::provider::Provider;
 use crate::store;
+use crate::workers::FirewallPolicy;
 
 /// A file that exists in a cluster that has had a firewall from its start. An older one may be used from outside in ways that its
 /// file does not say, so it gets a firewall only once that has a `[firewall]` table.
@@ -45,7 +45,7 @@ impl<P: Provider> Agent<P> {
             // Rules without a site's hosts would shut them out.
             return;
         };
-        let outcome = self.services.name_server().set_firewall(policy).await;
+        let outcome = self.workers.set_firewall(policy).await;
         self.problems.extend(outcome.err().map(Problem::from_error));
     }
 

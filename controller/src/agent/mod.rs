@@ -8,6 +8,7 @@ mod context_watch;
 mod data_copies;
 pub(crate) mod firewall;
 mod greeting;
+mod joins;
 pub(crate) mod observe;
 mod pace;
 mod persistent_state;
@@ -18,6 +19,8 @@ mod services;
 mod start;
 
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use oneburst_appliance::{clock, process};
 use oneburst_model::Problem;
@@ -32,9 +35,11 @@ use crate::serve::socket::{Caller, CommandSocket, Request};
 use crate::slurmctld::{QueueObserver, SlurmctldState};
 use crate::store::report::Report;
 use crate::usage::Meter;
+use crate::workers::{Authority, Workers};
 use apply::Applier;
 use context_watch::ContextWatch;
 use data_copies::DataCopies;
+use joins::Joins;
 use pace::{Cause, Pace, Urgency};
 use services::Services;
 pub use start::run;
@@ -51,6 +56,9 @@ struct Agent<P> {
     provider: Rc<P>,
     queue: QueueObserver,
     services: Services,
+    workers: Workers,
+    authority: Arc<Authority>,
+    joins: Joins,
     /// The addresses of the nodes that are no VMs of oneburst's, as of the last reading of Slurm.
     other_nodes: oneburst_appliance::firewall::Members,
 
@@ -114,38 +122,62 @@ impl<P: Provider> Agent<P> {
         } else {
             Urgency::None
         };
+        let awaits_nodes = plan.awaits_nodes;
         self.write_report(plan, observation.snapshot.queue.as_ref());
+        self.joins.follow_turn(observation.snapshot, awaits_nodes);
         Ok(urgency)
     }
 
     /// Brings this machine into line with the configuration. The firewall comes before the daemons, so that none is
     /// ever open to the network.
     async fn keep_host(&mut self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.workers.has_crashed(), "the listener for workers has crashed");
         self.follow_context();
         let full_disk = if self.mode.owns_host() { crate::store::disk_reserve::maintain() } else { None };
-        self.services.follow(&self.configuration.wanted().config).await?;
+        self.services.follow(&self.configuration.wanted().config, &self.workers).await?;
         self.keep_firewall().await;
         self.keep_slurmctld().await;
         self.problems.extend(self.services.troubles().iter().map(Problem::from_error));
+        self.problems.extend(self.workers.problems().iter().map(Problem::from_error));
         self.follow_private_data();
         self.problems.extend(full_disk.map(Problem::new));
         self.problems.extend(self.configuration.problem());
         Ok(())
     }
 
+    /// Serves what takes no whole turn, until one is due.
     async fn wait_for_next_turn(&mut self, urgency: Urgency) {
         self.pace.end_turn();
-        while !self.pace.begin_turn(urgency, self.cause()) {
-            tokio::time::sleep(pace::POLL_INTERVAL).await;
+        let mut workers_need_a_turn = false;
+        loop {
+            let news = self.workers.take_news();
+            if news.cloud {
+                self.provider.hurry();
+            }
+            workers_need_a_turn |= news.reports || news.cloud;
+            self.joins.are_waiting |= news.joins;
+            if self.joins.due_in() == Some(Duration::ZERO) {
+                workers_need_a_turn |= self.serve_joins().await;
+                self.pace.exempt_work_so_far();
+            }
+            if let Some(caller) = self.commands.begin(Request::ShowWorkers).await {
+                caller.answer(&self.worker_facts());
+            }
+            if self.pace.begin_turn(urgency, self.cause(workers_need_a_turn)) {
+                return;
+            }
+            let pause = self.joins.due_in().unwrap_or(Duration::MAX).min(pace::POLL_INTERVAL);
+            tokio::time::timeout(pause, self.workers.changed()).await.ok();
         }
     }
 
     /// What has happened since the last turn.
-    fn cause(&self) -> Cause {
+    fn cause(&self, workers_need_a_turn: bool) -> Cause {
         let has_a_caller = (!self.configuration.is_rolling_out() && self.commands.has_caller(Request::ApplyConfig))
             || oneburst_services::is_restore_staged();
         Cause {
-            has_news: self.provider.has_news()
+            has_news: workers_need_a_turn
+                || self.provider.has_news()
                 || self.services.has_news()
                 || self.applier.slurmctld.has_news()
                 || self.configuration.has_news()
@@ -164,7 +196,7 @@ impl<P: Provider> Agent<P> {
         if self.services.is_settled()
             && let Some(caller) = self.commands.begin(Request::FinishRestore).await
         {
-            caller.answer(&self.services.troubles()).await;
+            caller.answer(&self.services.troubles());
         }
     }
 }

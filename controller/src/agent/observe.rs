@@ -1,6 +1,7 @@
 //! Gathers what the planner is to know, for the agent's loop and for `oneburst plan` alike.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use oneburst_cluster::Config;
@@ -8,9 +9,8 @@ use oneburst_model::cloud::Intake;
 use oneburst_model::lasting::STOP_VARIABLE;
 use oneburst_model::{Problem, VmId};
 use oneburst_onegate::Context;
-use oneburst_planner::{Action, Queue, Snapshot, StepResult};
-use oneburst_services::names::{RegisteredNode, SlurmReading};
-use oneburst_slurm::Node;
+use oneburst_planner::{Action, Queue, Reports, Snapshot, StepResult};
+use serde::{Deserialize, Serialize};
 
 use super::Agent;
 use crate::provider::{CloudReading, Provider};
@@ -25,7 +25,16 @@ pub struct Sources<'a, P> {
     pub queue: &'a mut QueueObserver,
     pub provider: &'a P,
     pub over_budget: bool,
-    pub exports: BTreeSet<VmId>,
+    /// Taken before Slurm is read, so that no node is judged by a report that is newer than it.
+    pub workers: WorkerFacts,
+}
+
+/// What only a running agent knows of the workers. The default says that nothing is known.
+#[derive(Default, Serialize, Deserialize)]
+pub struct WorkerFacts {
+    reports: Option<Reports>,
+    exports: BTreeMap<VmId, Ipv4Addr>,
+    exports_home: bool,
 }
 
 /// A reading of the cloud, and how the steps of earlier plans stood at the same moment.
@@ -58,7 +67,7 @@ pub async fn observe<P: Provider>(
     sources: Sources<'_, P>,
     read_cloud: impl AsyncFnOnce() -> CloudProgress,
 ) -> Observation {
-    let Sources { context, config, slurmctld, queue: observer, provider, over_budget, exports } = sources;
+    let Sources { context, config, slurmctld, queue: observer, provider, over_budget, workers } = sources;
     let queue = if slurmctld.is_running {
         observer.follow(slurmctld);
         observer.read().await.map_err(|error| error.to_string())
@@ -86,9 +95,9 @@ pub async fn observe<P: Provider>(
         orders: orders::load(Path::new(store::DIR), slurmctld.pools.iter().flatten().chain(config.pools.keys())),
         over_budget,
         is_stopping: is_stopping(context),
-        reports: None,
-        exports: exports.into_iter().map(|vm| (vm, std::net::Ipv4Addr::UNSPECIFIED)).collect(),
-        exports_home: false,
+        reports: workers.reports,
+        exports: workers.exports,
+        exports_home: workers.exports_home,
         results,
         under_way,
     };
@@ -101,9 +110,19 @@ pub(super) fn is_stopping(context: &Context) -> bool {
 }
 
 impl<P: Provider> Agent<P> {
+    pub(super) fn worker_facts(&self) -> WorkerFacts {
+        WorkerFacts {
+            reports: self.workers.reports(),
+            exports: self.services.export_clients(),
+            exports_home: self.services.exports_home(),
+        }
+    }
+
     /// Observes, and passes what was read on to the parts that follow Slurm and the cloud.
     pub(super) async fn observe(&mut self) -> Observation {
         let slurmctld = self.slurmctld().clone();
+        let workers = self.worker_facts();
+        self.workers.set_exports(workers.exports.clone());
         let sources = Sources {
             context: self.context.current(),
             config: &self.configuration.accepted().config,
@@ -111,7 +130,7 @@ impl<P: Provider> Agent<P> {
             queue: &mut self.queue,
             provider: &*self.provider,
             over_budget: self.report.spending.over_budget,
-            exports: self.services.exports(),
+            workers,
         };
         let read_cloud = async || CloudProgress {
             reading: self.provider.latest(),
@@ -132,26 +151,12 @@ impl<P: Provider> Agent<P> {
                 self.pace.exempt_work_so_far();
             }
             self.note_other_nodes(queue);
-            self.services.set_nodes(SlurmReading {
-                workers: queue.nodes.iter().filter_map(registered).collect(),
-                names: queue.nodes.iter().map(|node| node.name.clone()).collect(),
-                has_bookings: queue.reservations.iter().any(|reservation| reservation.is_movable()),
-            });
+            self.workers.follow_slurm(queue);
         }
         if let Some(listing) = snapshot.cloud.as_ref().filter(|listing| listing.complete && !snapshot.cloud_failed) {
+            self.workers.follow_cloud(listing);
             self.services.set_vms(&listing.roles.values().flat_map(|role| &role.vms).copied().collect());
         }
         observation
     }
-}
-
-/// A worker's node, unless it has lost its address on being set down.
-fn registered(node: &Node) -> Option<RegisteredNode> {
-    Some(RegisteredNode {
-        vm: node.tag().filter(|_| !node.is_abandoned())?.vm,
-        name: node.name.clone(),
-        address: node.address.parse().ok()?,
-        registered: node.slurmd_started,
-        answers: !node.state.down && (node.state.summoned || !node.state.silent),
-    })
 }

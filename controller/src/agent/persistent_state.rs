@@ -88,7 +88,13 @@ impl<P: Provider> Agent<P> {
         }
         let problem = "an upgrade is under way, and Slurm starts when `oneburst upgrade` commits it";
         self.problems.push(Problem::new(problem));
-        self.upgrade_check.step(self.services.failures().as_deref());
+        let mut failures = self.services.failures();
+        if let Some(failures) = &mut failures
+            && !self.workers.is_listening()
+        {
+            failures.push(format!("workers cannot connect: {}", self.workers.problems().join("; ")));
+        }
+        self.upgrade_check.step(failures.as_deref());
         if let Some(verdict) = self.upgrade_check.verdict() {
             self.provider.answer(verdict);
         }

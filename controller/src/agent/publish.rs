@@ -5,9 +5,10 @@ use std::path::Path;
 
 use oneburst_appliance::guest::root_keys;
 use oneburst_model::PoolName;
-use oneburst_model::record::{self, ClusterRecord, PoolRecord, SlurmdPaths};
+use oneburst_model::record::{self, PoolRecord, SlurmdPaths};
 use oneburst_model::rollout::{self, CHANGE_VARIABLE, Rollout};
 use oneburst_onegate::Value;
+use oneburst_protocol::ClusterRecord;
 use oneburst_services::SiteOffer;
 use serde_json::json;
 
@@ -15,19 +16,18 @@ use super::Agent;
 use super::observe::is_stopping;
 use crate::provider::{Attributes, Provider};
 use crate::slurmctld::Identity;
+use crate::workers::Cluster;
 
 impl<P: Provider> Agent<P> {
     /// Workers are told nothing until Slurm answers, since they could not join before.
     pub(super) fn publish(&self, slurm_answers: bool) {
         let slurmctld = self.slurmctld();
         if slurm_answers
-            && let (Some(identity), Some(pools), Some(site)) =
+            && let (Some(identity), Some(pools), Some(services)) =
                 (&slurmctld.identity, &slurmctld.pools, self.services.offer())
         {
-            let mut attributes = self.attributes(identity, pools, site);
-            let answer = self.rollout_answer().map(|answer| json!(answer).to_string());
-            attributes.extend(answer.map(|json| (rollout::ATTRIBUTE, Value::base64url(json.as_bytes()))));
-            self.provider.publish(attributes);
+            self.workers.publish(self.cluster(identity, pools));
+            self.provider.publish(self.attributes(identity, services));
         }
         self.provider.publish_problem(self.problems.first().map(|problem| problem.text.as_str()));
     }
@@ -45,8 +45,8 @@ impl<P: Provider> Agent<P> {
         })
     }
 
-    /// All that workers are told.
-    fn attributes(&self, identity: &Identity, pools: &BTreeSet<PoolName>, site: SiteOffer) -> Attributes {
+    /// What workers are told over their connections.
+    fn cluster(&self, identity: &Identity, pools: &BTreeSet<PoolName>) -> Cluster {
         let setup = self.configuration.accepted();
         let offer = self.slurmctld().offer.as_ref();
         let is_closed = self.report.spending.over_budget || is_stopping(self.context.current());
@@ -63,23 +63,31 @@ impl<P: Provider> Agent<P> {
             Some((name.clone(), record))
         };
         let login = setup.config.pools.iter().filter(|(_, pool)| pool.is_login).map(|(name, _)| name);
-        let pools = pools.iter().chain(login).filter_map(pool_record).collect();
-        let release = identity.slurm_release.year_and_month();
-        let mut cluster = ClusterRecord::new(identity.addresses.clone(), identity.proof.clone(), release, pools);
-        cluster.site = site.record;
-        cluster.slurmd_paths =
-            offer.map_or_else(|| SlurmdPaths::from_settings(|key| setup.overrides().get(key)), |it| it.paths.clone());
-        cluster.site_slurm = offer.map(|offer| offer.slurm.clone());
+        let own_paths = || SlurmdPaths::from_settings(|key| setup.overrides().get(key));
+        Cluster {
+            munge_key: identity.key.to_attribute().as_str().to_owned(),
+            slurm_release: identity.slurm_release.year_and_month(),
+            slurmd_paths: offer.map_or_else(own_paths, |offer| offer.paths.clone()),
+            site_slurm: offer.map(|offer| offer.slurm.clone()),
+            pools: pools.iter().chain(login).filter_map(pool_record).collect(),
+        }
+    }
+
+    /// What the provider is to show in the cloud, as far as it can do so in secret.
+    fn attributes(&self, identity: &Identity, services: SiteOffer) -> Attributes {
+        let cluster = ClusterRecord::new(identity.addresses.clone(), self.authority.certificate());
         let addresses: Vec<_> = identity.addresses.iter().map(ToString::to_string).collect();
         let mut attributes = vec![
             (record::MUNGE_KEY, identity.key.to_attribute()),
             (record::CLUSTER, Value::base64url(&cluster.to_json())),
             (record::ADDRESSES, Value::sentence(&addresses.join(" "))),
         ];
-        attributes.extend(site.attributes);
-        if let Some(offer) = offer {
-            attributes.push((record::REVISION, Value::sentence(&offer.revision(identity.key.to_attribute().as_str()))));
+        attributes.extend(services.attributes);
+        if let Some(offer) = &self.slurmctld().offer {
             attributes.push((record::SLURMD_PORT, Value::sentence(&offer.slurm.slurmd_port.to_string())));
+        }
+        if let Some(answer) = self.rollout_answer() {
+            attributes.push((rollout::ATTRIBUTE, Value::base64url(json!(answer).to_string().as_bytes())));
         }
         attributes
     }

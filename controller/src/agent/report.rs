@@ -49,7 +49,8 @@ impl<P: Provider> Agent<P> {
             None => self.report.summary.ready = false,
         }
         let slurmctld = self.applier.slurmctld.state();
-        self.report.summary.ready &= self.provider.publication().is_readable && slurmctld.is_ready;
+        self.report.summary.ready &=
+            self.provider.publication().is_readable && self.workers.is_listening() && slurmctld.is_ready;
         self.report.cluster.clone_from(&slurmctld.cluster_name);
         self.report.partitions = self.queue.partitions_with_vms().cloned();
 
@@ -75,6 +76,7 @@ impl<P: Provider> Agent<P> {
         {
             tracing::warn!("{error}");
         }
+        self.workers.share_files();
         self.dashboard.show(setup, &self.report, plan);
     }
 

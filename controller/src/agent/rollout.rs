@@ -65,11 +65,13 @@ impl<P: Provider> Agent<P> {
     fn end_rollout(&mut self, mut report: RolloutReport) {
         if let Verdict::Applied { .. } = report.verdict {
             // Not before, or a change that is taken back would have cost idle VMs.
-            self.provider.configure(&self.configuration.accepted().config, self.context.current());
+            let config = &self.configuration.accepted().config;
+            self.provider.configure(config, self.context.current());
+            self.workers.configure(config);
         }
         if let Some(caller) = self.rollout_caller.take() {
             report.review.warnings.extend(self.slurmctld().problems.iter().map(|problem| problem.text.clone()));
-            tokio::task::spawn_local(async move { caller.answer(&report).await });
+            caller.answer(&report);
         }
     }
 }

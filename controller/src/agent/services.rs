@@ -7,6 +7,8 @@ use anyhow::Context;
 use oneburst_cluster::Config;
 use oneburst_services::{SiteServices, SiteThread};
 
+use crate::workers::Workers;
+
 pub struct Services {
     running: Arc<SiteServices>,
     /// `None` once they have been stopped.
@@ -15,17 +17,18 @@ pub struct Services {
 }
 
 impl Services {
-    pub fn start(config: &Config) -> anyhow::Result<Self> {
+    pub fn start(config: &Config, workers: &Workers) -> anyhow::Result<Self> {
         let (running, thread) = SiteServices::start(config).context("cannot start the services")?;
+        workers.follow_services(running.record());
         Ok(Self { running, thread: Some(thread), config: config.clone() })
     }
 
     /// The services read their settings once, so a change replaces them. The daemons that they started run on.
-    pub async fn follow(&mut self, config: &Config) -> anyhow::Result<()> {
+    pub async fn follow(&mut self, config: &Config, workers: &Workers) -> anyhow::Result<()> {
         anyhow::ensure!(!self.thread.as_ref().is_some_and(SiteThread::has_crashed), "the services have crashed");
         if self.config != *config {
             self.stop().await;
-            *self = Self::start(config)?;
+            *self = Self::start(config, workers)?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::{ContextSource, ThisVm, clock, process};
@@ -24,6 +25,7 @@ use crate::slurmctld::{self, QueueObserver};
 use crate::store::report::Report;
 use crate::store::{self, attachment, state};
 use crate::usage::{self, Meter};
+use crate::workers::{Authority, Credentials, Workers};
 
 /// Returns only if the agent cannot work, or must start afresh for a restore.
 pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
@@ -48,14 +50,16 @@ fn report_failure(error: &anyhow::Error) {
 
 async fn start_oneflow(mode: Mode, source: &ContextSource) -> anyhow::Result<Agent<OneFlow>> {
     let ThisVm { context, gate } = source.open()?;
-    let provider = OneFlow::new(gate);
+    let provider = OneFlow::new(gate.clone());
     if let Err(error) = persistent_state::take_up(mode, &context).await {
         provider.refuse_to_start(&error.to_string()).await;
         return Err(error);
     }
     prepare_files(mode).await?;
     match Configuration::load(mode, &context) {
-        Ok(configuration) => Agent::new(mode, provider, ContextWatch::new(source, context), configuration),
+        Ok(configuration) => {
+            Agent::new(mode, provider, Credentials::OneGate(gate), ContextWatch::new(source, context), configuration)
+        }
         Err(error) => {
             provider.publish_failure_to_start(&error.to_string()).await;
             Err(error)
@@ -74,7 +78,7 @@ async fn start_direct(mode: Mode, source: &ContextSource, context: Context) -> a
     let port = config.attach.as_ref().map_or(channel::PORT, |attach| attach.port);
     let is_new = if mode.owns_host() { slurmctld::is_new_cluster() } else { attachment::take_is_new() };
     let provider = Direct::start(&direct::dir(), config, &context, port, is_new)?;
-    Agent::new(mode, provider, ContextWatch::new(source, context), configuration)
+    Agent::new(mode, provider, Credentials::JoinTokens, ContextWatch::new(source, context), configuration)
 }
 
 /// Finishes a restore, and sets damaged files aside. It comes before any stored file is loaded.
@@ -91,12 +95,20 @@ async fn prepare_files(mode: Mode) -> anyhow::Result<()> {
 }
 
 impl<P: Provider> Agent<P> {
-    fn new(mode: Mode, provider: P, context: ContextWatch, configuration: Configuration) -> anyhow::Result<Self> {
+    fn new(
+        mode: Mode,
+        provider: P,
+        credentials: Credentials,
+        context: ContextWatch,
+        configuration: Configuration,
+    ) -> anyhow::Result<Self> {
         let setup = Rc::clone(configuration.accepted());
         let provider = Rc::new(provider);
         let applier = Applier::new(mode, &setup, &provider)?;
         let running = Rc::clone(&provider);
         tokio::task::spawn_local(async move { running.run().await });
+        let authority = Authority::load_or_create()?;
+        let workers = Workers::start(&setup.config, Arc::clone(&authority), credentials)?;
         Ok(Self {
             mode,
             context,
@@ -106,7 +118,10 @@ impl<P: Provider> Agent<P> {
             data_copies: Default::default(),
             provider,
             queue: QueueObserver::new(applier.slurmctld.state()),
-            services: Services::start(&setup.config)?,
+            services: Services::start(&setup.config, &workers)?,
+            workers,
+            authority,
+            joins: Default::default(),
             other_nodes: Default::default(),
             memory: state::load(Path::new(store::DIR), clock::now()),
             applier,

@@ -20,18 +20,20 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 
-const LINE_LIMIT: Duration = Duration::from_secs(5);
-const LONGEST_REQUEST: u64 = 4096;
-const MOST_WAITING: usize = 32;
-const RECONNECT_AFTER: Duration = Duration::from_millis(100);
+const LINE_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REQUEST_BYTES: u64 = 4096;
+const MAX_WAITING_CALLERS: usize = 32;
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "kebab-case")]
 pub enum Request {
     /// Puts the present configuration in force. The answer is a `RolloutReport`.
     ApplyConfig,
-    /// Takes up a staged backup, for which the agent starts afresh. The answer is the site's troubles after that.
+    /// Takes up a staged backup, for which the agent starts afresh. The answer is the services' troubles then.
     FinishRestore,
+    /// For `oneburst plan`. The answer is the `WorkerFacts`, which only the agent has.
+    ShowWorkers,
 }
 
 pub fn path() -> PathBuf {
@@ -61,12 +63,12 @@ impl CommandSocket {
         tokio::task::spawn_local(async move {
             loop {
                 let Some(caller) = accept(&listener).await else {
-                    sleep(RECONNECT_AFTER).await;
+                    sleep(RETRY_PAUSE).await;
                     continue;
                 };
                 let mut queue = queue.borrow_mut();
-                queue.retain(Caller::is_there);
-                if queue.len() < MOST_WAITING {
+                queue.retain(Caller::is_connected);
+                if queue.len() < MAX_WAITING_CALLERS {
                     queue.push_back(caller);
                 }
             }
@@ -95,22 +97,23 @@ async fn accept(listener: &UnixListener) -> Option<Caller> {
     // The socket had a wider mode for an instant after it was made.
     (stream.peer_cred().ok()?.uid() == nix::unistd::geteuid().as_raw()).then_some(())?;
     let mut line = String::new();
-    timeout(LINE_LIMIT, BufReader::new(&mut stream).take(LONGEST_REQUEST).read_line(&mut line)).await.ok()?.ok()?;
+    timeout(LINE_TIMEOUT, BufReader::new(&mut stream).take(MAX_REQUEST_BYTES).read_line(&mut line)).await.ok()?.ok()?;
     Some(Caller { request: serde_json::from_str(&line).ok()?, stream })
 }
 
 impl Caller {
-    /// The work is done either way, so a caller that has gone is no error.
-    pub async fn answer(mut self, answer: &impl Serialize) {
-        self.write_line(serde_json::to_vec(answer).expect("an answer has only text for keys")).await;
+    /// Sends the answer in the background. The work is done either way, so a caller that has gone is no error.
+    pub fn answer(mut self, answer: &impl Serialize) {
+        let line = serde_json::to_vec(answer).expect("an answer has only text and numbers for keys");
+        tokio::task::spawn_local(async move { self.write_line(line).await });
     }
 
     async fn write_line(&mut self, mut line: Vec<u8>) -> Option<()> {
         line.push(b'\n');
-        timeout(LINE_LIMIT, self.stream.write_all(&line)).await.ok()?.ok()
+        timeout(LINE_TIMEOUT, self.stream.write_all(&line)).await.ok()?.ok()
     }
 
-    fn is_there(&self) -> bool {
+    fn is_connected(&self) -> bool {
         self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 }
@@ -129,7 +132,7 @@ pub async fn ask(path: &Path, request: Request) -> Begun {
     loop {
         match attempt().await {
             Some(begun) => return begun,
-            None => sleep(RECONNECT_AFTER).await,
+            None => sleep(RETRY_PAUSE).await,
         }
     }
 }
@@ -171,7 +174,7 @@ mod tests {
             let agent = async {
                 await_caller(&socket).await;
                 assert!(socket.begin(Request::FinishRestore).await.is_none());
-                socket.begin(Request::ApplyConfig).await.unwrap().answer(&7).await;
+                socket.begin(Request::ApplyConfig).await.unwrap().answer(&7);
             };
             assert_eq!(tokio::join!(command, agent).0, Some(7));
         };

@@ -6,13 +6,14 @@ mod journal;
 mod supervisor;
 mod task;
 
+use std::fmt::Display;
 use std::path::Path;
 use std::rc::Rc;
 
 use oneburst_appliance::clock;
 use oneburst_model::{Moment, Now, Problem};
 use oneburst_planner::{Action, Outcome, Plan, Step, StepResult, plan_roll_call};
-use oneburst_slurm::SlurmWriter;
+use oneburst_slurm::{NodeChange, SlurmWriter};
 
 use super::Agent;
 use crate::config::Setup;
@@ -24,6 +25,10 @@ use crate::store::{self, orders, state};
 use journal::Journal;
 use supervisor::{Reconfiguration, Started, Supervisor, Wanted};
 use task::Task;
+
+/// What the `srun` of a job shows that could not be requeued after its launch was lost.
+const LOST_LAUNCH_NOTICE: &str =
+    "slurmctld restarted as it started this job, and the launch was lost. Submit the job again";
 
 pub struct Applier<P> {
     pub slurmctld: Supervisor,
@@ -101,12 +106,23 @@ impl<P: Provider> Agent<P> {
 
     /// Returns the outcomes of all steps but those that go on in the background.
     async fn carry_out<'a>(&mut self, steps: &'a [Step], planned_at: Moment) -> Vec<(&'a Action, Outcome)> {
+        let slurm = SlurmWriter::new(self.slurmctld().slurm.clone());
         let mut outcomes = Vec::new();
         let mut slurm_changes = Vec::new();
+        let mut exports = Vec::new();
+        let mut registrations = Vec::new();
         for step @ Step { action, .. } in steps {
             match Task::of(action) {
                 Task::Cloud(request) => self.applier.executor.start(step, request, planned_at),
-                Task::Slurm(change) => slurm_changes.push((action, change)),
+                Task::Slurm(change) => slurm_changes.push((Some(action), change)),
+                Task::Evict { node, reason } => {
+                    // A node that is only down returns to service at the next word from a slurmd.
+                    slurm_changes.push((None, Change::Node(node, NodeChange::Drain { reason })));
+                    slurm_changes.push((Some(action), Change::Node(node, NodeChange::Abandon { reason })));
+                }
+                Task::Requeue { job, node } => {
+                    outcomes.push((action, outcome_of(slurm.requeue_or_cancel(job, node, LOST_LAUNCH_NOTICE).await)));
+                }
                 Task::Reconfigure(Reconfiguration::SetPools(_))
                     if self.configuration.pools_before_switch().is_some() =>
                 {
@@ -116,19 +132,34 @@ impl<P: Provider> Agent<P> {
                 Task::EndRefresh(pool) => {
                     outcomes.push((action, outcome_of(orders::end_refresh(Path::new(store::DIR), pool))));
                 }
-                Task::Unsupported => outcomes.push((action, Outcome::Failed("the agent cannot do that".to_owned()))),
+                Task::Register(vm) => registrations.push((action, vm)),
+                Task::Export(vm, address) => exports.push((action, (vm, address))),
                 Task::Unexport(vm) => {
                     self.services.unexport(vm);
                     outcomes.push((action, Outcome::Done));
                 }
             }
         }
+
         let (actions, changes): (Vec<_>, Vec<_>) = slurm_changes.into_iter().unzip();
         if changes.iter().any(changes_a_job) {
             self.queue.tracker.forget();
         }
-        let slurm = SlurmWriter::new(self.slurmctld().slurm.clone());
-        outcomes.extend(actions.into_iter().zip(apply_changes(&slurm, &changes).await));
+        let changed = actions.into_iter().zip(apply_changes(&slurm, &changes).await);
+        outcomes.extend(changed.filter_map(|(action, outcome)| Some((action?, outcome))));
+
+        // These come after Slurm's changes, which may clear the record that a node is to register in place of.
+        for (action, vm) in registrations {
+            self.workers.order_registration(vm);
+            outcomes.push((action, Outcome::Done));
+        }
+
+        if !exports.is_empty() {
+            let (actions, clients): (Vec<_>, Vec<_>) = exports.into_iter().unzip();
+            let outcome = outcome_of(self.services.export(&clients).await);
+            self.workers.set_exports(self.services.export_clients());
+            outcomes.extend(actions.into_iter().map(|action| (action, outcome.clone())));
+        }
         outcomes
     }
 
@@ -175,6 +206,6 @@ fn changes_a_job(change: &Change) -> bool {
     matches!(change, Change::Hasten { .. } | Change::Release { .. } | Change::NamedNodes { .. })
 }
 
-fn outcome_of<T>(result: anyhow::Result<T>) -> Outcome {
-    result.map_or_else(|error| Outcome::Failed(format!("{error:#}")), |_| Outcome::Done)
+fn outcome_of(result: Result<(), impl Display>) -> Outcome {
+    result.map_or_else(|error| Outcome::Failed(format!("{error:#}")), |()| Outcome::Done)
 }

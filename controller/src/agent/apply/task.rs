@@ -1,8 +1,10 @@
 //! Sorts a plan's actions by who carries them out.
 
+use std::net::Ipv4Addr;
+
 use oneburst_model::{CpuBind, Mark, PoolName, Subpool, VmId};
 use oneburst_planner::Action;
-use oneburst_slurm::NodeChange;
+use oneburst_slurm::{JobId, NodeChange, NodeName};
 
 use super::supervisor::Reconfiguration;
 use crate::provider::Request;
@@ -13,8 +15,11 @@ pub(super) enum Task<'a> {
     Slurm(Change<'a>),
     Reconfigure(Reconfiguration),
     EndRefresh(&'a PoolName),
+    Evict { node: &'a NodeName, reason: &'a str },
+    Requeue { job: JobId, node: &'a NodeName },
+    Register(VmId),
+    Export(VmId, Ipv4Addr),
     Unexport(VmId),
-    Unsupported,
 }
 
 impl<'a> Task<'a> {
@@ -44,6 +49,10 @@ impl<'a> Task<'a> {
             }
             Action::SetPools { pools } => Self::Reconfigure(Reconfiguration::SetPools(pools.clone())),
             Action::EndRefresh { pool } => Self::EndRefresh(pool),
+            Action::Evict { node, reason } => Self::Evict { node, reason },
+            Action::Requeue { job, node } => Self::Requeue { job: *job, node },
+            Action::Register { vm } => Self::Register(*vm),
+            Action::Export { vm, address } => Self::Export(*vm, *address),
             Action::Unexport { vm } => Self::Unexport(*vm),
             Action::Grow { pool, cloud, from, to } => {
                 Self::Cloud(Request::Grow { pool: pool.clone(), cloud: cloud.clone(), from: *from, to: *to })
@@ -55,7 +64,8 @@ impl<'a> Task<'a> {
             Action::Park { vm } => Self::Cloud(Request::Park(*vm)),
             Action::Suspend { vm } => Self::Cloud(Request::Suspend(*vm)),
             Action::Wake { vm } => Self::Cloud(Request::Wake(*vm)),
-            _ => Self::Unsupported,
+            Action::Discard { cloud, id } => Self::Cloud(Request::Discard { cloud: cloud.clone(), id: *id }),
+            Action::UpdateRecord { vm } => Self::Cloud(Request::UpdateRecord(*vm)),
         }
     }
 }
