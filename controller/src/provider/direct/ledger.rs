@@ -82,8 +82,6 @@ pub enum Fate {
 
 pub struct LastSeen {
     pub vm: Vm,
-    /// When it was first seen in its present state.
-    pub since: Moment,
     pub guest_answers: bool,
 }
 
@@ -132,8 +130,7 @@ impl Entry {
         changes.in_vms |= self.id.replace(vm.id).is_none() || earlier.is_none();
         changes.in_states |=
             self.absences > 0 || earlier.as_ref().is_none_or(|it| (&it.vm, it.guest_answers) != (vm, guest_answers));
-        let since = earlier.filter(|it| it.vm.state == vm.state).map_or(read_at, |it| it.since);
-        self.seen = Some(LastSeen { vm: vm.clone(), since, guest_answers });
+        self.seen = Some(LastSeen { vm: vm.clone(), guest_answers });
         self.absences = 0;
     }
 

@@ -7,13 +7,12 @@ use oneburst_appliance::clock;
 use oneburst_model::cloud::{
     Abilities, Blocker, Cloud, Intake, Leftover, Listing, Offer, Place, Remedy, Role, VmDetail,
 };
-use oneburst_model::{Moment, PoolName, Problem, Subpool, VmId, VmState, channel, printable, record};
+use oneburst_model::{Moment, PoolName, Problem, Subpool, VmState, printable};
 
 use super::connection::Connection;
 use super::ledger::Entry;
 use super::state::State;
 use crate::provider::{CloudReading, placement};
-use crate::serve::channel::Members;
 
 pub const SOURCE: &str = "OpenNebula";
 /// After this, `status` says that a request has had no answer.
@@ -42,19 +41,19 @@ impl State {
 
     fn listing(&self, read_at: Moment, now: Moment) -> Listing {
         let (settings, ledger, clouds) = (self.settings.borrow(), self.ledger.borrow(), self.clouds.borrow());
-        let members = self.channel.as_ref().map(|channel| channel.members());
         let mut roles: BTreeMap<_, _> =
             settings.config.pools.keys().map(|pool| (pool.to_string(), Role::default())).collect();
-        let port = settings.config.attach.as_ref().map_or(channel::PORT, |attach| attach.port);
         let mut details = BTreeMap::new();
         for (vm, entry) in ledger.vms.iter().filter(|(_, entry)| entry.counts()) {
             let cloud = clouds.get(&entry.cloud);
             let read_at = cloud.and_then(|cloud| cloud.read_at.get()).unwrap_or_default();
-            let boot_timeout = settings.config.pools.get(&entry.pool).map_or(Duration::MAX, |pool| pool.boot_timeout);
-            let note = note(*vm, entry, members.as_deref(), boot_timeout, port, now);
-            let detail = detail(entry, note, read_at);
+            let detail = detail(entry, note(entry, now), read_at);
             let role = roles.entry(entry.pool.to_string()).or_default();
             role.vms.push(*vm);
+            let is_unmarked = cloud.zip(entry.id).is_some_and(|(cloud, id)| cloud.unmarked.borrow().contains_key(&id));
+            if entry.id.is_some() && (is_unmarked || self.new_address_for(entry).is_some()) {
+                role.stale_records.insert(*vm);
+            }
             if entry.is_parked {
                 role.parked.insert(*vm);
             } else if detail.state == VmState::PoweredOff {
@@ -81,9 +80,10 @@ impl State {
             complete: true,
             roles,
             details,
-            intake: match self.address.get().is_some() || self.channel.is_none() {
-                true => Intake::Open { requests_at_once: usize::MAX },
-                false => Intake::Busy { wait: "waits for the controller to have something to tell its workers" },
+            intake: if self.address.get().is_some() || self.is_read_only() {
+                Intake::Open { requests_at_once: usize::MAX }
+            } else {
+                Intake::Busy { wait: "waits for the controller to have something to tell its workers" }
             },
             abilities: Abilities { numbers_vms: true, makes_roles: true },
             leftovers: clouds.values().flat_map(|cloud| self.leftovers_in(cloud)).collect(),
@@ -136,28 +136,11 @@ fn detail(entry: &Entry, note: Option<String>, read_at: Moment) -> VmDetail {
     }
 }
 
-/// What keeps a VM from joining, as far as the cloud, the worker or its silence tells.
-fn note(
-    vm: VmId,
-    entry: &Entry,
-    members: Option<&Members>,
-    boot_timeout: Duration,
-    port: u16,
-    now: Moment,
-) -> Option<String> {
+/// What keeps a VM from starting, as far as the cloud tells.
+fn note(entry: &Entry, now: Moment) -> Option<String> {
     let Some(seen) = &entry.seen else {
         let is_overdue = entry.asked_at.is_some() || entry.sent_at.is_some_and(|at| now.since(at) > USUAL_ANSWER);
         return (entry.id.is_none() && is_overdue).then(|| "oned has not answered the request for it".to_owned());
     };
-    // One that an earlier run of the agent made may have joined then, and has had no need to call since.
-    let is_silent =
-        || entry.sent_at.is_some() && seen.vm.state == VmState::Running && now.since(seen.since) > boot_timeout / 2;
-    match members.map(|members| (members.attribute(vm, record::PROBLEM), members.has_called(vm))) {
-        _ if seen.vm.trouble.is_some() => seen.vm.trouble.as_deref().map(printable),
-        Some((Some(problem), _)) => Some(printable(problem)),
-        Some((None, false)) if is_silent() => Some(format!(
-            "it runs and has not called the controller; its network must reach port {port} there, and its image be oneburst's"
-        )),
-        _ => None,
-    }
+    seen.vm.trouble.as_deref().map(printable)
 }

@@ -1,7 +1,7 @@
 //! The provider that talks to oned itself, in one cloud or in several.
 //!
-//! It numbers the cluster's VMs in a [`ledger`], lists each cloud by itself, and serves the workers their channel. Its
-//! files are in a folder that only root can enter.
+//! It numbers the cluster's VMs in a [`ledger`], and lists each cloud by itself. Its files
+//! are in a folder that only root can enter.
 
 mod account;
 mod connection;
@@ -37,8 +37,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Attributes, CloudReading, Provider, Publication, Request};
-use crate::serve::channel::Channel;
 use crate::store;
+use crate::workers::Authority;
 use own_vm::OwnVm;
 use state::{ProviderConfig, State};
 
@@ -82,13 +82,12 @@ pub struct Trial {
 
 impl Direct {
     /// For the agent. `is_new` says that this controller has never run.
-    pub fn start(dir: &Path, config: &Config, context: &Context, port: u16, is_new: bool) -> anyhow::Result<Self> {
+    pub fn start(dir: &Path, config: &Config, context: &Context, _port: u16, is_new: bool) -> anyhow::Result<Self> {
         let settings = ProviderConfig::new(config, context)?;
         files::make_dir(dir, PRIVATE_DIR)?;
-        let channel = Channel::start(dir, settings.deployment.cluster, port)?;
-        let state = State::load(dir, settings, is_new, Some(channel))?;
+        let state = State::load(dir, settings, is_new, Some(Authority::load_or_create()?))?;
         state.save_ledger();
-        state.announce();
+        state.news.set(true);
         Ok(Self::of(state))
     }
 
@@ -196,12 +195,11 @@ impl Provider for Direct {
 
     fn latest(&self) -> CloudReading {
         self.state.news.set(false);
-        self.state.channel.iter().for_each(|channel| channel.members().has_news = false);
         self.state.reading()
     }
 
     fn has_news(&self) -> bool {
-        self.state.news.get() || self.state.channel.as_ref().is_some_and(|channel| channel.members().has_news)
+        self.state.news.get()
     }
 
     /// Each listing shows all that there is to know of every VM.
@@ -255,7 +253,7 @@ impl Provider for Direct {
         }
     }
 
-    /// Workers read the attributes from the channel. Only those that are no secret go to the controller's VM.
+    /// No worker reads attributes, so only those that the workstation needs go to the controller's VM.
     fn publish(&self, attributes: Attributes) {
         for (key, value) in attributes.iter().filter(|(key, _)| [record::ADDRESSES, rollout::ATTRIBUTE].contains(key)) {
             self.own_vm.set(key, value.as_str());
@@ -266,8 +264,6 @@ impl Provider for Direct {
         self.state.address.set(addresses.and_then(|(_, all)| all.as_str().rsplit(' ').next()?.parse().ok()));
         let port = attributes.iter().find(|(key, _)| *key == record::SLURMD_PORT);
         port.and_then(|(_, port)| port.as_str().parse().ok()).inspect(|port| self.state.slurmd_port.set(*port));
-        let attributes = attributes.iter().map(|(key, value)| ((*key).to_owned(), value.as_str().to_owned()));
-        self.state.channel.iter().for_each(|channel| channel.members().publish(attributes.clone().collect()));
     }
 
     fn answer(&self, answer: &Answer) {
@@ -279,10 +275,6 @@ impl Provider for Direct {
     }
 
     fn publication(&self) -> Publication {
-        let of_the_channel = |channel: &Channel| {
-            let members = channel.members();
-            Publication { is_readable: members.is_published(), refusal: members.trouble.clone() }
-        };
-        self.state.channel.as_ref().map(of_the_channel).unwrap_or_default()
+        Publication { is_readable: self.state.address.get().is_some(), refusal: None }
     }
 }

@@ -77,7 +77,7 @@ impl State {
 
     /// Gives the cloud's `old` account and its VMs a name of their own, which the configuration does not have.
     fn split_off(&self, cloud: &Connection, old: Credential) -> Result<(), String> {
-        if self.channel.is_none() {
+        if self.is_read_only() {
             return Err("its `endpoint` is another oned now, which the agent has yet to take up".to_owned());
         }
         let name = self.name_for_old(&cloud.name, &old);

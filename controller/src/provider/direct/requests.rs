@@ -31,7 +31,7 @@ impl State {
             Ok(numbers) => numbers,
             Err(error) => return Outcome::Failed(format!("the request could not be recorded: {error}")),
         };
-        self.announce();
+        self.news.set(true);
         let outcome = self.make_vms(pool, &cloud, &numbers).await.unwrap_or_else(Outcome::Failed);
 
         let mut ledger = self.ledger.borrow_mut();
@@ -40,7 +40,7 @@ impl State {
         ledger.strike_out(&unsent);
         drop(ledger);
         self.save_ledger();
-        self.announce();
+        self.news.set(true);
         cloud.hurry_account.notify_one();
         outcome
     }
@@ -88,16 +88,16 @@ impl State {
         recipe: &Recipe,
         number: VmId,
     ) -> Result<(), String> {
-        let (channel, address) =
-            self.channel.as_ref().zip(self.address.get()).ok_or("the controller has no address yet")?;
+        let (authority, address) =
+            self.authority.as_ref().zip(self.address.get()).ok_or("the controller has no address yet")?;
         if self.ledger.borrow().vms.get(&number).is_none_or(|entry| entry.cloud != cloud.name) {
             return Err("the cloud's endpoint has changed since the plan was made".to_owned());
         }
         let mut variables = vec![
             ("SET_HOSTNAME", pool.node_name(number)),
             (channel::ADDRESS, address.to_string()),
-            (channel::FINGERPRINT, channel.fingerprint()),
-            (channel::TOKEN, channel.join_token(number)),
+            (channel::AUTHORITY, authority.certificate()),
+            (channel::TOKEN, authority.join_token(number)),
             (channel::VM, number.to_string()),
             (channel::CLOUD, cloud.name.to_string()),
         ];
@@ -136,7 +136,7 @@ impl State {
             Err(error) if error.may_have_taken_effect() => return Err(error.in_brief()),
             Err(error) => {
                 ledger.strike_out(&[number]);
-                return Err(error.in_brief().replace(&channel.join_token(number), "(hidden)"));
+                return Err(error.in_brief().replace(&authority.join_token(number), "(hidden)"));
             }
         }
         Ok(())
@@ -151,7 +151,7 @@ impl State {
             set(before);
             return Outcome::Failed(format!("it could not be recorded: {error}"));
         }
-        self.announce();
+        self.news.set(true);
         Outcome::Done
     }
 

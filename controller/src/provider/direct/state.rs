@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Context as _;
 use oneburst_appliance::clock;
@@ -21,7 +22,7 @@ use super::ledger::Ledger;
 use super::refusals::Refusals;
 use super::tokens::TokenStore;
 use crate::provider::guest::GuestProbe;
-use crate::serve::channel::Channel;
+use crate::workers::Authority;
 
 pub struct State {
     pub cluster: ServiceId,
@@ -34,8 +35,8 @@ pub struct State {
     pub has_new_clouds: Notify,
     /// For each subpool, the last VM that was made from other settings.
     pub changed_after: RefCell<BTreeMap<Subpool, VmId>>,
-    /// `None` for a command that only reads.
-    pub channel: Option<Channel>,
+    /// Gives new VMs their credentials. `None` for a command, which only reads.
+    pub authority: Option<Arc<Authority>>,
     /// The controller's address on the cluster's network, once it has one.
     pub address: Cell<Option<Ipv4Addr>>,
     pub slurmd_port: Cell<u16>,
@@ -74,8 +75,13 @@ impl ProviderConfig {
 }
 
 impl State {
-    pub fn load(dir: &Path, settings: ProviderConfig, is_new: bool, channel: Option<Channel>) -> anyhow::Result<Self> {
-        let caller = if channel.is_some() { Caller::Agent } else { Caller::Command };
+    pub fn load(
+        dir: &Path,
+        settings: ProviderConfig,
+        is_new: bool,
+        authority: Option<Arc<Authority>>,
+    ) -> anyhow::Result<Self> {
+        let caller = if authority.is_some() { Caller::Agent } else { Caller::Command };
         let state = Self {
             cluster: settings.deployment.cluster,
             settings: settings.into(),
@@ -86,7 +92,7 @@ impl State {
             has_new_clouds: Notify::new(),
             probe: GuestProbe::default(),
             changed_after: RefCell::default(),
-            channel,
+            authority,
             address: Cell::default(),
             slurmd_port: Cell::new(oneburst_slurm::WORKER_PORT),
             news: Cell::default(),
@@ -124,16 +130,8 @@ impl State {
         self.clouds.borrow().values().cloned().collect()
     }
 
-    /// To be called when the ledger has changed: a join token is good from the request until the VM has gone.
-    pub fn announce(&self) {
-        let ledger = self.ledger.borrow();
-        let members = ledger.vms.iter().filter(|(_, entry)| entry.counts() && entry.absences == 0);
-        if let Some(channel) = &self.channel {
-            let mut channel = channel.members();
-            channel.admit_only(members.clone().map(|(vm, entry)| (*vm, &entry.pool)));
-            members.for_each(|(vm, entry)| channel.set_parked(*vm, entry.is_parked));
-        }
-        self.news.set(true);
+    pub fn is_read_only(&self) -> bool {
+        self.authority.is_none()
     }
 
     /// For what the listings would give again. A request is recorded by the ledger itself.

@@ -85,12 +85,12 @@ impl State {
         cloud.controller_vm.set(listed.iter().filter(|vm| vm.name == controller).map(|vm| vm.id).min());
         let is_first = cloud.read_at.replace(Some(read_at)).is_none();
         let changes = self.ledger.borrow_mut().reconcile(self.cluster, &cloud.name, &listed, &answering, read_at);
-        if changes.in_vms && self.channel.is_some() {
+        if changes.in_vms && !self.is_read_only() {
             self.save_ledger();
             cloud.hurry_account.notify_one();
         }
         if is_first || changes.in_vms || changes.in_states {
-            self.announce();
+            self.news.set(true);
         }
         self.lend_login(cloud, &changes.aliases);
         cloud.twins.replace(changes.twins);
