@@ -98,8 +98,8 @@ fn a_new_node_takes_no_job_while_the_others_cannot_be_told_its_name_and_says_so(
     lab.run(&["scale", "worker", "2"]);
     let new = lab.workers().remove(1);
     let problem = || lab.attempt(&["attribute", &new.hostname, "ONEBURST_PROBLEM"]).stdout;
-    wait_for_words("until the other VMs have its name", || String::from_utf8(problem()).unwrap());
-    assert_eq!(lab.nodes()[1].state, "drained");
+    wait_for_words("no usable answer from the controller's agent", || String::from_utf8(problem()).unwrap());
+    assert_eq!(lab.nodes().len(), 1);
 
     lab.signal("controller", "CONT", "oneburst controller");
     lab.wait_for_idle(2);

@@ -114,11 +114,13 @@ fn its_users_log_in_and_run_jobs_and_each_mistake_has_its_own_message() {
     }
     assert_hidden(&lab, PASSWORD);
 
-    // The feed carries the bind password, and admits VMs to /home.
-    let ask = |request| format!("bash -c 'exec 3<>/dev/tcp/10.77.0.2/6816; echo {request} >&3; cat <&3'");
-    let read = ask("watch 0") + " | unmunge 2>&1 || true";
-    assert!(lab.root(&read).contains("the reader") && lab.user(&read).contains("Unauthorized credential"));
-    assert!(lab.user(&ask("admit $(munge -s 9)")).contains("is not root's"));
+    // A worker's assignment has the bind password. A user of the cluster has Munge, and no VM's token.
+    let request = "GET /v1/assignments HTTP/1.1\\r\\nHost: c\\r\\nConnection: upgrade\\r\\nUpgrade: websocket\\r\\n\
+                   Sec-WebSocket-Version: 13\\r\\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\\r\\n\
+                   X-Oneburst-Vm: 2\\r\\nAuthorization: Bearer %s\\r\\n\\r\\n";
+    let send = "timeout 20 openssl s_client -quiet -connect 10.77.0.2:6815 2>/dev/null";
+    let answer = lab.user(&format!("printf '{request}' $(munge -n) | {send} || true"));
+    assert!(answer.starts_with("HTTP/1.1 401"), "{answer}");
 
     // A directory that hangs stops neither the controller's loop nor those whom the VMs know already.
     lab.root("kill -STOP $(cat /srv/ldap/pid)");

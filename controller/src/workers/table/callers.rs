@@ -78,7 +78,7 @@ pub(super) struct Caller {
 enum Registration {
     /// It has not been considered yet.
     Undecided,
-    /// Slurm has a record under its name, which the planner must clear first, or its pool is closed.
+    /// Only the planner may give the order, since Slurm has a record under its name or its pool is closed.
     Held,
     /// The order is to go with the next assignment.
     Due,
@@ -216,11 +216,10 @@ impl Table {
             Role::Compute
         };
         // With nothing in the way the order goes at once, so that a usual join waits for no turn of the loop.
-        let is_waiting = matches!(caller.registration, Registration::Undecided | Registration::Held);
-        if role == Role::Compute && is_waiting && caller.state() == WorkerState::Preparing {
+        if role == Role::Compute && caller.registration == Registration::Undecided && caller.state() == WorkerState::Preparing {
             if has_record || pool.is_some_and(|pool| pool.is_closed) {
-                self.news.reports |= caller.registration == Registration::Undecided;
                 caller.registration = Registration::Held;
+                self.news.reports = true;
             } else {
                 caller.registration = Registration::Due;
                 caller.state_since = now;
@@ -282,10 +281,10 @@ impl Table {
         caller.and_then(|caller| caller.name.as_ref()).is_some_and(|name| self.has_node(vm, name))
     }
 
-    /// Wakes the sessions for which a new reading of Slurm may have news.
+    /// Wakes the sessions of the VMs whose nodes have come or gone.
     pub(super) fn note_slurm_changed(&self) {
         for (vm, caller) in &self.callers {
-            if caller.registration == Registration::Held || caller.is_registered != self.is_registered(*vm) {
+            if caller.is_registered != self.is_registered(*vm) {
                 caller.connection.wake();
             }
         }

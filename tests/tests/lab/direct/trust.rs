@@ -1,8 +1,10 @@
-//! What root on a worker can do with that VM's context.
+//! What root on a worker can do with that VM's context, and what anyone can do who reaches the controller's listener.
 
 use oneburst_tests::{Lab, wait_for_words};
 
 use super::one_cloud;
+
+const CHECK: &str = "GET /v1/check";
 
 struct Context {
     text: String,
@@ -21,15 +23,12 @@ impl Context {
     }
 }
 
-/// Sends one request to the controller's channel, from a worker.
-fn call(lab: &Lab, from: &str, (vm, token): (&str, &str), request: &str, data: &str) -> String {
-    let head = format!(
-        "{request} HTTP/1.1\r\nHost: c\r\nX-ONEGATE-VMID: {vm}\r\nX-ONEGATE-TOKEN: {token}\r\nContent-Length: {}",
-        data.len()
-    );
+/// Sends one request to the controller's listener, from a worker.
+fn call(lab: &Lab, from: &str, (vm, token): (&str, &str), request: &str) -> String {
+    let head = format!("{request} HTTP/1.1\r\nHost: c\r\nX-Oneburst-Vm: {vm}\r\nAuthorization: Bearer {token}\r\n\r\n");
     let send =
         "printf %s \"$0\" | timeout 20 openssl s_client -quiet -connect slurm-one-controller:6815 2>/dev/null; true";
-    lab.run(&["exec", from, "--", "sh", "-c", send, &format!("{head}\r\n\r\n{data}")])
+    lab.run(&["exec", from, "--", "sh", "-c", send, &head])
 }
 
 fn status(answer: &str) -> &str {
@@ -63,25 +62,30 @@ fn a_workers_context_opens_neither_oned_nor_another_vm_nor_the_configuration_and
     ]);
     assert!(answer.contains("be authenticated"), "{answer}");
 
-    let (itself, conf) = ((&*context.vm, &*context.token), lab.root("cat /etc/slurm/slurm.conf"));
-    let send = |login, request: &str, data| call(&lab, other, login, request, data);
-    assert!(send(itself, "GET /vms/0", "").contains("SLURM_MUNGE_KEY"));
-    assert_eq!(status(&send(itself, "PUT /vm", "data=ONEBURST_PROBLEM%3D%22%22")), "200");
-    assert_eq!(status(&send((&others.vm, &context.token), "PUT /vm", "data=READY%3DNO")), "401");
-    for (request, data) in [
-        (&*format!("PUT /vms/{}", others.vm), "data=SLURM_NODENAME%3Dx"),
-        ("PUT /vms/0", "data=SLURM_MUNGE_KEY%3Dx"),
-        ("PUT /vm", "data=ONEBURST_CLUSTER_FILE%3Dx"),
-        ("PUT /service/role/worker", "{\"cardinality\":9}"),
-        ("POST /vms/0/action", "{\"action\":{\"perform\":\"terminate\"}}"),
-    ] {
-        assert_eq!(status(&send(itself, request, data)), "403", "{request}");
+    let itself = (&*context.vm, &*context.token);
+    let send = |credential, request: &str| call(&lab, other, credential, request);
+    assert_eq!(status(&send(itself, CHECK)), "204");
+    assert_eq!(status(&send((&others.vm, &context.token), CHECK)), "401");
+    // There is no route that reads or writes a VM's attributes, or acts on the cloud.
+    for request in ["GET /vms/0", "GET /service", "PUT /vm", "PUT /service/role/worker", "POST /vms/0/action"] {
+        assert_eq!(status(&send(itself, request)), "404", "{request}");
     }
-    assert_eq!(status(&send(itself, "PUT /vm", &"x".repeat(17_000))), "413");
-    assert_eq!(lab.root("cat /etc/slurm/slurm.conf"), conf);
+    let oversized = "x".repeat(40_000);
+    assert!(!send((&context.vm, &oversized), CHECK).contains("join token"), "its headers were read");
 
     lab.act("kill", own);
-    wait_for_words("its join token is void", || call(&lab, other, itself, "GET /vms/0", ""));
+    wait_for_words("its join token is void", || send(itself, CHECK));
+}
+
+#[test]
+fn a_flood_of_the_listener_is_refused_and_the_cluster_scales_meanwhile() {
+    let lab = Lab::up(&one_cloud(1));
+    // A caller that is let in waits for its handshake, and one that is refused is hung up on.
+    let call = "exec 3<>/dev/tcp/127.0.0.1/6815; read -t 0.2 <&3; [ $? -gt 128 ] && echo waits || echo refused";
+    lab.user(&format!("cat >flood <<'END'\nuntil [ -e enough ]; do {call}; sleep 0.01; done\nEND"));
+    lab.user("for caller in 1 2 3; do setsid -f bash flood >>answers 2>/dev/null; done");
+    wait_for_words("refused\nwaits", || lab.user("sort -u answers"));
+    lab.user("srun true; touch enough");
 }
 
 #[test]
