@@ -10,7 +10,7 @@ use oneburst_cluster::{Dashboard, Size};
 use crate::cloud_options::{CloudOptions, seconds};
 use crate::fault::{Fault, ScopedFault};
 use crate::image::{self, Mirror, Suite};
-use crate::site::Lab;
+use crate::registry::Lab;
 use crate::vm::RESEARCHER;
 use crate::vm::hardware::Topology;
 

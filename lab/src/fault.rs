@@ -110,7 +110,7 @@ pub struct GuestFaults(BTreeSet<(GuestFault, Option<String>)>);
 
 impl GuestFaults {
     pub fn start(&mut self, fault: GuestFault, role: Option<String>) -> anyhow::Result<()> {
-        let possible = role.as_deref().is_none_or(|role| can_strike(fault, role));
+        let possible = role.as_deref().is_none_or(|role| can_affect(fault, role));
         anyhow::ensure!(
             possible,
             "that fault does nothing to the VMs of {}: leave out --pool",
@@ -126,7 +126,7 @@ impl GuestFaults {
 
     pub fn affects(&self, fault: GuestFault, role: &str) -> bool {
         let covers = |only: &Option<String>| only.as_deref().is_none_or(|only| only == role);
-        can_strike(fault, role) && self.0.iter().any(|(on, only)| *on == fault && covers(only))
+        can_affect(fault, role) && self.0.iter().any(|(on, only)| *on == fault && covers(only))
     }
 
     /// What holds now for a VM of `role`, which may have booted under `boot-hang`.
@@ -142,7 +142,7 @@ impl GuestFaults {
     }
 }
 
-fn can_strike(fault: GuestFault, role: &str) -> bool {
+fn can_affect(fault: GuestFault, role: &str) -> bool {
     match fault {
         _ if role == STATIC_NODE => false,
         GuestFault::ControllerLate | GuestFault::PortClosed | GuestFault::DiskFull | GuestFault::HomeFull => {
@@ -189,7 +189,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fault_that_could_strike_nobody_is_refused() {
+    fn a_fault_that_could_affect_nobody_is_refused() {
         assert!(GuestFaults::default().start(GuestFault::PortClosed, Some("worker".to_owned())).is_err());
     }
 }

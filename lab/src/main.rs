@@ -14,7 +14,7 @@ mod image;
 mod net;
 mod process;
 mod protocol;
-mod site;
+mod registry;
 mod vm;
 
 use std::process::ExitCode;

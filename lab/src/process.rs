@@ -129,7 +129,8 @@ pub fn output(command: &mut Command, limit: Duration) -> Result<Output> {
     let what = command.get_program().to_string_lossy().into_owned();
     // Files in memory never fill up as pipes do, so nobody has to read while the command runs.
     let capture = || nix::sys::memfd::memfd_create("output", nix::sys::memfd::MFdFlags::MFD_CLOEXEC);
-    let (out, err) = (std::fs::File::from(capture()?), std::fs::File::from(capture()?));
+    let out = std::fs::File::from(capture()?);
+    let err = std::fs::File::from(capture()?);
     command.stdin(Stdio::null()).stdout(out.try_clone()?).stderr(err.try_clone()?);
     let status = wait(&mut command.spawn().with_context(|| format!("cannot start {what}"))?, &what, limit)?;
     let read = |mut file: std::fs::File| -> io::Result<Vec<u8>> {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cloud_options::CloudOptions;
 use crate::fault::{Fault, ScopedFault};
-use crate::site::{LIMIT, Lab};
+use crate::registry::{LIMIT, Lab};
 use crate::vm::hardware::Topology;
 use crate::vm::{Disk, Environment};
 

@@ -8,10 +8,12 @@ const SAMPLES: usize = 15;
 const POOL: &str = "pools.worker = { max = 1, idle_timeout = '1s' }\n";
 
 fn main() {
-    let (with, without) = (paused("inputs.ONEAPP_LDAP_ENABLE = 'YES'"), paused(""));
+    let with = paused("inputs.ONEAPP_LDAP_ENABLE = 'YES'");
+    let without = paused("");
     with.root("oneburst user add ada");
     let (ours, baseline) = (0..SAMPLES).map(|_| (sample(&with, "ada"), sample(&without, "researcher"))).unzip();
-    let (ours, baseline) = (median(ours), median(baseline));
+    let ours = median(ours);
+    let baseline = median(baseline);
     println!(
         "VM start to a queued job running, with the directory: {ours:.2} s against {baseline:.2} s, {:.2}x \
          (target: at most 2x)",
@@ -30,7 +32,8 @@ fn paused(inputs: &str) -> Lab {
 }
 
 fn sample(lab: &Lab, user: &str) -> f64 {
-    let (home, job) = (format!("/home/{user}"), "id -un && date +%s.%N >ran");
+    let home = format!("/home/{user}");
+    let job = "id -un && date +%s.%N >ran";
     lab.run(&["exec", "--user", user, "controller", "--", "sbatch", "-D", &home, "-o", "/dev/null", "--wrap", job]);
     lab.run(&["scale", "worker", "1"]);
     let ran: f64 = wait_for("the job", || lab.root(&format!("cat {home}/ran 2>/dev/null || true")).parse().ok());

@@ -64,7 +64,8 @@ impl Lab {
 /// From `attach` to `detach`, on a site with [`CLOUD_POOL`], while a job of the site's runs.
 pub fn burst_and_detach(lab: &Lab) {
     let site_files = || ["controller", "site1", "site2"].map(|host| lab.on(host, DIGESTS));
-    let (files, slurm_conf) = (site_files(), lab.root("cat /etc/slurm/slurm.conf"));
+    let files = site_files();
+    let slurm_conf = lab.root("cat /etc/slurm/slurm.conf");
     let first = lab.submit("--exclusive --nodelist=site1");
     first.wait_for_start(1);
     let its_record = || lab.root(&format!("squeue -h -j {} -O StartTime,EndTime,NodeList,RestartCnt", first.id));

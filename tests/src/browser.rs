@@ -26,7 +26,8 @@ impl Tunnel {
 
     /// The status and the body. The status is 0 if there is no answer.
     pub fn ask(&self, request: &str, headers: &str) -> (u16, String) {
-        let (mut stream, mut reply) = (TcpStream::connect(&self.address).unwrap(), String::new());
+        let mut stream = TcpStream::connect(&self.address).unwrap();
+        let mut reply = String::new();
         let host = if headers.contains("Host:") { "" } else { "Host: localhost\r\n" };
         // A refusal may come, and close the connection, before all is sent.
         stream.write_all(format!("{request} HTTP/1.1\r\n{host}{headers}\r\n").as_bytes()).ok();

@@ -82,7 +82,7 @@ impl Lab {
         self.wait_for_no_workers();
         // A VM that the controller still sees counts against `max`.
         wait_until("the controller to see none", || {
-            self.status()["pools"].as_array().unwrap().iter().all(|it| it["vms"] == 0)
+            self.status()["pools"].as_array().unwrap().iter().all(|pool| pool["vms"] == 0)
         });
         let before = self.workers_ever().len();
         work();
@@ -156,7 +156,7 @@ impl Lab {
     pub fn requests_for_vms(&self) -> usize {
         self.requests()
             .iter()
-            .filter(|it| it["path"] == "one.vm.allocate" || it["path"] == "one.template.instantiate")
+            .filter(|request| request["path"] == "one.vm.allocate" || request["path"] == "one.template.instantiate")
             .count()
     }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use quick_xml::escape::{escape, unescape};
 use serde::de::DeserializeOwned;
 
-/// It is taken down when dropped, and ends by itself if this process is killed.
+/// A running lab. It is taken down when dropped, and ends by itself if this process is killed.
 pub struct Lab {
     name: String,
     /// The folder of `oneburst-lab` and the agents.
@@ -93,7 +93,8 @@ impl Lab {
     #[track_caller]
     pub fn run(&self, args: &[&str]) -> String {
         let output = self.attempt(args);
-        let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        let stdout = String::from_utf8_lossy(&output.stdout);
+        let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "{args:?} failed:\n{stdout}{stderr}");
         stdout.trim_end().to_owned()
     }

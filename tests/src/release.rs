@@ -107,7 +107,7 @@ fn add_json_outputs(lab: &Lab, lines: &mut Interface) {
     }
     // What a sound cluster has none of, or has only at times.
     lines.retain(|line| {
-        !["problems[]", "staleness[]", "steps[]", ".fix ", "warnings[]"].iter().any(|it| line.contains(it))
+        !["problems[]", "staleness[]", "steps[]", ".fix ", "warnings[]"].iter().any(|part| line.contains(part))
     });
 }
 
@@ -123,7 +123,7 @@ fn add_routes(lab: &Lab, lines: &mut Interface) {
     for sample in tunnel.get("/metrics").lines().filter(|line| !line.starts_with('#')) {
         let series = sample.rsplit_once(' ').unwrap().0;
         let is_by_chance =
-            series.contains("action=") && !ACTIONS.iter().any(|it| series.contains(&format!("\"{it}\"")));
+            series.contains("action=") && !ACTIONS.iter().any(|action| series.contains(&format!("\"{action}\"")));
         lines.extend((!is_by_chance).then(|| format!("metric {series}")));
     }
 }

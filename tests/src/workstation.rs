@@ -77,7 +77,7 @@ impl Workstation {
         self.wait_for_shapes();
     }
 
-    /// The same with a change to the service template, and without waiting.
+    /// Like [`Self::instantiate_elastic`], with a change to the service template, and without waiting.
     #[track_caller]
     pub fn instantiate_edited_elastic(&self, folder: &str, edit: impl FnOnce(&mut Value)) {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder);
@@ -90,7 +90,8 @@ impl Workstation {
         let vm = read("elastic.vm.tmpl").replace("IMAGE = ", "IMAGE_UNAME = \"oneadmin\", IMAGE = ");
         let mut service: Value = serde_json::from_str(&service).unwrap();
         edit(&mut service);
-        let (service, vm) = (self.write("service.json", service), self.write("vm.tmpl", vm));
+        let service = self.write("service.json", service);
+        let vm = self.write("vm.tmpl", vm);
         // Its workers may have more CPUs than this host can bind tasks to.
         self.lab.run(&["instantiate", &service, &vm, "--input", "ONEBURST_SLURM_TASKPLUGIN=task/none"]);
     }

@@ -13,7 +13,7 @@ use oneburst_model::ServiceId;
 use super::report;
 use crate::daemon::front_end::{self, ONEFLOW};
 use crate::protocol::{Instantiation, NOT_EMPTY, Request};
-use crate::site::Lab;
+use crate::registry::Lab;
 
 /// Replaces this process with the command. Only its network is the lab's: it sees the caller's files.
 pub fn workstation(lab: &Lab, words: &[OsString]) -> Result<()> {
@@ -23,7 +23,7 @@ pub fn workstation(lab: &Lab, words: &[OsString]) -> Result<()> {
     let enter = || anyhow::Ok(setns(File::open(&network)?, CloneFlags::CLONE_NEWNET)?);
     enter().with_context(|| format!("cannot enter the network of lab {lab}"))?;
 
-    // So that `oneburst` is the one that the lab took for its VMs.
+    // Put the lab's own folder first on PATH, so that `oneburst` is the one that the lab took for its VMs.
     let own_folder = std::env::current_exe()?.parent().map(Path::to_owned);
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut command = Command::new(program);

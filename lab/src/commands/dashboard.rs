@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::report;
 use crate::protocol::{Location, Request};
-use crate::site::Lab;
+use crate::registry::Lab;
 
 /// Runs until it is interrupted, or the lab ends.
 pub fn tunnel(lab: &Lab, port: u16) -> Result<()> {

@@ -10,7 +10,7 @@ use toml::{Table, Value};
 
 use crate::daemon::front_end;
 use crate::protocol::{Request, Resize, VmReport};
-use crate::site::Lab;
+use crate::registry::Lab;
 use crate::vm::hardware::{self, DEFAULT_SIZE};
 use crate::{files, host, process};
 

@@ -15,7 +15,7 @@ use oneburst_model::CONTROLLER_ROLE;
 
 use crate::process;
 use crate::protocol::{Location, Request};
-use crate::site::Lab;
+use crate::registry::Lab;
 use crate::vm::{Environment, LAB_KEY, isolation};
 
 pub fn exec(lab: &Lab, vm: &str, user: &str, words: &[OsString]) -> Result<ExitCode> {
@@ -23,7 +23,7 @@ pub fn exec(lab: &Lab, vm: &str, user: &str, words: &[OsString]) -> Result<ExitC
     let mut environment = enter(lab, vm)?.environment;
     environment.extend(std::env::var("TERM").map(|term| ("TERM".to_owned(), term)));
     if user == "root" {
-        return attend(Command::new(program).args(arguments).current_dir("/root"), &environment);
+        return run_in_foreground(Command::new(program).args(arguments).current_dir("/root"), &environment);
     }
     // Only the VM's own programs can look a user up the way that the VM does.
     let mut getent = Command::new("/usr/bin/getent");
@@ -35,7 +35,7 @@ pub fn exec(lab: &Lab, vm: &str, user: &str, words: &[OsString]) -> Result<ExitC
     let mut command = Command::new("/usr/bin/setpriv");
     command.args(["--reuid", account.uid, "--regid", account.gid, "--init-groups", "--pdeathsig", "keep", "--"]);
     command.args(words).current_dir(if Path::new(account.home).is_dir() { account.home } else { "/" });
-    attend(&mut command, &environment)
+    run_in_foreground(&mut command, &environment)
 }
 
 /// The client runs on the controller too, because nothing outside the lab can reach its network.
@@ -46,7 +46,7 @@ pub fn ssh(lab: &Lab, user: &str, words: &[String]) -> Result<ExitCode> {
     command.args(["-o", "ConnectionAttempts=5", "-o", "ConnectTimeout=30", "-o", "LogLevel=ERROR"]);
     command.args(["-i", LAB_KEY, "-l", user, "--"]).arg(controller.ip.to_string());
     command.args(remote_line(words)?);
-    attend(&mut command, &std::env::var("TERM").map(|term| ("TERM".to_owned(), term)).into_iter().collect())
+    run_in_foreground(&mut command, &std::env::var("TERM").map(|term| ("TERM".to_owned(), term)).into_iter().collect())
 }
 
 /// One word is a line for the user's shell. Several are a command and its arguments, which arrive as they are.
@@ -67,7 +67,7 @@ fn enter(lab: &Lab, vm: &str) -> Result<Location> {
 }
 
 /// Runs the command for as long as it takes, which is the caller's to limit: it is hung up on when this process ends.
-fn attend(command: &mut Command, environment: &Environment) -> Result<ExitCode> {
+fn run_in_foreground(command: &mut Command, environment: &Environment) -> Result<ExitCode> {
     let on_terminal = std::io::stdin().is_terminal();
     if on_terminal {
         // The terminal sends these to the command too, which decides what they mean.
@@ -75,7 +75,7 @@ fn attend(command: &mut Command, environment: &Environment) -> Result<ExitCode> 
     }
     let prepare = move || {
         if !on_terminal {
-            // Or a signal to its process group would reach the caller's processes on the host.
+            // Start a new session, so that a signal to the command's process group cannot reach the host's processes.
             setsid()?;
         }
         process::withhold_descriptors();

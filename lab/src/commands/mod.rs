@@ -18,7 +18,7 @@ use oneburst_emulator::VmAction;
 use crate::cli::{Cli, Command, Switch, Target};
 use crate::fault::ScopedFault;
 use crate::protocol::{Request, Resize};
-use crate::site::{Lab, Registry};
+use crate::registry::{Lab, Registry};
 use crate::{daemon, host, vm};
 
 pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::report;
 use crate::process::{self, poll_until};
 use crate::protocol::{Request, VmReport};
-use crate::site::Lab;
+use crate::registry::Lab;
 
 /// The part of `oneburst status --json` that the lab reads.
 #[derive(Deserialize)]
@@ -60,7 +60,7 @@ pub fn until_usable(lab: &Lab, config: &Config, limit: Duration) -> Result<()> {
             limit.as_secs(),
             lack.unwrap_or_default(),
             report::vm_table(&vms),
-            last_words(lab, &vms),
+            log_tails(lab, &vms),
         );
     }
     Ok(())
@@ -88,7 +88,7 @@ fn shortfall(status: &Status, config: &Config) -> Option<String> {
 }
 
 /// The end of the log of the controller, and of one VM of each pool: one that has not reported READY, if there is any.
-fn last_words(lab: &Lab, vms: &[VmReport]) -> String {
+fn log_tails(lab: &Lab, vms: &[VmReport]) -> String {
     let is_ready = |vm: &VmReport| {
         let ready = lab.ask(Request::Attribute { vm: vm.id.to_string(), key: "READY".to_owned() });
         ready.is_ok_and(|ready: Option<String>| ready.as_deref() == Some("YES"))

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::daemon::opennebula::servers;
 use crate::protocol::{Location, Request, RequestsReport, ServiceReport, VmReport};
-use crate::site::{Lab, Registry};
+use crate::registry::{Lab, Registry};
 
 pub fn vms(lab: &Lab, all: bool, json: bool) -> Result<()> {
     let mut vms: Vec<VmReport> = lab.ask(Request::Vms)?;

@@ -9,7 +9,7 @@ use toml::Table;
 
 use super::direct;
 use crate::protocol::SitePlan;
-use crate::site::Lab;
+use crate::registry::Lab;
 use crate::vm::site_host::HEAD_NODE;
 use crate::{host, process};
 

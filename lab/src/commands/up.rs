@@ -20,7 +20,7 @@ use crate::daemon::opennebula::{libvirt, servers};
 use crate::daemon::service;
 use crate::process::{FirstProcess, Handle, spawn_first, withhold_descriptors};
 use crate::protocol::{Plan, RealServers};
-use crate::site::{Lab, Registry};
+use crate::registry::{Lab, Registry};
 use crate::vm::hardware::{DEFAULT_SIZE, Hardware};
 use crate::{files, host};
 

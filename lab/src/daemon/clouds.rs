@@ -51,20 +51,24 @@ impl Clouds {
         plan: &Plan,
         mounts: &Mounts,
     ) -> Result<(Self, UnboundedReceiver<HostCommand>, Option<Emulator>)> {
-        let (is_direct, is_real) = (!plan.clouds.is_empty(), plan.real_servers.is_some());
-        let (administrator, has_a_user) = (Account::new("oneadmin")?, is_direct || is_real);
+        let is_direct = !plan.clouds.is_empty();
+        let is_real = plan.real_servers.is_some();
+        let administrator = Account::new("oneadmin")?;
+        let has_a_user = is_direct || is_real;
         let (user, user_id) = if has_a_user { (Account::new("user")?, USER_ID) } else { (administrator.clone(), 0) };
         let has_front_end = has_a_user || plan.cluster_file.is_none();
         if has_front_end {
             user.save(plan.lab.credentials())?;
         }
         let (hypervisor, all_commands) = mpsc::unbounded_channel();
-        let (mut clouds, mut emulator) = (Self { members: Vec::new(), calls: Calls::default() }, None);
-        let (options, mut first_zone) = (&plan.cloud_options, None);
+        let mut clouds = Self { members: Vec::new(), calls: Calls::default() };
+        let mut emulator = None;
+        let options = &plan.cloud_options;
+        let mut first_zone = None;
         let count = plan.clouds.len().max(1);
         for nth in 0..count {
-            let (settings, name) =
-                (service::settings_of(nth, count, site_hosts::specs(plan).len()), plan.clouds.get(nth).cloned());
+            let settings = service::settings_of(nth, count, site_hosts::specs(plan).len());
+            let name = plan.clouds.get(nth).cloned();
             let accounts = [&administrator, &user].map(|account| account.at(front_end::oned_address(nth)));
             let gate = (!is_direct).then(listen_as_onegate).transpose()?;
             let (cloud, commands): (Arc<dyn Cloud>, _) = match plan.real_servers.as_ref().filter(|_| nth == 0) {
@@ -76,7 +80,8 @@ impl Clouds {
                 None => {
                     let (mut emulated, commands) = Emulated::start(options.applied_to(settings), gate);
                     if has_front_end {
-                        let (user, datastores) = (has_a_user.then_some(&accounts[1]), options.emulated_datastores());
+                        let user = has_a_user.then_some(&accounts[1]);
+                        let datastores = options.emulated_datastores();
                         let zone = emulated.open_front_end(&accounts[0], user, datastores, first_zone.as_ref()).await?;
                         first_zone = first_zone.or(options.federation.then_some(zone));
                     }
@@ -85,11 +90,10 @@ impl Clouds {
                 }
             };
             tokio::spawn(pass_on(nth, commands, hypervisor.clone()));
-            let oned = match has_front_end {
-                true => {
-                    Some(Oned::serve(nth, name.clone(), cloud.clone(), accounts, user_id, clouds.calls.clone()).await?)
-                }
-                false => None,
+            let oned = if has_front_end {
+                Some(Oned::serve(nth, name.clone(), cloud.clone(), accounts, user_id, clouds.calls.clone()).await?)
+            } else {
+                None
             };
             clouds.members.push(Member { name, cloud, oned });
         }

@@ -107,7 +107,11 @@ impl Daemon {
             }
             Request::Crash { vm } => {
                 let id = self.find_booted(&vm).await?.id;
-                let crash = self.machines().get(&id).filter(|it| it.pid.is_some()).map(|it| it.send(QueuedStep::Crash));
+                let crash = self
+                    .machines()
+                    .get(&id)
+                    .filter(|machine| machine.pid.is_some())
+                    .map(|machine| machine.send(QueuedStep::Crash));
                 crash.with_context(|| format!("VM {id} is not running"))?.await??;
                 let is_noticed = || async { Ok((self.clouds.vm(id).await?.state != VmState::Running).then_some(())) };
                 poll(BRIEF_WAIT, cloud.poll_interval(), is_noticed).await?;

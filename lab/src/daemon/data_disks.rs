@@ -123,7 +123,8 @@ fn mirror(source: &Path, target: &Path) -> Result<()> {
 fn remove_surplus(source: &Path, target: &Path) -> Result<()> {
     for entry in std::fs::read_dir(target)? {
         let entry = entry?;
-        let (kind, original) = (entry.file_type()?, source.join(entry.file_name()));
+        let kind = entry.file_type()?;
+        let original = source.join(entry.file_name());
         let is_in_both = original.symlink_metadata().is_ok_and(|original| original.file_type() == kind);
         match (kind.is_dir(), is_in_both) {
             (true, true) => remove_surplus(&original, &entry.path())?,

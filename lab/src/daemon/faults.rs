@@ -15,7 +15,8 @@ impl Daemon {
             self.role(role).await?;
         }
         for nth in self.clouds.chosen(scoped.cloud.as_deref())? {
-            let (role, room) = (scoped.role.clone(), scoped.room);
+            let role = scoped.role.clone();
+            let room = scoped.room;
             match scoped.fault {
                 Fault::Cloud(fault) => {
                     self.clouds.members[nth].cloud.start_fault(fault, FaultScope { role, room }).await?
@@ -48,7 +49,8 @@ impl Daemon {
 
     pub(super) async fn spread_faults(&self) -> Result<()> {
         volume::set_full(&self.home(), lock(&self.faults[0]).affects(GuestFault::HomeFull, CONTROLLER_ROLE))?;
-        let answers: Vec<_> = self.machines().iter().map(|(id, it)| (*id, it.send(QueuedStep::FollowFaults))).collect();
+        let answers: Vec<_> =
+            self.machines().iter().map(|(id, machine)| (*id, machine.send(QueuedStep::FollowFaults))).collect();
         for (id, answer) in answers {
             answer.await.unwrap_or(Ok(())).with_context(|| format!("VM {id} did not take the change"))?;
         }

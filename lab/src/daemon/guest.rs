@@ -39,10 +39,11 @@ pub struct Running {
     port: Port,
     id: VmId,
     role: String,
+    /// Whether it booted under `boot-hang`.
     hung: bool,
     /// Whether its processes are stopped, which stands for a suspend.
     pub is_halted: bool,
-    /// The controller's, and whether it is full.
+    /// The controller's disk, and whether it is full. Other VMs have no disk that can fill.
     own_disk: Option<(Disk, bool)>,
     /// `None` once it has been told to shut down, after which it takes no orders.
     conditions: Option<Conditions>,
@@ -72,7 +73,8 @@ impl Running {
         command.stdin(OwnedFd::from(far)).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
 
         // The thread ends up in the VM's namespaces, so it cannot be one of a pool.
-        let (port, address) = (Port::of_boot(daemon.boots.fetch_add(1, Ordering::Relaxed)), spec.address);
+        let port = Port::of_boot(daemon.boots.fetch_add(1, Ordering::Relaxed));
+        let address = spec.address;
         let (done, spawned) = oneshot::channel();
         let runtime = tokio::runtime::Handle::current();
         std::thread::Builder::new().spawn(move || {
@@ -81,7 +83,8 @@ impl Running {
         })?;
         let init = spawned.await?.context("cannot start its first process")?;
 
-        let (role, environment) = (spec.role.clone(), guest.environment.clone());
+        let role = spec.role.clone();
+        let environment = guest.environment.clone();
         let mut running = Self {
             init,
             orders,
@@ -149,7 +152,7 @@ impl Running {
         self.init.wait().await.is_ok_and(|status| status.code() == Some(REBOOT_STATUS)) && self.conditions.is_some()
     }
 
-    /// The cable goes first, or the kernel would politely close the VM's connections, as no lost machine does.
+    /// Kills the VM. Its link goes down first, or the kernel would close its connections, as no lost machine does.
     pub async fn destroy(mut self) {
         let port = self.port;
         // Both fail only if the VM is gone already.
@@ -215,7 +218,7 @@ fn describe(
 
 fn context(daemon: &Daemon, spec: &VmSpec, has_token: bool) -> String {
     let variables = spec.context.iter().filter(|(name, _)| has_token || !TOKEN_VARIABLES.contains(name));
-    let added = daemon.unbinding.clone().filter(|_| spec.role == CONTROLLER_ROLE);
+    let added = daemon.task_plugin_override.clone().filter(|_| spec.role == CONTROLLER_ROLE);
     variables
         .map(|(name, value)| (name.to_owned(), value.to_owned()))
         .chain(added)

@@ -46,10 +46,10 @@ pub enum QueuedStep {
 }
 
 impl Machine {
-    /// The answer comes when the errand is done. None comes for a VM that has been terminated.
-    pub fn send(&self, errand: QueuedStep) -> oneshot::Receiver<Result<()>> {
+    /// The answer comes when the step is done. None comes for a VM that has been terminated.
+    pub fn send(&self, step: QueuedStep) -> oneshot::Receiver<Result<()>> {
         let (done, answer) = oneshot::channel();
-        let _ = self.steps.send(Step::Lab(errand, done));
+        let _ = self.steps.send(Step::Lab(step, done));
         answer
     }
 }
@@ -69,7 +69,7 @@ pub fn give(daemon: &Arc<Daemon>, command: HostCommand) {
     let mut machines = daemon.machines();
     let machine = machines.entry(id).or_insert_with(|| {
         let (steps, queue) = mpsc::unbounded_channel();
-        tokio::spawn(Supervisor { daemon: daemon.clone(), id, running: None, spec: None }.keep(queue));
+        tokio::spawn(Supervisor { daemon: daemon.clone(), id, running: None, spec: None }.supervise(queue));
         Machine {
             steps,
             started_ms: unix_time().as_millis() as u64,
@@ -91,7 +91,7 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    async fn keep(mut self, mut queue: mpsc::UnboundedReceiver<Step>) {
+    async fn supervise(mut self, mut queue: mpsc::UnboundedReceiver<Step>) {
         loop {
             let step = match &mut self.running {
                 Some(running) => tokio::select! {
@@ -117,13 +117,13 @@ impl Supervisor {
                         return self.discard_disk();
                     }
                 }
-                (Some(Step::Lab(errand, done)), _) => drop(done.send(self.run(errand).await)),
+                (Some(Step::Lab(step, done)), _) => drop(done.send(self.run(step).await)),
             }
         }
     }
 
-    async fn run(&mut self, errand: QueuedStep) -> Result<()> {
-        match (errand, &mut self.running) {
+    async fn run(&mut self, step: QueuedStep) -> Result<()> {
+        match (step, &mut self.running) {
             (QueuedStep::Crash, _) => self.stop(HostEvent::Lost).await,
             (QueuedStep::FollowFaults, Some(running)) => running.follow_faults(&self.daemon).await?,
             (QueuedStep::FollowFaults, None) => {}
@@ -142,7 +142,7 @@ impl Supervisor {
         if let Some(running) = &mut self.running
             && let Err(error) = running.set_halted(is_halted).await
         {
-            self.complain(&error);
+            self.log_error(&error);
         }
         self.publish(if is_halted { HostEvent::Stopped } else { HostEvent::Running });
     }
@@ -151,7 +151,7 @@ impl Supervisor {
         if let Some(running) = &mut self.running
             && let Err(error) = running.change_context(&self.daemon, &spec).await
         {
-            self.complain(&error.context(format!("VM {} cannot take its new context", self.id)));
+            self.log_error(&error.context(format!("VM {} cannot take its new context", self.id)));
         }
         self.spec = Some(spec);
     }
@@ -160,7 +160,7 @@ impl Supervisor {
         let (Some(ended), Some(spec)) = (self.running.take(), &self.spec) else { return };
         ended.destroy().await;
         tokio::time::sleep(FIRMWARE_TIME).await;
-        self.running = Running::boot(&self.daemon, spec).await.inspect_err(|error| self.complain(error)).ok();
+        self.running = Running::boot(&self.daemon, spec).await.inspect_err(|error| self.log_error(error)).ok();
         if self.running.is_some() { self.note_boot() } else { self.publish(HostEvent::Stopped) }
     }
 
@@ -171,7 +171,7 @@ impl Supervisor {
                 self.running = Some(running);
                 self.publish(HostEvent::Running);
                 // With REPORT_READY, one-context reports it whatever the agent has done so far.
-                let reports = spec.context.get("REPORT_READY").is_some_and(|it| it.eq_ignore_ascii_case("YES"));
+                let reports = spec.context.get("REPORT_READY").is_some_and(|value| value.eq_ignore_ascii_case("YES"));
                 if reports || self.daemon.plan.boot_scripts.contains_key(&spec.role) {
                     let (cloud, id) = self.daemon.clouds.of(self.id);
                     // It fails only for a VM that never was.
@@ -179,7 +179,7 @@ impl Supervisor {
                 }
             }
             Err(error) => {
-                self.complain(&error.context(format!("VM {} cannot boot", self.id)));
+                self.log_error(&error.context(format!("VM {} cannot boot", self.id)));
                 self.publish(HostEvent::BootFailed);
             }
         }
@@ -211,12 +211,12 @@ impl Supervisor {
 
     fn discard_disk(&self) {
         if let Err(error) = files::remove_tree(&self.daemon.disk(self.id).overlay()) {
-            self.complain(&error);
+            self.log_error(&error);
         }
     }
 
     /// Writes an error to the lab's log, and to the VM's, where whoever misses the VM will look.
-    fn complain(&self, error: &anyhow::Error) {
+    fn log_error(&self, error: &anyhow::Error) {
         eprintln!("{error:#}");
         if let Ok(mut log) = files::append(self.daemon.disk(self.id).agent_log()) {
             let _ = writeln!(log, "lab: {error:#}");

@@ -58,8 +58,8 @@ struct Daemon {
     /// The roles of the cluster that `up` starts, which faults may name before it exists.
     first_roles: Vec<String>,
     /// What the lab adds to the context of a controller that `oneburst deploy` has made for it.
-    unbinding: Option<(String, String)>,
-    /// For each cloud.
+    task_plugin_override: Option<(String, String)>,
+    /// The faults inside VMs that are on, for each cloud.
     faults: Vec<Mutex<GuestFaults>>,
     machines: Mutex<BTreeMap<VmId, Machine>>,
     boots: AtomicU32,
@@ -118,7 +118,7 @@ pub fn run() -> Result<()> {
     let Some(()) = up.receive()? else { return Ok(()) };
     let started = runtime.block_on(start(&first, plan, control?));
     up.answer(started.as_ref().map(|_| ()))?;
-    let ended = runtime.block_on(until_the_end(started?));
+    let ended = runtime.block_on(wait_for_the_end(started?));
     runtime.shutdown_background();
     ended
 }
@@ -149,9 +149,9 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
     let data_disks = Arc::new(DataDisks::new(plan.lab.disks()));
     emulator.iter().for_each(|emulator| emulator.use_storage(data_disks.clone()));
     let daemon = Arc::new(Daemon {
-        unbinding: file
+        task_plugin_override: file
             .filter(|_| !plan.clouds.is_empty())
-            .and_then(|file| service::unbinding(&file, host::bindable_cpus())),
+            .and_then(|file| service::task_plugin_override(&file, host::bindable_cpus())),
         faults: clouds.members.iter().map(|_| Mutex::default()).collect(),
         agents: AgentLayers::new(plan.lab.disks().join("agents")),
         plan,
@@ -193,7 +193,7 @@ async fn instantiate_on_real_servers(daemon: &Daemon, spec: &ServiceSpec) -> Res
     daemon.clouds.first().instantiate(request).await.map(drop)
 }
 
-async fn until_the_end(owner: Option<OwnedFd>) -> Result<()> {
+async fn wait_for_the_end(owner: Option<OwnedFd>) -> Result<()> {
     // The first process of a namespace gets only the signals that it handles.
     let mut terminated = signal(SignalKind::terminate())?;
     match owner.map(Handle::from) {

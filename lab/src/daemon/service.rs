@@ -34,8 +34,9 @@ pub fn settings_of(nth: usize, clouds: usize, site_hosts: usize) -> Settings {
 }
 
 /// What the controller's context needs where a task that Slurm binds to a CPU would fail, for the host lacks that CPU.
-pub fn unbinding(file: &ClusterFile, host_cpus: u32) -> Option<(String, String)> {
-    let sizes = file.config.pools.values().flat_map(|pool| pool.in_cloud.values().map(|it| it.cpus).chain([pool.cpus]));
+pub fn task_plugin_override(file: &ClusterFile, host_cpus: u32) -> Option<(String, String)> {
+    let sizes =
+        file.config.pools.values().flat_map(|pool| pool.in_cloud.values().map(|size| size.cpus).chain([pool.cpus]));
     let is_needed = sizes.map(|cpus| cpus.unwrap_or(DEFAULT_SIZE.cpus)).any(|cpus| cpus > host_cpus);
     (is_needed && file.config.slurm.get("TaskPlugin").is_none())
         .then(|| ("ONEBURST_SLURM_TASKPLUGIN".to_owned(), "task/none".to_owned()))
@@ -58,7 +59,7 @@ pub fn spec(file: &ClusterFile, host_cpus: u32) -> Result<ServiceSpec> {
     let mut controller = role(CONTROLLER_ROLE, 1, DEFAULT_SIZE);
     let (variable, encoded) = file.context_variable();
     controller.context.insert(variable.to_owned(), encoded);
-    controller.context.extend(unbinding(file, host_cpus));
+    controller.context.extend(task_plugin_override(file, host_cpus));
     let roles = [controller].into_iter().chain(pools).collect();
     Ok(ServiceSpec { inputs: file.config.inputs.clone(), ..ServiceSpec::new(&file.config.name, roles) })
 }

@@ -35,7 +35,7 @@ pub fn isolate() -> Result<()> {
     configure(&hub, BRIDGE, GATE).context("cannot set up the bridge")
 }
 
-/// The bridge's end of one VM's cable. It goes away with the VM's namespace.
+/// The bridge's end of one VM's veth. It goes away with the VM's namespace.
 #[derive(Clone, Copy)]
 pub struct Port(u32);
 

@@ -75,7 +75,8 @@ impl Hardware {
     }
 
     pub fn cpuinfo(self) -> String {
-        let (siblings, cores) = (self.cpus_per_socket(), self.cores_per_socket());
+        let siblings = self.cpus_per_socket();
+        let cores = self.cores_per_socket();
         let entry = |cpu| {
             let (socket, core) = self.place(cpu);
             format!(

@@ -155,7 +155,8 @@ impl Init {
                 [Service::new(site_host::AGENT, Restart::OnFailure, None)].into_iter().chain(daemons).collect()
             }
         };
-        let (held, wanted) = (Conditions { agent_held: true, ..Conditions::default() }, guest.conditions);
+        let held = Conditions { agent_held: true, ..Conditions::default() };
+        let wanted = guest.conditions;
         let mut init = Self { first, guest, conditions: held, signals, must_reboot: false, services };
         eprintln!("init: booted{}", if wanted.agent_held { "; a fault holds the agent back" } else { "" });
         init.apply(wanted)?;

@@ -56,7 +56,8 @@ impl Mounts {
     }
 
     pub fn bind(&self, from: impl AsRef<Path>, at: impl AsRef<Path>) -> Result<()> {
-        let (from, at) = (from.as_ref(), at.as_ref());
+        let from = from.as_ref();
+        let at = at.as_ref();
         mount(Some(from), at, None::<&str>, MsFlags::MS_BIND, None::<&str>)
             .with_context(|| format!("cannot mount {} on {}", from.display(), at.display()))
     }

@@ -122,7 +122,7 @@ fn make_key(path: &Path) -> Result<String> {
 pub fn apply(from: Conditions, to: Conditions) -> Result<()> {
     if to.driver_broken { files::write(BROKEN_DRIVER, 0o644, "") } else { files::remove(BROKEN_DRIVER) }?;
     // A GPU does not mend when the fault ends.
-    for (_, file) in [(to.gpu_lost, LOST_GPU), (to.gpu_ecc, GPU_ERRORS)].into_iter().filter(|(struck, _)| *struck) {
+    for (_, file) in [(to.gpu_lost, LOST_GPU), (to.gpu_ecc, GPU_ERRORS)].into_iter().filter(|(is_on, _)| *is_on) {
         files::write(file, 0o644, "")?;
     }
     let nic = net::NIC;

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use crate::files;
 
 pub const HEAD_NODE: &str = "controller";
-/// The role of the static nodes, which no pool can have. No fault strikes them.
+/// The role of the static nodes, which no pool can have. No fault affects them.
 pub const STATIC_NODE: &str = "(static)";
 const SERVICE: &str = "/usr/local/sbin/site-service";
 const LOGS: &str = "/var/log/oneburst";
 
 pub const AGENT: &[&str] = &[SERVICE, "agent"];
 
-/// It holds secrets, so it has no `Debug`.
+/// What a site's host is set up from. It holds secrets, so it has no `Debug`.
 #[derive(Serialize, Deserialize)]
 pub struct SiteHost {
     pub name: String,
@@ -90,7 +90,7 @@ impl SiteHost {
         own.lines()
             .filter(|line| !is_replaced(line))
             .chain(self.slurm_lines.lines())
-            .flat_map(|it| [it, "\n"])
+            .flat_map(|line| [line, "\n"])
             .collect()
     }
 }

@@ -21,7 +21,8 @@ pub fn four_pools() {
         started += pools;
         read_stamp(&lab, "ran", started) - submitted
     };
-    let (one, four) = (until_all_run(1), until_all_run(4));
+    let one = until_all_run(1);
+    let four = until_all_run(4);
     report("A job in each of four pools with a 30 s boot, against one pool", four, one, "s", "at most 1.15x");
 }
 

@@ -18,8 +18,12 @@ fn submit(lab: &Lab, number: usize, options: &str) -> f64 {
 fn time_to_request(lab: &Lab) -> f64 {
     let samples = (0..SAMPLES).map(|number| {
         let submitted = submit(lab, number, "-p worker");
-        let times =
-            || lab.requests().into_iter().filter(|it| it["cardinality"].is_u64()).filter_map(|it| it["at_ms"].as_f64());
+        let times = || {
+            lab.requests()
+                .into_iter()
+                .filter(|request| request["cardinality"].is_u64())
+                .filter_map(|request| request["at_ms"].as_f64())
+        };
         wait_for("the request", || times().map(|at| at / 1000.0).find(|at| *at > submitted)) - submitted
     });
     median(samples.collect())
@@ -31,8 +35,8 @@ pub fn in_a_long_queue() {
     lab.submit("-p full --exclusive").wait_for_start(1);
     let [short, long] = [5_000, 45_000].map(|jobs| {
         lab.fill_the_queue(jobs, "-p full");
-        let (waiting, share) =
-            (lab.root("squeue -h -t pending | wc -l"), cpu_share(&lab, 60 + u64::from(jobs) / 250) * 100.0);
+        let waiting = lab.root("squeue -h -t pending | wc -l");
+        let share = cpu_share(&lab, 60 + u64::from(jobs) / 250) * 100.0;
         println!("Controller CPU at rest with {waiting} jobs waiting: {share:.1}% of one core (target: at most 10%)");
         time_to_request(&lab)
     });

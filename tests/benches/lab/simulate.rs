@@ -34,7 +34,9 @@ pub fn whole_against_a_tenth() {
 fn measure(dir: &Path) -> (f64, f64) {
     let mut command = Command::new(Lab::programs().join("oneburst"));
     command.current_dir(dir).args(["simulate", "cluster.toml", "jobs"]).stdout(Stdio::null()).stderr(Stdio::null());
-    let (began, mut child, mut kib) = (Instant::now(), command.spawn().unwrap(), 0.0);
+    let began = Instant::now();
+    let mut child = command.spawn().unwrap();
+    let mut kib = 0.0;
     while child.try_wait().unwrap().is_none() {
         let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());

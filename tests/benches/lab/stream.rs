@@ -33,7 +33,8 @@ struct Submission {
 
 /// Four spells of work with a lull after each: small jobs, whole nodes, jobs of several nodes, and an array.
 fn stream() -> Vec<Submission> {
-    let (mut random, mut at) = (fastrand::Rng::with_seed(1), 0);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut at = 0;
     let submission = |number: u32| {
         at += if number.is_multiple_of(31) { 50 } else { random.u32(0..4) };
         let (tasks, nodes, cpus, seconds) = match random.u32(..100) {
@@ -94,7 +95,8 @@ fn compare(Pool { max, boot_seconds, idle_seconds }: Pool) {
     let ours = || {
         let lab = Lab::up_with(&file, &["--boot-delay", &boot_seconds.to_string()]);
         lab.wait_for_no_workers();
-        let (began, wait) = (now(), run(&lab));
+        let began = now();
+        let wait = run(&lab);
         sleep_until("the VMs to go", || lab.workers().is_empty());
         (wait, vm_hours(&lab, began, now()))
     };

@@ -11,7 +11,8 @@ use crate::{now, report};
 /// How much `counter` grows in a second, once the cluster has had time to settle.
 fn rate(seconds: u64, counter: impl Fn() -> f64) -> f64 {
     sleep(Duration::from_secs(10));
-    let (began, before) = (now(), counter());
+    let began = now();
+    let before = counter();
     sleep(Duration::from_secs(seconds));
     (counter() - before) / (now() - began)
 }

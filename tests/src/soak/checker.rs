@@ -188,7 +188,9 @@ mod tests {
     use super::*;
 
     fn vm(id: u32, created_ms: u64, ended_ms: Option<u64>) -> Vm {
-        let (role, hostname, state) = ("worker".to_owned(), format!("w{id}"), String::new());
+        let role = "worker".to_owned();
+        let hostname = format!("w{id}");
+        let state = String::new();
         Vm { id, cloud: None, role, hostname, ip: None, state, started_ms: None, created_ms, ended_ms }
     }
 

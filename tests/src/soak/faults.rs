@@ -128,7 +128,8 @@ impl<'a> Injector<'a> {
             while now_ms() < next_ms {
                 self.end_those_due();
             }
-            let (card, dice) = (self.draw(), self.rng.fork());
+            let card = self.draw();
+            let dice = self.rng.fork();
             self.injected += usize::from(self.play(card, dice));
         }
         while !self.active.is_empty() {
@@ -226,11 +227,14 @@ impl<'a> Injector<'a> {
         let restart = "pkill -KILL -x munged || true";
         let has_worked =
             self.inject_fault("exec controller -- sh -ec", &[&format!("{NEW_MUNGE_KEY}; {restart}")], Harm::ChangesKey);
+        if !has_worked {
+            return false;
+        }
         let key = self.lab.munge_key();
-        for node in ["site1", "site2"].into_iter().filter(|_| has_worked) {
+        for node in ["site1", "site2"] {
             self.lab.on(node, &format!("echo {key} | base64 -d >/etc/munge/munge.key; {restart}"));
         }
-        has_worked
+        true
     }
 
     fn kill(&mut self, vm: &str, process: &str, harm: Harm) -> bool {

@@ -18,6 +18,9 @@ impl Footprint {
         );
         let output = String::from_utf8(lab.attempt(&["exec", vm, "--", "sh", "-ec", &script]).stdout).ok()?;
         let mut lines = output.lines();
-        Some(Self { heap_kib: lines.next()?.parse().ok()?, open_files: lines.filter_map(|it| it.parse().ok()).min()? })
+        Some(Self {
+            heap_kib: lines.next()?.parse().ok()?,
+            open_files: lines.filter_map(|count| count.parse().ok()).min()?,
+        })
     }
 }

@@ -170,7 +170,7 @@ impl Soak<'_> {
         lab
     }
 
-    /// Those tables of the cluster file. Timeouts are short, so that a round sees VMs come, fail and go.
+    /// The cluster file's tables of clouds and pools. Timeouts are short, so that a round sees VMs come, fail and go.
     fn clouds_and_pools(&self) -> String {
         let mut text = String::from(if self.is_direct { "[clouds.home]\n[clouds.partner]\n" } else { "" });
         for Pool { name, min, max, parked } in self.pools() {

@@ -39,7 +39,7 @@ pub fn in_the_log(lab: &Lab, runs: &[Run]) -> Vec<String> {
 
 fn find(log: &str, runs: &[Run]) -> Vec<String> {
     let on_a_vm: BTreeSet<_> =
-        runs.iter().filter(|run| !run.nodes.iter().all(|it| is_static(it))).map(|it| it.id).collect();
+        runs.iter().filter(|run| !run.nodes.iter().all(|node| is_static(node))).map(|run| run.id).collect();
     let is_the_sites = |id: &u32| runs.iter().any(|run| run.id == *id) && !on_a_vm.contains(id);
     let is_a_trespass = |line: &&str| {
         let has = |kinds: &[&str]| kinds.iter().any(|kind| line.contains(kind));

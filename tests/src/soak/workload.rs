@@ -94,8 +94,11 @@ impl<'a> Workload<'a> {
         // A step fails with its node or its network. Like a careful user's, the script then tries again.
         let work = format!("until srun --overlap true; do sleep 1; done; sleep {}", submitter.rng.u8(1..8));
         let sbatch = format!("cd; timeout 4 sbatch --job-name={name} --output=/dev/null {options} --wrap '{work}'");
-        let login_node = self.lab.workers().into_iter().find(|vm| vm.role == LOGIN && vm.state == "RUNNING");
-        let login_node = login_node.filter(|_| submitter.attempts.is_multiple_of(2));
+        let login_node = if submitter.attempts.is_multiple_of(2) {
+            self.lab.workers().into_iter().find(|vm| vm.role == LOGIN && vm.state == "RUNNING")
+        } else {
+            None
+        };
         let host = login_node.as_ref().map_or("controller", |vm| &vm.hostname);
         if self.lab.attempt(&["exec", "--user", "researcher", host, "--", "sh", "-c", &sbatch]).status.success() {
             submitter.accepted.extend(vec![name; *tasks]);

@@ -32,8 +32,13 @@ impl FrontEnd {
     pub(super) fn authenticate(&self, credentials: &str) -> Option<Account> {
         let (name, secret) = credentials.split_once(':')?;
         let account = self.inventory.accounts.iter().find(|account| account.name == name)?;
-        let is_a_token =
-            || lock(&self.tokens).get(&account.id).into_iter().flatten().any(|it| it.value == secret && it.is_live());
+        let is_a_token = || {
+            lock(&self.tokens)
+                .get(&account.id)
+                .into_iter()
+                .flatten()
+                .any(|token| token.value == secret && token.is_live())
+        };
         (account.password == secret || is_a_token()).then(|| account.clone())
     }
 
@@ -57,7 +62,7 @@ impl FrontEnd {
                 let value = if value.is_empty() { random() } else { value.to_owned() };
                 tokens.push(Token {
                     value: value.clone(),
-                    expires: u64::try_from(seconds).ok().map(|it| unix_time() + it),
+                    expires: u64::try_from(seconds).ok().map(|lifetime| unix_time() + lifetime),
                 });
                 return Ok(value);
             }
@@ -72,7 +77,7 @@ impl FrontEnd {
             .or((id == -1).then_some(caller))
             .ok_or_else(|| not_authorized(caller, &format!("USE USER [{id}]")))?;
         let mut record = self.quotas_of(Holder::User(user.id));
-        let token = |it: &Token| json!({ "TOKEN": it.value, "EXPIRATION_TIME": it.expires.map_or(-1, |at| at as i64), "EGID": -1 });
+        let token = |token: &Token| json!({ "TOKEN": token.value, "EXPIRATION_TIME": token.expires.map_or(-1, |at| at as i64), "EGID": -1 });
         record["LOGIN_TOKEN"] = lock(&self.tokens).get(&user.id).into_iter().flatten().map(token).collect();
         record["TEMPLATE"] = user.ssh_key.iter().map(|key| ("SSH_PUBLIC_KEY", key.as_str())).collect();
         (record["ID"], record["GID"], record["NAME"]) = (json!(user.id), json!(user.group().0), json!(user.name));

@@ -19,15 +19,18 @@ impl FrontEnd {
                 ..Image::new(*id, &image.name, image.owner)
             }));
             let reservations = model.oned.reservations.iter();
-            inventory.networks.extend(reservations.map(|(id, it)| Network { id: *id, name: it.name.clone() }));
+            inventory
+                .networks
+                .extend(reservations.map(|(id, reservation)| Network { id: *id, name: reservation.name.clone() }));
         });
         inventory
     }
 
     pub(super) fn network_records(&self) -> Vec<Json> {
         let record = |Network { id, name }: &Network| {
-            let reserved =
-                self.emulator.read(|model| model.oned.reservations.get(id).map(|it| (it.owner, it.addresses.len())));
+            let reserved = self.emulator.read(|model| {
+                model.oned.reservations.get(id).map(|reservation| (reservation.owner, reservation.addresses.len()))
+            });
             let (owner, size) = reserved.unwrap_or((0, 0));
             json!({ "ID": id, "UID": owner, "NAME": name, "AR_POOL": { "AR": { "SIZE": size } } })
         };
@@ -58,7 +61,10 @@ impl FrontEnd {
             if oned.reservations.contains_key(&parent) {
                 return Err(Rejection::new(ACTION, "Cannot reserve addresses from a previous reservation"));
             } else if to_extend.is_none()
-                && oned.reservations.values().any(|it| it.name == name && it.owner == caller.id)
+                && oned
+                    .reservations
+                    .values()
+                    .any(|reservation| reservation.name == name && reservation.owner == caller.id)
             {
                 return Err(Rejection::new(ALLOCATE, "Error allocating a new virtual network. NAME is already taken."));
             }

@@ -43,7 +43,7 @@ pub fn cost_of(vm: &Attributes) -> Amounts {
         .map(|(key, amount)| (("VM".into(), None, key), amount))
         .collect();
     for (device, kind, key) in [("NIC", "NETWORK", "LEASES"), ("DISK", "IMAGE", "RVMS")] {
-        for id in vm.vectors(device).filter_map(|it| it.get(&format!("{kind}_ID"))) {
+        for id in vm.vectors(device).filter_map(|vector| vector.get(&format!("{kind}_ID"))) {
             *cost.entry((kind.into(), Some(id.clone()), key.into())).or_default() += 1.0;
         }
     }
@@ -57,8 +57,9 @@ impl FrontEnd {
         }
         let template = Attributes::parse(text).ok_or_else(|| Rejection::new(INTERNAL, "Parse error."))?;
         let mut records = self.records();
-        for (kind, fields) in
-            ["VM", "NETWORK", "IMAGE"].into_iter().flat_map(|kind| template.vectors(kind).map(move |it| (kind, it)))
+        for (kind, fields) in ["VM", "NETWORK", "IMAGE"]
+            .into_iter()
+            .flat_map(|kind| template.vectors(kind).map(move |vector| (kind, vector)))
         {
             let limits = fields.iter().filter(|(key, _)| *key != "ID");
             let limit = |(key, value): (&String, &String)| {
@@ -70,13 +71,14 @@ impl FrontEnd {
     }
 
     fn used_by(&self, holder: Holder) -> Amounts {
-        let (records, mut used) = (self.records(), Amounts::new());
+        let records = self.records();
+        let mut used = Amounts::new();
         let holds = |owner: &Account| [Holder::User(owner.id), Holder::Group(owner.group().0)].contains(&holder);
         for (id, made) in records.vms.iter().filter(|(_, made)| holds(&made.owner)) {
             let Some(state) = self
                 .emulator
                 .read(|model| model.oned.vm(*id).ok().map(|vm| vm.state()))
-                .filter(|it| *it != VmState::Done)
+                .filter(|state| *state != VmState::Done)
             else {
                 continue;
             };
@@ -103,7 +105,7 @@ impl FrontEnd {
             limits.retain(|quota, limit| *limit >= 0.0 && cost.get(quota) > Some(&0.0));
             let used = if limits.is_empty() { Amounts::new() } else { self.used_by(holder) };
             if let Some(((kind, object, key), limit)) =
-                limits.iter().find(|(it, limit)| used.get(it).unwrap_or(&0.0) + cost[it] > **limit)
+                limits.iter().find(|(resource, limit)| used.get(resource).unwrap_or(&0.0) + cost[resource] > **limit)
             {
                 let object = object.as_ref().map(|id| format!(" with ID: {id}")).unwrap_or_default();
                 let reason = format!(

@@ -49,10 +49,11 @@ impl FrontEnd {
     }
 
     pub(super) fn act_on_roles(&self, caller: &Account, id: ServiceId, action: &Json) -> Result<(), Rejection> {
-        let (mut service, given) = (self.service(caller, id)?, &action["params"]["role"]);
+        let mut service = self.service(caller, id)?;
+        let given = &action["params"]["role"];
         let live = self.emulator.service(id).map_err(refused)?;
         if live.state != ServiceState::Running
-            || self.emulator.read(|model| model.service(id).is_ok_and(|it| it.is_locked()))
+            || self.emulator.read(|model| model.service(id).is_ok_and(|service| service.is_locked()))
         {
             return Err(refused(format!("Cannot modify roles in state: {}", live.state)));
         }

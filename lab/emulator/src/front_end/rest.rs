@@ -46,7 +46,8 @@ impl FrontEnd {
         let body = || serde_json::from_slice::<Json>(body).map_err(|_| Rejection::new(400, "unexpected token"));
         let segments: Vec<_> = path.trim_matches('/').split('/').collect();
         let id = segments.get(1).map_or(Ok(0), |id| id.parse::<u32>().map_err(|_| Rejection::no_document(id)))?;
-        let (template, service) = (id as usize, ServiceId(id));
+        let template = id as usize;
+        let service = ServiceId(id);
         match (method.as_str(), &segments[..]) {
             ("POST", ["service_template"]) => {
                 let id = self.create_service_template(caller, body()?)?;
@@ -135,7 +136,8 @@ impl FrontEnd {
     }
 
     async fn scale(&self, id: ServiceId, request: &Json) -> Answer {
-        let (role, cardinality) = (request["role_name"].as_str().unwrap_or_default(), request["cardinality"].as_i64());
+        let role = request["role_name"].as_str().unwrap_or_default();
+        let cardinality = request["cardinality"].as_i64();
         let reason = match self.emulator.request_scale(id, role, cardinality.unwrap_or(0)).await {
             Err(Refusal::AboveMax(max)) => format!("Can't scale service {id}: Maximum cardinality is {max}"),
             Err(Refusal::BelowMin(min)) => format!("Can't scale service {id}: Minimum cardinality is {min}"),
@@ -169,7 +171,8 @@ fn log_line(entry: &Entry, body: &Json) -> Json {
         Entry::Entered(state) => json!({ "severity": "I", "message": format!("New state: {state}") }),
         Entry::Refused(index, refusal) => {
             let role = &body["roles"][index];
-            let (name, template) = (role["name"].as_str().unwrap_or_default(), &role["template_id"]);
+            let name = role["name"].as_str().unwrap_or_default();
+            let template = &role["template_id"];
             let message =
                 format!("Role {name} : Instantiate failed for template {template}; {}", in_their_words(refusal));
             json!({ "severity": "E", "message": message })

@@ -63,7 +63,8 @@ fn merged(body: &Json, role: &Json, template: &VmTemplate, owner: &Account) -> R
 fn without_references(text: &str) -> String {
     let line = |mut rest: &str| {
         let mut kept = String::new();
-        while let Some((before, (_, after))) = rest.split_once("${").and_then(|it| Some((it.0, it.1.split_once('}')?)))
+        while let Some((before, (_, after))) =
+            rest.split_once("${").and_then(|parts| Some((parts.0, parts.1.split_once('}')?)))
         {
             kept += before;
             rest = after;
@@ -102,7 +103,8 @@ pub fn check_devices(
         if image.state == 3 {
             return Err(format!("DISK 0: Cannot acquire image {}, it is in state: DISABLED", image.id));
         }
-        if let Some(size) = disk.get("SIZE").and_then(|size| size.parse::<u64>().ok()).filter(|it| *it < image.size_mib)
+        if let Some(size) =
+            disk.get("SIZE").and_then(|size| size.parse::<u64>().ok()).filter(|size| *size < image.size_mib)
         {
             return Err(format!(
                 "SIZE of {size}MB is less than the image [{}] size of {}MB.",
@@ -161,7 +163,11 @@ pub fn equip(
     let texts = vm.iter().filter(|(key, _)| !CAPACITY.contains(key));
     spec.attributes = texts.filter_map(|(key, _)| Some((key.into(), vm.text(key)?.into()))).collect();
     // A host name is the VM's name unless the context says otherwise, and that name is not known yet.
-    let variables = vm.vectors("CONTEXT").take(1).flatten().filter(|it| (it.0.as_str(), it.1.as_str()) != HOST_NAME);
+    let variables = vm
+        .vectors("CONTEXT")
+        .take(1)
+        .flatten()
+        .filter(|variable| (variable.0.as_str(), variable.1.as_str()) != HOST_NAME);
     spec.context = variables.map(|(name, value)| (name.clone(), expand(value, vm, owner))).collect();
     (spec.images, spec.targets) = images.into_iter().unzip();
     spec.network = vm.vectors("NIC").last().and_then(|nic| nic.get("NETWORK_ID")?.parse().ok());

@@ -56,7 +56,7 @@ impl FrontEnd {
         Some(match (method, arguments) {
             ("one.system.version", []) => Ok(Text(self.inventory.version.clone())),
             ("one.user.info", [Integer(id)] | [Integer(id), Boolean(_)]) => {
-                self.user_record(caller, *id).and_then(|it| xml("USER", &it))
+                self.user_record(caller, *id).and_then(|record| xml("USER", &record))
             }
             ("one.user.login", [Text(user), Text(token), Integer(seconds), Integer(-1)]) if *user == caller.name => {
                 self.log_in(caller, token, *seconds).map(Text)
@@ -78,7 +78,7 @@ impl FrontEnd {
                 pool("DATASTORE", self.inventory.datastores.iter().map(datastores::record))
             }
             ("one.datastore.info", [Integer(id), ..]) => {
-                self.datastore(*id).and_then(|it| xml("DATASTORE", &datastores::record(it)))
+                self.datastore(*id).and_then(|datastore| xml("DATASTORE", &datastores::record(datastore)))
             }
             _ => {
                 let groups = [
@@ -114,7 +114,7 @@ impl FrontEnd {
                 self.list_vms(caller, -2, *whole, |vm| ids.split(',').any(|id| id.parse() == Ok(vm.id.0))).into_iter(),
             ),
             ("one.vm.info", [Integer(id)] | [Integer(id), Boolean(_)]) => {
-                self.vm_record(caller, vm(id)).and_then(|it| xml("VM", &it))
+                self.vm_record(caller, vm(id)).and_then(|record| xml("VM", &record))
             }
             ("one.vm.action", [Text(action), Integer(id)]) => {
                 self.act_on_vm(caller, action, vm(id)).map(|()| Integer(*id))

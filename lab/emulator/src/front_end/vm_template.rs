@@ -41,11 +41,11 @@ pub fn not_allocated(reason: &str) -> Rejection {
 pub fn restricted_change(user: &Account, base: &Attributes, wanted: &Attributes) -> Option<&'static str> {
     let differs = |(key, field): &(&str, &str)| {
         let values = |attributes: &Attributes| -> Vec<_> {
-            attributes.vectors(key).filter_map(|it| it.get(*field).cloned()).collect()
+            attributes.vectors(key).filter_map(|vector| vector.get(*field).cloned()).collect()
         };
         !values(wanted).is_empty() && values(wanted) != values(base)
     };
-    RESTRICTED.into_iter().find(|it| !user.is_administrator() && differs(it)).map(|(key, _)| key)
+    RESTRICTED.into_iter().find(|restricted| !user.is_administrator() && differs(restricted)).map(|(key, _)| key)
 }
 
 /// A key that occurs several times becomes an array.

@@ -213,7 +213,8 @@ impl FrontEnd {
 
     pub(super) fn merge_context(&self, caller: &Account, id: VmId, text: &str) -> Result<(), Rejection> {
         self.authorize(caller, "MANAGE", id)?;
-        let (template, vm) = (parse(text)?, self.emulator.vm(id).map_err(|_| no_vm(id))?);
+        let template = parse(text)?;
+        let vm = self.emulator.vm(id).map_err(|_| no_vm(id))?;
         let given = || template.vectors("CONTEXT").flatten();
         if let Some((name, _)) = given().find(|(name, _)| name.starts_with("ETH0_")) {
             return Err(Rejection::new(

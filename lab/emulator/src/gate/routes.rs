@@ -78,7 +78,8 @@ impl Gate {
     fn act(&self, id: VmId, params: &Params, notes: &mut Notes) -> Result<Reply, Reply> {
         let body = params.json().map_err(|complaint| Reply::new(400, complaint))?;
         let wanted = body.get("action").ok_or_else(|| Reply::new(400, "Error parsing JSON: Wrong resource type"))?;
-        let (name, argument) = (wanted["perform"].as_str().unwrap_or_default(), &wanted["params"]);
+        let name = wanted["perform"].as_str().unwrap_or_default();
+        let argument = &wanted["params"];
         let action = vm_action(name, !matches!(argument, Json::Null | Json::Bool(false)));
         notes.action = Some(action.map_or_else(|| name.chars().take(40).collect(), |action| action.to_string()));
         if name.eq_ignore_ascii_case("reboot") {

@@ -193,7 +193,9 @@ fn quoted_length(text: &str) -> Option<usize> {
 fn ctime(seconds: u64) -> String {
     const WEEKDAYS: [&str; 7] = ["Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed"];
     const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
-    let (mut day, mut month, mut year) = (seconds / 86_400, 0, 1970_u32);
+    let mut day = seconds / 86_400;
+    let mut month = 0;
+    let mut year = 1970_u32;
     let weekday = WEEKDAYS[(day % 7) as usize];
     loop {
         let leap = year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
@@ -205,7 +207,9 @@ fn ctime(seconds: u64) -> String {
         month = (month + 1) % 12;
         year += u32::from(month == 0);
     }
-    let (hour, minute, second) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
+    let hour = seconds / 3600 % 24;
+    let minute = seconds / 60 % 60;
+    let second = seconds % 60;
     format!("{weekday} {} {:2} {hour:02}:{minute:02}:{second:02} {year}", MONTHS[month], day + 1)
 }
 

@@ -61,7 +61,8 @@ impl Oned {
             self.storage.copy(disk.volume(id), Volume::InBackup { backup: backup_id, disk: index })?;
             disks.push((index, self.size_of(&disk)));
         }
-        let (owner, config) = (self.record(id).owner, self.record(id).backup_config.clone());
+        let owner = self.record(id).owner;
+        let config = self.record(id).backup_config.clone();
         let size_mib = disks.iter().map(|(_, mib)| mib).sum();
         let backup = Backup { vm: id, disks, is_partial: config.get("DISK_IDS").is_some_and(|ids| !ids.is_empty()) };
         let mut image = self.draft_image(&format!("{id} backup {backup_id}"), owner, datastore, size_mib);

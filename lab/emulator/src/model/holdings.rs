@@ -102,7 +102,8 @@ impl Oned {
 
     /// Says whether the VM runs, and has a smaller persistent disk in that place.
     pub fn grow_disk(&mut self, id: VmId, index: usize, size_mib: u64) -> bool {
-        let (phase, disks) = (self.phase(id), &mut self.record(id).disks);
+        let phase = self.phase(id);
+        let disks = &mut self.record(id).disks;
         let is_smaller = |disk: &&mut Disk| disk.persistent_mib.is_some_and(|mib| mib < size_mib);
         let Some(disk) = disks.get_mut(index).filter(is_smaller).filter(|_| phase == Phase::Running) else {
             return false;

@@ -207,7 +207,8 @@ impl Oned {
     }
 
     pub fn free_address(&self) -> Option<Ipv4Addr> {
-        let is_reserved = |address: &Ipv4Addr| self.reservations.values().any(|it| it.addresses.contains(address));
+        let is_reserved =
+            |address: &Ipv4Addr| self.reservations.values().any(|reservation| reservation.addresses.contains(address));
         self.settings.leases.clone().find(|address| !self.is_leased(*address) && !is_reserved(address))
     }
 

@@ -49,7 +49,8 @@ impl Service {
     pub(super) fn deploy(id: ServiceId, spec: ServiceSpec, oned: &mut Oned) -> Self {
         let ServiceSpec { name, straight, ready_gate, inputs, roles } = spec;
         let roles = roles.into_iter().map(Role::new).collect();
-        let (state, log) = (Deploying, Vec::new());
+        let state = Deploying;
+        let log = Vec::new();
         let mut service =
             Self { id, name, straight, ready_gate, inputs, state, roles, watched: false, call: None, log };
         service.deploy_next_roles(oned);
@@ -92,7 +93,9 @@ impl Service {
         self.watched = false;
         let index = self.find_role(role)?;
         let spec = &self.roles[index].spec;
-        let (min, max, current) = (spec.min_vms.unwrap_or(0), spec.max_vms.unwrap_or(u32::MAX), spec.cardinality);
+        let min = spec.min_vms.unwrap_or(0);
+        let max = spec.max_vms.unwrap_or(u32::MAX);
+        let current = spec.cardinality;
         let Some(cardinality) = u32::try_from(asked).ok().filter(|asked| (min..=max).contains(asked)) else {
             self.watch(oned);
             return Err(if asked < min.into() { Refusal::BelowMin(min) } else { Refusal::AboveMax(max) });

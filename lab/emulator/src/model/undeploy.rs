@@ -29,7 +29,8 @@ impl Service {
         while let Some(index) = self.next_to_go() {
             let role = &mut self.roles[index];
             role.state = Undeploying;
-            let (listed, cardinality) = (role.nodes.len(), role.spec.cardinality as usize);
+            let listed = role.nodes.len();
+            let cardinality = role.spec.cardinality as usize;
             // OneFlow ends the difference between the two, and counts a negative one from the end of its list. So a
             // role that failed halfway through a scale leaves VMs behind.
             let count =

@@ -129,7 +129,7 @@ impl Oned {
         Ok(id.context("the lab has no VM of the direct provider")?.0.to_owned())
     }
 
-    /// They stay on hold. Another user has one with the very name of a worker.
+    /// The strangers' VMs stay on hold. Another user has one with the very name of a worker.
     async fn add_strangers(&self, cluster: &str) -> Result<()> {
         let own = ["worker-1".to_owned(), format!("oneburst-{cluster}0-worker-1"), format!("oneburst-{cluster}-notes")];
         let others = (self.user_id != 0).then(|| (&self.administrator, format!("oneburst-{cluster}-worker-1")));

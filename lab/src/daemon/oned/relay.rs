@@ -1,6 +1,6 @@
 //! Passes calls on to oned. Those of VMs go into the journal and meet the faults; the workstation's do neither.
 //!
-//! The faults that are named for OneGate and for a scale strike oned's answers and a request for a VM.
+//! The faults that are named for OneGate and for a scale affect oned's answers and a request for a VM.
 
 use std::net::SocketAddr;
 use std::sync::Arc;

@@ -92,7 +92,8 @@ impl Account {
         let request = self.http.request(method, format!("http://{ONEFLOW}/{path}"));
         let request = request.basic_auth(self.name, Some(&self.password)).header(CONTENT_TYPE, "application/json");
         let response = request.body(body.to_string()).send().await.map_err(|_| anyhow!("OneFlow is down"))?;
-        let (status, answer) = (response.status(), response.text().await?);
+        let status = response.status();
+        let answer = response.text().await?;
         ensure!(status.is_success(), "{answer}");
         Ok(serde_json::from_str(&answer).unwrap_or_default())
     }

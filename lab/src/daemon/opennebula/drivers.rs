@@ -23,7 +23,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Faults, records, servers};
 use crate::daemon::{cloud, lock};
-use crate::site::Lab;
+use crate::registry::Lab;
 
 /// The faults that these drivers make.
 pub const FAULTS: [Fault; 3] = [Fault::BootFailure, Fault::ShutdownIgnored, Fault::TerminateFails];
@@ -123,7 +123,8 @@ impl Drivers {
     }
 
     async fn carry_out(self: &Arc<Self>, action: &str, vm: VmInfo) -> Result<Outcome> {
-        let (id, terminates) = (vm.id, vm.state_name == "SHUTDOWN");
+        let id = vm.id;
+        let terminates = vm.state_name == "SHUTDOWN";
         let affects = |fault| cloud::affects(&self.faults.borrow(), fault, &vm.role);
         let failure = match action {
             "DEPLOY" | "RESTORE" if affects(Fault::BootFailure) => Some("the hypervisor failed to start the VM"),

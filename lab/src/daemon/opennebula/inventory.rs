@@ -50,7 +50,8 @@ pub async fn create(
     administrator.call("one.host.allocate", &host).await?;
     set_host_cpus(administrator, drivers, CPUS).await?;
 
-    let (first, last) = (settings.leases.start(), settings.leases.end());
+    let first = settings.leases.start();
+    let last = settings.leases.end();
     let network = format!(
         "NAME=private\nVN_MAD=dummy\nBRIDGE={}\nNETWORK_MASK={}\nAR=[TYPE=IP4, IP={first}, SIZE={}]",
         net::BRIDGE_NAME,

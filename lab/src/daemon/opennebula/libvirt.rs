@@ -94,7 +94,9 @@ pub async fn start(servers: &Servers, mounts: &Mounts) -> Result<()> {
         let Ok(mut virsh) = servers.spawn("virsh", "virsh", &["--connect=qemu:///system", "version"]) else {
             return false;
         };
-        tokio::time::timeout(START_LIMIT, virsh.wait()).await.is_ok_and(|ended| ended.is_ok_and(|it| it.success()))
+        tokio::time::timeout(START_LIMIT, virsh.wait())
+            .await
+            .is_ok_and(|ended| ended.is_ok_and(|status| status.success()))
     };
     servers.await_start("libvirtd", &mut libvirtd, answers).await
 }

@@ -71,7 +71,8 @@ impl OpenNebula {
         [administrator, user]: [Account; 2],
         settings: &Settings,
     ) -> Result<(Self, UnboundedReceiver<HostCommand>)> {
-        let (lab, options) = (&plan.lab, &plan.cloud_options);
+        let lab = &plan.lab;
+        let options = &plan.cloud_options;
         let faults = Faults::default();
         let runs_qemu = choice.qemu_image.is_some();
         let servers =
@@ -230,7 +231,8 @@ impl Cloud for OpenNebula {
             "a real oned cannot store this value: it has a control character, which XML cannot carry"
         );
         // oned takes a template as XML too, in which any text can be escaped.
-        let (key, value) = (key.to_uppercase(), quick_xml::escape::escape(value));
+        let key = key.to_uppercase();
+        let value = quick_xml::escape::escape(value);
         let template = text(format!("<USER_TEMPLATE><{key}>{value}</{key}></USER_TEMPLATE>"));
         self.user.call("one.vm.update", &[number(id.0), template, dxr::Value::Integer(MERGE)]).await.map(drop)
     }
@@ -286,11 +288,11 @@ impl Cloud for OpenNebula {
     async fn start_fault(&self, fault: Fault, scope: FaultScope) -> Result<()> {
         let is_shortage = matches!(fault, Fault::NoCapacity | Fault::NoLease);
         ensure!(is_shortage || scope.room == 0, "--room goes only with no-capacity and no-lease");
-        let strikes_copies = copy_faults::FAULTS.contains(&fault);
+        let affects_copies = copy_faults::FAULTS.contains(&fault);
         ensure!(fault != Fault::Election, "{fault} needs the emulator: the lab runs one real oned");
-        ensure!(self.runs_qemu || !strikes_copies, "{fault} needs the emulator, or --qemu: here no disk is copied");
+        ensure!(self.runs_qemu || !affects_copies, "{fault} needs the emulator, or --qemu: here no disk is copied");
         ensure!(
-            scope.role.is_none() || !(is_shortage || strikes_copies || fault == Fault::FlowDown),
+            scope.role.is_none() || !(is_shortage || affects_copies || fault == Fault::FlowDown),
             "on real servers {fault} cannot be limited to one pool: leave out --pool"
         );
         ensure!(
@@ -304,7 +306,7 @@ impl Cloud for OpenNebula {
                 let leases = self.live_vms().await?.len() as u32 + scope.room;
                 inventory::set_lease_quota(&self.administrator, Some(leases)).await?;
             }
-            _ if strikes_copies => copy_faults::set(&self.servers.root, fault, true)?,
+            _ if affects_copies => copy_faults::set(&self.servers.root, fault, true)?,
             _ => {}
         }
         self.faults.send_modify(|active| active.push((fault, scope)));

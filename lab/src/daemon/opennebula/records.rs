@@ -101,11 +101,12 @@ struct Vms {
 
 impl Vm {
     fn into_info(mut self) -> VmInfo {
-        let attributes: BTreeMap<_, _> = self.user_template.into_iter().map(|(key, it)| (key, it.text)).collect();
+        let attributes: BTreeMap<_, _> = self.user_template.into_iter().map(|(key, value)| (key, value.text)).collect();
         let (names, code) =
             if self.state == ACTIVE { (&LCM_STATES[..], self.lcm_state) } else { (&STATES[..], self.state) };
         let state_name = names.iter().find(|(known, _)| *known == code).map(|(_, name)| name.to_string());
-        let host_name = self.template.context.remove("SET_HOSTNAME").map(|it| it.text).filter(|it| !it.is_empty());
+        let host_name =
+            self.template.context.remove("SET_HOSTNAME").map(|value| value.text).filter(|value| !value.is_empty());
         let name = host_name.unwrap_or(self.name);
         VmInfo {
             id: VmId(self.id),

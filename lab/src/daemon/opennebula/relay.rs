@@ -63,7 +63,7 @@ impl Relay {
     }
 
     async fn forward(&self, method: Method, uri: &Uri, headers: &HeaderMap, body: Bytes) -> reqwest::Result<Answer> {
-        let target = uri.path_and_query().map_or("/", |it| it.as_str());
+        let target = uri.path_and_query().map_or("/", |target| target.as_str());
         let passed = headers.iter().filter(|(name, _)| PASSED_HEADERS.contains(&name.as_str()));
         let passed = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
         let request = self.http.request(method, format!("http://{ONEGATE}{target}")).headers(passed).body(body);
@@ -94,7 +94,8 @@ async fn serve(State(relay): State<Arc<Relay>>, method: Method, uri: Uri, header
     };
 
     // In a task of its own, so that a request whose caller hangs up still reaches the journal.
-    let (forwarder, is_down) = (relay.clone(), relay.affects(Fault::GateDown, &role));
+    let forwarder = relay.clone();
+    let is_down = relay.affects(Fault::GateDown, &role);
     let exchange = tokio::spawn(async move {
         let answer = if is_down { None } else { forwarder.forward(method, &uri, &headers, body).await.ok() };
         let answer = answer.unwrap_or_else(Answer::unavailable);

@@ -14,7 +14,7 @@ use super::api::Account;
 use crate::daemon::front_end::{ONED, ONEFLOW, ONEGATE};
 use crate::daemon::{poll, service};
 use crate::files;
-use crate::site::Lab;
+use crate::registry::Lab;
 use crate::vm::mounts::Mounts;
 
 const ONED_PROGRAM: &str = "bin/oned";
@@ -91,11 +91,16 @@ impl Servers {
         edit("oned.conf", &|stock| with_settings(stock, &oned_settings(&root, qemu, stock_scheduler)))?;
         // In these three the last value of a key wins.
         let oned = format!(":one_xmlrpc: http://{ONED}/RPC2\n:log:\n  :level: 2\n  :system: file");
-        let (flow_host, flow_port) = (ONEFLOW.ip(), ONEFLOW.port());
+        let flow_host = ONEFLOW.ip();
+        let flow_port = ONEFLOW.port();
         let events = ":subscriber_endpoint: tcp://127.0.0.1:2101";
-        edit("oneflow-server.conf", &|it| format!("{it}\n{oned}\n{events}\n:host: {flow_host}\n:port: {flow_port}\n"))?;
+        edit("oneflow-server.conf", &|stock| {
+            format!("{stock}\n{oned}\n{events}\n:host: {flow_host}\n:port: {flow_port}\n")
+        })?;
         let listen = format!(":server:\n  :bind: {}\n  :port: {}", ONEGATE.ip(), ONEGATE.port());
-        edit("onegate-server.conf", &|it| format!("{it}\n{oned}\n{listen}\n:oneflow_server: http://{ONEFLOW}\n"))?;
+        edit("onegate-server.conf", &|stock| {
+            format!("{stock}\n{oned}\n{listen}\n:oneflow_server: http://{ONEFLOW}\n")
+        })?;
         // At their usual niceness of 19, the drivers would starve beside the lab's VMs.
         edit("defaultrc", &|stock| format!("{stock}\nPRIORITY=0\n"))?;
         if qemu {
@@ -128,7 +133,8 @@ impl Servers {
         F: Future<Output = bool>,
     {
         let look = || {
-            let (ended, answers) = (server.try_wait(), answers());
+            let ended = server.try_wait();
+            let answers = answers();
             async { Ok(if ended?.is_some() { Some(false) } else { answers.await.then_some(true) }) }
         };
         if poll(START_LIMIT, Duration::from_millis(50), look).await? != Some(true) {
