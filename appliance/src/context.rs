@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
-use oneburst_model::channel;
 use oneburst_onegate::{Client, Context};
 
 use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC_DIR};
@@ -22,7 +21,7 @@ pub struct ContextSource {
     pub context_dir: Option<PathBuf>,
 }
 
-/// The VM that an agent runs on.
+/// The VM that an agent runs on, in a OneFlow service.
 #[derive(Clone)]
 pub struct ThisVm {
     pub context: Context,
@@ -60,9 +59,13 @@ impl ContextSource {
     pub fn open(&self) -> Result<ThisVm> {
         let dir = self.dir()?;
         let context = Context::load(&dir)?;
-        let has_channel = context.get(channel::ADDRESS).is_some();
-        let gate = if has_channel { Client::for_channel(&context) } else { Client::from_context(&context, &dir) };
-        Ok(ThisVm { gate: gate?, context })
+        Ok(ThisVm { gate: Client::from_context(&context, &dir)?, context })
+    }
+
+    /// This VM's own token for OneGate. In a OneFlow service the controller knows a worker by it too.
+    pub fn onegate_token(&self) -> Result<String> {
+        let path = self.dir()?.join("token.txt");
+        Ok(std::fs::read_to_string(&path).map_err(Error::on("read", path))?.trim().to_owned())
     }
 }
 

@@ -1,50 +1,57 @@
-//! A login node: it has the users, the mounts and Slurm's commands, but no slurmd.
+//! What a login node has that a worker has not: the shared host key, and copies of the controller's files.
+//!
+//! The copies are what Slurm's commands, `status`, `why` and the greeting read. A report that is for one user on the
+//! controller is for that user here.
 
-use std::net::SocketAddrV4;
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use oneburst_appliance::{ThisVm, munge, process};
-use oneburst_services::login::copy_public_files;
-use oneburst_services::worker::prepare;
+use aws_lc_rs::digest::{SHA256, digest};
+use oneburst_appliance::files::{self, PRIVATE, PUBLIC, PUBLIC_DIR};
+use oneburst_appliance::guest::{sshd, system};
+use oneburst_appliance::{GREETING_FILE, Result, private_reports};
+use oneburst_model::site_slurm::CONF_DIR;
+use ssh_key::private::Ed25519Keypair;
+use ssh_key::{LineEnding, PrivateKey};
 
-use crate::discover::Cluster;
-use crate::join::{NAMES_LIMIT, install, name_choices, take_name};
-use crate::names::Names;
-use crate::obstacle::Obstacle;
+const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 
-const COPY_EVERY: Duration = Duration::from_secs(1);
-
-fn feed(cluster: &Cluster) -> SocketAddrV4 {
-    SocketAddrV4::new(cluster.controller, oneburst_services::FEED_PORT)
-}
-
-/// Returns once people can work here. It is safe to call again while they do.
-pub async fn set_up(vm: &ThisVm, cluster: &Cluster, names: &mut Names) -> Result<(), Obstacle> {
-    let [name, _] = name_choices(vm, &cluster.tag);
-    take_name(cluster, &name)?;
-    cluster.key.install().await?;
-    if !munge::shares_key(&cluster.proof).await? {
-        return Err(Obstacle::WrongKey);
-    }
-    names.follow(cluster.controller, None, cluster.tag.vm, &name, cluster.serves_names);
-    // The controller's firewall must have let this VM in before it asks the directory.
-    names.wait(NAMES_LIMIT).await;
-    names.obstacle().map_or(Ok(()), Err)?;
-    prepare(cluster.place(), &cluster.site).await?;
-    copy_public_files(feed(cluster)).await?;
-    match &cluster.pool.software {
-        Some(software) => install(software).await,
-        None => Ok(()),
-    }
-}
-
-/// Keeps the copies of the controller's files current for that many seconds, or until that fails.
-pub async fn follow(cluster: &Cluster, seconds: usize) -> Result<(), Obstacle> {
-    for _ in 0..seconds {
-        process::report_alive("a login node");
-        tokio::time::sleep(COPY_EVERY).await;
-        munge::keep_running().await?;
-        copy_public_files(feed(cluster)).await?;
+/// Makes the key that the `seed` stands for this VM's only one.
+pub async fn install_host_key(seed: &str) -> anyhow::Result<()> {
+    let seed = digest(&SHA256, seed.trim().as_bytes());
+    let key = PrivateKey::from(Ed25519Keypair::from_seed(seed.as_ref().try_into()?));
+    files::write(format!("{HOST_KEY}.pub"), key.public_key().to_openssh()? + "\n", PUBLIC)?;
+    let is_new = files::write(HOST_KEY, key.to_openssh(LineEnding::LF)?.as_bytes(), PRIVATE)?;
+    sshd::configure("oneburst-host-key.conf", Some(&format!("HostKey {HOST_KEY}\n"))).await?;
+    if is_new {
+        sshd::reload().await?;
     }
     Ok(())
+}
+
+/// Brings this VM's copies up to date. A path that is none of the expected ones is skipped.
+pub fn write_files(texts: &BTreeMap<PathBuf, String>) -> Result<()> {
+    for (path, text) in texts.iter().filter(|(path, _)| is_public(path)) {
+        if let Some(folder) = path.parent().filter(|folder| !folder.exists()) {
+            files::make_dir(folder, PUBLIC_DIR)?;
+        }
+        files::write(path, text, PUBLIC)?;
+    }
+    for report in private_reports::NAMES {
+        let by_user = texts.iter().filter_map(|(path, text)| Some((owner_of(path, report)?, text.clone())));
+        private_reports::write(report, &by_user.collect())?;
+    }
+    Ok(())
+}
+
+fn is_public(path: &Path) -> bool {
+    let reports = [system::in_run("status.json"), system::in_run("why.json"), GREETING_FILE.into()];
+    let is_slurms = path.parent() == Some(Path::new(CONF_DIR)) && path.file_name().is_some();
+    is_slurms || reports.iter().any(|report| report == path)
+}
+
+/// The user whose private `report` that path holds.
+fn owner_of(path: &Path, report: &str) -> Option<u32> {
+    let uid = path.file_name()?.to_str()?.split('.').next()?.parse().ok()?;
+    (path == private_reports::path(report, uid)).then_some(uid)
 }

@@ -1,27 +1,28 @@
 //! `oneburst-worker`: makes its VM a node of the cluster, and keeps it one.
 
 mod agent;
-mod discover;
+mod attributes;
+mod clock;
+mod connection;
+mod diagnosis;
 mod doctor;
 mod folders;
-mod ghosts;
+mod gpu_drain;
 mod guest;
 mod hardware;
-mod join;
+mod jobs;
 mod leave;
 mod login;
-mod lost_prologs;
 mod membership;
-mod names;
+mod network;
 mod obstacle;
-mod quarantine;
 mod role;
+mod shared;
 mod site_job_hooks;
 mod site_slurm;
 mod ssh_access;
-mod standby;
-mod strays;
 mod system_accounts;
+mod users_and_mounts;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,7 +31,6 @@ use clap::{CommandFactory, Parser, Subcommand};
 use oneburst_appliance::{ContextSource, manuals, process};
 use oneburst_cluster::NO_ROLE;
 
-use crate::guest::network;
 use crate::hardware::Hardware;
 use crate::role::Role;
 
@@ -69,7 +69,7 @@ enum Command {
         #[command(flatten)]
         source: ContextSource,
         /// Where to write them
-        #[arg(long, default_value = network::FOLDER, value_name = "DIR")]
+        #[arg(long, default_value = guest::network::FOLDER, value_name = "DIR")]
         output: PathBuf,
     },
     /// Set this VM up from its context, as the image does at every boot
@@ -104,7 +104,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Leave => leave::leave().await,
         Command::Probe { json } => probe(json),
         Command::Role(source) => print_role(&source).await,
-        Command::Network { source, output } => network::configure(&source.context()?, &output),
+        Command::Network { source, output } => guest::network::configure(&source.context()?, &output),
         Command::Guest { stage, source } => guest::set_up(stage, &source).await,
         Command::Admit => ssh_access::admit().await,
         Command::Manuals { dir } => manuals::write(Cli::command(), &dir).map_err(Into::into),

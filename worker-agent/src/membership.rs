@@ -1,69 +1,100 @@
-//! What a worker remembers until it reboots, so that neither a restart of the agent nor leaving needs OneGate.
+//! What a node remembers until it reboots, so that neither restarting slurmd nor leaving needs the controller's agent.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::files::{self, PRIVATE};
+use oneburst_appliance::guest::{self, system};
 use oneburst_model::site_slurm::SLURM_CONF;
-use oneburst_model::{CONTROLLER_HOST, CpuBind, Mark, NodeTag};
-use oneburst_slurm::{NodeName, Shape, Slurm};
+use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, Subpool};
+use oneburst_slurm::{Node, NodeName, Shape, Slurm};
 use serde::{Deserialize, Serialize};
 
+use crate::hardware::Hardware;
+use crate::shared::Assigned;
 use crate::site_slurm::Installed;
 
+const MEMBERSHIP_FILE: &str = "membership.json";
+/// Exists from `oneburst-worker leave` until the agent next starts.
+const LEAVING_FILE: &str = "leaving";
+const SLURM_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// What slurmd is started with. The file may be from an earlier release, whose package was upgraded under running jobs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Membership {
     pub node: NodeName,
     pub tag: NodeTag,
     pub controller: Ipv4Addr,
     pub shape: Shape,
-    pub features: Vec<String>,
+    features: Vec<String>,
     /// The place of its cloud among the pool's. Slurm fills the nodes of an earlier cloud first, so the last falls idle.
     #[serde(default)]
-    pub cloud_rank: u32,
-    pub cpu_bind: Option<CpuBind>,
-    /// Whether the pool has a booking. The controller then opens the node, once the booking is in place.
-    #[serde(default)]
-    pub awaits_booking: bool,
-    /// Whether the controller tells every VM the nodes' names. The node then opens only once that is done.
-    #[serde(default)]
-    pub awaits_names: bool,
+    cloud_rank: u32,
     /// How many GPUs the VM has, where MIG makes that fewer than its shape's.
     #[serde(default)]
-    pub whole_gpus: Option<u32>,
-    /// The site's `SlurmdLogFile`.
+    whole_gpus: Option<u32>,
+    /// The configured `SlurmdLogFile`.
     #[serde(default)]
-    pub slurmd_log: Option<String>,
-    /// With a site's own Slurm: the revision of the key and the configuration that slurmd runs with.
-    #[serde(default)]
-    pub revision: Option<String>,
-    #[serde(default)]
-    pub feed_port: Option<u16>,
-    /// How many VMs the service had. Workers of a large one ask less often.
-    pub peers: usize,
-}
-
-fn path(name: &str) -> PathBuf {
-    Path::new(RUN_DIR).join(name)
+    slurmd_log: Option<String>,
 }
 
 impl Membership {
+    pub fn new(assigned: &Assigned, hardware: &Hardware) -> Self {
+        let gpu_files: BTreeSet<_> = hardware.devices.iter().map(|gpu| &gpu.file).collect();
+        Self::with_hardware(assigned, hardware.shape.clone(), Some(gpu_files.len() as u32))
+    }
+
+    /// The same machine under a later assignment. Its hardware is not measured again, so a node whose GPU has failed can
+    /// still follow the controller to a new key or address, and finish its jobs.
+    pub fn reassigned(&self, assigned: &Assigned) -> Self {
+        Self::with_hardware(assigned, self.shape.clone(), self.whole_gpus)
+    }
+
+    fn with_hardware(assigned: &Assigned, shape: Shape, whole_gpus: Option<u32>) -> Self {
+        let Assigned { tag, cloud, name, settings, .. } = assigned;
+        let subpool = Subpool { pool: tag.pool.clone(), cloud: cloud.clone() };
+        let mut features = subpool.features(&settings.pool.features);
+        if settings.site_slurm.is_some() {
+            features.push(tag.pool.vm_set());
+        }
+        let cloud_rank = settings.pool.clouds.iter().position(|other| Some(other) == cloud.as_ref());
+        Self {
+            node: name.clone(),
+            tag: tag.clone(),
+            controller: assigned.route.controller,
+            shape,
+            features,
+            cloud_rank: cloud_rank.unwrap_or(0) as u32,
+            whole_gpus,
+            slurmd_log: settings.slurmd_paths.on(name.as_str()).log_file,
+        }
+    }
+
     pub fn load() -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(path("membership.json")).ok()?).ok()
+        system::load(system::in_run(MEMBERSHIP_FILE))
     }
 
-    pub fn save(&self) -> oneburst_appliance::Result<()> {
-        let json = serde_json::to_vec(self).expect("it has no map");
-        files::write(path("membership.json"), json, PRIVATE).map(drop)
+    pub fn save(&self) -> guest::Result<()> {
+        system::save(system::in_run(MEMBERSHIP_FILE), self)
     }
 
+    /// Has the next join begin from nothing.
+    pub fn forget() -> guest::Result<()> {
+        system::remove(system::in_run(MEMBERSHIP_FILE))
+    }
+
+    pub fn physical_gpus(&self) -> u32 {
+        self.whole_gpus.unwrap_or_else(|| self.shape.gpu_count(None))
+    }
+
+    /// A node that Slurm lacks registers drained, and the controller opens it. One that Slurm has keeps its state.
     pub fn slurmd(&self) -> Daemon {
-        let Self { shape, features, .. } = self;
-        let mark = if self.awaits_booking { Mark::Booking } else { Mark::Joining };
-        let (features, weight, reason) = (features.join(","), shape.weight() + self.cloud_rank, mark.reason());
+        let shape = &self.shape;
+        let features = self.features.join(",");
+        let weight = shape.weight() + self.cloud_rank;
+        let reason = Mark::Joining.reason();
         let conf = format!("{shape} Feature={features} Weight={weight} State=DRAIN Reason=\"{reason}\"");
         let site = Installed::load();
         let [option, source] = if site.is_some() { ["-f", SLURM_CONF] } else { ["--conf-server", CONTROLLER_HOST] };
@@ -71,31 +102,27 @@ impl Membership {
         let slurmd = Daemon::slurmd(args.map(str::to_owned).to_vec()).logging_to(self.slurmd_log.as_ref());
         slurmd.installed_in(site.and_then(|site| site.sbin()))
     }
+
+    /// Slurm's record of this VM. A record under the same name may be another VM's.
+    pub async fn own_node(&self) -> oneburst_slurm::Result<Option<Node>> {
+        let node = slurm().node(&self.node).await?;
+        Ok(node.filter(|node| node.tag().as_ref() == Some(&self.tag)))
+    }
 }
 
 pub fn slurm() -> Slurm {
-    Installed::load()
-        .map_or_else(|| Slurm::served_by(CONTROLLER_HOST), |site| site.slurm())
-        .with_limit(Duration::from_secs(20))
+    Installed::load().map_or_else(|| Slurm::served_by(CONTROLLER_HOST), |site| site.slurm()).with_limit(SLURM_TIMEOUT)
 }
 
-/// Has the next join begin from nothing.
-pub fn forget() {
-    std::fs::remove_file(path("membership.json")).ok();
-}
-
-/// Keeps the agent from joining again, as it otherwise would on finding its node gone.
+/// Keeps the agent from starting slurmd again, which would make the node anew.
 pub fn mark_as_leaving() -> oneburst_appliance::Result<()> {
-    files::write(path("leaving"), "", PRIVATE).map(drop)
+    files::write(system::in_run(LEAVING_FILE), "", PRIVATE).map(drop)
 }
 
 pub fn is_leaving() -> bool {
-    path("leaving").exists()
+    system::in_run(LEAVING_FILE).exists()
 }
 
-/// An agent that is started after a `leave` is meant to join. One that finds its node in place does not join, and so
-/// takes up following the site here.
-pub fn forget_leaving() {
-    oneburst_services::worker::resume();
-    std::fs::remove_file(path("leaving")).ok();
+pub fn forget_leaving() -> guest::Result<()> {
+    system::remove(system::in_run(LEAVING_FILE))
 }

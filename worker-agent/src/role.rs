@@ -68,9 +68,11 @@ pub async fn find(source: &ContextSource) -> anyhow::Result<Option<Role>> {
     if has_opted_out(&context) || is_a_head_node() {
         return Ok(None);
     }
-    // A controller that talks to oned itself has no token for OneGate.
+    // With the direct provider no VM has a token for OneGate, and only workers have a number.
     let vm = source.open();
-    let (id, path) = (vm.as_ref().map_or(channel::CONTROLLER, |vm| vm.gate.vm_id()), Path::new(RECORD));
+    let number = context.get(channel::VM).and_then(|number| number.trim().parse().ok());
+    let id = number.or(vm.as_ref().ok().map(|vm| vm.gate.vm_id())).unwrap_or(channel::CONTROLLER);
+    let path = Path::new(RECORD);
     let recorded = || Role::recorded(&std::fs::read_to_string(path).ok()?, id);
     let role = match Role::in_context(&context).or_else(recorded) {
         Some(role) => role,

@@ -1,19 +1,23 @@
-//! Gives this VM the configuration of a site's own Slurm, as the controller's channel has it.
+//! Gives this VM the configuration of a site's own Slurm, as the controller has assigned it.
 
 use std::path::{Path, PathBuf};
 
-use oneburst_appliance::files::{self, Access, PRIVATE, PUBLIC, PUBLIC_DIR};
-use oneburst_appliance::{Error, LOCAL_GRES_FILE, RUN_DIR, host};
+use oneburst_appliance::files::{self, Access, PUBLIC, PUBLIC_DIR};
+use oneburst_appliance::guest::system;
+use oneburst_appliance::{Error, LOCAL_GRES_FILE};
 use oneburst_model::site_slurm::{CONF_DIR, SLURM_CONF, SiteSlurm, value_of};
 use oneburst_slurm::Slurm;
 use serde::{Deserialize, Serialize};
 
 use crate::obstacle::Obstacle;
-use crate::{site_job_hooks, system_accounts};
+use crate::{site_job_hooks, ssh_access, system_accounts};
 
 const HEADER: &str = "# The site's settings, written by oneburst's agent, and written again whenever they change.\n";
-/// Slurm names one unknown key at a time.
-const MOST_UNKNOWN_KEYS: usize = 50;
+const INSTALLED_FILE: &str = "site-slurm.json";
+/// The configuration that was last installed whole, as the controller sent it.
+const SOURCE_FILE: &str = "site-slurm-source.json";
+/// Limit on the keys that are left out. Slurm names one unknown key at a time, so each costs a process.
+const MAX_UNKNOWN_KEYS: usize = 50;
 
 /// What has been installed since this VM booted.
 #[derive(Serialize, Deserialize)]
@@ -28,13 +32,9 @@ pub struct Installed {
 }
 
 impl Installed {
-    fn path() -> PathBuf {
-        Path::new(RUN_DIR).join("site-slurm.json")
-    }
-
     /// `None` on a worker of a Slurm that oneburst runs.
     pub fn load() -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(Self::path()).ok()?).ok()
+        system::load(system::in_run(INSTALLED_FILE))
     }
 
     pub fn slurm(&self) -> Slurm {
@@ -53,13 +53,22 @@ impl Installed {
     }
 }
 
-/// Comes before any mount, since those go by the site's names.
-pub fn learn_names(site: &SiteSlurm) -> Result<(), Obstacle> {
-    Ok(host::set_site_hosts(site.hosts.iter().map(|(address, name)| (*address, name.as_str())))?)
+/// Says whether anything has changed, so that a running slurmd must start again. It comes after the mounts, since the
+/// site's Slurm may be on one.
+pub async fn install(site: &SiteSlurm) -> Result<bool, Obstacle> {
+    let source = system::in_run(SOURCE_FILE);
+    if system::load::<SiteSlurm>(&source).as_ref() == Some(site) {
+        return Ok(false);
+    }
+    system::remove(&source)?;
+    write_files(site).await?;
+    // Whether sessions can be adopted depends on which Slurm has been found.
+    ssh_access::restrict()?;
+    system::save(source, site)?;
+    Ok(true)
 }
 
-/// Comes after the mounts, since the site's Slurm may be on one. A running slurmd must then start again.
-pub async fn install(site: &SiteSlurm) -> Result<(), Obstacle> {
+async fn write_files(site: &SiteSlurm) -> Result<(), Obstacle> {
     let earlier = Installed::load();
     if earlier.is_none() {
         system_accounts::make_way_for(&site.people_with_system_ids).await?;
@@ -67,14 +76,15 @@ pub async fn install(site: &SiteSlurm) -> Result<(), Obstacle> {
     give_uid(&site.slurm_user).await?;
     let bin = site.bin.clone().filter(|bin| bin.join("scontrol").exists());
     let has_private_tmp =
-        site_job_hooks::allows_private_tmp(site) && earlier.as_ref().is_none_or(|it| it.has_private_tmp);
+        site_job_hooks::allows_private_tmp(site) && earlier.as_ref().is_none_or(|earlier| earlier.has_private_tmp);
     let site = &site_job_hooks::added_to(site, bin.as_deref(), has_private_tmp);
     let installed =
         Installed { bin, files: site.files.iter().map(|file| file.path.clone()).collect(), has_private_tmp };
     files::make_dir(CONF_DIR, PUBLIC_DIR)?;
     for file in &site.files {
-        let folder = file.path.parent().filter(|folder| !folder.exists());
-        folder.map_or(Ok(()), |folder| files::make_dir(folder, PUBLIC_DIR))?;
+        if let Some(folder) = file.path.parent().filter(|folder| !folder.exists()) {
+            files::make_dir(folder, PUBLIC_DIR)?;
+        }
         files::write(&file.path, &file.content, Access { mode: file.mode & 0o755, owner: None })?;
     }
     for path in earlier.iter().flat_map(|old| &old.files).filter(|path| !installed.files.contains(path)) {
@@ -83,19 +93,18 @@ pub async fn install(site: &SiteSlurm) -> Result<(), Obstacle> {
     if !Path::new(LOCAL_GRES_FILE).exists() {
         files::write(LOCAL_GRES_FILE, "", PUBLIC)?;
     }
-    let text = fitted(&installed.slurm(), &site.settings).await?;
+    let text = usable_settings(&installed.slurm(), &site.settings).await?;
     files::write(SLURM_CONF, text, PUBLIC)?;
-    files::write(Installed::path(), serde_json::to_vec(&installed).expect("it has no map"), PRIVATE)?;
-    Ok(())
+    Ok(system::save(system::in_run(INSTALLED_FILE), &installed)?)
 }
 
 /// The text of slurm.conf, less the keys that this VM's Slurm is too old for, and a `PluginDir` that is not here.
-async fn fitted(slurm: &Slurm, settings: &[String]) -> Result<String, Obstacle> {
+async fn usable_settings(slurm: &Slurm, settings: &[String]) -> Result<String, Obstacle> {
     let is_elsewhere = |dirs: &str| dirs.split(':').any(|dir| !Path::new(dir).is_dir());
     let mut lines: Vec<_> =
         settings.iter().filter(|line| !value_of(line, "PluginDir").is_some_and(is_elsewhere)).collect();
     let candidate = Path::new(CONF_DIR).join("slurm.conf.candidate");
-    for _ in 0..MOST_UNKNOWN_KEYS {
+    for _ in 0..MAX_UNKNOWN_KEYS {
         let text = lines.iter().fold(HEADER.to_owned(), |text, line| text + line + "\n");
         files::write(&candidate, &text, PUBLIC)?;
         let checked = slurm.check_syntax(&candidate).await;
@@ -107,7 +116,7 @@ async fn fitted(slurm: &Slurm, settings: &[String]) -> Result<String, Obstacle> 
         tracing::warn!("the site sets {key}, which this VM's Slurm does not know, so it is left out");
         lines.retain(|line| value_of(line, key).is_none());
     }
-    Err(Obstacle::SiteSettings(format!("more than {MOST_UNKNOWN_KEYS} of the keys are unknown to it")))
+    Err(Obstacle::SiteSettings(format!("more than {MAX_UNKNOWN_KEYS} of the keys are unknown to it")))
 }
 
 /// slurmd takes orders only from the uid that `SlurmUser` has on this VM.

@@ -3,7 +3,6 @@
 //! That user's jobs would otherwise run as the account, with its files and its daemon.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
 
 use oneburst_appliance::daemon::systemd::{self, run_tool};
 use oneburst_appliance::files::{self, PUBLIC};
@@ -81,12 +80,11 @@ fn renumbered(file: &str, field: usize, moves: &[Move]) -> String {
 
 /// The systemd services that have a process with one of these uids.
 fn services_running_as(uids: &BTreeSet<u32>) -> BTreeSet<String> {
-    let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let theirs = processes.filter(|process| process.metadata().is_ok_and(|folder| uids.contains(&folder.uid())));
-    let cgroups = theirs.filter_map(|process| std::fs::read_to_string(process.path().join("cgroup")).ok());
-    cgroups
-        .filter_map(|cgroup| cgroup.split(['/', '\n']).find(|it| it.ends_with(".service")).map(str::to_owned))
-        .collect()
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    let theirs = processes.filter(|process| process.uid().is_ok_and(|uid| uids.contains(&uid)));
+    let cgroups = theirs.filter_map(|process| process.cgroups().ok()).flatten();
+    let service = |path: &str| path.split('/').find(|unit| unit.ends_with(".service")).map(str::to_owned);
+    cgroups.filter_map(|cgroup| service(&cgroup.pathname)).collect()
 }
 
 #[cfg(test)]

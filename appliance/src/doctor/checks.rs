@@ -52,15 +52,9 @@ pub async fn onegate(vm: Option<&ThisVm>) -> (Finding, Option<(Client, Service)>
         return (Finding::failed(cause, &fix), None);
     }
     let (gate, began) = (vm.gate.with_patience(PATIENCE, 0), Instant::now());
-    let fix = match gate.is_channel() {
-        true => "route this VM's network to the controller's, open port 6815 there, and see whether its agent runs",
-        false => {
-            "this VM's network must reach ONEGATE_ENDPOINT; if it does, ask the cloud's administrator to see \
-               `systemctl status opennebula-gate opennebula-flow` and their logs in /var/log/one"
-        }
-    };
+    let fix = "this VM's network must reach ONEGATE_ENDPOINT; if it does, ask the cloud's administrator to see \
+               `systemctl status opennebula-gate opennebula-flow` and their logs in /var/log/one";
     match gate.service().await {
-        Err(error) if gate.is_channel() => (Finding::failed(error.of_a_channel(), fix), None),
         Err(error) => (Finding::failed(error, fix), None),
         Ok(service) => {
             let answer = format!("it lists service {} in {} ms", service.id, began.elapsed().as_millis());
@@ -74,14 +68,18 @@ pub async fn onegate(vm: Option<&ThisVm>) -> (Finding, Option<(Client, Service)>
 pub async fn clock(gate: Option<&Client>) -> Finding {
     let Some(gate) = gate else { return Finding::needs("OneGate") };
     let Some(theirs) = gate.clock().await else { return Finding::needs("a Date header from OneGate") };
+    clock_against(theirs, "the front-end's")
+}
+
+/// Compares this VM's clock with `theirs`. `other` names its owner, as in "the controller's".
+pub fn clock_against(theirs: SystemTime, other: &str) -> Finding {
     let (skew, side) = match SystemTime::now().duration_since(theirs) {
         Ok(skew) => (skew, "ahead of"),
         Err(error) => (error.duration(), "behind"),
     };
-    let other = if gate.is_channel() { "the controller's" } else { "the front-end's" };
     let cause = format!("the clock of this VM is {} s {side} {other}", skew.as_secs());
-    let fix = "give the VMs a time server that they can reach, and see `timedatectl timesync-status`; if their time \
-               is right, the cloud's administrator must set the front-end's";
+    let fix = "give the VMs a time server that they can reach, and see `timedatectl timesync-status`; if this VM's \
+               time is right, it is the other clock that must be set";
     match skew {
         _ if skew > SKEW_LIMIT => Finding::failed(cause, fix),
         _ if skew > NOTABLE_SKEW => Finding::warning(cause, fix),

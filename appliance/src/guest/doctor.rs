@@ -1,7 +1,6 @@
 //! Checks of the directory and the mounts, for both doctors.
 
 use oneburst_cluster::Mount;
-use serde::Deserialize;
 
 use crate::daemon::Daemon;
 use crate::doctor::{Bundle, Check, Finding, checks};
@@ -22,10 +21,8 @@ impl Expected {
         Some(Self { directory, mounts: Mounts { controller_home: false, ..mounts } })
     }
 
-    /// Reads what a worker ought to have from the cluster record's `site`.
-    pub fn on_a_worker(record: &serde_json::Value) -> Option<Self> {
-        let SiteRecord { directory, mounts, .. } = Option::deserialize(record).ok()?.unwrap_or_default();
-        Some(Self { directory, mounts })
+    pub fn on_a_worker(assigned: &SiteRecord) -> Self {
+        Self { directory: assigned.directory.clone(), mounts: assigned.mounts.clone() }
     }
 
     pub fn hide_secrets(&self, bundle: &mut Bundle) {

@@ -1,6 +1,7 @@
 //! A cluster forms by itself, and takes in later workers.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::fixed;
 
@@ -32,6 +33,7 @@ fn workers_join_with_what_they_measure_and_run_a_users_jobs() {
     assert_eq!(lab.root("oneburst plan"), "Nothing to do.");
 }
 
+#[tag(needs_emulator)]
 #[test]
 fn a_later_worker_runs_a_step_with_an_old_one_even_at_a_dead_vms_address_or_name() {
     let lab = Lab::on_oneflow(&fixed(1), &[]);
@@ -64,12 +66,13 @@ fn a_later_worker_runs_a_step_with_an_old_one_even_at_a_dead_vms_address_or_name
     assert_eq!(second.ip, first.ip);
     runs_a_step_with("x2");
 
-    // With the controller's agent stopped, the dead VM's record is still there when its name returns.
+    // With the controller's agent stopped, the dead VM's record is still there when its name is asked for again.
     lab.signal("controller", "STOP", "oneburst controller");
     lab.act("kill", second.id);
     let third = add("x2");
-    wait_for_words("joined as x2", || lab.log(third.id));
+    wait_for_words("no usable answer from the controller's agent", || lab.log(third.id));
     lab.signal("controller", "CONT", "oneburst controller");
+    wait_for_words("joined as x2", || lab.log(third.id));
     runs_a_step_with("x2");
 
     lab.act("poweroff --hard", third.id);

@@ -31,14 +31,15 @@ fn a_worker_that_starts_before_the_controller_waits_and_says_for_what() {
 }
 
 #[test]
-fn a_wrong_key_is_named_and_the_controller_puts_it_right() {
+fn a_worker_takes_its_key_from_the_controller_and_not_from_an_attribute_that_was_overwritten() {
     let lab = Lab::on_oneflow(&fixed(0), &[]);
     lab.signal("controller", "STOP", "oneburst controller");
     lab.run(&["attribute", "controller", "SLURM_MUNGE_KEY", &STANDARD.encode([7; 48])]);
     let vm = add_worker(&lab);
-    wait_for_words("wrong Munge key", || lab.log(vm));
+    wait_for_words("no usable answer from the controller's agent", || lab.log(vm));
     lab.signal("controller", "CONT", "oneburst controller");
     lab.wait_for_idle(1);
+    assert_eq!(lab.on(vm, "sha256sum /etc/munge/munge.key"), lab.root("sha256sum /etc/munge/munge.key"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! End-to-end scenarios. Each has a lab of its own.
 
+mod at_rest;
 mod bookings;
 mod browsing;
 mod cloud_faults;

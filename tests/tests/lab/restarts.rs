@@ -222,3 +222,22 @@ fn a_job_outlives_a_failed_gpu_that_meets_a_new_key_and_a_new_address() {
     wait_for_words("10.77.0.4", || lab.on(&node, "getent hosts slurm-one-controller"));
     job.completes(1);
 }
+
+#[test]
+fn a_restarted_worker_agent_needs_neither_onegate_nor_the_controllers_agent_to_keep_its_daemons_running() {
+    let lab = Lab::on_oneflow(&fixed(1), &[]);
+    let job = lab.submit("");
+    let node = job.wait_for_start(1);
+    lab.fault("gate-down on");
+    lab.signal("controller", "STOP", "oneburst controller");
+    for process in ["oneburst-worker run", "slurmd -Z", "munged"] {
+        lab.signal(&node, "KILL", process);
+    }
+    wait_until("slurmd to be started", || lab.log(&node).matches("starting slurmd").count() == 2);
+    job.completes(1);
+
+    // It calls the controller that it knew, though OneGate is still down.
+    lab.signal("controller", "CONT", "oneburst controller");
+    lab.root("useradd grace");
+    wait_for_words("grace", || lab.on(&node, "cat /etc/passwd"));
+}

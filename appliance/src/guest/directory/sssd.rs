@@ -55,9 +55,14 @@ pub async fn start() -> Result<()> {
     Ok(Daemon::sssd().start().await?)
 }
 
+/// Whether oneburst has set SSSD up on this VM.
+pub fn is_configured() -> bool {
+    system::read(CONF).starts_with(HEADER)
+}
+
 /// Ends an SSSD that oneburst set up for a directory that is no longer wanted.
 pub async fn retire() -> Result<()> {
-    if system::read(CONF).starts_with(HEADER) {
+    if is_configured() {
         Daemon::sssd().stop().await?;
         login_rules::allow_only_groups(&[])?;
         system::remove(CONF)?;
