@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use oneburst_appliance::guest::root_keys;
-use oneburst_model::PoolName;
 use oneburst_model::record::{self, PoolRecord, SlurmdPaths};
 use oneburst_model::rollout::{self, CHANGE_VARIABLE, Rollout};
+use oneburst_model::{PoolName, PoolRole};
 use oneburst_onegate::Value;
 use oneburst_protocol::ClusterRecord;
 use oneburst_services::SiteOffer;
@@ -58,11 +58,11 @@ impl<P: Provider> Agent<P> {
                 clouds: pool.clouds.clone(),
                 software: setup.config.software(&pool.software()),
                 is_closed,
-                is_login: pool.is_login,
+                is_login: pool.role == PoolRole::Login,
             };
             Some((name.clone(), record))
         };
-        let login = setup.config.pools.iter().filter(|(_, pool)| pool.is_login).map(|(name, _)| name);
+        let login = setup.config.pools.iter().filter(|(_, pool)| pool.role == PoolRole::Login).map(|(name, _)| name);
         let own_paths = || SlurmdPaths::from_settings(|key| setup.overrides().get(key));
         Cluster {
             munge_key: identity.key.to_attribute().as_str().to_owned(),
