@@ -15,7 +15,7 @@ use crate::store::report::Report;
 
 pub const UNIT: &str = "oneburst-attached";
 const LIMIT: Duration = Duration::from_secs(90);
-const GLANCE_EVERY: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Returns once the agent has reported. Under systemd it then also starts at each boot.
 pub async fn start() -> anyhow::Result<()> {
@@ -51,7 +51,7 @@ pub async fn stop() -> anyhow::Result<()> {
 async fn comes_true(condition: impl Fn() -> bool) -> bool {
     let deadline = Instant::now() + LIMIT;
     while !condition() && Instant::now() < deadline {
-        sleep(GLANCE_EVERY).await;
+        sleep(POLL_INTERVAL).await;
     }
     condition()
 }

@@ -83,10 +83,11 @@ async fn examine(options: &EnrolmentOptions) -> anyhow::Result<Examination> {
     let name = format!(
         "{}@{}",
         site.cluster.as_deref().unwrap_or_default(),
-        site.address.map(|it| it.to_string()).unwrap_or_default()
+        site.address.map(|address| address.to_string()).unwrap_or_default()
     );
     let enrolment = Enrolment::try_clouds(&setup.config, &name, Path::new(CONFIG_DIR), earlier.as_ref(), options).await;
-    let problems = enrolment.as_ref().map_or_else(|error| vec![error.to_string()], |it| it.problems.clone());
+    let problems =
+        enrolment.as_ref().map_or_else(|error| vec![error.to_string()], |enrolment| enrolment.problems.clone());
     site.findings.extend(problems.iter().map(|problem| Finding::obstacle("cloud", problem.trim_end_matches('.'))));
     site.findings.sort_by_key(|finding| finding.level);
     Ok(Examination { setup, site, enrolment: enrolment.ok() })
@@ -149,7 +150,9 @@ async fn attach(Examination { setup, site, enrolment }: Examination, is_agreed: 
     if let Some(warning) = cleartext_warning(enrolment.clouds().map(|(_, access)| access.endpoint.as_str())) {
         eprintln!("{warning}\n");
     }
-    let (output, messages, answers) = (&mut stdout(), &mut stderr(), &mut BufReader::new(stdin()));
+    let output = &mut stdout();
+    let messages = &mut stderr();
+    let answers = &mut BufReader::new(stdin());
     if !is_agreed && !(Console { output, messages, answers }).confirm("Attach?") {
         eprintln!("Nothing was changed. `--yes` attaches without asking.");
         return Ok(false);
@@ -194,7 +197,8 @@ async fn attach(Examination { setup, site, enrolment }: Examination, is_agreed: 
 }
 
 fn next_steps(site: &SiteReview) -> String {
-    let (file, conf) = (site.file.clone().unwrap_or_default(), site.attachment.slurm_conf.display());
+    let file = site.file.clone().unwrap_or_default();
+    let conf = site.attachment.slurm_conf.display();
     let done = format!("The agent runs, and keeps {}.", file.display());
     if site.has_include_line {
         return format!("{done} {conf} includes it. `oneburst status` says whether anything is left to do.");

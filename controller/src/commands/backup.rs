@@ -124,7 +124,8 @@ async fn failure_to_start(since: Time) -> String {
 
 /// Returns the cluster's problems once Slurm accepts jobs for every pool.
 async fn await_readiness() -> anyhow::Result<Vec<String>> {
-    let (since, deadline) = (clock::wall(), Instant::now() + READY_TIMEOUT);
+    let since = clock::wall();
+    let deadline = Instant::now() + READY_TIMEOUT;
     // A pool that is scaled by hand has no placeholders, so its workers must have joined again.
     let is_known = |pool: &PoolSummary| pool.max.is_some() || pool.booting == 0;
     loop {

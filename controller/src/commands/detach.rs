@@ -23,7 +23,7 @@ use crate::store::{self, orders};
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
 /// With a very long queue, the agent rests for 30 s between turns.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(90);
-const MOST_JOBS_NAMED: usize = 200;
+const MAX_JOBS_NAMED: usize = 200;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  sudo oneburst detach")]
@@ -85,8 +85,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 async fn check_reservations(slurm: &Slurm, pools: &BTreeSet<PoolName>) -> anyhow::Result<()> {
     let is_own = |node: &String| pools.iter().any(|pool| pool.names_node(node));
     let mut reservations = slurm.reservations().await?;
-    reservations.retain(|it| !it.is_blanket() && it.nodes.iter().any(is_own));
-    let names: Vec<_> = reservations.iter().map(|it| printable(&it.name)).collect();
+    reservations.retain(|reservation| !reservation.is_blanket() && reservation.nodes.iter().any(is_own));
+    let names: Vec<_> = reservations.iter().map(|reservation| printable(&reservation.name)).collect();
     ensure!(
         names.is_empty(),
         "these reservations hold VMs or placeholders; delete or change them first: {}",
@@ -101,8 +101,8 @@ async fn check_stranded(may_strand: bool, way_back: &str) -> anyhow::Result<()> 
     if jobs.is_empty() {
         return Ok(());
     }
-    let mut named: Vec<_> = jobs.iter().take(MOST_JOBS_NAMED).map(ToString::to_string).collect();
-    named.extend((jobs.len() > MOST_JOBS_NAMED).then(|| "...".to_owned()));
+    let mut named: Vec<_> = jobs.iter().take(MAX_JOBS_NAMED).map(ToString::to_string).collect();
+    named.extend((jobs.len() > MAX_JOBS_NAMED).then(|| "...".to_owned()));
     let stranded =
         format!("{} that only VMs could run would be stranded: {}", count(jobs.len(), "waiting job"), named.join(","));
     if !may_strand {
@@ -116,7 +116,8 @@ async fn check_stranded(may_strand: bool, way_back: &str) -> anyhow::Result<()> 
 
 /// A report from a reading of Slurm and the clouds that began after this call.
 async fn fresh_report() -> anyhow::Result<Report> {
-    let (began, deadline) = (clock::wall(), Instant::now() + REPORT_TIMEOUT);
+    let began = clock::wall();
+    let deadline = Instant::now() + REPORT_TIMEOUT;
     loop {
         let report = Report::load()?;
         if is_read_since(&report, began) {
@@ -134,11 +135,13 @@ fn is_read_since(report: &Report, time: Time) -> bool {
 
 /// Jobs may take days, so this has no limit.
 async fn await_no_vms(slurm: &Slurm, pools: &BTreeSet<PoolName>) {
-    let (began, mut shown) = (clock::wall(), String::new());
+    let began = clock::wall();
+    let mut shown = String::new();
     loop {
         sleep(POLL_INTERVAL).await;
         let Some(report) = Report::load().ok().filter(|report| report.written_at_ms > began) else { continue };
-        let (vms, jobs) = (report.summary.pools.iter().map(|pool| pool.vms).sum::<u32>(), report.summary.running_jobs);
+        let vms = report.summary.pools.iter().map(|pool| pool.vms).sum::<u32>();
+        let jobs = report.summary.running_jobs;
         let has_no_node = async || {
             slurm
                 .own_nodes(|node| pools.iter().any(|pool| pool.names_node(node)))
@@ -153,13 +156,13 @@ async fn await_no_vms(slurm: &Slurm, pools: &BTreeSet<PoolName>) {
             .error
             .iter()
             .chain(&report.onegate.error)
-            .chain(report.problems.iter().filter(|it| it.contains("VM")))
+            .chain(report.problems.iter().filter(|problem| problem.contains("VM")))
             .next();
         let progress = format!(
             "{} left, with {}{}",
             count(vms, "VM"),
             count(jobs, "job"),
-            trouble.map(|it| format!("; {it}")).unwrap_or_default()
+            trouble.map(|trouble| format!("; {trouble}")).unwrap_or_default()
         );
         if progress != shown {
             eprintln!("{progress}");

@@ -13,8 +13,11 @@ pub fn list(most: usize, format: Format) -> anyhow::Result<()> {
         "only root can see the events, since Slurm's PrivateData is set; `oneburst why JOB` says why a job of yours waits"
     );
     let events = events::latest(dir, most);
-    format.print(&events, || match events.is_empty() {
-        true => "No decisions yet.".to_owned(),
-        false => events.iter().map(|event| format!("{event}\n")).collect(),
+    format.print(&events, || {
+        if events.is_empty() {
+            "No decisions yet.".to_owned()
+        } else {
+            events.iter().map(|event| format!("{event}\n")).collect()
+        }
     })
 }

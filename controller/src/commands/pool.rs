@@ -42,7 +42,8 @@ impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         require_root("change a pool")?;
         let (Self::Pause { name } | Self::Resume { name } | Self::Refresh { name, .. }) = &self;
-        let (pool, dir) = (find_pool(name)?, Path::new(store::DIR));
+        let pool = find_pool(name)?;
+        let dir = Path::new(store::DIR);
         let name = &pool.name;
         match self {
             Self::Pause { .. } => {

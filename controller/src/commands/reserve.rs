@@ -91,7 +91,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let settings: Vec<_> = times.into_iter().chain(own).filter(|(_, value)| !value.is_empty()).collect();
     let made = slurm.reserve(&settings).await.context("Slurm refuses the reservation")?;
 
-    let (start, end) = (Time::from_secs(wanted.start), Time::from_secs(wanted.end));
+    let start = Time::from_secs(wanted.start);
+    let end = Time::from_secs(wanted.end);
     let answer = json!({ "name": made, "pool": name, "nodes": args.nodes, "start_ms": start, "end_ms": end });
     args.format.print(&answer, || {
         format!(
@@ -115,12 +116,15 @@ fn minutes(duration: &str) -> String {
 /// Has Slurm read the times, through a moment's reservation for maintenance: that may overlap any other, and boots
 /// nothing.
 async fn read_times(slurm: &SlurmWriter, pool: &PoolName, times: [(&str, &str); 2]) -> anyhow::Result<Reservation> {
-    let (name, node) = (format!("oneburst-trial-{}", std::process::id()), pool.placeholder(1));
+    let name = format!("oneburst-trial-{}", std::process::id());
+    let node = pool.placeholder(1);
     let trial = [("reservationname", name.as_str()), ("nodes", &node), ("users", "root"), ("flags", "maint")];
     slurm.reserve(&[&trial[..], &times].concat()).await.context("Slurm refuses --start or --duration")?;
     let all = slurm.reservations().await;
     slurm.cancel_reservation(&name).await?;
-    all?.into_iter().find(|it| it.name == name).context("the reservation would be over before it is made")
+    all?.into_iter()
+        .find(|reservation| reservation.name == name)
+        .context("the reservation would be over before reservation is made")
 }
 
 /// The first placeholders that are free at that time, so that bookings at different times share them.
@@ -135,8 +139,8 @@ async fn choose_nodes(
     let workers = slurm.nodes().await?.into_iter().filter(|node| node.tag().is_some_and(|tag| tag.pool == *pool));
     let in_pool: BTreeSet<_> = workers.map(|node| node.name.to_string()).chain(placeholders.iter().cloned()).collect();
     let others = slurm.reservations().await?;
-    let clashing = others.iter().filter(|it| !it.is_blanket() && it.meets(wanted));
-    let taken: BTreeSet<_> = clashing.flat_map(|it| it.nodes.intersection(&in_pool)).collect();
+    let clashing = others.iter().filter(|other| !other.is_blanket() && other.meets(wanted));
+    let taken: BTreeSet<_> = clashing.flat_map(|other| other.nodes.intersection(&in_pool)).collect();
     let free =
         placeholders.iter().filter(|name| !taken.contains(name)).take((max as usize).saturating_sub(taken.len()));
     let shared = taken.iter().copied().filter(|_| wanted.has("OVERLAP"));

@@ -88,18 +88,19 @@ fn sections(status: &Status, now: Time) -> Vec<Section> {
         let mut rows = pool_rows(&summary.pools, now);
         add(rows.remove(0), rows);
         let jobs = format!("Jobs: {} running, {} waiting.", summary.running_jobs, summary.pending_jobs);
-        match status.queue_is_known {
-            true => add(jobs, summary.waiting.iter().map(|(jobs, why)| format!("{jobs:>6}  {why}")).collect()),
-            false => add("Jobs: unknown. The figures above are the last that were known.".to_owned(), Vec::new()),
+        if status.queue_is_known {
+            add(jobs, summary.waiting.iter().map(|(jobs, why)| format!("{jobs:>6}  {why}")).collect())
+        } else {
+            add("Jobs: unknown. The figures above are the last that were known.".to_owned(), Vec::new())
         }
     }
     if !summary.bookings.is_empty() {
-        add("Bookings:".to_owned(), summary.bookings.iter().map(|it| booking_line(it, now)).collect());
+        add("Bookings:".to_owned(), summary.bookings.iter().map(|booking| booking_line(booking, now)).collect());
     }
     let problems: Vec<_> =
-        status.staleness.iter().chain(&status.report.problems).map(|it| format!("  - {it}")).collect();
+        status.staleness.iter().chain(&status.report.problems).map(|problem| format!("  - {problem}")).collect();
     if !status.report.warnings.is_empty() {
-        add("Warnings:".to_owned(), status.report.warnings.iter().map(|it| format!("  - {it}")).collect());
+        add("Warnings:".to_owned(), status.report.warnings.iter().map(|warning| format!("  - {warning}")).collect());
     }
     if !problems.is_empty() {
         add("Problems:".to_owned(), problems);
@@ -116,8 +117,8 @@ fn pool_rows(pools: &[PoolSummary], now: Time) -> Vec<String> {
     table.set_header(["POOL", "SIZE", "VMS", "BUSY", "IDLE", "BOOTING", "LEAVING", "OUT", "SHAPE", ""]);
     for pool in pools {
         let size = pool.max.map_or("by hand".to_owned(), |max| format!("{}-{max}", pool.min));
-        let counts =
-            [pool.vms, pool.busy, pool.idle, pool.booting, pool.leaving, pool.unavailable].map(|it| it.to_string());
+        let counts = [pool.vms, pool.busy, pool.idle, pool.booting, pool.leaving, pool.unavailable]
+            .map(|number| number.to_string());
         let shape = pool.shape.clone().unwrap_or_else(|| "unknown".to_owned());
         table.add_row([pool.name.to_string(), size].into_iter().chain(counts).chain([shape, pool.remarks(now)]));
     }

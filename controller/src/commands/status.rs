@@ -13,7 +13,7 @@ use crate::store::report::Report;
 
 /// 1 is any error, and 2 a wrong command line.
 const DEGRADED: u8 = 3;
-const WATCH_EVERY: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const HOME_AND_CLEAR: &str = "\x1b[H\x1b[J";
 
 pub fn show(format: Format) -> anyhow::Result<ExitCode> {
@@ -36,6 +36,6 @@ pub async fn watch(format: Format) -> anyhow::Result<ExitCode> {
         if !super::print(&frame)? {
             return Ok(ExitCode::SUCCESS);
         }
-        tokio::time::sleep(WATCH_EVERY).await;
+        tokio::time::sleep(WATCH_INTERVAL).await;
     }
 }

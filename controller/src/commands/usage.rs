@@ -17,7 +17,7 @@ use super::Format;
 use crate::config::Setup;
 use crate::usage::record::{self, OpenFile, QUARTER_MS, Row, Use};
 
-const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  oneburst usage --since 2026-03-01 --by user --csv")]
@@ -115,7 +115,9 @@ pub async fn show(args: Args) -> anyhow::Result<()> {
         total.add(row);
     };
     file.rows.iter().filter(|row| row.at >= since).for_each(&mut add);
-    record::visit_closed(dir, &file.closed, since, add).iter().for_each(|it| eprintln!("oneburst: warning: {it}"));
+    record::visit_closed(dir, &file.closed, since, add)
+        .iter()
+        .for_each(|error| eprintln!("oneburst: warning: {error}"));
     let rows = named(groups).await;
     if args.csv {
         return super::print(csv(args.by, &rows)?.trim_end()).map(drop);
@@ -158,7 +160,7 @@ async fn user_names(uids: BTreeSet<u32>) -> BTreeMap<u32, String> {
     let mut names = BTreeMap::new();
     for uid in uids {
         let mut id = oneburst_model::program::command("id");
-        match oneburst_model::program::run(id.args(["--user", "--name", &uid.to_string()]), LOOKUP_LIMIT).await {
+        match oneburst_model::program::run(id.args(["--user", "--name", &uid.to_string()]), LOOKUP_TIMEOUT).await {
             Ok(name) => drop(names.insert(uid, printable(&name))),
             Err(oneburst_model::program::Error::TimedOut(_)) => break,
             Err(_) => {}

@@ -14,7 +14,7 @@ use crate::store::attachment;
 use crate::store::report::{Report, load_reason};
 
 /// How long the agent may take to see a job that was just submitted.
-const PATIENCE: Duration = Duration::from_secs(6);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub async fn answer(typed: &str, format: Format) -> anyhow::Result<()> {
     // squeue shows the waiting tasks of an array as 42_[3-100].
@@ -22,7 +22,7 @@ pub async fn answer(typed: &str, format: Format) -> anyhow::Result<()> {
     let is_id = id.splitn(2, ['_', '+']).all(|number| number.parse::<u32>().is_ok());
     ensure!(is_id, "{typed:?} is not a job's id, such as 42, 42_7 or 42+1");
     let slurm = attachment::slurm()?;
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + ANSWER_TIMEOUT;
     let (state, why) = loop {
         let jobs = slurm.jobs(Some(id)).await?;
         let job = jobs.iter().find(|job| job.state == JobState::Pending).or(jobs.first());
@@ -57,7 +57,9 @@ fn explain(job: &Job) -> anyhow::Result<Option<(&'static str, String)>> {
         JobState::Passing => Some(("passing", "It is starting or has just ended.".to_owned())),
         JobState::Pending => {
             let report = Report::load()?;
-            if report.partitions.is_some_and(|with_vms| !job.request.partitions.iter().any(|it| with_vms.contains(it)))
+            if report
+                .partitions
+                .is_some_and(|with_vms| !job.request.partitions.iter().any(|name| with_vms.contains(name)))
             {
                 let why = format!(
                     "Waits for the site's own nodes ({}), and boots nothing: its partitions have no VMs.",
@@ -66,7 +68,7 @@ fn explain(job: &Job) -> anyhow::Result<Option<(&'static str, String)>> {
                 return Ok(Some(("pending", why)));
             }
             let age = clock::wall().since(report.written_at_ms);
-            let caveat = if age > PATIENCE * 5 {
+            let caveat = if age > ANSWER_TIMEOUT * 5 {
                 format!(" That was {} ago; the agent is silent since.", roughly(age))
             } else {
                 String::new()

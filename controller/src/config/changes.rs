@@ -114,7 +114,8 @@ fn differing<'a>(old: &'a BTreeMap<String, String>, new: &'a BTreeMap<String, St
 }
 
 pub fn settings(old: &Config, new: &Config) -> Vec<String> {
-    let (old, new) = (flatten(old), flatten(new));
+    let old = flatten(old);
+    let new = flatten(new);
     let change = |key: &String| {
         let [from, to] = [&old, &new].map(|flat| flat.get(key).map_or("unset", String::as_str));
         // Some inputs are passwords.

@@ -66,11 +66,13 @@ pub async fn check(
     for name in config
         .worker_pools()
         .map(|(name, _)| name)
-        .filter(|it| !pools.iter().any(|pool| pool.as_str().eq_ignore_ascii_case(it.as_str())))
+        .filter(|name| !pools.iter().any(|pool| pool.as_str().eq_ignore_ascii_case(name.as_str())))
     {
         review.warnings.push(format!("pool {name} has no effect, since the service has no role of that name"));
     }
-    if let Some(name) = on_disk.values_of("ClusterName").into_iter().find(|it| !it.eq_ignore_ascii_case(&config.name)) {
+    if let Some(name) =
+        on_disk.values_of("ClusterName").into_iter().find(|name| !name.eq_ignore_ascii_case(&config.name))
+    {
         review
             .errors
             .push(format!("`name` must stay {name}: slurmctld will not start on the state of another cluster"));

@@ -4,7 +4,8 @@ pub type Pair = (String, String);
 
 /// The `Key=value` pairs of each line that has any. `Include FILE` counts as such a pair.
 pub fn parse(text: &str) -> Result<Vec<Vec<Pair>>, String> {
-    let (mut lines, mut whole) = (Vec::new(), String::new());
+    let mut lines = Vec::new();
+    let mut whole = String::new();
     // The empty line ends one that the last line continues.
     for (line, number) in text.lines().chain([""]).zip(1..) {
         let line = without_comment(line);
@@ -27,7 +28,8 @@ fn without_comment(line: &str) -> String {
 
 /// A problem never quotes a value, which may be a password.
 fn pairs(line: &str) -> Result<Vec<Pair>, String> {
-    let (mut pairs, mut rest) = (Vec::new(), line.trim());
+    let mut pairs = Vec::new();
+    let mut rest = line.trim();
     while !rest.is_empty() {
         let (key, after) =
             rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len()));

@@ -57,7 +57,7 @@ impl Losses {
             if in_use.partitions.contains(name) {
                 refusals.push(format!("removing partition {name} would end its jobs: give it State = \"DRAIN\" first"));
             }
-            for Reservation { name: holder, .. } in reservations.iter().filter(|it| it.partition == *name) {
+            for Reservation { name: holder, .. } in reservations.iter().filter(|other| other.partition == *name) {
                 refusals.push(format!("removing partition {name} would purge reservation {holder}: delete that first"));
             }
         }
@@ -73,13 +73,14 @@ impl Losses {
 /// The first reservation that a pool of this `max` could not keep.
 fn shortfall(pool: &PoolName, max: Option<u32>, all: &[Reservation], members: &BTreeSet<&str>) -> Option<String> {
     let spare = |node: &str| pool.placeholder_number(node);
-    let named = || all.iter().filter(|it| !it.is_blanket());
-    let needs_vms = |it: &&Reservation| !it.has("MAINT");
+    let named = || all.iter().filter(|other| !other.is_blanket());
+    let needs_vms = |other: &&Reservation| !other.has("MAINT");
     let change = max.map_or("cannot be removed".to_owned(), |max| format!("cannot be {max}"));
     named().find_map(|reservation| {
-        let at_once = named().filter(needs_vms).filter(|it| it.start <= reservation.start && it.meets(reservation));
+        let at_once =
+            named().filter(needs_vms).filter(|other| other.start <= reservation.start && other.meets(reservation));
         let held: BTreeSet<_> = at_once
-            .flat_map(|it| &it.nodes)
+            .flat_map(|other| &other.nodes)
             .filter(|node| spare(node).is_some() || members.contains(node.as_str()))
             .collect();
         let need = match reservation.nodes.iter().find(|node| spare(node) > max) {

@@ -50,7 +50,7 @@ impl FileRecord {
     fn load_from(slurm_dir: &Path, store_dir: &Path) -> anyhow::Result<Self> {
         let record = Self::store(store_dir).load()?.unwrap_or_else(|| {
             // The learned shapes are in slurm.conf too.
-            let text = std::fs::read_to_string(slurm_dir.join(MAIN_FILE)).ok().filter(|it| is_ours(it));
+            let text = std::fs::read_to_string(slurm_dir.join(MAIN_FILE)).ok().filter(|text| is_ours(text));
             Self {
                 on_disk: SlurmFiles(text.map(|text| (MAIN_FILE.to_owned(), text)).into_iter().collect()),
                 ..Self::default()
@@ -146,7 +146,10 @@ impl FileRecord {
 
     fn saved_edits(&self) -> BTreeSet<PathBuf> {
         let entries = std::fs::read_dir(&self.store_dir).into_iter().flatten().flatten();
-        entries.filter(|it| it.file_name().to_string_lossy().starts_with(EDIT_PREFIX)).map(|it| it.path()).collect()
+        entries
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(EDIT_PREFIX))
+            .map(|entry| entry.path())
+            .collect()
     }
 
     /// Saves an edit once only, or a tool that keeps making the same edit would fill the disk.
@@ -172,7 +175,8 @@ mod tests {
 
     #[test]
     fn only_an_edit_by_someone_else_is_saved_aside_and_only_once() {
-        let (slurm, store) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let slurm = tempfile::tempdir().unwrap();
+        let store = tempfile::tempdir().unwrap();
         let load = || FileRecord::load_from(slurm.path(), store.path()).unwrap();
         load().write(set(&[MAIN_FILE, "gres.conf", "prolog-1-a"], "one")).unwrap();
         load().write(set(&[MAIN_FILE, "gres.conf"], "two")).unwrap();

@@ -13,7 +13,7 @@ const PROGRAM_DIRS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin
 const PROGRAMS: [&str; 6] = ["slurmctld", "slurmd", "slurmstepd", "srun", "sbatch", "salloc"];
 const PLUGIN_DIRS: [&str; 4] = ["/usr/local/lib*/slurm", "/usr/lib*/slurm", "/usr/lib/*/slurm", "/usr/lib/*/slurm-wlm"];
 
-const MOST_HINTS: usize = 3;
+const MAX_HINTS: usize = 3;
 
 /// Each key that names plugins, and their kind.
 const PLUGIN_KEYS: [(&str, &str); 20] = [
@@ -96,7 +96,7 @@ impl Installation {
         let is_keyword = |word: &&String| {
             word.starts_with(|c: char| c.is_ascii_uppercase()) && !word.contains('_') && **word != word.to_uppercase()
         };
-        words_near(typed, self.words().iter().filter(is_keyword)).into_iter().take(MOST_HINTS).cloned().collect()
+        words_near(typed, self.words().iter().filter(is_keyword)).into_iter().take(MAX_HINTS).cloned().collect()
     }
 
     fn lacks_plugin(&self, key: &str, kind: &str, plugin: &str) -> Option<String> {

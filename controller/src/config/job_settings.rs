@@ -85,7 +85,8 @@ fn add_submit_filter(settings: &mut Vec<Pair>, files: &mut BTreeMap<String, Stri
         script = format!("local function load_site_script(...) {comment}{given_script}\nend\nload_site_script()\n\n");
     }
     let has_no_mount = |folder: &&str| !config.mounts.iter().any(|mount| mount.path.starts_with(Path::new(folder)));
-    let folders: Vec<_> = LOCAL_FOLDERS.into_iter().filter(has_no_mount).map(|it| format!("\"{it}\"")).collect();
+    let folders: Vec<_> =
+        LOCAL_FOLDERS.into_iter().filter(has_no_mount).map(|folder| format!("\"{folder}\"")).collect();
     script += &format!("local local_folders = {{ {} }}\n", folders.join(", "));
     script += &format!("local denied_users_file = \"{DENIED_USERS_FILE}\"\n");
     script += &format!("local reconfiguring_file = \"{RECONFIGURING_FILE}\"\n");

@@ -8,7 +8,7 @@ use super::slurm_verdict::{SlurmJudge, SlurmVerdict};
 use super::{Review, rules};
 
 /// Each takes a few starts of slurmctld to trace.
-const MOST_OBJECTIONS: usize = 25;
+const MAX_OBJECTIONS: usize = 25;
 
 pub async fn collect(
     judge: &SlurmJudge<'_>,
@@ -18,10 +18,11 @@ pub async fn collect(
 ) -> anyhow::Result<()> {
     // These have been refused already.
     let is_refused = |entry: &Entry| {
-        rules::is_refused(entry) || installation.is_some_and(|it| it.lacks_a_plugin_for(entry.key, entry.value))
+        rules::is_refused(entry)
+            || installation.is_some_and(|installed| installed.lacks_a_plugin_for(entry.key, entry.value))
     };
     let mut entries: Vec<_> = sources.entries().iter().filter(|entry| !is_refused(entry)).cloned().collect();
-    for _ in 0..MOST_OBJECTIONS {
+    for _ in 0..MAX_OBJECTIONS {
         let objection = match judge.verdict_on(&sources.with_entries(entries.clone())).await? {
             SlurmVerdict::Objection(objection) => objection,
             SlurmVerdict::Remarks { errors, warnings } => {
@@ -41,7 +42,7 @@ pub async fn collect(
         };
         review.errors.push(describe(&entry, &objection, hint));
     }
-    review.errors.push(format!("there may be more, since only {MOST_OBJECTIONS} objections are looked for"));
+    review.errors.push(format!("there may be more, since only {MAX_OBJECTIONS} objections are looked for"));
     Ok(())
 }
 
@@ -62,7 +63,8 @@ async fn trace(
     }
     // The objection names lines by their number, which changes with what is left out.
     let gist = |objection: &str| objection.replace(|c: char| c.is_ascii_digit(), "");
-    let (mut too_few, mut enough) = (0, entries.len());
+    let mut too_few = 0;
+    let mut enough = entries.len();
     while too_few < enough {
         let middle = (too_few + enough) / 2;
         match judge.verdict_on(&sources.with_entries(entries[..middle].to_vec())).await? {

@@ -12,8 +12,8 @@ use super::conf_file::{self, Pair};
 use super::{SetupError, is_one_of, items};
 
 /// slurmctld sends every file to every worker at each reconfigure.
-const MOST_BYTES: usize = 1 << 20;
-const MOST_FILES: usize = 64;
+const MAX_BYTES: usize = 1 << 20;
+const MAX_FILES: usize = 64;
 
 /// The scripts that Slurm can send to workers. Each of these keys may stand more than once.
 pub const SERVED_SCRIPTS: [&str; 2] = ["Prolog", "Epilog"];
@@ -124,13 +124,14 @@ impl Reader<'_> {
         let visible = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let mut found = BTreeSet::new();
         for pattern in self.in_overlay(&path).iter().chain([&path]) {
-            let matches =
-                glob::glob_with(&pattern.to_string_lossy(), visible).map_err(|it| SetupError::in_file(&path, it))?;
-            let from_the_root = |it: PathBuf| match self.overlay.and_then(|overlay| it.strip_prefix(overlay).ok()) {
+            let matches = glob::glob_with(&pattern.to_string_lossy(), visible)
+                .map_err(|error| SetupError::in_file(&path, error))?;
+            let from_the_root = |found: PathBuf| match self.overlay.and_then(|overlay| found.strip_prefix(overlay).ok())
+            {
                 Some(within) => Path::new("/").join(within),
-                None => it,
+                None => found,
             };
-            found.extend(matches.flatten().filter(|it| it.is_file()).take(MOST_FILES + 1).map(from_the_root));
+            found.extend(matches.flatten().filter(|found| found.is_file()).take(MAX_FILES + 1).map(from_the_root));
         }
         Ok(found.into_iter().collect())
     }
@@ -201,9 +202,12 @@ impl Reader<'_> {
         let mut bytes = Vec::new();
         // Opening a pipe would wait for ever.
         let file = self.locate(path);
-        let read = file.metadata().and_then(|about| match about.is_file() {
-            true => std::fs::File::open(&file)?.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes),
-            false => Err(std::io::Error::other("it is not a plain file")),
+        let read = file.metadata().and_then(|about| {
+            if about.is_file() {
+                std::fs::File::open(&file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)
+            } else {
+                Err(std::io::Error::other("it is not a plain file"))
+            }
         });
         self.bytes += read.map_err(|error| match error.kind() {
             ErrorKind::NotFound => wrong("there is no such file"),
@@ -214,14 +218,14 @@ impl Reader<'_> {
             self.overrides.private_files.push(path.to_owned());
         }
         self.files.push(path.to_owned());
-        if self.files.len() > MOST_FILES {
+        if self.files.len() > MAX_FILES {
             return Err(wrong(&format!(
-                "the configuration can have {MOST_FILES} files at most; does one include itself?"
+                "the configuration can have {MAX_FILES} files at most; does one include itself?"
             )));
-        } else if self.bytes > MOST_BYTES {
+        } else if self.bytes > MAX_BYTES {
             return Err(wrong(&format!(
                 "with it, the configuration's files are over their limit of {} MiB",
-                MOST_BYTES >> 20
+                MAX_BYTES >> 20
             )));
         }
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
@@ -273,7 +277,7 @@ mod tests {
 
     #[test]
     fn a_file_that_cannot_work_is_refused_with_the_cause() {
-        let huge = "#".repeat(MOST_BYTES + 1);
+        let huge = "#".repeat(MAX_BYTES + 1);
         for (slurm, text, cause) in [
             ("Include = 'other'", "", "no such file"),
             ("Include = 'file'", "Include file", "include itself"),

@@ -8,12 +8,12 @@ use super::slurm_files::STATE_DIR;
 use super::{SlurmOverrides, is_one_of, items};
 
 const POWER_SAVING: &str = "Slurm's power saving would work against oneburst's scaling; set a pool's `idle_timeout`";
-const FOUND_BY_IT: &str = "workers find the one controller by its own name and the standard ports";
-const SET_UP_FOR_IT: &str = "the agents set the daemons up for their own value";
+const WORKERS_RELY_ON_IT: &str = "workers find the one controller by its own name and the standard ports";
+const DAEMONS_RELY_ON_IT: &str = "the agents set the daemons up for their own value";
 
 const REFUSED_KEYS: [(&[&str], &str); 5] = [
     (&["ClusterName"], "set `name` instead"),
-    (&["ControlMachine", "ControlAddr", "BackupController", "BackupAddr", "SlurmctldAddr"], FOUND_BY_IT),
+    (&["ControlMachine", "ControlAddr", "BackupController", "BackupAddr", "SlurmctldAddr"], WORKERS_RELY_ON_IT),
     (&["NodeName", "NodeSet", "DownNodes", "FrontendName"], "nodes come and go with the VMs of [pools]"),
     (&["PartitionName"], "describe a partition under [partitions.NAME]"),
     (&["SuspendProgram", "ResumeProgram", "SuspendTime", "PowerDownOnIdle"], POWER_SAVING),
@@ -21,14 +21,14 @@ const REFUSED_KEYS: [(&[&str], &str); 5] = [
 
 /// Keys that may only repeat what holds anyway, so that lines from another cluster's slurm.conf can be kept.
 const FIXED_VALUES: [(&str, &[&str], &str); 10] = [
-    ("SlurmctldHost", &[CONTROLLER_HOST], FOUND_BY_IT),
-    ("SlurmctldPort", &["6817"], FOUND_BY_IT),
-    ("SlurmdPort", &["6818"], FOUND_BY_IT),
-    ("AuthType", &["auth/munge"], SET_UP_FOR_IT),
-    ("CredType", &["cred/munge"], SET_UP_FOR_IT),
-    ("SlurmUser", &["slurm"], SET_UP_FOR_IT),
-    ("SlurmdUser", &["root"], SET_UP_FOR_IT),
-    ("StateSaveLocation", &[STATE_DIR], SET_UP_FOR_IT),
+    ("SlurmctldHost", &[CONTROLLER_HOST], WORKERS_RELY_ON_IT),
+    ("SlurmctldPort", &["6817"], WORKERS_RELY_ON_IT),
+    ("SlurmdPort", &["6818"], WORKERS_RELY_ON_IT),
+    ("AuthType", &["auth/munge"], DAEMONS_RELY_ON_IT),
+    ("CredType", &["cred/munge"], DAEMONS_RELY_ON_IT),
+    ("SlurmUser", &["slurm"], DAEMONS_RELY_ON_IT),
+    ("SlurmdUser", &["root"], DAEMONS_RELY_ON_IT),
+    ("StateSaveLocation", &[STATE_DIR], DAEMONS_RELY_ON_IT),
     ("SelectType", &["select/cons_tres"], "dynamic nodes need it"),
     (
         "TopologyPlugin",
@@ -104,9 +104,10 @@ pub fn is_refused(Entry { place, key, value }: &Entry) -> bool {
 }
 
 fn refusal_in_a_partition(key: &str, value: &str) -> Option<String> {
-    match is_one_of(key, &["Nodes"]) {
-        true => Some("Nodes cannot be set, since nodes come and go: list `pools`".to_owned()),
-        false => refusal(key, value),
+    if is_one_of(key, &["Nodes"]) {
+        Some("Nodes cannot be set, since nodes come and go: list `pools`".to_owned())
+    } else {
+        refusal(key, value)
     }
 }
 

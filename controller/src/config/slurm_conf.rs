@@ -65,7 +65,8 @@ pub fn room_for_nodes(needed: u64) -> u64 {
 
 impl<'a> Sources<'a> {
     pub fn new(setup: &'a Setup, pools: &'a BTreeSet<PoolName>, shapes: &'a Shapes, needs: &'a [Pair]) -> Self {
-        let (config, overrides) = (&setup.config, setup.overrides());
+        let config = &setup.config;
+        let overrides = setup.overrides();
         let in_file = |place, pairs: &'a [Pair]| pairs.iter().map(move |(key, value)| Entry { place, key, value });
         let mut entries: Vec<_> = in_file(Place::SlurmConf, &overrides.settings)
             .chain(in_file(Place::CgroupConf, &overrides.cgroup))
@@ -198,7 +199,8 @@ impl<'a> Sources<'a> {
         if let Some(settings @ Pool { max: Some(max @ 1..), .. }) = self.config.pool(pool.as_str()) {
             for (rank, subpool) in settings.subpools(pool).iter().enumerate() {
                 let Some(LearnedShape { shape, .. }) = self.shapes.get(&settings.shape_of(subpool)) else { continue };
-                let (features, weight) = (subpool.features(&settings.features).join(","), shape.weight() + rank as u32);
+                let features = subpool.features(&settings.features).join(",");
+                let weight = shape.weight() + rank as u32;
                 let prefix = settings.placeholder_prefix(subpool);
                 lines.push(format!(
                     "NodeName={prefix}[1-{max}] State=FUTURE {shape} Features={features} Weight={weight}"
@@ -210,8 +212,10 @@ impl<'a> Sources<'a> {
 
     /// The shapes that are known of a pool, less those of clouds that it no longer tells apart or uses.
     fn shapes_of(&self, pool: &PoolName) -> impl Iterator<Item = (&Subpool, &LearnedShape)> {
-        let in_use =
-            self.config.pool(pool.as_str()).map(|it| it.subpools(pool).iter().map(|own| it.shape_of(own)).collect());
+        let in_use = self
+            .config
+            .pool(pool.as_str())
+            .map(|settings| settings.subpools(pool).iter().map(|own| settings.shape_of(own)).collect());
         let in_use: Vec<_> = in_use.unwrap_or_default();
         self.shapes
             .iter()
@@ -223,7 +227,7 @@ impl<'a> Sources<'a> {
         let configured = &self.config.partitions;
         let has_partition_all = self.is_managed();
         let built_in = || has_partition_all.then_some("all").into_iter().chain(self.pools.iter().map(PoolName::as_str));
-        let is_extra = |name: &&str| !built_in().chain(["default"]).any(|it| it.eq_ignore_ascii_case(name));
+        let is_extra = |name: &&str| !built_in().chain(["default"]).any(|known| known.eq_ignore_ascii_case(name));
         let extra = configured.keys().map(String::as_str).filter(is_extra);
         let has_default = configured.values().any(|partition| partition.settings.get("Default").is_some_and(is_yes));
         let none = Partition::default();
@@ -269,9 +273,11 @@ impl<'a> Sources<'a> {
                 .pools
                 .iter()
                 .filter(|pool| pools.is_empty() || pools.contains(pool))
-                .flat_map(|it| self.shapes_of(it));
+                .flat_map(|pool| self.shapes_of(pool));
             let per_cpu = shapes
-                .map(|(_, it)| it.shape.memory_mib.min(limit("MaxMemPerNode")) / u64::from(it.shape.cpus()))
+                .map(|(_, learned)| {
+                    learned.shape.memory_mib.min(limit("MaxMemPerNode")) / u64::from(learned.shape.cpus())
+                })
                 .min();
             line = line.with("DefMemPerCPU", per_cpu.unwrap_or(128).clamp(1, limit("MaxMemPerCPU")));
         }

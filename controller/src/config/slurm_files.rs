@@ -45,7 +45,8 @@ impl SlurmFiles {
         if !last("PreemptType").ends_with("partition_prio") || clusters_mode.contains("gang") {
             return BTreeMap::new();
         }
-        let value = |line: &[Pair], key: &str| Some(line.iter().find(|it| it.0.eq_ignore_ascii_case(key))?.1.clone());
+        let value =
+            |line: &[Pair], key: &str| Some(line.iter().find(|pair| pair.0.eq_ignore_ascii_case(key))?.1.clone());
         let tier = |line: &[Pair]| value(line, "PriorityTier").and_then(|tier| tier.parse().ok()).unwrap_or(1_u32);
         let mut partitions = conf_file::parse(self.text(MAIN_FILE)).unwrap_or_default();
         partitions.retain(|line| value(line, "PartitionName").is_some());

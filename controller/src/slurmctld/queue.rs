@@ -135,10 +135,16 @@ impl QueueObserver {
         let has_no_node = nodes.iter().all(|node| node.state.down || node.state.drain);
         let are_limits_hidden = self.scheduling.enforces_limits && has_no_node && pending().next().is_some();
         let accounting_limits = if are_limits_hidden { self.slurm.accounting_limits().await? } else { Vec::new() };
-        let restricted: Vec<_> = self.partitions.iter().filter(|it| !it.groups.is_empty()).map(|it| &it.name).collect();
+        let restricted: Vec<_> = self
+            .partitions
+            .iter()
+            .filter(|partition| !partition.groups.is_empty())
+            .map(|partition| &partition.name)
+            .collect();
         let to_admit = pending().filter(|request| request.partitions.iter().any(|name| restricted.contains(&name)));
         let groups = self.groups.of(&to_admit.map(|request| request.owner.uid).collect()).await;
-        let (partitions, scheduling) = (self.partitions.clone(), self.scheduling.clone());
+        let partitions = self.partitions.clone();
+        let scheduling = self.scheduling.clone();
         Ok(Queue {
             read_at,
             nodes,

@@ -21,10 +21,12 @@ impl SiteQueue {
         let is_own = |node: &str| self.pools.iter().any(|pool| pool.names_node(node));
         let nodes = slurm.own_nodes(is_own).await?;
         let partitions = slurm.partitions().await?;
-        let has_a_vm =
-            |it: &Partition| !nodes.is_empty() && hostlist::expand(&it.nodes).iter().flatten().any(|node| is_own(node));
-        let with_vms =
-            partitions.iter().filter(|it| self.pools.iter().any(|pool| takes_vms_of(it, pool)) || has_a_vm(it));
+        let has_a_vm = |partition: &Partition| {
+            !nodes.is_empty() && hostlist::expand(&partition.nodes).iter().flatten().any(|node| is_own(node))
+        };
+        let with_vms = partitions
+            .iter()
+            .filter(|partition| self.pools.iter().any(|pool| takes_vms_of(partition, pool)) || has_a_vm(partition));
         self.with_vms = with_vms.map(|partition| partition.name.clone()).collect();
         let matters = |job: &Job| job.request.partitions.iter().any(|name| self.with_vms.contains(name));
 
@@ -35,9 +37,11 @@ impl SiteQueue {
             let jobs = slurm.jobs_in(&(&self.with_vms | &self.shared)).await?;
             let waiting = jobs.iter().filter(|job| job.state == JobState::Pending && matters(job));
             let named: BTreeSet<_> = waiting.flat_map(|job| &job.request.partitions).collect();
-            let is_shared =
-                |it: &&Partition| named.contains(&it.name) && !site_nodes_of(it, self.pools.iter()).is_empty();
-            let shared: BTreeSet<_> = partitions.iter().filter(is_shared).map(|it| it.name.clone()).collect();
+            let is_shared = |partition: &&Partition| {
+                named.contains(&partition.name) && !site_nodes_of(partition, self.pools.iter()).is_empty()
+            };
+            let shared: BTreeSet<_> =
+                partitions.iter().filter(is_shared).map(|partition| partition.name.clone()).collect();
             if shared.is_subset(&self.shared) {
                 self.shared = shared;
                 break (site_nodes, jobs);

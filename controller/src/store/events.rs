@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 const DECISIONS: Log = Log { current: "events.jsonl", older: "events.1.jsonl" };
 const OUTCOMES: Log = Log { current: "outcomes.jsonl", older: "outcomes.1.jsonl" };
-const FILE_LIMIT: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -128,7 +128,7 @@ impl Log {
         let path = dir.join(self.current);
         // A file that takes a full one's place is as private as that was.
         let mode = path.metadata().map_or(PUBLIC.mode, |file| file.permissions().mode() & 0o777);
-        if path.metadata().is_ok_and(|file| file.len() > FILE_LIMIT) {
+        if path.metadata().is_ok_and(|file| file.len() > MAX_FILE_BYTES) {
             std::fs::rename(&path, dir.join(self.older))?;
         }
         let mut lines = Vec::new();
@@ -166,7 +166,7 @@ mod tests {
         }
         let size: u64 =
             std::fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
-        assert!(size < 5 * FILE_LIMIT / 2, "{size}");
+        assert!(size < 5 * MAX_FILE_BYTES / 2, "{size}");
         let modes = [DECISIONS.current, DECISIONS.older]
             .map(|name| dir.path().join(name).metadata().unwrap().permissions().mode() & 0o777);
         assert_eq!(modes, [0o600; 2]);

@@ -71,7 +71,8 @@ mod tests {
 
     #[test]
     fn a_second_refresh_keeps_the_size_and_the_haste_of_one_that_is_under_way() {
-        let (dir, pool) = (tempfile::tempdir().unwrap(), "worker".parse().unwrap());
+        let dir = tempfile::tempdir().unwrap();
+        let pool = "worker".parse().unwrap();
         let start = |up_to, size, at_once| {
             start_refresh(dir.path(), &pool, Refresh { up_to: VmId(up_to), size, at_once }).unwrap();
             let refresh = refresh_store(dir.path(), &pool).load().unwrap().unwrap();

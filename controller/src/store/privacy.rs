@@ -60,7 +60,8 @@ impl Privacy {
     /// Keeps the log of ended jobs in `dir` from other users. slurmctld makes that file readable by all whenever it
     /// opens it, so only a folder can, and a link stays in the file's place.
     pub fn guard_job_log(self, dir: &Path) -> anyhow::Result<()> {
-        let (log, folder) = (dir.join(JOB_LOG), dir.join(JOB_LOG_FOLDER));
+        let log = dir.join(JOB_LOG);
+        let folder = dir.join(JOB_LOG_FOLDER);
         let access = if self.jobs { FOR_ROOT_AND_GROUP } else { PUBLIC_DIR };
         let mode = folder.metadata().ok().map(|folder| folder.permissions().mode() & 0o777);
         if mode.map_or(self.jobs, |mode| mode != access.mode) {
@@ -106,7 +107,10 @@ mod tests {
             assert!(shown("usage", sentence) && !shown("accounts,Jobs", sentence), "{sentence}");
         }
         let general = "workers go when their jobs end";
-        assert_eq!(["jobs", "nodes", "reservations", "ALL"].map(|it| shown(it, general)), [true, false, false, false]);
+        assert_eq!(
+            ["jobs", "nodes", "reservations", "ALL"].map(|setting| shown(setting, general)),
+            [true, false, false, false]
+        );
     }
 
     #[test]

@@ -20,7 +20,7 @@ use tally::Tally;
 
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 /// The open file is written often, so it is kept small.
-const MOST_OPEN_ROWS: usize = 500;
+const MAX_OPEN_ROWS: usize = 500;
 /// Ending a VM takes time, which costs. So the budget runs out this much early, though by a fiftieth at most.
 const TIME_TO_END_A_VM: Duration = Duration::from_secs(60);
 const LARGEST_MARGIN: f64 = 0.02;
@@ -68,8 +68,10 @@ impl Meter {
         let cost = self.closed_cost_since(month) + self.tally.cost_since(month);
         let margin = self.tally.cost_an_hour(config) * TIME_TO_END_A_VM.as_secs_f64() / 3600.0;
         // The margin shrinks as the VMs go, which must not bring them back.
-        let has_run_out =
-            |it: &Exhaustion| self.exhaustion == Some(*it) || cost + margin.min(it.limit * LARGEST_MARGIN) >= it.limit;
+        let has_run_out = |exhaustion: &Exhaustion| {
+            self.exhaustion == Some(*exhaustion)
+                || cost + margin.min(exhaustion.limit * LARGEST_MARGIN) >= exhaustion.limit
+        };
         let exhaustion = config.budget.monthly.map(|limit| Exhaustion { month, limit }).filter(has_run_out);
         self.tally.has_news |= std::mem::replace(&mut self.exhaustion, exhaustion) != exhaustion;
         Spending { month_cost: cost, monthly_budget: config.budget.monthly, over_budget: exhaustion.is_some() }
@@ -115,7 +117,7 @@ impl Meter {
         // An empty cluster's file then stays the same, and is not written again.
         let is_at_rest = !self.tally.has_vms() && file.asked_at.values().all(|at| now.wall.since(*at) > SAVE_INTERVAL);
         file.listed_at.take_if(|_| is_at_rest);
-        if file.rows.len() > MOST_OPEN_ROWS {
+        if file.rows.len() > MAX_OPEN_ROWS {
             file.close_rows(&self.dir)?;
         }
         file.save(&self.dir)?;

@@ -99,12 +99,14 @@ impl Tally {
         let roles = pools.filter_map(|pool| Some((pool, listing.roles.get(pool.as_str())?)));
         for (pool, role, id) in roles.flat_map(|(pool, role)| role.vms.iter().map(move |id| (pool, role, *id))) {
             let detail = listing.details.get(&id);
-            let is_off = detail.is_some_and(|it| matches!(it.state, VmState::Parked | VmState::PoweredOff));
+            let is_off = detail.is_some_and(|detail| matches!(detail.state, VmState::Parked | VmState::PoweredOff));
             if is_off && role.parked.contains(&id) {
                 continue;
             }
             let place = detail.and_then(|detail| detail.place.as_ref());
-            if detail.is_some_and(|it| it.state == VmState::Done) || place.is_some_and(|place| place.id.is_none()) {
+            if detail.is_some_and(|detail| detail.state == VmState::Done)
+                || place.is_some_and(|place| place.id.is_none())
+            {
                 continue;
             }
             // Each of several clouds is read by itself.

@@ -25,7 +25,8 @@ impl Cluster {
     fn new() -> Self {
         let config = ClusterFile::parse("time_zone = 'Europe/Berlin'\npools.w.price = 3600").unwrap().config;
         let wall = config.time_zone.read_time("2026-01-31 23:50").unwrap();
-        let (dir, now) = (TempDir::new().unwrap(), Now { wall, steady: Moment(wall.0) });
+        let dir = TempDir::new().unwrap();
+        let now = Now { wall, steady: Moment(wall.0) };
         Self { meter: Meter::open(dir.path(), now), dir, config, now, vms: Vec::new(), jobs: Vec::new() }
     }
 
@@ -79,7 +80,8 @@ impl Cluster {
 
     /// What the files hold.
     fn seconds(&self, picks: impl Fn(&Use) -> bool) -> f64 {
-        let (file, mut sum) = (OpenFile::load(self.dir.path()).unwrap(), 0.0);
+        let file = OpenFile::load(self.dir.path()).unwrap();
+        let mut sum = 0.0;
         let mut add = |row: &Row| sum += if picks(&row.used_for) { row.seconds } else { 0.0 };
         file.rows.iter().for_each(&mut add);
         assert_eq!(record::visit_closed(self.dir.path(), &file.closed, Time(0), add), [""; 0]);
@@ -99,7 +101,7 @@ fn a_vm_s_life_is_split_into_boot_jobs_and_idleness_and_a_role_that_is_no_pool_i
     cluster.vms.clear();
     assert_eq!(cluster.turn(20).month_cost.round(), 270.0);
     let job = |uid| Use::Job { uid, account: String::new() };
-    let seconds = [Use::Boot, job(7), job(8), Use::Idle].map(|wanted| cluster.seconds(|it| *it == wanted));
+    let seconds = [Use::Boot, job(7), job(8), Use::Idle].map(|wanted| cluster.seconds(|used_for| *used_for == wanted));
     assert_eq!(seconds, [60.0, 150.0, 50.0, 10.0]);
 }
 

@@ -10,7 +10,7 @@ use oneburst_model::{CloudName, VmState, count};
 use oneburst_onegate::Context;
 use oneburst_opennebula::Vm;
 
-use super::service::{MOST_PROBED, PROBES_AT_ONCE, worst_few};
+use super::service::{MAX_PROBED, PROBES_AT_ONCE, worst_few};
 use crate::config::Setup;
 use crate::provider::direct::{self, Direct, Trial};
 use crate::provider::placement;
@@ -46,7 +46,7 @@ pub async fn examine(context: &Context, slurmd_port: u16) -> [Check; 2] {
     let read: Vec<_> = trials.iter().filter_map(|(name, trial)| Some((*name, trial.as_ref().ok()?))).collect();
     let workers = async {
         let vms =
-            read.iter().flat_map(|(name, trial)| trial.workers.iter().map(move |vm| (*name, vm))).take(MOST_PROBED);
+            read.iter().flat_map(|(name, trial)| trial.workers.iter().map(move |vm| (*name, vm))).take(MAX_PROBED);
         let outcomes: Vec<_> =
             stream::iter(vms.map(|(name, vm)| trouble(name, vm, slurmd_port))).buffered(PROBES_AT_ONCE).collect().await;
         if read.is_empty() { Finding::needs("a cloud").into() } else { worst_few(outcomes) }

@@ -51,9 +51,9 @@ async fn on_a_head_node(context: &Context) -> Vec<Check> {
         let Some((setup, attach)) = setup.as_ref().zip(attach) else {
             return Finding::needs("the configuration").into();
         };
-        let judge = |it: attached::Finding| match it.level {
-            Level::Obstacle => Some(Finding::failed(it.on_one_line(), "")),
-            Level::Warning => Some(Finding::warning(it.on_one_line(), "")),
+        let judge = |finding: attached::Finding| match finding.level {
+            Level::Obstacle => Some(Finding::failed(finding.on_one_line(), "")),
+            Level::Warning => Some(Finding::warning(finding.on_one_line(), "")),
             Level::Note => None,
         };
         let findings = SiteReview::of(setup, attach, &Default::default()).await.findings;
@@ -185,9 +185,10 @@ fn agents_view() -> Vec<Finding> {
     let status = Status::of(report, clock::wall());
     let troubles = status.staleness.iter().chain(&status.report.problems);
     let fix = |problem: &str| if problem.contains('`') { "" } else { "look it up in troubleshooting.md of the manual" };
-    let sound = match status.healthy {
-        true => Finding::ok("the agent reports no problem"),
-        false => Finding::warning("the cluster is not ready yet", "wait for each pool's first VM to join"),
+    let sound = if status.healthy {
+        Finding::ok("the agent reports no problem")
+    } else {
+        Finding::warning("the cluster is not ready yet", "wait for each pool's first VM to join")
     };
     let crashes = crashes::recent().into_iter().map(|crash| Finding::warning(crash, ""));
     sound.unless(troubles.map(|problem| Finding::failed(problem, fix(problem))).chain(crashes).collect())

@@ -12,10 +12,10 @@ use oneburst_slurm::WORKER_PORT;
 
 use crate::provider::placement;
 
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 /// Few enough for the usual limit on open files, and for all to time out within the check's limit.
 pub const PROBES_AT_ONCE: usize = 250;
-pub const MOST_PROBED: usize = 3 * PROBES_AT_ONCE;
+pub const MAX_PROBED: usize = 3 * PROBES_AT_ONCE;
 
 fn is_controller(role: &Role) -> bool {
     role.name.eq_ignore_ascii_case(CONTROLLER_ROLE)
@@ -28,7 +28,8 @@ pub fn pool_of(service: &Service, vm: VmId) -> Option<&str> {
 }
 
 pub fn state(service: &Service) -> Finding {
-    let (id, state) = (service.id, service.state);
+    let id = service.id;
+    let state = service.state;
     let stuck = format!("the service is {state}, in which OneFlow takes no scale");
     match state {
         ServiceState::Running | ServiceState::Scaling | ServiceState::Deploying => {
@@ -127,7 +128,8 @@ fn template_mistakes(service: &Service, context: &Context) -> Vec<Finding> {
 fn hidden_from_the_watchdog(service: &Service, contexts: &BTreeMap<VmId, Context>, own: &Context) -> Option<Finding> {
     let has_role_name = |context: &Context| context.get("ROLE_NAME").is_some();
     let effect = "so OneFlow's watchdog overlooks them: terminated VMs stay counted, and a poweroff gives no WARNING";
-    let (id, refresh) = (service.id, "`oneburst pool refresh POOL` for each pool that has VMs");
+    let id = service.id;
+    let refresh = "`oneburst pool refresh POOL` for each pool that has VMs";
     let fix = format!(
         "take the ROLE_NAME line out of the CONTEXT with `onetemplate update`, and with `oneflow update {id}` out of \
          any role that has one; then run {refresh}"
@@ -146,22 +148,24 @@ fn hidden_from_the_watchdog(service: &Service, contexts: &BTreeMap<VmId, Context
 }
 
 async fn worker_troubles(service: &Service) -> Vec<Finding> {
-    let examined = workers(service).enumerate().map(|(index, vm)| trouble(vm, index < MOST_PROBED));
+    let examined = workers(service).enumerate().map(|(index, vm)| trouble(vm, index < MAX_PROBED));
     worst_few(stream::iter(examined).buffered(PROBES_AT_ONCE).collect().await)
 }
 
 /// `outcomes` has each VM's trouble, if it has any.
 pub fn worst_few(outcomes: Vec<Option<Finding>>) -> Vec<Finding> {
-    let (vms, mut troubles) = (outcomes.len(), Vec::from_iter(outcomes.into_iter().flatten()));
+    let vms = outcomes.len();
+    let mut troubles = Vec::from_iter(outcomes.into_iter().flatten());
     troubles.sort_by_key(|finding| std::cmp::Reverse(finding.verdict));
-    let more = troubles.len().saturating_sub(MOST_NAMED);
-    troubles.truncate(MOST_NAMED);
+    let more = troubles.len().saturating_sub(MAX_NAMED);
+    troubles.truncate(MAX_NAMED);
     troubles.extend((more > 0).then(|| Finding::warning(format!("and {more} more"), "")));
     Finding::ok(format!("{}, and none in trouble", count(vms, "VM"))).unless(troubles)
 }
 
 async fn trouble(vm: &Vm, may_probe: bool) -> Option<Finding> {
-    let (id, state) = (vm.id, vm.state);
+    let id = vm.id;
+    let state = vm.state;
     let look_there = "run `oneburst-worker doctor` on that VM";
     let look_at_host = format!("see `onevm show {id}`; a fault of its host is for the cloud's administrator");
     Some(match (state, vm.attribute(record::PROBLEM)) {
@@ -185,7 +189,7 @@ async fn trouble(vm: &Vm, may_probe: bool) -> Option<Finding> {
         }
         (VmState::Running, None) if may_probe => {
             let probes = vm.addresses.iter().map(|address| Box::pin(checks::connect(*address, WORKER_PORT)));
-            let error = futures_util::future::select_ok(Some(probes).filter(|it| it.len() > 0)?).await.err()?;
+            let error = futures_util::future::select_ok(Some(probes).filter(|probes| probes.len() > 0)?).await.err()?;
             Finding::failed(
                 format!("cannot reach port {WORKER_PORT} of VM {id} ({error})"),
                 &format!("open the network and its security groups between the VMs, or {look_there}"),
@@ -217,7 +221,8 @@ mod tests {
 
     #[test]
     fn each_mistake_in_a_template_is_named() {
-        let (controller, worker) = (("controller", VmState::Running, "YES"), ("worker", VmState::Running, "YES"));
+        let controller = ("controller", VmState::Running, "YES");
+        let worker = ("worker", VmState::Running, "YES");
         let sound = "ETH0_IP='10.0.0.2'";
         assert_eq!(mistakes(&[controller, worker], sound), "");
         for (roles, context, words) in [

@@ -86,10 +86,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left").expect("it is a valid template");
     let bar = ProgressBar::new((jobs * (variants.len() + fixed.len())) as u64).with_style(style);
     let progress = |run: usize, name: &str| {
-        let (bar, total) = (bar.clone(), variants.len() + fixed.len());
-        match bar.is_hidden() {
-            true => eprintln!("Replaying {} ({} of {total}): {name}", count(jobs, "job"), run + 1),
-            false => bar.set_message(name.to_owned()),
+        let bar = bar.clone();
+        let total = variants.len() + fixed.len();
+        if bar.is_hidden() {
+            eprintln!("Replaying {} ({} of {total}): {name}", count(jobs, "job"), run + 1)
+        } else {
+            bar.set_message(name.to_owned())
         }
         move |started: usize| bar.set_position((run * jobs + started) as u64)
     };
@@ -120,8 +122,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 fn read_trace(path: &Path, zone: &Zone) -> anyhow::Result<Trace> {
     let mut input = BufReader::new(File::open(path)?);
-    Ok(match input.fill_buf()?.starts_with(&GZIP_MAGIC) {
-        true => Trace::read(BufReader::new(MultiGzDecoder::new(input)), zone),
-        false => Trace::read(input, zone),
+    Ok(if input.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        Trace::read(BufReader::new(MultiGzDecoder::new(input)), zone)
+    } else {
+        Trace::read(input, zone)
     }?)
 }

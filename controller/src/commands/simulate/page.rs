@@ -24,7 +24,8 @@ pub fn render(report: &Report) -> Result<String, minijinja::Error> {
     let span = most(&|run| run.figures.timeline.interval.as_secs_f64() * run.figures.timeline.vms.len() as f64);
 
     let plots = runs.iter().enumerate().map(|(index, Run { name, figures, .. })| {
-        let (waits, timeline) = (&figures.wait_seconds, &figures.timeline);
+        let waits = &figures.wait_seconds;
+        let timeline = &figures.timeline;
         let curve =
             (0..=LAST_PERCENTILE).map(|percent| (percent as f64 / 100.0, waits.percentiles[percent] / longest_wait));
         let step = timeline.interval.as_secs_f64() / span;
@@ -35,7 +36,9 @@ pub fn render(report: &Report) -> Result<String, minijinja::Error> {
             points([(0.0, 0.0)].into_iter().chain(tops).chain([(means.len() as f64 * step, 0.0)]))
         };
         let (x, y) = point((figures.vm_hours / most_hours, waits.mean / longest_mean));
-        let (curve, vms, busy) = (points(curve), area(&timeline.vms), area(&timeline.busy));
+        let curve = points(curve);
+        let vms = area(&timeline.vms);
+        let busy = area(&timeline.busy);
         context! { name, x, y, curve, vms, busy, number => index + 1, colour => index % COLOURS }
     });
     let ticks = |top: f64, show: &dyn Fn(f64) -> String| [0.0, top / 2.0, top].map(show);
@@ -62,7 +65,11 @@ pub fn render(report: &Report) -> Result<String, minijinja::Error> {
 /// The next of 1, 2, 4, 6, 8, 10, 20 and so on, whose halves are round too.
 fn round_up(number: f64) -> f64 {
     let power = 10_f64.powf(number.log10().floor());
-    [1.0, 2.0, 4.0, 6.0, 8.0].map(|digit| digit * power).into_iter().find(|it| *it >= number).unwrap_or(10.0 * power)
+    [1.0, 2.0, 4.0, 6.0, 8.0]
+        .map(|digit| digit * power)
+        .into_iter()
+        .find(|round| *round >= number)
+        .unwrap_or(10.0 * power)
 }
 
 /// From shares of the two axes.

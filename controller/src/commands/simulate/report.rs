@@ -10,7 +10,7 @@ use oneburst_simulation::trace::{Skipped, Trace};
 use serde::Serialize;
 
 /// The JSON has them all.
-const MOST_LINES_NAMED: usize = 5;
+const MAX_LINES_NAMED: usize = 5;
 pub const HEADINGS: [&str; 8] = ["", "Mean wait", "Median", "95%", "VM-hours", "Idle", "Boots", "Wakes"];
 
 #[derive(Serialize)]
@@ -67,7 +67,8 @@ impl Report {
     }
 
     pub fn headline(&self) -> String {
-        let (span, boot) = (self.last_job_ms.since(self.first_job_ms), Duration::from_secs_f64(self.boot_seconds));
+        let span = self.last_job_ms.since(self.first_job_ms);
+        let boot = Duration::from_secs_f64(self.boot_seconds);
         format!(
             "{} over {}, with a boot of {}.",
             count(self.jobs, "job"),
@@ -112,14 +113,15 @@ impl Report {
 }
 
 pub fn skipped_rows(skipped: &[Skipped]) -> Vec<String> {
-    let remark =
-        |it: &Skipped| format!("Skipped {} ({}): {}.", count(it.lines.len(), "row"), named(&it.lines), it.cause);
+    let remark = |skipped: &Skipped| {
+        format!("Skipped {} ({}): {}.", count(skipped.lines.len(), "row"), named(&skipped.lines), skipped.cause)
+    };
     skipped.iter().map(remark).collect()
 }
 
 fn named(lines: &[u32]) -> String {
-    let first: Vec<_> = lines.iter().take(MOST_LINES_NAMED).map(u32::to_string).collect();
-    let more = if lines.len() > MOST_LINES_NAMED { " and more, which --json lists" } else { "" };
+    let first: Vec<_> = lines.iter().take(MAX_LINES_NAMED).map(u32::to_string).collect();
+    let more = if lines.len() > MAX_LINES_NAMED { " and more, which --json lists" } else { "" };
     format!("line{} {}{more}", if lines.len() > 1 { "s" } else { "" }, first.join(", "))
 }
 

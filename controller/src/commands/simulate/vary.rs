@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use oneburst_cluster::Config;
 
-const MOST_COMBINATIONS: usize = 64;
+const MAX_COMBINATIONS: usize = 64;
 /// The keys of a pool that change what its VMs are like.
 const SIZES: [&str; 3] = ["cpus", "memory", "gpus"];
 /// The other keys that a replay goes by.
@@ -29,7 +29,7 @@ impl FromStr for Variation {
         let key = key.trim().to_lowercase();
         let ["pools", pool, own] = key.split('.').collect::<Vec<_>>()[..] else { return Err(form()) };
         let values: Vec<_> =
-            values.split(',').map(|value| value.trim().to_owned()).filter(|it| !it.is_empty()).collect();
+            values.split(',').map(|value| value.trim().to_owned()).filter(|value| !value.is_empty()).collect();
         if !SIZES.contains(&own) && !SCALING.contains(&own) {
             Err(format!("a replay goes only by a pool's {} and {}", SCALING.join(", "), SIZES.join(", ")))
         } else if values.is_empty() {
@@ -46,8 +46,8 @@ pub fn combinations<'a>(variations: &'a [Variation], config: &Config) -> anyhow:
         anyhow::ensure!(config.pool(pool).is_some(), "--vary {key}: the cluster file has no pool {pool}");
         anyhow::ensure!(all[0].iter().all(|(earlier, _)| earlier != key), "--vary has {key} twice");
         anyhow::ensure!(
-            all.len() * values.len() <= MOST_COMBINATIONS,
-            "--vary gives more than {MOST_COMBINATIONS} combinations"
+            all.len() * values.len() <= MAX_COMBINATIONS,
+            "--vary gives more than {MAX_COMBINATIONS} combinations"
         );
         let extend = |earlier: Combination<'a>| {
             values.iter().map(move |value| [&earlier[..], &[(key.as_str(), value.as_str())]].concat())

@@ -93,8 +93,8 @@ impl History {
                 self.minutes.push_back(Minute { start_ms, ..Minute::default() });
                 has_begun = true;
             }
-            let (minute, millis) =
-                (self.minutes.back_mut().expect("just made"), now.0.min(start_ms + MINUTE_MS) - from);
+            let minute = self.minutes.back_mut().expect("just made");
+            let millis = now.0.min(start_ms + MINUTE_MS) - from;
             minute.watched_ms += millis;
             for (pool, level) in &levels {
                 minute.pools.entry(pool.clone()).or_default().add(*level, millis);
@@ -121,7 +121,8 @@ mod tests {
 
     #[test]
     fn time_is_split_between_minutes_a_silence_counts_for_nothing_and_version_1_opens_whole() {
-        let (dir, mut history) = (tempfile::tempdir().unwrap(), History::default());
+        let dir = tempfile::tempdir().unwrap();
+        let mut history = History::default();
         for (second, vms, busy) in [(50, 4, 3), (70, 2, 0), (90, 9, 9), (500, 9, 9)] {
             history.note(Time::from_secs(second), &summary(vms, busy));
         }

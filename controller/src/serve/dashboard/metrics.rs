@@ -43,7 +43,9 @@ impl Metrics {
 }
 
 pub fn render(data: &DashboardData, now: Time) -> Result<String, std::fmt::Error> {
-    let (status, report, summary) = (Status::of(data.report.clone(), now), &data.report, &data.report.summary);
+    let status = Status::of(data.report.clone(), now);
+    let report = &data.report;
+    let summary = &data.report.summary;
     let mut metrics = Metrics(Registry::with_prefix("oneburst"));
     let label = |name, value: &str| vec![(name, value.to_owned())];
     metrics.gauge("healthy", "1 if the cluster is ready, current and has no problem", status.healthy.into());
@@ -59,14 +61,19 @@ pub fn render(data: &DashboardData, now: Time) -> Result<String, std::fmt::Error
     metrics.gauges("service_state", "1 for the state that OneFlow is in", state);
     let jobs = [("running", summary.running_jobs), ("waiting", summary.pending_jobs)];
     metrics.gauges("jobs", "Jobs in the queue", jobs.map(|(state, jobs)| (label("state", state), jobs as f64)));
-    let missing = summary.bookings.iter().filter(|it| it.start_ms <= now).map(|it| it.nodes - it.ready).sum::<u32>();
+    let missing = summary
+        .bookings
+        .iter()
+        .filter(|booking| booking.start_ms <= now)
+        .map(|booking| booking.nodes - booking.ready)
+        .sum::<u32>();
     metrics.gauge("booked_nodes_missing", "Nodes that bookings which have begun do not have", missing.into());
     add_pools(&mut metrics, &summary.pools);
     metrics.gauge("month_cost", "What the workers have cost in this calendar month", report.spending.month_cost);
     metrics.gauges(
         "monthly_budget",
         "The most that they may cost",
-        report.spending.monthly_budget.map(|it| (vec![], it)),
+        report.spending.monthly_budget.map(|budget| (vec![], budget)),
     );
     metrics.gauge("over_budget", "1 while the month's budget is spent", report.spending.over_budget.into());
 

@@ -9,8 +9,8 @@ use super::chart::Chart;
 use super::selection::Selection;
 
 /// Beyond this many the page grows heavy, and the JSON has them all.
-const MOST_NODES: usize = 2000;
-const MOST_TROUBLED: usize = 20;
+const MAX_NODES: usize = 2000;
+const MAX_TROUBLED: usize = 20;
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
     let mut templates = Environment::new();
@@ -35,11 +35,13 @@ fn message(text: &str) -> Value {
             Err(_) => word.to_owned(),
         }
     };
-    let (mut html, parts) = (String::new(), text.split('`').count());
+    let mut html = String::new();
+    let parts = text.split('`').count();
     for (index, part) in text.split('`').enumerate() {
-        html += &match index % 2 == 1 && index + 1 < parts {
-            true => format!("<code>{}</code>", HtmlEscape(part)),
-            false => HtmlEscape(&part.split(' ').map(word).collect::<Vec<_>>().join(" ")).to_string(),
+        html += &if index % 2 == 1 && index + 1 < parts {
+            format!("<code>{}</code>", HtmlEscape(part))
+        } else {
+            HtmlEscape(&part.split(' ').map(word).collect::<Vec<_>>().join(" ")).to_string()
         };
     }
     Value::from_safe_string(html)
@@ -47,12 +49,14 @@ fn message(text: &str) -> Value {
 
 pub fn render(selection: &Selection) -> Result<String, minijinja::Error> {
     let view = selection.view;
-    let (now, report) = (view.now_ms, &view.status.report);
+    let now = view.now_ms;
+    let report = &view.status.report;
     let age = |at: Option<Time>| at.map_or("never".to_owned(), |at| format!("{} ago", roughly(now.since(at))));
-    let share = MOST_NODES / report.summary.pools.len().max(1);
+    let share = MAX_NODES / report.summary.pools.len().max(1);
     let pools = report.summary.pools.iter().zip(&view.history).map(|(pool, day)| {
         let nodes: Vec<_> = selection.nodes.iter().filter(|node| node.pool == pool.name).take(share).collect();
-        let (remarks, chart) = (pool.remarks(now), Chart::of(&day.samples, now));
+        let remarks = pool.remarks(now);
+        let chart = Chart::of(&day.samples, now);
         context! { pool, nodes, remarks, chart, busy_hours => day.busy_vm_hours, idle_hours => day.idle_vm_hours }
     });
     let bookings = report.summary.bookings.iter().map(|booking| context! { booking, outlook => booking.outlook(now) });
@@ -65,7 +69,7 @@ pub fn render(selection: &Selection) -> Result<String, minijinja::Error> {
         pools => pools.collect::<Vec<_>>(),
         bookings => bookings.collect::<Vec<_>>(),
         all_troubled => troubled.clone().count(),
-        troubled => troubled.take(MOST_TROUBLED).collect::<Vec<_>>(),
+        troubled => troubled.take(MAX_TROUBLED).collect::<Vec<_>>(),
         private => view.status.report.private,
         search => selection.search,
         jobs_are_known => view.jobs_are_known,

@@ -21,10 +21,10 @@ use super::{access, metrics, page};
 use crate::health::Status;
 use crate::store::{self, events};
 
-const MOST_A_SECOND: u32 = 50;
+const MAX_REQUESTS_PER_SECOND: u32 = 50;
 /// However many are watching, Slurm is asked for the names of jobs no more often.
-const VIEW_KEEPS: Duration = Duration::from_secs(2);
-const LABELS_LIMIT: Duration = Duration::from_secs(3);
+const VIEW_MAX_AGE: Duration = Duration::from_secs(2);
+const LABELS_TIMEOUT: Duration = Duration::from_secs(3);
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; \
                       base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
@@ -54,7 +54,7 @@ async fn guard(State(routes): State<Arc<Routes>>, request: Request, next: Next) 
     let response = match access::refusal(request.headers(), routes.token.as_deref()) {
         Some(refusal) => refusal,
         None if routes.is_overrun() => {
-            let limit = format!("The dashboard answers {MOST_A_SECOND} requests a second at most.\n");
+            let limit = format!("The dashboard answers {MAX_REQUESTS_PER_SECOND} requests a second at most.\n");
             (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], limit).into_response()
         }
         None => next.run(request).await,
@@ -95,16 +95,16 @@ impl Routes {
             *requests = (Instant::now(), 0);
         }
         requests.1 += 1;
-        requests.1 > MOST_A_SECOND
+        requests.1 > MAX_REQUESTS_PER_SECOND
     }
 
     async fn view(&self) -> Arc<View> {
         let mut latest = self.view.lock().await;
-        if let Some((_, view)) = latest.as_ref().filter(|(at, _)| at.elapsed() < VIEW_KEEPS) {
+        if let Some((_, view)) = latest.as_ref().filter(|(at, _)| at.elapsed() < VIEW_MAX_AGE) {
             return Arc::clone(view);
         }
         let labels = match store::attachment::slurm() {
-            Ok(slurm) => slurm.with_limit(LABELS_LIMIT).public_labels_of_waiting().await.ok(),
+            Ok(slurm) => slurm.with_limit(LABELS_TIMEOUT).public_labels_of_waiting().await.ok(),
             Err(_) => None,
         };
         let events = events::latest(Path::new(store::DIR), usize::MAX);

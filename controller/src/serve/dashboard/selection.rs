@@ -44,18 +44,21 @@ pub struct Page {
 impl<'a> Selection<'a> {
     pub fn of(view: &'a View, query: &'a Query) -> Self {
         let words: Vec<_> = query.q.split_whitespace().map(str::to_lowercase).collect();
-        let matches = |texts: &[&str]| words.iter().all(|word| texts.iter().any(|it| it.to_lowercase().contains(word)));
-        let jobs = view.jobs.iter().filter(|it| matches(&[&it.label.id, &it.label.name, &it.label.user, &it.why]));
-        let events =
-            view.events.iter().filter(|it| matches(&[&it.what, it.reason(), it.cause.as_deref().unwrap_or("")]));
-        let nodes = view.nodes.iter().filter(|it| {
-            let name = it.node.as_ref().map_or("", |name| name.as_str());
-            let place = it.place.as_ref().map(|place| format!("{} {}", place.id.unwrap_or_default(), place.cloud));
+        let matches =
+            |texts: &[&str]| words.iter().all(|word| texts.iter().any(|text| text.to_lowercase().contains(word)));
+        let jobs = view.jobs.iter().filter(|job| matches(&[&job.label.id, &job.label.name, &job.label.user, &job.why]));
+        let events = view
+            .events
+            .iter()
+            .filter(|event| matches(&[&event.what, event.reason(), event.cause.as_deref().unwrap_or("")]));
+        let nodes = view.nodes.iter().filter(|node| {
+            let name = node.node.as_ref().map_or("", |name| name.as_str());
+            let place = node.place.as_ref().map(|place| format!("{} {}", place.id.unwrap_or_default(), place.cloud));
             matches(&[
                 name,
-                &place.unwrap_or_else(|| it.vm.to_string()),
-                it.pool.as_str(),
-                it.remark.as_deref().unwrap_or(""),
+                &place.unwrap_or_else(|| node.vm.to_string()),
+                node.pool.as_str(),
+                node.remark.as_deref().unwrap_or(""),
             ])
         });
         let (jobs, jobs_page) = page_of(jobs.collect(), query.jobs, JOBS_TO_A_PAGE);

@@ -17,9 +17,9 @@ use super::data::Shared;
 use super::routes::router;
 
 /// The agent shares its open files with them.
-const MOST_CONNECTIONS: usize = 64;
-const CONNECTION_LIMIT: Duration = Duration::from_secs(20);
-const HEADER_LIMIT: usize = 16 << 10;
+const MAX_CONNECTIONS: usize = 64;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_HEADER_BYTES: usize = 16 << 10;
 const RETRY: Duration = Duration::from_secs(2);
 
 /// Returns when the agent has ended.
@@ -58,11 +58,14 @@ async fn serve(listener: TcpListener, router: Router) {
             continue;
         };
         while connections.try_join_next().is_some() {}
-        if connections.len() < MOST_CONNECTIONS {
-            let (stream, service) = (TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-            let exchange =
-                http1::Builder::new().keep_alive(false).max_buf_size(HEADER_LIMIT).serve_connection(stream, service);
-            connections.spawn(timeout(CONNECTION_LIMIT, exchange));
+        if connections.len() < MAX_CONNECTIONS {
+            let stream = TokioIo::new(stream);
+            let service = TowerToHyperService::new(router.clone());
+            let exchange = http1::Builder::new()
+                .keep_alive(false)
+                .max_buf_size(MAX_HEADER_BYTES)
+                .serve_connection(stream, service);
+            connections.spawn(timeout(CONNECTION_TIMEOUT, exchange));
         }
     }
 }

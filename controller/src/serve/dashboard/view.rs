@@ -67,7 +67,9 @@ impl View {
         mut events: Vec<Event>,
         now: Time,
     ) -> Self {
-        let (has_labels, mut labels, mut sentences) = (labels.is_some(), labels.unwrap_or_default(), HashMap::new());
+        let has_labels = labels.is_some();
+        let mut labels = labels.unwrap_or_default();
+        let mut sentences = HashMap::new();
         let job = |(id, why): (JobId, &str)| {
             let why = Arc::clone(sentences.entry(why.as_ptr()).or_insert_with(|| without_output(why).into()));
             Some(WaitingJob { label: labels.remove(&id)?, why })

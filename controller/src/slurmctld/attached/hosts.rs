@@ -12,9 +12,9 @@ use tokio::time::{Instant, timeout};
 
 use super::site_conf::SiteConf;
 
-const RESOLVE_EVERY: Duration = Duration::from_secs(600);
+const RESOLVE_INTERVAL: Duration = Duration::from_secs(600);
 /// Most resolvers answer for thousands of names in this time. The loop goes on without a slower one's answers.
-const PATIENCE: Duration = Duration::from_secs(3);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// For each name, what is to be resolved for it.
 type Questions = BTreeMap<String, String>;
@@ -30,14 +30,15 @@ pub struct Hosts {
 impl Hosts {
     pub async fn follow(&mut self, config: &Config, site: &SiteConf) -> Vec<(Ipv4Addr, String)> {
         let questions = questions(config, site);
-        let is_due = self.asked.as_ref().is_none_or(|(asked, at)| *asked != questions || at.elapsed() > RESOLVE_EVERY);
-        let mut patience = Duration::ZERO;
+        let is_due =
+            self.asked.as_ref().is_none_or(|(asked, at)| *asked != questions || at.elapsed() > RESOLVE_INTERVAL);
+        let mut time_to_wait = Duration::ZERO;
         if is_due && self.awaited.is_none() {
             self.awaited = Some(ask(questions.clone(), self.answers.clone()));
-            (self.asked, patience) = (Some((questions, Instant::now())), PATIENCE);
+            (self.asked, time_to_wait) = (Some((questions, Instant::now())), RESOLVE_TIMEOUT);
         }
         if let Some(awaited) = &mut self.awaited
-            && let Ok(answers) = timeout(patience, awaited).await
+            && let Ok(answers) = timeout(time_to_wait, awaited).await
         {
             (self.answers, self.awaited) = (answers.unwrap_or_default(), None);
         }
@@ -62,8 +63,8 @@ fn ask(questions: Questions, earlier: Answers) -> oneshot::Receiver<Answers> {
 fn resolve(host: &str) -> Vec<Ipv4Addr> {
     let addresses = (host, 0).to_socket_addrs().into_iter().flatten();
     addresses
-        .filter_map(|it| if let IpAddr::V4(it) = it.ip() { Some(it) } else { None })
-        .filter(|it| !it.is_loopback())
+        .filter_map(|address| if let IpAddr::V4(address) = address.ip() { Some(address) } else { None })
+        .filter(|address| !address.is_loopback())
         .collect()
 }
 
@@ -93,6 +94,6 @@ pub async fn own_address(attach: &Attach, site: &SiteConf) -> anyhow::Result<Ipv
         return Ok(address);
     }
     let slurmctlds = site.controllers().into_iter().take(1).collect();
-    let resolved = timeout(3 * PATIENCE, ask(slurmctlds, Answers::new())).await?.unwrap_or_default();
+    let resolved = timeout(3 * RESOLVE_TIMEOUT, ask(slurmctlds, Answers::new())).await?.unwrap_or_default();
     resolved.into_values().next().map_or_else(|| Ok(host::interfaces()?[0].address), Ok)
 }

@@ -51,6 +51,6 @@ impl Process {
 /// The folder of Slurm's commands. `None` leaves them to the PATH.
 pub fn commands(attach: &Attach, slurmctld: Option<Process>) -> Option<PathBuf> {
     let beside_slurmctld = || Some(slurmctld?.file("exe").read_link().ok()?.parent()?.with_file_name("bin"));
-    let has_them = |folder: &PathBuf| folder.join("scontrol").metadata().is_ok_and(|it| it.mode() & 0o002 == 0);
+    let has_them = |folder: &PathBuf| folder.join("scontrol").metadata().is_ok_and(|file| file.mode() & 0o002 == 0);
     attach.slurm_bin.clone().or_else(|| beside_slurmctld().filter(has_them))
 }

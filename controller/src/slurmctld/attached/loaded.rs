@@ -110,7 +110,8 @@ mod tests {
     #[test]
     fn an_edit_counts_until_slurmctld_has_read_it_and_a_change_of_oneburst_s_file_never_does() {
         let (dir, site) = read(&[("slurm.conf", "KillWait=1"), ("cgroup.conf", "")]);
-        let (path, now) = (site.unwrap().path, changed_at(dir.path()).unwrap() + 9);
+        let path = site.unwrap().path;
+        let now = changed_at(dir.path()).unwrap() + 9;
         let mut loaded = Loaded::default();
         let mut edit = |at: u64, hash: &str| {
             let on_disk = OnDisk::of(&SiteConf::read(&path).unwrap());

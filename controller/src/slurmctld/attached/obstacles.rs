@@ -9,12 +9,12 @@ use oneburst_slurm::{Settings, Version};
 
 use super::finding::{Finding, Level};
 use super::own_file::{self, OwnFile, access};
-use super::programs::{FOR_JOBS, FOR_UPKEEP, OnVms, PlugStack, is_served, on_vms};
+use super::programs::{JOB_PROGRAM_KEYS, OnVms, PlugStack, UPKEEP_PROGRAM_KEYS, is_served, on_vms};
 use super::site_conf::{INCLUDE_LINE, Line, OWN_FILE, SiteConf};
 
 /// Debian gives its user `slurm` this uid on every machine.
 const IMAGE_SLURM_UID: u32 = 64_030;
-const MOST_NODES: u64 = 65_536;
+const MAX_NODES: u64 = 65_536;
 /// The topic of the one obstacle under which VMs still work.
 pub const ALL_NODES: &str = "all-nodes";
 const RESTART: &str = "The change takes a restart of slurmctld and of every slurmd.";
@@ -123,8 +123,8 @@ impl Survey<'_> {
 
     fn node_count(&self) -> Option<Finding> {
         let needed = own_file::nodes_needed(self.config, self.site);
-        if needed > MOST_NODES {
-            let problem = format!("with the pools there would be {needed} nodes, and Slurm holds {MOST_NODES}");
+        if needed > MAX_NODES {
+            let problem = format!("with the pools there would be {needed} nodes, and Slurm holds {MAX_NODES}");
             return Some(Finding::obstacle("node-count", problem).advising("Lower a pool's `max`."));
         }
         let most = self.site.get("MaxNodeCount")?.parse::<u64>().ok().filter(|most| *most < needed)?;
@@ -134,8 +134,11 @@ impl Survey<'_> {
     }
 
     fn gres_types(&self) -> Option<Finding> {
-        let (pool, _) =
-            self.config.pools.iter().find(|(_, pool)| pool.clouds.iter().any(|it| pool.vms_in(it).gpus > Some(0)))?;
+        let (pool, _) = self
+            .config
+            .pools
+            .iter()
+            .find(|(_, pool)| pool.clouds.iter().any(|cloud| pool.vms_in(cloud).gpus > Some(0)))?;
         if self.site.get("GresTypes").is_none() {
             let problem =
                 format!("{OWN_FILE} sets GresTypes=gpu, and a host without that file rejects --gres=gpu itself");
@@ -212,10 +215,10 @@ impl Survey<'_> {
         };
         let keys = ["SlurmctldPort", "SlurmdPort", "AccountingStoragePort", "SrunPortRange"];
         let user_of = |port: u16| {
-            keys.iter().find(|key| range(key).is_some_and(|it| it.contains(&port) || it.contains(&(port + 1))))
+            keys.iter().find(|key| range(key).is_some_and(|ports| ports.contains(&port) || ports.contains(&(port + 1))))
         };
-        let (key, free) =
-            (user_of(self.attach.port)?, (self.attach.port..u16::MAX).find(|port| user_of(*port).is_none())?);
+        let key = user_of(self.attach.port)?;
+        let free = (self.attach.port..u16::MAX).find(|port| user_of(*port).is_none())?;
         let problem =
             format!("oneburst needs the ports {} and {}, and {key} has one", self.attach.port, self.attach.feed_port());
         Some(Finding::obstacle("port", problem).with_setting(format!("port = {free}")))
@@ -245,7 +248,8 @@ impl Survey<'_> {
 
     /// The site's partitions that would take placeholders.
     fn site_partitions(&self) -> Vec<Finding> {
-        let (sets, nodes) = (self.site.records("NodeSet"), self.site.records("NodeName"));
+        let sets = self.site.records("NodeSet");
+        let nodes = self.site.records("NodeName");
         let holds_placeholders = |name: &str, (pool, settings): (&PoolName, &oneburst_cluster::Pool)| {
             let mut features = node_features(pool, &settings.features)
                 .into_iter()
@@ -254,7 +258,8 @@ impl Survey<'_> {
             name == pool.as_str() || features.any(|known| Some(known.as_str()) == feature)
         };
         let judge = |line: &Line| {
-            let (name, members) = (line.name(), line.get("Nodes")?.split(',').collect::<Vec<_>>());
+            let name = line.name();
+            let members = line.get("Nodes")?.split(',').collect::<Vec<_>>();
             let with_nodes = |nodes: String| line.to_conf_line().with("Nodes", nodes);
             if members.iter().any(|member| member.eq_ignore_ascii_case("ALL")) {
                 let problem =
@@ -276,7 +281,7 @@ impl Survey<'_> {
                 pool.vm_set()
             );
             let finding = Finding::new(Level::Warning, "placeholders", problem).advising(advice);
-            let others = members.iter().map(|it| if *it == member { pool.vm_set() } else { (*it).to_owned() });
+            let others = members.iter().map(|other| if *other == member { pool.vm_set() } else { (*other).to_owned() });
             let line =
                 (member == pool.as_str()).then(|| (&line.file, with_nodes(others.collect::<Vec<_>>().join(","))));
             Some(line.into_iter().fold(finding, |finding, (file, line)| finding.with_line(file, line)))
@@ -285,9 +290,11 @@ impl Survey<'_> {
     }
 
     fn clashes(&self) -> Vec<Finding> {
-        let (nodes, own) = (self.site.node_names(), self.own_file.partitions());
+        let nodes = self.site.node_names();
+        let own = self.own_file.partitions();
         let named = |kind| self.site.records(kind).iter().map(|line| line.name().to_owned()).collect::<BTreeSet<_>>();
-        let (mut partitions, sets) = (named("PartitionName"), named("NodeSet"));
+        let mut partitions = named("PartitionName");
+        let sets = named("NodeSet");
         let live = self.partitions.iter().filter_map(|partition| partition.get("PartitionName"));
         partitions.extend(live.filter(|name| !own.iter().any(|own| own == name)).map(str::to_owned));
         let lines = self.site.records("NodeName");
@@ -334,11 +341,12 @@ impl Survey<'_> {
     fn programs(&self) -> Vec<Finding> {
         let of_keys = |keys: &[&str]| {
             let is_meant = |(key, value, _): &(&str, &str, &Path)| {
-                keys.iter().any(|it| it.eq_ignore_ascii_case(key)) && !is_served(key, value)
+                keys.iter().any(|known| known.eq_ignore_ascii_case(key)) && !is_served(key, value)
             };
             self.lacking(self.site.settings().filter(is_meant).map(|(_, value, _)| value))
         };
-        let (for_jobs, for_upkeep) = (of_keys(&FOR_JOBS), of_keys(&FOR_UPKEEP));
+        let for_jobs = of_keys(&JOB_PROGRAM_KEYS);
+        let for_upkeep = of_keys(&UPKEEP_PROGRAM_KEYS);
         let mut findings = Vec::new();
         if !for_jobs.is_empty() {
             let problem = format!("VMs would lack {}, and so fail their jobs or be drained", for_jobs.join(", "));
@@ -347,7 +355,7 @@ impl Survey<'_> {
             let without_wildcards = |path: &&str| {
                 Path::new(path)
                     .ancestors()
-                    .find(|it| !it.to_string_lossy().contains(['*', '?', '[']))
+                    .find(|path| !path.to_string_lossy().contains(['*', '?', '[']))
                     .map(Path::to_owned)
             };
             let paths = self.attach.copy.iter().cloned().chain(for_jobs.iter().filter_map(without_wildcards));
@@ -363,7 +371,8 @@ impl Survey<'_> {
             Ok(stack) => stack,
             Err(error) => return vec![Finding::obstacle("spank", format!("{error:#}"))],
         };
-        let lacking = self.lacking(stack.plugins.iter().filter(|it| it.is_required).map(|it| it.path.as_str()));
+        let lacking =
+            self.lacking(stack.plugins.iter().filter(|plugin| plugin.is_required).map(|plugin| plugin.path.as_str()));
         let problem =
             format!("VMs would lack the required SPANK plugin {}, and their slurmd would end", lacking.join(", "));
         let advice = "This line has VMs do without. If the image has the plugin, name it in `in_image` instead.";

@@ -93,17 +93,21 @@ impl Comparison<'_> {
         let mut found: BTreeSet<_> =
             hostlist::expand(live.get("Nodes").unwrap_or_default()).into_iter().flatten().collect();
         found.retain(|node| !(self.is_own_node)(node));
-        let (sets, all) = (self.site.records("NodeSet"), self.site.node_names());
+        let sets = self.site.records("NodeSet");
+        let all = self.site.node_names();
         let live_sets = items(live.get("NodeSets"), "");
-        let (mut expected, mut may_have_more) = (BTreeSet::new(), false);
+        let mut expected = BTreeSet::new();
+        let mut may_have_more = false;
         for name in line.hosts("Nodes") {
             match sets.iter().find(|set| set.name() == name) {
                 None if all.contains(&name) => expected.extend([name]),
                 None if (self.is_own_node)(&name) => {}
-                set if live_sets.contains(&name.to_lowercase()) || set.is_some_and(|it| it.get("Nodes").is_some()) => {
+                set if live_sets.contains(&name.to_lowercase())
+                    || set.is_some_and(|set| set.get("Nodes").is_some()) =>
+                {
                     expected.extend(set.iter().flat_map(|set| set.hosts("Nodes")));
                     may_have_more |=
-                        name.eq_ignore_ascii_case("ALL") || set.is_some_and(|it| it.get("Feature").is_some());
+                        name.eq_ignore_ascii_case("ALL") || set.is_some_and(|set| set.get("Feature").is_some());
                 }
                 _ => return false,
             }
@@ -162,7 +166,8 @@ mod tests {
     fn differences(live: &[&str]) -> String {
         let text = "NodeName=n[1-3]\nPartitionName=DEFAULT MaxTime=1-12\n\
                     PartitionName=p Nodes=n[1-2],cloud default=yes AllowGroups=a,b PriorityTier=2 OverSubscribe=force";
-        let (site, config) = (read(&[("slurm.conf", text)]).1.unwrap(), Settings::default());
+        let site = read(&[("slurm.conf", text)]).1.unwrap();
+        let config = Settings::default();
         let is_own_node = &|node: &str| node.starts_with("cloud-");
         let comparison = Comparison { site: &site, own_text: "", config: &config, is_own_node, closed: &[] };
         comparison.differences(&live.iter().map(|line| Settings::of_partition(line)).collect::<Vec<_>>()).concat()

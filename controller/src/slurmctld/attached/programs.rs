@@ -8,11 +8,11 @@ use oneburst_cluster::{Attach, Config};
 use super::site_conf::{SiteConf, read_plain};
 
 /// Without one of these, a job fails or its node is drained.
-pub const FOR_JOBS: [&str; 6] = ["Prolog", "Epilog", "TaskProlog", "TaskEpilog", "SrunProlog", "SrunEpilog"];
+pub const JOB_PROGRAM_KEYS: [&str; 6] = ["Prolog", "Epilog", "TaskProlog", "TaskEpilog", "SrunProlog", "SrunEpilog"];
 /// These look after a machine, and a VM does without any that it lacks.
-pub const FOR_UPKEEP: [&str; 2] = ["HealthCheckProgram", "UnkillableStepProgram"];
+pub const UPKEEP_PROGRAM_KEYS: [&str; 2] = ["HealthCheckProgram", "UnkillableStepProgram"];
 
-const MOST_STACK_FILES: usize = 256;
+const MAX_STACK_FILES: usize = 256;
 const LONGEST_STACK_FILE: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +25,7 @@ pub enum OnVms {
 pub fn on_vms(path: &str, config: &Config, attach: &Attach) -> OnVms {
     let path = Path::new(path);
     let inputs = [("ONEAPP_SLURM_NFS_HOME", "/home"), ("ONEAPP_SLURM_NFS_SCRATCH", "/scratch")].into_iter();
-    let by_inputs = inputs.filter(|(name, _)| config.inputs.get(*name).is_some_and(|it| it.contains(":/")));
+    let by_inputs = inputs.filter(|(name, _)| config.inputs.get(*name).is_some_and(|value| value.contains(":/")));
     let mut present = (attach.copy.iter().chain(&attach.in_image).chain(config.mounts.iter().map(|mount| &mount.path)))
         .map(PathBuf::as_path)
         .chain(by_inputs.map(|(_, place)| place).chain(["/bin/true", "/usr/bin/true"]).map(Path::new));
@@ -40,7 +40,9 @@ pub fn on_vms(path: &str, config: &Config, attach: &Attach) -> OnVms {
 
 /// Whether a setting names a script beside slurm.conf, which a configless Slurm serves to its nodes.
 pub fn is_served(key: &str, value: &str) -> bool {
-    FOR_JOBS[..2].iter().any(|known| known.eq_ignore_ascii_case(key)) && !value.is_empty() && !value.contains('/')
+    JOB_PROGRAM_KEYS[..2].iter().any(|known| known.eq_ignore_ascii_case(key))
+        && !value.is_empty()
+        && !value.contains('/')
 }
 
 /// One line of plugstack.conf.
@@ -68,7 +70,7 @@ impl PlugStack {
     }
 
     fn add(&mut self, file: &Path) -> anyhow::Result<()> {
-        ensure!(self.files.len() < MOST_STACK_FILES, "{} includes itself, or too many files", file.display());
+        ensure!(self.files.len() < MAX_STACK_FILES, "{} includes itself, or too many files", file.display());
         self.files.push(file.to_owned());
         for line in String::from_utf8_lossy(&read_plain(file, LONGEST_STACK_FILE)?).lines() {
             let line = line.split('#').next().unwrap_or_default().trim();

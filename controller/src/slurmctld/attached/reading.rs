@@ -17,7 +17,8 @@ pub struct Stamp(Vec<(PathBuf, Option<[i64; 3]>)>);
 
 impl Stamp {
     pub fn of(paths: impl Iterator<Item = PathBuf>) -> Self {
-        let stamp = |path: &PathBuf| path.metadata().ok().map(|it| [it.ctime(), it.ctime_nsec(), it.size() as i64]);
+        let stamp =
+            |path: &PathBuf| path.metadata().ok().map(|file| [file.ctime(), file.ctime_nsec(), file.size() as i64]);
         Self(paths.map(|path| (path.clone(), stamp(&path))).collect())
     }
 
@@ -35,13 +36,15 @@ pub struct SiteFiles {
 impl SiteFiles {
     /// Gives `earlier` back if nothing has changed.
     pub fn read(attach: &Attach, earlier: Option<&Rc<Self>>) -> anyhow::Result<Rc<Self>> {
-        if let Some(earlier) = earlier.filter(|it| it.conf.path == attach.slurm_conf && it.are_current()) {
+        if let Some(earlier) = earlier.filter(|earlier| earlier.conf.path == attach.slurm_conf && earlier.are_current())
+        {
             return Ok(Rc::clone(earlier));
         }
         let conf = SiteConf::read(&attach.slurm_conf)?;
         let on_disk = OnDisk::of(&conf);
-        let stamp =
-            Stamp::of(on_disk.paths().cloned().chain(super::loaded::COMPANIONS.map(|it| conf.path.with_file_name(it))));
+        let stamp = Stamp::of(
+            on_disk.paths().cloned().chain(super::loaded::COMPANIONS.map(|name| conf.path.with_file_name(name))),
+        );
         // The stamp must not be newer than what was read.
         ensure!(conf == SiteConf::read(&attach.slurm_conf)?, "{} is being written", conf.path.display());
         Ok(Rc::new(Self { conf, on_disk, stamp }))
@@ -61,7 +64,8 @@ pub struct Reading {
 
 impl Reading {
     pub async fn take(slurm: &Slurm, files: Rc<SiteFiles>) -> anyhow::Result<Self> {
-        let (live, partitions) = (slurm.settings().await?, slurm.partition_settings().await?);
+        let live = slurm.settings().await?;
+        let partitions = slurm.partition_settings().await?;
         ensure!(files.are_current(), "{} is being written", files.conf.path.display());
         Ok(Self { files, live, partitions })
     }

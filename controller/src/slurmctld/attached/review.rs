@@ -101,7 +101,8 @@ impl SiteReview {
                 "If Slurm's commands are not beside slurmctld or on the PATH, name their folder in `slurm_bin`.";
             Finding::obstacle("slurmctld", format!("{error:#}")).advising(advice)
         })?;
-        let (live, partitions) = (&reading.live, &reading.partitions);
+        let live = &reading.live;
+        let partitions = &reading.partitions;
         self.cluster = live.get("ClusterName").map(str::to_owned);
         self.findings.extend(Survey { config, attach, site, live, partitions, own_file: &self.earlier }.findings());
         self.findings.extend(losses_at_a_reconfigure(&reading, &self.earlier));
@@ -128,9 +129,10 @@ impl SiteReview {
 async fn unreadable(attach: &Attach, error: &anyhow::Error) -> Finding {
     let finding = Finding::obstacle("slurm-conf", format!("{error:#}"));
     let bin = installation::commands(attach, Process::find("slurm")).unwrap_or_default();
-    let live = match attach.slurm_conf.exists() {
-        true => return finding,
-        false => Slurm::local().installed_in(bin).with_limit(std::time::Duration::from_secs(10)).settings().await,
+    let live = if attach.slurm_conf.exists() {
+        return finding;
+    } else {
+        Slurm::local().installed_in(bin).with_limit(std::time::Duration::from_secs(10)).settings().await
     };
     let path = live.as_ref().ok().and_then(|live| live.get("SLURM_CONF")).unwrap_or("/PATH/TO/slurm.conf");
     finding.advising("Say where the site keeps it.").with_setting(format!("slurm_conf = {path:?}"))

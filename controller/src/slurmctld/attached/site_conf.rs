@@ -14,8 +14,8 @@ pub const OWN_FILE: &str = "oneburst.conf";
 /// Configless serves an included file only if its name has no `/`.
 pub const INCLUDE_LINE: &str = "Include oneburst.conf";
 
-const MOST_BYTES: u64 = 16 << 20;
-const MOST_FILES: usize = 1000;
+const MAX_BYTES: u64 = 16 << 20;
+const MAX_FILES: usize = 1000;
 const DEEPEST: usize = 16;
 /// The keys that begin a line about nodes or partitions. Any other line has settings of the whole cluster.
 const RECORDS: [&str; 5] = ["NodeName", "NodeSet", "PartitionName", "DownNodes", "FrontendName"];
@@ -80,11 +80,11 @@ impl SiteConf {
 
     fn add(&mut self, file: &Path, depth: usize) -> anyhow::Result<()> {
         ensure!(
-            depth <= DEEPEST && self.files.len() < MOST_FILES,
-            "at {}, includes go more than {DEEPEST} deep or number more than {MOST_FILES}; does a file include itself?",
+            depth <= DEEPEST && self.files.len() < MAX_FILES,
+            "at {}, includes go more than {DEEPEST} deep or number more than {MAX_FILES}; does a file include itself?",
             file.display()
         );
-        let room = MOST_BYTES.saturating_sub(self.files.iter().map(|(_, text)| text.len() as u64).sum());
+        let room = MAX_BYTES.saturating_sub(self.files.iter().map(|(_, text)| text.len() as u64).sum());
         let text = String::from_utf8_lossy(&read_plain(file, room)?).into_owned();
         let lines = conf_file::parse(&text).map_err(|problem| anyhow::anyhow!("{}, {problem}", file.display()))?;
         self.files.push((file.to_owned(), text));
@@ -133,7 +133,10 @@ impl SiteConf {
 
     /// The file that sets a key, or else slurm.conf.
     pub fn file_of(&self, key: &str) -> &Path {
-        self.settings().filter(|(known, ..)| known.eq_ignore_ascii_case(key)).last().map_or(&self.path, |it| it.2)
+        self.settings()
+            .filter(|(known, ..)| known.eq_ignore_ascii_case(key))
+            .last()
+            .map_or(&self.path, |setting| setting.2)
     }
 
     pub fn records(&self, kind: &str) -> Vec<Line> {
@@ -161,7 +164,7 @@ impl SiteConf {
 
     /// The name of each slurmctld's host, and what Slurm resolves to reach it. The primary comes first.
     pub fn controllers(&self) -> Vec<(String, String)> {
-        let host = |value: &str| match value.strip_suffix(')').and_then(|it| it.split_once('(')) {
+        let host = |value: &str| match value.strip_suffix(')').and_then(|rest| rest.split_once('(')) {
             Some((name, address)) => (name.to_owned(), address.to_owned()),
             None => (value.to_owned(), value.to_owned()),
         };
@@ -179,7 +182,8 @@ fn is_default(line: &Line) -> bool {
 }
 
 fn with_defaults<'a>(lines: impl Iterator<Item = &'a Line>, kind: &str) -> Vec<Line> {
-    let (mut defaults, mut records) = (Vec::new(), Vec::new());
+    let mut defaults = Vec::new();
+    let mut records = Vec::new();
     for line in lines.filter(|line| line.is(kind)) {
         match is_default(line) {
             true => defaults.extend_from_slice(&line.pairs[1..]),

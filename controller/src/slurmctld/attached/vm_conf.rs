@@ -11,12 +11,12 @@ use oneburst_model::site_slurm::{CONF_DIR, SiteFile};
 use oneburst_slurm::ConfLine;
 
 use super::own_file;
-use super::programs::{FOR_JOBS, FOR_UPKEEP, OnVms, PlugStack, is_served, on_vms};
+use super::programs::{JOB_PROGRAM_KEYS, OnVms, PlugStack, UPKEEP_PROGRAM_KEYS, is_served, on_vms};
 use super::site_conf::{SiteConf, read_plain};
 
 /// Every VM is sent them all, within the cluster record.
-const MOST_BYTES: u64 = 1 << 20;
-const MOST_FILES: usize = 256;
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_FILES: usize = 256;
 const COPIED_AS_THEY_ARE: [&str; 6] =
     ["cli_filter.lua", "job_container.conf", "mpi.conf", "namespace.yaml", "oci.conf", "scrun.lua"];
 /// How the keys begin that only slurmctld uses, that may hold its passwords, that describe the site's own hardware, or
@@ -74,12 +74,12 @@ impl VmConf {
                 let path = Path::new(CONF_DIR).join(value);
                 conf.copy(&site.path.with_file_name(value), &path, 0o500)?;
                 conf.set(key, &path.to_string_lossy());
-            } else if is(&FOR_JOBS) || is(&FOR_UPKEEP) {
+            } else if is(&JOB_PROGRAM_KEYS) || is(&UPKEEP_PROGRAM_KEYS) {
                 (on_vms(value, config, attach) == OnVms::Present).then(|| conf.set(key, value));
             } else if is(&["AuthInfo"]) {
                 // A VM's munged has its usual socket.
                 let kept: Vec<_> =
-                    value.split(',').filter(|it| !it.starts_with("socket=") && it.contains('=')).collect();
+                    value.split(',').filter(|option| !option.starts_with("socket=") && option.contains('=')).collect();
                 (!kept.is_empty()).then(|| conf.set(key, &kept.join(",")));
             } else if is(&["SlurmdSpoolDir"]) {
                 // A dynamic node's slurmd makes this folder before it knows its node's name, which is also its host's.
@@ -131,7 +131,7 @@ impl VmConf {
 
     /// Adds a file, or all that a folder holds. The copies have at least the permissions of `least_mode`.
     fn copy(&mut self, from: &Path, to: &Path, least_mode: u32) -> anyhow::Result<()> {
-        ensure!(self.sources.len() < MOST_FILES, "with {}, the VMs would get over {MOST_FILES} files", from.display());
+        ensure!(self.sources.len() < MAX_FILES, "with {}, the VMs would get over {MAX_FILES} files", from.display());
         self.sources.push(from.to_owned());
         let about = from.metadata().with_context(|| format!("cannot read {}", from.display()))?;
         if about.is_dir() {
@@ -141,11 +141,11 @@ impl VmConf {
             return names.iter().try_for_each(|name| self.copy(&from.join(name), &to.join(name), least_mode));
         }
         self.bytes += about.len();
-        ensure!(self.bytes <= MOST_BYTES, "with {}, the VMs' files would be over 1 MiB", from.display());
+        ensure!(self.bytes <= MAX_BYTES, "with {}, the VMs' files would be over 1 MiB", from.display());
         let is_given_already =
             self.files.iter().any(|file| file.path == to) || to == Path::new(oneburst_model::site_slurm::SLURM_CONF);
         if !is_given_already {
-            let content = read_plain(from, MOST_BYTES)?;
+            let content = read_plain(from, MAX_BYTES)?;
             // A VM makes the folders public, so a file that one of them hides here is closed there.
             let is_closed = |folder: &Path| folder.metadata().is_ok_and(|about| about.mode() & 0o001 == 0);
             let widest = if from.ancestors().skip(1).any(is_closed) { 0o700 } else { 0o755 };
@@ -191,7 +191,7 @@ mod tests {
                         KillWait=9 AuthInfo=ttl=60 MaxNodeCount=99 Prolog=/etc/slurm/before";
         assert_eq!(conf.settings.join(" "), expected);
         let text =
-            |name| String::from_utf8_lossy(&conf.files.iter().find(|it| it.path.ends_with(name)).unwrap().content);
+            |name| String::from_utf8_lossy(&conf.files.iter().find(|file| file.path.ends_with(name)).unwrap().content);
         assert_eq!([text("cgroup.conf"), text("plugstack.conf")], ["ConstrainCores=yes\n", "required /opt/a.so x=1\n"]);
         assert_eq!(conf.files[0].mode & 0o100, 0o100);
     }

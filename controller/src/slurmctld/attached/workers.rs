@@ -73,14 +73,16 @@ impl Workers {
         own_file: &OwnFile,
         bin: Option<PathBuf>,
     ) -> Option<Offer> {
-        let (site, live, loaded_at) = (reading.conf(), &reading.live, reading.live.number("BOOT_TIME"));
+        let site = reading.conf();
+        let live = &reading.live;
+        let loaded_at = reading.live.number("BOOT_TIME");
         let hosts = self.hosts.follow(config, site).await;
         let people = self.people.with_system_ids().await;
-        let is_same = |it: &Basis| {
-            (&it.config, it.loaded_at, &it.hosts) == (config, loaded_at, &hosts)
-                && Rc::ptr_eq(&it.files, &reading.files)
-                && it.people == people
-                && it.copies.holds()
+        let is_same = |basis: &Basis| {
+            (&basis.config, basis.loaded_at, &basis.hosts) == (config, loaded_at, &hosts)
+                && Rc::ptr_eq(&basis.files, &reading.files)
+                && basis.people == people
+                && basis.copies.holds()
         };
         if self.basis.as_ref().is_some_and(is_same) {
             return None;
@@ -115,7 +117,8 @@ async fn make(
     people_with_system_ids: SiteIds,
     bin: Option<PathBuf>,
 ) -> anyhow::Result<(Offer, Vec<PathBuf>)> {
-    let (site, live) = (reading.conf(), &reading.live);
+    let site = reading.conf();
+    let live = &reading.live;
     let unsaid = |key| format!("slurmctld does not say what {key} is");
     let port = |key| live.number(key).with_context(|| unsaid(key));
     let address = hosts::own_address(attach, site).await?;
