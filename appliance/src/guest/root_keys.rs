@@ -10,12 +10,14 @@ use oneburst_onegate::Context;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, PRIVATE, PRIVATE_DIR};
-use crate::guest::{Error, Result, system};
+use crate::guest::{Error, Result};
+use crate::store::Store;
 
 pub const DIR: &str = "/root/.ssh";
 const AUTHORIZED_KEYS: &str = "authorized_keys";
 /// Holds the [`RootKeys`] that were last installed.
 const RECORD: &str = "oneburst-keys.json";
+const RECORD_VERSION: u32 = 1;
 /// The last is cloud-init's name.
 const KEY_VARIABLES: [&str; 3] = ["SSH_PUBLIC_KEY", "EC2_PUBLIC_KEY", "SSH_KEY"];
 
@@ -28,8 +30,14 @@ pub struct RootKeys {
 }
 
 impl RootKeys {
+    fn store(dir: &Path) -> Store<Self> {
+        Store::new(dir.join(RECORD), RECORD_VERSION, PRIVATE)
+    }
+
+    /// A record that cannot be read must not keep root's keys from being installed. [`install`](Self::install) then sets
+    /// a damaged one aside, and fails for one from a later release.
     fn installed_in(dir: &Path) -> Self {
-        system::load(dir.join(RECORD)).unwrap_or_default()
+        Self::store(dir).load().ok().flatten().unwrap_or_default()
     }
 
     /// What the controller tells the other VMs. Until a key has been withdrawn, their own contexts say all.
@@ -40,7 +48,7 @@ impl RootKeys {
     /// The record is written last, so it never claims more than has been done.
     pub fn install(&self, dir: &Path) -> Result<()> {
         edit_authorized_keys(dir, &self.given, &self.withdrawn)?;
-        system::save(dir.join(RECORD), self)
+        Ok(Self::store(dir).save(self)?)
     }
 }
 

@@ -5,11 +5,12 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use oneburst_appliance::process::find_program;
 
 use super::{SlurmOverrides, is_one_of, items};
 
-const PROGRAM_DIRS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin"];
 const PROGRAMS: [&str; 6] = ["slurmctld", "slurmd", "slurmstepd", "srun", "sbatch", "salloc"];
 const PLUGIN_DIRS: [&str; 4] = ["/usr/local/lib*/slurm", "/usr/lib*/slurm", "/usr/lib/*/slurm", "/usr/lib/*/slurm-wlm"];
 
@@ -56,10 +57,6 @@ pub struct Installation {
     words: OnceCell<BTreeSet<String>>,
 }
 
-pub fn program(name: &str) -> Option<PathBuf> {
-    PROGRAM_DIRS.iter().map(|dir| Path::new(dir).join(name)).find(|path| path.exists())
-}
-
 impl Installation {
     /// `None` if Slurm's plugins are in no usual place.
     pub fn find(overrides: &SlurmOverrides) -> Option<Self> {
@@ -68,7 +65,8 @@ impl Installation {
             Some(dirs) => dirs.split(':').flat_map(within).collect(),
             None => PLUGIN_DIRS.into_iter().map(within).find(|found| !found.is_empty())?,
         };
-        Some(Self { plugins, programs: PROGRAMS.into_iter().filter_map(program).collect(), words: OnceCell::new() })
+        let programs = PROGRAMS.into_iter().filter_map(|name| find_program(name, None)).collect();
+        Some(Self { plugins, programs, words: OnceCell::new() })
     }
 
     pub fn refusals(&self, overrides: &SlurmOverrides) -> Vec<String> {

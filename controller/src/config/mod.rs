@@ -10,7 +10,7 @@ pub mod conf_file;
 mod disruption;
 pub mod file_record;
 mod ignored;
-pub(crate) mod installed;
+mod installed;
 pub mod job_settings;
 mod objections;
 mod overrides;
@@ -29,7 +29,6 @@ pub use setup::Setup;
 
 /// Holds config.toml and the administrator's other files.
 pub const CONFIG_DIR: &str = "/etc/oneburst";
-pub const SITE_DIR: &str = CONFIG_DIR;
 
 /// Why a setup cannot even be read.
 #[derive(Debug, thiserror::Error)]

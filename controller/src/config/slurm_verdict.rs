@@ -6,12 +6,13 @@ use std::path::Path;
 use anyhow::Context;
 use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::files::{self, PUBLIC_DIR};
+use oneburst_appliance::process::find_program;
 use oneburst_model::CONTROLLER_HOST;
 use oneburst_slurm::Slurm;
 
+use super::is_one_of;
 use super::slurm_conf::Sources;
 use super::slurm_files::{MAIN_FILE, SlurmFiles};
-use super::{installed, is_one_of};
 use crate::slurmctld::trial::{Network, Outcome, START_TIMEOUT, Trial, without_keys};
 
 /// Settings that need slurmdbd, which a trial cannot reach. So do the keys that begin with `AccountingStor`.
@@ -113,7 +114,7 @@ fn lay_out(candidate: &SlurmFiles) -> anyhow::Result<Trial> {
 }
 
 async fn start(trial: &Trial, conf: &str) -> anyhow::Result<Outcome> {
-    let slurmctld = installed::program("slurmctld").context("slurmctld is not installed")?;
+    let slurmctld = find_program("slurmctld", None).context("slurmctld is not installed")?;
     trial.start(&slurmctld, conf, Network::Isolated, START_TIMEOUT).await
 }
 

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use oneburst_appliance::files::{self, PUBLIC_DIR};
+use oneburst_appliance::process::find_program;
 use oneburst_model::program::{self, USUAL_LIMIT};
 use oneburst_slurm::Slurm;
 
 use super::trial::{Network, Outcome, Trial, without_keys};
-use crate::config::installed;
 use crate::config::slurm_files::{SLURM_CONF, STATE_DIR};
 
 /// On a disk, since a large queue may not fit in `/run`.
@@ -31,7 +31,7 @@ pub async fn try_saved_state() -> anyhow::Result<()> {
     program::run(&mut copy, USUAL_LIMIT).await.context("cannot copy the queue")?;
 
     let conf = closed_to_jobs(&std::fs::read_to_string(SLURM_CONF)?)?;
-    let slurmctld = installed::program("slurmctld").context("slurmctld is not installed")?;
+    let slurmctld = find_program("slurmctld", None).context("slurmctld is not installed")?;
     let _process = match trial.start(&slurmctld, &conf, Network::Host, START_TIMEOUT).await? {
         Outcome::Running { process, .. } => process,
         Outcome::Failed(errors) => {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use oneburst_appliance::guest::root_keys;
 use oneburst_appliance::store::DAMAGED_PREFIX;
 
 /// The folders of durable files, below [`super::DIR`].
-const FOLDERS: [&str; 5] = ["", "attached", "direct", "site", "usage"];
+const FOLDERS: [&str; 6] = ["", "attached", "direct", "site", "site/directory", "usage"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Severity {
@@ -16,7 +17,7 @@ enum Severity {
 }
 
 /// How each durable file's name ends, and what it means to lose the file.
-const LOSSES: [(&str, Severity, &str); 14] = [
+const LOSSES: [(&str, Severity, &str); 17] = [
     ("accepted.json", Severity::Problem, "the files in /etc/oneburst were checked and taken as they are"),
     (
         "slurm-files.json",
@@ -50,6 +51,13 @@ const LOSSES: [(&str, Severity, &str); 14] = [
         Severity::Warning,
         "the table of workers was made again from the cloud's listing and their reports",
     ),
+    (
+        "oneburst-keys.json",
+        Severity::Problem,
+        "it is not known which of root's SSH keys were withdrawn, so look through root's authorized_keys",
+    ),
+    ("user-journal.json", Severity::Problem, "a user whom `oneburst user` had half added or removed may be left so"),
+    ("layout.json", Severity::Warning, "the directory was taken to be for the domain that the inputs give"),
     ("slurm.json", Severity::Warning, "the agent may ask you for one more `scontrol reconfigure`"),
     ("attachment.json", Severity::Warning, "the site's Slurm was looked for again"),
     ("state.json", Severity::Warning, "back-offs and boot times are forgotten"),
@@ -65,12 +73,13 @@ pub struct Damage {
 }
 
 pub fn find() -> Damage {
-    find_in(Path::new(super::DIR))
+    let folders = FOLDERS.map(|folder| Path::new(super::DIR).join(folder));
+    find_in(folders.iter().map(PathBuf::as_path).chain([Path::new(root_keys::DIR)]))
 }
 
-pub(crate) fn find_in(dir: &Path) -> Damage {
+pub(crate) fn find_in<'a>(folders: impl IntoIterator<Item = &'a Path>) -> Damage {
     let mut copies_by_file: BTreeMap<PathBuf, Vec<String>> = BTreeMap::new();
-    let entries = FOLDERS.iter().flat_map(|folder| std::fs::read_dir(dir.join(folder))).flatten().flatten();
+    let entries = folders.into_iter().flat_map(std::fs::read_dir).flatten().flatten();
     for entry in entries {
         if let Some(name) = original_name(&entry.file_name().to_string_lossy()) {
             let copy = entry.path();
@@ -116,7 +125,7 @@ mod tests {
         ] {
             std::fs::write(dir.path().join(name), "").unwrap();
         }
-        let Damage { problems, warnings } = find_in(dir.path());
+        let Damage { problems, warnings } = find_in([dir.path(), &dir.path().join("direct")]);
         assert_eq!((problems.len(), warnings.len()), (1, 1), "{problems:?} {warnings:?}");
         assert!(problems[0].contains("/direct/tokens.json was damaged: the controller has lost its own tokens"));
         assert!(

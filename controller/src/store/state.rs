@@ -68,7 +68,7 @@ mod tests {
             save(dir.path(), &Memory::default(), NOW)
         };
         load_and_save(&VERSION_1[..40]).unwrap();
-        assert!(crate::store::damage::find_in(dir.path()).warnings[0].contains("state.json was damaged"));
+        assert!(crate::store::damage::find_in([dir.path()]).warnings[0].contains("state.json was damaged"));
 
         let later = VERSION_1.replace("\"version\":1", "\"version\":2");
         assert!(load_and_save(&later).unwrap_err().to_string().contains("later release"));

@@ -158,7 +158,7 @@ fn closed_rows_count_once_after_a_closing_that_was_cut_off_and_outlive_a_damaged
     std::fs::write(&open, "{").unwrap();
     cluster.restart();
     assert_eq!(cluster.turn(0).month_cost.round(), WEEK as f64);
-    assert!(crate::store::damage::find_in(cluster.dir.path()).problems[0].contains("open.json was damaged"));
+    assert!(crate::store::damage::find_in([cluster.dir.path()]).problems[0].contains("open.json was damaged"));
 }
 
 #[test]

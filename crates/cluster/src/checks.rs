@@ -5,6 +5,7 @@ use std::time::Duration;
 use oneburst_model::{PoolName, is_partition_name, is_plain_name};
 
 use crate::config::{Config, Partition, Pool};
+use crate::kinds::ProviderKind;
 use crate::lasting::State;
 use crate::mail::Mail;
 use crate::schedule::Schedule;
@@ -71,7 +72,7 @@ impl Config {
 
     fn check_attach(&self) -> Result<(), String> {
         let Some(attach) = &self.attach else { return Ok(()) };
-        let problem = if self.clouds.is_empty() {
+        let problem = if self.provider() == ProviderKind::OneFlow {
             "it needs a cloud to get VMs from: add a table such as [clouds.home]".to_owned()
         } else if self.accounting {
             "the site's Slurm keeps its own accounts: take `accounting` out".to_owned()

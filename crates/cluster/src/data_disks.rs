@@ -1,12 +1,12 @@
 //! Which clusters get data disks.
 
-use crate::{Config, State};
+use crate::{Config, SlurmKind, State};
 
 impl Config {
     /// The disks that a new cluster gets. `None` for a throwaway cluster, and on a site's own Slurm.
     pub fn data_disks(&self) -> Option<State> {
         let state = self.state.clone().unwrap_or_default();
-        (state.keep && self.attach.is_none()).then_some(state)
+        (state.keep && self.slurm_kind() == SlurmKind::Managed).then_some(state)
     }
 }
 

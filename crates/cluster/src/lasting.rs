@@ -72,9 +72,12 @@ mod tests {
     fn login_nodes_are_a_pool_of_a_fixed_size_in_the_first_cloud_and_a_pool_of_that_name_stays_a_pool() {
         let config = ClusterFile::parse("[clouds.b]\n[clouds.a]\n[login]\ncount = '2'").unwrap().config;
         let login = config.pool("login").unwrap();
-        assert_eq!((login.is_login, login.min, login.max, login.clouds.len()), (true, 2, Some(2), 1));
+        assert_eq!(
+            (login.role, login.min, login.max, login.clouds.len()),
+            (oneburst_model::PoolRole::Login, 2, Some(2), 1)
+        );
         assert_eq!(login.clouds[0].as_str(), "b");
-        assert!(!ClusterFile::parse("pools.login.max = 2").unwrap().config.pool("login").unwrap().is_login);
+        assert!(!ClusterFile::parse("pools.login.max = 2").unwrap().config.is_login("login"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use oneburst_model::{CloudName, PoolName, Subpool};
 
 use crate::clouds::VmSettings;
-use crate::{Config, Pool};
+use crate::{Config, Pool, ProviderKind};
 
 /// Each is read every second or so, and gives every pool that uses it a set of placeholders.
 const MOST_CLOUDS: usize = 16;
@@ -87,12 +87,12 @@ impl Config {
             Err(format!("`clouds` has {cloud} twice"))
         } else if pool.in_cloud.values().any(|own| own.cpus == Some(0)) {
             Err("cpus must be at least 1".to_owned())
-        } else if pool.parked > 0 && self.clouds.is_empty() {
+        } else if pool.parked > 0 && self.provider() == ProviderKind::OneFlow {
             Err("`parked` needs a [clouds.NAME]: OneFlow stops scaling while a VM is suspended or powered off"
                 .to_owned())
         } else if let Some(max) = pool.max.filter(|max| pool.parked > *max) {
             Err(format!("parked ({}) is above max ({max}), which parked VMs count against", pool.parked))
-        } else if pool.image.is_some() && self.clouds.is_empty() {
+        } else if pool.image.is_some() && self.provider() == ProviderKind::OneFlow {
             Err("`image` needs a [clouds.NAME]; with OneFlow, give the pool a `template`".to_owned())
         } else {
             Ok(())

@@ -1,7 +1,8 @@
 //! What each path answers.
 
+use std::num::NonZeroU32;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Query as Asked, Request, State};
@@ -11,6 +12,7 @@ use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use oneburst_appliance::clock;
 use tokio::time::Instant;
 
@@ -21,7 +23,7 @@ use super::{access, metrics, page};
 use crate::health::Status;
 use crate::store::{self, events};
 
-const MAX_REQUESTS_PER_SECOND: u32 = 50;
+const MAX_REQUESTS_PER_SECOND: NonZeroU32 = NonZeroU32::new(50).unwrap();
 /// However many are watching, Slurm is asked for the names of jobs no more often.
 const VIEW_MAX_AGE: Duration = Duration::from_secs(2);
 const LABELS_TIMEOUT: Duration = Duration::from_secs(3);
@@ -32,12 +34,12 @@ struct Routes {
     data: Arc<Shared>,
     token: Option<String>,
     view: tokio::sync::Mutex<Option<(Instant, Arc<View>)>>,
-    /// When the present second began, and its requests.
-    requests: Mutex<(Instant, u32)>,
+    rate_limiter: DefaultDirectRateLimiter,
 }
 
 pub fn router(data: Arc<Shared>, token: Option<String>) -> Router {
-    let routes = Arc::new(Routes { data, token, view: None.into(), requests: (Instant::now(), 0).into() });
+    let rate_limiter = RateLimiter::direct(Quota::per_second(MAX_REQUESTS_PER_SECOND));
+    let routes = Arc::new(Routes { data, token, view: None.into(), rate_limiter });
     let asset = |kind: &'static str, text: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], text) });
     Router::new()
         .route("/", get(show_page))
@@ -53,7 +55,7 @@ pub fn router(data: Arc<Shared>, token: Option<String>) -> Router {
 async fn guard(State(routes): State<Arc<Routes>>, request: Request, next: Next) -> Response {
     let response = match access::refusal(request.headers(), routes.token.as_deref()) {
         Some(refusal) => refusal,
-        None if routes.is_overrun() => {
+        None if routes.rate_limiter.check().is_err() => {
             let limit = format!("The dashboard answers {MAX_REQUESTS_PER_SECOND} requests a second at most.\n");
             (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")], limit).into_response()
         }
@@ -89,15 +91,6 @@ fn failure(error: impl std::fmt::Display) -> (StatusCode, String) {
 }
 
 impl Routes {
-    fn is_overrun(&self) -> bool {
-        let mut requests = self.requests.lock().unwrap_or_else(PoisonError::into_inner);
-        if requests.0.elapsed() >= Duration::from_secs(1) {
-            *requests = (Instant::now(), 0);
-        }
-        requests.1 += 1;
-        requests.1 > MAX_REQUESTS_PER_SECOND
-    }
-
     async fn view(&self) -> Arc<View> {
         let mut latest = self.view.lock().await;
         if let Some((_, view)) = latest.as_ref().filter(|(at, _)| at.elapsed() < VIEW_MAX_AGE) {

@@ -1,13 +1,16 @@
 //! Finds the site's slurmctld among this host's processes, and the commands that go with it.
 
+use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use oneburst_appliance::files;
 use oneburst_cluster::Attach;
+use procfs::process::all_processes;
 
+/// A slurmctld's process, by its id.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Process(u32);
+pub struct Process(i32);
 
 impl Process {
     pub fn find(slurm_user: &str) -> Option<Self> {
@@ -18,10 +21,7 @@ impl Process {
     /// the programs beside one of these. So each must be root's or `slurm_user`'s.
     pub fn all(slurm_user: &str) -> impl Iterator<Item = Self> + use<> {
         let uid = slurm_user.parse().ok().or_else(|| Some(files::user(slurm_user).ok()?.uid.as_raw()));
-        let pids = std::fs::read_dir("/proc")
-            .into_iter()
-            .flatten()
-            .filter_map(|it| it.ok()?.file_name().to_str()?.parse().ok());
+        let pids = all_processes().into_iter().flatten().flatten().map(|process| process.pid);
         pids.map(Self).filter(move |process| process.real_uid().is_some_and(|own| own == 0 || Some(own) == uid))
     }
 
@@ -31,26 +31,29 @@ impl Process {
 
     /// `None` unless it is a live slurmctld.
     fn real_uid(self) -> Option<u32> {
-        let status = std::fs::read_to_string(self.file("status")).ok()?;
-        let field = |key| status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next());
+        let process = self.open()?;
+        let stat = process.stat().ok()?;
         // After a reconfigure, Debian's goes by the name of its file, `slurmctld-wlm`.
-        (field("Name:")?.starts_with("slurmctld") && field("State:")? != "Z").then(|| field("Uid:")?.parse().ok())?
+        if !stat.comm.starts_with("slurmctld") || stat.state == 'Z' {
+            return None;
+        }
+        Some(process.status().ok()?.ruid)
     }
 
     /// Whether it took over from an earlier one by a reconfigure, and so has forgotten nothing.
     pub fn came_of_a_reconfigure(self) -> bool {
-        let variables = std::fs::read(self.file("environ")).unwrap_or_default();
-        variables.split(|byte| *byte == 0).any(|variable| variable.starts_with(b"SLURMCTLD_RECONF="))
+        let variables = self.open().and_then(|process| process.environ().ok());
+        variables.is_some_and(|variables| variables.contains_key(OsStr::new("SLURMCTLD_RECONF")))
     }
 
-    fn file(self, name: &str) -> PathBuf {
-        Path::new("/proc").join(self.0.to_string()).join(name)
+    fn open(self) -> Option<procfs::process::Process> {
+        procfs::process::Process::new(self.0).ok()
     }
 }
 
 /// The folder of Slurm's commands. `None` leaves them to the PATH.
 pub fn commands(attach: &Attach, slurmctld: Option<Process>) -> Option<PathBuf> {
-    let beside_slurmctld = || Some(slurmctld?.file("exe").read_link().ok()?.parent()?.with_file_name("bin"));
+    let beside_slurmctld = || Some(slurmctld?.open()?.exe().ok()?.parent()?.with_file_name("bin"));
     let has_them = |folder: &PathBuf| folder.join("scontrol").metadata().is_ok_and(|file| file.mode() & 0o002 == 0);
     attach.slurm_bin.clone().or_else(|| beside_slurmctld().filter(has_them))
 }

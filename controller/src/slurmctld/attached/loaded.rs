@@ -44,7 +44,7 @@ pub struct Loaded {
 }
 
 pub fn digest_of(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(digest(&SHA256, bytes))
 }
 
 /// When a file's content or its place last changed, in seconds since 1970. A copy can keep its older time of writing.

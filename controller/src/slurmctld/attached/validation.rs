@@ -1,8 +1,9 @@
 //! Has the site's Slurm judge a text of oneburst's file, before that goes anywhere near slurmctld.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, bail};
+use oneburst_appliance::process::find_program;
 use oneburst_slurm::{ConfLine, Slurm};
 
 use super::own_file::OwnFile;
@@ -30,7 +31,8 @@ pub async fn validate(candidate: &OwnFile, site: &SiteConf, slurm: &Slurm, bin: 
     }
     check_qos(candidate, slurm).await?;
 
-    let Some(slurmctld) = slurmctld_beside(bin) else { return Ok(()) };
+    let sbin = bin.map(|bin| bin.with_file_name("sbin"));
+    let Some(slurmctld) = find_program("slurmctld", sbin.as_deref()) else { return Ok(()) };
     trial.write("cgroup.conf", "")?;
     let start = async |own_text: &str| {
         let conf = base_conf(site) + &without_keys(own_text, |key| is_one_of(key, &QOS_KEYS))?;
@@ -42,12 +44,6 @@ pub async fn validate(candidate: &OwnFile, site: &SiteConf, slurm: &Slurm, bin: 
         bail!(errors[errors.len().saturating_sub(2)..].join("; "));
     }
     Ok(())
-}
-
-fn slurmctld_beside(bin: Option<&Path>) -> Option<PathBuf> {
-    let folders =
-        bin.map(|bin| bin.with_file_name("sbin")).into_iter().chain(["/usr/local/sbin".into(), "/usr/sbin".into()]);
-    folders.map(|folder| folder.join("slurmctld")).find(|path| path.exists())
 }
 
 /// The least slurm.conf under which oneburst's lines mean what they would at the site.

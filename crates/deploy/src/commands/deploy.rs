@@ -1,6 +1,6 @@
 //! `deploy`: making a cluster's service unless it exists, and waiting for it.
 
-use oneburst_cluster::{ClusterFile, LOGIN_ROLE, Size};
+use oneburst_cluster::{ClusterFile, LOGIN_ROLE, ProviderKind, Size};
 use oneburst_model::{CONTROLLER_ROLE, ServiceId, VmId};
 use oneburst_opennebula::{Cloud, Error as CloudError, Reference, Service, User, VmRecord};
 
@@ -18,7 +18,7 @@ use crate::{Console, Error};
 pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     let file = super::load_cluster_file(&options.file)?;
     file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
-    if !file.config.clouds.is_empty() {
+    if file.config.provider() == ProviderKind::Direct {
         return direct::deploy(&file, options, console).await;
     }
     let mut cloud = options.access.cloud()?;

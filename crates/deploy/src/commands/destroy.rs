@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use oneburst_cluster::ProviderKind;
 use oneburst_model::{CONTROLLER_ROLE, ServiceId, VmId, VmState, count};
 use oneburst_onegate::ServiceState;
 use oneburst_opennebula::{Cloud, Error as CloudError, Service, User, listed};
@@ -18,7 +19,7 @@ use crate::{Console, Error};
 
 pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
     let config = super::load_cluster_file(&options.file)?.config;
-    if !config.clouds.is_empty() {
+    if config.provider() == ProviderKind::Direct {
         return direct::destroy(&config, options, console).await;
     }
     let cloud = options.access.cloud()?;

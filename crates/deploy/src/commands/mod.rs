@@ -18,7 +18,7 @@ mod watch;
 
 use std::path::Path;
 
-use oneburst_cluster::{ClusterFile, cleartext_warning};
+use oneburst_cluster::{ClusterFile, SlurmKind, cleartext_warning};
 use oneburst_onegate::ServiceState;
 use oneburst_opennebula::direct::Register;
 use oneburst_opennebula::{Cloud, Entry, Service, User};
@@ -30,7 +30,7 @@ use crate::{Console, Error};
 pub use self::{deploy::deploy, destroy::destroy, template::template};
 
 fn load_cluster_file(path: &Path) -> Result<ClusterFile, Error> {
-    Some(ClusterFile::load(path)?).filter(|file| file.config.attach.is_none()).ok_or(Error::ForASite)
+    Some(ClusterFile::load(path)?).filter(|file| file.config.slurm_kind() == SlurmKind::Managed).ok_or(Error::ForASite)
 }
 
 /// For the endpoints that a cluster is about to use for the first time.

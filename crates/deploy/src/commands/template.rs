@@ -6,6 +6,7 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
+use oneburst_cluster::ProviderKind;
 use oneburst_model::PoolName;
 use oneburst_opennebula::direct::data_disks::{ROLES, name_of};
 use oneburst_opennebula::{Reference, listed, plain_value};
@@ -17,7 +18,7 @@ use crate::{Console, Error};
 
 pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(), Error> {
     let file = super::load_cluster_file(&options.file)?;
-    if !file.config.clouds.is_empty() {
+    if file.config.provider() == ProviderKind::Direct {
         return Err(Error::NoTemplates);
     }
     file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));

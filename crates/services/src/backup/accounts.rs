@@ -2,11 +2,15 @@
 
 use std::path::Path;
 
+use oneburst_appliance::files::PRIVATE;
 use oneburst_appliance::guest::local_users::{self, GROUP, PASSWD, SHADOW, entries};
 use oneburst_appliance::guest::system;
+use oneburst_appliance::store::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
+
+const VERSION: u32 = 1;
 
 /// Lines of the three files.
 #[derive(Default, Serialize, Deserialize)]
@@ -32,8 +36,12 @@ impl Accounts {
     }
 
     /// A backup of an earlier release has none.
-    pub fn load(part: &Path) -> Self {
-        system::load(part).unwrap_or_default()
+    pub fn load(part: &Path) -> Result<Self> {
+        Ok(Store::new(part, VERSION, PRIVATE).load()?.unwrap_or_default())
+    }
+
+    pub fn save(&self, part: &Path) -> Result<()> {
+        Ok(Store::new(part, VERSION, PRIVATE).save(self)?)
     }
 
     /// Fails if this machine has given one of the names another id, or one of the ids another name.

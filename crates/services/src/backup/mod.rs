@@ -118,7 +118,7 @@ pub async fn back_up(
         !path.to_string_lossy().starts_with(LOCAL_CONFIG) && path.canonicalize().ok() != file.canonicalize().ok()
     });
     SavedFiles::read(site_files)?.save(&part(SITE_FILES))?;
-    system::save(part(LOCAL_USERS), &Accounts::read()?)?;
+    Accounts::read()?.save(&part(LOCAL_USERS))?;
     if in_state(NEXT_LOCAL_ID).exists() {
         copy(in_state(NEXT_LOCAL_ID), part(NEXT_LOCAL_ID))?;
     }
@@ -182,7 +182,7 @@ impl OpenedBackup {
                 "this controller has {loss}, which a restore would drop; --force does so"
             )));
         }
-        Accounts::load(&part(LOCAL_USERS)).check()?;
+        Accounts::load(&part(LOCAL_USERS))?.check()?;
         SavedFiles::load(&part(USAGE))?;
         SavedFiles::load(&part(SITE_FILES))?.write_under(&part("overlay"), None)?;
         // Jobs may have run since the backup was taken.
@@ -261,7 +261,7 @@ pub async fn finish_restore() -> Result<()> {
     make_dir(in_state(REPLACED), PRIVATE_DIR)?;
     site_files.replaced()?.write_under(&in_state(REPLACED), None)?;
     site_files.write_under(Path::new("/"), None)?;
-    Accounts::load(&part(LOCAL_USERS)).install()?;
+    Accounts::load(&part(LOCAL_USERS))?.install()?;
     let [own_next_id, saved_next_id] =
         [in_state(NEXT_LOCAL_ID), part(NEXT_LOCAL_ID)].map(|path| system::read(path).trim().parse::<u32>().ok());
     if saved_next_id > own_next_id {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use oneburst_appliance::files::{self, PRIVATE};
 use oneburst_appliance::guest::system::{self, LONG, in_run, in_state};
+use oneburst_appliance::store::Store;
 use serde::{Deserialize, Serialize};
 use ssh_key::sha2::{Digest, Sha256};
 
@@ -16,6 +17,7 @@ use super::progress;
 use crate::{Error, Result};
 
 const FILE: &str = "user-journal.json";
+const VERSION: u32 = 1;
 const LOCK: &str = "user-journal.lock";
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -51,6 +53,10 @@ pub struct Journal {
     _lock: File,
 }
 
+fn store() -> Store<Entries> {
+    Store::new(in_state(FILE), VERSION, PRIVATE)
+}
+
 impl Journal {
     pub async fn open() -> Result<Self> {
         let lock = files::append(in_run(LOCK), PRIVATE)?;
@@ -64,11 +70,11 @@ impl Journal {
         };
         let acquire = system::within("take turns with another `oneburst user`", LONG, acquire);
         progress::while_waiting("Waiting for another `oneburst user` to end", acquire).await??;
-        Ok(Self { entries: system::load(in_state(FILE)).unwrap_or_default(), _lock: lock })
+        Ok(Self { entries: store().load_or_set_aside()?.unwrap_or_default(), _lock: lock })
     }
 
     pub fn save(&self) -> Result<()> {
-        system::save(in_state(FILE), &self.entries)
+        Ok(store().save(&self.entries)?)
     }
 }
 

@@ -4,7 +4,9 @@
 
 use std::net::Ipv4Addr;
 
+use oneburst_appliance::files::PRIVATE;
 use oneburst_appliance::guest::system;
+use oneburst_appliance::store::Store;
 use oneburst_model::CONTROLLER_HOST;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
@@ -13,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
+const VERSION: u32 = 1;
 /// The file in the state folder that holds the authority.
 pub const KEPT: &str = "authority.json";
 
@@ -33,15 +36,18 @@ fn description() -> CertificateParams {
 
 impl Authority {
     pub fn kept_or_new() -> Result<Self> {
-        let path = system::in_state(KEPT);
-        if !path.exists() {
-            let make = || {
-                let key = KeyPair::generate()?;
-                Ok(Self { certificate: description().self_signed(&key)?.pem(), key: key.serialize_pem() })
-            };
-            system::save(&path, &make().map_err(Error::failed::<rcgen::Error>("make a certificate authority"))?)?;
+        // A damaged file is an error, since every VM would have to learn of a new authority.
+        let store = Store::new(system::in_state(KEPT), VERSION, PRIVATE);
+        if let Some(kept) = store.load()? {
+            return Ok(kept);
         }
-        system::load(&path).ok_or_else(|| Error::on("read", &path)("it is damaged; remove it to have another made"))
+        let make = || {
+            let key = KeyPair::generate()?;
+            Ok(Self { certificate: description().self_signed(&key)?.pem(), key: key.serialize_pem() })
+        };
+        let authority = make().map_err(Error::failed::<rcgen::Error>("make a certificate authority"))?;
+        store.save(&authority)?;
+        Ok(authority)
     }
 
     /// A new certificate and its key.

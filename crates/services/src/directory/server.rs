@@ -12,6 +12,7 @@ use oneburst_appliance::files::{self, Access, PRIVATE, PRIVATE_DIR, PUBLIC, PUBL
 use oneburst_appliance::guest::STATE_DIR;
 use oneburst_appliance::guest::directory::{Dn, Own, client};
 use oneburst_appliance::guest::system::{self, LONG, SHORT, in_state};
+use oneburst_appliance::store::Store;
 use serde::{Deserialize, Serialize};
 
 use super::authority::Authority;
@@ -31,7 +32,6 @@ const LAYOUT_VERSION: u32 = 1;
 /// Kept with the entries.
 #[derive(Serialize, Deserialize)]
 struct Layout {
-    version: u32,
     base: Dn,
 }
 
@@ -70,17 +70,15 @@ async fn prepare_data(base: &Dn) -> Result<()> {
         system::remove(&data)?;
     }
     files::make_dir(&data, PRIVATE_DIR.owned_by(USER))?;
-    match system::load::<Layout>(data.join("layout.json")) {
-        Some(layout) if layout.version > LAYOUT_VERSION => {
-            return Err(Error::Refused(format!("{} is from a later release of oneburst: upgrade", data.display())));
-        }
+    let store = Store::<Layout>::new(data.join("layout.json"), LAYOUT_VERSION, PRIVATE);
+    match store.load_or_set_aside()? {
         Some(layout) if !layout.base.is_same(base) => {
             let advice = format!("set it back, or move {} away to start an empty one", data.display());
             let problem = format!("gives {base}, and the directory was set up as {}: {advice}", layout.base);
             return Err(Error::input("ONEAPP_LDAP_DOMAIN", problem));
         }
         Some(_) => {}
-        None => system::save(data.join("layout.json"), &Layout { version: LAYOUT_VERSION, base: base.clone() })?,
+        None => store.save(&Layout { base: base.clone() })?,
     }
     if import.exists() {
         let entries = std::fs::File::open(&import).map_err(Error::on("read", &import))?;

@@ -10,6 +10,7 @@ use oneburst_appliance::files::{self, PRIVATE, PUBLIC};
 use oneburst_appliance::guest::local_users::{self, entries};
 use oneburst_appliance::guest::sshd;
 use oneburst_appliance::guest::system::{self, SHORT};
+use oneburst_appliance::store::Store;
 use serde::{Deserialize, Serialize};
 
 use crate::backup::accounts::Accounts;
@@ -19,10 +20,10 @@ const FILE: &str = "identity.json";
 const SSH_DIR: &str = "/etc/ssh";
 /// On the VM's own disk, once it has taken the identity up.
 const RESTORED: &str = "/var/lib/oneburst-identity-restored";
+const VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 struct Identity {
-    version: u32,
     accounts: Accounts,
     /// The members of system groups, such as `sudo`, who are people.
     members: BTreeMap<String, Vec<String>>,
@@ -30,6 +31,10 @@ struct Identity {
     /// Those of `ssh_files` that not everyone could read.
     #[serde(default)]
     private_ssh_files: BTreeSet<String>,
+}
+
+fn store(state: &Path) -> Store<Identity> {
+    Store::new(state.join(FILE), VERSION, PRIVATE)
 }
 
 pub fn save(state: &Path) -> Result<()> {
@@ -48,16 +53,15 @@ pub fn save(state: &Path) -> Result<()> {
     let is_public =
         |name: &String| Path::new(SSH_DIR).join(name).metadata().is_ok_and(|about| about.mode() & 0o004 != 0);
     let private_ssh_files = ssh_files.keys().filter(|name| !is_public(name)).cloned().collect();
-    let identity = Identity { version: 1, accounts: Accounts::read()?, members, ssh_files, private_ssh_files };
-    system::save(state.join(FILE), &identity)
+    let identity = Identity { accounts: Accounts::read()?, members, ssh_files, private_ssh_files };
+    Ok(store(state).save(&identity)?)
 }
 
 /// Only once for each VM, whose own files are the newer ones from then on.
 pub async fn restore(state: &Path) -> Result<()> {
-    let path = state.join(FILE);
-    if path.exists() && !Path::new(RESTORED).exists() {
-        let unusable = || Error::Refused(format!("{} is damaged, or from a later release", path.display()));
-        let identity = system::load::<Identity>(&path).filter(|it| it.version == 1).ok_or_else(unusable)?;
+    if !Path::new(RESTORED).exists()
+        && let Some(identity) = store(state).load()?
+    {
         identity.accounts.check().and_then(|()| identity.accounts.install())?;
         for (group, user) in
             identity.members.iter().flat_map(|(group, users)| users.iter().map(move |user| (group, user)))

@@ -65,7 +65,7 @@ pub async fn reserve_addresses(
 ) -> Result<(), CloudError> {
     let controller =
         config.data_disks().filter(|_| is_new).map(|_| (CONTROLLER_ROLE, 1, controller_choices(config, deployment)));
-    let login = config.pools.iter().filter(|(_, pool)| pool.is_login);
+    let login = config.pools.iter().filter(|(name, _)| config.is_login(name.as_str()));
     let login =
         login.map(|(name, pool)| (name.as_str(), pool.min, VmChoices::of_pool(config, deployment, name, &home.name)));
     for (role, addresses, choices) in controller.into_iter().chain(login).collect::<Vec<_>>() {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use oneburst_cluster::{ClusterFile, Config};
+use oneburst_cluster::{ClusterFile, Config, ProviderKind};
 use oneburst_model::{CloudName, ServiceId, channel};
 use oneburst_opennebula::direct::names::Maker;
 use oneburst_opennebula::direct::{CloudAccess, Register, Roster};
@@ -109,7 +109,7 @@ pub async fn open_lasting(
     access: &Access,
 ) -> Result<(ClusterFile, Vec<Site>, Register), Error> {
     let file = load_cluster_file(path)?;
-    if file.config.clouds.is_empty() || file.config.data_disks().is_none() {
+    if file.config.provider() == ProviderKind::OneFlow || file.config.data_disks().is_none() {
         return Err(Error::NeedsState(command));
     }
     let (sites, register) = open_all(path, &file.config, access, &[]).await?;
