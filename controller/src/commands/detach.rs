@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use oneburst_appliance::{ATTACHED_DIR, ContextSource, RUN_DIR, clock, process};
 use oneburst_model::{PoolName, Time, count, printable};
-use oneburst_services::names::OwnCopy;
 use oneburst_slurm::{Slurm, SlurmWriter};
 use tokio::time::{Instant, sleep};
 
@@ -19,6 +18,7 @@ use crate::slurmctld::attached::{self, AttachedSlurmctld, INCLUDE_LINE, OWN_FILE
 use crate::store::attachment::{self, Attachment};
 use crate::store::report::{Report, load_explanations};
 use crate::store::{self, orders};
+use crate::workers::HostsFile;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(300);
 /// With a very long queue, the agent rests for 30 s between turns.
@@ -68,7 +68,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         left.push(format!("{error:#}."));
     }
     left.extend(
-        OwnCopy::new(&setup.config).clear().await.err().map(|error| format!("The VMs' names may be left: {error}.")),
+        HostsFile::new(&setup.config)
+            .clear()
+            .await
+            .err()
+            .map(|error| format!("The VMs' names may be left: {error:#}.")),
     );
     left.extend(Direct::open(&direct::dir(), &setup.config, &context)?.leave_the_clouds().await);
     forget(&pools)?;

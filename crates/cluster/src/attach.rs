@@ -22,7 +22,7 @@ pub struct Attach {
     /// This host's address as the VMs reach it, where that is not slurmctld's.
     #[serde(deserialize_with = "address")]
     pub address: Option<Ipv4Addr>,
-    /// The channel's port. The feed has the next one.
+    /// The port on which the controller listens for its VMs.
     #[serde(deserialize_with = "port")]
     pub port: u16,
     /// The release of Slurm in the VMs' image.
@@ -90,8 +90,8 @@ fn address<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Ipv4Addr>, D::E
 }
 
 fn port<'de, D: Deserializer<'de>>(input: D) -> Result<u16, D::Error> {
-    let port = |text: &str| text.parse().ok().filter(|port| (1..u16::MAX).contains(port));
-    values::read(input, |text| port(text).ok_or_else(|| format!("{text:?} is not a port from 1 to 65534")))
+    let port = |text: &str| text.parse().ok().filter(|port| *port != 0);
+    values::read(input, |text| port(text).ok_or_else(|| format!("{text:?} is not a port from 1 to 65535")))
 }
 
 fn release<'de, D: Deserializer<'de>>(input: D) -> Result<SlurmRelease, D::Error> {
@@ -112,7 +112,9 @@ fn release<'de, D: Deserializer<'de>>(input: D) -> Result<SlurmRelease, D::Error
 
 /// A SPANK plugin may be named without a folder, so these need not begin with `/`.
 fn paths<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<PathBuf>, D::Error> {
-    values::read(input, |text| Ok(text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Into::into).collect()))
+    values::read(input, |text| {
+        Ok(text.split(',').map(str::trim).filter(|path| !path.is_empty()).map(Into::into).collect())
+    })
 }
 
 #[cfg(test)]
@@ -139,7 +141,7 @@ mod tests {
         for (keys, cause) in [
             ("slurm_conf = 'slurm.conf'", "full path"),
             ("copy = ['prolog']", "no full path"),
-            ("port = 65535", "not a port"),
+            ("port = 65536", "not a port"),
             ("image_slurm = 'new'", "not a release"),
             ("[slurm]\nKillWait = 9", "move KillWait"),
         ] {

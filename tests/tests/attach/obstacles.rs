@@ -162,7 +162,7 @@ fn obstacles_in_slurms_settings_are_cured_by_their_lines() {
     site.after(&format!("echo 'SlurmctldHost=site1' >>{SLURM_CONF}")).with_lines("");
     site.is_cured_by_its_line("backup-controller");
     site.with_lines("Prolog=/opt/site/run\nTaskEpilog=/opt/site/run").is_cured_by_its_line("prolog");
-    site.with_lines("SlurmdPort=6816").is_cured_by_its_line("port");
+    site.with_lines("SlurmdPort=6815").is_cured_by_its_line("port");
     site.with_lines("SlurmUser=researcher\nStateSaveLocation=/home/researcher\nSlurmctldLogFile=/home/researcher/log");
     site.is_cured_by_its_line("slurm-user");
 }

@@ -10,10 +10,11 @@ use std::process::ExitCode;
 use oneburst_appliance::daemon::{Daemon, crashes};
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
 use oneburst_appliance::guest::doctor::{Expected, examine};
+use oneburst_appliance::munge::{KEY_FILE, MungeKey};
 use oneburst_appliance::{RUN_DIR, clock, process};
 use oneburst_cluster::Config;
 use oneburst_model::channel;
-use oneburst_model::record::{self, ClusterRecord};
+use oneburst_model::record;
 use oneburst_onegate::{Client, Context};
 use oneburst_slurm::{CONTROLLER_PORT, Slurm, WORKER_PORT};
 
@@ -116,9 +117,10 @@ async fn with_oneflow(options: &Options, services: Option<&Expected>) -> anyhow:
     if let Some(role) = listing.as_ref().and_then(|(gate, service)| service::pool_of(service, gate.vm_id())) {
         anyhow::bail!("this VM is a worker of pool {role}: run `oneburst-worker doctor` here");
     }
-    let ([disk, home], clock, munge, slurm, [template, workers], [directory, mounts]) = tokio::join!(
+    let ([disk, home], clock, channel, munge, slurm, [template, workers], [directory, mounts]) = tokio::join!(
         disk(),
         Check::run("clock", checks::clock(gate)),
+        Check::run("channel", clouds::channel(channel::PORT)),
         Check::run("munge", munge(gate)),
         Check::run("slurm", slurm()),
         service::examine(vm.zip(gate), FileRecord::load().ok().and_then(|record| record.on_disk().pools())),
@@ -134,6 +136,7 @@ async fn with_oneflow(options: &Options, services: Option<&Expected>) -> anyhow:
         Check::done("oneflow", service.map_or_else(|| Finding::needs("OneGate"), service::state)),
         template,
         clock,
+        channel,
         munge,
         slurm,
         directory,
@@ -158,10 +161,19 @@ fn configuration(context: Option<&Context>) -> Finding {
     }
 }
 
+/// With OneFlow, workers take the key from the controller's attributes, so that must be the one in its key file.
 async fn munge(gate: Option<&Client>) -> Finding {
-    let own = async { gate?.vm(gate?.vm_id()).await.ok() }.await;
-    let published = own.and_then(|own| ClusterRecord::from_attribute(own.attribute(record::CLUSTER)?).ok());
-    checks::munge(published.as_ref().map(|record| record.proof.as_str())).await
+    let own_vm = async { gate?.vm(gate?.vm_id()).await.ok() }.await;
+    let published = own_vm.and_then(|vm| MungeKey::from_attribute(vm.attribute(record::MUNGE_KEY)?).ok());
+    if let (Some(published), Ok(own)) = (published, MungeKey::from_file(Path::new(KEY_FILE)))
+        && published != own
+    {
+        return Finding::failed(
+            "wrong Munge key: the controller has another key than it published",
+            "the agent puts that right within a minute; see whether it runs",
+        );
+    }
+    checks::munge(None).await
 }
 
 async fn slurm() -> Finding {

@@ -43,7 +43,7 @@ pub struct Loaded {
     files: BTreeMap<PathBuf, String>,
 }
 
-pub fn digest_of(bytes: &[u8]) -> String {
+fn digest_of(bytes: &[u8]) -> String {
     hex::encode(digest(&SHA256, bytes))
 }
 

@@ -214,13 +214,10 @@ impl Survey<'_> {
             Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
         };
         let keys = ["SlurmctldPort", "SlurmdPort", "AccountingStoragePort", "SrunPortRange"];
-        let user_of = |port: u16| {
-            keys.iter().find(|key| range(key).is_some_and(|ports| ports.contains(&port) || ports.contains(&(port + 1))))
-        };
+        let user_of = |port: u16| keys.iter().find(|key| range(key).is_some_and(|ports| ports.contains(&port)));
         let key = user_of(self.attach.port)?;
         let free = (self.attach.port..u16::MAX).find(|port| user_of(*port).is_none())?;
-        let problem =
-            format!("oneburst needs the ports {} and {}, and {key} has one", self.attach.port, self.attach.feed_port());
+        let problem = format!("oneburst needs the port {}, and {key} has it", self.attach.port);
         Some(Finding::obstacle("port", problem).with_setting(format!("port = {free}")))
     }
 

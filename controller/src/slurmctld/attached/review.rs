@@ -175,13 +175,11 @@ fn no_commands(attach: &Attach) -> Option<Finding> {
 }
 
 fn port_in_use(attach: &Attach) -> Option<Finding> {
-    let is_free =
-        |port: &u16| [*port, port + 1].iter().all(|port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port)).is_ok());
+    let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port)).is_ok();
     if process::agent_runs() || is_free(&attach.port) {
         return None;
     }
-    let problem =
-        format!("oneburst needs the ports {} and {}, and another program has one", attach.port, attach.feed_port());
+    let problem = format!("oneburst needs the port {}, and another program has it", attach.port);
     // Clear of the ports that Slurm's daemons have by default.
     let free = (attach.port.saturating_add(100)..u16::MAX).find(is_free)?;
     Some(Finding::obstacle("port", problem).with_setting(format!("port = {free}")))

@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use super::finding::Finding;
 use super::hosts::{self, Hosts};
-use super::loaded::digest_of;
 use super::obstacles::{ALL_NODES, Survey};
 use super::own_file::OwnFile;
 use super::people::People;
@@ -26,13 +25,6 @@ pub struct Offer {
     pub release: SlurmRelease,
     pub paths: SlurmdPaths,
     pub slurm: SiteSlurm,
-}
-
-impl Offer {
-    /// Changes with the offer and with the `key`, and gives neither away.
-    pub fn revision(&self, key: &str) -> String {
-        digest_of(format!("{key}{}", serde_json::json!(self)).as_bytes())
-    }
 }
 
 /// What the last offer was made from.

@@ -13,8 +13,8 @@ use oneburst_appliance::guest::system::{self, SHORT};
 use oneburst_appliance::store::Store;
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::backup::accounts::Accounts;
-use crate::{Error, Result};
 
 const FILE: &str = "identity.json";
 const SSH_DIR: &str = "/etc/ssh";
