@@ -190,7 +190,7 @@ impl Action {
 
     /// Whether the provider is asked to change a VM that exists. Such a request is withdrawn when its reason goes. A
     /// `Grow` need not be: the provider checks, just before it sends one, that the pool is as it was.
-    pub(crate) fn changes_a_vm(&self) -> bool {
+    pub fn changes_a_vm(&self) -> bool {
         matches!(
             self,
             Self::MarkReady { .. }

@@ -25,7 +25,7 @@ use draft::Draft;
 pub use memory::{Memory, StoredMemory};
 pub use report::{BookingSummary, Explanations, PoolSummary, Summary, WorkerState, WorkerSummary};
 pub use rules::pools::pools_named_by;
-pub use snapshot::{Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
+pub use snapshot::{OLDEST_LISTING, Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
 pub use view::site::{site_nodes_of, takes_vms_of};
 pub use worker_report::{Reports, WorkerReport};
 

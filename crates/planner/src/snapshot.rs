@@ -13,7 +13,7 @@ use crate::action::{Action, LearnedShape, StepResult};
 use crate::worker_report::{Reports, WorkerReport};
 
 /// A listing older than this is no ground for action.
-const OLDEST_LISTING: Duration = Duration::from_secs(25);
+pub const OLDEST_LISTING: Duration = Duration::from_secs(25);
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {

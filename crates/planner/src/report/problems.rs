@@ -122,12 +122,17 @@ fn lack_of_capacity(pool: &PoolView) -> Option<Problem> {
 fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<String> {
     let (id, name) = (worker.cloud_id(), || view.cloud.name_of(worker.id));
     let note = worker.note.as_deref();
-    let is_kept_outdated =
-        matches!(worker.agent, AgentStatus::Outdated { .. }) && !pool.is_autoscaled() && !pool.must_replace(worker);
+    let is_outdated = matches!(worker.agent, AgentStatus::Outdated { .. }) && !pool.must_replace(worker);
     Some(match (worker.phase, worker.node) {
         _ if !worker.is_cloud_readable => return None,
         (Phase::Starting, _) if worker.state() == Some(VmState::Pending) => return None,
         (Phase::Starting, _) => format!("pool {}: {} has not joined: {}", pool.name, name(), note?),
+        (Phase::ServingLogins, _) if is_outdated => format!(
+            "the login node {} has not reported, and is taken for one of an earlier release, which follows no change of \
+             users or settings. When nobody needs it, run `oneburst pool refresh {}`, which ends its sessions",
+            name(),
+            pool.name
+        ),
         (Phase::ServingLogins, _) if note.is_some() => format!("the login node {} is not ready: {}", name(), note?),
         (Phase::Unjoined, _) => format!(
             "VM {id} has not joined{}, and is kept since pool {} is scaled by hand: {}",
@@ -149,7 +154,7 @@ fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory
         },
         (Phase::SlurmDrained, Some(node)) => format!("Slurm drained {}: {}", node.name, printable(&node.reason)),
         (Phase::NotResponding, Some(node)) => format!("{} does not answer Slurm, though its VM is there", node.name),
-        (Phase::Draining, Some(node)) if is_kept_outdated => format!(
+        (Phase::Draining, Some(node)) if is_outdated && !pool.is_autoscaled() => format!(
             "{} takes no jobs, since its worker agent has not reported and is taken for one of an earlier release. Pool \
              {1} is scaled by hand: upgrade the VM's package, or the pool's image and then run `oneburst pool refresh {1}`",
             node.name, pool.name

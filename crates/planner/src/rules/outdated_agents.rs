@@ -30,7 +30,8 @@ pub(crate) fn replace(view: &mut View, draft: &mut Draft) {
                     continue;
                 }
                 (Phase::Draining, Some(Mark::Outdated)) => !worker.has_work(),
-                (phase, _) => phase == Phase::ServingLogins,
+                // The controller cannot see a login node's sessions, so it only reports that one.
+                _ => false,
             };
             // Nothing would replace a VM of a pool that is scaled by hand, so that one is only reported.
             if is_empty && worker.is_cloud_readable && pool.is_autoscaled() && now.since(since) >= TERMINATION_DELAY {
