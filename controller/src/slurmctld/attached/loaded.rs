@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use oneburst_slurm::Settings;
+use oneburst_slurm::LiveConfig;
 use serde::{Deserialize, Serialize};
 
 use super::site_conf::SiteConf;
@@ -52,7 +52,7 @@ pub fn changed_at(path: &Path) -> Option<u64> {
     path.metadata().ok()?.ctime().try_into().ok()
 }
 
-pub fn hash_matches(live: &Settings) -> bool {
+pub fn hash_matches(live: &LiveConfig) -> bool {
     live.get("HASH_VAL") == Some("Match")
 }
 
@@ -79,7 +79,7 @@ impl OnDisk {
 
 impl Loaded {
     /// `live` must have been read while the files were as `on_disk` has them. Says whether slurmctld has loaded anew.
-    pub fn observe(&mut self, live: &Settings, on_disk: &OnDisk) -> bool {
+    pub fn observe(&mut self, live: &LiveConfig, on_disk: &OnDisk) -> bool {
         let at = live.number("BOOT_TIME").unwrap_or_default();
         let is_new = std::mem::replace(&mut self.at, at) != at;
         if is_new {
@@ -115,7 +115,7 @@ mod tests {
         let mut loaded = Loaded::default();
         let mut edit = |at: u64, hash: &str| {
             let on_disk = OnDisk::of(&SiteConf::read(&path).unwrap());
-            loaded.observe(&Settings::of_config(&format!("BOOT_TIME = {at}\nHASH_VAL = {hash}")), &on_disk);
+            loaded.observe(&LiveConfig::of_config(&format!("BOOT_TIME = {at}\nHASH_VAL = {hash}")), &on_disk);
             loaded.first_edit(&on_disk).map(|path| path.file_name().unwrap().to_str().unwrap().to_owned())
         };
         assert_eq!(edit(1, "Match").as_deref(), Some("cgroup.conf"));

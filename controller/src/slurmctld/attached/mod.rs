@@ -32,7 +32,7 @@ use oneburst_appliance::files::{self, PUBLIC};
 use oneburst_cluster::Attach;
 use oneburst_model::{PoolName, Problem, Subpool, program};
 use oneburst_planner::{LearnedShape, Outcome, Shapes, Slurmctld};
-use oneburst_slurm::{JobId, Settings, Slurm, SlurmWriter, Version};
+use oneburst_slurm::{JobId, LiveConfig, Slurm, SlurmWriter, Version};
 use tokio::time::Instant;
 
 pub use check::check;
@@ -218,7 +218,7 @@ impl AttachedSlurmctld {
     fn is_included(&self, reading: &Reading) -> bool {
         let own = [Some(&self.record.written), self.record.in_force.as_ref()].into_iter().flatten();
         let own: Vec<_> = own.flat_map(OwnFile::partitions).collect();
-        let is_own = |live: &Settings| own.iter().any(|name| live.get("PartitionName") == Some(name));
+        let is_own = |live: &LiveConfig| own.iter().any(|name| live.get("PartitionName") == Some(name));
         reading.partitions.iter().any(is_own)
     }
 

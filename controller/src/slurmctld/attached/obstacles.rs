@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use oneburst_cluster::{Attach, Config};
 use oneburst_model::{PoolName, node_features};
-use oneburst_slurm::{Settings, Version};
+use oneburst_slurm::{LiveConfig, Version};
 
 use super::finding::{Finding, Level};
 use super::own_file::{self, OwnFile, access};
@@ -23,8 +23,8 @@ pub struct Survey<'a> {
     pub config: &'a Config,
     pub attach: &'a Attach,
     pub site: &'a SiteConf,
-    pub live: &'a Settings,
-    pub partitions: &'a [Settings],
+    pub live: &'a LiveConfig,
+    pub partitions: &'a [LiveConfig],
     /// oneburst's file as it is on the disk.
     pub own_file: &'a OwnFile,
 }

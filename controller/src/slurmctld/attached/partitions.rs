@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use oneburst_slurm::{Settings, hostlist};
+use oneburst_slurm::{LiveConfig, hostlist};
 
 use super::site_conf::{Line, SiteConf};
 
@@ -33,7 +33,7 @@ pub struct Comparison<'a> {
     pub site: &'a SiteConf,
     /// The text of oneburst's file as slurmctld read it.
     pub own_text: &'a str,
-    pub config: &'a Settings,
+    pub config: &'a LiveConfig,
     /// Whether a node is a VM or a placeholder, and so in a partition by way of a NodeSet.
     pub is_own_node: &'a dyn Fn(&str) -> bool,
     /// The partitions that `detach` has closed to new jobs.
@@ -42,10 +42,10 @@ pub struct Comparison<'a> {
 
 impl Comparison<'_> {
     /// Each as a clause.
-    pub fn differences(&self, live: &[Settings]) -> Vec<String> {
+    pub fn differences(&self, live: &[LiveConfig]) -> Vec<String> {
         let written = self.site.partitions_with(self.own_text);
         let default = written.iter().rfind(|line| is_yes(line.get("Default"))).map(Line::name);
-        let of_a_live_one = |live: &Settings| {
+        let of_a_live_one = |live: &LiveConfig| {
             let name = live.get("PartitionName")?;
             let Some(line) = written.iter().find(|line| line.name() == name) else {
                 return Some(format!("partition {name} was made with scontrol, and is in no file"));
@@ -59,7 +59,7 @@ impl Comparison<'_> {
         live.iter().filter_map(of_a_live_one).chain(gone).collect()
     }
 
-    fn differing_key(&self, line: &Line, live: &Settings) -> Option<&'static str> {
+    fn differing_key(&self, line: &Line, live: &LiveConfig) -> Option<&'static str> {
         let written = |key: &str| line.get(key).filter(|value| !value.is_empty());
         let or_the_clusters = |key| written(key).or(self.config.get(key));
         let priority = |key| written(key).or(written("Priority")).unwrap_or("1") == live.get(key).unwrap_or("1");
@@ -89,7 +89,7 @@ impl Comparison<'_> {
         others.into_iter().chain(plain).chain(flags).find(|(_, is_same)| !is_same).map(|(key, _)| key)
     }
 
-    fn has_the_same_nodes(&self, line: &Line, live: &Settings) -> bool {
+    fn has_the_same_nodes(&self, line: &Line, live: &LiveConfig) -> bool {
         let mut found: BTreeSet<_> =
             hostlist::expand(live.get("Nodes").unwrap_or_default()).into_iter().flatten().collect();
         found.retain(|node| !(self.is_own_node)(node));
@@ -167,10 +167,10 @@ mod tests {
         let text = "NodeName=n[1-3]\nPartitionName=DEFAULT MaxTime=1-12\n\
                     PartitionName=p Nodes=n[1-2],cloud default=yes AllowGroups=a,b PriorityTier=2 OverSubscribe=force";
         let site = read(&[("slurm.conf", text)]).1.unwrap();
-        let config = Settings::default();
+        let config = LiveConfig::default();
         let is_own_node = &|node: &str| node.starts_with("cloud-");
         let comparison = Comparison { site: &site, own_text: "", config: &config, is_own_node, closed: &[] };
-        comparison.differences(&live.iter().map(|line| Settings::of_partition(line)).collect::<Vec<_>>()).concat()
+        comparison.differences(&live.iter().map(|line| LiveConfig::of_partition(line)).collect::<Vec<_>>()).concat()
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use anyhow::ensure;
 use oneburst_cluster::Attach;
-use oneburst_slurm::{Settings, Slurm};
+use oneburst_slurm::{LiveConfig, Slurm};
 
 use super::loaded::OnDisk;
 use super::site_conf::SiteConf;
@@ -58,8 +58,8 @@ impl SiteFiles {
 #[derive(Clone)]
 pub struct Reading {
     pub files: Rc<SiteFiles>,
-    pub live: Settings,
-    pub partitions: Vec<Settings>,
+    pub live: LiveConfig,
+    pub partitions: Vec<LiveConfig>,
 }
 
 impl Reading {

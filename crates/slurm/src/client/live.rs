@@ -10,9 +10,11 @@ const NAMES_IN_A_COMMAND: usize = 1500;
 
 /// The keys and values of the whole configuration, or of one partition.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings(Vec<(String, String)>);
+pub struct LiveConfig(Vec<(String, String)>);
 
-impl Settings {
+pub type Settings = LiveConfig;
+
+impl LiveConfig {
     /// Reads the output of `scontrol show config`.
     pub fn of_config(text: &str) -> Self {
         Self::of(text.lines())
@@ -47,13 +49,13 @@ impl Settings {
 }
 
 impl Slurm {
-    pub async fn settings(&self) -> Result<Settings> {
-        Ok(Settings::of_config(&self.run("scontrol", ["show", "config"]).await?))
+    pub async fn settings(&self) -> Result<LiveConfig> {
+        Ok(LiveConfig::of_config(&self.run("scontrol", ["show", "config"]).await?))
     }
 
-    pub async fn partition_settings(&self) -> Result<Vec<Settings>> {
+    pub async fn partition_settings(&self) -> Result<Vec<LiveConfig>> {
         let text = self.run("scontrol", ["--all", "--oneliner", "show", "partitions"]).await?;
-        Ok(text.lines().filter(|line| line.starts_with("PartitionName=")).map(Settings::of_partition).collect())
+        Ok(text.lines().filter(|line| line.starts_with("PartitionName=")).map(LiveConfig::of_partition).collect())
     }
 
     /// The names of the QOS that slurmctld knows, in lower case.
@@ -98,7 +100,7 @@ mod tests {
     fn values_are_read_as_slurmctld_prints_them() {
         let config = "Configuration data as of 1\nSlurmUser               = slurm(990)\nProlog = (null)\n\
                       SlurmctldPort           = 6817-6820\nSchedulerParameters     = a=1,b\n";
-        let settings = Settings::of_config(config);
+        let settings = LiveConfig::of_config(config);
         assert_eq!((settings.user("slurmuser"), settings.get("Prolog")), (Some(("slurm".to_owned(), 990)), None));
         assert_eq!(
             (settings.number("SlurmctldPort"), settings.get("SchedulerParameters")),
