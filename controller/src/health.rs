@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use oneburst_model::{Time, roughly};
+use oneburst_planner::OLDEST_LISTING;
 use serde::Serialize;
 
 use crate::store::report::Report;
 
-/// The planner acts on no listing that is older.
-const OLDEST_LISTING: Duration = Duration::from_secs(25);
 /// With a very long queue, the agent rests this long between turns.
 const LONGEST_SILENCE: Duration = Duration::from_secs(40);
 
