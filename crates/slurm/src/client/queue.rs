@@ -40,27 +40,6 @@ impl Slurm {
         }
     }
 
-    pub async fn jobs_on(&self, node: &NodeName) -> Result<BTreeSet<JobId>> {
-        let ids = self.run("squeue", ["--all", "--noheader", "--format=%A", &format!("--nodelist={node}")]).await?;
-        Ok(ids.lines().filter_map(|id| id.trim().parse().ok()).map(JobId).collect())
-    }
-
-    /// The batch jobs whose scripts Slurm takes to be running on this node, past their prologs.
-    pub async fn scripts_on(&self, node: &NodeName) -> Result<BTreeSet<JobId>> {
-        let nodes = format!("--nodelist={node}");
-        let rows = self
-            .run(
-                "squeue",
-                ["--all", "--noheader", "--states=RUNNING", "--Format=JobID,BatchFlag,Reason,BatchHost:", &nodes],
-            )
-            .await?;
-        let script = |row: &str| match row.split_whitespace().collect::<Vec<_>>()[..] {
-            [id, "1", "None", host] if host == node.as_str() => id.parse().ok().map(JobId),
-            _ => None,
-        };
-        Ok(rows.lines().filter_map(script).collect())
-    }
-
     /// Whether any job in the queue must have this node, as with `-w`.
     pub async fn is_required(&self, node: &NodeName) -> Result<bool> {
         let lists = self.run("squeue", ["--all", "--noheader", "--format=%n"]).await?;
