@@ -111,6 +111,8 @@ fn the_package_upgrades_an_attached_site_under_jobs() {
 
     boot_new_vms_with_todays_programs(&lab);
     upgrade_package(&lab, "controller", "oneburst controller");
+    // A site's host has no systemd to start the agent again.
+    lab.root("flock /run/oneburst/agent.lock true; setsid -f oneburst controller </dev/null >>/var/log/oneburst/agent.log 2>&1");
     let later_job = check_outdated_worker(&lab, &job, "cloud");
 
     finish_on_outdated_worker(&lab, &job);
