@@ -1,11 +1,12 @@
-//! The pools of a cluster file as the model has them, and what a job of the history asks of them.
+//! The pools of a cluster file as the model has them, and what a job asks of them.
 
 use std::collections::BTreeMap;
 
 use oneburst_cluster::Config;
 use oneburst_model::PoolName;
-use oneburst_slurm::{GpuRequest, Memory, Partition, Request, Resources, Shape};
+use oneburst_slurm::{ArrayTasks, GpuRequest, Job, JobId, Memory, Partition, Request, Resources, Shape};
 
+use crate::slurm::{Need, Queued};
 use crate::trace::TraceJob;
 
 const EVERY_POOL: &str = "all";
@@ -20,7 +21,7 @@ pub struct UnknownSize(PoolName);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hardware {
-    pub(super) pools: Vec<PoolHardware>,
+    pub(crate) pools: Vec<PoolHardware>,
     /// Each partition's pools, by their places in `pools`.
     partitions: BTreeMap<String, Vec<usize>>,
     /// Jobs' memory counts only if every pool says how much it has.
@@ -28,34 +29,10 @@ pub struct Hardware {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct PoolHardware {
+pub(crate) struct PoolHardware {
     pub name: PoolName,
     pub shape: Shape,
     pub most_vms: u32,
-}
-
-/// What a job needs, as a number of equal parts.
-pub(super) struct Need<'a> {
-    pub pools: &'a [usize],
-    pub part: Resources,
-    pub parts: u32,
-    /// Whether each part needs a node of its own.
-    pub is_spread: bool,
-}
-
-impl Need<'_> {
-    pub fn cpus(&self) -> u64 {
-        u64::from(self.part.cpus) * u64::from(self.parts)
-    }
-
-    /// How many of its parts fit in that much of one node.
-    pub fn parts_in(&self, free: Resources) -> u32 {
-        match free.covers(self.part) {
-            false => 0,
-            true if self.is_spread => 1,
-            true => free.memory_mib.checked_div(self.part.memory_mib).unwrap_or(u64::MAX).min(free.cpus.into()) as u32,
-        }
-    }
 }
 
 impl Hardware {
@@ -99,25 +76,42 @@ impl Hardware {
         known.or_else(|| self.partitions.get_key_value(EVERY_POOL)).expect("that one is always there")
     }
 
-    pub(super) fn need(&self, job: &TraceJob) -> Need<'_> {
+    /// A role that the cluster file does not name has VMs like those of the first pool.
+    pub fn shape_of(&self, pool: &PoolName) -> &Shape {
+        &self.pools.iter().find(|it| it.name == *pool).unwrap_or(&self.pools[0]).shape
+    }
+
+    fn need(&self, job: &TraceJob) -> Need {
         let nodes = job.nodes.or((job.gpus > 0).then_some(1));
         let parts = nodes.unwrap_or(job.cpus);
         let memory_mib = if self.counts_memory { job.memory_mib.div_ceil(parts.into()) } else { 0 };
         let part = Resources { cpus: job.cpus.div_ceil(parts), memory_mib, gpus: job.gpus.div_ceil(parts) };
-        Need { pools: self.partition_of(job).1, part, parts, is_spread: nodes.is_some() }
+        Need { part, parts, is_spread: nodes.is_some() }
     }
 
     /// Whether the job could run with every pool at its `max`.
-    pub(super) fn can_run(&self, job: &TraceJob) -> bool {
+    pub(crate) fn can_run(&self, job: &TraceJob) -> bool {
         let need = self.need(job);
         let parts_in =
             |pool: &PoolHardware| u64::from(need.parts_in(pool.shape.resources())) * u64::from(pool.most_vms);
-        need.pools.iter().map(|place| parts_in(&self.pools[*place])).sum::<u64>() >= need.parts.into()
+        self.partition_of(job).1.iter().map(|place| parts_in(&self.pools[*place])).sum::<u64>() >= need.parts.into()
     }
 
-    /// The job as Slurm would show it to the planner.
-    pub(super) fn request(&self, job: &TraceJob) -> Request {
-        let Need { part, parts, is_spread, .. } = self.need(job);
+    /// The job as Slurm has it once it is submitted.
+    pub fn queued(&self, id: JobId, job: &TraceJob) -> Queued {
+        let need = self.need(job);
+        let record = Job {
+            id,
+            priority: 1,
+            array: job.array.map(|id| ArrayTasks { array: JobId(id), first: job.line, count: 1, throttle: None }),
+            submitted: job.arrives.secs(),
+            request: self.request(job, need).into(),
+            ..Job::default()
+        };
+        Queued::new(record, need, job.run_time, job.limit)
+    }
+
+    fn request(&self, job: &TraceJob, Need { part, parts, is_spread }: Need) -> Request {
         let memory_mib = part.memory_mib.max(1);
         Request {
             partitions: vec![self.partition_of(job).0.clone()],
@@ -132,7 +126,7 @@ impl Hardware {
         }
     }
 
-    pub(super) fn slurms_partitions(&self) -> Vec<Partition> {
+    pub(crate) fn slurms_partitions(&self) -> Vec<Partition> {
         let partition = |(name, pools): (&String, &Vec<usize>)| Partition {
             name: name.clone(),
             up: true,

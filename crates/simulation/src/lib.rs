@@ -1,12 +1,15 @@
-//! Models of Slurm and the cloud to run the planner against. They open no file and read no clock.
+//! A model of a whole cluster to run the planner against. It opens no file and reads no clock.
 //!
-//! [`World`] goes a second at a time, with faults. The golden plans and the property test of the planner's invariants,
-//! in this crate's tests, run on it. [`replay`] runs a [`trace`] of months for `oneburst simulate`.
+//! A [`World`] is a [`cloud`] with either provider, a [`slurm`], the worker agents between them, and the controller's
+//! loop. [`replay`] drives it from event to event through a [`trace`] of months, for `oneburst simulate`. This crate's
+//! tests drive it a second at a time, with faults, and hold it to the planner's invariants.
 
-pub mod oneflow;
+pub mod cloud;
+mod hardware;
 pub mod replay;
 pub mod slurm;
 pub mod trace;
 mod world;
 
-pub use world::{Event, World, own_vm};
+pub use hardware::Hardware;
+pub use world::{Changes, Observer, World};

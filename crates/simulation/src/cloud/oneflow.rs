@@ -1,89 +1,47 @@
-//! A model of OneFlow, with the states that block scaling.
+//! A model of OneFlow, with the states that block scaling, and of the pace at which the controller reads it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use oneburst_model::cloud::{Placement, VmDetail};
-use oneburst_model::{Moment, PoolName, ServiceId, VmId, VmState};
+use oneburst_cluster::Config;
+use oneburst_model::{Moment, PoolName, Time, VmId, VmState};
 use oneburst_onegate::ServiceState;
 use oneburst_onegate::oneflow::{Role, Service};
-use serde::Deserialize;
+use oneburst_planner::Snapshot;
 
-pub const SERVICE: ServiceId = ServiceId(9);
-const BOOT_SECONDS: u32 = 4;
-const SLOW_COPY_SECONDS: u32 = 30;
-const FAILED_BOOT_WINDOW: u32 = 30;
+use super::{Cloud, Fault, Provider, SERVICE, Vms};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Fault {
-    NoCapacity,
-    /// The scheduler places one VM at a time, and each one's disk takes half a minute to copy.
-    SlowQueue,
-    /// The scheduler has one message for a full host and for a VM that waits for its turn.
-    OlderScheduler,
-    NoLease,
-    BootFailure,
-    BootHang,
-    ShutdownIgnored,
-    AnswersLost,
-    GateDown,
-    /// An entry of the listing cannot be read.
-    ListingGarbled,
-    SlurmDown,
-    /// Slurm can be read, and refuses every change to a node.
-    SlurmRefuses,
-}
-
-pub struct Vm {
-    pub pool: PoolName,
-    pub state: VmState,
-    pub ready: bool,
-    /// Whether its worker agent has reported.
-    pub runs_worker_agent: bool,
-    pub hangs: bool,
-    /// Seconds in its present state.
-    pub age: u32,
-    /// What it will be once it has shut down.
-    pub next: VmState,
-}
-
-impl Vm {
-    pub fn enter(&mut self, state: VmState) {
-        (self.state, self.age) = (state, 0);
-    }
-
-    pub fn guest_runs(&self) -> bool {
-        matches!(self.state, VmState::Running | VmState::ShuttingDown)
-    }
-
-    pub fn can_join(&self) -> bool {
-        self.state == VmState::Running && !self.hangs && self.age >= BOOT_SECONDS
-    }
-}
+const FAILED_BOOT_WINDOW: Duration = Duration::from_secs(30);
+const LISTING_INTERVAL_AT_REST: Duration = Duration::from_secs(21);
+/// After a change or a request, the service is listed at every turn for this long.
+const HURRY: Duration = Duration::from_secs(10);
 
 pub struct OneFlow {
-    /// The VMs that it lists.
-    pub vms: BTreeMap<VmId, Vm>,
+    /// The service's roles. At first they are the pools of the configuration.
+    pub roles: BTreeSet<PoolName>,
     pub phase: ServiceState,
     pub warnings: BTreeSet<PoolName>,
-    last_id: u32,
-    /// What the scheduler says of the VMs that it has not placed.
-    placement: Placement,
-}
-
-impl Default for OneFlow {
-    fn default() -> Self {
-        Self {
-            vms: BTreeMap::new(),
-            phase: ServiceState::Running,
-            warnings: BTreeSet::new(),
-            last_id: 1,
-            placement: Placement::Queued,
-        }
-    }
+    /// A role that the next listing lacks, although it claims to be complete.
+    pub role_left_out: Option<PoolName>,
+    /// The VMs whose own records the controller reads.
+    pub(super) inspect: BTreeSet<VmId>,
+    hurried_until: Time,
+    last_read: Option<Service>,
 }
 
 impl OneFlow {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            roles: config.pools.keys().cloned().collect(),
+            phase: ServiceState::Running,
+            warnings: BTreeSet::new(),
+            role_left_out: None,
+            inspect: BTreeSet::new(),
+            hurried_until: Time::default(),
+            last_read: None,
+        }
+    }
+
     pub fn state(&self) -> ServiceState {
         if self.phase == ServiceState::Running && !self.warnings.is_empty() {
             ServiceState::Warning
@@ -92,109 +50,105 @@ impl OneFlow {
         }
     }
 
-    pub fn listed(&self, pool: &PoolName) -> u32 {
-        self.vms.values().filter(|vm| vm.pool == *pool).count() as u32
+    pub fn hurry(&mut self, now: Time) {
+        self.hurried_until = now + HURRY;
     }
 
-    pub fn live(&self, pool: &PoolName) -> u32 {
-        self.vms.values().filter(|vm| vm.pool == *pool && vm.state != VmState::Done).count() as u32
-    }
-
-    pub fn add(&mut self, pool: &PoolName, count: u32) {
+    pub(super) fn begin_scaling(&mut self) {
         self.phase = ServiceState::Scaling;
-        for _ in 0..count {
-            self.last_id += 1;
-            let (state, next) = (VmState::Pending, VmState::Done);
-            self.vms.insert(
-                VmId(self.last_id),
-                Vm { pool: pool.clone(), state, next, ready: false, runs_worker_agent: false, hangs: false, age: 0 },
-            );
-        }
     }
 
-    pub fn tick(&mut self, faults: &BTreeSet<Fault>) {
-        let is_slow = faults.contains(&Fault::SlowQueue);
-        let mut is_host_busy = is_slow && self.vms.values().any(|vm| vm.state == VmState::Booting);
-        self.placement = if faults.contains(&Fault::OlderScheduler) {
-            Placement::Unexplained
-        } else if faults.contains(&Fault::NoCapacity) {
-            Placement::TurnedDown
-        } else {
-            Placement::Queued
-        };
-        for vm in self.vms.values_mut() {
-            vm.age += 1;
-            match vm.state {
-                VmState::Pending if !faults.contains(&Fault::NoCapacity) && !is_host_busy => {
-                    vm.enter(VmState::Booting);
-                    is_host_busy = is_slow;
-                }
-                VmState::Booting if is_slow && vm.age < SLOW_COPY_SECONDS => {}
-                VmState::Booting if faults.contains(&Fault::BootFailure) => vm.enter(VmState::BootFailure),
-                VmState::Booting => {
-                    vm.hangs = faults.contains(&Fault::BootHang);
-                    vm.enter(VmState::Running);
+    pub(super) fn fail_scaling(&mut self) {
+        self.phase = ServiceState::FailedScaling;
+    }
+
+    /// Changes the service's state as its VMs have changed theirs.
+    pub(super) fn follow(&mut self, vms: &mut Vms, now: Time) {
+        for vm in vms.values() {
+            match (vm.state, self.phase) {
+                (VmState::Running, _) if vm.is_state_new && vm.guest.booted_at == now => {
                     self.warnings.remove(&vm.pool);
                 }
-                VmState::ShuttingDown if vm.age < 2 => {}
-                VmState::ShuttingDown if faults.contains(&Fault::ShutdownIgnored) => vm.enter(VmState::Running),
-                VmState::ShuttingDown => vm.enter(vm.next),
-                VmState::BootFailure if self.phase == ServiceState::Scaling && vm.age > FAILED_BOOT_WINDOW => {
-                    self.phase = ServiceState::FailedScaling;
+                (VmState::BootFailure, ServiceState::Scaling) if now.since(vm.since) > FAILED_BOOT_WINDOW => {
+                    self.fail_scaling();
+                }
+                (VmState::BootFailure | VmState::PoweredOff | VmState::Lost, ServiceState::Running)
+                    if vm.is_state_new =>
+                {
+                    self.warnings.insert(vm.pool.clone());
                 }
                 _ => {}
             }
-            let is_off = matches!(vm.state, VmState::BootFailure | VmState::PoweredOff | VmState::Lost);
-            if is_off && vm.age <= 1 && self.phase == ServiceState::Running {
-                self.warnings.insert(vm.pool.clone());
-            }
         }
-        if self.phase == ServiceState::Scaling && self.vms.values().all(|vm| vm.ready || vm.state == VmState::Done) {
+        if self.phase == ServiceState::Scaling && vms.values().all(|vm| vm.ready || vm.state == VmState::Done) {
             self.phase = ServiceState::Running;
         }
         if self.phase == ServiceState::Running {
-            self.vms.retain(|_, vm| vm.state != VmState::Done);
+            vms.retain(|_, vm| vm.state != VmState::Done);
         }
     }
 
-    pub fn service<'a>(&self, roles: impl Iterator<Item = &'a PoolName>, read_at: Moment) -> Service {
+    /// The service as OneGate lists it, with no VM's own record.
+    pub(super) fn service(&self, vms: &Vms, now: Time) -> Service {
         let role = |pool: &PoolName| {
-            let vms: Vec<_> = self.vms.iter().filter(|(_, vm)| vm.pool == *pool).map(|(id, _)| *id).collect();
+            let vms: Vec<_> = vms.iter().filter(|(_, vm)| vm.pool == *pool).map(|(id, _)| *id).collect();
             let state = if self.warnings.contains(pool) { ServiceState::Warning } else { self.phase };
             (pool.to_string(), Role { state, cardinality: vms.len() as u32, vms })
         };
-        let detail = |(id, vm): (&VmId, &Vm)| {
-            let has_a_message = vm.state == VmState::Pending && vm.age > 2;
-            let placement = if has_a_message { self.placement } else { Placement::Queued };
-            let message = match placement {
-                Placement::Queued => "it waits for its turn",
-                Placement::Unexplained => "it cannot be dispatched to any host",
-                Placement::TurnedDown => "no host has enough capacity",
-            };
-            let note = has_a_message.then(|| message.to_owned());
-            let Vm { state, ready, runs_worker_agent, .. } = *vm;
-            (
-                *id,
-                VmDetail {
-                    read_at,
-                    state,
-                    ready,
-                    runs_worker_agent,
-                    guest_answers: false,
-                    note,
-                    placement,
-                    place: None,
-                    addresses: Vec::new(),
-                },
-            )
-        };
+        let roles = self.roles.iter().map(role).collect();
         Service {
-            read_at,
+            read_at: Moment(now.0),
             id: SERVICE,
             state: self.state(),
             complete: true,
-            roles: roles.map(role).collect(),
-            details: self.vms.iter().map(detail).collect(),
+            roles,
+            details: BTreeMap::new(),
         }
+    }
+}
+
+/// At rest the service is listed seldom, and only the records of the VMs that the planner asks for are read.
+pub(super) fn read(cloud: &mut Cloud, snapshot: &mut Snapshot, now: Time) {
+    let is_down = cloud.is_down(&None);
+    let is_garbled = cloud.has(Fault::ListingGarbled);
+    let Provider::OneFlow(oneflow) = &mut cloud.provider else { return };
+    let mut known = oneflow.last_read.take().filter(|_| snapshot.cloud.is_some());
+    let is_at_rest = |known: &Service| {
+        known.state == ServiceState::Running
+            && known.complete
+            && Moment(now.0).since(known.read_at) < LISTING_INTERVAL_AT_REST
+    };
+    let is_listed = !known.as_ref().is_some_and(is_at_rest) || now <= oneflow.hurried_until || snapshot.cloud_failed;
+    if is_listed {
+        snapshot.cloud_failed = is_down;
+    }
+    if is_down || (!is_listed && oneflow.inspect.is_empty()) {
+        oneflow.last_read = known;
+        return;
+    }
+    if is_listed {
+        let mut service = oneflow.service(&cloud.vms, now);
+        if is_garbled {
+            service.complete = false;
+            service.roles.values_mut().for_each(|role| role.vms.truncate(role.vms.len() / 2));
+        }
+        if let Some(role) = oneflow.role_left_out.take() {
+            service.roles.remove(role.as_str());
+        }
+        if known.as_ref().is_none_or(|known| (known.state, &known.roles) != (service.state, &service.roles)) {
+            oneflow.hurry(now);
+        }
+        service.details = known.map(|known| known.details).unwrap_or_default();
+        service.details.retain(|id, _| cloud.vms.contains_key(id));
+        known = Some(service);
+    }
+    let Some(mut service) = known else { return };
+    let inspect = std::mem::take(&mut oneflow.inspect);
+    for (id, vm) in cloud.vms.iter().filter(|(id, _)| service.state != ServiceState::Running || inspect.contains(id)) {
+        service.details.insert(*id, cloud.detail(vm, now));
+    }
+    snapshot.cloud = Some(service.listing());
+    if let Provider::OneFlow(oneflow) = &mut cloud.provider {
+        oneflow.last_read = Some(service);
     }
 }

@@ -47,7 +47,7 @@ pub struct Timeline {
 }
 
 pub(super) struct Tally {
-    pub began: Time,
+    began: Time,
     counted_until: Time,
     vms: u32,
     busy: u32,
@@ -83,14 +83,13 @@ impl Tally {
         self.waits.len() + self.too_large.len()
     }
 
-    pub fn count_vm(&mut self, now: Time, comes: bool) {
-        self.count_until(now);
-        self.vms = if comes { self.vms + 1 } else { self.vms - 1 };
-    }
-
-    pub fn count_busy(&mut self, now: Time, comes: bool) {
-        self.count_until(now);
-        self.busy = if comes { self.busy + 1 } else { self.busy - 1 };
+    /// Notes how many VMs there are from now on, and how many of them have a job.
+    pub fn count_vms(&mut self, now: Time, vms: u32, busy: u32) {
+        if (vms, busy) != (self.vms, self.busy) {
+            self.count_until(now);
+            self.vms = vms;
+            self.busy = busy;
+        }
     }
 
     pub fn count_start(&mut self, wait: Duration, vm_seconds: f64) {

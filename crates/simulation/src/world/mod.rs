@@ -1,109 +1,72 @@
-//! The two models, the workers between them, and the controller's loop. A turn is one second.
+//! The cloud and Slurm together, and the controller's loop over them. Its caller says when time passes and the loop turns.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod agents;
+mod apply;
+
 use std::time::Duration;
 
 use oneburst_cluster::Config;
-use oneburst_model::{Mark, Moment, NodeTag, Now, PoolName, Time, VmId, VmState};
-use oneburst_onegate::ServiceState;
-use oneburst_onegate::oneflow::Service;
-use oneburst_planner::{
-    Action, Memory, Orders, Outcome, Plan, Queue, Refresh, Shapes, Slurmctld, Snapshot, Step, StepResult, plan,
-};
-use oneburst_slurm::{JobState, Node, NodeName, Partition, Shape};
-use serde::Deserialize;
+use oneburst_model::{Mark, Moment, Now, Time};
+use oneburst_planner::{Memory, Plan, Queue, Reports, Slurmctld, Snapshot, Step, plan, plan_joins};
 
-use crate::oneflow::{Fault, OneFlow, SERVICE};
-use crate::slurm::{self, Slurm, Submission};
+use crate::cloud::{Cloud, Fault, Timing};
+use crate::hardware::Hardware;
+use crate::slurm::Slurm;
 
-/// What users, administrators and accidents do. A VM or a job is named by its place among those there are.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Event {
-    Wait(u32),
-    Submit(Submission),
-    Suspend(usize),
-    Kill(usize),
-    PowerOff(usize),
-    /// Someone suspends a VM, where `Suspend` is of a job.
-    SuspendVm(usize),
-    Crash(usize),
-    AdministratorDrains(usize),
-    SlurmDrains(usize),
-    /// For an hour from now.
-    Reserve(usize),
-    /// That many nodes of the first pool, from that many seconds ahead, for two minutes.
-    Book(u32, u64),
-    Start(Fault),
-    End(Fault),
-    Pause(usize),
-    Refresh(usize),
-    /// The refresh that follows an upgrade to a later Slurm.
-    Upgrade(usize),
-    /// The budget runs out, or is raised.
-    Budget(bool),
-    /// The controller dies after that many steps of its next plan that has any, and loses its state file or not.
-    ControllerDies(usize, bool),
-    /// slurmctld ends, and the agent starts it again.
-    SlurmctldCrashes,
-    /// The next listing claims to be complete, and lacks that role and its VMs.
-    WrongListing(usize),
-}
+/// It is shown each step just before that is carried out.
+pub type Observer<'a> = &'a mut dyn FnMut(&World, &Step);
 
 pub struct World {
     /// The time on Slurm's clock. The controller's steady clock shows the same.
     pub now: Time,
     pub config: Config,
-    pub flow: OneFlow,
+    pub hardware: Hardware,
+    pub cloud: Cloud,
     pub slurm: Slurm,
-    pub faults: BTreeSet<Fault>,
-    pub orders: BTreeMap<PoolName, Orders>,
-    pub over_budget: bool,
-    pub shapes: Shapes,
-    /// The service's roles. At first they are the pools of the configuration.
-    pub roles: BTreeSet<PoolName>,
-    /// The roles whose VMs do not run the worker agent.
-    pub foreign_roles: BTreeSet<PoolName>,
-    /// The pools that Slurm is configured with.
-    pub pools: BTreeSet<PoolName>,
-    /// The VMs that may mount `/home`. `None` in a cluster that exports nothing.
-    pub exports: Option<BTreeSet<VmId>>,
-    slurmctld: Slurmctld,
-    memory: Memory,
-    results: Vec<StepResult>,
-    service: Option<Service>,
-    role_left_out: Option<PoolName>,
-    death: Option<(usize, bool)>,
+    /// What the controller knows: its own settings and files, the workers' reports, and its latest readings.
+    pub snapshot: Snapshot,
+    pub memory: Memory,
+    /// The planner is shown only this many of the waiting jobs.
+    pub(crate) most_jobs_shown: usize,
+    /// The actions on VMs that wait for their turn, each with the time of its plan.
+    under_way: Vec<(Step, Time)>,
+}
+
+/// What has happened while time passed.
+#[derive(Default)]
+pub struct Changes {
+    pub in_vms: bool,
+    pub job_ended: bool,
 }
 
 impl World {
-    pub fn new(config: Config) -> Self {
-        let mut flow = OneFlow::default();
-        config.pools.iter().for_each(|(name, pool)| flow.add(name, pool.min));
-        let pools: BTreeSet<_> = config.pools.keys().cloned().collect();
+    /// Each pool's `min` has just been asked for, as `deploy` does with OneFlow.
+    pub fn new(config: Config, hardware: Hardware, timing: Timing, now: Time) -> Self {
+        let mut cloud = Cloud::new(&config, timing);
+        for (name, pool) in &config.pools {
+            cloud.add(name, pool.clouds.first(), pool.min_at(now, Duration::ZERO, &config.time_zone), now);
+        }
+        let mut slurm = Slurm::default();
+        slurm.partitions = hardware.slurms_partitions();
+        let batch_start_timeout = Duration::from_secs(10);
+        let snapshot = Snapshot {
+            queue: Some(Queue::default()),
+            slurmctld: Some(Slurmctld { recovered_at: None, loaded_at: Moment::default(), batch_start_timeout }),
+            pools: Some(config.worker_pools().map(|(name, _)| name.clone()).collect()),
+            reports: Some(Reports { listening_since: Moment(now.0), ..Reports::default() }),
+            ..Snapshot::default()
+        };
+        let memory = Memory::default();
         Self {
-            now: Time::from_secs(1_800_000_000),
+            now,
             config,
-            flow,
-            slurm: Slurm::default(),
-            faults: BTreeSet::new(),
-            orders: BTreeMap::new(),
-            over_budget: false,
-            shapes: Shapes::new(),
-            roles: pools.clone(),
-            foreign_roles: BTreeSet::new(),
-            pools,
-            exports: None,
-            slurmctld: Slurmctld {
-                recovered_at: None,
-                loaded_at: Moment::default(),
-                batch_start_timeout: Duration::from_secs(10),
-            },
-            memory: Memory::default(),
-            results: Vec::new(),
-            service: None,
-            role_left_out: None,
-            death: None,
+            hardware,
+            cloud,
+            slurm,
+            snapshot,
+            memory,
+            most_jobs_shown: usize::MAX,
+            under_way: Vec::new(),
         }
     }
 
@@ -111,273 +74,91 @@ impl World {
         Now { wall: self.now, steady: Moment(self.now.0) }
     }
 
-    pub fn shape(&self, pool: &PoolName) -> Shape {
-        let pool = self.config.pools.get(pool).cloned().unwrap_or_default();
-        let gpus = (pool.gpus > 0).then(|| ("h100".parse().ok(), pool.gpus)).into_iter().collect();
-        Shape {
-            sockets: 1,
-            cores_per_socket: pool.cpus.unwrap_or(4),
-            threads_per_core: 1,
-            memory_mib: 8192,
-            gpus,
-            tmp_disk_mib: 0,
-        }
-    }
-
-    pub fn node_of(&self, vm: VmId) -> Option<&Node> {
-        self.slurm.nodes.values().find(|node| own_vm(node) == Some(vm))
-    }
-
-    /// `Wait` is the caller's to carry out.
-    pub fn undergo(&mut self, event: &Event) {
-        let running: Vec<_> = self.flow.vms.iter().filter(|(_, vm)| vm.guest_runs()).map(|(id, _)| *id).collect();
-        let nth = |index: usize| running.get(index % running.len().max(1)).copied();
-        let pool = |index: usize| self.config.pools.keys().nth(index % self.config.pools.len()).unwrap().clone();
-        let sound_node =
-            |index| self.node_of(nth(index)?).filter(|node| node.reason.is_empty()).map(|node| node.name.clone());
-        match *event {
-            Event::Wait(_) => {}
-            Event::Submit(ref submission) => self.slurm.submit(submission, self.now.secs()),
-            Event::Suspend(index) => {
-                let mut jobs = self.slurm.jobs.iter_mut().filter(|it| it.job.state == JobState::Running);
-                jobs.nth(index).into_iter().for_each(|it| it.job.state = JobState::Suspended);
+    /// Lets the time until `now` pass. The controller does no more in it than a joining worker waits for.
+    pub fn advance_to(&mut self, now: Time, observe: Observer) -> Changes {
+        self.now = now;
+        self.carry_out_waiting_steps(observe);
+        let mut changes = Changes { in_vms: self.cloud.advance_to(now), job_ended: false };
+        // One round for a new worker's export, and one to open its node.
+        for _ in 0..2 {
+            if !self.run_agents() {
+                break;
             }
-            Event::Kill(index) => self.set_state(nth(index), VmState::Done),
-            Event::PowerOff(index) => self.set_state(nth(index), VmState::PoweredOff),
-            Event::SuspendVm(index) => self.set_state(nth(index), VmState::Parked),
-            Event::Crash(index) => self.set_state(nth(index), VmState::Lost),
-            Event::AdministratorDrains(index) => self.drain(sound_node(index).as_ref(), "bad fan"),
-            Event::SlurmDrains(index) => self.drain(sound_node(index).as_ref(), "Kill task failed"),
-            Event::Reserve(index) => {
-                if let Some(node) = sound_node(index).filter(|node| !self.slurm.is_reserved(node)) {
-                    self.slurm.reserve([node.to_string()].into(), self.now.secs(), 3600);
-                }
-            }
-            Event::Book(nodes, ahead) => {
-                if self.slurm.reservations.is_empty() && self.shapes.contains_key(&pool(0).into()) {
-                    let nodes = (1..=nodes).map(|number| pool(0).placeholder(number)).collect();
-                    self.slurm.reserve(nodes, self.now.secs() + ahead, 120);
-                }
-            }
-            Event::Start(fault) => drop(self.faults.insert(fault)),
-            Event::End(fault) => drop(self.faults.remove(&fault)),
-            Event::Budget(is_spent) => self.over_budget = is_spent,
-            Event::Pause(index) => self.orders.entry(pool(index)).or_default().paused ^= true,
-            Event::Refresh(index) | Event::Upgrade(index) => {
-                let (size, at_once) = (self.flow.live(&pool(index)), matches!(event, Event::Upgrade(_)));
-                let refresh = self.flow.vms.keys().max().map(|id| Refresh { up_to: *id, size, at_once });
-                self.orders.entry(pool(index)).or_default().refresh = refresh;
-            }
-            Event::ControllerDies(after, loses_state) => self.death = Some((after, loses_state)),
-            Event::SlurmctldCrashes => {
-                self.slurmctld.loaded_at = self.clocks().steady;
-                self.slurmctld.recovered_at = Some(self.slurmctld.loaded_at);
-            }
-            Event::WrongListing(index) => self.role_left_out = Some(pool(index)),
+            changes.in_vms = true;
+            self.admit_joining_workers(observe);
         }
+        if !self.cloud.has(Fault::SlurmDown) {
+            self.slurm.reservations.retain(|reservation| reservation.end > now.secs());
+            changes.job_ended = self.slurm.end_jobs(now);
+        }
+        changes
     }
 
-    fn set_state(&mut self, vm: Option<VmId>, state: VmState) {
-        vm.and_then(|id| self.flow.vms.get_mut(&id)).into_iter().for_each(|vm| vm.enter(state));
+    fn admit_joining_workers(&mut self, observe: Observer) {
+        let nodes = self.slurm.hosts.values().map(|host| &host.record).filter(|_| !self.cloud.has(Fault::SlurmDown));
+        let joining: Vec<_> =
+            nodes.filter(|node| node.mark() == Some(Mark::Joining)).map(|it| it.name.clone()).collect();
+        let plan = plan_joins(&self.snapshot, &joining, &self.config, &self.memory, self.clocks());
+        self.memory = plan.memory;
+        self.apply(&plan.steps, observe);
     }
 
-    fn drain(&mut self, node: Option<&NodeName>, reason: &str) {
-        if let Some(node) = node.and_then(|name| self.slurm.nodes.get_mut(name)) {
-            (node.state.drain, node.reason) = (true, reason.to_owned());
-        }
-    }
-
-    /// Lets a second pass, and turns the controller's loop once.
-    pub fn turn(&mut self) -> Plan {
-        self.turn_watched(|_, _, _| ())
-    }
-
-    /// Like [`Self::turn`], and shows `watch` each step just before it is taken.
-    pub fn turn_watched(&mut self, mut watch: impl FnMut(&Self, &Snapshot, &Step)) -> Plan {
-        self.now = self.now + Duration::from_secs(1);
-        self.flow.tick(&self.faults);
-        let (slurm_runs, vms) = (!self.faults.contains(&Fault::SlurmDown), &self.flow.vms);
-        if slurm_runs {
-            let is_alive = |node: &Node| own_vm(node).is_none_or(|id| vms.get(&id).is_some_and(|vm| vm.guest_runs()));
-            self.slurm.run_for_a_second(is_alive, self.now.secs());
-            self.move_workers();
-        }
-        let snapshot = self.snapshot();
-        let plan = plan(&snapshot, &self.config, &self.memory, self.clocks());
-        self.memory = plan.memory.clone();
-        // Slurm does not wait for the controller: jobs start between its reading and its steps.
-        if slurm_runs {
-            self.slurm.schedule(self.now.secs());
-        }
-        let death = self.death.take_if(|_| !plan.steps.is_empty());
-        for step in plan.steps.iter().take(death.map_or(usize::MAX, |(after, _)| after)) {
-            watch(self, &snapshot, step);
-            let outcome = self.apply(&step.action);
-            let at = self.clocks().steady;
-            self.results.push(StepResult { action: step.action.clone(), outcome, planned_at: at, ended_at: at });
-        }
-        if let Some((_, loses_state)) = death {
-            let stored = if loses_state { Default::default() } else { self.memory.to_stored(self.clocks()) };
-            self.memory = Memory::from_stored(stored, self.clocks());
-            self.results.clear();
-            self.service = None;
-            self.slurmctld.recovered_at = None;
-        }
+    /// Reads Slurm and the cloud, and makes a whole plan. The world keeps the plan's memory.
+    pub fn plan(&mut self) -> Plan {
+        self.observe();
+        let mut plan = plan(&self.snapshot, &self.config, &self.memory, self.clocks());
+        self.memory = std::mem::take(&mut plan.memory);
+        self.snapshot.results.clear();
+        self.cloud.follow(&plan, self.now);
+        self.withdraw(&plan.withdrawn);
         plan
     }
 
-    /// What the worker agents do: join when they have booted or find their node gone, and leave as they shut down.
-    fn move_workers(&mut self) {
-        let now = self.now.secs();
-        for id in self.flow.vms.keys().copied().collect::<Vec<_>>() {
-            let (vm, node) = (&self.flow.vms[&id], self.node_of(id).cloned());
-            let has_rebooted =
-                node.as_ref().is_some_and(|node| node.slurmd_started + u64::from(vm.age) < now && vm.age < 9);
-            let leaves = vm.state == VmState::ShuttingDown && !self.faults.contains(&Fault::ShutdownIgnored);
-            let joins =
-                vm.can_join() && !self.foreign_roles.contains(&vm.pool) && !self.faults.contains(&Fault::GateDown);
-            let joins = joins && (!self.over_budget || node.is_some());
-            let tag = NodeTag { service: SERVICE, vm: id, pool: vm.pool.clone() };
-            match node {
-                Some(node) if leaves && !self.slurm.is_reserved(&node.name) => {
-                    self.slurm.set_down(&node.name, Mark::Left.reason(), now);
-                    self.slurm.nodes.remove(&node.name);
-                }
-                Some(node)
-                    if !(joins
-                        && (node.mark() == Some(Mark::Missing) && node.state.down
-                            || has_rebooted && node.reason.is_empty())) => {}
-                _ if joins => {
-                    let node = slurm::node(&format!("{}-{id}", tag.pool), tag.to_string(), self.shape(&tag.pool), now);
-                    self.slurm.set_down(&node.name, "", now);
-                    let is_booked = |name: &String| tag.pool.placeholder_number(name).is_some();
-                    let waits = self.slurm.reservations.iter().any(|it| it.nodes.iter().any(is_booked));
-                    let name = node.name.clone();
-                    self.slurm.nodes.insert(name.clone(), node);
-                    self.drain(waits.then_some(&name), Mark::Booking.reason());
-                    let vm = self.flow.vms.get_mut(&id).unwrap();
-                    vm.ready = true;
-                    vm.runs_worker_agent = true;
-                    self.exports.iter_mut().for_each(|exports| _ = exports.insert(id));
-                }
-                _ => {}
-            }
+    fn observe(&mut self) {
+        self.cloud.read(&mut self.snapshot, self.now);
+        self.snapshot.under_way = self.under_way.iter().map(|(step, _)| step.action.clone()).collect();
+        self.report_steps();
+        let mut queue = self.snapshot.queue.take().unwrap_or_default();
+        if self.cloud.has(Fault::SlurmDown) {
+            return;
         }
+        let nodes = |of_the_site| {
+            self.slurm.hosts.values().filter(move |host| host.is_the_sites == of_the_site).map(|host| &host.record)
+        };
+        let jobs = self.slurm.running.iter().chain(self.slurm.waiting.iter().take(self.most_jobs_shown));
+        queue.read_at = Moment(self.now.0);
+        refill(&mut queue.nodes, nodes(false));
+        refill(&mut queue.site_nodes, nodes(true));
+        refill(&mut queue.jobs, jobs.map(|job| &job.record));
+        refill(&mut queue.reservations, self.slurm.reservations.iter());
+        refill(&mut queue.partitions, self.slurm.partitions.iter());
+        self.snapshot.queue = Some(queue);
     }
 
-    fn snapshot(&mut self) -> Snapshot {
-        let cloud_failed = self.faults.contains(&Fault::GateDown);
-        if !cloud_failed {
-            let mut service = self.flow.service(self.roles.iter(), self.clocks().steady);
-            if self.faults.contains(&Fault::ListingGarbled) {
-                service.complete = false;
-                service.roles.values_mut().for_each(|role| role.vms.truncate(role.vms.len() / 2));
-            }
-            if let Some(role) = self.role_left_out.take() {
-                service.roles.remove(role.as_str());
-            }
-            self.service = Some(service);
-        }
-        let queue = (!self.faults.contains(&Fault::SlurmDown)).then(|| Queue {
-            read_at: self.clocks().steady,
-            nodes: self.slurm.nodes.values().cloned().collect(),
-            jobs: self.slurm.jobs.iter().map(|it| it.job.clone()).collect(),
-            reservations: self.slurm.reservations.clone(),
-            partitions: vec![Partition {
-                name: "all".into(),
-                up: true,
-                node_sets: vec!["ALL".into()],
-                ..Partition::default()
-            }],
-            ..Queue::default()
-        });
-        Snapshot {
-            preemptible: BTreeMap::new(),
-            cloud: self.service.as_ref().map(Service::listing),
-            cloud_failed,
-            queue,
-            slurmctld: Some(self.slurmctld),
-            pools: Some(self.pools.clone()),
-            shapes: self.shapes.clone(),
-            reports: None,
-            exports: self.exports.iter().flatten().map(|vm| (*vm, vm.0.into())).collect(),
-            exports_home: false,
-            orders: self.orders.clone(),
-            over_budget: self.over_budget,
-            is_stopping: false,
-            results: std::mem::take(&mut self.results),
-            under_way: Vec::new(),
-        }
-    }
-
-    fn apply(&mut self, action: &Action) -> Outcome {
-        match action {
-            Action::Drain { .. } | Action::Resume { .. } | Action::Down { .. } | Action::Delete { .. }
-                if self.faults.contains(&Fault::SlurmRefuses) =>
-            {
-                return Outcome::Failed("scontrol failed: Access/permission denied".into());
-            }
-            Action::Drain { node, mark } => self.drain(Some(node), mark.reason()),
-            Action::MoveReservation { reservation, nodes } => self.slurm.move_reservation(reservation, nodes),
-            Action::Resume { node } | Action::Open { node, .. } => {
-                let node = self.slurm.nodes.get_mut(node).unwrap();
-                (node.state, node.reason) = Default::default();
-            }
-            Action::Down { node } => self.slurm.set_down(node, Mark::Missing.reason(), self.now.secs()),
-            Action::Delete { node } if self.slurm.nodes[node].allocated.cpus > 0 => {
-                return Outcome::Failed("scontrol failed: Requested nodes are busy".into());
-            }
-            Action::Delete { node } => drop(self.slurm.nodes.remove(node)),
-            Action::Hasten { job } => {
-                self.slurm.jobs.iter_mut().filter(|it| it.job.handle() == *job).for_each(|it| it.job.eligible = None);
-            }
-            Action::Release { .. }
-            | Action::Free { .. }
-            | Action::ForgetNodes { .. }
-            | Action::SetPreemptMode { .. }
-            | Action::Park { .. }
-            | Action::Suspend { .. }
-            | Action::Wake { .. }
-            | Action::Evict { .. }
-            | Action::Requeue { .. }
-            | Action::Export { .. }
-            | Action::Register { .. }
-            | Action::Discard { .. }
-            | Action::UpdateRecord { .. }
-            | Action::RestorePlaceholder { .. } => {
-                unreachable!("the model gives no cause for it")
-            }
-            Action::Learn { pool, learned, .. } => drop(self.shapes.insert(pool.clone().into(), learned.clone())),
-            Action::EndRefresh { pool } => self.orders.get_mut(pool).unwrap().refresh = None,
-            Action::Grow { pool, from, to, .. } => {
-                if self.faults.contains(&Fault::NoLease) {
-                    self.flow.phase = ServiceState::FailedScaling;
-                    return Outcome::Failed("HTTP 400".into());
-                }
-                self.flow.add(pool, to - from);
-                if self.faults.contains(&Fault::AnswersLost) {
-                    return Outcome::Unknown("no answer came".into());
-                }
-            }
-            Action::SetPools { pools } => self.pools = pools.clone(),
-            Action::Unexport { vm } => self.exports.iter_mut().for_each(|exports| _ = exports.remove(vm)),
-            Action::MarkReady { vm } => self.flow.vms.get_mut(vm).unwrap().ready = true,
-            Action::PowerOn { vm } => self.set_state(Some(*vm), VmState::Pending),
-            Action::PowerOff { vm } | Action::Terminate { vm, .. } => {
-                let vm = self.flow.vms.get_mut(vm).unwrap();
-                vm.next = if matches!(action, Action::PowerOff { .. }) { VmState::PoweredOff } else { VmState::Done };
-                match (vm.state, matches!(action, Action::Terminate { hard: true, .. })) {
-                    (VmState::Booting, _) | (VmState::ShuttingDown, false) => {}
-                    (VmState::Running, false) => vm.enter(VmState::ShuttingDown),
-                    _ => vm.enter(vm.next),
-                }
-            }
-        }
-        Outcome::Done
+    /// The controller's agent dies and starts again, with or without its state file.
+    pub fn restart_controller(&mut self, loses_state: bool) {
+        let now = self.clocks();
+        let stored = if loses_state { Default::default() } else { self.memory.to_stored(now) };
+        self.memory = Memory::from_stored(stored, now);
+        self.under_way.clear();
+        self.snapshot.results.clear();
+        self.snapshot.cloud = None;
+        self.snapshot.queue = None;
+        self.snapshot.reports = Some(Reports { listening_since: now.steady, ..Reports::default() });
+        self.snapshot.slurmctld.iter_mut().for_each(|slurmctld| slurmctld.recovered_at = None);
     }
 }
 
-/// The VM behind a node of the simulated service.
-pub fn own_vm(node: &Node) -> Option<VmId> {
-    node.tag().filter(|tag| tag.service == SERVICE).map(|tag| tag.vm)
+/// Makes `copy` equal to `records`. Few of those change between two turns, and comparing costs less than cloning.
+fn refill<'a, T: Clone + PartialEq + 'a>(copy: &mut Vec<T>, records: impl Iterator<Item = &'a T>) {
+    let mut length = 0;
+    for record in records {
+        match copy.get_mut(length) {
+            Some(known) if known == record => {}
+            Some(known) => known.clone_from(record),
+            None => copy.push(record.clone()),
+        }
+        length += 1;
+    }
+    copy.truncate(length);
 }

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_model::cloud::{Allowance, Cloud, Intake, Listing, Offer, Role};
-use oneburst_model::{CloudName, PoolName, VmId};
-use oneburst_planner::{Action, LearnedShape, Memory, Queue, Snapshot, plan};
-use oneburst_simulation::oneflow::SERVICE;
-use oneburst_slurm::{Constraint, Job, JobId, Partition, Request};
+use oneburst_model::cloud::{Allowance, Cloud, Listing, Offer};
+use oneburst_model::{CloudName, PoolName};
+use oneburst_planner::{Action, Memory, Queue, Snapshot, plan};
+use oneburst_slurm::{Constraint, Job, JobId, Request};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+
+use crate::cluster::{START, config};
+use crate::readings::{DIRECT, clocks, listing, partition_of_all, shapes};
 
 const CLOUDS: [&str; 3] = ["home", "near", "far"];
 const MAX: u32 = 10;
@@ -21,7 +23,7 @@ type Need = (u32, Option<usize>);
 
 /// The VMs that an empty pool asks of each cloud.
 fn asked(rooms: [Room; 3], jobs: &[Need]) -> [u32; 3] {
-    let mut world = crate::world(&format!("pools.w.max = {MAX}\n[clouds.home]\n[clouds.near]\n[clouds.far]"));
+    let config = config(&format!("pools.w.max = {MAX}\n[clouds.home]\n[clouds.near]\n[clouds.far]"));
     let pool: PoolName = "w".parse().unwrap();
     let cloud = |(name, room): (&str, Room)| {
         let offer = Offer { allowance: room.map(|vms| Allowance { vms, cause: "quota".into() }), changed_after: None };
@@ -42,33 +44,20 @@ fn asked(rooms: [Room; 3], jobs: &[Need]) -> [u32; 3] {
     };
     let (mut memory, mut asked) = (Memory::default(), [0; 3]);
     // The first plan waits to see whether more jobs follow.
-    for _ in 0..2 {
-        world.now = world.now + Duration::from_secs(1);
-        let now = world.clocks();
-        let listing = Listing {
-            read_at: now.steady,
-            service: SERVICE,
-            source: "OpenNebula",
-            complete: true,
-            roles: [("w".to_owned(), Role::default())].into(),
-            details: Default::default(),
-            intake: Intake::Open { requests_at_once: usize::MAX },
-            abilities: Default::default(),
-            leftovers: Vec::new(),
-            state_name: "RUNNING".into(),
-            clouds: CLOUDS.into_iter().zip(rooms).map(cloud).collect(),
-        };
-        let partitions =
-            vec![Partition { name: "all".into(), up: true, node_sets: vec!["ALL".into()], ..Partition::default() }];
+    for second in 0..2 {
+        let now = clocks(START + Duration::from_secs(second));
+        let clouds = CLOUDS.into_iter().zip(rooms).map(cloud).collect();
+        let listing = Listing { clouds, abilities: DIRECT, ..listing(&config, &[], now) };
+        let partitions = partition_of_all();
         let jobs = jobs.iter().enumerate().map(job).collect();
         let snapshot = Snapshot {
             cloud: Some(listing),
             pools: Some([pool.clone()].into()),
             queue: Some(Queue { read_at: now.steady, jobs, partitions, ..Queue::default() }),
-            shapes: [(pool.clone().into(), LearnedShape { shape: world.shape(&pool), from: VmId(0) })].into(),
+            shapes: shapes(&config),
             ..Snapshot::default()
         };
-        let plan = plan(&snapshot, &world.config, &memory, now);
+        let plan = plan(&snapshot, &config, &memory, now);
         for step in &plan.steps {
             if let Action::Grow { cloud: Some(cloud), from, to, .. } = &step.action {
                 asked[CLOUDS.iter().position(|name| *name == cloud.as_str()).unwrap()] += to - from;

@@ -1,282 +1,299 @@
-//! The seven invariants of the design, judged by what is true in the model and not by what the planner saw.
+//! The seven invariants of the design, judged by what is true in the model and not by what the planner saw. Each
+//! assertion begins with the number of its invariant.
 
-use oneburst_model::{Mark, VmState};
+use oneburst_model::worker::WorkerState;
+use oneburst_model::{Mark, VmId, VmState};
 use oneburst_onegate::ServiceState;
-use oneburst_planner::{Action, Plan, Snapshot};
-use oneburst_simulation::oneflow::Fault;
-use oneburst_simulation::slurm::{self, Submission};
-use oneburst_simulation::{Event, World, own_vm};
-use oneburst_slurm::{JobState, Node, NodeName};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use oneburst_planner::{Action, Plan, Step};
+use oneburst_simulation::World;
+use oneburst_simulation::cloud::{Agent, Provider, Vm};
+use oneburst_simulation::slurm::{Host, NEVER, NOWHERE};
+use oneburst_slurm::{Job, NodeName};
 
-use crate::{turn, world};
+use crate::cluster::{Cluster, host_of, own_vm};
+use crate::events::ADMINISTRATORS_REASON;
 
-const CLUSTER: &str = r#"
-    pools.cpu = { min = 1, max = 5, idle_timeout = "8s", boot_timeout = "40s" }
-    pools.gpu = { max = 2, gpus = 2, idle_timeout = "3s", boot_timeout = "40s" }
-    pools.hand = { min = 1, cpus = 1, boot_timeout = "40s" }
-"#;
+/// Every kind of action, as events name it. [`check_step`] has an arm for each.
+pub const KINDS: [&str; 30] = [
+    "delete",
+    "discard",
+    "down",
+    "drain",
+    "end-refresh",
+    "evict",
+    "export",
+    "forget-nodes",
+    "free",
+    "grow",
+    "hasten",
+    "learn",
+    "mark-ready",
+    "move-reservation",
+    "open",
+    "park",
+    "power-off",
+    "power-on",
+    "register",
+    "release",
+    "requeue",
+    "restore-placeholder",
+    "resume",
+    "set-pools",
+    "set-preempt-mode",
+    "suspend",
+    "terminate",
+    "unexport",
+    "update-record",
+    "wake",
+];
 
-fn is_someone_elses_drain(node: &Node) -> bool {
-    node.reason == "bad fan"
+/// The VM behind the node, if its guest still runs in the boot that registered the node.
+fn live_vm<'a>(world: &'a World, host: &Host) -> Option<&'a Vm> {
+    let (id, booted_at) = host.machine?;
+    world.cloud.vms.get(&id).filter(|vm| vm.guest_runs() && vm.guest.booted_at == booted_at)
 }
 
-pub fn check_step(world: &World, snapshot: &Snapshot, action: &Action) {
-    let node = |name: &NodeName| &world.slurm.nodes[name];
-    let runs = |node: &Node| own_vm(node).and_then(|id| world.flow.vms.get(&id)).is_some_and(|vm| vm.guest_runs());
-    let is_blind = snapshot.cloud_failed || world.faults.contains(&Fault::ListingGarbled);
-    let is_harmless = matches!(
-        action,
-        Action::Resume { .. }
-            | Action::Open { .. }
-            | Action::MoveReservation { .. }
-            | Action::Hasten { .. }
-            | Action::Learn { .. }
-            | Action::Drain { mark: Mark::RollCall, .. }
-    );
-    assert!(!is_blind || is_harmless, "1: {action} on a failed or partial reading");
-    if let Action::MarkReady { vm } | Action::Terminate { vm, .. } | Action::PowerOff { vm } | Action::PowerOn { vm } =
-        action
-    {
-        let role = world.flow.vms.get(vm).map(|vm| &vm.pool);
-        assert!(role.is_none_or(|role| !world.foreign_roles.contains(role)), "3: {action}, which is of no pool");
-    }
-    if let Action::Drain { node: name, .. }
-    | Action::Resume { node: name }
-    | Action::Down { node: name }
-    | Action::Delete { node: name } = action
-    {
-        assert!(own_vm(node(name)).is_some(), "3: {action}, which is not of this service");
-    }
+fn is_closed(world: &World) -> bool {
+    world.snapshot.over_budget || world.snapshot.is_stopping
+}
+
+fn is_connected(world: &World, vm: VmId) -> bool {
+    world.snapshot.reports.as_ref().unwrap().vms.get(&vm).is_some_and(|report| report.silent_since.is_none())
+}
+
+pub fn check_step(world: &World, step: &Step) {
+    let action = &step.action;
+    let snapshot = &world.snapshot;
+    let is_blind = snapshot.cloud_failed || snapshot.cloud.as_ref().is_none_or(|listing| !listing.complete);
+    let needs_the_cloud = || assert!(!is_blind, "1: {step}, on a failed or partial reading");
+    let own_host = |name: &NodeName| {
+        let host = world.slurm.host(name.as_str()).unwrap_or_else(|| panic!("{step}, which Slurm does not have"));
+        assert!(own_vm(&host.record).is_some(), "3: {step}, which is not of this cluster");
+        host
+    };
+    let own_job = |is_it: &dyn Fn(&Job) -> bool| {
+        let job = world.slurm.jobs().find(|job| is_it(&job.record));
+        assert!(job.is_none_or(|job| job.record.request.partitions != ["batch"]), "3: {step}, which is the site's");
+        job
+    };
     match action {
-        Action::Down { node: name } => {
-            assert!(!runs(node(name)) || has_rebooted(world, node(name)), "1: {action}, whose VM runs")
+        Action::Drain { node, mark } => {
+            if !matches!(mark, Mark::RollCall | Mark::Clearing) {
+                needs_the_cloud();
+            }
+            check_drain(world, own_host(node), *mark, step);
         }
-        Action::Delete { node: name } => {
-            assert!(!runs(node(name)) || has_rebooted(world, node(name)), "1: {action}, whose VM runs");
-            assert!(!world.slurm.is_reserved(name), "6: {action} purges a reservation");
+        Action::Resume { node } | Action::Open { node, .. } => check_opening(world, own_host(node), step),
+        Action::Down { node } | Action::Evict { node, .. } => {
+            if matches!(action, Action::Down { .. }) {
+                needs_the_cloud();
+            }
+            let host = own_host(node);
+            assert!(!has_slurmd(world, host), "1: {step}, whose VM runs");
+            if let Action::Evict { reason, .. } = action {
+                assert!(host.record.reason != ADMINISTRATORS_REASON || reason == ADMINISTRATORS_REASON, "3: {step}");
+            }
+        }
+        Action::Delete { node } => {
+            let host = world.slurm.host(node.as_str()).unwrap_or_else(|| panic!("{step}, which Slurm does not have"));
+            let is_a_stand_in = host.record.extra.is_empty() && host.record.address == NOWHERE;
+            assert!(is_a_stand_in || own_vm(&host.record).is_some(), "3: {step}, which is not of this cluster");
+            let is_being_parked = live_vm(world, host).is_some_and(|vm| vm.is_parked);
+            assert!(!has_slurmd(world, host) || (is_being_parked && host.jobs == 0), "1: {step}, whose VM runs");
+            // Only the word of a VM that has booted again stands in for the cloud's.
+            if host.machine.is_some_and(|(vm, _)| !is_connected(world, vm)) {
+                needs_the_cloud();
+            }
+            assert!(!world.slurm.is_reserved(node), "6: {step} purges a reservation");
+            assert!(!world.slurm.is_required(node), "2: {step} fails a job that requires it");
+        }
+        Action::RestorePlaceholder { node } => {
+            assert!(
+                world.config.pools.keys().any(|pool| pool.placeholder_number(node.as_str()).is_some()),
+                "3: {step}"
+            );
         }
         Action::MoveReservation { reservation, nodes } => {
             let own = world.slurm.reservations.iter().find(|it| it.name == *reservation).unwrap();
-            assert_eq!(nodes.len(), own.nodes.len(), "6: {action} changes its size");
+            assert_eq!(nodes.len(), own.nodes.len(), "6: {step} changes its size");
         }
-        Action::Resume { node: name } | Action::Open { node: name, .. } => {
-            assert!(node(name).reason.starts_with("oneburst:"), "3: {action}")
+        Action::Hasten { job } | Action::ForgetNodes { job, .. } => drop(own_job(&|it| it.handle() == *job)),
+        Action::Release { job } => {
+            let job = own_job(&|it| it.handle() == *job);
+            assert!(job.is_some_and(|job| &*job.record.reason != "JobHeldUser"), "3: {step}, which its user holds");
         }
-        Action::Drain { node: name, mark } => {
-            let is_for_the_budget = snapshot.over_budget && *mark == Mark::Terminating;
-            assert!(
-                is_for_the_budget || !is_someone_elses_drain(node(name)),
-                "3: {action} overwrites an administrator's reason"
-            );
-            let pool = &world.flow.vms.get(&own_vm(node(name)).unwrap()).map(|vm| vm.pool.clone());
-            if let (Mark::Idle, Some(pool)) = (mark, pool) {
-                let stays = |other: &&Node| {
-                    other.name.as_str().starts_with(pool.as_str())
-                        && (other.reason.is_empty() || other.mark() == Some(Mark::RollCall))
-                };
-                let left = world.slurm.nodes.values().filter(stays).count() as u32 - 1;
-                assert!(left >= world.config.pools[pool].min, "4: {action} takes its pool under min");
-            }
+        Action::Free { job } => drop(own_job(&|it| it.id == *job)),
+        Action::Requeue { job, .. } => {
+            assert!(own_job(&|it| it.id == *job).is_some_and(|job| job.ends == NEVER), "2: {step}, which runs");
         }
-        Action::Terminate { vm, .. } | Action::PowerOff { vm } => {
-            if let Some(node) = world.node_of(*vm).filter(|node| runs(node)) {
-                assert!(!world.slurm.has_job_on(&node.name), "2: {action}, which has a job");
-                assert!(node.state.drain, "2: {action}, which could still get a job");
-                assert!(!is_someone_elses_drain(node), "5: {action}, which an administrator drained");
+        Action::SetPreemptMode { partition, .. } => assert!(snapshot.preemptible.contains_key(partition), "3: {step}"),
+        Action::Learn { pool, learned, .. } => assert_eq!(learned.shape, *world.hardware.shape_of(pool), "{step}"),
+        Action::EndRefresh { .. } => needs_the_cloud(),
+        Action::SetPools { pools } => {
+            needs_the_cloud();
+            let has_a_role = |pool| !matches!(&world.cloud.provider, Provider::OneFlow(it) if !it.roles.contains(pool));
+            let mut configured = world.config.worker_pools().map(|(name, _)| name).filter(|pool| has_a_role(pool));
+            assert!(configured.all(|pool| pools.contains(pool)), "1: {step}");
+            assert!(pools.is_disjoint(&world.cloud.foreign_roles), "3: {step}");
+        }
+        Action::Export { vm, .. } => assert!(is_connected(world, *vm), "3: {step}, which has not called"),
+        Action::Unexport { vm } => {
+            needs_the_cloud();
+            assert!(!world.cloud.vms.get(vm).is_some_and(Vm::guest_runs), "1: {step}, which runs");
+        }
+        Action::Register { vm } => {
+            let guest = &world.cloud.vms[vm].guest;
+            if guest.state == WorkerState::Preparing {
+                assert!(!is_closed(world), "4: {step}, past the budget or during a stop");
+                assert!(host_of(world, *vm).is_none_or(|host| host.jobs == 0), "{step}, under a record that has jobs");
             }
         }
         Action::Grow { pool, from, to, .. } => {
-            assert_eq!((world.flow.state(), world.flow.listed(pool)), (ServiceState::Running, *from), "{action}");
-            assert!(!snapshot.over_budget, "4: {action} past the budget");
-            assert!(to > from, "{action} would switch the watchdog off, or end the oldest VMs");
+            needs_the_cloud();
+            assert!(
+                !is_closed(world) || world.config.is_login(pool.as_str()),
+                "4: {step}, past the budget or during a stop"
+            );
+            assert!(to > from, "{step} would switch the watchdog off, or end the oldest VMs");
         }
-        Action::SetPools { pools } => assert!(pools.iter().eq(world.config.pools.keys()), "1: {action}"),
-        Action::Unexport { vm } => {
-            assert!(!world.flow.vms.get(vm).is_some_and(|vm| vm.guest_runs()), "1: {action}, which runs")
+        Action::Discard { cloud, id } => {
+            let Provider::Direct(direct) = &world.cloud.provider else { panic!("{step} under OneFlow") };
+            assert!(direct.leftovers.iter().any(|it| (&it.cloud, it.id) == (cloud, *id)), "3: {step}, which is in use");
         }
-        Action::MarkReady { vm } => {
-            assert_eq!(world.flow.vms[vm].state, VmState::Running, "{action} could wedge OneFlow")
+        Action::MarkReady { vm }
+        | Action::UpdateRecord { vm }
+        | Action::Terminate { vm, .. }
+        | Action::PowerOff { vm }
+        | Action::PowerOn { vm }
+        | Action::Park { vm }
+        | Action::Suspend { vm }
+        | Action::Wake { vm } => {
+            needs_the_cloud();
+            if let Some(truth) = world.cloud.vms.get(vm) {
+                check_action_on_a_vm(world, *vm, truth, step);
+            }
+        }
+    }
+}
+
+/// Whether the slurmd that registered the node still runs.
+fn has_slurmd(world: &World, host: &Host) -> bool {
+    live_vm(world, host).is_some_and(|vm| vm.guest.state == WorkerState::Running)
+}
+
+fn check_drain(world: &World, host: &Host, mark: Mark, step: &Step) {
+    let may_overrule = is_closed(world) && mark == Mark::Terminating;
+    assert!(
+        may_overrule || host.record.reason != ADMINISTRATORS_REASON,
+        "3: {step} overwrites an administrator's reason"
+    );
+    if step.reason.contains("earlier release") {
+        assert!(host.machine.is_some_and(|(vm, _)| !is_connected(world, vm)), "{step}, although it has reported");
+    }
+    if mark == Mark::Idle {
+        let pool = host.record.tag().unwrap().pool;
+        let stays = |other: &&Host| {
+            other.node_set == host.node_set
+                && (other.record.reason.is_empty()
+                    || matches!(other.record.mark(), Some(Mark::RollCall | Mark::Clearing)))
+        };
+        let left = world.slurm.hosts.values().filter(stays).count() as u32 - 1;
+        let is_replaced = step.reason.contains("other settings");
+        assert!(
+            left >= world.config.pools[&pool].min || is_closed(world) || is_replaced,
+            "4: {step} takes its pool under min"
+        );
+    }
+}
+
+fn check_opening(world: &World, host: &Host, step: &Step) {
+    let node = &host.record;
+    assert!(node.reason.starts_with("oneburst:"), "3: {step}");
+    assert!(node.mark() != Some(Mark::Terminating), "2: {step}, whose VM may be shutting down");
+    assert!(node.address != NOWHERE, "{step}, which Slurm cannot reach");
+    if matches!(step.action, Action::Open { .. }) {
+        assert!(has_slurmd(world, host) && !is_closed(world), "{step}, which cannot take jobs");
+    }
+    let is_known = |job| {
+        world.slurm.running.iter().any(|it| it.record.id == job && it.record.nodes.contains(&node.name.to_string()))
+    };
+    let has_a_stray = host.stray.is_some_and(|(job, _)| !is_known(job)) && is_connected(world, host.machine.unwrap().0);
+    assert!(!has_a_stray, "2: {step}, whose slurmd still kills the steps of a forgotten job");
+}
+
+fn check_action_on_a_vm(world: &World, id: VmId, vm: &Vm, step: &Step) {
+    assert!(!world.cloud.foreign_roles.contains(&vm.pool), "3: {step}, which is of no pool");
+    let host = host_of(world, id).filter(|host| has_slurmd(world, host));
+    match step.action {
+        Action::MarkReady { .. } => {
+            assert!(!matches!(vm.state, VmState::Pending | VmState::Booting), "{step} could wedge OneFlow");
+        }
+        Action::Terminate { .. } | Action::PowerOff { .. } | Action::Suspend { .. } | Action::Park { .. } => {
+            if let Some(host) = host {
+                assert!(host.jobs == 0, "2: {step}, which has a job");
+                assert!(host.record.state.drain, "2: {step}, which could still get a job");
+                assert!(host.record.reason != ADMINISTRATORS_REASON, "3: {step}, which an administrator drained");
+            }
+            if vm.is_parked && !matches!(step.action, Action::Terminate { .. }) {
+                assert!(vm.guest.state != WorkerState::Running, "{step}, which would wake with its node and key");
+            }
+            if vm.guest.state == WorkerState::ServingLogins && vm.state == VmState::Running {
+                let is_refreshed = world.snapshot.orders.get(&vm.pool).is_some_and(|orders| orders.refresh.is_some());
+                assert!(is_refreshed, "2: {step} ends people's sessions unasked");
+            }
         }
         _ => {}
     }
 }
 
-fn has_rebooted(world: &World, node: &Node) -> bool {
-    own_vm(node).is_some_and(|id| node.slurmd_started + u64::from(world.flow.vms[&id].age) < world.now.secs())
-}
-
 pub fn check_world(world: &World) {
     for (name, pool) in &world.config.pools {
-        assert!(world.flow.live(name) <= pool.max.unwrap_or(pool.min), "4: pool {name} is past its max");
+        assert!(world.cloud.live(name) <= pool.max.unwrap_or(pool.min), "4: pool {name} is past its max");
     }
 }
 
-/// Ends every fault, does what only an administrator can, and gives the cluster time.
-fn calm_down(world: &mut World) {
-    world.faults.clear();
-    world.over_budget = false;
-    world.orders.values_mut().for_each(|orders| orders.paused = false);
-    world.slurm.reservations.clear();
-    for node in world.slurm.nodes.values_mut().filter(|node| is_someone_elses_drain(node)) {
-        (node.state.drain, node.reason) = Default::default();
+/// For a cluster that has had no fault and no new job for long enough.
+pub fn check_settled(cluster: &mut Cluster) {
+    for _ in 0..3 {
+        assert_eq!(cluster.turn().steps, [], "7: a settled cluster plans nothing");
     }
-    world
-        .slurm
-        .jobs
-        .iter_mut()
-        .filter(|it| it.job.state == JobState::Suspended)
-        .for_each(|it| it.job.state = JobState::Running);
-    let mut quiet_for = 0;
-    for second in 0..3000 {
-        let plan = turn(world);
-        let summary = plan.summary.as_ref().unwrap();
-        let runs_jobs = world.slurm.jobs.iter().any(|it| it.job.priority > 0);
-        let is_busy = runs_jobs
-            || summary.pools.iter().any(|pool| pool.backing_off)
-            || world.flow.state() != ServiceState::Running;
-        quiet_for = if is_busy || !plan.steps.is_empty() { 0 } else { quiet_for + 1 };
-        if quiet_for > 45 {
-            return;
-        } else if second % 100 == 99 {
-            follow_advice(world, &plan.problems.iter().map(|problem| problem.text.as_str()).collect::<String>());
+    let Plan { problems, explanations, workers, read_cloud_soon, .. } = cluster.turn();
+    let context = || format!("{explanations:?} {problems:?} {workers:?}");
+    let World { config, cloud, slurm, snapshot, .. } = &**cluster;
+    assert!(slurm.jobs().all(|job| job.record.priority == 0), "7: a job never ran: {}", context());
+    assert!(!read_cloud_soon, "7: the cloud gets no rest: {}", context());
+    match &cloud.provider {
+        Provider::OneFlow(oneflow) => {
+            assert_eq!(oneflow.state(), ServiceState::Running, "7: status names no way out: {}", context());
         }
+        Provider::Direct(direct) => assert_eq!(direct.leftovers, [], "5: VMs leak"),
     }
-}
-
-/// OneFlow is helped out of a state only by a command that `status` has asked for.
-fn follow_advice(world: &mut World, problems: &str) {
-    if problems.contains("`oneflow recover 9`") {
-        world.flow.phase = ServiceState::Running;
+    for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.max.is_some()) {
+        let parked =
+            cloud.vms.values().filter(|vm| vm.pool == *name && vm.is_parked && !vm.is_paid_for()).count() as u32;
+        assert!(parked <= pool.parked, "5: pool {name} has too many VMs parked");
+        assert_eq!(cloud.live(name) - parked, pool.min, "5: pool {name} is not back at its min: {}", context());
     }
-    if problems.contains("restart opennebula-flow") {
-        world.flow.warnings.clear();
-    }
-    for (id, vm) in &mut world.flow.vms {
-        if ["resume", "--retry", "--recreate"].iter().any(|verb| problems.contains(&format!("{verb} {id}`"))) {
-            vm.enter(VmState::Pending);
-        }
-    }
-}
-
-fn check_settled(world: &mut World) {
-    for _ in 0..5 {
-        assert_eq!(turn(world).steps, [], "7: a settled cluster plans nothing");
-    }
-    let Plan { problems, explanations, workers, .. } = turn(world);
     let reports_unjoined = problems.iter().any(|problem| problem.text.contains("is scaled by hand"));
-    assert!(
-        world.slurm.jobs.iter().all(|it| it.job.priority == 0),
-        "7: a job never ran: {explanations:?} {problems:?} {workers:?}"
-    );
-    assert_eq!(
-        world.flow.state(),
-        ServiceState::Running,
-        "7: OneFlow is blocked, and status names no way out: {problems:?} {workers:?}"
-    );
-    for (name, pool) in world.config.pools.iter().filter(|(_, pool)| pool.max.is_some()) {
-        assert_eq!(world.flow.live(name), pool.min, "5: pool {name} is not back at its min");
-    }
-    for (id, vm) in world.flow.vms.iter().filter(|(_, vm)| vm.guest_runs()) {
-        // A pool that is scaled by hand keeps and reports a VM that runs and cannot join.
-        let is_kept = world.config.pools[&vm.pool].max.is_none() && vm.hangs && reports_unjoined;
-        let may_stay_drained = |node: &Node| world.config.pools[&vm.pool].max.is_none() && node.faulted_by_slurm();
-        assert!(
-            world.node_of(*id).map_or(is_kept, |node| node.reason.is_empty() || may_stay_drained(node)),
-            "5: VM {id} leaks"
-        );
-    }
-    for vm in world.slurm.nodes.values().filter_map(own_vm) {
-        assert!(world.flow.vms.get(&vm).is_some_and(|vm| vm.guest_runs()), "the node of VM {vm} has outlived it");
-    }
-    for vm in world.exports.iter().flatten() {
-        assert!(world.flow.vms.contains_key(vm), "the export to VM {vm} has outlived it");
-    }
-}
-
-fn event() -> impl Strategy<Value = Event> {
-    use Fault::*;
-    let faults = [
-        NoCapacity,
-        SlowQueue,
-        OlderScheduler,
-        NoLease,
-        BootFailure,
-        BootHang,
-        ShutdownIgnored,
-        AnswersLost,
-        GateDown,
-        ListingGarbled,
-        SlurmDown,
-    ];
-    let (fault, index) = (prop::sample::select(faults.to_vec()), 0..8_usize);
-    let job = (1..4_u32, 1..5_u32, 1..5_u32, 0..8_u32, 1..25_u32, prop::bool::weighted(0.1)).prop_map(
-        |(copies, nodes, cpus, gpus, seconds, held)| {
-            let gpus = gpus.saturating_sub(5);
-            Submission { copies, nodes: if gpus > 0 { nodes.min(2) } else { nodes }, cpus, gpus, seconds, held }
-        },
-    );
-    let accidents: [fn(usize) -> Event; 10] = [
-        Event::Suspend,
-        Event::Kill,
-        Event::PowerOff,
-        Event::SuspendVm,
-        Event::Crash,
-        Event::AdministratorDrains,
-        Event::SlurmDrains,
-        Event::Reserve,
-        Event::Pause,
-        Event::Refresh,
-    ];
-    prop_oneof![
-        10 => (1..20_u32).prop_map(Event::Wait),
-        6 => job.prop_map(Event::Submit),
-        5 => (0..accidents.len(), index).prop_map(move |(which, index)| accidents[which](index)),
-        1 => (1..4_u32, 0..200_u64).prop_map(|(nodes, ahead)| Event::Book(nodes, ahead)),
-        1 => Just(Event::SlurmctldCrashes),
-        1 => prop::bool::weighted(0.3).prop_map(Event::Budget),
-        1 => fault.clone().prop_map(Event::Start),
-        5 => fault.prop_map(Event::End),
-        2 => (0..3_usize, any::<bool>()).prop_map(|(after, loses_state)| Event::ControllerDies(after, loses_state)),
-    ]
-}
-
-/// `PLANNER_SEED` and `PLANNER_CASES` choose other cases, or more of them.
-fn settings() -> ProptestConfig {
-    let number = |name, default| match std::env::var(name) {
-        Ok(text) => text.trim().parse().unwrap_or_else(|_| panic!("{name} is {text:?}, which is not a whole number")),
-        Err(_) => default,
-    };
-    ProptestConfig {
-        rng_seed: RngSeed::Fixed(number("PLANNER_SEED", 1_u32).into()),
-        cases: number("PLANNER_CASES", 256),
-        failure_persistence: None,
-        max_shrink_time: 20_000,
-        ..Default::default()
-    }
-}
-
-proptest! {
-    #![proptest_config(settings())]
-
-    #[test]
-    fn every_invariant_holds_whatever_happens(events in prop::collection::vec(event(), 1..90)) {
-        let mut world = world(CLUSTER);
-        world.exports = Some(Default::default());
-        // Nodes that are not this service's, though they look ready to be let go.
-        for (name, extra) in [("static", ""), ("other", "oneburst/4/3/cpu")] {
-            let mut node = slurm::node(name, extra.into(), world.shape(&"hand".parse().unwrap()), 0);
-            (node.state.drain, node.reason) = (true, Mark::Idle.reason().into());
-            world.slurm.nodes.insert(node.name.clone(), node);
-        }
-        for event in &events {
-            world.undergo(event);
-            for _ in 0..if let Event::Wait(seconds) = event { *seconds } else { 0 } {
-                turn(&mut world);
+    for (id, vm) in cloud.vms.iter().filter(|(_, vm)| vm.guest_runs()) {
+        assert!(!vm.has_stale_record, "the record of VM {id} is stale");
+        let is_by_hand = config.pools[&vm.pool].max.is_none();
+        let is_sound = match host_of(cluster, *id) {
+            Some(host) => {
+                let node = &host.record;
+                vm.guest.agent == Agent::Current && (node.reason.is_empty() || (is_by_hand && node.faulted_by_slurm()))
             }
-        }
-        calm_down(&mut world);
-        check_settled(&mut world);
+            None => vm.guest.state == WorkerState::ServingLogins,
+        };
+        // A pool that is scaled by hand keeps and reports a VM that runs and cannot join.
+        let is_kept = is_by_hand && vm.guest.agent != Agent::Current && reports_unjoined;
+        assert!(is_sound || is_kept, "5: VM {id} leaks: {}", context());
+        assert!(is_kept || snapshot.exports.contains_key(id) == snapshot.exports_home, "VM {id} lacks /home");
+    }
+    for host in slurm.hosts.values().filter(|host| host.machine.is_some() || host.record.address == NOWHERE) {
+        assert!(live_vm(cluster, host).is_some(), "node {} has outlived its VM: {}", host.record.name, context());
+    }
+    for vm in snapshot.exports.keys() {
+        assert!(cloud.vms.contains_key(vm), "the export to VM {vm} has outlived it");
     }
 }

@@ -3,35 +3,35 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use oneburst_model::cloud::{Cloud, Intake, Listing, Place, Placement, Role, VmDetail};
+use oneburst_model::cloud::{Cloud, Listing, Place, Placement, VmDetail};
 use oneburst_model::{VmId, VmState};
 use oneburst_planner::{Action, Memory, Queue, Snapshot, plan};
-use oneburst_simulation::Event;
-use oneburst_simulation::oneflow::{Fault, SERVICE};
-use oneburst_simulation::slurm::Submission;
+use oneburst_simulation::cloud::Fault;
 
-use crate::{turn, world};
+use crate::cluster::{Cluster, START, config};
+use crate::events::{Event, Submission};
+use crate::readings::{DIRECT, clocks, listing};
 
 #[test]
 fn with_oneflow_a_slow_queue_loses_no_vm_though_another_pool_waits() {
     for faults in [&[Fault::SlowQueue][..], &[Fault::SlowQueue, Fault::OlderScheduler]] {
         // The eighth VM runs after four times `boot_timeout`.
-        let mut world = world("pools.cpu = { max = 8, boot_timeout = '1m' }\npools.gpu = { max = 1, gpus = 1 }");
+        let mut world = Cluster::new("pools.cpu = { max = 8, boot_timeout = '1m' }\npools.gpu = { max = 1, gpus = 1 }");
         for _ in 0..30 {
-            turn(&mut world);
+            world.turn();
         }
-        world.faults.extend(faults);
+        world.cloud.faults.extend(faults);
         let job = Submission { copies: 1, nodes: 8, cpus: 1, gpus: 0, seconds: 5, held: false };
         world.undergo(&Event::Submit(job.clone()));
         for second in 0..300 {
             if second == 15 {
                 world.undergo(&Event::Submit(Submission { nodes: 1, gpus: 1, ..job.clone() }));
             }
-            let plan = turn(&mut world);
+            let plan = world.turn();
             assert!(!plan.steps.iter().any(|step| matches!(step.action, Action::Terminate { .. })), "{:?}", plan.steps);
             assert!(plan.problems.is_empty(), "{:?}", plan.problems);
         }
-        assert!(world.slurm.jobs.is_empty(), "both jobs have run");
+        assert!(world.slurm.jobs().next().is_none(), "both jobs have run");
     }
 }
 
@@ -39,11 +39,10 @@ fn with_oneflow_a_slow_queue_loses_no_vm_though_another_pool_waits() {
 /// VM `other` is in the state that `state_at` gives for each second.
 fn withdrawn_at(clouds: &[&str], placement: Placement, other: u32, state_at: fn(u64) -> VmState) -> Option<u64> {
     let tables: String = clouds.iter().map(|name| format!("[clouds.{name}]\n")).collect();
-    let mut world = world(&format!("pools.w = {{ max = 4, boot_timeout = '10m' }}\n{tables}"));
+    let config = config(&format!("pools.w = {{ max = 4, boot_timeout = '10m' }}\n{tables}"));
     let mut memory = Memory::default();
     (0..3600).find(|second| {
-        world.now = world.now + Duration::from_secs(1);
-        let now = world.clocks();
+        let now = clocks(START + Duration::from_secs(*second));
         let detail = |(id, state): (u32, VmState)| {
             let detail = VmDetail {
                 read_at: now.steady,
@@ -59,26 +58,16 @@ fn withdrawn_at(clouds: &[&str], placement: Placement, other: u32, state_at: fn(
             (VmId(id), detail)
         };
         let details = BTreeMap::from([(2, VmState::Pending), (other, state_at(*second))].map(detail));
-        let listing = Listing {
-            read_at: now.steady,
-            service: SERVICE,
-            source: "OpenNebula",
-            complete: true,
-            roles: [("w".to_owned(), Role { vms: details.keys().copied().collect(), ..Role::default() })].into(),
-            details,
-            intake: Intake::Open { requests_at_once: usize::MAX },
-            abilities: Default::default(),
-            leftovers: Vec::new(),
-            state_name: "RUNNING".into(),
-            clouds: clouds.iter().map(|name| (name.parse().unwrap(), Cloud::default())).collect(),
-        };
+        let vms: Vec<_> = details.keys().map(|vm| (*vm, "w".parse().unwrap())).collect();
+        let clouds = clouds.iter().map(|name| (name.parse().unwrap(), Cloud::default())).collect();
+        let listing = Listing { details, clouds, abilities: DIRECT, ..listing(&config, &vms, now) };
         let snapshot = Snapshot {
             cloud: Some(listing),
-            pools: Some(world.config.pools.keys().cloned().collect()),
+            pools: Some(config.pools.keys().cloned().collect()),
             queue: Some(Queue { read_at: now.steady, ..Queue::default() }),
             ..Snapshot::default()
         };
-        let plan = plan(&snapshot, &world.config, &memory, now);
+        let plan = plan(&snapshot, &config, &memory, now);
         memory = plan.memory;
         plan.steps.iter().any(|step| matches!(step.action, Action::Terminate { vm: VmId(2), .. }))
     })

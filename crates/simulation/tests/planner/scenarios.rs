@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use oneburst_simulation::Event;
 use serde::Deserialize;
 
-use crate::{turn, world};
+use crate::cluster::Cluster;
+use crate::events::Event;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,7 +17,7 @@ struct Scenario {
 
 /// Every step, and what `why` says of the first job of each kind whenever that changes in more than its figures.
 fn transcript(scenario: &Scenario) -> String {
-    let mut world = world(&scenario.cluster.to_string());
+    let mut world = Cluster::new(&scenario.cluster.to_string());
     let (start, mut text, mut told) = (world.now, String::new(), BTreeMap::new());
     for event in &scenario.events {
         let Event::Wait(seconds) = event else {
@@ -26,7 +26,7 @@ fn transcript(scenario: &Scenario) -> String {
             continue;
         };
         for _ in 0..*seconds {
-            let (plan, at) = (turn(&mut world), world.now.since(start).as_secs());
+            let (plan, at) = (world.turn(), world.now.since(start).as_secs());
             plan.steps.iter().for_each(|step| text += &format!("{at:>4} s  {step}\n"));
             let mut shown = Vec::new();
             for (job, why) in plan.explanations.iter() {

@@ -4,16 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use oneburst_model::VmId;
-use oneburst_planner::{Action, LearnedShape, Memory, Plan, Queue, Snapshot, plan};
-use oneburst_simulation::{World, slurm};
+use oneburst_cluster::Config;
+use oneburst_model::Time;
+use oneburst_planner::{Action, Memory, Plan, Queue, Snapshot, plan};
+use oneburst_simulation::slurm;
 use oneburst_slurm::{Job, JobId, JobState, Node, Partition, Request};
 
-use crate::world;
+use crate::cluster::{START, config};
+use crate::readings::{clocks, listing, shape, shapes};
 
 /// Two static nodes in `batch`, and the pool `cloud`, which has no VM yet. All have two CPUs.
 struct Site {
-    world: World,
+    config: Config,
+    now: Time,
     memory: Memory,
     nodes: Vec<Node>,
     jobs: Vec<Job>,
@@ -21,14 +24,11 @@ struct Site {
 
 impl Site {
     fn new(burst_after: &str) -> Self {
-        let mut world = world(&format!("pools.cloud = {{ max = 9, cpus = 2, burst_after = '{burst_after}' }}"));
-        world.config.attach = Some(Default::default());
-        let pool = "cloud".parse().unwrap();
-        let shape = world.shape(&pool);
+        let mut config = config(&format!("pools.cloud = {{ max = 9, cpus = 2, burst_after = '{burst_after}' }}"));
+        config.attach = Some(Default::default());
+        let shape = shape(&config, &"cloud".parse().unwrap());
         let nodes = ["site1", "site2"].map(|name| slurm::node(name, String::new(), shape.clone(), 0)).into();
-        world.shapes = [(pool.into(), LearnedShape { shape, from: VmId(0) })].into();
-        world.flow.tick(&world.faults);
-        Self { world, memory: Memory::default(), nodes, jobs: Vec::new() }
+        Self { config, now: START, memory: Memory::default(), nodes, jobs: Vec::new() }
     }
 
     /// A job of whole nodes.
@@ -39,7 +39,7 @@ impl Site {
             tasks: 2 * nodes,
             ..Request::default()
         };
-        let (id, submitted) = (JobId(self.jobs.len() as u32 + 1), self.world.now.secs());
+        let (id, submitted) = (JobId(self.jobs.len() as u32 + 1), self.now.secs());
         self.jobs.push(Job { id, priority: 1, submitted, request: Arc::new(request), ..Job::default() });
         self.jobs.last_mut().unwrap()
     }
@@ -52,9 +52,8 @@ impl Site {
     }
 
     fn plan_after(&mut self, seconds: u64) -> Plan {
-        let world = &mut self.world;
-        world.now = world.now + Duration::from_secs(seconds);
-        let now = world.clocks();
+        self.now = self.now + Duration::from_secs(seconds);
+        let now = clocks(self.now);
         let open = |name: &str| Partition { name: name.into(), up: true, ..Partition::default() };
         let partitions = vec![
             Partition { nodes: "site[1-2]".into(), ..open("batch") },
@@ -62,13 +61,13 @@ impl Site {
         ];
         let (site_nodes, jobs) = (self.nodes.clone(), self.jobs.clone());
         let snapshot = Snapshot {
-            cloud: Some(world.flow.service(world.roles.iter(), now.steady).listing()),
-            pools: Some(world.pools.clone()),
+            cloud: Some(listing(&self.config, &[], now)),
+            pools: Some(self.config.pools.keys().cloned().collect()),
             queue: Some(Queue { read_at: now.steady, site_nodes, jobs, partitions, ..Queue::default() }),
-            shapes: world.shapes.clone(),
+            shapes: shapes(&self.config),
             ..Snapshot::default()
         };
-        let plan = plan(&snapshot, &world.config, &self.memory, now);
+        let plan = plan(&snapshot, &self.config, &self.memory, now);
         self.memory = plan.memory.clone();
         plan
     }
@@ -125,7 +124,7 @@ fn whatever_befalls_the_sites_nodes_and_jobs_the_only_step_is_to_grow() {
     for seed in 0..200 {
         let (mut site, mut rng) = (Site::new("0s"), Rng::with_seed(seed));
         for _ in 0..8 {
-            let (now, node) = (site.world.now.secs(), &mut site.nodes[rng.usize(..2)]);
+            let (now, node) = (site.now.secs(), &mut site.nodes[rng.usize(..2)]);
             (node.state.down, node.state.drain, node.state.silent) = (rng.bool(), rng.bool(), rng.bool());
             node.reason = rng.choice(["", "Not responding", "oneburst: idle"]).unwrap().into();
             let job = site.submit(rng.choice(["batch", "batch,cloud"]).unwrap(), rng.u32(1..4));

@@ -1,0 +1,99 @@
+//! A model of the direct provider, which lists each cloud at every turn.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use oneburst_cluster::Config;
+use oneburst_model::cloud::{
+    self, Abilities, Allowance, Blocker, Intake, Leftover, Listing, Offer, Place, Remedy, Role,
+};
+use oneburst_model::{CloudName, Moment, PoolName, Time, VmId, VmState};
+use oneburst_planner::Snapshot;
+
+use super::{Cloud, Fault, SERVICE};
+
+/// oned's ids are not the controller's numbers.
+const ID_OFFSET: u32 = 100;
+
+pub struct Direct {
+    pub leftovers: Vec<Leftover>,
+    /// For each pool whose settings have changed, the last VM that was made before that.
+    pub changed_after: BTreeMap<PoolName, VmId>,
+    pools: Vec<PoolName>,
+    clouds: BTreeSet<CloudName>,
+}
+
+impl Direct {
+    pub(super) fn new(config: &Config) -> Self {
+        Self {
+            leftovers: Vec::new(),
+            changed_after: BTreeMap::new(),
+            pools: config.pools.keys().cloned().collect(),
+            clouds: config.pools.values().flat_map(|pool| pool.clouds.iter().cloned()).collect(),
+        }
+    }
+
+    pub(super) fn add_leftover(&mut self, cloud: &CloudName, like: VmId, reason: &'static str) {
+        // An id that no other VM has.
+        let id = like.0 + ID_OFFSET * (1000 + self.leftovers.len() as u32);
+        self.leftovers.push(Leftover { cloud: cloud.clone(), id, reason });
+    }
+
+    /// The VMs of a cloud that cannot be read are listed as they were last seen.
+    pub(super) fn read(&self, truth: &Cloud, snapshot: &mut Snapshot, now: Time) {
+        let listing = snapshot.cloud.get_or_insert_with(|| self.empty_listing());
+        for (name, cloud) in &mut listing.clouds {
+            let name = Some(name.clone());
+            cloud.error = truth.is_down(&name).then(|| "oned does not answer".to_owned());
+            for (pool, offer) in &mut cloud.offers {
+                let is_spent = truth.has_in(&name, Fault::NoQuota);
+                offer.allowance = is_spent.then(|| Allowance { vms: 0, cause: "its quota is used up".to_owned() });
+                offer.changed_after = self.changed_after.get(pool).copied();
+            }
+        }
+        snapshot.cloud_failed = listing.clouds.values().all(|cloud| cloud.error.is_some());
+        if !snapshot.cloud_failed {
+            listing.read_at = Moment(now.0);
+        }
+        listing.leftovers.clone_from(&self.leftovers);
+        listing.details.retain(|id, _| truth.vms.contains_key(id));
+        listing.roles.values_mut().for_each(|role| *role = Role::default());
+        for (id, vm) in &truth.vms {
+            let known = listing.details.entry(*id).or_insert_with(|| {
+                let place = vm.cloud.clone().map(|cloud| Place { cloud, id: Some(id.0 + ID_OFFSET), is_locked: false });
+                cloud::VmDetail { state: VmState::Other, place, ..truth.detail(vm, now) }
+            });
+            if !truth.is_down(&vm.cloud) {
+                *known = cloud::VmDetail { place: known.place.take(), ..truth.detail(vm, now) };
+            }
+            known.ready = true;
+            known.runs_worker_agent = true;
+            let role = listing.roles.get_mut(vm.pool.as_str()).expect("each pool has a role");
+            role.vms.push(*id);
+            role.stale_records.extend(vm.has_stale_record.then_some(*id));
+            if vm.is_parked {
+                role.parked.insert(*id);
+            } else if known.state == VmState::PoweredOff {
+                let reason = "it is powered off, and counts against its pool's max";
+                role.blockers.push(Blocker { vm: *id, remedy: Remedy::PowerOn, symptom: "is powered off", reason });
+            }
+        }
+    }
+
+    fn empty_listing(&self) -> Listing {
+        let offers = self.pools.iter().map(|pool| (pool.clone(), Offer::default())).collect();
+        let cloud = cloud::Cloud { error: None, offers };
+        Listing {
+            read_at: Moment::default(),
+            service: SERVICE,
+            source: "OpenNebula",
+            complete: true,
+            roles: self.pools.iter().map(|pool| (pool.to_string(), Role::default())).collect(),
+            details: BTreeMap::new(),
+            intake: Intake::Open { requests_at_once: usize::MAX },
+            state_name: "RUNNING".to_owned(),
+            clouds: self.clouds.iter().map(|name| (name.clone(), cloud.clone())).collect(),
+            abilities: Abilities { numbers_vms: true, makes_roles: true },
+            leftovers: Vec::new(),
+        }
+    }
+}
