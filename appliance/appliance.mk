@@ -50,9 +50,8 @@ test-state-vm: deb
 	$(VM_TEST) --test lasting -- --test-threads=1 $(SCENARIO)
 
 test-opennebula-vm: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
-test-opennebula-vm: image
-	cargo build $(ALL)
-	cargo test $(ALL) --test opennebula -- image::
+test-opennebula-vm: image programs
+	$(NEXTEST) $(ALL) --profile heavy --test opennebula -E 'test(::needs_qemu::)' $(TESTS)
 
 test-install: deb
 	$(VM_TEST) --test install -- --test-threads=1
