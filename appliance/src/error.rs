@@ -12,8 +12,6 @@ pub enum Error {
     Program { program: String, said: String },
     #[error(transparent)]
     Context(#[from] oneburst_onegate::ContextError),
-    #[error(transparent)]
-    Record(#[from] oneburst_model::record::RecordError),
     #[error("{0}")]
     Unfit(String),
 }

@@ -1,21 +1,20 @@
 //! The OneGate client.
 
 use std::collections::BTreeMap;
-use std::net::Ipv4Addr;
 use std::path::Path;
 use std::time::Duration;
 use std::{fmt, io};
 
 use backon::{ExponentialBuilder, Retryable};
 use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use oneburst_model::{VmId, channel};
+use base64::engine::general_purpose::STANDARD;
+use oneburst_model::VmId;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Certificate, Method, RequestBuilder, Url, redirect};
 use serde_json::{Value as Json, json};
 
 use crate::error::{Kind, Purpose, excerpt};
-use crate::{Context, ContextError, Error, Result, Service, Value, Vm, pinning, read_at_most, reply, value};
+use crate::{Context, ContextError, Error, Result, Service, Value, Vm, read_at_most, reply, value};
 
 /// The extended view takes 2.6 KB a VM, and more with large contexts.
 const REPLY_LIMIT: usize = 64 << 20;
@@ -70,7 +69,6 @@ pub struct Client {
     token: HeaderValue,
     timeout: Duration,
     retries: usize,
-    is_channel: bool,
 }
 
 impl Client {
@@ -92,37 +90,6 @@ impl Client {
             // Parsing the system's certificates would be most of an agent's start-up time.
             reqwest::Client::builder().tls_certs_only(authorities(context)?)
         };
-        Self::new(http, url, vm_id, token)
-    }
-
-    /// A client of the channel by which a controller serves its workers what OneGate otherwise does.
-    pub fn for_channel(context: &Context) -> Result<Self, ContextError> {
-        fn variable<T>(
-            context: &Context,
-            what: &'static str,
-            parse: impl Fn(&str) -> Option<T>,
-        ) -> Result<T, ContextError> {
-            context
-                .get(what)
-                .map(str::trim)
-                .and_then(parse)
-                .ok_or(ContextError::Invalid { what, expected: "as a controller sets it" })
-        }
-        let address: Ipv4Addr = variable(context, channel::ADDRESS, |text| text.parse().ok())?;
-        let port = match context.get(channel::OTHER_PORT) {
-            Some(_) => variable(context, channel::OTHER_PORT, |text| text.parse().ok())?,
-            None => channel::PORT,
-        };
-        let url = Url::parse(&format!("https://{address}:{port}")).expect("an address makes a URL");
-        let fingerprint = variable(context, channel::FINGERPRINT, |text| URL_SAFE_NO_PAD.decode(text).ok())?;
-        let http = reqwest::Client::builder().tls_backend_preconfigured(pinning::trusting_only(fingerprint));
-        let vm_id = variable(context, channel::VM, |text| text.parse().ok())?;
-        let token = variable(context, channel::TOKEN, |text| text.parse().ok())?;
-        Ok(Self { is_channel: true, ..Self::new(http, url, vm_id, token)? })
-    }
-
-    fn new(http: reqwest::ClientBuilder, url: Url, vm_id: VmId, mut token: HeaderValue) -> Result<Self, ContextError> {
-        token.set_sensitive(true);
         let http = http
             // The token controls the whole service, so it goes to the endpoint and nowhere else.
             .no_proxy()
@@ -131,18 +98,13 @@ impl Client {
             .pool_idle_timeout(Duration::from_secs(5))
             .build()
             .map_err(|error| ContextError::Http(root_cause(&error)))?;
-        Ok(Self { http, url, vm_id, token, timeout: Duration::from_secs(10), retries: 2, is_channel: false })
+        Ok(Self { http, url, vm_id, token, timeout: Duration::from_secs(10), retries: 2 })
     }
 
     /// A client of the same OneGate that speaks as another VM, with that VM's token.
     pub fn as_vm(&self, vm_id: VmId, token: &str) -> Result<Self, ContextError> {
         let token = parse_token(token.as_bytes())?;
         Ok(Self { vm_id, token, ..self.clone() })
-    }
-
-    /// Whether it speaks to a controller's channel, and not to OneGate.
-    pub fn is_channel(&self) -> bool {
-        self.is_channel
     }
 
     pub fn vm_id(&self) -> VmId {
@@ -231,7 +193,7 @@ impl Client {
     }
 
     fn purpose(&self, kind: Kind, subject: Option<VmId>, phrase: String) -> Purpose {
-        Purpose { kind, caller: self.vm_id, subject, phrase, is_channel: self.is_channel }
+        Purpose { kind, caller: self.vm_id, subject, phrase }
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {

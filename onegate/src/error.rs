@@ -18,11 +18,6 @@ pub enum Error {
 }
 
 impl Error {
-    /// The message, for a client of a controller's channel.
-    pub fn of_a_channel(&self) -> String {
-        self.to_string().replacen("OneGate", "the controller's channel", 1)
-    }
-
     pub fn is_gone(&self) -> bool {
         matches!(self, Self::Gone { .. })
     }
@@ -51,8 +46,6 @@ pub(crate) struct Purpose {
     pub subject: Option<VmId>,
     /// Names the request in a message, as in "a read of VM 7".
     pub phrase: String,
-    /// A controller's channel says in its own words why it refuses.
-    pub is_channel: bool,
 }
 
 impl Purpose {
@@ -69,8 +62,6 @@ impl Purpose {
         let said = excerpt(&String::from_utf8_lossy(body));
         let because = |likely: &str| format!("{likely} (HTTP {status} {said:?})");
         match (status, unlisted_vm(&said)) {
-            (401 | 403, _) if self.is_channel => self.refused(said.as_str()),
-            (500.., _) if self.is_channel => self.unknown(said.as_str()),
             (400, Some(vm)) if vm == self.caller => {
                 self.unknown(because("OneFlow does not list this VM, as happens until the scale that made it returns"))
             }

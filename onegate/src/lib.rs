@@ -17,7 +17,6 @@ mod context;
 mod error;
 mod message;
 pub mod oneflow;
-mod pinning;
 mod reply;
 mod service;
 mod service_state;

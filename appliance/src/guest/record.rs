@@ -1,4 +1,4 @@
-//! The site's part of the cluster record. It may hold the bind password, so nothing here has `Debug`.
+//! The users and mounts that every VM is to have. The record may hold the bind password, so nothing here has `Debug`.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +11,6 @@ use crate::guest::storage::Mounts;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SiteRecord {
-    /// Random, and new with every change. Zero from a controller that has no feed.
-    pub revision: u32,
     pub directory: Option<Source>,
     pub local_users: LocalUsers,
     pub mounts: Mounts,

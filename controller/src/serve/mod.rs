@@ -1,6 +1,4 @@
-//! What the agent answers: commands on a Unix socket, the dashboard, and the workers' channel. Their feed is in the
-//! site's crate.
+//! What the agent answers besides its workers: commands on a Unix socket, and the dashboard.
 
-pub mod channel;
 pub mod dashboard;
 pub mod socket;

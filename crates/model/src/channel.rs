@@ -1,5 +1,4 @@
-//! The channel by which the controller itself serves its workers what OneGate otherwise does, and the variables by
-//! which a worker's context names it.
+//! The port of the controller's listener, and the variables by which the direct provider names it in a VM's context.
 
 use crate::VmId;
 
@@ -11,8 +10,6 @@ pub const CONTROLLER: VmId = VmId(0);
 pub const ADDRESS: &str = "CHANNEL_ADDRESS";
 /// The channel's port, where it is not [`PORT`].
 pub const OTHER_PORT: &str = "CHANNEL_PORT";
-/// The SHA-256 of the controller's certificate, in unpadded base64url.
-pub const FINGERPRINT: &str = "CHANNEL_FINGERPRINT";
 /// The certificate of the cluster's authority: DER, in unpadded base64url.
 pub const AUTHORITY: &str = "CHANNEL_AUTHORITY";
 /// The join token of this one VM.

@@ -86,7 +86,15 @@ mod tests {
 
     #[test]
     fn another_version_says_which_side_to_upgrade() {
-        assert!(read(r#"{"version":1}"#).unwrap_err().to_string().ends_with("upgrade the controller"));
+        let released = [
+            include_str!("../../../tests/fixtures/released/cluster-record.txt"),
+            include_str!("../../../tests/fixtures/afa6017/cluster-record.txt"),
+        ];
+        for attribute in released {
+            assert!(
+                ClusterRecord::from_attribute(attribute).unwrap_err().to_string().ends_with("upgrade the controller")
+            );
+        }
         assert!(read(r#"{"version":3}"#).unwrap_err().to_string().ends_with("upgrade the workers' image"));
     }
 

@@ -1,4 +1,4 @@
-//! Runs the site's servers on the controller.
+//! Runs the controller's servers for users, storage, accounting, mail and backups.
 //!
 //! They have a thread of their own, so that neither they nor their callers hold up the controller's loop. Each also has
 //! a loop of its own, so that one which hangs holds up no other.
@@ -18,7 +18,7 @@ use oneburst_appliance::guest::root_keys::RootKeys;
 use oneburst_appliance::guest::storage::{self, Mounts};
 use oneburst_appliance::guest::{STATE_DIR, infiniband, login_rules, room, sshd};
 use oneburst_appliance::software;
-use oneburst_cluster::{Attach, Config, Mail};
+use oneburst_cluster::{Config, Mail, ProviderKind, SlurmKind};
 use oneburst_model::VmId;
 use oneburst_model::software::Software;
 use oneburst_onegate::Value;
@@ -28,20 +28,17 @@ use tokio::time::sleep;
 use crate::backup::daily;
 use crate::directory::{self, Watch};
 use crate::export::Exporter;
-use crate::names::{NameServer, OwnCopy, SlurmReading};
 use crate::settings::{Directory, Home, Settings};
 use crate::used_ids::{self, HomeOwners};
-use crate::{Error, Result, accounting, administrators, feed, feed_server, mail, probes, state};
+use crate::{Error, Result, accounting, administrators, mail, probes, state};
 
 const TICK: Duration = Duration::from_secs(1);
-const RETRY: Duration = Duration::from_secs(3);
+const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 /// A user who was added a moment ago may run a job at once.
-const LOCAL_USERS_EVERY: Duration = Duration::from_millis(100);
+const LOCAL_USERS_INTERVAL: Duration = Duration::from_millis(100);
 
-/// What the controller is to publish for the site.
+/// What the controller is to publish in the cloud for these services.
 pub struct SiteOffer {
-    /// The site's part of the cluster record.
-    pub record: serde_json::Value,
     /// The attributes that OneSlurm publishes too.
     pub attributes: Vec<(&'static str, Value)>,
 }
@@ -50,8 +47,6 @@ pub struct SiteOffer {
 enum Part {
     /// Whether the daemons answer. That comes first, since it is the cause of other troubles.
     Probes,
-    Feed,
-    Names,
     LocalUsers,
     Directory,
     Accounting,
@@ -79,13 +74,10 @@ pub struct SiteServices {
     holds_a_token: bool,
     /// A site's head node is not oneburst's. There nothing is started, mounted or exported, and only workers are served.
     is_attached: bool,
-    feed_port: u16,
-    own_names: OwnCopy,
     addresses: watch::Sender<Vec<Ipv4Addr>>,
-    record: watch::Sender<SiteRecord>,
-    published: watch::Sender<Option<SiteRecord>>,
-    exporter: Arc<Exporter>,
-    names: Arc<NameServer>,
+    /// `None` until the draft is whole.
+    record: watch::Sender<Option<SiteRecord>>,
+    exporter: Exporter,
     /// The latest outcome of each part that has been tried.
     outcomes: watch::Sender<BTreeMap<Part, Option<String>>>,
     /// The record so far. Workers see it once it is whole.
@@ -105,7 +97,7 @@ impl SiteThread {
         self.stop.is_closed()
     }
 
-    /// Returns once the feed's port is free for a successor.
+    /// Returns once the services have stopped, so that a successor works alone.
     pub async fn stop(self) {
         drop(self.stop);
         self.stopped.await.ok();
@@ -150,15 +142,11 @@ impl SiteServices {
             mail: config.mail.clone(),
             has_login_nodes: config.login.is_some(),
             software: config.software(&config.controller),
-            holds_a_token: !config.clouds.is_empty(),
-            is_attached: config.attach.is_some(),
-            feed_port: config.attach.as_ref().map_or(feed::PORT, Attach::feed_port),
-            own_names: OwnCopy::new(config),
+            holds_a_token: config.provider() == ProviderKind::Direct,
+            is_attached: config.slurm_kind() == SlurmKind::Attached,
             addresses: watch::Sender::default(),
             record: watch::Sender::default(),
-            published: watch::Sender::default(),
-            exporter: Arc::new(Exporter::new(state::copy_of_exports())),
-            names: Arc::default(),
+            exporter: Exporter::new(state::copy_of_exports()),
             outcomes: watch::Sender::default(),
             draft: watch::Sender::default(),
             denied_by_the_directory: watch::Sender::default(),
@@ -171,20 +159,9 @@ impl SiteServices {
         self.addresses.send_if_modified(|known| std::mem::replace(known, addresses.to_vec()) != addresses);
     }
 
-    /// Takes the VMs of a complete listing, so that the names of the others can go.
+    /// Takes the VMs of a complete listing, so that a new controller takes over only their exports.
     pub fn set_vms(&self, vms: &BTreeSet<VmId>) {
-        self.names.follow_cloud(vms);
         self.exporter.follow_cloud(vms);
-    }
-
-    /// Spreads the nodes' names, and the firewall's rules and members, to every VM.
-    pub fn name_server(&self) -> &NameServer {
-        &self.names
-    }
-
-    /// The VMs that may mount `/home`.
-    pub fn exports(&self) -> BTreeSet<VmId> {
-        self.exporter.clients().into_keys().collect()
     }
 
     /// The VMs that may mount `/home`, each with its address.
@@ -204,7 +181,7 @@ impl SiteServices {
 
     /// The users and mounts that VMs are to have. `None` until all of them are known.
     pub fn record(&self) -> watch::Receiver<Option<SiteRecord>> {
-        self.published.subscribe()
+        self.record.subscribe()
     }
 
     /// Takes a VM's right to mount `/home` away. The NFS server hears of it within a second.
@@ -215,11 +192,6 @@ impl SiteServices {
     /// Whether the directory and the database have both been tried.
     pub fn is_settled(&self) -> bool {
         self.has_tried(&[Part::Directory, Part::Accounting])
-    }
-
-    /// The service's nodes, from a whole reading of Slurm, whose names are to resolve on every VM.
-    pub fn set_nodes(&self, reading: SlurmReading) {
-        self.names.follow_slurm(reading);
     }
 
     /// Whether a trouble, the offer or the settings have changed since [`Self::slurm_settings`] was last called.
@@ -234,7 +206,7 @@ impl SiteServices {
 
     /// What is wrong with the services that a cluster cannot do without. `None` until all have been tried.
     pub fn failures(&self) -> Option<Vec<String>> {
-        let needed = [Part::Feed, Part::Directory, Part::Accounting, Part::Export, Part::Mounts];
+        let needed = [Part::Directory, Part::Accounting, Part::Export, Part::Mounts];
         let outcomes: Option<Vec<_>> = needed.iter().map(|part| self.outcomes.borrow().get(part).cloned()).collect();
         Some(outcomes?.into_iter().flatten().collect())
     }
@@ -255,45 +227,18 @@ impl SiteServices {
 
     /// `None` until workers can be told what to do, and for as long as an input is wrong.
     pub fn offer(&self) -> Option<SiteOffer> {
-        let record = self.record.borrow().clone();
-        let settings = self.settings.as_ref().ok().filter(|_| record.revision != 0)?;
+        self.record.borrow().as_ref()?;
+        let settings = self.settings.as_ref().ok()?;
         let attributes = settings.attributes(*self.addresses.borrow().first()?);
-        Some(SiteOffer { record: serde_json::to_value(record).ok()?, attributes })
+        Some(SiteOffer { attributes })
     }
 
     /// Never returns.
     async fn run(&self) {
         self.write_notice();
         self.addresses.subscribe().wait_for(|addresses| !addresses.is_empty()).await.ok();
-        // The first three go on whatever the inputs are, since workers wait for their names.
-        tokio::join!(
-            self.repeat(Part::Feed, TICK, async || {
-                let listener = feed_server::listen(self.feed_port).await?;
-                self.record_outcome(Part::Feed, None);
-                feed_server::serve(
-                    listener,
-                    self.record.subscribe(),
-                    Arc::clone(&self.exporter),
-                    Arc::clone(&self.names),
-                )
-                .await;
-                Ok(())
-            }),
-            async {
-                loop {
-                    self.record_outcome(
-                        Part::Names,
-                        self.names.spread_next_change(&self.own_names).await.err().map(|error| error.to_string()),
-                    );
-                }
-            },
-            self.names.opener.run(),
-            self.run_services(),
-        );
-    }
-
-    async fn run_services(&self) {
-        let Ok(settings) = &self.settings else { return };
+        // A thread that ended would count as crashed.
+        let Ok(settings) = &self.settings else { return std::future::pending().await };
         let controller_home = settings.home == Home::Controller && Exporter::is_called_for();
         let mounts = Mounts { controller_home, ..settings.shares() };
         self.draft.send_replace(SiteRecord {
@@ -303,7 +248,7 @@ impl SiteServices {
         });
         let watch = Watch::default();
         tokio::join!(
-            self.repeat(Part::LocalUsers, LOCAL_USERS_EVERY, async || {
+            self.repeat(Part::LocalUsers, LOCAL_USERS_INTERVAL, async || {
                 if !self.is_attached {
                     self.draft.send_modify(|draft| draft.root_keys = RootKeys::for_other_vms());
                     // It fails while another program edits the users, or the disk is full, and is soon tried again.
@@ -369,7 +314,7 @@ impl SiteServices {
     async fn repeat(&self, part: Part, pause: Duration, reconcile: impl AsyncFn() -> Result<()>) {
         loop {
             let trouble = reconcile().await.err().map(|error| error.to_string());
-            let pause = if trouble.is_some() { pause.max(RETRY) } else { pause };
+            let pause = if trouble.is_some() { pause.max(RETRY_INTERVAL) } else { pause };
             self.record_outcome(part, trouble);
             sleep(pause).await;
         }
@@ -463,14 +408,12 @@ impl SiteServices {
         let draft = self.draft.borrow();
         if self.has_tried(&[Part::LocalUsers, Part::Directory, Part::Export])
             && draft.directory.is_some() == needs_source
-            && (draft.revision == 0 || *draft != *self.record.borrow())
+            && self.record.borrow().as_ref() != Some(&draft)
         {
-            drop(draft);
-            self.draft.send_modify(|draft| draft.revision = fastrand::u32(1..));
-            self.record.send_replace(self.draft.borrow().clone());
-            self.published.send_replace(Some(self.draft.borrow().clone()));
+            self.record.send_replace(Some(draft.clone()));
             changed = true;
         }
+        drop(draft);
         if changed {
             self.news.store(true, Ordering::SeqCst);
             self.write_notice();

@@ -7,7 +7,6 @@ mod direct;
 
 use std::path::{Path, PathBuf};
 
-use oneburst_model::record::ClusterRecord;
 use oneburst_tests::browser::Tunnel;
 use oneburst_tests::{Lab, release, wait_for_words, wait_until};
 use serde_json::Value;
@@ -34,17 +33,10 @@ fn every_released_command_flag_json_key_route_metric_and_attribute_is_still_ther
 }
 
 #[test]
-fn the_released_cluster_files_and_cluster_record_are_read() {
+fn the_released_cluster_files_are_read() {
     for name in ["basic", "elastic", "gpu"] {
         let config = oneburst_cluster::ClusterFile::load(fixture(FIRST, &format!("{name}.toml"))).unwrap().config;
         assert!(config.pools.contains_key(&"worker".parse().unwrap()), "{name}");
-    }
-    for release in [FIRST, LATEST] {
-        let record = ClusterRecord::from_attribute(&read(release, "cluster-record.txt")).unwrap();
-        let worker = &record.pools[&"worker".parse().unwrap()];
-        assert_eq!((worker.features[0].as_str(), worker.cpu_bind), ("fast", Some(oneburst_model::CpuBind::Core)));
-        assert!(record.addresses.len() == 1 && record.site["directory"]["own"] == true);
-        assert_eq!(record.serves_names, release == LATEST);
     }
 }
 

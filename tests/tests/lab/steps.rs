@@ -1,4 +1,4 @@
-//! What becomes of the agents when a command fails, or a caller floods them.
+//! What the controller does when one of Slurm's commands fails.
 
 use oneburst_tests::browser::Tunnel;
 use oneburst_tests::{Lab, wait_for_words, wait_until};
@@ -48,31 +48,4 @@ fn a_roll_call_that_fails_to_begin_is_tried_again() {
     wait_for_words("refused on purpose", || lab.user("oneburst events"));
     lab.root("touch /run/mended");
     wait_for_words("oneburst: slurmctld has just started", || lab.root("sinfo -hR -o %E"));
-}
-
-#[test]
-fn a_worker_whose_scontrol_has_failed_goes_on_without_onegate() {
-    let lab = Lab::up(&fixed(1));
-    let node = lab.wait_for_idle(1).remove(0);
-    lab.fault("gate-down on");
-    break_scontrol(&lab, &node, "show node");
-    wait_for_words("refused on purpose", || lab.log(&node));
-    lab.on(&node, "touch /run/mended");
-
-    // Only an agent that is watching its node again starts slurmd anew.
-    lab.signal(&node, "KILL", "slurmd");
-    wait_until("slurmd to be started", || lab.log(&node).matches("starting slurmd").count() == 2);
-    assert_eq!(lab.user("srun hostname"), node);
-}
-
-#[test]
-fn a_flood_of_the_feed_is_refused_and_the_cluster_scales_meanwhile() {
-    let lab = Lab::up(&elastic(1));
-    let call = "exec 3<>/dev/tcp/127.0.0.1/6816 && echo watch 0 >&3 && read -r line <&3 && echo \"${line:0:8}\"";
-    lab.user(&format!("cat >flood <<'END'\ntrap '' PIPE\nuntil [ -e enough ]; do {call}; sleep 0.01; done\nEND"));
-    lab.user("for caller in 1 2 3; do setsid -f bash flood >>answers 2>/dev/null; done");
-    wait_for_words("too many", || lab.user("sort -u answers | cut -c1-8"));
-    lab.user("srun true; touch enough");
-    let count = |start: &str| lab.user(&format!("grep -c '^{start}' answers")).parse::<u32>().unwrap();
-    assert!(count("MUNGE:") > 0 && count("too many") > 0);
 }

@@ -67,8 +67,14 @@ fn outsiders_reach_only_ssh_what_a_worker_joins_by_and_what_the_file_opens() {
     let to_join = [(controller.as_str(), 6815), (controller, 6817)];
     wait_for_answers(&lab, &[&to_join[..], &[(controller, 22), (login, 22), (worker, 22), ("fd77::11", 22)]].concat());
     let on_every_vm = |port| [controller.as_str(), login, worker, "fd77::11"].map(|address| (address, port));
-    let daemons =
-        [(controller.as_str(), 389), (controller, 636), (controller, 2049), (controller, 6816), (controller, 6819), (worker, 6818)];
+    let daemons = [
+        (controller.as_str(), 389),
+        (controller, 636),
+        (controller, 2049),
+        (controller, 6816),
+        (controller, 6819),
+        (worker, 6818),
+    ];
     assert_eq!(answering(&lab, &[&daemons[..], &on_every_vm(7000), &on_every_vm(8888)].concat()), [""; 0]);
 
     // The rules follow the file, and come back after another program has flushed them.

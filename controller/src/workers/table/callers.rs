@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use oneburst_appliance::guest::record::SiteRecord;
 use oneburst_model::{CloudName, Moment, NodeTag, VmId, printable};
@@ -12,6 +13,9 @@ use tokio::sync::Notify;
 
 use super::{Revision, Table};
 use crate::workers::Cluster;
+
+/// How long a VM waits for the cloud to show that the last holder of its name has ended, before it gets another.
+const NAME_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Stands for one session. Clones are the same connection.
 #[derive(Clone)]
@@ -201,7 +205,7 @@ impl Table {
         else {
             return Ok(None);
         };
-        let Some(name) = self.name_for(connection)? else { return Ok(None) };
+        let Some(name) = self.name_for(connection, now)? else { return Ok(None) };
         let has_record = self.nodes.as_ref().is_some_and(|nodes| nodes.contains_key(&name));
         let is_registered = self.is_registered(vm);
         let member = &self.roster.members[&vm];
@@ -216,7 +220,10 @@ impl Table {
             Role::Compute
         };
         // With nothing in the way the order goes at once, so that a usual join waits for no turn of the loop.
-        if role == Role::Compute && caller.registration == Registration::Undecided && caller.state() == WorkerState::Preparing {
+        if role == Role::Compute
+            && caller.registration == Registration::Undecided
+            && caller.state() == WorkerState::Preparing
+        {
             if has_record || pool.is_some_and(|pool| pool.is_closed) {
                 caller.registration = Registration::Held;
                 self.news.reports = true;
@@ -250,13 +257,21 @@ impl Table {
         }))
     }
 
-    /// The VM's name, which is chosen once for each connection. `None` until it has reported on this one.
-    fn name_for(&mut self, connection: &Connection) -> Result<Option<NodeName>, String> {
+    /// The VM's name, which is chosen once for each connection. `None` until it has reported on this one, and while the
+    /// cloud is asked whether the VM that has that name has ended.
+    fn name_for(&mut self, connection: &Connection, now: Moment) -> Result<Option<NodeName>, String> {
         let Some(caller) = self.caller_of(connection) else { return Ok(None) };
         if caller.name.is_some() {
             return Ok(caller.name.clone());
         }
         let asked = caller.report.name.clone();
+        let may_wait = now.since(caller.state_since) < NAME_TIMEOUT;
+        if may_wait
+            && asked.as_ref().is_some_and(|name| self.holder_may_have_ended(name, connection.vm, connection.address))
+        {
+            self.news.cloud = true;
+            return Ok(None);
+        }
         let claimed = self.claim_name(connection.vm, asked, connection.address);
         if let Some(caller) = self.caller_of(connection) {
             match &claimed {
@@ -281,10 +296,10 @@ impl Table {
         caller.and_then(|caller| caller.name.as_ref()).is_some_and(|name| self.has_node(vm, name))
     }
 
-    /// Wakes the sessions of the VMs whose nodes have come or gone.
-    pub(super) fn note_slurm_changed(&self) {
+    /// Wakes the sessions of the VMs that wait for a name, and of those whose nodes have come or gone.
+    pub(super) fn note_new_reading(&self) {
         for (vm, caller) in &self.callers {
-            if caller.is_registered != self.is_registered(*vm) {
+            if caller.name.is_none() || caller.is_registered != self.is_registered(*vm) {
                 caller.connection.wake();
             }
         }

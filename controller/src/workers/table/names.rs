@@ -55,7 +55,7 @@ impl Table {
         };
         self.nodes = Some(nodes.map(|node| (node.name.clone(), describe(node))).collect());
         self.is_revision_due = true;
-        self.note_slurm_changed();
+        self.note_new_reading();
     }
 
     /// Whether Slurm's node of that name is this VM's, and has not been taken for dead.
@@ -95,6 +95,15 @@ impl Table {
         }
         self.is_revision_due = true;
         Ok(name.clone())
+    }
+
+    /// Whether another listed VM has the name, and shows signs that the listing is out of date: it is silent, or
+    /// `asker` has its address.
+    pub(super) fn holder_may_have_ended(&self, name: &NodeName, asker: VmId, address: Ipv4Addr) -> bool {
+        self.roster.members.iter().any(|(vm, member)| {
+            let host = member.host.as_ref().filter(|host| host.name == *name && *vm != asker);
+            host.is_some_and(|host| host.address == address || !self.is_heard(*vm))
+        })
     }
 
     /// The name of a VM that has ended is free, even while Slurm still has its node.

@@ -132,5 +132,6 @@ impl Table {
             }
         }
         self.is_revision_due = true;
+        self.note_new_reading();
     }
 }

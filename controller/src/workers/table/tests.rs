@@ -191,10 +191,23 @@ fn a_vm_with_a_record_from_before_its_boot_registers_only_when_the_planner_says_
 fn a_name_is_refused_while_another_living_machine_has_it() {
     let foreign = Node { extra: String::new(), ..node("nas", 8, 8) };
     let mut table = table_with(&[1, 2, 3, 4, 5], &[node("a", 1, 1), node("dead", 7, 7), foreign]);
+    Worker::connect(&mut table, 1, 1, "a").follow(&mut table);
     let mut name_for = |vm: u8, asked| Worker::connect(&mut table, vm.into(), vm, asked).follow(&mut table).name;
     let names = [(2, "a"), (3, "nas"), (4, "slurm-one-controller"), (5, "dead"), (1, "dead")];
     let names = names.map(|(vm, asked)| name_for(vm, asked).to_string());
     assert_eq!(names, ["worker-2", "worker-3", "worker-4", "dead", "worker-1"]);
+}
+
+#[test]
+fn a_vm_that_asks_for_a_silent_ones_name_waits_a_moment_for_the_cloud_to_say_whether_that_has_ended() {
+    let mut table = table_with(&[1, 2, 3, 4], &[node("a", 1, 1), node("b", 2, 2)]);
+    let mut successor = Worker::connect(&mut table, 3, 3, "a");
+    let rival = Worker::connect(&mut table, 4, 4, "b");
+    assert!(table.assign(&successor.connection, 1, NOW).unwrap().is_none() && table.take_news().cloud);
+    table.follow_cloud(&listed(&[2, 3, 4]));
+    assert_eq!(successor.follow(&mut table).name.as_str(), "a");
+    let later = Moment(NOW.0 + 3000);
+    assert_eq!(table.assign(&rival.connection, 1, later).unwrap().unwrap().name.as_str(), "worker-4");
 }
 
 #[test]
