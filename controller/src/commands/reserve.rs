@@ -124,7 +124,7 @@ async fn read_times(slurm: &SlurmWriter, pool: &PoolName, times: [(&str, &str); 
     slurm.cancel_reservation(&name).await?;
     all?.into_iter()
         .find(|reservation| reservation.name == name)
-        .context("the reservation would be over before reservation is made")
+        .context("the reservation would be over before it is made")
 }
 
 /// The first placeholders that are free at that time, so that bookings at different times share them.

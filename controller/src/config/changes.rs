@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use humantime::format_duration;
-use oneburst_cluster::{Config, Mount, ProviderKind, Schedule, SoftwareSettings, VmSettings};
+use oneburst_cluster::{Config, Mount, ParkBy, ProviderKind, Schedule, SoftwareSettings, VmSettings};
 use oneburst_model::Feature;
 use similar::TextDiff;
 
@@ -22,6 +22,10 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
         ("accounting".to_owned(), config.accounting.to_string()),
         ("grow_before_preempting".to_owned(), config.grow_before_preempting.to_string()),
         ("time_zone".to_owned(), config.time_zone.to_string()),
+        (
+            "state.copy_every".to_owned(),
+            format_duration(config.state.clone().unwrap_or_default().copy_every).to_string(),
+        ),
         ("dashboard.listen".to_owned(), config.dashboard.place()),
     ]);
     flat.extend(config.dashboard.token.clone().map(|token| (TOKEN.to_owned(), token)));
@@ -36,6 +40,8 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
             ("max", pool.max.map(|max| max.to_string())),
             ("idle_timeout", Some(format_duration(pool.idle_timeout).to_string())),
             ("boot_timeout", Some(format_duration(pool.boot_timeout).to_string())),
+            ("parked", Some(pool.parked.to_string())),
+            ("park_by", Some(if pool.park_by == ParkBy::Suspend { "suspend" } else { "poweroff" }.to_owned())),
             ("burst_after", config.attach.as_ref().map(|_| format_duration(pool.burst_after).to_string())),
             ("features", Some(features.join(",")).filter(|list| !list.is_empty())),
             ("price", Some(pool.price.to_string())),
@@ -152,6 +158,18 @@ mod tests {
     use oneburst_cluster::ClusterFile;
 
     use super::*;
+
+    #[test]
+    fn a_change_to_parking_or_to_the_copies_of_the_disks_is_shown() {
+        let config = |keys: &str| ClusterFile::parse(&format!("pools.w.max = 4\n{keys}\n[clouds.a]")).unwrap().config;
+        for (keys, shown) in [
+            ("pools.w.parked = 2", "pools.w.parked: 0 -> 2"),
+            ("pools.w.park_by = 'poweroff'", "pools.w.park_by: suspend -> poweroff"),
+            ("state.copy_every = '1h'", "state.copy_every: 1day -> 1h"),
+        ] {
+            assert_eq!(settings(&config(""), &config(keys)), [shown]);
+        }
+    }
 
     #[test]
     fn a_change_shows_both_values_unless_it_is_of_an_input() {

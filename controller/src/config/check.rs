@@ -12,27 +12,18 @@ use super::disruption::Losses;
 use super::file_record::FileRecord;
 use super::installed::Installation;
 use super::slurm_conf::{self, Sources};
-use super::slurm_files::SlurmFiles;
 use super::slurm_verdict::SlurmJudge;
 use super::{Review, Setup, SlurmOverrides, changes, clouds, objections, rules};
 
-/// The part of a check on a site's own Slurm that is the same on any. `files` are oneburst's, before and after.
-pub async fn check_change(
-    slurm: &Slurm,
-    old: &Config,
-    new: &Setup,
-    files: [&SlurmFiles; 2],
-    pools: &BTreeSet<PoolName>,
-    context: &Context,
-) -> Review {
-    let config = &new.config;
-    let mut errors = clouds::refusals(config, context);
-    errors.extend(Losses::between((old, files[0]), (config, files[1]), pools).refusals(slurm).await);
-    let warnings = [new.ignored.clone(), changes::warnings(old, config)].concat();
-    Review { changes: changes::settings(old, config), diff: String::new(), warnings, errors }
+/// The part of a check that is the same on any Slurm: oneburst's own settings.
+pub fn check_settings(old: Option<&Config>, new: &Setup, context: &Context) -> Review {
+    let mut warnings = new.ignored.clone();
+    warnings.extend(old.into_iter().flat_map(|old| changes::warnings(old, &new.config)));
+    let changes = changes::settings(old.unwrap_or(&Config::default()), &new.config);
+    Review { changes, diff: String::new(), warnings, errors: clouds::refusals(&new.config, context) }
 }
 
-/// `old` is the accepted setup, if there is one.
+/// The whole check for a managed slurmctld. `old` is the accepted setup, if there is one.
 pub async fn check(
     slurm: &Slurm,
     old: Option<&Setup>,
@@ -45,15 +36,10 @@ pub async fn check(
     let overrides = new.overrides();
     let old = old.map(|old| &old.config);
     let on_disk = record.on_disk();
-    let mut review = Review {
-        changes: changes::settings(old.unwrap_or(&Config::default()), config),
-        diff: String::new(),
-        warnings: [new.ignored.clone(), overrides.warnings.clone(), rules::warnings(overrides)].concat(),
-        errors: [clouds::refusals(config, context), rules::refusals(config, overrides, slurm_conf::has_cgroups())]
-            .concat(),
-    };
+    let mut review = check_settings(old, new, context);
+    review.warnings.extend([overrides.warnings.clone(), rules::warnings(overrides)].concat());
+    review.errors.extend(rules::refusals(config, overrides, slurm_conf::has_cgroups()));
     if let Some(old) = old {
-        review.warnings.extend(changes::warnings(old, config));
         if on_disk.values_of("TmpFS").pop().as_deref() != overrides.get("TmpFS") {
             review
                 .warnings

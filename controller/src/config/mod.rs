@@ -21,8 +21,9 @@ pub mod slurm_conf;
 pub mod slurm_files;
 mod slurm_verdict;
 
-pub use check::{check, check_change};
+pub use check::{check, check_settings};
 pub use conf_file::Pair;
+pub use disruption::Losses;
 pub use overrides::SlurmOverrides;
 pub use review::{Review, RolloutReport, Verdict};
 pub use setup::Setup;

@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use oneburst_appliance::daemon::{Daemon, crashes};
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
-use oneburst_appliance::guest::doctor::{Expected, examine};
+use oneburst_appliance::guest::doctor::{Expected, examine, room};
 use oneburst_appliance::munge::{KEY_FILE, MungeKey};
 use oneburst_appliance::{RUN_DIR, clock, process};
 use oneburst_cluster::Config;
@@ -84,29 +84,12 @@ async fn on_a_head_node(context: &Context) -> Vec<Check> {
 }
 
 async fn with_clouds(context: &Context, services: Option<&Expected>) -> Vec<Check> {
-    let ([disk, home], munge, slurm, channel, [clouds, workers], [directory, mounts]) = tokio::join!(
-        disk(),
-        Check::run("munge", checks::munge(None)),
-        Check::run("slurm", slurm()),
-        Check::run("channel", clouds::channel(channel::PORT)),
-        clouds::examine(context, WORKER_PORT),
-        examine(services, "the agent"),
-    );
-    vec![
-        Check::done("context", Finding::ok("this controller talks to oned itself")),
-        disk,
-        home,
-        Check::done("agent", checks::agent("oneburst-controller")),
-        Check::done("config", configuration(Some(context))),
-        clouds,
-        channel,
-        munge,
-        slurm,
-        directory,
-        mounts,
-        workers,
-        Check::done("cluster", agents_view()),
-    ]
+    let about_context = Finding::ok("this controller talks to oned itself");
+    let of_the_provider = async {
+        let [clouds, workers] = clouds::examine(context, WORKER_PORT).await;
+        (vec![clouds], workers)
+    };
+    on_a_controller_vm(about_context, Some(context), None, services, of_the_provider).await
 }
 
 async fn with_oneflow(options: &Options, services: Option<&Expected>) -> anyhow::Result<Vec<Check>> {
@@ -117,40 +100,40 @@ async fn with_oneflow(options: &Options, services: Option<&Expected>) -> anyhow:
     if let Some(role) = listing.as_ref().and_then(|(gate, service)| service::pool_of(service, gate.vm_id())) {
         anyhow::bail!("this VM is a worker of pool {role}: run `oneburst-worker doctor` here");
     }
-    let ([disk, home], clock, channel, munge, slurm, [template, workers], [directory, mounts]) = tokio::join!(
-        disk(),
-        Check::run("clock", checks::clock(gate)),
+    let of_the_provider = async {
+        let pools = FileRecord::load().ok().and_then(|record| record.on_disk().pools());
+        let (clock, [template, workers]) =
+            tokio::join!(Check::run("clock", checks::clock(gate)), service::examine(vm.zip(gate), pools));
+        let oneflow = Check::done("oneflow", service.map_or_else(|| Finding::needs("OneGate"), service::state));
+        (vec![Check::done("onegate", onegate), oneflow, template, clock], workers)
+    };
+    Ok(on_a_controller_vm(checks::context(&opened), vm.map(|vm| &vm.context), gate, services, of_the_provider).await)
+}
+
+/// Every check, in the order in which one failure causes the next. `of_the_provider` gives its own, and the workers'.
+async fn on_a_controller_vm(
+    about_context: Finding,
+    context: Option<&Context>,
+    gate: Option<&Client>,
+    services: Option<&Expected>,
+    of_the_provider: impl Future<Output = (Vec<Check>, Check)>,
+) -> Vec<Check> {
+    let room = async { Finding::ok("no lack of space or inodes in /home").unless(room().await) };
+    let (disk, room, (of_the_provider, workers), channel, munge, slurm, [directory, mounts]) = tokio::join!(
+        Check::run_apart("disk", checks::disk),
+        Check::run("room", room),
+        of_the_provider,
         Check::run("channel", clouds::channel(channel::PORT)),
         Check::run("munge", munge(gate)),
         Check::run("slurm", slurm()),
-        service::examine(vm.zip(gate), FileRecord::load().ok().and_then(|record| record.on_disk().pools())),
         examine(services, "the agent"),
     );
-    Ok(vec![
-        Check::done("context", checks::context(&opened)),
-        disk,
-        home,
-        Check::done("agent", checks::agent("oneburst-controller")),
-        Check::done("config", configuration(vm.map(|vm| &vm.context))),
-        Check::done("onegate", onegate),
-        Check::done("oneflow", service.map_or_else(|| Finding::needs("OneGate"), service::state)),
-        template,
-        clock,
-        channel,
-        munge,
-        slurm,
-        directory,
-        mounts,
-        workers,
-        Check::done("cluster", agents_view()),
-    ])
-}
-
-async fn disk() -> [Check; 2] {
-    let home = async {
-        Finding::ok("no lack of space or inodes in /home").unless(oneburst_appliance::guest::doctor::room().await)
-    };
-    tokio::join!(Check::run_apart("disk", checks::disk), Check::run("room", home)).into()
+    let agent = Check::done("agent", checks::agent("oneburst-controller"));
+    let config = Check::done("config", configuration(context));
+    let mut all = vec![Check::done("context", about_context), disk, room, agent, config];
+    all.extend(of_the_provider);
+    all.extend([channel, munge, slurm, directory, mounts, workers, Check::done("cluster", agents_view())]);
+    all
 }
 
 fn configuration(context: Option<&Context>) -> Finding {

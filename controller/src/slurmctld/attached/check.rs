@@ -8,7 +8,7 @@ use similar::TextDiff;
 
 use super::finding::Level;
 use super::review::SiteReview;
-use crate::config::{Review, Setup, check_change};
+use crate::config::{Losses, Review, Setup, check_settings};
 use crate::store::attachment;
 
 /// `pools` are those that Slurm has now.
@@ -19,8 +19,9 @@ pub async fn check(old: &Setup, new: &Setup, pools: &BTreeSet<PoolName>, context
     };
     let earlier = &site.earlier;
     let content = site.content.as_ref().unwrap_or(earlier);
-    let files = [&earlier.as_files(), &content.as_files()];
-    let mut review = check_change(&attachment::slurm()?, &old.config, new, files, pools, context).await;
+    let mut review = check_settings(Some(&old.config), new, context);
+    let losses = Losses::between((&old.config, &earlier.as_files()), (&new.config, &content.as_files()), pools);
+    review.errors.extend(losses.refusals(&attachment::slurm()?).await);
     let path = site.file.clone().unwrap_or_default().display().to_string();
     review.diff =
         TextDiff::from_lines(&earlier.0, &content.0).unified_diff().context_radius(1).header(&path, &path).to_string();

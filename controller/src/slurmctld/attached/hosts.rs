@@ -1,4 +1,4 @@
-//! Resolves the site's names on the head node, for VMs that have no DNS. A resolver can be slow, so it has a thread.
+//! Resolves the site's names on the head node, for VMs that have no DNS.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
@@ -8,56 +8,35 @@ use oneburst_appliance::host;
 use oneburst_cluster::{Attach, Config};
 use oneburst_services::SiteServices;
 use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
+use super::lookup::CachedLookup;
 use super::site_conf::SiteConf;
 
-const RESOLVE_INTERVAL: Duration = Duration::from_secs(600);
-/// Most resolvers answer for thousands of names in this time. The loop goes on without a slower one's answers.
-const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(9);
 
 /// For each name, what is to be resolved for it.
 type Questions = BTreeMap<String, String>;
 type Answers = BTreeMap<String, Ipv4Addr>;
 
 #[derive(Default)]
-pub struct Hosts {
-    asked: Option<(Questions, Instant)>,
-    awaited: Option<oneshot::Receiver<Answers>>,
-    answers: Answers,
-}
+pub struct Hosts(CachedLookup<Questions, Answers>);
 
 impl Hosts {
-    pub async fn follow(&mut self, config: &Config, site: &SiteConf) -> Vec<(Ipv4Addr, String)> {
-        let questions = questions(config, site);
-        let is_due =
-            self.asked.as_ref().is_none_or(|(asked, at)| *asked != questions || at.elapsed() > RESOLVE_INTERVAL);
-        let mut time_to_wait = Duration::ZERO;
-        if is_due && self.awaited.is_none() {
-            self.awaited = Some(ask(questions.clone(), self.answers.clone()));
-            (self.asked, time_to_wait) = (Some((questions, Instant::now())), RESOLVE_TIMEOUT);
-        }
-        if let Some(awaited) = &mut self.awaited
-            && let Ok(answers) = timeout(time_to_wait, awaited).await
-        {
-            (self.answers, self.awaited) = (answers.unwrap_or_default(), None);
-        }
-        self.answers.iter().map(|(name, address)| (*address, name.clone())).collect()
+    pub async fn addresses(&mut self, config: &Config, site: &SiteConf) -> Vec<(Ipv4Addr, String)> {
+        let answers = self.0.get(questions(config, site), resolve_all).await;
+        answers.iter().map(|(name, address)| (*address, name.clone())).collect()
     }
 }
 
 /// A name keeps its `earlier` address while that is still among its own, or while it cannot be resolved.
-fn ask(questions: Questions, earlier: Answers) -> oneshot::Receiver<Answers> {
-    let (sender, receiver) = oneshot::channel();
-    std::thread::spawn(move || {
-        let answer = |(name, host): (String, String)| {
-            let found = resolve(&host);
-            let kept = earlier.get(&name).filter(|known| found.is_empty() || found.contains(known));
-            Some((name, *kept.or(found.first())?))
-        };
-        sender.send(questions.into_iter().filter_map(answer).collect()).ok();
-    });
-    receiver
+fn resolve_all(questions: Questions, earlier: Answers) -> Answers {
+    let answer = |(name, host): (String, String)| {
+        let found = resolve(&host);
+        let kept = earlier.get(&name).filter(|known| found.is_empty() || found.contains(known));
+        Some((name, *kept.or(found.first())?))
+    };
+    questions.into_iter().filter_map(answer).collect()
 }
 
 fn resolve(host: &str) -> Vec<Ipv4Addr> {
@@ -94,6 +73,8 @@ pub async fn own_address(attach: &Attach, site: &SiteConf) -> anyhow::Result<Ipv
         return Ok(address);
     }
     let slurmctlds = site.controllers().into_iter().take(1).collect();
-    let resolved = timeout(3 * RESOLVE_TIMEOUT, ask(slurmctlds, Answers::new())).await?.unwrap_or_default();
+    let (sender, receiver) = oneshot::channel();
+    std::thread::spawn(move || sender.send(resolve_all(slurmctlds, Answers::new())).ok());
+    let resolved = timeout(RESOLVE_TIMEOUT, receiver).await?.unwrap_or_default();
     resolved.into_values().next().map_or_else(|| Ok(host::interfaces()?[0].address), Ok)
 }

@@ -9,7 +9,9 @@ mod hosts;
 mod installation;
 pub mod key;
 mod loaded;
+mod lookup;
 mod obstacles;
+mod offer;
 mod own_file;
 mod partitions;
 mod people;
@@ -20,7 +22,6 @@ mod review;
 mod site_conf;
 mod validation;
 mod vm_conf;
-mod workers;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -38,14 +39,14 @@ use tokio::time::Instant;
 pub use check::check;
 pub use finding::{Finding, Level};
 use installation::Process;
+pub use offer::Offer;
+use offer::OfferMaker;
 pub use own_file::OwnFile;
 use partitions::Comparison;
 use reading::{Reading, SiteFiles};
 pub(crate) use record::Record;
 pub use review::SiteReview;
 pub use site_conf::{INCLUDE_LINE, OWN_FILE};
-pub use workers::Offer;
-use workers::Workers;
 
 use super::{Identity, SLURM_TIMEOUT, SlurmctldState};
 use crate::config::Setup;
@@ -71,7 +72,7 @@ pub struct AttachedSlurmctld {
     read_at: Option<Instant>,
     /// The last text that failed, when, and why.
     failure: Option<(OwnFile, Instant, String)>,
-    workers: Workers,
+    offer_maker: OfferMaker,
     identity: Option<Identity>,
     status: Slurmctld,
     /// What the last `ensure_configured` found wrong.
@@ -93,7 +94,7 @@ impl AttachedSlurmctld {
             reading: None,
             read_at: None,
             failure: None,
-            workers: Workers::default(),
+            offer_maker: OfferMaker::default(),
             identity: None,
             status: Slurmctld { recovered_at: None, loaded_at: clock::steady(), batch_start_timeout },
             problem: None,
@@ -113,7 +114,8 @@ impl AttachedSlurmctld {
     pub(super) fn state(&self, setup: &Setup) -> SlurmctldState {
         let live = self.reading.as_ref().map(|reading| &reading.live);
         let setting = |key| live?.get(key);
-        let mut problems: Vec<_> = self.problem.iter().chain(self.workers.remarks()).map(Problem::from_error).collect();
+        let mut problems: Vec<_> =
+            self.problem.iter().chain(self.offer_maker.remarks()).map(Problem::from_error).collect();
         if attachment::is_detaching() {
             problems.push(Problem::new(
                 "oneburst is being detached: `oneburst detach` finishes that, and `oneburst attach` takes it back",
@@ -206,7 +208,7 @@ impl AttachedSlurmctld {
                  back, and in any tool that writes that file"
             )),
             (true, false) => Some(format!("slurmctld has not read {OWN_FILE} yet: run `scontrol reconfigure`")),
-            (true, true) => self.workers.obstacle().map(str::to_owned).or_else(|| {
+            (true, true) => self.offer_maker.obstacle().map(str::to_owned).or_else(|| {
                 let cause =
                     format!("VMs get the site's settings once slurmctld has read {path}: run `scontrol reconfigure`");
                 self.record.offer.is_none().then_some(cause)
@@ -255,7 +257,7 @@ impl AttachedSlurmctld {
         if self.record.loaded.first_edit(&reading.files.on_disk).is_none() {
             let own_file = &self.record.written;
             let bin = self.attachment.bin.clone();
-            let offer = self.workers.offer(&setup.config, &self.attach, &reading, own_file, bin).await;
+            let offer = self.offer_maker.offer(&setup.config, &self.attach, &reading, own_file, bin).await;
             self.record.offer = offer.or(self.record.offer.take());
         }
         let wanted = OwnFile::new(setup, &self.pools, &self.shapes, reading.conf(), &self.record.written)?;

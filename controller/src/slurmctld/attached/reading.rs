@@ -22,7 +22,7 @@ impl Stamp {
         Self(paths.map(|path| (path.clone(), stamp(&path))).collect())
     }
 
-    pub fn holds(&self) -> bool {
+    pub fn is_current(&self) -> bool {
         *self == Self::of(self.0.iter().map(|(path, _)| path.clone()))
     }
 }
@@ -51,7 +51,7 @@ impl SiteFiles {
     }
 
     pub fn are_current(&self) -> bool {
-        self.stamp.holds()
+        self.stamp.is_current()
     }
 }
 

@@ -16,7 +16,7 @@ pub const INCLUDE_LINE: &str = "Include oneburst.conf";
 
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 1000;
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 /// The keys that begin a line about nodes or partitions. Any other line has settings of the whole cluster.
 const RECORDS: [&str; 5] = ["NodeName", "NodeSet", "PartitionName", "DownNodes", "FrontendName"];
 
@@ -80,8 +80,8 @@ impl SiteConf {
 
     fn add(&mut self, file: &Path, depth: usize) -> anyhow::Result<()> {
         ensure!(
-            depth <= DEEPEST && self.files.len() < MAX_FILES,
-            "at {}, includes go more than {DEEPEST} deep or number more than {MAX_FILES}; does a file include itself?",
+            depth <= MAX_DEPTH && self.files.len() < MAX_FILES,
+            "at {}, includes go more than {MAX_DEPTH} deep or number more than {MAX_FILES}; does a file include itself?",
             file.display()
         );
         let room = MAX_BYTES.saturating_sub(self.files.iter().map(|(_, text)| text.len() as u64).sum());
@@ -185,11 +185,10 @@ fn with_defaults<'a>(lines: impl Iterator<Item = &'a Line>, kind: &str) -> Vec<L
     let mut defaults = Vec::new();
     let mut records = Vec::new();
     for line in lines.filter(|line| line.is(kind)) {
-        match is_default(line) {
-            true => defaults.extend_from_slice(&line.pairs[1..]),
-            false => {
-                records.push(Line { pairs: [&line.pairs[..1], &defaults, &line.pairs[1..]].concat(), ..line.clone() })
-            }
+        if is_default(line) {
+            defaults.extend_from_slice(&line.pairs[1..]);
+        } else {
+            records.push(Line { pairs: [&line.pairs[..1], &defaults, &line.pairs[1..]].concat(), ..line.clone() });
         }
     }
     records

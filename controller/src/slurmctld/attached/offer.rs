@@ -37,8 +37,9 @@ struct Basis {
     copies: Stamp,
 }
 
+/// Makes a new [`Offer`] whenever something that it is made from has changed.
 #[derive(Default)]
-pub struct Workers {
+pub struct OfferMaker {
     hosts: Hosts,
     people: People,
     basis: Option<Basis>,
@@ -46,7 +47,7 @@ pub struct Workers {
     remarks: Vec<String>,
 }
 
-impl Workers {
+impl OfferMaker {
     /// Why a new VM would not work with the site as it is now.
     pub fn obstacle(&self) -> Option<&str> {
         self.obstacle.as_deref()
@@ -68,13 +69,13 @@ impl Workers {
         let site = reading.conf();
         let live = &reading.live;
         let loaded_at = reading.live.number("BOOT_TIME");
-        let hosts = self.hosts.follow(config, site).await;
+        let hosts = self.hosts.addresses(config, site).await;
         let people = self.people.with_system_ids().await;
         let is_same = |basis: &Basis| {
             (&basis.config, basis.loaded_at, &basis.hosts) == (config, loaded_at, &hosts)
                 && Rc::ptr_eq(&basis.files, &reading.files)
                 && basis.people == people
-                && basis.copies.holds()
+                && basis.copies.is_current()
         };
         if self.basis.as_ref().is_some_and(is_same) {
             return None;
