@@ -6,8 +6,8 @@ use oneburst_model::{PoolName, is_partition_name, is_plain_name};
 
 use crate::config::{Config, Partition, Pool};
 use crate::kinds::ProviderKind;
-use crate::lasting::State;
 use crate::mail::Mail;
+use crate::persistent_state::State;
 use crate::schedule::Schedule;
 use crate::values::Size;
 

@@ -95,6 +95,7 @@ impl std::fmt::Debug for Config {
             .field("time_zone", &self.time_zone)
             .field("controller", &self.controller)
             .field("state", &self.state)
+            .field("login", &self.login)
             .field("scripts", &self.scripts.keys())
             .field("mail", &self.mail.as_ref().map(|mail| &mail.relay))
             .finish()

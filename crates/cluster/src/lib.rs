@@ -12,11 +12,11 @@ mod error;
 mod firewall;
 mod inputs;
 mod kinds;
-mod lasting;
 mod layers;
 mod mail;
 mod mount;
 mod park_by;
+mod persistent_state;
 mod placing;
 mod schedule;
 mod secrets;
@@ -33,13 +33,13 @@ pub use difference::{Change, changes_between, keys_set_in};
 pub use error::{ConfigError, nearest};
 pub use firewall::{Allowed, Firewall};
 pub use kinds::{ProviderKind, SlurmKind};
-pub use lasting::{LOGIN_ROLE, Login, State};
 pub use layers::{
     CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, NO_ROLE, ROLE_VARIABLE, is_layer_variable, read_if_present,
 };
 pub use mail::Mail;
 pub use mount::Mount;
 pub use park_by::ParkBy;
+pub use persistent_state::{LOGIN_ROLE, Login, State};
 pub use schedule::{Schedule, WeeklyHours};
 pub use secrets::{cleartext_warning, restrict_to_owner};
 pub use software::{Script, SoftwareSettings, with_scripts};

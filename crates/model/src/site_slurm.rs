@@ -17,7 +17,6 @@ pub struct SiteSlurm {
     pub head: String,
     pub slurmctld_port: u16,
     pub slurmd_port: u16,
-    pub feed_port: u16,
     /// The name and the uid of `SlurmUser`, by which slurmd knows slurmctld's messages.
     pub slurm_user: (String, u32),
     /// The folder of the site's Slurm commands. A worker that has the same one uses the Slurm there.

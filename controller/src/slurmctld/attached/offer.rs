@@ -121,7 +121,6 @@ async fn make(
         head: site.controllers().into_iter().next().with_context(|| unsaid("SlurmctldHost"))?.0,
         slurmctld_port: port("SlurmctldPort")?,
         slurmd_port: port("SlurmdPort")?,
-        feed_port: attach.feed_port(),
         slurm_user,
         bin,
         settings,
