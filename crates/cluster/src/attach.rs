@@ -71,12 +71,6 @@ impl Default for Attach {
     }
 }
 
-impl Attach {
-    pub fn feed_port(&self) -> u16 {
-        self.port + 1
-    }
-}
-
 /// Whether the text of a cluster file has the table, even if it cannot be read otherwise.
 pub fn has_attach_table(text: &str) -> bool {
     match text.parse::<toml::Table>() {

@@ -152,9 +152,6 @@ pub struct Pool {
     pub setup: Option<String>,
     #[serde(deserialize_with = "values::duration")]
     pub setup_timeout: Duration,
-    /// Whether it stands for `[login]`. Its VMs are kept like any pool's, but are no nodes.
-    #[serde(skip)]
-    pub is_login: bool,
     /// No file sets it: only the pool that stands for `[login]` has another role than compute.
     #[serde(skip)]
     pub role: PoolRole,
@@ -240,7 +237,6 @@ impl Default for Pool {
             packages: Vec::new(),
             setup: None,
             setup_timeout: SoftwareSettings::default().setup_timeout,
-            is_login: false,
             role: PoolRole::Compute,
             remove: false,
         }
@@ -320,7 +316,7 @@ impl Config {
         }
         let clouds = self.clouds.iter().take(1).map(|(name, _)| name.clone()).collect();
         let size = Pool { min: count, max: Some(count), cpus, memory, clouds, ..Pool::default() };
-        let pool = Pool { packages, setup, setup_timeout, price: 0.0, is_login: true, role: PoolRole::Login, ..size };
+        let pool = Pool { packages, setup, setup_timeout, price: 0.0, role: PoolRole::Login, ..size };
         self.pools.insert(crate::LOGIN_ROLE.parse().expect("it can name a pool"), pool);
         Ok(())
     }

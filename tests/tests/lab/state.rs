@@ -46,6 +46,24 @@ fn each_damaged_file_is_named_for_what_it_is() {
 }
 
 #[test]
+fn a_file_from_a_later_release_stops_the_agent_and_is_left_as_it_is() {
+    const FILE: &str = "/var/lib/oneburst/slurm-files.json";
+    const LATER: &str = r#"{"version":2,"files":[]}"#;
+    let lab = Lab::up(&fixed(1));
+    let job = lab.submit("");
+    job.wait_for_start(1);
+    lab.signal("controller", "STOP", "oneburst controller");
+    lab.root(&format!("cp {FILE} /root/kept; echo '{LATER}' >{FILE}"));
+    lab.signal("controller", "KILL", "oneburst controller");
+    wait_for_words(&format!("{FILE} is of version 2, from a later release"), || lab.problems());
+    assert_eq!(lab.root(&format!("cat {FILE}")), LATER);
+
+    lab.root(&format!("mv /root/kept {FILE}"));
+    wait_for_words("is healthy", || lab.status_text());
+    job.completes(1);
+}
+
+#[test]
 fn a_job_that_ends_while_the_key_changes_leaves_the_queue() {
     let lab = Lab::on_oneflow(&fixed(1), &[]);
     let job = lab.submit("");
