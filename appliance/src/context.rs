@@ -75,7 +75,7 @@ fn copy_from_disk() -> Result<PathBuf> {
     // While OpenNebula changes the disk, there is none.
     let medium = medium_number();
     if dir.join("context.sh").exists()
-        && medium.as_ref().is_none_or(|it| std::fs::read(dir.join(COPIED)).is_ok_and(|copied| copied == *it))
+        && medium.as_ref().is_none_or(|number| std::fs::read(dir.join(COPIED)).is_ok_and(|copied| copied == *number))
     {
         return Ok(dir);
     }

@@ -46,7 +46,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         controller_and_clock,
         Check::run_apart("disk", checks::disk),
         Check::run_apart("hardware", hardware),
-        Check::run("munge", checks::munge(None)),
+        Check::run("munge", checks::munged()),
         Check::run("ports", ports(assigned)),
         Check::run("slurm", async { version(assigned).await.unwrap_or_else(|failure| failure) }),
         examine(expected.as_ref(), ASSIGNMENT),

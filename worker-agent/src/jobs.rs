@@ -26,16 +26,14 @@ impl LocalJobs {
         let mut with_steps = BTreeSet::new();
         let mut slurmd_pids = BTreeSet::new();
         let mut parent_pids = BTreeSet::new();
-        for process in procfs::process::all_processes().into_iter().flatten().flatten() {
+        let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+        for process in processes.filter(|process| process.uid().is_ok_and(|uid| uid == 0)) {
             let Ok(stat) = process.stat() else { continue };
             parent_pids.insert(stat.ppid);
-            let is_roots = || process.uid().is_ok_and(|uid| uid == 0);
-            match stat.comm.as_str() {
-                "slurmd" if is_roots() => drop(slurmd_pids.insert(stat.pid)),
-                "slurmstepd" if is_roots() => {
-                    with_steps.extend(process.cmdline().ok().and_then(|title| job_in_title(title.first()?)));
-                }
-                _ => {}
+            if stat.comm == "slurmd" {
+                slurmd_pids.insert(stat.pid);
+            } else if stat.comm == "slurmstepd" {
+                with_steps.extend(process.cmdline().ok().and_then(|title| job_in_title(title.first()?)));
             }
         }
         Self { with_steps, runs_script: !slurmd_pids.is_disjoint(&parent_pids) }

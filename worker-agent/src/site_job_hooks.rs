@@ -10,7 +10,8 @@ const CONTAINER_KEYS: [&str; 2] = ["JobContainerType", "NamespaceType"];
 
 /// Whether the site's jobs have the extern step that private temporary folders need, and no such plugin of the site's.
 pub fn allows_private_tmp(site: &SiteSlurm) -> bool {
-    let has_own_plugin = CONTAINER_KEYS.iter().filter_map(|key| site.setting(key)).any(|it| !it.ends_with("none"));
+    let has_own_plugin =
+        CONTAINER_KEYS.iter().filter_map(|key| site.setting(key)).any(|plugin| !plugin.ends_with("none"));
     site.setting("PrologFlags").is_some_and(job_hooks::contains_jobs) && !has_own_plugin
 }
 

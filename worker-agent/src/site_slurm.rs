@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use oneburst_appliance::files::{self, Access, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::guest::system;
 use oneburst_appliance::{Error, LOCAL_GRES_FILE};
+use oneburst_model::program::{USUAL_LIMIT, command, run};
 use oneburst_model::site_slurm::{CONF_DIR, SLURM_CONF, SiteSlurm, value_of};
 use oneburst_slurm::Slurm;
 use serde::{Deserialize, Serialize};
@@ -126,8 +127,8 @@ async fn give_uid((name, uid): &(String, u32)) -> Result<(), Obstacle> {
         Ok(_) => ("/usr/sbin/usermod", &[]),
         Err(_) => ("/usr/sbin/useradd", &["--system", "--no-create-home", "--shell", "/usr/sbin/nologin"]),
     };
-    let mut command = oneburst_model::program::command(program);
+    let mut command = command(program);
     command.args(options).args(["--non-unique", "--uid", &uid.to_string(), "--", name]);
-    let ran = oneburst_model::program::run(&mut command, oneburst_model::program::USUAL_LIMIT).await;
-    Ok(ran.map(drop).map_err(Error::running(program))?)
+    run(&mut command, USUAL_LIMIT).await.map_err(Error::running(program))?;
+    Ok(())
 }

@@ -32,13 +32,11 @@ pub fn context(vm: &Result<ThisVm>) -> Finding {
 }
 
 pub fn agent(unit: &str) -> Finding {
-    match process::agent_runs() {
-        true => Finding::ok("it runs"),
-        false => Finding::failed(
-            "the agent is not running",
-            &format!("see `journalctl -u oneburst -u {unit}`, and then `systemctl start oneburst`"),
-        ),
+    if process::agent_runs() {
+        return Finding::ok("it runs");
     }
+    let fix = format!("see `journalctl -u oneburst -u {unit}`, and then `systemctl start oneburst`");
+    Finding::failed("the agent is not running", &fix)
 }
 
 /// A client that does not try again, and the service if OneGate gives it.
@@ -94,22 +92,16 @@ pub fn daemon(daemon: &Daemon) -> Result<(), Finding> {
     daemon.is_running().then_some(()).ok_or_else(stopped)
 }
 
-/// `proof` is the controller's published one, if it could be read.
-pub async fn munge(proof: Option<&str>) -> Finding {
+pub async fn munge(_proof: Option<&str>) -> Finding {
+    munged().await
+}
+
+pub async fn munged() -> Finding {
     if let Err(finding) = daemon(&Daemon::munged()) {
         return finding;
     }
-    let outcome = match proof {
-        Some(proof) => munge::shares_key(proof).await,
-        None => munge::make_proof().await.map(|_| true),
-    };
-    match outcome {
-        Ok(true) if proof.is_some() => Finding::ok("it works, with the key that the controller publishes"),
-        Ok(true) => Finding::ok("it works"),
-        Ok(false) => Finding::failed(
-            "wrong Munge key: munged has another key than the controller published",
-            "both agents put that right within a minute; see whether they run",
-        ),
+    match munge::make_proof().await {
+        Ok(_) => Finding::ok("it works"),
         Err(error) => Finding::failed(error, &format!("see {LOG_DIR}/munged.log")),
     }
 }
@@ -141,7 +133,7 @@ pub fn software(wanted: Option<&Software>) -> Vec<Finding> {
 
 pub fn disk() -> Vec<Finding> {
     let places = ["/var/spool", "/var/lib", LOG_DIR, "/etc", RUN_DIR];
-    let room = |place: &str| statvfs(Path::new(place)).ok().map(|it| it.blocks_available() * it.fragment_size());
+    let room = |place: &str| statvfs(Path::new(place)).ok().map(|disk| disk.blocks_available() * disk.fragment_size());
     let fullest = places.into_iter().filter_map(|place| Some((room(place)?, place))).min_by_key(|(room, _)| *room);
     let fix = "delete files or grow the disk; Slurm takes no job that it cannot store";
     let finding = fullest.map(|(room, place)| match room {

@@ -50,9 +50,10 @@ pub async fn examine(expected: Option<&Expected>, source: &str) -> [Check; 2] {
 
 async fn users(source: Option<&Source>) -> Finding {
     let Some(source) = source else { return Finding::ok("there is none, so the controller's own users count") };
-    let fix = match source.own {
-        true => "see whether slapd runs on the controller, and that port 389 is open to the workers",
-        false => "see the ONEAPP_LDAP_* inputs, and that this VM reaches the directory",
+    let fix = if source.own {
+        "see whether slapd runs on the controller, and that port 389 is open to the workers"
+    } else {
+        "see the ONEAPP_LDAP_* inputs, and that this VM reaches the directory"
     };
     match directory::check(source).await {
         Err(error) => Finding::failed(error, fix),
@@ -78,11 +79,10 @@ fn shares(mounts: &Mounts) -> Vec<Finding> {
     };
     let of_another = |mount: &Mount| {
         let place = mount.path.display();
-        match storage::is_in_place(mount) {
-            true => Finding::ok(format!("{place} is mounted")),
-            false => {
-                Finding::failed(format!("{place} is not mounted"), "see the agent's log, and its entry in [[mounts]]")
-            }
+        if storage::is_in_place(mount) {
+            Finding::ok(format!("{place} is mounted"))
+        } else {
+            Finding::failed(format!("{place} is not mounted"), "see the agent's log, and its entry in [[mounts]]")
         }
     };
     let findings = places.into_iter().filter_map(judge).chain(mounts.others.iter().map(of_another));

@@ -93,7 +93,9 @@ async fn live(mut state: State, shared: &Shared) -> Infallible {
             Ok(next) => {
                 backoff = new_backoff();
                 log.clear();
-                next.map(|next| state = next).map_or(TICK, |()| Duration::ZERO)
+                let pause = if next.is_some() { Duration::ZERO } else { TICK };
+                state = next.unwrap_or(state);
+                pause
             }
             Err(_) => backoff.next_pause(),
         };

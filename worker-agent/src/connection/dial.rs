@@ -31,8 +31,15 @@ const READ_BUFFER_BYTES: usize = 4 << 10;
 
 pub type Socket = WebSocketStream<TlsStream<TcpStream>>;
 
-pub async fn open(endpoint: &Endpoint) -> Result<(Socket, Route), Obstacle> {
-    let (stream, route) = connect_to_any(endpoint).await?;
+/// `in_use` is the controller's address that slurmd and the mounts have. It is kept for as long as it works, since another
+/// would restart the one and remount the others.
+pub async fn open(endpoint: &Endpoint, in_use: Option<Ipv4Addr>) -> Result<(Socket, Route), Obstacle> {
+    let (mut stream, mut route) = connect_to_any(endpoint).await?;
+    if let Some(address) = in_use.filter(|address| *address != route.controller && endpoint.addresses.contains(address))
+        && let Ok(kept) = connect(SocketAddrV4::new(address, endpoint.port)).await
+    {
+        (stream, route) = kept;
+    }
     match request(endpoint, stream, PATH).await {
         Ok(socket) => Ok((socket, route)),
         Err(error) => Err(explain(endpoint, route, error)),
@@ -109,7 +116,7 @@ async fn connect_to_any(endpoint: &Endpoint) -> Result<(TcpStream, Route), Obsta
     let mut first_failure = None;
     for (address, attempt) in attempts {
         match attempt.await.map_err(std::io::Error::from).flatten() {
-            Ok((stream, own_address)) => return Ok((stream, Route { own_address, controller: *address.ip() })),
+            Ok(connected) => return Ok(connected),
             Err(error) => {
                 first_failure = first_failure.or(Some(Obstacle::Unreachable { address, cause: error.to_string() }))
             }
@@ -118,11 +125,10 @@ async fn connect_to_any(endpoint: &Endpoint) -> Result<(TcpStream, Route), Obsta
     Err(first_failure.unwrap_or_else(|| Error::Unfit("the controller has published no address".to_owned()).into()))
 }
 
-/// Returns the stream, and this VM's address on it.
-pub async fn connect(address: SocketAddrV4) -> std::io::Result<(TcpStream, Ipv4Addr)> {
+pub async fn connect(address: SocketAddrV4) -> std::io::Result<(TcpStream, Route)> {
     let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await??;
     match stream.local_addr()? {
-        SocketAddr::V4(own) => Ok((stream, *own.ip())),
+        SocketAddr::V4(own) => Ok((stream, Route { own_address: *own.ip(), controller: *address.ip() })),
         SocketAddr::V6(_) => Err(std::io::ErrorKind::AddrNotAvailable.into()),
     }
 }

@@ -49,8 +49,9 @@ pub struct Session {
 impl Session {
     /// Returns once the first assignment has arrived.
     pub async fn open(endpoint: &Endpoint, connection: &mut Connection<'_>) -> Result<Self, Obstacle> {
+        let in_use = saved_assignment().map(|assigned| assigned.route.controller);
         let dialled_at = Instant::now();
-        let (socket, route) = dial::open(endpoint).await?;
+        let (socket, route) = dial::open(endpoint, in_use).await?;
         let mut heartbeat = tokio::time::interval_at((Instant::now() + HEARTBEAT).into(), HEARTBEAT);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut session = Self {

@@ -23,9 +23,9 @@ pub async fn grow(context: &Context) -> anyhow::Result<()> {
 }
 
 fn mount_points(context: &Context) -> Vec<&str> {
-    let grows_root = value(context, "GROW_ROOTFS").is_none_or(|it| it.eq_ignore_ascii_case("yes"));
+    let grows_root = value(context, "GROW_ROOTFS").is_none_or(|answer| answer.eq_ignore_ascii_case("yes"));
     let others = value(context, "GROW_FS").unwrap_or_default().split_whitespace();
-    grows_root.then_some("/").into_iter().chain(others.filter(|it| !(grows_root && *it == "/"))).collect()
+    grows_root.then_some("/").into_iter().chain(others.filter(|place| !(grows_root && *place == "/"))).collect()
 }
 
 async fn grow_one(mount_point: &str) -> anyhow::Result<()> {

@@ -51,7 +51,7 @@ pub async fn set_up(stage: Stage, source: &ContextSource) -> anyhow::Result<()> 
         }
         Stage::StartScript => vec![start_script::run(&context, source)],
     };
-    let failures: Vec<_> = outcomes.into_iter().filter_map(|it| Some(format!("{:#}", it.err()?))).collect();
+    let failures: Vec<_> = outcomes.into_iter().filter_map(|outcome| Some(format!("{:#}", outcome.err()?))).collect();
     anyhow::ensure!(failures.is_empty(), failures.join("; "));
     Ok(())
 }

@@ -44,9 +44,9 @@ pub fn topology(sysfs: &Path) -> Result<Topology, HardwareError> {
 }
 
 impl Topology {
-    /// The cores near some CPUs, as gres.conf counts them: from 0, socket by socket, without threads.
+    /// The cores near a GPU, as gres.conf counts them: from 0, socket by socket, without threads.
     ///
-    /// The cores near a GPU, widened to whole sockets, because Slurm turns away a node whose GPU has only part of one.
+    /// They are widened to whole sockets, because Slurm turns away a node whose GPU has only part of one.
     pub fn cores_near(&self, is_near: impl Fn(Cpu) -> bool) -> Option<String> {
         let near = (0..).zip(&self.sockets).filter(|(_, cpus)| cpus.iter().copied().any(&is_near));
         let range = |(socket, _): (u32, _)| match (socket * self.cores_per_socket, self.cores_per_socket) {

@@ -10,11 +10,11 @@ use oneburst_slurm::GpuType;
 use serde::Serialize;
 
 use super::cpu::{Cpu, Topology};
-use super::health::{self, GpuFault, NVML_LIMIT, open_nvml};
+use super::health::{self, GpuFault, NVML_TIMEOUT, open_nvml};
 use super::{HardwareError, mig};
 
-/// The most that Linux can be built for.
-const MOST_CPUS: usize = 8192;
+/// The most CPUs that Linux can be built for.
+const MAX_CPUS: usize = 8192;
 const WORD_BITS: usize = c_ulong::BITS as usize;
 
 #[derive(Clone, Debug, Serialize)]
@@ -57,7 +57,7 @@ pub fn gpus(topology: &Topology) -> Result<Vec<Gpu>, HardwareError> {
             Gpu { kind: kind(&name), name, file, instance_files: Vec::new(), cores: topology.cores_near(is_near) };
         if is_in_mig_mode { instances_of(gpu, minor) } else { Ok(vec![gpu]) }
     };
-    let gpus = listed.recv_timeout(NVML_LIMIT).map_err(|_| GpuFault::Hung)??;
+    let gpus = listed.recv_timeout(NVML_TIMEOUT).map_err(|_| GpuFault::Hung)??;
     Ok(gpus.into_iter().map(describe).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
@@ -92,7 +92,7 @@ fn list() -> Result<Vec<Listed>, HardwareError> {
     let count = nvml.device_count().map_err(driver)?;
     health::examine(&nvml, count)?;
     let listed = |device: Device| {
-        let affinity = device.cpu_affinity(MOST_CPUS / WORD_BITS).unwrap_or_default();
+        let affinity = device.cpu_affinity(MAX_CPUS / WORD_BITS).unwrap_or_default();
         let is_in_mig_mode = device.mig_mode().is_ok_and(|mode| mode.current == 1);
         Ok(Listed { minor: device.minor_number()?, name: device.name()?, affinity, is_in_mig_mode })
     };
@@ -113,7 +113,7 @@ fn has_nvidia_gpu_among(pci_devices: &Path) -> bool {
     const DISPLAY_CONTROLLER: &str = "0x03";
     let is_one = |device: std::fs::DirEntry| {
         let begins =
-            |file, with| std::fs::read_to_string(device.path().join(file)).is_ok_and(|it| it.starts_with(with));
+            |file, with| std::fs::read_to_string(device.path().join(file)).is_ok_and(|text| text.starts_with(with));
         begins("vendor", NVIDIA) && begins("class", DISPLAY_CONTROLLER)
     };
     std::fs::read_dir(pci_devices).is_ok_and(|devices| devices.flatten().any(is_one))

@@ -8,11 +8,12 @@ use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::error::NvmlError;
 use oneburst_appliance::daemon::Daemon;
 
-/// Starting eight GPUs that no process holds open takes the driver many seconds.
-pub(super) const NVML_LIMIT: Duration = Duration::from_secs(90);
-const EXAMINE_EVERY: Duration = Duration::from_secs(2);
-/// An error of no known kind may pass, and the fabric manager may be restarting. A drain costs the VM.
-const EXAMINATIONS_IN_DOUBT: u32 = 5;
+/// Limit on a call to the driver. Starting eight GPUs that no process holds open takes it many seconds.
+pub(super) const NVML_TIMEOUT: Duration = Duration::from_secs(90);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// How many polls in a row must see a fault that may pass: an error of no known kind, or a fabric manager that may be
+/// restarting. A drain costs the VM.
+const POLLS_TO_CONFIRM: u32 = 5;
 const SWITCHES: &str = "/proc/driver/nvidia-nvswitch/devices";
 
 /// A GPU is named by its index, as in nvidia-smi.
@@ -34,7 +35,7 @@ pub enum GpuFault {
     Missing { found: u32, expected: u32 },
     #[error("the NVIDIA driver fails ({0})")]
     Driver(String),
-    #[error("the NVIDIA driver has not answered for {} s", NVML_LIMIT.as_secs())]
+    #[error("the NVIDIA driver has not answered for {} s", NVML_TIMEOUT.as_secs())]
     Hung,
 }
 
@@ -83,18 +84,18 @@ impl GpuWatch {
         std::thread::spawn(move || {
             // It is kept open: the driver forgets its error counts when the last process lets go of a GPU.
             let mut nvml = open_nvml();
-            let mut doubts = 0;
+            let mut repeats = 0;
             while let Some(latest) = shared.upgrade() {
                 let fault = match &nvml {
                     Ok(nvml) => examine(nvml, expected).err(),
                     Err(error) => Some(GpuFault::Driver(error.to_string())),
                 };
-                let is_in_doubt = matches!(fault, Some(GpuFault::Other { .. } | GpuFault::NoFabricManager));
-                doubts = if is_in_doubt { doubts + 1 } else { 0 };
-                let fault = fault.filter(|_| !is_in_doubt || doubts >= EXAMINATIONS_IN_DOUBT);
+                let may_pass = matches!(fault, Some(GpuFault::Other { .. } | GpuFault::NoFabricManager));
+                repeats = if may_pass { repeats + 1 } else { 0 };
+                let fault = fault.filter(|_| !may_pass || repeats >= POLLS_TO_CONFIRM);
                 *latest.lock().expect("nothing panics under it") = (Instant::now(), fault);
                 drop(latest);
-                std::thread::sleep(EXAMINE_EVERY);
+                std::thread::sleep(POLL_INTERVAL);
                 nvml = nvml.or_else(|_| open_nvml());
             }
         });
@@ -103,7 +104,7 @@ impl GpuWatch {
 
     pub fn fault(&self) -> Option<GpuFault> {
         let (at, fault) = self.0.lock().expect("nothing panics under it").clone();
-        fault.or((at.elapsed() > NVML_LIMIT).then_some(GpuFault::Hung))
+        fault.or((at.elapsed() > NVML_TIMEOUT).then_some(GpuFault::Hung))
     }
 }
 
@@ -129,7 +130,7 @@ mod tests {
     fn a_driver_that_stops_answering_is_a_fault() {
         let watch = GpuWatch(Arc::new(Mutex::new((Instant::now(), None))));
         assert_eq!(watch.fault(), None);
-        watch.0.lock().unwrap().0 -= NVML_LIMIT * 2;
+        watch.0.lock().unwrap().0 -= NVML_TIMEOUT * 2;
         assert_eq!(watch.fault(), Some(GpuFault::Hung));
     }
 }

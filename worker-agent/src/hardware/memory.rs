@@ -5,9 +5,9 @@ pub fn total_mib(meminfo: &str) -> Option<u64> {
     Some(total.trim().strip_suffix("kB")?.trim().parse::<u64>().ok()? / 1024)
 }
 
-/// All but a reserve for the system: 5%, at least 128 MiB and at most 4 GiB.
+/// The memory that jobs may use: all but a reserve for the system of 5%, at least 128 MiB and at most 4 GiB.
 ///
-/// The memory that jobs may use. It is rounded down to 16 MiB, since VMs of one template differ by a few pages.
+/// It is rounded down to 16 MiB, since VMs of one template differ by a few pages.
 pub fn for_jobs(total_mib: u64) -> u64 {
     let reserve = (total_mib / 20).clamp(128, 4096).min(total_mib / 2);
     ((total_mib - reserve) / 16 * 16).max(1)

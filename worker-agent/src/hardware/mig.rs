@@ -19,8 +19,10 @@ pub fn instances(capabilities: &Path, gpu: u32) -> Vec<Vec<String>> {
 
 fn folders(within: &Path, prefix: &str) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(within).into_iter().flatten().flatten();
-    let mut folders: Vec<_> =
-        entries.filter(|it| it.file_name().to_string_lossy().starts_with(prefix)).map(|it| it.path()).collect();
+    let mut folders: Vec<_> = entries
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
+        .map(|entry| entry.path())
+        .collect();
     folders.sort();
     folders
 }

@@ -67,7 +67,8 @@ impl Hardware {
 
     /// Adds the size of `TmpFS`, which may be a mount that comes only as the VM joins. It is rounded down to 16 MiB.
     pub fn with_tmp_disk(mut self, tmp_fs: Option<&str>) -> Self {
-        let size = nix::sys::statvfs::statvfs(tmp_fs.unwrap_or("/tmp")).map(|it| it.blocks() * it.fragment_size());
+        let size =
+            nix::sys::statvfs::statvfs(tmp_fs.unwrap_or("/tmp")).map(|disk| disk.blocks() * disk.fragment_size());
         self.shape.tmp_disk_mib = (size.unwrap_or(0) >> 20) / 16 * 16;
         self
     }

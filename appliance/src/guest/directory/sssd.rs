@@ -45,7 +45,8 @@ pub async fn run(source: &Source, cache: Duration) -> Result<()> {
 /// Whether the administrator's own settings restrict logins by a filter, which SSSD applies only if it is told to.
 fn has_own_access_filter() -> bool {
     let files = std::fs::read_dir(OWN_SETTINGS).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut texts = files.filter(|path| path.extension().is_some_and(|it| it == "conf")).map(system::read);
+    let mut texts =
+        files.filter(|path| path.extension().is_some_and(|extension| extension == "conf")).map(system::read);
     texts.any(|text| text.lines().any(|line| line.trim_start().starts_with("ldap_access_filter")))
 }
 
