@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use oneburst_model::program::{Command, USUAL_LIMIT, command, run_with_input};
+use oneburst_model::program::{Command, USUAL_LIMIT, command, run, run_with_input};
 use oneburst_onegate::Value;
 use secrecy::{ExposeSecret, SecretSlice};
 
@@ -153,21 +153,8 @@ pub async fn keep_running() -> Result<()> {
 
 /// A credential that only a holder of the running key can read. It has no payload, and lasts a second.
 pub async fn make_proof() -> Result<String> {
-    Ok(run("munge", &["--no-input", "--ttl=1"], b"").await?.trim().to_owned())
-}
-
-/// One line that only root can read, on a VM of this cluster, once and within minutes.
-pub async fn seal(payload: &[u8]) -> Result<String> {
-    Ok(run("munge", &["--restrict-uid=0"], payload).await?.trim().to_owned())
-}
-
-/// The payload of what root has sealed, on a VM of this cluster.
-pub async fn unseal(sealed: &str) -> Result<String> {
-    let text = run("unmunge", &["--numeric", "--keys=UID"], sealed.as_bytes()).await?;
-    match text.split_once('\n') {
-        Some((maker, payload)) if maker.split_whitespace().eq(["UID:", "0"]) => Ok(payload.trim().to_owned()),
-        _ => Err(Error::Unfit("the Munge credential is not root's".to_owned())),
-    }
+    let credential = run(client("munge").args(["--no-input", "--ttl=1"]), USUAL_LIMIT).await;
+    Ok(credential.map_err(Error::running("munge"))?.trim().to_owned())
 }
 
 /// Whether munged works, and has the key that `proof` was made with.
@@ -182,8 +169,4 @@ pub async fn shares_key(proof: &str) -> Result<bool> {
         Some(8..=14) => Ok(false),
         _ => Err(Error::running("unmunge")(error)),
     }
-}
-
-async fn run(program: &str, args: &[&str], input: &[u8]) -> Result<String> {
-    run_with_input(client(program).args(args), input, USUAL_LIMIT).await.map_err(Error::running(program))
 }

@@ -40,12 +40,10 @@ pub async fn own_release(assigned: Option<&Assigned>) -> oneburst_slurm::Result<
     }
 }
 
-pub async fn ask_slurmd(slurmd: &Daemon) -> Obstacle {
-    Obstacle::NotRegistered(match slurmd.last_complaint() {
+/// What a slurmd that has ended gave as the reason. If it logged none, it is run once more to see what it prints.
+pub async fn why_it_ended(slurmd: &Daemon) -> String {
+    match slurmd.last_complaint() {
         Some(complaint) => complaint,
-        None if slurmd.is_running() => {
-            "it runs and has logged no error, as when the cluster has reached MaxNodeCount".to_owned()
-        }
         None => slurmd.complaint_in_the_foreground().await.unwrap_or_else(|| "it has ended with no error".to_owned()),
-    })
+    }
 }

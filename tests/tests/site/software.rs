@@ -68,7 +68,7 @@ fn software_that_fails_keeps_the_node_out_and_shows_its_last_words_until_it_is_m
     wait_for_words("no-such-package", || lab.root("oneburst doctor || true"));
 
     apply("setup = 'setup.sh'\nsetup_timeout = '2s'", "#!/bin/sh\necho about to hang; sleep 999");
-    wait_for_words("setup_timeout of 2 s; after: about to hang", for_root);
+    wait_for_words("setup_timeout of 2 s, after: about to hang", for_root);
     assert_eq!(job.starts(), [""; 0]);
     apply("setup = 'setup.sh'", "#!/bin/sh\ntrue");
     job.completes(1);

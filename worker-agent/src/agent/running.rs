@@ -26,13 +26,22 @@ pub struct Node {
     is_outdated: bool,
     /// When slurmd was started to register, until the controller says that Slurm has the node.
     unconfirmed_since: Option<Instant>,
+    /// Why slurmd has last ended in that time.
+    failure: Option<String>,
     folders: Folders,
 }
 
 impl Node {
     /// A node that an earlier agent has started.
     pub fn already_started(member: Membership) -> Self {
-        Self { member, applied: None, is_outdated: false, unconfirmed_since: None, folders: Folders::default() }
+        Self {
+            member,
+            applied: None,
+            is_outdated: false,
+            unconfirmed_since: None,
+            failure: None,
+            folders: Folders::default(),
+        }
     }
 
     pub async fn start(member: Membership, assigned: &Assigned, shared: &Shared) -> Result<Self, Obstacle> {
@@ -105,6 +114,9 @@ impl Node {
         if !slurmd.is_running() {
             sleep(RECONFIGURE_GRACE).await;
             if !slurmd.is_running() && !membership::is_leaving() {
+                if !self.is_confirmed() {
+                    self.failure = Some(diagnosis::why_it_ended(&slurmd).await);
+                }
                 slurmd.start().await?;
             }
         }
@@ -117,12 +129,19 @@ impl Node {
         if orders.is_registered {
             tracing::info!("joined as {} with {}", self.member.node, self.member.shape.summary());
             self.unconfirmed_since = None;
-        } else if orders.is_connected && since.elapsed() > REGISTRATION_TIMEOUT {
-            return Err(match diagnosis::known_cause(assigned, shared).await {
-                Some(cause) => cause,
-                None => diagnosis::ask_slurmd(&self.member.slurmd()).await,
-            });
+            self.failure = None;
+            return Ok(());
         }
-        Ok(())
+        // Without the controller there is no telling whether Slurm has the node.
+        let is_overdue = orders.is_connected && since.elapsed() > REGISTRATION_TIMEOUT;
+        if self.failure.is_none() && !is_overdue {
+            return Ok(());
+        }
+        if let Some(cause) = diagnosis::known_cause(assigned, shared).await {
+            return Err(cause);
+        }
+        let no_error = "it runs and has logged no error, as when the cluster has reached MaxNodeCount";
+        let complaint = self.failure.clone().or_else(|| self.member.slurmd().last_complaint());
+        Err(Obstacle::NotRegistered(complaint.unwrap_or_else(|| no_error.to_owned())))
     }
 }
