@@ -54,7 +54,7 @@ pub struct Template {
     pub(crate) access: Access,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Deploy {
     /// The cluster file
     pub(crate) file: PathBuf,
@@ -156,23 +156,11 @@ pub struct Start {
 impl Deploy {
     /// With every option as it was at the last deploy.
     pub(crate) fn as_before(file: &Path, access: &Access, timeout: Duration, json: bool) -> Self {
-        let (file, access, vms) = (file.to_owned(), access.clone(), Vms::default());
-        Self {
-            file,
-            yes: false,
-            from_copy: false,
-            accept_stale_disks: false,
-            no_wait: false,
-            dry_run: false,
-            json,
-            timeout,
-            vms,
-            access,
-        }
+        Self { file: file.to_owned(), access: access.clone(), timeout, json, ..Self::default() }
     }
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 #[command(next_help_heading = "OpenNebula")]
 pub struct Access {
     /// A file that holds USER:PASSWORD [default: ~/.one/one_auth]

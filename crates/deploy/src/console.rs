@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, BufRead, Write};
 
+use serde_json::Value as Json;
+
 use crate::Error;
 
 pub struct Console<'a> {
@@ -19,6 +21,11 @@ impl Console<'_> {
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(Error::Output(cause)),
             _ => Ok(()),
         }
+    }
+
+    /// Prints a result in the form that `--json` has chosen.
+    pub(crate) fn print_either(&mut self, as_json: bool, json: Json, text: impl Display) -> Result<(), Error> {
+        if as_json { self.print(format!("{json:#}")) } else { self.print(text) }
     }
 
     /// A closed terminal is no reason to leave a deployment half done.

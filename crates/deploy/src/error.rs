@@ -5,6 +5,16 @@ use std::path::PathBuf;
 
 use oneburst_cluster::{ConfigError, Size};
 use oneburst_model::{CloudName, PoolName, ServiceId, VmId};
+use oneburst_opennebula::listed;
+
+/// A wait that has run out. It is shown as the end of a sentence, after the word "after".
+#[derive(Debug, thiserror::Error)]
+#[error("{limit}{}", listed(awaited))]
+pub struct Timeout {
+    pub limit: String,
+    /// A line for each thing that was still waited for.
+    pub awaited: Vec<String>,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -53,10 +63,10 @@ pub enum Error {
     )]
     NoController { id: ServiceId, state: String },
     #[error(
-        "service {id} is not ready after {waited}{reasons}\n\
+        "service {id} is not ready after {timeout}\n\
          It goes on starting. Run `oneburst deploy` again to wait for it, or `oneburst destroy` to end it."
     )]
-    NotReady { id: ServiceId, waited: String, reasons: String },
+    NotReady { id: ServiceId, timeout: Timeout },
     #[error("a cluster with [clouds.NAME] has no templates, since its controller makes the VMs; run `oneburst deploy`")]
     NoTemplates,
     #[error("cloud {cloud}: {problem}")]
@@ -69,19 +79,19 @@ pub enum Error {
     #[error("the controller does not run: {0}; resume that VM with `onevm resume`, or run `oneburst deploy` again")]
     ControllerStopped(String),
     #[error(
-        "the controller is not ready after {waited}{reasons}\n\
+        "the controller is not ready after {0}\n\
          It goes on starting. Run `oneburst deploy` again to wait for it, or `oneburst destroy` to end it."
     )]
-    ControllerNotReady { waited: String, reasons: String },
+    ControllerNotReady(Timeout),
     #[error("the controller has refused the change, and runs on as it was: {0}")]
     ChangeRefused(String),
     #[error(
-        "the change is not in force after {waited}{reasons}\n\
+        "the change is not in force after {0}\n\
          See `oneburst status` on the controller, and then run `oneburst deploy` again."
     )]
-    ChangeUnfinished { waited: String, reasons: String },
-    #[error("the cluster has not ended after {waited}{reasons}\nRun `oneburst destroy` again once that is mended.")]
-    VmsLeft { waited: String, reasons: String },
+    ChangeUnfinished(Timeout),
+    #[error("the cluster has not ended after {0}\nRun `oneburst destroy` again once that is mended.")]
+    VmsLeft(Timeout),
     #[error("{0}")]
     State(String),
     #[error("`oneburst {0}` needs a cluster with [clouds.NAME] and data disks")]
@@ -112,8 +122,8 @@ pub enum Error {
          the cause and run `onevm recover --retry {vm}`. Then run this again{cause}"
     )]
     DisksInFailedVm { vm: VmId, cause: String },
-    #[error("the controller has not ended after {waited}{reasons}\nIts disks are unharmed. Run this again to wait on.")]
-    ControllerNotEnded { waited: String, reasons: String },
+    #[error("the controller has not ended after {0}\nIts disks are unharmed. Run this again to wait on.")]
+    ControllerNotEnded(Timeout),
     #[error("the cluster's disks may lack what its last controller wrote{0}\n`oneburst deploy` shows the ways on.")]
     DisksAreStale(String),
     #[error("nothing was started, since the cluster's disks may be stale. Choose one{0}")]
@@ -154,6 +164,6 @@ pub enum Error {
     NotStopped(String),
     #[error("nothing was destroyed; answer `yes`, or pass --yes")]
     Declined,
-    #[error("service {id} has not ended after {waited}{reasons}\nSee `oneflow show {id}` and `onevm list`.")]
-    NotEnded { id: ServiceId, waited: String, reasons: String },
+    #[error("service {id} has not ended after {timeout}\nSee `oneflow show {id}` and `onevm list`.")]
+    NotEnded { id: ServiceId, timeout: Timeout },
 }

@@ -1,13 +1,12 @@
 //! The user's own account: its login tokens and its quotas.
 
-use dxr::Value;
 use serde_json::Value as Json;
 
+use crate::oned::CALLER;
 use crate::quota::Quotas;
 use crate::xml::{each, number, text};
 use crate::{Cloud, Error, Server};
 
-const OWN: [Value; 1] = [Value::Integer(-1)];
 const NEVER: i32 = -1;
 const ALL_GROUPS: i32 = -1;
 
@@ -35,7 +34,7 @@ impl Token {
 
 impl Cloud {
     pub async fn account(&self) -> Result<Account, Error> {
-        let user = self.tree("show your account", "one.user.info", &OWN).await?;
+        let user = self.tree("show your account", "one.user.info", CALLER).await?;
         let token =
             |it: &Json| Some(Token { value: text(&it["TOKEN"])?.to_owned(), expires: number(&it["EXPIRATION_TIME"]) });
         let own =
@@ -50,11 +49,17 @@ impl Cloud {
 
     /// The quotas of the group that new VMs belong to. A user who may not read them has none that are known.
     pub async fn group_quotas(&self) -> Result<Quotas, Error> {
-        match self.tree("show your group", "one.group.info", &OWN).await {
+        match self.tree("show your group", "one.group.info", CALLER).await {
             Ok(group) => Ok(Quotas::read("the account's group", &group, &group["DEFAULT_GROUP_QUOTAS"])),
             Err(Error::Refused { .. }) => Ok(Quotas::default()),
             Err(error) => Err(error),
         }
+    }
+
+    /// How many more MiB of images the quotas of the user and their group allow in a datastore. `None` for no limit.
+    pub async fn quota_left_in(&self, datastore: u32) -> Result<Option<u64>, Error> {
+        let quotas = [self.account().await?.quotas, self.group_quotas().await?];
+        Ok(quotas.iter().filter_map(|quotas| quotas.mib_left_in(datastore)).min())
     }
 
     /// Makes `value` a token for that many seconds, or for as long as the cloud allows.
@@ -69,14 +74,12 @@ impl Cloud {
     async fn login(&self, action: &'static str, token: &str, seconds: i32, scope: i32) -> Result<(), Error> {
         // With no token named, oned would revoke every one that the user has.
         assert!(!token.is_empty(), "tokens are made and revoked by value only");
-        let [user, value] = [self.user_name(), token].map(|text| Value::String(text.to_owned()));
-        match self.call(action, "one.user.login", &[user, value, Value::Integer(seconds), Value::Integer(scope)]).await
-        {
+        match self.command(action, "one.user.login", (self.user_name(), token, seconds, scope)).await {
             Err(Error::Refused { reason, .. }) if seconds == 0 && reason.contains("Could not find token") => Ok(()),
             Err(Error::Refused { reason, .. }) => {
                 Err(self.refused(Server::Oned, action, &reason.replace(token, "(hidden)")))
             }
-            outcome => outcome.map(drop),
+            outcome => outcome,
         }
     }
 }

@@ -75,16 +75,16 @@ impl Cloud {
         let (user, password) =
             credentials(&path.ok_or_else(|| Error::Credentials("there is no ~/.one/one_auth".into()))?)?;
 
-        Self::of(oned, flow, user, password.into(), access.authority.as_ref())
+        Self::build(oned, flow, user, password.into(), access.authority.as_ref())
     }
 
     /// A client of oned alone, for a user with a password or a token.
     pub fn with_login(endpoint: &str, user: &str, secret: &str, authority: Option<&Authority>) -> Result<Self, Error> {
         let oned = Server::Oned.locate(Some(endpoint), &[])?;
-        Self::of(oned.clone(), oned, user.to_owned(), secret.into(), authority)
+        Self::build(oned.clone(), oned, user.to_owned(), secret.into(), authority)
     }
 
-    fn of(
+    fn build(
         oned: Url,
         flow: Url,
         user: String,

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use crate::Server;
 
+/// What a request is for, in words that follow "oned refused to".
+pub type Action = &'static str;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot take a certificate authority from {}: {problem}", path.display())]
@@ -29,7 +32,7 @@ pub enum Error {
     #[error("{0} does not accept your credentials; check the file that ONE_AUTH names")]
     Unauthenticated(Server),
     #[error("{server} refused to {action}: {reason}")]
-    Refused { server: Server, action: &'static str, reason: String },
+    Refused { server: Server, action: Action, reason: String },
     #[error("{problem}; {advice}{}", listed(choices))]
     Choice { problem: String, advice: String, choices: Vec<String> },
     #[error("the image {name:?} {problem}")]

@@ -1,19 +1,26 @@
 //! oned's XML-RPC API, and its calls for images, networks and VM templates.
 
-use dxr::{FaultResponse, MethodCall, MethodResponse, Value};
+use dxr::{FaultResponse, MethodCall, MethodResponse, TryToParams, Value};
 use reqwest::header::CONTENT_TYPE;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use crate::{Cloud, Error, Server, xml};
+use crate::error::Action;
+use crate::xml::{self, each, number, text};
+use crate::{Cloud, Error, Server};
 
 /// The last argument of an update that keeps the attributes which it does not name.
-pub(crate) const MERGE: Value = Value::Integer(1);
+pub(crate) const MERGE: i32 = 1;
+/// The last argument of an update that drops them.
+const REPLACE: i32 = 0;
+/// The id that stands for the calling user, or for that user's group.
+pub(crate) const CALLER: i32 = -1;
+/// The arguments of a listing of what the user owns, from the first id to the last.
+pub(crate) const OWNED: (i32, i32, i32) = (-3, -1, -1);
+/// The same for everything that the user may use.
+const USABLE: (i32, i32, i32) = (-2, -1, -1);
+/// oned's error code for credentials that it does not accept.
 const AUTHENTICATION: i32 = 0x100;
-/// Everything that the user may use, from the first id to the last.
-const WHOLE_POOL: [Value; 3] = [Value::Integer(-2), Value::Integer(-1), Value::Integer(-1)];
 
 /// How the names of the reservations for a cluster begin.
 pub fn reservation_prefix(cluster: &str) -> String {
@@ -30,52 +37,46 @@ pub struct User {
 }
 
 /// An image, a network or a VM template.
-#[derive(Clone, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
+#[derive(Clone)]
 pub struct Entry {
     pub id: u32,
-    #[serde(rename = "UID")]
     pub owner: u32,
-    #[serde(default, rename = "UNAME")]
     pub owner_name: String,
     pub name: String,
-    #[serde(default, rename = "SIZE")]
     pub size_mib: u64,
-    #[serde(default)]
-    pub persistent: bool,
-    #[serde(default)]
-    pub state: u8,
-    #[serde(default, rename = "DATASTORE_ID")]
     pub datastore: u32,
-    #[serde(default)]
-    ar_pool: AddressRanges,
-    #[serde(default)]
-    template: Template,
-}
-
-#[derive(Clone, Default, Deserialize)]
-struct AddressRanges {
-    #[serde(default, rename = "AR")]
-    all: Vec<AddressRange>,
-}
-
-#[derive(Clone, Deserialize)]
-struct AddressRange {
-    #[serde(default, rename = "SIZE")]
-    size: String,
+    record: Json,
 }
 
 impl Entry {
+    fn read(record: &Json) -> Option<Self> {
+        Some(Self {
+            id: number(&record["ID"])?,
+            owner: number(&record["UID"])?,
+            owner_name: text(&record["UNAME"]).unwrap_or_default().to_owned(),
+            name: text(&record["NAME"]).unwrap_or_default().to_owned(),
+            size_mib: number(&record["SIZE"]).unwrap_or(0),
+            datastore: number(&record["DATASTORE_ID"]).unwrap_or(0),
+            record: record.clone(),
+        })
+    }
+
+    /// The attributes of its template, in which one that repeats is an array.
+    pub fn attributes(&self) -> &Json {
+        &self.record["TEMPLATE"]
+    }
+
     /// How many addresses a network has.
     pub fn addresses(&self) -> u32 {
-        self.ar_pool.all.iter().fold(0, |sum, range| sum.saturating_add(range.size.parse().unwrap_or(u32::MAX)))
+        let ranges = each(&self.record["AR_POOL"]["AR"]);
+        ranges.iter().map(|range| number(&range["SIZE"]).unwrap_or(u32::MAX)).fold(0, u32::saturating_add)
     }
 
     /// The entry, if it is an image that any number of VMs can boot. `user` is the one who asks.
     pub fn into_bootable_image(self, user: u32) -> Result<Self, Error> {
         let (id, who) = (self.id, if self.owner == user { "run" } else { "ask its owner to run" });
-        let problem = match self.state {
-            _ if self.persistent => {
+        let problem = match number(&self.record["STATE"]).unwrap_or(0) {
+            _ if text(&self.record["PERSISTENT"]) == Some("1") => {
                 format!("is persistent, so only one VM can use it; {who} `oneimage nonpersistent {id}`")
             }
             // READY, USED and CLONE, and then the two that are LOCKED: a VM waits for those.
@@ -86,61 +87,26 @@ impl Entry {
         Err(Error::Image { name: self.name, problem })
     }
 
+    /// Whether a VM template gives its VMs a OneGate token.
     pub fn asks_for_a_token(&self) -> bool {
-        self.template
-            .context
-            .iter()
-            .any(|context| first(&context.token).is_some_and(|it| it.eq_ignore_ascii_case("YES")))
+        let contexts = each(&self.attributes()["CONTEXT"]);
+        contexts.iter().filter_map(|context| text(&context["TOKEN"])).any(|token| token.eq_ignore_ascii_case("YES"))
     }
-}
-
-/// Users write templates, so any attribute may repeat or be a vector.
-type Attribute = Vec<Text>;
-
-#[derive(Clone, Deserialize)]
-struct Text {
-    #[serde(rename = "$text", default)]
-    text: String,
-}
-
-fn first(attribute: &Attribute) -> Option<&str> {
-    attribute.first().map(|value| value.text.trim()).filter(|text| !text.is_empty())
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "UPPERCASE")]
-struct Template {
-    context: Vec<Template>,
-    ssh_public_key: Attribute,
-    token: Attribute,
-}
-
-#[derive(Deserialize)]
-struct Pool {
-    #[serde(rename = "IMAGE", alias = "VNET", alias = "VMTEMPLATE", default)]
-    entries: Vec<Entry>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-struct UserRecord {
-    id: u32,
-    #[serde(default)]
-    template: Template,
 }
 
 impl Cloud {
     pub async fn version(&self) -> Result<String, Error> {
-        Ok(self.quote(&self.text("tell its version", "one.system.version", &[]).await?))
+        Ok(self.quote(&self.text("tell its version", "one.system.version", ()).await?))
     }
 
     pub async fn user(&self) -> Result<User, Error> {
-        let user: UserRecord = self.record("show your account", "one.user.info", &[Value::Integer(-1)]).await?;
-        Ok(User { id: user.id, has_ssh_key: first(&user.template.ssh_public_key).is_some() })
+        let user = self.tree("show your account", "one.user.info", CALLER).await?;
+        let id = number(&user["ID"]).ok_or_else(|| self.garbled(Server::Oned, "your account has no id"))?;
+        Ok(User { id, has_ssh_key: text(&user["TEMPLATE"]["SSH_PUBLIC_KEY"]).is_some() })
     }
 
     pub async fn images(&self) -> Result<Vec<Entry>, Error> {
-        self.pool("list the images", "one.imagepool.info").await
+        self.pool("list the images", "one.imagepool.info", "IMAGE", USABLE).await
     }
 
     /// Those that a person may choose among, and so not oneburst's own reservations.
@@ -149,87 +115,95 @@ impl Cloud {
     }
 
     pub async fn networks_and_reservations(&self) -> Result<Vec<Entry>, Error> {
-        self.pool("list the networks", "one.vnpool.info").await
+        self.pool("list the networks", "one.vnpool.info", "VNET", USABLE).await
     }
 
     /// Reserves addresses of the network `parent`, or adds them to a reservation that the text names.
     pub async fn reserve_addresses(&self, parent: u32, text: String) -> Result<u32, Error> {
-        self.create("reserve addresses", "one.vn.reserve", &[Value::Integer(parent as i32), Value::String(text)]).await
+        self.create("reserve addresses", "one.vn.reserve", (parent as i32, text)).await
     }
 
     pub async fn delete_network(&self, id: u32) -> Result<(), Error> {
-        self.call("delete a reservation", "one.vn.delete", &[Value::Integer(id as i32)]).await.map(drop)
+        self.command("delete a reservation", "one.vn.delete", id as i32).await
     }
 
     pub async fn vm_templates(&self) -> Result<Vec<Entry>, Error> {
-        self.pool("list the VM templates", "one.templatepool.info").await
+        self.pool("list the VM templates", "one.templatepool.info", "VMTEMPLATE", USABLE).await
+    }
+
+    /// The VM templates of `user`, who is the caller.
+    pub async fn own_vm_templates(&self, user: u32) -> Result<Vec<Entry>, Error> {
+        let templates = self.pool("list the VM templates", "one.templatepool.info", "VMTEMPLATE", OWNED).await?;
+        Ok(templates.into_iter().filter(|template| template.owner == user).collect())
     }
 
     pub async fn create_vm_template(&self, text: String) -> Result<u32, Error> {
-        self.create("store the VM template", "one.template.allocate", &[Value::String(text)]).await
+        self.create("store the VM template", "one.template.allocate", text).await
     }
 
     pub async fn replace_vm_template(&self, id: u32, text: String) -> Result<(), Error> {
-        let arguments = [Value::Integer(id as i32), Value::String(text), Value::Integer(0)];
-        self.call("update the VM template", "one.template.update", &arguments).await.map(drop)
+        self.command("update the VM template", "one.template.update", (id as i32, text, REPLACE)).await
     }
 
     pub async fn delete_vm_template(&self, id: u32) -> Result<(), Error> {
         // `true` would delete its image too.
-        let arguments = [Value::Integer(id as i32), Value::Boolean(false)];
-        self.call("delete the VM template", "one.template.delete", &arguments).await.map(drop)
+        self.command("delete the VM template", "one.template.delete", (id as i32, false)).await
     }
 
     /// A VM template's attributes, in which one that repeats is an array.
     pub async fn vm_template(&self, id: u32) -> Result<Json, Error> {
-        let arguments = [Value::Integer(id as i32), Value::Boolean(false)];
-        Ok(self.tree("show a VM template", "one.template.info", &arguments).await?["TEMPLATE"].take())
+        Ok(self.tree("show a VM template", "one.template.info", (id as i32, false)).await?["TEMPLATE"].take())
     }
 
     /// Sets some of a VM template's attributes, and leaves the others.
     pub async fn merge_into_vm_template(&self, id: u32, text: String) -> Result<(), Error> {
-        let arguments = [Value::Integer(id as i32), Value::String(text), MERGE];
-        self.call("update the VM template", "one.template.update", &arguments).await.map(drop)
+        self.command("update the VM template", "one.template.update", (id as i32, text, MERGE)).await
     }
 
-    pub(crate) async fn tree(&self, action: &'static str, method: &str, arguments: &[Value]) -> Result<Json, Error> {
-        let xml = self.text(action, method, arguments).await?;
+    /// Makes a listing, whose entries are the elements called `tag`.
+    async fn pool(
+        &self,
+        action: Action,
+        method: &str,
+        tag: &str,
+        filter: impl TryToParams,
+    ) -> Result<Vec<Entry>, Error> {
+        let pool = self.tree(action, method, filter).await?;
+        let entries: Option<_> = each(&pool[tag]).iter().map(Entry::read).collect();
+        entries.ok_or_else(|| self.garbled(Server::Oned, format!("{method} gave an entry with no id or no owner")))
+    }
+
+    /// Makes a call that answers with a record.
+    pub(crate) async fn tree(&self, action: Action, method: &str, params: impl TryToParams) -> Result<Json, Error> {
+        let xml = self.text(action, method, params).await?;
         xml::to_tree(&xml).ok_or_else(|| self.garbled(Server::Oned, format!("{method} gave no whole record")))
     }
 
     /// Makes a call that answers with the id of what it has made.
-    pub(crate) async fn create(&self, action: &'static str, method: &str, arguments: &[Value]) -> Result<u32, Error> {
-        match self.call(action, method, arguments).await? {
+    pub(crate) async fn create(&self, action: Action, method: &str, params: impl TryToParams) -> Result<u32, Error> {
+        match self.call(action, method, params).await? {
             Value::Integer(id @ 0..) => Ok(id as u32),
             _ => Err(self.garbled(Server::Oned, format!("{method} gave no id"))),
         }
     }
 
-    async fn pool(&self, action: &'static str, method: &str) -> Result<Vec<Entry>, Error> {
-        Ok(self.record::<Pool>(action, method, &WHOLE_POOL).await?.entries)
+    /// Makes a call whose answer says only whether oned has taken it.
+    pub(crate) async fn command(&self, action: Action, method: &str, params: impl TryToParams) -> Result<(), Error> {
+        self.call(action, method, params).await.map(drop)
     }
 
-    async fn record<T: DeserializeOwned>(
-        &self,
-        action: &'static str,
-        method: &str,
-        arguments: &[Value],
-    ) -> Result<T, Error> {
-        let xml = self.text(action, method, arguments).await?;
-        quick_xml::de::from_str(&xml).map_err(|error| self.garbled(Server::Oned, format!("{method}: {error}")))
-    }
-
-    async fn text(&self, action: &'static str, method: &str, arguments: &[Value]) -> Result<String, Error> {
-        match self.call(action, method, arguments).await? {
+    async fn text(&self, action: Action, method: &str, params: impl TryToParams) -> Result<String, Error> {
+        match self.call(action, method, params).await? {
             Value::String(text) => Ok(text),
             _ => Err(self.garbled(Server::Oned, format!("{method} gave no text"))),
         }
     }
 
     /// dxr's errors quote the whole message, credentials and all, so they are never passed on.
-    pub(crate) async fn call(&self, action: &'static str, method: &str, arguments: &[Value]) -> Result<Value, Error> {
+    pub(crate) async fn call(&self, action: Action, method: &str, params: impl TryToParams) -> Result<Value, Error> {
         let credentials = Value::String(format!("{}:{}", self.user, self.password.expose_secret()));
-        let call = MethodCall { name: method.into(), params: [&[credentials], arguments].concat() };
+        let params = params.try_to_params().expect("numbers, flags and text are XML-RPC values");
+        let call = MethodCall { name: method.into(), params: [vec![credentials], params].concat() };
         let xml = call.to_xml().map_err(|_| Error::Credentials("the credentials cannot be written as XML".into()))?;
         let request = self.http.post(self.oned.clone()).header(CONTENT_TYPE, "text/xml").body(xml);
         let (status, text) = self.send(Server::Oned, request).await?;

@@ -5,11 +5,10 @@ use oneburst_onegate::ServiceState;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, StatusCode};
 use secrecy::ExposeSecret;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 
-use crate::{Cloud, Error, Server};
+use crate::error::Action;
+use crate::{Cloud, Error, Server, xml};
 
 /// A service as OneFlow's API shows it. That includes passwords among its inputs, so it has no `Debug`.
 pub struct Service {
@@ -40,6 +39,15 @@ impl Service {
         self.roles.iter().flat_map(|role| role.vms.iter().copied())
     }
 
+    pub fn role(&self, name: &str) -> Option<&Role> {
+        self.roles.iter().find(|role| role.name == name)
+    }
+
+    /// The VMs of one role. A role that the service lacks has none.
+    pub fn vms_of(&self, role: &str) -> &[VmId] {
+        self.role(role).map_or(&[], |role| &role.vms)
+    }
+
     pub fn state_name(&self) -> String {
         match self.state.code() {
             11 => "DEPLOYING_NETS".to_owned(),
@@ -49,29 +57,6 @@ impl Service {
             _ => self.state.to_string(),
         }
     }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-struct Single {
-    document: Document,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-struct Listing {
-    /// An empty pool has no `DOCUMENT`, and may be no object at all.
-    document_pool: Json,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-struct Document {
-    id: String,
-    uid: String,
-    name: String,
-    /// Loosely typed, as anyone's services are listed, and one odd record must not hide the rest.
-    template: Json,
 }
 
 fn items(list: &Json) -> impl Iterator<Item = &Json> {
@@ -104,36 +89,35 @@ impl Cloud {
 
     /// Every service that the user can see, other people's too.
     pub async fn services(&self) -> Result<Vec<Service>, Error> {
-        let text = self.require("list the services", Method::GET, "service", None).await?;
-        let Listing { document_pool } = self.read(&text)?;
-        let documents = items(&document_pool["DOCUMENT"]).map(Document::deserialize);
-        documents.map(|it| self.service_of(it.map_err(|error| self.garbled(Server::OneFlow, error))?)).collect()
+        let listing =
+            self.read(&self.require("list the services", Method::GET, "service", None).await?, "DOCUMENT_POOL")?;
+        // An empty pool has no `DOCUMENT`, and may be no object at all.
+        items(&listing["DOCUMENT"]).map(|document| self.service_of(document)).collect()
     }
 
     /// `None` once the service has been deleted.
     pub async fn service(&self, id: ServiceId) -> Result<Option<Service>, Error> {
         let text = self.request("show the service", Method::GET, &format!("service/{id}"), None).await?;
-        let service = text.map(|text| self.service_of(self.read::<Single>(&text)?.document)).transpose()?;
+        let service = text.map(|text| self.service_of(&self.read(&text, "DOCUMENT")?)).transpose()?;
         // Before 7.0 the record could outlive the service.
         Ok(service.filter(|service| service.state != ServiceState::Done))
     }
 
     pub async fn create_service_template(&self, template: &Json) -> Result<u32, Error> {
         let text = self.require("store the service template", Method::POST, "service_template", Some(template)).await?;
-        self.id(&self.read::<Single>(&text)?.document.id)
+        self.id(&self.read(&text, "DOCUMENT")?["ID"])
     }
 
     pub async fn delete_service_template(&self, id: u32) -> Result<(), Error> {
-        self.request("delete the service template", Method::DELETE, &format!("service_template/{id}"), None)
-            .await
-            .map(drop)
+        let path = format!("service_template/{id}");
+        self.request("delete the service template", Method::DELETE, &path, None).await.map(drop)
     }
 
     pub async fn instantiate(&self, template: u32, merge: Json) -> Result<ServiceId, Error> {
         let action = json!({ "action": { "perform": "instantiate", "params": { "merge_template": merge } } });
         let path = format!("service_template/{template}/action");
         let text = self.require("start the service", Method::POST, &path, Some(&action)).await?;
-        self.id(&self.read::<Single>(&text)?.document.id).map(ServiceId)
+        self.id(&self.read(&text, "DOCUMENT")?["ID"]).map(ServiceId)
     }
 
     pub async fn add_role(&self, id: ServiceId, role: Json) -> Result<(), Error> {
@@ -145,7 +129,7 @@ impl Cloud {
         self.act_on_roles(id, "remove a role", "remove_role", json!(name)).await
     }
 
-    async fn act_on_roles(&self, id: ServiceId, action: &'static str, perform: &str, role: Json) -> Result<(), Error> {
+    async fn act_on_roles(&self, id: ServiceId, action: Action, perform: &str, role: Json) -> Result<(), Error> {
         let request = json!({ "action": { "perform": perform, "params": { "role": role } } });
         self.require(action, Method::POST, &format!("service/{id}/role_action"), Some(&request)).await.map(drop)
     }
@@ -168,13 +152,7 @@ impl Cloud {
         }
     }
 
-    async fn require(
-        &self,
-        action: &'static str,
-        method: Method,
-        path: &str,
-        body: Option<&Json>,
-    ) -> Result<String, Error> {
+    async fn require(&self, action: Action, method: Method, path: &str, body: Option<&Json>) -> Result<String, Error> {
         let text = self.request(action, method, path, body).await?;
         text.ok_or_else(|| self.garbled(Server::OneFlow, format!("it has no /{path}")))
     }
@@ -182,7 +160,7 @@ impl Cloud {
     /// `None` where oned says that the document does not exist. Any other 404 is from the wrong server.
     async fn request(
         &self,
-        action: &'static str,
+        action: Action,
         method: Method,
         path: &str,
         body: Option<&Json>,
@@ -203,27 +181,33 @@ impl Cloud {
         }
     }
 
-    fn read<T: DeserializeOwned>(&self, text: &str) -> Result<T, Error> {
-        serde_json::from_str(text).map_err(|error| self.garbled(Server::OneFlow, error))
+    /// The part of an answer that is under `key`.
+    fn read(&self, text: &str, key: &str) -> Result<Json, Error> {
+        let mut answer: Json = serde_json::from_str(text).map_err(|error| self.garbled(Server::OneFlow, error))?;
+        answer
+            .get_mut(key)
+            .map(Json::take)
+            .ok_or_else(|| self.garbled(Server::OneFlow, format!("its answer has no {key}")))
     }
 
-    fn id(&self, text: &str) -> Result<u32, Error> {
-        text.parse().map_err(|_| self.garbled(Server::OneFlow, "an id is not a number"))
+    fn id(&self, value: &Json) -> Result<u32, Error> {
+        xml::number(value).ok_or_else(|| self.garbled(Server::OneFlow, "an id is not a number"))
     }
 
-    fn service_of(&self, document: Document) -> Result<Service, Error> {
-        let body = &document.template["BODY"];
+    /// The body is read leniently, as anyone's services are listed, and one odd record must not hide the rest.
+    fn service_of(&self, document: &Json) -> Result<Service, Error> {
+        let body = &document["TEMPLATE"]["BODY"];
         let errors = items(&body["log"]).filter(|entry| entry["severity"] == "E");
         Ok(Service {
-            id: ServiceId(self.id(&document.id)?),
-            owner: self.id(&document.uid)?,
+            id: ServiceId(self.id(&document["ID"])?),
+            owner: self.id(&document["UID"])?,
             description: body["description"].as_str().unwrap_or_default().to_owned(),
             state: state(body),
             roles: items(&body["roles"]).map(role).collect(),
             errors: errors.filter_map(|entry| entry["message"].as_str()).map(|message| self.quote(message)).collect(),
             inputs: body.get("user_inputs_values").unwrap_or(&body["custom_attrs_values"]).clone(),
             body: body.clone(),
-            name: document.name,
+            name: document["NAME"].as_str().unwrap_or_default().to_owned(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! How many more VMs a user's or a group's quotas allow.
+//! How many more VMs and images a user's or a group's quotas allow.
 
 use serde_json::Value as Json;
 
@@ -29,8 +29,8 @@ pub struct Quotas {
 impl Quotas {
     pub(crate) fn read(holder: &'static str, record: &Json, defaults: &Json) -> Self {
         // The rest of a user's record holds its tokens.
-        let own =
-            ["VM_QUOTA", "NETWORK_QUOTA", "IMAGE_QUOTA"].into_iter().map(|key| (key, record[key].clone())).collect();
+        let kinds = ["VM_QUOTA", "NETWORK_QUOTA", "IMAGE_QUOTA", "DATASTORE_QUOTA"];
+        let own = kinds.into_iter().map(|key| (key, record[key].clone())).collect();
         Self { holder, own, defaults: defaults.clone() }
     }
 
@@ -52,6 +52,11 @@ impl Quotas {
         of_vms.chain(of_networks).chain(of_the_image).min_by_key(|(vms, _)| *vms)
     }
 
+    /// How many more MiB of images there is room for in a datastore. `None` for no limit.
+    pub(crate) fn mib_left_in(&self, datastore: u32) -> Option<u64> {
+        self.room("DATASTORE", Some(datastore), "SIZE", 1.0).map(|(mib, _)| mib.into())
+    }
+
     fn room(&self, kind: &str, id: Option<u32>, key: &str, amount: f64) -> Option<(u32, String)> {
         let own = entry(&self.own, kind, id);
         let limit = number(&own[key]).filter(|limit| *limit != DEFAULT);
@@ -64,7 +69,7 @@ impl Quotas {
     }
 }
 
-/// The quota of one network or image, or that of VMs. One for a cluster of hosts holds only once a VM is placed.
+/// The quota of one network, image or datastore, or that of VMs. One for a cluster of hosts holds only once a VM is placed.
 fn entry<'a>(quotas: &'a Json, kind: &str, id: Option<u32>) -> &'a Json {
     let is_meant = |it: &&Json| number(&it["ID"]) == id && crate::xml::text(&it["CLUSTER_IDS"]).is_none();
     each(&quotas[format!("{kind}_QUOTA")][kind]).iter().find(is_meant).unwrap_or(&Json::Null)
@@ -102,6 +107,15 @@ mod tests {
         assert_eq!(room(of_vms(json!({ "MEMORY": "-1", "MEMORY_USED": "1024" })), defaults()).unwrap().0, 3);
         assert_eq!(room(json!({ "VM_QUOTA": "" }), defaults()).unwrap().0, 4);
         assert_eq!(room(of_vms(json!({ "MEMORY": "-2" })), defaults()), None);
+    }
+
+    #[test]
+    fn a_datastores_quota_is_its_own_or_else_the_default() {
+        let quota =
+            |size: &str| json!({ "DATASTORE_QUOTA": { "DATASTORE": { "ID": "1", "SIZE": size, "SIZE_USED": "30" } } });
+        let left = ["100", "-1", "-2", "10"].map(|size| Quotas::read("", &quota(size), &quota("50")).mib_left_in(1));
+        assert_eq!(left, [Some(70), Some(20), None, Some(0)]);
+        assert_eq!(Quotas::read("", &quota("100"), &Json::Null).mib_left_in(2), None);
     }
 
     #[test]

@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 
-use dxr::Value;
 use oneburst_model::{VmId, VmState};
 use oneburst_onegate::plain_message;
 use serde_json::Value as Json;
@@ -12,10 +11,10 @@ use crate::xml::{each, number, text};
 use crate::{Cloud, Error, Server};
 
 /// The user's own, from the first id to the last, in any state but DONE.
-const OWN_LIVE_VMS: [Value; 4] = [Value::Integer(-3), Value::Integer(-1), Value::Integer(-1), Value::Integer(-1)];
-const OWN_TEMPLATES: [Value; 3] = [Value::Integer(-3), Value::Integer(-1), Value::Integer(-1)];
-const WHOLE_RECORDS: Value = Value::Boolean(true);
-const NOT_ON_HOLD: Value = Value::Boolean(false);
+const OWN_LIVE_VMS: (i32, i32, i32, i32) = (-3, -1, -1, -1);
+const WHOLE_RECORDS: bool = true;
+const NOT_ON_HOLD: bool = false;
+const NOT_PERSISTENT: bool = false;
 
 /// A VM as a listing shows it. `id` is the cloud's own.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,12 +55,6 @@ impl VmRecord {
     /// The id of the boot disk's image.
     pub fn image(&self) -> Option<u32> {
         number(&each(&self.tree["TEMPLATE"]["DISK"]).first()?["IMAGE_ID"])
-    }
-
-    /// The id and the size in MiB of the VM's disk of that image.
-    pub fn disk_of(&self, image: u32) -> Option<(u32, u64)> {
-        let disk = each(&self.tree["TEMPLATE"]["DISK"]).iter().find(|disk| number(&disk["IMAGE_ID"]) == Some(image))?;
-        number(&disk["DISK_ID"]).zip(number(&disk["SIZE"]))
     }
 
     pub fn context_variable(&self, name: &str) -> Option<&str> {
@@ -116,7 +109,7 @@ impl Cloud {
 
     /// All of the user's VMs that are not DONE, in one call. Other people's are left out, even for an administrator.
     pub async fn own_vms(&self) -> Result<Vec<Vm>, Error> {
-        let pool = self.tree("list the VMs", "one.vmpool.info", &OWN_LIVE_VMS).await?;
+        let pool = self.tree("list the VMs", "one.vmpool.info", OWN_LIVE_VMS).await?;
         each(&pool["VM"]).iter().map(|record| self.read_vm(record)).collect()
     }
 
@@ -125,44 +118,32 @@ impl Cloud {
     }
 
     pub async fn vm_record(&self, id: VmId) -> Result<VmRecord, Error> {
-        let tree = self.tree("show a VM", "one.vm.info", &[Value::Integer(id.0 as i32)]).await?;
+        let tree = self.tree("show a VM", "one.vm.info", id.0 as i32).await?;
         Ok(VmRecord { vm: self.read_vm(&tree)?, tree })
     }
 
     /// The whole records of these VMs, in one call. oned leaves out any that the user may not see.
     pub async fn vm_records(&self, ids: &[VmId]) -> Result<Vec<VmRecord>, Error> {
         let ids = ids.iter().map(VmId::to_string).collect::<Vec<_>>().join(",");
-        let pool = self.tree("show VMs", "one.vmpool.infoset", &[Value::String(ids), WHOLE_RECORDS]).await?;
+        let pool = self.tree("show VMs", "one.vmpool.infoset", (ids, WHOLE_RECORDS)).await?;
         each(&pool["VM"]).iter().map(|tree| Ok(VmRecord { vm: self.read_vm(tree)?, tree: tree.clone() })).collect()
-    }
-
-    /// The id, the name and the attributes of each VM template that this `user` owns.
-    pub async fn own_vm_templates(&self, user: u32) -> Result<Vec<(u32, String, Json)>, Error> {
-        let pool = self.tree("list the VM templates", "one.templatepool.info", &OWN_TEMPLATES).await?;
-        let own = each(&pool["VMTEMPLATE"]).iter().filter(|record| number(&record["UID"]) == Some(user));
-        let read = |record: &Json| {
-            Some((number(&record["ID"])?, text(&record["NAME"])?.to_owned(), record["TEMPLATE"].clone()))
-        };
-        Ok(own.filter_map(read).collect())
     }
 
     /// Makes a VM from a template's text. Each call makes one, whatever its name.
     pub async fn allocate_vm(&self, template: String) -> Result<VmId, Error> {
-        self.create("make a VM", "one.vm.allocate", &[Value::String(template), NOT_ON_HOLD]).await.map(VmId)
+        self.create("make a VM", "one.vm.allocate", (template, NOT_ON_HOLD)).await.map(VmId)
     }
 
     /// Makes a VM from a stored template. Each attribute in `extra` replaces all the template's of that name.
     pub async fn instantiate_vm(&self, template: u32, name: &str, extra: String) -> Result<VmId, Error> {
-        let (template, name, persistent) = (Value::Integer(template as i32), name.to_owned(), Value::Boolean(false));
-        let arguments = [template, Value::String(name), NOT_ON_HOLD, Value::String(extra), persistent];
-        self.create("make a VM", "one.template.instantiate", &arguments).await.map(VmId)
+        let params = (template as i32, name, NOT_ON_HOLD, extra, NOT_PERSISTENT);
+        self.create("make a VM", "one.template.instantiate", params).await.map(VmId)
     }
 
     /// `action` is as `onevm` names it, such as `terminate-hard`.
     pub async fn act_on_vm(&self, id: VmId, action: &str) -> Result<(), Error> {
-        let arguments = [Value::String(action.to_owned()), Value::Integer(id.0 as i32)];
         let words = if action.starts_with("terminate") { "terminate a VM" } else { "act on a VM" };
-        self.call(words, "one.vm.action", &arguments).await.map(drop)
+        self.command(words, "one.vm.action", (action, id.0 as i32)).await
     }
 
     pub async fn terminate_hard(&self, id: VmId) -> Result<(), Error> {
@@ -170,20 +151,17 @@ impl Cloud {
     }
 
     pub async fn grow_disk(&self, id: VmId, disk: u32, size_mib: u64) -> Result<(), Error> {
-        let arguments = [Value::Integer(id.0 as i32), Value::Integer(disk as i32), Value::String(size_mib.to_string())];
-        self.call("grow a disk", "one.vm.diskresize", &arguments).await.map(drop)
+        self.command("grow a disk", "one.vm.diskresize", (id.0 as i32, disk as i32, size_mib.to_string())).await
     }
 
     /// Sets some of a VM's attributes, and leaves the others.
     pub async fn merge_attributes(&self, id: VmId, text: String) -> Result<(), Error> {
-        let arguments = [Value::Integer(id.0 as i32), Value::String(text), MERGE];
-        self.call("set a VM's attributes", "one.vm.update", &arguments).await.map(drop)
+        self.command("set a VM's attributes", "one.vm.update", (id.0 as i32, text, MERGE)).await
     }
 
     /// Sets some variables of a VM's context. A guest that runs gets a new CONTEXT disk.
     pub async fn merge_context(&self, id: VmId, variables: &Json) -> Result<(), Error> {
         let text = crate::template_text::render([("CONTEXT", variables)]);
-        let arguments = [Value::Integer(id.0 as i32), Value::String(text), MERGE];
-        self.call("change a VM's context", "one.vm.updateconf", &arguments).await.map(drop)
+        self.command("change a VM's context", "one.vm.updateconf", (id.0 as i32, text, MERGE)).await
     }
 }

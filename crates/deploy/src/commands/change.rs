@@ -88,14 +88,14 @@ pub async fn roll_out(
             Ok(record) => match rollout_of(&record).filter(|rollout| variables[CHANGE_VARIABLE] == rollout.change) {
                 Some(rollout) => break rollout,
                 None => {
-                    progress.follow(&record.disks());
+                    progress.note_copying(&record.disks());
                     format!("waiting for the controller to take the change ({})", describe(&record.vm))
                 }
             },
             Err(error @ CloudError::Unreachable { .. }) => error.in_brief(),
             Err(error) => return Err(error.into()),
         };
-        wait(line, &mut progress, console).await?;
+        progress.wait(vec![line], console).await.map_err(Error::ChangeUnfinished)?;
     };
     let Some(refusal) = rollout.refusal.as_ref().filter(|_| !settings.is_empty()) else { return Ok(rollout) };
     let mut earlier: Json =
@@ -116,16 +116,10 @@ pub async fn set_context(
     loop {
         match cloud.merge_context(id, variables).await {
             Err(CloudError::Refused { reason, .. }) if reason.contains("state") => {
-                progress.follow(&cloud.vm_record(id).await?.disks());
-                wait(reason, progress, console).await?
+                progress.note_copying(&cloud.vm_record(id).await?.disks());
+                progress.wait(vec![reason], console).await.map_err(Error::ChangeUnfinished)?
             }
             outcome => return Ok(outcome?),
         }
     }
-}
-
-/// Says what a change waits for, and pauses.
-pub async fn wait(line: String, progress: &mut Progress, console: &mut Console<'_>) -> Result<(), Error> {
-    progress.show(vec![line], console);
-    progress.pause().await.map_err(|waited| Error::ChangeUnfinished { waited, reasons: listed(progress.last()) })
 }

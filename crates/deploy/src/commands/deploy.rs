@@ -1,16 +1,16 @@
 //! `deploy`: making a cluster's service unless it exists, and waiting for it.
 
-use oneburst_cluster::{ClusterFile, LOGIN_ROLE, ProviderKind, Size};
-use oneburst_model::{CONTROLLER_ROLE, ServiceId, VmId};
-use oneburst_opennebula::{Cloud, Error as CloudError, Reference, Service, User, VmRecord};
+use oneburst_cluster::{ClusterFile, LOGIN_ROLE, ProviderKind};
+use oneburst_model::{CONTROLLER_ROLE, ServiceId};
+use oneburst_opennebula::{Error as CloudError, Reference, Service, VmRecord};
 
 use super::change::SSH_KEY_VARIABLE;
-use super::disks::{self, DiskPlan, Provider};
+use super::disks::{self, DiskPlan};
 use super::holdings::Holdings;
 use super::lock::Lock;
 use super::new_options::NewOptions;
-use super::report::{Deployed, Plan, remark_on_empty_pools};
-use super::{agree_on_cleartext, deployed_template_name, direct, find_service, own_template, reshape, survey, watch};
+use super::report::{Deployed, Plan, print_dry_run, remark_on_empty_pools};
+use super::{agree_on_cleartext, direct, find_service, reshape, survey, watch};
 use crate::cli::Deploy;
 use crate::template::{Blueprint, Inputs, Release, Secrets};
 use crate::{Console, Error};
@@ -25,37 +25,36 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
     let version = cloud.version().await?;
     let release = Release::of(&version).ok_or_else(|| Error::TooOld(version.clone()))?;
     let inputs = Inputs::split(&file, release, Secrets::Included)?;
-    inputs.secrets.values().chain([&inputs.carried.1]).for_each(|secret| cloud.keep_secret(secret));
+    inputs.secrets.values().chain([&inputs.encoded_file]).for_each(|secret| cloud.keep_secret(secret));
     let user = cloud.user().await?;
-    let deployment = ServiceDeployment { cloud: &cloud, user: &user, file: &file, release, version, options };
+    let holdings = Holdings { cloud: &cloud, user: user.id, cluster: &file.config.name };
+    let deployment =
+        ServiceDeployment { holdings, has_ssh_key: user.has_ssh_key, file: &file, release, version, options };
     if options.dry_run {
         return deployment.run(inputs, console).await;
     }
-    let lock = Lock::take(deployment.holdings().disks(), "deploy", options.timeout, console).await?;
+    let lock = Lock::take(holdings, "deploy", options.timeout, console).await?;
     lock.hold_during(deployment.run(inputs, console)).await
 }
 
 /// One run of `deploy` with OneFlow.
-struct ServiceDeployment<'a> {
-    cloud: &'a Cloud,
-    user: &'a User,
-    file: &'a ClusterFile,
+pub struct ServiceDeployment<'a> {
+    pub holdings: Holdings<'a>,
+    /// Whether the user's OpenNebula account has one.
+    has_ssh_key: bool,
+    pub file: &'a ClusterFile,
     release: Release,
     version: String,
-    options: &'a Deploy,
+    pub options: &'a Deploy,
 }
 
 impl ServiceDeployment<'_> {
-    fn holdings(&self) -> Holdings<'_> {
-        Holdings { cloud: self.cloud, user: self.user.id, cluster: &self.file.config.name }
-    }
-
     async fn run(&self, mut inputs: Inputs, console: &mut Console<'_>) -> Result<(), Error> {
-        let Self { cloud, user, options, .. } = *self;
-        let (config, disks) = (&self.file.config, self.holdings().disks());
-        let service = find_service(cloud, user, &config.name).await?;
-        let controller = match service.iter().flat_map(|it| vms_of(it, CONTROLLER_ROLE)).next() {
-            Some(id) => Some(cloud.vm_record(id).await?),
+        let Self { holdings, options, .. } = *self;
+        let (cloud, config, disks) = (holdings.cloud, &self.file.config, holdings.disks());
+        let service = find_service(holdings).await?;
+        let controller = match service.as_ref().and_then(|service| service.vms_of(CONTROLLER_ROLE).first()) {
+            Some(&id) => Some(cloud.vm_record(id).await?),
             None => None,
         };
         if let Some(controller) = &controller {
@@ -89,15 +88,13 @@ impl ServiceDeployment<'_> {
             remark_on_empty_pools(config, console);
         }
         let in_force = (!differs).then_some(config);
-        disks::look_after(disks, controller.id, in_force, Provider::OneFlow, options, console).await?;
+        disks::maintain(disks, controller.id, in_force, options, console).await?;
         let mut login_nodes = Vec::new();
-        for id in vms_of(&service, LOGIN_ROLE).filter(|_| config.login.is_some()) {
+        for &id in service.vms_of(LOGIN_ROLE).iter().filter(|_| config.login.is_some()) {
             login_nodes.push(cloud.vm(id).await?);
         }
-        Deployed::existing(&service, differs)
-            .with(&controller, created)
-            .with_login_nodes(&login_nodes)
-            .print(options.json, console)
+        let deployed = Deployed::existing(&service, differs).with(&controller, created);
+        deployed.with_login_nodes(&login_nodes).print(options.json, console)
     }
 
     /// Says whether the service still differs from the file and the options.
@@ -108,53 +105,46 @@ impl ServiceDeployment<'_> {
         inputs: &Inputs,
         console: &mut Console<'_>,
     ) -> Result<bool, Error> {
-        let Self { cloud, user, options, .. } = *self;
         let Some(controller) = controller else { return Ok(!reshape::was_made_from(service, inputs)) };
-        let new_options = NewOptions::find(cloud, user, &self.file.config, controller, &options.vms).await?;
+        let new_options = NewOptions::find(self, controller).await?;
         if reshape::was_made_from(service, inputs) && new_options.is_empty() {
             return Ok(false);
         }
         let mut blueprint = self.blueprint(inputs.clone()).await?;
         blueprint.host_key = self.host_key().await?;
-        let running = reshape::RunningService { cloud, user, service, controller };
-        reshape::change(running, &blueprint, &new_options, options, console).await
+        reshape::change(self, service, controller, &blueprint, &new_options, console).await
     }
 
     /// Starts a new service. `None` after a dry run.
     async fn start(&self, inputs: Inputs, console: &mut Console<'_>) -> Result<Option<ServiceId>, Error> {
-        let Self { cloud, user, options, .. } = *self;
+        let Self { holdings, options, .. } = *self;
         let mut plan = self.plan(inputs).await?;
         if !options.dry_run {
             console.say(&plan);
         }
-        agree_on_cleartext([cloud.endpoint(), cloud.oneflow_endpoint()], options, console)?;
-        let disk_plan = match self.file.config.data_disks() {
-            Some(state) => {
-                let surveyed = DiskPlan::survey(self.holdings().disks(), state, &plan.image, Provider::OneFlow).await?;
-                Some(surveyed.agree(options, console)?)
-            }
-            None => None,
-        };
+        agree_on_cleartext([holdings.cloud.endpoint(), holdings.cloud.oneflow_endpoint()], options, console)?;
+        let disk_plan = DiskPlan::survey(holdings.disks(), &self.file.config, &plan.image).await?;
+        let disk_plan = disk_plan.map(|surveyed| surveyed.agree(options, console)).transpose()?;
         if options.dry_run {
-            return plan.print(options.json, console).map(|()| None);
+            return print_dry_run(&plan, plan.to_json(), options, console).map(|()| None);
         }
-        check_gpus(cloud, user, &plan.blueprint).await?;
+        check_gpus(holdings, &plan.blueprint).await?;
         plan.blueprint.host_key = self.host_key().await?;
         if let Some(disk_plan) = disk_plan {
             plan.blueprint.disks = Some(disk_plan.carry_out(options.timeout, console).await?);
         }
-        create(cloud, user, &plan.blueprint, console).await.map(Some)
+        create(holdings, &plan.blueprint, console).await.map(Some)
     }
 
     async fn host_key(&self) -> Result<Option<String>, Error> {
         if self.file.config.login.is_none() || self.options.dry_run {
             return Ok(None);
         }
-        self.holdings().host_key().await.map(Some)
+        self.holdings.host_key().await.map(Some)
     }
 
     async fn blueprint(&self, inputs: Inputs) -> Result<Blueprint, Error> {
-        let Self { cloud, user, release, options, .. } = *self;
+        let Self { holdings: Holdings { cloud, user, .. }, release, options, .. } = *self;
         let config = &self.file.config;
         let templates = survey::templates(cloud, user, release, &survey::named_templates(config)?).await?;
         let mut blueprint =
@@ -164,33 +154,27 @@ impl ServiceDeployment<'_> {
     }
 
     async fn plan(&self, inputs: Inputs) -> Result<Plan, Error> {
-        let Self { cloud, user, options, .. } = *self;
+        let Self { holdings: Holdings { cloud, user, .. }, options, .. } = *self;
         let mut blueprint = self.blueprint(inputs).await?;
         let image = survey::image(cloud, user, &options.vms.every.image()).await?;
         let network = survey::network(cloud, user, options.vms.every.network.as_ref()).await?;
-        if blueprint.ssh_key.is_none() && !user.has_ssh_key && !self.file.config.inputs.contains_key(SSH_KEY_VARIABLE) {
+        if blueprint.vms.ssh_key.is_none()
+            && !self.has_ssh_key
+            && !self.file.config.inputs.contains_key(SSH_KEY_VARIABLE)
+        {
             return Err(Error::NoSshKey);
         }
         // By name, oned would look among the user's own images only.
         blueprint.image = Reference::Id(image.id);
-        blueprint.disk = blueprint.disk.max(Size::from_mib(image.size_mib));
+        blueprint.vms.disk_mib = blueprint.vms.disk_mib.max(image.size_mib);
         blueprint.network = Some(network.id);
         Ok(Plan { blueprint, version: self.version.clone(), image, network })
     }
 }
 
-fn vms_of(service: &Service, role: &str) -> impl Iterator<Item = VmId> {
-    service.roles.iter().filter(move |it| it.name == role).flat_map(|it| it.vms.iter().copied())
-}
-
-async fn create(
-    cloud: &Cloud,
-    user: &User,
-    blueprint: &Blueprint,
-    console: &mut Console<'_>,
-) -> Result<ServiceId, Error> {
-    let name = deployed_template_name(&blueprint.name);
-    let vm_template = store_vm_template(cloud, user, &name, blueprint.vm_template(&name)).await?;
+async fn create(holdings: Holdings<'_>, blueprint: &Blueprint, console: &mut Console<'_>) -> Result<ServiceId, Error> {
+    let (cloud, name) = (holdings.cloud, holdings.deployed_template_name());
+    let vm_template = store_vm_template(holdings, &name, blueprint.vm_template(&name)).await?;
 
     // A service keeps its own copy, so this template is needed only for a moment.
     let service_template = cloud.create_service_template(&blueprint.service_template(Some(vm_template), false)).await?;
@@ -205,11 +189,11 @@ async fn create(
 
 /// A cloud may keep PCI devices for administrators, which oned checks when it makes a VM. For an empty pool that is the
 /// first scale, whose failure blocks the whole service, so it is asked now.
-async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint) -> Result<(), Error> {
+async fn check_gpus(holdings: Holdings<'_>, blueprint: &Blueprint) -> Result<(), Error> {
     let Some(role) = blueprint.roles.iter().find(|role| role.gpus > 0) else { return Ok(()) };
-    let name = format!("{} GPU check", deployed_template_name(&blueprint.name));
-    match (store_vm_template(cloud, user, &name, blueprint.gpu_probe(&name)).await, role.name.parse()) {
-        (Ok(probe), _) => Ok(cloud.delete_vm_template(probe).await?),
+    let name = format!("{} GPU check", holdings.deployed_template_name());
+    match (store_vm_template(holdings, &name, blueprint.gpu_probe(&name)).await, role.name.parse()) {
+        (Ok(probe), _) => Ok(holdings.cloud.delete_vm_template(probe).await?),
         (Err(Error::Cloud(CloudError::Refused { reason, .. })), Ok(pool)) if reason.contains("restricted") => {
             let problem = format!(
                 "has GPUs, which this cloud lets only administrators ask for ({reason}); have one share a VM template \
@@ -222,11 +206,11 @@ async fn check_gpus(cloud: &Cloud, user: &User, blueprint: &Blueprint) -> Result
 }
 
 /// An interrupted deploy may have made the template already.
-async fn store_vm_template(cloud: &Cloud, user: &User, name: &str, text: String) -> Result<u32, Error> {
-    match cloud.create_vm_template(text.clone()).await {
+async fn store_vm_template(holdings: Holdings<'_>, name: &str, text: String) -> Result<u32, Error> {
+    match holdings.cloud.create_vm_template(text.clone()).await {
         Err(refusal @ CloudError::Refused { .. }) => {
-            let earlier = own_template(cloud, user, name).await?.ok_or(refusal)?;
-            cloud.replace_vm_template(earlier.id, text).await?;
+            let earlier = holdings.template(name).await?.ok_or(refusal)?;
+            holdings.cloud.replace_vm_template(earlier.id, text).await?;
             Ok(earlier.id)
         }
         outcome => Ok(outcome?),

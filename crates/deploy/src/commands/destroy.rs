@@ -5,16 +5,18 @@ use std::collections::BTreeSet;
 use oneburst_cluster::ProviderKind;
 use oneburst_model::{CONTROLLER_ROLE, ServiceId, VmId, VmState, count};
 use oneburst_onegate::ServiceState;
-use oneburst_opennebula::{Cloud, Error as CloudError, Service, User, listed};
+use oneburst_opennebula::{Cloud, Error as CloudError, Service};
 use serde_json::json;
 
 use super::disks::Ending;
 use super::holdings::Holdings;
 use super::lock::Lock;
 use super::progress::Progress;
+use super::report::print_destroyed;
 use super::watch::{GRACE, describe};
-use super::{deployed_template_name, direct, find_service, own_template};
+use super::{direct, find_service};
 use crate::cli::Destroy;
+use crate::error::Timeout;
 use crate::{Console, Error};
 
 pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
@@ -23,54 +25,41 @@ pub async fn destroy(options: &Destroy, console: &mut Console<'_>) -> Result<(),
         return direct::destroy(&config, options, console).await;
     }
     let cloud = options.access.cloud()?;
-    let user = cloud.user().await?;
-    let holdings = Holdings { cloud: &cloud, user: user.id, cluster: &config.name };
-    let lock = Lock::take(holdings.disks(), "destroy", options.timeout, console).await?;
-    lock.hold_during(destroy_service(&holdings, &user, options, console)).await
+    let holdings = Holdings { cloud: &cloud, user: cloud.user().await?.id, cluster: &config.name };
+    let lock = Lock::take(holdings, "destroy", options.timeout, console).await?;
+    lock.hold_during(destroy_service(holdings, options, console)).await
 }
 
-async fn destroy_service(
-    holdings: &Holdings<'_>,
-    user: &User,
-    options: &Destroy,
-    console: &mut Console<'_>,
-) -> Result<(), Error> {
+async fn destroy_service(holdings: Holdings<'_>, options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
     let (cloud, name) = (holdings.cloud, holdings.cluster);
-    let service = find_service(cloud, user, name).await?;
+    let service = find_service(holdings).await?;
     let vms = service.as_ref().map(|it| format!(", service {}, with its {}", it.id, count(it.vms().count(), "VM")));
     let fate = holdings.confirm_destroy(vms, options, console).await?;
-    let keeps_disks = fate.keeps_disks();
     let mut ended = BTreeSet::new();
     if let Some(service) = &service {
-        end_controller(holdings, service, keeps_disks, options, console).await?;
+        end_controller(holdings, service, fate.keeps_disks(), options, console).await?;
         ended = end(cloud, service, options, console).await?;
     }
-    if let Some(template) = own_template(cloud, user, &deployed_template_name(name)).await?
+    if let Some(template) = holdings.deployed_template().await?
         && !is_in_use(cloud, template.id).await?
     {
         cloud.delete_vm_template(template.id).await?;
     }
     let kept = holdings.release(&fate, console).await?;
-    match service.map(|service| service.id) {
-        id if options.json => {
-            console.print(format!("{:#}", json!({ "name": name, "service": id, "vms": ended, "kept": kept })))
-        }
-        Some(_) => console.print(format!("Cluster {name} is destroyed.")),
-        None => console.print(format!("You have no cluster called {name}.")),
-    }
+    let id = service.map(|service| service.id);
+    print_destroyed(name, json!({ "name": name, "service": id, "vms": ended, "kept": kept }), options, console)
 }
 
 /// A controller that has disks is not left to OneFlow, which deletes a VM that takes no terminate, and its data with it.
 async fn end_controller(
-    holdings: &Holdings<'_>,
+    holdings: Holdings<'_>,
     service: &Service,
     keeps_disks: bool,
     options: &Destroy,
     console: &mut Console<'_>,
 ) -> Result<(), Error> {
     let cloud = holdings.cloud;
-    let of_the_role = service.roles.iter().filter(|role| role.name == CONTROLLER_ROLE).flat_map(|role| &role.vms);
-    for &controller in of_the_role {
+    for &controller in service.vms_of(CONTROLLER_ROLE) {
         if cloud.vm_record(controller).await?.disks().disks.is_empty() {
             continue;
         }
@@ -112,9 +101,8 @@ async fn end(
             }
             Err(error) => return Err(error),
         };
-        progress.show(lines, console);
-        let timed_out = |waited| Error::NotEnded { id: service.id, waited, reasons: listed(&details) };
-        progress.pause().await.map_err(timed_out)?;
+        let timed_out = |timeout| Error::NotEnded { id: service.id, timeout: Timeout { awaited: details, ..timeout } };
+        progress.wait(lines, console).await.map_err(timed_out)?;
     }
 }
 

@@ -2,7 +2,7 @@
 //! host key. Each is found by its name, so a command that is cut off loses none.
 
 use oneburst_opennebula::direct::copies::Copies;
-use oneburst_opennebula::direct::data_disks::DataDisks;
+use oneburst_opennebula::direct::data_disks::{DataDisks, name_of};
 use oneburst_opennebula::direct::names::random_text;
 use oneburst_opennebula::template_text::render;
 use oneburst_opennebula::{Cloud, Entry, Error as CloudError, listed, reservation_prefix, xml};
@@ -29,6 +29,8 @@ impl DataFate {
     }
 }
 
+/// One cluster's things in the account of `user`, who is the caller.
+#[derive(Clone, Copy)]
 pub struct Holdings<'a> {
     pub cloud: &'a Cloud,
     pub user: u32,
@@ -38,6 +40,21 @@ pub struct Holdings<'a> {
 impl<'a> Holdings<'a> {
     pub fn disks(&self) -> DataDisks<'a> {
         DataDisks { cloud: self.cloud, user: self.user, cluster: self.cluster }
+    }
+
+    /// The account's VM template with that name.
+    pub async fn template(&self, name: &str) -> Result<Option<Entry>, CloudError> {
+        Ok(self.cloud.own_vm_templates(self.user).await?.into_iter().find(|template| template.name == name))
+    }
+
+    /// The name of the VM template that `deploy` makes for a OneFlow service. `oneburst template` gives another name, so
+    /// one that was made by hand is never touched.
+    pub fn deployed_template_name(&self) -> String {
+        name_of(self.cluster, "deployed")
+    }
+
+    pub async fn deployed_template(&self) -> Result<Option<Entry>, CloudError> {
+        self.template(&self.deployed_template_name()).await
     }
 
     /// Whether there is a disk, or a copy of the disks.
@@ -57,30 +74,24 @@ impl<'a> Holdings<'a> {
         let name = format!("{}{role} on {network})", reservation_prefix(self.cluster));
         let earlier = self.reservations().await?.into_iter().find(|it| it.name == name);
         let lacking = addresses.saturating_sub(earlier.as_ref().map_or(0, Entry::addresses));
-        let which = match earlier {
+        let (key, value) = match earlier {
             Some(earlier) if lacking == 0 => return Ok(earlier.id),
             Some(earlier) => ("NETWORK_ID", json!(earlier.id.to_string())),
             None => ("NAME", json!(name)),
         };
-        self.cloud
-            .reserve_addresses(network, render([(which.0, &which.1), ("SIZE", &json!(lacking.to_string()))]))
-            .await
-    }
-
-    async fn host_key_template(&self) -> Result<Option<u32>, CloudError> {
-        let (all, name) = (self.cloud.vm_templates().await?, self.disks().name_of("host key"));
-        Ok(all.iter().find(|it| it.owner == self.user && it.name == name).map(|it| it.id))
+        let text = render([(key, &value), ("SIZE", &json!(lacking.to_string()))]);
+        self.cloud.reserve_addresses(network, text).await
     }
 
     /// The seed of the login nodes' host key. It is kept in a VM template, which only the account can read.
     pub async fn host_key(&self) -> Result<String, Error> {
-        let name = self.disks().name_of("host key");
-        let Some(id) = self.host_key_template().await? else {
+        let name = name_of(self.cluster, "host key");
+        let Some(template) = self.template(&name).await? else {
             let seed = random_text();
             self.cloud.create_vm_template(render([("NAME", &json!(name)), (HOST_KEY, &json!(seed))])).await?;
             return Ok(seed);
         };
-        let seed = xml::text(&self.cloud.vm_template(id).await?[HOST_KEY]).map(str::to_owned);
+        let seed = xml::text(&template.attributes()[HOST_KEY]).map(str::to_owned);
         seed.ok_or_else(|| Error::State(format!("your VM template {name:?} holds no key; delete it to get a new one")))
     }
 
@@ -148,8 +159,8 @@ impl<'a> Holdings<'a> {
         for reservation in self.reservations().await? {
             self.cloud.delete_network(reservation.id).await?;
         }
-        if let Some(template) = self.host_key_template().await? {
-            self.cloud.delete_vm_template(template).await?;
+        if let Some(template) = self.template(&name_of(self.cluster, "host key")).await? {
+            self.cloud.delete_vm_template(template.id).await?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use oneburst_model::printable;
-use oneburst_opennebula::direct::data_disks::DataDisks;
+use oneburst_opennebula::direct::data_disks::name_of;
 use oneburst_opennebula::direct::names::random_text;
 use oneburst_opennebula::template_text::render;
 use oneburst_opennebula::xml::text;
@@ -17,6 +17,7 @@ use oneburst_opennebula::{Cloud, Error as CloudError};
 use serde_json::{Value as Json, json};
 use tokio::time::{Instant, sleep};
 
+use super::holdings::Holdings;
 use super::progress::Progress;
 use crate::{Console, Error};
 
@@ -33,20 +34,20 @@ pub struct Lock<'a> {
     template: u32,
     /// How long oned may be out of reach.
     limit: Duration,
-    witness: Witness,
+    holder_file: HolderFile,
 }
 
 impl<'a> Lock<'a> {
     /// Waits for any other command to end, for `limit` at most.
     pub async fn take(
-        cluster: DataDisks<'a>,
+        holdings: Holdings<'a>,
         command: &str,
         limit: Duration,
         console: &mut Console<'_>,
     ) -> Result<Self, Error> {
-        let (cloud, name, witness) = (cluster.cloud, cluster.name_of("lock"), Witness::new());
+        let (cloud, name, holder_file) = (holdings.cloud, name_of(holdings.cluster, "lock"), HolderFile::new());
         let attributes = json!({
-            "NAME": name, COMMAND: command, HOLDER: witness.id, RENEWALS: "0",
+            "NAME": name, COMMAND: command, HOLDER: holder_file.id, RENEWALS: "0",
             "DESCRIPTION": "Not for VMs. It exists while a oneburst command changes the cluster.",
         });
         let attributes = render(attributes.as_object().into_iter().flatten());
@@ -54,35 +55,38 @@ impl<'a> Lock<'a> {
         let mut last_seen: Option<(Json, Instant)> = None;
         loop {
             match cloud.create_vm_template(attributes.clone()).await {
-                Ok(template) => return Ok(Self { cloud, template, limit, witness }),
+                Ok(template) => return Ok(Self { cloud, template, limit, holder_file }),
                 Err(CloudError::Refused { reason, .. }) if reason.contains("already taken") => {}
                 Err(error) => return Err(error.into()),
             }
-            if let Some((template, other)) = read_lock(cluster, &name).await? {
+            let mut lines = Vec::new();
+            // The lock may have just been given up.
+            if let Some(lock) = holdings.template(&name).await? {
+                let other = lock.attributes();
                 let unchanged_since = match &last_seen {
-                    Some((earlier, since)) if *earlier == other => *since,
+                    Some((earlier, since)) if earlier == other => *since,
                     _ => Instant::now(),
                 };
                 let holder = text(&other[HOLDER]).filter(|id| id.chars().all(|c| c.is_ascii_hexdigit()));
                 let holder = holder.unwrap_or_default();
-                if unchanged_since.elapsed() > LEASE || Witness::has_ended(holder) {
+                if unchanged_since.elapsed() > LEASE || HolderFile::has_ended(holder) {
                     // Of several commands that find it abandoned, one deletes it, and one makes the next.
-                    ignore_refusal(cloud.delete_vm_template(template).await)?;
-                    if read_lock(cluster, &name).await?.is_none_or(|(next, _)| next != template) {
-                        Witness::remove(holder);
+                    match cloud.delete_vm_template(lock.id).await {
+                        Err(CloudError::Refused { .. }) => {}
+                        outcome => outcome?,
+                    }
+                    if holdings.template(&name).await?.is_none_or(|next| next.id != lock.id) {
+                        HolderFile::remove(holder);
                         continue;
                     }
                 }
                 let other_command = printable(text(&other[COMMAND]).unwrap_or_default());
-                progress.show(
-                    vec![format!("waiting for `oneburst {other_command}`, which is changing the cluster")],
-                    console,
-                );
-                last_seen = Some((other, unchanged_since));
+                lines.push(format!("waiting for `oneburst {other_command}`, which is changing the cluster"));
+                last_seen = Some((other.clone(), unchanged_since));
             }
-            if let Err(waited) = progress.pause().await {
-                Witness::remove(&witness.id);
-                return Err(Error::Locked(waited));
+            if let Err(timeout) = progress.wait(lines, console).await {
+                HolderFile::remove(&holder_file.id);
+                return Err(Error::Locked(timeout.limit));
             }
         }
     }
@@ -102,7 +106,7 @@ impl<'a> Lock<'a> {
         };
         // If this fails, the next command finds the lock abandoned.
         if self.cloud.delete_vm_template(self.template).await.is_ok() {
-            Witness::remove(&self.witness.id);
+            HolderFile::remove(&self.holder_file.id);
         }
         outcome
     }
@@ -120,28 +124,14 @@ impl<'a> Lock<'a> {
     }
 }
 
-/// The lock's id and attributes. `None` if it has just been given up.
-async fn read_lock(cluster: DataDisks<'_>, name: &str) -> Result<Option<(u32, Json)>, CloudError> {
-    let templates = cluster.cloud.vm_templates().await?;
-    let Some(lock) = templates.iter().find(|it| it.owner == cluster.user && it.name == name) else { return Ok(None) };
-    Ok(ignore_refusal(cluster.cloud.vm_template(lock.id).await)?.map(|attributes| (lock.id, attributes)))
-}
-
-fn ignore_refusal<T>(outcome: Result<T, CloudError>) -> Result<Option<T>, CloudError> {
-    match outcome {
-        Err(CloudError::Refused { .. }) => Ok(None),
-        outcome => outcome.map(Some),
-    }
-}
-
 /// A file that the holder keeps locked, and the kernel unlocks when the holder ends. By it a command on the same machine
 /// knows at once that a lock is abandoned, and need not wait the lease out.
-struct Witness {
+struct HolderFile {
     id: String,
     _locked_file: Option<File>,
 }
 
-impl Witness {
+impl HolderFile {
     fn new() -> Self {
         let id = random_text();
         let file = File::options().write(true).create_new(true).mode(0o600).open(Self::path(&id));

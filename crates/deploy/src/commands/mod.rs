@@ -20,9 +20,10 @@ use std::path::Path;
 
 use oneburst_cluster::{ClusterFile, SlurmKind, cleartext_warning};
 use oneburst_onegate::ServiceState;
+use oneburst_opennebula::Service;
 use oneburst_opennebula::direct::Register;
-use oneburst_opennebula::{Cloud, Entry, Service, User};
 
+use self::holdings::Holdings;
 use crate::cli::Deploy;
 use crate::template::is_ours;
 use crate::{Console, Error};
@@ -30,7 +31,8 @@ use crate::{Console, Error};
 pub use self::{deploy::deploy, destroy::destroy, template::template};
 
 fn load_cluster_file(path: &Path) -> Result<ClusterFile, Error> {
-    Some(ClusterFile::load(path)?).filter(|file| file.config.slurm_kind() == SlurmKind::Managed).ok_or(Error::ForASite)
+    let file = ClusterFile::load(path)?;
+    if file.config.slurm_kind() == SlurmKind::Managed { Ok(file) } else { Err(Error::ForASite) }
 }
 
 /// For the endpoints that a cluster is about to use for the first time.
@@ -44,19 +46,14 @@ fn agree_on_cleartext<'a>(
     if options.yes || options.dry_run || console.confirm("Go on without TLS?") { Ok(()) } else { Err(Error::NotAgreed) }
 }
 
-/// The user's own live services of that name, oldest first. An administrator sees everybody's.
-async fn namesakes(cloud: &Cloud, user: &User, name: &str) -> Result<Vec<Service>, Error> {
-    let mut services = cloud.services().await?;
-    services.retain(|service| service.owner == user.id && service.name == name && service.state != ServiceState::Done);
-    services.sort_by_key(|service| service.id);
-    Ok(services)
-}
-
 /// The service that a cluster's name stands for. Where there is any doubt, no command may act on one.
-async fn find_service(cloud: &Cloud, user: &User, name: &str) -> Result<Option<Service>, Error> {
-    let mut services = namesakes(cloud, user, name).await?;
+async fn find_service(Holdings { cloud, user, cluster: name }: Holdings<'_>) -> Result<Option<Service>, Error> {
+    // An administrator sees everybody's.
+    let mut services = cloud.services().await?;
+    services.retain(|service| service.owner == user && service.name == name && service.state != ServiceState::Done);
+    services.sort_by_key(|service| service.id);
     match &services[..] {
-        [] if Register::find(cloud, user.id, name).await?.is_some() => {
+        [] if Register::find(cloud, user, name).await?.is_some() => {
             Err(Error::OtherProvider { name: name.to_owned(), was: "with" })
         }
         [] => Ok(None),
@@ -67,13 +64,4 @@ async fn find_service(cloud: &Cloud, user: &User, name: &str) -> Result<Option<S
             Err(Error::Twins { name: name.to_owned(), ids: ids.join(", ") })
         }
     }
-}
-
-/// The name of the VM template that `deploy` makes. `template` gives another, so one made by hand is never touched.
-fn deployed_template_name(cluster: &str) -> String {
-    format!("oneburst-{cluster} (deployed)")
-}
-
-async fn own_template(cloud: &Cloud, user: &User, name: &str) -> Result<Option<Entry>, Error> {
-    Ok(cloud.vm_templates().await?.into_iter().find(|template| template.owner == user.id && template.name == name))
 }

@@ -1,13 +1,13 @@
 //! The options of a `deploy` that differ from what a running cluster was made with.
 
-use oneburst_cluster::Config;
 use oneburst_opennebula::template_text::render;
 use oneburst_opennebula::xml::{each, number, text};
-use oneburst_opennebula::{Cloud, User, VmRecord};
+use oneburst_opennebula::{Cloud, Entry, VmRecord};
 use serde_json::{Value as Json, json};
 
 use super::change::SSH_KEY_VARIABLE;
-use super::{deployed_template_name, own_template, survey};
+use super::deploy::ServiceDeployment;
+use super::survey;
 use crate::Error;
 use crate::template::Vms;
 
@@ -17,21 +17,17 @@ pub struct NewOptions {
     pub ssh_key: Option<String>,
     /// A line for each of the others, which a service keeps for life.
     pub fixed: Vec<String>,
-    /// The id and the context of the VM template that `deploy` has made.
-    template: Option<(u32, Json)>,
+    /// The VM template that `deploy` has made, if a key was given.
+    template: Option<Entry>,
 }
 
 impl NewOptions {
-    pub async fn find(
-        cloud: &Cloud,
-        user: &User,
-        config: &Config,
-        controller: &VmRecord,
-        given: &Vms,
-    ) -> Result<Self, Error> {
+    pub async fn find(deployment: &ServiceDeployment<'_>, controller: &VmRecord) -> Result<Self, Error> {
+        let ServiceDeployment { holdings, file, options, .. } = *deployment;
+        let given = &options.vms;
         let mut fixed = controller_options_that_differ(controller, given);
         if let Some(image) = &given.every.image
-            && controller.image() != Some(survey::image(cloud, user, image).await?.id)
+            && controller.image() != Some(survey::image(holdings.cloud, holdings.user, image).await?.id)
         {
             fixed.push("--image".to_owned());
         }
@@ -40,17 +36,14 @@ impl NewOptions {
             fixed.push("--cpu-model".to_owned());
         }
         // A key among the inputs wins over the option.
-        let Some(key) = given.every.settle(None)?.ssh_key.filter(|_| !config.inputs.contains_key(SSH_KEY_VARIABLE))
-        else {
-            return Ok(Self { ssh_key: None, fixed, template: None });
-        };
-        let template = match own_template(cloud, user, &deployed_template_name(&config.name)).await? {
-            Some(template) => Some((template.id, cloud.vm_template(template.id).await?["CONTEXT"].take())),
-            None => None,
-        };
+        let key = given.every.settle(None)?.ssh_key.filter(|_| !file.config.inputs.contains_key(SSH_KEY_VARIABLE));
+        let Some(key) = key else { return Ok(Self { ssh_key: None, fixed, template: None }) };
+        let template = holdings.deployed_template().await?;
         // The template gets the key last, so a change that was cut off still shows there.
+        let has_the_key =
+            |template: &Entry| text(&template.attributes()["CONTEXT"][SSH_KEY_VARIABLE]) == Some(key.trim());
         let is_everywhere = controller.context_variable(SSH_KEY_VARIABLE) == Some(key.trim())
-            && template.as_ref().is_none_or(|(_, context)| text(&context[SSH_KEY_VARIABLE]) == Some(key.trim()));
+            && template.as_ref().is_none_or(has_the_key);
         Ok(Self { ssh_key: (!is_everywhere).then_some(key), fixed, template })
     }
 
@@ -60,10 +53,10 @@ impl NewOptions {
 
     /// So that no later VM boots with the old one.
     pub async fn put_key_in_template(&self, cloud: &Cloud) -> Result<(), Error> {
-        let (Some(key), Some((id, Json::Object(context)))) = (&self.ssh_key, &self.template) else { return Ok(()) };
-        let mut context = context.clone();
+        let (Some(key), Some(template)) = (&self.ssh_key, &self.template) else { return Ok(()) };
+        let Json::Object(mut context) = template.attributes()["CONTEXT"].clone() else { return Ok(()) };
         context.insert(SSH_KEY_VARIABLE.to_owned(), json!(key));
-        Ok(cloud.merge_into_vm_template(*id, render([("CONTEXT", &context.into())])).await?)
+        Ok(cloud.merge_into_vm_template(template.id, render([("CONTEXT", &context.into())])).await?)
     }
 }
 

@@ -9,6 +9,7 @@ use oneburst_opennebula::{Phase, VmDisks};
 use tokio::time::{Instant, sleep};
 
 use crate::Console;
+use crate::error::Timeout;
 
 /// The time in which oned copies the data disks does not count against the limit, since it grows with their size.
 pub struct Progress {
@@ -36,7 +37,7 @@ impl Progress {
     }
 
     /// Takes note of whether oned is copying that VM's disks.
-    pub fn follow(&mut self, vm: &VmDisks) {
+    pub fn note_copying(&mut self, vm: &VmDisks) {
         if vm.phase == Phase::Copying && vm.are_on_the_host() {
             self.copy.get_or_insert(CopyUnderWay { first_seen: Instant::now(), mib: vm.mib_on_the_host() });
         } else if let Some(copy) = self.copy.take() {
@@ -44,7 +45,8 @@ impl Progress {
         }
     }
 
-    pub fn show(&mut self, mut lines: Vec<String>, console: &mut Console<'_>) {
+    /// Prints those of the `lines` that are new, and then pauses. They say what is waited for.
+    pub async fn wait(&mut self, mut lines: Vec<String>, console: &mut Console<'_>) -> Result<(), Timeout> {
         lines.extend(self.copy.map(|CopyUnderWay { mib, .. }| {
             let (size, time) = (Size::from_mib(mib), roughly(usual_copy_time(mib)));
             format!("oned is copying the cluster's disks; {size} take about {time} if they are full")
@@ -54,6 +56,7 @@ impl Progress {
             console.say(format!("{:>3}:{:02}  {line}", seconds / 60, seconds % 60));
         }
         self.last = lines;
+        self.pause().await.map_err(|limit| Timeout { limit, awaited: self.last.clone() })
     }
 
     /// Waits for the next look, longer as time goes on. Once the limit has passed it gives that limit in words.
@@ -65,10 +68,6 @@ impl Progress {
         let left = limit.checked_sub(used).ok_or_else(|| humantime::format_duration(limit).to_string())?;
         sleep((self.elapsed() / 10).clamp(Duration::from_millis(100), Duration::from_secs(3)).min(left)).await;
         Ok(())
-    }
-
-    pub fn last(&self) -> &[String] {
-        &self.last
     }
 }
 
@@ -88,16 +87,16 @@ mod tests {
         let minutes = |count: u64| Duration::from_secs(60 * count);
         let (copying, running) = (vm_of_200_gib("11"), vm_of_200_gib("3"));
         let mut progress = Progress::new(minutes(20));
-        progress.follow(&copying);
+        progress.note_copying(&copying);
         sleep(minutes(90)).await;
         assert_eq!(progress.pause().await, Ok(()));
-        progress.follow(&running);
+        progress.note_copying(&running);
         sleep(minutes(19)).await;
         assert_eq!(progress.pause().await, Ok(()));
         sleep(minutes(2)).await;
         assert_eq!(progress.pause().await, Err("20m".to_owned()));
 
-        progress.follow(&copying);
+        progress.note_copying(&copying);
         sleep(minutes(12 * 60)).await;
         assert!(progress.pause().await.is_err());
     }

@@ -1,4 +1,4 @@
-//! What `deploy` prints. It names inputs, and never shows their values.
+//! What `deploy` and `destroy` print. They name inputs, and never show their values.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,14 +6,16 @@ use std::net::IpAddr;
 use comfy_table::{Table, presets};
 use oneburst_cluster::{Config, Size};
 use oneburst_model::{ServiceId, VmId};
+use oneburst_opennebula::xml::each;
 use oneburst_opennebula::{Entry, Service, Vm};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
-use crate::template::{Blueprint, Role};
+use crate::cli::{Deploy, Destroy};
+use crate::template::Blueprint;
 use crate::{Console, Error};
 
-/// A cluster that does not exist yet.
+/// A OneFlow service that does not exist yet.
 pub struct Plan {
     pub blueprint: Blueprint,
     pub version: String,
@@ -22,37 +24,32 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn print(&self, json: bool, console: &mut Console<'_>) -> Result<(), Error> {
-        if !json {
-            return console.print(format!("{self}\nThis was a dry run: nothing was made."));
-        }
+    pub fn to_json(&self) -> Json {
         let named = |entry: &Entry| json!({ "id": entry.id, "name": entry.name });
-        let plan = json!({
+        json!({
             "name": self.blueprint.name,
             "service": null,
             "created": false,
             "opennebula": self.version,
             "image": named(&self.image),
             "network": named(&self.network),
-            "disk_mib": self.blueprint.disk.mib(),
+            "disk_mib": self.blueprint.vms.disk_mib,
             "roles": self.blueprint.roles,
             "inputs": self.blueprint.inputs.given,
-        });
-        console.print(format!("{plan:#}"))
+        })
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { blueprint, version, image, network } = self;
+        let disk = Size::from_mib(blueprint.vms.disk_mib);
         writeln!(
             f,
-            "Cluster {} on OpenNebula {version}: image {:?} ({}), disks of {}, network {:?} ({}).",
-            blueprint.name, image.name, image.id, blueprint.disk, network.name, network.id
+            "Cluster {} on OpenNebula {version}: image {:?} ({}), disks of {disk}, network {:?} ({}).",
+            blueprint.name, image.name, image.id, network.name, network.id
         )?;
-        let mut table = Table::new();
-        table.load_preset(presets::NOTHING).set_header(["ROLE", "VMS", "CPUS", "MEMORY", "GPUS", "TEMPLATE"]);
-        write!(f, "{}", table.add_rows(blueprint.roles.iter().map(row)).trim_fmt())?;
+        f.write_str(&role_table(&["ROLE", "VMS", "CPUS", "MEMORY", "GPUS", "TEMPLATE"], &json!(blueprint.roles)))?;
         if !blueprint.inputs.given.is_empty() {
             write!(f, "\nInputs: {}", blueprint.inputs.given.join(", "))?;
         }
@@ -60,12 +57,44 @@ impl fmt::Display for Plan {
     }
 }
 
-pub fn shown(value: Option<impl ToString>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+/// Shows as a table the `roles` that `--json` lists. Most columns are called as their keys are.
+pub fn role_table(columns: &[&str], roles: &Json) -> String {
+    let cell = |role: &Json, column: &str| match column {
+        "ROLE" => shown(&role["name"]),
+        "VMS" if role["max"].as_u64() > role["min"].as_u64() => format!("{} to {}", role["min"], role["max"]),
+        "VMS" => shown(&role["min"]),
+        "MEMORY" => shown(&json!(role["memory_mib"].as_u64().map(|mib| Size::from_mib(mib).to_string()))),
+        "GPUS" if role["gpus"] == 0 => shown(&Json::Null),
+        _ => shown(&role[column.to_lowercase()]),
+    };
+    let rows = each(roles).iter().map(|role| columns.iter().map(move |column| cell(role, column)));
+    Table::new().load_preset(presets::NOTHING).set_header(columns).add_rows(rows).trim_fmt()
 }
 
-pub fn range(min: u32, max: Option<u32>) -> String {
-    max.filter(|max| *max > min).map_or_else(|| min.to_string(), |max| format!("{min} to {max}"))
+fn shown(value: &Json) -> String {
+    match value {
+        Json::Null => "-".to_owned(),
+        Json::String(text) => text.clone(),
+        number => number.to_string(),
+    }
+}
+
+pub fn print_dry_run(
+    plan: impl fmt::Display,
+    json: Json,
+    options: &Deploy,
+    console: &mut Console<'_>,
+) -> Result<(), Error> {
+    console.print_either(options.json, json, format!("{plan}\nThis was a dry run: nothing was made."))
+}
+
+/// `json` has the cluster's id as its `service`, if there was such a cluster.
+pub fn print_destroyed(name: &str, json: Json, options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
+    let text = match json["service"] {
+        Json::Null => format!("You have no cluster called {name}."),
+        _ => format!("Cluster {name} is destroyed."),
+    };
+    console.print_either(options.json, json, text)
 }
 
 pub fn remark_on_empty_pools(config: &Config, console: &mut Console<'_>) {
@@ -75,17 +104,6 @@ pub fn remark_on_empty_pools(config: &Config, console: &mut Console<'_>) {
              `oneburst status` on the controller says when the cluster is ready for them.",
         );
     }
-}
-
-fn row(role: &Role) -> [String; 6] {
-    [
-        role.name.clone(),
-        range(role.min, role.max),
-        shown(role.cpus),
-        shown(role.memory_mib.map(Size::from_mib)),
-        shown(Some(role.gpus).filter(|gpus| *gpus > 0)),
-        shown(role.template),
-    ]
 }
 
 /// A cluster that exists.
@@ -150,16 +168,16 @@ impl Deployed {
         let Self { name, service, state, .. } = self;
         match (&self.controller, &self.ssh) {
             _ if json => console.print(format!("{:#}", json!(self))),
-            (_, Some(ssh)) if !self.login.is_empty() => {
-                let addresses: Vec<_> = self.login.iter().map(ToString::to_string).collect();
-                console.say(format!(
-                    "Cluster {name} is up. Researchers log in to {}, and you with:",
-                    addresses.join(" or ")
-                ));
-                console.print(ssh)
-            }
             (_, Some(ssh)) => {
-                console.say(format!("Cluster {name} is up. Log in with:"));
+                let login: Vec<_> = self.login.iter().map(ToString::to_string).collect();
+                if login.is_empty() {
+                    console.say(format!("Cluster {name} is up. Log in with:"));
+                } else {
+                    console.say(format!(
+                        "Cluster {name} is up. Researchers log in to {}, and you with:",
+                        login.join(" or ")
+                    ));
+                }
                 console.print(ssh)
             }
             (Some(Controller { vm, .. }), None) => {

@@ -7,37 +7,31 @@ use oneburst_cluster::{CLUSTER_FILE_VARIABLE, Change, ClusterFile};
 use oneburst_model::{CONTROLLER_ROLE, ServiceId};
 use oneburst_onegate::ServiceState;
 use oneburst_opennebula::xml::each;
-use oneburst_opennebula::{Cloud, Error as CloudError, Service, User, VmRecord, listed};
+use oneburst_opennebula::{Cloud, Error as CloudError, Service, VmRecord, listed};
 use serde_json::{Value as Json, json};
 
-use super::change::{self, SSH_KEY_VARIABLE, is_agreed, roll_out, wait};
+use super::change::{self, SSH_KEY_VARIABLE, is_agreed, roll_out};
+use super::deploy::ServiceDeployment;
 use super::new_options::NewOptions;
 use super::progress::Progress;
 use super::verdict::rollout_of;
-use super::{deployed_template_name, own_template};
-use crate::cli::Deploy;
 use crate::template::{Blueprint, Inputs, Release, Role};
 use crate::{Console, Error};
 
-pub struct RunningService<'a> {
-    pub cloud: &'a Cloud,
-    pub user: &'a User,
-    pub service: &'a Service,
-    pub controller: &'a VmRecord,
-}
-
 /// Says whether the service was left as it is, and so still differs.
 pub async fn change(
-    RunningService { cloud, user, service, controller }: RunningService<'_>,
+    deployment: &ServiceDeployment<'_>,
+    service: &Service,
+    controller: &VmRecord,
     blueprint: &Blueprint,
     new_options: &NewOptions,
-    options: &Deploy,
     console: &mut Console<'_>,
 ) -> Result<bool, Error> {
-    let role = service.roles.iter().find(|role| role.name == CONTROLLER_ROLE);
-    let own = own_template(cloud, user, &deployed_template_name(&blueprint.name)).await?.map(|template| template.id);
-    let own = own.or_else(|| u32::try_from(role?.template?).ok());
-    let file = &blueprint.inputs.carried.1;
+    let ServiceDeployment { holdings, options, .. } = *deployment;
+    let cloud = holdings.cloud;
+    let own = holdings.deployed_template().await?.map(|template| template.id);
+    let own = own.or_else(|| u32::try_from(service.role(CONTROLLER_ROLE)?.template?).ok());
+    let file = &blueprint.inputs.encoded_file;
     let (changes, new_key) = (change::changes(controller, file), new_options.ssh_key.as_deref());
 
     let mut impossible = impossible(service, blueprint, own, &changes);
@@ -67,7 +61,7 @@ pub async fn change(
 
     let mut progress = Progress::new(options.timeout);
     while let Some(line) = next_step(cloud, service.id, blueprint, own, new_key).await? {
-        wait(line, &mut progress, console).await?;
+        progress.wait(vec![line], console).await.map_err(Error::ChangeUnfinished)?;
     }
     new_options.put_key_in_template(cloud).await?;
     impossible.extend(change::without_effect(&rollout, &changes, new_key.is_some()));
@@ -97,17 +91,15 @@ pub fn with_resized_pools(file: &ClusterFile, controller: &VmRecord) -> Result<C
 }
 
 pub fn was_made_from(service: &Service, inputs: &Inputs) -> bool {
-    holds(service, &inputs.carried.1) && service.inputs == json!(inputs.values)
+    holds(service, &inputs.encoded_file) && service.inputs == json!(inputs.values)
 }
 
 /// Whether the controller's role has that cluster file.
 fn holds(service: &Service, file: &str) -> bool {
     // As 7.x's object and 6.10's text look in JSON.
     let forms = [format!(r#""{CLUSTER_FILE_VARIABLE}":"{file}""#), format!(r#"{CLUSTER_FILE_VARIABLE} = \"{file}\""#)];
-    service
-        .roles
-        .iter()
-        .any(|role| role.name == CONTROLLER_ROLE && forms.iter().any(|form| role.contents.contains(form)))
+    let controller = service.role(CONTROLLER_ROLE);
+    controller.is_some_and(|role| forms.iter().any(|form| role.contents.contains(form)))
 }
 
 fn impossible(service: &Service, blueprint: &Blueprint, own: Option<u32>, changes: &[Change]) -> Vec<String> {
@@ -140,7 +132,7 @@ fn impossible(service: &Service, blueprint: &Blueprint, own: Option<u32>, change
     lines
 }
 
-/// A role that the site has added for itself is none of `deploy`'s business.
+/// A role that the user has added by hand is none of `deploy`'s business.
 fn is_a_pool(contents: &str, name: &str) -> bool {
     contents.contains(&format!(r#""{}":"{name}""#, oneburst_cluster::ROLE_VARIABLE))
 }
@@ -155,10 +147,8 @@ async fn next_step(
 ) -> Result<Option<String>, Error> {
     let service = cloud.service(id).await?.ok_or(Error::Ending(id))?;
     if service.state != ServiceState::Running {
-        return Ok(Some(format!(
-            "service {id} is {}, and takes a change only when it is RUNNING",
-            service.state_name()
-        )));
+        let state = service.state_name();
+        return Ok(Some(format!("service {id} is {state}, and takes a change only when it is RUNNING")));
     }
     let has_roles_to_edit = blueprint.release == Release::Seven;
     let missing = blueprint.roles.iter().find(|wanted| service.roles.iter().all(|role| role.name != wanted.name));
@@ -189,7 +179,7 @@ async fn next_step(
 }
 
 fn updated(mut body: Json, blueprint: &Blueprint, new_key: Option<&str>) -> Json {
-    let file = &blueprint.inputs.carried.1;
+    let file = &blueprint.inputs.encoded_file;
     for role in body["roles"].as_array_mut().into_iter().flatten() {
         let Some(wanted) = blueprint.roles.iter().find(|wanted| role["name"] == *wanted.name) else { continue };
         match (wanted.is_controller(), role["vm_template_contents"].as_str()) {

@@ -4,29 +4,24 @@ use std::collections::BTreeMap;
 
 use oneburst_cluster::Config;
 use oneburst_model::PoolName;
-use oneburst_opennebula::{Cloud, Entry, Reference, User, choose};
+use oneburst_opennebula::{Cloud, Entry, Reference, choose};
 
 use crate::Error;
 use crate::template::Release;
 
-pub async fn image(cloud: &Cloud, user: &User, wanted: &Reference) -> Result<Entry, Error> {
+pub async fn image(cloud: &Cloud, user: u32, wanted: &Reference) -> Result<Entry, Error> {
     let advice = "upload the oneburst image with `oneimage create`, or choose one with --image";
-    Ok(choose(cloud.images().await?, Some(wanted), user.id, "image", advice)?.into_bootable_image(user.id)?)
+    Ok(choose(cloud.images().await?, Some(wanted), user, "image", advice)?.into_bootable_image(user)?)
 }
 
-pub async fn network(cloud: &Cloud, user: &User, wanted: Option<&Reference>) -> Result<Entry, Error> {
-    Ok(choose(
-        cloud.networks().await?,
-        wanted,
-        user.id,
-        "virtual network",
-        "choose one that reaches OneGate with --network",
-    )?)
+pub async fn network(cloud: &Cloud, user: u32, wanted: Option<&Reference>) -> Result<Entry, Error> {
+    let advice = "choose one that reaches OneGate with --network";
+    Ok(choose(cloud.networks().await?, wanted, user, "virtual network", advice)?)
 }
 
-pub async fn login_network(cloud: &Cloud, user: &User, wanted: Option<&Reference>) -> Result<Option<u32>, Error> {
+pub async fn login_network(cloud: &Cloud, user: u32, wanted: Option<&Reference>) -> Result<Option<u32>, Error> {
     let Some(wanted) = wanted else { return Ok(None) };
-    Ok(Some(choose(cloud.networks().await?, Some(wanted), user.id, "virtual network", "correct --login-network")?.id))
+    Ok(Some(choose(cloud.networks().await?, Some(wanted), user, "virtual network", "correct --login-network")?.id))
 }
 
 /// What each pool gives as its `template`.
@@ -41,14 +36,14 @@ pub fn named_templates(config: &Config) -> Result<BTreeMap<PoolName, Reference>,
 
 pub async fn templates(
     cloud: &Cloud,
-    user: &User,
+    user: u32,
     release: Release,
     named: &BTreeMap<PoolName, Reference>,
 ) -> Result<BTreeMap<PoolName, u32>, Error> {
     let mut ids = BTreeMap::new();
     for (pool, wanted) in named {
         let advice = format!("correct `template` in pool {pool}");
-        let template = choose(cloud.vm_templates().await?, Some(wanted), user.id, "VM template", &advice)?;
+        let template = choose(cloud.vm_templates().await?, Some(wanted), user, "VM template", &advice)?;
         // Only from 7.0 on can a role add to a template's context.
         if release == Release::Six && !template.asks_for_a_token() {
             let problem =

@@ -87,15 +87,15 @@ async fn ids(
     }
     console.say("A service template holds ids, so oned is asked for those of the names. Give ids to work offline.");
     let cloud = options.access.cloud()?;
-    let user = cloud.user().await?;
+    let user = cloud.user().await?.id;
     let network = match network {
-        Some(wanted) => Some(survey::network(&cloud, &user, Some(wanted)).await?.id),
+        Some(wanted) => Some(survey::network(&cloud, user, Some(wanted)).await?.id),
         None => None,
     };
     Ok(Ids {
         network,
-        login_network: survey::login_network(&cloud, &user, login_network).await?,
-        templates: survey::templates(&cloud, &user, options.opennebula, named).await?,
+        login_network: survey::login_network(&cloud, user, login_network).await?,
+        templates: survey::templates(&cloud, user, options.opennebula, named).await?,
     })
 }
 
@@ -108,7 +108,7 @@ async fn image_owner(options: &Template, console: &mut Console<'_>) -> Option<St
     }
     let asked = async {
         let cloud = options.access.cloud()?;
-        survey::image(&cloud, &cloud.user().await?, image).await
+        survey::image(&cloud, cloud.user().await?.id, image).await
     };
     let owner = asked.await.map(|image| image.owner_name).inspect_err(|cause| {
         console.say(format!(

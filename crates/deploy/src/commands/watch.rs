@@ -37,12 +37,11 @@ pub async fn until_ready(
             Err(Error::Cloud(error @ CloudError::Unreachable { .. })) => (vec![error.to_string()], false),
             Err(error) => return Err(error),
         };
-        progress.show(lines, console);
-        if let Err(waited) = progress.pause().await {
+        if let Err(mut timeout) = progress.wait(lines, console).await {
             let hint = "A VM that runs and never reports READY most often cannot reach OneGate, or has another image. \
                         Log in to it, and run `oneburst doctor` or `oneburst-worker doctor`.";
-            let reasons = listed(progress.last().iter().map(String::as_str).chain(silent.then_some(hint)));
-            return Err(Error::NotReady { id, waited, reasons });
+            timeout.awaited.extend(silent.then(|| hint.to_owned()));
+            return Err(Error::NotReady { id, timeout });
         }
     }
 }
@@ -71,8 +70,8 @@ async fn look(
             if !ready.contains(&member) {
                 let record = cloud.vm_record(member).await?;
                 if role.name == CONTROLLER_ROLE {
-                    check_is_willing(&record)?;
-                    progress.follow(&record.disks());
+                    check_has_not_refused(&record)?;
+                    progress.note_copying(&record.disks());
                 }
                 match record.vm {
                     vm if vm.ready => ready.push(member),
@@ -86,12 +85,8 @@ async fn look(
             [] => {}
             [only] if role.vms.len() == 1 => lines.push(describe(only)),
             _ => {
-                lines.push(format!(
-                    "{}: {} of {} VMs are ready",
-                    role.name,
-                    role.vms.len() - awaited.len(),
-                    role.vms.len()
-                ));
+                let all = role.vms.len();
+                lines.push(format!("{}: {} of {all} VMs are ready", role.name, all - awaited.len()));
                 // One stands for all: a full cloud gives every VM the same message.
                 lines.extend(awaited.iter().find(|vm| vm.trouble.is_some()).map(describe));
             }
@@ -105,8 +100,7 @@ async fn look(
 
 /// OneFlow also stops waiting for a VM that ends or powers off, so its RUNNING proves nothing of the controller.
 async fn ready_controller(cloud: &Cloud, service: Service) -> Result<Observation, Error> {
-    let role = service.roles.iter().find(|role| role.name == CONTROLLER_ROLE);
-    let Some(&id) = role.and_then(|role| role.vms.first()) else {
+    let Some(&id) = service.vms_of(CONTROLLER_ROLE).first() else {
         return Err(Error::NoController { id: service.id, state: "its VM is gone".to_owned() });
     };
     let record = cloud.vm_record(id).await?;
@@ -146,7 +140,7 @@ pub fn answer_of(controller: &VmRecord) -> Option<Answer> {
 }
 
 /// Fails if the controller says that it will not start.
-pub fn check_is_willing(controller: &VmRecord) -> Result<(), Error> {
+pub fn check_has_not_refused(controller: &VmRecord) -> Result<(), Error> {
     match answer_of(controller) {
         Some(Answer::Refused(why)) => Err(Error::State(format!("the controller does not start: {}", printable(&why)))),
         _ => Ok(()),

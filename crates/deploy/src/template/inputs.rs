@@ -42,8 +42,8 @@ pub enum Secrets {
 pub struct Inputs {
     /// A value for every input, as OneFlow demands. An empty one means unset.
     pub values: BTreeMap<String, String>,
-    /// The name and value of the context variable with the rest of the cluster file.
-    pub carried: (&'static str, String),
+    /// The rest of the cluster file, as the context carries it.
+    pub encoded_file: String,
     /// The names of those that the file sets.
     pub given: Vec<String>,
     /// The secret inputs that the file sets, with their values.
@@ -73,7 +73,7 @@ impl Inputs {
         let secrets = file.config.inputs.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
         let secrets = secrets.map(|(name, value)| (name.clone(), value.clone())).collect();
         let given = file.config.inputs.keys().cloned().collect();
-        Ok(Self { values, carried: with_inputs(file, kept)?.context_variable(), given, secrets })
+        Ok(Self { values, encoded_file: with_inputs(file, kept)?.context_variable().1, given, secrets })
     }
 
     /// Each input in the notation of Sunstone's forms: `O|type|description|options|default`.

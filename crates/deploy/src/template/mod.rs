@@ -30,16 +30,12 @@ pub struct Blueprint {
     pub image: Reference,
     /// The image's owner. If unset, oned looks for the image's name among those of whoever starts the VM.
     pub image_owner: Option<String>,
-    pub disk: Size,
+    /// Its `image` and `uefi` are not read: `image` here and the roles have those.
+    pub vms: VmOptions,
     pub network: Option<u32>,
     /// The controller's first NIC, if it has two.
     pub login_network: Option<u32>,
     pub authority: Option<Authority>,
-    pub cpu_model: String,
-    pub uefi_firmware: Option<String>,
-    pub ssh_key: Option<String>,
-    /// The fields of the `PCI` attribute that asks for one GPU.
-    pub gpu: serde_json::Value,
     pub inputs: Inputs,
     pub disks: Option<Disks>,
     /// Whether the role `login` is that of `[login]`, and the seed of its host key.
@@ -75,8 +71,7 @@ impl Blueprint {
         authority: Option<Authority>,
         templates: &BTreeMap<PoolName, u32>,
     ) -> Result<Self, Error> {
-        let VmOptions { disk_mib, worker_memory_mib, cpu_model, gpu, uefi_firmware, ssh_key, .. } =
-            options.every.settle(None)?;
+        let vms = options.every.settle(None)?;
         let ControllerVm { cpus, memory_mib, .. } = options.controller(None);
         let controller = Role {
             name: CONTROLLER_ROLE.to_owned(),
@@ -90,7 +85,7 @@ impl Blueprint {
         };
         let mut roles = vec![controller];
         for (name, pool) in &pools(config) {
-            roles.push(Role::of_pool(name, pool, templates.get(name).copied(), worker_memory_mib)?);
+            roles.push(Role::of_pool(name, pool, templates.get(name).copied(), vms.worker_memory_mib)?);
         }
         for name in &options.every.uefi {
             let role =
@@ -101,15 +96,11 @@ impl Blueprint {
             name: config.name.clone(),
             release,
             image: options.every.image(),
-            disk: Size::from_mib(disk_mib),
+            vms,
             image_owner: None,
             network: None,
             login_network: None,
             authority,
-            cpu_model,
-            uefi_firmware,
-            ssh_key,
-            gpu,
             inputs,
             disks: None,
             has_login_nodes: config.login.is_some(),

@@ -6,9 +6,9 @@ use clap::{Args, value_parser};
 use oneburst_cluster::Size;
 use oneburst_opennebula::direct::{ControllerVm, VmOptions};
 use oneburst_opennebula::{Reference, plain_value};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
-use super::values::{GpuModel, SshKey};
+use super::values::{parse_gpu, read_ssh_key};
 use crate::Error;
 
 /// What differs from one cloud to the next, and so is not in the cluster file.
@@ -62,8 +62,8 @@ pub struct EveryVm {
     #[arg(long, value_name = "SIZE")]
     pub worker_memory: Option<Size>,
     /// Which PCI devices are the GPUs, as `lspci -d` takes it [default: 10de::0302, any NVIDIA 3D controller]
-    #[arg(long, value_name = "VENDOR:DEVICE:CLASS")]
-    pub gpu: Option<GpuModel>,
+    #[arg(long, value_name = "VENDOR:DEVICE:CLASS", value_parser = parse_gpu)]
+    pub gpu: Option<Json>,
     /// The CPU that VMs see; hosts without KVM, or of several kinds, need a named model [default: host-passthrough]
     #[arg(long, value_name = "MODEL", value_parser = plain_value)]
     pub cpu_model: Option<String>,
@@ -92,16 +92,15 @@ impl EveryVm {
             uefi_firmware: None,
             ssh_key: None,
         });
-        let ssh_key = self.ssh_key.as_deref().map(SshKey::read).transpose()?;
         Ok(VmOptions {
             image: self.image.as_ref().map_or(usual.image, Reference::as_typed),
             disk_mib: self.disk.map_or(usual.disk_mib, Size::mib),
             worker_memory_mib: self.worker_memory.map_or(usual.worker_memory_mib, Size::mib),
             cpu_model: self.cpu_model.clone().unwrap_or(usual.cpu_model),
-            gpu: self.gpu.as_ref().map_or(usual.gpu, GpuModel::device),
+            gpu: self.gpu.clone().unwrap_or(usual.gpu),
             uefi: if self.uefi.is_empty() { usual.uefi } else { self.uefi.clone() },
             uefi_firmware: self.uefi_firmware.clone().or(usual.uefi_firmware),
-            ssh_key: ssh_key.map(|key| key.as_str().to_owned()).or(usual.ssh_key),
+            ssh_key: self.ssh_key.as_deref().map(read_ssh_key).transpose()?.or(usual.ssh_key),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The OneFlow service template, in the formats of 7.x and 6.10.
 
-use oneburst_cluster::{LOGIN_ROLE, NO_ROLE, ROLE_VARIABLE};
+use oneburst_cluster::{CLUSTER_FILE_VARIABLE, LOGIN_ROLE, NO_ROLE, ROLE_VARIABLE};
 use oneburst_model::CONTROLLER_ROLE;
 use oneburst_model::lasting::HOST_KEY_VARIABLE;
 use oneburst_opennebula::template_text::render;
@@ -96,7 +96,7 @@ impl Blueprint {
             ("CPU", cpus.clone()),
             ("VCPU", cpus),
             ("MEMORY", role.memory_mib.map(number)),
-            ("PCI", (role.gpus > 0).then(|| (0..role.gpus).map(|_| self.gpu.clone()).collect())),
+            ("PCI", (role.gpus > 0).then(|| (0..role.gpus).map(|_| self.vms.gpu.clone()).collect())),
         ];
         let for_the_disks = self.disks_of(role).into_iter().flat_map(|disks| disks.vm_attributes.clone());
         attributes.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).chain(for_the_disks).collect()
@@ -111,7 +111,7 @@ impl Blueprint {
     }
 
     fn firmware(&self) -> &str {
-        self.uefi_firmware.as_deref().unwrap_or(match self.release {
+        self.vms.uefi_firmware.as_deref().unwrap_or(match self.release {
             // The one path that a stock 6.10 allows for x86-64 without Secure Boot.
             Release::Six => "/usr/share/OVMF/OVMF_CODE.fd",
             Release::Seven => "UEFI",
@@ -119,8 +119,8 @@ impl Blueprint {
     }
 
     fn variables(&self, role: &Role) -> Map<String, Json> {
-        let (variable, file) = &self.inputs.carried;
-        let cluster_file = role.is_controller().then(|| ((*variable).to_owned(), json!(file)));
+        let cluster_file =
+            role.is_controller().then(|| (CLUSTER_FILE_VARIABLE.to_owned(), json!(self.inputs.encoded_file)));
         // A pool may be named for the word that opts a VM out.
         let agent = if role.name.eq_ignore_ascii_case(NO_ROLE) { "worker" } else { &role.name };
         // On 6.10 a role's variables are attributes too, which every VM of the service can read.

@@ -3,11 +3,10 @@
 use std::fmt;
 use std::io::Read;
 use std::path::Path;
-use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
 use crate::Error;
 
@@ -33,90 +32,69 @@ impl Release {
     }
 }
 
-/// The PCI vendor, device and class that a GPU must have. An empty one matches any.
-#[derive(Clone, Debug)]
-pub struct GpuModel(Vec<(&'static str, String)>);
-
-impl FromStr for GpuModel {
-    type Err = &'static str;
-
-    fn from_str(typed: &str) -> Result<Self, Self::Err> {
-        let parts = ["VENDOR", "DEVICE", "CLASS"].into_iter().zip(typed.splitn(3, ':').map(str::to_ascii_lowercase));
-        let given: Vec<_> = parts.filter(|(_, code)| !code.is_empty()).collect();
-        let is_code = |code: &str| code.len() == 4 && code.chars().all(|c| c.is_ascii_hexdigit());
-        if given.is_empty() || !given.iter().all(|(_, code)| is_code(code)) {
-            return Err("give four hexadecimal digits for each part that matters, as in 10de:2330 or 10de::0302");
-        }
-        Ok(Self(given))
+/// The fields of the `PCI` attribute for `VENDOR:DEVICE:CLASS`. An empty part matches any.
+pub fn parse_gpu(typed: &str) -> Result<Json, &'static str> {
+    let parts = ["VENDOR", "DEVICE", "CLASS"].into_iter().zip(typed.splitn(3, ':').map(str::to_ascii_lowercase));
+    let given: Vec<_> = parts.filter(|(_, code)| !code.is_empty()).collect();
+    let is_code = |code: &str| code.len() == 4 && code.chars().all(|c| c.is_ascii_hexdigit());
+    if given.is_empty() || !given.iter().all(|(_, code)| is_code(code)) {
+        return Err("give four hexadecimal digits for each part that matters, as in 10de:2330 or 10de::0302");
     }
+    Ok(given.into_iter().collect())
 }
 
-impl GpuModel {
-    pub(super) fn device(&self) -> Json {
-        self.0.iter().map(|(key, code)| (*key, json!(code))).collect()
-    }
+/// Reads a public key, and leaves out its comment, in which oned would expand a `$`.
+pub fn read_ssh_key(path: &Path) -> Result<String, Error> {
+    let blame = |problem: &dyn fmt::Display| Error::SshKey { path: path.to_owned(), problem: problem.to_string() };
+    let mut text = String::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(64 * 1024).read_to_string(&mut text));
+    read.map_err(|cause| blame(&cause))?;
+    parse_ssh_key(&text).map_err(|problem| blame(&problem))
 }
 
-/// A public key without its comment, in which oned would expand a `$`.
-#[derive(Clone, Debug)]
-pub struct SshKey(String);
-
-impl SshKey {
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        let blame = |problem: &dyn fmt::Display| Error::SshKey { path: path.to_owned(), problem: problem.to_string() };
-        let mut text = String::new();
-        let read = std::fs::File::open(path).and_then(|file| file.take(64 * 1024).read_to_string(&mut text));
-        read.map_err(|cause| blame(&cause))?;
-        Self::parse(&text).map_err(|problem| blame(&problem))
+fn parse_ssh_key(text: &str) -> Result<String, &'static str> {
+    if text.contains("PRIVATE KEY") {
+        return Err("it is a private key; give the .pub file beside it");
     }
-
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        if text.contains("PRIVATE KEY") {
-            return Err("it is a private key; give the .pub file beside it");
-        }
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-        // OneFlow puts a comma at each line break of a context value.
-        let [line] = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>()[..] else {
-            return Err("it must hold exactly one key; for several, add them to your OpenNebula account");
-        };
-        let mut words = line.split_whitespace();
-        let (kind, encoded) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-        // A key starts with the length of its type's name, and that name.
-        let agrees = STANDARD.decode(encoded).is_ok_and(|key| key.get(4..4 + kind.len()) == Some(kind.as_bytes()));
-        if agrees && kind.chars().all(|c| c.is_ascii_alphanumeric() || "-@.".contains(c)) {
-            Ok(Self(format!("{kind} {encoded}")))
-        } else {
-            Err("it is not a public key in OpenSSH's format")
-        }
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    // OneFlow puts a comma at each line break of a context value.
+    let [line] = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>()[..] else {
+        return Err("it must hold exactly one key; for several, add them to your OpenNebula account");
+    };
+    let mut words = line.split_whitespace();
+    let (kind, encoded) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    // A key starts with the length of its type's name, and that name.
+    let agrees = STANDARD.decode(encoded).is_ok_and(|key| key.get(4..4 + kind.len()) == Some(kind.as_bytes()));
+    if agrees && kind.chars().all(|c| c.is_ascii_alphanumeric() || "-@.".contains(c)) {
+        Ok(format!("{kind} {encoded}"))
+    } else {
+        Err("it is not a public key in OpenSSH's format")
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
 
     #[test]
     fn a_key_loses_its_comment_and_anything_else_is_refused() {
-        assert_eq!(SshKey::parse(&format!("\u{feff}{KEY} \"$USER\"@pc\r\n\r\n")).unwrap().as_str(), KEY);
-        assert!(SshKey::parse("-----BEGIN OPENSSH PRIVATE KEY-----").unwrap_err().contains(".pub"));
+        assert_eq!(parse_ssh_key(&format!("\u{feff}{KEY} \"$USER\"@pc\r\n\r\n")).unwrap(), KEY);
+        assert!(parse_ssh_key("-----BEGIN OPENSSH PRIVATE KEY-----").unwrap_err().contains(".pub"));
         for text in ["", "hello world", "ssh-rsa AAAAC3NzaC1lZDI1NTE5", &format!("{KEY}\n{KEY}")] {
-            assert!(SshKey::parse(text).is_err(), "{text}");
+            assert!(parse_ssh_key(text).is_err(), "{text}");
         }
     }
 
     #[test]
     fn a_gpu_is_named_as_for_lspci() {
-        let device = |typed: &str| typed.parse::<GpuModel>().map(|model| model.device());
-        assert_eq!(device("10DE:2330"), Ok(json!({"VENDOR": "10de", "DEVICE": "2330"})));
-        assert_eq!(device("::0302"), Ok(json!({"CLASS": "0302"})));
+        assert_eq!(parse_gpu("10DE:2330"), Ok(json!({"VENDOR": "10de", "DEVICE": "2330"})));
+        assert_eq!(parse_gpu("::0302"), Ok(json!({"CLASS": "0302"})));
         for typed in ["", "::", "nvidia", "10de:2330:0302:1", "10d\""] {
-            assert!(device(typed).is_err(), "{typed}");
+            assert!(parse_gpu(typed).is_err(), "{typed}");
         }
     }
 

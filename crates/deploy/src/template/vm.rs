@@ -1,6 +1,6 @@
 //! The one VM template that every role starts from.
 
-use oneburst_cluster::ROLE_VARIABLE;
+use oneburst_cluster::{CLUSTER_FILE_VARIABLE, ROLE_VARIABLE};
 use oneburst_model::lasting::{DISKS_VARIABLE, IN_USE_VARIABLE};
 use oneburst_onegate::AUTHORITY_VARIABLE;
 use oneburst_opennebula::Reference;
@@ -11,7 +11,7 @@ use super::{Blueprint, Release};
 
 impl Blueprint {
     pub(super) fn boot_disk(&self) -> Json {
-        let mut disk = json!({ "SIZE": self.disk.mib(), "DEV_PREFIX": "vd" });
+        let mut disk = json!({ "SIZE": self.vms.disk_mib, "DEV_PREFIX": "vd" });
         match &self.image {
             Reference::Id(id) => disk["IMAGE_ID"] = json!(id),
             Reference::Name(name) => disk["IMAGE"] = json!(name),
@@ -26,7 +26,7 @@ impl Blueprint {
         let mut context = self.context();
         if self.release == Release::Six {
             // There a role's CONTEXT would replace this one whole, so roles set attributes that this one refers to.
-            let names = self.inputs.values.keys().map(String::as_str).chain([ROLE_VARIABLE, self.inputs.carried.0]);
+            let names = self.inputs.values.keys().map(String::as_str).chain([ROLE_VARIABLE, CLUSTER_FILE_VARIABLE]);
             let names = names.chain(self.disks.iter().flat_map(|_| [DISKS_VARIABLE, IN_USE_VARIABLE]));
             context.extend(names.map(|name| (name.to_owned(), json!(format!("${name}")))));
         }
@@ -41,7 +41,7 @@ impl Blueprint {
             ("VCPU", json!(controller.cpus)),
             ("MEMORY", json!(controller.memory_mib)),
             // The default model hides the vector instructions that jobs are compiled for.
-            ("CPU_MODEL", json!({ "MODEL": self.cpu_model })),
+            ("CPU_MODEL", json!({ "MODEL": self.vms.cpu_model })),
             ("DISK", self.boot_disk()),
             // For Sunstone's console. It reaches the port from the front-end, and reads the password from the VM.
             ("GRAPHICS", json!({ "TYPE": "VNC", "LISTEN": "0.0.0.0", "RANDOM_PASSWD": "YES" })),
@@ -53,7 +53,7 @@ impl Blueprint {
 
     /// A template that oned takes only from someone who may ask for GPUs.
     pub fn gpu_probe(&self, name: &str) -> String {
-        render([("NAME", &json!(name)), ("PCI", &self.gpu)])
+        render([("NAME", &json!(name)), ("PCI", &self.vms.gpu)])
     }
 
     /// The context that every role has.
@@ -61,7 +61,7 @@ impl Blueprint {
     /// The context has no `REPORT_READY`, with which one-context would report READY before the agent is, and no
     /// `ROLE_NAME`, which hides a VM from OneFlow's watchdog.
     pub(super) fn context(&self) -> Map<String, Json> {
-        let key = self.ssh_key.as_deref().unwrap_or("$USER[SSH_PUBLIC_KEY]");
+        let key = self.vms.ssh_key.as_deref().unwrap_or("$USER[SSH_PUBLIC_KEY]");
         let variables = [("TOKEN", "YES"), ("NETWORK", "YES"), ("SET_HOSTNAME", "$NAME"), ("SSH_PUBLIC_KEY", key)];
         let authority = self.authority.iter().map(|it| (AUTHORITY_VARIABLE.to_owned(), json!(it.for_context())));
         variables.into_iter().map(|(name, value)| (name.to_owned(), json!(value))).chain(authority).collect()

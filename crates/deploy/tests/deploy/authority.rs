@@ -7,7 +7,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair}
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 
-use crate::site::{Site, serve};
+use crate::rig::{Rig, serve};
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -15,7 +15,7 @@ impl Authority {
     fn new() -> Self {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(rcgen::DnType::CommonName, "The site's authority");
+        params.distinguished_name.push(rcgen::DnType::CommonName, "A private authority");
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
     }
 
@@ -44,21 +44,21 @@ impl Authority {
 
 #[tokio::test]
 async fn one_option_has_the_workstation_and_the_vms_trust_it_and_no_key_goes_along() {
-    let (mut site, authority) = (Site::new("pools.worker.min = 1").await, Authority::new());
-    (site.oned, site.oneflow) = (authority.front(&site.oned).await, authority.front(&site.oneflow).await);
-    site.run("deploy").await.fails_with(&["certificate of oned", "--ca"]);
+    let (mut rig, authority) = (Rig::new("pools.worker.min = 1").await, Authority::new());
+    (rig.oned, rig.oneflow) = (authority.front(&rig.oned).await, authority.front(&rig.oneflow).await);
+    rig.run("deploy").await.fails_with(&["certificate of oned", "--ca"]);
 
     let key = authority.0.key().serialize_pem();
-    site.write("ca.pem", &format!("\u{feff}{key}  {}", authority.0.pem().replace('\n', " \r\n")));
-    site.run("deploy --ca @/ca.pem").await.ok();
+    rig.write("ca.pem", &format!("\u{feff}{key}  {}", authority.0.pem().replace('\n', " \r\n")));
+    rig.run("deploy --ca @/ca.pem").await.ok();
 
-    let (worker, gate) = (site.guest("worker"), authority.front(&serve(site.emulator.gate_router()).await).await);
-    site.write("token.txt", worker.token.as_ref().unwrap());
+    let (worker, gate) = (rig.guest("worker"), authority.front(&serve(rig.emulator.gate_router()).await).await);
+    rig.write("token.txt", worker.token.as_ref().unwrap());
     let client = |without: &str| {
         let variables =
             worker.context.iter().filter(|(name, _)| *name != without).chain([("ONEGATE_ENDPOINT", &*gate)]);
         let context: Context = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        Client::from_context(&context, &site.path("")).unwrap().with_patience(std::time::Duration::from_secs(60), 0)
+        Client::from_context(&context, &rig.path("")).unwrap().with_patience(std::time::Duration::from_secs(60), 0)
     };
     assert_eq!(client("").service().await.unwrap().roles.len(), 2);
     let refusal = client("ONEGATE_CA_BASE64").service().await.unwrap_err().to_string();
@@ -67,16 +67,16 @@ async fn one_option_has_the_workstation_and_the_vms_trust_it_and_no_key_goes_alo
     let carried = worker.context.get("ONEGATE_CA_BASE64").unwrap();
     let carried = base64::Engine::decode(&base64::engine::general_purpose::STANDARD, carried).unwrap();
     assert_eq!(String::from_utf8(carried).unwrap().matches("-----BEGIN").count(), 1);
-    site.run("destroy --yes --ca @/ca.pem").await.ok();
+    rig.run("destroy --yes --ca @/ca.pem").await.ok();
 }
 
 #[tokio::test]
 async fn a_file_that_is_no_certificate_is_refused_before_anything_is_made() {
-    let site = Site::new("").await;
+    let rig = Rig::new("").await;
     let damaged = "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n";
     for (text, cause) in [("hello", "give it in PEM"), (damaged, "damaged"), (&"x".repeat(70_000), "64 KiB")] {
-        site.write("ca.pem", text);
-        site.run("deploy --ca @/ca.pem").await.fails_with(&["ca.pem", cause]);
+        rig.write("ca.pem", text);
+        rig.run("deploy --ca @/ca.pem").await.fails_with(&["ca.pem", cause]);
     }
-    site.assert_untouched();
+    rig.assert_untouched();
 }

@@ -11,8 +11,8 @@ use oneburst_emulator::Fault;
 use oneburst_model::Time;
 use tokio::sync::Notify;
 
-use crate::lasting::{Provider, without_backups};
-use crate::site::{Run, Site, administrator, alice, serve};
+use crate::persistent_state::{Provider, without_backups};
+use crate::rig::{Rig, Run, administrator, alice, serve};
 
 const STEPS: usize = 6;
 const AT_ONCE: usize = 16;
@@ -41,17 +41,17 @@ impl Killer {
     }
 
     /// `None` if the command was killed. Dropping it ends it as a signal would, with nothing tidied.
-    async fn run(&self, site: &Site, command: &str, calls: i64) -> Option<Run> {
+    async fn run(&self, rig: &Rig, command: &str, calls: i64) -> Option<Run> {
         let struck = self.has_struck.notified();
         self.calls_left.store(calls, Ordering::SeqCst);
-        let run = tokio::select! { biased; () = struck => None, run = site.run(command) => Some(run) };
+        let run = tokio::select! { biased; () = struck => None, run = rig.run(command) => Some(run) };
         self.calls_left.store(NEVER, Ordering::SeqCst);
         run
     }
 }
 
 struct Trial {
-    site: Site,
+    rig: Rig,
     killer: Killer,
     provider: Provider,
     random: fastrand::Rng,
@@ -63,23 +63,23 @@ struct Trial {
 impl Trial {
     async fn new(seed: u64) -> Self {
         let provider = if seed % 4 == 3 { Provider::OneFlow } else { Provider::Direct };
-        let (mut site, killer) = (Site::lasting(provider, without_backups).await, Killer::default());
+        let (mut rig, killer) = (Rig::with_data_disks(provider, without_backups).await, Killer::default());
         let unwatched =
-            std::mem::replace(&mut site.oned, serve(killer.before(site.front_end.rpc_router())).await + "/RPC2");
-        site.oneflow = serve(killer.before(site.front_end.flow_router())).await;
-        site.write("cluster.toml", &site.read("cluster.toml").replace(&unwatched, &site.oned));
+            std::mem::replace(&mut rig.oned, serve(killer.before(rig.front_end.rpc_router())).await + "/RPC2");
+        rig.oneflow = serve(killer.before(rig.front_end.flow_router())).await;
+        rig.write("cluster.toml", &rig.read("cluster.toml").replace(&unwatched, &rig.oned));
         // OneFlow falls back on a delete only under an administrator's account.
-        site.log_in(&if seed % 8 == 7 { administrator() } else { alice() });
-        site.run("deploy --yes").await.ok();
+        rig.log_in(&if seed % 8 == 7 { administrator() } else { alice() });
+        rig.run("deploy --yes").await.ok();
         let history = vec![format!("seed {seed}, {provider:?}")];
-        Self { site, killer, provider, random: fastrand::Rng::with_seed(seed), data: String::new(), history }
+        Self { rig, killer, provider, random: fastrand::Rng::with_seed(seed), data: String::new(), history }
     }
 
     async fn step(&mut self) {
-        let site = &self.site;
-        if site.controller_runs() {
+        let rig = &self.rig;
+        if rig.controller_runs() {
             self.data = format!("written after {} steps", self.history.len());
-            site.write_data(&self.data);
+            rig.write_data(&self.data);
         }
         let commands = match self.provider {
             Provider::Direct => &[
@@ -98,37 +98,37 @@ impl Trial {
         let fault = [None, None, Some(Fault::CopyBackFails), Some(Fault::CopyFails)][self.random.usize(..4)];
         let calls = if self.random.bool() { self.random.i64(1..90) } else { NEVER };
 
-        fault.inspect(|fault| site.fault(*fault, 0));
-        let run = self.killer.run(site, command, calls).await;
-        let failed_vms = site.settle().await;
-        fault.inspect(|fault| site.emulator.end_fault(*fault));
+        fault.inspect(|fault| rig.fault(*fault, 0));
+        let run = self.killer.run(rig, command, calls).await;
+        let failed_vms = rig.settle().await;
+        fault.inspect(|fault| rig.emulator.end_fault(*fault));
         let outcome = run.as_ref().map(|run| &run.error);
         self.history.push(format!("{command}, {fault:?}, {calls} calls: {outcome:?}"));
 
-        let (in_the_vm, in_the_images) = (site.data_of_the_controller(), site.data_in_the_images().await);
+        let (in_the_vm, in_the_images) = (rig.data_of_the_controller(), rig.data_in_the_images().await);
         let has_it = |found: &Option<String>| found.as_ref() == Some(&self.data);
         assert!(has_it(&in_the_vm) || has_it(&in_the_images), "the data is lost: {:#?}", self.history);
         if outcome == Some(&None) && (command.starts_with("stop") || command.starts_with("destroy")) {
-            assert!(has_it(&in_the_images) && site.live_vms() == 0, "it has not succeeded: {:#?}", self.history);
+            assert!(has_it(&in_the_images) && rig.live_vms() == 0, "it has not succeeded: {:#?}", self.history);
         } else if outcome == Some(&None) {
-            assert!(has_it(&in_the_vm) && site.controller_runs(), "it has not succeeded: {:#?}", self.history);
+            assert!(has_it(&in_the_vm) && rig.controller_runs(), "it has not succeeded: {:#?}", self.history);
         }
         if !failed_vms.is_empty() && self.random.bool() {
-            site.retry_failed_vms().await;
+            rig.retry_failed_vms().await;
         }
     }
 
     /// With the faults gone, the commands that the messages name must bring the cluster back with its data.
     async fn recover(&mut self) {
-        let site = &self.site;
-        site.retry_failed_vms().await;
+        let rig = &self.rig;
+        rig.retry_failed_vms().await;
         let mut command = "deploy --yes";
         for _ in 0..4 {
-            let run = site.run(command).await;
+            let run = rig.run(command).await;
             self.history.push(format!("{command}: {:?}", run.error));
             command = match run.error.as_deref() {
                 None if command.starts_with("deploy") => {
-                    assert_eq!(site.data_of_the_controller().as_ref(), Some(&self.data), "{:#?}", self.history);
+                    assert_eq!(rig.data_of_the_controller().as_ref(), Some(&self.data), "{:#?}", self.history);
                     return;
                 }
                 Some(error) if error.contains("--accept-stale-disks") => "deploy --yes --accept-stale-disks",
@@ -142,19 +142,19 @@ impl Trial {
 
     /// The host is lost after the day's copy, and the restore is killed until it gets through.
     async fn lose_the_host(&mut self) {
-        let site = &self.site;
-        site.save_disks(Time::from_secs(1)).await;
-        site.lose_the_controller().await;
+        let rig = &self.rig;
+        rig.save_disks(Time::from_secs(1)).await;
+        rig.lose_the_controller().await;
         for _ in 0..3 {
             let calls = self.random.i64(1..70);
-            let run = self.killer.run(site, "deploy --from-copy", calls).await;
+            let run = self.killer.run(rig, "deploy --from-copy", calls).await;
             self.history.push(format!("deploy --from-copy, {calls} calls: {:?}", run.map(|run| run.error)));
-            site.settle().await;
+            rig.settle().await;
         }
-        if !site.controller_runs() {
-            site.run("deploy --from-copy").await.ok();
+        if !rig.controller_runs() {
+            rig.run("deploy --from-copy").await.ok();
         }
-        assert_eq!(site.data_of_the_controller().as_ref(), Some(&self.data), "{:#?}", self.history);
+        assert_eq!(rig.data_of_the_controller().as_ref(), Some(&self.data), "{:#?}", self.history);
     }
 }
 

@@ -7,78 +7,78 @@ use oneburst_model::ServiceId;
 use oneburst_onegate::ServiceState;
 use serde_json::json;
 
-use crate::site::{Site, administrator, alice};
+use crate::rig::{Rig, administrator, alice};
 
-async fn deployed() -> Site {
-    let site = Site::new("state.keep = false\npools.worker.min = 2\npools.spare.max = 2").await;
-    site.run("deploy").await.ok();
-    site
+async fn deployed() -> Rig {
+    let rig = Rig::new("state.keep = false\npools.worker.min = 2\npools.spare.max = 2").await;
+    rig.run("deploy").await.ok();
+    rig
 }
 
 #[tokio::test]
 async fn only_a_yes_destroys_and_then_nothing_is_left() {
-    let site = deployed().await;
+    let rig = deployed().await;
     for answer in ["", "\n", "no\n", "yep\n"] {
-        let run = site.answer("destroy", answer).await;
+        let run = rig.answer("destroy", answer).await;
         run.fails_with(&["nothing was destroyed", "--yes"]);
         assert!(run.messages.contains("service 1, with its 3 VMs"), "{}", run.messages);
     }
-    assert_eq!(site.live_vms(), 3);
+    assert_eq!(rig.live_vms(), 3);
 
-    assert_eq!(site.answer("destroy", "Yes\r\n").await.ok().output, "Cluster one is destroyed.\n");
-    assert_eq!((site.live_vms(), site.front_end.template_names().len()), (0, 0));
-    assert_eq!(site.run("destroy").await.ok().output, "You have no cluster called one.\n");
-    assert_eq!(site.run("deploy --json").await.json()["service"], 2);
+    assert_eq!(rig.answer("destroy", "Yes\r\n").await.ok().output, "Cluster one is destroyed.\n");
+    assert_eq!((rig.live_vms(), rig.front_end.template_names().len()), (0, 0));
+    assert_eq!(rig.run("destroy").await.ok().output, "You have no cluster called one.\n");
+    assert_eq!(rig.run("deploy --json").await.json()["service"], 2);
 }
 
 #[tokio::test]
 async fn a_cluster_that_is_stuck_deploying_can_be_destroyed() {
-    let site = Site::new("state.keep = false").await;
-    site.guests_report.store(false, Ordering::Relaxed);
-    site.run("deploy --timeout 0s").await.fails_with(&["not ready"]);
-    let said = site.run("destroy --yes --json").await.json();
+    let rig = Rig::new("state.keep = false").await;
+    rig.guests_report.store(false, Ordering::Relaxed);
+    rig.run("deploy --timeout 0s").await.fails_with(&["not ready"]);
+    let said = rig.run("destroy --yes --json").await.json();
     assert_eq!(said, json!({ "name": "one", "service": 1, "vms": [1], "kept": [] }));
-    assert_eq!(site.live_vms(), 0);
+    assert_eq!(rig.live_vms(), 0);
 }
 
 #[tokio::test]
 async fn the_vms_that_oneflow_forgets_after_a_failed_scale_are_ended_too() {
-    let site = deployed().await;
-    site.fault(Fault::NoLease, 1);
-    site.emulator.scale(ServiceId(1), "worker", 9).await.unwrap_err();
-    assert_eq!(site.emulator.service(ServiceId(1)).unwrap().state, ServiceState::FailedScaling);
-    assert!(site.run("deploy").await.ok().messages.contains("FAILED_SCALING"));
-    assert_eq!(site.run("destroy --yes --json").await.json()["vms"], json!([1, 2, 3, 4]));
-    assert_eq!(site.live_vms(), 0);
+    let rig = deployed().await;
+    rig.fault(Fault::NoLease, 1);
+    rig.emulator.scale(ServiceId(1), "worker", 9).await.unwrap_err();
+    assert_eq!(rig.emulator.service(ServiceId(1)).unwrap().state, ServiceState::FailedScaling);
+    assert!(rig.run("deploy").await.ok().messages.contains("FAILED_SCALING"));
+    assert_eq!(rig.run("destroy --yes --json").await.json()["vms"], json!([1, 2, 3, 4]));
+    assert_eq!(rig.live_vms(), 0);
 }
 
 #[tokio::test]
 async fn guests_that_ignore_a_shutdown_are_named_and_then_switched_off() {
-    let site = deployed().await;
-    site.fault(Fault::ShutdownIgnored, 0);
-    site.run("destroy --yes --timeout 0s").await.fails_with(&["has not ended", "UNDEPLOYING", "VM 2"]);
-    site.run("deploy").await.fails_with(&["being deleted"]);
-    site.run("destroy --yes --hard").await.ok();
-    assert_eq!(site.live_vms(), 0);
+    let rig = deployed().await;
+    rig.fault(Fault::ShutdownIgnored, 0);
+    rig.run("destroy --yes --timeout 0s").await.fails_with(&["has not ended", "UNDEPLOYING", "VM 2"]);
+    rig.run("deploy").await.fails_with(&["being deleted"]);
+    rig.run("destroy --yes --hard").await.ok();
+    assert_eq!(rig.live_vms(), 0);
 }
 
 #[tokio::test]
 async fn an_administrator_does_not_destroy_a_users_cluster_of_the_same_name() {
-    let site = deployed().await;
-    site.log_in(&administrator());
-    assert_eq!(site.run("destroy --yes --json").await.json()["service"], json!(null));
-    assert_eq!((site.live_vms(), site.front_end.template_names().len()), (3, 1));
+    let rig = deployed().await;
+    rig.log_in(&administrator());
+    assert_eq!(rig.run("destroy --yes --json").await.json()["service"], json!(null));
+    assert_eq!((rig.live_vms(), rig.front_end.template_names().len()), (3, 1));
 }
 
 #[tokio::test]
 async fn a_service_that_only_shares_the_name_is_neither_taken_for_the_cluster_nor_destroyed() {
-    let site = Site::new("").await;
+    let rig = Rig::new("").await;
     let template = json!({ "name": "one", "roles": [{ "name": "web", "type": "vm", "template_id": 0 }] });
-    let template = site.front_end.create_service_template(&alice(), template).unwrap();
+    let template = rig.front_end.create_service_template(&alice(), template).unwrap();
     for words in ["is not oneburst's", "services 1, 2 are all called one"] {
-        site.front_end.instantiate(&alice(), template, json!({})).unwrap();
-        site.run("deploy").await.fails_with(&[words]);
-        site.run("destroy --yes").await.fails_with(&[words]);
+        rig.front_end.instantiate(&alice(), template, json!({})).unwrap();
+        rig.run("deploy").await.fails_with(&[words]);
+        rig.run("destroy --yes").await.fails_with(&[words]);
     }
-    assert!(site.emulator.services().iter().all(|service| service.state == ServiceState::Running));
+    assert!(rig.emulator.services().iter().all(|service| service.state == ServiceState::Running));
 }

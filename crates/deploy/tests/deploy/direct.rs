@@ -10,17 +10,17 @@ use axum::response::IntoResponse;
 use oneburst_emulator::Network;
 use oneburst_opennebula::Cloud;
 
-use crate::site::{Site, alice, serve};
+use crate::rig::{Rig, alice, serve};
 
 /// Two clouds, of which the first has the workstation's folder.
-async fn two_clouds(rest: &str) -> (Site, Site) {
-    let (home, partner) = (Site::new("").await, Site::new("").await);
+async fn two_clouds(rest: &str) -> (Rig, Rig) {
+    let (home, partner) = (Rig::new("").await, Rig::new("").await);
     home.write("partner.auth", &format!("\u{feff}alice:{}  \r\n", alice().password));
     write_file(&home, &partner, rest);
     (home, partner)
 }
 
-fn write_file(home: &Site, partner: &Site, rest: &str) {
+fn write_file(home: &Rig, partner: &Rig, rest: &str) {
     let clouds = format!(
         "[clouds.home]\nendpoint = '{}'\n[clouds.partner]\nendpoint = '{}'\nauth = 'partner.auth'",
         home.oned, partner.oned
@@ -28,11 +28,11 @@ fn write_file(home: &Site, partner: &Site, rest: &str) {
     home.write("cluster.toml", &format!("{rest}\n{clouds}"));
 }
 
-async fn tokens(site: &Site) -> usize {
-    Cloud::with_login(&site.oned, "alice", &alice().password, None).unwrap().account().await.unwrap().tokens.len()
+async fn tokens(rig: &Rig) -> usize {
+    Cloud::with_login(&rig.oned, "alice", &alice().password, None).unwrap().account().await.unwrap().tokens.len()
 }
 
-async fn remains(home: &Site, partner: &Site) -> [usize; 4] {
+async fn remains(home: &Rig, partner: &Rig) -> [usize; 4] {
     [home.live_vms(), home.front_end.template_names().len(), tokens(home).await, tokens(partner).await]
 }
 
@@ -108,8 +108,7 @@ async fn an_option_that_is_left_out_stays_and_a_refused_change_is_taken_back() {
 async fn a_file_that_would_lose_sight_of_vms_is_refused() {
     let (home, partner) = two_clouds("").await;
     home.run("deploy").await.ok();
-    let table =
-        |name: &str, site: &Site| format!("[clouds.{name}]\nendpoint = '{}'\nauth = 'partner.auth'\n", site.oned);
+    let table = |name: &str, rig: &Rig| format!("[clouds.{name}]\nendpoint = '{}'\nauth = 'partner.auth'\n", rig.oned);
     for (command, file, words) in [
         ("deploy --yes", table("partner", &partner) + &table("home", &home), "must stay the first"),
         ("deploy --yes", table("renamed", &home), "be called home"),
@@ -134,7 +133,7 @@ async fn a_file_that_would_lose_sight_of_vms_is_refused() {
 
 #[tokio::test]
 async fn what_a_cloud_lacks_is_said_before_anything_is_made() {
-    let home = Site::with("", |cloud| cloud.networks.push(Network { id: 7, name: "other".into() })).await;
+    let home = Rig::with("", |cloud| cloud.networks.push(Network { id: 7, name: "other".into() })).await;
     let table = format!("[clouds.home]\nendpoint = '{}'\n", home.oned);
     for (file, words) in [
         ("[clouds.home]".to_owned(), &["cloud home", "set `endpoint`"][..]),
@@ -151,7 +150,7 @@ async fn what_a_cloud_lacks_is_said_before_anything_is_made() {
 /// The workstation calls oned on loopback, as through a tunnel, and nothing calls the controller's endpoint.
 #[tokio::test]
 async fn an_endpoint_without_tls_is_asked_about_once_and_before_any_token_is_made() {
-    let home = Site::new("[clouds.home]\nendpoint = 'http://one.invalid/RPC2'").await;
+    let home = Rig::new("[clouds.home]\nendpoint = 'http://one.invalid/RPC2'").await;
     let refused = home.run("deploy").await;
     refused.fails_with(&["nothing was made"]);
     assert!(refused.messages.contains("http://one.invalid/RPC2 are not encrypted"), "{}", refused.messages);

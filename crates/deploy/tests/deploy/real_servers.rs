@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use axum::routing::{get, post};
 use serde_json::json;
 
-use crate::site::{Site, serve};
+use crate::rig::{Rig, serve};
 
 const USER: &str = "<USER><ID>2</ID><GID>1</GID><GROUPS><ID>1</ID><ID>100</ID></GROUPS><NAME>alice</NAME>\
     <LOGIN_TOKEN/><TEMPLATE><SSH_PUBLIC_KEY><![CDATA[ssh-ed25519 AAAA a&b]]></SSH_PUBLIC_KEY>\
@@ -49,10 +49,10 @@ fn oned_with(vm: &str, call: String) -> String {
     )
 }
 
-async fn site(cluster_file: &str, oned: Router, oneflow: Router) -> Site {
-    let mut site = Site::new(&format!("state.keep = false\n{cluster_file}")).await;
-    (site.oned, site.oneflow) = (serve(oned).await, serve(oneflow).await);
-    site
+async fn rig(cluster_file: &str, oned: Router, oneflow: Router) -> Rig {
+    let mut rig = Rig::new(&format!("state.keep = false\n{cluster_file}")).await;
+    (rig.oned, rig.oneflow) = (serve(oned).await, serve(oneflow).await);
+    rig
 }
 
 /// What `deploy` prints for the recorded service, whose controller has the record `vm`.
@@ -65,7 +65,7 @@ async fn login_line(vm: String) -> String {
     let oneflow = Router::new().route("/service", get(pool.to_string())).route("/service/17", get(single.to_string()));
 
     let oned = Router::new().fallback(|call| async move { oned_with(&vm, call) });
-    site("name = 'slurm1'", oned, oneflow).await.run("deploy").await.ok().output
+    rig("name = 'slurm1'", oned, oneflow).await.run("deploy").await.ok().output
 }
 
 #[tokio::test]
@@ -90,8 +90,8 @@ async fn a_cloud_that_keeps_gpus_for_administrators_is_found_out_before_the_serv
         if call.contains("PCI") { answer.replace("<boolean>1</boolean>", refusal) } else { answer }
     };
     let oneflow = Router::new().route("/service", get(r#"{"DOCUMENT_POOL": {}}"#));
-    let site = site("pools.gpu.gpus = 2", Router::new().fallback(refuse_gpus), oneflow).await;
-    site.run("deploy").await.fails_with(&["pool gpu", "restricted attribute PCI", "`template`"]);
+    let rig = rig("pools.gpu.gpus = 2", Router::new().fallback(refuse_gpus), oneflow).await;
+    rig.run("deploy").await.fails_with(&["pool gpu", "restricted attribute PCI", "`template`"]);
 }
 
 #[tokio::test]
@@ -101,8 +101,8 @@ async fn a_refusal_that_quotes_the_request_gives_no_password_away() {
         .route("/service", get(r#"{"DOCUMENT_POOL": {}}"#))
         .route("/service_template", post(r#"{"DOCUMENT": {"ID": "8", "UID": "2", "NAME": "one", "TEMPLATE": {}}}"#))
         .route("/service_template/8/action", post(refuse));
-    let site = site("inputs.ONEAPP_LDAP_BIND_PASSWORD = 'hunter\"2'", Router::new().fallback(oned), oneflow).await;
-    let run = site.run("deploy").await;
+    let rig = rig("inputs.ONEAPP_LDAP_BIND_PASSWORD = 'hunter\"2'", Router::new().fallback(oned), oneflow).await;
+    let run = rig.run("deploy").await;
     run.fails_with(&["OneFlow refused to start the service: Not in", "\"ONEAPP_LDAP_BIND_PASSWORD\":\"(hidden)\""]);
     assert!(!run.all().contains("hunter"));
 }
@@ -113,6 +113,6 @@ async fn a_refusal_by_oned_has_more_fields_than_a_result() {
         <value><boolean>0</boolean></value><value><string>Cannot process request, zone disabled</string></value>\
         <value><i4>8192</i4></value><value><i4>-1</i4></value><value><i8>18446744073</i8></value>\
         </data></array></value></param></params></methodResponse>";
-    let site = site("", Router::new().fallback(post(refusal)), Router::new()).await;
-    site.run("deploy").await.fails_with(&["oned refused", "zone disabled"]);
+    let rig = rig("", Router::new().fallback(post(refusal)), Router::new()).await;
+    rig.run("deploy").await.fails_with(&["oned refused", "zone disabled"]);
 }

@@ -6,11 +6,12 @@ use std::collections::BTreeMap;
 
 use oneburst_model::CloudName;
 use oneburst_model::encoding::{decode, encode};
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
+use crate::direct::data_disks::name_of;
 use crate::direct::{CloudAccess, Deployment};
 use crate::template_text::render;
-use crate::{Cloud, Error, xml};
+use crate::{Cloud, Entry, Error, xml};
 
 const DEPLOYMENT: &str = "DEPLOYMENT";
 const CLOUDS_IN_USE: &str = "CLOUDS_IN_USE";
@@ -23,36 +24,31 @@ pub struct Register {
     pub clouds_in_use: BTreeMap<CloudName, CloudAccess>,
 }
 
-fn template_name(cluster: &str) -> String {
-    format!("oneburst-{cluster} (register)")
-}
-
 impl Register {
     /// `cluster` is the name in the cluster file. A register that has been renamed is known by what it holds.
     pub async fn find(cloud: &Cloud, user: u32, cluster: &str) -> Result<Option<Self>, Error> {
         let templates = cloud.own_vm_templates(user).await?;
-        let name = template_name(cluster);
-        let describes_the_cluster = |attributes: &Json| {
-            let deployment: Option<Deployment> = xml::text(&attributes[DEPLOYMENT]).and_then(decode);
-            deployment.is_some_and(|deployment| deployment.name == cluster)
-        };
-        let by_name = templates.iter().find(|(_, present_name, _)| *present_name == name);
-        let by_content = || templates.iter().filter(|(.., it)| describes_the_cluster(it)).min_by_key(|(id, ..)| id);
-        let Some((id, _, attributes)) = by_name.or_else(by_content) else { return Ok(None) };
-        let deployment = xml::text(&attributes[DEPLOYMENT]).and_then(decode).ok_or_else(|| Error::Choice {
-            problem: format!("your VM template {id}, {name:?}, is not as oneburst writes it"),
+        let name = name_of(cluster, "register");
+        let deployment_in =
+            |template: &Entry| xml::text(&template.attributes()[DEPLOYMENT]).and_then(decode::<Deployment>);
+        let describes_the_cluster = |template: &&Entry| deployment_in(template).is_some_and(|it| it.name == cluster);
+        let by_name = templates.iter().find(|template| template.name == name);
+        let by_content = || templates.iter().filter(describes_the_cluster).min_by_key(|template| template.id);
+        let Some(template) = by_name.or_else(by_content) else { return Ok(None) };
+        let deployment = deployment_in(template).ok_or_else(|| Error::Choice {
+            problem: format!("your VM template {}, {name:?}, is not as oneburst writes it", template.id),
             advice: "rename it, or set another `name` in the cluster file".to_owned(),
             choices: Vec::new(),
         })?;
-        let clouds_in_use = xml::text(&attributes[CLOUDS_IN_USE]).and_then(decode).unwrap_or_default();
-        Ok(Some(Self { template: *id, deployment, clouds_in_use }))
+        let clouds_in_use = xml::text(&template.attributes()[CLOUDS_IN_USE]).and_then(decode).unwrap_or_default();
+        Ok(Some(Self { template: template.id, deployment, clouds_in_use }))
     }
 
     /// Refused if the user has a cluster of that name.
     pub async fn create(cloud: &Cloud, cluster: &str, deployment: Deployment) -> Result<Self, Error> {
         let description = "Not for VMs. `oneburst destroy` needs it to find the cluster's VMs, and then deletes it.";
         let attributes = [
-            ("NAME", json!(template_name(cluster))),
+            ("NAME", json!(name_of(cluster, "register"))),
             ("DESCRIPTION", json!(description)),
             (DEPLOYMENT, json!(encode(&deployment))),
         ];

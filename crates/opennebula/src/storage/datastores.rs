@@ -1,6 +1,5 @@
 //! Datastores, and how each gets an image to a host.
 
-use dxr::Value;
 use serde_json::Value as Json;
 
 use crate::xml::{each, number, text};
@@ -84,48 +83,7 @@ impl Datastore {
 impl Cloud {
     /// The enabled datastores that the user may use.
     pub async fn datastores(&self) -> Result<Vec<Datastore>, Error> {
-        let pool = self.tree("list the datastores", "one.datastorepool.info", &[]).await?;
+        let pool = self.tree("list the datastores", "one.datastorepool.info", ()).await?;
         Ok(each(&pool["DATASTORE"]).iter().filter_map(Datastore::read).collect())
-    }
-
-    /// How many more MiB of images the quotas of the user and their group allow in a datastore. `None` for no limit.
-    pub async fn quota_left_in(&self, datastore: u32) -> Result<Option<u64>, Error> {
-        let own = [Value::Integer(-1)];
-        let user = self.tree("show your account", "one.user.info", &own).await?;
-        let group = match self.tree("show your group", "one.group.info", &own).await {
-            Err(Error::Refused { .. }) => Json::Null,
-            group => group?,
-        };
-        let left = [(&user, "DEFAULT_USER_QUOTAS"), (&group, "DEFAULT_GROUP_QUOTAS")]
-            .into_iter()
-            .filter_map(|(holder, defaults)| quota_left(holder, &holder[defaults], datastore));
-        Ok(left.min())
-    }
-}
-
-/// A limit of -1 stands for the default, and -2 for none.
-fn quota_left(holder: &Json, defaults: &Json, datastore: u32) -> Option<u64> {
-    let value = |quotas: &Json, key: &str| -> Option<i64> {
-        let all = each(&quotas["DATASTORE_QUOTA"]["DATASTORE"]);
-        number(&all.iter().find(|quota| number(&quota["ID"]) == Some(datastore))?[key])
-    };
-    let limit = value(holder, "SIZE").filter(|limit| *limit != -1).or_else(|| value(defaults, "SIZE"))?;
-    let used = value(holder, "SIZE_USED").unwrap_or(0);
-    (limit >= 0).then(|| (limit - used).max(0) as u64)
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_datastores_quota_is_its_own_or_else_the_default() {
-        let quota =
-            |size: &str| json!({ "DATASTORE_QUOTA": { "DATASTORE": { "ID": "1", "SIZE": size, "SIZE_USED": "30" } } });
-        let left = ["100", "-1", "-2", "10"].map(|size| quota_left(&quota(size), &quota("50"), 1));
-        assert_eq!(left, [Some(70), Some(20), None, Some(0)]);
-        assert_eq!(quota_left(&quota("100"), &Json::Null, 2), None);
     }
 }

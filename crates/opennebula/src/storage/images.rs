@@ -3,12 +3,12 @@
 use dxr::Value;
 use serde_json::{Value as Json, json};
 
-use crate::oned::MERGE;
+use crate::oned::{MERGE, OWNED};
 use crate::template_text::render;
 use crate::xml::{each, number, text};
 use crate::{Cloud, Error, Server};
 
-const OWN_IMAGES: [Value; 3] = [Value::Integer(-3), Value::Integer(-1), Value::Integer(-1)];
+const SAME_DATASTORE: i32 = -1;
 const BACKUP_TYPE: u8 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -66,60 +66,51 @@ impl Image {
     }
 }
 
-fn integer(id: u32) -> Value {
-    Value::Integer(id as i32)
-}
-
 impl Cloud {
     /// The images of `user`, who is the caller.
     pub async fn own_images(&self, user: u32) -> Result<Vec<Image>, Error> {
-        let pool = self.tree("list the images", "one.imagepool.info", &OWN_IMAGES).await?;
+        let pool = self.tree("list the images", "one.imagepool.info", OWNED).await?;
         let own = each(&pool["IMAGE"]).iter().filter(|record| number(&record["UID"]) == Some(user));
         Ok(own.filter_map(Image::read).collect())
     }
 
     pub async fn create_image(&self, text: String, datastore: u32) -> Result<u32, Error> {
-        let arguments = [Value::String(text), integer(datastore), Value::Boolean(false)];
-        self.create("make a disk", "one.image.allocate", &arguments).await
+        self.create("make a disk", "one.image.allocate", (text, datastore as i32, false)).await
     }
 
     /// Also takes an image out of ERROR, which changes nothing in it.
     pub async fn enable_image(&self, id: u32) -> Result<(), Error> {
-        self.call("enable a disk", "one.image.enable", &[integer(id), Value::Boolean(true)]).await.map(drop)
+        self.command("enable a disk", "one.image.enable", (id as i32, true)).await
     }
 
     /// Starts to delete an image. One whose making has failed has no file, and goes only by force.
     pub async fn delete_image(&self, id: u32, state: ImageState) -> Result<(), Error> {
-        let force = Value::Boolean(state == ImageState::Error);
-        self.call("delete a disk", "one.image.delete", &[integer(id), force]).await.map(drop)
+        let force = state == ImageState::Error;
+        self.command("delete a disk", "one.image.delete", (id as i32, force)).await
     }
 
     pub async fn rename_image(&self, id: u32, name: &str) -> Result<(), Error> {
-        self.call("rename a disk", "one.image.rename", &[integer(id), Value::String(name.to_owned())]).await.map(drop)
+        self.command("rename a disk", "one.image.rename", (id as i32, name)).await
     }
 
     pub async fn make_image_persistent(&self, id: u32) -> Result<(), Error> {
-        let arguments = [integer(id), Value::Boolean(true)];
-        self.call("make a disk persistent", "one.image.persistent", &arguments).await.map(drop)
+        self.command("make a disk persistent", "one.image.persistent", (id as i32, true)).await
     }
 
     pub async fn set_image_attribute(&self, id: u32, key: &str, value: &str) -> Result<(), Error> {
-        let arguments = [integer(id), Value::String(render([(key, &json!(value))])), MERGE];
-        self.call("update a disk", "one.image.update", &arguments).await.map(drop)
+        self.command("update a disk", "one.image.update", (id as i32, render([(key, &json!(value))]), MERGE)).await
     }
 
     /// Starts to copy an image within its datastore.
     pub async fn clone_image(&self, id: u32, name: &str) -> Result<(), Error> {
-        let arguments = [integer(id), Value::String(name.to_owned()), Value::Integer(-1)];
-        self.call("copy a disk", "one.image.clone", &arguments).await.map(drop)
+        self.command("copy a disk", "one.image.clone", (id as i32, name, SAME_DATASTORE)).await
     }
 
     /// Starts to make an image from one disk of a backup. oned names it `PREFIX-disk-DISK`.
     pub async fn restore_disk(&self, backup: u32, disk: u32, prefix: &str, datastore: u32) -> Result<(), Error> {
         let options = render([("NAME", &json!(prefix)), ("DISK_ID", &json!(disk.to_string()))]);
-        let arguments = [integer(backup), integer(datastore), Value::String(options)];
         let action = "restore a backup";
-        match self.call(action, "one.image.restore", &arguments).await? {
+        match self.call(action, "one.image.restore", (backup as i32, datastore as i32, options)).await? {
             // oned gives some refusals as a success, with their text in place of the new ids.
             Value::String(text) if text.split_whitespace().any(|word| word.parse::<i64>().is_err()) => {
                 Err(self.refused(Server::Oned, action, &text))

@@ -1,6 +1,5 @@
 //! What a VM's record says of its disks, and the calls that copy them while it runs.
 
-use dxr::Value;
 use oneburst_model::VmId;
 use oneburst_onegate::plain_message;
 use serde_json::Value as Json;
@@ -161,27 +160,22 @@ impl VmRecord {
 impl Cloud {
     /// Starts to copy a disk into a new image of its datastore, and returns that image's id.
     pub async fn save_disk_as(&self, vm: VmId, disk: u32, name: &str) -> Result<u32, Error> {
-        let (same_type, no_snapshot) = (Value::String(String::new()), Value::Integer(-1));
-        let (vm, disk) = (Value::Integer(vm.0 as i32), Value::Integer(disk as i32));
-        let arguments = [vm, disk, Value::String(name.to_owned()), same_type, no_snapshot];
-        self.create("copy a disk", "one.vm.disksaveas", &arguments).await
+        let (same_type, no_snapshot) = ("", -1);
+        self.create("copy a disk", "one.vm.disksaveas", (vm.0 as i32, disk as i32, name, same_type, no_snapshot)).await
     }
 
     /// `text` has the VM's `BACKUP_CONFIG`.
     pub async fn configure_backups(&self, vm: VmId, text: String) -> Result<(), Error> {
-        let arguments = [Value::Integer(vm.0 as i32), Value::String(text), MERGE];
-        self.call("configure backups", "one.vm.updateconf", &arguments).await.map(drop)
+        self.command("configure backups", "one.vm.updateconf", (vm.0 as i32, text, MERGE)).await
     }
 
     /// `text` has a `SCHED_ACTION`.
     pub async fn schedule_action(&self, vm: VmId, text: String) -> Result<(), Error> {
-        let arguments = [Value::Integer(vm.0 as i32), Value::String(text)];
-        self.call("schedule backups", "one.vm.schedadd", &arguments).await.map(drop)
+        self.command("schedule backups", "one.vm.schedadd", (vm.0 as i32, text)).await
     }
 
     pub async fn delete_scheduled_action(&self, vm: VmId, action: u32) -> Result<(), Error> {
-        let arguments = [Value::Integer(vm.0 as i32), Value::Integer(action as i32)];
-        self.call("change the schedule of backups", "one.vm.scheddelete", &arguments).await.map(drop)
+        self.command("change the schedule of backups", "one.vm.scheddelete", (vm.0 as i32, action as i32)).await
     }
 }
 

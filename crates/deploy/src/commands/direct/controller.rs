@@ -1,38 +1,36 @@
 //! The controller's VM: finding, making, awaiting and ending it.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use oneburst_cluster::Config;
 use oneburst_model::encoding::{decode, encode};
 use oneburst_model::lasting::HOST_KEY_VARIABLE;
-use oneburst_model::{CONTROLLER_HOST, CONTROLLER_ROLE, ServiceId, VmState, printable, record};
+use oneburst_model::{CONTROLLER_HOST, CONTROLLER_ROLE, VmState, printable, record};
 use oneburst_opennebula::direct::names::{self, Maker};
-use oneburst_opennebula::direct::{Catalogue, Deployment, Recipe, Register, TOKENS_VARIABLE, Tokens, VmChoices};
-use oneburst_opennebula::{Error as CloudError, Phase, Vm, VmRecord, listed};
+use oneburst_opennebula::direct::{Deployment, Recipe, Register, TOKENS_VARIABLE, Tokens, VmChoices};
+use oneburst_opennebula::{Error as CloudError, Phase, Vm, VmRecord};
 
+use super::Cluster;
+use super::cloud_login::{CloudLogin, new_tokens};
 use super::plan::{Plan, controller_choices};
-use super::site::Site;
-use crate::cli::Deploy;
-use crate::commands::disks::{DiskPlan, Ending, Provider, check_can_be_ended};
+use crate::commands::disks::{DiskPlan, Ending, check_can_be_ended};
 use crate::commands::progress::Progress;
 use crate::commands::verdict::{Verdict, rollout_of, verdict_of};
-use crate::commands::watch::{check_is_willing, describe};
+use crate::commands::watch::{check_has_not_refused, describe};
 use crate::{Console, Error};
 
 const SILENCE: &str = "A controller that runs and never reports READY most often cannot reach oned at the cloud's \
                        `endpoint`, or has another image. Log in to it, and run `oneburst doctor`.";
 
 /// The first is the cluster's. Any other came of a request that oned carried out late.
-async fn controllers(home: &Site, cluster: ServiceId) -> Result<Vec<Vm>, CloudError> {
-    Ok(home.vms(cluster).await?.into_iter().filter(|vm| vm.name == names::controller(cluster)).collect())
+async fn controllers(Cluster { id, home, .. }: Cluster<'_>) -> Result<Vec<Vm>, CloudError> {
+    Ok(home.vms(id).await?.into_iter().filter(|vm| vm.name == names::controller(id)).collect())
 }
 
-pub async fn find(home: &Site, cluster: ServiceId) -> Result<Option<VmRecord>, Error> {
-    let Some(vm) = controllers(home, cluster).await.map_err(|error| home.blame(error))?.into_iter().next() else {
-        return Ok(None);
-    };
-    home.client.vm_record(vm.id).await.map(Some).map_err(|error| home.blame(error))
+pub async fn find(cluster: Cluster<'_>) -> Result<Option<VmRecord>, Error> {
+    let blame = |error| cluster.home.blame(error);
+    let Some(vm) = controllers(cluster).await.map_err(blame)?.into_iter().next() else { return Ok(None) };
+    cluster.home.client.vm_record(vm.id).await.map(Some).map_err(blame)
 }
 
 /// Whether it is the new controller of an upgrade that has not been committed.
@@ -40,6 +38,7 @@ pub fn is_on_trial(controller: &VmRecord, register: &Register) -> bool {
     given_to(controller, register).0.upgrade.is_some_and(|upgrade| !upgrade.is_committed)
 }
 
+/// The deployment and the tokens in the controller's context.
 pub fn given_to(controller: &VmRecord, register: &Register) -> (Deployment, Tokens) {
     let deployment = controller.context_variable(Deployment::VARIABLE).and_then(decode);
     let tokens = controller.context_variable(TOKENS_VARIABLE).and_then(decode);
@@ -47,38 +46,36 @@ pub fn given_to(controller: &VmRecord, register: &Register) -> (Deployment, Toke
 }
 
 /// The register must know of a cloud before the cluster has a token there.
-pub async fn announce(home: &Site, register: &Register, new: &Deployment) -> Result<(), Error> {
-    let clouds = register.deployment.clouds.clone().into_iter().chain(new.clouds.clone()).collect();
-    register
-        .set_deployment(&home.client, &Deployment { clouds, ..register.deployment.clone() })
-        .await
-        .map_err(|error| home.blame(error))
+pub async fn announce(Cluster { home, register, .. }: Cluster<'_>, new: &Deployment) -> Result<(), Error> {
+    let mut deployment = register.deployment.clone();
+    deployment.clouds.extend(new.clouds.clone());
+    register.set_deployment(&home.client, &deployment).await.map_err(|error| home.blame(error))
 }
 
-/// Reserves addresses for the login nodes, and if it is `new` and has data disks, for the controller.
+/// Reserves addresses for the login nodes, and if it `is_new` and has data disks, for the controller.
 pub async fn reserve_addresses(
-    home: &Site,
-    config: &Config,
-    deployment: &mut Deployment,
+    home: &CloudLogin,
+    plan: &mut Plan,
     is_new: bool,
     console: &mut Console<'_>,
-) -> Result<(), CloudError> {
+) -> Result<(), Error> {
+    let (config, deployment, blame) = (&plan.file.config, &mut plan.deployment, |error| home.blame(error));
     let controller =
         config.data_disks().filter(|_| is_new).map(|_| (CONTROLLER_ROLE, 1, controller_choices(config, deployment)));
-    let login = config.pools.iter().filter(|(name, _)| config.is_login(name.as_str()));
-    let login =
-        login.map(|(name, pool)| (name.as_str(), pool.min, VmChoices::of_pool(config, deployment, name, &home.name)));
-    for (role, addresses, choices) in controller.into_iter().chain(login).collect::<Vec<_>>() {
-        let (catalogue, mut reserved) = (Catalogue::read(&home.client, home.user.id).await?, BTreeMap::new());
+    let login_pools = config.pools.iter().filter(|(name, _)| config.is_login(name.as_str()));
+    let login_nodes = login_pools
+        .map(|(name, pool)| (name.as_str(), pool.min, VmChoices::of_pool(config, deployment, name, &home.name)));
+    for (role, addresses, choices) in controller.into_iter().chain(login_nodes).collect::<Vec<_>>() {
+        let (catalogue, mut reserved) = (home.catalogue().await?, BTreeMap::new());
         for typed in choices.login_network.as_deref().map(Some).into_iter().chain([choices.network.as_deref()]) {
-            let network = catalogue.network(typed)?.id;
+            let network = catalogue.network(typed).map_err(blame)?.id;
             match home.holdings(&config.name).reserve(role, network, addresses).await {
                 Err(CloudError::Refused { reason, .. }) => {
                     console.say(format!(
                         "warning: the address of a new {role} VM will differ from its forerunner's: {reason}"
                     ));
                 }
-                reservation => drop(reserved.insert(network, reservation?)),
+                reservation => drop(reserved.insert(network, reservation.map_err(blame)?)),
             }
         }
         deployment.reservations.insert(role.to_owned(), reserved);
@@ -87,27 +84,27 @@ pub async fn reserve_addresses(
 }
 
 /// Looks up how the plan's controller would get its disks. `None` for a throwaway cluster.
-pub async fn survey_disks<'a>(home: &'a Site, config: &'a Config, plan: &Plan) -> Result<Option<DiskPlan<'a>>, Error> {
-    let Some(state) = config.data_disks() else { return Ok(None) };
-    let catalogue = Catalogue::read(&home.client, home.user.id).await.map_err(|error| home.blame(error))?;
+pub async fn survey_disks<'a>(
+    home: &'a CloudLogin,
+    config: &'a Config,
+    plan: &Plan,
+) -> Result<Option<DiskPlan<'a>>, Error> {
     let image = controller_choices(&plan.file.config, &plan.deployment).image.unwrap_or_default();
-    let image = catalogue.image(&image).map_err(|error| home.blame(error))?;
-    DiskPlan::survey(home.holdings(&config.name).disks(), state, &image, Provider::Direct).await.map(Some)
+    let image = home.catalogue().await?.image(&image).map_err(|error| home.blame(error))?;
+    DiskPlan::survey(home.holdings(&config.name).disks(), config, &image).await
 }
 
 pub async fn make(
-    sites: &[Site],
-    register: &Register,
+    cluster: Cluster<'_>,
     plan: &mut Plan,
     disk_plan: Option<&DiskPlan<'_>>,
-    limit: Duration,
     console: &mut Console<'_>,
 ) -> Result<(), Error> {
-    let (home, cluster, config) = (&sites[0], plan.deployment.cluster, &plan.file.config);
-    let (holdings, blame) = (home.holdings(&config.name), |error| home.blame(error));
-    reserve_addresses(home, config, &mut plan.deployment, true, console).await.map_err(blame)?;
-    let choices = controller_choices(config, &plan.deployment);
-    let catalogue = Catalogue::read(&home.client, home.user.id).await.map_err(blame)?;
+    let Cluster { home, limit, .. } = cluster;
+    let blame = |error| home.blame(error);
+    reserve_addresses(home, plan, true, console).await?;
+    let choices = controller_choices(&plan.file.config, &plan.deployment);
+    let catalogue = home.catalogue().await?;
     let mut recipe = Recipe::new(&home.client, &catalogue, &choices).await.map_err(blame)?;
     let mut variables = vec![plan.file.context_variable(), ("SET_HOSTNAME", CONTROLLER_HOST.to_owned())];
     if let Some(disk_plan) = disk_plan {
@@ -117,17 +114,13 @@ pub async fn make(
         recipe = recipe.with_disks(disks.attributes()).with_attributes(disks.vm_attributes);
         plan.deployment.controller.iter_mut().for_each(|controller| controller.image = Some(image.id));
     }
-    if config.login.is_some() {
-        variables.push((HOST_KEY_VARIABLE, holdings.host_key().await?));
+    if plan.file.config.login.is_some() {
+        variables.push((HOST_KEY_VARIABLE, cluster.holdings().host_key().await?));
     }
-    announce(home, register, &plan.deployment).await?;
-    let mut tokens = Tokens::new();
-    for site in sites {
-        tokens.insert(site.name.clone(), site.new_token(cluster).await?);
-    }
-    let tokens = encode(&tokens);
+    announce(cluster, &plan.deployment).await?;
+    let tokens = encode(&new_tokens(cluster.logins, cluster.id).await?);
     variables.extend([(Deployment::VARIABLE, encode(&plan.deployment)), (TOKENS_VARIABLE, tokens.clone())]);
-    let made = recipe.make(&home.client, &names::controller(cluster), CONTROLLER_ROLE, variables).await;
+    let made = recipe.make(&home.client, &names::controller(cluster.id), CONTROLLER_ROLE, variables).await;
     let problem = |error: CloudError| error.in_brief().replace(&tokens, "(hidden)");
     let id = made.map_err(|error| Error::InCloud { cloud: home.name.clone(), problem: problem(error) })?;
     console.say(format!("Started the controller, VM {id}."));
@@ -145,10 +138,9 @@ pub fn remark_on_what_is_not_kept(controller: &VmRecord, console: &mut Console<'
 }
 
 /// Ends the controller, and returns once its disks and its address are free. The workers run on.
-pub async fn end(home: &Site, register: &Register, limit: Duration, console: &mut Console<'_>) -> Result<(), Error> {
-    let disks = home.holdings(&register.deployment.name).disks();
-    while let Some(controller) = find(home, register.deployment.cluster).await? {
-        Ending::new(disks, controller.vm.id, limit).finish(console).await?;
+pub async fn end(cluster: Cluster<'_>, console: &mut Console<'_>) -> Result<(), Error> {
+    while let Some(controller) = find(cluster).await? {
+        Ending::new(cluster.holdings().disks(), controller.vm.id, cluster.limit).finish(console).await?;
     }
     Ok(())
 }
@@ -156,24 +148,17 @@ pub async fn end(home: &Site, register: &Register, limit: Duration, console: &mu
 /// The controller that `deploy` is to go on with, after whatever an earlier command has left unfinished.
 ///
 /// One that is on its way down is waited for. One that has never booted is ended, so that a new one can be made.
-pub async fn settle(
-    home: &Site,
-    register: &Register,
-    limit: Duration,
-    console: &mut Console<'_>,
-) -> Result<Option<VmRecord>, Error> {
-    let mut progress = Progress::new(limit);
+pub async fn find_settled(cluster: Cluster<'_>, console: &mut Console<'_>) -> Result<Option<VmRecord>, Error> {
+    let mut progress = Progress::new(cluster.limit);
     loop {
-        let Some(controller) = find(home, register.deployment.cluster).await? else { return Ok(None) };
+        let Some(controller) = find(cluster).await? else { return Ok(None) };
         let vm = controller.disks();
         check_can_be_ended(&vm)?;
         if vm.phase == Phase::NeverBooted && !vm.disks.is_empty() {
-            end(home, register, limit, console).await?;
+            end(cluster, console).await?;
         } else if controller.vm.state == VmState::ShuttingDown && !vm.disks.is_empty() {
-            progress.follow(&vm);
-            progress.show(vec![describe(&controller.vm)], console);
-            let paused = progress.pause().await;
-            paused.map_err(|waited| Error::ControllerNotEnded { waited, reasons: listed(progress.last()) })?;
+            progress.note_copying(&vm);
+            progress.wait(vec![describe(&controller.vm)], console).await.map_err(Error::ControllerNotEnded)?;
         } else {
             return Ok(Some(controller));
         }
@@ -181,28 +166,28 @@ pub async fn settle(
 }
 
 /// Makes the register say what the controller has, and revokes the tokens that `deploy` made and no controller got.
-pub async fn tidy(sites: &[Site], register: &Register) -> Result<(), CloudError> {
-    let (home, cluster) = (&sites[0], register.deployment.cluster);
-    let Some(controller) = controllers(home, cluster).await?.into_iter().next() else { return Ok(()) };
-    let (deployment, tokens) = given_to(&home.client.vm_record(controller.id).await?, register);
+pub async fn reconcile_register(cluster: Cluster<'_>) -> Result<(), Error> {
+    let Cluster { id, home, register, .. } = cluster;
+    let blame = |error| home.blame(error);
+    let Some(controller) = find(cluster).await? else { return Ok(()) };
+    let (deployment, tokens) = given_to(&controller, register);
     // Zones of a federation share their tokens, so one that is kept for any cloud is spared in all.
     let kept = tokens.iter().filter(|(cloud, _)| deployment.clouds.contains_key(*cloud));
     let kept: Vec<_> = kept.map(|(_, token)| token).collect();
-    for site in sites {
-        site.revoke_tokens(|token| Maker::Deploy.has_made(cluster, token) && !kept.contains(&token)).await?;
+    for login in cluster.logins {
+        login
+            .revoke_tokens(|token| Maker::Deploy.has_made(id, token) && !kept.contains(&token))
+            .await
+            .map_err(blame)?;
     }
-    register.set_deployment(&home.client, &deployment).await
+    register.set_deployment(&home.client, &deployment).await.map_err(blame)
 }
 
-pub async fn until_ready(
-    home: &Site,
-    cluster: ServiceId,
-    options: &Deploy,
-    console: &mut Console<'_>,
-) -> Result<Vm, Error> {
-    let mut progress = Progress::new(options.timeout);
+pub async fn until_ready(cluster: Cluster<'_>, console: &mut Console<'_>) -> Result<Vm, Error> {
+    let home = cluster.home;
+    let mut progress = Progress::new(cluster.limit);
     let look = async || {
-        let all = controllers(home, cluster).await?;
+        let all = controllers(cluster).await?;
         let Some((first, twins)) = all.split_first() else { return Ok(None) };
         for twin in twins {
             if home.client.vm_record(twin.id).await?.disks().disks.is_empty() {
@@ -215,9 +200,9 @@ pub async fn until_ready(
     loop {
         let seen = look().await;
         if let Ok(Some((record, _))) = &seen {
-            check_is_willing(record)?;
+            check_has_not_refused(record)?;
             check_can_be_ended(&record.disks())?;
-            progress.follow(&record.disks());
+            progress.note_copying(&record.disks());
         }
         let (lines, is_silent) = match seen {
             Ok(None) => return Err(Error::ControllerStopped("its VM is gone".to_owned())),
@@ -238,10 +223,9 @@ pub async fn until_ready(
             Err(error @ CloudError::Unreachable { .. }) => (vec![error.in_brief()], false),
             Err(error) => return Err(home.blame(error)),
         };
-        progress.show(lines, console);
-        if let Err(waited) = progress.pause().await {
-            let reasons = listed(progress.last().iter().map(String::as_str).chain(is_silent.then_some(SILENCE)));
-            return Err(Error::ControllerNotReady { waited, reasons });
+        if let Err(mut timeout) = progress.wait(lines, console).await {
+            timeout.awaited.extend(is_silent.then(|| SILENCE.to_owned()));
+            return Err(Error::ControllerNotReady(timeout));
         }
     }
 }

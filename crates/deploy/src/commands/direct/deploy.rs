@@ -1,24 +1,25 @@
 //! Makes the controller unless it exists, and otherwise gives it the new settings and the tokens that it lacks.
 
 use oneburst_cluster::{CLUSTER_FILE_VARIABLE, ClusterFile, LOGIN_ROLE, Login};
+use oneburst_model::VmState;
 use oneburst_model::encoding::encode;
 use oneburst_model::lasting::{HOST_KEY_VARIABLE, STOP_VARIABLE};
-use oneburst_model::{ServiceId, VmState};
 use oneburst_opennebula::direct::{ControllerVm, Deployment, Register, TOKENS_VARIABLE, names};
 use oneburst_opennebula::{Error as CloudError, Phase, Vm, VmRecord, listed};
 use serde_json::json;
 
-use super::controller::{self, announce, given_to, tidy, until_ready};
-use super::destroy;
+use super::cloud_login::{self, CloudLogin};
+use super::controller::{self, announce, given_to, reconcile_register, until_ready};
 use super::plan::Plan;
-use super::site::{self, Site};
+use super::{Cluster, destroy};
 use crate::cli::Deploy;
 use crate::commands::agree_on_cleartext;
 use crate::commands::change::{self, SSH_KEY_VARIABLE, is_agreed, roll_out};
-use crate::commands::disks::{self, Provider};
+use crate::commands::disks;
+use crate::commands::lock::Lock;
 use crate::commands::new_options::controller_options_that_differ;
 use crate::commands::progress::Progress;
-use crate::commands::report::{Deployed, remark_on_empty_pools};
+use crate::commands::report::{Deployed, print_dry_run, remark_on_empty_pools};
 use crate::commands::watch::{GRACE, describe};
 use crate::{Console, Error};
 
@@ -26,26 +27,23 @@ pub async fn deploy(file: &ClusterFile, options: &Deploy, console: &mut Console<
     if options.dry_run {
         return deploy_locked(file, options, console).await;
     }
-    let (sites, _) = site::open_all(&options.file, &file.config, &options.access, &[]).await?;
-    let lock = super::lock(&sites, &file.config, "deploy", options.timeout, console).await?;
+    let (logins, _) = cloud_login::open_all(&options.file, &file.config, &options.access, &[]).await?;
+    let lock = Lock::take(logins[0].holdings(&file.config.name), "deploy", options.timeout, console).await?;
     lock.hold_during(deploy_locked(file, options, console)).await
 }
 
-pub(super) async fn deploy_locked(
-    file: &ClusterFile,
-    options: &Deploy,
-    console: &mut Console<'_>,
-) -> Result<(), Error> {
+pub async fn deploy_locked(file: &ClusterFile, options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     let (config, name) = (&file.config, &file.config.name);
-    let (mut sites, register) = site::open_all(&options.file, config, &options.access, &[]).await?;
+    let (mut logins, register) = cloud_login::open_all(&options.file, config, &options.access, &[]).await?;
     let earlier = register.as_ref().map(|register| &register.deployment);
-    let mut plan = Plan::new(file, &sites, earlier, options).await?;
-    sites[0].client.keep_secret(&plan.file.context_variable().1);
-    let (home, cluster) = (&sites[0], plan.deployment.cluster);
+    let mut plan = Plan::new(file, &logins, earlier, options).await?;
+    logins[0].client.keep_secret(&plan.file.context_variable().1);
+    let (home, id) = (&logins[0], plan.deployment.cluster);
     let (disks, blame) = (home.holdings(name).disks(), |error| home.blame(error));
-    let existing = match &register {
-        Some(_) if options.dry_run => controller::find(home, cluster).await?,
-        Some(register) => controller::settle(home, register, options.timeout, console).await?,
+    let registered = register.as_ref().map(|register| Cluster::new(&logins, register, options.timeout));
+    let existing = match registered {
+        Some(cluster) if options.dry_run => controller::find(cluster).await?,
+        Some(cluster) => controller::find_settled(cluster, console).await?,
         None => None,
     };
     if let Some((controller, register)) = existing.as_ref().zip(register.as_ref()) {
@@ -63,78 +61,77 @@ pub(super) async fn deploy_locked(
     let endpoints = plan.deployment.clouds.values().map(|access| access.endpoint.as_str());
     agree_on_cleartext(endpoints.filter(|endpoint| !is_known(endpoint)), options, console)?;
 
-    let differs = match (&existing, register) {
-        (Some(controller), Some(register)) => {
-            console.say(format!("Cluster {name} exists, with VM {} as its controller.", controller.vm.id));
-            let outcome = update(&sites, &register, controller, &mut plan, options, console).await;
-            if options.dry_run {
-                return Deployed::new(name, cluster, "RUNNING", outcome?).print(options.json, console);
-            }
-            tidy_after(outcome, &sites, &register).await?
+    let new_register;
+    let (cluster, differs) = if let Some((controller, cluster)) = existing.as_ref().zip(registered) {
+        console.say(format!("Cluster {name} exists, with VM {} as its controller.", controller.vm.id));
+        let outcome = update(cluster, controller, &mut plan, options, console).await;
+        if options.dry_run {
+            return Deployed::new(name, id, "RUNNING", outcome?).print(options.json, console);
         }
-        (_, register) => {
-            if let Some(register) = &register {
-                site::check_no_cloud_is_forgotten(register, &sites)?;
-            }
-            let disk_plan = controller::survey_disks(home, config, &plan).await?;
-            let disk_plan = disk_plan.map(|surveyed| surveyed.agree(options, console)).transpose()?;
-            if options.dry_run {
-                return console.print(match options.json {
-                    true => format!("{:#}", plan.to_json()),
-                    false => format!("{plan}\nThis was a dry run: nothing was made."),
-                });
-            }
-            let register = match register {
-                Some(register) => register,
-                None => make_register(home, &plan.deployment).await.map_err(blame)?,
-            };
-            if disk_plan.as_ref().is_some_and(disks::DiskPlan::goes_back) {
-                destroy::end_vms(&sites, cluster, None, None, options.timeout, console).await?;
-            }
-            let made =
-                controller::make(&sites, &register, &mut plan, disk_plan.as_ref(), options.timeout, console).await;
-            tidy_after(made, &sites, &register).await?;
-            if options.no_wait {
-                return Deployed::starting(name, cluster).print(options.json, console);
-            }
-            false
+        (cluster, reconcile_after(outcome, cluster).await?)
+    } else {
+        if let Some(register) = &register {
+            cloud_login::check_no_cloud_is_forgotten(register, &logins)?;
         }
+        let disk_plan = controller::survey_disks(home, config, &plan).await?;
+        let disk_plan = disk_plan.map(|surveyed| surveyed.agree(options, console)).transpose()?;
+        if options.dry_run {
+            return print_dry_run(&plan, plan.to_json(), options, console);
+        }
+        let cluster = match registered {
+            Some(cluster) => cluster,
+            None => {
+                new_register = make_register(home, &plan.deployment).await.map_err(blame)?;
+                // Another command may have made it first, with an id of its own.
+                plan.deployment.cluster = new_register.deployment.cluster;
+                Cluster::new(&logins, &new_register, options.timeout)
+            }
+        };
+        if disk_plan.as_ref().is_some_and(disks::DiskPlan::goes_back) {
+            destroy::end_vms(cluster, None, None, console).await?;
+        }
+        let made = controller::make(cluster, &mut plan, disk_plan.as_ref(), console).await;
+        reconcile_after(made, cluster).await?;
+        if options.no_wait {
+            return Deployed::starting(name, cluster.id).print(options.json, console);
+        }
+        (cluster, false)
     };
-    let controller = until_ready(home, cluster, options, console).await?;
+    let controller = until_ready(cluster, console).await?;
     if existing.is_none() {
         remark_on_empty_pools(&plan.file.config, console);
     }
     let in_force = (!differs).then_some(config);
-    disks::look_after(disks, controller.id, in_force, Provider::Direct, options, console).await?;
-    let login_nodes = login_nodes(home, cluster, in_force.and_then(|it| it.login.as_ref())).await.map_err(blame)?;
-    let deployed = Deployed::new(name, cluster, "RUNNING", differs).with(&controller, existing.is_none());
+    disks::maintain(disks, controller.id, in_force, options, console).await?;
+    let login_nodes = login_nodes(cluster, in_force.and_then(|it| it.login.as_ref())).await.map_err(blame)?;
+    let deployed = Deployed::new(name, cluster.id, "RUNNING", differs).with(&controller, existing.is_none());
     deployed.with_login_nodes(&login_nodes).print(options.json, console)
 }
 
-/// Tidies up after a step, unless the controller may yet take its change. The step's own error comes first.
-async fn tidy_after<T>(outcome: Result<T, Error>, sites: &[Site], register: &Register) -> Result<T, Error> {
-    if matches!(outcome, Err(Error::ChangeUnfinished { .. })) {
+/// Reconciles the register after a step, unless the controller may yet take its change. The step's own error comes first.
+async fn reconcile_after<T>(outcome: Result<T, Error>, cluster: Cluster<'_>) -> Result<T, Error> {
+    if matches!(outcome, Err(Error::ChangeUnfinished(_))) {
         return outcome;
     }
-    let tidied = tidy(sites, register).await.map_err(|error| sites[0].blame(error));
+    let reconciled = reconcile_register(cluster).await;
     let value = outcome?;
-    tidied.map(|()| value)
+    reconciled.map(|()| value)
 }
 
 /// The controller asks for them as soon as it is ready. Any that are missing for longer are for `status` to explain.
-async fn login_nodes(home: &Site, cluster: ServiceId, login: Option<&Login>) -> Result<Vec<Vm>, CloudError> {
+async fn login_nodes(Cluster { id, home, .. }: Cluster<'_>, login: Option<&Login>) -> Result<Vec<Vm>, CloudError> {
     let Some(login) = login else { return Ok(Vec::new()) };
     let progress = Progress::new(GRACE);
     loop {
-        let mut vms = home.vms(cluster).await?;
-        vms.retain(|vm| names::parse_worker(cluster, &vm.name).is_some_and(|(pool, _)| pool.as_str() == LOGIN_ROLE));
+        let mut vms = home.vms(id).await?;
+        vms.retain(|vm| names::parse_worker(id, &vm.name).is_some_and(|(pool, _)| pool.as_str() == LOGIN_ROLE));
         if vms.len() >= login.count as usize || progress.pause().await.is_err() {
             return Ok(vms);
         }
     }
 }
 
-pub(super) async fn make_register(home: &Site, deployment: &Deployment) -> Result<Register, CloudError> {
+pub async fn make_register(home: &CloudLogin, deployment: &Deployment) -> Result<Register, CloudError> {
     match Register::create(&home.client, &deployment.name, deployment.clone()).await {
         Err(refusal @ CloudError::Refused { .. }) => {
             Register::find(&home.client, home.user.id, &deployment.name).await?.ok_or(refusal)
@@ -149,15 +146,14 @@ fn size_of_vm(vm: &ControllerVm) -> (u32, u64, Option<&str>) {
 
 /// Says whether the cluster still differs from the plan.
 async fn update(
-    sites: &[Site],
-    register: &Register,
+    cluster: Cluster<'_>,
     controller: &VmRecord,
     plan: &mut Plan,
     options: &Deploy,
     console: &mut Console<'_>,
 ) -> Result<bool, Error> {
-    let (home, cluster, file) = (&sites[0], plan.deployment.cluster, plan.file.context_variable().1);
-    let (deployed, mut tokens) = given_to(controller, register);
+    let (home, file) = (cluster.home, plan.file.context_variable().1);
+    let (deployed, mut tokens) = given_to(controller, cluster.register);
     let wanted_key = plan.file.config.inputs.get(SSH_KEY_VARIABLE).or(plan.deployment.vms.ssh_key.as_ref());
     let new_key = wanted_key.filter(|key| controller.context_variable(SSH_KEY_VARIABLE) != Some(key.trim())).cloned();
     let mut changes = [change::differences(controller, &file), plan.differences(&deployed)].concat();
@@ -187,28 +183,26 @@ async fn update(
         return Err(Error::ControllerStopped(describe(&controller.vm)));
     }
     if is_changing {
-        let reserved =
-            controller::reserve_addresses(home, &plan.file.config, &mut plan.deployment, false, console).await;
-        reserved.map_err(|error| home.blame(error))?;
+        controller::reserve_addresses(home, plan, false, console).await?;
         // Whatever image the pools are to get, this VM keeps its own.
         plan.deployment.controller.iter_mut().for_each(|vm| vm.image = controller.image());
-        announce(home, register, &plan.deployment).await?;
+        announce(cluster, &plan.deployment).await?;
     }
 
     let mut variables = json!({});
     if is_changing && plan.file.config.login.is_some() {
-        variables[HOST_KEY_VARIABLE] = json!(home.holdings(&plan.deployment.name).host_key().await?);
+        variables[HOST_KEY_VARIABLE] = json!(cluster.holdings().host_key().await?);
     }
     if controller.context_variable(STOP_VARIABLE).is_some() {
         console.say("The cluster was being stopped, and takes jobs again.");
         variables[STOP_VARIABLE] = json!("");
     }
-    for site in sites.iter().filter(|site| is_changing || deployed.clouds.contains_key(&site.name)) {
+    for login in cluster.logins.iter().filter(|login| is_changing || deployed.clouds.contains_key(&login.name)) {
         // From here one cannot see that the controller has lost a token that still works, so --yes always gives one.
-        if options.yes && !is_changing || !site.has_a_token(cluster, tokens.get(&site.name)).await? {
-            tokens.insert(site.name.clone(), site.new_token(cluster).await?);
+        if options.yes && !is_changing || !login.has_a_token(cluster.id, tokens.get(&login.name)).await? {
+            tokens.insert(login.name.clone(), login.new_token(cluster.id).await?);
             variables[TOKENS_VARIABLE] = json!(encode(&tokens));
-            console.say(format!("The controller gets a new token for cloud {}.", site.name));
+            console.say(format!("The controller gets a new token for cloud {}.", login.name));
         }
     }
     if is_changing {

@@ -7,13 +7,10 @@ use oneburst_cluster::Config;
 use oneburst_model::CloudName;
 use oneburst_model::encoding::{decode, encode};
 use oneburst_onegate::Context;
-use oneburst_opennebula::Reference;
-use oneburst_opennebula::direct::{
-    Catalogue, CloudAccess, Deployment, Recipe, Register, TOKENS_VARIABLE, Tokens, VmChoices, check_input, names,
-};
+use oneburst_opennebula::direct::{CloudAccess, Deployment, Register, TOKENS_VARIABLE, VmChoices, check_input, names};
 
+use super::cloud_login::{CloudLogin, new_tokens};
 use super::deploy::make_register;
-use super::site::Site;
 use crate::Error;
 use crate::cli::Access;
 use crate::template::EveryVm;
@@ -33,7 +30,7 @@ pub struct EnrolmentOptions {
 
 /// The clouds of a head node, logged in to and tried.
 pub struct Enrolment {
-    sites: Vec<Site>,
+    logins: Vec<CloudLogin>,
     deployment: Deployment,
     register: Option<Register>,
     /// Whether neither the host nor the first cloud knew the cluster's id.
@@ -54,31 +51,29 @@ impl Enrolment {
     ) -> Result<Self, Error> {
         let mut earlier: Option<Deployment> = earlier.and_then(|context| decode(context.get(Deployment::VARIABLE)?));
         let name = earlier.as_ref().map_or(name, |earlier| &earlier.name).to_owned();
-        let (mut sites, mut register, mut problems) = (Vec::new(), None, Vec::new());
+        let (mut logins, mut register, mut problems) = (Vec::new(), None, Vec::new());
         for (cloud, table) in config.clouds.iter() {
             let known = earlier.as_ref().and_then(|earlier| earlier.clouds.get(cloud));
             let endpoint = options.endpoint.clone().filter(|_| table.endpoint.is_none() && known.is_none());
             let access = Access { auth: options.auth.clone(), endpoint, oneflow: None, ca: None };
-            match Site::open(cloud, table, folder, &access, false, known).await {
-                Ok(site) if known.is_some_and(|known| known.user != site.access.user) => {
+            match CloudLogin::open(cloud, table, folder, &access, false, known).await {
+                Ok(login) if known.is_some_and(|known| known.user != login.access.user) => {
                     problems.push(format!(
                         "cloud {cloud}: its VMs belong to another account; give this one's cloud another name"
                     ));
                 }
-                Ok(site) if sites.iter().any(|other: &Site| other.is_same_account(&site)) => {
+                Ok(login) if logins.iter().any(|other: &CloudLogin| other.is_same_account(&login)) => {
                     problems
                         .push(format!("cloud {cloud} has the endpoint and the account of another; give it its own"));
                 }
-                Ok(site) => sites.push(site),
+                Ok(login) => logins.push(login),
                 Err(error) => problems.push(error.to_string()),
             }
         }
         let first = config.clouds.iter().next().map(|(name, _)| name).expect("an attached cluster has a cloud");
         let home = earlier.as_ref().map_or(first, |earlier| &earlier.home).clone();
-        match sites.iter().find(|site| site.name == home) {
-            Some(site) => {
-                register = Register::find(&site.client, site.user.id, &name).await.map_err(|it| site.blame(it))?
-            }
+        match logins.iter().find(|login| login.name == home) {
+            Some(login) => register = login.find_register(&name).await?,
             None if problems.is_empty() => {
                 problems.push(format!("cloud {home} has the cluster's register, and must stay"))
             }
@@ -98,57 +93,52 @@ impl Enrolment {
         let unfit =
             |(name, value): (&String, &String)| Some(format!("the input {name} {}", check_input(name, value).err()?));
         problems.extend(config.inputs.iter().filter_map(unfit));
-        let mut enrolment = Self { sites: Vec::new(), deployment, register, is_new: earlier.is_none(), problems };
-        for site in &sites {
-            if let Err(error) = enrolment.try_pools(site, config, options).await {
-                enrolment.problems.push(site.blame(error).to_string());
+        let mut enrolment = Self { logins: Vec::new(), deployment, register, is_new: earlier.is_none(), problems };
+        for login in &logins {
+            if let Err(error) = enrolment.try_pools(login, config, options).await {
+                enrolment.problems.push(error.to_string());
             }
         }
         enrolment.deployment.clouds.retain(|name, _| config.clouds.get(name).is_some());
-        Ok(Self { sites, ..enrolment })
+        Ok(Self { logins, ..enrolment })
     }
 
     async fn try_pools(
         &mut self,
-        site: &Site,
+        login: &CloudLogin,
         config: &Config,
         options: &EnrolmentOptions,
-    ) -> Result<(), oneburst_opennebula::Error> {
-        let catalogue = Catalogue::read(&site.client, site.user.id).await?;
-        let mut access = site.access.clone();
-        // By its id, so that it is still the one when the account gains another.
-        if config.clouds.get(&site.name).is_some_and(|table| table.network.is_none()) {
-            let earlier = || Some(self.deployment.clouds.get(&site.name)?.network?.to_string());
-            let typed = options.vms.network.as_ref().map(Reference::as_typed).or_else(earlier);
-            access.network = Some(catalogue.network(typed.as_deref())?.id);
+    ) -> Result<(), Error> {
+        let catalogue = login.catalogue().await?;
+        let mut access = login.access.clone();
+        if config.clouds.get(&login.name).is_some_and(|table| table.network.is_none()) {
+            let deployed = self.deployment.clouds.get(&login.name);
+            access.network = Some(login.choose_network(&catalogue, options.vms.network.as_ref(), deployed)?);
         }
-        self.deployment.clouds.insert(site.name.clone(), access);
-        for (pool, _) in config.pools.iter().filter(|(_, pool)| pool.clouds.contains(&site.name)) {
-            let choices = VmChoices::of_pool(config, &self.deployment, pool, &site.name);
-            if let Err(error) = Recipe::new(&site.client, &catalogue, &choices).await {
-                self.problems.push(format!("pool {pool} can get no VM in {}", site.blame(error)));
+        self.deployment.clouds.insert(login.name.clone(), access);
+        for (pool, _) in config.pools.iter().filter(|(_, pool)| pool.clouds.contains(&login.name)) {
+            let choices = VmChoices::of_pool(config, &self.deployment, pool, &login.name);
+            if let Err(error) = login.check_pool(&catalogue, pool, &choices).await {
+                self.problems.push(error.to_string());
             }
         }
         Ok(())
     }
 
     pub fn clouds(&self) -> impl Iterator<Item = (&CloudName, &CloudAccess)> {
-        self.sites.iter().map(|site| (&site.name, &site.access))
+        self.logins.iter().map(|login| (&login.name, &login.access))
     }
 
     /// Makes the register and a token for each cloud, and returns the context for the head node's agent.
     pub async fn carry_out(self) -> Result<Context, Error> {
-        let Self { sites, deployment, register, .. } = self;
-        let home = sites.iter().find(|site| site.name == deployment.home).expect("it would have been a problem");
+        let Self { logins, deployment, register, .. } = self;
+        let home = logins.iter().find(|login| login.name == deployment.home).expect("it would have been a problem");
         let registered = match register {
             Some(register) => register.set_deployment(&home.client, &deployment).await,
             None => make_register(home, &deployment).await.map(drop),
         };
         registered.map_err(|error| home.blame(error))?;
-        let mut tokens = Tokens::new();
-        for site in &sites {
-            tokens.insert(site.name.clone(), site.new_token(deployment.cluster).await?);
-        }
+        let tokens = new_tokens(&logins, deployment.cluster).await?;
         let variables = [(Deployment::VARIABLE, encode(&deployment)), (TOKENS_VARIABLE, encode(&tokens))];
         Ok(variables.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
     }

@@ -2,59 +2,46 @@
 
 use std::fmt;
 
-use comfy_table::{Table, presets};
 use oneburst_cluster::{ClusterFile, Config, Size, VmSettings};
 use oneburst_model::CONTROLLER_ROLE;
-use oneburst_opennebula::Reference;
 use oneburst_opennebula::direct::{
     Catalogue, CloudAccess, ControllerVm, Deployment, Recipe, VmChoices, check_input, names,
 };
-use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::site::Site;
+use super::cloud_login::CloudLogin;
 use crate::Error;
 use crate::cli::Deploy;
-use crate::commands::report::{range, shown};
+use crate::commands::change::SSH_KEY_VARIABLE;
+use crate::commands::report::role_table;
 
 pub struct Plan {
     /// The cluster file, less what only means something on the workstation.
     pub file: ClusterFile,
     pub deployment: Deployment,
+    /// These two are as `--json` lists them.
     clouds: Vec<Json>,
-    roles: Vec<Role>,
+    roles: Vec<Json>,
 }
 
-/// The controller, or a pool in one cloud.
-#[derive(Serialize)]
-struct Role {
-    name: String,
-    cloud: String,
-    min: u32,
-    max: Option<u32>,
-    cpus: Option<u32>,
-    memory_mib: Option<u64>,
-    gpus: u32,
-    template: Option<String>,
-    image: Option<String>,
-}
-
-impl Role {
-    fn new(name: &str, site: &Site, (min, max): (u32, Option<u32>), choices: VmChoices) -> Self {
-        let VmChoices { cpus, memory_mib, gpus, template, image, .. } = choices;
-        Self { name: name.to_owned(), cloud: site.name.to_string(), min, max, cpus, memory_mib, gpus, template, image }
-    }
+/// Describes the controller, or a pool in one cloud.
+fn role(name: &str, login: &CloudLogin, (min, max): (u32, Option<u32>), choices: VmChoices) -> Json {
+    let VmChoices { cpus, memory_mib, gpus, template, image, .. } = choices;
+    json!({
+        "name": name, "cloud": login.name, "min": min, "max": max,
+        "cpus": cpus, "memory_mib": memory_mib, "gpus": gpus, "template": template, "image": image,
+    })
 }
 
 impl Plan {
     pub async fn new(
         whole: &ClusterFile,
-        sites: &[Site],
+        logins: &[CloudLogin],
         earlier: Option<&Deployment>,
         options: &Deploy,
     ) -> Result<Self, Error> {
         let file = for_the_controller(whole)?;
-        let (config, home) = (&file.config, &sites[0]);
+        let (config, home) = (&file.config, &logins[0]);
         let mut deployment = Deployment {
             cluster: earlier.map_or_else(names::new_cluster_id, |earlier| earlier.cluster),
             name: config.name.clone(),
@@ -71,26 +58,21 @@ impl Plan {
         }
         check(&file, &deployment, home, options)?;
         let (mut clouds, mut roles) = (Vec::new(), Vec::new());
-        for site in sites {
-            let catalogue = Catalogue::read(&site.client, site.user.id).await.map_err(|error| site.blame(error))?;
-            let deployed = earlier.and_then(|earlier| earlier.clouds.get(&site.name));
-            let access = access_to(site, whole, deployed, &catalogue, options)?;
-            clouds.push(json!({ "name": site.name, "endpoint": access.endpoint, "user": access.user, "opennebula": site.version }));
-            deployment.clouds.insert(site.name.clone(), access);
+        for login in logins {
+            let catalogue = login.catalogue().await?;
+            let deployed = earlier.and_then(|earlier| earlier.clouds.get(&login.name));
+            let access = access_to(login, whole, deployed, &catalogue, options)?;
+            clouds.push(json!({ "name": login.name, "endpoint": access.endpoint, "user": access.user, "opennebula": login.version }));
+            deployment.clouds.insert(login.name.clone(), access);
             if roles.is_empty() {
                 let choices = controller_choices(config, &deployment);
-                Recipe::new(&site.client, &catalogue, &choices).await.map_err(|error| site.blame(error))?;
-                roles.push(Role::new(CONTROLLER_ROLE, site, (1, Some(1)), choices));
+                Recipe::new(&login.client, &catalogue, &choices).await.map_err(|error| login.blame(error))?;
+                roles.push(role(CONTROLLER_ROLE, login, (1, Some(1)), choices));
             }
-            for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.clouds.contains(&site.name)) {
-                let choices = VmChoices::of_pool(config, &deployment, name, &site.name);
-                if let Err(error) = Recipe::new(&site.client, &catalogue, &choices).await {
-                    return Err(Error::Pool {
-                        pool: name.clone(),
-                        problem: format!("can get no VM in {}", site.blame(error)),
-                    });
-                }
-                roles.push(Role::new(name.as_str(), site, (pool.min, pool.max), choices));
+            for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.clouds.contains(&login.name)) {
+                let choices = VmChoices::of_pool(config, &deployment, name, &login.name);
+                login.check_pool(&catalogue, name, &choices).await?;
+                roles.push(role(name.as_str(), login, (pool.min, pool.max), choices));
             }
         }
         Ok(Self { file, deployment, clouds, roles })
@@ -141,7 +123,7 @@ fn for_the_controller(file: &ClusterFile) -> Result<ClusterFile, Error> {
     Ok(ClusterFile::parse(&table.to_string())?)
 }
 
-fn check(file: &ClusterFile, deployment: &Deployment, home: &Site, options: &Deploy) -> Result<(), Error> {
+fn check(file: &ClusterFile, deployment: &Deployment, home: &CloudLogin, options: &Deploy) -> Result<(), Error> {
     let config = &file.config;
     for (name, value) in &config.inputs {
         check_input(name, value).map_err(|problem| Error::Input { name: name.clone(), problem })?;
@@ -153,19 +135,19 @@ fn check(file: &ClusterFile, deployment: &Deployment, home: &Site, options: &Dep
         return Err(Error::NoSuchRole(name.clone()));
     }
     let has_a_key =
-        deployment.vms.ssh_key.is_some() || home.user.has_ssh_key || config.inputs.contains_key("SSH_PUBLIC_KEY");
+        deployment.vms.ssh_key.is_some() || home.user.has_ssh_key || config.inputs.contains_key(SSH_KEY_VARIABLE);
     if has_a_key { Ok(()) } else { Err(Error::NoSshKey) }
 }
 
 fn access_to(
-    site: &Site,
+    login: &CloudLogin,
     file: &ClusterFile,
     deployed: Option<&CloudAccess>,
     catalogue: &Catalogue,
     options: &Deploy,
 ) -> Result<CloudAccess, Error> {
-    let refuse = |problem: String| Err(Error::InCloud { cloud: site.name.clone(), problem });
-    let (table, mut access) = (file.config.clouds.get(&site.name).cloned().unwrap_or_default(), site.access.clone());
+    let refuse = |problem: String| Err(Error::InCloud { cloud: login.name.clone(), problem });
+    let (table, mut access) = (file.config.clouds.get(&login.name).cloned().unwrap_or_default(), login.access.clone());
     match deployed {
         Some(deployed) if deployed.user != access.user => {
             return refuse(format!(
@@ -174,10 +156,10 @@ fn access_to(
             ));
         }
         // What the workstation reaches through a tunnel says nothing of the controller's way.
-        Some(deployed) if table.endpoint.is_none() && site.client.is_on_loopback() => {
+        Some(deployed) if table.endpoint.is_none() && login.client.is_on_loopback() => {
             access.endpoint.clone_from(&deployed.endpoint)
         }
-        None if table.endpoint.is_none() && site.client.is_on_loopback() => {
+        None if table.endpoint.is_none() && login.client.is_on_loopback() => {
             return refuse(format!(
                 "the controller cannot reach oned as {}; set `endpoint` in the cloud's table",
                 access.endpoint
@@ -186,48 +168,20 @@ fn access_to(
         _ => {}
     }
     access.authority = access.authority.or_else(|| deployed?.authority.clone());
-    // By its id, so that it is still the one when the account gains another.
     if table.network.is_none() {
-        let typed = options
-            .vms
-            .every
-            .network
-            .as_ref()
-            .map(Reference::as_typed)
-            .or_else(|| Some(deployed?.network?.to_string()));
-        access.network = Some(catalogue.network(typed.as_deref()).map_err(|error| site.blame(error))?.id);
+        access.network = Some(login.choose_network(catalogue, options.vms.every.network.as_ref(), deployed)?);
     }
     Ok(access)
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "Cluster {}, whose controller gets a token for the whole account in each cloud:",
-            self.deployment.name
-        )?;
+        let cluster = &self.deployment.name;
+        writeln!(f, "Cluster {cluster}, whose controller gets a token for the whole account in each cloud:")?;
         for (name, CloudAccess { user, endpoint, .. }) in &self.deployment.clouds {
             writeln!(f, "  {name}: {user} at {endpoint}")?;
         }
-        let row = |role: &Role| {
-            let (memory, gpus) = (role.memory_mib.map(Size::from_mib), Some(role.gpus).filter(|gpus| *gpus > 0));
-            let (name, cloud, vms) = (role.name.clone(), role.cloud.clone(), range(role.min, role.max));
-            [
-                name,
-                cloud,
-                vms,
-                shown(role.cpus),
-                shown(memory),
-                shown(gpus),
-                shown(role.template.as_ref()),
-                shown(role.image.as_ref()),
-            ]
-        };
-        let mut table = Table::new();
-        table
-            .load_preset(presets::NOTHING)
-            .set_header(["ROLE", "CLOUD", "VMS", "CPUS", "MEMORY", "GPUS", "TEMPLATE", "IMAGE"]);
-        write!(f, "{}", table.add_rows(self.roles.iter().map(row)).trim_fmt())
+        let columns = ["ROLE", "CLOUD", "VMS", "CPUS", "MEMORY", "GPUS", "TEMPLATE", "IMAGE"];
+        f.write_str(&role_table(&columns, &json!(self.roles)))
     }
 }

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use oneburst_cluster::Config;
 use oneburst_model::lasting::{Answer, DISKS_VARIABLE, STOP_VARIABLE};
-use oneburst_model::{ServiceId, VmId, VmState, count};
+use oneburst_model::{VmId, VmState, count};
 use oneburst_opennebula::direct::names::{parse_worker, random_text};
 use oneburst_opennebula::{Error as CloudError, Vm, VmRecord};
 use serde_json::json;
 
-use super::site::{self, Site};
-use super::{controller, deploy, destroy};
+use super::cloud_login::{self, CloudLogin};
+use super::{Cluster, controller, deploy, destroy};
 use crate::cli::{Deploy, Start, Stop};
 use crate::commands::change::set_context;
 use crate::commands::disks::{check_are_current, check_can_be_ended};
+use crate::commands::lock::Lock;
 use crate::commands::progress::Progress;
 use crate::commands::watch::{answer_of, describe};
 use crate::{Console, Error};
@@ -21,13 +22,13 @@ use crate::{Console, Error};
 const TEARDOWN_LIMIT: Duration = Duration::from_secs(600);
 
 pub async fn start(options: &Start, console: &mut Console<'_>) -> Result<(), Error> {
-    let (file, sites, _) = site::open_lasting("start", &options.file, &options.access).await?;
+    let (file, logins, _) = cloud_login::open_persistent("start", &options.file, &options.access).await?;
     let as_before = Deploy::as_before(&options.file, &options.access, options.timeout, options.json);
-    let lock = super::lock(&sites, &file.config, "start", options.timeout, console).await?;
+    let lock = Lock::take(logins[0].holdings(&file.config.name), "start", options.timeout, console).await?;
     lock.hold_during(async {
         // A `destroy` that it has waited for may have left nothing to start.
-        site::open_lasting("start", &options.file, &options.access).await?;
-        check_has_data(&sites[0], &file.config, "start").await?;
+        cloud_login::open_persistent("start", &options.file, &options.access).await?;
+        check_has_data(&logins[0], &file.config, "start").await?;
         deploy::deploy_locked(&file, &as_before, console).await
     })
     .await
@@ -35,11 +36,11 @@ pub async fn start(options: &Start, console: &mut Console<'_>) -> Result<(), Err
 
 /// The jobs may take days to end, and the lock is not held meanwhile, so that `start` can take the stop back.
 pub async fn stop(options: &Stop, console: &mut Console<'_>) -> Result<(), Error> {
-    let (file, sites, _) = site::open_lasting("stop", &options.file, &options.access).await?;
+    let (file, logins, _) = cloud_login::open_persistent("stop", &options.file, &options.access).await?;
     loop {
-        let lock = super::lock(&sites, &file.config, "stop", options.timeout, console).await?;
+        let lock = Lock::take(logins[0].holdings(&file.config.name), "stop", options.timeout, console).await?;
         match lock.hold_during(order_or_end(options, console)).await? {
-            Some(controller) => await_jobs(&sites[0], controller, options.timeout, console).await?,
+            Some(controller) => await_jobs(&logins[0], controller, options.timeout, console).await?,
             None => break,
         }
     }
@@ -47,17 +48,17 @@ pub async fn stop(options: &Stop, console: &mut Console<'_>) -> Result<(), Error
 }
 
 /// Refuses a cluster that has neither disks nor a copy of them.
-pub async fn check_has_data(home: &Site, config: &Config, command: &'static str) -> Result<(), Error> {
+pub async fn check_has_data(home: &CloudLogin, config: &Config, command: &'static str) -> Result<(), Error> {
     if home.holdings(&config.name).has_data().await? { Ok(()) } else { Err(Error::NeedsState(command)) }
 }
 
 /// Tells the controller to let its workers go, and returns its id. If it has done so, ends every VM instead.
 async fn order_or_end(options: &Stop, console: &mut Console<'_>) -> Result<Option<VmId>, Error> {
-    let (file, sites, register) = site::open_lasting("stop", &options.file, &options.access).await?;
-    let (home, cluster) = (&sites[0], register.deployment.cluster);
+    let (file, logins, register) = cloud_login::open_persistent("stop", &options.file, &options.access).await?;
+    let (home, cluster) = (&logins[0], Cluster::new(&logins, &register, TEARDOWN_LIMIT));
     check_has_data(home, &file.config, "stop").await?;
-    destroy::check_none_is_missed(&register, &sites, &[])?;
-    let controller = controller::find(home, cluster).await?;
+    destroy::check_none_is_missed(cluster, &[])?;
+    let controller = controller::find(cluster).await?;
     if let Some(controller) = &controller {
         check_can_be_ended(&controller.disks())?;
         if controller.context_variable(DISKS_VARIABLE).is_none() {
@@ -73,18 +74,17 @@ async fn order_or_end(options: &Stop, console: &mut Console<'_>) -> Result<Optio
             set_context(&home.client, controller.vm.id, &order, &mut progress, console).await?;
             return Ok(Some(controller.vm.id));
         }
-        None => check_no_worker_runs(&sites, cluster, &file.config).await?,
+        None => check_no_worker_runs(cluster, &file.config).await?,
     }
-    destroy::end(&sites, &register, false, true, TEARDOWN_LIMIT, console).await?;
-    check_are_current(home.holdings(&file.config.name).disks()).await?;
+    destroy::end(cluster, false, true, console).await?;
+    check_are_current(cluster.holdings().disks()).await?;
     Ok(None)
 }
 
-async fn check_no_worker_runs(sites: &[Site], cluster: ServiceId, config: &Config) -> Result<(), Error> {
-    let is_a_worker =
-        |vm: &Vm| parse_worker(cluster, &vm.name).is_some_and(|(pool, _)| !config.is_login(pool.as_str()));
-    for site in sites {
-        if site.vms(cluster).await.map_err(|error| site.blame(error))?.iter().any(is_a_worker) {
+async fn check_no_worker_runs(Cluster { id, logins, .. }: Cluster<'_>, config: &Config) -> Result<(), Error> {
+    let is_a_worker = |vm: &Vm| parse_worker(id, &vm.name).is_some_and(|(pool, _)| !config.is_login(pool.as_str()));
+    for login in logins {
+        if login.vms(id).await.map_err(|error| login.blame(error))?.iter().any(is_a_worker) {
             let problem = "the controller is gone, and its workers may have jobs: run `oneburst start` first";
             return Err(Error::State(problem.to_owned()));
         }
@@ -97,7 +97,7 @@ fn has_let_workers_go(controller: &VmRecord) -> bool {
     matches!(answer_of(controller), Some(Answer::Stopping { order, workers: 0, .. }) if given == Some(&order))
 }
 
-async fn await_jobs(home: &Site, id: VmId, limit: Duration, console: &mut Console<'_>) -> Result<(), Error> {
+async fn await_jobs(home: &CloudLogin, id: VmId, limit: Duration, console: &mut Console<'_>) -> Result<(), Error> {
     let mut progress = Progress::new(limit);
     loop {
         let line = match home.client.vm_record(id).await {
@@ -107,11 +107,8 @@ async fn await_jobs(home: &Site, id: VmId, limit: Duration, console: &mut Consol
             }
             Ok(controller) => match (controller.vm.state, answer_of(&controller)) {
                 (VmState::Running | VmState::Other, Some(Answer::Stopping { running_jobs, workers, .. })) => {
-                    format!(
-                        "no job starts any more; waiting for {} on {}",
-                        count(running_jobs, "job"),
-                        count(workers, "worker")
-                    )
+                    let (jobs, workers) = (count(running_jobs, "job"), count(workers, "worker"));
+                    format!("no job starts any more; waiting for {jobs} on {workers}")
                 }
                 (VmState::Running | VmState::Other | VmState::Booting, _) => "waiting for the controller".to_owned(),
                 _ => return Err(Error::ControllerStopped(describe(&controller.vm))),
@@ -119,7 +116,6 @@ async fn await_jobs(home: &Site, id: VmId, limit: Duration, console: &mut Consol
             Err(error @ CloudError::Unreachable { .. }) => error.in_brief(),
             Err(error) => return Err(home.blame(error)),
         };
-        progress.show(vec![line], console);
-        progress.pause().await.map_err(Error::NotStopped)?;
+        progress.wait(vec![line], console).await.map_err(|timeout| Error::NotStopped(timeout.limit))?;
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use oneburst_model::{VmId, printable};
 use oneburst_opennebula::direct::data_disks::DataDisks;
-use oneburst_opennebula::{Error as CloudError, ImageState, Phase, VmDisks, VmRecord, listed};
+use oneburst_opennebula::{Error as CloudError, ImageState, Phase, VmDisks, VmRecord};
 use tokio::time::Instant;
 
 use crate::commands::progress::Progress;
@@ -94,9 +94,7 @@ impl<'a> Ending<'a> {
                 Err(Error::Cloud(error @ CloudError::Unreachable { .. })) => vec![error.in_brief()],
                 Err(error) => return Err(error),
             };
-            self.progress.show(lines, console);
-            let paused = self.progress.pause().await;
-            paused.map_err(|waited| Error::ControllerNotEnded { waited, reasons: listed(self.progress.last()) })?;
+            self.progress.wait(lines, console).await.map_err(Error::ControllerNotEnded)?;
         }
     }
 
@@ -104,7 +102,7 @@ impl<'a> Ending<'a> {
     async fn step(&mut self, is_goal: impl Fn(Phase) -> bool) -> Result<Option<Vec<String>>, Error> {
         let record = self.disks.cloud.vm_record(self.vm).await?;
         let vm = record.disks();
-        self.progress.follow(&vm);
+        self.progress.note_copying(&vm);
         if self.keeps_data {
             check_can_be_ended(&vm)?;
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use oneburst_cluster::{Size, State};
+use oneburst_cluster::{Config, ProviderKind, Size, State};
 use oneburst_model::{Time, VmId, printable, roughly};
 use oneburst_opennebula::direct::copies::{Copies, DataCopy, backup_attributes, backup_datastore, in_utc};
 use oneburst_opennebula::direct::data_disks::{DataDisks, LAST_CONTROLLER, ROLES, UNKNOWN_CONTROLLER, has_held_data};
@@ -17,13 +17,6 @@ use crate::cli::Deploy;
 use crate::commands::progress::Progress;
 use crate::template::{Disks, image_template, sizes};
 use crate::{Console, Error};
-
-/// Only a controller that talks to oned itself can save its disks.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Provider {
-    Direct,
-    OneFlow,
-}
 
 /// What keeps the data if the controller's host is lost.
 enum Protection {
@@ -61,36 +54,33 @@ pub struct DiskPlan<'a> {
 }
 
 impl<'a> DiskPlan<'a> {
-    /// Changes nothing.
-    pub async fn survey(
-        disks: DataDisks<'a>,
-        state: State,
-        boot_image: &Entry,
-        provider: Provider,
-    ) -> Result<Self, Error> {
+    /// Changes nothing. `None` for a throwaway cluster.
+    pub async fn survey(disks: DataDisks<'a>, config: &Config, boot_image: &Entry) -> Result<Option<Self>, Error> {
+        let Some(state) = config.data_disks() else { return Ok(None) };
         let (images, datastores) = (disks.images().await?, disks.cloud.datastores().await?);
         let copy = Copies::list(disks).await?.newest().cloned();
         let doubts = doubts_about(disks, &images, copy.is_some()).await?;
         let given = images.iter().flatten().map(|image| image.datastore).next().or(state.datastore);
         let (whole_mib, missing_mib) = mib_of(&images, &state);
         let placement = Placement::choose(&datastores, boot_image.datastore, given, whole_mib);
-        let protection = match (backup_datastore(&datastores), provider) {
+        let protection = match (backup_datastore(&datastores), config.provider()) {
             _ if !placement.is_on_the_host => Protection::Datastore,
             (Some(backups), _) => Protection::Backups { datastore: backups.id },
-            (None, Provider::OneFlow) => Protection::None {
+            (None, ProviderKind::OneFlow) => Protection::None {
                 cause:
                     "your account has no backup datastore, and a controller in a OneFlow service cannot copy its own \
                         disks as one with [clouds.NAME] does"
                         .to_owned(),
             },
             // A new copy is made before the last is deleted.
-            (None, Provider::Direct) => {
+            (None, ProviderKind::Direct) => {
                 let needed_mib = missing_mib + whole_mib * if copy.is_some() { 1 } else { 2 };
                 room_for_copies(disks, &datastores, placement.datastore, needed_mib).await?
             }
         };
         let better_datastore = better_datastore(&datastores).map(|datastore| printable(&datastore.name));
-        Ok(Self { disks, state, images, copy, doubts, placement, protection, better_datastore, start: Start::Current })
+        let start = Start::Current;
+        Ok(Some(Self { disks, state, images, copy, doubts, placement, protection, better_datastore, start }))
     }
 
     /// Says what will keep the data, and asks whatever needs the user's word.
@@ -248,7 +238,7 @@ impl<'a> DiskPlan<'a> {
                     (Some(vm), _) => {
                         let holder = self.disks.cloud.vm_record(VmId(vm)).await?.disks();
                         check_can_be_ended(&holder)?;
-                        progress.follow(&holder);
+                        progress.note_copying(&holder);
                         lines.push(format!("VM {vm} has the disk {name:?}"));
                     }
                     (None, ImageState::Ready) => free.push(image),
@@ -264,9 +254,7 @@ impl<'a> DiskPlan<'a> {
             if let Ok(both) = free.try_into() {
                 return Ok(both);
             }
-            progress.show(lines, console);
-            let paused = progress.pause().await;
-            paused.map_err(|waited| Error::State(format!("after {waited}{}", listed(progress.last()))))?;
+            progress.wait(lines, console).await.map_err(|timeout| Error::State(format!("after {timeout}")))?;
         }
     }
 }

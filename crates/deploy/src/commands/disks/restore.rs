@@ -5,7 +5,7 @@
 
 use oneburst_opennebula::direct::copies::{DataCopy, Source};
 use oneburst_opennebula::direct::data_disks::{DataDisks, ROLES, longest_copy_time};
-use oneburst_opennebula::{Image, ImageState, listed};
+use oneburst_opennebula::{Image, ImageState};
 
 use crate::commands::progress::Progress;
 use crate::{Console, Error};
@@ -77,10 +77,7 @@ async fn make_images(
         if let Ok(both) = whole.try_into() {
             return Ok(both);
         }
-        progress.show(vec!["oned is making new disks from the copy".to_owned()], console);
-        let paused = progress.pause().await;
-        paused.map_err(|waited| {
-            Error::RestoreFailed(format!("it has not ended after {waited}{}", listed(progress.last())))
-        })?;
+        let waited = progress.wait(vec!["oned is making new disks from the copy".to_owned()], console).await;
+        waited.map_err(|timeout| Error::RestoreFailed(format!("it has not ended after {timeout}")))?;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oneburst_cluster::{Config, Size, State};
+use oneburst_cluster::{Config, ProviderKind, Size, State};
 use oneburst_model::lasting::{DISKS_VARIABLE, IN_USE_VARIABLE};
 use oneburst_model::{VmId, printable};
 use oneburst_opennebula::direct::copies::{Copies, backup_datastore, schedule_backups};
@@ -10,7 +10,6 @@ use oneburst_opennebula::direct::data_disks::{DataDisks, TARGETS};
 use oneburst_opennebula::{Image, ImageState, VmRecord, listed};
 use serde_json::json;
 
-use super::Provider;
 use crate::cli::Deploy;
 use crate::commands::change::roll_out;
 use crate::commands::progress::Progress;
@@ -54,11 +53,10 @@ pub async fn check_file_fits(
 }
 
 /// For a controller that is ready. `config` is what is in force, or `None` if the file differs from that.
-pub async fn look_after(
+pub async fn maintain(
     disks: DataDisks<'_>,
     controller: VmId,
     config: Option<&Config>,
-    provider: Provider,
     options: &Deploy,
     console: &mut Console<'_>,
 ) -> Result<(), Error> {
@@ -73,7 +71,7 @@ pub async fn look_after(
     // A controller that talks to oned sees to its copies itself.
     let mut has_new_backups = false;
     if let Some(state) = config.and_then(Config::data_disks)
-        && provider == Provider::OneFlow
+        && config.map(Config::provider) == Some(ProviderKind::OneFlow)
         && record.disks().are_on_the_host()
         && let Some(datastore) = backup_datastore(&disks.cloud.datastores().await?)
     {

@@ -37,7 +37,7 @@ pub fn administrator() -> Account {
     Account { ssh_key: Some(KEY.into()), ..Account::new(0, "oneadmin", "secret") }
 }
 
-pub struct Site {
+pub struct Rig {
     pub emulator: Emulator,
     pub front_end: FrontEnd,
     pub oned: String,
@@ -85,7 +85,7 @@ pub async fn serve(router: axum::Router) -> String {
     url
 }
 
-impl Site {
+impl Rig {
     pub async fn new(cluster_file: &str) -> Self {
         Self::with(cluster_file, |_| ()).await
     }
@@ -102,7 +102,7 @@ impl Site {
         let storage = Arc::new(MemoryStorage::default());
         emulator.use_storage(storage.clone());
         let front_end = FrontEnd::new(emulator.clone(), inventory);
-        let site = Self {
+        let rig = Self {
             oned: serve(front_end.rpc_router()).await + "/RPC2",
             oneflow: serve(front_end.flow_router()).await,
             emulator: emulator.clone(),
@@ -112,7 +112,7 @@ impl Site {
             booted: Arc::default(),
             folder: tempfile::tempdir().unwrap(),
         };
-        let (booted, guests_report) = (site.booted.clone(), site.guests_report.clone());
+        let (booted, guests_report) = (rig.booted.clone(), rig.guests_report.clone());
         tokio::spawn(async move {
             while let Some(command) = commands.recv().await {
                 match command {
@@ -135,9 +135,9 @@ impl Site {
                 }
             }
         });
-        site.write("cluster.toml", cluster_file);
-        site.log_in(&alice());
-        site
+        rig.write("cluster.toml", cluster_file);
+        rig.log_in(&alice());
+        rig
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

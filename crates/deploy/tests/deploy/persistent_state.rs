@@ -7,7 +7,7 @@ use oneburst_opennebula::direct::data_disks::{DataDisks, ROLES};
 use oneburst_opennebula::{Cloud, ImageState, Phase};
 
 use crate::guest::data_volumes;
-use crate::site::Site;
+use crate::rig::Rig;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Provider {
@@ -19,26 +19,26 @@ pub fn without_backups(cloud: &mut Inventory) {
     cloud.datastores.retain(|datastore| datastore.kind != DatastoreKind::Backup);
 }
 
-impl Site {
+impl Rig {
     /// Its file has no `[state]`. The cloud also has the images `next` and `later`.
-    pub async fn lasting(provider: Provider, edit: impl FnOnce(&mut Inventory)) -> Self {
-        let site = Self::with("", |cloud| {
+    pub async fn with_data_disks(provider: Provider, edit: impl FnOnce(&mut Inventory)) -> Self {
+        let rig = Self::with("", |cloud| {
             cloud.images.extend([Image::new(1, "next", 0), Image::new(2, "later", 0)]);
             edit(cloud);
         })
         .await;
         if provider == Provider::Direct {
-            site.write("cluster.toml", &format!("[clouds.home]\nendpoint = '{}'\n", site.oned));
+            rig.write("cluster.toml", &format!("[clouds.home]\nendpoint = '{}'\n", rig.oned));
         }
-        site
+        rig
     }
 
     /// Deployed, with `data` on both disks.
     pub async fn holding(data: &str, provider: Provider, edit: impl FnOnce(&mut Inventory)) -> Self {
-        let site = Self::lasting(provider, edit).await;
-        site.run("deploy --yes").await.ok();
-        site.write_data(data);
-        site
+        let rig = Self::with_data_disks(provider, edit).await;
+        rig.run("deploy --yes").await.ok();
+        rig.write_data(data);
+        rig
     }
 
     pub fn client(&self) -> Cloud {

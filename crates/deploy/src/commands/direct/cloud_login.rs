@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use oneburst_cluster::{ClusterFile, Config, ProviderKind};
-use oneburst_model::{CloudName, ServiceId, channel};
+use oneburst_model::{CloudName, PoolName, ServiceId, channel};
 use oneburst_opennebula::direct::names::Maker;
-use oneburst_opennebula::direct::{CloudAccess, Register, Roster};
-use oneburst_opennebula::{Authority, Cloud, Error as CloudError, User, Vm};
+use oneburst_opennebula::direct::{Catalogue, CloudAccess, Recipe, Register, Roster, Tokens, VmChoices};
+use oneburst_opennebula::{Authority, Cloud, Error as CloudError, Reference, User, Vm};
 
 use crate::Error;
 use crate::cli::Access;
 use crate::commands::holdings::Holdings;
-use crate::commands::{deployed_template_name, load_cluster_file, own_template};
+use crate::commands::load_cluster_file;
 use crate::template::Release;
 
 /// As long as a token can be asked for. The controller revokes it once it has made its own.
@@ -19,7 +19,7 @@ const TOKEN_SECONDS: u16 = u16::MAX;
 /// oned allows a user ten, and the controller needs room for one of its own.
 const MOST_TOKENS: usize = 9;
 
-pub struct Site {
+pub struct CloudLogin {
     pub name: CloudName,
     pub client: Cloud,
     pub user: User,
@@ -33,64 +33,58 @@ pub struct Site {
     roster: Roster,
 }
 
-pub fn blame(cloud: &CloudName, error: CloudError) -> Error {
+/// Names the cloud that an error came from.
+fn blame(cloud: &CloudName, error: CloudError) -> Error {
     let problem = if let CloudError::Choice { .. } = error { error.to_string() } else { error.in_brief() };
     Error::InCloud { cloud: cloud.clone(), problem }
 }
 
-/// Logs in to each cloud of the file but the `skipped`, and finds the cluster's register. The first site is home.
+/// Logs in to each cloud of the file but the `skipped`, and finds the cluster's register. The first cloud is home.
 pub async fn open_all(
     file: &Path,
     config: &Config,
     access: &Access,
     skipped: &[CloudName],
-) -> Result<(Vec<Site>, Option<Register>), Error> {
-    let (mut sites, mut register) = (Vec::<Site>::new(), None::<Register>);
+) -> Result<(Vec<CloudLogin>, Option<Register>), Error> {
+    let folder = file.parent().unwrap_or(Path::new("."));
+    let (mut logins, mut register) = (Vec::<CloudLogin>::new(), None::<Register>);
     for (name, table) in config.clouds.iter() {
         let refuse = |problem: String| Error::InCloud { cloud: name.clone(), problem };
-        if skipped.contains(name) && sites.is_empty() {
+        if skipped.contains(name) && logins.is_empty() {
             return Err(refuse("it has the controller and the cluster's register, so it cannot be skipped".to_owned()));
         } else if skipped.contains(name) {
             continue;
         }
         let deployed = register.as_ref().and_then(|register| register.deployment.clouds.get(name));
-        let mut site =
-            Site::open(name, table, file.parent().unwrap_or(Path::new(".")), access, sites.is_empty(), deployed)
-                .await?;
-        if let Some(other) = sites.iter().find(|other| other.is_same_account(&site)) {
-            return Err(refuse(format!(
-                "it has the endpoint and the account of cloud {}; give it its own",
-                other.name
-            )));
+        let mut login = CloudLogin::open(name, table, folder, access, logins.is_empty(), deployed).await?;
+        if let Some(other) = logins.iter().find(|other| other.is_same_account(&login)) {
+            let other = &other.name;
+            return Err(refuse(format!("it has the endpoint and the account of cloud {other}; give it its own")));
         }
         if register.is_none() {
-            register =
-                Register::find(&site.client, site.user.id, &config.name).await.map_err(|error| site.blame(error))?;
-            if let Some(home) =
-                register.as_ref().map(|it| &it.deployment.home).filter(|home| *home != name || !sites.is_empty())
+            register = login.find_register(&config.name).await?;
+            if let Some(home) = register.as_ref().map(|register| &register.deployment.home)
+                && (home != name || !logins.is_empty())
             {
-                return Err(refuse(format!(
-                    "the cluster's controller runs in it, so it must stay the first, and be called {home}"
-                )));
+                let problem =
+                    format!("the cluster's controller runs in it, so it must stay the first, and be called {home}");
+                return Err(refuse(problem));
             }
         }
         if let Some(register) = &register {
-            site.compare_with(register, table, sites.is_empty()).await.map_err(|error| blame(name, error))?;
+            login.compare_with(register, table, logins.is_empty()).await.map_err(|error| blame(name, error))?;
         }
-        sites.push(site);
+        logins.push(login);
     }
-    let home = &sites[0];
-    if register.is_none()
-        && own_template(&home.client, &home.user, &deployed_template_name(&config.name)).await?.is_some()
-    {
+    if register.is_none() && logins[0].holdings(&config.name).deployed_template().await?.is_some() {
         return Err(Error::OtherProvider { name: config.name.clone(), was: "without" });
     }
-    Ok((sites, register))
+    Ok((logins, register))
 }
 
 /// For a cluster that has no controller. A new one could not end the VMs in a cloud that the file lacks.
-pub fn check_no_cloud_is_forgotten(register: &Register, sites: &[Site]) -> Result<(), Error> {
-    let is_missing = |(_, access): &(_, &CloudAccess)| !sites.iter().any(|site| site.is_cloud(access));
+pub fn check_no_cloud_is_forgotten(register: &Register, logins: &[CloudLogin]) -> Result<(), Error> {
+    let is_missing = |(_, access): &(_, &CloudAccess)| !logins.iter().any(|login| login.is_cloud(access));
     let Some((cloud, CloudAccess { user, endpoint, .. })) = register.clouds_in_use.iter().find(is_missing) else {
         return Ok(());
     };
@@ -103,21 +97,30 @@ pub fn check_no_cloud_is_forgotten(register: &Register, sites: &[Site]) -> Resul
 }
 
 /// [`open_all`] for a `command` that needs a cluster with `[state]` that has been deployed.
-pub async fn open_lasting(
+pub async fn open_persistent(
     command: &'static str,
     path: &Path,
     access: &Access,
-) -> Result<(ClusterFile, Vec<Site>, Register), Error> {
+) -> Result<(ClusterFile, Vec<CloudLogin>, Register), Error> {
     let file = load_cluster_file(path)?;
     if file.config.provider() == ProviderKind::OneFlow || file.config.data_disks().is_none() {
         return Err(Error::NeedsState(command));
     }
-    let (sites, register) = open_all(path, &file.config, access, &[]).await?;
+    let (logins, register) = open_all(path, &file.config, access, &[]).await?;
     let register = register.ok_or_else(|| Error::NoCluster(file.config.name.clone()))?;
-    Ok((file, sites, register))
+    Ok((file, logins, register))
 }
 
-impl Site {
+/// Makes a token in each cloud, which serves a new controller until it has made its own.
+pub async fn new_tokens(logins: &[CloudLogin], cluster: ServiceId) -> Result<Tokens, Error> {
+    let mut tokens = Tokens::new();
+    for login in logins {
+        tokens.insert(login.name.clone(), login.new_token(cluster).await?);
+    }
+    Ok(tokens)
+}
+
+impl CloudLogin {
     /// Paths in the table start at `folder`.
     pub async fn open(
         name: &CloudName,
@@ -135,9 +138,9 @@ impl Site {
         // ONE_XMLRPC goes with ONE_AUTH, and may be a tunnel to what the controller reaches by another address.
         let given = options.endpoint.as_deref().filter(|url| !url.is_empty());
         let oned = given.filter(|_| is_home && table.auth.is_none()).or(endpoint).or(given);
-        let login =
+        let server =
             oneburst_opennebula::Access { auth: auth.as_deref(), oned, oneflow: None, authority: authority.clone() };
-        let client = Cloud::new(&login).map_err(blame)?;
+        let client = Cloud::new(&server).map_err(blame)?;
         let version = client.version().await.map_err(blame)?;
         Release::of(&version).ok_or_else(|| Error::TooOld(version.clone()))?;
         let access = CloudAccess {
@@ -196,6 +199,33 @@ impl Site {
 
     pub fn holdings<'a>(&'a self, cluster: &'a str) -> Holdings<'a> {
         Holdings { cloud: &self.client, user: self.user.id, cluster }
+    }
+
+    pub async fn find_register(&self, cluster: &str) -> Result<Option<Register>, Error> {
+        Register::find(&self.client, self.user.id, cluster).await.map_err(|error| self.blame(error))
+    }
+
+    pub async fn catalogue(&self) -> Result<Catalogue, Error> {
+        Catalogue::read(&self.client, self.user.id).await.map_err(|error| self.blame(error))
+    }
+
+    /// The network for a cloud whose table names none: the `given` one, or else the one that was `deployed`.
+    ///
+    /// It is kept by its id, so that it is still the one when the account gains another.
+    pub fn choose_network(
+        &self,
+        catalogue: &Catalogue,
+        given: Option<&Reference>,
+        deployed: Option<&CloudAccess>,
+    ) -> Result<u32, Error> {
+        let typed = given.map(Reference::as_typed).or_else(|| Some(deployed?.network?.to_string()));
+        Ok(catalogue.network(typed.as_deref()).map_err(|error| self.blame(error))?.id)
+    }
+
+    /// Fails unless this cloud has all that a VM of the pool is made from.
+    pub async fn check_pool(&self, catalogue: &Catalogue, pool: &PoolName, choices: &VmChoices) -> Result<(), Error> {
+        let Err(error) = Recipe::new(&self.client, catalogue, choices).await else { return Ok(()) };
+        Err(Error::Pool { pool: pool.clone(), problem: format!("can get no VM in {}", self.blame(error)) })
     }
 
     /// The cluster's VMs in this cloud, oldest first. Each has the name that it was made with, whatever it is called now.
