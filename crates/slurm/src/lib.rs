@@ -25,7 +25,7 @@ mod version;
 
 pub use accounting::{AccountingLimit, Amounts, Scope};
 #[cfg(feature = "client")]
-pub use client::{JobLabel, LiveConfig, NodeChange, QueueReader, QueueTracker, Settings, Slurm, SlurmWriter};
+pub use client::{JobLabel, LiveConfig, NodeChange, QueueReader, QueueTracker, Slurm, SlurmWriter};
 pub use conf::ConfLine;
 pub use constraint::Constraint;
 pub use error::{Error, Result};

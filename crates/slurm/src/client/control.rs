@@ -7,22 +7,16 @@ use super::Slurm;
 use crate::node::NOWHERE;
 use crate::{Error, JobId, NamedNodes, NodeName, Result};
 
-/// Linux takes 128 KiB in one argument.
+/// The most nodes or jobs in one command, since Linux takes 128 KiB in one argument.
 const BATCH: usize = 1000;
 /// slurmctld answers a reconfigure only when its successor has read all state and met the database.
-const RECONFIGURE_LIMIT: Duration = Duration::from_secs(90);
+const RECONFIGURE_TIMEOUT: Duration = Duration::from_secs(90);
 /// Slurm 24.11 without accounting keeps a node's reason until its next job, and a drain of its own would go under it.
 const IN_SERVICE: &str = "reason=oneburst: in service";
 
 /// The handle by which Slurm is changed. A plain [`Slurm`] can only read, and a test lists the places that make one of
 /// these.
 pub struct SlurmWriter(Slurm);
-
-impl SlurmWriter {
-    pub fn new(slurm: Slurm) -> Self {
-        Self(slurm)
-    }
-}
 
 impl Deref for SlurmWriter {
     type Target = Slurm;
@@ -59,7 +53,11 @@ pub enum NodeChange<'a> {
     Delete,
 }
 
-impl Slurm {
+impl SlurmWriter {
+    pub fn new(slurm: Slurm) -> Self {
+        Self(slurm)
+    }
+
     /// Changes all of `nodes`. When Slurm refuses one, it may have changed the others.
     pub async fn change(&self, nodes: &[&NodeName], change: NodeChange<'_>) -> Result<()> {
         let state = |state: &str| format!("state={state}");
@@ -135,17 +133,41 @@ impl Slurm {
 
     /// Makes slurmctld, and through it every slurmd, read the configuration again. Jobs go on.
     pub async fn reconfigure(&self) -> Result<()> {
-        self.with_limit(self.limit.max(RECONFIGURE_LIMIT)).run("scontrol", ["reconfigure"]).await.map(drop)
+        self.with_limit(self.limit.max(RECONFIGURE_TIMEOUT)).run("scontrol", ["reconfigure"]).await.map(drop)
     }
 
-    pub async fn ping(&self) -> Result<()> {
-        self.run("scontrol", ["ping"]).await.map(drop)
+    /// Requeues a job that runs on the node. One that cannot be requeued is cancelled, and its srun shows the `notice`.
+    pub async fn requeue_or_cancel(&self, job: JobId, node: &NodeName, notice: &str) -> Result<()> {
+        // For the id of an array Slurm would act on every task, so a task is named as such.
+        let args = ["--all", "--noheader", "--format=%A %i", &format!("--nodelist={node}")];
+        let rows = self.run("squeue", args).await?;
+        let Some(name) = rows.lines().find_map(|row| row.trim().strip_prefix(&format!("{job} "))) else {
+            return Ok(());
+        };
+        if self.run("scontrol", ["requeue", name]).await.is_ok() {
+            return Ok(());
+        }
+        // It fails for a job that has no srun.
+        self.run("scontrol", ["notify", &job.to_string(), notice]).await.ok();
+        self.run("scancel", ["--state=RUNNING", &format!("--nodelist={node}"), name]).await.map(drop)
     }
 
-    /// Has Slurm's own parser read a slurm.conf.
-    pub async fn check_syntax(&self, file: &std::path::Path) -> Result<()> {
-        let file = std::path::absolute(file).map_err(|error| Error::unreadable("the path of a slurm.conf", error))?;
-        self.configured_by(file).run("scontrol", ["show", "hostnames", "a"]).await.map(drop)
+    /// Takes the settings of `scontrol create reservation`, and returns the reservation's name.
+    pub async fn reserve(&self, settings: &[(&str, &str)]) -> Result<String> {
+        let settings = settings.iter().map(|(key, value)| format!("{key}={value}"));
+        let said = self.run("scontrol", ["create".into(), "reservation".into()].into_iter().chain(settings)).await?;
+        let name = said.lines().find_map(|line| line.strip_prefix("Reservation created: "));
+        name.map(str::to_owned).ok_or_else(|| Error::unreadable("scontrol's answer", said))
+    }
+
+    /// Fails if a job on one of the nodes would overlap it.
+    pub async fn move_reservation(&self, name: &str, nodes: &[String]) -> Result<()> {
+        let args = ["update", &format!("reservationname={name}"), &format!("nodes={}", nodes.join(","))];
+        self.run("scontrol", args).await.map(drop)
+    }
+
+    pub async fn cancel_reservation(&self, name: &str) -> Result<()> {
+        self.run("scontrol", ["delete", &format!("reservationname={name}")]).await.map(drop)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::{Error, Result};
 
 pub use control::{NodeChange, SlurmWriter};
 pub use label::JobLabel;
-pub use live::{Settings, Settings as LiveConfig};
+pub use live::LiveConfig;
 pub use reader::QueueReader;
 pub use tracker::QueueTracker;
 

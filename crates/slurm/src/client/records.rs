@@ -1,29 +1,15 @@
-//! Commands that read nodes, partitions, licences and reservations, and those that change reservations.
-
-use std::collections::BTreeSet;
+//! Commands that read nodes, partitions, licences and reservations.
 
 use serde::Deserialize;
 
 use super::{JSON, Slurm};
 use crate::json::{Errors, from_json};
-use crate::{
-    AccountingLimit, Error, JobId, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling, hostlist,
-};
+use crate::{AccountingLimit, Error, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling, hostlist};
 
 impl Slurm {
     /// Every node but those in the state FUTURE.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
         Node::parse_all(&self.run("scontrol", ["--all", JSON, "show", "nodes"]).await?)
-    }
-
-    /// Like `node`, at half the cost when there is none: scontrol's JSON is slow to load.
-    pub async fn unexpected_node(&self, name: &NodeName) -> Result<Option<Node>> {
-        match self.run("scontrol", ["--all", "--future", "show", "node", name.as_str()]).await {
-            Err(error) if error.says(&format!("Node {name} not found")) => Ok(None),
-            Err(error) => Err(error),
-            Ok(text) if text.starts_with("No nodes in the system") => Ok(None),
-            Ok(_) => self.node(name).await,
-        }
     }
 
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
@@ -66,41 +52,11 @@ impl Slurm {
         Reservation::parse_all(&self.run("scontrol", [JSON, "show", "reservations"]).await?)
     }
 
-    /// Whether a reservation that can be moved names a node that begins so. It costs little when there is none.
-    pub async fn has_booking_on(&self, prefix: &str) -> Result<bool> {
-        let names_one = |it: &Reservation| it.is_movable() && it.nodes.iter().any(|node| node.starts_with(prefix));
-        Ok(self.run("scontrol", ["show", "reservations"]).await?.contains(prefix)
-            && self.reservations().await?.iter().any(names_one))
-    }
-
     /// Why a worker has failed the job before it began, if one has. Slurm forgets a job some minutes after its end.
     pub async fn cause_of_failure(&self, job: &str) -> Option<String> {
         let args = ["--all", "--noheader", "--states=FAILED", "--Format=admin_comment:", &format!("--jobs={job}")];
         let comments = self.run("squeue", args).await.ok()?;
         comments.lines().find_map(|comment| comment.strip_prefix("oneburst: ")).map(str::to_owned)
-    }
-
-    /// The jobs on the node that have started, and whose prolog has not ended on all of their nodes.
-    pub async fn jobs_awaiting_prolog(&self, node: &NodeName) -> Result<BTreeSet<JobId>> {
-        let args = ["--all", "--noheader", "--states=RUNNING", "--format=%A %r", &format!("--nodelist={node}")];
-        let rows = self.run("squeue", args).await?;
-        Ok(rows.lines().filter_map(|row| row.trim().strip_suffix(" Prolog")?.parse().ok()).map(JobId).collect())
-    }
-
-    /// Requeues a job that runs on the node. One that cannot be requeued is cancelled, and its srun shows the `notice`.
-    pub async fn requeue_or_cancel(&self, job: JobId, node: &NodeName, notice: &str) -> Result<()> {
-        // For the id of an array Slurm would act on every task, so a task is named as such.
-        let args = ["--all", "--noheader", "--format=%A %i", &format!("--nodelist={node}")];
-        let rows = self.run("squeue", args).await?;
-        let Some(name) = rows.lines().find_map(|row| row.trim().strip_prefix(&format!("{job} "))) else {
-            return Ok(());
-        };
-        if self.run("scontrol", ["requeue", name]).await.is_ok() {
-            return Ok(());
-        }
-        // It fails for a job that has no srun.
-        self.run("scontrol", ["notify", &job.to_string(), notice]).await.ok();
-        self.run("scancel", ["--state=RUNNING", &format!("--nodelist={node}"), name]).await.map(drop)
     }
 
     /// Whether any job is on a node.
@@ -116,21 +72,13 @@ impl Slurm {
         Ok(self.run("squeue", args).await?.lines().any(|reason| reason.trim() != "Prolog"))
     }
 
-    /// Takes the settings of `scontrol create reservation`, and returns the reservation's name.
-    pub async fn reserve(&self, settings: &[(&str, &str)]) -> Result<String> {
-        let settings = settings.iter().map(|(key, value)| format!("{key}={value}"));
-        let said = self.run("scontrol", ["create".into(), "reservation".into()].into_iter().chain(settings)).await?;
-        let name = said.lines().find_map(|line| line.strip_prefix("Reservation created: "));
-        name.map(str::to_owned).ok_or_else(|| Error::unreadable("scontrol's answer", said))
+    pub async fn ping(&self) -> Result<()> {
+        self.run("scontrol", ["ping"]).await.map(drop)
     }
 
-    /// Fails if a job on one of the nodes would overlap it.
-    pub async fn move_reservation(&self, name: &str, nodes: &[String]) -> Result<()> {
-        let args = ["update", &format!("reservationname={name}"), &format!("nodes={}", nodes.join(","))];
-        self.run("scontrol", args).await.map(drop)
-    }
-
-    pub async fn cancel_reservation(&self, name: &str) -> Result<()> {
-        self.run("scontrol", ["delete", &format!("reservationname={name}")]).await.map(drop)
+    /// Has Slurm's own parser read a slurm.conf.
+    pub async fn check_syntax(&self, file: &std::path::Path) -> Result<()> {
+        let file = std::path::absolute(file).map_err(|error| Error::unreadable("the path of a slurm.conf", error))?;
+        self.configured_by(file).run("scontrol", ["show", "hostnames", "a"]).await.map(drop)
     }
 }
