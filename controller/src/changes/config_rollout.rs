@@ -47,6 +47,8 @@ struct Rollout {
     candidate: Rc<Setup>,
     /// The pools that the candidate names. It may make a pool of a role that was none.
     named_pools: Pools,
+    /// What its check has found. It is empty until that has ended.
+    review: Review,
     phase: Phase,
 }
 
@@ -54,11 +56,11 @@ enum Phase {
     /// The candidate is being judged, and nothing has changed yet.
     Checking(Background<Review>),
     /// It has passed, and waits for a moment from which a restart of a slurmd can only be its doing.
-    Settling { review: Review, since: Instant },
+    Settling { since: Instant },
     /// The services and Slurm are taking it up.
-    Switching { review: Review, pools_before: Pools, switch: Switch },
+    Switching { pools_before: Pools, switch: Switch },
     /// That has failed for `cause`, and they are taking up the accepted setup again.
-    SwitchingBack { review: Review, cause: String, switch: Switch },
+    SwitchingBack { cause: String, switch: Switch },
 }
 
 /// What the agent is to do after a step.
@@ -108,6 +110,14 @@ impl Configuration {
             Phase::Switching { pools_before, .. } => Some(pools_before),
             _ => None,
         }
+    }
+
+    /// Whether a rollout is under way that changes the pools, and so may take placeholders away. Its check has gone by
+    /// the reservations as they were, and Slurm purges one that has been moved onto such a placeholder since.
+    pub fn may_remove_placeholders(&self) -> bool {
+        let accepted = &self.accepted.config;
+        let candidate = self.rollout.as_ref().map(|rollout| &rollout.candidate.config);
+        candidate.is_some_and(|candidate| candidate.pools != accepted.pools || candidate.clouds != accepted.clouds)
     }
 
     pub fn is_rolling_out(&self) -> bool {
@@ -183,16 +193,19 @@ impl Configuration {
         let (pools_now, pools_after) = (pools.clone(), pools | &named_pools);
         let context = context.clone();
         let check = async move || check_setup(mode, old.as_ref(), &new, &pools_now, &pools_after, &context).await;
-        Ok(Rollout { candidate: Rc::new(candidate), named_pools, phase: Phase::Checking(Background::start(check)?) })
+        let phase = Phase::Checking(Background::start(check)?);
+        Ok(Rollout { candidate: Rc::new(candidate), named_pools, review: Review::default(), phase })
     }
 
     /// Takes the rollout's next step, if one is due. `pools` are those that Slurm has now.
     pub fn step(&mut self, slurm: &SlurmProgress, pools: &Pools) -> Effects {
-        let Some(Rollout { candidate, named_pools, phase }) = self.rollout.take() else { return Effects::default() };
+        let Some(Rollout { candidate, named_pools, mut review, phase }) = self.rollout.take() else {
+            return Effects::default();
+        };
         let mut switch_to = None;
         let phase = match phase {
             Phase::Checking(check) if check.is_finished() => {
-                let review = check.join();
+                review = check.join();
                 if !review.errors.is_empty() {
                     return self.end(Verdict::Refused, review);
                 }
@@ -202,34 +215,34 @@ impl Configuration {
                 if candidate == self.accepted {
                     return self.end(Verdict::Unchanged, review);
                 }
-                Phase::Settling { review, since: Instant::now() }
+                Phase::Settling { since: Instant::now() }
             }
-            Phase::Settling { review, since } if slurm.is_settled() || since.elapsed() > SETTLE_TIMEOUT => {
+            Phase::Settling { since } if slurm.is_settled() || since.elapsed() > SETTLE_TIMEOUT => {
                 tracing::info!("switching to the new configuration");
                 switch_to = Some(pools | &named_pools);
-                Phase::Switching { review, pools_before: pools.clone(), switch: Switch::begin(slurm) }
+                Phase::Switching { pools_before: pools.clone(), switch: Switch::begin(slurm) }
             }
-            Phase::Switching { review, pools_before, mut switch } => {
+            Phase::Switching { pools_before, mut switch } => {
                 let accept = |worker| self.accept(&candidate).map(|()| worker);
                 match switch.step(slurm).map(|result| result.and_then(accept)) {
-                    Poll::Pending => Phase::Switching { review, pools_before, switch },
+                    Poll::Pending => Phase::Switching { pools_before, switch },
                     Poll::Ready(Ok(worker)) => {
                         return self.end(Verdict::Applied { worker: worker.map(|name| name.to_string()) }, review);
                     }
                     Poll::Ready(Err(cause)) => {
                         tracing::warn!("going back to the last good configuration, because {cause}");
                         switch_to = Some(pools_before);
-                        Phase::SwitchingBack { review, cause, switch: Switch::begin(slurm) }
+                        Phase::SwitchingBack { cause, switch: Switch::begin(slurm) }
                     }
                 }
             }
-            Phase::SwitchingBack { review, cause, mut switch } => match switch.step(slurm) {
-                Poll::Pending => Phase::SwitchingBack { review, cause, switch },
+            Phase::SwitchingBack { cause, mut switch } => match switch.step(slurm) {
+                Poll::Pending => Phase::SwitchingBack { cause, switch },
                 Poll::Ready(result) => return self.end(Verdict::RolledBack { cause, trouble: result.err() }, review),
             },
             waiting @ (Phase::Checking(_) | Phase::Settling { .. }) => waiting,
         };
-        self.rollout = Some(Rollout { candidate, named_pools, phase });
+        self.rollout = Some(Rollout { candidate, named_pools, review, phase });
         Effects { switch_to, report: None }
     }
 

@@ -3,32 +3,24 @@
 //! The handles that change Slurm and the cloud are private to this module, so no other part of the agent can.
 
 mod journal;
+mod steps;
 mod supervisor;
-mod task;
 
-use std::fmt::Display;
 use std::path::Path;
 use std::rc::Rc;
 
 use oneburst_appliance::clock;
 use oneburst_model::{Moment, Now, Problem};
-use oneburst_planner::{Action, Outcome, Plan, Step, StepResult, plan_roll_call};
-use oneburst_slurm::{NodeChange, SlurmWriter};
+use oneburst_planner::{Action, Plan, StepResult, plan_roll_call};
 
 use super::Agent;
 use crate::config::Setup;
 use crate::mode::Mode;
 use crate::provider::{Executor, Provider};
 use crate::serve::dashboard::Dashboard;
-use crate::slurmctld::{Change, apply_changes};
-use crate::store::{self, orders, state};
+use crate::store::{self, state};
 use journal::Journal;
-use supervisor::{Reconfiguration, Started, Supervisor, Wanted};
-use task::Task;
-
-/// What the `srun` of a job shows that could not be requeued after its launch was lost.
-const LOST_LAUNCH_NOTICE: &str =
-    "slurmctld restarted as it started this job, and the launch was lost. Submit the job again";
+use supervisor::{Started, Supervisor, Wanted};
 
 pub struct Applier<P> {
     pub slurmctld: Supervisor,
@@ -104,65 +96,6 @@ impl<P: Provider> Agent<P> {
         !new_steps.is_empty()
     }
 
-    /// Returns the outcomes of all steps but those that go on in the background.
-    async fn carry_out<'a>(&mut self, steps: &'a [Step], planned_at: Moment) -> Vec<(&'a Action, Outcome)> {
-        let slurm = SlurmWriter::new(self.slurmctld().slurm.clone());
-        let mut outcomes = Vec::new();
-        let mut slurm_changes = Vec::new();
-        let mut exports = Vec::new();
-        let mut registrations = Vec::new();
-        for step @ Step { action, .. } in steps {
-            match Task::of(action) {
-                Task::Cloud(request) => self.applier.executor.start(step, request, planned_at),
-                Task::Slurm(change) => slurm_changes.push((Some(action), change)),
-                Task::Evict { node, reason } => {
-                    // A node that is only down returns to service at the next word from a slurmd.
-                    slurm_changes.push((None, Change::Node(node, NodeChange::Drain { reason })));
-                    slurm_changes.push((Some(action), Change::Node(node, NodeChange::Abandon { reason })));
-                }
-                Task::Requeue { job, node } => {
-                    outcomes.push((action, outcome_of(slurm.requeue_or_cancel(job, node, LOST_LAUNCH_NOTICE).await)));
-                }
-                Task::Reconfigure(Reconfiguration::SetPools(_))
-                    if self.configuration.pools_before_switch().is_some() =>
-                {
-                    outcomes.push((action, Outcome::Skipped("a new configuration is being tried".to_owned())));
-                }
-                Task::Reconfigure(change) => self.applier.slurmctld.enqueue(action, change, planned_at),
-                Task::EndRefresh(pool) => {
-                    outcomes.push((action, outcome_of(orders::end_refresh(Path::new(store::DIR), pool))));
-                }
-                Task::Register(vm) => registrations.push((action, vm)),
-                Task::Export(vm, address) => exports.push((action, (vm, address))),
-                Task::Unexport(vm) => {
-                    self.services.unexport(vm);
-                    outcomes.push((action, Outcome::Done));
-                }
-            }
-        }
-
-        let (actions, changes): (Vec<_>, Vec<_>) = slurm_changes.into_iter().unzip();
-        if changes.iter().any(changes_a_job) {
-            self.queue.tracker.forget();
-        }
-        let changed = actions.into_iter().zip(apply_changes(&slurm, &changes).await);
-        outcomes.extend(changed.filter_map(|(action, outcome)| Some((action?, outcome))));
-
-        // These come after Slurm's changes, which may clear the record that a node is to register in place of.
-        for (action, vm) in registrations {
-            self.workers.order_registration(vm);
-            outcomes.push((action, Outcome::Done));
-        }
-
-        if !exports.is_empty() {
-            let (actions, clients): (Vec<_>, Vec<_>) = exports.into_iter().unzip();
-            let outcome = outcome_of(self.services.export(&clients).await);
-            self.workers.set_exports(self.services.export_clients());
-            outcomes.extend(actions.into_iter().map(|action| (action, outcome.clone())));
-        }
-        outcomes
-    }
-
     /// Has slurmctld run with the wanted setup, and with the pools and shapes that plans have chosen.
     pub(super) async fn keep_slurmctld(&mut self) {
         let service_settings = self.services.slurm_settings();
@@ -199,13 +132,4 @@ impl<P: Provider> Agent<P> {
         let mut plan = plan_roll_call(&nodes, self.slurmctld().status, &self.memory, now);
         self.apply(&mut plan, now).await;
     }
-}
-
-/// Whether the change alters a job without altering its state, by which the queue's tracker knows what to read again.
-fn changes_a_job(change: &Change) -> bool {
-    matches!(change, Change::Hasten { .. } | Change::Release { .. } | Change::NamedNodes { .. })
-}
-
-fn outcome_of(result: Result<(), impl Display>) -> Outcome {
-    result.map_or_else(|error| Outcome::Failed(format!("{error:#}")), |()| Outcome::Done)
 }

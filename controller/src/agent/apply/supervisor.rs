@@ -10,7 +10,7 @@ use std::time::Duration;
 use oneburst_appliance::clock;
 use oneburst_model::{Moment, PoolName, Problem, Subpool};
 use oneburst_onegate::Context;
-use oneburst_planner::{Action, LearnedShape, Outcome, StepResult};
+use oneburst_planner::{Action, Outcome, StepResult};
 use oneburst_slurm::JobId;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -23,17 +23,10 @@ use crate::slurmctld::{Found, Slurmctld, SlurmctldState};
 /// How long a turn waits for [`Supervisor::configure`]. Most attempts have nothing to do, and end at once.
 const FOREGROUND_TIME: Duration = Duration::from_millis(100);
 
-/// A step that takes a reconfigure.
-pub(super) enum Reconfiguration {
-    Learn(Subpool, LearnedShape),
-    SetPools(BTreeSet<PoolName>),
-    Free(JobId),
-}
-
+/// A step that takes a reconfigure: `Learn`, `SetPools` or `Free`.
 struct PendingStep {
     action: Action,
     planned_at: Moment,
-    reconfiguration: Reconfiguration,
 }
 
 /// What slurmctld is to run with.
@@ -135,8 +128,8 @@ impl Supervisor {
     }
 
     /// Has the next attempt carry out a step.
-    pub(super) fn enqueue(&mut self, action: &Action, reconfiguration: Reconfiguration, planned_at: Moment) {
-        self.queued.push(PendingStep { action: action.clone(), planned_at, reconfiguration });
+    pub(super) fn enqueue(&mut self, action: &Action, planned_at: Moment) {
+        self.queued.push(PendingStep { action: action.clone(), planned_at });
     }
 
     pub(super) fn under_way(&self) -> impl Iterator<Item = &Action> {
@@ -204,10 +197,12 @@ impl Supervisor {
     fn take_up_queued(&mut self, slurmctld: &mut Slurmctld) {
         self.attempted = std::mem::take(&mut self.queued);
         for step in &self.attempted {
-            match &step.reconfiguration {
-                Reconfiguration::Learn(subpool, shape) => slurmctld.learn(subpool.clone(), shape),
-                Reconfiguration::SetPools(pools) => slurmctld.set_pools(pools.clone()),
-                Reconfiguration::Free(_) => {}
+            match &step.action {
+                Action::Learn { pool, cloud, learned } => {
+                    slurmctld.learn(Subpool { pool: pool.clone(), cloud: cloud.clone() }, learned);
+                }
+                Action::SetPools { pools } => slurmctld.set_pools(pools.clone()),
+                _ => {}
             }
         }
         if let Some(pools) = self.pending_switch.take() {
@@ -235,9 +230,9 @@ impl Supervisor {
     fn end_steps(&mut self, configured: &Result<(), String>, freed: Option<Outcome>) {
         let freed = freed.unwrap_or_else(|| Outcome::Skipped("slurmctld is not running".to_owned()));
         let ended_at = clock::steady();
-        for PendingStep { action, planned_at, reconfiguration } in self.attempted.drain(..) {
-            let outcome = match (reconfiguration, configured) {
-                (Reconfiguration::Free(_), _) => freed.clone(),
+        for PendingStep { action, planned_at } in self.attempted.drain(..) {
+            let outcome = match (&action, configured) {
+                (Action::Free { .. }, _) => freed.clone(),
                 (_, Ok(())) => Outcome::Done,
                 (_, Err(cause)) => Outcome::Failed(cause.clone()),
             };
@@ -248,7 +243,7 @@ impl Supervisor {
 
 impl PendingStep {
     fn stranded_job(&self) -> Option<JobId> {
-        if let Reconfiguration::Free(job) = self.reconfiguration { Some(job) } else { None }
+        if let Action::Free { job } = self.action { Some(job) } else { None }
     }
 }
 
