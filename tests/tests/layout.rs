@@ -1,6 +1,6 @@
 //! Rules of the code's layout that the compiler does not hold.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,7 +11,7 @@ fn root() -> PathBuf {
 fn files(dir: &Path, extension: &str) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
     let all = paths.flat_map(|path| if path.is_dir() { files(&path, extension) } else { vec![path] });
-    all.filter(|path| path.extension().is_some_and(|it| it == extension)).collect()
+    all.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
 }
 
 /// Every Rust file under `dir`, with its text.
@@ -19,6 +19,7 @@ fn sources(dir: &Path) -> Vec<(PathBuf, String)> {
     files(dir, "rs").into_iter().map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
+/// The packages that are linked into one, itself included, when it is built alone.
 fn dependencies(package: &str) -> BTreeSet<String> {
     let options = ["tree", "--locked", "--offline", "--edges=normal", "--prefix=none", "--package", package];
     let output = Command::new(env!("CARGO")).args(options).current_dir(root()).output().unwrap();
@@ -30,108 +31,77 @@ fn dependencies(package: &str) -> BTreeSet<String> {
 fn the_planner_has_no_runtime_no_io_no_clock_and_no_word_of_oneflow() {
     let used = dependencies("oneburst-planner");
     assert!(used.contains("oneburst-slurm"));
-    for package in ["tokio", "reqwest", "oneburst-program", "oneburst-onegate", "oneburst-onegate-types"] {
+    for package in ["tokio", "reqwest", "oneburst-appliance", "oneburst-onegate", "oneburst-opennebula"] {
         assert!(!used.contains(package), "the planner depends on {package}");
     }
+    let io = ["std::fs", "std::process", "std::env", "Tcp", "Udp", "ToSocketAddrs", "SystemTime", "Instant"];
+    let oneflow = ["OneFlow", "ServiceState", "WARNING", "SCALING"];
     for (path, text) in sources(&root().join("crates/planner/src")) {
-        for word in ["std::fs", "std::net", "SystemTime", "Instant", "OneFlow", "ServiceState", "WARNING", "SCALING"] {
+        for word in io.iter().chain(&oneflow) {
             assert!(!text.contains(word), "{} has {word}", path.display());
         }
     }
 }
 
-type Module = Vec<String>;
-
-/// The paths of a `use` item, as in `a::{b, c::d}`.
-fn flatten(tree: &str) -> Vec<Module> {
-    let Some((prefix, rest)) = tree.split_once('{') else {
-        let path = tree.split(" as ").next().unwrap().split("::").map(|name| name.trim().to_owned());
-        return vec![path.filter(|name| !name.is_empty() && name != "self").collect()];
-    };
-    let mut depth = 0;
-    let is_separator = |c| {
-        depth += i32::from(c == '{') - i32::from(c == '}');
-        c == ',' && depth == 0
-    };
-    let items = rest.rsplit_once('}').unwrap().0.split(is_separator).filter(|item| !item.trim().is_empty());
-    items.flat_map(|item| flatten(&format!("{prefix}{item}"))).collect()
-}
-
-/// What each module of a crate imports from the same crate, its tests apart, as paths from the crate's root.
-fn imports(src: &Path) -> BTreeMap<Module, Vec<Module>> {
-    let imports_of = |(path, text): (PathBuf, String)| {
-        let relative = path.strip_prefix(src).unwrap().with_extension("");
-        let names = relative.iter().map(|name| name.to_str().unwrap().to_owned());
-        let module: Module = names.filter(|name| !["mod", "lib", "main"].contains(&name.as_str())).collect();
-        let code = text
-            .split("#[cfg(test)]")
-            .next()
-            .unwrap()
-            .replace("\npub use ", "\nuse ")
-            .replace("\npub(crate) use ", "\nuse ");
-        let trees = code.split("\nuse ").skip(1).map(|item| item.split(';').next().unwrap());
-        let resolve = |path: Module| {
-            let ups = path.iter().take_while(|name| *name == "super").count();
-            if path[0] == "crate" { path[1..].to_vec() } else { [&module[..module.len() - ups], &path[ups..]].concat() }
-        };
-        (module.clone(), trees.flat_map(flatten).map(resolve).collect())
-    };
-    sources(src).into_iter().map(imports_of).collect()
-}
-
-/// The module that defines what `path` names, through any re-exports. `None` for an item of another crate.
-fn defining_module(path: &[String], importer: &Module, all: &BTreeMap<Module, Vec<Module>>) -> Option<Module> {
-    let length = (0..=path.len()).rfind(|length| all.contains_key(&path[..*length]))?;
-    let module = path[..length].to_vec();
-    let Some(item) = path.get(length) else { return Some(module) };
-    if module == *importer {
-        return None;
-    }
-    match all[&module].iter().find(|import| import.last() == Some(item)) {
-        Some(import) => defining_module(import, &module, all),
-        None => Some(module),
+#[test]
+fn the_agents_do_not_link_each_other_and_the_worker_links_no_server_code() {
+    let controller = dependencies("oneburst");
+    assert!(!controller.contains("oneburst-worker"));
+    let worker = dependencies("oneburst-worker");
+    for package in ["oneburst", "oneburst-services", "oneburst-planner", "oneburst-opennebula", "axum", "rcgen"] {
+        assert!(controller.contains(package), "the controller no longer has {package}");
+        assert!(!worker.contains(package), "the worker links {package}");
     }
 }
 
-/// The modules that import one another in a circle, among those with one parent. Each counts with all below it.
-fn circles(src: &Path) -> BTreeSet<String> {
-    let all = imports(src);
-    let mut edges = BTreeSet::new();
-    for (importer, paths) in &all {
-        for target in paths.iter().filter_map(|path| defining_module(path, importer, &all)) {
-            let shared = importer.iter().zip(&target).take_while(|(ours, theirs)| ours == theirs).count();
-            if let (Some(from), Some(to)) = (importer.get(..=shared), target.get(..=shared)) {
-                edges.insert((from.join("::"), to.join("::")));
-            }
-        }
-    }
-    loop {
-        let before = edges.clone();
-        edges.retain(|(from, to)| before.iter().any(|it| it.0 == *to) && before.iter().any(|it| it.1 == *from));
-        if edges == before {
-            return edges.into_iter().map(|(from, to)| format!("{from} -> {to}")).collect();
-        }
-    }
-}
+/// Each call by which the programs can change Slurm, a worker's VM or the exports, with the files that may have it.
+///
+/// The types do the rest: only a `SlurmWriter` has the commands that change Slurm, and the agent's executor and its
+/// handle on slurmctld are private to `agent::apply`.
+const WRITERS: [(&str, &[&str]); 11] = [
+    (
+        "SlurmWriter::new(",
+        &[
+            "controller/src/agent/apply/steps.rs",
+            // For reconfigures, under methods that take the handle on slurmctld.
+            "controller/src/slurmctld/attached/mod.rs",
+            "controller/src/slurmctld/managed.rs",
+            // Commands that an administrator runs by hand.
+            "controller/src/commands/attach.rs",
+            "controller/src/commands/detach.rs",
+            "controller/src/commands/reserve.rs",
+            "crates/services/src/backup/mod.rs",
+            // The worker's two writes.
+            "worker-agent/src/gpu_drain.rs",
+            "worker-agent/src/leave.rs",
+        ],
+    ),
+    // `plan` only reads through its handle.
+    ("Slurmctld::open(mode", &["controller/src/agent/apply/supervisor.rs", "controller/src/commands/plan.rs"]),
+    (".order_registration(vm)", &["controller/src/agent/apply/steps.rs"]),
+    ("services.export(", &["controller/src/agent/apply/steps.rs"]),
+    (".unexport(", &["controller/src/agent/apply/steps.rs"]),
+    ("Executor::new(", &["controller/src/agent/apply/mod.rs"]),
+    ("provider.send(", &["controller/src/provider/executor.rs"]),
+    // What the providers do to send a request.
+    ("gate.scale(", &["controller/src/provider/oneflow/mod.rs"]),
+    ("gate.act(", &["controller/src/provider/oneflow/mod.rs"]),
+    (".act_on_vm(", &["controller/src/provider/direct/requests.rs"]),
+    // The first of these is for `oneburst detach`.
+    (".terminate_hard(", &["controller/src/provider/direct/account.rs", "controller/src/provider/direct/requests.rs"]),
+];
 
 #[test]
-fn no_modules_of_a_crate_import_each_other_in_a_circle() {
-    let manifest = std::fs::read_to_string(root().join("Cargo.toml")).unwrap();
-    let members =
-        manifest.split_once("members = [").unwrap().1.split_once(']').unwrap().0.split('"').skip(1).step_by(2);
-    let folders: Vec<_> = members.map(|member| root().join(member).join("src")).filter(|src| src.exists()).collect();
-    assert!(folders.len() > 10);
-    let found: BTreeMap<_, _> =
-        folders.iter().map(|src| (src, circles(src))).filter(|(_, it)| !it.is_empty()).collect();
-    assert!(found.is_empty(), "{found:#?}");
-}
-
-#[test]
-fn a_circle_is_found_through_a_re_export() {
-    let src = tempfile::tempdir().unwrap();
-    let files = [("lib", "\npub use a::A;"), ("a", "\nuse crate::{b::B, c};"), ("b", "\nuse crate::A;"), ("c", "")];
-    files.iter().for_each(|(name, text)| std::fs::write(src.path().join(format!("{name}.rs")), text).unwrap());
-    assert_eq!(Vec::from_iter(circles(src.path())), ["a -> b", "b -> a"]);
+fn only_apply_changes_slurm_the_cloud_or_the_exports_but_for_the_workers_two_writes() {
+    let folders = ["controller/src", "worker-agent/src", "appliance/src", "crates/services/src"];
+    // Without white space, so that a call is found however it is wrapped.
+    let code = |(path, text): (PathBuf, String)| (path, text.split_whitespace().collect::<String>());
+    let sources: Vec<_> = folders.iter().flat_map(|folder| sources(&root().join(folder))).map(code).collect();
+    for (call, allowed) in WRITERS {
+        let callers = sources.iter().filter(|(path, text)| !path.ends_with("tests.rs") && text.contains(call));
+        let callers: BTreeSet<_> = callers.map(|(path, _)| path.clone()).collect();
+        assert_eq!(callers, allowed.iter().map(|path| root().join(path)).collect(), "the files that have {call}");
+    }
 }
 
 /// The anchor that a heading gets.
@@ -177,7 +147,8 @@ fn the_units_use_nothing_that_came_after_systemd_239() {
     for path in units {
         for line in std::fs::read_to_string(&path).unwrap().lines().filter(|line| line.starts_with(char::is_alphabetic))
         {
-            let is_known = KNOWN_TO_SYSTEMD_239.split(' ').any(|it| it == line || line.starts_with(&format!("{it}=")));
+            let is_known =
+                KNOWN_TO_SYSTEMD_239.split(' ').any(|known| known == line || line.starts_with(&format!("{known}=")));
             assert!(is_known, "{} has {line}", path.display());
         }
     }

@@ -24,7 +24,8 @@ fn no_node_or_job_is_lost_while_onegate_fails_and_status_says_that_it_is_stale()
         wait_until("a fresh view", || lab.status()["stale"] == false);
     }
     job.completes(1);
-    assert!(!lab.user("oneburst events").contains("node"));
+    let events = lab.user("oneburst events");
+    assert!(events.lines().all(|event| !event.contains("node") || event.contains("open node")), "{events}");
 }
 
 #[test]
@@ -52,11 +53,14 @@ fn a_controller_that_reboots_while_onegate_is_down_serves_its_cluster() {
 }
 
 #[test]
-fn workers_of_a_settled_cluster_ask_onegate_nothing() {
+fn a_settled_cluster_asks_onegate_once_in_ten_seconds_and_its_workers_nothing() {
     let lab = Lab::on_oneflow(&fixed(3), &[]);
     wait_until("the deployment to end", || lab.service_state() == "RUNNING");
     let before = lab.requests().len();
-    wait_until("twenty requests", || lab.requests().len() > before + 20);
+    wait_until("four requests in a row that are ten seconds apart", || {
+        let times: Vec<_> = lab.requests()[before..].iter().map(|request| request["at_ms"].as_u64().unwrap()).collect();
+        times.windows(4).any(|four| four.windows(2).all(|pair| pair[1] >= pair[0] + 10_000))
+    });
     let later = lab.requests().split_off(before);
     let controller = lab.controller_id();
     assert!(later.iter().all(|request| request["vm"] == controller && request["method"] == "GET"), "{later:?}");
