@@ -138,6 +138,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::store::privacy::Privacy;
+    use crate::store::report::Spending;
 
     fn status(pools: usize, others: usize) -> Status {
         let pool = |number: usize| {
@@ -149,6 +151,7 @@ mod tests {
         let booking = json!({"name": "class", "start_ms": 601_000, "end_ms": 901_000, "nodes": 2, "ready": 0});
         let report = json!({
             "cluster": "one", "written_at_ms": 1000, "onegate": {"read_at_ms": 1000}, "slurm": {"read_at_ms": 1000},
+            "source": "OneGate", "spending": Spending::default(), "private": Privacy::default(), "warnings": [],
             "service": 1, "ready": true, "pools": (0..pools).map(pool).collect::<Vec<_>>(), "running_jobs": 5, "pending_jobs": 9,
             "waiting": vec![(1, "why ".repeat(30)); others.min(4)], "bookings": vec![booking; others],
             "problems": vec!["trouble ".repeat(25) + "and the fix"; others],

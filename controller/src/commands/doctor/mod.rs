@@ -156,7 +156,7 @@ async fn munge(gate: Option<&Client>) -> Finding {
             "the agent puts that right within a minute; see whether it runs",
         );
     }
-    checks::munge(None).await
+    checks::munged().await
 }
 
 async fn slurm() -> Finding {
