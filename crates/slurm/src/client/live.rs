@@ -12,8 +12,6 @@ const NAMES_IN_A_COMMAND: usize = 1500;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct LiveConfig(Vec<(String, String)>);
 
-pub type Settings = LiveConfig;
-
 impl LiveConfig {
     /// Reads the output of `scontrol show config`.
     pub fn of_config(text: &str) -> Self {
