@@ -1,8 +1,8 @@
 //! What a plan can ask for, and what can come of it.
 
+use core::net::Ipv4Addr;
 use std::collections::BTreeSet;
 use std::fmt;
-use std::net::Ipv4Addr;
 
 use oneburst_model::cloud::{Listing, Place};
 use oneburst_model::{CloudName, CpuBind, Mark, Moment, PoolName, Subpool, VmId, count, printable};
@@ -205,7 +205,8 @@ impl Action {
         )
     }
 
-    fn vm(&self) -> Option<VmId> {
+    /// The VM of a pool that the action is about.
+    pub fn vm(&self) -> Option<VmId> {
         let (Self::Export { vm, .. }
         | Self::Register { vm }
         | Self::UpdateRecord { vm }

@@ -1,7 +1,7 @@
 //! Everything that the planner knows of the world.
 
+use core::net::Ipv4Addr;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use oneburst_model::cloud::{Intake, Listing};
@@ -92,6 +92,16 @@ pub struct Slurmctld {
     pub loaded_at: Moment,
     /// The `BatchStartTimeout` that slurmctld runs with.
     pub batch_start_timeout: Duration,
+}
+
+impl Slurmctld {
+    /// Whether it could still overlook that a node lacks a job. It notices none until `BatchStartTimeout` and ten seconds
+    /// have passed since it loaded its state, so a roll call lasts that long.
+    pub(crate) fn may_miss_jobs(self, now: Moment) -> bool {
+        const MARGIN: Duration = Duration::from_secs(12);
+        const LONGEST: Duration = Duration::from_secs(120);
+        now.since(self.loaded_at) <= (self.batch_start_timeout + MARGIN).min(LONGEST)
+    }
 }
 
 /// A key names a cloud only where the pool's VMs can differ from one cloud to the next.

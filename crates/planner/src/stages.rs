@@ -160,6 +160,7 @@ fn describe(view: &View, needs: &Needs, draft: &Draft) -> Plan {
 fn conclude(snapshot: &Snapshot, draft: &mut Draft, now: Moment) {
     if let Some((queue, slurmctld)) = snapshot.queue.as_ref().zip(snapshot.slurmctld) {
         roll_call::end(&queue.nodes, slurmctld, draft, now);
+        job_steps::keep_drained(&queue.nodes, draft, now);
     }
     joining::note_awaited_nodes(snapshot, draft, now);
 }

@@ -1,7 +1,7 @@
 //! What the workers have told the controller.
 
+use core::net::Ipv4Addr;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
 
 use oneburst_model::worker::WorkerState;
 use oneburst_model::{Moment, PoolName, VmId};

@@ -65,6 +65,13 @@ impl Demand {
 
 pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
     memory.arrays.observe(view.queue);
+    let is_a_job_waiting = view.queue.jobs.iter().any(|job| job.state == JobState::Pending);
+    if !is_a_job_waiting && view.pools.iter().all(|pool| pool.slots.is_empty()) {
+        memory.forget_waiting_jobs();
+        let new_vms = view.pools.iter().map(|pool| vec![0; pool.subpools.len()]).collect();
+        let zeros = vec![0; view.pools.len()];
+        return Demand { new_vms, jobs_on_new_vms: zeros.clone(), unmet: zeros, ..Demand::default() };
+    }
     let on_offer = |pool: &PoolView| {
         let room = if pool.is_scaling() { pool.room() } else { 0 };
         with_parked_vms(pool, |subpool| room.min(subpool.on_offer(memory, view.now)))

@@ -244,6 +244,12 @@ impl Memory {
         self.stray_steps_seen.retain(|_, at| now.since(*at) <= STRAY_STEP_KILLING);
     }
 
+    pub(crate) fn forget_waiting_jobs(&mut self) {
+        self.stalls.clear();
+        self.set_aside.clear();
+        self.fits_the_site.clear();
+    }
+
     /// How many requests for VMs have yet to show in a listing.
     pub(crate) fn open_requests(&self) -> usize {
         self.pools.values().filter(|pool| pool.request.is_some()).count()

@@ -42,6 +42,9 @@ impl Explanations {
 }
 
 pub(crate) fn explain(view: &View, demand: &Demand, memory: &Memory) -> Explanations {
+    if demand.waits.is_empty() {
+        return Explanations::default();
+    }
     let pools: Vec<_> = view.pools.iter().map(|pool| PoolFacts::new(view, pool, memory)).collect();
     let (mut sentences, mut known) = (Vec::new(), HashMap::new());
     let jobs = demand.waits.iter().map(|(job, wait)| {

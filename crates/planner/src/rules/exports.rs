@@ -46,11 +46,12 @@ pub(crate) fn withdraw_unlisted(snapshot: &Snapshot, draft: &mut Draft, now: Mom
             continue;
         }
         let absence = cloud.read_at.since(*export.unlisted_at.get_or_insert(cloud.read_at));
-        draft.read_cloud_soon |= absence.is_zero();
         let is_gone = match &in_service {
             Some(in_service) => !absence.is_zero() && !in_service.contains(vm),
             None => absence >= ABSENCE_WITHOUT_SLURM,
         };
+        let is_overdue = in_service.is_none() && absence + now.since(cloud.read_at) >= ABSENCE_WITHOUT_SLURM;
+        draft.read_cloud_soon |= absence.is_zero() || (is_overdue && !is_gone);
         if is_gone && now.since(export.noticed) >= TIME_TO_JOIN {
             let reason = if cloud.abilities.makes_roles { "it is gone" } else { "it is no longer in the service" };
             draft.step(Action::Unexport { vm: *vm }, reason);

@@ -19,6 +19,8 @@ use crate::view::{View, Worker};
 /// Longer than a job's launch or its end takes to arrive.
 const MISSING_JOB_TIMEOUT: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
+/// How long after slurmctld has loaded its state the steps of a job that it has forgotten can still be there.
+const STRAY_STEP_WINDOW: Duration = Duration::from_secs(180);
 
 /// Notes which nodes that are about to take jobs still have steps of a job that slurmctld has forgotten.
 ///
@@ -27,8 +29,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30 * 60);
 pub(crate) fn note_stray_steps(snapshot: &Snapshot, memory: &mut Memory, now: Moment) {
     memory.forget_old_stray_steps(now);
     let (Some(queue), Some(reports)) = (&snapshot.queue, &snapshot.reports) else { return };
-    let is_about_to_open =
-        |node: &&Node| matches!(node.mark(), Some(Mark::RollCall | Mark::Clearing | Mark::Joining | Mark::Left));
+    // At other times such a step is of a job that has just ended, and the report is a moment behind.
+    let may_have_forgotten = snapshot.slurmctld.is_some_and(|it| now.since(it.loaded_at) < STRAY_STEP_WINDOW);
+    let is_about_to_open = |node: &&Node| match node.mark() {
+        Some(Mark::RollCall | Mark::Clearing | Mark::Joining | Mark::Left) => true,
+        mark => mark.is_some() && may_have_forgotten,
+    };
     let mut known = None;
     for node in queue.nodes.iter().filter(is_about_to_open) {
         let Some(vm) = node.tag().map(|tag| tag.vm) else { continue };
@@ -42,6 +48,16 @@ pub(crate) fn note_stray_steps(snapshot: &Snapshot, memory: &mut Memory, now: Mo
             }
         }
     }
+}
+
+/// Takes back each `Resume` of a node that has stray steps, whichever rule has asked for it.
+pub(crate) fn keep_drained(nodes: &[Node], draft: &mut Draft, now: Moment) {
+    if draft.memory.stray_steps_seen.is_empty() {
+        return;
+    }
+    let has_strays = |node: &&Node| node.tag().is_some_and(|tag| draft.memory.has_stray_steps(tag.vm, now));
+    let kept: HashSet<_> = nodes.iter().filter(has_strays).map(|node| &node.name).collect();
+    draft.steps.retain(|step| !matches!(&step.action, Action::Resume { node } if kept.contains(node)));
 }
 
 /// Frees the jobs that Slurm takes for running on a node which has nothing of them.

@@ -80,35 +80,7 @@ fn note_answer(result: &StepResult, memory: &mut Memory) {
         Action::MarkReady { vm } if was_skipped => {
             memory.vms.entry(*vm).and_modify(|vm| vm.marked_ready_at = None);
         }
-        Action::Terminate { .. }
-        | Action::PowerOff { .. }
-        | Action::PowerOn { .. }
-        | Action::Park { .. }
-        | Action::Suspend { .. }
-        | Action::Wake { .. }
-        | Action::MarkReady { .. }
-        | Action::Drain { .. }
-        | Action::Resume { .. }
-        | Action::Open { .. }
-        | Action::MoveReservation { .. }
-        | Action::Down { .. }
-        | Action::Delete { .. }
-        | Action::RestorePlaceholder { .. }
-        | Action::Hasten { .. }
-        | Action::Release { .. }
-        | Action::Free { .. }
-        | Action::ForgetNodes { .. }
-        | Action::SetPreemptMode { .. }
-        | Action::Learn { .. }
-        | Action::EndRefresh { .. }
-        | Action::SetPools { .. }
-        | Action::Evict { .. }
-        | Action::Requeue { .. }
-        | Action::Export { .. }
-        | Action::Register { .. }
-        | Action::Discard { .. }
-        | Action::UpdateRecord { .. }
-        | Action::Unexport { .. } => {}
+        _ => {}
     }
 }
 

@@ -4,7 +4,7 @@
 //! such a job again on a node that has just killed its first run, which makes it FAIL. And it would take a job that has
 //! ended for a running one until the node next registers, half an hour later.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use oneburst_model::{Mark, Moment, ServiceId};
 use oneburst_slurm::Node;
@@ -13,14 +13,6 @@ use crate::action::{Action, Step};
 use crate::draft::Draft;
 use crate::memory::RollCall;
 use crate::snapshot::Slurmctld;
-
-/// Slurm misses no job until `BatchStartTimeout` and ten seconds have passed since it loaded its state.
-const MARGIN: Duration = Duration::from_secs(12);
-const LONGEST: Duration = Duration::from_secs(120);
-
-pub(crate) fn is_on(slurmctld: Slurmctld, now: Moment) -> bool {
-    now.since(slurmctld.loaded_at) <= (slurmctld.batch_start_timeout + MARGIN).min(LONGEST)
-}
 
 /// Drains the nodes that were in service when slurmctld started, until each is seen drained.
 /// With no `service` known, as when the cloud is down at boot, any worker of oneburst's counts as this cluster's.
@@ -43,12 +35,19 @@ pub(crate) fn begin(nodes: &[Node], service: Option<ServiceId>, slurmctld: Slurm
 
 /// Resumes the nodes once the roll call is over. One that still has steps of a forgotten job waits for those to end.
 pub(crate) fn end(nodes: &[Node], slurmctld: Slurmctld, draft: &mut Draft, now: Moment) {
-    for node in nodes.iter().filter(|node| matches!(node.mark(), Some(Mark::RollCall | Mark::Clearing))) {
-        let is_drained_anew =
-            |step: &Step| matches!(&step.action, Action::Drain { node: name, .. } if *name == node.name);
-        if is_on(slurmctld, now) || draft.steps.iter().any(is_drained_anew) {
-            continue;
+    if slurmctld.may_miss_jobs(now) {
+        return;
+    }
+    let taken_out = |step: &Step| match &step.action {
+        Action::Drain { node, .. } | Action::Down { node } | Action::Evict { node, .. } | Action::Delete { node } => {
+            Some(node.clone())
         }
+        _ => None,
+    };
+    let taken_out: BTreeSet<_> = draft.steps.iter().filter_map(taken_out).collect();
+    let is_due =
+        |node: &&Node| matches!(node.mark(), Some(Mark::RollCall | Mark::Clearing)) && !taken_out.contains(&node.name);
+    for node in nodes.iter().filter(is_due) {
         let name = node.name.clone();
         if !node.tag().is_some_and(|tag| draft.memory.has_stray_steps(tag.vm, now)) {
             // A resume makes the node register, and Slurm then requeues the jobs that are not there.

@@ -20,7 +20,6 @@ pub(crate) use worker::{AgentStatus, Phase, Worker};
 
 use crate::action::Action;
 use crate::memory::Memory;
-use crate::rules::roll_call;
 use crate::snapshot::{Queue, Snapshot};
 
 pub(crate) struct View<'a> {
@@ -89,7 +88,7 @@ impl<'a> View<'a> {
             nodes.into_iter().map(|(id, node)| builder.worker(id, false, Some(node), memory)).collect();
         orphans.extend(superseded.into_iter().map(|(id, node)| builder.superseded(id, node)));
         let under_way = &snapshot.under_way;
-        let is_roll_call_on = snapshot.slurmctld.is_some_and(|slurmctld| roll_call::is_on(slurmctld, now));
+        let is_roll_call_on = snapshot.slurmctld.is_some_and(|slurmctld| slurmctld.may_miss_jobs(now));
         let site = SiteView::new(queue, config, pool_names);
         Some(Self {
             now,

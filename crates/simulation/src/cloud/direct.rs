@@ -7,39 +7,68 @@ use oneburst_model::cloud::{
     self, Abilities, Allowance, Blocker, Intake, Leftover, Listing, Offer, Place, Remedy, Role,
 };
 use oneburst_model::{CloudName, Moment, PoolName, Time, VmId, VmState};
-use oneburst_planner::Snapshot;
+use oneburst_planner::{Action, Outcome, Snapshot};
 
-use super::{Cloud, Fault, SERVICE};
+use super::{Cloud, Fault, Provider, SERVICE};
 
 /// oned's ids are not the controller's numbers.
-const ID_OFFSET: u32 = 100;
+const ID_OFFSET: u32 = 1000;
 
 pub struct Direct {
     pub leftovers: Vec<Leftover>,
     /// For each pool whose settings have changed, the last VM that was made before that.
     pub changed_after: BTreeMap<PoolName, VmId>,
+    leftovers_made: u32,
     pools: Vec<PoolName>,
     clouds: BTreeSet<CloudName>,
 }
 
 impl Direct {
-    pub(super) fn new(config: &Config) -> Self {
+    pub fn new(config: &Config) -> Self {
         Self {
             leftovers: Vec::new(),
             changed_after: BTreeMap::new(),
+            leftovers_made: 0,
             pools: config.pools.keys().cloned().collect(),
             clouds: config.pools.values().flat_map(|pool| pool.clouds.iter().cloned()).collect(),
         }
     }
 
-    pub(super) fn add_leftover(&mut self, cloud: &CloudName, like: VmId, reason: &'static str) {
-        // An id that no other VM has.
-        let id = like.0 + ID_OFFSET * (1000 + self.leftovers.len() as u32);
-        self.leftovers.push(Leftover { cloud: cloud.clone(), id, reason });
+    fn add_leftover(&mut self, cloud: &CloudName, reason: &'static str) {
+        self.leftovers_made += 1;
+        self.leftovers.push(Leftover { cloud: cloud.clone(), id: self.leftovers_made, reason });
+    }
+
+    fn empty_listing(&self) -> Listing {
+        let offers = self.pools.iter().map(|pool| (pool.clone(), Offer::default())).collect();
+        let cloud = cloud::Cloud { error: None, offers };
+        Listing {
+            read_at: Moment::default(),
+            service: SERVICE,
+            source: "OpenNebula",
+            complete: true,
+            roles: self.pools.iter().map(|pool| (pool.to_string(), Role::default())).collect(),
+            details: BTreeMap::new(),
+            intake: Intake::Open { requests_at_once: usize::MAX },
+            state_name: "RUNNING".to_owned(),
+            clouds: self.clouds.iter().map(|name| (name.clone(), cloud.clone())).collect(),
+            abilities: Abilities { numbers_vms: true, makes_roles: true },
+            leftovers: Vec::new(),
+        }
+    }
+}
+
+impl Provider for Direct {
+    fn follow(&mut self, cloud: &mut Cloud, now: Time) {
+        let mut vms = std::mem::take(&mut cloud.vms);
+        vms.retain(|_, vm| {
+            vm.state != VmState::Done || now < vm.since + 3 * cloud.timing.step || cloud.is_down(&vm.cloud)
+        });
+        cloud.vms = vms;
     }
 
     /// The VMs of a cloud that cannot be read are listed as they were last seen.
-    pub(super) fn read(&self, truth: &Cloud, snapshot: &mut Snapshot, now: Time) {
+    fn read(&mut self, truth: &Cloud, snapshot: &mut Snapshot, now: Time) {
         let listing = snapshot.cloud.get_or_insert_with(|| self.empty_listing());
         for (name, cloud) in &mut listing.clouds {
             let name = Some(name.clone());
@@ -79,21 +108,32 @@ impl Direct {
         }
     }
 
-    fn empty_listing(&self) -> Listing {
-        let offers = self.pools.iter().map(|pool| (pool.clone(), Offer::default())).collect();
-        let cloud = cloud::Cloud { error: None, offers };
-        Listing {
-            read_at: Moment::default(),
-            service: SERVICE,
-            source: "OpenNebula",
-            complete: true,
-            roles: self.pools.iter().map(|pool| (pool.to_string(), Role::default())).collect(),
-            details: BTreeMap::new(),
-            intake: Intake::Open { requests_at_once: usize::MAX },
-            state_name: "RUNNING".to_owned(),
-            clouds: self.clouds.iter().map(|name| (name.clone(), cloud.clone())).collect(),
-            abilities: Abilities { numbers_vms: true, makes_roles: true },
-            leftovers: Vec::new(),
+    fn send(&mut self, truth: &mut Cloud, action: &Action, now: Time) -> Outcome {
+        match action {
+            Action::Grow { pool, cloud, from, to } => {
+                let outcome = truth.grow(pool, cloud, to - from, now);
+                if let (Outcome::Unknown(_), Some(cloud)) = (&outcome, cloud) {
+                    self.add_leftover(cloud, "another VM has its number");
+                }
+                outcome
+            }
+            Action::Discard { cloud, .. }
+                if truth.is_down(&Some(cloud.clone())) || truth.has(Fault::ShutdownIgnored) =>
+            {
+                Outcome::Failed("its host does not answer".into())
+            }
+            Action::Discard { id, .. } => {
+                self.leftovers.retain(|leftover| leftover.id != *id);
+                Outcome::Done
+            }
+            // oned cannot terminate a VM whose host is lost.
+            Action::Terminate { vm, .. } if truth.vms.get(vm).is_some_and(|vm| vm.state == VmState::Lost) => {
+                if let Some(cloud) = truth.vms.remove(vm).and_then(|vm| vm.cloud) {
+                    self.add_leftover(&cloud, "it was abandoned on a lost host");
+                }
+                Outcome::Done
+            }
+            _ => truth.act(action, now),
         }
     }
 }

@@ -1,8 +1,8 @@
-//! A model of the clouds' VMs, and of the provider through which the controller sees and changes them.
+//! A model of the clouds' VMs, and of a provider through which the controller sees and changes them.
 
 mod direct;
-mod oneflow;
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -12,7 +12,6 @@ use oneburst_model::cloud::{Placement, VmDetail};
 use oneburst_model::worker::WorkerState;
 use oneburst_model::{CloudName, Moment, PoolName, ServiceId, Time, VmId, VmState};
 use oneburst_planner::{Action, Outcome, Plan, Snapshot};
-pub use oneflow::OneFlow;
 use serde::Deserialize;
 
 pub const SERVICE: ServiceId = ServiceId(9);
@@ -65,9 +64,9 @@ pub struct Vm {
     pub pool: PoolName,
     pub cloud: Option<CloudName>,
     pub state: VmState,
-    since: Time,
+    pub since: Time,
     /// Whether the provider has yet to notice that state.
-    is_state_new: bool,
+    pub is_state_new: bool,
     /// The state that it is on its way to, and when it gets there.
     pub(crate) goal: Option<(Time, VmState)>,
     /// Whether OneFlow has been told that it is up.
@@ -123,41 +122,26 @@ impl Vm {
     pub fn is_paid_for(&self) -> bool {
         !matches!(self.state, VmState::Parked | VmState::PoweredOff | VmState::Done)
     }
-
-    /// `turned_down` is what the scheduler's message means, once it has given one.
-    fn detail(&self, turned_down: Placement, now: Time) -> VmDetail {
-        let has_a_message = self.state == VmState::Pending && now.since(self.since) >= SCHEDULER_INTERVAL;
-        let placement = if has_a_message { turned_down } else { Placement::Queued };
-        let message = match placement {
-            Placement::Queued => "it waits for its turn",
-            Placement::Unexplained => "it cannot be dispatched to any host",
-            Placement::TurnedDown => "no host has enough capacity",
-        };
-        VmDetail {
-            read_at: Moment(now.0),
-            state: self.state,
-            ready: self.ready,
-            runs_worker_agent: self.runs_worker_agent,
-            guest_answers: false,
-            note: has_a_message.then(|| message.to_owned()),
-            placement,
-            place: None,
-            addresses: Vec::new(),
-        }
-    }
 }
 
-pub type Vms = BTreeMap<VmId, Vm>;
+/// The model of a provider. That of OneFlow is among this crate's tests, since no replay needs it.
+pub trait Provider: Any {
+    /// Follows the changes in the VMs' states, and forgets the VMs that it no longer lists.
+    fn follow(&mut self, cloud: &mut Cloud, now: Time);
 
-pub enum Provider {
-    OneFlow(OneFlow),
-    Direct(Direct),
+    /// Brings the snapshot's listing up to date, as far as the provider would have by now.
+    fn read(&mut self, cloud: &Cloud, snapshot: &mut Snapshot, now: Time);
+
+    /// Takes note of what a plan wants read.
+    fn note_plan(&mut self, _: &Plan, _now: Time) {}
+
+    /// Sends a request for VMs, or an action on one.
+    fn send(&mut self, cloud: &mut Cloud, action: &Action, now: Time) -> Outcome;
 }
 
 pub struct Cloud {
     /// The VMs that the provider would list.
-    pub vms: Vms,
-    pub provider: Provider,
+    pub vms: BTreeMap<VmId, Vm>,
     pub faults: BTreeSet<Fault>,
     pub timing: Timing,
     /// The roles whose VMs do not run the worker agent.
@@ -167,23 +151,23 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    /// It has the direct provider if the pools name clouds.
     pub fn new(config: &Config, timing: Timing) -> Self {
-        let first_cloud = config.pools.values().find_map(|pool| pool.clouds.first().cloned());
-        let provider = match first_cloud {
-            Some(_) => Provider::Direct(Direct::new(config)),
-            None => Provider::OneFlow(OneFlow::new(config)),
-        };
-        let faults = BTreeSet::new();
-        // The controller is VM 1.
-        Self { vms: Vms::new(), provider, faults, timing, foreign_roles: BTreeSet::new(), first_cloud, last_id: 1 }
+        Self {
+            vms: BTreeMap::new(),
+            faults: BTreeSet::new(),
+            timing,
+            foreign_roles: BTreeSet::new(),
+            first_cloud: config.pools.values().find_map(|pool| pool.clouds.first().cloned()),
+            // The controller is VM 1.
+            last_id: 1,
+        }
     }
 
     pub fn has(&self, fault: Fault) -> bool {
         self.faults.contains(&fault)
     }
 
-    fn has_in(&self, cloud: &Option<CloudName>, fault: Fault) -> bool {
+    pub fn has_in(&self, cloud: &Option<CloudName>, fault: Fault) -> bool {
         *cloud == self.first_cloud && self.has(fault)
     }
 
@@ -214,9 +198,6 @@ impl Cloud {
             };
             self.vms.insert(VmId(self.last_id), vm);
         }
-        if let Provider::OneFlow(oneflow) = &mut self.provider {
-            oneflow.begin_scaling();
-        }
     }
 
     /// When a VM next changes by itself, if no fault holds it up.
@@ -225,7 +206,7 @@ impl Cloud {
     }
 
     /// Says whether any VM has changed its state.
-    pub(crate) fn advance_to(&mut self, now: Time) -> bool {
+    pub(crate) fn advance_to(&mut self, now: Time, provider: &mut dyn Provider) -> bool {
         let mut vms = std::mem::take(&mut self.vms);
         let is_copied = |vm: &Vm| vm.state == VmState::Booting && self.has_in(&vm.cloud, Fault::SlowQueue);
         let mut is_host_busy = vms.values().any(is_copied);
@@ -247,112 +228,57 @@ impl Cloud {
             }
             has_changed |= vm.is_state_new;
         }
-        match &mut self.provider {
-            Provider::OneFlow(oneflow) => oneflow.follow(&mut vms, now),
-            Provider::Direct(_) => vms.retain(|_, vm| {
-                vm.state != VmState::Done || now < vm.since + 3 * self.timing.step || self.is_down(&vm.cloud)
-            }),
-        }
-        vms.values_mut().for_each(|vm| vm.is_state_new = false);
         self.vms = vms;
+        provider.follow(self, now);
+        self.vms.values_mut().for_each(|vm| vm.is_state_new = false);
         has_changed
     }
 
-    fn detail(&self, vm: &Vm, now: Time) -> VmDetail {
-        let placement = if self.has_in(&vm.cloud, Fault::OlderScheduler) {
-            Placement::Unexplained
-        } else if self.has_in(&vm.cloud, Fault::NoCapacity) {
-            Placement::TurnedDown
+    /// The VM's own record.
+    pub fn detail(&self, vm: &Vm, now: Time) -> VmDetail {
+        let has_a_message = vm.state == VmState::Pending && now.since(vm.since) >= SCHEDULER_INTERVAL;
+        let (placement, message) = if has_a_message && self.has_in(&vm.cloud, Fault::OlderScheduler) {
+            (Placement::Unexplained, "it cannot be dispatched to any host")
+        } else if has_a_message && self.has_in(&vm.cloud, Fault::NoCapacity) {
+            (Placement::TurnedDown, "no host has enough capacity")
         } else {
-            Placement::Queued
+            (Placement::Queued, "it waits for its turn")
         };
-        vm.detail(placement, now)
-    }
-
-    /// Brings the snapshot's listing up to date, as far as the provider would have by now.
-    pub fn read(&mut self, snapshot: &mut Snapshot, now: Time) {
-        match self.provider {
-            Provider::OneFlow(_) => oneflow::read(self, snapshot, now),
-            Provider::Direct(ref direct) => direct.read(self, snapshot, now),
+        VmDetail {
+            read_at: Moment(now.0),
+            state: vm.state,
+            ready: vm.ready,
+            runs_worker_agent: vm.runs_worker_agent,
+            guest_answers: false,
+            note: has_a_message.then(|| message.to_owned()),
+            placement,
+            place: None,
+            addresses: Vec::new(),
         }
     }
 
-    /// Takes note of what a plan wants read.
-    pub(crate) fn follow(&mut self, plan: &Plan, now: Time) {
-        if let Provider::OneFlow(oneflow) = &mut self.provider {
-            oneflow.inspect.clone_from(&plan.inspect);
-            if plan.read_cloud_soon {
-                oneflow.hurry(now);
-            }
-        }
-    }
-
-    pub(crate) fn grow(
-        &mut self,
-        pool: &PoolName,
-        cloud: &Option<CloudName>,
-        from: u32,
-        to: u32,
-        now: Time,
-    ) -> Outcome {
-        let is_refused = self.has_in(cloud, Fault::NoLease) || self.has_in(cloud, Fault::NoQuota);
-        let is_answer_lost = self.has(Fault::AnswersLost);
-        let is_down = self.is_down(cloud);
-        let is_as_planned = match &mut self.provider {
-            Provider::OneFlow(oneflow) => {
-                oneflow.hurry(now);
-                oneflow.service(&self.vms, now).takes_scale(pool.as_str(), from, to)
-            }
-            Provider::Direct(_) => self.vms.values().filter(|vm| vm.pool == *pool).count() as u32 <= from,
-        };
-        if is_down || !is_as_planned {
-            return Outcome::Skipped("the pool has changed since the plan was made".into());
-        }
-        match (&mut self.provider, cloud) {
-            (Provider::OneFlow(oneflow), _) if is_refused => oneflow.fail_scaling(),
-            (Provider::Direct(direct), Some(cloud)) if is_answer_lost && !is_refused => {
-                direct.add_leftover(cloud, VmId(self.last_id + 1), "another VM has its number");
-            }
-            _ => {}
-        }
-        if is_refused {
+    /// Carries out a request for VMs that the provider has let through.
+    pub fn grow(&mut self, pool: &PoolName, cloud: &Option<CloudName>, count: u32, now: Time) -> Outcome {
+        if self.is_down(cloud) {
+            return Outcome::Skipped("the cloud does not answer".into());
+        } else if self.has_in(cloud, Fault::NoLease) || self.has_in(cloud, Fault::NoQuota) {
             return Outcome::Failed("HTTP 400".into());
         }
-        self.add(pool, cloud.as_ref(), to - from, now);
-        if is_answer_lost { Outcome::Unknown("no answer came".into()) } else { Outcome::Done }
-    }
-
-    pub(crate) fn discard(&mut self, cloud: &CloudName, id: u32) -> Outcome {
-        if self.is_down(&Some(cloud.clone())) || self.has(Fault::ShutdownIgnored) {
-            return Outcome::Failed("its host does not answer".into());
-        }
-        if let Provider::Direct(direct) = &mut self.provider {
-            direct.leftovers.retain(|leftover| (&leftover.cloud, leftover.id) != (cloud, id));
-        }
-        Outcome::Done
+        self.add(pool, cloud.as_ref(), count, now);
+        if self.has(Fault::AnswersLost) { Outcome::Unknown("no answer came".into()) } else { Outcome::Done }
     }
 
     /// Carries out an action on one VM.
-    pub(crate) fn act(&mut self, id: VmId, action: &Action, now: Time) -> Outcome {
+    pub fn act(&mut self, action: &Action, now: Time) -> Outcome {
         // What was wanted of a VM that has gone no longer matters.
-        let Some(vm) = self.vms.get(&id).filter(|vm| vm.state != VmState::Done) else { return Outcome::Done };
-        if self.is_down(&vm.cloud) {
+        let Some(id) = action.vm().filter(|id| self.vms.get(id).is_some_and(|vm| vm.state != VmState::Done)) else {
+            return Outcome::Done;
+        };
+        if self.is_down(&self.vms[&id].cloud) {
             return Outcome::Failed("the cloud does not answer".into());
         }
         let is_ignored = self.has(Fault::ShutdownIgnored);
         let vm = self.vms.get_mut(&id).expect("it was just found");
-        match (&mut self.provider, &vm.cloud) {
-            (Provider::OneFlow(oneflow), _) => oneflow.hurry(now),
-            // oned cannot terminate a VM whose host is lost.
-            (Provider::Direct(direct), Some(cloud))
-                if vm.state == VmState::Lost && matches!(action, Action::Terminate { .. }) =>
-            {
-                direct.add_leftover(cloud, id, "it was abandoned on a lost host");
-                self.vms.remove(&id);
-                return Outcome::Done;
-            }
-            (Provider::Direct(_), _) => {}
-        }
         let shut_down = |vm: &mut Vm, goal| {
             vm.enter(VmState::ShuttingDown, now);
             vm.goal = Some((now + SHUTDOWN, if is_ignored { VmState::Running } else { goal }));

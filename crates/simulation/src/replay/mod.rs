@@ -14,7 +14,7 @@ use oneburst_planner::{Action, LearnedShape};
 pub use tally::{Figures, Timeline, Waits};
 
 use crate::World;
-use crate::cloud::Timing;
+use crate::cloud::{Direct, Timing};
 pub use crate::hardware::{Hardware, UnknownSize};
 use crate::slurm::{self, Host, Slurm};
 use crate::trace::TraceJob;
@@ -95,8 +95,9 @@ fn elastic_world(config: &Config, hardware: &Hardware, delays: Delays, now: Time
         pool.boot_timeout = pool.boot_timeout.max(delays.boot.max(delays.wake) * 2);
     }
     let at_once = Timing { step: Duration::ZERO, boot: Duration::ZERO, wake: delays.wake };
-    let mut world = World::new(config, hardware.clone(), at_once, now);
-    world.cloud.advance_to(now);
+    let provider = Box::new(Direct::new(&config));
+    let mut world = World::new(config, hardware.clone(), provider, at_once, now);
+    world.cloud.advance_to(now, &mut *world.provider);
     world.cloud.timing.boot = delays.boot;
     for pool in &hardware.pools {
         world

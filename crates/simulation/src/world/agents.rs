@@ -7,7 +7,7 @@ use oneburst_model::{Mark, Moment, NodeTag, Subpool, VmId, VmState};
 use oneburst_planner::WorkerReport;
 
 use super::World;
-use crate::cloud::{Agent, Fault, Provider, SERVICE, Vm};
+use crate::cloud::{Agent, Fault, SERVICE, Vm};
 use crate::slurm::{self, Host};
 
 impl World {
@@ -31,8 +31,7 @@ impl World {
             }
             if report.is_none() {
                 // Under OneFlow an agent that has just booted finds the controller through OneGate.
-                let needs_onegate = matches!(self.cloud.provider, Provider::OneFlow(_));
-                if needs_onegate && vm.guest.state == WorkerState::Preparing && self.cloud.is_down(&None) {
+                if vm.cloud.is_none() && vm.guest.state == WorkerState::Preparing && self.cloud.is_down(&None) {
                     continue;
                 }
                 reports.vms.insert(*id, self.first_report(*id, vm));

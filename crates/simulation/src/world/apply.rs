@@ -15,10 +15,15 @@ use crate::slurm::{self, Host, NOWHERE};
 const SLOW_ACTION: Duration = Duration::from_secs(3);
 
 impl World {
-    /// As in the controller, reservations and jobs let go of a node before anything else happens to it.
+    /// As in the controller, reservations and jobs let go of a node first, and it is deleted last.
     pub fn apply(&mut self, steps: &[Step], observe: Observer) {
-        let lets_go = |step: &&Step| matches!(step.action, Action::MoveReservation { .. } | Action::ForgetNodes { .. });
-        for step in steps.iter().filter(lets_go).chain(steps.iter().filter(|step| !lets_go(step))) {
+        let mut ordered: Vec<_> = steps.iter().collect();
+        ordered.sort_by_key(|step| match step.action {
+            Action::MoveReservation { .. } | Action::ForgetNodes { .. } => 0,
+            Action::Delete { .. } => 2,
+            _ => 1,
+        });
+        for step in ordered {
             if step.action.changes_a_vm() && self.cloud.has(Fault::SlowActions) {
                 self.under_way.push((step.clone(), self.now));
             } else {
@@ -27,7 +32,7 @@ impl World {
         }
         // A cloud that takes no time has started its new VMs already.
         if !steps.is_empty() && self.cloud.timing.step.is_zero() {
-            self.cloud.advance_to(self.now);
+            self.cloud.advance_to(self.now, &mut *self.provider);
         }
     }
 
@@ -59,16 +64,16 @@ impl World {
     fn perform(&mut self, action: &Action) -> Outcome {
         let now = self.now;
         match action {
-            Action::Grow { pool, cloud, from, to } => return self.cloud.grow(pool, cloud, *from, *to, now),
-            Action::Discard { cloud, id } => return self.cloud.discard(cloud, *id),
-            Action::MarkReady { vm }
-            | Action::UpdateRecord { vm }
-            | Action::Terminate { vm, .. }
-            | Action::PowerOff { vm }
-            | Action::PowerOn { vm }
-            | Action::Park { vm }
-            | Action::Suspend { vm }
-            | Action::Wake { vm } => return self.cloud.act(*vm, action, now),
+            Action::Grow { .. }
+            | Action::Discard { .. }
+            | Action::MarkReady { .. }
+            | Action::UpdateRecord { .. }
+            | Action::Terminate { .. }
+            | Action::PowerOff { .. }
+            | Action::PowerOn { .. }
+            | Action::Park { .. }
+            | Action::Suspend { .. }
+            | Action::Wake { .. } => return self.provider.send(&mut self.cloud, action, now),
 
             Action::Learn { pool, cloud, learned } => {
                 self.snapshot.shapes.insert(Subpool { pool: pool.clone(), cloud: cloud.clone() }, learned.clone());

@@ -9,7 +9,7 @@ use oneburst_cluster::Config;
 use oneburst_model::{Mark, Moment, Now, Time};
 use oneburst_planner::{Memory, Plan, Queue, Reports, Slurmctld, Snapshot, Step, plan, plan_joins};
 
-use crate::cloud::{Cloud, Fault, Timing};
+use crate::cloud::{Cloud, Fault, Provider, Timing};
 use crate::hardware::Hardware;
 use crate::slurm::Slurm;
 
@@ -22,6 +22,7 @@ pub struct World {
     pub config: Config,
     pub hardware: Hardware,
     pub cloud: Cloud,
+    pub provider: Box<dyn Provider>,
     pub slurm: Slurm,
     /// What the controller knows: its own settings and files, the workers' reports, and its latest readings.
     pub snapshot: Snapshot,
@@ -41,7 +42,7 @@ pub struct Changes {
 
 impl World {
     /// Each pool's `min` has just been asked for, as `deploy` does with OneFlow.
-    pub fn new(config: Config, hardware: Hardware, timing: Timing, now: Time) -> Self {
+    pub fn new(config: Config, hardware: Hardware, provider: Box<dyn Provider>, timing: Timing, now: Time) -> Self {
         let mut cloud = Cloud::new(&config, timing);
         for (name, pool) in &config.pools {
             cloud.add(name, pool.clouds.first(), pool.min_at(now, Duration::ZERO, &config.time_zone), now);
@@ -62,6 +63,7 @@ impl World {
             config,
             hardware,
             cloud,
+            provider,
             slurm,
             snapshot,
             memory,
@@ -78,7 +80,7 @@ impl World {
     pub fn advance_to(&mut self, now: Time, observe: Observer) -> Changes {
         self.now = now;
         self.carry_out_waiting_steps(observe);
-        let mut changes = Changes { in_vms: self.cloud.advance_to(now), job_ended: false };
+        let mut changes = Changes { in_vms: self.cloud.advance_to(now, &mut *self.provider), job_ended: false };
         // One round for a new worker's export, and one to open its node.
         for _ in 0..2 {
             if !self.run_agents() {
@@ -109,13 +111,13 @@ impl World {
         let mut plan = plan(&self.snapshot, &self.config, &self.memory, self.clocks());
         self.memory = std::mem::take(&mut plan.memory);
         self.snapshot.results.clear();
-        self.cloud.follow(&plan, self.now);
+        self.provider.note_plan(&plan, self.now);
         self.withdraw(&plan.withdrawn);
         plan
     }
 
     fn observe(&mut self) {
-        self.cloud.read(&mut self.snapshot, self.now);
+        self.provider.read(&self.cloud, &mut self.snapshot, self.now);
         self.snapshot.under_way = self.under_way.iter().map(|(step, _)| step.action.clone()).collect();
         self.report_steps();
         let mut queue = self.snapshot.queue.take().unwrap_or_default();

@@ -1,17 +1,19 @@
 //! A simulated world whose loop turns every second, and whose every step is held to the invariants.
 
+use std::any::Any;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use oneburst_cluster::{ClusterFile, Config};
+use oneburst_cluster::{ClusterFile, Config, ProviderKind};
 use oneburst_model::{Time, VmId};
 use oneburst_planner::{Plan, Step};
-use oneburst_simulation::cloud::{Fault, OneFlow, Provider, SERVICE, Timing};
+use oneburst_simulation::cloud::{Direct, Fault, Provider, SERVICE, Timing};
 use oneburst_simulation::slurm::{self, Host};
 use oneburst_simulation::{Hardware, World};
 use oneburst_slurm::{Node, Partition};
 
 use crate::invariants;
+use crate::oneflow::OneFlow;
 
 /// A Friday, at 08:00 UTC.
 pub const START: Time = Time(1_800_000_000_000);
@@ -36,7 +38,11 @@ impl Cluster {
 
     pub fn of(config: Config) -> Self {
         let hardware = Hardware::new(&config, 4).unwrap();
-        Self { world: World::new(config, hardware, TIMING, START), last_job: 0, death: None }
+        let provider: Box<dyn Provider> = match config.provider() {
+            ProviderKind::OneFlow => Box::new(OneFlow::new(&config)),
+            ProviderKind::Direct => Box::new(Direct::new(&config)),
+        };
+        Self { world: World::new(config, hardware, provider, TIMING, START), last_job: 0, death: None }
     }
 
     /// One that exports `/home`, and whose first VMs have come up.
@@ -71,10 +77,7 @@ impl Cluster {
     }
 
     pub fn oneflow(&mut self) -> &mut OneFlow {
-        match &mut self.cloud.provider {
-            Provider::OneFlow(oneflow) => oneflow,
-            Provider::Direct(_) => panic!("this cluster has the direct provider"),
-        }
+        provider_mut(self).expect("the cluster runs under OneFlow")
     }
 
     pub fn turn(&mut self) -> Plan {
@@ -134,6 +137,15 @@ impl DerefMut for Cluster {
     fn deref_mut(&mut self) -> &mut World {
         &mut self.world
     }
+}
+
+/// The world's provider, if it is of that kind.
+pub fn provider<P: Provider>(world: &World) -> Option<&P> {
+    (&*world.provider as &dyn Any).downcast_ref()
+}
+
+pub fn provider_mut<P: Provider>(world: &mut World) -> Option<&mut P> {
+    (&mut *world.provider as &mut dyn Any).downcast_mut()
 }
 
 /// The VM behind a node of the simulated cluster.

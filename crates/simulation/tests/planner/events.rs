@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use oneburst_model::worker::WorkerState;
 use oneburst_model::{PoolName, VmId, VmState};
 use oneburst_planner::{Refresh, plan_roll_call};
 use oneburst_simulation::World;
-use oneburst_simulation::cloud::{Agent, Fault, Provider, Vm};
+use oneburst_simulation::cloud::{Agent, Direct, Fault, Vm};
 use oneburst_simulation::slurm::{NEVER, Queued};
 use oneburst_simulation::trace::TraceJob;
 use oneburst_slurm::{JobId, JobState, Reservation};
 use serde::Deserialize;
 
-use crate::cluster::{Cluster, host_of};
+use crate::cluster::{Cluster, host_of, provider_mut};
 use crate::invariants;
 
 pub const ADMINISTRATORS_REASON: &str = "bad fan";
@@ -62,7 +63,7 @@ pub enum Event {
     Refresh(usize),
     /// The refresh that follows an upgrade to a later Slurm.
     Upgrade(usize),
-    /// The controller restarts as a later release, so that the agent of every VM that runs is outdated.
+    /// The controller restarts as a later release, so that the agent of every VM that has come up is outdated.
     UpgradeController,
     /// With the direct provider, the pool's VMs are made from other settings from now on.
     ChangeSettings(usize),
@@ -176,14 +177,13 @@ impl Cluster {
                 self.snapshot.orders.entry(pool).or_default().refresh = refresh;
             }
             Event::UpgradeController => {
-                let running =
-                    self.cloud.vms.values_mut().filter(|vm| vm.guest_runs() && vm.guest.agent == Agent::Current);
+                let running = self.cloud.vms.values_mut().filter(|vm| vm.guest.state != WorkerState::Preparing);
                 running.for_each(|vm| vm.guest.agent = Agent::Outdated);
                 self.restart_controller(false);
             }
             Event::ChangeSettings(index) => {
                 let change = self.cloud.vms.keys().max().map(|newest| (self.pool(index), *newest));
-                if let Provider::Direct(direct) = &mut self.cloud.provider {
+                if let Some(direct) = provider_mut::<Direct>(self) {
                     direct.changed_after.extend(change);
                 }
             }
@@ -314,10 +314,13 @@ impl Cluster {
 
     fn crash_slurmctld(&mut self) {
         let clocks = self.clocks();
-        let World { slurm, snapshot, now, .. } = &mut **self;
-        // A requeued job that was still completing now waits for its deleted nodes.
+        let World { slurm, snapshot, cloud, now, .. } = &mut **self;
+        // A requeued job that was still completing now waits for the nodes of VMs that have gone.
         for job in &mut slurm.waiting {
-            let is_deleted = |name: &String| slurm.hosts.values().all(|host| host.record.name.as_str() != name);
+            let is_deleted = |name: &String| {
+                slurm.hosts.values().all(|host| host.record.name.as_str() != name)
+                    && cloud.vms.iter().all(|(id, vm)| vm.pool.node_name(*id) != *name)
+            };
             if !job.earlier_nodes.is_empty() && job.earlier_nodes.iter().all(is_deleted) && job.record.priority > 0 {
                 job.record.nodes = std::mem::take(&mut job.earlier_nodes);
                 job.record.state = JobState::Passing;

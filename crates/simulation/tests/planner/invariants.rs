@@ -6,12 +6,13 @@ use oneburst_model::{Mark, VmId, VmState};
 use oneburst_onegate::ServiceState;
 use oneburst_planner::{Action, Plan, Step};
 use oneburst_simulation::World;
-use oneburst_simulation::cloud::{Agent, Provider, Vm};
+use oneburst_simulation::cloud::{Agent, Direct, Vm};
 use oneburst_simulation::slurm::{Host, NEVER, NOWHERE};
 use oneburst_slurm::{Job, NodeName};
 
-use crate::cluster::{Cluster, host_of, own_vm};
+use crate::cluster::{Cluster, host_of, own_vm, provider};
 use crate::events::ADMINISTRATORS_REASON;
+use crate::oneflow::OneFlow;
 
 /// Every kind of action, as events name it. [`check_step`] has an arm for each.
 pub const KINDS: [&str; 30] = [
@@ -131,7 +132,7 @@ pub fn check_step(world: &World, step: &Step) {
         Action::EndRefresh { .. } => needs_the_cloud(),
         Action::SetPools { pools } => {
             needs_the_cloud();
-            let has_a_role = |pool| !matches!(&world.cloud.provider, Provider::OneFlow(it) if !it.roles.contains(pool));
+            let has_a_role = |pool| provider::<OneFlow>(world).is_none_or(|oneflow| oneflow.roles.contains(pool));
             let mut configured = world.config.worker_pools().map(|(name, _)| name).filter(|pool| has_a_role(pool));
             assert!(configured.all(|pool| pools.contains(pool)), "1: {step}");
             assert!(pools.is_disjoint(&world.cloud.foreign_roles), "3: {step}");
@@ -157,7 +158,7 @@ pub fn check_step(world: &World, step: &Step) {
             assert!(to > from, "{step} would switch the watchdog off, or end the oldest VMs");
         }
         Action::Discard { cloud, id } => {
-            let Provider::Direct(direct) = &world.cloud.provider else { panic!("{step} under OneFlow") };
+            let direct = provider::<Direct>(world).unwrap();
             assert!(direct.leftovers.iter().any(|it| (&it.cloud, it.id) == (cloud, *id)), "3: {step}, which is in use");
         }
         Action::MarkReady { vm }
@@ -218,7 +219,10 @@ fn check_opening(world: &World, host: &Host, step: &Step) {
         world.slurm.running.iter().any(|it| it.record.id == job && it.record.nodes.contains(&node.name.to_string()))
     };
     let has_a_stray = host.stray.is_some_and(|(job, _)| !is_known(job)) && is_connected(world, host.machine.unwrap().0);
-    assert!(!has_a_stray, "2: {step}, whose slurmd still kills the steps of a forgotten job");
+    assert!(
+        !has_a_stray || !has_slurmd(world, host),
+        "2: {step}, whose slurmd still kills the steps of a forgotten job"
+    );
 }
 
 fn check_action_on_a_vm(world: &World, id: VmId, vm: &Vm, step: &Step) {
@@ -262,12 +266,10 @@ pub fn check_settled(cluster: &mut Cluster) {
     let World { config, cloud, slurm, snapshot, .. } = &**cluster;
     assert!(slurm.jobs().all(|job| job.record.priority == 0), "7: a job never ran: {}", context());
     assert!(!read_cloud_soon, "7: the cloud gets no rest: {}", context());
-    match &cloud.provider {
-        Provider::OneFlow(oneflow) => {
-            assert_eq!(oneflow.state(), ServiceState::Running, "7: status names no way out: {}", context());
-        }
-        Provider::Direct(direct) => assert_eq!(direct.leftovers, [], "5: VMs leak"),
+    if let Some(oneflow) = provider::<OneFlow>(cluster) {
+        assert_eq!(oneflow.state(), ServiceState::Running, "7: status names no way out: {}", context());
     }
+    assert!(provider::<Direct>(cluster).is_none_or(|direct| direct.leftovers.is_empty()), "5: leftover VMs leak");
     for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.max.is_some()) {
         let parked =
             cloud.vms.values().filter(|vm| vm.pool == *name && vm.is_parked && !vm.is_paid_for()).count() as u32;
@@ -281,7 +283,7 @@ pub fn check_settled(cluster: &mut Cluster) {
         let is_sound = match host_of(cluster, *id) {
             Some(host) => {
                 let node = &host.record;
-                vm.guest.agent == Agent::Current && (node.reason.is_empty() || (is_by_hand && node.faulted_by_slurm()))
+                vm.guest.agent == Agent::Current && node.reason.is_empty()
             }
             None => vm.guest.state == WorkerState::ServingLogins,
         };

@@ -5,6 +5,7 @@ mod cluster;
 mod cost;
 mod events;
 mod invariants;
+mod oneflow;
 mod placement;
 mod property;
 mod readings;

@@ -14,14 +14,16 @@ use oneburst_model::{Mark, VmState};
 use oneburst_onegate::ServiceState;
 use oneburst_planner::{Action, Plan};
 use oneburst_simulation::World;
-use oneburst_simulation::cloud::{Agent, Fault, Provider};
+use oneburst_simulation::cloud::{Agent, Direct, Fault};
+use oneburst_simulation::slurm::{Host, NEVER};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{RngSeed, TestError, TestRunner};
 
-use crate::cluster::{Cluster, START, config};
+use crate::cluster::{Cluster, START, config, provider, provider_mut};
 use crate::events::{ADMINISTRATORS_REASON, Event, Submission};
 use crate::invariants::{KINDS, check_settled};
+use crate::oneflow::OneFlow;
 
 const USUAL_CASES: u32 = 1024;
 /// Each batch has a seed of its own, so that the cases do not depend on the number of threads.
@@ -128,7 +130,7 @@ fn run_case(mut cluster: Cluster, events: &[Event], seen: &mut Seen, traces: boo
 fn end_all_trouble(cluster: &mut Cluster) {
     cluster.resume_jobs();
     cluster.death = None;
-    let World { cloud, slurm, snapshot, config, .. } = &mut **cluster;
+    let World { cloud, slurm, snapshot, config, now, .. } = &mut **cluster;
     cloud.faults.clear();
     snapshot.over_budget = false;
     snapshot.is_stopping = false;
@@ -138,32 +140,49 @@ fn end_all_trouble(cluster: &mut Cluster) {
         node.state = Default::default();
         node.reason.clear();
     }
-    // An agent that was stopped is started again. A worker that has hung stays so.
-    for vm in cloud.vms.values_mut().filter(|vm| vm.guest.agent == Agent::Absent) {
-        if vm.guest.state != WorkerState::Preparing || config.is_login(vm.pool.as_str()) {
+    // An outdated agent looks for the jobs that its node lacks by itself.
+    let is_outdated = |host: &&Host| {
+        host.machine.and_then(|(id, _)| cloud.vms.get(&id)).is_some_and(|vm| vm.guest.agent == Agent::Outdated)
+    };
+    let outdated: Vec<_> = slurm.hosts.values().filter(is_outdated).map(|host| host.record.name.to_string()).collect();
+    slurm.requeue(|job| job.ends == NEVER && job.record.nodes.iter().any(|node| outdated.contains(node)), *now);
+    // An agent that was stopped is started again. A worker that has hung before it had a node stays so.
+    for (id, vm) in cloud.vms.iter_mut().filter(|(_, vm)| vm.guest.agent == Agent::Absent) {
+        if vm.guest.state != WorkerState::Preparing
+            || slurm.host(&vm.pool.node_name(*id)).is_some()
+            || config.is_login(vm.pool.as_str())
+        {
             vm.guest.agent = Agent::Current;
         }
     }
 }
 
 fn is_busy(world: &World, plan: &Plan) -> bool {
+    let is_drained_by_slurm = |host: &Host| host.record.faulted_by_slurm();
     !plan.steps.is_empty()
+        || world.slurm.hosts.values().any(is_drained_by_slurm)
+        || world.cloud.vms.values().any(|vm| vm.guest_runs() && vm.guest.agent == Agent::Outdated)
         || world.slurm.jobs().any(|job| job.record.priority > 0)
         || plan.summary.as_ref().is_none_or(|it| it.pools.iter().chain(&it.login).any(|pool| pool.backing_off))
-        || match &world.cloud.provider {
-            Provider::OneFlow(oneflow) => oneflow.state() != ServiceState::Running,
-            Provider::Direct(direct) => !direct.leftovers.is_empty(),
-        }
+        || provider::<OneFlow>(world).is_some_and(|oneflow| oneflow.state() != ServiceState::Running)
+        || provider::<Direct>(world).is_some_and(|direct| !direct.leftovers.is_empty())
 }
 
 /// The cluster is helped only by what `status` has asked for.
 fn follow_advice(world: &mut World, problems: &str) {
-    if let Provider::OneFlow(oneflow) = &mut world.cloud.provider {
+    if let Some(oneflow) = provider_mut::<OneFlow>(world) {
         if problems.contains("`oneflow recover 9`") {
             oneflow.phase = ServiceState::Running;
         }
         if problems.contains("restart opennebula-flow") {
             oneflow.warnings.clear();
+        }
+    }
+    // Nothing else mends a node that Slurm has drained in a pool that is scaled by hand.
+    for node in world.slurm.hosts.values_mut().map(|host| &mut host.record).filter(|_| !problems.is_empty()) {
+        if node.name.as_str().starts_with("hand") && problems.contains(&format!("Slurm drained {}:", node.name)) {
+            node.state.drain = false;
+            node.reason.clear();
         }
     }
     for (id, vm) in world.cloud.vms.iter_mut().filter(|_| !problems.is_empty()) {
@@ -254,7 +273,7 @@ fn run_batch(seed: u64, cases: u32, configs: &[Config]) -> Result<Seen, String> 
         rng_seed: RngSeed::Fixed(seed),
         cases,
         failure_persistence: None,
-        max_shrink_time: 20_000,
+        max_shrink_time: 10_000,
         ..Default::default()
     };
     let kinds = select(&[Kind::OneFlow, Kind::OneFlow, Kind::TwoClouds, Kind::TwoClouds, Kind::Attached][..]);
