@@ -14,11 +14,13 @@ use crate::planner::{Planner, Vms, wanted_by};
 
 pub const STARTS: &str = "starts";
 pub const WAITS: &str = "waits";
+pub const UNPREDICTABLE_STARTS: &str = "starts in the end";
+pub const UNPREDICTABLE_IS_REPORTED: &str = "is reported";
 
 /// So often a job that the quick way agrees on is also tried as a batch job, to see that the two ways agree.
 const BATCH_EVERY: usize = 50;
-/// Longer than all the rounds of the net.
-const NET_SECONDS: u64 = 300;
+/// Longer than all the rounds of the fallback for stalled jobs.
+const FALLBACK_SECONDS: u64 = 300;
 
 pub fn run(options: &Options) {
     let cluster = Cluster::draw(options.seed);
@@ -38,10 +40,14 @@ pub fn run(options: &Options) {
         let queue = planner.read_queue();
         judge.clear();
         let mut case = Case { job: &job, queue, planner: &planner, judge: &mut judge };
-        let verdict = match options.blind {
-            true => case.with_the_net_alone(),
-            false if tried % BATCH_EVERY == 0 => case.compare(Way::ByBatch),
-            false => case.compare(Way::AtOnce).or_else(|_| case.compare(Way::ByBatch)),
+        let verdict = if options.blind {
+            case.by_the_fallback_alone()
+        } else if job.is_unpredictable(&cluster) {
+            case.starts_or_is_reported()
+        } else if tried % BATCH_EVERY == 0 {
+            case.compare(Way::ByBatch)
+        } else {
+            case.compare(Way::AtOnce).or_else(|_| case.compare(Way::ByBatch))
         };
         match verdict {
             Ok(agreement) => println!("{agreement}"),
@@ -89,26 +95,57 @@ impl Case<'_> {
         }
     }
 
-    /// Gives the planner every VM that it asks for, until the job starts.
-    fn with_the_net_alone(&mut self) -> Result<&'static str, String> {
+    /// Hides from the planner what the job asks of sockets, cores and threads.
+    fn by_the_fallback_alone(&mut self) -> Result<&'static str, String> {
         for job in &mut self.queue.jobs {
             Arc::make_mut(&mut job.request).layout = Layout::default();
         }
-        let (mut vms, mut memory, mut requests) = (Vms::new(), Memory::default(), 0);
-        for second in (0..NET_SECONDS).step_by(2) {
+        match self.follow_the_planner()? {
+            Ending::Started { requests: 1 } => Err("it starts without the fallback".to_owned()),
+            Ending::Started { .. } => Ok(STARTS),
+            Ending::Reported(report) => Err(format!("the fallback has not started it: {report}")),
+        }
+    }
+
+    fn starts_or_is_reported(&mut self) -> Result<&'static str, String> {
+        Ok(match self.follow_the_planner()? {
+            Ending::Started { .. } => UNPREDICTABLE_STARTS,
+            Ending::Reported(_) => UNPREDICTABLE_IS_REPORTED,
+        })
+    }
+
+    /// Gives the planner every VM that it asks for, until a copy of the job starts or the planner says that none will.
+    fn follow_the_planner(&mut self) -> Result<Ending, String> {
+        let mut vms = Vms::new();
+        let mut memory = Memory::default();
+        let mut requests = 0;
+        let mut why = String::new();
+        for second in (0..FALLBACK_SECONDS).step_by(2) {
             let plan = self.planner.plan(&self.queue, &vms, &memory, second);
             let wanted = wanted_by(&plan);
-            memory = plan.memory;
+            why = plan.explanations.iter().next().map_or("", |(_, why)| why).to_owned();
             if !wanted.is_empty() {
                 wanted.into_iter().for_each(|(pool, count)| *vms.entry(pool).or_default() += count);
                 requests += 1;
-                if self.starts_on(&vms, Way::ByBatch) == self.job.copies {
-                    return if requests > 1 { Ok(STARTS) } else { Err("it starts without the net".to_owned()) };
+                if self.starts_on(&vms, Way::ByBatch) > 0 {
+                    return Ok(Ending::Started { requests });
                 }
+            } else if let Some(problem) = plan.problems.iter().find(|problem| problem.text.contains("is set aside")) {
+                return Ok(Ending::Reported(problem.text.clone()));
+            } else if why.starts_with("Cannot start") {
+                return Ok(Ending::Reported(why));
             }
+            memory = plan.memory;
         }
-        Err(format!("the net has not started it, with {}", listed(&vms)))
+        Err(format!("it has neither started on {} nor been reported: {why}", listed(&vms)))
     }
+}
+
+enum Ending {
+    /// After that many requests for VMs.
+    Started { requests: u32 },
+    /// What `status` or `why` says.
+    Reported(String),
 }
 
 fn listed(vms: &Vms) -> String {

@@ -67,9 +67,16 @@ const GPU_OPTIONS: [Row; 4] = [
     (10, &[("--gres-flags", &["enforce-binding", "disable-binding"]), ("--gpu-bind", &["closest"])]),
 ];
 
-/// What Slurm accepts together, and then treats in a way that follows from neither. Each list holds alternatives, which
-/// are looked for in the job's options and in the description of its partitions and pools.
-const NEVER_TOGETHER: &[&[&[&str]]] = &[
+/// Words of which one from each list is in a job's options, or in the description of its partitions and pools.
+type Combination = &'static [&'static [&'static str]];
+
+/// slurmctld 24.11 crashes on this, so it is never drawn.
+const CRASHES_SLURMCTLD: Combination =
+    &[&["--spread-job"], &["--gpus=", "-per-task=gres", ",gres/gpu", "--gpus-per-task", "--ntasks-per-gpu"]];
+
+/// What Slurm accepts together, and then treats in a way that follows from neither. The planner need not find the fewest
+/// VMs for such a job, but it must get the job started or say that it will not.
+const UNPREDICTABLE: &[Combination] = &[
     // It never starts `-n6 -c1 -O` on a node of fewer CPUs, and gives `--mincpus=4 -O` one core.
     &[&["--overcommit"], &["-per-task", "--mincpus", "--ntasks-per-core"]],
     // It replaces the number of tasks, and keeps the number of CPUs that came of it.
@@ -93,8 +100,6 @@ const NEVER_TOGETHER: &[&[&[&str]]] = &[
     &[&["--ntasks=1 "], &["--ntasks-per-node=2", "--ntasks-per-node=4"]],
     // Once a node has had a job of a partition that shares cores, 24.11 gives it one such job of the others at a time.
     &[&["--oversubscribe"], &["--nodes=1 --partition"], &[SHARING]],
-    // slurmctld 24.11 crashes on it.
-    &[&["--spread-job"], &["--gpus=", "-per-task=gres", ",gres/gpu", "--gpus-per-task", "--ntasks-per-gpu"]],
     // It depends on which socket has which GPU, and a node's record does not say.
     &[&["enforce-binding"], &["--sockets-per-node", "--ntasks-per-core", "--ntasks-per-socket", "CR_Socket"]],
 ];
@@ -111,11 +116,17 @@ impl Job {
     }
 
     pub fn draw(cluster: &Cluster, rng: &mut Rng) -> Self {
-        let is_sound = |job: &Self| {
-            let facts = format!("{} {}", job.options.join(" "), cluster.describe(&job.partitions()));
-            !NEVER_TOGETHER.iter().any(|sides| sides.iter().all(|side| side.iter().any(|it| facts.contains(it))))
-        };
-        std::iter::repeat_with(|| Self::draw_any(cluster, rng)).find(is_sound).expect("it goes on for ever")
+        let is_safe = |job: &Self| !job.has(CRASHES_SLURMCTLD, cluster);
+        std::iter::repeat_with(|| Self::draw_any(cluster, rng)).find(is_safe).expect("it goes on for ever")
+    }
+
+    pub fn is_unpredictable(&self, cluster: &Cluster) -> bool {
+        UNPREDICTABLE.iter().any(|combination| self.has(combination, cluster))
+    }
+
+    fn has(&self, combination: Combination, cluster: &Cluster) -> bool {
+        let facts = format!("{} {}", self.options.join(" "), cluster.describe(&self.partitions()));
+        combination.iter().all(|alternatives| alternatives.iter().any(|word| facts.contains(word)))
     }
 
     fn draw_any(cluster: &Cluster, rng: &mut Rng) -> Self {

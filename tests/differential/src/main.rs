@@ -36,7 +36,7 @@ struct Options {
     /// How many of that job are submitted together
     #[arg(long, default_value_t = 1)]
     copies: usize,
-    /// Hide from the planner what jobs ask of sockets, cores and threads, and see that its net still starts them
+    /// Hide from the planner what jobs ask of sockets, cores and threads, and see that its fallback still starts them
     #[arg(long)]
     blind: bool,
     /// How many labs run at once
@@ -53,7 +53,7 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let next_seed = AtomicU64::new(options.seed);
-    let [started, waiting, wrong] = [0; 3].map(AtomicUsize::new);
+    let [started, waiting, started_in_the_end, reported, wrong] = [0; 5].map(AtomicUsize::new);
     let take_seed =
         || Some(next_seed.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < options.seed + options.clusters);
     std::thread::scope(|scope| {
@@ -63,6 +63,8 @@ fn main() -> ExitCode {
                     let count = match verdict.as_str() {
                         cases::STARTS => &started,
                         cases::WAITS => &waiting,
+                        cases::UNPREDICTABLE_STARTS => &started_in_the_end,
+                        cases::UNPREDICTABLE_IS_REPORTED => &reported,
                         disagreement => {
                             println!("{disagreement}");
                             &wrong
@@ -73,8 +75,12 @@ fn main() -> ExitCode {
             });
         }
     });
-    let [started, waiting, wrong] = [started, waiting, wrong].map(AtomicUsize::into_inner);
-    println!("{started} jobs start on the planner's VMs, {waiting} rightly get none, and {wrong} are misjudged");
+    let [started, waiting, started_in_the_end, reported, wrong] =
+        [started, waiting, started_in_the_end, reported, wrong].map(AtomicUsize::into_inner);
+    println!(
+        "{started} jobs start on the planner's VMs, and {waiting} rightly get none. Of those that Slurm treats \
+         unpredictably, {started_in_the_end} start and {reported} are reported. {wrong} are misjudged"
+    );
     if wrong == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 

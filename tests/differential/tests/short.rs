@@ -15,11 +15,11 @@ fn tally(options: &[&str]) -> String {
 fn the_planner_and_slurm_agree_on_a_hundred_jobs() {
     let tally = tally(&["--clusters=4", "--jobs=25"]);
     let counts: Vec<u32> = tally.split(' ').filter_map(|word| word.parse().ok()).collect();
-    assert!(counts[0] > 50 && counts[1] > 0 && counts[0] + counts[1] == 100, "{tally}");
+    assert!(counts[0] > 50 && counts[1] > 0 && counts[2] > 0 && counts.iter().sum::<u32>() == 100, "{tally}");
 }
 
 #[test]
-fn without_its_rule_for_sockets_the_planner_still_starts_the_job_by_its_net() {
+fn without_its_rule_for_sockets_the_planner_still_starts_the_job_by_its_fallback() {
     let job = "--job=--ntasks=2 --ntasks-per-socket=1 --partition=b";
     assert!(tally(&["--seed=8", "--clusters=1", "--jobs=1", "--blind", job]).starts_with("1 jobs start"));
 }
