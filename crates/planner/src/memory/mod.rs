@@ -110,6 +110,8 @@ pub(crate) struct VmMemory {
     /// Whether the guest may have processes of jobs: it had work, and has not been seen without any or switched off.
     pub may_run_jobs: bool,
     pub idle_since: Option<Moment>,
+    /// Since when its node has been drained for the steps of a forgotten job.
+    pub clearing_since: Option<Moment>,
     /// The time of the first reading that showed the VM gone.
     pub gone_at: Option<Moment>,
     /// Set once the VM is to be terminated.
@@ -139,6 +141,11 @@ impl VmMemory {
     /// How long the VM has been unusable without getting any nearer to being a node.
     pub fn stalled_for(&self, now: Moment) -> Duration {
         self.unusable_since.map_or(Duration::ZERO, |since| now.since(since).saturating_sub(self.excused))
+    }
+
+    /// Whether its stray steps have outlasted slurmd's attempts to kill them, which take a minute at most.
+    pub fn has_unkillable_steps(&self, now: Moment) -> bool {
+        self.clearing_since.is_some_and(|since| now.since(since) >= Duration::from_secs(180))
     }
 
     /// Starts its time limit again.

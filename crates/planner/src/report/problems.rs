@@ -152,6 +152,10 @@ fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory
             }
             _ => return None,
         },
+        (Phase::Usable, Some(node)) if memory.vms.get(&worker.id)?.has_unkillable_steps(view.now) => format!(
+            "{} takes no jobs, since it has steps of a forgotten job that do not end; kill their slurmstepd, or reboot it",
+            node.name
+        ),
         (Phase::SlurmDrained, Some(node)) => format!("Slurm drained {}: {}", node.name, printable(&node.reason)),
         (Phase::NotResponding, Some(node)) => format!("{} does not answer Slurm, though its VM is there", node.name),
         (Phase::Draining, Some(node)) if is_outdated && !pool.is_autoscaled() => format!(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use oneburst_model::cloud::Place;
-use oneburst_model::{CloudName, Now, PoolName, ServiceId, Time, VmId, printable, roughly};
+use oneburst_model::{CloudName, Mark, Now, PoolName, ServiceId, Time, VmId, printable, roughly};
 use oneburst_slurm::{Job, JobState, NodeName, Reservation};
 use serde::{Deserialize, Serialize};
 
@@ -134,6 +134,7 @@ impl WorkerState {
         Some(match worker.phase {
             // A drained node goes on with the jobs that it has.
             Usable | Draining | AdministratorDrained | SlurmDrained if worker.has_work() => Self::Busy,
+            Phase::Usable if worker.mark == Some(Mark::Clearing) => Self::Unavailable,
             Phase::Usable | Phase::ServingLogins => Self::Idle,
             Phase::Starting => Self::Booting,
             Phase::Leaving | Phase::Draining | Phase::Parking => Self::Leaving,

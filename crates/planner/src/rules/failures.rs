@@ -122,6 +122,9 @@ fn fault(
             Some("is on a host that was lost".to_owned())
         }
         _ if !pool.is_autoscaled() => None,
+        (Phase::Usable, _) if worker.is_movable() && remembered.has_unkillable_steps(now) => {
+            Some("has steps of a forgotten job that do not end".to_owned())
+        }
         (Phase::SlurmDrained, _) if worker.is_movable() => {
             Some(format!("was drained by Slurm ({})", printable(worker.node.map_or("", |node| &node.reason))))
         }

@@ -23,6 +23,8 @@ use crate::worker_report::WorkerReport;
 /// How long slurmd may take to register before it is restarted. The limit doubles with each restart.
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_REGISTRATION_TIMEOUT: Duration = Duration::from_secs(80);
+/// How long a job that has asked for a reboot waits for slurmd, once the VM's agent is back.
+const SLURMD_AFTER_REBOOT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A worker that shuts down deletes its node a moment before its report says so.
 const REPORT_DELAY: Duration = Duration::from_secs(1);
 
@@ -35,6 +37,10 @@ pub(crate) fn register(view: &View, draft: &mut Draft) {
                 WorkerState::Preparing if !report.may_register => {
                     let is_name_free = clear_old_records(view, worker, report, draft);
                     (is_name_free && pool.closure.is_none()).then_some("no earlier node is in its way")
+                }
+                WorkerState::Preparing => {
+                    clear_if_slurmd_is_overdue(view, worker, report, draft);
+                    None
                 }
                 WorkerState::Running => reason_to_register_again(view, worker, report, &mut draft.memory),
                 _ => None,
@@ -69,6 +75,17 @@ fn clear_old_records(view: &View, worker: &Worker, report: &WorkerReport, draft:
             && clear(view, node, false, true, draft)
     });
     is_own_cleared && is_others_cleared
+}
+
+/// A record that was kept for a reboot is cleared after all if no slurmd comes for it, and it has a job or could get one.
+fn clear_if_slurmd_is_overdue(view: &View, worker: &Worker, report: &WorkerReport, draft: &mut Draft) {
+    let Some(node) = worker.node.filter(|node| !node.state.down && (worker.has_work() || !node.state.drain)) else {
+        return;
+    };
+    let waits_since = draft.memory.vm(worker.id).node_since.unwrap_or(view.now).max(report.state_since);
+    if view.now.since(waits_since) >= SLURMD_AFTER_REBOOT_TIMEOUT {
+        clear(view, node, worker.has_work(), node.set_by_administrator() || worker.is_required, draft);
+    }
 }
 
 /// Requeues the jobs of an old record, and deletes it unless it must stay. Says whether slurmd may register under it.

@@ -247,6 +247,8 @@ impl<'a> WorkerBuilder<'a> {
         }
         note_boot_stage(&worker, &mut remembered, now);
         note_work(&worker, &mut remembered);
+        remembered.clearing_since =
+            (worker.mark == Some(Mark::Clearing)).then(|| remembered.clearing_since.unwrap_or(now));
         // Slurm's own record covers jobs that came and went between two readings.
         let last_busy = node.map_or(0, |node| node.last_busy);
         let stayed_idle = std::mem::replace(&mut remembered.last_busy, last_busy) == last_busy;

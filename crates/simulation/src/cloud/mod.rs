@@ -44,6 +44,8 @@ pub enum Fault {
     FirstCloudDown,
     /// An entry of OneGate's listing cannot be read.
     ListingGarbled,
+    /// `exportfs` fails, so no new worker gets `/home`.
+    ExportRefused,
     SlurmDown,
     /// Slurm can be read, and refuses every change.
     SlurmRefuses,

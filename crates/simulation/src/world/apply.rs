@@ -80,6 +80,9 @@ impl World {
             }
             Action::EndRefresh { pool } => self.snapshot.orders.entry(pool.clone()).or_default().refresh = None,
             Action::SetPools { pools } => self.snapshot.pools = Some(pools.clone()),
+            Action::Export { .. } if self.cloud.has(Fault::ExportRefused) => {
+                return Outcome::Failed("exportfs failed".into());
+            }
             Action::Export { vm, address } => drop(self.snapshot.exports.insert(*vm, *address)),
             Action::Unexport { vm } => drop(self.snapshot.exports.remove(vm)),
             Action::Register { vm } => {

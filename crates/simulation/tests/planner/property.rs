@@ -212,6 +212,7 @@ fn event() -> impl Strategy<Value = Event> {
             GateDown,
             FirstCloudDown,
             ListingGarbled,
+            ExportRefused,
             SlurmDown,
             SlurmRefuses,
         ][..],

@@ -1,7 +1,11 @@
 //! What the planner makes of workers' reports, and of their silence.
 
+use std::time::Duration;
+
 use oneburst_model::{Mark, VmId};
-use oneburst_simulation::cloud::{Agent, Fault};
+use oneburst_simulation::cloud::{Agent, Fault, Timing};
+use oneburst_simulation::slurm::NEVER;
+use oneburst_slurm::JobId;
 
 use crate::cluster::{Cluster, host_of};
 use crate::events::{ADMINISTRATORS_REASON, Event, Submission};
@@ -150,4 +154,34 @@ fn a_vm_that_a_repeated_request_has_made_is_terminated_by_a_step() {
     let steps = cluster.run(10);
     assert_eq!(steps.iter().filter(|step| step.ends_with("of cloud home hard")).count(), 1, "{steps:?}");
     assert_eq!((cluster.vms("cpu"), cluster.slurm.running.len()), (1, 1));
+}
+
+#[test]
+fn a_record_that_was_kept_for_a_reboot_loses_its_job_when_no_slurmd_comes() {
+    let mut cluster = with_a_running_job(ONE_WORKER, 600);
+    cluster.slurm.host_mut("cpu-2").unwrap().record.state.rebooting = true;
+    // The agent is back at once, and then waits for an export that the controller does not make.
+    cluster.cloud.timing = Timing { boot: Duration::ZERO, ..cluster.cloud.timing };
+    cluster.undergo(&Event::Reboot(0));
+    cluster.restart_controller(false);
+    cluster.cloud.faults.insert(Fault::ExportRefused);
+    cluster.snapshot.exports.clear();
+    let mut steps_in =
+        |seconds| cluster.run(seconds).into_iter().filter(|step| step.contains("cpu-2")).collect::<Vec<_>>();
+    assert_eq!(steps_in(55), [""; 0]);
+    assert_eq!(steps_in(15), ["evict node cpu-2", "delete node cpu-2"]);
+    assert_eq!(cluster.slurm.jobs().next().unwrap().record.restarts, 1);
+}
+
+#[test]
+fn stray_steps_that_never_end_get_their_vm_replaced_or_else_named() {
+    for (cluster_file, is_replaced) in [(ONE_WORKER, true), ("pools.cpu.min = 1", false)] {
+        let mut cluster = Cluster::settled(cluster_file);
+        cluster.undergo(&Event::SlurmctldCrashes);
+        cluster.slurm.host_mut("cpu-2").unwrap().stray = Some((JobId(7), NEVER));
+        assert_eq!(cluster.run(200), ["drain node cpu-2"]);
+        assert_eq!(cluster.turn().summary.unwrap().pools[0].unavailable, 1);
+        assert_eq!(cluster.run(30).contains(&"terminate VM 2".to_owned()), is_replaced);
+        assert_eq!(cluster.problems().contains("steps of a forgotten job that do not end"), !is_replaced);
+    }
 }
