@@ -5,6 +5,7 @@ use std::path::Path;
 use oneburst_tests::browser::{Browser, Tunnel};
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 use serde_json::json;
+use test_tag::tag;
 
 use crate::dashboard::cluster;
 use crate::{elastic, fixed};
@@ -47,6 +48,7 @@ fn a_job_named_script_stays_text_in_light_and_dark() {
     assert!(browser.evaluate("document.querySelector('#jobs .prose').clientWidth").as_u64() > Some(280));
 }
 
+#[tag(needs_emulator)]
 #[test]
 fn a_thousand_vms_without_a_host_fit_the_page_and_one_screen_of_status() {
     let lab = Lab::up(&elastic(1000));

@@ -1,4 +1,6 @@
 //! The cloud fails to deliver: no job is lost, no VM leaks, and there is no storm of requests.
+//!
+//! When the breaker stops a pool, and how it tries again, is the golden scenario `breaker` of the simulation.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 
@@ -52,24 +54,6 @@ fn with_no_lease_why_says_what_the_administrator_must_run() {
     lab.run(&["recover"]);
     job.completes(1);
     lab.wait_for_no_workers();
-}
-
-#[test]
-fn repeated_boot_failures_trip_the_breaker_which_then_tries_a_single_vm() {
-    // Without a boot time, the rest would be asked for so soon after the single VM that they count as one request.
-    let lab = Lab::up_with(&impatient(4), &["--boot-delay", "2"]);
-    let before = lab.scales().len();
-    lab.fault("boot-failure on");
-    let job = lab.submit("-N3");
-    let why = wait_for_words("is stopped after 3 failed requests in a row", || job.why());
-    assert!(why.contains("failed to boot"), "{why}");
-    lab.fault("boot-failure off");
-    job.completes(1);
-    let asked: Vec<_> = lab.scales()[before..].iter().map(|(_, cardinality)| *cardinality).collect();
-    assert_eq!(asked[..4], [3, 3, 3, 1]);
-    lab.wait_for_no_workers();
-    assert_eq!(lab.service_state(), "RUNNING");
-    assert_no_storm(&lab);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Jobs boot the right VMs, and only jobs that more nodes would start.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::elastic;
 
@@ -58,24 +59,22 @@ fn jobs_that_more_nodes_would_not_start_boot_nothing() {
     assert_eq!(lab.scales(), scales);
 }
 
+/// That a hundred jobs with no such `max` ask for 25 VMs at once is a test of the planner's rules.
 #[test]
-fn a_hundred_small_jobs_ask_for_25_vms_or_max_in_one_request() {
-    for (max, asked) in [(40, 25), (3, 3)] {
-        let lab = Lab::up(&format!("[pools.worker]\nmax = {max}\ncpus = 4\n"));
-        let before = lab.scales().len();
-        // How quickly the loop runs depends on the machine, so the agent is kept from looking meanwhile.
-        lab.signal("controller", "STOP", "oneburst controller");
-        lab.user("for i in $(seq 100); do sbatch -Q --wrap 'sleep 600'; done");
-        lab.signal("controller", "CONT", "oneburst controller");
-        wait_until("every VM to be full", || lab.root("squeue -h -t running | wc -l") == (4 * asked).to_string());
-        lab.let_the_controller_look(2);
-        assert_eq!(lab.scales()[before..], [("worker".to_owned(), asked)]);
-        if max == 3 {
-            assert_eq!(lab.user("oneburst why 100"), "Needs 1 node; pool worker is at its max of 3 and 3 are busy.");
-        }
-    }
+fn a_loop_of_small_jobs_asks_for_max_in_one_request() {
+    let lab = Lab::up("[pools.worker]\nmax = 3\ncpus = 4\n");
+    let before = lab.scales().len();
+    // How quickly the loop runs depends on the machine, so the agent is kept from looking meanwhile.
+    lab.signal("controller", "STOP", "oneburst controller");
+    lab.user("for i in $(seq 20); do sbatch -Q --wrap 'sleep 600'; done");
+    lab.signal("controller", "CONT", "oneburst controller");
+    wait_until("every VM to be full", || lab.root("squeue -h -t running | wc -l") == "12");
+    lab.let_the_controller_look(2);
+    assert_eq!(lab.scales()[before..], [("worker".to_owned(), 3)]);
+    assert_eq!(lab.user("oneburst why 20"), "Needs 1 node; pool worker is at its max of 3 and 3 are busy.");
 }
 
+#[tag(slow)]
 #[test]
 fn each_way_to_ask_for_cpus_and_memory_boots_what_slurm_then_uses() {
     let large = "[pools.large]\nmax = 2\ncpus = 8\nmemory = \"16GiB\"\nfeatures = [\"big\"]\nidle_timeout = \"2s\"\n";
@@ -97,6 +96,7 @@ fn each_way_to_ask_for_cpus_and_memory_boots_what_slurm_then_uses() {
     }
 }
 
+#[tag(slow)]
 #[test]
 fn each_way_to_ask_for_gpus_boots_what_slurm_then_uses() {
     let lab = Lab::up(&(elastic(1) + WITH_GPUS));

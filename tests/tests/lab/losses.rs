@@ -1,6 +1,7 @@
 //! Workers go, in every way that they can, and their jobs run again.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::fixed;
 
@@ -72,6 +73,7 @@ fn a_requeued_jobs_earlier_output_is_kept_and_a_vm_that_was_suspended_under_it_i
     assert_eq!(lab.user("grep -h ^run- task-2.run2 task-2 | xargs"), "run-0 run-1 run-0 run-1 run-2");
 }
 
+#[tag(needs_emulator)]
 #[test]
 fn slurms_attempts_to_kill_a_job_on_a_dead_vm_spare_its_next_run_at_the_same_address() {
     let lab = Lab::up(&crate::elastic(1));
