@@ -73,7 +73,9 @@ side_by_side = log=$$(mktemp); $(1) >$$log 2>&1 & $(2); second=$$?; wait $$!; fi
 	[ $$first = 0 ] && [ $$second = 0 ]
 
 TEST_PROGRAMS := target/tmp/test-programs.json
-BESIDE_THE_TESTS = nice -n 19 sh -c '$(MAKE) lint && cargo test $(ALL) --doc'
+# Where Linux divides CPU time between sessions first, `nice` counts only within one, and the session has its own.
+BESIDE_THE_TESTS = setsid --wait nice -n 19 sh -c \
+	'[ ! -e /proc/self/autogroup ] || echo 19 >/proc/self/autogroup; $(MAKE) lint && cargo test $(ALL) --doc'
 
 # The linters take the CPU time that the tests leave. nextest is handed its programs, or it would wait for their lock.
 test: programs

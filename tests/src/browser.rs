@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -62,7 +62,7 @@ impl Browser {
     pub fn open(tunnel: &Tunnel) -> Self {
         let profile = tempfile::tempdir().unwrap();
         // The tunnel is in the controller's network, from which there is no route out.
-        let mut chromium = Command::new("nsenter");
+        let mut chromium = crate::command_in_own_session("nsenter");
         chromium.arg(format!("--net=/proc/{}/ns/net", tunnel.process.id()));
         // The protocol goes over descriptors 3 and 4, and Chromium ends when they close.
         chromium.args(["sh", "-c", "exec timeout 600 chromium \"$@\" 3<&0 4>&1 </dev/null >/dev/null 2>&1", "sh"]);

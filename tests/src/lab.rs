@@ -79,7 +79,7 @@ impl Lab {
 
     /// `oneburst-lab`, set to this lab.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(self.programs.join("oneburst-lab"));
+        let mut command = crate::command_in_own_session(self.programs.join("oneburst-lab"));
         command.env("ONEBURST_LAB", &self.name).env("ONEBURST_LAB_OWNER", std::process::id().to_string());
         command.stdin(Stdio::null());
         command
