@@ -36,6 +36,12 @@ impl LocalJobs {
                 with_steps.extend(process.cmdline().ok().and_then(|title| job_in_title(title.first()?)));
             }
         }
+        // A step whose setup has failed can hang for ever with no socket. slurmd does not know it, so it harms no job.
+        if !with_steps.is_empty()
+            && let Ok(sockets) = std::fs::read("/proc/net/unix")
+        {
+            with_steps = &with_steps & &jobs_with_sockets(&String::from_utf8_lossy(&sockets));
+        }
         Self { with_steps, runs_script: !slurmd_pids.is_disjoint(&parent_pids) }
     }
 }
@@ -44,6 +50,18 @@ impl LocalJobs {
 fn job_in_title(title: &str) -> Option<JobId> {
     let (job, _step) = title.strip_prefix("slurmstepd: [")?.split_once('.')?;
     job.parse().ok().map(JobId)
+}
+
+/// The jobs in a table of Unix sockets. slurmd finds each step by one that is named `<node>_<job>.<step>`.
+///
+/// `procfs` is not used here, since it fails on a path that is not UTF-8, and any user can make one.
+fn jobs_with_sockets(table: &str) -> BTreeSet<JobId> {
+    let job = |line: &str| {
+        let (_, job_and_step) = line.rsplit_once('_')?;
+        let (job, step) = job_and_step.split_once('.')?;
+        step.starts_with(|first: char| first.is_ascii_digit()).then_some(JobId(job.parse().ok()?))
+    };
+    table.lines().filter_map(job).collect()
 }
 
 pub async fn keep_reported(shared: &Shared) -> Infallible {
@@ -56,6 +74,17 @@ pub async fn keep_reported(shared: &Shared) -> Infallible {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_sockets_of_steps_name_jobs() {
+        let table = "Num       RefCount Protocol Flags    Type St Inode Path\n\
+                     0000: 00000002 00000000 00010000 0001 01 71 /var/spool/slurmd/gpu_a-1_221.4294967292\n\
+                     0000: 00000002 00000000 00010000 0001 01 72 /our spool/w.x_7.0.1\n\
+                     0000: 00000002 00000000 00010000 0001 01 73 /run/munge/munge.socket.2\n\
+                     0000: 00000002 00000000 00010000 0001 01 74 /tmp/rank_9.sock\n\
+                     0000: 00000003 00000000 00000000 0001 03 75\n";
+        assert_eq!(jobs_with_sockets(table), [JobId(7), JobId(221)].into());
+    }
 
     #[test]
     fn a_steps_title_names_its_job_and_the_idle_slurmstepd_has_none() {
