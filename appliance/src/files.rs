@@ -45,10 +45,11 @@ pub fn user(name: &str) -> Result<User> {
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>, access: Access) -> Result<bool> {
     let (path, content) = (path.as_ref(), content.as_ref());
     if holds(path, content) {
-        return match path.metadata().is_ok_and(|file| file.mode() & 0o077 & !access.mode != 0) {
-            true => replace(path, content, access.mode, access.ids()?).map(|_| false),
-            false => Ok(false),
-        };
+        let is_too_open = path.metadata().is_ok_and(|file| file.mode() & 0o077 & !access.mode != 0);
+        if is_too_open {
+            replace(path, content, access.mode, access.ids()?)?;
+        }
+        return Ok(false);
     }
     replace(path, content, access.mode, access.ids()?)
 }
@@ -95,7 +96,9 @@ pub fn append(path: impl AsRef<Path>, access: Access) -> Result<fs::File> {
 }
 
 fn is_in_roots_folder(path: &Path) -> bool {
-    path.parent().and_then(|folder| folder.metadata().ok()).is_some_and(|it| it.uid() == 0 && it.mode() & 0o022 == 0)
+    path.parent()
+        .and_then(|folder| folder.metadata().ok())
+        .is_some_and(|folder| folder.uid() == 0 && folder.mode() & 0o022 == 0)
 }
 
 #[cfg(test)]

@@ -37,15 +37,15 @@ impl Interface {
 /// The addresses that are up. There is at least one: Slurm's daemons exit if they start without.
 pub fn interfaces() -> Result<Vec<Interface>> {
     let all: Vec<_> = nix::ifaddrs::getifaddrs().map_err(Error::on("list", "the network interfaces"))?.collect();
-    let is_up = |it: &&InterfaceAddress| {
-        it.flags.contains(InterfaceFlags::IFF_UP) && !it.flags.contains(InterfaceFlags::IFF_LOOPBACK)
+    let is_up = |entry: &&InterfaceAddress| {
+        entry.flags.contains(InterfaceFlags::IFF_UP) && !entry.flags.contains(InterfaceFlags::IFF_LOOPBACK)
     };
     let mac_of = |name: &str| {
-        all.iter().filter(|it| it.interface_name == name).find_map(|it| it.address?.as_link_addr()?.addr())
+        all.iter().filter(|entry| entry.interface_name == name).find_map(|entry| entry.address?.as_link_addr()?.addr())
     };
-    let ipv4 = |it: &InterfaceAddress| {
-        let (address, mask) = (it.address?.as_sockaddr_in()?.ip(), it.netmask?.as_sockaddr_in()?.ip());
-        Some(Interface { address, mask, mac: mac_of(&it.interface_name) })
+    let ipv4 = |entry: &InterfaceAddress| {
+        let (address, mask) = (entry.address?.as_sockaddr_in()?.ip(), entry.netmask?.as_sockaddr_in()?.ip());
+        Some(Interface { address, mask, mac: mac_of(&entry.interface_name) })
     };
     let found: Vec<_> = all.iter().filter(is_up).filter_map(ipv4).collect();
     if found.is_empty() {
@@ -72,8 +72,10 @@ pub fn nics(context: &Context) -> Vec<(String, Mac)> {
 pub fn nic_addresses(interfaces: &[Interface], context: &Context) -> Vec<Ipv4Addr> {
     let on_nic = |(name, mac): (String, Mac)| {
         let given: Option<Ipv4Addr> = context.get(&format!("{name}_IP")).and_then(|address| address.parse().ok());
-        let by_address = interfaces.iter().find(|it| Some(it.address) == given);
-        by_address.or_else(|| interfaces.iter().find(|it| it.mac == Some(mac))).map(|it| it.address)
+        let by_address = interfaces.iter().find(|interface| Some(interface.address) == given);
+        by_address
+            .or_else(|| interfaces.iter().find(|interface| interface.mac == Some(mac)))
+            .map(|interface| interface.address)
     };
     let addresses: Vec<_> = nics(context).into_iter().filter_map(on_nic).collect();
     if addresses.is_empty() { interfaces.iter().map(|interface| interface.address).collect() } else { addresses }

@@ -1,6 +1,5 @@
 //! What both agents do to their VM.
 
-pub mod allowance;
 pub mod backoff;
 pub mod clock;
 mod context;

@@ -53,7 +53,8 @@ pub async fn run_command(arguments: impl IntoIterator<Item = impl AsRef<str>>) -
         RELEASE.get_or_init(|| release);
     }
     let mut command = command("systemd-run");
-    for argument in arguments.into_iter().filter(|it| RELEASE.get().is_none_or(|release| knows(*release, it.as_ref())))
+    for argument in
+        arguments.into_iter().filter(|argument| RELEASE.get().is_none_or(|release| knows(*release, argument.as_ref())))
     {
         command.arg(argument.as_ref());
     }
@@ -146,8 +147,9 @@ mod tests {
 
     #[test]
     fn systemd_239_is_given_nothing_that_came_later() {
-        let refused =
-            |release| -> Vec<_> { arguments(&Daemon::munged()).into_iter().filter(|it| !knows(release, it)).collect() };
+        let refused = |release| -> Vec<_> {
+            arguments(&Daemon::munged()).into_iter().filter(|argument| !knows(release, argument)).collect()
+        };
         assert_eq!(
             refused(239),
             ["--expand-environment=no", "--property=OOMPolicy=continue", "--property=ExitType=cgroup"]

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::STANDARD;
 use oneburst_appliance::guest::directory::{Dn, Login, Outside, Own, Rules, Schema};
 use oneburst_appliance::guest::infiniband::Subnet;
 use oneburst_appliance::guest::storage::{self, Export, Mounts};
-use oneburst_cluster::{Config, Mount};
+use oneburst_cluster::{Config, Mount, SlurmKind};
 use oneburst_onegate::Value;
 
 use crate::{Error, Result};
@@ -79,8 +79,10 @@ impl Inputs<'_> {
 
     fn own(&self) -> Result<Own> {
         let base = self.base()?;
-        let admin = base.user(self.text(ADMIN_USER).unwrap_or("admin")).map_err(|it| Error::input(ADMIN_USER, it))?;
-        let password = self.0.inputs.get("ONEAPP_LDAP_ADMIN_PASSWORD").filter(|it| !it.trim().is_empty()).cloned();
+        let admin =
+            base.user(self.text(ADMIN_USER).unwrap_or("admin")).map_err(|problem| Error::input(ADMIN_USER, problem))?;
+        let password =
+            self.0.inputs.get("ONEAPP_LDAP_ADMIN_PASSWORD").filter(|password| !password.trim().is_empty()).cloned();
         if password.is_some() && !admin.is_under(&base) {
             return Err(Error::input(ADMIN_USER, format!("is {admin}, which is not under the base DN {base}")));
         }
@@ -134,7 +136,7 @@ impl Inputs<'_> {
 impl Settings {
     pub fn read(config: &Config) -> Result<Self> {
         let inputs = Inputs(config);
-        let is_attached = config.attach.is_some();
+        let is_attached = config.slurm_kind() == SlurmKind::Attached;
         let directory = match inputs.flag(ENABLE)? {
             Some(true) if is_attached => {
                 let problem = format!("would start a directory on the site's head node: name the site's own in {URL}");
@@ -148,7 +150,7 @@ impl Settings {
         };
         let home = match inputs.text(HOME) {
             Some(text) if ["none", "no"].contains(&text.to_ascii_lowercase().as_str()) => Home::Untouched,
-            None if is_attached || config.mounts.iter().any(|it| it.path == Path::new(storage::HOME)) => {
+            None if is_attached || config.mounts.iter().any(|mount| mount.path == Path::new(storage::HOME)) => {
                 Home::Untouched
             }
             _ => inputs.parse(HOME, str::parse)?.map_or(Home::Controller, Home::Outside),

@@ -15,14 +15,14 @@ use super::state::State;
 use super::tokens::Credential;
 
 /// Two calls, which with the listings stay under one a second.
-const READ_EVERY: Duration = Duration::from_secs(15);
+const READ_INTERVAL: Duration = Duration::from_secs(15);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
 impl State {
     /// Never returns. A failure needs no report here, since the listings fail alike.
     pub async fn follow_account(&self, cloud: &Connection) {
         loop {
-            timeout(READ_EVERY - SHORTEST_PAUSE, cloud.hurry_account.notified()).await.ok();
+            timeout(READ_INTERVAL - SHORTEST_PAUSE, cloud.hurry_account.notified()).await.ok();
             if let Ok(login) = cloud.login()
                 && let Ok(account) = self.read_quotas(cloud, &login).await
             {
@@ -41,7 +41,8 @@ impl State {
 
     pub async fn read_quotas(&self, cloud: &Connection, login: &Login) -> Result<Account, Error> {
         let pools: Vec<_> = cloud.costs.borrow().keys().cloned().collect();
-        let allowances = || pools.iter().map(|pool| cloud.allowance(pool).map(|it| it.vms)).collect::<Vec<_>>();
+        let allowances =
+            || pools.iter().map(|pool| cloud.allowance(pool).map(|allowance| allowance.vms)).collect::<Vec<_>>();
         let (account, of_the_group) = tokio::try_join!(login.client.account(), login.client.group_quotas())?;
         let earlier = allowances();
         cloud.quotas.replace(vec![account.quotas.clone(), of_the_group]);
@@ -130,37 +131,38 @@ impl State {
     /// Ends any VM of the cluster that the cloud still has, and takes the register and the tokens away.
     pub async fn leave(&self, cloud: &Connection) -> Result<(), String> {
         let (login, deployment) = (self.log_in(cloud).await?, self.settings.borrow().deployment.clone());
-        let clear = async {
-            let mut vms = self.workers_in(cloud, &login).await?;
-            vms.retain(|vm| vm.state != VmState::ShuttingDown);
-            for vm in &vms {
-                login.client.terminate_hard(vm.id).await?;
-            }
-            let register = Register::find(&login.client, login.user, &deployment.name).await?;
-            if let Some(register) = register.filter(|it| it.deployment.cluster == self.cluster) {
-                login.client.delete_vm_template(register.template).await?;
-            }
-            let account = login.client.account().await?;
-            let is_spent = |token: &&String| {
-                Maker::Deploy.has_made(self.cluster, token)
-                    && **token != login.secret
-                    && !self.is_token_of_another(cloud, token)
+        let clear =
+            async {
+                let mut vms = self.workers_in(cloud, &login).await?;
+                vms.retain(|vm| vm.state != VmState::ShuttingDown);
+                for vm in &vms {
+                    login.client.terminate_hard(vm.id).await?;
+                }
+                let register = Register::find(&login.client, login.user, &deployment.name).await?;
+                if let Some(register) = register.filter(|register| register.deployment.cluster == self.cluster) {
+                    login.client.delete_vm_template(register.template).await?;
+                }
+                let account = login.client.account().await?;
+                let is_spent = |token: &&String| {
+                    Maker::Deploy.has_made(self.cluster, token)
+                        && **token != login.secret
+                        && !self.is_token_of_another(cloud, token)
+                };
+                for token in account.tokens.iter().map(|token| &token.value).filter(is_spent) {
+                    login.client.revoke_token(&account, token).await?;
+                }
+                Ok::<_, Error>(vms.iter().any(|vm| {
+                    self.ledger.borrow().vms.values().any(|entry| entry.id == Some(vm.id) && !entry.counts())
+                }))
             };
-            for token in account.tokens.iter().map(|token| &token.value).filter(is_spent) {
-                login.client.revoke_token(&account, token).await?;
-            }
-            Ok::<_, Error>(
-                vms.iter().any(|vm| self.ledger.borrow().vms.values().any(|it| it.id == Some(vm.id) && !it.counts())),
-            )
-        };
         let has_abandoned = clear.await.map_err(|error| error.in_brief())?;
-        match self.log_out(cloud, &login).await {
-            false => Err("its tokens could not be revoked".to_owned()),
-            true if has_abandoned => {
-                Err("a VM is on a lost host, where only the cloud's administrator can delete it".to_owned())
-            }
-            true => Ok(()),
+        if !self.log_out(cloud, &login).await {
+            return Err("its tokens could not be revoked".to_owned());
         }
+        if has_abandoned {
+            return Err("a VM is on a lost host, where only the cloud's administrator can delete it".to_owned());
+        }
+        Ok(())
     }
 
     /// Revokes the token of a cloud that has been removed and has no VM left. Says whether that is done.

@@ -101,7 +101,8 @@ impl Connection {
 
     pub fn allowance(&self, pool: &PoolName) -> Option<Allowance> {
         let cost = self.costs.borrow().get(pool)?.clone();
-        let tightest = self.quotas.borrow().iter().filter_map(|quotas| quotas.room_for(&cost)).min_by_key(|it| it.0);
+        let tightest =
+            self.quotas.borrow().iter().filter_map(|quotas| quotas.room_for(&cost)).min_by_key(|room| room.0);
         tightest.map(|(vms, cause)| Allowance { vms, cause })
     }
 }

@@ -122,14 +122,14 @@ impl Entry {
     fn take_in(&mut self, vm: &Vm, guest_answers: bool, read_at: Moment, changes: &mut Changes) {
         let earlier = self.seen.take();
         let has_begun = self.asked_at.is_some_and(|at| read_at > at + TIME_TO_BEGIN);
-        let is_back = earlier.as_ref().is_some_and(|it| it.vm.state == VmState::ShuttingDown) || has_begun;
+        let is_back = earlier.as_ref().is_some_and(|earlier| earlier.vm.state == VmState::ShuttingDown) || has_begun;
         if self.fate == Fate::EndingOnLostHost && matches!(vm.state, VmState::Running | VmState::Lost) && is_back {
             self.fate = Fate::Abandoned;
             changes.in_vms = true;
         }
         changes.in_vms |= self.id.replace(vm.id).is_none() || earlier.is_none();
-        changes.in_states |=
-            self.absences > 0 || earlier.as_ref().is_none_or(|it| (&it.vm, it.guest_answers) != (vm, guest_answers));
+        changes.in_states |= self.absences > 0
+            || earlier.as_ref().is_none_or(|earlier| (&earlier.vm, earlier.guest_answers) != (vm, guest_answers));
         self.seen = Some(LastSeen { vm: vm.clone(), guest_answers });
         self.absences = 0;
     }

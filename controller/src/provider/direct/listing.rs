@@ -24,17 +24,22 @@ impl State {
         let (now, connections) = (clock::steady(), self.connections());
         let failures: Vec<_> = connections.iter().map(|cloud| cloud.failure(now)).collect();
         let error = failures.iter().all(Option::is_some).then(|| {
-            let named =
-                connections.iter().zip(failures.iter().flatten()).map(|(it, why)| format!("cloud {}: {why}", it.name));
+            let named = connections
+                .iter()
+                .zip(failures.iter().flatten())
+                .map(|(cloud, why)| format!("cloud {}: {why}", cloud.name));
             named.collect::<Vec<_>>().join("; ")
         });
-        // Or a cloud that is a moment slower to answer for the first time would lose its turn to the next.
-        let is_awaited =
-            connections.iter().zip(&failures).any(|(it, failure)| it.read_at.get().is_none() && failure.is_none());
-        let read_at = connections.iter().filter_map(|cloud| cloud.read_at.get()).max().filter(|_| !is_awaited);
+        // Wait for every cloud's first answer, so that one which is a moment slower does not lose its turn to the next.
+        let is_awaited = connections
+            .iter()
+            .zip(&failures)
+            .any(|(cloud, failure)| cloud.read_at.get().is_none() && failure.is_none());
+        let read_at = if is_awaited { None } else { connections.iter().filter_map(|cloud| cloud.read_at.get()).max() };
         let mut problems: Vec<_> =
-            connections.iter().filter_map(|it| it.token_trouble.borrow().clone()).map(Problem::new).collect();
-        problems.extend(connections.iter().filter_map(|it| it.endpoint_trouble.borrow().clone()).map(Problem::new));
+            connections.iter().filter_map(|cloud| cloud.token_trouble.borrow().clone()).map(Problem::new).collect();
+        problems
+            .extend(connections.iter().filter_map(|cloud| cloud.endpoint_trouble.borrow().clone()).map(Problem::new));
         problems.extend(connections.iter().filter_map(|cloud| self.abandoned_in(cloud)));
         CloudReading { listing: read_at.map(|read_at| self.listing(read_at, now)), error, problems }
     }

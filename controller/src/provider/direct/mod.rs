@@ -121,7 +121,9 @@ impl Direct {
         let catalogue = Catalogue::read(&login.client, login.user).await.map_err(brief)?;
         let settings = state.settings.borrow().clone();
         let mut pools = Vec::new();
-        for (pool, choices) in settings.config.pools.keys().filter_map(|it| Some((it, settings.choices(it, name)?))) {
+        for (pool, choices) in
+            settings.config.pools.keys().filter_map(|pool| Some((pool, settings.choices(pool, name)?)))
+        {
             let recipe = Recipe::new(&login.client, &catalogue, &choices).await.map_err(brief);
             let cost = recipe.map(|recipe| cloud.costs.borrow_mut().insert(pool.clone(), recipe.cost));
             pools.push((pool.clone(), cost.map(|_| cloud.allowance(pool))));
@@ -174,11 +176,15 @@ impl Provider for Direct {
         if self.state.settings.replace(new.clone()) != new {
             for cloud in self.state.connections() {
                 cloud.costs.take();
-                let access = new.deployment.clouds.get(&cloud.name).map(|it| (&it.endpoint, &it.authority));
-                let is_in_a_table =
-                    new.config.clouds.get(&cloud.name).is_some_and(|it| it.endpoint.is_some() || it.ca.is_some());
+                let access = new.deployment.clouds.get(&cloud.name).map(|access| (&access.endpoint, &access.authority));
+                let is_in_a_table = new
+                    .config
+                    .clouds
+                    .get(&cloud.name)
+                    .is_some_and(|table| table.endpoint.is_some() || table.ca.is_some());
                 let has_moved = |login: &mut Rc<Login>| {
-                    is_in_a_table || access.is_some_and(|it| it != (&login.access.endpoint, &login.access.authority))
+                    is_in_a_table
+                        || access.is_some_and(|access| access != (&login.access.endpoint, &login.access.authority))
                 };
                 cloud.login.borrow_mut().take_if(has_moved);
                 if cloud.endpoint_trouble.take().is_some() {

@@ -101,12 +101,13 @@ impl State {
             (channel::VM, number.to_string()),
             (channel::CLOUD, cloud.name.to_string()),
         ];
-        let is_login = self.settings.borrow().config.is_login(pool.as_str());
-        variables
-            .extend(self.settings.borrow().host_key.clone().filter(|_| is_login).map(|seed| (HOST_KEY_VARIABLE, seed)));
-        let port = self.settings.borrow().config.attach.as_ref().map(|attach| attach.port);
-        variables
-            .extend(port.filter(|port| *port != channel::PORT).map(|port| (channel::OTHER_PORT, port.to_string())));
+        let settings = self.settings.borrow().clone();
+        if settings.config.is_login(pool.as_str()) {
+            variables.extend(settings.host_key.map(|seed| (HOST_KEY_VARIABLE, seed)));
+        }
+        if let Some(attach) = settings.config.attach.filter(|attach| attach.port != channel::PORT) {
+            variables.push((channel::OTHER_PORT, attach.port.to_string()));
+        }
         self.ledger
             .borrow_mut()
             .vms
@@ -144,7 +145,8 @@ impl State {
 
     /// The ledger is saved first, since a parked VM that it has forgotten would be taken for a broken one.
     pub fn set_parked(&self, number: VmId, is_parked: bool) -> Outcome {
-        let set = |to| self.ledger.borrow_mut().vms.get_mut(&number).map(|it| std::mem::replace(&mut it.is_parked, to));
+        let set =
+            |to| self.ledger.borrow_mut().vms.get_mut(&number).map(|entry| std::mem::replace(&mut entry.is_parked, to));
         let Some(before) = set(is_parked) else { return Outcome::Done };
         let saved = self.ledger.borrow().save();
         if let Err(error) = saved {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::connection::{Connection, Login};
 use super::state::State;
 
-const LISTING_EVERY: Duration = Duration::from_millis(1250);
+const LISTING_INTERVAL: Duration = Duration::from_millis(1250);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 /// A request that was never answered may still make a VM in a cloud that has been removed.
@@ -51,15 +51,16 @@ impl State {
             let is_empty =
                 !self.ledger.borrow().has_vms_in(&cloud.name) && listed.is_ok() && cloud.twins.borrow().is_empty();
             empty_listings = if is_removed && is_empty { empty_listings + 1 } else { 0 };
-            if let Some(login) = cloud.login().ok().filter(|_| empty_listings >= EMPTY_LISTINGS_TO_LEAVE)
+            if empty_listings >= EMPTY_LISTINGS_TO_LEAVE
+                && let Ok(login) = cloud.login()
                 && self.log_out(cloud, &login).await
             {
                 return;
             }
             // A listing of thousands of VMs keeps oned and this thread busy, so it gets a third of the time at most.
             let rest = (began.elapsed() * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-            sleep(if error.is_some() { rest.min(LISTING_EVERY) } else { rest }).await;
-            timeout_at(began + LISTING_EVERY, cloud.hurry_listing.notified()).await.ok();
+            sleep(if error.is_some() { rest.min(LISTING_INTERVAL) } else { rest }).await;
+            timeout_at(began + LISTING_INTERVAL, cloud.hurry_listing.notified()).await.ok();
         }
     }
 

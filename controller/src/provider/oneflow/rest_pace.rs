@@ -20,3 +20,28 @@ impl RestPace {
         sleep(INTERVAL).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn two_readers_take_turns_and_no_ten_seconds_have_two_requests() {
+        let pace = RestPace::default();
+        let turns = RefCell::new(Vec::new());
+        let read = async |name| {
+            for _ in 0..3 {
+                pace.wait_for_turn().await;
+                turns.borrow_mut().push((name, Instant::now()));
+            }
+        };
+        tokio::join!(read("watcher"), read("publisher"));
+        for pair in turns.take().windows(2) {
+            assert!(pair[0].0 != pair[1].0 && pair[1].1 - pair[0].1 > Duration::from_secs(10), "{pair:?}");
+        }
+    }
+}

@@ -123,7 +123,8 @@ impl Watcher {
     fn take_listing(&self, mut service: Service) {
         let earlier = self.service.take();
         let error = self.error.take();
-        let changed = earlier.as_ref().is_none_or(|it| (it.state, &it.roles) != (service.state, &service.roles));
+        let changed =
+            earlier.as_ref().is_none_or(|earlier| (earlier.state, &earlier.roles) != (service.state, &service.roles));
         let listed: HashSet<_> = service.roles.values().flat_map(|role| &role.vms).collect();
         let mut details = earlier.map(|earlier| earlier.details).unwrap_or_default();
         details.retain(|id, _| listed.contains(id));
@@ -149,8 +150,11 @@ impl Watcher {
                 continue;
             }
             // Only the extended view has the scheduler's message.
-            let still_pending = earlier.filter(|it| it.state == VmState::Pending && detail.state == VmState::Pending);
-            if let Some(earlier) = still_pending.filter(|_| detail.note.is_none()) {
+            let still_pending =
+                earlier.filter(|earlier| earlier.state == VmState::Pending && detail.state == VmState::Pending);
+            if detail.note.is_none()
+                && let Some(earlier) = still_pending
+            {
                 detail.note.clone_from(&earlier.note);
                 detail.placement = earlier.placement;
             }
