@@ -39,6 +39,8 @@ use oneburst_model::record::{PoolRecord, SlurmRelease, SlurmdPaths};
 use oneburst_model::site_slurm::SiteSlurm;
 use oneburst_model::{Moment, PoolName, VmId, channel};
 use oneburst_planner::{Queue, Reports};
+use oneburst_protocol::Settings;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, oneshot, watch};
 
 use crate::store;
@@ -62,6 +64,24 @@ pub struct Cluster {
     pub pools: BTreeMap<PoolName, PoolRecord>,
 }
 
+impl Cluster {
+    /// A role of a service that is no pool gets the defaults.
+    fn settings_of(&self, pool: &PoolName) -> Settings {
+        Settings {
+            munge_key: self.munge_key.clone(),
+            slurm_release: self.slurm_release,
+            slurmd_paths: self.slurmd_paths.clone(),
+            site_slurm: self.site_slurm.clone(),
+            pool: self.pools.get(pool).cloned().unwrap_or_default(),
+            clouds: self.pools.values().flat_map(|pool| pool.clouds.iter().cloned()).collect(),
+        }
+    }
+
+    fn is_login(&self, pool: &PoolName) -> bool {
+        self.pools.get(pool).is_some_and(|pool| pool.is_login)
+    }
+}
+
 /// What has happened that the loop should turn for.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct News {
@@ -76,6 +96,7 @@ pub struct News {
 /// The loop's handle on the listener, which stops when this is dropped.
 pub struct Workers {
     shared: Arc<Shared>,
+    runtime: Handle,
     thread: JoinHandle<()>,
     _stop: oneshot::Sender<()>,
 }
@@ -103,7 +124,6 @@ impl Workers {
             onegate_checks: Semaphore::new(credentials::MAX_ONEGATE_CHECKS),
             firewall: Default::default(),
             hosts_file: watch::Sender::new(Arc::new(hosts_file)),
-            services: watch::Sender::new(watch::channel(None).1),
             login_files: Mutex::default(),
             problems: Mutex::default(),
             table_changes: watch::Sender::new(()),
@@ -112,6 +132,7 @@ impl Workers {
         });
         let (stop, stop_requested) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
         let running = Arc::clone(&shared);
         let thread = std::thread::Builder::new().spawn(move || {
             tokio::task::LocalSet::new().block_on(&runtime, async {
@@ -119,11 +140,10 @@ impl Workers {
                     _ = stop_requested => {}
                     () = listener::run(&running, address, tls) => {}
                     () = broadcast::run(&running, store) => {}
-                    () = running.forward_services() => {}
                 }
             });
         })?;
-        Ok(Self { shared, thread, _stop: stop })
+        Ok(Self { shared, runtime: handle, thread, _stop: stop })
     }
 
     /// Takes a new configuration. The port stays as it was at the start.
@@ -136,9 +156,18 @@ impl Workers {
         self.shared.change(|table, _| table.set_cluster(cluster));
     }
 
-    /// Passes users and mounts on as they change, without waiting for the loop. While `record` is `None` the last stands.
-    pub fn follow_services(&self, record: watch::Receiver<Option<SiteRecord>>) {
-        self.shared.services.send_replace(record);
+    /// Passes users and mounts on as they change, without waiting for the loop, until the services stop. While `records`
+    /// has none the last one stands.
+    pub fn follow_services(&self, mut records: watch::Receiver<Option<SiteRecord>>) {
+        let shared = Arc::clone(&self.shared);
+        records.mark_changed();
+        self.runtime.spawn(async move {
+            while records.changed().await.is_ok() {
+                if let Some(record) = records.borrow_and_update().clone() {
+                    shared.change(|table, _| table.set_services(record));
+                }
+            }
+        });
     }
 
     /// Puts the controller's own firewall in force, and has the other VMs follow.
@@ -222,8 +251,6 @@ struct Shared {
     /// The controller's own.
     firewall: tokio::sync::Mutex<Firewall>,
     hosts_file: watch::Sender<Arc<HostsFile>>,
-    /// The source of the users and mounts. A new configuration restarts the services, and so replaces it.
-    services: watch::Sender<watch::Receiver<Option<SiteRecord>>>,
     /// `None` if the files may have changed since they were read.
     login_files: Mutex<Option<Arc<LoginFiles>>>,
     problems: Mutex<BTreeMap<Task, String>>,
@@ -268,22 +295,6 @@ impl Shared {
 
     fn login_files(&self) -> Arc<LoginFiles> {
         Arc::clone(lock(&self.login_files).get_or_insert_with(|| Arc::new(login_files::read())))
-    }
-
-    /// Puts each new record of users and mounts in the table. Never returns.
-    async fn forward_services(&self) {
-        let mut sources = self.services.subscribe();
-        loop {
-            let mut source = sources.borrow_and_update().clone();
-            let record = source.borrow_and_update().clone();
-            if let Some(record) = record {
-                self.change(|table, _| table.set_services(record));
-            }
-            tokio::select! {
-                _ = sources.changed() => {}
-                Ok(()) = source.changed() => {}
-            }
-        }
     }
 }
 

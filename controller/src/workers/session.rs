@@ -10,7 +10,7 @@ use axum::extract::ws::{CloseFrame, Message, WebSocket, close_code};
 use oneburst_appliance::clock;
 use oneburst_appliance::guest::record::SiteRecord;
 use oneburst_model::{VmId, printable};
-use oneburst_protocol::{Assignment, CONNECTION_TIMEOUT, Changes, MAX_ADDRESSES, Report, Role, Settings};
+use oneburst_protocol::{Assignment, CONNECTION_TIMEOUT, Changes, MAX_ADDRESSES, Report, Role};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::login_files::LoginFiles;
@@ -129,37 +129,23 @@ impl Session<'_> {
 
     /// The next assignment, which is then taken as sent. `None` if the VM has all of it already.
     fn difference_to(&mut self, desired: Desired) -> Option<Assignment> {
-        let Desired { tag, cloud, role, name, register, is_registered, may_mount_home, cluster, services, revision } =
-            desired;
+        let Desired { mut assignment, cluster, services, revision } = desired;
+        let Assignment { role, is_registered, may_mount_home, .. } = assignment;
         let sent = &self.sent;
         let is_active = role != Role::Parked;
         let files = if role == Role::Login { self.shared.login_files() } else { Arc::clone(&sent.files) };
-        let assignment = Assignment {
-            generation: sent.generation + 1,
-            time: clock::wall(),
-            settings: (is_active && !is_same(&sent.cluster, &cluster)).then(|| Settings {
-                munge_key: cluster.munge_key.clone(),
-                slurm_release: cluster.slurm_release,
-                slurmd_paths: cluster.slurmd_paths.clone(),
-                site_slurm: cluster.site_slurm.clone(),
-                pool: cluster.pools.get(&tag.pool).cloned().unwrap_or_default(),
-                clouds: cluster.pools.values().flat_map(|pool| pool.clouds.iter().cloned()).collect(),
-            }),
-            services: (is_active && !is_same(&sent.services, &services)).then(|| SiteRecord::clone(&services)),
-            firewall: revision.rules.clone(),
-            hosts: changes(&sent.revision.hosts, &revision.hosts),
-            members: changes(&sent.revision.members, &revision.members),
-            files: changes(&sent.files, &files),
-            tag,
-            cloud,
-            role,
-            name,
-            register,
-            is_registered,
-            may_mount_home,
-        };
-        let has_news = register
-            || role == Role::Parked
+        assignment.time = clock::wall();
+        assignment.hosts = changes(&sent.revision.hosts, &revision.hosts);
+        assignment.members = changes(&sent.revision.members, &revision.members);
+        assignment.files = changes(&sent.files, &files);
+        if is_active && !is_same(&sent.cluster, &cluster) {
+            assignment.settings = Some(cluster.settings_of(&assignment.tag.pool));
+        }
+        if is_active && !is_same(&sent.services, &services) {
+            assignment.services = Some(SiteRecord::clone(&services));
+        }
+        let has_news = assignment.register
+            || !is_active
             || sent.role != Some(role)
             || sent.is_registered != is_registered
             || sent.may_mount_home != may_mount_home

@@ -218,9 +218,9 @@ impl SiteServices {
         if settings.is_some() && !self.is_settled() {
             return None;
         }
-        let mpi = settings.and_then(|it| it.infiniband).map(|_| infiniband::SLURM_SETTINGS);
+        let mpi = settings.and_then(|settings| settings.infiniband).map(|_| infiniband::SLURM_SETTINGS);
         // A mistyped input does not take a running cluster off its database.
-        let accounting = settings.is_none_or(|it| it.accounting).then(accounting::slurm_settings);
+        let accounting = settings.is_none_or(|settings| settings.accounting).then(accounting::slurm_settings);
         let mail = self.mail.as_ref().map(|_| ("MailProg", mail::PROGRAM));
         Some(mpi.into_iter().flatten().chain(accounting.into_iter().flatten()).chain(mail).collect())
     }
@@ -404,7 +404,7 @@ impl SiteServices {
     fn record_outcome(&self, part: Part, trouble: Option<String>) {
         let mut changed = self.outcomes.send_if_modified(|all| all.insert(part, trouble.clone()) != Some(trouble));
         // A directory that is the controller's own, and has no certificate yet, leaves nothing to tell workers.
-        let needs_source = self.settings.as_ref().is_ok_and(|it| !matches!(it.directory, Directory::None));
+        let needs_source = self.settings.as_ref().is_ok_and(|settings| !matches!(settings.directory, Directory::None));
         let draft = self.draft.borrow();
         if self.has_tried(&[Part::LocalUsers, Part::Directory, Part::Export])
             && draft.directory.is_some() == needs_source
@@ -424,10 +424,10 @@ impl SiteServices {
         let settings = self.settings.as_ref().ok();
         let draft = self.draft.borrow().clone();
         let notice = Notice {
-            cluster: settings.map(|it| it.cluster.clone()).unwrap_or_default(),
+            cluster: settings.map(|settings| settings.cluster.clone()).unwrap_or_default(),
             directory: draft.directory,
             mounts: draft.mounts,
-            accounting: settings.is_some_and(|it| it.accounting),
+            accounting: settings.is_some_and(|settings| settings.accounting),
             settled: self.is_settled(),
             troubles: self.troubles(),
         };

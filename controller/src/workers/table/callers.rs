@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oneburst_appliance::guest::record::SiteRecord;
-use oneburst_model::{CloudName, Moment, NodeTag, VmId, printable};
+use oneburst_model::{Moment, NodeTag, VmId, printable};
 use oneburst_planner::{Reports, WorkerReport};
-use oneburst_protocol::{Report, Role, WorkerState};
+use oneburst_protocol::{Assignment, Report, Role, WorkerState};
 use oneburst_slurm::NodeName;
 use tokio::sync::Notify;
 
@@ -44,15 +44,10 @@ impl Connection {
     }
 }
 
-/// A VM's whole assignment, of which its session sends the part that is new.
+/// What a VM is to have.
 pub struct Desired {
-    pub tag: NodeTag,
-    pub cloud: Option<CloudName>,
-    pub role: Role,
-    pub name: NodeName,
-    pub register: bool,
-    pub is_registered: bool,
-    pub may_mount_home: bool,
+    /// The parts that every assignment has. The session adds the time, and what is new in the fields below.
+    pub assignment: Assignment,
     pub cluster: Arc<Cluster>,
     pub services: Arc<SiteRecord>,
     pub revision: Arc<Revision>,
@@ -211,10 +206,9 @@ impl Table {
         let member = &self.roster.members[&vm];
         let Some(caller) = self.callers.get_mut(&vm) else { return Ok(None) };
 
-        let pool = cluster.pools.get(&member.pool);
         let role = if member.is_parked {
             Role::Parked
-        } else if pool.is_some_and(|pool| pool.is_login) {
+        } else if cluster.is_login(&member.pool) {
             Role::Login
         } else {
             Role::Compute
@@ -224,7 +218,7 @@ impl Table {
             && caller.registration == Registration::Undecided
             && caller.state() == WorkerState::Preparing
         {
-            if has_record || pool.is_some_and(|pool| pool.is_closed) {
+            if has_record || cluster.pools.get(&member.pool).is_some_and(|pool| pool.is_closed) {
                 caller.registration = Registration::Held;
                 self.news.reports = true;
             } else {
@@ -243,18 +237,24 @@ impl Table {
         if caller.sent_revision.0 != self.latest.number {
             caller.sent_revision = (self.latest.number, generation);
         }
-        Ok(Some(Desired {
+        let assignment = Assignment {
+            generation,
+            time: Default::default(),
             tag: NodeTag { service, vm, pool: member.pool.clone() },
             cloud: member.cloud.clone(),
-            may_mount_home: self.exports.get(&vm) == Some(&connection.address),
-            revision: Arc::clone(&self.latest),
             role,
             name,
             register,
             is_registered,
-            cluster,
-            services,
-        }))
+            may_mount_home: self.exports.get(&vm) == Some(&connection.address),
+            firewall: self.latest.rules.clone(),
+            settings: None,
+            services: None,
+            hosts: Default::default(),
+            members: Default::default(),
+            files: Default::default(),
+        };
+        Ok(Some(Desired { assignment, cluster, services, revision: Arc::clone(&self.latest) }))
     }
 
     /// The VM's name, which is chosen once for each connection. `None` until it has reported on this one, and while the

@@ -124,12 +124,7 @@ impl Table {
 
     pub fn wake_login_nodes(&self) {
         for (vm, member) in &self.roster.members {
-            if self
-                .cluster
-                .as_ref()
-                .and_then(|cluster| cluster.pools.get(&member.pool))
-                .is_some_and(|pool| pool.is_login)
-            {
+            if self.cluster.as_ref().is_some_and(|cluster| cluster.is_login(&member.pool)) {
                 self.wake(*vm);
             }
         }

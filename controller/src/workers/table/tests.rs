@@ -143,10 +143,10 @@ fn a_node_may_be_opened_only_once_every_other_vm_has_its_name() {
     let mut old = Worker::connect(&mut table, 1, 1, "a");
     old.follow(&mut table);
     let mut new = Worker::connect(&mut table, 2, 2, "b");
-    assert!(new.follow(&mut table).register);
+    assert!(new.follow(&mut table).assignment.register);
     new.enter(&mut table, WorkerState::Running);
     begin_revision(&mut table);
-    assert!(!new.follow(&mut table).register, "the order is given once");
+    assert!(!new.follow(&mut table).assignment.register, "the order is given once");
     assert_eq!(Vec::from_iter(table.awaited()), [VmId(1)]);
     assert!(!report_of(&table, 2).may_open);
 
@@ -181,10 +181,10 @@ fn a_vm_with_a_record_from_before_its_boot_registers_only_when_the_planner_says_
     let mut table = table_with(&[1], &[node("a", 1, 1)]);
     let mut worker = Worker::connect(&mut table, 1, 1, "a");
     table.take_news();
-    assert!(!worker.follow(&mut table).register);
+    assert!(!worker.follow(&mut table).assignment.register);
     assert!(table.take_news().reports && !report_of(&table, 1).may_register);
     table.order_registration(VmId(1), NOW);
-    assert!(worker.follow(&mut table).register && report_of(&table, 1).may_register);
+    assert!(worker.follow(&mut table).assignment.register && report_of(&table, 1).may_register);
 }
 
 #[test]
@@ -192,7 +192,8 @@ fn a_name_is_refused_while_another_living_machine_has_it() {
     let foreign = Node { extra: String::new(), ..node("nas", 8, 8) };
     let mut table = table_with(&[1, 2, 3, 4, 5], &[node("a", 1, 1), node("dead", 7, 7), foreign]);
     Worker::connect(&mut table, 1, 1, "a").follow(&mut table);
-    let mut name_for = |vm: u8, asked| Worker::connect(&mut table, vm.into(), vm, asked).follow(&mut table).name;
+    let mut name_for =
+        |vm: u8, asked| Worker::connect(&mut table, vm.into(), vm, asked).follow(&mut table).assignment.name;
     let names = [(2, "a"), (3, "nas"), (4, "slurm-one-controller"), (5, "dead"), (1, "dead")];
     let names = names.map(|(vm, asked)| name_for(vm, asked).to_string());
     assert_eq!(names, ["worker-2", "worker-3", "worker-4", "dead", "worker-1"]);
@@ -205,9 +206,9 @@ fn a_vm_that_asks_for_a_silent_ones_name_waits_a_moment_for_the_cloud_to_say_whe
     let rival = Worker::connect(&mut table, 4, 4, "b");
     assert!(table.assign(&successor.connection, 1, NOW).unwrap().is_none() && table.take_news().cloud);
     table.follow_cloud(&listed(&[2, 3, 4]));
-    assert_eq!(successor.follow(&mut table).name.as_str(), "a");
+    assert_eq!(successor.follow(&mut table).assignment.name.as_str(), "a");
     let later = Moment(NOW.0 + 3000);
-    assert_eq!(table.assign(&rival.connection, 1, later).unwrap().unwrap().name.as_str(), "worker-4");
+    assert_eq!(table.assign(&rival.connection, 1, later).unwrap().unwrap().assignment.name.as_str(), "worker-4");
 }
 
 #[test]
@@ -239,7 +240,7 @@ fn a_parked_vm_keeps_its_name_and_leaves_the_firewall_and_joins_anew_when_it_is_
     table.follow_cloud(&parked);
     worker.enter(&mut table, WorkerState::StandingBy);
     assert_eq!(report_of(&table, 1).state, WorkerState::Preparing, "it has not heard of this parking");
-    assert_eq!(worker.follow(&mut table).role, Role::Parked);
+    assert_eq!(worker.follow(&mut table).assignment.role, Role::Parked);
     assert_eq!(report_of(&table, 1).state, WorkerState::StandingBy);
 
     table.take_news();
@@ -247,7 +248,7 @@ fn a_parked_vm_keeps_its_name_and_leaves_the_firewall_and_joins_anew_when_it_is_
     assert!(!table.take_news().cloud, "its silence is expected");
     assert_eq!((hosts(&mut table).as_str(), members(&mut table).as_str()), ("a=1", ""));
     table.follow_cloud(&listed(&[1]));
-    assert!(Worker::connect(&mut table, 1, 1, "a").follow(&mut table).register);
+    assert!(Worker::connect(&mut table, 1, 1, "a").follow(&mut table).assignment.register);
 }
 
 #[test]
@@ -316,7 +317,7 @@ proptest! {
         let mut table = table_with(&[], &[]);
         for (vm, (name, host, stale_hosts)) in (1..).zip(joins) {
             table.follow_cloud(&listed(&Vec::from_iter(vm.max(4) - 3..=vm)));
-            let name = Worker::connect(&mut table, vm, host, &format!("n{name}")).follow(&mut table).name;
+            let name = Worker::connect(&mut table, vm, host, &format!("n{name}")).follow(&mut table).assignment.name;
             let stale = (0..).zip(stale_hosts).map(|(number, host)| node(&format!("n{number}"), host, 500 + number));
             table.follow_slurm(stale.collect::<Vec<_>>().iter());
             let hosts = table.draft_revision().unwrap().hosts;
