@@ -104,7 +104,9 @@ async fn receive(socket: &mut Socket, wanted: impl Fn(&Assignment) -> bool) -> R
             other => return Err(format!("{other:?}")),
         };
         let generation = assignment.generation;
-        send(socket, &Report { generation, state: WorkerState::Running, is_healthy: true, ..Report::default() }).await;
+        let report = Report { generation, state: WorkerState::Running, is_healthy: true, ..Report::default() };
+        // If the controller has hung up meanwhile, the next read says so.
+        socket.send(Message::text(serde_json::to_string(&report).unwrap())).await.ok();
         if wanted(&assignment) {
             return Ok(assignment);
         }

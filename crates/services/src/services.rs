@@ -248,14 +248,7 @@ impl SiteServices {
         });
         let watch = Watch::default();
         tokio::join!(
-            self.repeat(Part::LocalUsers, LOCAL_USERS_INTERVAL, async || {
-                if !self.is_attached {
-                    self.draft.send_modify(|draft| draft.root_keys = RootKeys::for_other_vms());
-                    // It fails while another program edits the users, or the disk is full, and is soon tried again.
-                    local_users::make_locks_visible().ok();
-                }
-                self.follow_local_users()
-            }),
+            self.watch_local_users(),
             self.repeat(Part::Directory, TICK, async || self.reconcile_directory(&settings.directory, &watch).await),
             self.run_own_services(settings, &mounts),
         );
@@ -317,6 +310,26 @@ impl SiteServices {
             let pause = if trouble.is_some() { pause.max(RETRY_INTERVAL) } else { pause };
             self.record_outcome(part, trouble);
             sleep(pause).await;
+        }
+    }
+
+    /// Reads the user files whenever one has changed, and every few seconds for root's keys and accounts that expire.
+    async fn watch_local_users(&self) {
+        let files = [local_users::PASSWD, local_users::GROUP, local_users::SHADOW];
+        let modified = || files.map(|file| std::fs::metadata(file).and_then(|file| file.modified()).ok());
+        loop {
+            let before = modified();
+            let read_at = Instant::now();
+            // Making locks visible fails while another program edits the users, or the disk is full.
+            let must_retry = !self.is_attached && local_users::make_locks_visible().is_err();
+            if !self.is_attached {
+                self.draft.send_modify(|draft| draft.root_keys = RootKeys::for_other_vms());
+            }
+            self.record_outcome(Part::LocalUsers, self.follow_local_users().err().map(|error| error.to_string()));
+            sleep(LOCAL_USERS_INTERVAL).await;
+            while !must_retry && modified() == before && read_at.elapsed() < RETRY_INTERVAL {
+                sleep(LOCAL_USERS_INTERVAL).await;
+            }
         }
     }
 

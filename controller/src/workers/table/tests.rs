@@ -15,6 +15,7 @@ use super::{Connection, Desired, Hosts, Table};
 use crate::workers::{Cluster, FirewallPolicy, News};
 
 const NOW: Moment = Moment(1000);
+const AFTER_NAME_TIMEOUT: Moment = Moment(NOW.0 + 3000);
 
 pub fn cluster(munge_key: &str) -> Cluster {
     Cluster {
@@ -207,8 +208,10 @@ fn a_vm_that_asks_for_a_silent_ones_name_waits_a_moment_for_the_cloud_to_say_whe
     assert!(table.assign(&successor.connection, 1, NOW).unwrap().is_none() && table.take_news().cloud);
     table.follow_cloud(&listed(&[2, 3, 4]));
     assert_eq!(successor.follow(&mut table).assignment.name.as_str(), "a");
-    let later = Moment(NOW.0 + 3000);
-    assert_eq!(table.assign(&rival.connection, 1, later).unwrap().unwrap().assignment.name.as_str(), "worker-4");
+    assert_eq!(
+        table.assign(&rival.connection, 1, AFTER_NAME_TIMEOUT).unwrap().unwrap().assignment.name.as_str(),
+        "worker-4"
+    );
 }
 
 #[test]
@@ -317,7 +320,8 @@ proptest! {
         let mut table = table_with(&[], &[]);
         for (vm, (name, host, stale_hosts)) in (1..).zip(joins) {
             table.follow_cloud(&listed(&Vec::from_iter(vm.max(4) - 3..=vm)));
-            let name = Worker::connect(&mut table, vm, host, &format!("n{name}")).follow(&mut table).assignment.name;
+            let worker = Worker::connect(&mut table, vm, host, &format!("n{name}"));
+            let name = table.assign(&worker.connection, 1, AFTER_NAME_TIMEOUT).unwrap().unwrap().assignment.name;
             let stale = (0..).zip(stale_hosts).map(|(number, host)| node(&format!("n{number}"), host, 500 + number));
             table.follow_slurm(stale.collect::<Vec<_>>().iter());
             let hosts = table.draft_revision().unwrap().hosts;
