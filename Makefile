@@ -14,7 +14,7 @@ BENCH ?=
 TRACE ?=
 # How many tests or differential labs run at once. Unless it is set, .config/nextest.toml says how many tests do.
 LABS_AT_ONCE ?=
-# Options of `cargo nextest run`, such as a part of a test's name, or -E 'binary(site)'.
+# Options of `cargo nextest run`, such as a part of a test's name, or -E 'binary(services)'.
 TESTS ?=
 # Options of oneburst-soak.
 SOAK ?=
@@ -88,12 +88,12 @@ test-only: programs
 
 test-direct: export ONEBURST_TEST_PROVIDER := direct
 test-direct: programs
-	$(NEXTEST) $(ALL) --test lab --test settings --test site --test jobs $(TESTS)
+	$(NEXTEST) $(ALL) --test lab --test settings --test services --test jobs $(TESTS)
 
 test-opennebula: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 test-opennebula: programs
 	$(if $(OPENNEBULA),,$(error say where the servers are installed, as in `make test-opennebula OPENNEBULA=/opt/one`))
-	$(NEXTEST) $(ALL) --profile heavy --test opennebula --test deploy --test lasting --test lab \
+	$(NEXTEST) $(ALL) --profile heavy --test opennebula --test deploy --test persistent_state --test lab \
 		-E 'not test(::needs_emulator::) & not test(::needs_qemu::)' $(TESTS)
 
 test-workloads: LABS_AT_ONCE := 2

@@ -46,8 +46,8 @@ test-vm: image
 	$(if $(SCENARIO),,$(VM_TEST) --test machines)
 
 test-state-vm: deb
-	tests/vm/build-lasting-images $(DEB) $(dir $(IMAGE)) $(if $(MIRROR),--mirror '$(MIRROR)') $(if $(SNAPSHOT),--snapshot)
-	$(VM_TEST) --test lasting -- --test-threads=1 $(SCENARIO)
+	tests/vm/build-state-images $(DEB) $(dir $(IMAGE)) $(if $(MIRROR),--mirror '$(MIRROR)') $(if $(SNAPSHOT),--snapshot)
+	$(VM_TEST) --test persistent_state -- --test-threads=1 $(SCENARIO)
 
 test-opennebula-vm: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 test-opennebula-vm: image programs

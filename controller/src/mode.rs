@@ -7,7 +7,7 @@ use std::path::Path;
 use oneburst_appliance::ATTACHED_DIR;
 pub use oneburst_cluster::{ProviderKind, SlurmKind};
 use oneburst_cluster::{has_attach_table, read_if_present};
-use oneburst_model::lasting::DISKS_VARIABLE;
+use oneburst_model::persistent_state::DISKS_VARIABLE;
 use oneburst_onegate::Context;
 use oneburst_opennebula::direct::Deployment;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
-use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_model::{CONTROLLER_HOST, CloudName, NodeTag};
 use oneburst_protocol::{Role, Settings, WorkerState};
 use oneburst_slurm::{CONTROLLER_PORT, NodeName, Shape, WORKER_PORT};
@@ -75,7 +75,7 @@ pub struct Assigned {
     pub name: NodeName,
     pub route: Route,
     pub settings: Settings,
-    pub services: SiteRecord,
+    pub services: UsersAndMounts,
 }
 
 /// The addresses at the two ends of the connection to the controller.

@@ -100,7 +100,7 @@ async fn apply(assigned: &Assigned, shared: &Shared) -> Result<()> {
 
 async fn mount(assigned: &Assigned, shared: &Shared) -> Result<()> {
     let mut mounts = assigned.services.mounts.clone();
-    if mounts.controller_home && !storage::is_shared_by_the_site(storage::HOME) {
+    if mounts.controller_home && !storage::is_shared_by_other_means(storage::HOME) {
         let mut orders = shared.orders.subscribe();
         if timeout(EXPORT_TIMEOUT, orders.wait_for(|orders| orders.may_mount_home)).await.is_err() {
             return Err(Error::Refused("the controller does not export /home to this VM".to_owned()));

@@ -6,7 +6,7 @@ use crate::daemon::Daemon;
 use crate::doctor::{Bundle, Check, Finding, checks};
 use crate::guest::directory::{self, Source};
 use crate::guest::notice::Notice;
-use crate::guest::record::SiteRecord;
+use crate::guest::record::UsersAndMounts;
 use crate::guest::storage::{self, HOME, Mounts, SCRATCH};
 
 /// What this VM ought to have.
@@ -21,7 +21,7 @@ impl Expected {
         Some(Self { directory, mounts: Mounts { controller_home: false, ..mounts } })
     }
 
-    pub fn on_a_worker(assigned: &SiteRecord) -> Self {
+    pub fn on_a_worker(assigned: &UsersAndMounts) -> Self {
         Self { directory: assigned.directory.clone(), mounts: assigned.mounts.clone() }
     }
 

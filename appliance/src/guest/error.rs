@@ -1,4 +1,4 @@
-//! What can go wrong with a site's services. No message holds a password.
+//! What can go wrong with users, mounts and the controller's services. No message holds a password.
 
 use std::fmt::Display;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! The site's services as the agent last had them, in a file for `doctor`, `user` and `backup`.
+//! The services as the agent last had them, in a file for `doctor`, `user` and `backup`.
 
 use serde::{Deserialize, Serialize};
 

@@ -10,7 +10,7 @@ use crate::guest::storage::Mounts;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct SiteRecord {
+pub struct UsersAndMounts {
     pub directory: Option<Source>,
     pub local_users: LocalUsers,
     pub mounts: Mounts,

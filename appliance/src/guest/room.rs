@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use oneburst_model::lasting::STATE_MOUNT;
+use oneburst_model::persistent_state::STATE_MOUNT;
 
 use crate::guest::storage::{HOME, mounted_at};
 

@@ -117,7 +117,7 @@ pub fn is_shared(place: &str) -> bool {
 }
 
 /// Whether the image or its administrator has mounted a shared file system there, which is then left alone.
-pub fn is_shared_by_the_site(place: &str) -> bool {
+pub fn is_shared_by_other_means(place: &str) -> bool {
     is_shared(place) && !note_of(place).exists()
 }
 
@@ -148,7 +148,7 @@ pub fn place_of(mount: &Mount) -> String {
     mount.path.components().collect::<PathBuf>().display().to_string()
 }
 
-/// Whether the mount is there, or a shared file system of the site's own in its place.
+/// Whether the mount is there, or a shared file system that the administrator has mounted in its place.
 pub fn is_in_place(mount: &Mount) -> bool {
     let place = place_of(mount);
     let is_of_its_kind = |kind: String| !mount.is_nfs() && (kind == mount.kind || note_of(&place).exists());

@@ -1,4 +1,4 @@
-//! The machine under the site's services: its programs, and its small state files.
+//! The machine under the services: its programs, and its small state files.
 
 use std::ffi::OsStr;
 use std::io::Write;
@@ -18,7 +18,7 @@ use crate::files::{self, PRIVATE};
 use crate::guest::{Error, Result};
 
 pub const SHORT: Duration = oneburst_model::program::USUAL_LIMIT;
-/// For work that grows with the site's data.
+/// For work that grows with the cluster's data.
 pub const LONG: Duration = Duration::from_secs(3600);
 
 pub fn has_systemd() -> bool {
@@ -87,7 +87,7 @@ pub fn rewrite(path: &Path, text: &str) -> Result<()> {
     rewrite().map_err(Error::on("write", path))
 }
 
-/// Removes a file or a folder of the site's own, if it is there.
+/// Removes a file or a folder, if it is there.
 pub fn remove(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     match if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) } {

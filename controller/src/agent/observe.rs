@@ -6,7 +6,7 @@ use std::path::Path;
 
 use oneburst_cluster::Config;
 use oneburst_model::cloud::Intake;
-use oneburst_model::lasting::STOP_VARIABLE;
+use oneburst_model::persistent_state::STOP_VARIABLE;
 use oneburst_model::{Problem, VmId};
 use oneburst_onegate::Context;
 use oneburst_planner::{Action, Queue, Reports, Snapshot, StepResult};

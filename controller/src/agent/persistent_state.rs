@@ -7,7 +7,7 @@ use oneburst_appliance::guest::root_keys;
 use oneburst_appliance::process;
 use oneburst_model::Problem;
 use oneburst_model::encoding::decode;
-use oneburst_model::lasting::{Answer, IN_USE_VARIABLE, STOP_VARIABLE, Upgrade};
+use oneburst_model::persistent_state::{Answer, IN_USE_VARIABLE, STOP_VARIABLE, Upgrade};
 use oneburst_onegate::Context;
 use oneburst_opennebula::direct::Deployment;
 use oneburst_planner::{Refresh, Summary};

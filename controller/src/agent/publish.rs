@@ -9,7 +9,7 @@ use oneburst_model::rollout::{self, CHANGE_VARIABLE, Rollout};
 use oneburst_model::{PoolName, PoolRole};
 use oneburst_onegate::Value;
 use oneburst_protocol::ClusterRecord;
-use oneburst_services::SiteOffer;
+use oneburst_services::ServicesOffer;
 use serde_json::json;
 
 use super::Agent;
@@ -74,7 +74,7 @@ impl<P: Provider> Agent<P> {
     }
 
     /// What the provider is to show in the cloud, as far as it can do so in secret.
-    fn attributes(&self, identity: &Identity, services: SiteOffer) -> Attributes {
+    fn attributes(&self, identity: &Identity, services: ServicesOffer) -> Attributes {
         let cluster = ClusterRecord::new(identity.addresses.clone(), self.authority.certificate());
         let addresses: Vec<_> = identity.addresses.iter().map(ToString::to_string).collect();
         let mut attributes = vec![

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::{ContextSource, ThisVm, clock, process};
-use oneburst_model::channel;
 use oneburst_onegate::Context;
 
 use super::apply::Applier;
@@ -75,9 +74,8 @@ async fn start_direct(mode: Mode, source: &ContextSource, context: Context) -> a
     prepare_files(mode).await?;
     let configuration = Configuration::load(mode, &context)?;
     let config = &configuration.accepted().config;
-    let port = config.attach.as_ref().map_or(channel::PORT, |attach| attach.port);
     let is_new = if mode.owns_host() { slurmctld::is_new_cluster() } else { attachment::take_is_new() };
-    let provider = Direct::start(&direct::dir(), config, &context, port, is_new)?;
+    let provider = Direct::start(&direct::dir(), config, &context, is_new)?;
     Agent::new(mode, provider, Credentials::JoinTokens, ContextWatch::new(source, context), configuration)
 }
 

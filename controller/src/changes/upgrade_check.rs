@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use oneburst_model::lasting::Answer;
+use oneburst_model::persistent_state::Answer;
 
 use super::background::Background;
 use crate::slurmctld::try_saved_state;

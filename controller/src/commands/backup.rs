@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use oneburst_appliance::{ContextSource, clock};
 use oneburst_model::Time;
 use oneburst_planner::PoolSummary;
-use oneburst_services::{Contents, OpenedBackup, SiteServices};
+use oneburst_services::{ClusterServices, Contents, OpenedBackup};
 use oneburst_slurm::Slurm;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -105,7 +105,7 @@ async fn try_configuration(backup: &OpenedBackup, source: &ContextSource) -> any
     let setup = Setup::with_files(&context, Some(backup.configuration.clone()), Some(&backup.overlay))?;
     let pools = pools_under(&setup.config, source, FileRecord::load()?.on_disk().pools()).await?;
     let mut errors = check(&Slurm::local(), None, &FileRecord::default(), &setup, &pools, &context).await.errors;
-    errors.extend(SiteServices::input_error(&setup.config));
+    errors.extend(ClusterServices::input_error(&setup.config));
     anyhow::ensure!(errors.is_empty(), "{}", errors.join("; "));
     Ok(())
 }

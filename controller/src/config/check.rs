@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use oneburst_cluster::Config;
 use oneburst_model::PoolName;
 use oneburst_onegate::Context;
-use oneburst_services::SiteServices;
+use oneburst_services::ClusterServices;
 use oneburst_slurm::Slurm;
 
 use super::disruption::Losses;
@@ -46,8 +46,8 @@ pub async fn check(
                 .push("TmpFS is measured as a worker joins, and Slurm drains those whose new one is smaller".into());
         }
         // A new cluster starts in spite of a wrong input, so only a change is refused for one.
-        let known = SiteServices::input_error(old);
-        review.errors.extend(SiteServices::input_error(config).filter(|error| known.as_ref() != Some(error)));
+        let known = ClusterServices::input_error(old);
+        review.errors.extend(ClusterServices::input_error(config).filter(|error| known.as_ref() != Some(error)));
     }
     for name in config
         .worker_pools()

@@ -104,7 +104,7 @@ pub trait Provider: 'static {
     fn send(&self, request: &Request) -> impl Future<Output = Outcome>;
 
     /// Sets what `oneburst upgrade` and `stop` are told. They work only where the controller talks to oned.
-    fn answer(&self, _: &oneburst_model::lasting::Answer) {}
+    fn answer(&self, _: &oneburst_model::persistent_state::Answer) {}
 
     /// Sets what workers are told.
     fn publish(&self, attributes: Attributes);

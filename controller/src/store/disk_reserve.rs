@@ -8,7 +8,7 @@ use std::path::Path;
 
 use nix::sys::statvfs::{Statvfs, statvfs};
 use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR};
-use oneburst_model::lasting::STATE_MOUNT;
+use oneburst_model::persistent_state::STATE_MOUNT;
 
 const DIR: &str = "/var/lib/oneburst-reserve";
 const BYTES: u64 = 32 << 20;

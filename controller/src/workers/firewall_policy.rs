@@ -7,7 +7,7 @@ use oneburst_appliance::guest::infiniband::Subnet;
 use oneburst_cluster::{Allowed, Config, SlurmKind};
 use oneburst_model::channel;
 use oneburst_model::site_slurm::SiteSlurm;
-use oneburst_services::SiteServices;
+use oneburst_services::ClusterServices;
 use oneburst_slurm::CONTROLLER_PORT;
 
 /// The default is a cluster with no firewall.
@@ -46,7 +46,7 @@ impl FirewallPolicy {
             controller: (config.slurm_kind() == SlurmKind::Managed).then_some(controller),
             other_vms: Some(other_vms),
             fixed_members,
-            infiniband: SiteServices::infiniband_subnet(config),
+            infiniband: ClusterServices::infiniband_subnet(config),
         }
     }
 }

@@ -31,7 +31,7 @@ use std::thread::JoinHandle;
 use oneburst_appliance::clock;
 use oneburst_appliance::files::PRIVATE;
 use oneburst_appliance::firewall::Firewall;
-use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_appliance::store::Store;
 use oneburst_cluster::Config;
 use oneburst_model::cloud::Listing;
@@ -158,7 +158,7 @@ impl Workers {
 
     /// Passes users and mounts on as they change, without waiting for the loop, until the services stop. While `records`
     /// has none the last one stands.
-    pub fn follow_services(&self, mut records: watch::Receiver<Option<SiteRecord>>) {
+    pub fn follow_services(&self, mut records: watch::Receiver<Option<UsersAndMounts>>) {
         let shared = Arc::clone(&self.shared);
         records.mark_changed();
         self.runtime.spawn(async move {

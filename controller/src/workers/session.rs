@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::extract::ws::{CloseFrame, Message, WebSocket, close_code};
 use oneburst_appliance::clock;
-use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_model::{VmId, printable};
 use oneburst_protocol::{Assignment, CONNECTION_TIMEOUT, Changes, MAX_ADDRESSES, Report, Role};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -60,7 +60,7 @@ struct Sent {
     is_registered: bool,
     may_mount_home: bool,
     cluster: Option<Arc<Cluster>>,
-    services: Option<Arc<SiteRecord>>,
+    services: Option<Arc<UsersAndMounts>>,
     revision: Arc<Revision>,
     files: Arc<LoginFiles>,
 }
@@ -142,7 +142,7 @@ impl Session<'_> {
             assignment.settings = Some(cluster.settings_of(&assignment.tag.pool));
         }
         if is_active && !is_same(&sent.services, &services) {
-            assignment.services = Some(SiteRecord::clone(&services));
+            assignment.services = Some(UsersAndMounts::clone(&services));
         }
         let has_news = assignment.register
             || !is_active

@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use futures_util::{SinkExt, StreamExt};
-use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_emulator::{Emulator, HostCommand, HostEvent, RoleSpec, ServiceSpec};
 use oneburst_model::{CONTROLLER_HOST, ServiceId, VmId};
 use oneburst_onegate::Client;
@@ -34,7 +34,7 @@ struct Controller {
     workers: Workers,
     authority: Arc<Authority>,
     address: SocketAddrV4,
-    services: watch::Sender<Option<SiteRecord>>,
+    services: watch::Sender<Option<UsersAndMounts>>,
     _dir: TempDir,
 }
 
@@ -46,7 +46,7 @@ impl Controller {
         let address = SocketAddrV4::new(Ipv4Addr::LOCALHOST, port);
         let workers =
             Workers::listen(address, dir.path(), HostsFile::default(), Arc::clone(&authority), credentials).unwrap();
-        let services = watch::Sender::new(Some(SiteRecord::default()));
+        let services = watch::Sender::new(Some(UsersAndMounts::default()));
         workers.follow_services(services.subscribe());
         workers.shared.change(|table, _| table.set_policy(&FirewallPolicy::default()));
         workers.publish(cluster("first key"));
@@ -136,7 +136,7 @@ async fn a_worker_gets_everything_at_first_and_then_only_what_has_changed() {
     assert!(exported.settings.is_none() && exported.services.is_none() && !exported.register);
 
     let infiniband = Some("10.9.0.0/24".parse().unwrap());
-    controller.services.send_replace(Some(SiteRecord { infiniband, ..SiteRecord::default() }));
+    controller.services.send_replace(Some(UsersAndMounts { infiniband, ..UsersAndMounts::default() }));
     let changed = receive(&mut socket, |assignment| assignment.services.is_some()).await.unwrap();
     assert!(changed.settings.is_none() && changed.services.unwrap().infiniband == infiniband);
 }

@@ -7,9 +7,9 @@ mod cpu_bind;
 pub mod encoding;
 mod id;
 pub mod job_hooks;
-pub mod lasting;
 mod mark;
 mod names;
+pub mod persistent_state;
 mod pool_role;
 mod problem;
 #[cfg(feature = "program")]

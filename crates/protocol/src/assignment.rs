@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
 use oneburst_appliance::firewall::Rules;
-use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_model::record::{PoolRecord, SlurmRelease, SlurmdPaths};
 use oneburst_model::site_slurm::SiteSlurm;
 use oneburst_model::{CloudName, NodeTag, Time};
@@ -40,7 +40,7 @@ pub struct Assignment {
     /// Never sent to a parked VM, and sent again when it is woken.
     pub settings: Option<Settings>,
     /// Users, mounts and InfiniBand. They are withheld from a parked VM as `settings` are.
-    pub services: Option<SiteRecord>,
+    pub services: Option<UsersAndMounts>,
     /// The names of all the cluster's VMs.
     pub hosts: Changes<NodeName, Ipv4Addr>,
     /// The addresses that the firewall lets in.

@@ -1,4 +1,4 @@
-//! Slurm's `MailProg`, which hands the mail of `--mail-type` to the site's relay.
+//! Slurm's `MailProg`, which hands the mail of `--mail-type` to the administrator's relay.
 
 use std::time::Duration;
 

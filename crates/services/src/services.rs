@@ -13,7 +13,7 @@ use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::guest::directory::sssd;
 use oneburst_appliance::guest::local_users::{self, LocalUsers};
 use oneburst_appliance::guest::notice::Notice;
-use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_appliance::guest::root_keys::RootKeys;
 use oneburst_appliance::guest::storage::{self, Mounts};
 use oneburst_appliance::guest::{STATE_DIR, infiniband, login_rules, room, sshd};
@@ -38,7 +38,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(3);
 const LOCAL_USERS_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What the controller is to publish in the cloud for these services.
-pub struct SiteOffer {
+pub struct ServicesOffer {
     /// The attributes that OneSlurm publishes too.
     pub attributes: Vec<(&'static str, Value)>,
 }
@@ -64,7 +64,7 @@ enum Part {
     Backup,
 }
 
-pub struct SiteServices {
+pub struct ClusterServices {
     settings: Result<Settings>,
     mail: Option<Mail>,
     has_login_nodes: bool,
@@ -76,23 +76,23 @@ pub struct SiteServices {
     is_attached: bool,
     addresses: watch::Sender<Vec<Ipv4Addr>>,
     /// `None` until the draft is whole.
-    record: watch::Sender<Option<SiteRecord>>,
+    record: watch::Sender<Option<UsersAndMounts>>,
     exporter: Exporter,
     /// The latest outcome of each part that has been tried.
     outcomes: watch::Sender<BTreeMap<Part, Option<String>>>,
     /// The record so far. Workers see it once it is whole.
-    draft: watch::Sender<SiteRecord>,
+    draft: watch::Sender<UsersAndMounts>,
     denied_by_the_directory: watch::Sender<BTreeSet<String>>,
     news: AtomicBool,
 }
 
 /// The thread on which the services run. They stop when this is dropped, and the daemons that they started run on.
-pub struct SiteThread {
+pub struct ServicesThread {
     stop: oneshot::Sender<()>,
     stopped: oneshot::Receiver<()>,
 }
 
-impl SiteThread {
+impl ServicesThread {
     pub fn has_crashed(&self) -> bool {
         self.stop.is_closed()
     }
@@ -104,7 +104,7 @@ impl SiteThread {
     }
 }
 
-impl SiteServices {
+impl ClusterServices {
     /// What is wrong with the service inputs of a configuration.
     pub fn input_error(config: &Config) -> Option<String> {
         Settings::read(config).err().map(|error| error.to_string())
@@ -120,7 +120,7 @@ impl SiteServices {
         Settings::read(config).ok()?.infiniband
     }
 
-    pub fn start(config: &Config) -> std::io::Result<(Arc<Self>, SiteThread)> {
+    pub fn start(config: &Config) -> std::io::Result<(Arc<Self>, ServicesThread)> {
         let services = Arc::new(Self::new(config));
         let (stop, stop_requested) = oneshot::channel();
         let (has_stopped, stopped) = oneshot::channel();
@@ -133,7 +133,7 @@ impl SiteServices {
             tokio::task::LocalSet::new().block_on(&runtime, until_stopped);
             has_stopped.send(()).ok();
         })?;
-        Ok((services, SiteThread { stop, stopped }))
+        Ok((services, ServicesThread { stop, stopped }))
     }
 
     fn new(config: &Config) -> Self {
@@ -180,7 +180,7 @@ impl SiteServices {
     }
 
     /// The users and mounts that VMs are to have. `None` until all of them are known.
-    pub fn record(&self) -> watch::Receiver<Option<SiteRecord>> {
+    pub fn record(&self) -> watch::Receiver<Option<UsersAndMounts>> {
         self.record.subscribe()
     }
 
@@ -226,11 +226,11 @@ impl SiteServices {
     }
 
     /// `None` until workers can be told what to do, and for as long as an input is wrong.
-    pub fn offer(&self) -> Option<SiteOffer> {
+    pub fn offer(&self) -> Option<ServicesOffer> {
         self.record.borrow().as_ref()?;
         let settings = self.settings.as_ref().ok()?;
         let attributes = settings.attributes(*self.addresses.borrow().first()?);
-        Some(SiteOffer { attributes })
+        Some(ServicesOffer { attributes })
     }
 
     /// Never returns.
@@ -241,7 +241,7 @@ impl SiteServices {
         let Ok(settings) = &self.settings else { return std::future::pending().await };
         let controller_home = settings.home == Home::Controller && Exporter::is_called_for();
         let mounts = Mounts { controller_home, ..settings.shares() };
-        self.draft.send_replace(SiteRecord {
+        self.draft.send_replace(UsersAndMounts {
             mounts: mounts.clone(),
             infiniband: settings.infiniband,
             ..Default::default()

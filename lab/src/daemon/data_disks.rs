@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use oneburst_emulator::{Storage, VmSpec, Volume};
-use oneburst_model::lasting::DISKS_VARIABLE;
+use oneburst_model::persistent_state::DISKS_VARIABLE;
 
 use super::lock;
 use crate::{files, process};

@@ -81,7 +81,7 @@ impl Mounts {
         self.bind(guest.disk.daemon_logs(), logs)?;
         self.bind(&guest.home, root.join("home"))?;
         if let Some(state) = &guest.state {
-            let place = root.join(&oneburst_model::lasting::STATE_MOUNT[1..]);
+            let place = root.join(&oneburst_model::persistent_state::STATE_MOUNT[1..]);
             [state, &place].into_iter().try_for_each(|folder| files::make_dir(folder, 0o755))?;
             self.bind(state, place)?;
         }

@@ -14,7 +14,7 @@ use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::{ContextSource, process};
 use oneburst_model::host_name;
-use oneburst_model::lasting::HOST_KEY_VARIABLE;
+use oneburst_model::persistent_state::HOST_KEY_VARIABLE;
 use oneburst_protocol::Role;
 use tokio::sync::mpsc;
 use tokio::time::sleep;

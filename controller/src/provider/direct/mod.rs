@@ -26,7 +26,7 @@ use oneburst_appliance::store::Store;
 use oneburst_cluster::Config;
 use oneburst_model::cloud::{Allowance, Listing};
 use oneburst_model::encoding::encode;
-use oneburst_model::lasting::{ANSWER, Answer};
+use oneburst_model::persistent_state::{ANSWER, Answer};
 use oneburst_model::{CloudName, PoolName, VmId, record, rollout};
 use oneburst_onegate::{Context, Value};
 use oneburst_opennebula::Vm;
@@ -82,7 +82,7 @@ pub struct Trial {
 
 impl Direct {
     /// For the agent. `is_new` says that this controller has never run.
-    pub fn start(dir: &Path, config: &Config, context: &Context, _port: u16, is_new: bool) -> anyhow::Result<Self> {
+    pub fn start(dir: &Path, config: &Config, context: &Context, is_new: bool) -> anyhow::Result<Self> {
         let settings = ProviderConfig::new(config, context)?;
         files::make_dir(dir, PRIVATE_DIR)?;
         let state = State::load(dir, settings, is_new, Some(Authority::load_or_create()?))?;

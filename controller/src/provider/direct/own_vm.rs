@@ -8,7 +8,7 @@ use std::time::Duration;
 use oneburst_appliance::clock;
 use oneburst_model::CloudName;
 use oneburst_model::encoding::encode;
-use oneburst_model::lasting::{ANSWER, Answer};
+use oneburst_model::persistent_state::{ANSWER, Answer};
 use oneburst_onegate::Context;
 use oneburst_opennebula::Error;
 use oneburst_opennebula::direct::{CloudAccess, Register, Roster, names};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use oneburst_appliance::clock;
-use oneburst_model::lasting::HOST_KEY_VARIABLE;
+use oneburst_model::persistent_state::HOST_KEY_VARIABLE;
 use oneburst_model::{CloudName, PoolName, VmId, VmState, channel};
 use oneburst_opennebula::Error;
 use oneburst_opennebula::direct::{Catalogue, Recipe, names};

@@ -63,7 +63,7 @@ impl ProviderConfig {
             format!("the context's {} is not as `oneburst deploy` writes it; run that again", Deployment::VARIABLE)
         })?;
         let given_tokens = context.get(TOKENS_VARIABLE).and_then(decode).unwrap_or_default();
-        let host_key = context.get(oneburst_model::lasting::HOST_KEY_VARIABLE).map(str::to_owned);
+        let host_key = context.get(oneburst_model::persistent_state::HOST_KEY_VARIABLE).map(str::to_owned);
         Ok(Self { config: config.clone(), deployment, given_tokens, host_key })
     }
 

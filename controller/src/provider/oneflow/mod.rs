@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use oneburst_cluster::Config;
 use oneburst_model::cloud::Listing;
-use oneburst_model::lasting::{ANSWER, Answer};
+use oneburst_model::persistent_state::{ANSWER, Answer};
 use oneburst_model::{PoolName, VmId, record};
 use oneburst_onegate::{Action, Client, Context, Error, Value};
 use oneburst_planner::Outcome;

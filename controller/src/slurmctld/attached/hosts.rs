@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use oneburst_appliance::host;
 use oneburst_cluster::{Attach, Config};
-use oneburst_services::SiteServices;
+use oneburst_services::ClusterServices;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
@@ -61,7 +61,7 @@ fn questions(config: &Config, site: &SiteConf) -> Questions {
     let databases =
         ["AccountingStorageHost", "AccountingStorageBackupHost"].into_iter().filter_map(|key| site.get(key));
     let backups = site.controllers().into_iter().skip(1).map(|(_, address)| address);
-    let servers = SiteServices::servers(config).into_iter().chain(databases.map(str::to_owned)).chain(backups);
+    let servers = ClusterServices::servers(config).into_iter().chain(databases.map(str::to_owned)).chain(backups);
     questions.extend(servers.map(|name| (name.clone(), name)));
     questions.retain(|name, _| name.parse::<IpAddr>().is_err());
     questions

@@ -8,7 +8,7 @@ use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::process;
 use oneburst_cluster::Attach;
 use oneburst_model::PoolName;
-use oneburst_services::SiteServices;
+use oneburst_services::ClusterServices;
 use oneburst_slurm::Slurm;
 use serde::Serialize;
 
@@ -47,7 +47,9 @@ impl SiteReview {
     /// `pools` are those that the file is to have, beside the setup's own.
     pub async fn of(setup: &Setup, attach: &Attach, pools: &BTreeSet<PoolName>) -> Self {
         let mut review = Self::default();
-        review.findings.extend(SiteServices::input_error(&setup.config).map(|error| Finding::obstacle("input", error)));
+        review
+            .findings
+            .extend(ClusterServices::input_error(&setup.config).map(|error| Finding::obstacle("input", error)));
         if setup.config.pools.is_empty() {
             review
                 .findings

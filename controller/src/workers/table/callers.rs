@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_model::{Moment, NodeTag, VmId, printable};
 use oneburst_planner::{Reports, WorkerReport};
 use oneburst_protocol::{Assignment, Report, Role, WorkerState};
@@ -49,7 +49,7 @@ pub struct Desired {
     /// The parts that every assignment has. The session adds the time, and what is new in the fields below.
     pub assignment: Assignment,
     pub cluster: Arc<Cluster>,
-    pub services: Arc<SiteRecord>,
+    pub services: Arc<UsersAndMounts>,
     pub revision: Arc<Revision>,
 }
 

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
-use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_model::{Moment, VmId};
 use oneburst_slurm::NodeName;
 
@@ -37,7 +37,7 @@ pub struct Table {
     exports: BTreeMap<VmId, Ipv4Addr>,
     policy: Option<FirewallPolicy>,
     cluster: Option<Arc<Cluster>>,
-    services: Option<Arc<SiteRecord>>,
+    services: Option<Arc<UsersAndMounts>>,
     /// The names in the controller's hosts file as the agent started.
     earlier_hosts: Hosts,
 
@@ -75,7 +75,7 @@ impl Table {
         }
     }
 
-    pub fn set_services(&mut self, services: SiteRecord) {
+    pub fn set_services(&mut self, services: UsersAndMounts) {
         if self.services.as_deref() != Some(&services) {
             self.services = Some(Arc::new(services));
             self.wake_all();

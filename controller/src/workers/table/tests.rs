@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 
 use oneburst_appliance::firewall::Rules;
-use oneburst_appliance::guest::record::SiteRecord;
+use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_model::cloud::{Intake, Listing, Placement, Role as ListedRole, VmDetail};
 use oneburst_model::{Moment, ServiceId, VmId, VmState};
 use oneburst_planner::WorkerReport;
@@ -64,7 +64,7 @@ fn configured(mut table: Table) -> Table {
     table.start_listening(NOW);
     table.set_policy(&FirewallPolicy { other_vms: Some(Rules::default()), ..FirewallPolicy::default() });
     table.set_cluster(cluster("key"));
-    table.set_services(SiteRecord::default());
+    table.set_services(UsersAndMounts::default());
     table
 }
 

@@ -1,7 +1,7 @@
 //! What a controller says of the settings in its context.
 
 use oneburst_model::encoding::decode;
-use oneburst_model::lasting::DISKS_VARIABLE;
+use oneburst_model::persistent_state::DISKS_VARIABLE;
 use oneburst_model::printable;
 use oneburst_model::rollout::{ATTRIBUTE, CHANGE_VARIABLE, Rollout};
 use oneburst_opennebula::VmRecord;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oneburst_model::encoding::decode;
-use oneburst_model::lasting::{ANSWER, Answer};
+use oneburst_model::persistent_state::{ANSWER, Answer};
 use oneburst_model::{CONTROLLER_ROLE, ServiceId, VmId, VmState, printable};
 use oneburst_onegate::ServiceState;
 use oneburst_opennebula::{Cloud, Error as CloudError, Service, Vm, VmRecord, listed};

@@ -1,7 +1,7 @@
 //! The two data disks: their images, and how the controller's VM is given them.
 
 use oneburst_cluster::{Size, State};
-use oneburst_model::lasting::{DISKS_VARIABLE, IN_USE_VARIABLE};
+use oneburst_model::persistent_state::{DISKS_VARIABLE, IN_USE_VARIABLE};
 use oneburst_opennebula::Reference;
 use oneburst_opennebula::direct::data_disks::{LAST_CONTROLLER, NO_CONTROLLER, ROLES, TARGETS, name_of};
 use oneburst_opennebula::template_text::render;

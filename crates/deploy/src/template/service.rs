@@ -2,7 +2,7 @@
 
 use oneburst_cluster::{CLUSTER_FILE_VARIABLE, LOGIN_ROLE, NO_ROLE, ROLE_VARIABLE};
 use oneburst_model::CONTROLLER_ROLE;
-use oneburst_model::lasting::HOST_KEY_VARIABLE;
+use oneburst_model::persistent_state::HOST_KEY_VARIABLE;
 use oneburst_opennebula::template_text::render;
 use serde_json::{Map, Value as Json, json};
 

@@ -1,7 +1,7 @@
 //! The one VM template that every role starts from.
 
 use oneburst_cluster::{CLUSTER_FILE_VARIABLE, ROLE_VARIABLE};
-use oneburst_model::lasting::{DISKS_VARIABLE, IN_USE_VARIABLE};
+use oneburst_model::persistent_state::{DISKS_VARIABLE, IN_USE_VARIABLE};
 use oneburst_onegate::AUTHORITY_VARIABLE;
 use oneburst_opennebula::Reference;
 use oneburst_opennebula::template_text::render;

@@ -5,7 +5,7 @@ use std::path::Path;
 use oneburst_cluster::Config;
 use oneburst_emulator::{Emulator, MemoryStorage, VmSpec, Volume};
 use oneburst_model::encoding::{decode, encode};
-use oneburst_model::lasting::{ANSWER, Answer, IN_USE_VARIABLE, STOP_VARIABLE};
+use oneburst_model::persistent_state::{ANSWER, Answer, IN_USE_VARIABLE, STOP_VARIABLE};
 use oneburst_model::rollout::{self, Rollout};
 use oneburst_opennebula::direct::Deployment;
 

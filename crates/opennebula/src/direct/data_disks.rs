@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oneburst_model::VmId;
-use oneburst_model::lasting::{HOME_TARGET, STATE_TARGET};
+use oneburst_model::persistent_state::{HOME_TARGET, STATE_TARGET};
 
 use crate::{Cloud, Error, Image};
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use oneburst_model::lasting::Upgrade;
+use oneburst_model::persistent_state::Upgrade;
 use oneburst_model::{CloudName, ServiceId};
 use serde::{Deserialize, Serialize};
 

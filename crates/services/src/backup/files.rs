@@ -1,4 +1,4 @@
-//! Small files that a backup carries with their paths: the site's settings and scripts, and Slurm's record of usage.
+//! Small files that a backup carries with their paths: the administrator's settings and scripts, and Slurm's record of usage.
 
 use std::collections::BTreeMap;
 use std::fs::Permissions;
@@ -51,7 +51,10 @@ impl SavedFiles {
             bytes += about.len();
             if bytes > MOST_BYTES {
                 let limit = MOST_BYTES >> 20;
-                return Err(Error::Refused(format!("with {}, the site's files are over {limit} MiB", path.display())));
+                return Err(Error::Refused(format!(
+                    "with {}, the administrator's files are over {limit} MiB",
+                    path.display()
+                )));
             }
             let base64 = STANDARD.encode(std::fs::read(&path).map_err(Error::on("read", &path))?);
             let closed_folders = closed_folders_above(&path);

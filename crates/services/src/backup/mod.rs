@@ -162,7 +162,7 @@ pub struct OpenedBackup {
     folder: tempfile::TempDir,
     /// What /etc/oneburst/config.toml would hold.
     pub configuration: String,
-    /// The site's files, each at its path from this folder.
+    /// The administrator's files, each at its path from this folder.
     pub overlay: PathBuf,
 }
 

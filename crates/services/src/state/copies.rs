@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::guest::system::{self, LONG};
-use oneburst_model::lasting::Upgrade;
+use oneburst_model::persistent_state::Upgrade;
 
 use crate::{Error, Result};
 

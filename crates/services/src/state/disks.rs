@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::guest::storage::{HOME, mounted_at};
 use oneburst_appliance::guest::system::{self, SHORT};
-use oneburst_model::lasting::{HOME_TARGET, STATE_MOUNT, STATE_TARGET};
+use oneburst_model::persistent_state::{HOME_TARGET, STATE_MOUNT, STATE_TARGET};
 use oneburst_model::printable;
 
 use crate::{Error, Result};

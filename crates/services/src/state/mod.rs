@@ -13,7 +13,7 @@ use oneburst_appliance::files::{self, PRIVATE_DIR, PUBLIC};
 use oneburst_appliance::guest::room::Room;
 use oneburst_appliance::guest::storage::mounted_at;
 use oneburst_appliance::guest::system::{self, SHORT};
-use oneburst_model::lasting::{STATE_MOUNT, Upgrade};
+use oneburst_model::persistent_state::{STATE_MOUNT, Upgrade};
 use oneburst_slurm::Version;
 
 use crate::{Error, Result};

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use oneburst_emulator::{ServiceSpec, Size};
 use oneburst_model::CONTROLLER_ROLE;
-use oneburst_model::lasting::DISKS_VARIABLE;
+use oneburst_model::persistent_state::DISKS_VARIABLE;
 use serde_json::{Value as Json, json};
 
 use crate::protocol::{Instantiation, Resize};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use oneburst_cluster::Config;
 use oneburst_model::encoding::{decode, encode};
-use oneburst_model::lasting::HOST_KEY_VARIABLE;
+use oneburst_model::persistent_state::HOST_KEY_VARIABLE;
 use oneburst_model::{CONTROLLER_HOST, CONTROLLER_ROLE, VmState, printable, record};
 use oneburst_opennebula::direct::names::{self, Maker};
 use oneburst_opennebula::direct::{Deployment, Recipe, Register, TOKENS_VARIABLE, Tokens, VmChoices};

@@ -3,7 +3,7 @@
 use oneburst_cluster::{CLUSTER_FILE_VARIABLE, ClusterFile, LOGIN_ROLE, Login};
 use oneburst_model::VmState;
 use oneburst_model::encoding::encode;
-use oneburst_model::lasting::{HOST_KEY_VARIABLE, STOP_VARIABLE};
+use oneburst_model::persistent_state::{HOST_KEY_VARIABLE, STOP_VARIABLE};
 use oneburst_opennebula::direct::{ControllerVm, Deployment, Register, TOKENS_VARIABLE, names};
 use oneburst_opennebula::{Error as CloudError, Phase, Vm, VmRecord, listed};
 use serde_json::json;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oneburst_cluster::Config;
-use oneburst_model::lasting::{Answer, DISKS_VARIABLE, STOP_VARIABLE};
+use oneburst_model::persistent_state::{Answer, DISKS_VARIABLE, STOP_VARIABLE};
 use oneburst_model::{VmId, VmState, count};
 use oneburst_opennebula::direct::names::{parse_worker, random_text};
 use oneburst_opennebula::{Error as CloudError, Vm, VmRecord};

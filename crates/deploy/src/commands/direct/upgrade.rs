@@ -6,7 +6,7 @@
 
 use oneburst_cluster::{Config, Pool, Size};
 use oneburst_model::encoding::encode;
-use oneburst_model::lasting::{self, Answer, DISKS_VARIABLE};
+use oneburst_model::persistent_state::{self, Answer, DISKS_VARIABLE};
 use oneburst_model::{CONTROLLER_ROLE, VmState, printable, record, roughly};
 use oneburst_opennebula::direct::data_disks::usual_copy_time;
 use oneburst_opennebula::direct::names::random_text;
@@ -46,7 +46,7 @@ async fn upgrade_locked(options: &Upgrade, console: &mut Console<'_>) -> Result<
     new_options.vms.every.image = Some(options.image.clone());
     let mut new = Plan::new(&file, &logins, Some(&register.deployment), &new_options).await?;
     new.deployment.controller.iter_mut().for_each(|controller| controller.image = Some(image));
-    new.deployment.upgrade = Some(lasting::Upgrade { id: random_text(), is_committed: false });
+    new.deployment.upgrade = Some(persistent_state::Upgrade { id: random_text(), is_committed: false });
     // Made now, so that an old image that has gone is found while the old controller still runs.
     let old = Plan::new(&file, &logins, Some(&register.deployment), &as_before).await;
     let mut old = old.map_err(|error| Error::State(format!("a failed upgrade could not be taken back: {error}")))?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use oneburst_cluster::{Config, ProviderKind, Size, State};
-use oneburst_model::lasting::{DISKS_VARIABLE, IN_USE_VARIABLE};
+use oneburst_model::persistent_state::{DISKS_VARIABLE, IN_USE_VARIABLE};
 use oneburst_model::{VmId, printable};
 use oneburst_opennebula::direct::copies::{Copies, backup_datastore, schedule_backups};
 use oneburst_opennebula::direct::data_disks::{DataDisks, TARGETS};
