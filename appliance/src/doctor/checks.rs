@@ -92,10 +92,6 @@ pub fn daemon(daemon: &Daemon) -> Result<(), Finding> {
     daemon.is_running().then_some(()).ok_or_else(stopped)
 }
 
-pub async fn munge(_proof: Option<&str>) -> Finding {
-    munged().await
-}
-
 pub async fn munged() -> Finding {
     if let Err(finding) = daemon(&Daemon::munged()) {
         return finding;
