@@ -76,8 +76,15 @@ const WRITERS: [(&str, &[&str]); 11] = [
             "worker-agent/src/leave.rs",
         ],
     ),
-    // `plan` only reads through its handle.
-    ("Slurmctld::open(mode", &["controller/src/agent/apply/supervisor.rs", "controller/src/commands/plan.rs"]),
+    // The two commands only read through their handles.
+    (
+        "Slurmctld::open(mode",
+        &[
+            "controller/src/agent/apply/supervisor.rs",
+            "controller/src/commands/config.rs",
+            "controller/src/commands/plan.rs",
+        ],
+    ),
     (".order_registration(vm)", &["controller/src/agent/apply/steps.rs"]),
     ("services.export(", &["controller/src/agent/apply/steps.rs"]),
     (".unexport(", &["controller/src/agent/apply/steps.rs"]),
