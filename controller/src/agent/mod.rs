@@ -166,7 +166,8 @@ impl<P: Provider> Agent<P> {
             if self.pace.begin_turn(urgency, self.cause(workers_need_a_turn)) {
                 return;
             }
-            let pause = self.joins.due_in().unwrap_or(Duration::MAX).min(pace::POLL_INTERVAL);
+            let interval = if urgency == Urgency::None { pace::IDLE_POLL_INTERVAL } else { pace::POLL_INTERVAL };
+            let pause = self.joins.due_in().unwrap_or(Duration::MAX).min(interval);
             tokio::time::timeout(pause, self.workers.changed()).await.ok();
         }
     }

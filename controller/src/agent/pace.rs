@@ -22,6 +22,8 @@ const KEPT_FOR_NEW_JOBS: f64 = 1.0;
 const BUDGET_FOR_NEW_JOBS: f64 = 0.03;
 /// How often the causes of a turn are looked for.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// The same while nothing waits for a turn, since each look costs a wake-up and a few system calls.
+pub const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The pause before a reading that a rule waits for.
 const SHORT_PAUSE: Duration = Duration::from_millis(150);
 /// The pause when nothing has happened.
