@@ -132,7 +132,7 @@ impl Case<'_> {
                 }
             } else if let Some(problem) = plan.problems.iter().find(|problem| problem.text.contains("is set aside")) {
                 return Ok(Ending::Reported(problem.text.clone()));
-            } else if why.starts_with("Cannot start") {
+            } else if why.contains("boots nothing") {
                 return Ok(Ending::Reported(why));
             }
             memory = plan.memory;

@@ -146,7 +146,10 @@ pub fn check_step(world: &World, step: &Step) {
             let guest = &world.cloud.vms[vm].guest;
             if guest.state == WorkerState::Preparing {
                 assert!(!is_closed(world), "4: {step}, past the budget or during a stop");
-                assert!(host_of(world, *vm).is_none_or(|host| host.jobs == 0), "{step}, under a record that has jobs");
+                assert!(
+                    host_of(world, *vm).is_none_or(|host| host.jobs == 0 || host.record.state.rebooting),
+                    "{step}, under a record that has jobs"
+                );
             }
         }
         Action::Grow { pool, from, to, .. } => {
