@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::store;
 
-const FILE: &str = "authority.json";
+pub(super) const FILE: &str = "authority.json";
 /// Where earlier releases keep the secret. It is left as it is, so that a failed upgrade can go back.
 const EARLIER_FILE: &str = "direct/channel.json";
 

@@ -53,6 +53,15 @@ use table::Table;
 
 const ROSTER_FILE: &str = "workers.json";
 
+/// Deletes the authority and the roster, once the agent has ended for good. A later cluster numbers its VMs from 1 again,
+/// so under the same secret it would accept this one's join tokens.
+pub fn forget() -> anyhow::Result<()> {
+    for file in [authority::FILE, ROSTER_FILE] {
+        oneburst_appliance::guest::system::remove(Path::new(store::DIR).join(file))?;
+    }
+    Ok(())
+}
+
 /// What VMs need in order to use the cluster's Slurm. Each is told of its own pool only.
 #[derive(PartialEq)]
 pub struct Cluster {

@@ -36,6 +36,7 @@ fn detach_strands_no_job_unless_told_to_and_a_later_attach_runs_it() {
     lab.act("reboot", "controller");
     assert_eq!(stranded.state(), "PENDING");
     assert_eq!(lab.root("pgrep -x oneburst || true; find /var/lib/oneburst -name 'context.sh'"), "");
+    assert_eq!(lab.root("find /var/lib/oneburst -name authority.json -o -name workers.json"), "");
     assert!(lab.refusal("sbatch --partition=cloud --wrap true").contains("not available"));
 
     lab.root("oneburst attach --yes");
