@@ -183,6 +183,7 @@ fn forget(pools: &BTreeSet<PoolName>) -> anyhow::Result<()> {
         orders::end_refresh(dir, pool)?;
     }
     attached::key::forget();
+    crate::workers::forget()?;
     Attachment::store().remove()?;
     Setup::forget_accepted()?;
     let reports = ["status.json", "why.json", "site.json"].map(|name| Path::new(RUN_DIR).join(name));
