@@ -118,6 +118,8 @@ fn a_pools_only_vm_on_a_lost_host_is_kept_for_the_administrator_to_recover() {
     let lab = Lab::on_oneflow(&elastic(2), &[]);
     let job = lab.submit("");
     let vm = lab.vm_of(&job.wait_for_start(1)).id;
+    // OneFlow's watchdog does not see a VM that is lost during a scale.
+    wait_until("the scale to end", || lab.service_state() == "RUNNING");
     lab.act("crash", vm);
     wait_for_words(&format!("`onevm recover --recreate {vm}`"), || job.why());
     lab.act("resume", vm);

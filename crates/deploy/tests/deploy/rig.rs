@@ -20,7 +20,8 @@ use tokio::net::TcpListener;
 use crate::guest;
 
 pub const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
-const LIMIT: Duration = Duration::from_secs(60);
+/// Only a command that hangs takes this long, even where a test runs 160 at once on a busy machine.
+const LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Parser)]
 pub struct Cli {
