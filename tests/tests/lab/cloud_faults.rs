@@ -107,6 +107,7 @@ fn a_powered_off_vm_is_resumed_so_that_the_pool_can_scale() {
 fn after_a_lost_host_another_vm_is_restarted_to_end_the_warning() {
     let lab = Lab::on_oneflow(&(elastic(3) + "min = 2\n"), &[]);
     let nodes = lab.wait_for_idle(2);
+    wait_until("the deployment to end", || lab.service_state() == "RUNNING");
     lab.act("crash", &nodes[0]);
     wait_until("min to be restored", || lab.workers_ever().len() == 3 && lab.workers().len() == 2);
     lab.wait_for_idle(2);
