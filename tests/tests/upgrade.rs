@@ -39,7 +39,7 @@ fn upgrade_package(lab: &Lab, vm: &str, agent: &str) {
 /// that runs on a new VM.
 fn check_outdated_worker<'a>(lab: &'a Lab, job: &Job, partition: &str) -> Job<'a> {
     let node = job.wait_for_start(1);
-    wait_for_words("to be replaced", || lab.state_and_reason(&node));
+    wait_for_words("to be replaced", || lab.root(&format!("sinfo --noheader --nodes={node} --format=%E")));
     let later_job = lab.submit(&format!("--partition={partition} --time=9"));
     let new_node = later_job.wait_for_start(1);
     assert_ne!(new_node, node);
