@@ -366,6 +366,8 @@ fn phase(worker: &Worker, remembered: &VmMemory) -> Phase {
         _ if !is_there => Phase::Off,
         _ if state == Some(VmState::ShuttingDown) => Phase::NotResponding,
         (None, _) | (_, Some(Mark::Joining | Mark::Booking | Mark::Left | Mark::Missing)) => Phase::Starting,
+        // Its node is from before it booted, so neither a job nor a booking may count on that.
+        _ if worker.current_report().is_some_and(|report| report.state == WorkerState::Preparing) => Phase::Starting,
         (_, Some(Mark::Outdated | Mark::Restarting)) => Phase::Draining,
         (Some(node), None) if node.state.drain || node.state.invalid => Phase::SlurmDrained,
         (Some(node), _) if node.state.summoned => Phase::Starting,

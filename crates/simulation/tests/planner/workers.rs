@@ -185,3 +185,15 @@ fn stray_steps_that_never_end_get_their_vm_replaced_or_else_named() {
         assert_eq!(cluster.problems().contains("steps of a forgotten job that do not end"), !is_replaced);
     }
 }
+
+#[test]
+fn a_booking_is_not_moved_onto_the_record_of_a_vm_that_has_rebooted() {
+    let mut cluster = Cluster::settled("pools.cpu = { min = 1, max = 1 }");
+    [Event::Start(Fault::SlurmDown), Event::Book(1, 0), Event::Reboot(0)].iter().for_each(|it| cluster.undergo(it));
+    cluster.run(10);
+    cluster.undergo(&Event::End(Fault::SlurmDown));
+    assert_eq!(
+        cluster.run(10)[2..],
+        ["tell VM 2 to register with Slurm", "move reservation r1 to cpu-2", "open node cpu-2"]
+    );
+}
