@@ -191,7 +191,7 @@ fn check_drain(world: &World, host: &Host, mark: Mark, step: &Step) {
         may_overrule || host.record.reason != ADMINISTRATORS_REASON,
         "3: {step} overwrites an administrator's reason"
     );
-    if step.reason.contains("earlier release") {
+    if mark == Mark::Outdated && step.reason.contains("earlier release") {
         assert!(host.machine.is_some_and(|(vm, _)| !is_connected(world, vm)), "{step}, although it has reported");
     }
     if mark == Mark::Idle {

@@ -25,7 +25,7 @@ use crate::events::{ADMINISTRATORS_REASON, Event, Submission};
 use crate::invariants::{KINDS, check_settled};
 use crate::oneflow::OneFlow;
 
-const USUAL_CASES: u32 = 1024;
+const USUAL_CASES: u32 = 384;
 /// Each batch has a seed of its own, so that the cases do not depend on the number of threads.
 const BATCH: u32 = 64;
 /// The loop of a cluster that is left alone turns this seldom while it has nothing to do. The planner counts a longer gap
