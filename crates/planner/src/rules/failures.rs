@@ -60,6 +60,8 @@ fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
     for index in (0..pool.workers.len()).rev() {
         let worker = &pool.workers[index];
         let reason = match worker.subpool {
+            // Some of the VMs that make the surplus may have ended unseen.
+            _ if !worker.is_cloud_readable => continue,
             _ if worker.phase == Phase::ServingLogins && surplus > 0 => "there are too many login nodes",
             _ if worker.phase != Phase::Starting || worker.node.is_some() || worker.place.is_none() => continue,
             None => cause_of_removal(pool),

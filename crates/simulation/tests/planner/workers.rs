@@ -197,3 +197,16 @@ fn a_booking_is_not_moved_onto_the_record_of_a_vm_that_has_rebooted() {
         ["tell VM 2 to register with Slurm", "move reservation r1 to cpu-2", "open node cpu-2"]
     );
 }
+
+#[test]
+fn a_dead_login_node_that_cannot_be_seen_does_not_make_its_successor_a_surplus() {
+    let mut cluster = Cluster::settled("clouds = { home = {}, partner = {} }\npools.cpu.max = 1\nlogin.count = 1");
+    cluster.undergo(&Event::Kill(0));
+    cluster.run(1);
+    cluster.undergo(&Event::Start(Fault::FirstCloudDown));
+    cluster.restart_controller(false);
+    cluster.run(10);
+    cluster.undergo(&Event::End(Fault::FirstCloudDown));
+    assert!(cluster.run(60).iter().all(|step| !step.starts_with("terminate")));
+    assert_eq!(cluster.vms("login"), 1);
+}
