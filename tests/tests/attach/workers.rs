@@ -25,6 +25,8 @@ fn a_vm_follows_the_sites_settings_prolog_and_key_under_a_job() {
     write_prolog("second");
     wait_for_words("second", word);
 
+    // Slurm loses a job's last message if the key changes under it.
+    wait_until("the last srun to be over", || lab.root("squeue --noheader --format=%A") == job.id.to_string());
     lab.replace_the_munge_key();
     lab.signal("controller", "TERM", "munged");
     wait_until("the VM to take the key", || lab.on(&node, "base64 -w0 /run/oneburst/munge.key") == lab.munge_key());

@@ -51,7 +51,7 @@ fn only_root_can_read_a_token_and_no_log_backup_or_bundle_has_one() {
     let join_token = lab.on(&node, ". $ONEBURST_CONTEXT_DIR/context.sh; echo $CHANNEL_TOKEN");
     let given = lab.root(". $ONEBURST_CONTEXT_DIR/context.sh; echo $ONED_TOKENS");
     let secrets = [token(&lab), given, join_token];
-    let snoop = "grep -rsha . /etc /run /var/lib/one* /var/log /var/spool /tmp /root /proc/[0-9]*/cmdline /proc/[0-9]*/environ -D skip; true";
+    let snoop = "grep -rsha . /etc /run /var/lib/one* /var/log /var/spool /tmp /root /proc/[0-9]*/cmdline /proc/[0-9]*/environ -D skip || true";
     let found = |text: &str| secrets.iter().filter(|secret| text.contains(*secret)).count();
     assert_eq!(found(&(lab.root(snoop) + &lab.on(&node, snoop))), 3, "the search does find them");
 
