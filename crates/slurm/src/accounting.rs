@@ -58,6 +58,8 @@ pub struct AccountingLimit {
     pub has_others: bool,
 }
 
+pub type AccountingLimits = Vec<AccountingLimit>;
+
 impl AccountingLimit {
     /// `partition_qos` are the QOS of the job's partitions.
     pub fn holds_for(&self, owner: &Owner, partition_qos: &[&str]) -> bool {

@@ -3,6 +3,11 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
+/// The feature that keeps a job off VMs with GPUs. On a Slurm that oneburst runs, the nodes without GPUs have it, and
+/// the submit filter adds it to the constraint of a job that uses none. Every placeholder has it too, so Slurm accepts
+/// the same jobs as without it.
+pub const NO_GPU_FEATURE: &str = "oneburst_nogpu";
+
 const DEEPEST: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

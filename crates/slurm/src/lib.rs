@@ -23,11 +23,11 @@ mod shape;
 pub mod validate;
 mod version;
 
-pub use accounting::{AccountingLimit, Amounts, Scope};
+pub use accounting::{AccountingLimit, AccountingLimits, Amounts, Scope};
 #[cfg(feature = "client")]
 pub use client::{JobLabel, LiveConfig, NodeChange, QueueReader, QueueTracker, Slurm, SlurmWriter};
 pub use conf::ConfLine;
-pub use constraint::Constraint;
+pub use constraint::{Constraint, NO_GPU_FEATURE};
 pub use error::{Error, Result};
 pub use job::{ArrayTasks, Job, JobState, NamedNodes};
 pub use limits::{Licence, Partition};

@@ -15,6 +15,7 @@ mod share;
 mod stalled_jobs;
 mod supply;
 mod turnover;
+mod unused_vms;
 mod wait;
 
 use std::collections::{HashMap, HashSet};
@@ -33,6 +34,7 @@ use route::{Among, Route, Router};
 use stalled_jobs::{Fitting, StalledJobFallback};
 use supply::Supply;
 use turnover::Turnover;
+pub(crate) use unused_vms::UnusedVms;
 pub(crate) use wait::Wait;
 
 /// Lists that go by pool are in the order of `view.pools`.
@@ -53,6 +55,9 @@ pub(crate) struct Demand {
     pub waits: Vec<(JobId, Wait)>,
     /// On a site's own Slurm, those of them that its nodes could never run.
     pub need_vms: Vec<JobId>,
+    /// The jobs that are kept off VMs with GPUs although no other pool can run them, each by its handle and with the
+    /// constraint that its user gave.
+    pub need_gpu_vms: Vec<(String, String)>,
     /// Whether an array's growth waits for its first task to finish.
     pub times_an_array: bool,
 }

@@ -1,4 +1,4 @@
-//! Takes retired nodes out of the `-w` and `-x` of waiting jobs.
+//! Changes which nodes waiting jobs may have: takes retired nodes out of their `-w` and `-x`, and lets them onto GPU VMs.
 //!
 //! Slurm fails a job whose required node is unknown at its next reconfigure, and refuses to release or change one that
 //! excludes such a node. So the job is changed before the node is deleted, and a node that a job requires stays until
@@ -10,6 +10,7 @@ use oneburst_model::PoolName;
 use oneburst_slurm::{Constraint, Job, JobState, NamedNodes, NodeName, Request};
 
 use crate::action::Action;
+use crate::demand::Demand;
 use crate::draft::Draft;
 use crate::view::slots::is_placeholder;
 use crate::view::{Phase, View};
@@ -27,6 +28,15 @@ pub(crate) fn forget_retired(view: &View, draft: &mut Draft) {
     let nodes = Nodes::new(view);
     for action in jobs.filter_map(|job| nodes.change_to(job)).take(MOST_JOBS_IN_A_PLAN) {
         draft.step(action, "Slurm would fail it, or never start it, once such a node is gone");
+    }
+}
+
+/// Takes the submit filter's feature out of the constraint of each job that only VMs with GPUs can run.
+pub(crate) fn allow_gpu_vms(demand: &Demand, draft: &mut Draft) {
+    for (job, constraint) in demand.need_gpu_vms.iter().take(MOST_JOBS_IN_A_PLAN) {
+        let nodes = NamedNodes { feature: Some(constraint.clone()), ..NamedNodes::default() };
+        let action = Action::ForgetNodes { job: job.clone(), nodes, missing: Vec::new() };
+        draft.step(action, "it uses no GPU, but the pools without GPUs cannot run it");
     }
 }
 
