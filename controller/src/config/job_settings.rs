@@ -2,12 +2,15 @@
 //!
 //! Slurm takes one `TaskProlog` and one job_submit.lua, so oneburst's own run the administrator's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::LazyLock;
 
 use oneburst_cluster::Config;
+use oneburst_model::PoolName;
 use oneburst_model::job_hooks::{self, CHECK, CLEANUP, PRIVATE_TMP_CONF, PRIVATE_TMP_FILE, PRIVATE_TMP_PLUGIN};
+use oneburst_planner::Shapes;
+use oneburst_slurm::{ConfLine, NO_GPU_FEATURE};
 
 use super::installed::Installation;
 use super::slurm_files::SlurmFiles;
@@ -51,6 +54,33 @@ pub fn add(settings: &mut Vec<Pair>, files: &mut BTreeMap<String, String>, confi
     files.entry(PRIVATE_TMP_FILE.to_owned()).or_insert_with(|| PRIVATE_TMP_CONF.to_owned());
     if *HAS_LUA {
         add_submit_filter(settings, files, config);
+    }
+}
+
+/// Has the submit filter keep jobs that use no GPU off the VMs that have one, in each partition that has both kinds.
+pub fn keep_off_gpus(
+    files: &mut BTreeMap<String, String>,
+    partitions: &[ConfLine],
+    config: &Config,
+    pools: &BTreeSet<PoolName>,
+    shapes: &Shapes,
+) {
+    let has_gpus =
+        |pool: &PoolName| shapes.iter().any(|(name, learned)| name.pool == *pool && !learned.shape.gpus.is_empty());
+    // Without placeholders, Slurm would refuse a job that only such a pool can run.
+    let has_placeholders = |pool: &PoolName| config.pool(pool.as_str()).is_some_and(|pool| pool.max > Some(0));
+    let mut mixed = Vec::new();
+    for line in partitions.iter().map(ConfLine::to_string) {
+        let value = |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key)).unwrap_or_default();
+        let is_member = |pool: &&PoolName| value("Nodes=").split(',').any(|set| set == "ALL" || set == pool.node_set());
+        let (with_gpus, without): (Vec<&PoolName>, Vec<&PoolName>) =
+            pools.iter().filter(is_member).partition(|pool| has_gpus(pool));
+        if !with_gpus.is_empty() && !without.is_empty() && with_gpus.into_iter().all(has_placeholders) {
+            mixed.push(format!("[{:?}] = true", value("PartitionName=")));
+        }
+    }
+    if let Some(script) = files.get_mut(SUBMIT_FILTER).filter(|_| *HAS_LUA && !mixed.is_empty()) {
+        *script += &format!("\nmixed_partitions = {{ {} }}\nno_gpu_feature = \"{NO_GPU_FEATURE}\"\n", mixed.join(", "));
     }
 }
 
