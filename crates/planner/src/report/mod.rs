@@ -8,5 +8,5 @@ mod summary;
 pub use explain::Explanations;
 pub(crate) use explain::explain;
 pub(crate) use problems::problems;
-pub use summary::{BookingSummary, PoolSummary, Summary, WorkerState, WorkerSummary};
+pub use summary::{BookingSummary, PoolSummary, Summary, WorkerCondition, WorkerState, WorkerSummary};
 pub(crate) use summary::{summarise, workers};

@@ -1,8 +1,8 @@
 //! The cluster in figures, for `oneburst status` and the dashboard.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use oneburst_model::cloud::Place;
+use oneburst_model::cloud::{Place, Placement};
 use oneburst_model::{CloudName, Mark, Now, PoolName, ServiceId, Time, VmId, printable, roughly};
 use oneburst_slurm::{Job, JobState, NodeName, Reservation};
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,9 @@ pub struct PoolSummary {
     pub vms: u32,
     pub idle: u32,
     pub busy: u32,
+    /// Those of the busy VMs that take no new jobs.
+    #[serde(default)]
+    pub draining: u32,
     pub booting: u32,
     /// Those of the booting VMs that wait for a host.
     #[serde(default)]
@@ -63,21 +66,32 @@ pub struct PoolSummary {
     /// How many of its VMs are in each cloud. Empty with a provider that does not tell clouds apart.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub clouds: BTreeMap<CloudName, u32>,
+    /// Those of the clouds that cannot be read now.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unreadable_clouds: BTreeSet<CloudName>,
 }
 
 impl PoolSummary {
-    /// What keeps the pool from scaling as usual, how many VMs it has parked, and where they all are if it has several clouds.
-    pub fn remarks(&self, now: Time) -> String {
+    /// What is wrong with the pool.
+    pub fn troubles(&self, now: Time) -> Vec<String> {
+        let back_off = self.retry_at_ms.map(|at| format!("backs off {}", roughly(at.since(now))));
+        let clouds = self.unreadable_clouds.iter().map(|cloud| format!("cloud {cloud} cannot be read"));
+        back_off.into_iter().chain(clouds).collect()
+    }
+
+    /// What is worth knowing of a sound pool: its orders, and where its VMs are if it has several clouds.
+    pub fn notes(&self) -> Vec<String> {
         let flags = [(self.paused, "paused"), (self.refreshing, "refreshing")];
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
-        let back_off = self.retry_at_ms.map(|at| format!("backs off {}", roughly(at.since(now))));
         let spread = self.clouds.iter().filter(|(_, vms)| **vms > 0 && self.clouds.len() > 1);
-        flags
-            .chain((self.parked > 0).then(|| format!("{} parked", self.parked)))
-            .chain(back_off)
-            .chain(spread.map(|(cloud, vms)| format!("{vms} in {cloud}")))
-            .collect::<Vec<_>>()
-            .join(", ")
+        flags.chain(spread.map(|(cloud, vms)| format!("{vms} in {cloud}"))).collect()
+    }
+
+    /// The troubles, the counts that `status` has no column for, and the notes, as one line.
+    pub fn remarks(&self, now: Time) -> String {
+        let counts = [(self.parked, "parked"), (self.draining, "draining"), (self.unplaced, "waiting for a host")];
+        let counts = counts.into_iter().filter(|(vms, _)| *vms > 0).map(|(vms, state)| format!("{vms} {state}"));
+        [self.troubles(now), counts.collect(), self.notes()].concat().join(", ")
     }
 }
 
@@ -110,6 +124,7 @@ pub struct WorkerSummary {
     pub pool: PoolName,
     pub node: Option<NodeName>,
     pub state: WorkerState,
+    pub condition: Option<WorkerCondition>,
     pub jobs: u32,
     pub cpus: u32,
     pub busy_cpus: u32,
@@ -144,6 +159,29 @@ impl WorkerState {
             }
             Phase::Gone => return None,
         })
+    }
+}
+
+/// What a worker's state alone would hide.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WorkerCondition {
+    /// It counts as booting, and has no host yet.
+    Unplaced,
+    /// It is busy, and takes no new jobs.
+    Draining,
+    /// It is unavailable, since Slurm or an administrator has drained it.
+    Drained,
+}
+
+impl WorkerCondition {
+    fn of(worker: &Worker) -> Option<Self> {
+        use Phase::{AdministratorDrained, Draining, SlurmDrained};
+        match worker.phase {
+            Draining | AdministratorDrained | SlurmDrained if worker.has_work() => Some(Self::Draining),
+            AdministratorDrained | SlurmDrained if worker.node.is_some_and(|it| it.state.drain) => Some(Self::Drained),
+            _ => worker.placement().map(|_| Self::Unplaced),
+        }
     }
 }
 
@@ -206,6 +244,8 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: u32, draft: 
     for cloud in pool.workers.iter().filter(|worker| worker.phase != Phase::Gone).filter_map(|worker| worker.cloud) {
         *clouds.entry(cloud.clone()).or_default() += 1;
     }
+    let is_unreadable = |name: &&CloudName| view.cloud.clouds.get(*name).is_some_and(|cloud| cloud.error.is_some());
+    let is_draining = |worker: &&Worker| WorkerCondition::of(worker) == Some(WorkerCondition::Draining);
     PoolSummary {
         name: pool.name.clone(),
         min: pool.settings.min,
@@ -214,6 +254,7 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: u32, draft: 
         vms: pool.live(),
         idle: count(WorkerState::Idle),
         busy: count(WorkerState::Busy),
+        draining: pool.workers.iter().filter(is_draining).count() as u32,
         booting: count(WorkerState::Booting),
         unplaced: pool.unplaced().count() as u32,
         leaving: count(WorkerState::Leaving),
@@ -226,6 +267,7 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: u32, draft: 
         refreshing: pool.orders.refresh.is_some(),
         backing_off: retry_at_ms.is_some(),
         retry_at_ms,
+        unreadable_clouds: clouds.keys().filter(is_unreadable).cloned().collect(),
         clouds,
     }
 }
@@ -252,31 +294,41 @@ fn bookings(view: &View) -> Vec<BookingSummary> {
 
 pub(crate) fn workers(view: &View) -> Vec<WorkerSummary> {
     let summary = |(pool, worker): (&PoolView, &Worker)| {
-        let remark = match worker.phase {
-            Phase::Starting if worker.node.is_some_and(|node| node.state.rebooting) => {
-                Some("it is rebooting".to_owned())
-            }
-            Phase::Starting | Phase::Unjoined => worker.note.as_deref().map(str::to_owned),
-            Phase::AdministratorDrained | Phase::SlurmDrained => worker.node.map(|node| printable(&node.reason)),
-            Phase::Draining => Some("it takes no new jobs".to_owned()),
-            Phase::Parking => Some("it is being parked".to_owned()),
-            Phase::NotResponding => Some("it does not answer Slurm".to_owned()),
-            Phase::Off => worker.state().map(|state| format!("its VM is {state}")),
-            _ => None,
-        };
         Some(WorkerSummary {
             vm: worker.id,
             place: worker.place.cloned(),
             pool: pool.name.clone(),
             node: worker.node.map(|node| node.name.clone()),
             state: WorkerState::of(worker)?,
+            condition: WorkerCondition::of(worker),
             jobs: worker.load.jobs,
             cpus: worker.node.map_or(0, |node| node.shape.cpus()),
             busy_cpus: worker.node.map_or(0, |node| node.allocated.cpus),
-            remark,
+            remark: remark(worker),
         })
     };
     let pools = view.pools.iter().filter(|pool| pool.has_nodes());
     let workers = pools.flat_map(|pool| pool.workers.iter().map(move |worker| (pool, worker)));
     workers.filter_map(summary).collect()
+}
+
+fn remark(worker: &Worker) -> Option<String> {
+    let note = worker.note.as_deref();
+    let own = match worker.phase {
+        Phase::Starting if worker.node.is_some_and(|node| node.state.rebooting) => Some("it is rebooting".to_owned()),
+        Phase::Starting if worker.placement() == Some(Placement::TurnedDown) => {
+            Some(format!("no host has room for it{}", note.map(|note| format!(": {note}")).unwrap_or_default()))
+        }
+        Phase::Starting | Phase::Unjoined => note.map(str::to_owned),
+        Phase::AdministratorDrained | Phase::SlurmDrained => worker.node.map(|node| printable(&node.reason)),
+        Phase::Draining => Some("it takes no new jobs".to_owned()),
+        Phase::Parking => Some("it is being parked".to_owned()),
+        Phase::NotResponding => Some("it does not answer Slurm".to_owned()),
+        Phase::Off => worker.state().map(|state| format!("its VM is {state}")),
+        _ => None,
+    };
+    match worker.cloud.filter(|_| !worker.is_cloud_readable) {
+        Some(cloud) => Some(format!("{}cloud {cloud} cannot be read", own.map(|own| own + "; ").unwrap_or_default())),
+        None => own,
+    }
 }
