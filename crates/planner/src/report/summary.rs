@@ -51,6 +51,9 @@ pub struct PoolSummary {
     /// VMs that are kept to be woken.
     #[serde(default)]
     pub parked: u32,
+    /// VMs that a refresh is to replace, or that were made from other settings than the pool has now.
+    #[serde(default)]
+    pub outdated: u32,
     /// VMs that are drained, not responding, unjoined, powered off or lost.
     pub unavailable: u32,
     /// VMs that it has yet to ask for.
@@ -79,12 +82,13 @@ impl PoolSummary {
         back_off.into_iter().chain(clouds).collect()
     }
 
-    /// What is worth knowing of a sound pool: its orders, and where its VMs are if it has several clouds.
+    /// What is worth knowing of a sound pool: its orders, its outdated VMs, and where its VMs are if it has several clouds.
     pub fn notes(&self) -> Vec<String> {
         let flags = [(self.paused, "paused"), (self.refreshing, "refreshing")];
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag.to_owned());
         let spread = self.clouds.iter().filter(|(_, vms)| **vms > 0 && self.clouds.len() > 1);
-        flags.chain(spread.map(|(cloud, vms)| format!("{vms} in {cloud}"))).collect()
+        let outdated = (self.outdated > 0).then(|| format!("{} outdated", self.outdated));
+        flags.chain(outdated).chain(spread.map(|(cloud, vms)| format!("{vms} in {cloud}"))).collect()
     }
 
     /// The troubles, the counts that `status` has no column for, and the notes, as one line.
@@ -245,6 +249,7 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: u32, draft: 
         *clouds.entry(cloud.clone()).or_default() += 1;
     }
     let is_unreadable = |name: &&CloudName| view.cloud.clouds.get(*name).is_some_and(|cloud| cloud.error.is_some());
+    let is_outdated = |it: &&Worker| it.phase != Phase::Gone && (pool.is_outdated(it.id) || pool.has_old_settings(it));
     let is_draining = |worker: &&Worker| WorkerCondition::of(worker) == Some(WorkerCondition::Draining);
     PoolSummary {
         name: pool.name.clone(),
@@ -259,6 +264,7 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: u32, draft: 
         unplaced: pool.unplaced().count() as u32,
         leaving: count(WorkerState::Leaving),
         parked: count(WorkerState::Parked),
+        outdated: pool.workers.iter().filter(is_outdated).count() as u32,
         unavailable: count(WorkerState::Unavailable),
         wanted,
         demand: in_demand + awaited + demand.new_vms_of(index) + demand.unmet[index],
