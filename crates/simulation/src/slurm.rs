@@ -8,7 +8,7 @@ use oneburst_model::{Time, VmId};
 use oneburst_slurm::{Job, JobId, JobState, Node, NodeName, Partition, Reservation, Resources, Shape};
 
 /// Slurm's `bf_max_job_test`.
-const BACKFILL_DEPTH: usize = 500;
+pub(crate) const BACKFILL_DEPTH: usize = 500;
 /// Slurm's `bf_window`. It keeps no nodes for a job that it expects to start later than this.
 const BACKFILL_WINDOW: Duration = Duration::from_secs(24 * 3600);
 /// What a job's launch and its end add to the time for which it holds its nodes.
@@ -32,7 +32,7 @@ pub(crate) struct Need {
 }
 
 impl Need {
-    fn cpus(&self) -> u64 {
+    pub fn cpus(&self) -> u64 {
         u64::from(self.part.cpus) * u64::from(self.parts)
     }
 
@@ -65,6 +65,17 @@ impl Queued {
     pub(crate) fn new(record: Job, need: Need, run_time: Duration, limit: Option<Duration>) -> Self {
         let started = Time::default();
         Self { record, need, run_time, limit, started, ends: NEVER, shares: Vec::new(), earlier_nodes: Vec::new() }
+    }
+
+    /// Whether it can have no place where `other` has none.
+    fn asks_for_no_less_than(&self, other: &Self) -> bool {
+        let (request, others) = (&self.record.request, &other.record.request);
+        self.need.part.covers(other.need.part)
+            && self.need.parts >= other.need.parts
+            && self.need.is_spread == other.need.is_spread
+            && request.partitions == others.partitions
+            && request.constraint == others.constraint
+            && others.required_nodes.is_empty()
     }
 
     fn is_on(&self, node: NodeKey) -> bool {
@@ -106,7 +117,7 @@ impl Host {
         }
     }
 
-    fn free(&self) -> Resources {
+    pub(crate) fn free(&self) -> Resources {
         self.size.less(self.record.allocated)
     }
 
@@ -266,6 +277,8 @@ impl Slurm {
         let mut free_cpus: u64 = self.open_hosts().map(|(_, host)| u64::from(host.free().cpus)).sum();
         let mut promise: Option<Option<Promise>> = None;
         let mut passed_over = 0;
+        // The places in the queue of jobs that no nodes were found for. They spare a search for each job like them.
+        let mut unplaced: Vec<usize> = Vec::new();
         while let Some(job) = self.waiting.get(passed_over).filter(|_| passed_over < BACKFILL_DEPTH && free_cpus > 0) {
             let record = &job.record;
             if record.state != JobState::Pending || record.priority == 0 || record.eligible > Some(now.secs()) {
@@ -274,7 +287,8 @@ impl Slurm {
             }
             let cpus = job.need.cpus();
             let delayed = promise.iter_mut().flatten().find(|it| job.limit.is_none_or(|limit| now + limit > it.at));
-            let may_start = cpus <= delayed.as_ref().map_or(free_cpus, |it| it.spare_cpus.min(free_cpus));
+            let may_start = cpus <= delayed.as_ref().map_or(free_cpus, |it| it.spare_cpus.min(free_cpus))
+                && !unplaced.iter().any(|place| job.asks_for_no_less_than(&self.waiting[*place]));
             if let Some(shares) = may_start.then(|| self.place(job)).flatten() {
                 delayed.into_iter().for_each(|promise| promise.spare_cpus -= cpus);
                 free_cpus -= cpus;
@@ -284,6 +298,7 @@ impl Slurm {
                 let place = self.running.partition_point(|it| (it.ends, it.record.id) < (job.ends, job.record.id));
                 self.running.insert(place, job);
             } else {
+                unplaced.extend(may_start.then_some(passed_over));
                 promise.get_or_insert_with(|| self.promise_to(cpus, free_cpus, now));
                 passed_over += 1;
             }
@@ -301,6 +316,7 @@ impl Slurm {
             let mut partitions = self.partitions.iter().filter(|it| request.partitions.contains(&it.name));
             partitions.any(|it| it.node_sets.iter().any(|set| *set == host.node_set || set == "ALL"))
                 && request.required_nodes.iter().all(|name| name == host.record.name.as_str())
+                && request.constraint.as_ref().is_none_or(|constraint| constraint.allows(&host.record.features))
         };
         let mut shares = Vec::new();
         let mut left = job.need.parts;
