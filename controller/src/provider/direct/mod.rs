@@ -111,6 +111,16 @@ impl Direct {
         tokens.all().values().map(|own| &own.token).chain(settings.given_tokens.values()).cloned().collect()
     }
 
+    /// Which worker a VM of a [`Trial`] is.
+    pub fn pool_and_number(&self, vm: &Vm) -> Option<(PoolName, VmId)> {
+        oneburst_opennebula::direct::names::parse_worker(self.state.cluster, &vm.name)
+    }
+
+    /// Whether the worker with that number is parked, or about to be.
+    pub fn is_parked(&self, number: VmId) -> bool {
+        self.state.ledger.borrow().vms.get(&number).is_some_and(|entry| entry.is_parked)
+    }
+
     /// Tries all that a request for a VM needs, short of making one.
     pub async fn try_cloud(&self, name: &CloudName) -> Result<Trial, String> {
         let (state, brief) = (&self.state, |error: oneburst_opennebula::Error| error.in_brief());
