@@ -61,6 +61,7 @@ impl Cluster {
             pool: "w".parse().unwrap(),
             node: format!("n{id}").parse().ok(),
             state,
+            condition: None,
             jobs: 0,
             cpus: 4,
             busy_cpus: 0,
