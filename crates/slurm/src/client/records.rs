@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::{JSON, Slurm};
 use crate::json::{Errors, from_json};
-use crate::{AccountingLimit, Error, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling, hostlist};
+use crate::{Error, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling, hostlist};
 
 impl Slurm {
     /// Every node but those in the state FUTURE.
@@ -32,10 +32,6 @@ impl Slurm {
 
     pub async fn scheduling(&self) -> Result<Scheduling> {
         Ok(Scheduling::parse(&self.run("scontrol", ["show", "config"]).await?))
-    }
-
-    pub async fn accounting_limits(&self) -> Result<Vec<AccountingLimit>> {
-        Ok(AccountingLimit::parse_all(&self.run("scontrol", ["show", "assoc_mgr", "flags=assoc,qos"]).await?))
     }
 
     pub async fn licences(&self) -> Result<Vec<Licence>> {
