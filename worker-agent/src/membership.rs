@@ -9,7 +9,7 @@ use oneburst_appliance::files::{self, PRIVATE};
 use oneburst_appliance::guest::{self, system};
 use oneburst_model::site_slurm::SLURM_CONF;
 use oneburst_model::{CONTROLLER_HOST, Mark, NodeTag, Subpool};
-use oneburst_slurm::{Node, NodeName, Shape, Slurm};
+use oneburst_slurm::{NO_GPU_FEATURE, Node, NodeName, Shape, Slurm};
 use serde::{Deserialize, Serialize};
 
 use crate::hardware::Hardware;
@@ -58,6 +58,8 @@ impl Membership {
         let mut features = subpool.features(&settings.pool.features);
         if settings.site_slurm.is_some() {
             features.push(tag.pool.vm_set());
+        } else if shape.gpus.is_empty() {
+            features.push(NO_GPU_FEATURE.to_owned());
         }
         let cloud_rank = settings.pool.clouds.iter().position(|other| Some(other) == cloud.as_ref());
         Self {

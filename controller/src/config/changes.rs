@@ -45,6 +45,7 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
             ("burst_after", config.attach.as_ref().map(|_| format_duration(pool.burst_after).to_string())),
             ("features", Some(features.join(",")).filter(|list| !list.is_empty())),
             ("price", Some(pool.price.to_string())),
+            ("parked_price", Some(pool.parked_price.to_string())),
             ("schedule", Some(schedule.join("; ")).filter(|list| !list.is_empty())),
             ("cpu_bind", pool.cpu_bind.map(|bind| bind.as_str().to_owned())),
         ];

@@ -7,7 +7,7 @@ use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR};
 use oneburst_cluster::{Config, Partition, Pool, SlurmKind};
 use oneburst_model::{CONTROLLER_HOST, PoolName, Subpool};
 use oneburst_planner::{LearnedShape, Shapes};
-use oneburst_slurm::ConfLine;
+use oneburst_slurm::{ConfLine, NO_GPU_FEATURE};
 
 use super::slurm_files::{HEADER, MAIN_FILE, SHAPE, STATE_DIR, SlurmFiles};
 use super::{Pair, Setup, SlurmOverrides, is_one_of, job_settings};
@@ -108,6 +108,7 @@ impl<'a> Sources<'a> {
         let mut settings = self.settings();
         let mut files = self.overrides.files.clone();
         job_settings::add(&mut settings, &mut files, self.config);
+        job_settings::keep_off_gpus(&mut files, &self.partitions()?, self.config, self.pools, self.shapes);
         let own =
             [(MAIN_FILE, self.slurm_conf(&settings)?), ("cgroup.conf", self.cgroup_conf()), ("gres.conf", gres_conf)];
         files.extend(own.map(|(name, text)| (name.to_owned(), text)));
@@ -199,7 +200,9 @@ impl<'a> Sources<'a> {
         if let Some(settings @ Pool { max: Some(max @ 1..), .. }) = self.config.pool(pool.as_str()) {
             for (rank, subpool) in settings.subpools(pool).iter().enumerate() {
                 let Some(LearnedShape { shape, .. }) = self.shapes.get(&settings.shape_of(subpool)) else { continue };
-                let features = subpool.features(&settings.features).join(",");
+                let mut features = subpool.features(&settings.features);
+                features.extend(self.is_managed().then(|| NO_GPU_FEATURE.to_owned()));
+                let features = features.join(",");
                 let weight = shape.weight() + rank as u32;
                 let prefix = settings.placeholder_prefix(subpool);
                 lines.push(format!(

@@ -145,6 +145,9 @@ pub struct Pool {
     /// What an hour of one VM costs.
     #[serde(deserialize_with = "budget::amount")]
     pub price: f64,
+    /// What an hour of one parked VM costs.
+    #[serde(deserialize_with = "budget::amount")]
+    pub parked_price: f64,
     pub schedule: Vec<Schedule>,
     #[serde(deserialize_with = "values::list")]
     pub packages: Vec<Package>,
@@ -161,7 +164,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub(crate) const KEYS: [&str; 20] = [
+    pub(crate) const KEYS: [&str; 21] = [
         "min",
         "max",
         "idle_timeout",
@@ -178,6 +181,7 @@ impl Pool {
         "image",
         "clouds",
         "price",
+        "parked_price",
         "packages",
         "setup",
         "setup_timeout",
@@ -233,6 +237,7 @@ impl Default for Pool {
             clouds: Vec::new(),
             in_cloud: BTreeMap::new(),
             price: 1.0,
+            parked_price: 0.0,
             schedule: Vec::new(),
             packages: Vec::new(),
             setup: None,

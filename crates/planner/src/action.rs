@@ -96,7 +96,7 @@ pub enum Action {
     Free {
         job: JobId,
     },
-    /// Takes retired nodes out of those that a waiting job requires or excludes.
+    /// Takes retired nodes out of those that a waiting job requires or excludes, or lets it onto VMs with GPUs.
     ForgetNodes {
         job: String,
         #[serde(skip)]
@@ -253,6 +253,9 @@ impl fmt::Display for Action {
             Self::Hasten { job } => write!(f, "let job {job} start now"),
             Self::Release { job } => write!(f, "release job {job}"),
             Self::Free { job } => write!(f, "free job {job}"),
+            Self::ForgetNodes { job, nodes, .. } if nodes.required.is_none() && nodes.excluded.is_none() => {
+                write!(f, "let job {job} run on VMs with GPUs")
+            }
             Self::ForgetNodes { job, .. } => write!(f, "let job {job} do without the retired nodes that it names"),
             Self::SetPreemptMode { partition, mode } => write!(f, "set PreemptMode of partition {partition} to {mode}"),
             Self::Learn { pool, cloud, learned } => {

@@ -23,7 +23,7 @@ use oneburst_slurm::{Node, NodeName};
 pub use action::{Action, LearnedShape, Outcome, Step, StepResult};
 use draft::Draft;
 pub use memory::{Memory, StoredMemory};
-pub use report::{BookingSummary, Explanations, PoolSummary, Summary, WorkerState, WorkerSummary};
+pub use report::{BookingSummary, Explanations, PoolSummary, Summary, WorkerCondition, WorkerState, WorkerSummary};
 pub use rules::pools::pools_named_by;
 pub use snapshot::{OLDEST_LISTING, Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
 pub use view::site::{site_nodes_of, takes_vms_of};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use oneburst_model::cloud::{Intake, Listing};
 use oneburst_model::{Moment, PoolName, Subpool, VmId};
-use oneburst_slurm::{AccountingLimit, Job, Licence, Node, Partition, Reservation, Scheduling};
+use oneburst_slurm::{AccountingLimits, Job, Licence, Node, Partition, Reservation, Scheduling};
 use serde::{Deserialize, Serialize};
 
 use crate::action::{Action, LearnedShape, StepResult};
@@ -79,8 +79,8 @@ pub struct Queue {
     pub scheduling: Scheduling,
     /// The groups of those users whose waiting jobs name a partition with `AllowGroups`, as far as they are known.
     pub groups: BTreeMap<u32, Vec<String>>,
-    /// Read only while Slurm enforces them and has no node in service.
-    pub accounting_limits: Vec<AccountingLimit>,
+    /// The limits of the waiting jobs' associations and QOS, and how much of each is in use. Read after the jobs.
+    pub accounting_limits: AccountingLimits,
 }
 
 /// What the agent knows of a slurmctld that it runs.

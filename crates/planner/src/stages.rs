@@ -102,7 +102,6 @@ fn measure_needs<'a>(view: &mut View<'a>, moves: &mut Moves<'a>, draft: &mut Dra
     bookings::fill(view, moves, &draft.memory);
     let demand = demand::measure(view, &mut draft.memory);
     draft.read_queue_soon |= demand.times_an_array;
-    grow::note_hidden_limits(view, &demand, &mut draft.memory);
     let requests = grow::wanted(view, &demand, &draft.memory);
     let new_vms = requests.iter().map(|of_a_pool| of_a_pool.iter().map(|wanted| wanted.vms).sum()).collect();
     Needs { demand, requests, new_vms }
@@ -124,6 +123,7 @@ fn prepare_slurm<'a>(view: &View<'a>, snapshot: &Snapshot, needs: &Needs, mut mo
     joining::register(view, draft);
     joining::open(view, draft);
     named_nodes::forget_retired(view, draft);
+    named_nodes::allow_gpu_vms(&needs.demand, draft);
     preemption::prefer_growing(view, &snapshot.preemptible, &needs.demand, draft);
     if view.listing_is_current {
         bookings::vacate(view, &mut moves);

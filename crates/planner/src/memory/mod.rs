@@ -11,6 +11,7 @@ use oneburst_model::{Moment, PoolName, Subpool, VmId};
 use oneburst_slurm::{JobId, NodeName};
 
 use crate::action::{Action, Outcome};
+use crate::demand::UnusedVms;
 pub(crate) use arrays::ArrayTimes;
 pub use stored::StoredMemory;
 
@@ -30,10 +31,8 @@ pub struct Memory {
     pub(crate) stalls: BTreeMap<(JobId, u32), Stall>,
     /// Jobs that Slurm did not start although it had a node.
     pub(crate) set_aside: BTreeMap<JobId, SetAside>,
-    /// Whether the last plan had a job that waited for a first node to show its limits.
-    pub(crate) had_hidden_limit: bool,
-    /// Jobs get no further VMs before a reading of this time, by which Slurm will have named those limits.
-    pub(crate) limits_named_by: Moment,
+    /// The VMs that came for waiting jobs, and how often each job has left them unused.
+    pub(crate) unused_vms: UnusedVms,
     /// When each job that Slurm held for want of a node was last released.
     pub(crate) released: BTreeMap<JobId, Moment>,
     /// Jobs that wait for a deleted node.
@@ -254,6 +253,7 @@ impl Memory {
     pub(crate) fn forget_waiting_jobs(&mut self) {
         self.stalls.clear();
         self.set_aside.clear();
+        self.unused_vms = UnusedVms::default();
         self.fits_the_site.clear();
     }
 

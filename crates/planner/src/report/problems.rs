@@ -45,8 +45,8 @@ fn jobs_set_aside(memory: &Memory) -> Option<Problem> {
     let others =
         Some(jobs.count()).filter(|others| *others > 0).map(|others| format!(", like {}", count(others, "other")));
     Some(Problem::new(format!(
-        "the waiting job {job} is set aside and boots nothing{}: Slurm did not start it ({}), even when it was given \
-         more nodes. See `scontrol show job {job}`",
+        "the waiting job {job} is set aside and boots nothing{}: Slurm did not start it ({}) on the nodes that it was \
+         given. See `oneburst why {job}`",
         others.unwrap_or_default(),
         printable(&entry.reason)
     )))

@@ -8,7 +8,7 @@ use oneburst_model::{Subpool, count};
 use super::failures::{BREAKER_ROUNDS, record_failure};
 use super::refresh;
 use crate::action::{Action, Outcome, subpool};
-use crate::demand::{Demand, Wait};
+use crate::demand::Demand;
 use crate::draft::Draft;
 use crate::memory::{Arrivals, GrowRequest, Memory};
 use crate::view::{Phase, PoolView, View, Worker};
@@ -18,8 +18,6 @@ const LOST_ANSWER_LIMIT: Duration = Duration::from_secs(10);
 const QUIET_AFTER_ONE_JOB: Duration = Duration::from_millis(150);
 const QUIET_AFTER_SEVERAL: Duration = Duration::from_secs(1);
 const LONGEST_BURST: Duration = Duration::from_secs(10);
-/// How long Slurm may take, once it has a node, to name the limit that holds a job back.
-const TIME_TO_NAME_A_LIMIT: Duration = Duration::from_secs(3);
 
 /// VMs that a subpool should ask for now, if the provider would take the request.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,23 +53,12 @@ impl Purpose {
     }
 }
 
-/// The first node ends the wait of jobs that a hidden limit may hold back, but Slurm has yet to look at them.
-pub(crate) fn note_hidden_limits(view: &View, demand: &Demand, memory: &mut Memory) {
-    let has_hidden_limit = demand.waits.iter().any(|(_, wait)| *wait == Wait::HiddenLimit);
-    let had_hidden_limit = std::mem::replace(&mut memory.had_hidden_limit, has_hidden_limit);
-    if had_hidden_limit && view.workers().any(|worker| worker.phase == Phase::Usable) {
-        memory.limits_named_by = view.queue.read_at + TIME_TO_NAME_A_LIMIT;
-    }
-}
-
 /// What each subpool wants, in the order of `view.pools` and of their subpools.
 pub(crate) fn wanted(view: &View, demand: &Demand, memory: &Memory) -> Vec<Vec<Wanted>> {
     let wanted = |(pool, for_jobs): (&PoolView, &Vec<u32>)| {
         if !pool.is_autoscaled() {
             let vms = refresh::owed(pool).min(allowed(view, pool, 0, memory));
             vec![Wanted { vms, wakes: 0, purpose: Purpose::Refresh }]
-        } else if view.queue.read_at < memory.limits_named_by {
-            wanted_by_subpools(view, pool, &vec![0; for_jobs.len()], memory)
         } else {
             wanted_by_subpools(view, pool, for_jobs, memory)
         }

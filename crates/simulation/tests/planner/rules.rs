@@ -8,7 +8,7 @@ use oneburst_model::{NodeTag, PoolName, Time, VmId};
 use oneburst_planner::{Action, Memory, Plan, Queue, Snapshot, plan};
 use oneburst_simulation::cloud::SERVICE;
 use oneburst_simulation::slurm;
-use oneburst_slurm::{AccountingLimit, Constraint, GpuRequest, Job, JobId, Memory as Ram, Node, Owner, Request};
+use oneburst_slurm::{Constraint, GpuRequest, Job, JobId, Memory as Ram, Node, Request};
 
 use crate::cluster::{START, config};
 use crate::readings::{clocks, listing, partition_of_all, shape, shapes};
@@ -21,7 +21,6 @@ struct StaticCluster {
     vms: Vec<(VmId, PoolName)>,
     nodes: Vec<Node>,
     jobs: Vec<Job>,
-    accounting_limits: Vec<AccountingLimit>,
 }
 
 impl StaticCluster {
@@ -33,7 +32,6 @@ impl StaticCluster {
             vms: Vec::new(),
             nodes: Vec::new(),
             jobs: Vec::new(),
-            accounting_limits: Vec::new(),
         }
     }
 
@@ -62,7 +60,6 @@ impl StaticCluster {
             nodes: self.nodes.clone(),
             jobs: self.jobs.clone(),
             partitions: partition_of_all(),
-            accounting_limits: self.accounting_limits.clone(),
             ..Queue::default()
         };
         let snapshot = Snapshot {
@@ -125,45 +122,6 @@ fn jobs_from_a_loop_around_sbatch_share_one_request() {
         cluster.plan_after(1000).steps[0].action,
         Action::Grow { pool: "a".parse().unwrap(), cloud: None, from: 0, to: 25 }
     );
-}
-
-#[test]
-fn a_limit_that_only_a_node_reveals_costs_one_vm_and_is_remembered() {
-    let mut cluster = StaticCluster::new("pools.a = { max = 9, idle_timeout = '1s' }");
-    cluster.accounting_limits = AccountingLimit::parse_all("QOS=normal(1) MaxTRESPU=node=5");
-    let owner = Owner { qos: "normal".into(), ..Owner::default() };
-    cluster.submit(Request { min_nodes: 5, owner: owner.clone(), ..Request::default() });
-    assert_eq!(cluster.wanted(), [5], "within the limit, it gets all its VMs at once");
-    cluster.jobs.clear();
-    cluster.submit(Request { min_nodes: 6, owner, ..Request::default() });
-    assert_eq!(cluster.wanted(), [1]);
-
-    cluster.add_idle_node("a");
-    assert_eq!(cluster.wanted(), [0], "Slurm has not scheduled since the node came");
-    cluster.jobs[0].reason = "QOSMaxNodePerUserLimit".into();
-    cluster.plan_after(3000);
-    assert_eq!(cluster.wanted(), [0]);
-
-    cluster.vms.clear();
-    cluster.nodes.clear();
-    cluster.jobs[0].reason = "ReqNodeNotAvail".into();
-    assert_eq!(cluster.wanted(), [0]);
-    assert!(cluster.plan_after(0).explanations.of(JobId(1)).unwrap().contains("QOSMaxNodePerUserLimit"));
-}
-
-#[test]
-fn a_job_for_which_slurm_names_no_limit_gets_the_rest_of_its_vms_soon_after_the_first() {
-    let mut cluster = StaticCluster::new("pools.a = { max = 9, idle_timeout = '1s' }");
-    cluster.accounting_limits = AccountingLimit::parse_all("QOS=normal(1) MaxTRESPU=node=5");
-    let owner = Owner { qos: "normal".into(), ..Owner::default() };
-    cluster.submit(Request { min_nodes: 6, owner, ..Request::default() });
-    assert_eq!(cluster.wanted(), [1]);
-    cluster.add_idle_node("a");
-    for millis in [0, 2000] {
-        assert_eq!(cluster.plan_after(millis).steps, [], "the first node stays, and no other is asked for");
-    }
-    let steps = cluster.plan_after(1000).steps;
-    assert_eq!(steps[0].action, Action::Grow { pool: "a".parse().unwrap(), cloud: None, from: 1, to: 6 });
 }
 
 #[test]

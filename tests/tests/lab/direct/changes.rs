@@ -16,7 +16,7 @@ fn deploy_shows_a_change_and_with_yes_adds_resizes_and_removes_pools_under_a_job
     let resized = one_cloud(4) + "cpus = 2\n";
     let larger = resized.clone() + "[pools.gpu]\nmin = 1\ngpus = 1\n";
     let shown = wait_for_words("pools.worker.max: 2 -> 4 (the controller's own file overrides this)", || {
-        lab.deploy("", &larger)
+        lab.deploy("--dry-run", &larger)
     });
     assert!(shown.contains("pools.gpu.gpus: unset -> 1") && shown.contains("They were not changed"), "{shown}");
     assert_eq!(lab.status()["pools"].as_array().unwrap().len(), 1);
