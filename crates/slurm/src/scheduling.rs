@@ -38,6 +38,8 @@ pub struct Scheduling {
     pub backfill_interval: Duration,
     /// `PrologFlags` has `Contain`, so every job has a step on each of its nodes from its prolog on.
     pub contains_jobs: bool,
+    /// `PreemptParameters` has `reclaim_licenses`, so a job may be preempted for its licences.
+    pub reclaims_licences: bool,
 }
 
 impl Default for Scheduling {
@@ -48,6 +50,7 @@ impl Default for Scheduling {
             enforces_limits: false,
             backfill_interval: Duration::from_secs(5),
             contains_jobs: true,
+            reclaims_licences: false,
         }
     }
 }
@@ -66,6 +69,7 @@ impl Scheduling {
             enforces_limits: value("AccountingStorageEnforce").contains("limits"),
             backfill_interval: interval.map_or(USUAL_BACKFILL, |seconds| Duration::from_secs(seconds.into())),
             contains_jobs: oneburst_model::job_hooks::contains_jobs(&value("PrologFlags")),
+            reclaims_licences: value("PreemptParameters").contains("reclaim_licenses"),
         }
     }
 }
@@ -84,6 +88,7 @@ mod tests {
             enforces_limits: true,
             backfill_interval,
             contains_jobs: true,
+            reclaims_licences: false,
         };
         assert_eq!(Scheduling::parse(config), expected);
         assert!(!Scheduling::parse("PrologFlags = Alloc").contains_jobs);
