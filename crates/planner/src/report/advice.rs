@@ -78,7 +78,7 @@ fn unreadable(subpool: &SubpoolView) -> Option<String> {
 }
 
 pub(crate) fn shortage(pool: &PoolView, subpool: &SubpoolView) -> Option<String> {
-    let Allowance { vms, cause } = subpool.allowance.filter(|allowance| allowance.vms < pool.room())?;
+    let Allowance { vms, cause, .. } = subpool.allowance.filter(|allowance| allowance.vms < pool.room())?;
     let more = if *vms == 0 { "no more VMs".to_owned() } else { format!("only {}", count(*vms, "more VM")) };
     Some(format!("{} can have {more}, because {cause}", subpool.name.in_words()))
 }
