@@ -1,8 +1,8 @@
 //! Runs Slurm's commands: by argument list, with a time limit, and whatever the caller's environment asks of them.
 
-mod accounting;
 mod control;
 mod label;
+mod limits;
 mod live;
 mod queue;
 mod reader;
