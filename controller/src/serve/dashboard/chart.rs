@@ -1,6 +1,6 @@
 //! Turns a pool's day into the shapes of an SVG chart.
 
-use oneburst_model::{Time, roughly};
+use oneburst_model::Time;
 use serde::Serialize;
 
 use super::history::MINUTE_MS;
@@ -16,8 +16,8 @@ const SPANS_IN_MINUTES: [u64; 7] = [10, 20, 60, 120, 240, 720, 1440];
 pub struct Chart {
     /// The number of VMs at its upper edge.
     top: u64,
-    /// How long ago its left edge and its middle are.
-    ages: [String; 2],
+    /// The times at its left edge and in its middle.
+    times: [Time; 2],
     vms: String,
     busy: String,
     demand: String,
@@ -46,7 +46,7 @@ impl Chart {
         };
         Self {
             top,
-            ages: [span, span / 2].map(|age| roughly(std::time::Duration::from_millis(age))),
+            times: [span, span / 2].map(|age| Time(now.0.saturating_sub(age))),
             vms: path(|sample| sample.vms, true),
             busy: path(|sample| sample.busy, true),
             demand: path(|sample| sample.demand, false),

@@ -9,9 +9,11 @@ mod history;
 mod metrics;
 mod page;
 mod routes;
+mod search;
 mod selection;
 mod server;
 mod view;
+mod wording;
 
 use std::path::Path;
 use std::sync::Arc;

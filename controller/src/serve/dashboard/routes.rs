@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::data::Shared;
 use super::selection::{Query, Selection};
-use super::view::View;
+use super::view::{Labels, View};
 use super::{access, metrics, page};
 use crate::health::Status;
 use crate::store::{self, events};
@@ -33,13 +33,19 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; c
 struct Routes {
     data: Arc<Shared>,
     token: Option<String>,
-    view: tokio::sync::Mutex<Option<(Instant, Arc<View>)>>,
+    latest: tokio::sync::Mutex<Latest>,
     rate_limiter: DefaultDirectRateLimiter,
+}
+
+#[derive(Default)]
+struct Latest {
+    view: Option<(Instant, Arc<View>)>,
+    labels: Labels,
 }
 
 pub fn router(data: Arc<Shared>, token: Option<String>) -> Router {
     let rate_limiter = RateLimiter::direct(Quota::per_second(MAX_REQUESTS_PER_SECOND));
-    let routes = Arc::new(Routes { data, token, view: None.into(), rate_limiter });
+    let routes = Arc::new(Routes { data, token, latest: Default::default(), rate_limiter });
     let asset = |kind: &'static str, text: &'static str| get(move || async move { ([(CONTENT_TYPE, kind)], text) });
     Router::new()
         .route("/", get(show_page))
@@ -92,16 +98,51 @@ fn failure(error: impl std::fmt::Display) -> (StatusCode, String) {
 
 impl Routes {
     async fn view(&self) -> Arc<View> {
-        let mut latest = self.view.lock().await;
-        if let Some((_, view)) = latest.as_ref().filter(|(at, _)| at.elapsed() < VIEW_MAX_AGE) {
+        let mut latest = self.latest.lock().await;
+        if let Some((_, view)) = latest.view.as_ref().filter(|(at, _)| at.elapsed() < VIEW_MAX_AGE) {
             return Arc::clone(view);
         }
         let labels = match store::attachment::slurm() {
-            Ok(slurm) => slurm.with_limit(LABELS_TIMEOUT).public_labels_of_waiting().await.ok(),
+            Ok(slurm) => slurm.with_limit(LABELS_TIMEOUT).public_labels().await.ok(),
             Err(_) => None,
         };
+        latest.labels.are_current = labels.is_some();
+        if let Some(labels) = labels {
+            latest.labels.by_job = labels;
+        }
         let events = events::latest(Path::new(store::DIR), usize::MAX);
-        let view = View::of(&self.data.lock(), labels, events, clock::wall());
-        Arc::clone(&latest.insert((Instant::now(), view.into())).1)
+        let view = View::of(&self.data.lock(), &latest.labels, events, clock::wall());
+        Arc::clone(&latest.view.insert((Instant::now(), view.into())).1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hyper::service::Service;
+    use hyper_util::service::TowerToHyperService;
+
+    use super::super::data::DashboardData;
+    use super::*;
+
+    #[tokio::test]
+    async fn a_flood_is_told_to_wait_and_one_without_the_token_takes_nothing_from_those_who_have_it() {
+        let data = Arc::new(Shared::from(DashboardData::default()));
+        let service = TowerToHyperService::new(router(data, Some("secret".to_owned())));
+        let ask = async |token: &str| {
+            let request = axum::http::Request::get("/page.css").header("authorization", format!("Bearer {token}"));
+            service.call(request.body(axum::body::Body::empty()).unwrap()).await.unwrap()
+        };
+        for _ in 0..200 {
+            assert_eq!(ask("wrong").await.status(), StatusCode::UNAUTHORIZED);
+        }
+        for answered in 0..10_000 {
+            let response = ask("secret").await;
+            if response.status() != StatusCode::OK {
+                assert_eq!(response.status(), StatusCode::TOO_MANY_REQUESTS);
+                assert!(answered >= MAX_REQUESTS_PER_SECOND.get() && response.headers()[RETRY_AFTER] == "1");
+                return;
+            }
+        }
+        panic!("no request was refused");
     }
 }

@@ -3,6 +3,7 @@
 use oneburst_planner::WorkerSummary;
 use serde::{Deserialize, Serialize};
 
+use super::search::Search;
 use super::view::{View, WaitingJob};
 use crate::store::events::Event;
 
@@ -12,7 +13,7 @@ const EVENTS_TO_A_PAGE: usize = 50;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Query {
-    /// Words that must all be in a row, in any letter case.
+    /// What to search for.
     q: String,
     /// Pages count from 1.
     jobs: usize,
@@ -43,24 +44,10 @@ pub struct Page {
 
 impl<'a> Selection<'a> {
     pub fn of(view: &'a View, query: &'a Query) -> Self {
-        let words: Vec<_> = query.q.split_whitespace().map(str::to_lowercase).collect();
-        let matches =
-            |texts: &[&str]| words.iter().all(|word| texts.iter().any(|text| text.to_lowercase().contains(word)));
-        let jobs = view.jobs.iter().filter(|job| matches(&[&job.label.id, &job.label.name, &job.label.user, &job.why]));
-        let events = view
-            .events
-            .iter()
-            .filter(|event| matches(&[&event.what, event.reason(), event.cause.as_deref().unwrap_or("")]));
-        let nodes = view.nodes.iter().filter(|node| {
-            let name = node.node.as_ref().map_or("", |name| name.as_str());
-            let place = node.place.as_ref().map(|place| format!("{} {}", place.id.unwrap_or_default(), place.cloud));
-            matches(&[
-                name,
-                &place.unwrap_or_else(|| node.vm.to_string()),
-                node.pool.as_str(),
-                node.remark.as_deref().unwrap_or(""),
-            ])
-        });
+        let search = Search::new(&query.q);
+        let jobs = view.jobs.iter().filter(|job| search.finds_job(job));
+        let events = view.events.iter().filter(|event| search.finds_event(event));
+        let nodes = view.nodes.iter().filter(|node| search.finds_node(node));
         let (jobs, jobs_page) = page_of(jobs.collect(), query.jobs, JOBS_TO_A_PAGE);
         let (events, events_page) = page_of(events.collect(), query.events, EVENTS_TO_A_PAGE);
         Self { view, search: query.q.trim(), nodes: nodes.collect(), jobs, jobs_page, events, events_page }

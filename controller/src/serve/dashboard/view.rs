@@ -21,7 +21,7 @@ pub struct View {
     pub now_ms: Time,
     #[serde(flatten)]
     pub status: Status,
-    /// False if Slurm has not said which jobs wait.
+    /// False if Slurm has not said which jobs wait. The jobs are then the last that were known.
     pub jobs_are_known: bool,
     // A request gets its own selection of these three.
     #[serde(skip)]
@@ -34,8 +34,19 @@ pub struct View {
     pub history: Vec<PoolDay>,
 }
 
+/// The latest labels that Slurm has given.
+#[derive(Default)]
+pub struct Labels {
+    pub by_job: HashMap<JobId, JobLabel>,
+    /// False if Slurm has been asked again since, and has not answered.
+    pub are_current: bool,
+}
+
 #[derive(Serialize)]
 pub struct WaitingJob {
+    /// Slurm's own number, which stays while an array's label changes.
+    #[serde(skip)]
+    pub key: JobId,
     #[serde(flatten)]
     pub label: JobLabel,
     pub why: Arc<str>,
@@ -61,25 +72,18 @@ pub struct Sample {
 
 impl View {
     /// A job that has no label is not shown.
-    pub fn of(
-        data: &DashboardData,
-        labels: Option<HashMap<JobId, JobLabel>>,
-        mut events: Vec<Event>,
-        now: Time,
-    ) -> Self {
-        let has_labels = labels.is_some();
-        let mut labels = labels.unwrap_or_default();
+    pub fn of(data: &DashboardData, labels: &Labels, mut events: Vec<Event>, now: Time) -> Self {
         let mut sentences = HashMap::new();
         let job = |(id, why): (JobId, &str)| {
             let why = Arc::clone(sentences.entry(why.as_ptr()).or_insert_with(|| without_output(why).into()));
-            Some(WaitingJob { label: labels.remove(&id)?, why })
+            Some(WaitingJob { key: id, label: labels.by_job.get(&id)?.clone(), why })
         };
         events.reverse();
         let status = Status::of(data.report.clone(), now);
         let mut view = Self {
             now_ms: now,
             history: status.report.summary.pools.iter().map(|pool| day(&data.history, &pool.name)).collect(),
-            jobs_are_known: status.queue_is_known && has_labels,
+            jobs_are_known: status.queue_is_known && labels.are_current,
             status,
             nodes: data.nodes.clone(),
             jobs: data.waiting.iter().filter_map(job).collect(),

@@ -20,19 +20,48 @@ pub struct JobLabel {
     pub name: String,
 }
 
+impl JobLabel {
+    /// Whether it stands for the task `42_7`, as `42_[1,5-9:2%3]` does.
+    pub fn has_task(&self, task: &str) -> bool {
+        let Some(((array, task), (own_array, ranges))) = task.split_once('_').zip(self.id.split_once('_')) else {
+            return false;
+        };
+        let holds = |range: &str| {
+            let (range, step) = range.split_once(':').unwrap_or((range, "1"));
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let [task, first, last, step] = [task, first, last, step].map(|number| number.parse::<u32>().ok());
+            Some((first?..=last?).contains(&task?) && (task? - first?).is_multiple_of(step?))
+        };
+        let ranges = ranges.trim_matches(['[', ']']).split('%').next().unwrap_or_default();
+        array == own_array && ranges.split(',').any(|range| holds(range) == Some(true))
+    }
+}
+
 impl Slurm {
-    /// The labels of the waiting jobs that any user may see. This asks as `nobody`, so that Slurm decides, and takes
-    /// root.
-    pub async fn public_labels_of_waiting(&self) -> Result<HashMap<JobId, JobLabel>> {
-        let selection = "--states=pending,requeue_hold,special_exit,resv_del_hold";
+    /// The labels of the jobs that any user may see. This asks as `nobody`, so that Slurm decides, and takes root.
+    ///
+    /// Jobs in every state are listed, so that one which has just started or ended is not taken for a hidden one.
+    pub async fn public_labels(&self) -> Result<HashMap<JobId, JobLabel>> {
         let end = column_end();
         let format = format!("--Format=JobID:{end},JobArrayID:{end},UserName:{end},Name:{end}");
-        let rows = self.as_nobody().run("squeue", ["--noheader", &format, selection]).await?;
+        let rows = self.as_nobody().run("squeue", ["--noheader", &format, "--states=all"]).await?;
         let text = |column: &str| column.chars().map(|c| if c.is_control() { ' ' } else { c }).take(LONGEST).collect();
         let columns: Vec<_> = rows.split(&end).collect();
         let labels = columns.as_chunks().0.iter().filter_map(|[key, id, user, name]| {
-            Some((JobId(key.trim().parse().ok()?), JobLabel { id: text(id), user: text(user), name: text(name) }))
+            Some((JobId(key.trim().parse().ok()?), JobLabel { id: id.to_string(), user: text(user), name: text(name) }))
         });
         Ok(labels.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_of_an_array_has_the_tasks_of_its_ranges() {
+        let label = JobLabel { id: "310_[2,15-21:2%4]".to_owned(), user: String::new(), name: String::new() };
+        assert!(["310_2", "310_15", "310_17", "310_21"].iter().all(|task| label.has_task(task)));
+        assert!(!["310_4", "310_16", "310_23", "31_17", "310", "310_"].iter().any(|task| label.has_task(task)));
     }
 }
