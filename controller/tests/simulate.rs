@@ -50,7 +50,19 @@ fn the_table_and_the_page_name_what_is_left_out() {
     for words in ["as in the file", "no waste", "Skipped 1 row (line 4): its run time is unknown.", "Left out 1 job"] {
         assert!(table.contains(words) && page.contains(words), "{words}: {table}");
     }
-    assert_eq!((page.matches("<svg").count(), page.contains("NaN")), (4, false));
+    assert_eq!((page.matches("<figure").count(), page.contains("NaN")), (4, false));
+    assert!(table.contains("in every run: it needs more VMs at once") && !table.contains("COST"), "{table}");
+}
+
+#[test]
+fn a_price_gives_a_cost_and_a_run_without_most_jobs_gets_no_figures() {
+    let dir = folder();
+    let table = simulate(&dir, "jobs --vary pools.worker.max=1,3 --vary pools.worker.price=10").unwrap();
+    let cells = |name: &str| -> Vec<_> {
+        table.lines().find(|line| line.starts_with(name)).unwrap().split_whitespace().rev().collect()
+    };
+    assert!(table.contains("COST") && cells("worker.max=1")[..4] == ["jobs", "2", "-", "-"], "{table}");
+    assert_eq!(cells("no waste")[1..3], ["5.04", "0.50"], "{table}");
 }
 
 #[test]
@@ -58,7 +70,14 @@ fn what_cannot_be_replayed_is_refused_with_its_cause() {
     let dir = folder();
     let packed = std::fs::read(dir.path().join("packed")).unwrap();
     std::fs::write(dir.path().join("cut"), &packed[..packed.len() / 2]).unwrap();
+    std::os::unix::fs::symlink("jobs", dir.path().join("link")).unwrap();
+    std::fs::write(dir.path().join("vague"), "1 0 -1 600 2\n2 0 -1 -1 2\n3 0 -1 -1 2\n").unwrap();
     for (words, cause) in [
+        ("jobs --html ./jobs", "would overwrite the job history"),
+        ("link --html jobs", "would overwrite the job history"),
+        ("jobs --html cluster.toml", "would overwrite the cluster file"),
+        ("vague", "would mislead.\nSkipped 2 rows (lines 2, 3): its run time is unknown."),
+        ("jobs --vary pools.worker.max=1", "Left out 2 jobs (lines 3, 5) in every run: it needs more VMs"),
         ("none", "cannot read none: No such file"),
         ("cut", "cannot read cut"),
         ("cluster.toml", "has no job in the Standard Workload Format"),
@@ -72,4 +91,5 @@ fn what_cannot_be_replayed_is_refused_with_its_cause() {
         let complaint = simulate(&dir, words).unwrap_err();
         assert!(complaint.contains(cause), "{words}: {complaint}");
     }
+    assert_eq!(std::fs::read_to_string(dir.path().join("jobs")).unwrap(), HISTORY);
 }

@@ -1,8 +1,9 @@
-//! Visits a lab's dashboard, by hand and with real Chromium.
+//! Visits a lab's dashboard by hand, and that or any other page with real Chromium.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
-use std::process::{Child, ChildStdout, Stdio};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -48,7 +49,7 @@ impl Drop for Tunnel {
     }
 }
 
-/// Chromium with the dashboard open, driven by its DevTools protocol.
+/// Chromium with one page open, driven by its DevTools protocol.
 pub struct Browser {
     process: Child,
     replies: BufReader<ChildStdout>,
@@ -60,10 +61,27 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(tunnel: &Tunnel) -> Self {
-        let profile = tempfile::tempdir().unwrap();
         // The tunnel is in the controller's network, from which there is no route out.
         let mut chromium = crate::command_in_own_session("nsenter");
         chromium.arg(format!("--net=/proc/{}/ns/net", tunnel.process.id()));
+        let mut browser = Self::start(chromium);
+        browser.visit("/");
+        browser
+    }
+
+    /// The browser gets an empty network of its own.
+    pub fn open_file(page: &Path) -> Self {
+        let mut chromium = crate::command_in_own_session("unshare");
+        chromium.arg("--net");
+        let mut browser = Self::start(chromium);
+        browser.call("Page.navigate", json!({ "url": format!("file://{}", page.display()) }));
+        browser.wait_for("location.protocol == 'file:' && document.readyState == 'complete'");
+        browser
+    }
+
+    /// `chromium` enters a network, and runs the words that are added to it.
+    fn start(mut chromium: Command) -> Self {
+        let profile = tempfile::tempdir().unwrap();
         // The protocol goes over descriptors 3 and 4, and Chromium ends when they close.
         chromium.args(["sh", "-c", "exec timeout 600 chromium \"$@\" 3<&0 4>&1 </dev/null >/dev/null 2>&1", "sh"]);
         chromium.args(["--remote-debugging-pipe", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run"]);
@@ -77,7 +95,6 @@ impl Browser {
         let tab = browser.call("Target.createTarget", json!({ "url": "about:blank" }))["targetId"].take();
         browser.session =
             browser.call("Target.attachToTarget", json!({ "targetId": tab, "flatten": true }))["sessionId"].take();
-        browser.visit("/");
         browser
     }
 
@@ -101,8 +118,9 @@ impl Browser {
     }
 
     pub fn visit(&mut self, path: &str) {
+        self.evaluate("window.isLeft = true");
         self.call("Page.navigate", json!({ "url": format!("http://127.0.0.1:8817{path}") }));
-        self.wait_for("location.port == 8817 && document.readyState == 'complete'");
+        self.wait_for("!window.isLeft && location.port == 8817 && document.readyState == 'complete'");
     }
 
     /// The value of a JavaScript expression in the page.
@@ -134,11 +152,15 @@ impl Browser {
         self.call("Emulation.setDeviceMetricsOverride", metrics);
     }
 
-    /// A picture of the page in the colour scheme `light` or `dark`, as PNG.
+    /// A picture of the whole page in the colour scheme `light` or `dark`, as PNG.
     pub fn picture(&mut self, scheme: &str) -> Vec<u8> {
         let preference = json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] });
         self.call("Emulation.setEmulatedMedia", preference);
-        STANDARD.decode(self.call("Page.captureScreenshot", json!({}))["data"].as_str().unwrap()).unwrap()
+        let size =
+            self.evaluate("(it => ({ width: it.scrollWidth, height: it.scrollHeight }))(document.documentElement)");
+        let whole = json!({ "x": 0, "y": 0, "width": size["width"], "height": size["height"], "scale": 1 });
+        let options = json!({ "clip": whole, "captureBeyondViewport": true });
+        STANDARD.decode(self.call("Page.captureScreenshot", options)["data"].as_str().unwrap()).unwrap()
     }
 }
 

@@ -6,7 +6,7 @@ use oneburst_cluster::Config;
 use oneburst_model::PoolName;
 use oneburst_slurm::{ArrayTasks, GpuRequest, Job, JobId, Memory, Partition, Request, Resources, Shape};
 
-use crate::slurm::{Need, Queued};
+use crate::slurm::{Host, Need, Queued};
 use crate::trace::TraceJob;
 
 const EVERY_POOL: &str = "all";
@@ -33,6 +33,20 @@ pub(crate) struct PoolHardware {
     pub name: PoolName,
     pub shape: Shape,
     pub most_vms: u32,
+    pub node_set: String,
+    /// What an hour of one VM costs.
+    pub price: f64,
+}
+
+impl PoolHardware {
+    /// The part of one VM that `share` takes, by the resource of which it takes the most.
+    pub fn fraction_taken_by(&self, share: Resources) -> f64 {
+        let size = self.shape.resources();
+        let fraction = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
+        fraction(share.cpus.into(), size.cpus.into())
+            .max(fraction(share.gpus.into(), size.gpus.into()))
+            .max(fraction(share.memory_mib, size.memory_mib))
+    }
 }
 
 impl Hardware {
@@ -50,7 +64,13 @@ impl Hardware {
                 gpus: (pool.gpus > 0).then_some((None, pool.gpus)).into_iter().collect(),
                 tmp_disk_mib: 0,
             };
-            pools.push(PoolHardware { name: name.clone(), shape, most_vms: pool.max.unwrap_or(pool.min) });
+            pools.push(PoolHardware {
+                name: name.clone(),
+                shape,
+                most_vms: pool.max.unwrap_or(pool.min),
+                node_set: name.node_set(),
+                price: pool.price,
+            });
         }
         let places = |names: &[PoolName]| -> Vec<_> {
             (0..pools.len()).filter(|place| names.is_empty() || names.contains(&pools[*place].name)).collect()
@@ -81,7 +101,11 @@ impl Hardware {
         &self.pools.iter().find(|it| it.name == *pool).unwrap_or(&self.pools[0]).shape
     }
 
-    fn need(&self, job: &TraceJob) -> Need {
+    pub(crate) fn pool_of(&self, host: &Host) -> &PoolHardware {
+        self.pools.iter().find(|pool| pool.node_set == host.node_set).unwrap_or(&self.pools[0])
+    }
+
+    pub(crate) fn need(&self, job: &TraceJob) -> Need {
         let nodes = job.nodes.or((job.gpus > 0).then_some(1));
         let parts = nodes.unwrap_or(job.cpus);
         let memory_mib = if self.counts_memory { job.memory_mib.div_ceil(parts.into()) } else { 0 };
@@ -89,12 +113,35 @@ impl Hardware {
         Need { part, parts, is_spread: nodes.is_some() }
     }
 
-    /// Whether the job could run with every pool at its `max`.
-    pub(crate) fn can_run(&self, job: &TraceJob) -> bool {
+    /// The places of the pools that the job would get VMs of, or why it could not run with every pool at its `max`.
+    /// As with the planner, a job without GPUs gets a pool with them only if the others are too small for it.
+    pub(crate) fn pools_for(&self, job: &TraceJob) -> Result<Vec<usize>, &'static str> {
         let need = self.need(job);
-        let parts_in =
-            |pool: &PoolHardware| u64::from(need.parts_in(pool.shape.resources())) * u64::from(pool.most_vms);
-        self.partition_of(job).1.iter().map(|place| parts_in(&self.pools[*place])).sum::<u64>() >= need.parts.into()
+        let size = |place: &usize| self.pools[*place].shape.resources();
+        let parts_in = |place: &usize| u64::from(need.parts_in(size(place))) * u64::from(self.pools[*place].most_vms);
+        let are_enough = |places: &Vec<usize>| places.iter().map(parts_in).sum::<u64>() >= need.parts.into();
+
+        let partition = &self.partition_of(job).1;
+        let fitting: Vec<_> = partition.iter().copied().filter(|place| parts_in(place) > 0).collect();
+        let without_gpus: Vec<_> = fitting.iter().copied().filter(|place| size(place).gpus == 0).collect();
+        let any_fits = !fitting.is_empty();
+        if let Some(places) = [without_gpus, fitting].into_iter().find(are_enough) {
+            return Ok(places);
+        }
+        let sizes: Vec<_> = partition.iter().filter(|place| self.pools[**place].most_vms > 0).map(size).collect();
+        Err(if any_fits {
+            "it needs more VMs at once than its partition's pools have at their max"
+        } else if sizes.is_empty() {
+            "no pool of its partition may have any VM"
+        } else if sizes.iter().all(|size| size.gpus < need.part.gpus) {
+            "it needs more GPUs on a node than any VM of its partition has"
+        } else if sizes.iter().all(|size| size.cpus < need.part.cpus) {
+            "it needs more CPUs on a node than any VM of its partition has"
+        } else if sizes.iter().all(|size| size.memory_mib < need.part.memory_mib) {
+            "it needs more memory on a node than any VM of its partition has"
+        } else {
+            "no VM of its partition has the CPUs, memory and GPUs together that it needs on a node"
+        })
     }
 
     /// The job as Slurm has it once it is submitted.
@@ -130,7 +177,7 @@ impl Hardware {
         let partition = |(name, pools): (&String, &Vec<usize>)| Partition {
             name: name.clone(),
             up: true,
-            node_sets: pools.iter().map(|place| self.pools[*place].name.node_set()).collect(),
+            node_sets: pools.iter().map(|place| self.pools[*place].node_set.clone()).collect(),
             ..Partition::default()
         };
         self.partitions.iter().map(partition).collect()

@@ -1,5 +1,7 @@
 //! Job histories replayed under the real planner. They also show when it boots a VM, and when it waits for a node.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::time::Duration;
 
 use oneburst_cluster::ClusterFile;
@@ -12,6 +14,31 @@ const DELAYS: Delays = Delays { boot: Duration::from_secs(60), wake: Duration::f
 const START: u64 = 1_767_571_200;
 /// By then the planner has seen a boot, and its VM has gone.
 const LATER: u64 = 1000;
+
+/// Counts the bytes that each thread allocates. A plan allocates for each job and each VM that it is shown, so they
+/// measure a replay's work, and do so alike on any machine.
+struct Counting;
+
+thread_local! {
+    static ALLOCATED: Cell<usize> = const { Cell::new(0) };
+}
+
+// SAFETY: every call is passed on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATED.set(ALLOCATED.get() + layout.size());
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
 
 fn job(arrives: u64, seconds: u64, cpus: u32) -> TraceJob {
     let (arrives, run_time) = (Time::from_secs(START + arrives), Duration::from_secs(seconds));
@@ -164,4 +191,64 @@ fn any_history_runs_whole_within_max_and_costs_no_less_than_its_work() {
         assert!(figures.timeline.vms.iter().all(|vms| *vms <= f64::from(max) + 1e-9), "{pool}");
         assert!(figures.least_vm_hours <= figures.vm_hours * (1.0 - figures.idle_share), "{pool}");
     }
+}
+
+#[test]
+fn ten_times_the_jobs_take_at_most_twelve_times_the_work_however_long_the_queue_grows() {
+    let beside_gpus = "max = 2\n[pools.g]\nmax = 2\ngpus = 1";
+    // The pools, the seconds between arrivals, the longest run, and the fewest and most CPUs of a job.
+    for (pools, gap, longest_run, cpus) in [
+        ("max = 4", 600, 600, 1..=4),
+        ("max = 2", 10, 600, 1..=1),
+        ("max = 4", 0, 10, 1..=2),
+        ("max = 4", 10, 600, 1..=8),
+        ("max = 8", 10, 600, 9..=12),
+        (beside_gpus, 10, 6000, 1..=4),
+    ] {
+        let mut random = fastrand::Rng::with_seed(1);
+        let some_job = |place: u64| limited(100, job(place * gap, random.u64(1..longest_run), random.u32(cpus.clone())));
+        let jobs: Vec<_> = (0..1500).map(some_job).collect();
+        let [of_a_tenth, of_all] = [150, 1500].map(|count| {
+            let before = ALLOCATED.get();
+            assert_eq!(replay(pools, &jobs[..count]).0.jobs, count);
+            ALLOCATED.get() - before
+        });
+        let ratio = of_all as f64 / of_a_tenth as f64;
+        println!("{pools:?}, {cpus:?} CPUs: {ratio:.1} times the work");
+        assert!(ratio <= 12.0);
+    }
+}
+
+#[test]
+fn a_job_far_down_a_long_queue_gets_a_vm_of_another_pool_at_once() {
+    let mut jobs = vec![job(0, 600, 2); 300];
+    jobs.push(TraceJob { gpus: 1, ..job(100, 9, 1) });
+    let (figures, _) = replay("max = 1\n[pools.g]\nmax = 1\ngpus = 1\nidle_timeout = '0s'", &jobs);
+    assert_eq!((figures.jobs, figures.boots), (301, 2));
+    assert!(figures.timeline.vms[0] > 1.05, "{:?}", figures.timeline.vms);
+}
+
+#[test]
+fn each_job_that_is_left_out_has_its_own_cause() {
+    let on_one_node = |job| TraceJob { nodes: Some(1), ..job };
+    for (job, cause) in [
+        (job(0, 9, 5), "more VMs at once"),
+        (on_one_node(job(0, 9, 3)), "more CPUs on a node"),
+        (TraceJob { memory_mib: 9000, ..job(0, 9, 1) }, "more memory on a node"),
+        (TraceJob { gpus: 1, ..job(0, 9, 1) }, "more GPUs on a node"),
+        (TraceJob { partition: "shut".to_owned(), ..job(0, 9, 1) }, "may have any VM"),
+    ] {
+        let (figures, _) = replay("max = 2\nmemory = '4GiB'\n[pools.shut]\nmax = 0\nmemory = '4GiB'", &[job]);
+        assert!(figures.left_out[0].cause.contains(cause), "{cause}: {:?}", figures.left_out);
+    }
+}
+
+#[test]
+fn each_pools_hours_are_charged_at_its_own_price() {
+    let pools =
+        "max = 1\nprice = 0.5\nidle_timeout = '0s'\n[pools.g]\nmax = 1\ngpus = 1\nprice = 20\nidle_timeout = '0s'";
+    let (elastic, fixed) = replay(pools, &[job(0, 36_000, 2), TraceJob { gpus: 1, ..job(0, 3540, 1) }]);
+    assert_eq!([elastic.cost, elastic.least_cost, fixed.cost].map(f64::round), [25.0, 25.0, 205.0]);
+    let (parking, _) = replay("max = 1\nparked = 1\nprice = 0\nparked_price = 2", &[job(0, 9, 1), job(36_400, 9, 1)]);
+    assert_eq!(parking.cost.round(), 20.0);
 }

@@ -1,11 +1,13 @@
 //! `oneburst simulate`.
 
+mod badges;
 mod page;
 mod report;
 mod vary;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -33,7 +35,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(24 * 3600);
 pub struct Args {
     /// The cluster file
     file: PathBuf,
-    /// The job history, in the Standard Workload Format or as `sacct --parsable2` prints it. It may be gzipped
+    /// The job history: a cluster's jobs.log, what `sacct --parsable2` prints, or the Standard Workload Format. It
+    /// may be gzipped
     trace: PathBuf,
     /// How long it takes from the request for a VM to a node that takes jobs
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = delay)]
@@ -58,6 +61,11 @@ fn delay(typed: &str) -> Result<Duration, String> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    if let Some(page) = &args.html {
+        for (input, what) in [(&args.trace, "job history"), (&args.file, "cluster file")] {
+            anyhow::ensure!(!is_same_file(page, input), "--html {} would overwrite the {what}", page.display());
+        }
+    }
     let file = ClusterFile::load(&args.file)?;
     let mut variants = Vec::new();
     for settings in vary::combinations(&args.vary, &file.config)? {
@@ -71,14 +79,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             fixed.push(hardware);
         }
     }
-    let trace = read_trace(&args.trace, &file.config.time_zone)
+    let mut trace = read_trace(&args.trace, &file.config.time_zone)
         .with_context(|| format!("cannot read {}", args.trace.display()))?;
     anyhow::ensure!(
         !trace.jobs.is_empty(),
-        "{} has no job in the Standard Workload Format, or as `sacct --parsable2` prints it. {}",
+        "{} has no job in the Standard Workload Format, as `sacct --parsable2` prints it, or as jobs.log has it. {}",
         args.trace.display(),
         report::skipped_rows(&trace.skipped).join(" ")
     );
+    let jobs_given_gpus = trace.assume_gpus(&file.config);
 
     let delays = Delays { boot: args.boot_time, wake: args.wake_time.unwrap_or(args.boot_time / 4) };
     let jobs = trace.jobs.len();
@@ -104,7 +113,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut fixed_runs = Vec::new();
     for hardware in &fixed {
         let (settings, ..) = variants.iter().find(|(_, own, _)| own == *hardware).expect("it is a variant's");
-        let sizes: Vec<_> = settings.iter().copied().filter(|(key, _)| vary::is_a_size(key)).collect();
+        let sizes: Vec<_> = settings.iter().copied().filter(|(key, _)| vary::describes_a_vm(key)).collect();
         let sized = if sizes.is_empty() { String::new() } else { format!(", {}", vary::name(&sizes)) };
         let name = format!("fixed, {}{sized}", count(hardware.most_vms(), "node"));
         let figures = replay::on_fixed_cluster(hardware, &trace.jobs, progress(runs.len() + fixed_runs.len(), &name));
@@ -112,12 +121,24 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     bar.finish_and_clear();
 
-    let report = Report::new(trace, delays, runs, fixed_runs);
+    let report = Report::new(trace, jobs_given_gpus, delays, runs, fixed_runs);
+    anyhow::ensure!(
+        report.runs.iter().any(|run| report.has_most_jobs(run)),
+        "most of the jobs in {} cannot be replayed, so figures for the rest would mislead.\n{}",
+        args.trace.display(),
+        report.remarks().join("\n")
+    );
     args.format.print(&report, || report.text())?;
     if let Some(path) = &args.html {
         files::write(path, page::render(&report)?, PUBLIC)?;
     }
     Ok(())
+}
+
+/// Whether both exist and are one file, by whatever names and links.
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(one).is_some_and(|file| Some(file) == identity(other))
 }
 
 fn read_trace(path: &Path, zone: &Zone) -> anyhow::Result<Trace> {

@@ -6,7 +6,7 @@ use oneburst_cluster::Config;
 
 const MAX_COMBINATIONS: usize = 64;
 /// The keys of a pool that change what its VMs are like.
-const SIZES: [&str; 3] = ["cpus", "memory", "gpus"];
+const OF_A_VM: [&str; 4] = ["cpus", "memory", "gpus", "price"];
 /// The other keys that a replay goes by.
 const SCALING: [&str; 5] = ["min", "max", "idle_timeout", "parked", "park_by"];
 
@@ -30,8 +30,8 @@ impl FromStr for Variation {
         let ["pools", pool, own] = key.split('.').collect::<Vec<_>>()[..] else { return Err(form()) };
         let values: Vec<_> =
             values.split(',').map(|value| value.trim().to_owned()).filter(|value| !value.is_empty()).collect();
-        if !SIZES.contains(&own) && !SCALING.contains(&own) {
-            Err(format!("a replay goes only by a pool's {} and {}", SCALING.join(", "), SIZES.join(", ")))
+        if !OF_A_VM.contains(&own) && !SCALING.contains(&own) {
+            Err(format!("a replay goes only by a pool's {} and {}", SCALING.join(", "), OF_A_VM.join(", ")))
         } else if values.is_empty() {
             Err(form())
         } else {
@@ -57,8 +57,8 @@ pub fn combinations<'a>(variations: &'a [Variation], config: &Config) -> anyhow:
     Ok(all)
 }
 
-pub fn is_a_size(key: &str) -> bool {
-    key.rsplit('.').next().is_some_and(|own| SIZES.contains(&own))
+pub fn describes_a_vm(key: &str) -> bool {
+    key.rsplit('.').next().is_some_and(|own| OF_A_VM.contains(&own))
 }
 
 pub fn name(settings: &[(&str, &str)]) -> String {

@@ -1,9 +1,9 @@
 //! Submits the jobs of a history as they arrive, has slurmctld schedule when it would, and counts what comes of it.
 
 use oneburst_model::Time;
-use oneburst_slurm::{JobId, Resources};
+use oneburst_slurm::JobId;
 
-use super::tally::{Figures, Tally};
+use super::tally::{Figures, Fleet, NEVER_STARTED, Tally};
 use crate::hardware::Hardware;
 use crate::slurm::{Queued, Slurm};
 use crate::trace::TraceJob;
@@ -48,19 +48,20 @@ impl<'a> History<'a> {
         if self.next_pass.take_if(|at| *at <= now).is_some() {
             slurm.has_new_capacity = false;
             slurm.schedule(now, |slurm, job| {
-                let nodes: f64 =
-                    job.shares.iter().map(|(key, share)| largest_fraction(*share, slurm.hosts[key].size)).sum();
-                self.tally.count_start(now.since(in_trace(self.jobs, job).arrives), job.run_time.as_secs_f64() * nodes);
+                self.tally.count_start(now.since(in_trace(self.jobs, job).arrives));
+                for (key, share) in &job.shares {
+                    let pool = self.hardware.pool_of(&slurm.hosts[key]);
+                    self.tally.count_work(job.run_time.as_secs_f64() * pool.fraction_taken_by(*share), pool.price);
+                }
                 news.job_started = true;
             });
         }
         while let Some(job) = self.jobs.get(self.arrived).filter(|job| job.arrives <= now) {
             self.arrived += 1;
             news.job_arrived = true;
-            if self.hardware.can_run(job) {
-                slurm.waiting.push_back(self.hardware.queued(JobId(self.arrived as u32), job));
-            } else {
-                self.tally.too_large.push(job.line);
+            match self.hardware.pools_for(job) {
+                Ok(_) => slurm.waiting.push_back(self.hardware.queued(JobId(self.arrived as u32), job)),
+                Err(cause) => self.tally.leave_out(job.line, cause),
             }
         }
         if (news.job_arrived || job_ended) && !slurm.waiting.is_empty() {
@@ -75,31 +76,28 @@ impl<'a> History<'a> {
     }
 
     /// Takes note of how things stand once everything that happens at `now` has happened.
-    pub fn count(&mut self, now: Time, vms: u32, slurm: &mut Slurm) {
+    pub fn count(&mut self, now: Time, fleet: Fleet, slurm: &mut Slurm) {
         if std::mem::take(&mut slurm.has_new_capacity) {
             self.ask_for_a_pass(now);
         }
-        self.tally.count_vms(now, vms, slurm.hosts.values().filter(|host| host.jobs > 0).count() as u32);
+        self.tally.count_vms(now, fleet, slurm.hosts.values().filter(|host| host.jobs > 0).count() as u32);
     }
 
     /// For a job that no change to the cluster has started.
     pub fn give_up_on_first(&mut self, slurm: &mut Slurm) {
-        self.tally.too_large.extend(slurm.waiting.pop_front().map(|job| in_trace(self.jobs, &job).line));
+        if let Some(job) = slurm.waiting.pop_front() {
+            self.tally.leave_out(in_trace(self.jobs, &job).line, NEVER_STARTED);
+        }
     }
 
     pub fn finish(mut self, slurm: Slurm) -> Figures {
-        self.tally.too_large.extend(slurm.waiting.iter().map(|job| in_trace(self.jobs, job).line));
+        for job in &slurm.waiting {
+            self.tally.leave_out(in_trace(self.jobs, job).line, NEVER_STARTED);
+        }
         self.tally.finish()
     }
 }
 
 fn in_trace<'a>(jobs: &'a [TraceJob], job: &Queued) -> &'a TraceJob {
     &jobs[job.record.id.0 as usize - 1]
-}
-
-fn largest_fraction(share: Resources, node: Resources) -> f64 {
-    let fraction = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;
-    fraction(share.cpus.into(), node.cpus.into())
-        .max(fraction(share.gpus.into(), node.gpus.into()))
-        .max(fraction(share.memory_mib, node.memory_mib))
 }

@@ -3,14 +3,17 @@
 //! It goes from event to event, so months take seconds. Nothing fails here, and a cloud always has room.
 
 mod history;
+mod shortlist;
 mod tally;
 
 use std::time::Duration;
 
 use history::History;
 use oneburst_cluster::Config;
-use oneburst_model::{PoolRole, Time, VmId};
+use oneburst_model::{PoolRole, Time, VmId, VmState};
 use oneburst_planner::{Action, LearnedShape};
+use shortlist::Shortlist;
+use tally::Fleet;
 pub use tally::{Figures, Timeline, Waits};
 
 use crate::World;
@@ -21,13 +24,11 @@ use crate::trace::TraceJob;
 
 /// The time between two turns of the loop when the first has left something to do.
 const NEXT_TURN: Duration = Duration::from_millis(250);
-/// While jobs wait or a pool has a schedule, time alone can change the plan. The loop then turns ever less often.
+/// While a waiting job could get a VM or a pool has a schedule, time alone can change the plan. The loop then turns ever less often.
 const FIRST_INTERVAL: Duration = Duration::from_secs(2);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 /// A job is given up on when it has been first in the queue of a cluster that has run nothing for this long.
 const STANDSTILL: Duration = Duration::from_secs(24 * 3600);
-/// The planner is shown this many of the waiting jobs, or four for each CPU that the pools can have if that is more.
-const LEAST_QUEUE_SHOWN: usize = 1000;
 
 /// How long the cloud takes from a request to a node that takes jobs.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +50,7 @@ pub fn on_elastic_cluster(
 ) -> Figures {
     let mut history = History::new(hardware, jobs);
     let mut world = elastic_world(config, hardware, delays, history.began());
+    let shortlist = Shortlist::new(hardware, jobs, delays.boot);
     let has_a_schedule = world.config.pools.values().any(|pool| !pool.schedule.is_empty());
     let is_stuck = |slurm: &Slurm| !slurm.waiting.is_empty() && slurm.running.is_empty();
     let mut now = world.now;
@@ -63,10 +65,12 @@ pub fn on_elastic_cluster(
         let is_start_news = || !slurm.waiting.is_empty() || slurm.running.iter().any(|job| job.record.array.is_some());
         let is_news = changes.in_vms || changes.job_ended || news.job_arrived || (news.job_started && is_start_news());
         if is_news || next_turn.is_some_and(|at| at <= now) {
+            let choice = shortlist.choose(&world);
+            world.jobs_shown = Some(choice.places);
             let has_more_to_do = turn(&mut world, &mut history);
             interval = if is_news { FIRST_INTERVAL } else { LONGEST_INTERVAL.min(interval * 2) };
-            let may_grow = !world.slurm.waiting.is_empty() && world.slurm.hosts.len() < hardware.most_vms() as usize;
-            let time_matters = may_grow || (has_a_schedule && !history.is_over(&world.slurm));
+            let time_matters =
+                choice.may_grow || is_stuck(&world.slurm) || (has_a_schedule && !history.is_over(&world.slurm));
             let pause = has_more_to_do.then_some(NEXT_TURN).or(time_matters.then_some(interval));
             next_turn = pause.map(|pause| now + pause).into_iter().chain(next_idle_timeout(&world)).min();
         }
@@ -76,8 +80,7 @@ pub fn on_elastic_cluster(
             history.give_up_on_first(&mut world.slurm);
             worked_at = now;
         }
-        let vms = world.cloud.vms.values().filter(|vm| vm.is_paid_for()).count();
-        history.count(now, vms as u32, &mut world.slurm);
+        history.count(now, fleet(&world), &mut world.slurm);
         progress(history.tally.started());
         match [world.cloud.next_event(), next_turn, history.next_event(&world.slurm)].into_iter().flatten().min() {
             Some(next) => now = next,
@@ -105,8 +108,6 @@ fn elastic_world(config: &Config, hardware: &Hardware, delays: Delays, now: Time
             .shapes
             .insert(pool.name.clone().into(), LearnedShape { shape: pool.shape.clone(), from: VmId(0) });
     }
-    let cpus: usize = hardware.pools.iter().map(|pool| pool.shape.cpus() as usize * pool.most_vms as usize).sum();
-    world.most_jobs_shown = LEAST_QUEUE_SHOWN.max(4 * cpus);
     world
 }
 
@@ -119,6 +120,16 @@ fn turn(world: &mut World, history: &mut History) -> bool {
         _ => {}
     });
     !plan.steps.is_empty() || plan.read_queue_soon
+}
+
+fn fleet(world: &World) -> Fleet {
+    let mut fleet = Fleet::default();
+    for vm in world.cloud.vms.values().filter(|vm| vm.state != VmState::Done) {
+        let pool = &world.config.pools[&vm.pool];
+        fleet.vms += u32::from(vm.is_paid_for());
+        fleet.price += if vm.is_paid_for() { pool.price } else { pool.parked_price };
+    }
+    fleet
 }
 
 fn next_idle_timeout(world: &World) -> Option<Time> {
@@ -140,11 +151,13 @@ pub fn on_fixed_cluster(hardware: &Hardware, jobs: &[TraceJob], mut progress: im
             slurm.add_host(Host::new(record, pool.name.node_set(), began));
         }
     }
-    history.count(began, hardware.most_vms(), &mut slurm);
+    let price = hardware.pools.iter().map(|pool| pool.price * f64::from(pool.most_vms)).sum();
+    let fleet = Fleet { vms: hardware.most_vms(), price };
+    history.count(began, fleet, &mut slurm);
     while let Some(now) = history.next_event(&slurm) {
         let job_ended = slurm.end_jobs(now);
         history.advance_to(now, &mut slurm, job_ended);
-        history.count(now, hardware.most_vms(), &mut slurm);
+        history.count(now, fleet, &mut slurm);
         progress(history.tally.started());
     }
     history.finish(slurm)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use oneburst_model::Time;
 
-use super::{Row, TraceJob};
+use super::{NEVER_STARTED, Row, TraceJob};
 
 /// The places of the fields that are read.
 const SUBMIT_TIME: usize = 1;
@@ -13,6 +13,8 @@ const ALLOCATED_PROCESSORS: usize = 4;
 const REQUESTED_PROCESSORS: usize = 7;
 const REQUESTED_TIME: usize = 8;
 const REQUESTED_KIB_PER_PROCESSOR: usize = 9;
+const STATUS: usize = 10;
+const CANCELLED: f64 = 5.0;
 
 /// A submit time past these ten years counts from 1970, and not from the start of the log.
 const LONGEST_LOG: f64 = 3e8;
@@ -34,11 +36,14 @@ impl Reader {
     }
 
     pub fn row(&self, text: &str) -> Row {
-        let fields = text.split_whitespace().take(REQUESTED_KIB_PER_PROCESSOR + 1).map(str::parse::<f64>);
+        let fields = text.split_whitespace().take(STATUS + 1).map(str::parse::<f64>);
         let fields: Vec<_> = fields.collect::<Result<_, _>>().map_err(|_| "it is no row of numbers")?;
         let known = |place: usize| fields.get(place).copied().filter(|number| (0.0..1e12).contains(number));
         let positive = |place| known(place).filter(|number| *number >= 1.0);
 
+        if known(STATUS) == Some(CANCELLED) && positive(RUN_TIME).or(positive(ALLOCATED_PROCESSORS)).is_none() {
+            return Err(NEVER_STARTED);
+        }
         let submitted = known(SUBMIT_TIME).ok_or("its submit time is unknown")?;
         let run_time = known(RUN_TIME).ok_or("its run time is unknown")?;
         let cpus = positive(ALLOCATED_PROCESSORS).or(positive(REQUESTED_PROCESSORS)).ok_or("its CPUs are unknown")?;

@@ -27,8 +27,8 @@ pub struct World {
     /// What the controller knows: its own settings and files, the workers' reports, and its latest readings.
     pub snapshot: Snapshot,
     pub memory: Memory,
-    /// The planner is shown only this many of the waiting jobs.
-    pub(crate) most_jobs_shown: usize,
+    /// The places in Slurm's queue of the waiting jobs that the next plan is shown. `None` stands for all.
+    pub(crate) jobs_shown: Option<Vec<usize>>,
     /// The actions on VMs that wait for their turn, each with the time of its plan.
     under_way: Vec<(Step, Time)>,
 }
@@ -67,7 +67,7 @@ impl World {
             slurm,
             snapshot,
             memory,
-            most_jobs_shown: usize::MAX,
+            jobs_shown: None,
             under_way: Vec::new(),
         }
     }
@@ -127,7 +127,8 @@ impl World {
         let nodes = |of_the_site| {
             self.slurm.hosts.values().filter(move |host| host.is_the_sites == of_the_site).map(|host| &host.record)
         };
-        let jobs = self.slurm.running.iter().chain(self.slurm.waiting.iter().take(self.most_jobs_shown));
+        let shown = self.jobs_shown.take().unwrap_or_else(|| (0..self.slurm.waiting.len()).collect());
+        let jobs = self.slurm.running.iter().chain(shown.into_iter().map(|place| &self.slurm.waiting[place]));
         queue.read_at = Moment(self.now.0);
         refill(&mut queue.nodes, nodes(false));
         refill(&mut queue.site_nodes, nodes(true));
