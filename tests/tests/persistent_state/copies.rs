@@ -1,6 +1,9 @@
 //! The copy of the data off the controller's host, and what else `deploy` changes in a running cluster.
+//!
+//! Real servers have a datastore on the host, or one for backups, only in `make test-opennebula-vm`.
 
 use oneburst_tests::{wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::{DIRECT, KEY, STATE, Site, WORKERS};
 
@@ -10,6 +13,7 @@ fn copied_at(site: &Site) -> Option<u64> {
     site.lab.status()["data_copy"]["made_at_ms"].as_u64()
 }
 
+#[tag(needs_emulator)]
 #[test]
 fn the_controller_copies_its_data_by_itself_and_deploy_brings_it_back_when_the_host_is_lost() {
     let site = Site::new(&format!("inputs.ONEAPP_LDAP_ENABLE = 'yes'\n{DIRECT}{STATE}copy_every = '4s'\n{WORKERS}"));
@@ -42,6 +46,7 @@ fn the_controller_copies_its_data_by_itself_and_deploy_brings_it_back_when_the_h
     }
 }
 
+#[tag(needs_emulator)]
 #[test]
 fn a_service_gets_disks_and_backups_by_default_and_deploy_shrinks_a_fixed_pool_around_a_job() {
     let file = "[pools.worker]\nmin = 3\ncpus = 1\nmemory = '1GiB'\nidle_timeout = '1s'\n";
