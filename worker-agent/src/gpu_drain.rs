@@ -6,9 +6,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use oneburst_appliance::clock::next_tick;
 use oneburst_model::Mark;
 use oneburst_slurm::{NodeChange, Result, SlurmWriter};
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 
 use crate::hardware::{GpuFault, GpuWatch};
 use crate::membership::{Membership, slurm};
@@ -30,7 +31,7 @@ pub async fn drain_on_fault(shared: &Shared) -> Infallible {
         shared.update_status(|status| status.has_gpu_fault = fault.is_some());
         let Some(fault) = fault else {
             fault_log.clear();
-            sleep(HEALTH_POLL_INTERVAL).await;
+            sleep_until(next_tick(HEALTH_POLL_INTERVAL)).await;
             continue;
         };
         fault_log.error(format!("{fault}; see what nvidia-smi says"));

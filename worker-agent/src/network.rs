@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use oneburst_appliance::clock::next_tick;
 use oneburst_appliance::firewall::{self, Firewall, Members, Rules};
 use oneburst_appliance::{Result, host};
 use oneburst_protocol::{Changes, MAX_ADDRESSES};
 use oneburst_slurm::NodeName;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::timeout_at;
 
 use crate::login;
 use crate::obstacle::ErrorLog;
@@ -57,7 +58,7 @@ pub async fn follow(mut updates: mpsc::UnboundedReceiver<Update>, shared: &Share
     let mut network = Network::default();
     let mut log = ErrorLog::default();
     loop {
-        let mut next = timeout(CHECK_INTERVAL, updates.recv()).await.ok().flatten();
+        let mut next = timeout_at(next_tick(CHECK_INTERVAL), updates.recv()).await.ok().flatten();
         while let Some(update) = next {
             network.merge(update);
             next = updates.try_recv().ok();

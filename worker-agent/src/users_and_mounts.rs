@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oneburst_appliance::backoff::Backoff;
+use oneburst_appliance::clock::next_tick;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::guest::directory::{self, sssd};
 use oneburst_appliance::guest::storage::{self, Export};
 use oneburst_appliance::guest::{Error, Result, infiniband, root_keys};
 use oneburst_protocol::WorkerState;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::network;
 use crate::obstacle::ErrorLog;
@@ -47,20 +48,20 @@ pub async fn follow(shared: &Shared) -> Infallible {
                 keep_sssd_running(shared).await
             }
         };
-        let pause = match outcome {
+        let next_attempt = match outcome {
             Ok(()) => {
                 backoff = new_backoff();
                 log.clear();
-                SSSD_CHECK_INTERVAL
+                next_tick(SSSD_CHECK_INTERVAL)
             }
             // A VM that is still preparing reports the error as its obstacle.
-            Err(_) if is_preparing(shared) => backoff.next_pause(),
+            Err(_) if is_preparing(shared) => Instant::now() + backoff.next_pause(),
             Err(error) => {
                 log.error(format!("{error}; this node keeps the users and mounts that it has"));
-                backoff.next_pause()
+                Instant::now() + backoff.next_pause()
             }
         };
-        timeout(pause, orders.changed()).await.ok();
+        timeout_at(next_attempt, orders.changed()).await.ok();
     }
 }
 

@@ -4,24 +4,40 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use nix::unistd::Pid;
-use procfs::process::{Process, all_processes};
+use procfs::FromRead;
+use procfs::process::{Process, Stat, all_processes};
 
 use super::Daemon;
 use crate::files;
 
-/// Each daemon's pid when it was last found, which spares a scan of all processes.
-static LAST_FOUND: Mutex<BTreeMap<&str, i32>> = Mutex::new(BTreeMap::new());
+/// Each daemon's process when it was last found, which spares a scan of all processes.
+static LAST_FOUND: Mutex<BTreeMap<&str, Stat>> = Mutex::new(BTreeMap::new());
 
 pub(super) fn find(daemon: &Daemon) -> Option<Pid> {
-    let uid = files::user(daemon.runs_as).ok()?.uid.as_raw();
-    let is_the_daemon = |process: &Process| {
-        process.stat().is_ok_and(|stat| stat.comm == daemon.name && stat.state != 'Z')
-            // Any user can name a process slurmd, but not one of root's.
-            && process.status().is_ok_and(|status| status.ruid == uid)
-    };
     let mut last_found = LAST_FOUND.lock().ok()?;
-    let known = last_found.remove(daemon.name).and_then(|pid| Process::new(pid).ok()).filter(is_the_daemon);
-    let process = known.or_else(|| all_processes().ok()?.flatten().find(is_the_daemon))?;
-    last_found.insert(daemon.name, process.pid);
-    Some(Pid::from_raw(process.pid))
+    let found = last_found.remove(daemon.name).filter(still_runs).or_else(|| scan_for(daemon))?;
+    let pid = Pid::from_raw(found.pid);
+    last_found.insert(daemon.name, found);
+    Some(pid)
+}
+
+/// A later process with the same pid has another start time.
+fn still_runs(known: &Stat) -> bool {
+    let now = Stat::from_file(format!("/proc/{}/stat", known.pid));
+    now.is_ok_and(|now| now.starttime == known.starttime && is_running_as(&now, &known.comm))
+}
+
+fn scan_for(daemon: &Daemon) -> Option<Stat> {
+    // Any user can name a process slurmd, but not one of root's.
+    let has_its_user = |process: &Process| {
+        files::user(daemon.runs_as)
+            .is_ok_and(|user| process.status().is_ok_and(|status| status.ruid == user.uid.as_raw()))
+    };
+    all_processes().ok()?.flatten().find_map(|process| {
+        process.stat().ok().filter(|stat| is_running_as(stat, daemon.name) && has_its_user(&process))
+    })
+}
+
+fn is_running_as(process: &Stat, name: &str) -> bool {
+    process.comm == name && process.state != 'Z'
 }
