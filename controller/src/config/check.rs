@@ -17,10 +17,12 @@ use super::{Review, Setup, SlurmOverrides, changes, clouds, objections, rules};
 
 /// The part of a check that is the same on any Slurm: oneburst's own settings.
 pub fn check_settings(old: Option<&Config>, new: &Setup, context: &Context) -> Review {
+    let errors = [clouds::refusals(&new.config, context), new.config.ambiguous_hours()].concat();
     let mut warnings = new.ignored.clone();
+    warnings.retain(|warning| !errors.contains(warning));
     warnings.extend(old.into_iter().flat_map(|old| changes::warnings(old, &new.config)));
     let changes = changes::settings(old.unwrap_or(&Config::default()), &new.config);
-    Review { changes, diff: String::new(), warnings, errors: clouds::refusals(&new.config, context) }
+    Review { changes, diff: String::new(), warnings, errors }
 }
 
 /// The whole check for a managed slurmctld. `old` is the accepted setup, if there is one.

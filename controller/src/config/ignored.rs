@@ -1,10 +1,11 @@
-//! Settings that the controller accepts, and that have no effect.
+//! Settings that the controller runs with, and that have no effect or perhaps not the one that was meant.
 
 use oneburst_cluster::{Config, Pool, ProviderKind, SlurmKind};
 
 /// `deployed` is what the cluster was deployed with, before the controller's own file.
 pub fn warnings(config: &Config, deployed: &Config) -> Vec<String> {
     let mut warnings = config.ignored_inputs();
+    warnings.extend(config.ambiguous_hours());
     let is_managed = config.slurm_kind() == SlurmKind::Managed;
     for (name, _) in config.pools.iter().filter(|(_, pool)| is_managed && !pool.burst_after.is_zero()) {
         warnings.push(format!(

@@ -39,7 +39,12 @@ pub struct ClusterFile {
 impl ClusterFile {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
-        Self::from_text(with_scripts(read(path)?, path.parent().unwrap_or(path))?, &path.display().to_string())
+        let origin = path.display().to_string();
+        let file = Self::from_text(with_scripts(read(path)?, path.parent().unwrap_or(path))?, &origin)?;
+        match file.config.ambiguous_hours().into_iter().next() {
+            Some(problem) => Err(ConfigError::invalid(&origin, problem)),
+            None => Ok(file),
+        }
     }
 
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
@@ -164,7 +169,10 @@ fn key_of(variable: &str) -> Result<Option<String>, String> {
     let lower = rest.to_ascii_lowercase();
     if let Some(pool_and_key) = lower.strip_prefix("pools_") {
         let split = |key: &&str| Some(format!("pools.{}.{key}", pool_and_key.strip_suffix(key)?.strip_suffix('_')?));
-        return Pool::KEYS.iter().find_map(split).map(Some).ok_or_else(|| {
+        // The longest key that fits, since `parked_price` ends in `price`.
+        let mut keys = Pool::KEYS;
+        keys.sort_by_key(|key| std::cmp::Reverse(key.len()));
+        return keys.iter().find_map(split).map(Some).ok_or_else(|| {
             let typed = pool_and_key.split_once('_').map_or(pool_and_key, |(_, key)| key);
             format!("it ends in no key of a pool; the nearest known key is `{}`", nearest(typed, &Pool::KEYS))
         });

@@ -9,11 +9,12 @@ use jiff::{Timestamp, ToSpan};
 use oneburst_model::Time;
 use serde::{Deserialize, Deserializer};
 
-use crate::values;
 use crate::zone::{Zone, timestamp};
+use crate::{Config, values};
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MINUTES_A_DAY: u32 = 24 * 60;
+const NOON: u32 = 12 * 60;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -34,6 +35,33 @@ pub struct WeeklyHours {
     /// In minutes from the midnight at which such a day begins. Hours that run into the next day end above 1440.
     start: u32,
     end: u32,
+    /// Whether the end may have been meant for the afternoon, as in `9-5`. It is read as the next morning.
+    is_ambiguous: bool,
+}
+
+impl Config {
+    /// A sentence for each schedule whose hours can be read in two ways. New settings are refused for one, but a cluster
+    /// that already runs with it goes on.
+    pub fn ambiguous_hours(&self) -> Vec<String> {
+        let mut sentences = Vec::new();
+        for (name, pool) in &self.pools {
+            for when in pool.schedule.iter().map(|schedule| &schedule.when).filter(|when| when.is_ambiguous) {
+                let (start, morning) = (time_of_day(when.start), time_of_day(when.end));
+                let afternoon = time_of_day(when.end - NOON);
+                sentences.push(format!(
+                    "the hours of a schedule of pool {name} are ambiguous: write {start}-{afternoon} to end in the \
+                     afternoon, or {start}-{morning} to end the next morning"
+                ));
+            }
+        }
+        sentences
+    }
+}
+
+/// As in `08:30`, for minutes from the midnight at which the hours' first day begins.
+fn time_of_day(minutes: u32) -> String {
+    let minutes = if minutes > MINUTES_A_DAY { minutes - MINUTES_A_DAY } else { minutes };
+    format!("{:02}:{:02}", minutes / 60, minutes % 60)
 }
 
 impl Schedule {
@@ -71,8 +99,17 @@ impl FromStr for WeeklyHours {
             return Err(wrong("it names no day and no hours".to_owned()));
         }
         let (start, end) = if hours.is_empty() { (0, MINUTES_A_DAY) } else { read_hours(hours).map_err(wrong)? };
-        Ok(Self { days: if days.trim().is_empty() { [true; 7] } else { read_days(days).map_err(wrong)? }, start, end })
+        let days = if days.trim().is_empty() { [true; 7] } else { read_days(days).map_err(wrong)? };
+        let has_four_digits = hours.split('-').all(|time| time.trim().len() == "09:00".len());
+        Ok(Self { days, start, end, is_ambiguous: fits_a_twelve_hour_clock(start, end) && !has_four_digits })
     }
+}
+
+/// Whether the hours run into the next day, and would not if their end were read as after noon.
+fn fits_a_twelve_hour_clock(start: u32, end: u32) -> bool {
+    let from_one_to_twelve = 60..NOON + 60;
+    let end_of_next_day = end.saturating_sub(MINUTES_A_DAY);
+    from_one_to_twelve.contains(&start) && (60..NOON).contains(&end_of_next_day)
 }
 
 fn read_days(text: &str) -> Result<[bool; 7], String> {
@@ -116,8 +153,7 @@ impl fmt::Display for WeeklyHours {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = DAYS.iter().zip(self.days).filter(|(_, is_set)| *is_set);
         let days: Vec<_> = names.map(|(name, _)| name[..1].to_uppercase() + &name[1..3]).collect();
-        let end = if self.end > MINUTES_A_DAY { self.end - MINUTES_A_DAY } else { self.end };
-        write!(f, "{} {:02}:{:02}-{:02}:{:02}", days.join(","), self.start / 60, self.start % 60, end / 60, end % 60)
+        write!(f, "{} {}-{}", days.join(","), time_of_day(self.start), time_of_day(self.end))
     }
 }
 
@@ -193,6 +229,27 @@ mod tests {
     }
 
     #[test]
+    fn a_file_whose_hours_may_end_in_the_afternoon_is_refused_with_both_readings() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let refusal = |when: &str| {
+            std::fs::write(&file, format!("[pools.w]\nmax = 1\nschedule = [{{ when = '{when}', min = 1 }}]")).unwrap();
+            ClusterFile::load(&file).err().map(|error| error.to_string())
+        };
+        let said = refusal("Mon-Fri 9-5").unwrap();
+        assert!(
+            ["pool w are ambiguous", "09:00-17:00", "09:00-05:00"].iter().all(|words| said.contains(words)),
+            "{said}"
+        );
+        for when in ["8:30-4:30", "09:00-5:00", "12-1", "11-10"] {
+            assert!(refusal(when).is_some(), "{when}");
+        }
+        for when in ["Mon-Fri 9-17", "09:00-05:00", "22-6", "13-5", "9-0", "9-12", "Sat"] {
+            assert_eq!(refusal(when), None, "{when}");
+        }
+        assert!(holds("9-5", "UTC", "2026-03-27T23:00Z", 0), "a cluster that runs with it goes on as before");
+    }
+
+    #[test]
     fn a_schedule_stays_within_max() {
         let read = |keys| ClusterFile::parse(&format!("{keys}\n[[pools.w.schedule]]\nwhen = 'Mon'\nmin = 4"));
         assert!(read("pools.w.max = 3").err().unwrap().to_string().contains("(4) is above max (3)"));
@@ -208,7 +265,7 @@ mod tests {
             text in "((mo|we|SUN|\\PC)[-,]?){0,3} ?([0-2]?[0-9](:[0-6][05])?-[0-2]?[0-9](:[0-6]0)?)?"
         ) {
             if let Ok(hours) = text.parse::<WeeklyHours>() {
-                prop_assert_eq!(hours.to_string().parse(), Ok(hours));
+                prop_assert_eq!(hours.to_string().parse(), Ok(WeeklyHours { is_ambiguous: false, ..hours }));
             }
         }
     }
