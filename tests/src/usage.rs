@@ -1,4 +1,4 @@
-//! The VM time that `oneburst usage` gives, beside the emulator's own record of it.
+//! The VM time and the cost that `oneburst usage` gives, beside the emulator's own record of them.
 
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
@@ -20,31 +20,71 @@ impl VmSeconds {
     }
 }
 
+/// A pool's prices from some time on. A pool that has none costs 1, and nothing while parked.
+pub(crate) struct Prices {
+    pub pool: String,
+    pub since_ms: u64,
+    pub running: f64,
+    pub parked: f64,
+}
+
+/// A time in which a VM was parked, in Unix milliseconds.
+pub(crate) struct ParkedSpell {
+    pub vm: u32,
+    pub time: Range<u64>,
+}
+
 impl Lab {
     #[track_caller]
     pub fn usage(&self, options: &str) -> Value {
         serde_json::from_str(&self.root(&format!("oneburst usage --since 1d --json {options}"))).unwrap()
     }
 
-    /// The time of all workers so far, up to where the usage record ends. Login nodes are in neither figure.
+    /// The running time of all workers up to where the usage record ends, and their cost in seconds of a VM whose price
+    /// is 1. Login nodes are in no figure. `prices` are in the order of time.
     #[track_caller]
-    pub fn vm_seconds(&self) -> VmSeconds {
-        self.vm_seconds_without(&[])
+    pub(crate) fn time_and_cost(&self, parked: &[ParkedSpell], prices: &[Prices]) -> [VmSeconds; 2] {
+        let usage = self.usage("");
+        let until_ms = end_of_usage_ms(&usage);
+        let (mut seconds, mut cost) = (0.0, 0.0);
+        for vm in self.workers_ever().into_iter().filter(|vm| vm.role != "login") {
+            let life = vm.created_ms..vm.ended_ms.unwrap_or(until_ms).min(until_ms);
+            let spells: Vec<_> = parked.iter().filter(|spell| spell.vm == vm.id).map(|spell| &spell.time).collect();
+            let prices: Vec<_> = prices.iter().filter(|prices| prices.pool == vm.role).collect();
+            let mut changes = vec![life.start, life.end];
+            changes.extend(spells.iter().flat_map(|spell| [spell.start, spell.end]));
+            changes.extend(prices.iter().map(|prices| prices.since_ms));
+            changes.retain(|at| (life.start..=life.end).contains(at));
+            changes.sort_unstable();
+            for (start, end) in changes.iter().zip(changes.iter().skip(1)) {
+                let length = (end - start) as f64 / 1000.0;
+                let in_force = prices.iter().rfind(|prices| prices.since_ms <= *start).or(prices.first());
+                if spells.iter().any(|spell| spell.contains(start)) {
+                    cost += length * in_force.map_or(0.0, |prices| prices.parked);
+                } else {
+                    seconds += length;
+                    cost += length * in_force.map_or(1.0, |prices| prices.running);
+                }
+            }
+        }
+        let total = |key: &str| usage["total"][key].as_f64().unwrap() * 3600.0;
+        [
+            VmSeconds { by_oneburst: total("vm_hours"), by_the_cloud: seconds },
+            VmSeconds { by_oneburst: total("cost"), by_the_cloud: cost },
+        ]
     }
 
-    /// The same, where VMs were parked during these spells, which are in Unix milliseconds.
+    /// A pool's row of the usage, or null, and the time up to which it is counted, in Unix milliseconds.
     #[track_caller]
-    pub(crate) fn vm_seconds_without(&self, parked: &[Range<u64>]) -> VmSeconds {
+    pub fn usage_of_pool(&self, pool: &str) -> (Value, u64) {
         let usage = self.usage("");
-        let until = humantime::parse_rfc3339(usage["until"].as_str().unwrap()).unwrap();
-        let until_ms = until.duration_since(UNIX_EPOCH).unwrap().as_millis() as u64;
-        let length = |spell: Range<u64>| spell.end.min(until_ms).saturating_sub(spell.start);
-        let workers = self.workers_ever().into_iter().filter(|vm| vm.role != "login");
-        let alive_ms: u64 = workers.map(|vm| length(vm.created_ms..vm.ended_ms.unwrap_or(until_ms))).sum();
-        let parked_ms: u64 = parked.iter().cloned().map(length).sum();
-        VmSeconds {
-            by_oneburst: usage["total"]["vm_hours"].as_f64().unwrap() * 3600.0,
-            by_the_cloud: (alive_ms - parked_ms) as f64 / 1000.0,
-        }
+        let row = usage["rows"].as_array().unwrap().iter().find(|row| row["name"] == pool);
+        (row.cloned().unwrap_or_default(), end_of_usage_ms(&usage))
     }
+}
+
+/// `usage` rounds it down to the second.
+fn end_of_usage_ms(usage: &Value) -> u64 {
+    let until = humantime::parse_rfc3339(usage["until"].as_str().unwrap()).unwrap();
+    until.duration_since(UNIX_EPOCH).unwrap().as_millis() as u64 + 500
 }

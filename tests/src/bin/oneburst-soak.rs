@@ -9,6 +9,7 @@ use oneburst_tests::VmSeconds;
 use oneburst_tests::soak::{Footprint, Outcome, Soak};
 
 const LARGEST_USAGE_ERROR: f64 = 0.02;
+const LARGEST_ERROR_OF_BILLS: f64 = 0.01;
 
 /// Injects faults into running clusters, and checks that no job or VM is lost
 #[derive(Parser)]
@@ -25,19 +26,23 @@ struct Options {
     /// The same, attached to a site's own cluster
     #[arg(long)]
     attached: bool,
+    /// As --direct, and after each round reprice, rename and remove pools, and destroy and deploy the cluster
+    #[arg(long, conflicts_with = "attached")]
+    bills: bool,
     /// Where the logs of a seed with a violation go
     #[arg(long, default_value = "target/soak")]
     keep_in: PathBuf,
 }
 
 fn main() -> ExitCode {
-    let Options { seeds, faults, direct, attached, keep_in } = Options::parse();
+    let Options { seeds, faults, direct, attached, bills, keep_in } = Options::parse();
     let soak = |seed| Soak {
         seed,
         faults,
-        is_direct: direct || attached,
+        is_direct: direct || attached || bills,
         is_attached: attached,
-        spares_the_controller: seed == seeds[0] && seeds.len() > 1,
+        changes_bills: bills,
+        spares_the_controller: seed == seeds[0] && seeds.len() > 1 && !bills,
         keep_in: &keep_in,
     };
     let outcomes: Vec<_> = std::thread::scope(|scope| {
@@ -71,27 +76,35 @@ fn main() -> ExitCode {
         println!("  worker, seed {seed}: {}", series(&outcome.worker));
     }
 
-    println!("\nVM-seconds by `oneburst usage`, and by the emulator:");
-    for (seed, Outcome { vm_seconds, .. }) in seeds.iter().zip(&outcomes) {
-        let VmSeconds { by_oneburst, by_the_cloud } = vm_seconds;
-        println!("  seed {seed}: {by_oneburst:.0}, {by_the_cloud:.0} ({:+.2}%)", vm_seconds.excess() * 100.0);
+    let allowed = if bills { LARGEST_ERROR_OF_BILLS } else { LARGEST_USAGE_ERROR };
+    let times = Vec::from_iter(outcomes.iter().map(|outcome| outcome.vm_seconds));
+    let mut is_close = compare("VM-seconds", &seeds, &times, allowed);
+    if bills {
+        let costs = Vec::from_iter(outcomes.iter().map(|outcome| outcome.cost));
+        is_close &= compare("Cost, in VM-seconds at a price of 1,", &seeds, &costs, allowed);
     }
-
-    let mut verdict = ExitCode::SUCCESS;
-    let all = VmSeconds {
-        by_oneburst: outcomes.iter().map(|outcome| outcome.vm_seconds.by_oneburst).sum(),
-        by_the_cloud: outcomes.iter().map(|outcome| outcome.vm_seconds.by_the_cloud).sum(),
-    };
-    println!("  in all: {:+.2}%, where {}% is allowed", all.excess() * 100.0, LARGEST_USAGE_ERROR * 100.0);
-    if all.excess().abs() > LARGEST_USAGE_ERROR {
-        verdict = ExitCode::FAILURE;
-    }
+    let mut verdict = if is_close { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     for (seed, outcome) in seeds.iter().zip(&outcomes).filter(|(_, outcome)| !outcome.judgement.violations.is_empty()) {
         println!("\nSeed {seed} has violations; its logs are in {}/seed-{seed}.", keep_in.display());
         outcome.judgement.violations.iter().for_each(|violation| println!("  {violation}"));
         verdict = ExitCode::FAILURE;
     }
     verdict
+}
+
+/// Prints each seed's figures, and returns whether their sums differ by no more than the `allowed` share.
+fn compare(what: &str, seeds: &[u64], figures: &[VmSeconds], allowed: f64) -> bool {
+    println!("\n{what} by `oneburst usage`, and by the emulator:");
+    for (seed, figure) in seeds.iter().zip(figures) {
+        let VmSeconds { by_oneburst, by_the_cloud } = figure;
+        println!("  seed {seed}: {by_oneburst:.0}, {by_the_cloud:.0} ({:+.2}%)", figure.excess() * 100.0);
+    }
+    let all = VmSeconds {
+        by_oneburst: figures.iter().map(|figure| figure.by_oneburst).sum(),
+        by_the_cloud: figures.iter().map(|figure| figure.by_the_cloud).sum(),
+    };
+    println!("  in all: {:+.2}%, where {}% is allowed", all.excess() * 100.0, allowed * 100.0);
+    all.excess().abs() <= allowed
 }
 
 fn series(footprints: &[Footprint]) -> String {

@@ -1,11 +1,11 @@
 //! What the checker judges from: Slurm's job log, the emulator's record, and what the soak itself did.
 
-use std::ops::Range;
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use serde::Deserialize;
 
+use crate::usage::ParkedSpell;
 use crate::{Lab, Vm};
 
 const JOB_LOG: &str = "/home/jobs.log";
@@ -139,7 +139,7 @@ impl Evidence {
     }
 
     /// Each time that a VM was parked: from the last request to switch it off until it was resumed or ended.
-    pub fn parked_spells(&self) -> Vec<Range<u64>> {
+    pub fn parked_spells(&self) -> Vec<ParkedSpell> {
         let mut spells = Vec::new();
         // With OneFlow a poweroff parks nothing: it gets the service out of a stuck state.
         for vm in self.vms.iter().filter(|vm| vm.cloud.is_some()) {
@@ -153,7 +153,7 @@ impl Evidence {
             for end in ends {
                 let switch_off =
                     actions().rfind(|action| action.switches_off() && (running_since..end).contains(&action.at_ms));
-                spells.extend(switch_off.map(|action| action.at_ms..end));
+                spells.extend(switch_off.map(|action| ParkedSpell { vm: vm.id, time: action.at_ms..end }));
                 running_since = end;
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! A run is a series of rounds. Each injects faults under load, ends them, and gives the cluster time to settle.
 
+mod bills;
 mod checker;
 mod evidence;
 mod faults;
@@ -22,6 +23,7 @@ pub use footprint::Footprint;
 
 use crate::attached::ACCOUNTING;
 use crate::{Lab, VmSeconds};
+use bills::Administrator;
 use evidence::Evidence;
 use faults::Injector;
 use workload::Workload;
@@ -32,6 +34,10 @@ const FAULTS_IN_A_ROUND: usize = 20;
 const WITNESS: &str = "witness";
 /// The role of the login node.
 const LOGIN: &str = "login";
+
+/// With the lab's endpoints, so that the file serves on the workstation too.
+const CLOUDS: &str = "[clouds.home]\nendpoint = 'http://10.77.0.1:2633/RPC2'\n\
+                      [clouds.partner]\nendpoint = 'http://10.77.0.1:2634/RPC2'\n";
 
 struct Pool {
     name: &'static str,
@@ -47,6 +53,9 @@ pub struct Soak<'a> {
     pub is_direct: bool,
     /// On a site's own cluster, with its own jobs beside those for VMs. It needs `is_direct`.
     pub is_attached: bool,
+    /// After each round, reprices, renames and removes pools, and destroys and deploys the cluster. It needs `is_direct`,
+    /// and a Slurm of the cluster's own.
+    pub changes_bills: bool,
     /// Lets one controller agent live through the run, so that its footprint can be followed.
     pub spares_the_controller: bool,
     /// Where the logs of a run with a violation go.
@@ -66,6 +75,8 @@ pub struct Outcome {
     pub interventions: Vec<String>,
     pub judgement: Judgement,
     pub vm_seconds: VmSeconds,
+    /// In seconds of a VM whose price is 1.
+    pub cost: VmSeconds,
     /// The controller agent's footprint after each round.
     pub controller: Vec<Footprint>,
     pub worker: Vec<Footprint>,
@@ -81,6 +92,7 @@ impl Soak<'_> {
         let mut evidence = Evidence::begin(&lab);
         let workload = Workload::new(&lab, Rng::with_seed(self.seed), self.is_attached);
         let mut injector = Injector::new(&lab, &workload, Rng::with_seed(!self.seed), self);
+        let mut administrator = self.changes_bills.then(|| Administrator::begin(&lab, self.cluster_file()));
         let mut interventions = Vec::new();
         let mut unsettled = None;
         let mut controller = Vec::new();
@@ -94,7 +106,16 @@ impl Soak<'_> {
                 is_over.store(true, Ordering::Relaxed);
                 outcome.unwrap();
             });
-            unsettled = settle::wait(&lab, &pools, self.is_attached, &mut interventions).err();
+            let mut settle = || settle::wait(&lab, &pools, self.is_attached, &mut interventions);
+            let mut end_the_round = || {
+                settle()?;
+                let Some(administrator) = &mut administrator else { return Ok(()) };
+                administrator.change_pools(&workload);
+                settle()?;
+                administrator.destroy_and_deploy();
+                settle()
+            };
+            unsettled = end_the_round().err();
             evidence.collect(&lab);
             controller.extend(Footprint::of(&lab, "controller", "oneburst controller"));
             let witness = lab.workers().into_iter().find(|vm| vm.role == WITNESS);
@@ -123,6 +144,8 @@ impl Soak<'_> {
             evidence.keep(&lab, &self.keep_in.join(format!("seed-{}", self.seed)));
         }
         let parked_spells = evidence.parked_spells();
+        let prices = administrator.map(|administrator| administrator.prices).unwrap_or_default();
+        let [vm_seconds, cost] = lab.time_and_cost(&parked_spells, &prices);
         Outcome {
             faults,
             jobs: evidence.accepted.len(),
@@ -132,7 +155,8 @@ impl Soak<'_> {
             rounds: faults.div_ceil(FAULTS_IN_A_ROUND),
             interventions,
             judgement,
-            vm_seconds: lab.vm_seconds_without(&parked_spells),
+            vm_seconds,
+            cost,
             controller,
             worker,
         }
@@ -153,7 +177,11 @@ impl Soak<'_> {
     }
 
     fn managed_cluster(&self) -> Lab {
-        Lab::up(&format!("accounting = true\n{}[slurm]\nSlurmdTimeout = 60\n", self.clouds_and_pools()))
+        Lab::up(&self.cluster_file())
+    }
+
+    fn cluster_file(&self) -> String {
+        format!("accounting = true\n{}[slurm]\nSlurmdTimeout = 60\n", self.clouds_and_pools())
     }
 
     fn attached_site(&self) -> Lab {
@@ -172,7 +200,7 @@ impl Soak<'_> {
 
     /// The cluster file's tables of clouds and pools. Timeouts are short, so that a round sees VMs come, fail and go.
     fn clouds_and_pools(&self) -> String {
-        let mut text = String::from(if self.is_direct { "[clouds.home]\n[clouds.partner]\n" } else { "" });
+        let mut text = String::from(if self.is_direct { CLOUDS } else { "" });
         for Pool { name, min, max, parked } in self.pools() {
             if name == LOGIN {
                 text += &format!("[login]\ncount = {min}\n");

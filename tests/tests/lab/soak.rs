@@ -16,6 +16,7 @@ fn a_dozen_overlapping_faults_cost_no_job_and_no_vm() {
         faults: 12,
         is_direct: Lab::runs_direct(),
         is_attached: false,
+        changes_bills: false,
         spares_the_controller: false,
         keep_in,
     }
