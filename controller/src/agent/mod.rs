@@ -101,6 +101,7 @@ impl<P: Provider> Agent<P> {
         self.report.spending = self.meter.count(snapshot, config, now);
         snapshot.over_budget = self.report.spending.over_budget;
         let mut plan = plan(snapshot, config, &self.memory, now);
+        self.meter.inquire(&self.provider, now);
         self.meter.follow(&plan, snapshot, config, self.report.private.usage, now);
 
         self.applier.review(&plan, now.steady);

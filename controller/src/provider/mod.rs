@@ -3,6 +3,7 @@
 pub mod direct;
 mod executor;
 mod guest;
+mod lifetime;
 pub mod oneflow;
 mod placement;
 
@@ -17,6 +18,7 @@ use oneburst_planner::Outcome;
 use oneburst_slurm::Node;
 
 pub use executor::Executor;
+pub use lifetime::{CloudVm, Lifetime, Lifetimes};
 pub use placement::placement;
 
 /// What the cloud last said.
@@ -98,6 +100,11 @@ pub trait Provider: 'static {
     /// revoked, so it is to be asked for anew before each few calls.
     fn home_login(&self) -> Option<Rc<direct::Login>> {
         None
+    }
+
+    /// When the clouds made and ended these VMs. OneGate tells nothing of a VM that has left its service.
+    fn lifetimes(&self, vms: &BTreeSet<CloudVm>) -> impl Future<Output = Lifetimes> {
+        std::future::ready(vms.iter().map(|vm| (vm.clone(), None)).collect::<Lifetimes>())
     }
 
     /// Sends a request once.

@@ -17,7 +17,7 @@ enum Severity {
 }
 
 /// How each durable file's name ends, and what it means to lose the file.
-const LOSSES: [(&str, Severity, &str); 17] = [
+const LOSSES: [(&str, Severity, &str); 18] = [
     ("accepted.json", Severity::Problem, "the files in /etc/oneburst were checked and taken as they are"),
     (
         "slurm-files.json",
@@ -30,6 +30,7 @@ const LOSSES: [(&str, Severity, &str); 17] = [
         Severity::Problem,
         "the latest usage is not counted, neither by `oneburst usage` nor against the budget",
     ),
+    ("names.json", Severity::Problem, "`oneburst usage` shows users who have been removed by their ids"),
     (
         "ledger.json",
         Severity::Problem,

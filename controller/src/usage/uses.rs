@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashMap};
 use oneburst_planner::{WorkerState, WorkerSummary};
 use oneburst_slurm::{Job, JobState};
 
-use super::record::Use;
+use super::open_vm::Shares;
+use super::rows::Use;
 
 /// The CPUs that each user and account has on each node.
 pub struct NodeShares<'a>(HashMap<&'a str, BTreeMap<(u32, &'a str), f64>>);
@@ -25,7 +26,7 @@ impl<'a> NodeShares<'a> {
     }
 
     /// A busy VM is charged whole to its jobs, by their CPUs.
-    pub fn uses_of(&self, worker: &WorkerSummary) -> Vec<(Use, f64)> {
+    pub fn uses_of(&self, worker: &WorkerSummary) -> Shares {
         match (worker.state, worker.node.as_ref().and_then(|node| self.0.get(node.as_str()))) {
             (WorkerState::Busy, Some(owners)) => {
                 let all: f64 = owners.values().sum();

@@ -16,7 +16,7 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use oneburst_appliance::rate_limiter::RateLimiter;
-use oneburst_protocol::{CHECK_PATH, MAX_REPORT_BYTES, PATH};
+use oneburst_protocol::{CHECK_PATH, MAX_REPORT_BYTES, PATH, usage};
 use rustls::ServerConfig;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, spawn_local};
@@ -24,7 +24,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::credentials::{Refusal, authenticate};
-use super::{Shared, Task, session};
+use super::{Shared, Task, session, usage_query};
 
 /// Limit on connections that have not become a session yet. Past it the oldest is dropped, so that slow callers keep
 /// nobody out.
@@ -44,6 +44,7 @@ pub(super) async fn run(shared: &Arc<Shared>, address: SocketAddrV4, tls: Server
     let router = Router::new()
         .route(PATH, get(open_session))
         .route(CHECK_PATH, get(check))
+        .route(usage::PATH, get(open_usage_query))
         .layer(middleware::map_response(close_unless_upgraded))
         .with_state(Arc::clone(shared));
     let mut rate_limiter = RateLimiter::default();
@@ -128,7 +129,19 @@ async fn open_session(
     upgrade: WebSocketUpgrade,
 ) -> Result<Response, Refusal> {
     let vm = authenticate(&shared, &headers).await?;
-    let upgrade =
-        upgrade.read_buffer_size(READ_BUFFER_BYTES).max_frame_size(MAX_REPORT_BYTES).max_message_size(MAX_REPORT_BYTES);
-    Ok(upgrade.on_upgrade(move |socket| session::run(shared, vm, peer, socket)))
+    Ok(with_limits(upgrade).on_upgrade(move |socket| session::run(shared, vm, peer, socket)))
+}
+
+/// Any VM may ask, and is believed as to who asks: with the Munge key, its root can read all that Slurm keeps private.
+async fn open_usage_query(
+    State(shared): State<Arc<Shared>>,
+    headers: HeaderMap,
+    upgrade: WebSocketUpgrade,
+) -> Result<Response, Refusal> {
+    authenticate(&shared, &headers).await?;
+    Ok(with_limits(upgrade).on_upgrade(usage_query::answer))
+}
+
+fn with_limits(upgrade: WebSocketUpgrade) -> WebSocketUpgrade {
+    upgrade.read_buffer_size(READ_BUFFER_BYTES).max_frame_size(MAX_REPORT_BYTES).max_message_size(MAX_REPORT_BYTES)
 }

@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `listener`, `credentials` | Accept a connection, and find out which VM it is from |
 //! | `session` | Exchange messages with one VM |
+//! | `usage_query` | Answer `oneburst usage` for a login node |
 //! | `table` | All that is known of the VMs, and what each is to be told. It does no I/O. |
 //! | `broadcast` | Spread the VMs' names and addresses, and wait until every VM has them |
 
@@ -21,6 +22,7 @@ mod session;
 mod table;
 #[cfg(test)]
 mod tests;
+mod usage_query;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};

@@ -48,8 +48,13 @@ mod tests {
 
     #[test]
     fn context_variables_set_the_budget_and_a_price() {
-        let context = [("ONEBURST_BUDGET_MONTHLY", "20"), ("ONEBURST_POOLS_GPU_PRICE", "0.5")];
+        let context = [
+            ("ONEBURST_BUDGET_MONTHLY", "20"),
+            ("ONEBURST_POOLS_GPU_PRICE", "0.5"),
+            ("ONEBURST_POOLS_GPU_PARKED_PRICE", "0.1"),
+        ];
         let config = Config::layered_with_text(context, "".as_ref(), None).unwrap();
         assert_eq!((config.budget.monthly, config.pool("gpu").unwrap().price), (Some(20.0), 0.5));
+        assert_eq!((config.pools.len(), config.pool("gpu").unwrap().parked_price), (1, 0.1));
     }
 }

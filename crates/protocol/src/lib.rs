@@ -13,6 +13,7 @@ mod assignment;
 mod changes;
 mod record;
 mod report;
+pub mod usage;
 
 use std::time::Duration;
 

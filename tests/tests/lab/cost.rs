@@ -1,6 +1,9 @@
 //! `oneburst usage`, the budget and schedules.
 
+use std::time::UNIX_EPOCH;
+
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use serde_json::Value;
 
 /// A VM costs 1 a second.
 const PRICED: &str = "[pools.worker]\nmax = 3\nprice = 3600\n";
@@ -60,6 +63,70 @@ fn usage_names_the_user_and_the_account_and_shows_boot_and_idle_time_apart() {
 }
 
 #[test]
+fn a_bill_is_the_same_on_a_login_node_and_outlives_its_pool_its_user_and_the_cluster() {
+    let file = "[clouds.home]\nendpoint = 'http://10.77.0.1:2633/RPC2'\n[login]\n\
+                [pools.old]\nmin = 1\nmax = 1\nprice = 3600\n";
+    let lab = Lab::up(file);
+    let figure = |row: &Value, key: &str| row[key].as_f64().unwrap_or_default();
+    let seconds = |row: &Value| figure(row, "vm_hours") * 3600.0;
+
+    // The pool is renamed under a job, and another is added whose VM parks.
+    let job = lab.submit("");
+    job.wait_for_start(1);
+    let new_pools = "pools.old.remove = true\npools.new = { min = 1, max = 1, price = 7200 }\n\
+                     pools.nap = { max = 1, parked = 1, idle_timeout = '1s', price = 0, parked_price = 360 }\n";
+    apply(&lab, new_pools);
+    let before = seconds(&lab.usage_of_pool("old").0);
+    wait_until("the old pool's VM to be charged on", || seconds(&lab.usage_of_pool("old").0) > before + 1.0);
+    job.completes(1);
+    wait_until("the old pool's VM to go", || lab.workers().iter().all(|vm| vm.role != "old"));
+    wait_until("a parked VM to be charged", || figure(&lab.usage_of_pool("nap").0, "parked_hours") > 0.0);
+    let (parked, _) = lab.usage_of_pool("nap");
+    assert!((figure(&parked, "cost") - figure(&parked, "parked_hours") * 360.0).abs() < 1e-6, "{parked}");
+
+    let login_node = lab.workers().into_iter().find(|vm| vm.role == "login").unwrap().id;
+    let on_the_login_node = |user: &str| {
+        lab.on(login_node, &format!("runuser -u {user} -- oneburst usage --since 1d --by user --csv 2>&1 || true"))
+    };
+    let row_of_the_user = |csv: String| csv.lines().find(|line| line.starts_with("researcher,")).map(str::to_owned);
+    let on_the_controller = || row_of_the_user(lab.root("oneburst usage --since 1d --by user --csv"));
+    wait_until("the login node to show the controller's figures", || {
+        row_of_the_user(on_the_login_node("researcher")).is_some_and(|row| Some(row) == on_the_controller())
+    });
+    apply(&lab, &format!("{new_pools}slurm.PrivateData = 'usage'\n"));
+    wait_for_words("only root can see the usage", || on_the_login_node("researcher"));
+    assert!(row_of_the_user(on_the_login_node("root")).is_some());
+
+    // The pool `new` keeps its VM, and gets no other after the next deploy.
+    let last_pools = "pools.old.remove = true\npools.new = { max = 1, idle_timeout = '1h', price = 7200 }\n";
+    apply(&lab, last_pools);
+    let ((old, _), (new, counted_until_ms)) = (lab.usage_of_pool("old"), lab.usage_of_pool("new"));
+    assert!((figure(&old, "cost") - seconds(&old)).abs() < 1e-6, "{old}");
+    let vm = lab.workers().into_iter().find(|vm| vm.role == "new").unwrap().id;
+    assert!(lab.on_the_workstation("destroy --yes", file).status.success());
+    let ended_ms = lab.workers_ever().into_iter().find(|known| known.id == vm).unwrap().ended_ms.unwrap();
+    // Half of this is more than the cloud's whole seconds can explain.
+    let downtime_ms = 10_000;
+    wait_until("the cluster to have been gone", || {
+        UNIX_EPOCH.elapsed().unwrap().as_millis() as u64 > ended_ms + downtime_ms
+    });
+    lab.deploy("--yes", file);
+    wait_until("the record to have no gap", || {
+        !lab.root("cat /var/lib/oneburst/usage/open.json").contains(&format!("\"id\":{vm}}}"))
+    });
+    let (ended, _) = lab.usage_of_pool("new");
+    let expected = seconds(&new) + (ended_ms - counted_until_ms) as f64 / 1000.0;
+    assert!((seconds(&ended) - expected).abs() < 3.0, "{ended} is to have {expected} s");
+    assert!((figure(&ended, "cost") - 2.0 * seconds(&ended)).abs() < 1e-6, "{ended}");
+    assert_eq!(lab.usage_of_pool("old").0, old);
+
+    let row = on_the_controller();
+    wait_for_words("researcher", || lab.root("cat /var/lib/oneburst/usage/names.json"));
+    lab.root("sed -i s/^researcher:/successor:/ /etc/passwd");
+    assert!(row.is_some() && on_the_controller() == row);
+}
+
+#[test]
 fn a_schedule_keeps_vms_in_its_hours_only() {
     let schedule = |days_ahead: u32, lab: &Lab| {
         let day = |offset: u32| lab.root(&format!("date -u -d '+{} days' +%a", days_ahead + offset));
@@ -71,4 +138,6 @@ fn a_schedule_keeps_vms_in_its_hours_only() {
     lab.wait_for_idle(2);
     schedule(3, &lab);
     lab.wait_for_no_workers();
+    lab.configure("[[pools.worker.schedule]]\nwhen = 'Mon-Fri 9-5'\nmin = 2\n");
+    assert!(lab.refusal("oneburst config apply").contains("ambiguous: write 09:00-17:00"));
 }

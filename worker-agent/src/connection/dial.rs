@@ -46,6 +46,12 @@ pub async fn open(endpoint: &Endpoint, in_use: Option<Ipv4Addr>) -> Result<(Sock
     }
 }
 
+/// Opens a WebSocket to another of the controller's routes, beside the agent's own connection.
+pub async fn open_route(endpoint: &Endpoint, path: &str) -> Result<Socket, Obstacle> {
+    let (stream, route) = connect_to_any(endpoint).await?;
+    request(endpoint, stream, path).await.map_err(|error| explain(endpoint, route, error))
+}
+
 /// Asks whether the controller would accept this VM, without displacing the agent's connection. Returns the
 /// controller's time too.
 pub async fn check(endpoint: &Endpoint) -> Result<(Route, Option<SystemTime>), Obstacle> {

@@ -6,6 +6,7 @@
 pub mod bootstrap;
 pub mod dial;
 mod session;
+mod usage_relay;
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -46,7 +47,16 @@ impl<'a> Connection<'a> {
         Self { bootstrap, shared, network_updates, assignments: 0, log: ErrorLog::default() }
     }
 
-    pub async fn keep_open(mut self) -> Infallible {
+    pub async fn keep_open(self) -> Infallible {
+        let relay = usage_relay::serve(self.bootstrap, self.shared);
+        tokio::select! {
+            biased;
+            never = self.run_sessions() => never,
+            never = relay => never,
+        }
+    }
+
+    async fn run_sessions(mut self) -> Infallible {
         let mut endpoint = match self.bootstrap.remembered() {
             Some(endpoint) => endpoint,
             None => self.find_the_controller().await,

@@ -6,6 +6,7 @@
 mod account;
 mod connection;
 mod ledger;
+mod lifetimes;
 mod listing;
 mod login;
 mod moves;
@@ -16,6 +17,7 @@ mod state;
 mod tokens;
 mod watcher;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
@@ -36,7 +38,7 @@ use oneburst_slurm::Node;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Attributes, CloudReading, Provider, Publication, Request};
+use super::{Attributes, CloudReading, CloudVm, Lifetimes, Provider, Publication, Request};
 use crate::store;
 use crate::workers::Authority;
 use own_vm::OwnVm;
@@ -219,7 +221,7 @@ impl Provider for Direct {
     }
 
     /// Each listing shows all that there is to know of every VM.
-    fn inspect(&self, _: &std::collections::BTreeSet<VmId>) {}
+    fn inspect(&self, _: &BTreeSet<VmId>) {}
 
     fn take_nodes(&self, nodes: &[Node]) {
         self.state.probe.take_nodes(nodes);
@@ -247,6 +249,10 @@ impl Provider for Direct {
 
     fn home_login(&self) -> Option<Rc<Login>> {
         self.state.cloud(&self.home())?.login().ok()
+    }
+
+    async fn lifetimes(&self, vms: &BTreeSet<CloudVm>) -> Lifetimes {
+        self.state.lifetimes(vms).await
     }
 
     async fn send(&self, request: &Request) -> Outcome {
