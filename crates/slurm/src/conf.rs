@@ -11,6 +11,10 @@ impl ConfLine {
         Self::default().with(key, value)
     }
 
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(known, _)| known.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())
+    }
+
     /// Adds a pair, or replaces the value of one that is there.
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {
         match self.0.iter_mut().find(|(known, _)| known.eq_ignore_ascii_case(key)) {

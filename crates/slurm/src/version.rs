@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
+const EARLIER_RELEASES_SUPPORTED: u32 = 3;
+/// The `42` of v0.0.42, which came with [`Version::OLDEST`].
+const OLDEST_JSON_PARSER: u32 = 42;
+
 /// The `24.11` of 24.11.5. Daemons of one release always understand each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Version(u32, u32);
@@ -25,11 +29,22 @@ impl Version {
         (self.0, self.1)
     }
 
-    /// Whether a slurmctld of this release takes a slurmd of that one: its own, or one of the three before. Releases
-    /// come in May and in November.
+    /// Whether a slurmctld of this release takes a slurmd of that one: its own, or one of the three before.
     pub fn accepts(self, slurmd: Self) -> bool {
-        let number = |Self(year, month): Self| 2 * year + u32::from(month >= 11);
-        slurmd <= self && number(self) - number(slurmd) <= 3
+        slurmd <= self && self.serial() - slurmd.serial() <= EARLIER_RELEASES_SUPPORTED
+    }
+
+    /// The `data_parser` in which to ask this release for JSON. Each release adds one, and keeps those of the three
+    /// before it. The oldest is taken, down to that of 24.11. The fields that oneburst reads are the same in all of
+    /// v0.0.42 to v0.0.46.
+    pub fn json_parser(self) -> String {
+        let dropped = self.serial().saturating_sub(Self::OLDEST.serial() + EARLIER_RELEASES_SUPPORTED);
+        format!("v0.0.{}", OLDEST_JSON_PARSER + dropped)
+    }
+
+    /// Grows by one with each release. They come in May and in November.
+    fn serial(self) -> u32 {
+        2 * self.0 + u32::from(self.1 >= 11)
     }
 
     /// Reads the version at the end of a line such as `slurm-wlm 24.11.5`.
@@ -57,5 +72,12 @@ mod tests {
         assert!(old < oldest && oldest == Version::OLDEST && oldest < new && new.to_string() == "26.05");
         assert!(new.accepts(oldest) && !oldest.accepts(new) && !Version::new(26, 11).accepts(oldest));
         assert!(Version::at_end_of("slurm").is_err());
+    }
+
+    #[test]
+    fn each_release_is_asked_in_a_json_parser_that_it_has() {
+        let releases = [(24, 11), (25, 5), (26, 5), (26, 11), (27, 5)];
+        let parsers = releases.map(|(year, month)| Version::new(year, month).json_parser());
+        assert_eq!(parsers, ["v0.0.42", "v0.0.42", "v0.0.42", "v0.0.43", "v0.0.44"]);
     }
 }

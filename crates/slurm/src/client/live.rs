@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{JSON, Slurm};
+use super::Slurm;
 use crate::{Node, NodeName, Result};
 
 /// Linux takes 128 KiB in one argument.
@@ -34,6 +34,16 @@ impl LiveConfig {
         Some(value.as_str()).filter(|value| !["", "(null)", "N/A"].contains(value))
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(key, _)| key.as_str())
+    }
+
+    /// Gives a key another value, or takes it away.
+    pub fn set(&mut self, key: &str, value: Option<&str>) {
+        self.0.retain(|(known, _)| !known.eq_ignore_ascii_case(key));
+        self.0.extend(value.map(|value| (key.to_owned(), value.to_owned())));
+    }
+
     /// The number that a value such as `6817-6820` or `10 sec` begins with.
     pub fn number<T: std::str::FromStr>(&self, key: &str) -> Option<T> {
         self.get(key)?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
@@ -56,6 +66,26 @@ impl Slurm {
         Ok(text.lines().filter(|line| line.starts_with("PartitionName=")).map(LiveConfig::of_partition).collect())
     }
 
+    /// The PMIx plugins that srun has, such as `pmix_v5`, in order. The last is the one that `pmix` stands for.
+    pub async fn pmix_plugins(&self) -> Result<BTreeSet<String>> {
+        let text = self.run("srun", ["--mpi=list"]).await?;
+        let words = text.split(|c: char| c.is_whitespace() || c == ',');
+        Ok(words.filter(|word| word.starts_with("pmix_v")).map(str::to_owned).collect())
+    }
+
+    /// The names of the users who have a job in the queue.
+    pub async fn job_owners(&self) -> Result<BTreeSet<String>> {
+        let rows = self.run("squeue", ["--all", "--noheader", "--format=%u"]).await?;
+        Ok(rows.lines().map(|row| row.trim().to_owned()).collect())
+    }
+
+    /// The names of the users in Slurm's accounting.
+    pub async fn accounting_users(&self) -> Result<BTreeSet<String>> {
+        let text = self.run("scontrol", ["show", "assoc_mgr", "flags=users"]).await?;
+        let name = |line: &str| Some(line.strip_prefix("UserName=")?.split_once('(')?.0.to_owned());
+        Ok(text.lines().filter_map(name).collect())
+    }
+
     /// The names of the QOS that slurmctld knows, in lower case.
     pub async fn qos_names(&self) -> Result<BTreeSet<String>> {
         let text = self.run("scontrol", ["show", "assoc_mgr", "flags=qos"]).await?;
@@ -76,7 +106,7 @@ impl Slurm {
             0 => return Ok(Vec::new()),
             1..NAMES_IN_A_COMMAND => {
                 let list = names.iter().map(NodeName::as_str).collect::<Vec<_>>().join(",");
-                Node::parse_all(&self.run("scontrol", ["--all", JSON, "show", "nodes", &list]).await?)?
+                Node::parse_all(&self.run_for_json("scontrol", &["--all", "show", "nodes", &list]).await?)?
             }
             _ => self.nodes().await?,
         };

@@ -24,9 +24,6 @@ pub use live::LiveConfig;
 pub use reader::QueueReader;
 pub use tracker::QueueTracker;
 
-/// The newest JSON format that both 24.11 and 26.05 write.
-pub(crate) const JSON: &str = "--json=v0.0.42";
-
 /// A way to reach slurmctld.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slurm {
@@ -38,12 +35,21 @@ pub struct Slurm {
     limit: Duration,
     /// The user and group to run as.
     account: Option<u32>,
+    /// The process in whose network and mounts the commands run.
+    namespaces_of: Option<u32>,
 }
 
 impl Slurm {
     /// Reaches Slurm through this machine's own slurm.conf.
     pub fn local() -> Self {
-        Self { conf_server: None, conf: None, folder: PathBuf::new(), limit: Duration::from_secs(30), account: None }
+        Self {
+            conf_server: None,
+            conf: None,
+            folder: PathBuf::new(),
+            limit: Duration::from_secs(30),
+            account: None,
+            namespaces_of: None,
+        }
     }
 
     /// Reaches Slurm from a machine that has no configuration of its own.
@@ -65,6 +71,11 @@ impl Slurm {
         Self { limit, ..self.clone() }
     }
 
+    /// Reaches a slurmctld that has a network and mounts of its own, which are those of the process `pid`.
+    pub fn in_namespaces_of(&self, pid: u32) -> Self {
+        Self { namespaces_of: Some(pid), ..self.clone() }
+    }
+
     pub(crate) fn as_nobody(&self) -> Self {
         Self { account: Some(65_534), ..self.clone() }
     }
@@ -75,12 +86,25 @@ impl Slurm {
             .unwrap_or_else(|| program.into())
     }
 
+    fn command(&self, program: &str) -> program::Command {
+        let Some(pid) = self.namespaces_of else { return program::command(self.locate(program)) };
+        let mut command = program::command("nsenter");
+        command.args(["--net", "--mount", &format!("--target={pid}"), "--"]).arg(self.locate(program));
+        command
+    }
+
+    /// Runs a command for its JSON, in a format that this machine's release writes.
+    pub(crate) async fn run_for_json(&self, program: &'static str, args: &[&str]) -> Result<String> {
+        let format = format!("--json={}", self.client_version().await?.json_parser());
+        self.run(program, [format.as_str()].iter().chain(args)).await
+    }
+
     pub(crate) async fn run(
         &self,
         program: &'static str,
         args: impl IntoIterator<Item = impl AsRef<OsStr>>,
     ) -> Result<String> {
-        let mut command = program::command(self.locate(program));
+        let mut command = self.command(program);
         command.args(args);
         if let Some(id) = self.account {
             command.uid(id).gid(id);

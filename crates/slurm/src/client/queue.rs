@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::Slurm;
 use super::control::id_list;
-use super::{JSON, Slurm};
 use crate::json::{Errors, from_json};
 use crate::{Job, JobId, NodeName, Result, hostlist};
 
@@ -63,7 +63,7 @@ impl Slurm {
             jobs: Vec<T>,
             errors: Errors,
         }
-        let json = self.run("squeue", ["--all", JSON, &format!("--jobs={}", id_list(jobs))]).await?;
+        let json = self.run_for_json("squeue", &["--all", &format!("--jobs={}", id_list(jobs))]).await?;
         Ok(from_json("Slurm's details of jobs", &json, |reply: &Reply<T>| &reply.errors)?.jobs)
     }
 }

@@ -2,18 +2,18 @@
 
 use serde::Deserialize;
 
-use super::{JSON, Slurm};
+use super::Slurm;
 use crate::json::{Errors, from_json};
 use crate::{Error, Licence, Node, NodeName, Partition, Reservation, Result, Scheduling, hostlist};
 
 impl Slurm {
     /// Every node but those in the state FUTURE.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        Node::parse_all(&self.run("scontrol", ["--all", JSON, "show", "nodes"]).await?)
+        Node::parse_all(&self.run_for_json("scontrol", &["--all", "show", "nodes"]).await?)
     }
 
     pub async fn node(&self, name: &NodeName) -> Result<Option<Node>> {
-        let json = self.run("scontrol", ["--all", "--future", JSON, "show", "node", name.as_str()]).await?;
+        let json = self.run_for_json("scontrol", &["--all", "--future", "show", "node", name.as_str()]).await?;
         Ok(Node::parse_all(&json)?.into_iter().find(|node| node.name == *name))
     }
 
@@ -40,12 +40,12 @@ impl Slurm {
             licenses: Vec<Licence>,
             errors: Errors,
         }
-        let json = self.run("scontrol", [JSON, "show", "licenses"]).await?;
+        let json = self.run_for_json("scontrol", &["show", "licenses"]).await?;
         Ok(from_json("Slurm's list of licences", &json, |reply: &Reply| &reply.errors)?.licenses)
     }
 
     pub async fn reservations(&self) -> Result<Vec<Reservation>> {
-        Reservation::parse_all(&self.run("scontrol", [JSON, "show", "reservations"]).await?)
+        Reservation::parse_all(&self.run_for_json("scontrol", &["show", "reservations"]).await?)
     }
 
     /// Why a worker has failed the job before it began, if one has. Slurm forgets a job some minutes after its end.
