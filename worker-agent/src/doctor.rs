@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::doctor::{self, Bundle, Check, Finding, Options, checks};
 use oneburst_appliance::guest::doctor::{Expected, examine};
+use oneburst_appliance::guest::slurm_key;
 use oneburst_appliance::{ContextSource, LOCAL_GRES_FILE};
 use oneburst_model::{CloudName, printable};
 use oneburst_onegate::Client;
@@ -46,7 +47,7 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
         controller_and_clock,
         Check::run_apart("disk", checks::disk),
         Check::run_apart("hardware", hardware),
-        Check::run("munge", checks::munged()),
+        Check::run("munge", munge()),
         Check::run("ports", ports(assigned)),
         Check::run("slurm", async { version(assigned).await.unwrap_or_else(|failure| failure) }),
         examine(expected.as_ref(), ASSIGNMENT),
@@ -141,6 +142,10 @@ async fn controller(
     }
 }
 
+async fn munge() -> Finding {
+    if slurm_key::is_in_memory() { Finding::ok("the site uses auth/slurm instead") } else { checks::munged().await }
+}
+
 fn hardware() -> Finding {
     let fix = "replace this VM; if the next one fails too, see its image's driver and its host's GPUs";
     Hardware::measure().map_or_else(|error| Finding::failed(error, fix), |found| Finding::ok(found.shape.summary()))
@@ -193,7 +198,7 @@ async fn version(assigned: Option<&Assigned>) -> Result<Finding, Finding> {
     match slurm().with_limit(checks::PATIENCE * 2).controller_version().await {
         Ok(theirs) => Ok(Finding::ok(format!("slurmctld {theirs} accepts this VM's credentials; slurmd is {own}"))),
         Err(error) if refusals.iter().any(|words| error.says(words)) => Err(Finding::failed(
-            "slurmctld refuses this VM's credentials, so this VM has a wrong clock or a wrong Munge key",
+            "slurmctld refuses this VM's credentials, so this VM has a wrong clock or a wrong key",
             "see the clock above; the agents put the key right, so see whether both run",
         )),
         Err(error) => Err(Finding::failed(error, ASK_THE_CONTROLLER)),

@@ -4,23 +4,19 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use oneburst_appliance::Result;
-use oneburst_appliance::files::{self, Access, PUBLIC_DIR};
+use oneburst_appliance::files::{self, Access};
 use oneburst_model::record::SlurmdPaths;
 use oneburst_slurm::NodeName;
 
 /// Where slurmd puts each configuration that it is sent, before it tries to take it.
 const SERVED_CONF: &str = "/run/slurm/conf/slurm.conf";
-const FOR_EVERYONE: Access = Access { mode: 0o1777, owner: None };
 
 /// Says whether any was missing.
 pub fn make(paths: &SlurmdPaths, node: &NodeName) -> Result<bool> {
-    let paths = paths.on(node.as_str());
-    let made_by_slurmd = [&paths.spool_dir, &paths.log_file, &paths.pid_file].into_iter().flatten();
-    let above = made_by_slurmd.filter_map(|path| Some((Path::new(path).parent()?, PUBLIC_DIR)));
     let mut was_missing = false;
-    for (folder, access) in above.chain(paths.tmp_fs.iter().map(|path| (Path::new(path), FOR_EVERYONE))) {
-        if folder.is_absolute() && !folder.exists() {
-            files::make_dir(folder, access)?;
+    for (folder, mode) in paths.folders_on(node.as_str()) {
+        if !folder.exists() {
+            files::make_dir(folder, Access { mode, owner: None })?;
             was_missing = true;
         }
     }

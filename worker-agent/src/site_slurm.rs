@@ -6,19 +6,16 @@ use oneburst_appliance::files::{self, Access, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::guest::system;
 use oneburst_appliance::{Error, LOCAL_GRES_FILE};
 use oneburst_model::program::{USUAL_LIMIT, command, run};
-use oneburst_model::site_slurm::{CONF_DIR, SLURM_CONF, SiteSlurm, value_of};
+use oneburst_model::site_slurm::{CONF_DIR, SLURM_CONF, SiteSlurm};
 use oneburst_slurm::Slurm;
 use serde::{Deserialize, Serialize};
 
 use crate::obstacle::Obstacle;
-use crate::{site_job_hooks, ssh_access, system_accounts};
+use crate::{site_job_hooks, site_settings, ssh_access, system_accounts};
 
-const HEADER: &str = "# The site's settings, written by oneburst's agent, and written again whenever they change.\n";
 const INSTALLED_FILE: &str = "site-slurm.json";
 /// The configuration that was last installed whole, as the controller sent it.
 const SOURCE_FILE: &str = "site-slurm-source.json";
-/// Limit on the keys that are left out. Slurm names one unknown key at a time, so each costs a process.
-const MAX_UNKNOWN_KEYS: usize = 50;
 
 /// What has been installed since this VM booted.
 #[derive(Serialize, Deserialize)]
@@ -75,6 +72,7 @@ async fn write_files(site: &SiteSlurm) -> Result<(), Obstacle> {
         system_accounts::make_way_for(&site.people_with_system_ids).await?;
     }
     give_uid(&site.slurm_user).await?;
+    system_accounts::add_missing(&site.people_with_system_ids)?;
     let bin = site.bin.clone().filter(|bin| bin.join("scontrol").exists());
     let has_private_tmp =
         site_job_hooks::allows_private_tmp(site) && earlier.as_ref().is_none_or(|earlier| earlier.has_private_tmp);
@@ -86,7 +84,13 @@ async fn write_files(site: &SiteSlurm) -> Result<(), Obstacle> {
         if let Some(folder) = file.path.parent().filter(|folder| !folder.exists()) {
             files::make_dir(folder, PUBLIC_DIR)?;
         }
-        files::write(&file.path, &file.content, Access { mode: file.mode & 0o755, owner: None })?;
+        let access = Access { mode: file.mode & 0o755, owner: None };
+        if file.path == Path::new(CONF_DIR).join(site_settings::CGROUP_CONF) {
+            let text = String::from_utf8_lossy(&file.content);
+            files::write(&file.path, site_settings::cgroup_conf(installed.sbin().as_deref(), &text).await?, access)?;
+        } else {
+            files::write(&file.path, &file.content, access)?;
+        }
     }
     for path in earlier.iter().flat_map(|old| &old.files).filter(|path| !installed.files.contains(path)) {
         std::fs::remove_file(path).ok();
@@ -94,30 +98,9 @@ async fn write_files(site: &SiteSlurm) -> Result<(), Obstacle> {
     if !Path::new(LOCAL_GRES_FILE).exists() {
         files::write(LOCAL_GRES_FILE, "", PUBLIC)?;
     }
-    let text = usable_settings(&installed.slurm(), &site.settings).await?;
+    let text = site_settings::slurm_conf(&installed.slurm(), &site.settings).await?;
     files::write(SLURM_CONF, text, PUBLIC)?;
     Ok(system::save(system::in_run(INSTALLED_FILE), &installed)?)
-}
-
-/// The text of slurm.conf, less the keys that this VM's Slurm is too old for, and a `PluginDir` that is not here.
-async fn usable_settings(slurm: &Slurm, settings: &[String]) -> Result<String, Obstacle> {
-    let is_elsewhere = |dirs: &str| dirs.split(':').any(|dir| !Path::new(dir).is_dir());
-    let mut lines: Vec<_> =
-        settings.iter().filter(|line| !value_of(line, "PluginDir").is_some_and(is_elsewhere)).collect();
-    let candidate = Path::new(CONF_DIR).join("slurm.conf.candidate");
-    for _ in 0..MAX_UNKNOWN_KEYS {
-        let text = lines.iter().fold(HEADER.to_owned(), |text, line| text + line + "\n");
-        files::write(&candidate, &text, PUBLIC)?;
-        let checked = slurm.check_syntax(&candidate).await;
-        std::fs::remove_file(&candidate).ok();
-        let Err(error) = checked else { return Ok(text) };
-        let said = error.to_string();
-        let key = said.split_once("unrecognized key: ").and_then(|(_, rest)| rest.split([';', ' ']).next());
-        let Some(key) = key else { return Err(Obstacle::SiteSettings(said)) };
-        tracing::warn!("the site sets {key}, which this VM's Slurm does not know, so it is left out");
-        lines.retain(|line| value_of(line, key).is_none());
-    }
-    Err(Obstacle::SiteSettings(format!("more than {MAX_UNKNOWN_KEYS} of the keys are unknown to it")))
 }
 
 /// slurmd takes orders only from the uid that `SlurmUser` has on this VM.

@@ -1,11 +1,12 @@
-//! Gives another id to each system account of this VM whose id belongs to a user of the attached site.
+//! Makes room for the users of the attached site whose ids are among those of system accounts, and gives them names.
 //!
-//! That user's jobs would otherwise run as the account, with its files and its daemon.
+//! Such a user's jobs would otherwise run as this VM's account with that id, with its files and its daemon.
 
 use std::collections::BTreeSet;
 
 use oneburst_appliance::daemon::systemd::{self, run_tool};
 use oneburst_appliance::files::{self, PUBLIC};
+use oneburst_appliance::guest::local_users::{Entry, entries};
 use oneburst_appliance::{Error, Result};
 use oneburst_model::site_slurm::{SiteId, SiteIds};
 
@@ -48,6 +49,27 @@ pub async fn make_way_for(site: &SiteIds) -> Result<()> {
         run_tool("systemctl", ["try-restart".to_owned()].into_iter().chain(services)).await?;
     }
     Ok(())
+}
+
+/// Adds the users and groups whose name and id are both free here.
+pub fn add_missing(site: &SiteIds) -> Result<()> {
+    for (path, lines) in [("/etc/group", &site.group_lines), ("/etc/passwd", &site.passwd_lines)] {
+        let old = read(path)?;
+        let new = lines.iter().fold(old.clone(), |text, line| with_entry(text, line));
+        if new != old {
+            files::write(path, new, PUBLIC)?;
+        }
+    }
+    Ok(())
+}
+
+fn with_entry(file: String, line: &str) -> String {
+    let is_free = |new: Entry| entries(&file).all(|old| old.name != new.name && old.id != new.id);
+    if !line.contains(char::is_control) && entries(line).next().is_some_and(is_free) {
+        format!("{}\n{line}\n", file.trim_end())
+    } else {
+        file
+    }
 }
 
 fn read(path: &str) -> Result<String> {

@@ -10,6 +10,7 @@ pub mod notice;
 pub mod record;
 pub mod room;
 pub mod root_keys;
+pub mod slurm_key;
 pub mod sshd;
 pub mod storage;
 pub mod system;

@@ -1,5 +1,7 @@
 //! The attributes that the agents publish in the cloud, and the settings of Slurm and of a pool that workers are told.
 
+use std::path::{Path, PathBuf};
+
 use serde::{Deserialize, Serialize};
 
 use crate::software::Software;
@@ -28,6 +30,9 @@ pub struct SlurmdPaths {
     pub log_file: Option<String>,
     pub pid_file: Option<String>,
     pub tmp_fs: Option<String>,
+    /// Where a site's own `job_container.conf` or `namespace.yaml` keeps each job's private folders.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub base_paths: Vec<String>,
 }
 
 impl SlurmdPaths {
@@ -35,14 +40,30 @@ impl SlurmdPaths {
     pub fn from_settings<'a>(setting: impl Fn(&str) -> Option<&'a str>) -> Self {
         let [spool_dir, log_file, pid_file, tmp_fs] =
             ["SlurmdSpoolDir", "SlurmdLogFile", "SlurmdPidFile", "TmpFS"].map(|key| setting(key).map(str::to_owned));
-        Self { spool_dir, log_file, pid_file, tmp_fs }
+        Self { spool_dir, log_file, pid_file, tmp_fs, base_paths: Vec::new() }
     }
 
     /// With the node's name in place of `%n` and `%h`.
     pub fn on(&self, node: &str) -> Self {
-        let fill = |path: &Option<String>| Some(path.as_ref()?.replace("%n", node).replace("%h", node));
-        let [spool_dir, log_file, pid_file] = [&self.spool_dir, &self.log_file, &self.pid_file].map(fill);
-        Self { spool_dir, log_file, pid_file, tmp_fs: self.tmp_fs.clone() }
+        let fill = |path: &String| path.replace("%n", node).replace("%h", node);
+        Self {
+            spool_dir: self.spool_dir.as_ref().map(fill),
+            log_file: self.log_file.as_ref().map(fill),
+            pid_file: self.pid_file.as_ref().map(fill),
+            tmp_fs: self.tmp_fs.clone(),
+            base_paths: self.base_paths.iter().map(fill).collect(),
+        }
+    }
+
+    /// The folders that must be there before slurmd starts on that node, each with its mode.
+    pub fn folders_on(&self, node: &str) -> Vec<(PathBuf, u32)> {
+        let paths = self.on(node);
+        let made_by_slurmd = [&paths.spool_dir, &paths.log_file, &paths.pid_file].into_iter().flatten();
+        let parents = made_by_slurmd.filter_map(|path| Some((Path::new(path).parent()?.to_owned(), 0o755)));
+        let tmp_fs = paths.tmp_fs.iter().map(|path| (PathBuf::from(path), 0o1777));
+        // A Slurm that is built for several slurmd on one host, as Debian's is, adds the node's name to a base path.
+        let base_paths = paths.base_paths.iter().map(|path| (Path::new(path).join(node), 0o755));
+        parents.chain(tmp_fs).chain(base_paths).filter(|(folder, _)| folder.is_absolute()).collect()
     }
 }
 

@@ -37,9 +37,18 @@ impl SiteSlurm {
         self.settings.iter().rev().find_map(|line| value_of(line, key)).map(|value| value.trim_matches('"'))
     }
 
+    pub fn uses_auth_slurm(&self) -> bool {
+        self.setting("AuthType").is_some_and(is_auth_slurm)
+    }
+
     pub fn remove_setting(&mut self, key: &str) {
         self.settings.retain(|line| value_of(line, key).is_none());
     }
+}
+
+/// Whether a value of `AuthType` has Slurm's daemons make and check credentials themselves, in place of Munge.
+pub fn is_auth_slurm(auth_type: &str) -> bool {
+    auth_type.rsplit('/').next() == Some("slurm")
 }
 
 /// What one of [`SiteSlurm::settings`] gives to `key`, if it sets that.
@@ -51,6 +60,11 @@ pub fn value_of<'a>(line: &'a str, key: &str) -> Option<&'a str> {
 pub struct SiteIds {
     pub users: Vec<SiteId>,
     pub groups: Vec<SiteId>,
+    /// The same users and groups, as lines of /etc/passwd and of /etc/group.
+    #[serde(default)]
+    pub passwd_lines: Vec<String>,
+    #[serde(default)]
+    pub group_lines: Vec<String>,
 }
 
 impl SiteIds {

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_appliance::munge;
 use tokio::time::{Instant, sleep};
 
-use super::install_key;
 use crate::folders::{self, Folders};
 use crate::membership::{self, Membership};
 use crate::obstacle::Obstacle;
 use crate::shared::{Assigned, Shared};
-use crate::{diagnosis, network, site_slurm};
+use crate::{diagnosis, key, network, site_slurm};
 
 /// How long Slurm may lack the node after slurmd's start before that is reported as a problem.
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(15);
@@ -71,7 +69,7 @@ impl Node {
             self.is_outdated |=
                 assigned.name != self.member.node || assigned.route.controller != self.member.controller;
             // Slurm ends the jobs that finished under the old key only when the node registers again.
-            self.is_outdated |= install_key(assigned).await?;
+            self.is_outdated |= key::install(assigned).await?;
             if let Some(site) = &assigned.settings.site_slurm {
                 self.is_outdated |= site_slurm::install(site).await?;
             }
@@ -106,7 +104,7 @@ impl Node {
     }
 
     async fn keep_daemons_running(&mut self) -> Result<(), Obstacle> {
-        munge::keep_running().await?;
+        key::keep_usable().await?;
         let slurmd = self.member.slurmd();
         if self.folders.follow(&self.member.node)? {
             slurmd.stop().await?;
