@@ -20,7 +20,7 @@ use super::{Format, agent_service, config, print, require_root};
 use crate::config::{CONFIG_DIR, Setup};
 use crate::mode::{self, SlurmKind};
 use crate::slurmctld;
-use crate::slurmctld::attached::{AttachedSlurmctld, Finding, INCLUDE_LINE, OWN_FILE, SiteReview};
+use crate::slurmctld::attached::{AttachedSlurmctld, Finding, INCLUDE_LINE, OWN_FILE, SiteReview, key};
 use crate::store;
 use crate::store::attachment::{self, Attachment};
 
@@ -32,7 +32,7 @@ use crate::store::attachment::{self, Attachment};
 pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
-    /// Do not ask before VMs are given the site's Munge key, or a cloud's token goes over plain HTTP
+    /// Do not ask before VMs are given the site's key, or a cloud's token goes over plain HTTP
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
@@ -143,8 +143,9 @@ async fn attach(Examination { setup, site, enrolment }: Examination, is_agreed: 
         return Ok(false);
     };
     eprintln!(
-        "Every VM will get this site's Munge key. Root on any VM, and the administrator of each of these clouds, can then \
+        "Every VM will get this site's {}. Root on any VM, and the administrator of each of these clouds, can then \
          act as any user on the site's own nodes, root included:\n{}",
+        key::name(site.uses_auth_slurm),
         accounts(Some(&enrolment))
     );
     if let Some(warning) = cleartext_warning(enrolment.clouds().map(|(_, access)| access.endpoint.as_str())) {

@@ -40,7 +40,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     store::set_aside_damaged_files()?;
     let setup = Setup::in_force(&context)?;
     let slurm = SlurmWriter::new(attachment::slurm()?);
-    let own_file = AttachedSlurmctld::open(&setup)?.own_file().clone();
+    let slurmctld = AttachedSlurmctld::open(&setup)?;
+    let own_file = slurmctld.own_file().clone();
     let pools = own_file.pools();
     if !process::agent_runs() {
         agent_service::start().await?;
@@ -78,11 +79,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     forget(&pools)?;
     let left: String = left.iter().map(|line| format!("{line}\n")).collect();
     print(&format!(
-        "Detached. {OWN_FILE} adds no node now, so the line `{INCLUDE_LINE}` can stay. If you delete the file, take \
-         the line out first.\n{left}\nVMs have had the site's Munge key, and a cloud may keep their disks. Change the key \
-         on all of the site's hosts."
-    ))
-    .map(drop)
+        "Detached. {OWN_FILE} adds no node now, so the line `{INCLUDE_LINE}` can stay. To be rid of the file, put its \
+         lines in place of that one. Do not just take them out: slurmctld does not start while a partition names one of \
+         its NodeSets, and it ends the jobs that were submitted to one of its partitions, even those that run on your own \
+         nodes.\n{left}\nVMs have had the site's {}, and a cloud may keep their disks. Change the key on all of the \
+         site's hosts.",
+        slurmctld.key_name()
+    ))?;
+    ensure!(left.is_empty(), "not all is undone; see the lines above");
+    Ok(())
 }
 
 /// Slurm purges a reservation that loses its nodes, and holds its jobs.

@@ -2,20 +2,36 @@
 
 use std::net::Ipv4Addr;
 
+use oneburst_appliance::guest::slurm_key::SlurmKey;
 use oneburst_appliance::host;
 use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_model::CONTROLLER_HOST;
-use oneburst_onegate::Context;
+use oneburst_onegate::{Context, Value};
 use oneburst_slurm::Version;
 
 #[derive(Clone)]
 pub struct Identity {
     /// The addresses of slurmctld's host, in the order of its NICs.
     pub addresses: Vec<Ipv4Addr>,
-    pub key: MungeKey,
-    /// A Munge credential by which a worker can check its copy of the key.
-    pub proof: String,
+    pub key: Key,
     pub slurm_release: Version,
+}
+
+/// The key with which Slurm's programs prove who they are.
+#[derive(Clone)]
+pub enum Key {
+    Munge(MungeKey),
+    /// That of a site with `AuthType=auth/slurm`.
+    Slurm(SlurmKey),
+}
+
+impl Key {
+    pub fn to_attribute(&self) -> Value {
+        match self {
+            Self::Munge(key) => key.to_attribute(),
+            Self::Slurm(key) => key.to_attribute(),
+        }
+    }
 }
 
 impl Identity {
@@ -28,15 +44,19 @@ impl Identity {
             host::set_addresses(&[(addresses[0], CONTROLLER_HOST)])?;
         }
         let key = MungeKey::kept_or_new()?;
-        let known = known.filter(|known| known.key == key);
+        let known = known.filter(|known| matches!(&known.key, Key::Munge(old) if *old == key));
         if known.is_none() {
             key.adopt().await?;
         }
         munge::keep_running().await?;
-        let (proof, slurm_release) = match known {
-            Some(known) => (known.proof.clone(), known.slurm_release),
-            None => (munge::make_proof().await?, Version::installed("slurmctld").await?),
+        let slurm_release = match known {
+            Some(known) => known.slurm_release,
+            None => {
+                // No worker is given a key that munged cannot use.
+                munge::make_proof().await?;
+                Version::installed("slurmctld").await?
+            }
         };
-        Ok(Self { addresses, key, proof, slurm_release })
+        Ok(Self { addresses, key: Key::Munge(key), slurm_release })
     }
 }

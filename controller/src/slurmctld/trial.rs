@@ -1,7 +1,8 @@
-//! A trial slurmctld: the installed one, started in a scratch folder where it can do no harm.
+//! A trial of one of Slurm's daemons: the installed one, started in a scratch folder where it can do no harm.
 //!
-//! slurmctld has no flag that checks a configuration or a saved state, so the only way to know is to start it.
+//! No daemon has a flag that checks a configuration or a saved state, so the only way to know is to start it.
 
+use std::ffi::OsString;
 use std::fs::Permissions;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -9,8 +10,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::bail;
-use oneburst_appliance::files::{self, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
+use oneburst_appliance::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use oneburst_model::program;
+use oneburst_model::site_slurm::is_auth_slurm;
 use oneburst_slurm::{ConfLine, Slurm};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -26,7 +28,7 @@ pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 const STATE_FOLDER: &str = "state";
 /// The trial runs through a link of this name, so that nothing takes its process for the real slurmctld.
 const PROGRAM_LINK: &str = "trial-slurmctld";
-/// slurmctld loads its last plugins just after it has logged that it runs.
+/// A daemon loads its last plugins just after it has logged that it runs.
 const TIME_TO_LOAD_LAST_PLUGINS: Duration = Duration::from_millis(200);
 const RUNNING_MESSAGE: &str = "Running as primary controller";
 const CONFINED_MESSAGE: &str = "the trial is confined";
@@ -47,10 +49,11 @@ const UNSAFE_KEYS: [&str; 10] = [
 
 /// slurmctld needs some address besides 127.0.0.1.
 const SET_UP_LOOPBACK: &str = "ip address add 127.0.0.2/8 dev lo && ip link set lo up || exit\n";
-/// The shell is process 1 of its namespace, so every process of the trial ends with it. It ends when slurmctld does, or
-/// when its input is closed, which also happens if this program is killed. Slurm tells which daemon it is from its
-/// first argument.
-const RUN_UNTIL_INPUT_CLOSES: &str = r#"echo "$0" >&2; cat <&0 >/dev/null & (exec -a slurmctld "$@") & wait -n"#;
+/// The shell is process 1 of its namespace, so every process of the trial ends with it. It ends when the daemon does, or
+/// when its input is closed, which also happens if this program is killed.
+const RUN_UNTIL_INPUT_CLOSES: &str = r#"echo "$0" >&2; cat <&0 >/dev/null & (exec -a "$@") & wait -n"#;
+/// Under `auth/slurm` a daemon replaces the socket in /run by which this host's commands reach the real one.
+const HIDE_RUN_FOLDER: &str = "mount --no-mtab -t tmpfs trial /run || exit\n";
 
 /// What a trial can reach.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,19 +64,38 @@ pub enum Network {
     Host,
 }
 
+/// A daemon, and how to start it in a trial.
+pub struct Launch<'a> {
+    /// Lines of bash that run first, in the trial's namespaces and in its folder. An `exit` makes the trial impossible.
+    pub set_up: &'a str,
+    /// The name that the program is called by, from which Slurm tells which daemon it is.
+    pub name: &'a str,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// Words that the daemon logs once it runs.
+    pub running_message: &'a str,
+}
+
 /// How a start went.
 pub enum Outcome {
-    /// slurmctld runs until `process` is dropped, though it may have logged `errors`.
+    /// The daemon runs until `process` is dropped, though it may have logged `errors`.
     Running { process: Child, errors: Vec<String> },
-    /// slurmctld has ended with these errors, of which the fatal ones come last.
+    /// The daemon has ended with these errors, of which the fatal ones come last.
     Failed(Vec<String>),
     /// This machine does not allow the namespaces, for this reason.
     Impossible(String),
 }
 
-/// The scratch folder, in which slurmctld can be started any number of times.
+/// The scratch folder, in which a daemon can be started any number of times.
 pub struct Trial {
     scratch: TempDir,
+}
+
+/// A key for a trial under `auth/slurm`, which no real daemon accepts.
+pub fn write_key(path: &Path) -> anyhow::Result<()> {
+    let mut key = [0; 64];
+    aws_lc_rs::rand::fill(&mut key).map_err(|_| anyhow::anyhow!("cannot make a key for a trial"))?;
+    Ok(files::write(path, key, PRIVATE).map(drop)?)
 }
 
 impl Trial {
@@ -84,6 +106,10 @@ impl Trial {
         std::fs::set_permissions(trial.scratch.path(), Permissions::from_mode(access.mode))?;
         files::make_dir(trial.state_dir(), PRIVATE_DIR.owned_by(user))?;
         Ok(trial)
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.scratch.path()
     }
 
     pub fn conf_path(&self) -> PathBuf {
@@ -134,7 +160,20 @@ impl Trial {
         if !link.is_symlink() {
             symlink(slurmctld, &link)?;
         }
-        let mut process = match self.command(&link, network).spawn() {
+        let mut set_up = "";
+        let pairs = conf_file::parse(conf).map_err(anyhow::Error::msg)?.concat();
+        if pairs.iter().any(|(key, value)| key.eq_ignore_ascii_case("AuthType") && is_auth_slurm(value)) {
+            write_key(&self.folder().join("slurm.key"))?;
+            set_up = HIDE_RUN_FOLDER;
+        }
+        let command = vec![link.into(), "-D".into(), "-f".into(), self.conf_path().into()];
+        self.launch(Launch { set_up, name: "slurmctld", command, running_message: RUNNING_MESSAGE }, network, timeout)
+            .await
+    }
+
+    /// Fails if the daemon neither runs nor ends within `timeout`.
+    pub async fn launch(&self, launch: Launch<'_>, network: Network, timeout: Duration) -> anyhow::Result<Outcome> {
+        let mut process = match self.command(&launch, network).spawn() {
             Ok(process) => process,
             Err(error) => return Ok(Outcome::Impossible(format!("cannot run unshare: {error}"))),
         };
@@ -148,7 +187,7 @@ impl Trial {
                 Ok(_) => break true,
                 Err(_) => break false,
             };
-            if line.contains(RUNNING_MESSAGE) {
+            if line.contains(launch.running_message) {
                 deadline = Instant::now() + TIME_TO_LOAD_LAST_PLUGINS;
             }
             log.push(line);
@@ -163,26 +202,26 @@ impl Trial {
             Ok(Outcome::Impossible(log.join("; ")))
         } else if has_ended || !fatal.is_empty() {
             Ok(Outcome::Failed([errors, fatal].concat()))
-        } else if log.iter().any(|line| line.contains(RUNNING_MESSAGE)) {
-            // slurmctld would block on a full pipe.
+        } else if log.iter().any(|line| line.contains(launch.running_message)) {
+            // The daemon would block on a full pipe.
             tokio::spawn(async move { while let Ok(Some(_)) = lines.next_segment().await {} });
             Ok(Outcome::Running { process, errors })
         } else {
-            bail!("a trial slurmctld did not start within {} s", timeout.as_secs())
+            bail!("a trial {} did not start within {} s", launch.name, timeout.as_secs())
         }
     }
 
-    fn command(&self, slurmctld: &Path, network: Network) -> program::Command {
+    fn command(&self, launch: &Launch, network: Network) -> program::Command {
         let mut command = program::command("unshare");
         command.args(["--mount", "--propagation=private", "--pid", "--fork", "--kill-child", "--mount-proc"]);
-        let mut script = RUN_UNTIL_INPUT_CLOSES.to_owned();
+        let mut script = format!("{}{RUN_UNTIL_INPUT_CLOSES}", launch.set_up);
         if network == Network::Isolated {
             command.arg("--net");
             script.insert_str(0, SET_UP_LOOPBACK);
         }
-        command.args(["bash", "-c", &script, CONFINED_MESSAGE]).arg(slurmctld).args(["-D", "-f"]).arg(self.conf_path());
+        command.args(["bash", "-c", &script, CONFINED_MESSAGE, launch.name]).args(&launch.command);
         command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").env("SLURM_CONF", self.conf_path());
-        command.stdin(Stdio::piped()).stdout(Stdio::null());
+        command.current_dir(self.folder()).stdin(Stdio::piped()).stdout(Stdio::null());
         command
     }
 

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::site_conf::SiteConf;
 
 /// Beside slurm.conf, slurmctld or slurmd reads these at a reconfigure.
-pub const COMPANIONS: [&str; 17] = [
+pub const COMPANIONS: [&str; 19] = [
     "acct_gather.conf",
     "burst_buffer.conf",
     "burst_buffer.lua",
@@ -31,6 +31,8 @@ pub const COMPANIONS: [&str; 17] = [
     "plugstack.conf",
     "resources.yaml",
     "scrun.lua",
+    "slurm.jwks",
+    "slurm.key",
     "topology.conf",
     "topology.yaml",
 ];
@@ -45,6 +47,10 @@ pub struct Loaded {
 
 fn digest_of(bytes: &[u8]) -> String {
     hex::encode(digest(&SHA256, bytes))
+}
+
+fn digest_of_file(path: &Path) -> Option<String> {
+    Some(digest_of(&super::site_conf::read_plain(path, 1 << 24).ok()?))
 }
 
 /// When a file's content or its place last changed, in seconds since 1970. A copy can keep its older time of writing.
@@ -68,7 +74,7 @@ impl OnDisk {
         let mut paths: Vec<_> = COMPANIONS.map(|name| site.path.with_file_name(name)).into();
         let with_includes = paths.iter().filter_map(|path| SiteConf::read(path).ok()).flat_map(|conf| conf.files);
         paths.extend(with_includes.map(|(path, _)| path).collect::<Vec<_>>());
-        let read = |path: PathBuf| Some((path.clone(), digest_of(&super::site_conf::read_plain(&path, 1 << 24).ok()?)));
+        let read = |path: PathBuf| Some((path.clone(), digest_of_file(&path)?));
         Self { main, companions: paths.into_iter().filter_map(read).collect() }
     }
 
@@ -92,6 +98,11 @@ impl Loaded {
         let older = on_disk.companions.iter().filter(|(path, _)| changed_at(path).is_some_and(|changed| changed <= at));
         self.files.extend(older.map(|(path, digest)| (path.clone(), digest.clone())));
         is_new
+    }
+
+    /// Whether that file may have been made, changed or removed since slurmctld read it.
+    pub fn is_edited(&self, path: &Path) -> bool {
+        self.files.get(path) != digest_of_file(path).as_ref()
     }
 
     /// A file that is not known to be as slurmctld read it.

@@ -15,13 +15,17 @@ mod offer;
 mod own_file;
 mod partitions;
 mod people;
+mod pmix;
 mod programs;
 mod reading;
 mod record;
+mod rehearsal;
 mod review;
 mod site_conf;
+mod unknown_users;
 mod validation;
 mod vm_conf;
+mod vm_trial;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -42,7 +46,7 @@ use installation::Process;
 pub use offer::Offer;
 use offer::OfferMaker;
 pub use own_file::OwnFile;
-use partitions::Comparison;
+use partitions::Written;
 use reading::{Reading, SiteFiles};
 pub(crate) use record::Record;
 pub use review::SiteReview;
@@ -68,6 +72,8 @@ pub struct AttachedSlurmctld {
     process: Option<Process>,
     files: Option<Rc<SiteFiles>>,
     reading: Option<Reading>,
+    /// Kept, since it takes a trial slurmctld, and is asked for at each reading while a reconfigure is due.
+    written_partitions: Option<Written>,
     /// When the site was last read. `None` if the next reading is due at once.
     read_at: Option<Instant>,
     /// The last text that failed, when, and why.
@@ -92,6 +98,7 @@ impl AttachedSlurmctld {
             process: None,
             files: None,
             reading: None,
+            written_partitions: None,
             read_at: None,
             failure: None,
             offer_maker: OfferMaker::default(),
@@ -109,6 +116,11 @@ impl AttachedSlurmctld {
 
     pub fn own_file(&self) -> &OwnFile {
         &self.record.written
+    }
+
+    /// What the site's key is called in messages.
+    pub fn key_name(&self) -> &'static str {
+        key::name(self.record.offer.as_ref().is_some_and(|offer| offer.slurm.uses_auth_slurm()))
     }
 
     pub(super) fn state(&self, setup: &Setup) -> SlurmctldState {
@@ -155,7 +167,7 @@ impl AttachedSlurmctld {
         self.read().await.map(drop)
     }
 
-    /// Takes the site's own address and Munge key, once there is an offer for workers.
+    /// Takes the site's own address and key, once there is an offer for workers.
     pub(super) async fn identify(&mut self, setup: &Setup) -> anyhow::Result<()> {
         let Some((attach, offer)) = setup.config.attach.as_ref().zip(self.record.offer.as_ref()) else { return Ok(()) };
         // The site's files say where munged listens, so they come first.
@@ -164,10 +176,13 @@ impl AttachedSlurmctld {
         {
             key::follow_socket(&files.conf);
         }
-        let known = self.identity.as_ref().map(|known| (known.key.clone(), known.proof.clone()));
-        let (key, proof) = key::in_force(&attach.munge_key, known).await?;
+        let key = if offer.slurm.uses_auth_slurm() {
+            key::of_slurmctld(attach, &self.record.loaded)?
+        } else {
+            key::of_munged(attach).await?
+        };
         let slurm_release = Version::new(offer.release.0, offer.release.1);
-        self.identity = Some(Identity { addresses: vec![offer.address], key, proof, slurm_release });
+        self.identity = Some(Identity { addresses: vec![offer.address], key, slurm_release });
         Ok(())
     }
 
@@ -303,8 +318,7 @@ impl AttachedSlurmctld {
             bail!("{cause}");
         }
         if wanted != self.record.written {
-            let tried =
-                validation::validate(&wanted, reading.conf(), &self.slurm(), self.attachment.bin.as_deref()).await;
+            let tried = validation::validate(&wanted, reading.conf(), &self.attachment).await;
             tried.map_err(|cause| {
                 self.fail(
                     &wanted,
@@ -379,12 +393,19 @@ impl AttachedSlurmctld {
             let or_another = if file == reading.conf().path { ", or a file that it includes," } else { "" };
             bail!("{}{or_another} has changed since slurmctld read it", file.display());
         }
+        let written = match self.written_partitions.take().filter(|written| written.is_of(&reading, &in_force.0)) {
+            Some(written) => written,
+            None => {
+                let written = Written::of(&reading, &in_force.0, &self.attachment).await?;
+                ensure!(reading.files.are_current(), "{} is being written", reading.conf().path.display());
+                written
+            }
+        };
         let pools = &in_force.pools() | &self.pools;
-        let is_own_node = &|node: &str| pools.iter().any(|pool| pool.names_node(node));
-        let closed = &if attachment::is_detaching() { in_force.partitions() } else { Vec::new() };
-        let comparison =
-            Comparison { site: reading.conf(), own_text: &in_force.0, config: &reading.live, is_own_node, closed };
-        let differences = comparison.differences(&reading.partitions);
+        let closed = if attachment::is_detaching() { in_force.partitions() } else { Vec::new() };
+        // Read last, so that a change with scontrol during the trial is seen.
+        let live = self.slurm().partition_settings().await?;
+        let differences = self.written_partitions.insert(written).differences(&live, &pools, &closed);
         ensure!(differences.is_empty(), "{}", differences[..differences.len().min(3)].join(", and "));
         Ok(())
     }
@@ -394,7 +415,7 @@ impl AttachedSlurmctld {
         let reading = self.read().await?.context("slurmctld is not running")?;
         let detached = self.record.written.detached();
         let needs_no_reconfigure = !self.is_included(&reading);
-        validation::validate(&detached, reading.conf(), &self.slurm(), self.attachment.bin.as_deref()).await?;
+        validation::validate(&detached, reading.conf(), &self.attachment).await?;
         self.write(detached.clone())?;
         if needs_no_reconfigure {
             return Ok(self.distribute().await);

@@ -9,7 +9,10 @@ use oneburst_slurm::{LiveConfig, Version};
 
 use super::finding::{Finding, Level};
 use super::own_file::{self, OwnFile, access};
-use super::programs::{JOB_PROGRAM_KEYS, OnVms, PlugStack, UPKEEP_PROGRAM_KEYS, is_served, on_vms};
+use super::programs::{
+    CONTAINER_PROGRAM_KEYS, JOB_PROGRAM_KEYS, OnVms, PlugStack, UPKEEP_PROGRAM_KEYS, container_lines, is_served,
+    on_vms, setting_with_paths,
+};
 use super::site_conf::{INCLUDE_LINE, Line, OWN_FILE, SiteConf};
 
 /// Debian gives its user `slurm` this uid on every machine.
@@ -36,8 +39,8 @@ impl Survey<'_> {
             self.release(),
             self.other_file(),
             self.plugin("select-type", "SelectType", "select/cons_tres", "only that one takes nodes which come and go"),
-            self.plugin("authentication", "AuthType", "auth/munge", "VMs are given a Munge key, and no other"),
-            self.plugin("authentication", "CredType", "cred/munge", "VMs are given a Munge key, and no other"),
+            self.authentication(),
+            self.tls(),
             self.switch(),
             self.node_count(),
             self.gres_types(),
@@ -100,7 +103,7 @@ impl Survey<'_> {
         is_other.then(|| Finding::obstacle("slurm-conf", problem).with_setting(format!("slurm_conf = {read:?}")))
     }
 
-    /// `needed` is also Slurm's default.
+    /// A key that is not set counts as `needed`.
     fn plugin(&self, topic: &'static str, key: &str, needed: &str, why: &str) -> Option<Finding> {
         let is_other = |value: &&str| value.rsplit('/').next() != needed.rsplit('/').next();
         match (self.site.get(key).filter(is_other), self.live.get(key).filter(is_other)) {
@@ -113,6 +116,30 @@ impl Survey<'_> {
             }
             (None, None) => None,
         }
+    }
+
+    fn authentication(&self) -> Option<Finding> {
+        let kind = if self.site.uses_auth_slurm() { "slurm" } else { "munge" };
+        let why = "VMs are given one key, which is Munge's or that of auth/slurm";
+        let problem = |key: &str, family: &str| self.plugin("authentication", key, &format!("{family}/{kind}"), why);
+        if self.site.uses_auth_slurm() && self.site.get("CredType").is_none() {
+            let finding = Finding::obstacle("authentication", format!("CredType is cred/munge by default: {why}"));
+            return self.set(finding.advising(RESTART), "CredType", "cred/slurm");
+        }
+        problem("AuthType", "auth").or_else(|| problem("CredType", "cred"))
+    }
+
+    /// In 24.11, only slurmdbd's connections use TLS.
+    fn tls(&self) -> Option<Finding> {
+        let plugin = self.site.get("TLSType").filter(|plugin| !plugin.ends_with("none"))?;
+        let release = Version::at_end_of(self.live.get("SLURM_VERSION")?).ok()?;
+        if release <= Version::OLDEST || on_vms(plugin, self.config, self.attach) == OnVms::Present {
+            return None;
+        }
+        let problem = format!("TLSType is {plugin}, and oneburst's image has neither that plugin nor a certificate");
+        let advice = "Give the pools an image with the plugin, send VMs slurmd's certificates with `copy`, and say so.";
+        let line = setting_with_paths("in_image", self.attach.in_image.iter().cloned().chain([plugin.into()]));
+        Some(Finding::obstacle("tls", problem).advising(advice).with_setting(line))
     }
 
     fn switch(&self) -> Option<Finding> {
@@ -342,7 +369,10 @@ impl Survey<'_> {
             };
             self.lacking(self.site.settings().filter(is_meant).map(|(_, value, _)| value))
         };
-        let for_jobs = of_keys(&JOB_PROGRAM_KEYS);
+        let containers = container_lines(self.config, self.site).unwrap_or_default();
+        let for_containers =
+            containers.iter().flat_map(|line| CONTAINER_PROGRAM_KEYS.map(|key| line.get(key))).flatten();
+        let for_jobs = [of_keys(&JOB_PROGRAM_KEYS), self.lacking(for_containers)].concat();
         let for_upkeep = of_keys(&UPKEEP_PROGRAM_KEYS);
         let mut findings = Vec::new();
         if !for_jobs.is_empty() {
@@ -356,7 +386,9 @@ impl Survey<'_> {
                     .map(Path::to_owned)
             };
             let paths = self.attach.copy.iter().cloned().chain(for_jobs.iter().filter_map(without_wildcards));
-            findings.push(Finding::obstacle("prolog", problem).advising(advice).with_setting(list("copy", paths)));
+            findings.push(
+                Finding::obstacle("prolog", problem).advising(advice).with_setting(setting_with_paths("copy", paths)),
+            );
         }
         let note = |path| format!("VMs do without {path}, unless `copy` or `in_image` names it");
         findings.extend(for_upkeep.into_iter().map(|path| Finding::new(Level::Note, "prolog", note(path))));
@@ -374,11 +406,63 @@ impl Survey<'_> {
             format!("VMs would lack the required SPANK plugin {}, and their slurmd would end", lacking.join(", "));
         let advice = "This line has VMs do without. If the image has the plugin, name it in `in_image` instead.";
         let paths = self.attach.leave_out.iter().cloned().chain(lacking.iter().map(PathBuf::from));
-        let finding = Finding::obstacle("spank", problem).advising(advice).with_setting(list("leave_out", paths));
+        let finding =
+            Finding::obstacle("spank", problem).advising(advice).with_setting(setting_with_paths("leave_out", paths));
         Vec::from_iter((!lacking.is_empty()).then_some(finding))
     }
 }
 
-fn list(key: &str, paths: impl Iterator<Item = PathBuf>) -> String {
-    format!("{key} = {}", serde_json::json!(paths.collect::<BTreeSet<_>>())).replace("\",\"", "\", \"")
+#[cfg(test)]
+mod tests {
+    use oneburst_cluster::ClusterFile;
+
+    use super::super::site_conf::tests::read;
+    use super::*;
+
+    /// The line that cures each obstacle with that topic, at a site of that release.
+    fn cures(topic: &str, release: &str, files: &[(&str, &str)], attach_keys: &str) -> Vec<String> {
+        let (_dir, site) = read(files);
+        let config = ClusterFile::parse(&format!("[clouds.a]\n[attach]\n{attach_keys}")).unwrap().config;
+        let survey = Survey {
+            config: &config,
+            attach: config.attach.as_ref().unwrap(),
+            site: &site.unwrap(),
+            live: &LiveConfig::of_config(&format!("SLURM_VERSION = {release}")),
+            partitions: &[],
+            own_file: &OwnFile::default(),
+        };
+        let findings = survey.findings().into_iter().filter(|finding| finding.is_obstacle() && finding.topic == topic);
+        findings.map(|finding| finding.line.unwrap()).collect()
+    }
+
+    #[test]
+    fn authentication_is_by_munge_or_by_slurm_and_not_by_both() {
+        let cure = |text| cures("authentication", "24.11.5", &[("slurm.conf", text)], "").concat();
+        assert_eq!([cure("KillWait=1"), cure("AuthType=auth/slurm\nCredType=cred/slurm")], ["", ""]);
+        assert_eq!(
+            [cure("AuthType=auth/slurm"), cure("AuthType=auth/slurm CredType=cred/munge")],
+            ["CredType=cred/slurm"; 2]
+        );
+        assert_eq!(
+            [cure("CredType=cred/slurm"), cure("AuthType=auth/none")],
+            ["CredType=cred/munge", "AuthType=auth/munge"]
+        );
+    }
+
+    #[test]
+    fn tls_between_slurms_daemons_needs_an_image_that_has_it() {
+        let files = [("slurm.conf", "TLSType=tls/s2n")];
+        let cure = cures("tls", "25.05.3", &files, "").concat();
+        assert_eq!(cure, "in_image = [\"tls/s2n\"]");
+        assert!(cures("tls", "25.05.3", &files, &cure).is_empty() && cures("tls", "24.11.5", &files, "").is_empty());
+    }
+
+    #[test]
+    fn a_script_of_the_sites_job_containers_must_reach_the_vms() {
+        let files = [
+            ("slurm.conf", "JobContainerType=job_container/tmpfs"),
+            ("job_container.conf", "BasePath=/a InitScript=/b"),
+        ];
+        assert_eq!(cures("prolog", "24.11.5", &files, ""), ["copy = [\"/b\"]"]);
+    }
 }

@@ -116,7 +116,7 @@ async fn make(
     let port = |key| live.number(key).with_context(|| unsaid(key));
     let address = hosts::own_address(attach, site).await?;
     let slurm_user = live.user("SlurmUser").with_context(|| unsaid("SlurmUser"))?;
-    let VmConf { settings, files, sources, .. } = VmConf::new(config, attach, site, address, &slurm_user.0)?;
+    let VmConf { settings, files, paths, sources, .. } = VmConf::new(config, attach, site, address, &slurm_user.0)?;
     let slurm = SiteSlurm {
         head: site.controllers().into_iter().next().with_context(|| unsaid("SlurmctldHost"))?.0,
         slurmctld_port: port("SlurmctldPort")?,
@@ -129,5 +129,5 @@ async fn make(
         people_with_system_ids,
     };
     let release = Version::at_end_of(live.get("SLURM_VERSION").unwrap_or_default())?.year_and_month();
-    Ok((Offer { address, release, paths: SlurmdPaths::from_settings(|key| site.get(key)), slurm }, sources))
+    Ok((Offer { address, release, paths, slurm }, sources))
 }

@@ -29,8 +29,11 @@ fn look_up() -> SiteIds {
     for user in uids.filter_map(|uid| User::from_uid(Uid::from_raw(uid)).ok().flatten()).filter(can_log_in) {
         if (1..FIRST_REGULAR_ID).contains(&user.gid.as_raw()) {
             let name = Group::from_gid(user.gid).ok().flatten().map(|group| group.name).unwrap_or_default();
+            ids.group_lines.extend((!name.is_empty()).then(|| format!("{name}:*:{}:", user.gid)));
             ids.groups.push(SiteId { name, id: user.gid.as_raw() });
         }
+        let User { name, uid, gid, dir, shell, .. } = &user;
+        ids.passwd_lines.push(format!("{name}:*:{uid}:{gid}::{}:{}", dir.display(), shell.display()));
         ids.users.push(SiteId { name: user.name, id: user.uid.as_raw() });
     }
     ids

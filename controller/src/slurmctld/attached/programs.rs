@@ -1,16 +1,20 @@
 //! The programs and plugins that the site has slurmd and srun run, and whether a VM will have each.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use oneburst_cluster::{Attach, Config};
 
-use super::site_conf::{SiteConf, read_plain};
+use super::site_conf::{Line, SiteConf, read_plain};
 
 /// Without one of these, a job fails or its node is drained.
 pub const JOB_PROGRAM_KEYS: [&str; 6] = ["Prolog", "Epilog", "TaskProlog", "TaskEpilog", "SrunProlog", "SrunEpilog"];
 /// These look after a machine, and a VM does without any that it lacks.
 pub const UPKEEP_PROGRAM_KEYS: [&str; 2] = ["HealthCheckProgram", "UnkillableStepProgram"];
+/// These are in job_container.conf. Without one, a job fails.
+pub const CONTAINER_PROGRAM_KEYS: [&str; 3] = ["InitScript", "CloneNSScript", "CloneNSEpilog"];
+pub const CONTAINER_CONF: &str = "job_container.conf";
 
 const MAX_STACK_FILES: usize = 256;
 const LONGEST_STACK_FILE: u64 = 1 << 20;
@@ -43,6 +47,28 @@ pub fn is_served(key: &str, value: &str) -> bool {
     JOB_PROGRAM_KEYS[..2].iter().any(|known| known.eq_ignore_ascii_case(key))
         && !value.is_empty()
         && !value.contains('/')
+}
+
+/// A line for `[attach]` that gives a key these paths.
+pub fn setting_with_paths(key: &str, paths: impl Iterator<Item = PathBuf>) -> String {
+    format!("{key} = {}", serde_json::json!(paths.collect::<BTreeSet<_>>())).replace("\",\"", "\", \"")
+}
+
+/// The site's plugin for private folders, such as `tmpfs`. Slurm 25.11 renamed its key.
+pub fn container_plugin(site: &SiteConf) -> Option<&str> {
+    site.get("NamespaceType").or(site.get("JobContainerType"))?.rsplit('/').next()
+}
+
+/// The lines of job_container.conf and its includes that apply to VMs, if the site's plugin reads that file.
+pub fn container_lines(config: &Config, site: &SiteConf) -> anyhow::Result<Vec<Line>> {
+    let path = site.path.with_file_name(CONTAINER_CONF);
+    if container_plugin(site) != Some("tmpfs") || !path.exists() {
+        return Ok(Vec::new());
+    }
+    let is_a_vm = |node: &String| config.pools.keys().any(|pool| pool.names_node(node));
+    let mut lines = SiteConf::read(&path)?.lines;
+    lines.retain(|line| !line.is("NodeName") || line.hosts("NodeName").iter().any(is_a_vm));
+    Ok(lines)
 }
 
 /// One line of plugstack.conf.

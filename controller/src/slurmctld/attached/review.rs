@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 
-use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::process;
 use oneburst_cluster::Attach;
 use oneburst_model::PoolName;
@@ -16,11 +15,11 @@ use super::finding::{Finding, Level};
 use super::installation::{self, Process};
 use super::obstacles::Survey;
 use super::own_file::OwnFile;
-use super::partitions::Comparison;
+use super::partitions::Written;
 use super::reading::{Reading, SiteFiles};
 use super::site_conf::{OWN_FILE, SiteConf};
 use super::vm_conf::VmConf;
-use super::{hosts, key, loaded, validation};
+use super::{hosts, key, loaded, pmix, unknown_users, validation, vm_trial};
 use crate::config::Setup;
 use crate::config::slurm_files::is_ours;
 use crate::store::attachment::Attachment;
@@ -37,6 +36,8 @@ pub struct SiteReview {
     pub has_include_line: bool,
     pub is_configless: bool,
     pub backup_controllers: Vec<String>,
+    #[serde(skip)]
+    pub uses_auth_slurm: bool,
     #[serde(skip)]
     pub earlier: OwnFile,
     #[serde(skip)]
@@ -84,13 +85,14 @@ impl SiteReview {
         self.file = Some(site.own_file());
         self.has_include_line = site.own_includes().next().is_some();
         self.is_configless = site.has_option("SlurmctldParameters", "enable_configless");
+        self.uses_auth_slurm = site.uses_auth_slurm();
         self.backup_controllers = site.controllers().into_iter().skip(1).map(|(name, _)| name).collect();
         self.earlier = earlier_file(site, self.has_include_line)?;
         let pools = pools | &config.pools.keys().cloned().collect();
         let content = OwnFile::new(setup, &pools, &self.earlier.shapes(), site, &self.earlier);
         self.content = content.map_err(|error| self.findings.push(Finding::obstacle("partitions", error))).ok();
         self.findings.extend(
-            [munge_trouble(attach, site).await, port_in_use(attach), no_commands(attach)].into_iter().flatten(),
+            [key::obstacle(attach, site).await, port_in_use(attach), no_commands(attach)].into_iter().flatten(),
         );
         if slurmctld.is_none() {
             let finding = Finding::obstacle("slurmctld", "no slurmctld runs on this host");
@@ -107,19 +109,26 @@ impl SiteReview {
         let partitions = &reading.partitions;
         self.cluster = live.get("ClusterName").map(str::to_owned);
         self.findings.extend(Survey { config, attach, site, live, partitions, own_file: &self.earlier }.findings());
-        self.findings.extend(losses_at_a_reconfigure(&reading, &self.earlier));
+        self.findings.extend(no_json(&slurm).await);
+        self.findings.extend(pmix::finding(config, attach, site, &self.attachment).await);
+        self.findings.extend(unknown_users::finding(config, attach, site, &slurm).await);
+        self.findings.extend(losses_at_a_reconfigure(&reading, &self.earlier, &self.attachment).await);
         let address = hosts::own_address(attach, site).await.map_err(|error| {
             Finding::obstacle("address", format!("cannot tell this host's address: {error:#}"))
                 .advising("Set `address`.")
         })?;
         self.address = Some(address);
-        if let Err(error) = VmConf::new(config, attach, site, address, "slurm") {
+        let vm_conf = VmConf::new(config, attach, site, address, "root").map_err(|error| {
             let advice = "Correct `copy`, or put that in the image and name it in `in_image`.";
-            self.findings.push(Finding::obstacle("copy", format!("{error:#}")).advising(advice));
-        }
+            Finding::obstacle("copy", format!("{error:#}")).advising(advice)
+        })?;
         // Another obstacle would most likely be named again, in Slurm's words.
-        if let Some(content) = self.content.as_ref().filter(|_| !self.has_obstacle())
-            && let Err(error) = validation::validate(content, site, &slurm, self.attachment.bin.as_deref()).await
+        if self.has_obstacle() {
+            return Ok(());
+        }
+        self.findings.extend(vm_trial::finding(&vm_conf, attach, site, &self.attachment).await);
+        if let Some(content) = &self.content
+            && let Err(error) = validation::validate(content, site, &self.attachment).await
         {
             let finding = Finding::obstacle("partitions", format!("Slurm would reject {OWN_FILE}: {error:#}"));
             self.findings.push(finding.advising("Correct the [partitions] tables."));
@@ -158,18 +167,6 @@ fn earlier_file(site: &SiteConf, is_included: bool) -> Result<OwnFile, Box<Findi
     Err(finding.into())
 }
 
-async fn munge_trouble(attach: &Attach, site: &SiteConf) -> Option<Finding> {
-    key::follow_socket(site);
-    if let Err(error) = MungeKey::from_file(&attach.munge_key) {
-        return Some(Finding::obstacle("munge", error).advising("Name the site's Munge key in `munge_key`."));
-    }
-    let error = munge::make_proof().await.err()?;
-    Some(
-        Finding::obstacle("munge", error)
-            .advising("See that munged runs, and that `munge` and `unmunge` are in /usr/bin or /usr/local/bin."),
-    )
-}
-
 fn no_commands(attach: &Attach) -> Option<Finding> {
     let folder = attach.slurm_bin.as_ref().filter(|folder| !folder.join("scontrol").exists())?;
     let finding = Finding::obstacle("slurmctld", format!("{} has no scontrol", folder.display()));
@@ -187,19 +184,30 @@ fn port_in_use(attach: &Attach) -> Option<Finding> {
     Some(Finding::obstacle("port", problem).with_setting(format!("port = {free}")))
 }
 
+/// Nodes can be read only as JSON, which a Slurm that was built without json-c cannot write.
+async fn no_json(slurm: &Slurm) -> Option<Finding> {
+    let problem = format!("Slurm's commands give no JSON that oneburst can read: {}", slurm.licences().await.err()?);
+    let advice = "Install Slurm's data_parser and serializer plugins on this host. If you build Slurm yourself, it \
+                  makes them where it finds json-c.";
+    Some(Finding::obstacle("json", problem).advising(advice))
+}
+
 /// The administrator is about to reconfigure, for the `Include` line.
-fn losses_at_a_reconfigure(reading: &Reading, own_file: &OwnFile) -> Vec<Finding> {
+async fn losses_at_a_reconfigure(reading: &Reading, own_file: &OwnFile, attachment: &Attachment) -> Vec<Finding> {
     let warning = |problem: String| Finding::new(Level::Warning, "reconfigure", problem);
     if !loaded::hash_matches(&reading.live) {
         return vec![warning(
             "Slurm's files have changed since slurmctld read them, and a reconfigure puts that in force".into(),
         )];
     }
-    let pools = own_file.pools();
-    let is_own_node = &|node: &str| pools.iter().any(|pool| pool.names_node(node));
-    let comparison =
-        Comparison { site: reading.conf(), own_text: &own_file.0, config: &reading.live, is_own_node, closed: &[] };
-    let differences = comparison.differences(&reading.partitions).into_iter();
+    let written = match Written::of(reading, &own_file.0, attachment).await {
+        Ok(written) => written,
+        Err(error) => {
+            let advice = "The agent will leave each reconfigure to you, and `oneburst status` will ask for it.";
+            return vec![warning(format!("{error:#}")).advising(advice)];
+        }
+    };
+    let differences = written.differences(&reading.partitions, &own_file.pools(), &[]).into_iter();
     let advice = "Put it in the files. Until then the agent never reconfigures Slurm by itself.";
     differences
         .map(|difference| warning(format!("{difference}, and a reconfigure undoes that")).advising(advice))

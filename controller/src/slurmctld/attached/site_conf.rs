@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use oneburst_model::site_slurm::is_auth_slurm;
 use oneburst_slurm::{ConfLine, hostlist};
 
 use crate::config::{Pair, conf_file};
@@ -129,6 +130,16 @@ impl SiteConf {
 
     pub fn has_option(&self, key: &str, option: &str) -> bool {
         self.get(key).unwrap_or_default().split(',').any(|known| known.trim().eq_ignore_ascii_case(option))
+    }
+
+    pub fn uses_auth_slurm(&self) -> bool {
+        self.get("AuthType").is_some_and(is_auth_slurm)
+    }
+
+    /// The socket of munged, if the site names one.
+    pub fn munge_socket(&self) -> Option<&str> {
+        let mut options = self.get("AuthInfo")?.split(',');
+        options.find_map(|option| option.strip_prefix("socket=").or(option.starts_with('/').then_some(option)))
     }
 
     /// The file that sets a key, or else slurm.conf.

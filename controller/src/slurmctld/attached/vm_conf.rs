@@ -7,18 +7,24 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use oneburst_appliance::LOCAL_GRES_FILE;
 use oneburst_cluster::{Attach, Config};
+use oneburst_model::job_hooks::PRIVATE_TMP_PLUGIN;
+use oneburst_model::record::SlurmdPaths;
 use oneburst_model::site_slurm::{CONF_DIR, SiteFile};
 use oneburst_slurm::ConfLine;
 
 use super::own_file;
-use super::programs::{JOB_PROGRAM_KEYS, OnVms, PlugStack, UPKEEP_PROGRAM_KEYS, is_served, on_vms};
+use super::programs::{
+    CONTAINER_CONF, CONTAINER_PROGRAM_KEYS, JOB_PROGRAM_KEYS, OnVms, PlugStack, UPKEEP_PROGRAM_KEYS, container_lines,
+    container_plugin, is_served, on_vms,
+};
 use super::site_conf::{SiteConf, read_plain};
+use crate::config::is_one_of;
 
 /// Every VM is sent them all, within the cluster record.
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_FILES: usize = 256;
-const COPIED_AS_THEY_ARE: [&str; 6] =
-    ["cli_filter.lua", "job_container.conf", "mpi.conf", "namespace.yaml", "oci.conf", "scrun.lua"];
+const NAMESPACE_FILE: &str = "namespace.yaml";
+const COPIED_AS_THEY_ARE: [&str; 5] = ["cli_filter.lua", "mpi.conf", NAMESPACE_FILE, "oci.conf", "scrun.lua"];
 /// How the keys begin that only slurmctld uses, that may hold its passwords, that describe the site's own hardware, or
 /// that are given anew.
 const NOT_FOR_VMS: [&str; 17] = [
@@ -41,9 +47,11 @@ const NOT_FOR_VMS: [&str; 17] = [
     "Topology",
 ];
 
+#[derive(Default)]
 pub struct VmConf {
     pub settings: Vec<String>,
     pub files: Vec<SiteFile>,
+    pub paths: SlurmdPaths,
     /// The site's files and folders that these were made from, beside slurm.conf and its includes.
     pub sources: Vec<PathBuf>,
     bytes: u64,
@@ -58,7 +66,7 @@ impl VmConf {
         address: Ipv4Addr,
         slurm_user: &str,
     ) -> anyhow::Result<Self> {
-        let mut conf = Self { settings: Vec::new(), files: Vec::new(), sources: Vec::new(), bytes: 0 };
+        let mut conf = Self { paths: SlurmdPaths::from_settings(|key| site.get(key)), ..Self::default() };
         for (rank, (name, own_address)) in site.controllers().into_iter().enumerate() {
             let address = if rank == 0 { address.to_string() } else { own_address };
             conf.set("SlurmctldHost", &format!("{name}({address})"));
@@ -77,10 +85,15 @@ impl VmConf {
             } else if is(&JOB_PROGRAM_KEYS) || is(&UPKEEP_PROGRAM_KEYS) {
                 (on_vms(value, config, attach) == OnVms::Present).then(|| conf.set(key, value));
             } else if is(&["AuthInfo"]) {
-                // A VM's munged has its usual socket.
-                let kept: Vec<_> =
-                    value.split(',').filter(|option| !option.starts_with("socket=") && option.contains('=')).collect();
+                // A VM's munged has its usual socket, and under auth/slurm its commands have only slurmd to ask.
+                let is_kept = |option: &&str| {
+                    !(option.starts_with("socket=") || option.starts_with('/') || *option == "disable_sack")
+                };
+                let kept: Vec<_> = value.split(',').filter(is_kept).collect();
                 (!kept.is_empty()).then(|| conf.set(key, &kept.join(",")));
+            } else if is(&["JobContainerType", "NamespaceType"]) && value.ends_with("tmpfs") {
+                // Every release takes these names, and an older image takes no others.
+                conf.set("JobContainerType", PRIVATE_TMP_PLUGIN);
             } else if is(&["SlurmdSpoolDir"]) {
                 // A dynamic node's slurmd makes this folder before it knows its node's name, which is also its host's.
                 conf.set(key, &value.replace("%n", "%h"));
@@ -122,6 +135,30 @@ impl VmConf {
         for name in COPIED_AS_THEY_ARE.into_iter().filter(|name| site.path.with_file_name(name).exists()) {
             self.copy(&site.path.with_file_name(name), &Path::new(CONF_DIR).join(name), 0)?;
         }
+        self.add_private_folders(config, attach, site)
+    }
+
+    /// The site's own nodes may have a disk at the path where its plugin keeps each job's folders. A VM makes a folder.
+    fn add_private_folders(&mut self, config: &Config, attach: &Attach, site: &SiteConf) -> anyhow::Result<()> {
+        let is_left_out = |key: &str, path: &str| {
+            is_one_of(key, &CONTAINER_PROGRAM_KEYS) && on_vms(path, config, attach) == OnVms::LeftOut
+        };
+        let mut text = String::new();
+        for mut line in container_lines(config, site)? {
+            self.paths.base_paths.extend(line.get("BasePath").map(str::to_owned));
+            line.pairs.retain(|(key, value)| !is_left_out(key, value));
+            text += &format!("{}\n", line.to_conf_line());
+        }
+        match container_plugin(site) {
+            Some("tmpfs") => self.write(CONTAINER_CONF, text),
+            Some("linux") => {
+                let yaml = self.files.iter().filter(|file| file.path.ends_with(NAMESPACE_FILE));
+                self.paths
+                    .base_paths
+                    .extend(yaml.flat_map(|file| base_paths_in_yaml(&String::from_utf8_lossy(&file.content))));
+            }
+            _ => {}
+        }
         Ok(())
     }
 
@@ -155,6 +192,17 @@ impl VmConf {
     }
 }
 
+/// Each value of the key `base_path`, in block style or in flow style.
+fn base_paths_in_yaml(yaml: &str) -> Vec<String> {
+    let items = yaml.lines().filter_map(|line| line.split('#').next()).flat_map(|line| line.split([',', '{', '}']));
+    let bare = |text: &str| text.trim_start_matches([' ', '-']).trim().trim_matches(['"', '\'']).to_owned();
+    items
+        .filter_map(|item| item.split_once(':'))
+        .filter(|(key, _)| bare(key) == "base_path")
+        .map(|(_, path)| bare(path))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use oneburst_cluster::ClusterFile;
@@ -170,7 +218,7 @@ mod tests {
         for (path, mode) in [(dir.path(), 0o700), (&file, 0o644)] {
             std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
         }
-        let mut conf = VmConf { settings: Vec::new(), files: Vec::new(), sources: Vec::new(), bytes: 0 };
+        let mut conf = VmConf::default();
         conf.copy(dir.path(), Path::new("/opt/site"), 0).unwrap();
         assert_eq!(conf.files[0].mode, 0o600);
     }
@@ -194,5 +242,33 @@ mod tests {
             |name| String::from_utf8_lossy(&conf.files.iter().find(|file| file.path.ends_with(name)).unwrap().content);
         assert_eq!([text("cgroup.conf"), text("plugstack.conf")], ["ConstrainCores=yes\n", "required /opt/a.so x=1\n"]);
         assert_eq!(conf.files[0].mode & 0o100, 0o100);
+    }
+
+    fn of_site(files: &[(&str, &str)]) -> VmConf {
+        let (_dir, site) = read(files);
+        let config = ClusterFile::parse("[clouds.a]\n[pools.cloud]\n[attach]\nleave_out = '/opt/init'").unwrap().config;
+        VmConf::new(&config, config.attach.as_ref().unwrap(), &site.unwrap(), [10, 0, 0, 1].into(), "s").unwrap()
+    }
+
+    #[test]
+    fn vms_make_the_base_path_of_the_sites_private_folders_under_either_plugin() {
+        let own = "Shared=true\nInclude more.conf\nNodeName=n[1-4] BasePath=/nvme\nNodeName=cloud-[1-9] BasePath=/vm";
+        let more = "BasePath=/local/%n InitScript=/opt/init";
+        let conf =
+            of_site(&[("slurm.conf", "NamespaceType=namespace/tmpfs"), (CONTAINER_CONF, own), ("more.conf", more)]);
+        assert_eq!(conf.settings.last().unwrap(), "JobContainerType=job_container/tmpfs");
+        assert_eq!(conf.paths.on("cloud-2").base_paths, ["/local/cloud-2", "/vm"]);
+        let text = String::from_utf8_lossy(&conf.files.last().unwrap().content);
+        assert_eq!(text, "Shared=true\nBasePath=/local/%n\nNodeName=cloud-[1-9] BasePath=/vm\n");
+
+        let yaml = "defaults:\n  auto_base_path: false\n  base_path: \"/a\" # why\n  dir_confs:\n  - {path: /tmp, base_path: /b}";
+        let conf = of_site(&[("slurm.conf", "NamespaceType=namespace/linux"), (NAMESPACE_FILE, yaml)]);
+        assert_eq!(conf.paths.base_paths, ["/a", "/b"]);
+    }
+
+    #[test]
+    fn under_auth_slurm_vms_keep_the_sites_options_and_their_slurmd_serves_their_commands() {
+        let conf = of_site(&[("slurm.conf", "AuthType=auth/slurm\nAuthInfo=use_client_ids,disable_sack,ttl=60")]);
+        assert_eq!(conf.settings.last().unwrap(), "AuthInfo=use_client_ids,ttl=60");
     }
 }

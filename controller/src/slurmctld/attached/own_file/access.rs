@@ -98,7 +98,7 @@ impl AccessLimits {
     }
 }
 
-fn is_set_in_file(key: &str, partition: &str, config: &Config) -> bool {
+pub(super) fn is_set_in_file(key: &str, partition: &str, config: &Config) -> bool {
     let applies = |name: &str| name.eq_ignore_ascii_case(partition) || name.eq_ignore_ascii_case("default");
     config.partitions.iter().any(|(name, table)| applies(name) && table.settings.get(key).is_some())
 }

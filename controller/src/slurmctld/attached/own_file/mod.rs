@@ -1,6 +1,7 @@
 //! Writes oneburst.conf: the placeholders, and NodeSets and a partition for each pool. It repeats no key of the site's.
 
 pub mod access;
+mod defaults;
 
 use std::collections::BTreeSet;
 
@@ -14,9 +15,10 @@ use crate::config::Setup;
 use crate::config::slurm_conf::{Entry, Place, Sources, room_for_nodes};
 use crate::config::slurm_files::{HEADER, MAIN_FILE, SlurmFiles};
 use access::AccessLimits;
+use defaults::Inherited;
 
 const DETACHED_HEADER: &str = "# Written by oneburst, which has been detached. This file adds no node, and is safe to include.\n\
-                               # To be rid of it, take its partitions and NodeSets out of all jobs and files first.\n";
+                               # To be rid of it, put these lines in place of the Include. Jobs and partitions may still name them.\n";
 /// What a placeholder would take from the site's `NodeName=DEFAULT`, and the value that undoes each.
 const NOT_INHERITED: [(&str, &str); 4] =
     [("Gres", ""), ("TmpDisk", "0"), ("MemSpecLimit", "0"), ("CoreSpecCount", "0")];
@@ -56,7 +58,12 @@ impl OwnFile {
         lines.push(String::new());
         let limits = AccessLimits::of_site(site).unwrap_or_default();
         for line in sources.partitions()? {
-            let name = line.to_string().split(['=', ' ']).nth(1).unwrap_or_default().to_owned();
+            let name = line.get("PartitionName").unwrap_or_default().to_owned();
+            let is_member =
+                |pool: &PoolName| line.get("Nodes").unwrap_or_default().split(',').any(|set| set == pool.as_str());
+            let members = shapes.iter().filter(|(subpool, _)| is_member(&subpool.pool));
+            let members: Vec<_> = members.map(|(_, learned)| &learned.shape).collect();
+            let line = Inherited { partition: &name, config: &setup.config, site }.fitted(line, &members);
             let line = limits.added_to(line, &name, &setup.config);
             let line = if has_power_saving(site) { line.with("SuspendTime", "INFINITE") } else { line };
             lines.push(line.to_string());
