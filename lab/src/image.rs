@@ -82,6 +82,8 @@ fn arguments(suite: Suite) -> Vec<String> {
         // Until it is released, forky loses a package now and then, as it has SSSD. Only such a one comes from sid.
         let add_sid = r#"--setup-hook=sed -i '1{p;s/ forky / sid /}' "$1/etc/apt/sources.list""#;
         arguments.extend([add_sid, r#"--aptopt=APT::Default-Release "forky""#].map(str::to_owned));
+        // Earlier suites have it in every installation.
+        arguments.push("--include=mount".to_owned());
     }
     arguments.push(suite.name().to_owned());
     arguments

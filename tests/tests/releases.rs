@@ -51,7 +51,9 @@ fn a_newer_site_bursts_to_older_vms_and_is_left_as_it_was() {
         let lab = Lab::site(CLOUD_POOL, &slurm_lines, &["--suite", "forky", "--pool-suite", "cloud=trixie"]);
         assert!(lab.root("scontrol show config").contains("= 26.05"));
         assert!(lab.root("oneburst attach check 2>&1").contains("may fail to start tasks there"));
+        lab.root("echo EnableExtraControllers=all >>/etc/slurm/cgroup.conf; scontrol reconfigure");
         burst_and_detach(&lab);
+        assert!(lab.run(&["logs", &lab.workers_ever()[0].id.to_string()]).contains("sets EnableExtraControllers"));
         assert!(lab.run(&["logs", &lab.workers_ever()[0].id.to_string(), "--daemons"]).contains("version 24.11"));
     }
 }

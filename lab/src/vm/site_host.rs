@@ -40,8 +40,12 @@ impl SiteHost {
         self.slurm_lines.contains("accounting_storage/slurmdbd")
     }
 
+    fn uses_auth_slurm(&self) -> bool {
+        self.slurm_lines.contains("auth/slurm")
+    }
+
     pub fn daemons(&self) -> Vec<&'static [&'static str]> {
-        let mut daemons: Vec<&[&str]> = vec![&[SERVICE, "munged"]];
+        let mut daemons: Vec<&[&str]> = if self.uses_auth_slurm() { Vec::new() } else { vec![&[SERVICE, "munged"]] };
         daemons.push(if self.is_head_node() { &[SERVICE, "slurmctld"] } else { &[SERVICE, "slurmd"] });
         if self.is_head_node() && self.has_accounting() {
             daemons.extend([&[SERVICE, "mariadbd"][..], &[SERVICE, "slurmdbd"]]);
@@ -53,8 +57,10 @@ impl SiteHost {
         files::write(SERVICE, 0o755, include_str!("../../guest/site-service"))?;
         let hosts: String = self.addresses.iter().map(|(name, address)| format!("{address}\t{name}\n")).collect();
         files::write("/etc/hosts", 0o644, std::fs::read_to_string("/etc/hosts")? + &hosts)?;
-        files::write("/etc/munge/munge.key", 0o600, &self.munge_key)?;
-        give("munge", "/etc/munge/munge.key")?;
+        let (key_file, reader) =
+            if self.uses_auth_slurm() { ("/etc/slurm/slurm.key", "slurm") } else { ("/etc/munge/munge.key", "munge") };
+        files::write(key_file, 0o600, &self.munge_key)?;
+        give(reader, key_file)?;
         for folder in ["/var/spool/slurmctld", LOGS] {
             files::make_dir(folder, 0o755)?;
             give("slurm", folder)?;
@@ -66,8 +72,9 @@ impl SiteHost {
             files::write("/etc/default/slurm", 0o644, format!("export SLURM_CONF_SERVER={HEAD_NODE}\n"))?;
         }
         if self.is_head_node() && self.has_accounting() {
+            let auth_type = if self.uses_auth_slurm() { "auth/slurm" } else { "auth/munge" };
             let conf = format!(
-                "DbdHost={HEAD_NODE}\nSlurmUser=slurm\nLogFile={LOGS}/slurmdbd.log\nPidFile=/run/slurmdbd.pid\n\
+                "AuthType={auth_type}\nDbdHost={HEAD_NODE}\nSlurmUser=slurm\nLogFile={LOGS}/slurmdbd.log\nPidFile=/run/slurmdbd.pid\n\
                  StorageType=accounting_storage/mysql\nStorageHost=localhost\nStorageUser=slurm\n"
             );
             files::write("/etc/slurm/slurmdbd.conf", 0o600, conf)?;

@@ -3,6 +3,8 @@
 use oneburst_tests::Lab;
 use oneburst_tests::attached::CLOUD_POOL;
 
+use crate::SLURM_CONF;
+
 #[test]
 fn attach_names_the_risk_and_the_clouds_and_takes_no_for_an_answer() {
     let lab = Lab::site(&format!("{CLOUD_POOL}[clouds.home]\n[clouds.partner]\n"), "", &[]);
@@ -21,10 +23,10 @@ fn attach_names_the_risk_and_the_clouds_and_takes_no_for_an_answer() {
 }
 
 #[test]
-fn detach_strands_no_job_unless_told_to_and_a_later_attach_runs_it() {
+fn detach_strands_no_job_unless_told_to_a_later_attach_runs_it_and_its_advice_harms_none() {
     let lab = Lab::attached(CLOUD_POOL, "");
     lab.wait_for_no_vms();
-    let [stranded, _at_home] = ["cloud", "batch,cloud"].map(|it| lab.submit(&format!("--hold --partition={it}")));
+    let [stranded, at_home] = ["cloud", "batch,cloud"].map(|it| lab.submit(&format!("--hold --partition={it}")));
     let said = lab.refusal("oneburst detach");
     assert!(
         said.contains(&format!("1 waiting job that only VMs could run would be stranded: {}.", stranded.id)),
@@ -44,4 +46,17 @@ fn detach_strands_no_job_unless_told_to_and_a_later_attach_runs_it() {
     lab.user(&format!("scontrol release {}", stranded.id));
     assert!(stranded.wait_for_start(1).starts_with("cloud-"));
     stranded.completes(1);
+
+    lab.root(&format!("sed -i '/^PartitionName=batch/s/ Default/,cloud.vms&/' {SLURM_CONF}; scontrol reconfigure"));
+    let running = lab.submit("--partition=batch,cloud --nodelist=site1");
+    running.wait_for_start(1);
+    let said = lab.root("oneburst detach 2>&1");
+    assert!(said.contains("To be rid of the file, put its lines in place of that one"), "{said}");
+    lab.root(&format!(
+        "cd /etc/slurm; sed -i -e '/^Include/r oneburst.conf' -e '/^Include/d' {SLURM_CONF}; rm oneburst.conf
+         scontrol reconfigure; scontrol release {}",
+        at_home.id
+    ));
+    assert!(at_home.wait_for_start(1).starts_with("site"));
+    [running, at_home].iter().for_each(|job| job.completes(1));
 }

@@ -139,11 +139,7 @@ fn obstacles_in_slurms_plugins_are_cured_by_their_lines() {
     site.with_lines("").is_cured();
 
     site.after("install -o slurm -m 600 /etc/munge/munge.key /etc/slurm/slurm.key");
-    site.with_lines("AuthType=auth/slurm\nCredType=cred/slurm");
-    let findings = site.findings();
-    assert_eq!(Vec::from_iter(findings.iter().map(|it| &it.topic)), ["authentication"; 2]);
-    findings.iter().for_each(|finding| site.follow(finding));
-    site.with_lines("").is_cured();
+    site.with_lines("AuthType=auth/slurm").is_cured_by_its_line("authentication");
 
     site.after("echo 'SwitchName=top Nodes=site[1-2]' >/etc/slurm/topology.conf");
     site.with_lines("TopologyPlugin=topology/tree").is_cured_by_its_line("topology");
@@ -213,6 +209,40 @@ fn obstacles_on_the_host_and_in_the_clouds_are_cured_as_advised() {
     site.is_cured_by("include", "touch", "touch /etc/slurm/oneburst.conf; scontrol reconfigure");
     site.after("touch /etc/slurm/oneburst.conf").with_lines("Include /etc/slurm/oneburst.conf");
     site.is_cured_by_its_line("include");
+}
+
+#[test]
+fn what_only_a_trial_shows_is_found_and_cured_as_advised() {
+    let site = Site::new();
+    let plugins = site.0.root("dirname /usr/lib/*/slurm-wlm/auth_munge.so");
+    let pid_of_slurmctld = || site.0.root("pgrep ^slurmctld");
+    let before = pid_of_slurmctld();
+    site.after(&format!("mkdir /tmp/away; mv {plugins}/data_parser_* /tmp/away"));
+    site.is_cured_by("json", "json-c", &format!("mv /tmp/away/* {plugins}"));
+
+    // This host has the file, so only a slurmd that sees what a VM would have can tell that it is no plugin.
+    site.after("echo 'required /opt/site/run' >/etc/slurm/plugstack.conf").with_setting("copy = ['/opt/site']");
+    site.is_cured_by("slurmd", "/opt/site/run", "rm /etc/slurm/plugstack.conf");
+    assert_eq!(pid_of_slurmctld(), before);
+    assert_eq!(site.0.root("ls -d /tmp/oneburst-trial-* /var/spool/slurmd/* 2>/dev/null || true"), "");
+
+    site.with_lines("JobContainerType=job_container/tmpfs\nPrologFlags=Contain");
+    site.after("echo BaseFolder=/local/jobs >/etc/slurm/job_container.conf");
+    let cure = "echo BasePath=/local/jobs >/etc/slurm/job_container.conf";
+    site.is_cured_by("slurmd", "BaseFolder", cure);
+
+    site.with_lines("MpiDefault=pmix_v4").after(&format!("cp {plugins}/mpi_pmi2.so {plugins}/mpi_pmix_v4.so"));
+    let [finding] = <[Finding; 1]>::try_from(site.findings()).unwrap();
+    assert!(finding.topic == "pmix" && finding.problem.contains("pmix_v4"), "{finding:?}");
+    site.follow(&finding);
+    site.after(&format!("rm {plugins}/mpi_pmix_v4.so")).is_cured();
+
+    // To this host's /etc/passwd, a user who has gone is like one of a directory.
+    site.after("useradd ada; runuser -u ada -- sbatch --hold --chdir=/tmp --wrap true; sed -i /^ada:/d /etc/passwd");
+    let finding = site.finds("warning", "users");
+    assert!(finding.problem.contains("bare uid"), "{finding:?}");
+    site.follow(&finding);
+    site.is_cured();
 }
 
 #[test]

@@ -1,13 +1,26 @@
 //! The site's Slurm is not oneburst's to change.
 
-use oneburst_tests::attached::{ADD_THE_LINE, CLOUD_POOL};
+use oneburst_tests::attached::{ACCOUNTING, ADD_THE_LINE, CLOUD_POOL};
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 
 use crate::SLURM_CONF;
 
+/// Partitions whose settings override each other, so that slurmctld prints something else than their lines say. The
+/// last default is more memory than a VM has.
+const OVERRIDING_SETTINGS: &str = "SelectTypeParameters=CR_Core_Memory
+NodeName=far[1-2] State=FUTURE Features=fast
+NodeSet=fast Feature=fast
+PartitionName=DEFAULT DefaultTime=24:00:00 DefMemPerCPU=100
+PartitionName=short Nodes=site[1-2] MaxTime=1:00:00
+PartitionName=memory Nodes=site1,fast DefMemPerNode=1000 MaxMemPerCPU=1200 MaxMemPerNode=1500
+PartitionName=ranked Nodes=site2 Priority=7 PriorityTier=3 AllowAccounts=root DenyAccounts=guest Shared=FORCE
+PartitionName=qos Nodes=site2 AllowQos=normal DenyQos=normal QOS=normal TRESBillingWeights=CPU=2
+PartitionName=DEFAULT DefMemPerNode=64000
+";
+
 /// The site has been attached to and has the line, and the pool's first VM waits for room in the cloud.
-fn before_the_first_vm() -> Lab {
-    let lab = Lab::site(CLOUD_POOL, "", &["--fault", "no-capacity"]);
+fn before_the_first_vm(slurm_lines: &str) -> Lab {
+    let lab = Lab::site(CLOUD_POOL, slurm_lines, &["--fault", "no-capacity"]);
     lab.root(&format!("oneburst attach --yes; {ADD_THE_LINE}; scontrol reconfigure"));
     wait_until("the first VM to be asked for", || !lab.workers().is_empty());
     lab
@@ -25,21 +38,24 @@ fn learn_the_shape(lab: &Lab) -> String {
 }
 
 #[test]
-fn a_partition_made_with_scontrol_stays_while_a_shape_is_learned() {
-    let lab = before_the_first_vm();
+fn only_a_change_with_scontrol_keeps_the_agent_from_reconfiguring() {
+    let lab = before_the_first_vm(&format!("{ACCOUNTING}{OVERRIDING_SETTINGS}"));
+    let check = lab.root("oneburst attach check");
+    assert!(!check.contains("(reconfigure)"), "{check}");
     lab.root("scontrol create partition=course nodes=site2");
     assert!(learn_the_shape(&lab).contains("course"));
     assert_eq!(lab.user("srun --partition=course hostname"), "site2");
 
     lab.root("scontrol delete partition=course; scontrol update partition=batch MaxTime=5");
-    wait_for_words("MaxTime", || lab.problems());
+    wait_for_words("has MaxTime=00:05:00 where its files give it MaxTime=UNLIMITED", || lab.problems());
     lab.root("scontrol update partition=batch MaxTime=UNLIMITED");
     lab.wait_until_ready();
+    assert!(lab.user("srun -p cloud -D /tmp hostname").starts_with("cloud-"));
 }
 
 #[test]
 fn an_edit_that_is_not_in_force_stays_so_while_a_shape_is_learned() {
-    let lab = before_the_first_vm();
+    let lab = before_the_first_vm("");
     lab.root(&format!("echo KillWait=7 >>{SLURM_CONF}"));
     assert!(learn_the_shape(&lab).contains("has changed since slurmctld read it"));
     assert!(lab.root("scontrol show config | grep ^KillWait").contains("30 sec"));

@@ -35,6 +35,36 @@ fn a_vm_follows_the_sites_settings_prolog_and_key_under_a_job() {
 }
 
 #[test]
+fn a_site_with_auth_slurm_bursts_and_its_vms_follow_its_keys_without_munge() {
+    let lab = Lab::site(ONE_VM, "AuthType=auth/slurm\nCredType=cred/slurm\n", &[]);
+    let check = lab.root("oneburst attach check");
+    assert!(!check.contains("(slurmd)") && !check.contains("(reconfigure)"), "{check}");
+    assert!(lab.refusal("oneburst attach </dev/null").contains("this site's auth/slurm key"));
+    lab.attach();
+    let job = lab.submit("--partition=cloud");
+    let node = job.wait_for_start(1);
+    let nested_step = format!("sbatch --quiet --wait --partition=cloud --nodelist={node} --wrap 'srun squeue'");
+    lab.user(&nested_step);
+    assert_eq!(lab.on(&node, "pgrep munged || true; find /etc /var -type f -name 'slurm.key'"), "");
+    assert_eq!(lab.on(&node, "stat -L -c '%U %a' /etc/slurm/slurm.key"), "root 600");
+
+    // A set of keys takes over once slurmctld has read it.
+    lab.root(
+        r#"key() { printf '{"alg":"HS256","kty":"oct","kid":"%s","k":"%s"}' $1 "$(head -c 48 $2 | base64 -w0)"; }
+           echo "{\"keys\":[$(key new /dev/urandom)]}" | install -o slurm -m 600 /dev/stdin /etc/slurm/slurm.jwks"#,
+    );
+    lab.let_the_controller_look(2);
+    let keys_on_the_vm = || lab.on(&node, "cd /run/oneburst; ls slurm.*");
+    assert_eq!(keys_on_the_vm(), "slurm.key");
+    lab.root("scontrol reconfigure");
+    wait_until("the VM to take the new keys", || keys_on_the_vm() == "slurm.jwks");
+    wait_for_words("UP", || lab.on(&node, "scontrol show partition cloud 2>&1 || true"));
+    lab.user(&nested_step);
+    job.completes(1);
+    assert!(lab.root("oneburst detach 2>&1").contains("auth/slurm key"));
+}
+
+#[test]
 fn names_resolve_on_vms_and_in_the_sites_file_and_vms_mount_what_is_listed() {
     let mount = "[[mounts]]\npath = '/my apps'\nsource = 'none'\ntype = 'tmpfs'\noptions = 'size=3m, noexec'\n";
     let attach = "[attach]\nhosts_file = '/etc/hosts'\nafter_write = '/usr/local/bin/note'\n";
@@ -57,6 +87,25 @@ fn names_resolve_on_vms_and_in_the_sites_file_and_vms_mount_what_is_listed() {
     job.completes(1);
     lab.root("oneburst detach");
     assert_eq!(lab.root("cat /etc/hosts"), hosts);
+}
+
+#[test]
+fn a_vm_runs_jobs_with_settings_that_were_made_for_the_sites_own_nodes() {
+    let lines = "JobContainerType=job_container/tmpfs\nPrologFlags=Contain\nMpiDefault=pmix_v4\n";
+    let lab = Lab::site(&format!("{ONE_VM}[attach]\nin_image = ['pmix_v4']\n"), "", &[]);
+    // Only the head node gets these, so the site's own nodes need no such disk or plugin.
+    lab.root(&format!(
+        "printf '{lines}' >>{SLURM_CONF}; echo 'BasePath=/nvme/%n Dirs=/tmp' >/etc/slurm/job_container.conf
+         useradd --uid 555 --no-user-group --home-dir /home/early early"
+    ));
+    lab.act("reboot", "controller");
+    wait_for_words("UP", || lab.root("scontrol ping || true"));
+    lab.attach();
+    let node = lab.root("sinfo --noheader --partition=cloud --format=%N");
+    let script = "srun id -un 555; srun findmnt -n -o FSROOT /tmp | tail -n 1";
+    lab.user(&format!("sbatch --quiet --wait --partition=cloud --output=out --wrap '{script}'"));
+    let said = lab.user("cat out");
+    assert!(said.starts_with("early\n") && said.contains(&format!("/nvme/{node}/")), "{said}");
 }
 
 #[test]
