@@ -12,6 +12,7 @@ pub mod guest;
 pub mod host;
 pub mod manuals;
 pub mod munge;
+pub mod named_files;
 pub mod private_reports;
 pub mod process;
 pub mod rate_limiter;

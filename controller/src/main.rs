@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
 use oneburst::commands::Cli;
+use oneburst_appliance::named_files::parse_command_line;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    Cli::parse().run().await.unwrap_or_else(|error| {
+    parse_command_line::<Cli>().run().await.unwrap_or_else(|error| {
         eprintln!("oneburst: {error:#}");
         ExitCode::FAILURE
     })

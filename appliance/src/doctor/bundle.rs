@@ -1,6 +1,6 @@
 //! The support archive. Only chosen files go in, and every secret that this VM knows is struck out of those as well.
 
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -8,9 +8,9 @@ use flate2::write::GzEncoder;
 use oneburst_model::program::{command, run};
 use oneburst_onegate::Context;
 
-use crate::files::{self, PRIVATE};
+use crate::files::PRIVATE;
 use crate::munge::{self, MungeKey};
-use crate::{ContextSource, Error, LOG_DIR, Result};
+use crate::{ContextSource, Error, LOG_DIR, Result, named_files};
 
 const MOST_OF_A_FILE: u64 = 1 << 20;
 const PROGRAM_LIMIT: Duration = Duration::from_secs(10);
@@ -104,8 +104,8 @@ impl Bundle {
     pub(super) fn write(mut self, path: &Path) -> Result<()> {
         // Or a short one that is part of a long one would leave the rest of that in sight.
         self.secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let pack = || {
-            let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), flate2::Compression::default()));
+        let pack = |output: &mut dyn Write| {
+            let mut archive = tar::Builder::new(GzEncoder::new(output, flate2::Compression::default()));
             for (name, text) in &self.files {
                 let text = self.secrets.iter().fold(text.clone(), |text, secret| text.replace(secret, HIDDEN));
                 let mut header = tar::Header::new_gnu();
@@ -114,8 +114,8 @@ impl Bundle {
                 header.set_mtime(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
                 archive.append_data(&mut header, Path::new("oneburst-support").join(name), text.as_bytes())?;
             }
-            archive.into_inner()?.finish()
+            archive.into_inner()?.finish().map(drop)
         };
-        files::write(path, pack().map_err(Error::on("pack", path))?, PRIVATE).map(drop)
+        named_files::write_archive(path, pack).map_err(Error::on("write", named_files::output_name(path)))
     }
 }

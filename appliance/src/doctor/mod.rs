@@ -12,7 +12,7 @@ pub use bundle::Bundle;
 use oneburst_model::printable;
 use serde::Serialize;
 
-use crate::{ContextSource, Error, Result};
+use crate::{ContextSource, Error, Result, named_files};
 
 /// Checks run side by side, so this bounds them all together too.
 const LIMIT: Duration = Duration::from_secs(20);
@@ -26,7 +26,7 @@ pub struct Options {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-    /// Also write a support archive (tar.gz), with the findings, settings and logs but no secret
+    /// Also write a support archive (tar.gz), with the findings, settings and logs but no secret; - for standard output
     #[arg(long, value_name = "FILE")]
     pub bundle: Option<PathBuf>,
 }
@@ -133,12 +133,17 @@ pub async fn conclude(
     let json = format!("{:#}", serde_json::json!({ "healthy": failures == 0, "checks": entries }));
     let output = if options.json { json.clone() } else { render(&entries, failures) };
     // A reader such as `head` may stop early.
-    writeln!(std::io::stdout(), "{output}").ok();
+    if options.bundle.as_deref().is_some_and(named_files::is_standard_output) {
+        writeln!(std::io::stderr(), "{output}").ok();
+    } else {
+        writeln!(std::io::stdout(), "{output}").ok();
+    }
     if let Some(path) = &options.bundle {
         let mut bundle = bundle().await;
         bundle.add("doctor.json", json);
         bundle.write(path)?;
-        eprintln!("Wrote {}. It has no secret, but names hosts, addresses and users.", path.display());
+        let place = named_files::output_name(path);
+        eprintln!("Wrote the archive to {place}. It has no secret, but names hosts, addresses and users.");
     }
     Ok(if failures == 0 { ExitCode::SUCCESS } else { FAILED.into() })
 }

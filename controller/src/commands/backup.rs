@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use oneburst_appliance::{ContextSource, clock};
+use oneburst_appliance::{ContextSource, clock, named_files};
 use oneburst_model::Time;
 use oneburst_planner::PoolSummary;
 use oneburst_services::{ClusterServices, Contents, OpenedBackup};
@@ -28,15 +28,21 @@ const READY_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub async fn save(file: &Path) -> anyhow::Result<()> {
     anyhow::ensure!(nix::unistd::geteuid().is_root(), "only root can run this command");
+    named_files::refuse_a_terminal(file)?;
     let accepted = Setup::accepted()?
         .context("this is not the controller VM, or it has not finished starting: see `oneburst status`")?;
     let contents = Contents {
         settings: accepted.as_one_file()?,
-        named_files: named_files(&accepted),
+        named_files: files_named_by(&accepted),
         copy_usage: |to: &Path| copy_usage(to).map_err(|error| format!("{error:#}")),
     };
     let held = oneburst_services::back_up(file, contents).await?.join(", ");
-    super::print(&format!("{} holds {held}. It does not hold /home.", file.display())).map(drop)
+    let holds = format!("holds {held}. It does not hold /home.");
+    if named_files::is_standard_output(file) {
+        eprintln!("The backup {holds}");
+        return Ok(());
+    }
+    super::print(&format!("{} {holds}", file.display())).map(drop)
 }
 
 /// Leaves out the VMs that are still being counted, or a restored controller would charge for them since the backup.
@@ -54,7 +60,7 @@ fn copy_usage(to: &Path) -> anyhow::Result<()> {
 }
 
 /// The files that the configuration in force names. A backup is worth having even if they have been spoilt since.
-fn named_files(accepted: &Setup) -> Vec<PathBuf> {
+fn files_named_by(accepted: &Setup) -> Vec<PathBuf> {
     let (warning, files) = match SlurmOverrides::read_with(None, Path::new(CONFIG_DIR), &accepted.config.slurm) {
         Ok((overrides, files)) if overrides == *accepted.overrides() => return files,
         Ok((_, files)) => {
@@ -71,10 +77,9 @@ pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow
     let deployed =
         source.context().ok().and_then(|context| Setup::with_files(&context, None, None).ok()?.as_one_file().ok());
     let backup = OpenedBackup::open(file, force, &deployed.unwrap_or_default()).await?;
+    let name = named_files::input_name(file);
     let tried = try_configuration(&backup, source).await;
-    tried.with_context(|| {
-        format!("nothing was changed, since the configuration in {} would not work here", file.display())
-    })?;
+    tried.with_context(|| format!("nothing was changed, since the configuration in {name} would not work here"))?;
     let staged_at = clock::wall();
     backup.stage()?;
     let answer = async { socket::ask(&socket::path(), Request::FinishRestore).await.answer(ANSWER_TIMEOUT).await };
@@ -93,8 +98,7 @@ pub async fn restore(file: &Path, force: bool, source: &ContextSource) -> anyhow
     let problems = await_readiness().await.context("the backup is restored, but the cluster takes no jobs yet")?;
     problems.iter().for_each(|problem| eprintln!("oneburst: warning: {problem}"));
     super::print(&format!(
-        "Restored {}. Where its settings differ from this deployment's, they are now in /etc/oneburst/config.toml.",
-        file.display()
+        "Restored {name}. Where its settings differ from this deployment's, they are now in /etc/oneburst/config.toml."
     ))
     .map(drop)
 }

@@ -86,13 +86,13 @@ enum Command {
     /// Save the Munge key, the configuration, the users and the accounts. The cluster runs on
     #[command(after_help = "Example:\n  sudo oneburst backup /root/cluster.backup")]
     Backup {
-        /// Only its owner can read it, since it holds the key and passwords
+        /// A file, or - for standard output. Only its owner can read it, since it holds the key and passwords
         file: PathBuf,
     },
     /// Make this controller the one that a backup was taken from
     #[command(after_help = "Example:\n  sudo oneburst restore /root/cluster.backup")]
     Restore {
-        /// What `oneburst backup` wrote
+        /// What `oneburst backup` wrote: a file, or - for standard input
         file: PathBuf,
         /// Drop the users, jobs and job history that this controller has
         #[arg(long)]

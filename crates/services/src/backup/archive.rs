@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::Path;
 
-use atomic_write_file::AtomicWriteFile;
-use atomic_write_file::unix::OpenOptionsExt as _;
 use aws_lc_rs::digest::{Context, SHA256};
+use oneburst_appliance::named_files;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -26,25 +25,26 @@ struct Manifest {
 
 /// Packs those of `names` that `folder` has, in a file that only its owner can read.
 pub fn pack(folder: &Path, names: &[&str], to: &Path) -> Result<()> {
-    let pack = || {
+    let pack = |output: &mut dyn Write| {
         let present = names.iter().filter(|name| folder.join(name).exists());
         let sums = present.map(|name| Ok((name.to_string(), checksum(&folder.join(name))?)));
         let manifest = Manifest { version: VERSION, sha256: sums.collect::<io::Result<_>>()? };
         std::fs::write(folder.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
-        let mut archive = tar::Builder::new(AtomicWriteFile::options().preserve_mode(false).mode(0o600).open(to)?);
+        let mut archive = tar::Builder::new(output);
         for name in [MANIFEST].into_iter().chain(manifest.sha256.keys().map(String::as_str)) {
             archive.append_path_with_name(folder.join(name), name)?;
         }
-        archive.into_inner()?.commit()
+        archive.finish()
     };
-    pack().map_err(Error::on("write", to))
+    named_files::write_archive(to, pack).map_err(Error::on("write", named_files::output_name(to)))
 }
 
 /// Unpacks those of `names` that the backup has, and fails unless each is whole.
 pub fn unpack(from: &Path, names: &[&str], folder: &Path) -> Result<()> {
-    let refuse = |problem: &str| Error::Refused(format!("{} {problem}", from.display()));
-    let mut archive = tar::Archive::new(File::open(from).map_err(Error::on("read", from))?);
-    let mut entries = archive.entries().map_err(Error::on("read", from))?;
+    let source = named_files::input_name(from);
+    let refuse = |problem: &str| Error::Refused(format!("{source} {problem}"));
+    let mut archive = tar::Archive::new(named_files::open_input(from).map_err(Error::on("read", &source))?);
+    let mut entries = archive.entries().map_err(Error::on("read", &source))?;
     let first = entries.next().and_then(Result::ok).filter(|entry| entry.path_bytes() == MANIFEST.as_bytes());
     let manifest: Option<Manifest> = first.and_then(|entry| serde_json::from_reader(entry.take(1 << 20)).ok());
     let manifest = manifest.ok_or_else(|| refuse("is not a backup that `oneburst backup` made"))?;

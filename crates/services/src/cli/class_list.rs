@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
+use oneburst_appliance::named_files;
 use oneburst_model::printable;
 
 use super::input;
@@ -62,10 +63,11 @@ pub struct Row {
 
 impl ClassList {
     pub fn load(path: &Path) -> Result<Self> {
-        let refuse = |problem: String| Error::Refused(format!("{} {problem}", path.display()));
-        let (source, mut bytes) = (if path.as_os_str() == "-" { "/dev/stdin".as_ref() } else { path }, Vec::new());
-        let read = std::fs::File::open(source).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
-        if read.map_err(Error::on("read", path))? as u64 > MOST_BYTES {
+        let source = named_files::input_name(path);
+        let refuse = |problem: String| Error::Refused(format!("{source} {problem}"));
+        let mut bytes = Vec::new();
+        let read = named_files::open_input(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+        if read.map_err(Error::on("read", &source))? as u64 > MOST_BYTES {
             return Err(refuse(format!("is larger than {} MiB", MOST_BYTES >> 20)));
         }
         let text =

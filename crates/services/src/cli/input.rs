@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use nix::sys::termios::{LocalFlags, SetArg, tcgetattr, tcsetattr};
+use oneburst_appliance::named_files;
 
 use crate::{Error, Result};
 
@@ -15,10 +16,10 @@ pub fn ssh_keys(files: &[PathBuf]) -> Result<Vec<String>> {
     let mut keys = Vec::new();
     for path in files {
         let mut text = String::new();
-        let source = if path.as_os_str() == "-" { "/dev/stdin".as_ref() } else { path.as_path() };
-        let read = std::fs::File::open(source).and_then(|file| file.take(LONGEST_KEY_FILE).read_to_string(&mut text));
-        read.map_err(Error::on("read", path))?;
-        keys.extend(keys_in(&text).map_err(|problem| Error::Refused(format!("{} {problem}", path.display())))?);
+        let source = named_files::input_name(path);
+        let read = named_files::open_input(path).and_then(|file| file.take(LONGEST_KEY_FILE).read_to_string(&mut text));
+        read.map_err(Error::on("read", &source))?;
+        keys.extend(keys_in(&text).map_err(|problem| Error::Refused(format!("{source} {problem}")))?);
     }
     Ok(keys)
 }

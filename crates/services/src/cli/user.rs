@@ -48,7 +48,8 @@ pub enum Command {
     /// Add the users of a CSV file, unless a row is wrong. If it is cut off, run it again
     #[command(after_help = "Example:\n  sudo oneburst user import class.csv")]
     Import {
-        /// Its headings are user, and any of full_name, uid, groups, account, shell, ssh_key and password
+        /// A file, or - for standard input. Its headings are user, and any of full_name, uid, groups, account, shell,
+        /// ssh_key and password
         file: PathBuf,
     },
     /// Change a user's groups, account, shell or full name, or lock them out
