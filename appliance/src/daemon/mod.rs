@@ -12,11 +12,13 @@ use std::time::Duration;
 
 use oneburst_model::printable;
 
-use crate::files::{self, PRIVATE};
+use crate::files::{self, PRIVATE, PRIVATE_DIR};
 use crate::{Error, LOG_DIR, Result};
 
 /// The Munge key on a VM of an attached site, which must not be on the VM's disk.
 pub const KEY_IN_MEMORY: &str = "/run/oneburst/munge.key";
+/// Holds the links of [`Daemon::log_link`], and any core dump of those daemons.
+const LOG_LINKS: &str = "/var/lib/oneburst/slurm-logs";
 const FOREGROUND_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
@@ -98,6 +100,25 @@ impl Daemon {
 
     pub fn log_file(&self) -> PathBuf {
         Path::new(LOG_DIR).join(format!("{}.log", self.name))
+    }
+
+    /// The path by which slurmctld and slurmdbd are told of their logs.
+    ///
+    /// Each works in its log's folder, and logs an error unless it may write there. They may not write to [`LOG_DIR`],
+    /// since root keeps files there, so they get a link in a folder of their own.
+    pub fn log_link(&self) -> PathBuf {
+        Path::new(LOG_LINKS).join(format!("{}.log", self.name))
+    }
+
+    pub fn make_log_link(&self) -> Result<()> {
+        let link = self.log_link();
+        if link.is_symlink() {
+            return Ok(());
+        }
+        files::make_dir(LOG_LINKS, PRIVATE_DIR.owned_by(self.runs_as))?;
+        // A daemon that finds no link makes a file in its place.
+        std::fs::remove_file(&link).ok();
+        std::os::unix::fs::symlink(self.log_file(), &link).map_err(Error::on("make the link", link))
     }
 
     pub fn is_running(&self) -> bool {

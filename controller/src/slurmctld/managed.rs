@@ -145,6 +145,7 @@ impl ManagedSlurmctld {
             files::make_dir(SLURM_DIR, PUBLIC_DIR)?;
             files::write(LOCAL_GRES_FILE, "", PUBLIC)?;
         }
+        Daemon::slurmctld().make_log_link()?;
         make_named_files(setup.overrides())?;
         self.log_file = setup.overrides().get("SlurmctldLogFile").map(str::to_owned);
         self.record.set_needs(needs);

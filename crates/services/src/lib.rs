@@ -9,6 +9,7 @@ mod cli;
 mod directory;
 mod export;
 mod mail;
+mod output_pattern;
 mod probes;
 mod services;
 mod settings;

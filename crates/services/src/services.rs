@@ -189,9 +189,9 @@ impl ClusterServices {
         self.exporter.remove(vm);
     }
 
-    /// Whether the directory and the database have both been tried.
+    /// Whether all that slurmctld needs has been tried.
     pub fn is_settled(&self) -> bool {
-        self.has_tried(&[Part::Directory, Part::Accounting])
+        self.has_tried(&[Part::Directory, Part::Accounting, Part::Mail])
     }
 
     /// Whether a trouble, the offer or the settings have changed since [`Self::slurm_settings`] was last called.
@@ -221,7 +221,7 @@ impl ClusterServices {
         let mpi = settings.and_then(|settings| settings.infiniband).map(|_| infiniband::SLURM_SETTINGS);
         // A mistyped input does not take a running cluster off its database.
         let accounting = settings.is_none_or(|settings| settings.accounting).then(accounting::slurm_settings);
-        let mail = self.mail.as_ref().map(|_| ("MailProg", mail::PROGRAM));
+        let mail = [("MailProg", mail::PROGRAM)];
         Some(mpi.into_iter().flatten().chain(accounting.into_iter().flatten()).chain(mail).collect())
     }
 
@@ -257,7 +257,8 @@ impl ClusterServices {
     /// What only a controller that is a VM of oneburst's does.
     async fn run_own_services(&self, settings: &Settings, mounts: &Mounts) {
         if self.is_attached {
-            return [Part::Accounting, Part::Export].into_iter().for_each(|part| self.record_outcome(part, None));
+            let of_the_site = [Part::Accounting, Part::Export, Part::Mail];
+            return of_the_site.into_iter().for_each(|part| self.record_outcome(part, None));
         }
         let disk_sizes = tokio::sync::Mutex::default();
         let backups = tokio::sync::Mutex::new(daily::Schedule::new());

@@ -17,7 +17,11 @@ fn a_fresh_controller_gets_the_users_their_passwords_and_the_job_history() {
     feed(&old, "oneburst user passwd ada", PASSWORD).unwrap();
     run(&old, "old");
     wait_until("the job to be on record", || history(&old) == "1|old|ada|users|COMPLETED");
+    let logs = old.root("cd /var/log/oneburst; cat slurmctld.log slurmdbd.log");
+    assert!(logs.contains("slurmctld version") && logs.contains("slurmdbd version"), "{logs}");
+    assert!(!logs.contains("chdir") && !logs.contains("MailProg"), "{logs}");
     assert_eq!(old.root("oneburst backup /root/saved >&2; stat -c %a /root/saved"), "600");
+    assert_eq!(old.root("cd /root; oneburst backup - >piped; test ! -e -; stat -c %a piped"), "600");
     assert!(refusal(&old, "oneburst restore /root/saved").contains("this controller has users"));
     let (file, old_key) = (old.root("base64 /root/saved"), key(&old));
     drop(old);
@@ -89,11 +93,11 @@ fn without_accounting_a_restore_goes_on_with_job_ids_usage_and_only_the_settings
     job.completes(1);
     let used = seconds_of_jobs(&old);
     old.root("mkdir -p /etc/oneburst; chmod 700 /etc/oneburst; echo secret >/etc/oneburst/note");
-    let backup = old.root("oneburst backup /root/saved >&2; base64 /root/saved");
+    let backup = old.root("oneburst backup - | base64");
     drop(old);
 
     let new = Lab::up(file);
-    feed(&new, "base64 -d >/root/saved; oneburst restore /root/saved", &backup).unwrap();
+    feed(&new, "base64 -d >/root/saved; cat /root/saved | oneburst restore -", &backup).unwrap();
     assert_eq!(new.submit("--hold").id, 2);
     assert!(seconds_of_jobs(&new) >= used);
     assert_eq!(new.user("cat /etc/oneburst/note || echo closed"), "closed");

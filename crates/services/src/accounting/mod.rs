@@ -68,11 +68,12 @@ pub async fn stop() -> Result<()> {
 
 async fn run_slurmdbd() -> Result<()> {
     let slurmdbd = Daemon::slurmdbd();
+    slurmdbd.make_log_link()?;
     let conf = format!(
         "{HEADER}\nAuthType=auth/munge\nDbdHost={CONTROLLER_HOST}\nSlurmUser=slurm\nLogFile={}\n\
          PidFile=/run/slurmdbd/slurmdbd.pid\nStorageType=accounting_storage/mysql\nStorageHost=localhost\n\
          StorageUser=slurm\nStorageLoc={}\n{}",
-        slurmdbd.log_file().display(),
+        slurmdbd.log_link().display(),
         database::NAME,
         private_data_line(&system::read(SLURM_CONF)).unwrap_or_default()
     );
