@@ -129,6 +129,22 @@ fn a_vm_that_is_off_lost_or_will_not_go_is_named() {
 }
 
 #[test]
+fn a_parked_vm_and_a_login_node_are_no_trouble() {
+    let lab = Lab::up(&(elastic(1) + "parked = 1\n[login]\n[clouds.home]\n"));
+    wait_for_words("1 parked", || lab.status_text());
+    wait_for_words("2 VMs, and none in trouble", || doctor(&lab, CONTROLLER).1);
+    passes(&lab, CONTROLLER);
+    let login = lab.workers().into_iter().find(|vm| vm.role == "login").unwrap().id.to_string();
+    assert!(lab.on(&login, "oneburst doctor 2>&1 || true").contains("run `oneburst-worker doctor` here"));
+    passes(&lab, &login);
+    drop(lab);
+
+    let lab = Lab::on_oneflow(&(fixed(1) + "[login]\n"), &[]);
+    wait_for_words("2 VMs, and none in trouble", || doctor(&lab, CONTROLLER).1);
+    passes(&lab, CONTROLLER);
+}
+
+#[test]
 fn a_controller_without_its_agent_is_named() {
     let lab = Lab::on_oneflow(&fixed(1), &["--fault", "controller-late", "--no-wait"]);
     names(&lab, CONTROLLER, "the agent is not running");
@@ -155,6 +171,8 @@ fn the_directory_is_checked_and_a_bundle_holds_no_secret() {
             assert!(!bundle.contains(secret), "{secret} is in the bundle of {vm}");
         }
     }
+    assert!(lab.root("oneburst doctor --bundle - | tar tz").contains("doctor.json"));
+    assert!(lab.root("oneburst template - 2>&1 || true").contains("write ./-"));
     assert!(lab.user("oneburst doctor 2>&1 || true").contains("run the command as root"));
     lab.signal(CONTROLLER, "STOP", "slapd");
     wait_until("the directory to fail", || doctor(&lab, &worker).1.contains("FAILED   directory"));

@@ -34,6 +34,10 @@ pub async fn run(options: &Options) -> anyhow::Result<ExitCode> {
     doctor::require_root()?;
     let services = Expected::on_the_controller();
     let context = options.source.context().ok();
+    anyhow::ensure!(
+        context.as_ref().is_none_or(|context| context.get(channel::ADDRESS).is_none()),
+        "this VM is a worker or a login node: run `oneburst-worker doctor` here"
+    );
     let findings = match context.as_ref().map(|context| (context, Mode::resolve(context))) {
         Some((context, Mode { slurm: SlurmKind::Attached, .. })) => on_a_head_node(context).await,
         Some((context, Mode { provider: ProviderKind::Direct, .. })) => with_clouds(context, services.as_ref()).await,

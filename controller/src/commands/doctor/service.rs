@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::stream::{self, StreamExt};
 use oneburst_appliance::doctor::{Check, Finding, checks};
 use oneburst_appliance::{ThisVm, host};
+use oneburst_cluster::LOGIN_ROLE;
 use oneburst_model::cloud::Placement;
 use oneburst_model::{CONTROLLER_ROLE, PoolName, VmId, VmState, count, record};
 use oneburst_onegate::{Client, Context, Role, Service, ServiceState, Vm, plain_message};
 use oneburst_slurm::WORKER_PORT;
 
+use crate::config::Setup;
 use crate::provider::placement;
 
 const MAX_NAMED: usize = 5;
@@ -55,16 +57,20 @@ pub async fn examine(own: Option<(&ThisVm, &Client)>, pools: Option<BTreeSet<Poo
     let Some((vm, gate)) = own else {
         return ["template", "workers"].map(|name| Check::done(name, Finding::needs("OneGate")));
     };
+    let has_login_nodes = Setup::in_force(&vm.context).is_ok_and(|setup| setup.config.is_login(LOGIN_ROLE));
+    let is_for_logins = |role: &Role| has_login_nodes && role.name == LOGIN_ROLE;
     let mut mistakes = Finding::needs("OneGate's extended view").into();
     let workers = Check::run("workers", async {
         match gate.service_with_contexts().await {
             Err(error) => Finding::failed(error, "ask the cloud's administrator what onegate.log says").into(),
             Ok((mut service, contexts)) => {
-                service.roles.retain(|role| is_ours(role, pools.as_ref()));
+                service.roles.retain(|role| is_for_logins(role) || is_ours(role, pools.as_ref()));
                 let mut found = template_mistakes(&service, &vm.context);
                 found.extend(hidden_from_the_watchdog(&service, &contexts, &vm.context));
                 mistakes = Finding::ok("no mistake shows").unless(found);
-                worker_troubles(&service).await
+                let login_nodes =
+                    service.roles.iter().filter(|role| is_for_logins(role)).flat_map(|role| &role.members);
+                worker_troubles(&service, &login_nodes.map(|member| member.id).collect()).await
             }
         }
     });
@@ -72,7 +78,7 @@ pub async fn examine(own: Option<(&ThisVm, &Client)>, pools: Option<BTreeSet<Poo
     [Check::done("template", mistakes), workers]
 }
 
-/// False for a site's own role, such as `login`.
+/// False for a role that an administrator has added for something else.
 fn is_ours(role: &Role, pools: Option<&BTreeSet<PoolName>>) -> bool {
     let has_reported = |vm: &Vm| vm.attribute(record::PROBLEM).is_some();
     is_controller(role)
@@ -147,8 +153,9 @@ fn hidden_from_the_watchdog(service: &Service, contexts: &BTreeMap<VmId, Context
     })
 }
 
-async fn worker_troubles(service: &Service) -> Vec<Finding> {
-    let examined = workers(service).enumerate().map(|(index, vm)| trouble(vm, index < MAX_PROBED));
+async fn worker_troubles(service: &Service, login_nodes: &BTreeSet<VmId>) -> Vec<Finding> {
+    let examined =
+        workers(service).enumerate().map(|(index, vm)| trouble(vm, login_nodes.contains(&vm.id), index < MAX_PROBED));
     worst_few(stream::iter(examined).buffered(PROBES_AT_ONCE).collect().await)
 }
 
@@ -163,7 +170,7 @@ pub fn worst_few(outcomes: Vec<Option<Finding>>) -> Vec<Finding> {
     Finding::ok(format!("{}, and none in trouble", count(vms, "VM"))).unless(troubles)
 }
 
-async fn trouble(vm: &Vm, may_probe: bool) -> Option<Finding> {
+async fn trouble(vm: &Vm, is_a_login_node: bool, may_probe: bool) -> Option<Finding> {
     let id = vm.id;
     let state = vm.state;
     let look_there = "run `oneburst-worker doctor` on that VM";
@@ -184,6 +191,7 @@ async fn trouble(vm: &Vm, may_probe: bool) -> Option<Finding> {
             Finding::failed(format!("VM {id} is {state}"), &look_at_host)
         }
         (VmState::Running, Some(problem)) => Finding::failed(format!("VM {id} reports: {problem}"), look_there),
+        (VmState::Running, None) if is_a_login_node => return None,
         (VmState::Running, None) if vm.attribute(record::NODE_NAME).is_none() => {
             Finding::warning(format!("VM {id} runs and has not joined yet"), &format!("if that lasts, {look_there}"))
         }
