@@ -74,8 +74,8 @@ impl<P: Provider> Agent<P> {
         let config = &self.configuration.accepted().config;
         if !self.mode.has_data_disks {
             return config.data_disks().map(|_| {
-                "the cluster has no data disks, so all that the controller holds goes with its VM. \"Moving a cluster onto \
-                 disks\" in the manual has the steps; for a throwaway cluster, set `keep = false` under [state]"
+                "the cluster has no data disks, so all that the controller holds goes with its VM. \"Moving a cluster\" in \
+                 state.md of the manual has the steps; for a throwaway cluster, set `keep = false` under [state]"
                     .to_owned()
             });
         }

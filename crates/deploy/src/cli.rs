@@ -132,6 +132,9 @@ pub struct Upgrade {
 pub struct Stop {
     /// The cluster file
     pub(crate) file: PathBuf,
+    /// Leave whatever the cluster has in this cloud, which cannot be reached
+    #[arg(long, value_name = "NAME")]
+    pub(crate) skip_cloud: Vec<CloudName>,
     /// How long to wait for the running jobs
     #[arg(long, default_value = "30days", value_name = "TIME", value_parser = humantime::parse_duration)]
     pub(crate) timeout: Duration,
@@ -143,6 +146,9 @@ pub struct Stop {
 pub struct Start {
     /// The cluster file
     pub(crate) file: PathBuf,
+    /// Agree to a change, to an endpoint without TLS, and to disks of which no copy can be made
+    #[arg(long, short)]
+    pub(crate) yes: bool,
     /// Print the result as JSON
     #[arg(long)]
     pub(crate) json: bool,

@@ -42,7 +42,7 @@ pub enum Error {
     TooOld(String),
     #[error(
         "your OpenNebula account has no SSH key, so nobody could log in; \
-         give one with --ssh-key, such as ~/.ssh/id_ed25519.pub"
+         give one, as in `oneburst deploy --ssh-key ~/.ssh/id_ed25519.pub`"
     )]
     NoSshKey,
     #[error("your service {id} is also called {name}, and is not oneburst's; set another `name` in the cluster file")]
@@ -90,7 +90,7 @@ pub enum Error {
          See `oneburst status` on the controller, and then run `oneburst deploy` again."
     )]
     ChangeUnfinished(Timeout),
-    #[error("the cluster has not ended after {0}\nRun `oneburst destroy` again once that is mended.")]
+    #[error("the cluster has not ended after {0}\nRun this again once that is mended.")]
     VmsLeft(Timeout),
     #[error("{0}")]
     State(String),
@@ -143,6 +143,8 @@ pub enum Error {
     DiskRefused { name: String, size: Size, reason: String },
     #[error("nothing was made; answer `yes`, or pass --yes")]
     NotAgreed,
+    #[error("the cluster runs on with its old settings; to change them, answer `yes`, or pass --yes")]
+    NotChanged,
     #[error("another oneburst command is still changing the cluster after {0}; run this again when it has ended")]
     Locked(String),
     #[error("another oneburst command has taken the cluster over while this one stood still; run this again")]

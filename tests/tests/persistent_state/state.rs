@@ -1,6 +1,6 @@
 //! What `destroy` and `stop` keep.
 
-use oneburst_tests::{wait_for_words, wait_until};
+use oneburst_tests::{Lab, wait_for_words, wait_until};
 
 use crate::{DIRECT, STATE, Site, WORKERS, outcome};
 
@@ -83,6 +83,25 @@ fn stop_lets_the_running_job_end_and_start_runs_the_waiting_one() {
 }
 
 #[test]
+fn stop_can_skip_a_cloud_that_is_gone_and_the_next_controller_forgets_its_vms() {
+    let only_home = "[pools.worker]\nmin = 1\nmax = 1\n[clouds.home]\n";
+    let file = only_home.replace("max = 1", "max = 1\nclouds = ['partner']") + "[clouds.partner]\n";
+    let lab = Lab::up(&file);
+    let node = lab.wait_for_idle(1).remove(0);
+    lab.fault("gate-down on --cloud partner");
+    wait_for_words("cloud partner cannot be read", || lab.problems());
+    lab.act("kill", &node);
+
+    for (command, file) in [("stop --skip-cloud partner", file.as_str()), ("start --yes", only_home)] {
+        let output = lab.on_the_workstation(&format!("{command} --timeout=100s"), file);
+        assert!(output.status.success(), "{output:?}");
+    }
+    wait_for_words("is healthy", || lab.status_text());
+    wait_until("a new node in place of the old", || lab.wait_for_idle(1) != [node.as_str()]);
+    assert_eq!(lab.clouds(), ["home"]);
+}
+
+#[test]
 fn a_terminated_controller_is_replaced_under_a_job_and_one_that_failed_leaves_no_disk_unusable() {
     let site = Site::new(&format!("{DIRECT}{STATE}{WORKERS}"));
     let lab = &site.lab;
@@ -100,7 +119,8 @@ fn a_terminated_controller_is_replaced_under_a_job_and_one_that_failed_leaves_no
     let controller = site.controller().id;
     lab.fault("terminate-fails on");
     lab.act("crash", controller);
-    let advice = "bring the host back";
+    // The real servers' dummy datastore leaves no data on the host.
+    let advice = if Lab::has_real_servers() { "see that it is off" } else { "bring the host back" };
     for command in ["deploy --yes", "upgrade --image oneburst-next", "stop"] {
         wait_for_words(advice, || site.attempt(&format!("{command} --timeout=1s")).err().unwrap_or_default());
     }

@@ -102,8 +102,26 @@ impl State {
         Ok(state)
     }
 
+    /// The controller would otherwise wait for ever to end its VMs in a cloud that is gone, and count them against `max`.
+    fn forget_skipped_clouds(&self) {
+        let settings = self.settings.borrow();
+        let mut tokens = self.tokens.borrow_mut();
+        let skipped = settings.deployment.skipped_clouds.iter();
+        for cloud in skipped.filter(|cloud| settings.config.clouds.get(cloud).is_none()) {
+            self.ledger.borrow_mut().vms.retain(|_, entry| entry.cloud != *cloud);
+            if tokens.all().contains_key(cloud)
+                && let Err(error) = tokens.set(cloud, None)
+            {
+                tracing::warn!("cannot forget the token for cloud {cloud}: {error}");
+            }
+        }
+    }
+
     /// Takes up new clouds, and notes which VMs were made from other settings.
     pub fn follow_settings(&self) {
+        if !self.is_read_only() {
+            self.forget_skipped_clouds();
+        }
         let (settings, tokens, mut ledger) = (self.settings.borrow(), self.tokens.borrow(), self.ledger.borrow_mut());
         let named = settings.config.clouds.iter().map(|(name, _)| name).chain(tokens.all().keys());
         for name in named.chain(ledger.vms.values().map(|entry| &entry.cloud)) {

@@ -64,9 +64,7 @@ pub fn is_agreed(changes: &[String], options: &Deploy, console: &mut Console<'_>
     console.say(format!("These settings differ from the running cluster's{}", listed(changes)));
     let is_agreed = !options.dry_run && (options.yes || console.confirm("Change the cluster?"));
     if !is_agreed {
-        console.say(
-            "They were not changed. Pass --yes, or make the change on the controller with `oneburst config apply`.",
-        );
+        console.say("They were not changed.");
     }
     is_agreed
 }

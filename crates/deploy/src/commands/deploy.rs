@@ -76,7 +76,7 @@ impl ServiceDeployment<'_> {
             }
             None => match self.start(inputs.clone(), console).await? {
                 Some(id) if options.no_wait => {
-                    return Deployed::starting(&config.name, id).print(options.json, console);
+                    return Deployed::starting(config, id).print(options.json, console);
                 }
                 Some(id) => (id, true, false),
                 None => return Ok(()),
@@ -94,7 +94,7 @@ impl ServiceDeployment<'_> {
             login_nodes.push(cloud.vm(id).await?);
         }
         let deployed = Deployed::existing(&service, differs).with(&controller, created);
-        deployed.with_login_nodes(&login_nodes).print(options.json, console)
+        deployed.with_login_nodes(&login_nodes).conclude(options.json, console)
     }
 
     /// Says whether the service still differs from the file and the options.

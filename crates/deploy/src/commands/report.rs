@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 
 use comfy_table::{Table, presets};
-use oneburst_cluster::{Config, Size};
-use oneburst_model::{ServiceId, VmId};
+use oneburst_cluster::{Config, ProviderKind, Size};
+use oneburst_model::{ServiceId, VmId, VmState};
 use oneburst_opennebula::xml::each;
 use oneburst_opennebula::{Entry, Service, Vm};
 use serde::Serialize;
@@ -111,6 +111,9 @@ pub fn remark_on_empty_pools(config: &Config, console: &mut Console<'_>) {
 pub struct Deployed {
     name: String,
     service: ServiceId,
+    /// False with the direct provider, where `service` is only the cluster's id.
+    #[serde(skip)]
+    is_a_service: bool,
     state: String,
     created: bool,
     /// The cluster does not run as its file now says.
@@ -129,12 +132,12 @@ struct Controller {
 }
 
 impl Deployed {
-    /// With the direct provider, `service` is the cluster's id.
-    pub fn new(name: &str, service: ServiceId, state: &str, differs: bool) -> Self {
+    fn new(name: &str, id: ServiceId, state: String, differs: bool) -> Self {
         Self {
             name: name.to_owned(),
-            service,
-            state: state.to_owned(),
+            service: id,
+            is_a_service: false,
+            state,
             created: false,
             differs,
             controller: None,
@@ -143,12 +146,18 @@ impl Deployed {
         }
     }
 
-    pub fn existing(service: &Service, differs: bool) -> Self {
-        Self::new(&service.name, service.id, &service.state_name(), differs)
+    /// A cluster of the direct provider, which is in the state of its controller.
+    pub fn direct(name: &str, id: ServiceId, controller: VmState, differs: bool) -> Self {
+        Self::new(name, id, controller.to_string().to_uppercase(), differs)
     }
 
-    pub fn starting(name: &str, service: ServiceId) -> Self {
-        Self { created: true, ..Self::new(name, service, "DEPLOYING", false) }
+    pub fn existing(service: &Service, differs: bool) -> Self {
+        Self { is_a_service: true, ..Self::new(&service.name, service.id, service.state_name(), differs) }
+    }
+
+    pub fn starting(config: &Config, id: ServiceId) -> Self {
+        let is_a_service = config.provider() == ProviderKind::OneFlow;
+        Self { is_a_service, created: true, ..Self::new(&config.name, id, "DEPLOYING".to_owned(), false) }
     }
 
     pub fn with(self, controller: &Vm, created: bool) -> Self {
@@ -162,6 +171,12 @@ impl Deployed {
 
     pub fn with_login_nodes(self, vms: &[Vm]) -> Self {
         Self { login: vms.iter().filter_map(|vm| vm.address).collect(), ..self }
+    }
+
+    /// Prints the result of a `deploy` that was no dry run. It has failed if the cluster was left with other settings.
+    pub fn conclude(&self, json: bool, console: &mut Console<'_>) -> Result<(), Error> {
+        self.print(json, console)?;
+        if self.differs && !self.created { Err(Error::NotChanged) } else { Ok(()) }
     }
 
     pub fn print(&self, json: bool, console: &mut Console<'_>) -> Result<(), Error> {
@@ -183,7 +198,8 @@ impl Deployed {
             (Some(Controller { vm, .. }), None) => {
                 console.print(format!("Cluster {name} is up. OpenNebula knows no address of its controller, VM {vm}."))
             }
-            (None, None) => console.print(format!("Service {service} is {state}.")),
+            (None, None) if self.is_a_service => console.print(format!("Service {service} is {state}.")),
+            (None, None) => console.print(format!("Cluster {name} is {}.", state.to_lowercase())),
         }
     }
 }

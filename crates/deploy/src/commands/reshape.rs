@@ -44,7 +44,7 @@ pub async fn change(
         lines.push("the service's roles, of which an earlier change may be unfinished".to_owned());
     }
     lines.extend(new_key.map(|_| "root's SSH key changes".to_owned()));
-    if lines.is_empty() && options.yes && !options.dry_run {
+    if lines.is_empty() && !options.dry_run {
         return Err(Error::PartlyInForce(listed(impossible)));
     } else if lines.is_empty() || !is_agreed(&lines, options, console) {
         return Ok(true);

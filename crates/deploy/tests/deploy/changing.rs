@@ -16,9 +16,11 @@ async fn with_a_yes_settings_roles_and_sizes_change_and_the_next_deploy_sees_no_
     let rig = Rig::new(FILE).await;
     rig.run("deploy").await.ok();
     rig.write("cluster.toml", "pools.worker = { min = 1, max = 9, cpus = 8 }\npools.gpu = { max = 2, gpus = 2 }");
-    assert!(
-        rig.answer("deploy", "no\n").await.ok().messages.contains("pools.worker.max: 8 -> 9 (the controller's own")
-    );
+    for answer in ["no\n", ""] {
+        let declined = rig.answer("deploy", answer).await;
+        declined.fails_with(&["old settings", "--yes"]);
+        assert!(declined.messages.contains("pools.worker.max: 8 -> 9 (the controller's own"), "{}", declined.messages);
+    }
     assert_eq!(roles(&rig), ["controller", "spare", "worker"]);
 
     let run = rig.answer("deploy", "YES\r\n").await;
@@ -67,7 +69,7 @@ async fn a_new_ssh_key_reaches_the_controller_and_later_vms_and_an_option_that_c
     let rig = Rig::with(FILE, |cloud| cloud.images.push(Image::new(1, "next", 0))).await;
     rig.run("deploy").await.ok();
     rig.write("new.pub", KEY);
-    assert_eq!(rig.run("deploy --json --ssh-key @/new.pub").await.json()["differs"], true);
+    assert_eq!(rig.run("deploy --dry-run --json --ssh-key @/new.pub").await.json()["differs"], true);
     rig.run("deploy --yes --ssh-key @/new.pub").await.ok();
     rig.emulator.scale(ServiceId(1), "spare", 1).await.unwrap();
     rig.until(|cloud| cloud.vms().iter().all(|vm| vm.state == oneburst_model::VmState::Running)).await;
@@ -75,5 +77,7 @@ async fn a_new_ssh_key_reaches_the_controller_and_later_vms_and_an_option_that_c
         assert_eq!(rig.guest(role).context.get("SSH_PUBLIC_KEY"), Some(KEY), "{role}");
     }
     assert_eq!(rig.run("deploy --json --ssh-key @/new.pub").await.json()["differs"], false);
-    rig.run("deploy --yes --image next").await.fails_with(&["not all of the change", "--image"]);
+    for command in ["deploy --yes --image next", "deploy --image next"] {
+        rig.run(command).await.fails_with(&["not all of the change", "--image"]);
+    }
 }

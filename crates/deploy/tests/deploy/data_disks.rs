@@ -165,7 +165,7 @@ async fn a_throwaway_cluster_has_no_disks_and_a_running_one_without_them_works_o
     rig.write("cluster.toml", "");
     rig.run("deploy --yes").await.ok();
     rig.write("cluster.toml", "[state]");
-    rig.run("deploy --yes").await.fails_with(&["Moving a cluster onto disks"]);
+    rig.run("deploy --yes").await.fails_with(&["Moving a cluster"]);
     assert!(rig.answer("destroy", "no").await.messages.contains("all files on their disks are lost"));
 }
 

@@ -96,7 +96,12 @@ async fn an_option_that_is_left_out_stays_and_a_refused_change_is_taken_back() {
     let (home, partner) = two_clouds("pools.worker.max = 2").await;
     home.run("deploy --disk 40GiB").await.ok();
     assert_eq!(home.run("deploy --json").await.json()["differs"], false);
-    assert!(home.run("deploy --disk 50GiB").await.ok().messages.contains("disk_mib: 40960 -> 51200"));
+    assert_eq!(home.run("deploy --dry-run").await.ok().output, "Cluster one is running.\n");
+    let unanswered = home.run("deploy --json --disk 50GiB").await;
+    unanswered.fails_with(&["old settings", "--yes"]);
+    assert!(
+        unanswered.messages.contains("disk_mib: 40960 -> 51200") && unanswered.output.contains("\"differs\": true")
+    );
 
     write_file(&home, &partner, "pools.worker.max = 3\nslurm.MaxJobCount = 1");
     home.run("deploy --yes").await.fails_with(&["refused the change"]);
@@ -117,6 +122,7 @@ async fn a_file_that_would_lose_sight_of_vms_is_refused() {
         ("destroy --yes", String::new(), "was deployed with [clouds.NAME]"),
         ("template", table("home", &home), "has no templates"),
         ("destroy --yes", table("home", &home), "--skip-cloud partner"),
+        ("stop", table("home", &home), "--skip-cloud partner"),
     ] {
         home.write("cluster.toml", &file);
         home.run(command).await.fails_with(&[words]);
@@ -129,6 +135,38 @@ async fn a_file_that_would_lose_sight_of_vms_is_refused() {
             .contains("In cloud partner, delete")
     );
     assert_eq!(remains(&home, &partner).await, [0, 0, 0, 1]);
+}
+
+#[tokio::test]
+async fn a_cloud_that_is_gone_can_be_skipped_and_only_the_commands_that_can_skip_it_say_so() {
+    let (home, mut partner) = two_clouds("").await;
+    assert_eq!(home.run("deploy --no-wait").await.ok().output, "Cluster one is deploying.\n");
+    home.run("deploy").await.ok();
+    partner.oned = serve(axum::Router::new()).await + "/RPC2";
+    write_file(&home, &partner, "");
+    for command in ["stop", "destroy --yes"] {
+        home.run(command).await.fails_with(&["cloud partner", "--skip-cloud partner"]);
+    }
+    for command in ["deploy", "start", "upgrade --image oneburst"] {
+        home.run(command).await.fails_with(&["cloud partner"]);
+    }
+    let stopped = home.run("stop --skip-cloud partner --skip-cloud unknown").await.ok();
+    assert!(stopped.messages.contains("In cloud partner, delete") && !stopped.all().contains("unknown"));
+    assert_eq!(home.live_vms(), 0);
+
+    home.write("cluster.toml", &format!("[clouds.home]\nendpoint = '{}'\n", home.oned));
+    home.run("start").await.ok();
+    home.run("stop").await.ok();
+}
+
+#[tokio::test]
+async fn start_takes_the_yes_that_it_asks_for() {
+    let home = Rig::new("[clouds.home]\nendpoint = 'http://one.invalid/RPC2'").await;
+    home.run("deploy --yes").await.ok();
+    home.write("cluster.toml", "pools.more.max = 1\n[clouds.home]\nendpoint = 'http://one.invalid/RPC2'");
+    home.run("start").await.fails_with(&["old settings", "--yes"]);
+    home.run("start --yes").await.ok();
+    assert!(home.controller_config().pool("more").is_some());
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use oneburst_cluster::Config;
 use oneburst_deploy::{Command, Console};
 use oneburst_emulator::{
@@ -76,6 +76,20 @@ impl Run {
 
     pub fn all(&self) -> String {
         format!("{}{}{}", self.output, self.messages, self.error.as_deref().unwrap_or_default())
+    }
+}
+
+/// The commands share their messages, so one may advise a flag that only another has. A flag in backticks or on a line of
+/// OpenNebula's goes with the command that is written there.
+fn assert_has_the_flags_that_it_names(command: &str, said: &str) {
+    let program = Cli::command();
+    let flags: Vec<_> =
+        program.find_subcommand(command).unwrap().get_arguments().filter_map(clap::Arg::get_long).collect();
+    let prose =
+        said.split('`').step_by(2).flat_map(str::lines).filter(|line| !line.trim_start().starts_with("oneimage"));
+    for flag in prose.flat_map(str::split_whitespace).filter_map(|word| word.strip_prefix("--")) {
+        let flag = flag.trim_end_matches(|c: char| !c.is_alphanumeric());
+        assert!(flags.contains(&flag), "`{command}` has no --{flag}, and says: {said}");
     }
 }
 
@@ -165,6 +179,7 @@ impl Rig {
     }
 
     pub async fn answer(&self, line: &str, answers: &str) -> Run {
+        let command = line.split(' ').next().unwrap();
         let line = format!(
             "oneburst {line} @/cluster.toml --auth @/one_auth --endpoint {} --oneflow {}",
             self.oned, self.oneflow
@@ -175,7 +190,10 @@ impl Rig {
         let mut console = Console { output: &mut output, messages: &mut messages, answers: &mut answers.as_bytes() };
         let outcome = tokio::time::timeout(LIMIT, oneburst_deploy::run_on(cli.command, &mut console)).await.unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Run { output: text(output), messages: text(messages), error: outcome.err().map(|error| error.to_string()) }
+        let error = outcome.err().map(|error| error.to_string());
+        let run = Run { output: text(output), messages: text(messages), error };
+        assert_has_the_flags_that_it_names(command, &run.all());
+        run
     }
 
     pub async fn until(&self, condition: impl FnMut(&Emulator) -> bool) {

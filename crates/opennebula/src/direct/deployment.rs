@@ -1,6 +1,6 @@
 //! What `deploy` tells the controller beside the cluster file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use oneburst_model::persistent_state::Upgrade;
 use oneburst_model::{CloudName, ServiceId};
@@ -23,6 +23,9 @@ pub struct Deployment {
     /// The cloud that the controller runs in.
     pub home: CloudName,
     pub clouds: BTreeMap<CloudName, CloudAccess>,
+    /// The clouds that `--skip-cloud` has left as they were. A controller forgets its VMs and its token there.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub skipped_clouds: BTreeSet<CloudName>,
     pub vms: VmOptions,
     /// What `start` and `upgrade` need to make the controller again.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -40,23 +40,31 @@ fn blame(cloud: &CloudName, error: CloudError) -> Error {
 }
 
 /// Logs in to each cloud of the file but the `skipped`, and finds the cluster's register. The first cloud is home.
+///
+/// `skipped` is `None` for a command that has no `--skip-cloud`.
 pub async fn open_all(
     file: &Path,
     config: &Config,
     access: &Access,
-    skipped: &[CloudName],
+    skipped: Option<&[CloudName]>,
 ) -> Result<(Vec<CloudLogin>, Option<Register>), Error> {
     let folder = file.parent().unwrap_or(Path::new("."));
     let (mut logins, mut register) = (Vec::<CloudLogin>::new(), None::<Register>);
     for (name, table) in config.clouds.iter() {
         let refuse = |problem: String| Error::InCloud { cloud: name.clone(), problem };
-        if skipped.contains(name) && logins.is_empty() {
+        let is_skipped = skipped.is_some_and(|skipped| skipped.contains(name));
+        if is_skipped && logins.is_empty() {
             return Err(refuse("it has the controller and the cluster's register, so it cannot be skipped".to_owned()));
-        } else if skipped.contains(name) {
+        } else if is_skipped {
             continue;
         }
         let deployed = register.as_ref().and_then(|register| register.deployment.clouds.get(name));
-        let mut login = CloudLogin::open(name, table, folder, access, logins.is_empty(), deployed).await?;
+        let mut login = match CloudLogin::open(name, table, folder, access, logins.is_empty(), deployed).await {
+            Err(Error::InCloud { problem, .. }) if skipped.is_some() && !logins.is_empty() => {
+                return Err(refuse(format!("{problem}; if that cloud is gone for good, pass --skip-cloud {name}")));
+            }
+            opened => opened?,
+        };
         if let Some(other) = logins.iter().find(|other| other.is_same_account(&login)) {
             let other = &other.name;
             return Err(refuse(format!("it has the endpoint and the account of cloud {other}; give it its own")));
@@ -101,12 +109,13 @@ pub async fn open_persistent(
     command: &'static str,
     path: &Path,
     access: &Access,
+    skipped: Option<&[CloudName]>,
 ) -> Result<(ClusterFile, Vec<CloudLogin>, Register), Error> {
     let file = load_cluster_file(path)?;
     if file.config.provider() == ProviderKind::OneFlow || file.config.data_disks().is_none() {
         return Err(Error::NeedsState(command));
     }
-    let (logins, register) = open_all(path, &file.config, access, &[]).await?;
+    let (logins, register) = open_all(path, &file.config, access, skipped).await?;
     let register = register.ok_or_else(|| Error::NoCluster(file.config.name.clone()))?;
     Ok((file, logins, register))
 }

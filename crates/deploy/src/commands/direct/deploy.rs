@@ -27,14 +27,14 @@ pub async fn deploy(file: &ClusterFile, options: &Deploy, console: &mut Console<
     if options.dry_run {
         return deploy_locked(file, options, console).await;
     }
-    let (logins, _) = cloud_login::open_all(&options.file, &file.config, &options.access, &[]).await?;
+    let (logins, _) = cloud_login::open_all(&options.file, &file.config, &options.access, None).await?;
     let lock = Lock::take(logins[0].holdings(&file.config.name), "deploy", options.timeout, console).await?;
     lock.hold_during(deploy_locked(file, options, console)).await
 }
 
 pub async fn deploy_locked(file: &ClusterFile, options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     let (config, name) = (&file.config, &file.config.name);
-    let (mut logins, register) = cloud_login::open_all(&options.file, config, &options.access, &[]).await?;
+    let (mut logins, register) = cloud_login::open_all(&options.file, config, &options.access, None).await?;
     let earlier = register.as_ref().map(|register| &register.deployment);
     let mut plan = Plan::new(file, &logins, earlier, options).await?;
     logins[0].client.keep_secret(&plan.file.context_variable().1);
@@ -66,7 +66,7 @@ pub async fn deploy_locked(file: &ClusterFile, options: &Deploy, console: &mut C
         console.say(format!("Cluster {name} exists, with VM {} as its controller.", controller.vm.id));
         let outcome = update(cluster, controller, &mut plan, options, console).await;
         if options.dry_run {
-            return Deployed::new(name, id, "RUNNING", outcome?).print(options.json, console);
+            return Deployed::direct(name, id, controller.vm.state, outcome?).print(options.json, console);
         }
         (cluster, reconcile_after(outcome, cluster).await?)
     } else {
@@ -93,7 +93,7 @@ pub async fn deploy_locked(file: &ClusterFile, options: &Deploy, console: &mut C
         let made = controller::make(cluster, &mut plan, disk_plan.as_ref(), console).await;
         reconcile_after(made, cluster).await?;
         if options.no_wait {
-            return Deployed::starting(name, cluster.id).print(options.json, console);
+            return Deployed::starting(config, cluster.id).print(options.json, console);
         }
         (cluster, false)
     };
@@ -104,8 +104,8 @@ pub async fn deploy_locked(file: &ClusterFile, options: &Deploy, console: &mut C
     let in_force = (!differs).then_some(config);
     disks::maintain(disks, controller.id, in_force, options, console).await?;
     let login_nodes = login_nodes(cluster, in_force.and_then(|it| it.login.as_ref())).await.map_err(blame)?;
-    let deployed = Deployed::new(name, cluster.id, "RUNNING", differs).with(&controller, existing.is_none());
-    deployed.with_login_nodes(&login_nodes).print(options.json, console)
+    let deployed = Deployed::direct(name, cluster.id, controller.state, differs).with(&controller, existing.is_none());
+    deployed.with_login_nodes(&login_nodes).conclude(options.json, console)
 }
 
 /// Reconciles the register after a step, unless the controller may yet take its change. The step's own error comes first.

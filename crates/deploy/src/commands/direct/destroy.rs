@@ -6,7 +6,7 @@ use std::time::Duration;
 use oneburst_cluster::Config;
 use oneburst_model::{CloudName, ServiceId, VmId, VmState, count};
 use oneburst_opennebula::Error as CloudError;
-use oneburst_opennebula::direct::names;
+use oneburst_opennebula::direct::{CloudAccess, Register, names};
 use serde_json::json;
 
 use super::cloud_login::{self, CloudLogin};
@@ -25,14 +25,15 @@ const QUIET: Duration = Duration::from_secs(3);
 type VmsByCloud = BTreeMap<CloudName, BTreeSet<VmId>>;
 
 pub async fn destroy(config: &Config, options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
-    let (logins, _) = cloud_login::open_all(&options.file, config, &options.access, &options.skip_cloud).await?;
+    let (logins, _) = cloud_login::open_all(&options.file, config, &options.access, Some(&options.skip_cloud)).await?;
     let lock = Lock::take(logins[0].holdings(&config.name), "destroy", options.timeout, console).await?;
     lock.hold_during(destroy_locked(config, options, console)).await
 }
 
 async fn destroy_locked(config: &Config, options: &Destroy, console: &mut Console<'_>) -> Result<(), Error> {
     let name = &config.name;
-    let (logins, register) = cloud_login::open_all(&options.file, config, &options.access, &options.skip_cloud).await?;
+    let (logins, register) =
+        cloud_login::open_all(&options.file, config, &options.access, Some(&options.skip_cloud)).await?;
     let holdings = logins[0].holdings(name);
     let Some(register) = &register else {
         let fate = holdings.confirm_destroy(None, options, console).await?;
@@ -47,25 +48,24 @@ async fn destroy_locked(config: &Config, options: &Destroy, console: &mut Consol
         vms += login.vms(cluster.id).await.map_err(|error| login.blame(error))?.len();
     }
     let fate = holdings.confirm_destroy(Some(format!(", with its {}", count(vms, "VM"))), options, console).await?;
-    let ended = end(cluster, options.hard, fate.keeps_disks(), console).await?;
+    let ended = end(cluster, options.hard, fate.keeps_disks(), &options.skip_cloud, console).await?;
     let kept = holdings.release(&fate, console).await?;
     // With the disks, the cluster keeps its id and its options.
     if !fate.keeps_disks() {
         holdings.cloud.delete_vm_template(register.template).await.map_err(|error| cluster.home.blame(error))?;
-    }
-    for cloud in &options.skip_cloud {
-        let prefix = names::prefix(cluster.id);
-        console.say(format!("In cloud {cloud}, delete the VMs and revoke the tokens that begin with {prefix}."));
     }
     let vms: Vec<_> = ended.values().flatten().collect();
     let json = json!({ "name": name, "service": cluster.id, "vms": vms, "clouds": ended, "kept": kept });
     print_destroyed(name, json, options, console)
 }
 
+fn clouds_of(register: &Register) -> impl Iterator<Item = (&CloudName, &CloudAccess)> {
+    register.deployment.clouds.iter().chain(&register.clouds_in_use)
+}
+
 /// Fails if the cluster uses a cloud that the command has neither logged in to nor been told to skip.
 pub fn check_none_is_missed(Cluster { logins, register, .. }: Cluster<'_>, skipped: &[CloudName]) -> Result<(), Error> {
-    let used = register.deployment.clouds.iter().chain(&register.clouds_in_use);
-    for (cloud, access) in used.filter(|(cloud, _)| !skipped.contains(cloud)) {
+    for (cloud, access) in clouds_of(register).filter(|(cloud, _)| !skipped.contains(cloud)) {
         if !logins.iter().any(|login| login.is_cloud(access)) {
             let problem = format!(
                 "the cluster uses it, as {} at {}; give the file a table for it with that account, or pass --skip-cloud {cloud}",
@@ -77,11 +77,12 @@ pub fn check_none_is_missed(Cluster { logins, register, .. }: Cluster<'_>, skipp
     Ok(())
 }
 
-/// Ends all of a cluster's VMs, and returns those that it found in each cloud.
+/// Ends all of a cluster's VMs but those in the `skipped` clouds, and returns those that it found in each cloud.
 pub async fn end(
     cluster: Cluster<'_>,
     is_hard: bool,
     keeps_data: bool,
+    skipped: &[CloudName],
     console: &mut Console<'_>,
 ) -> Result<VmsByCloud, Error> {
     let Cluster { home, register, limit, .. } = cluster;
@@ -104,12 +105,33 @@ pub async fn end(
         }
         None => end_vms(cluster, None, grace, console).await?,
     };
+    give_up_clouds(cluster, skipped, console).await?;
     // No cloud has a VM any more, so the next file may lack one.
     register.set_clouds_in_use(&home.client, &BTreeMap::new()).await.map_err(|error| home.blame(error))?;
     Ok(ended)
 }
 
-/// The same for all but the `spared` controller, and with no care for disks. VMs have the time `grace` to shut down.
+/// Has the next controller forget what the cluster had in the `skipped` clouds, and says what is left to do there.
+async fn give_up_clouds(cluster: Cluster<'_>, skipped: &[CloudName], console: &mut Console<'_>) -> Result<(), Error> {
+    let Cluster { id, home, register, .. } = cluster;
+    let used = clouds_of(register).map(|(cloud, _)| cloud);
+    let given_up: BTreeSet<_> = used.filter(|cloud| skipped.contains(cloud)).cloned().collect();
+    if given_up.is_empty() {
+        return Ok(());
+    }
+    for cloud in &given_up {
+        console.say(format!(
+            "In cloud {cloud}, delete the VMs and revoke the tokens that begin with {}. If that cloud is gone for good, \
+             take its table out of the file.",
+            names::prefix(id)
+        ));
+    }
+    let mut deployment = register.deployment.clone();
+    deployment.skipped_clouds.extend(given_up);
+    register.set_deployment(&home.client, &deployment).await.map_err(|error| home.blame(error))
+}
+
+/// Ends all of a cluster's VMs but the `spared` controller, with no care for disks. VMs have the time `grace` to shut down.
 pub async fn end_vms(
     cluster: Cluster<'_>,
     spared: Option<VmId>,

@@ -84,6 +84,7 @@ impl Enrolment {
             cluster: earlier.as_ref().map_or_else(names::new_cluster_id, |earlier| earlier.cluster),
             vms: options.vms.settle(earlier.as_ref().map(|earlier| &earlier.vms))?,
             clouds: earlier.as_ref().map(|earlier| earlier.clouds.clone()).unwrap_or_default(),
+            skipped_clouds: Default::default(),
             controller: None,
             reservations: Default::default(),
             upgrade: None,

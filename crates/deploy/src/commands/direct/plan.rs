@@ -42,11 +42,13 @@ impl Plan {
     ) -> Result<Self, Error> {
         let file = for_the_controller(whole)?;
         let (config, home) = (&file.config, &logins[0]);
+        let skipped = earlier.iter().flat_map(|earlier| &earlier.skipped_clouds);
         let mut deployment = Deployment {
             cluster: earlier.map_or_else(names::new_cluster_id, |earlier| earlier.cluster),
             name: config.name.clone(),
             home: home.name.clone(),
             clouds: Default::default(),
+            skipped_clouds: skipped.filter(|cloud| config.clouds.get(cloud).is_none()).cloned().collect(),
             vms: options.vms.every.settle(earlier.map(|earlier| &earlier.vms))?,
             controller: Some(options.vms.controller(earlier.and_then(|earlier| earlier.controller.as_ref()))),
             reservations: earlier.map(|earlier| earlier.reservations.clone()).unwrap_or_default(),

@@ -29,13 +29,14 @@ use crate::commands::watch::{answer_of, describe};
 use crate::{Console, Error};
 
 pub async fn upgrade(options: &Upgrade, console: &mut Console<'_>) -> Result<(), Error> {
-    let (file, logins, _) = cloud_login::open_persistent("upgrade", &options.file, &options.access).await?;
+    let (file, logins, _) = cloud_login::open_persistent("upgrade", &options.file, &options.access, None).await?;
     let lock = Lock::take(logins[0].holdings(&file.config.name), "upgrade", options.timeout, console).await?;
     lock.hold_during(upgrade_locked(options, console)).await
 }
 
 async fn upgrade_locked(options: &Upgrade, console: &mut Console<'_>) -> Result<(), Error> {
-    let (file, logins, register) = cloud_login::open_persistent("upgrade", &options.file, &options.access).await?;
+    let (file, logins, register) =
+        cloud_login::open_persistent("upgrade", &options.file, &options.access, None).await?;
     let (home, cluster) = (&logins[0], Cluster::new(&logins, &register, options.timeout));
     check_has_data(home, &file.config, "upgrade").await?;
     let blame = |error| home.blame(error);
@@ -75,6 +76,8 @@ async fn upgrade_locked(options: &Upgrade, console: &mut Console<'_>) -> Result<
             Ok(controller) => commit(cluster, &controller, console).await?,
             Err(why) => return roll_back(cluster, &mut old, why, console).await,
         }
+    } else {
+        console.say(format!("The controller has image {image} already, and is left as it is."));
     }
     let controller = until_ready(cluster, console).await?;
     reconcile_register(cluster).await?;
@@ -88,7 +91,8 @@ async fn upgrade_locked(options: &Upgrade, console: &mut Console<'_>) -> Result<
             "The file chooses the image of {place} itself. Change that there, and run `oneburst deploy`."
         ));
     }
-    Deployed::new(&file.config.name, cluster.id, "RUNNING", false).with(&controller, false).print(options.json, console)
+    let deployed = Deployed::direct(&file.config.name, cluster.id, controller.state, false);
+    deployed.with(&controller, false).print(options.json, console)
 }
 
 /// How long `/home` will be away, in a sentence.

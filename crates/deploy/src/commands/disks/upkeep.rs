@@ -34,7 +34,7 @@ pub async fn check_file_fits(
         return refuse("the cluster has data disks: take `keep = false` out, or run `oneburst destroy --delete-data`");
     } else if state.keep && controller.is_some_and(|vm| vm.context_variable(DISKS_VARIABLE).is_none()) {
         return refuse(
-            "a running cluster cannot gain [state]; \"Moving a cluster onto disks\" in the manual has the steps",
+            "a running cluster cannot gain [state]; \"Moving a cluster\" in state.md of the manual has the steps",
         );
     }
     let in_the_vm = controller.map(VmRecord::disks);
