@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use quick_xml::escape::{escape, unescape};
 use serde::de::DeserializeOwned;
 
-/// A running lab. It is taken down when dropped, and ends by itself if this process is killed.
+/// A running lab. It ends by itself if this process is killed.
+///
+/// When it is dropped, it checks that `doctor` and `status` agree, and is taken down.
 pub struct Lab {
     name: String,
     /// The folder of `oneburst-lab` and the agents.
@@ -193,7 +195,11 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        let has_failed = std::thread::panicking();
+        // An earlier release's programs are as they are.
+        let is_judged = !has_failed && self.programs == Self::programs();
+        let disagreement = if is_judged { self.lasting_disagreement() } else { None };
+        if has_failed || disagreement.is_some() {
             let state = "oneburst status; sinfo -N -o '%N %T %E'; squeue | head -n 20; \
                          cd /var/log/oneburst; tail -n 15 slurmctld.log; tail -n 40 agent.log";
             for args in [
@@ -205,5 +211,8 @@ impl Drop for Lab {
             }
         }
         self.attempt(&["down"]);
+        if let Some(disagreement) = disagreement {
+            panic!("at the end of the scenario, {disagreement}");
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! Slurm, Munge and sshd are real here. The GPUs are emulated, and so is OpenNebula unless
 //! `ONEBURST_LAB_OPENNEBULA` names an installation.
 
+mod agreement;
 pub mod attached;
 pub mod browser;
 mod cluster;
