@@ -16,7 +16,7 @@ use crate::config::file_record::FileRecord;
 use crate::config::{CONFIG_DIR, Setup, SlurmOverrides, check};
 use crate::serve::socket::{self, Request};
 use crate::store::report::Report;
-use crate::usage::record::{self, OpenFile};
+use crate::usage::record;
 
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(360);
 /// The agent answers when it has started afresh and loaded the directory and the database, which grow with the cluster.
@@ -34,7 +34,7 @@ pub async fn save(file: &Path) -> anyhow::Result<()> {
     let contents = Contents {
         settings: accepted.as_one_file()?,
         named_files: files_named_by(&accepted),
-        copy_usage: |to: &Path| copy_usage(to).map_err(|error| format!("{error:#}")),
+        copy_usage: |to: &Path| record::copy(Path::new(record::DIR), to).map_err(|error| format!("{error:#}")),
     };
     let held = oneburst_services::back_up(file, contents).await?.join(", ");
     let holds = format!("holds {held}. It does not hold /home.");
@@ -43,20 +43,6 @@ pub async fn save(file: &Path) -> anyhow::Result<()> {
         return Ok(());
     }
     super::print(&format!("{} {holds}", file.display())).map(drop)
-}
-
-/// Leaves out the VMs that are still being counted, or a restored controller would charge for them since the backup.
-fn copy_usage(to: &Path) -> anyhow::Result<()> {
-    let folder = Path::new(record::DIR);
-    // Read first: any file that the agent closes meanwhile holds rows that are still in this one.
-    let open = OpenFile::load(folder)?;
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        let is_closed_file = entry.file_name().to_string_lossy().starts_with(|c: char| c.is_ascii_digit());
-        if is_closed_file {
-            std::fs::copy(entry.path(), to.join(entry.file_name()))?;
-        }
-    }
-    OpenFile { service: None, listed_at: None, asked_at: Default::default(), vms: Default::default(), ..open }.save(to)
 }
 
 /// The files that the configuration in force names. A backup is worth having even if they have been spoilt since.
