@@ -1,5 +1,8 @@
--- Written by oneburst. It refuses a job that Slurm would accept and should not. The site's own job_submit.lua, if there
--- is one, stands above. `local_folders` and the names of two files are set just before this text.
+-- Written by oneburst. It refuses a job that Slurm would accept and should not, and keeps jobs that use no GPU off
+-- the VMs that have one.
+--
+-- The site's own job_submit.lua, if there is one, stands above. `local_folders` and the names of two files are set just
+-- before this text. `mixed_partitions` and `no_gpu_feature` are set after it, if a partition has both kinds of VM.
 
 local site_submit = slurm_job_submit
 
@@ -63,6 +66,47 @@ local function lost_output(job)
     end
 end
 
+local function is_set(text)
+    return text ~= nil and text ~= ""
+end
+
+local function asks_for_gres(job)
+    for _, field in ipairs({ "tres_per_job", "tres_per_node", "tres_per_socket", "tres_per_task" }) do
+        if (job[field] or ""):find("gres", 1, true) then
+            return true
+        end
+    end
+    return false
+end
+
+local function is_in_a_mixed_partition(job, partitions)
+    for name in (job.partition or ""):gmatch("[^,]+") do
+        if mixed_partitions[name] then
+            return true
+        end
+    end
+    for name, partition in pairs(is_set(job.partition) and {} or partitions) do
+        if mixed_partitions[name] and partition.flag_default == 1 then
+            return true
+        end
+    end
+    return false
+end
+
+-- The agent takes the feature away again if only VMs with GPUs can run the job. A job that names its nodes, by name, by
+-- a reservation or by a constraint with brackets or counts, is left as it is.
+local function keep_off_gpus(job, partitions)
+    local own = job.features or ""
+    if not mixed_partitions or asks_for_gres(job) or is_set(job.req_nodes) or is_set(job.reservation)
+        or own:find("[%[(*]") or own:find(no_gpu_feature, 1, true) or not is_in_a_mixed_partition(job, partitions) then
+        return
+    end
+    if own:find("|", 1, true) then
+        own = "(" .. own .. ")"
+    end
+    job.features = own == "" and no_gpu_feature or own .. "&" .. no_gpu_feature
+end
+
 function slurm_job_submit(job, partitions, submit_uid)
     if submit_uid ~= 0 and is_denied(job.user_name) then
         slurm.log_user("the account %s is locked or has expired: ask the cluster's administrator", job.user_name)
@@ -85,6 +129,7 @@ function slurm_job_submit(job, partitions, submit_uid)
             .. "Submit it from a shared folder, such as one in /home, or use --output=/dev/null", path)
         return slurm.ERROR
     end
+    keep_off_gpus(job, partitions)
     return slurm.SUCCESS
 end
 

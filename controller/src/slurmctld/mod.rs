@@ -4,6 +4,7 @@
 //! [`Slurmctld`]: the agent writes the configuration of a managed slurmctld and keeps it running, or adds one file to
 //! that of a site's own, to which it is [`attached`].
 
+mod accounting;
 pub mod attached;
 mod changes;
 mod groups;

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use oneburst_appliance::clock;
-use oneburst_model::Moment;
+use oneburst_model::{Moment, PoolName};
 use oneburst_planner::Queue;
 use oneburst_slurm::{JobState, Partition, QueueReader, QueueTracker, Result, Scheduling, Slurm, Unit};
 
 use super::SlurmctldState;
+use super::accounting::AccountingReader;
 use super::groups::Groups;
 use super::site_queue::SiteQueue;
 use crate::config::slurm_files::{STATE_DIR, SlurmFiles};
@@ -27,6 +28,7 @@ pub struct QueueObserver {
     /// Whether a pool's cores have several threads.
     has_threads: bool,
     groups: Groups,
+    accounting: AccountingReader,
     preemptible: BTreeMap<String, String>,
     state_dir: PathBuf,
     /// The stamps of the jobs' scripts and of the state, when the last reading began.
@@ -55,6 +57,7 @@ impl QueueObserver {
             settings_read_at: Moment::default(),
             has_threads: false,
             groups: Groups::default(),
+            accounting: AccountingReader::default(),
             preemptible: BTreeMap::new(),
             state_dir: state_dir.into(),
             stamps: [None; 2],
@@ -72,10 +75,15 @@ impl QueueObserver {
         if let Some(files) = &slurmctld.served_files {
             self.follow_files(files);
         } else {
-            self.site.get_or_insert_default().pools = slurmctld.pools.clone().unwrap_or_default();
-            // The site's nodes may have threads.
-            self.has_threads = true;
+            self.follow_site(slurmctld.pools.clone().unwrap_or_default());
         }
+    }
+
+    /// `pools` are those that a site's own Slurm is configured with.
+    pub fn follow_site(&mut self, pools: BTreeSet<PoolName>) {
+        self.site.get_or_insert_default().pools = pools;
+        // The site's nodes may have threads.
+        self.has_threads = true;
     }
 
     /// `files` are those that a managed slurmctld runs with.
@@ -132,13 +140,13 @@ impl QueueObserver {
         }
         let wants_licences = pending().any(|request| !request.licences.is_empty());
         let licences = if wants_licences { self.slurm.licences().await? } else { Vec::new() };
-        let has_no_node = nodes.iter().all(|node| node.state.down || node.state.drain);
-        let are_limits_hidden = self.scheduling.enforces_limits && has_no_node && pending().next().is_some();
-        let accounting_limits = if are_limits_hidden { self.slurm.accounting_limits().await? } else { Vec::new() };
+        // After the jobs: one that has started meanwhile then counts twice, where the other order would boot a VM for it.
+        let waiting: Vec<_> = pending().map(|request| &**request).collect();
+        let accounting_limits = self.accounting.read(&self.slurm, &waiting, &self.partitions, &self.scheduling).await?;
         let restricted: Vec<_> = self
             .partitions
             .iter()
-            .filter(|partition| !partition.groups.is_empty())
+            .filter(|partition| !partition.access.groups.is_empty())
             .map(|partition| &partition.name)
             .collect();
         let to_admit = pending().filter(|request| request.partitions.iter().any(|name| restricted.contains(&name)));

@@ -35,6 +35,9 @@ pub struct Job {
     /// The leader of the heterogeneous job that it is a part of.
     pub leader: Option<JobId>,
     pub nodes: Vec<String>,
+    /// The node that runs its batch script, once it has started. `None` for an allocation of salloc or srun, and for any
+    /// part of a heterogeneous job but the first.
+    pub script_host: Option<String>,
     /// When it was submitted, or last requeued.
     pub submitted: u64,
     /// When the job may first start. Slurm gives no time while it is held or waits for another job.
@@ -48,7 +51,7 @@ pub struct Job {
     pub request: Arc<Request>,
 }
 
-const OWN_COLUMNS: [&str; 13] = [
+const OWN_COLUMNS: [&str; 15] = [
     "JobID",
     "State",
     "PriorityLong",
@@ -62,6 +65,8 @@ const OWN_COLUMNS: [&str; 13] = [
     "RestartCnt",
     "Dependency",
     "Reason",
+    "BatchFlag",
+    "BatchHost",
 ];
 
 /// The nodes that a waiting job is to name from now on. `None` leaves a list as it is.
@@ -69,7 +74,7 @@ const OWN_COLUMNS: [&str; 13] = [
 pub struct NamedNodes {
     pub required: Option<Vec<String>>,
     pub excluded: Option<Vec<String>>,
-    /// A feature to ask for in place of the nodes that are no longer required.
+    /// Its new constraint, such as a feature in place of the nodes that are no longer required.
     pub feature: Option<String>,
 }
 
@@ -109,7 +114,11 @@ impl Job {
                 restarts,
                 dependency,
                 reason,
+                batch_flag,
+                batch_host,
             ] = *own;
+            // The flag counts up as the job is requeued.
+            let has_a_script = batch_flag != "0" && ["", "0", id].contains(&leader);
             jobs.push(Self {
                 id: JobId(id.parse().map_err(|_| wrong("a row begins with no job id"))?),
                 state: match state {
@@ -122,6 +131,7 @@ impl Job {
                 array: array_tasks(array, tasks),
                 leader: leader.parse().ok().filter(|leader| *leader > 0).map(JobId),
                 nodes: hostlist::expand(nodes)?,
+                script_host: (state == "RUNNING" && has_a_script).then(|| batch_host.to_owned()),
                 submitted: submitted.parse().unwrap_or(0),
                 eligible: eligible.parse().ok(),
                 ends: ends.parse().ok(),
@@ -131,6 +141,12 @@ impl Job {
                 request: Arc::clone(requests.entry(asked.to_vec()).or_insert_with(|| request(version, asked).into())),
             });
         }
+    }
+
+    /// Whether it depends on jobs that have ended in a way that can never meet its dependency.
+    pub fn has_failed_dependency(&self) -> bool {
+        // Slurm writes `,` between conditions that must all be met, and `?` between alternatives.
+        self.dependency.as_ref().is_some_and(|text| text.split('?').all(|part| part.contains("(failed)")))
     }
 
     /// How scontrol must be told this job. The bare id of an array's last task would stand for the whole array.

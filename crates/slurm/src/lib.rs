@@ -23,14 +23,14 @@ mod shape;
 pub mod validate;
 mod version;
 
-pub use accounting::{AccountingLimit, AccountingLimits, Amounts, Scope};
+pub use accounting::{AccountingLimits, JobLimit, Limit, Measure, QosOptions, Scope};
 #[cfg(feature = "client")]
 pub use client::{JobLabel, LiveConfig, NodeChange, QueueReader, QueueTracker, Slurm, SlurmWriter};
 pub use conf::ConfLine;
 pub use constraint::{Constraint, NO_GPU_FEATURE};
 pub use error::{Error, Result};
 pub use job::{ArrayTasks, Job, JobState, NamedNodes};
-pub use limits::{Licence, Partition};
+pub use limits::{Access, Admission, Licence, Partition};
 pub use name::{GpuType, JobId, NodeName};
 pub use node::{Node, NodeState};
 pub use request::{GpuRequest, Layout, Memory, Owner, Request};

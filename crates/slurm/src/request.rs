@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Constraint, GpuType, Version};
+use crate::{Constraint, GpuType, NO_GPU_FEATURE, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
@@ -20,6 +20,8 @@ pub struct Request {
     pub exclusive: bool,
     /// `None` if it cannot be read.
     pub constraint: Option<Constraint>,
+    /// Set while [`NO_GPU_FEATURE`] keeps the job off VMs with GPUs, to the text of its constraint without that.
+    pub own_constraint: Option<String>,
     /// Licences, and how many of each. The job needs all of them, unless `any_licence` is set.
     pub licences: Vec<(String, u32)>,
     /// One of `licences` will do, as with `-L "a|b"` from Slurm 25.05 on.
@@ -40,7 +42,11 @@ pub struct Request {
     pub has_exact_tasks: bool,
     /// `memory` is the default of one of the job's partitions, and another would apply its own.
     pub has_default_memory: bool,
+    /// It has `--switches`.
+    pub asks_for_switches: bool,
     pub owner: Owner,
+    /// The host on which it was submitted.
+    pub submitted_from: String,
 }
 
 /// What a job asks of a node's sockets, cores and threads. `None` stands for "not asked".
@@ -62,6 +68,7 @@ pub struct Layout {
 pub struct Owner {
     pub uid: u32,
     pub account: String,
+    /// A waiting job may name several, with commas between them.
     pub qos: String,
 }
 
@@ -113,6 +120,7 @@ impl Default for Request {
             gpus: GpuRequest::default(),
             exclusive: false,
             constraint: Some(Constraint::None),
+            own_constraint: None,
             licences: Vec::new(),
             any_licence: false,
             reservation: None,
@@ -126,13 +134,15 @@ impl Default for Request {
             node_counts: Vec::new(),
             has_exact_tasks: false,
             has_default_memory: false,
+            asks_for_switches: false,
             owner: Owner::default(),
+            submitted_from: String::new(),
         }
     }
 }
 
 impl Request {
-    pub(crate) const COLUMN_COUNT: usize = 33;
+    pub(crate) const COLUMN_COUNT: usize = 35;
 
     /// The time limit that decides whether the job can start now.
     pub fn least_minutes(&self) -> Option<u64> {
@@ -175,6 +185,8 @@ impl Request {
             "UserId",
             "Account",
             "QOS",
+            "AllocNodes",
+            "ReqSwitch",
         ]
     }
 
@@ -184,7 +196,11 @@ impl Request {
         let [per_job, per_node, per_socket, per_task, cpus_per_gpu, memory_per_gpu, rest @ ..] = rest;
         let [sharing, constraint, licences, reservation, required, excluded, time, rest @ ..] = rest;
         let [min_time, prefer, sockets, cores, tasks_per_socket, tasks_per_core, spared, tmp_disk, rest @ ..] = rest;
-        let [uid, account, qos] = rest;
+        let [uid, account, qos, submitted_from, switches] = rest;
+        let own_constraint = match constraint.strip_suffix(NO_GPU_FEATURE) {
+            Some("") => Some(""),
+            before => before.and_then(|before| before.strip_suffix('&')),
+        };
 
         let total = |key: &str| total.split(',').find_map(|pair| pair.strip_prefix(key)).unwrap_or_default();
         // NumNodes is a guess from the known shapes. The total holds the number that the user gave.
@@ -226,7 +242,8 @@ impl Request {
                 ..GpuRequest::default()
             },
             exclusive: sharing_column(version).1 == sharing,
-            constraint: Constraint::parse(constraint),
+            constraint: Constraint::parse(own_constraint.unwrap_or(constraint)),
+            own_constraint: own_constraint.map(str::to_owned),
             licences: licences.split_terminator([',', ';', '|']).map(licence).collect(),
             any_licence: licences.contains('|'),
             reservation: Some(reservation.to_owned()).filter(|name| !name.is_empty()),
@@ -245,7 +262,9 @@ impl Request {
                 system_threads: spared.strip_suffix(" Threads").and_then(count),
             },
             tmp_disk_mib: mib(tmp_disk),
-            owner: Owner { uid: uid.parse().unwrap_or(0), account: account.to_owned(), qos: qos.to_owned() },
+            asks_for_switches: count(switches).is_some(),
+            owner: Owner { uid: uid.parse().unwrap_or(0), account: account.to_owned(), qos: qos.to_lowercase() },
+            submitted_from: submitted_from.to_owned(),
             ..Self::default()
         }
     }

@@ -33,8 +33,18 @@ impl Selection {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scheduling {
     pub selection: Selection,
+    /// Every job has an association, so partitions admit jobs by their accounts.
+    pub enforces_associations: bool,
     /// The limits of associations and QOS hold jobs back.
     pub enforces_limits: bool,
+    /// `AccountingStorageEnforce=safe`: a job starts only if it can reach its time limit within the minutes left.
+    pub starts_only_safe_jobs: bool,
+    /// `PriorityFlags=MAX_TRES`: of a node's resources, only the dearest counts towards a job's `billing`.
+    pub bills_largest_tres: bool,
+    /// `TopologyPlugin` is the tree, so a job with `--switches` runs only on nodes that are on a switch.
+    pub has_switches: bool,
+    /// The uid of `SlurmUser`, whom partitions admit like root.
+    pub slurm_uid: u32,
     pub backfill_interval: Duration,
     /// `PrologFlags` has `Contain`, so every job has a step on each of its nodes from its prolog on.
     pub contains_jobs: bool,
@@ -47,7 +57,12 @@ impl Default for Scheduling {
     fn default() -> Self {
         Self {
             selection: Selection { unit: Unit::Core, counts_memory: true },
+            enforces_associations: false,
             enforces_limits: false,
+            starts_only_safe_jobs: false,
+            bills_largest_tres: false,
+            has_switches: false,
+            slurm_uid: 0,
             backfill_interval: Duration::from_secs(5),
             contains_jobs: true,
             reclaims_licences: false,
@@ -64,9 +79,17 @@ impl Scheduling {
         };
         let (selection, scheduler) = (value("SelectTypeParameters"), value("SchedulerParameters"));
         let interval = scheduler.split(',').find_map(|option| option.strip_prefix("bf_interval=")?.parse::<u32>().ok());
+        let enforced = value("AccountingStorageEnforce");
+        // As in `slurm(64030)`.
+        let slurm_uid = value("SlurmUser").split(['(', ')']).nth(1).and_then(|uid| uid.parse().ok());
         Self {
             selection: Selection::parse(&selection).unwrap_or(Self::default().selection),
-            enforces_limits: value("AccountingStorageEnforce").contains("limits"),
+            enforces_associations: enforced.contains("associations"),
+            enforces_limits: enforced.contains("limits"),
+            starts_only_safe_jobs: enforced.contains("safe"),
+            bills_largest_tres: value("PriorityFlags").contains("max_tres"),
+            has_switches: value("TopologyPlugin").ends_with("tree"),
+            slurm_uid: slurm_uid.unwrap_or(0),
             backfill_interval: interval.map_or(USUAL_BACKFILL, |seconds| Duration::from_secs(seconds.into())),
             contains_jobs: oneburst_model::job_hooks::contains_jobs(&value("PrologFlags")),
             reclaims_licences: value("PreemptParameters").contains("reclaim_licenses"),
@@ -81,11 +104,17 @@ mod tests {
     #[test]
     fn each_setting_is_read_from_what_slurmctld_prints() {
         let config = "AccountingStorageEnforce = associations,limits,qos\nSchedulerParameters     = defer,bf_interval=9\n\
-                      SelectTypeParameters    = CR_SOCKET,CR_LLN\nPrologFlags = Alloc,Contain\n";
+                      SelectTypeParameters    = CR_SOCKET,CR_LLN\nPrologFlags = Alloc,Contain\n\
+                      SlurmUser = slurm(990)\nTopologyPlugin = topology/tree\nPriorityFlags = MAX_TRES\n";
         let backfill_interval = Duration::from_secs(9);
         let expected = Scheduling {
             selection: Selection { unit: Unit::Socket, counts_memory: false },
+            enforces_associations: true,
             enforces_limits: true,
+            starts_only_safe_jobs: false,
+            bills_largest_tres: true,
+            has_switches: true,
+            slurm_uid: 990,
             backfill_interval,
             contains_jobs: true,
             reclaims_licences: false,

@@ -1,6 +1,8 @@
 //! The parsers, on generated input.
 
-use oneburst_slurm::{ConfLine, Constraint, Job, NodeName, Partition, Shape, Version, hostlist};
+use oneburst_slurm::{
+    AccountingLimits, ConfLine, Constraint, Job, NodeName, Owner, Partition, Shape, Version, hostlist,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -55,7 +57,7 @@ proptest! {
     }
 
     #[test]
-    fn odd_text_in_one_column_spoils_no_other_job(column in 1..46_usize, text in "[^;]{0,20}|[0-9:%,=*/-]{0,24}") {
+    fn odd_text_in_one_column_spoils_no_other_job(column in 1..50_usize, text in "[^;]{0,20}|[0-9:%,=*/-]{0,24}") {
         let (first, rest) = ROWS.split_once('\n').unwrap();
         let mut columns: Vec<_> = first.split(';').collect();
         columns[column] = &text;
@@ -74,6 +76,24 @@ proptest! {
         let read = Partition::parse_all(&line).unwrap().remove(0);
         prop_assert_eq!((read.min_nodes, read.max_nodes, read.max_minutes), (nodes, Some(nodes), Some(days * 1440 + 62)));
         prop_assert!(Partition::parse_all(&line[..length]).is_err());
+    }
+
+    #[test]
+    fn an_associations_comment_changes_no_limit(comment in "(GrpJobs=1|QOS=x|Lineage=/a/|[ -~]){0,12}") {
+        let records = include_str!("fixtures/assoc-mgr-24.11.5.txt");
+        let commented = records.replace("Comment=(null)", &format!("Comment={comment}"));
+        prop_assert_eq!(AccountingLimits::parse(&commented), AccountingLimits::parse(records));
+    }
+
+    #[test]
+    fn a_users_limit_is_read_with_that_users_own_usage(most in any::<u32>(), used in any::<[u32; 2]>()) {
+        let of_user = |uid: usize| format!("      u{uid}({uid})\n        MaxTRESPU=cpu=N(1),gres/gpu:a100={most}({})\n", used[uid]);
+        let limits = AccountingLimits::parse(&format!("QOS=q(1)\n    User Limits\n{}{}", of_user(0), of_user(1)));
+        for (uid, used) in (0..).zip(used.into_iter().chain([0])) {
+            let own = limits.of_job(&Owner { uid, ..Owner::default() }, "q", &Partition::default());
+            let read: Vec<_> = own.iter().map(|it| (it.limit.tres.as_str(), it.amount, it.used)).collect();
+            prop_assert_eq!(read, [("gres/gpu:a100", u64::from(most), u64::from(used))]);
+        }
     }
 
     #[test]

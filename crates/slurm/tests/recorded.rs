@@ -1,7 +1,7 @@
 //! The readers, held to output recorded from real Slurm.
 
 use oneburst_slurm::{
-    AccountingLimit, Amounts, ArrayTasks, Constraint, GpuRequest, Job, JobId, Layout, Memory, Node, NodeState, Owner,
+    AccountingLimits, ArrayTasks, Constraint, GpuRequest, Job, JobId, Layout, Memory, Node, NodeState, Owner,
     Partition, Request, Reservation, Resources, Version,
 };
 
@@ -57,6 +57,7 @@ fn each_option_of_sbatch_is_read_back() {
         partitions: vec!["all".into()],
         max_nodes: Some(1),
         memory: Memory::PerNode(500),
+        submitted_from: "controller".into(),
         ..Request::default()
     };
     let (none, per_cpu) = (GpuRequest::default, Memory::PerCpu(500));
@@ -195,17 +196,46 @@ fn on_26_05_only_a_job_that_asks_for_its_nodes_alone_is_exclusive() {
 /// `MaxWall=60` on the QOS `normal`.
 #[test]
 fn accounting_limits_hold_for_those_below_their_association_or_in_their_qos() {
-    let limits = AccountingLimit::parse_all(&fixture("assoc-mgr-24.11.5.txt"));
-    let all = Amounts::UNLIMITED;
-    let read: Vec<_> = limits.iter().map(|it| (it.together, it.max_minutes, it.has_others)).collect();
-    let cpus = |cpus| Amounts { cpus, ..all };
-    assert_eq!(read, [(cpus(10), None, false), (Amounts { jobs: 3, ..all }, None, false), (cpus(6), Some(60), false)]);
-    let holding = |uid, account: &str, qos: &str| {
+    let limits = AccountingLimits::parse(&fixture("assoc-mgr-24.11.5.txt"));
+    let holding = |uid, account: &str, qos: &str| -> Vec<String> {
         let owner = Owner { uid, account: account.into(), qos: qos.into() };
-        limits.iter().filter(|limit| limit.holds_for(&owner, &[])).count()
+        limits.of_job(&owner, qos, &Partition::default()).iter().map(|limit| limit.in_words()).collect()
     };
-    assert_eq!(
-        [holding(1000, "users", "normal"), holding(0, "root", "normal"), holding(0, "root", "other")],
-        [3, 1, 0]
-    );
+    let all = [
+        "MaxWallPJ=60 of QOS normal",
+        "MaxTRESPU=cpu=6 of QOS normal",
+        "MaxJobs=3 of its user in account users",
+        "GrpTRES=cpu=10 of account users",
+    ];
+    assert_eq!(holding(1000, "users", "normal"), all);
+    assert_eq!(holding(0, "root", "normal"), all[..2]);
+    assert_eq!(holding(0, "root", "other"), all[..0]);
+    assert_eq!(limits.lineage("users").collect::<Vec<_>>(), ["users", "root"]);
+}
+
+#[test]
+fn the_feature_that_keeps_a_job_off_gpus_is_no_part_of_its_own_constraint() {
+    let row = fixture("squeue-24.11.5.txt").lines().next().unwrap().to_owned();
+    for (shown, own) in [("oneburst_nogpu", Some("")), ("(a|b)&oneburst_nogpu", Some("(a|b)")), ("a", None)] {
+        let row = row.replace(";OK;(null);", &format!(";OK;{shown};"));
+        let request = Job::parse_rows(Version::OLDEST, &row, ";").unwrap().remove(0).request;
+        assert_eq!(request.own_constraint.as_deref(), own);
+        assert_eq!(request.constraint, Constraint::parse(own.unwrap_or(shown)));
+    }
+}
+
+#[test]
+fn only_a_running_batch_job_has_a_host_for_its_script() {
+    let waiting = fixture("squeue-24.11.5.txt").lines().next().unwrap().to_owned();
+    let running = |batch: &str| waiting.replace("PENDING", "RUNNING").replace(";1;n/a;", batch);
+    let rows = [waiting.clone(), running(";2;w1;"), running(";0;w1;")];
+    let hosts = rows.map(|row| Job::parse_rows(Version::OLDEST, &row, ";").unwrap().remove(0).script_host);
+    assert_eq!(hosts, [None, Some("w1".to_owned()), None]);
+}
+
+#[test]
+fn billing_weights_are_for_one_cpu_and_one_mib() {
+    let partition = Partition { billing: "CPU=2.0,Mem=0.5G,GRES/gpu=8".into(), ..Partition::default() };
+    let weights = [("cpu", 2.0), ("mem", 0.5 / 1024.0), ("gres/gpu", 8.0)];
+    assert_eq!(partition.billing_weights(), weights.map(|(tres, weight)| (tres.to_owned(), weight)));
 }

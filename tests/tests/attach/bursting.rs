@@ -20,6 +20,41 @@ fn a_configless_site_with_accounting_bursts_and_is_left_as_it_was() {
 }
 
 #[test]
+fn a_job_that_the_sites_limits_or_rules_of_access_keep_from_vms_boots_none() {
+    let lab = Lab::site(CLOUD_POOL, &format!("{ACCOUNTING}AccountingStorageEnforce=limits\n"), &[]);
+    lab.root("sacctmgr -i add account physics,biology; sacctmgr -i add qos high");
+    lab.root("sacctmgr -i add user researcher account=physics MaxJobs=1");
+    lab.attach();
+    lab.wait_for_no_vms();
+    let booted = lab.workers_ever().len();
+    let whole_site = "sbatch --parsable --nodes=2 --exclusive --output=/dev/null --wrap 'sleep 600'";
+    let id = lab.root(whole_site);
+    wait_for_words("RUNNING", || lab.root(&format!("squeue -h -j {id} -o %T")));
+
+    for (rule, lifted, cause) in [
+        ("AllowAccounts=biology", "AllowAccounts=ALL", "does not admit its account"),
+        ("AllowQos=high", "AllowQos=ALL", "does not admit its QOS"),
+        ("AllowGroups=root", "AllowGroups=ALL", "is for other groups"),
+    ] {
+        lab.root(&format!("scontrol update partitionname=cloud {rule}"));
+        let job = lab.submit("--partition=batch,cloud");
+        wait_for_words(&format!("Waits for the site's own nodes, and boots nothing: partition cloud {cause}"), || {
+            job.why()
+        });
+        lab.root(&format!("scancel {}", job.id));
+        lab.let_the_controller_look(1);
+        lab.root(&format!("scontrol update partitionname=cloud {lifted}"));
+    }
+    assert_eq!(lab.workers_ever().len(), booted);
+
+    let jobs = [(); 3].map(|()| lab.submit("--partition=batch,cloud --exclusive"));
+    assert!(jobs[0].wait_for_start(1).starts_with("cloud-"));
+    wait_for_words("too little of MaxJobs=1", || jobs[2].why());
+    lab.let_the_controller_look(2);
+    assert_eq!(lab.workers_ever().len(), booted + 1);
+}
+
+#[test]
 fn a_job_in_a_partition_of_the_sites_waits_for_its_nodes_until_burst_after() {
     let file = |delay| format!("{CLOUD_POOL}burst_after = '{delay}'\n[clouds.home]\n[attach]\n");
     let lab = Lab::attached(&file("1h"), "");

@@ -52,6 +52,10 @@ fn jobs_that_more_nodes_would_not_start_boot_nothing() {
     for (job, words) in &waiting {
         wait_for_words(words, || job.why());
     }
+    let doomed = lab.submit("--hold");
+    let dependant = lab.submit(&format!("--dependency=afterok:{}", doomed.id));
+    lab.root(&format!("scancel {}", doomed.id));
+    wait_for_words("can never be met", || dependant.why());
     lab.root("scontrol create reservation=m nodes=ALL flags=maint users=root start=now+1hour duration=60");
     let long = lab.submit("--time=2:00:00");
     wait_for_words("the maintenance m", || long.why());
@@ -109,6 +113,17 @@ fn each_way_to_ask_for_gpus_boots_what_slurm_then_uses() {
     ] {
         assert_eq!(lab.booted_by(["worker", "gpu"], || drop(lab.user(command))), expected, "{command}");
     }
+
+    // The GPU VM has a CPU to spare, and only a job that asks for that pool may have it.
+    let on_a_gpu = lab.submit("--gpus=1");
+    let gpu_node = on_a_gpu.wait_for_start(1);
+    for options in ["", "-p all", "-C 'worker|gpu'"] {
+        assert!(lab.user(&format!("srun {options} hostname")).starts_with("worker"), "{options}");
+    }
+    for options in ["-p gpu", "-C gpu", &format!("-w {gpu_node}")] {
+        assert_eq!(lab.user(&format!("srun {options} hostname")), gpu_node, "{options}");
+    }
+    on_a_gpu.completes(1);
 }
 
 #[test]

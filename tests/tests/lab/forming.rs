@@ -19,7 +19,10 @@ fn workers_join_with_what_they_measure_and_run_a_users_jobs() {
     assert_eq!(ssh("sbatch --quiet --wait --output=out --wrap 'id -un' && cat out"), "researcher");
     assert_eq!(ssh("srun --gres=gpu:1 printenv CUDA_VISIBLE_DEVICES"), "0");
     let cloud = if Lab::runs_direct() { ",home" } else { "" };
-    assert_eq!(ssh("sinfo -h -p worker -o '%D %c %m %f %G'"), format!("3 2 3888 one,worker,fast{cloud} (null)"));
+    assert_eq!(
+        ssh("sinfo -h -p worker -o '%D %c %m %f %G'"),
+        format!("3 2 3888 one,worker,fast{cloud},oneburst_nogpu (null)")
+    );
     assert_eq!(ssh("sinfo -h -p gpu -o '%D %c %m %f %G'"), format!("1 1 1920 one,gpu{cloud} gpu:h100:2(S:0)"));
     for vm in &workers {
         assert_eq!(lab.on(vm.id, "ls /etc/slurm/slurm.conf 2>/dev/null | wc -l"), "0");

@@ -1,4 +1,4 @@
-//! A database that fails.
+//! A database that fails, and the limits that it holds.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 
@@ -58,7 +58,7 @@ fn a_frozen_daemon_is_named_and_the_pool_still_grows() {
 }
 
 #[test]
-fn limits_from_an_included_file_cost_no_second_boot_and_a_job_beyond_them_begins_with_one_vm() {
+fn limits_from_an_included_file_cost_no_second_boot_and_no_vms_in_vain() {
     let lab = Lab::up(&format!("pools.worker = {{ max = 6, idle_timeout = '2s' }}\n{ACCOUNTING}"));
     lab.root(ASSOCIATION);
     lab.put("limits.conf", "AccountingStorageEnforce=limits\nPriorityWeightFairshare=1000\n");
@@ -73,12 +73,17 @@ fn limits_from_an_included_file_cost_no_second_boot_and_a_job_beyond_them_begins
         assert_eq!(lab.scales()[before..], [("worker".to_owned(), 3)]);
     };
     assert_eq!(lab.booted_by(["worker"], within_the_limit), [3]);
+    let beyond_it = || {
+        let job = lab.submit("-N5");
+        wait_for_words("outside the limit MaxTRESPJ=node=3 of its user", || job.why());
+        lab.let_the_controller_look(2);
+        lab.root(&format!("scancel {}", job.id));
+    };
+    assert_eq!(lab.booted_by(["worker"], beyond_it), [0]);
 
-    // More VMs can follow the first, if the loop turns before Slurm has looked at the job with that node free.
-    lab.wait_for_no_workers();
-    let before = lab.scales().len();
-    let beyond_the_limit = lab.submit("-N5");
-    wait_for_words("AssocMaxNodePerJobLimit", || beyond_the_limit.why());
-    let scales = lab.scales();
-    assert!(scales.get(before).is_none_or(|(_, vms)| *vms == 1), "{scales:?}");
+    lab.root("sacctmgr -i modify qos normal set MaxJobsPU=2");
+    let six_tasks = || drop(lab.user("sbatch --wait --array=1-6 --exclusive --wrap 'sleep 1'"));
+    lab.configure("slurm.Include = 'limits.conf'\npools.worker = { max = 6, idle_timeout = '8s' }");
+    lab.root("oneburst config apply");
+    assert_eq!(lab.booted_by(["worker"], six_tasks), [2]);
 }

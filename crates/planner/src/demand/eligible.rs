@@ -2,16 +2,15 @@
 //!
 //! This goes by each job's fields. With no real node, the reason that Slurm gives cannot be trusted.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use oneburst_slurm::{Job, JobId, JobState, Request, Reservation};
 
 use super::Wait;
-use super::accounting::HiddenLimits;
-use super::fit::Fit;
 use super::share::end_of;
+use super::stalled_jobs::start_timeout;
 use crate::memory::{Memory, SetAside};
 use crate::view::{Phase, View};
 
@@ -31,11 +30,13 @@ pub(super) struct Eligibility<'a> {
     view: &'a View<'a>,
     /// For each licence, how many are free, and how many of those are reserved.
     licences: HashMap<&'a str, (u32, u32)>,
+    /// Jobs that could preempt others for their licences, and that Slurm has not started all the same. They lack nodes
+    /// too, so one run of each is packed as if it had its licences.
+    reclaiming: BTreeSet<JobId>,
     /// How many tasks of each array run, or have been packed.
     array_tasks: HashMap<JobId, u32>,
     set_aside: BTreeMap<JobId, SetAside>,
     has_nodes: bool,
-    hidden_limits: HiddenLimits<'a>,
 }
 
 impl<'a> Eligibility<'a> {
@@ -45,8 +46,10 @@ impl<'a> Eligibility<'a> {
             *array_tasks.entry(tasks.array).or_default() += tasks.count;
         }
         let has_nodes = view.workers().any(|worker| worker.phase == Phase::Usable);
+        let overdue = memory.licence_claims.iter().filter(|(_, since)| view.now.since(**since) >= start_timeout(view));
         Self {
             view,
+            reclaiming: overdue.map(|(job, _)| *job).collect(),
             licences: view
                 .queue
                 .licences
@@ -56,7 +59,6 @@ impl<'a> Eligibility<'a> {
             array_tasks,
             set_aside: std::mem::take(&mut memory.set_aside),
             has_nodes,
-            hidden_limits: HiddenLimits::new(view.queue, has_nodes),
         }
     }
 
@@ -64,7 +66,9 @@ impl<'a> Eligibility<'a> {
     pub fn obstacle(&mut self, job: &Job, memory: &mut Memory) -> Option<Wait> {
         let now = self.view.wall;
         let is_hastened = || is_in_requeue_delay(job) && self.view.is_own_job(job, memory);
-        if job.priority == 0 {
+        if let Some(dependency) = job.dependency.as_ref().filter(|_| job.has_failed_dependency()) {
+            Some(Wait::FailedDependency(dependency.as_str().into()))
+        } else if job.priority == 0 {
             Some(Wait::Held(Arc::clone(&job.reason)))
         } else if let Some(dependency) = &job.dependency {
             Some(Wait::Dependency(dependency.as_str().into()))
@@ -95,13 +99,17 @@ impl<'a> Eligibility<'a> {
     /// A limit shows in Slurm's reason only while a node exists, so it is remembered after the last one has gone.
     fn set_aside(&mut self, job: &Job, memory: &mut Memory) -> Option<Wait> {
         let now = self.view.now;
+        if memory.unused_vms.has_had_enough(job) {
+            // The entry is for `status`, and lasts no longer than its cause.
+            memory.set_aside.insert(job.id, SetAside { until: now, reason: Arc::clone(&job.reason) });
+            return Some(Wait::GivenUp(Arc::clone(&job.reason)));
+        }
         let limits_show = self.has_nodes || self.view.site.is_open_to(&job.request);
-        let entry = if is_limit(&job.reason) {
+        let entry = if is_unforeseen_limit(&job.reason) {
             SetAside { until: now + SET_ASIDE_FOR, reason: Arc::clone(&job.reason) }
         } else {
-            self.set_aside
-                .remove(&job.id)
-                .filter(|SetAside { until, reason }| now < *until && !(is_limit(reason) && limits_show))?
+            let is_lifted = |reason: &str| limits_show && is_limit(reason) && !is_limit(&job.reason);
+            self.set_aside.remove(&job.id).filter(|SetAside { until, reason }| now < *until && !is_lifted(reason))?
         };
         let wait = Wait::SetAside(Arc::clone(&entry.reason));
         memory.set_aside.insert(job.id, entry);
@@ -116,17 +124,14 @@ impl<'a> Eligibility<'a> {
             let (name, _) = self.licences_for(job).find(|licence| self.is_short(job, licence))?;
             Some(Wait::Licence(name.as_str().into()))
         };
-        let is_hidden = !self.view.site.is_open_to(&job.request);
-        let hidden_limit =
-            || (is_hidden && self.hidden_limits.may_hold_back(&job.request)).then_some(Wait::HiddenLimit);
-        throttle.map(Wait::Throttled).or_else(licence).or_else(hidden_limit)
+        throttle.map(Wait::Throttled).or_else(licence)
     }
 
     fn is_short(&self, job: &Job, (name, count): &(String, u32)) -> bool {
         let open_to_it = |(free, reserved): &(u32, u32)| {
             free.saturating_sub(if job.request.reservation.is_some() { 0 } else { *reserved })
         };
-        self.licences.get(name.as_str()).is_some_and(|it| open_to_it(it) < *count)
+        !self.reclaiming.contains(&job.id) && self.licences.get(name.as_str()).is_some_and(|it| open_to_it(it) < *count)
     }
 
     /// The licences that the job would take. Of alternatives that is the first that is free, or else the first.
@@ -137,7 +142,6 @@ impl<'a> Eligibility<'a> {
     }
 
     pub fn admit(&mut self, job: &Job) {
-        self.hidden_limits.admit(&job.request);
         if let Some(tasks) = job.array {
             *self.array_tasks.entry(tasks.array).or_default() += 1;
         }
@@ -146,6 +150,7 @@ impl<'a> Eligibility<'a> {
                 *free = free.saturating_sub(*count);
             }
         }
+        self.reclaiming.remove(&job.id);
     }
 }
 
@@ -167,21 +172,8 @@ pub(crate) fn is_limit(reason: &str) -> bool {
     beginnings.iter().any(|it| reason.starts_with(it)) || reason.contains("permitted")
 }
 
-/// Why the partition will never start this request as things stand.
-pub(super) fn partition_refusal(view: &View, fit: Fit) -> Option<&'static str> {
-    let Fit { request, partition, .. } = fit;
-    let is_outsider = |groups: &Vec<String>| !partition.groups.iter().any(|allowed| groups.contains(allowed));
-    if !partition.up {
-        Some("is down")
-    } else if !partition.groups.is_empty() && view.queue.groups.get(&request.owner.uid).is_some_and(is_outsider) {
-        Some("is for other groups than its user's")
-    } else if request.least_minutes().zip(partition.max_minutes).is_some_and(|(asked, most)| asked > most) {
-        Some("has a shorter time limit than the job")
-    } else if partition.max_nodes.is_some_and(|most| request.max_nodes.unwrap_or(request.min_nodes) > most) {
-        Some("allows fewer nodes than the job asks for")
-    } else if request.min_nodes < partition.min_nodes {
-        Some("takes only jobs of more nodes")
-    } else {
-        fit.asks_too_much_memory().then_some("allows less memory on a node than the job needs")
-    }
+/// Those of these reasons that the packer has no rule for, so that it must take Slurm's word.
+fn is_unforeseen_limit(reason: &str) -> bool {
+    let words = ["Invalid", "BurstBuffer", "UsageThreshold", "MaxMemPerLimit", "Energy", "BB", "Unknown"];
+    is_limit(reason) && words.iter().any(|word| reason.contains(word))
 }

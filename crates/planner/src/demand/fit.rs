@@ -2,19 +2,40 @@
 //!
 //! `make test-differential` holds these rules to real Slurm.
 
-use oneburst_slurm::{Layout, Memory, Partition, Request, Resources, Scheduling, Selection, Shape, Unit};
+use oneburst_slurm::{Layout, Memory, Partition, QosOptions, Request, Resources, Scheduling, Selection, Shape, Unit};
 
-/// A request, under the rules of one of its partitions.
+use crate::snapshot::Queue;
+
+/// A request, under the rules of one of its partitions and one of its QOS.
 #[derive(Clone, Copy)]
 pub(super) struct Fit<'a> {
     pub request: &'a Request,
     pub partition: &'a Partition,
+    pub qos: &'a str,
+    pub qos_options: QosOptions,
+    /// The most nodes that the limits of its association and QOS let it have.
+    pub most_nodes: Option<u32>,
     selection: Selection,
 }
 
 impl<'a> Fit<'a> {
     pub fn new(request: &'a Request, partition: &'a Partition, scheduling: &Scheduling) -> Self {
-        Self { request, partition, selection: partition.selection.unwrap_or(scheduling.selection) }
+        let selection = partition.selection.unwrap_or(scheduling.selection);
+        Self { request, partition, qos: "", qos_options: QosOptions::default(), most_nodes: None, selection }
+    }
+
+    pub fn under(self, qos: &'a str, queue: &Queue) -> Self {
+        Self { qos, qos_options: queue.accounting_limits.options_of(qos), ..self }
+    }
+
+    pub fn on_at_most(self, most_nodes: Option<u32>) -> Self {
+        Self { most_nodes, ..self }
+    }
+
+    /// A QOS can waive the partition's `MaxNodes`, but only for a job that has a limit of its own.
+    pub fn partition_max_nodes(&self) -> Option<u32> {
+        let is_waived = self.qos_options.waives_max_nodes && self.request.max_nodes.is_some();
+        if is_waived { None } else { self.partition.max_nodes }
     }
 
     pub fn is_exclusive(&self) -> bool {
@@ -140,6 +161,17 @@ impl<'a> Fit<'a> {
             Memory::WholeNode => shape.memory_mib.max(for_gpus),
         };
         Some(Resources { cpus: cores * shape.threads_per_core, memory_mib, gpus })
+    }
+
+    /// What Slurm's accounting charges for `tasks` that have this `cost`.
+    pub fn charge(&self, shape: &Shape, tasks: u32, cost: Resources) -> Resources {
+        if self.is_exclusive() {
+            Resources { gpus: shape.gpu_count(None), ..cost }
+        } else if self.selection.unit == Unit::Cpu {
+            Resources { cpus: self.asked_cpus(tasks, cost.gpus), ..cost }
+        } else {
+            cost
+        }
     }
 
     fn usable_cores(&self, shape: &Shape) -> u32 {

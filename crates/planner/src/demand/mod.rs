@@ -2,8 +2,10 @@
 //!
 //! The pending jobs that more nodes would start are taken in order of priority. Each is packed onto free capacity,
 //! then onto booting VMs, then onto capacity that is about to be free, then onto new VMs of the lightest pool that fits.
-//! A site's own nodes come before all of those. A parked VM counts as a new one that is taken first.
+//! A site's own nodes come before all of those. A parked VM counts as a new one that is taken first. Each job uses
+//! up its accounting limits for those after it.
 
+mod access;
 mod accounting;
 mod burst;
 mod capacity_index;
@@ -21,11 +23,12 @@ mod wait;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use oneburst_model::VmId;
+use oneburst_model::{Moment, VmId};
 use oneburst_slurm::{Constraint, Job, JobId, JobState, Request};
 
 use crate::memory::{ArrayTimes, Memory};
 use crate::view::{Phase, PoolView, SubpoolView, View};
+use accounting::{Claim, Usage};
 use burst::{Bursting, Terms};
 use eligible::Eligibility;
 pub(crate) use eligible::{is_in_requeue_delay, is_limit};
@@ -34,8 +37,8 @@ use route::{Among, Route, Router};
 use stalled_jobs::{Fitting, StalledJobFallback};
 use supply::Supply;
 use turnover::Turnover;
-pub(crate) use unused_vms::UnusedVms;
-pub(crate) use wait::Wait;
+pub(crate) use unused_vms::{MOST_TIMES_IN_VAIN, UnusedVms};
+pub(crate) use wait::{Refusal, Wait};
 
 /// Lists that go by pool are in the order of `view.pools`.
 #[derive(Default)]
@@ -77,12 +80,9 @@ pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
         let zeros = vec![0; view.pools.len()];
         return Demand { new_vms, jobs_on_new_vms: zeros.clone(), unmet: zeros, ..Demand::default() };
     }
-    let on_offer = |pool: &PoolView| {
-        let room = if pool.is_scaling() { pool.room() } else { 0 };
-        with_parked_vms(pool, |subpool| room.min(subpool.on_offer(memory, view.now)))
-    };
-    let on_offer: Vec<_> = view.pools.iter().map(on_offer).collect();
-    let in_full: Vec<_> = view.pools.iter().map(|pool| with_parked_vms(pool, |_| pool.room())).collect();
+    memory.unused_vms.follow_queue(view);
+    let on_offer: Vec<_> = view.pools.iter().map(|pool| on_offer_to(pool, memory, view.now)).collect();
+    let in_full: Vec<_> = view.pools.iter().map(|pool| vec![pool.headroom(); pool.subpools.len()]).collect();
     let earlier = (on_offer != in_full).then(|| memory.clone());
     let demand = pack(view, &on_offer, memory);
     let unhindered = earlier.map(|mut memory| pack(view, &in_full, &mut memory));
@@ -94,13 +94,13 @@ pub(crate) fn measure(view: &View, memory: &mut Memory) -> Demand {
     Demand { unmet: (0..view.pools.len()).map(unmet).collect(), ..demand }
 }
 
-/// How many VMs each subpool can get, of which `new` says how many can be made.
-fn with_parked_vms(pool: &PoolView, new: impl Fn(&SubpoolView) -> u32) -> Vec<u32> {
-    let of_subpool = |(index, subpool)| {
+/// How many VMs each subpool can get: its own parked ones, and new ones. A new one may take the place of a VM that is
+/// parked in another of the pool's clouds.
+fn on_offer_to(pool: &PoolView, memory: &Memory, now: Moment) -> Vec<u32> {
+    let headroom = if pool.is_scaling() { pool.headroom() } else { 0 };
+    let of_subpool = |(index, subpool): (usize, &SubpoolView)| {
         let parked = pool.wakeable(index).count() as u32;
-        // Its parked VMs put a later cloud first, which is no reason to make more VMs there.
-        let is_second_choice = parked > 0 && pool.subpools[..index].iter().any(|earlier| new(earlier) >= pool.room());
-        parked + if is_second_choice { 0 } else { new(subpool) }
+        parked.saturating_add(subpool.on_offer(memory, now)).min(headroom)
     };
     pool.subpools.iter().enumerate().map(of_subpool).collect()
 }
@@ -125,7 +125,12 @@ fn pack(view: &View, on_offer: &[Vec<u32>], memory: &mut Memory) -> Demand {
         }
     }
     packer.serve_stalled_jobs(memory);
-    packer.finish(on_offer)
+    for (vm, job) in &packer.booting_for {
+        memory.unused_vms.note_boot(*vm, job, view.now);
+    }
+    let demand = packer.finish(on_offer);
+    memory.unused_vms.note_idle_vms(view, &demand);
+    demand
 }
 
 struct Packer<'a> {
@@ -135,6 +140,7 @@ struct Packer<'a> {
     bursting: Bursting<'a>,
     supply: Supply<'a>,
     turnover: Turnover,
+    usage: Usage<'a>,
     demand: Demand,
     /// Free capacity only shrinks after a refusal, so a request that has not fitted never will. Jobs that ask for the same share an
     /// address. The rest of the key is the [`Terms`].
@@ -144,9 +150,17 @@ struct Packer<'a> {
     fitting: Vec<Fitting<'a>>,
     /// The pool of the last run that was packed, and how many nodes it has.
     last_packed: (usize, u32),
-    /// The pool and the subpool of the first job that a hidden limit may hold back.
-    trial_pool: Option<(usize, usize)>,
+    /// The first job that counts on each booting VM.
+    booting_for: HashMap<VmId, &'a Job>,
+    /// Whether only VMs with GPUs can run each request that is kept off them.
+    needs_gpu_vms: HashMap<*const Request, bool>,
     vms_by_node: HashMap<&'a str, VmId>,
+}
+
+/// The nodes for one run of a job, and what it would be charged there.
+struct Placement<'a> {
+    picks: Vec<Pick>,
+    claims: Vec<Claim<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -166,6 +180,7 @@ impl<'a> Packer<'a> {
             view,
             router,
             turnover: Turnover::new(view, &supply, memory),
+            usage: Usage::new(view, &supply),
             supply,
             eligibility: Eligibility::new(view, memory),
             bursting: Bursting::new(view, router, memory),
@@ -174,7 +189,8 @@ impl<'a> Packer<'a> {
             blocked: vec![None; view.pools.len()],
             fitting: Vec::new(),
             last_packed: (0, 0),
-            trial_pool: None,
+            booting_for: HashMap::new(),
+            needs_gpu_vms: HashMap::new(),
             vms_by_node: named.collect(),
         }
     }
@@ -182,6 +198,9 @@ impl<'a> Packer<'a> {
     /// `jobs` is one job, or the components of a heterogeneous one, which start together or not at all.
     fn consider(&mut self, jobs: &[&'a Job], memory: &mut Memory) {
         let obstacle = jobs.iter().find_map(|job| self.eligibility.obstacle(job, memory));
+        if obstacle.is_none() {
+            jobs.iter().for_each(|job| self.note_need_of_gpu_vms(job));
+        }
         let terms = self.bursting.terms(jobs, memory);
         let on_new_vms = |demand: &Demand| demand.jobs_on_new_vms.iter().sum::<u32>();
         let before = on_new_vms(&self.demand);
@@ -201,11 +220,16 @@ impl<'a> Packer<'a> {
         if wait == Wait::Starting && self.blocked.iter().all(Option::is_none) {
             let (pool, nodes) = self.last_packed;
             self.fitting.push(Fitting { job: jobs[0], pool, nodes, entry: self.demand.waits.len() });
-        } else if wait == Wait::HiddenLimit && self.trial_pool.is_none() {
-            let picks = self.routes(jobs, Among::Vms).ok().and_then(|routes| self.find(&routes, &[]));
-            self.trial_pool = picks.and_then(|picks| picks.first().map(|pick| (pick.pool, pick.subpool)));
         }
         self.demand.waits.extend(jobs.iter().map(|job| (job.id, wait.clone())));
+    }
+
+    fn note_need_of_gpu_vms(&mut self, job: &'a Job) {
+        let Some(own_constraint) = &job.request.own_constraint else { return };
+        let known = self.needs_gpu_vms.entry(Arc::as_ptr(&job.request));
+        if *known.or_insert_with(|| self.router.needs_gpu_vms(&job.request)) {
+            self.demand.need_gpu_vms.push((job.handle(), own_constraint.clone()));
+        }
     }
 
     /// Packs as many tasks of an array as may run and fit. What the first one waits for stands for them all.
@@ -241,7 +265,8 @@ impl<'a> Packer<'a> {
         }
         packed.map_err(|wait| match wait {
             Wait::BurstAfter { .. } | Wait::Full { .. } => terms.wait().unwrap_or(wait),
-            Wait::Impossible if terms.site_could_run => Wait::Site,
+            Wait::Impossible if terms.site_could_run => Wait::Site(None),
+            Wait::Refused(refusal) if terms.site_could_run && terms.among == Among::Vms => Wait::Site(Some(refusal)),
             other => other,
         })
     }
@@ -249,12 +274,12 @@ impl<'a> Packer<'a> {
     fn pack_anew(&mut self, jobs: &[&'a Job], terms: &Terms, arrays: &ArrayTimes) -> Result<Wait, Wait> {
         let tries_the_site = terms.site_could_run && terms.among == Among::Both;
         let on_the_site = tries_the_site.then(|| self.routes(jobs, Among::SiteNodes).ok()).flatten();
-        let picks = match on_the_site.and_then(|routes| self.find(&routes, &[])) {
-            Some(picks) => picks,
+        let Placement { picks, claims } = match on_the_site.and_then(|routes| self.find(jobs, &routes, &[])) {
+            Some(placement) => placement,
             None => {
                 let routes = self.routes(jobs, terms.among)?;
-                let picks = self.find(&routes, &terms.closed).ok_or_else(|| self.block(jobs, &routes, terms))?;
-                self.spare_boots(jobs[0], &routes, terms, picks, arrays)?
+                let found = self.find(jobs, &routes, &terms.closed).ok_or_else(|| self.block(jobs, &routes, terms))?;
+                self.spare_boots(jobs, &routes, terms, found, arrays)?
             }
         };
         if picks.is_empty() {
@@ -262,25 +287,30 @@ impl<'a> Packer<'a> {
         }
         let run_time = turnover::run_time(jobs[0], arrays).filter(|_| jobs.len() == 1);
         self.turnover.note_run(&picks, run_time, &self.supply);
+        self.usage.admit(&claims);
+        for vm in picks.iter().filter_map(|pick| self.supply.booting_vm(pick)) {
+            self.booting_for.entry(vm).or_insert(jobs[0]);
+        }
         Ok(self.commit(&picks))
     }
 
-    /// Replaces as many of the new VMs in `picks` as it can with nodes that will be free before those could boot.
+    /// Replaces as many of the new VMs that were `found` as it can with nodes that will be free before those could boot.
     fn spare_boots(
         &mut self,
-        job: &Job,
-        routes: &[Route],
+        jobs: &[&'a Job],
+        routes: &[Route<'a, '_>],
         terms: &Terms,
-        mut picks: Vec<Pick>,
+        mut found: Placement<'a>,
         arrays: &ArrayTimes,
-    ) -> Result<Vec<Pick>, Wait> {
+    ) -> Result<Placement<'a>, Wait> {
+        let job = jobs[0];
         // Only the tasks that a throttle lets start now are packed, which says nothing of how many follow them.
         if job.array.is_some_and(|tasks| tasks.throttle.is_some()) || !job.request.licences.is_empty() {
-            return Ok(picks);
+            return Ok(found);
         }
         let is_timed = arrays.task_time(job).is_some();
         let mut releases_at_once = 1;
-        while let Some(new) = picks.iter().copied().find(|pick| self.supply.needs_a_boot(pick)) {
+        while let Some(new) = found.picks.iter().copied().find(|pick| self.supply.needs_a_boot(pick)) {
             if !self.turnover.release_before(&new, is_timed, releases_at_once, &mut self.supply) {
                 let trial = arrays.untimed_for(job, self.view.now).zip(self.turnover.boot_time(&new));
                 if trial.is_some_and(|(so_far, boot_time)| so_far < boot_time / 5) {
@@ -289,25 +319,55 @@ impl<'a> Packer<'a> {
                 }
                 break;
             }
-            picks = self.find(routes, &terms.closed).unwrap_or(picks);
+            found = self.find(jobs, routes, &terms.closed).unwrap_or(found);
             releases_at_once *= 2;
         }
-        Ok(picks)
+        Ok(found)
     }
 
-    /// The first route that fits, unless a later one needs only some of its new VMs: Slurm would not wait for the rest.
-    fn find(&self, routes: &[Route], closed: &[usize]) -> Option<Vec<Pick>> {
+    /// The first route that fits within the job's limits, unless a later one needs only some of its new VMs: Slurm would
+    /// not wait for the rest.
+    fn find(&self, jobs: &[&'a Job], routes: &[Route<'a, '_>], closed: &[usize]) -> Option<Placement<'a>> {
         let new_vms = |picks: &[Pick]| -> HashSet<_> {
-            picks
-                .iter()
-                .filter(|pick| pick.source == Source::New)
-                .map(|pick| (pick.pool, pick.subpool, pick.place))
-                .collect()
+            picks.iter().filter(|pick| pick.source == Source::New).map(|pick| (pick.group, pick.place)).collect()
         };
-        routes.iter().filter_map(|route| self.supply.find_but_not_new_in(closed, route)).reduce(|best, later| {
-            let (of_best, of_later) = (new_vms(&best), new_vms(&later));
+        let place = |route: &Route<'a, '_>| {
+            let picks = self.supply.find_but_not_new_in(closed, route)?;
+            let claims = self.claims(jobs, route, &picks, true);
+            self.usage.refusal(&claims).is_none().then_some(Placement { picks, claims })
+        };
+        routes.iter().filter_map(place).reduce(|best, later| {
+            let (of_best, of_later) = (new_vms(&best.picks), new_vms(&later.picks));
             if of_later.len() < of_best.len() && of_later.is_subset(&of_best) { later } else { best }
         })
+    }
+
+    /// None without accounting limits. Picks do not say which component of a heterogeneous job they are for, so each of
+    /// those claims its least.
+    fn claims(&self, jobs: &[&'a Job], route: &Route<'a, '_>, picks: &[Pick], are_present: bool) -> Vec<Claim<'a>> {
+        if !self.usage.has_limits() {
+            return Vec::new();
+        }
+        let fit_of =
+            |job: &Job| route.iter().map(|(part, _)| part.fit).find(|fit| std::ptr::eq(fit.request, &*job.request));
+        let claim = |fit| if jobs.len() == 1 { Claim::of_picks(fit, picks, are_present) } else { Claim::at_least(fit) };
+        jobs.iter().filter_map(|job| fit_of(job)).map(claim).collect()
+    }
+
+    /// The nodes that a job would get within its limits if it had the cluster to itself. The error names the limit, if
+    /// one is what rules them out.
+    fn at_best(&self, jobs: &[&'a Job], routes: &[Route<'a, '_>]) -> Result<Vec<Pick>, Option<Refusal>> {
+        let mut first_refusal = None;
+        for route in routes {
+            let Some(picks) = self.router.at_best(std::slice::from_ref(route)) else { continue };
+            let present = if self.usage.has_limits() { self.supply.find(route) } else { None };
+            let claims = self.claims(jobs, route, present.as_deref().unwrap_or(&picks), present.is_some());
+            match self.usage.refusal(&claims) {
+                Some(refusal) => first_refusal = first_refusal.or(Some(refusal)),
+                None => return Ok(picks),
+            }
+        }
+        Err(first_refusal)
     }
 
     fn routes(&mut self, jobs: &[&'a Job], among: Among) -> Result<Vec<Route<'a, 'a>>, Wait> {
@@ -349,14 +409,22 @@ impl<'a> Packer<'a> {
     }
 
     /// A job that must wait for others to end boots nothing yet, but keeps the idle nodes that it will need.
-    fn block(&mut self, jobs: &[&'a Job], routes: &[Route], terms: &Terms) -> Wait {
+    fn block(&mut self, jobs: &[&'a Job], routes: &[Route<'a, '_>], terms: &Terms) -> Wait {
         let job = jobs[0];
-        let on_vms = (terms.among == Among::Both).then(|| self.routes(jobs, Among::Vms).ok()).flatten();
-        let picks = on_vms.and_then(|routes| self.router.at_best(&routes)).or_else(|| self.router.at_best(routes));
-        let Some(mut picks) = picks else { return self.router.hopeless(&job.request) };
+        let on_vms = match (terms.among == Among::Both).then(|| self.routes(jobs, Among::Vms)) {
+            Some(Ok(routes)) => self.at_best(jobs, &routes),
+            Some(Err(Wait::Refused(refusal))) => Err(Some(refusal)),
+            Some(Err(_)) | None => Err(None),
+        };
+        let refusal_of_vms = on_vms.as_ref().err().cloned().flatten();
+        let mut picks = match on_vms.or_else(|_| self.at_best(jobs, routes)) {
+            Ok(picks) => picks,
+            Err(Some(refusal)) => return Wait::Refused(refusal),
+            Err(None) => return refusal_of_vms.map_or_else(|| self.router.hopeless(&job.request), Wait::Refused),
+        };
         picks.retain(|pick| pick.source != Source::Site);
         if picks.is_empty() && terms.site_could_run {
-            return Wait::Site;
+            return Wait::Site(refusal_of_vms);
         } else if let Some(wait) = terms.wait() {
             return wait;
         }
@@ -407,12 +475,7 @@ impl<'a> Packer<'a> {
             }
             vms
         };
-        let mut new_vms: Vec<_> = self.view.pools.iter().enumerate().map(new_vms).collect();
-        let is_none_coming = new_vms.iter().flatten().all(|vms| *vms == 0)
-            && self.view.workers().all(|worker| worker.phase != Phase::Starting);
-        if let Some((pool, subpool)) = self.trial_pool.filter(|_| is_none_coming) {
-            new_vms[pool].get_mut(subpool).into_iter().for_each(|vms| *vms = 1);
-        }
+        let new_vms = self.view.pools.iter().enumerate().map(new_vms).collect();
         Demand { new_vms, ..self.demand }
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use oneburst_model::{CloudName, VmId};
-use oneburst_slurm::{Node, Shape};
+use oneburst_slurm::{Node, Resources, Shape};
 
 use super::capacity_index::{Capacity, CapacityIndex};
 use crate::view::site::NodeClass;
@@ -24,6 +24,8 @@ pub(super) struct NodeGroup<'a> {
     pub nodes: Vec<(Source, &'a Node)>,
     /// Places up to here are VMs that boot.
     pub booting: usize,
+    /// Which VM each of those is.
+    pub booting_vms: Vec<VmId>,
     /// So many of the next places are parked VMs.
     pub parked: usize,
     /// Places up to here are VMs that boot or that an earlier job wants.
@@ -53,6 +55,7 @@ impl<'a> NodeGroup<'a> {
                 features: features.into(),
                 capacity: CapacityIndex::new(nodes.iter().map(|(worker, node)| left(worker, node))),
                 booting: 0,
+                booting_vms: Vec::new(),
                 parked: 0,
                 opened: nodes.len(),
                 nodes: nodes.iter().map(|(worker, node)| (Source::Node(worker.id), *node)).collect(),
@@ -78,19 +81,41 @@ impl<'a> NodeGroup<'a> {
             features: features.into(),
             capacity: CapacityIndex::new(nodes.iter().map(|node| left(node))),
             booting: 0,
+            booting_vms: Vec::new(),
             parked: 0,
             opened: nodes.len(),
             nodes: nodes.into_iter().map(|node| (Source::Site, node)).collect(),
         })
     }
 
+    /// The VMs that a pool can get, in the order in which they are taken. `on_offer` says how many each subpool can.
+    pub fn all_to_come(index: usize, pool: &'a PoolView, on_offer: impl Fn(usize) -> u32) -> Vec<Self> {
+        let subpools = 0..pool.subpools.len();
+        if subpools.clone().skip(1).all(|subpool| pool.wakeable(subpool).next().is_none()) {
+            return subpools.filter_map(|subpool| Self::to_come(index, pool, subpool, on_offer(subpool))).collect();
+        }
+        // A later cloud's parked VMs come before an earlier one's new VMs, and its new VMs after them.
+        let parked_in = |subpool| (pool.wakeable(subpool).count() as u32).min(on_offer(subpool));
+        let parked = subpools.clone().filter_map(|subpool| {
+            let group = Self::to_come(index, pool, subpool, 0)?;
+            let empty = Capacity { free: group.shape.resources(), whole: true, until: u64::MAX };
+            let capacity = CapacityIndex::new(std::iter::repeat_n(empty, parked_in(subpool) as usize));
+            Some(Self { capacity, booting: 0, booting_vms: Vec::new(), opened: 0, ..group })
+        });
+        let new = subpools.filter_map(|subpool| {
+            Some(Self { parked: 0, ..Self::to_come(index, pool, subpool, on_offer(subpool) - parked_in(subpool))? })
+        });
+        parked.chain(new).collect()
+    }
+
     /// The VMs of a subpool that boot, and `new` more. `None` while its shape is unknown.
-    pub fn to_come(index: usize, pool: &'a PoolView, subpool: usize, new: u32) -> Option<Self> {
+    fn to_come(index: usize, pool: &'a PoolView, subpool: usize, new: u32) -> Option<Self> {
         let SubpoolView { name, learned, .. } = &pool.subpools[subpool];
         let shape = &learned.as_ref()?.shape;
         let will_be_free = |it: &&Worker| it.phase == Phase::Starting && !it.is_reserved() && !it.has_work();
         let own = pool.workers.iter().filter(|worker| worker.subpool == Some(subpool) && worker.is_cloud_readable);
-        let booting = own.filter(will_be_free).count();
+        let booting_vms: Vec<_> = own.filter(will_be_free).map(|worker| worker.id).collect();
+        let booting = booting_vms.len();
         let empty = Capacity { free: shape.resources(), whole: true, until: u64::MAX };
         Some(Self {
             pool: index,
@@ -101,14 +126,15 @@ impl<'a> NodeGroup<'a> {
             capacity: CapacityIndex::new(std::iter::repeat_n(empty, booting + new as usize)),
             nodes: Vec::new(),
             booting,
+            booting_vms,
             parked: pool.wakeable(subpool).count(),
             opened: booting,
         })
     }
 
     /// `index` is the group's own place in the supply.
-    pub fn pick(&self, index: usize, place: usize, left: Capacity) -> Pick {
-        Pick { group: index, place, left, pool: self.pool, subpool: self.subpool, source: self.source(place) }
+    pub fn pick(&self, index: usize, place: usize, left: Capacity, charge: Resources) -> Pick {
+        Pick { group: index, place, left, charge, pool: self.pool, subpool: self.subpool, source: self.source(place) }
     }
 
     fn source(&self, place: usize) -> Source {
@@ -143,6 +169,8 @@ pub(super) struct Pick {
     pub group: usize,
     pub place: usize,
     pub left: Capacity,
+    /// What counts against the job's accounting limits.
+    pub charge: Resources,
     pub pool: usize,
     pub subpool: usize,
     pub source: Source,

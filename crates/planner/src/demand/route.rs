@@ -4,12 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use oneburst_slurm::{Constraint, Partition, Request, Reservation};
 
-use super::Wait;
-use super::eligible::{blanket_in_the_way, partition_refusal};
+use super::access::partition_refusal;
+use super::accounting::within_limits;
+use super::eligible::blanket_in_the_way;
 use super::fit::Fit;
 use super::node_group::Pick;
 use super::share::{Part, Variant};
 use super::supply::Supply;
+use super::wait::{Refusal, Wait};
 use crate::memory::Memory;
 use crate::view::{Phase, PoolView, SubpoolView, View};
 
@@ -115,35 +117,32 @@ impl<'a> Router<'a> {
 
     /// The ways to run a request, in the order to try them, or why there is none.
     pub fn routes<'r>(&'r self, request: &'a Request, among: Among) -> Result<Vec<Route<'a, 'r>>, Wait> {
+        let among = match among {
+            _ if !(request.asks_for_switches && self.view.queue.scheduling.has_switches) => among,
+            Among::Vms => return Err(Wait::Refused(Refusal::Switches)),
+            Among::SiteNodes | Among::Both => Among::SiteNodes,
+        };
         let (mut preferred, mut routes, mut refusal) = (Vec::new(), Vec::new(), Wait::Impossible);
         let named_classes: Vec<_> = request.required_nodes.iter().filter_map(|name| self.class_of(name)).collect();
         let is_open = |reach: &&PartitionPools| {
             named_classes.iter().all(|class| reach.site.contains(class))
                 && !(self.view.site.is_attached && reach.among(among, false).is_empty())
         };
-        for reach in self.partitions_of(request).filter(is_open) {
-            let (name, fit) = (&reach.partition.name, Fit::new(request, reach.partition, &self.view.queue.scheduling));
-            let covers = |it: &Reservation| it.has("PART_NODES") && it.partition == *name;
-            if let Some(wait) = blanket_in_the_way(self.view, request, covers) {
-                refusal = wait;
-                continue;
-            } else if let Some(problem) = partition_refusal(self.view, fit) {
-                refusal = Wait::Partition(name.as_str().into(), problem);
-                continue;
-            }
-            let route = |variant, pools: &'r [usize]| -> Route {
-                Part::of(variant, self.view.wall).into_iter().map(|part| (part, pools)).collect()
+        for (reach, fit) in self.ways(request, is_open) {
+            let fit = match fit {
+                Ok(fit) => fit,
+                Err(wait) => {
+                    refusal = wait;
+                    continue;
+                }
             };
-            preferred
-                .extend(variants(fit, &request.preference).map(|variant| route(variant, reach.among(among, false))));
+            preferred.extend(variants(fit, &request.preference).map(|it| self.route(it, reach.among(among, false))));
             for variant in variants(fit, &request.constraint) {
                 // A job with no use for GPUs takes them only if no other pool can serve it.
                 let has_choice =
                     among != Among::SiteNodes && !request.gpus.any() && reach.without_gpus.len() < reach.pools.len();
-                let spares_gpus = has_choice
-                    && (reach.unknown.is_some()
-                        || self.at_max.find(&route(variant, &reach.sound_without_gpus)).is_some());
-                routes.push((!spares_gpus, route(variant, reach.among(among, spares_gpus))));
+                let spares_gpus = has_choice && self.can_do_without_gpus(reach, variant);
+                routes.push((!spares_gpus, self.route(variant, reach.among(among, spares_gpus))));
             }
         }
         if routes.iter().any(|(takes_gpus, _)| !takes_gpus) {
@@ -151,6 +150,52 @@ impl<'a> Router<'a> {
         }
         preferred.extend(routes.into_iter().map(|(_, route)| route));
         if preferred.is_empty() { Err(refusal) } else { Ok(preferred) }
+    }
+
+    /// Each partition of the request that `is_open` picks, under each QOS that it names, or why Slurm would refuse that.
+    fn ways(
+        &self,
+        request: &'a Request,
+        is_open: impl Fn(&&PartitionPools) -> bool,
+    ) -> impl Iterator<Item = (&PartitionPools<'a>, Result<Fit<'a>, Wait>)> {
+        self.partitions_of(request).filter(is_open).flat_map(move |reach| {
+            request.owner.qos.split(',').map(move |qos| (reach, self.admit(request, reach.partition, qos)))
+        })
+    }
+
+    fn admit(&self, request: &'a Request, partition: &'a Partition, qos: &'a str) -> Result<Fit<'a>, Wait> {
+        let queue = self.view.queue;
+        let fit = Fit::new(request, partition, &queue.scheduling).under(qos, queue);
+        let covers = |it: &Reservation| it.has("PART_NODES") && it.partition == partition.name;
+        if let Some(wait) = blanket_in_the_way(self.view, request, covers) {
+            Err(wait)
+        } else if let Some(problem) = partition_refusal(queue, fit) {
+            Err(Wait::Refused(Refusal::Partition(partition.name.as_str().into(), problem)))
+        } else {
+            within_limits(queue, fit).map_err(Wait::Refused)
+        }
+    }
+
+    fn route<'r>(&self, variant: Variant<'a>, pools: &'r [usize]) -> Route<'a, 'r> {
+        Part::of(variant, self.view.wall).into_iter().map(|part| (part, pools)).collect()
+    }
+
+    /// A pool whose shape is still to be learned gets the benefit of the doubt.
+    fn can_do_without_gpus(&self, reach: &PartitionPools, variant: Variant<'a>) -> bool {
+        reach.unknown.is_some() || self.at_max.find(&self.route(variant, &reach.sound_without_gpus)).is_some()
+    }
+
+    /// Whether the pools could run the request, but only with VMs that have GPUs.
+    pub fn needs_gpu_vms(&self, request: &'a Request) -> bool {
+        let admitted = self.ways(request, |_| true).filter_map(|(reach, fit)| Some((reach, fit.ok()?)));
+        let choices: Vec<_> =
+            admitted.flat_map(|(reach, fit)| variants(fit, &request.constraint).map(move |it| (reach, it))).collect();
+        let takes_gpus = |&(reach, variant): &(&PartitionPools, Variant<'a>)| {
+            reach.without_gpus.len() < reach.pools.len()
+                && self.at_max.find(&self.route(variant, &reach.pools)).is_some()
+        };
+        !choices.iter().any(|(reach, variant)| self.can_do_without_gpus(reach, *variant))
+            && choices.iter().any(takes_gpus)
     }
 
     /// The class of a node of the site's.

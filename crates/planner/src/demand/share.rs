@@ -42,11 +42,12 @@ pub(super) struct Part<'a> {
 impl<'a> Part<'a> {
     /// Splits a request by its counted features (`[a*2&b*1]`). The nodes that it names are already provided for.
     pub fn of(Variant { fit, constraint, alternative, nodes }: Variant<'a>, now: Time) -> Vec<Self> {
-        let Fit { request, partition, .. } = fit;
+        let request = fit.request;
         // Every node has at least one of the job's tasks, and one of its GPUs.
         let limits = [
             nodes.or(request.max_nodes),
-            partition.max_nodes,
+            fit.partition_max_nodes(),
+            fit.most_nodes,
             Some(request.tasks.max(request.min_nodes)).filter(|_| request.has_exact_tasks),
             Some(request.gpus.per_job).filter(|gpus| *gpus > 0),
         ];
@@ -115,8 +116,8 @@ impl<'a> Part<'a> {
         Some(Resources { cpus: (cost.cpus + self.fit.barred_cpus(shape)).max(self.fit.least_free_cpus(shape)), ..cost })
     }
 
-    /// Puts as much as fits on a node whose room covers `least`, and returns what is left of it.
-    pub fn take(&mut self, shape: &Shape, room: Capacity) -> Capacity {
+    /// Puts as much as fits on a node whose room covers `least`. Returns what is left of it, and what the job is charged.
+    pub fn take(&mut self, shape: &Shape, room: Capacity) -> (Capacity, Resources) {
         let request = self.fit.request;
         let (tasks, gpus) = self.even_share().unwrap_or_default();
         let fits = |tasks, gpus| self.needs(shape, tasks, gpus).is_some_and(|need| room.free.covers(need));
@@ -129,9 +130,10 @@ impl<'a> Part<'a> {
             _ => tasks_for(gpus.max(request.gpus.per_node)),
         };
         let tasks = largest(tasks, most_tasks, |tasks| fits(tasks, gpus));
-        let cost = self.fit.cost(shape, tasks, gpus).filter(|_| !self.fit.is_exclusive()).unwrap_or(room.free);
+        let cost = self.fit.cost(shape, tasks, gpus).unwrap_or(room.free);
+        let free = if self.fit.is_exclusive() { Resources::default() } else { room.free.less(cost) };
         self.advance(1, tasks, gpus);
-        Capacity { free: room.free.less(cost), whole: false, ..room }
+        (Capacity { free, whole: false, ..room }, self.fit.charge(shape, tasks, cost))
     }
 
     fn even_share(&self) -> Option<(u32, u32)> {

@@ -12,7 +12,7 @@ use oneburst_model::{Mark, Moment};
 use oneburst_slurm::{Job, JobId};
 
 use super::Wait;
-use super::eligible::SET_ASIDE_FOR;
+use super::eligible::{SET_ASIDE_FOR, is_limit};
 use crate::memory::{Memory, SetAside, Stall};
 use crate::view::View;
 
@@ -74,6 +74,9 @@ impl StalledJobFallback {
         // A job that has waited for a place all the while is most likely held back by the same cause.
         if stall.round == 0 && self.given_up.is_some_and(|began| stall.began <= began + self.start_timeout) {
             return self.give_up(job, stall, memory);
+        } else if is_overdue && is_limit(&job.reason) {
+            // Slurm names a limit that the packer has not foreseen, and more nodes would not lift it.
+            return self.give_up(job, stall, memory);
         } else if is_overdue && (stall.round > 0 || self.free_places > 0) {
             self.free_places -= usize::from(stall.round == 0);
             stall = Stall { since: now, round: stall.round + 1, ..stall };
@@ -96,7 +99,10 @@ impl StalledJobFallback {
     }
 
     fn give_up(&mut self, job: &Job, stall: Stall, memory: &mut Memory) -> Wait {
-        self.given_up.get_or_insert(stall.began);
+        if !is_limit(&job.reason) {
+            self.given_up.get_or_insert(stall.began);
+        }
+        memory.unused_vms.note_stall(job, stall.began, self.now);
         let reason = Arc::clone(&job.reason);
         memory.set_aside.insert(job.id, SetAside { until: self.now + SET_ASIDE_FOR, reason: Arc::clone(&reason) });
         Wait::SetAside(reason)

@@ -70,11 +70,9 @@ impl<'a> Supply<'a> {
         for (index, pool) in view.pools.iter().enumerate() {
             groups.extend(NodeGroup::of_nodes(index, pool, &left).map(|group| (group.shape.weight(), group)));
             // A pool's clouds are tried in their order, even where a later one has lighter VMs. Parked VMs come first.
-            let mut subpools: Vec<_> = (0..pool.subpools.len()).collect();
-            subpools.sort_by_key(|subpool| pool.wakeable(*subpool).next().is_none());
             let weight = pool.shapes().next().map_or(0, |learned| learned.shape.weight());
-            let future = subpools.into_iter().filter_map(|it| NodeGroup::to_come(index, pool, it, on_offer(index, it)));
-            groups.extend(future.map(|group| (weight, group)));
+            let future = NodeGroup::all_to_come(index, pool, |subpool| on_offer(index, subpool));
+            groups.extend(future.into_iter().map(|group| (weight, group)));
         }
         groups.sort_by_key(|(weight, _)| *weight);
         let groups = groups.into_iter().map(|(_, group)| group).collect();
@@ -111,8 +109,9 @@ impl<'a> Supply<'a> {
         }
         let pool = picks.iter().find(|pick| pick.source != Source::Site).map(|pick| pick.pool);
         let mut tried = HashSet::new();
-        let clouds = self.groups.iter().filter(|it| Some(it.pool) == pool && it.nodes.is_empty()).map(|it| it.cloud);
-        let mut clouds = clouds.filter(|cloud| tried.insert(*cloud));
+        let mut groups: Vec<_> = self.groups.iter().filter(|it| Some(it.pool) == pool && it.nodes.is_empty()).collect();
+        groups.sort_by_key(|group| group.subpool);
+        let mut clouds = groups.into_iter().map(|group| group.cloud).filter(|cloud| tried.insert(*cloud));
         clouds.find_map(|cloud| self.find_with_new_vms_of(cloud, closed, parts)).or(Some(picks))
     }
 
@@ -173,7 +172,8 @@ impl<'a> Supply<'a> {
     pub fn find_whole(&self, pool: usize, until: u64) -> Option<Pick> {
         let whole = |(index, group): (usize, &NodeGroup)| {
             let place = group.capacity.find(0, Capacity { whole: true, until, ..Capacity::default() })?;
-            (place < group.opened || self.room[pool] > 0).then(|| group.pick(index, place, Capacity::default()))
+            (place < group.opened || self.room[pool] > 0)
+                .then(|| group.pick(index, place, Capacity::default(), Resources::default()))
         };
         let picks = self.groups.iter().enumerate().filter(|(_, group)| group.pool == pool).filter_map(whole);
         picks.min_by_key(|pick| (!matches!(pick.source, Source::Node(_)), pick.source == Source::New))
@@ -197,6 +197,18 @@ impl<'a> Supply<'a> {
                 Source::Site | Source::Booting | Source::New => None,
             })
         })
+    }
+
+    /// The place of each node, whether a VM's or the site's.
+    pub fn places_by_node(&self) -> impl Iterator<Item = (&'a str, Place)> {
+        self.groups.iter().enumerate().flat_map(|(index, group)| {
+            group.nodes.iter().enumerate().map(move |(place, &(_, node))| (node.name.as_str(), (index, place)))
+        })
+    }
+
+    /// The VM that the pick is on, if that one is booting.
+    pub fn booting_vm(&self, pick: &Pick) -> Option<VmId> {
+        self.groups[pick.group].booting_vms.get(pick.place).copied()
     }
 
     /// Whether the pick is the first on a VM that would have to be made for it.
@@ -249,7 +261,8 @@ impl<'a> Supply<'a> {
                 let Some(place) = found.filter(|place| places.contains(place)) else { break };
                 places.start = place + 1;
                 if !taken.contains(&(index, place)) && !group.nodes.get(place).is_some_and(is_barred) {
-                    picks.push(group.pick(index, place, part.take(group.shape, group.capacity.get(place))));
+                    let (left, charge) = part.take(group.shape, group.capacity.get(place));
+                    picks.push(group.pick(index, place, left, charge));
                 }
             }
         }

@@ -7,14 +7,17 @@ use std::sync::Arc;
 pub(crate) enum Wait {
     Held(Arc<str>),
     Dependency(Arc<str>),
+    FailedDependency(Arc<str>),
     Begin(u64),
     Throttled(u32),
     Licence(Arc<str>),
     /// The job's reservation, with its start if that is still ahead.
     Reservation(Arc<str>, Option<u64>),
     Maintenance(Arc<str>),
-    Partition(Arc<str>, &'static str),
+    Refused(Refusal),
     SetAside(Arc<str>),
+    /// It has had VMs in vain too often, and gets no more. Slurm gives this reason.
+    GivenUp(Arc<str>),
     NamedNodes,
     Impossible,
     Learning(usize),
@@ -25,8 +28,8 @@ pub(crate) enum Wait {
     FirstTasks,
     /// It fits on free nodes of the site's.
     StartingOnTheSite,
-    /// No pool could run it, and the site's nodes could.
-    Site,
+    /// No pool could run it, for this cause if there is one, and the site's nodes could.
+    Site(Option<Refusal>),
     /// The site's nodes could run it, and it has not waited the pool's `burst_after` for them. `left` is in words.
     BurstAfter {
         pool: usize,
@@ -40,8 +43,6 @@ pub(crate) enum Wait {
         pool: usize,
         nodes: u32,
     },
-    /// An accounting limit may hold it back, which Slurm shows only once there is a node.
-    HiddenLimit,
     Booting {
         pool: usize,
         vms: u32,
@@ -51,4 +52,17 @@ pub(crate) enum Wait {
         pool: usize,
         nodes: u32,
     },
+}
+
+/// A rule by which Slurm would not start a job on VMs, however many there were.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Refusal {
+    /// The partition's name, and what it does, in words.
+    Partition(Arc<str>, &'static str),
+    /// The job by itself is outside this limit of its association or QOS.
+    OutsideLimit(Arc<str>),
+    /// Other jobs leave too little of this limit.
+    LimitUsedUp(Arc<str>),
+    /// The job asks for switches of a topology, and VMs are on none.
+    Switches,
 }

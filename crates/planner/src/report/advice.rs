@@ -63,7 +63,12 @@ pub(crate) fn hindrance(view: &View, pool: &PoolView, memory: &Memory) -> Option
         return Some(format!("pool {name} is paused; `oneburst pool resume {name}` restarts its scaling"));
     }
     let of_a_subpool = |subpool: &SubpoolView| {
-        unreadable(subpool).or_else(|| back_off(view, subpool, memory)).or_else(|| shortage(pool, subpool))
+        // A failure is on record until a VM joins, so it may be long past. It comes first only while its back-off is
+        // all that keeps the pool from asking.
+        let is_out_of_quota = subpool.allowance.is_some_and(|allowance| allowance.vms == 0);
+        let is_backing_off = memory.is_backing_off(&subpool.name, view.now) && !is_out_of_quota;
+        let present = if is_backing_off { None } else { shortage(pool, subpool) };
+        unreadable(subpool).or(present).or_else(|| back_off(view, subpool, memory))
     };
     pool.subpools.iter().filter_map(of_a_subpool).reduce(|all, next| format!("{all}; and {next}"))
 }

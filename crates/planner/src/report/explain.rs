@@ -9,7 +9,7 @@ use oneburst_slurm::JobId;
 use serde::{Deserialize, Serialize};
 
 use super::advice;
-use crate::demand::{Demand, Wait};
+use crate::demand::{Demand, MOST_TIMES_IN_VAIN, Refusal, Wait};
 use crate::memory::Memory;
 use crate::view::{Closure, Phase, PoolView, View, Worker};
 
@@ -58,10 +58,8 @@ pub(crate) fn explain(view: &View, demand: &Demand, memory: &Memory) -> Explanat
 }
 
 fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
-    let needs_vms = matches!(
-        wait,
-        Wait::Reservation(..) | Wait::Learning(_) | Wait::Booting { .. } | Wait::Full { .. } | Wait::HiddenLimit
-    );
+    let needs_vms =
+        matches!(wait, Wait::Reservation(..) | Wait::Learning(_) | Wait::Booting { .. } | Wait::Full { .. });
     if let Some(closure) = view.pools.iter().find_map(|pool| pool.closure).filter(|_| needs_vms) {
         let until = match closure {
             Closure::Budget => "the next month, or for the administrator to raise the budget",
@@ -74,6 +72,11 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
         Wait::Dependency(on) => {
             format!("Waits for other jobs ({}), and boots nothing until they allow it.", printable(on))
         }
+        Wait::FailedDependency(on) => format!(
+            "Cannot start, and boots nothing: its dependency {} can never be met. Cancel it, or clear that with \
+             `scontrol update job JOB Dependency=`.",
+            printable(on)
+        ),
         Wait::Begin(at) => format!("Deferred until {}, and boots nothing before that.", Time::from_secs(*at)),
         Wait::Throttled(most) => {
             format!("Its array may run {} at a time, and more nodes would not change that.", count(*most, "task"))
@@ -91,9 +94,15 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
                 printable(name)
             )
         }
-        Wait::Partition(name, problem) => {
-            format!("Cannot start, and boots nothing: partition {} {problem}.", printable(name))
+        Wait::Refused(refusal @ Refusal::LimitUsedUp(_)) => {
+            format!("Waits for its limit, and boots nothing: {}.", in_words(refusal))
         }
+        Wait::Refused(refusal) => format!("Cannot start, and boots nothing: {}.", in_words(refusal)),
+        Wait::GivenUp(reason) => format!(
+            "It has had VMs {MOST_TIMES_IN_VAIN} times, and Slurm has not started it ({}), so it boots nothing more. To \
+             try again, run `scontrol hold` and `scontrol release` on it.",
+            printable(reason)
+        ),
         Wait::SetAside(reason) => {
             format!("Slurm does not start it even with a node free ({}), so it boots nothing.", printable(reason))
         }
@@ -115,7 +124,10 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
                 .into()
         }
         Wait::StartingOnTheSite => "The site's own nodes have room for it, so it boots nothing.".into(),
-        Wait::Site => "Waits for the site's own nodes, and boots nothing: no pool could run it.".into(),
+        Wait::Site(refusal) => {
+            let cause = refusal.as_ref().map_or_else(|| "no pool could run it".to_owned(), in_words);
+            format!("Waits for the site's own nodes, and boots nothing: {cause}.")
+        }
         Wait::BurstAfter { pool, left } => format!(
             "Waits for the site's own nodes. If they have not started it in {left}, it gets VMs of pool {}, whose \
              burst_after is {}.",
@@ -132,14 +144,19 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
             count(*nodes, "node"),
             pools[*pool].pool.name
         ),
-        Wait::HiddenLimit => {
-            "A limit of its account or QOS may hold it back. Slurm says so only once a node exists, so it waits for one."
-                .into()
-        }
         Wait::Learning(pool) => pools[*pool].learning(),
         Wait::Booting { pool, vms, asked: true } => pools[*pool].booting(*vms),
         Wait::Booting { pool, vms, asked: false } => pools[*pool].asking(view, *vms),
         Wait::Full { pool, nodes } => pools[*pool].full(*nodes) + &pools[*pool].booked(),
+    }
+}
+
+fn in_words(refusal: &Refusal) -> String {
+    match refusal {
+        Refusal::Partition(name, problem) => format!("partition {} {problem}", printable(name)),
+        Refusal::OutsideLimit(limit) => format!("it is outside the limit {}", printable(limit)),
+        Refusal::LimitUsedUp(limit) => format!("other jobs leave too little of {}", printable(limit)),
+        Refusal::Switches => "it has --switches, and VMs are on no switch".to_owned(),
     }
 }
 

@@ -8,7 +8,9 @@ use oneburst_cluster::Config;
 use oneburst_model::Time;
 use oneburst_planner::{Action, Memory, Plan, Queue, Snapshot, plan};
 use oneburst_simulation::slurm;
-use oneburst_slurm::{Job, JobId, JobState, Node, Partition, Request};
+use oneburst_slurm::{
+    Access, AccountingLimits, Admission, Job, JobId, JobState, Node, Owner, Partition, Request, Scheduling,
+};
 
 use crate::cluster::{START, config};
 use crate::readings::{clocks, listing, shape, shapes};
@@ -20,6 +22,9 @@ struct Site {
     memory: Memory,
     nodes: Vec<Node>,
     jobs: Vec<Job>,
+    /// Who may run in the partition `cloud`.
+    access: Access,
+    limits: AccountingLimits,
 }
 
 impl Site {
@@ -28,7 +33,15 @@ impl Site {
         config.attach = Some(Default::default());
         let shape = shape(&config, &"cloud".parse().unwrap());
         let nodes = ["site1", "site2"].map(|name| slurm::node(name, String::new(), shape.clone(), 0)).into();
-        Self { config, now: START, memory: Memory::default(), nodes, jobs: Vec::new() }
+        Self {
+            config,
+            now: START,
+            memory: Memory::default(),
+            nodes,
+            jobs: Vec::new(),
+            access: Access::default(),
+            limits: AccountingLimits::default(),
+        }
     }
 
     /// A job of whole nodes.
@@ -37,6 +50,7 @@ impl Site {
             partitions: partitions.split(',').map(Into::into).collect(),
             min_nodes: nodes,
             tasks: 2 * nodes,
+            owner: Owner { uid: 1000, account: "physics".into(), qos: "normal".into() },
             ..Request::default()
         };
         let (id, submitted) = (JobId(self.jobs.len() as u32 + 1), self.now.secs());
@@ -57,13 +71,27 @@ impl Site {
         let open = |name: &str| Partition { name: name.into(), up: true, ..Partition::default() };
         let partitions = vec![
             Partition { nodes: "site[1-2]".into(), ..open("batch") },
-            Partition { node_sets: vec!["cloud".into()], ..open("cloud") },
+            Partition { node_sets: vec!["cloud".into()], access: self.access.clone(), ..open("cloud") },
         ];
         let (site_nodes, jobs) = (self.nodes.clone(), self.jobs.clone());
         let snapshot = Snapshot {
             cloud: Some(listing(&self.config, &[], now)),
             pools: Some(self.config.pools.keys().cloned().collect()),
-            queue: Some(Queue { read_at: now.steady, site_nodes, jobs, partitions, ..Queue::default() }),
+            queue: Some(Queue {
+                read_at: now.steady,
+                site_nodes,
+                jobs,
+                partitions,
+                scheduling: Scheduling {
+                    enforces_associations: true,
+                    enforces_limits: true,
+                    has_switches: true,
+                    ..Scheduling::default()
+                },
+                groups: [(1000, Vec::new())].into(),
+                accounting_limits: self.limits.clone(),
+                ..Queue::default()
+            }),
             shapes: shapes(&self.config),
             ..Snapshot::default()
         };
@@ -117,6 +145,45 @@ fn a_job_bursts_past_nodes_that_are_drained_or_that_slurm_does_not_give_it() {
     site.nodes[0].state.drain = true;
     site.submit("batch,cloud", 2);
     assert_eq!(site.wanted_after(0), 2);
+}
+
+#[test]
+fn a_job_that_may_not_run_on_vms_boots_none_and_waits_for_the_site() {
+    let others = || Admission::Only(vec!["other".into()]);
+    for (access, cause) in [
+        (Access { accounts: others(), ..Access::default() }, "partition cloud does not admit its account"),
+        (Access { qos: others(), ..Access::default() }, "partition cloud does not admit its QOS"),
+        (Access { groups: vec!["other".into()], ..Access::default() }, "partition cloud is for other groups"),
+        (Access::default(), "it has --switches"),
+    ] {
+        // With a free node that Slurm does not give it, the job is packed onto VMs alone after a while.
+        for busy in [1, 2] {
+            let mut site = Site::new("0s");
+            site.access = access.clone();
+            (0..busy).for_each(|index| site.occupy(index));
+            let job = site.submit("batch,cloud", 1);
+            Arc::make_mut(&mut job.request).asks_for_switches = access == Access::default();
+            let id = job.id;
+            assert_eq!([site.wanted_after(0), site.wanted_after(120)], [0, 0], "{cause}");
+            let plan = site.plan_after(1);
+            let why = plan.explanations.of(id).unwrap();
+            assert!(why.starts_with(&format!("Waits for the site's own nodes, and boots nothing: {cause}")), "{why}");
+        }
+    }
+}
+
+#[test]
+fn jobs_on_the_sites_nodes_use_up_the_same_limits_as_those_on_vms() {
+    for (busy, expected) in [(0, 0), (1, 0), (2, 1)] {
+        let mut site = Site::new("0s");
+        site.limits =
+            AccountingLimits::parse("ClusterName=a Account=physics UserName=ada(1000) Partition=\nMaxJobs=1(0)");
+        (0..busy).for_each(|index| site.occupy(index));
+        for _ in 0..3 {
+            site.submit("batch,cloud", 1);
+        }
+        assert_eq!(site.wanted_after(0), expected);
+    }
 }
 
 #[test]
