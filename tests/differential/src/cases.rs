@@ -7,15 +7,17 @@ use oneburst_planner::{Memory, Queue};
 use oneburst_slurm::Layout;
 
 use crate::Options;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, SITE_NODES};
 use crate::job::Job;
 use crate::judge::{Judge, Way};
-use crate::planner::{Planner, Vms, wanted_by};
+use crate::planner::{Planner, Vms, constraint_given_by, wanted_by};
 
 pub const STARTS: &str = "starts";
 pub const WAITS: &str = "waits";
 pub const UNPREDICTABLE_STARTS: &str = "starts in the end";
 pub const UNPREDICTABLE_IS_REPORTED: &str = "is reported";
+
+const ON_THE_SITE: &str = "The site's own nodes have room";
 
 /// So often a job that the quick way agrees on is also tried as a batch job, to see that the two ways agree.
 const BATCH_EVERY: usize = 50;
@@ -39,6 +41,10 @@ pub fn run(options: &Options) {
         tried += 1;
         let queue = planner.read_queue();
         judge.clear();
+        if cluster.is_attached {
+            planner.free_site_nodes = options.free_site_nodes.unwrap_or_else(|| rng.usize(..=SITE_NODES.len()));
+        }
+        judge.new_constraint = constraint_given_by(&planner.plan(&queue, &Vms::new(), &Memory::default(), 0));
         let mut case = Case { job: &job, queue, planner: &planner, judge: &mut judge };
         let verdict = if options.blind {
             case.by_the_fallback_alone()
@@ -52,7 +58,10 @@ pub fn run(options: &Options) {
         match verdict {
             Ok(agreement) => println!("{agreement}"),
             Err(disagreement) => {
-                let (typed, facts) = (job.options.join(" "), cluster.describe(&job.partitions()));
+                let (typed, mut facts) = (job.options.join(" "), job.circumstances(&cluster));
+                if cluster.is_attached {
+                    facts += &format!("; {} of the site's nodes free", planner.free_site_nodes);
+                }
                 println!("seed {}: {} of `{typed}`: {disagreement} [{facts}]", options.seed, job.copies);
             }
         }
@@ -75,7 +84,8 @@ impl Case<'_> {
     fn compare(&mut self, way: Way) -> Result<&'static str, String> {
         let plan = self.planner.plan(&self.queue, &Vms::new(), &Memory::default(), 0);
         let vms = wanted_by(&plan);
-        let served = plan.explanations.iter().filter(|(_, why)| why.contains(" new VM")).count();
+        let served =
+            plan.explanations.iter().filter(|(_, why)| why.contains(" new VM") || why.contains(ON_THE_SITE)).count();
         if served < self.job.copies && self.starts_on(&self.planner.at_max(), way) > served {
             let why = plan.explanations.iter().last().map_or("", |(_, why)| why);
             return Err(format!("more than {served} start with the pools at max, but: {why}"));
@@ -128,6 +138,11 @@ impl Case<'_> {
                 wanted.into_iter().for_each(|(pool, count)| *vms.entry(pool).or_default() += count);
                 requests += 1;
                 if self.starts_on(&vms, Way::ByBatch) > 0 {
+                    return Ok(Ending::Started { requests });
+                }
+            } else if why.contains(ON_THE_SITE) {
+                // If Slurm disagrees, the job goes on to ask for VMs.
+                if second == 0 && self.starts_on(&vms, Way::ByBatch) > 0 {
                     return Ok(Ending::Started { requests });
                 }
             } else if let Some(problem) = plan.problems.iter().find(|problem| problem.text.contains("is set aside")) {

@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::cluster::{Cluster, FEATURES, SHARING, pick};
+use crate::cluster::{Cluster, FEATURES, SHARING, WIDE, pick};
+use crate::policy::{ACCOUNTS, QOS};
 
 /// How many jobs in a hundred have one of these options, and each option with its values.
 type Row = (u8, &'static [(&'static str, &'static [&'static str])]);
@@ -108,11 +109,13 @@ pub struct Job {
     pub options: Vec<String>,
     /// How many of it are submitted together.
     pub copies: usize,
+    /// Otherwise an ordinary user submits it.
+    pub is_roots: bool,
 }
 
 impl Job {
     pub fn typed(options: &str, copies: usize) -> Self {
-        Self { options: options.split_whitespace().map(str::to_owned).collect(), copies }
+        Self { options: options.split_whitespace().map(str::to_owned).collect(), copies, is_roots: false }
     }
 
     pub fn draw(cluster: &Cluster, rng: &mut Rng) -> Self {
@@ -124,8 +127,14 @@ impl Job {
         UNPREDICTABLE.iter().any(|combination| self.has(combination, cluster))
     }
 
+    /// What bears on it in the cluster.
+    pub fn circumstances(&self, cluster: &Cluster) -> String {
+        let owner = if self.is_roots { "; as root" } else { "" };
+        format!("{}; {}{owner}", cluster.describe(&self.partitions()), cluster.policy.describe(&self.options.join(" ")))
+    }
+
     fn has(&self, combination: Combination, cluster: &Cluster) -> bool {
-        let facts = format!("{} {}", self.options.join(" "), cluster.describe(&self.partitions()));
+        let facts = format!("{} {}", self.options.join(" "), self.circumstances(cluster));
         combination.iter().all(|alternatives| alternatives.iter().any(|word| facts.contains(word)))
     }
 
@@ -141,22 +150,40 @@ impl Job {
         if rng.u8(..100) < 15 {
             words.push(format!("{}={}", pick(rng, &["--constraint", "--prefer"]), features(cluster, rng)));
         }
+        let has_accounting = cluster.policy.enforcement.is_some();
+        if has_accounting && rng.bool() {
+            words.push(format!("--account={}", pick(rng, &ACCOUNTS)));
+        }
+        if has_accounting && rng.bool() {
+            let second = if rng.u8(..8) == 0 { ",normal" } else { "" };
+            words.push(format!("--qos={}{second}", pick(rng, &QOS)));
+        }
+        if cluster.has_topology && rng.u8(..10) == 0 {
+            words.push("--switches=1".to_owned());
+        }
         // How Slurm shares several jobs out among nodes that differ is its own choice.
-        let copies =
-            if rng.u8(..100) < 15 && !words.iter().any(|it| it.starts_with("--nodes")) { rng.usize(2..=3) } else { 1 };
+        let share_of_copies = if has_accounting { 40 } else { 15 };
+        let copies = if rng.u8(..100) < share_of_copies && !words.iter().any(|it| it.starts_with("--nodes")) {
+            rng.usize(2..=3)
+        } else {
+            1
+        };
         let pool = cluster.pools[rng.usize(..cluster.pools.len())].name;
         let limited = |rng: &mut Rng| cluster.partitions[rng.usize(..cluster.partitions.len())].name.as_str();
         words.push(match rng.u8(..10) {
             _ if copies > 1 => format!("--nodes=1 --partition={pool}"),
+            0 if cluster.is_attached => format!("--partition={WIDE}"),
+            1 if cluster.is_attached => format!("--partition=batch,{pool}"),
+            2 | 3 if cluster.is_attached => format!("--partition=batch,{}", limited(rng)),
             0..3 => "--partition=all".to_owned(),
             3..5 => format!("--partition={pool}"),
             5..9 => format!("--partition={}", limited(rng)),
             _ => format!("--partition={},{pool}", limited(rng)),
         });
-        Self::typed(&words.join(" "), copies)
+        Self { is_roots: rng.u8(..10) == 0, ..Self::typed(&words.join(" "), copies) }
     }
 
-    pub fn partitions(&self) -> Vec<String> {
+    fn partitions(&self) -> Vec<String> {
         let named = self.options.iter().find_map(|option| option.strip_prefix("--partition="));
         named.unwrap_or("all").split(',').map(str::to_owned).collect()
     }

@@ -6,8 +6,6 @@ use std::process::{Command, Output, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use oneburst_appliance::daemon::Daemon;
-
 use crate::job::Job;
 
 const RESEARCHER: u32 = 1000;
@@ -26,20 +24,18 @@ pub enum Way {
 
 pub struct Judge {
     open: BTreeSet<String>,
+    /// The constraint that the planner gives the job, so that it may have VMs with GPUs.
+    pub new_constraint: Option<String>,
 }
 
-fn as_researcher(program: &str, args: &[&str], job: &Job) -> Output {
+fn as_its_owner(program: &str, args: &[&str], job: &Job) -> Output {
+    let id = if job.is_roots { 0 } else { RESEARCHER };
     let mut command = Command::new("timeout");
-    command
-        .args([ANSWER_LIMIT, program])
-        .args(&job.options)
-        .args(args)
-        .uid(RESEARCHER)
-        .gid(RESEARCHER)
-        .current_dir("/");
+    command.args([ANSWER_LIMIT, program]).args(&job.options).args(args).uid(id).gid(id).current_dir("/");
     let output = command.stdin(Stdio::null()).output().unwrap();
     // slurmctld 24.11 crashes on some jobs.
-    if !output.status.success() && !Daemon::slurmctld().is_running() {
+    let answers = || Command::new("scontrol").arg("ping").output().unwrap().status.success();
+    if !output.status.success() && !answers() {
         panic!("slurmctld has ended over {program} {}", job.options.join(" "));
     }
     output
@@ -53,7 +49,7 @@ fn as_root(program: &str, args: &[&str]) -> String {
 
 impl Judge {
     pub fn new(nodes: BTreeSet<String>) -> Self {
-        Self { open: nodes }
+        Self { open: nodes, new_constraint: None }
     }
 
     fn open_only(&mut self, nodes: &BTreeSet<String>) {
@@ -72,7 +68,7 @@ impl Judge {
     pub fn queue(&mut self, job: &Job) -> bool {
         self.open_only(&BTreeSet::new());
         (0..job.copies)
-            .all(|_| as_researcher("sbatch", &["--output=/dev/null", "--wrap=sleep 99"], job).status.success())
+            .all(|_| as_its_owner("sbatch", &["--output=/dev/null", "--wrap=sleep 99"], job).status.success())
     }
 
     /// How many of the job's copies start on these nodes.
@@ -80,15 +76,22 @@ impl Judge {
         if nodes.is_empty() {
             return 0;
         }
+        // Only a job in the queue can be changed.
+        let way = if self.new_constraint.is_some() { Way::ByBatch } else { way };
         let started = match way {
             Way::AtOnce => {
                 self.open_only(nodes);
                 let is_granted =
-                    |_: &usize| as_researcher("salloc", &["--no-shell", "--immediate"], job).status.success();
+                    |_: &usize| as_its_owner("salloc", &["--no-shell", "--immediate"], job).status.success();
                 (0..job.copies).take_while(is_granted).count()
             }
             Way::ByBatch => {
                 assert!(self.queue(job), "sbatch has changed its mind");
+                if let Some(constraint) = &self.new_constraint {
+                    let ids = as_root("squeue", &["--all", "--noheader", "--format=%i"]);
+                    let ids = format!("jobid={}", ids.lines().collect::<Vec<_>>().join(","));
+                    as_root("scontrol", &["update", &ids, &format!("features={constraint}")]);
+                }
                 self.open_only(nodes);
                 let deadline = Instant::now() + SCHEDULING_LIMIT;
                 let running = || as_root("squeue", &["--noheader", "--format=%i", "--states=running"]).lines().count();
@@ -107,7 +110,9 @@ impl Judge {
     /// Returns when the queue is empty.
     pub fn clear(&self) {
         let deadline = Instant::now() + CLEARING_LIMIT;
-        as_root("scancel", &["--quiet", "--user=researcher"]);
+        for user in ["--user=researcher", "--user=root"] {
+            as_root("scancel", &["--quiet", user]);
+        }
         while !self.open.is_empty() && !as_root("squeue", &["--noheader", "--format=%i"]).is_empty() {
             assert!(Instant::now() < deadline, "cancelled jobs stay in the queue");
             sleep(Duration::from_millis(20));

@@ -7,8 +7,8 @@ use oneburst::config::slurm_files::STATE_DIR;
 use oneburst::slurmctld::QueueObserver;
 use oneburst_cluster::{ClusterFile, Config};
 use oneburst_model::cloud::{Intake, Listing, Role};
-use oneburst_model::{Moment, Now, PoolName, Time};
-use oneburst_planner::{Memory, Plan, Queue, Shapes, Snapshot, plan};
+use oneburst_model::{Moment, Now, PoolName, Subpool, Time};
+use oneburst_planner::{Action, LearnedShape, Memory, Plan, Queue, Shapes, Snapshot, plan};
 use oneburst_slurm::{Node, Slurm};
 
 use crate::cluster::Cluster;
@@ -23,19 +23,36 @@ pub struct Planner {
     shapes: Shapes,
     /// Each pool's nodes, as they were when all were idle.
     nodes: BTreeMap<PoolName, Vec<Node>>,
+    /// The same of the site's own.
+    site_nodes: Vec<Node>,
+    /// How many of those are in service. The others stand for nodes that have other jobs.
+    pub free_site_nodes: usize,
 }
 
 impl Planner {
     pub fn new(cluster: &Cluster) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let (record, mut observer) = (FileRecord::load().unwrap(), QueueObserver::for_slurm(Slurm::local(), STATE_DIR));
-        observer.follow_files(record.in_force());
-        let mut nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for node in runtime.block_on(observer.read()).unwrap().nodes {
-            nodes.entry(node.tag().unwrap().pool).or_default().push(node);
+        let mut config = ClusterFile::parse(&cluster.file(false)).unwrap().config;
+        config.attach = cluster.is_attached.then(Default::default);
+        let mut observer = QueueObserver::for_slurm(Slurm::local(), STATE_DIR);
+        if cluster.is_attached {
+            observer.follow_site(config.pools.keys().cloned().collect());
+        } else {
+            observer.follow_files(FileRecord::load().unwrap().in_force());
         }
-        let config = ClusterFile::parse(&cluster.file(false)).unwrap().config;
-        Self { runtime, observer, config, shapes: record.in_force().shapes(), nodes }
+        let mut nodes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let (mut site_nodes, mut shapes) = (Vec::new(), Shapes::new());
+        for node in runtime.block_on(Slurm::local().nodes()).unwrap() {
+            let Some(tag) = node.tag() else {
+                site_nodes.push(node);
+                continue;
+            };
+            shapes.insert(Subpool::from(tag.pool.clone()), LearnedShape { shape: node.shape.clone(), from: tag.vm });
+            nodes.entry(tag.pool).or_default().push(node);
+        }
+        // The first reading learns how Slurm counts, which says what later ones must look up.
+        runtime.block_on(observer.read()).unwrap();
+        Self { runtime, observer, config, shapes, nodes, free_site_nodes: site_nodes.len(), site_nodes }
     }
 
     pub fn at_max(&self) -> Vms {
@@ -46,8 +63,10 @@ impl Planner {
         vms.iter().flat_map(|(pool, count)| &self.nodes[pool][..*count as usize])
     }
 
+    /// The nodes of these VMs, and the site's free ones.
     pub fn names_of(&self, vms: &Vms) -> BTreeSet<String> {
-        self.nodes_of(vms).map(|node| node.name.to_string()).collect()
+        let on_the_site = &self.site_nodes[..self.free_site_nodes];
+        self.nodes_of(vms).chain(on_the_site).map(|node| node.name.to_string()).collect()
     }
 
     pub fn read_queue(&mut self) -> Queue {
@@ -75,15 +94,28 @@ impl Planner {
             state_name: String::new(),
             clouds: BTreeMap::new(),
         };
+        let mut site_nodes = self.site_nodes.clone();
+        for node in &mut site_nodes[self.free_site_nodes..] {
+            node.state.drain = true;
+        }
+        let nodes = self.nodes_of(vms).cloned().collect();
         let snapshot = Snapshot {
             cloud: Some(cloud),
-            queue: Some(Queue { read_at: now.steady, nodes: self.nodes_of(vms).cloned().collect(), ..queue.clone() }),
+            queue: Some(Queue { read_at: now.steady, nodes, site_nodes, ..queue.clone() }),
             pools: Some(self.nodes.keys().cloned().collect()),
             shapes: self.shapes.clone(),
             ..Snapshot::default()
         };
         plan(&snapshot, &self.config, memory, now)
     }
+}
+
+/// The constraint that a plan gives the jobs, if it changes theirs.
+pub fn constraint_given_by(plan: &Plan) -> Option<String> {
+    plan.steps.iter().find_map(|step| match &step.action {
+        Action::ForgetNodes { nodes, .. } => nodes.feature.clone(),
+        _ => None,
+    })
 }
 
 /// The VMs that a plan would ask for.

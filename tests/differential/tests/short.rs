@@ -15,7 +15,7 @@ fn tally(options: &[&str]) -> String {
 fn the_planner_and_slurm_agree_on_a_hundred_jobs() {
     let tally = tally(&["--clusters=4", "--jobs=25"]);
     let counts: Vec<u32> = tally.split(' ').filter_map(|word| word.parse().ok()).collect();
-    assert!(counts[0] > 50 && counts[1] > 0 && counts[2] > 0 && counts.iter().sum::<u32>() == 100, "{tally}");
+    assert!(counts[0] > 40 && counts[1] > 10 && counts.iter().sum::<u32>() == 100, "{tally}");
 }
 
 #[test]
