@@ -30,7 +30,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use oneburst_appliance::{ContextSource, manuals, process};
+use oneburst_appliance::{ContextSource, manuals, named_files, process};
 use oneburst_cluster::NO_ROLE;
 
 use crate::hardware::Hardware;
@@ -91,7 +91,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli: Cli = named_files::parse_command_line();
     process::start_log();
     run(cli.command).await.unwrap_or_else(|error| {
         eprintln!("oneburst-worker: {error:#}");
