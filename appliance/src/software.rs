@@ -1,6 +1,7 @@
-//! Installs a VM's `packages` and runs its `setup` script, each once.
+//! Installs a VM's `packages` and runs its `setup` script, each once, unless a boot has undone the script's work.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -14,10 +15,12 @@ use oneburst_model::{printable, roughly};
 
 use crate::daemon::systemd;
 use crate::files::{self, Access, PRIVATE, PRIVATE_DIR};
+use crate::guest::system;
 use crate::{Error, LOG_DIR, RUN_DIR, Result};
 
 /// Holds each step as a script, and a copy of it named `.done` once it has succeeded. It belongs to the VM's own disk.
 const DIR: &str = "/var/lib/oneburst-software";
+const SETUP: &str = "setup";
 const EXECUTABLE: Access = Access { mode: 0o700, owner: None };
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// As much of the output as a line of `status` has room for.
@@ -88,6 +91,39 @@ pub async fn install(software: &Software) -> Result<()> {
     Ok(())
 }
 
+/// Has the `setup` script run again after the next boot, if it has run on this VM and not only in its image. The record of
+/// its success moves to a folder that a boot empties, and leaves a link behind.
+pub fn repeat_setup_after_a_boot() -> Result<()> {
+    let script = Path::new(DIR).join(SETUP);
+    let record = script.with_extension("done");
+    if !script.exists() || record.is_symlink() || !record.exists() {
+        return Ok(());
+    }
+    let until_boot = Path::new(RUN_DIR).join("setup.done");
+    files::write(&until_boot, std::fs::read(&record).map_err(Error::on("read", &record))?, PRIVATE)?;
+    let link = script.with_extension("link");
+    std::fs::remove_file(&link).ok();
+    let linked = std::os::unix::fs::symlink(&until_boot, &link).and_then(|()| std::fs::rename(&link, &record));
+    linked.map_err(Error::on("replace", &record))
+}
+
+/// The mount points that nothing would mount again after a boot, as the kernel writes them.
+pub fn transient_mounts() -> BTreeSet<String> {
+    let lasting = mount_points_in(&system::read("/etc/fstab"));
+    // These come and go with sessions and units.
+    let of_systemd = ["/run/user/", "/run/credentials/", "/run/rpc_pipefs", "/proc/", "/sys/"];
+    let is_systemds = |path: &str| of_systemd.iter().any(|folder| path.starts_with(folder));
+    let mut mounts = mount_points_in(&system::read("/proc/self/mounts"));
+    mounts.retain(|path| !lasting.contains(path) && !is_systemds(path));
+    mounts
+}
+
+/// `table` is in the format of fstab.
+fn mount_points_in(table: &str) -> BTreeSet<String> {
+    let entries = table.lines().filter(|line| !line.trim_start().starts_with('#'));
+    entries.filter_map(|line| Some(line.split_whitespace().nth(1)?.trim_end_matches('/').to_owned())).collect()
+}
+
 /// The last lines that the steps wrote, as one.
 fn end_of_output(characters: usize) -> String {
     let mut bytes = Vec::new();
@@ -104,7 +140,7 @@ fn end_of_output(characters: usize) -> String {
 fn steps(software: &Software) -> Vec<Step> {
     let packages =
         (!software.packages.is_empty()).then(|| Step { name: "packages", script: installer(&software.packages) });
-    packages.into_iter().chain(software.script.clone().map(|script| Step { name: "setup", script })).collect()
+    packages.into_iter().chain(software.script.clone().map(|script| Step { name: SETUP, script })).collect()
 }
 
 /// A package's name holds no quote. `dpkg --configure` finishes an installation that a power cut has interrupted.

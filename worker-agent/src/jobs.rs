@@ -12,23 +12,36 @@ use oneburst_slurm::JobId;
 use crate::shared::Shared;
 
 const SCAN_INTERVAL: Duration = Duration::from_secs(2);
+/// Lower ids are those of root and of the system's daemons, as is [`NOBODY`].
+const FIRST_PERSON: u32 = 1000;
+const NOBODY: u32 = 65534;
+/// The programs that show that root is at work, too.
+const SESSION_PROGRAMS: [&str; 3] = ["sshd-session", "srun", "salloc"];
 
 #[derive(Clone, Default, PartialEq)]
 pub struct LocalJobs {
     pub with_steps: BTreeSet<JobId>,
     /// Whether a prolog or an epilog runs. Those are slurmd's only children, since steps detach from it.
     pub runs_script: bool,
+    /// Whether a person has any process here.
+    pub is_vm_in_use: bool,
 }
 
 impl LocalJobs {
-    /// Only root's processes count, since a user can give a process any name.
+    /// Only root's processes count as Slurm's, since a user can give a process any name.
     pub fn scan() -> Self {
         let mut with_steps = BTreeSet::new();
         let mut slurmd_pids = BTreeSet::new();
         let mut parent_pids = BTreeSet::new();
-        let processes = procfs::process::all_processes().into_iter().flatten().flatten();
-        for process in processes.filter(|process| process.uid().is_ok_and(|uid| uid == 0)) {
+        let mut is_vm_in_use = false;
+        for process in procfs::process::all_processes().into_iter().flatten().flatten() {
+            let Ok(uid) = process.uid() else { continue };
+            if uid != 0 {
+                is_vm_in_use |= uid >= FIRST_PERSON && uid != NOBODY;
+                continue;
+            }
             let Ok(stat) = process.stat() else { continue };
+            is_vm_in_use |= SESSION_PROGRAMS.contains(&stat.comm.as_str());
             parent_pids.insert(stat.ppid);
             if stat.comm == "slurmd" {
                 slurmd_pids.insert(stat.pid);
@@ -42,7 +55,7 @@ impl LocalJobs {
         {
             with_steps = &with_steps & &jobs_with_sockets(&String::from_utf8_lossy(&sockets));
         }
-        Self { with_steps, runs_script: !slurmd_pids.is_disjoint(&parent_pids) }
+        Self { with_steps, runs_script: !slurmd_pids.is_disjoint(&parent_pids), is_vm_in_use }
     }
 }
 

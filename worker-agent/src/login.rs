@@ -9,12 +9,22 @@ use std::path::{Path, PathBuf};
 use aws_lc_rs::digest::{SHA256, digest};
 use oneburst_appliance::files::{self, PRIVATE, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::guest::{sshd, system};
-use oneburst_appliance::{GREETING_FILE, Result, private_reports};
+use oneburst_appliance::{GREETING_FILE, Result, clock, private_reports};
 use oneburst_model::site_slurm::CONF_DIR;
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{LineEnding, PrivateKey};
 
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
+const BOOT_FILE: &str = "boot.json";
+
+/// A number for this boot, which an agent that restarts finds again: the time at which the first one started.
+pub fn boot_id() -> Option<u64> {
+    let path = system::in_run(BOOT_FILE);
+    system::load(&path).or_else(|| {
+        let id = clock::wall().0;
+        system::save(&path, &id).ok().map(|()| id)
+    })
+}
 
 /// Makes the key that the `seed` stands for this VM's only one.
 pub async fn install_host_key(seed: &str) -> anyhow::Result<()> {

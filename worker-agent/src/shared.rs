@@ -110,6 +110,7 @@ pub struct Status {
     pub name: Option<NodeName>,
     pub hardware: Option<Shape>,
     pub addresses: BTreeSet<IpAddr>,
+    pub boot_id: Option<u64>,
     pub jobs: LocalJobs,
     pub has_gpu_fault: bool,
     /// What keeps the agent from its next state, unless that is an ordinary wait.

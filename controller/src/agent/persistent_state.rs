@@ -108,10 +108,10 @@ impl<P: Provider> Agent<P> {
         }
     }
 
-    /// Refreshes the pools after an upgrade, and tells `oneburst stop` what it waits for.
+    /// Refreshes the pools after an upgrade or a change of their software, and tells `oneburst stop` what it waits for.
     pub(super) fn follow_orders(&mut self, summary: &Summary) {
-        if let Err(error) = refresh_if_due(summary) {
-            self.problems.push(Problem::from_error(format!("cannot refresh the pools after the upgrade: {error:#}")));
+        if let Err(error) = refresh_if_due(summary).and_then(|()| self.refresh_changed_software(summary)) {
+            self.problems.push(Problem::from_error(format!("cannot note which VMs are outdated: {error:#}")));
         }
         let Some(order) = self.context.current().get(STOP_VARIABLE).map(str::to_owned) else {
             return self.provider.answer(&Answer::Working);
@@ -124,13 +124,14 @@ impl<P: Provider> Agent<P> {
     }
 }
 
-/// Orders every pool refreshed, once after an upgrade. Login nodes are left to the administrator, since people may be at
-/// work on them.
+/// Orders every pool refreshed, once after an upgrade. Each login node waits until nobody uses it.
 fn refresh_if_due(summary: &Summary) -> anyhow::Result<()> {
     if state::is_refresh_due() {
         // In a job that has nodes of two releases, the newer `srun` cannot start a step.
         let at_once = state::has_a_new_release();
-        for (pool, up_to) in summary.pools.iter().filter_map(|pool| Some((pool, pool.newest_vm?))) {
+        let workers = summary.pools.iter().map(|pool| (pool, at_once));
+        for (pool, at_once) in workers.chain(summary.login.iter().map(|pool| (pool, false))) {
+            let Some(up_to) = pool.newest_vm else { continue };
             orders::start_refresh(Path::new(store::DIR), &pool.name, Refresh { up_to, size: pool.vms, at_once })?;
         }
         state::note_refresh()?;

@@ -1,6 +1,9 @@
 //! Connects the rollout of a configuration to the loop: what begins one, what it is told, and who hears of its end.
 
+use std::path::Path;
+
 use oneburst_appliance::clock;
+use oneburst_planner::{Refresh, Summary};
 
 use super::observe::Observation;
 use super::{Agent, persistent_state};
@@ -8,6 +11,7 @@ use crate::changes::config_rollout::{Effects, SlurmProgress};
 use crate::config::{RolloutReport, Verdict};
 use crate::provider::Provider;
 use crate::serve::socket::Request;
+use crate::store::{self, orders};
 
 impl<P: Provider> Agent<P> {
     /// Takes up a context that `oneburst deploy` has changed. Its tokens serve at once, and its settings once they pass.
@@ -60,6 +64,20 @@ impl<P: Provider> Agent<P> {
             self.end_rollout(report);
         }
         has_moved
+    }
+
+    /// Replaces the VMs of each pool whose `packages` or `setup` have changed. All its nodes are drained together, since a
+    /// job must not find different software on two of them.
+    pub(super) fn refresh_changed_software(&self, summary: &Summary) -> anyhow::Result<()> {
+        let config = &self.configuration.accepted().config;
+        for pool in summary.pools.iter().chain(&summary.login) {
+            let settings = config.pool(pool.name.as_str());
+            let at_once = !config.is_login(pool.name.as_str());
+            let refresh = pool.newest_vm.map(|up_to| Refresh { up_to, size: pool.vms, at_once });
+            let software = settings.and_then(|settings| config.software(&settings.software()));
+            orders::follow_software(Path::new(store::DIR), &pool.name, software.as_ref(), refresh)?;
+        }
+        Ok(())
     }
 
     fn end_rollout(&mut self, mut report: RolloutReport) {

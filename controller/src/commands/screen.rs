@@ -75,7 +75,14 @@ fn sections(status: &Status, now: Time) -> Vec<Section> {
         format!("{source} was read {}, Slurm {}.", age(onegate), age(slurm)),
     ];
     let login = status.report.summary.login.as_ref();
-    top.extend(login.map(|login| format!("Login nodes: {} of {} running.", login.idle, login.min)));
+    top.extend(login.map(|login| {
+        let outdated = match (login.outdated, login.refreshing) {
+            (0, _) => String::new(),
+            (vms, true) => format!("; {vms} outdated, to be replaced when nobody uses them"),
+            (vms, false) => format!("; {vms} outdated, which `oneburst pool refresh {}` replaces", login.name),
+        };
+        format!("Login nodes: {} of {} running{outdated}.", login.idle, login.min)
+    }));
     top.extend(status.report.data_copy.map(|copy| match copy.made_at_ms {
         Some(at) => format!("The data was last copied off the controller's host {} ago.", roughly(now.since(at))),
         None => "The data has not been copied off the controller's host yet.".to_owned(),

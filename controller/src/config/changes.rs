@@ -11,7 +11,9 @@ use similar::TextDiff;
 use super::slurm_files::{SLURM_DIR, SlurmFiles};
 
 /// Keys that a worker reads once, as it joins.
-const READ_AT_JOIN: [&str; 5] = ["features", "cpu_bind", "packages", "setup", "script"];
+const READ_AT_JOIN: [&str; 2] = ["features", "cpu_bind"];
+/// Keys whose change starts a refresh.
+const SOFTWARE: [&str; 2] = ["packages", "script"];
 const TOKEN: &str = "dashboard.token";
 
 /// oneburst's own settings, by their dotted keys. With OneFlow the size of a VM is left out, since it only goes into
@@ -137,10 +139,15 @@ pub fn settings(old: &Config, new: &Config) -> Vec<String> {
 
 pub fn warnings(old: &Config, new: &Config) -> Vec<String> {
     let warning = |key: &String| {
-        let (pool, _) = key.strip_prefix("pools.")?.split_once('.').filter(|(_, key)| READ_AT_JOIN.contains(key))?;
+        let (pool, own_key) = key.strip_prefix("pools.")?.split_once('.')?;
         // With clouds, a pool that comes has no workers yet, and one that goes will have none.
         (new.provider() == ProviderKind::OneFlow || old.pool(pool).and(new.pool(pool)).is_some()).then_some(())?;
-        Some(format!("{key} holds for workers that join later; `oneburst pool refresh {pool}` replaces the others"))
+        if SOFTWARE.contains(&own_key) {
+            return Some(format!("{key} changes, so the VMs of pool {pool} are replaced as they fall out of use"));
+        }
+        READ_AT_JOIN.contains(&own_key).then(|| {
+            format!("{key} holds for workers that join later; `oneburst pool refresh {pool}` replaces the others")
+        })
     };
     differing(&flatten(old), &flatten(new)).into_iter().filter_map(warning).collect()
 }

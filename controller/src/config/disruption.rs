@@ -7,6 +7,7 @@ use oneburst_model::PoolName;
 use oneburst_slurm::validate::InUse;
 use oneburst_slurm::{Node, Reservation, Slurm};
 
+use super::removal::Removal;
 use super::slurm_files::SlurmFiles;
 
 /// The steps of a running job were started under these, and are lost track of under others.
@@ -20,6 +21,7 @@ pub struct Losses {
     /// Pools whose `max` is lower, or gone.
     pools: Vec<(PoolName, Option<u32>)>,
     keys: Vec<&'static str>,
+    removal: Option<Removal>,
 }
 
 impl Losses {
@@ -34,6 +36,7 @@ impl Losses {
             partitions: old.1.values_of("PartitionName").into_iter().filter(|name| !kept.contains(name)).collect(),
             pools: pools.iter().filter(is_lower).map(|pool| (pool.clone(), max(new.0, pool))).collect(),
             keys: BOUND_TO_JOBS.into_iter().filter(|key| old.1.values_of(key) != new.1.values_of(key)).collect(),
+            removal: Removal::between(old, new.0),
         }
     }
 
@@ -42,8 +45,16 @@ impl Losses {
         if *self == Self::default() {
             return Vec::new();
         }
-        match tokio::try_join!(slurm.in_use(), slurm.reservations(), slurm.nodes()) {
-            Ok((in_use, reservations, nodes)) => self.given(&in_use, &reservations, &nodes),
+        let stranding = async {
+            match &self.removal {
+                Some(removal) => removal.refusal(slurm).await,
+                None => Ok(None),
+            }
+        };
+        match tokio::try_join!(slurm.in_use(), slurm.reservations(), slurm.nodes(), stranding) {
+            Ok((in_use, reservations, nodes, stranding)) => {
+                self.given(&in_use, &reservations, &nodes).into_iter().chain(stranding).collect()
+            }
             Err(error) => vec![format!("cannot tell whether jobs or reservations need what this takes away: {error}")],
         }
     }

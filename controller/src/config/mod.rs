@@ -14,6 +14,7 @@ mod installed;
 pub mod job_settings;
 mod objections;
 mod overrides;
+mod removal;
 mod review;
 mod rules;
 mod setup;

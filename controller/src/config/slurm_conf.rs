@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR};
-use oneburst_cluster::{Config, Partition, Pool, SlurmKind};
+use oneburst_cluster::{Config, Partition, Pool, ProviderKind, SlurmKind};
 use oneburst_model::{CONTROLLER_HOST, PoolName, Subpool};
 use oneburst_planner::{LearnedShape, Shapes};
 use oneburst_slurm::{ConfLine, NO_GPU_FEATURE};
@@ -165,6 +165,8 @@ impl<'a> Sources<'a> {
             ("RebootProgram", "/usr/sbin/reboot".into()),
             // How long Slurm waits for a node to reboot. The pool's `boot_timeout` is what decides.
             ("ResumeTimeout", "3600".into()),
+            // Ends the job of an `srun` or `salloc` that was killed. One that is only stopped looks the same, so it is long.
+            ("InactiveLimit", "1800".into()),
             ("ProctrackType", proctrack.into()),
             ("TaskPlugin", task.into()),
             ("SelectType", "select/cons_tres".into()),
@@ -252,6 +254,14 @@ impl<'a> Sources<'a> {
             .map(|pool| role(pool.as_str()).ok_or_else(|| unknown(pool)))
             .collect::<Result<Vec<_>, _>>()?;
         pools.extend(role(name).filter(|_| table.pools.is_empty()));
+        // A removed pool stays until its jobs have ended. Slurm must accept no new job that only its nodes could run.
+        let is_removed = |pool: &PoolName| {
+            self.config.provider() == ProviderKind::Direct && self.config.pool(pool.as_str()).is_none()
+        };
+        if pools.is_empty() && self.pools.iter().any(is_removed) {
+            pools.extend(self.pools.iter().filter(|pool| !is_removed(pool)));
+        }
+        let takes_no_jobs = !pools.is_empty() && pools.iter().all(|pool| is_removed(pool));
         let sets: Vec<_> = match self.config.attach {
             None => pools.iter().copied().map(PoolName::node_set).collect(),
             Some(_) if pools.is_empty() => self.pools.iter().map(PoolName::to_string).collect(),
@@ -284,7 +294,8 @@ impl<'a> Sources<'a> {
                 .min();
             line = line.with("DefMemPerCPU", per_cpu.unwrap_or(128).clamp(1, limit("MaxMemPerCPU")));
         }
-        Ok(settings.into_iter().fold(line, |line, (key, value)| line.with(key, value)))
+        let line = settings.into_iter().fold(line, |line, (key, value)| line.with(key, value));
+        Ok(if takes_no_jobs { line.with("State", "DRAIN") } else { line })
     }
 }
 

@@ -89,6 +89,15 @@ pub struct Allowance {
     pub vms: u32,
     /// What keeps it from giving more, as a clause.
     pub cause: String,
+    /// The pools whose parked VMs would hold some of that.
+    pub shared_with: Vec<PoolName>,
+}
+
+/// Whether the cause of a failed request is that the cloud has no host, address, quota or disk space left. It goes by
+/// oned's words for those, and by the planner's for a VM that stayed pending.
+pub fn is_lack_of_room(cause: &str) -> bool {
+    let cause = cause.to_ascii_lowercase();
+    ["not placed on a host", "ip/mac lease", "quota", "not enough space"].iter().any(|words| cause.contains(words))
 }
 
 /// Where a VM is, with a provider that numbers VMs itself.

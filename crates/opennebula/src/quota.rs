@@ -19,6 +19,14 @@ pub struct Cost {
     pub networks: Vec<u32>,
 }
 
+/// One limit: of VMs, or of the network, image or datastore with that id.
+#[derive(Clone, Copy, PartialEq)]
+struct Quota {
+    kind: &'static str,
+    id: Option<u32>,
+    key: &'static str,
+}
+
 #[derive(Clone, Default)]
 pub struct Quotas {
     holder: &'static str,
@@ -36,28 +44,45 @@ impl Quotas {
 
     /// How many VMs of that cost there is room for, and which quota says so. `None` if none limits them.
     pub fn room_for(&self, cost: &Cost) -> Option<(u32, String)> {
-        let (memory, devices) = (cost.memory_mib as f64, f64::from(cost.pci_devices));
-        let sizes = [("VMS", 1.0), ("CPU", cost.cpus), ("MEMORY", memory), ("PCI_DEV", devices)];
-        let running = sizes.map(|(key, amount)| (format!("RUNNING_{key}"), amount));
-        let mut needs: Vec<_> =
-            sizes.map(|(key, amount)| (key.to_owned(), amount)).into_iter().chain(running).collect();
+        let rooms = self.needs(cost).into_iter().filter_map(|(quota, amount)| self.room(quota, amount));
+        rooms.min_by_key(|(vms, _)| *vms)
+    }
+
+    /// Whether a parked VM holds some of every quota that allows no more than `vms` VMs of that `cost`.
+    pub fn is_held_by_parked(&self, parked: &Cost, cost: &Cost, vms: u32) -> bool {
+        let holds = |quota: Quota| {
+            let is_taken = |(taken, amount): &(Quota, f64)| *taken == quota && *amount > 0.0;
+            !quota.key.starts_with("RUNNING_") && self.needs(parked).iter().any(is_taken)
+        };
+        let is_tight = |(quota, amount): &(Quota, f64)| self.room(*quota, *amount).is_some_and(|(room, _)| room <= vms);
+        self.needs(cost).into_iter().filter(is_tight).all(|(quota, _)| holds(quota))
+    }
+
+    /// How much of each quota a running VM of that cost takes.
+    fn needs(&self, cost: &Cost) -> Vec<(Quota, f64)> {
+        let of_vms = |(key, amount)| (Quota { kind: "VM", id: None, key }, amount);
+        let amounts = [1.0, cost.cpus, cost.memory_mib as f64, f64::from(cost.pci_devices)];
+        let keys =
+            ["VMS", "CPU", "MEMORY", "PCI_DEV", "RUNNING_VMS", "RUNNING_CPU", "RUNNING_MEMORY", "RUNNING_PCI_DEV"];
+        let mut needs: Vec<_> = keys.into_iter().zip(amounts.into_iter().cycle()).map(of_vms).collect();
         // On some kinds of datastore a VM's disk does not count here, which shows in that nothing is used.
         if number(&entry(&self.own, "VM", None)["SYSTEM_DISK_SIZE_USED"]) > Some(0.0) {
-            needs.push(("SYSTEM_DISK_SIZE".to_owned(), cost.disk_mib as f64));
+            needs.push(of_vms(("SYSTEM_DISK_SIZE", cost.disk_mib as f64)));
         }
-        let of_vms = needs.iter().filter_map(|(key, amount)| self.room("VM", None, key, *amount));
-        let nics_on = |network: u32| cost.networks.iter().filter(|other| **other == network).count() as f64;
-        let of_networks = cost.networks.iter().filter_map(|id| self.room("NETWORK", Some(*id), "LEASES", nics_on(*id)));
-        let of_the_image = cost.image.and_then(|id| self.room("IMAGE", Some(id), "RVMS", 1.0));
-        of_vms.chain(of_networks).chain(of_the_image).min_by_key(|(vms, _)| *vms)
+        for network in &cost.networks {
+            let nics = cost.networks.iter().filter(|other| *other == network).count() as f64;
+            needs.push((Quota { kind: "NETWORK", id: Some(*network), key: "LEASES" }, nics));
+        }
+        needs.extend(cost.image.map(|id| (Quota { kind: "IMAGE", id: Some(id), key: "RVMS" }, 1.0)));
+        needs
     }
 
     /// How many more MiB of images there is room for in a datastore. `None` for no limit.
     pub(crate) fn mib_left_in(&self, datastore: u32) -> Option<u64> {
-        self.room("DATASTORE", Some(datastore), "SIZE", 1.0).map(|(mib, _)| mib.into())
+        self.room(Quota { kind: "DATASTORE", id: Some(datastore), key: "SIZE" }, 1.0).map(|(mib, _)| mib.into())
     }
 
-    fn room(&self, kind: &str, id: Option<u32>, key: &str, amount: f64) -> Option<(u32, String)> {
+    fn room(&self, Quota { kind, id, key }: Quota, amount: f64) -> Option<(u32, String)> {
         let own = entry(&self.own, kind, id);
         let limit = number(&own[key]).filter(|limit| *limit != DEFAULT);
         let limit: f64 = limit.or_else(|| number(&entry(&self.defaults, kind, id)[key]))?;
@@ -99,6 +124,20 @@ mod tests {
             json!([{ "ID": "4", "LEASES": "0" }, { "ID": "5", "LEASES": "4", "LEASES_USED": "6" }]);
         let cause = "the account has a quota of 4 for LEASES on network 5, and uses 6".to_owned();
         assert_eq!(room(own, json!({})), Some((0, cause)));
+    }
+
+    #[test]
+    fn a_parked_vm_holds_only_the_quotas_that_it_takes_and_none_of_running_resources() {
+        let gpu_vm = Cost { cpus: 1.0, pci_devices: 1, ..Cost::default() };
+        let cpu_vm = Cost { cpus: 1.0, ..Cost::default() };
+        for (key, expected) in [("VMS", [true, true]), ("PCI_DEV", [true, false]), ("RUNNING_CPU", [false, false])] {
+            let quotas = Quotas::read("", &of_vms(json!({ key: "0", "CPU": "9" })), &Json::Null);
+            assert_eq!(
+                [&gpu_vm, &cpu_vm].map(|parked| quotas.is_held_by_parked(parked, &gpu_vm, 0)),
+                expected,
+                "{key}"
+            );
+        }
     }
 
     #[test]

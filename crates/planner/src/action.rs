@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use oneburst_model::cloud::{Listing, Place};
-use oneburst_model::{CloudName, CpuBind, Mark, Moment, PoolName, Subpool, VmId, count, printable};
+use oneburst_model::{CloudName, CpuBind, Mark, Moment, PoolName, Subpool, Time, VmId, count, printable};
 use oneburst_slurm::{JobId, NamedNodes, NodeName, Shape};
 use serde::Serialize;
 
@@ -105,6 +105,13 @@ pub enum Action {
         #[serde(skip)]
         missing: Vec<NodeName>,
     },
+    /// Cancels the jobs whose `srun` or `salloc` ran on a login node that has ended or rebooted.
+    CancelInteractive {
+        host: NodeName,
+        /// A later job is from the login node's next boot, or from its successor.
+        #[serde(skip)]
+        submitted_by: Time,
+    },
     SetPreemptMode {
         partition: String,
         mode: String,
@@ -118,6 +125,10 @@ pub enum Action {
         learned: LearnedShape,
     },
     EndRefresh {
+        pool: PoolName,
+    },
+    /// Marks the order of `oneburst pool retry` as carried out. The plan's memory has no failure of the pool.
+    EndBackOff {
         pool: PoolName,
     },
     /// Chooses the pools that Slurm is configured with.
@@ -257,11 +268,13 @@ impl fmt::Display for Action {
                 write!(f, "let job {job} run on VMs with GPUs")
             }
             Self::ForgetNodes { job, .. } => write!(f, "let job {job} do without the retired nodes that it names"),
+            Self::CancelInteractive { host, .. } => write!(f, "cancel any job whose srun or salloc ran on {host}"),
             Self::SetPreemptMode { partition, mode } => write!(f, "set PreemptMode of partition {partition} to {mode}"),
             Self::Learn { pool, cloud, learned } => {
                 write!(f, "take {} as the shape of {}", learned.shape.summary(), subpool(pool, cloud).in_words())
             }
             Self::EndRefresh { pool } => write!(f, "end the refresh of pool {pool}"),
+            Self::EndBackOff { pool } => write!(f, "end the back-off of pool {pool}"),
             Self::SetPools { pools } if pools.is_empty() => write!(f, "configure Slurm with no pool"),
             Self::SetPools { pools } => {
                 let names: Vec<_> = pools.iter().map(PoolName::as_str).collect();

@@ -11,6 +11,7 @@ mod report;
 mod rules;
 mod snapshot;
 mod stages;
+mod stranding;
 mod view;
 mod worker_report;
 
@@ -26,6 +27,7 @@ pub use memory::{Memory, StoredMemory};
 pub use report::{BookingSummary, Explanations, PoolSummary, Summary, WorkerCondition, WorkerState, WorkerSummary};
 pub use rules::pools::pools_named_by;
 pub use snapshot::{OLDEST_LISTING, Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
+pub use stranding::jobs_stranded_by;
 pub use view::site::{site_nodes_of, takes_vms_of};
 pub use worker_report::{Reports, WorkerReport};
 

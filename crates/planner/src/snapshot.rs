@@ -112,6 +112,8 @@ pub type Shapes = BTreeMap<Subpool, LearnedShape>;
 pub struct Orders {
     pub paused: bool,
     pub refresh: Option<Refresh>,
+    /// Its failures are to be forgotten, since their cause has been mended.
+    pub retry: bool,
     /// oneburst is being detached, so every VM goes when its jobs end.
     pub retiring: bool,
 }
@@ -122,7 +124,8 @@ pub struct Refresh {
     pub up_to: VmId,
     /// How many VMs the pool had. A pool that is scaled by hand is brought back to that.
     pub size: u32,
-    /// All outdated nodes are drained together, so that no job gets both old and new ones.
+    /// All outdated nodes are drained together, so that no job gets both old and new ones. Login nodes go even while
+    /// people use them.
     #[serde(default)]
     pub at_once: bool,
 }

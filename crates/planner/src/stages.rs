@@ -12,9 +12,9 @@ use crate::demand::{self, Demand};
 use crate::draft::Draft;
 use crate::rules::bookings::{self, Moves};
 use crate::rules::grow::{self, Wanted};
-use crate::rules::{cloud_upkeep, exports, failures, job_steps, jobs, joining, named_nodes, outdated_agents, parking};
-use crate::rules::{placement, pools, preemption, reaper, refresh, results, roll_call, shapes, shrink, silence};
-use crate::rules::{terminate, unblock};
+use crate::rules::{cloud_upkeep, exports, failures, job_steps, jobs, joining, logins, make_room, named_nodes};
+use crate::rules::{outdated_agents, parking, placement, pools, preemption, reaper, refresh, results, retry};
+use crate::rules::{roll_call, shapes, shrink, silence, terminate, unblock};
 use crate::snapshot::Snapshot;
 use crate::view::View;
 use crate::{Plan, report};
@@ -34,6 +34,7 @@ pub(crate) fn run(snapshot: &Snapshot, config: &Config, draft: &mut Draft, now: 
         plan = describe(&view, &needs, draft);
     }
     conclude(snapshot, draft, now.steady);
+    plan.problems.extend(pools::stranded_jobs(snapshot, config));
     plan.problems.extend(results::failing_steps(&draft.memory, snapshot.cloud.as_ref()));
     plan.withdrawn = results::withdrawn(snapshot, draft);
     plan
@@ -52,6 +53,7 @@ struct Needs {
 /// the view is made of. It returns those.
 fn act_on_single_readings(snapshot: &Snapshot, config: &Config, draft: &mut Draft, now: Moment) -> BTreeSet<PoolName> {
     results::record(snapshot, &mut draft.memory, now);
+    retry::end_back_offs(snapshot, config, draft, now);
     job_steps::note_stray_steps(snapshot, &mut draft.memory, now);
     if let Some(queue) = &snapshot.queue {
         draft.memory.opened_since_reading.clear();
@@ -89,6 +91,7 @@ fn remove_failed_vms(view: &mut View, draft: &mut Draft) {
     if view.listing_is_current {
         reaper::reap(view, draft);
         reaper::reap_earlier_deployments(view, draft);
+        logins::cancel_jobs_of_lost_nodes(view, draft);
         grow::settle_requests(view, draft);
         parking::follow_progress(view, draft);
         placement::note_moving_queues(view, &mut draft.memory);
@@ -108,11 +111,13 @@ fn measure_needs<'a>(view: &mut View<'a>, moves: &mut Moves<'a>, draft: &mut Dra
 }
 
 /// Stage 5 drains the sound VMs that are to be restarted, replaced or let go. It needs the demand: a node that a waiting
-/// job counts on is not idle, and only a request that waits is worth a restart.
+/// job counts on is not idle, and only a request that waits is worth a restart or a parked VM's end.
 fn choose_vms_to_remove(view: &mut View, needs: &Needs, draft: &mut Draft) {
     if view.listing_is_current {
         unblock::unblock(view, &needs.new_vms, draft);
         refresh::replace_outdated(view, draft);
+        logins::replace_outdated(view, &mut draft.memory);
+        make_room::end_parked_vms(view, &needs.demand, &needs.requests, &mut draft.memory);
     }
     shrink::release_idle(view, &needs.demand, draft);
 }

@@ -40,4 +40,8 @@ pub struct WorkerReport {
     pub jobs_with_steps: BTreeSet<JobId>,
     /// Whether its slurmd is running a prolog or an epilog.
     pub runs_job_script: bool,
+    /// Whether someone is logged in to it, or has left a program running there.
+    pub is_in_use: bool,
+    /// Differs from one boot of the VM to the next.
+    pub boot_id: Option<u64>,
 }

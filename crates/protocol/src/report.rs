@@ -28,4 +28,8 @@ pub struct Report {
     pub jobs_with_steps: BTreeSet<JobId>,
     /// Whether slurmd is running a prolog or an epilog.
     pub runs_job_script: bool,
+    /// Whether someone is logged in, or has left a program running. An outdated login node is kept meanwhile.
+    pub is_in_use: bool,
+    /// Differs from one boot to the next. The `srun` and `salloc` of a login node's earlier boot have ended.
+    pub boot_id: Option<u64>,
 }

@@ -45,8 +45,16 @@ const PREEMPTING: &str = "[pools.worker]\nmax = 2\n[partitions.urgent]\nPriority
                           [slurm]\nPreemptType = 'preempt/partition_prio'\nPreemptMode = 'CANCEL'\n";
 
 #[test]
-fn a_job_is_preempted_only_when_its_pool_cannot_grow() {
-    let lab = Lab::up_with(PREEMPTING, &SLOW_BOOT);
+fn a_job_is_preempted_only_for_its_licence_or_when_its_pool_cannot_grow() {
+    let licence = "Licenses = 'solver:1'\nPreemptParameters = 'reclaim_licenses'\n";
+    let lab = Lab::up_with(&format!("{PREEMPTING}{licence}"), &SLOW_BOOT);
+    let holder = lab.submit("-L solver");
+    holder.wait_for_start(1);
+    wait_for_words("PreemptMode=OFF", || lab.root("scontrol show partition all"));
+    lab.submit("-p urgent -L solver").completes(1);
+    holder.wait_for_state("PREEMPTED");
+    wait_for_words("PreemptMode=OFF", || lab.root("scontrol show partition all"));
+
     let ordinary = lab.submit("--exclusive");
     let node = ordinary.wait_for_start(1);
     lab.let_the_controller_look(2);

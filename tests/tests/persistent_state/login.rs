@@ -12,8 +12,9 @@ fn as_ada(lab: &Lab, address: &str, script: &str) -> String {
 }
 
 fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
+    let workers = WORKERS.replace("cpus = 1", "cpus = 2");
     let site =
-        Site::new(&format!("inputs.ONEAPP_LDAP_ENABLE = 'yes'\n{clouds}{WORKERS}[login]\ncount = 2\ncpus = 1\n"));
+        Site::new(&format!("inputs.ONEAPP_LDAP_ENABLE = 'yes'\n{clouds}{workers}[login]\ncount = 2\ncpus = 1\n"));
     let lab = &site.lab;
     let said = site.deploy();
     let (nodes, controller) = (site.vms("login"), site.controller().ip.unwrap());
@@ -36,7 +37,19 @@ fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
     let worker = site.vms("worker")[0].id;
     assert!(seed.len() == 64 && !lab.on(worker, "cat $ONEBURST_CONTEXT_DIR/* /run/oneburst/*.json").contains(&seed));
 
+    let start_srun = |address: &str, name: &str| {
+        as_ada(lab, address, &format!("srun -J {name} --mem=100 sleep 999 </dev/null >/dev/null 2>&1 &"));
+        wait_for_words("RUNNING", || lab.root(&format!("squeue -h -n {name} -o %T")));
+    };
+    let running = || lab.root("squeue -h -t running -S j -o %j | xargs");
+    start_srun(&addresses[0], "lost");
+    start_srun(&addresses[1], "kept");
+    as_ada(lab, &addresses[0], "salloc -J allocation --mem=100 --no-shell");
+    assert_eq!(running(), "allocation kept lost");
     lab.act("kill", nodes[0].id);
+    wait_until("the job of the lost srun to end", || !running().contains("lost"));
+    assert_eq!(running(), "allocation kept");
+    lab.root("scancel -n allocation");
     let new = wait_for("another login node", || {
         site.vms("login").into_iter().find(|vm| vm.id > nodes[1].id && vm.ip.is_some())
     });
@@ -49,6 +62,10 @@ fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
     assert_eq!(lab.workers_ever().iter().filter(|vm| vm.role == "login").count(), 3);
     assert_eq!(lab.usage("")["rows"].as_array().unwrap().len(), 1);
     lab.root("oneburst pool refresh login");
+    wait_for_words("2 of 2 running; 1 outdated, to be replaced when nobody", || lab.status_text());
+    lab.let_the_controller_look(3);
+    assert!(site.vms("login")[0].id == nodes[1].id && running() == "kept", "the one in use stays");
+    lab.root("scancel -n kept");
     wait_until("both to be replaced", || site.vms("login").iter().filter(|vm| vm.id > new.id).count() == 2);
     assert!(!site.run("destroy --yes --delete-data").contains("kept"));
 }

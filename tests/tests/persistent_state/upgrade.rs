@@ -6,15 +6,15 @@ use oneburst_tests::{wait_for, wait_for_words, wait_until};
 
 use crate::{DIRECT, STATE, Site, WORKERS, outcome};
 
-fn deployed() -> Site {
-    let site = Site::new(&format!("accounting = true\n{DIRECT}{STATE}{WORKERS}"));
+fn deployed(more: &str) -> Site {
+    let site = Site::new(&format!("accounting = true\n{DIRECT}{STATE}{WORKERS}{more}"));
     site.deploy();
     site
 }
 
 #[test]
 fn an_upgrade_that_is_cut_off_at_each_step_is_finished_by_the_next_and_no_job_notices() {
-    let site = deployed();
+    let site = deployed("[login]\n");
     let lab = &site.lab;
     let (old, job, waiting) = (site.controller(), lab.submit("-N2"), lab.submit("-N2"));
     job.wait_for_start(1);
@@ -38,13 +38,14 @@ fn an_upgrade_that_is_cut_off_at_each_step_is_finished_by_the_next_and_no_job_no
     job.completes(1);
     waiting.completes(1);
     wait_until("the pool to be refreshed", || lab.workers().iter().all(|vm| !old_workers.contains(&vm.id)));
+    wait_until("a new login node", || site.vms("login").iter().any(|vm| vm.id > new.id));
     assert_eq!(lab.root("ls /srv/oneburst | xargs"), "current files reserve");
     wait_for_words("COMPLETED", || lab.root(&format!("sacct -nXP -j {} -o state", job.id)));
 }
 
 #[test]
 fn a_trial_takes_no_job_and_when_it_fails_the_state_is_as_before() {
-    let site = deployed();
+    let site = deployed("");
     let lab = &site.lab;
     let (old, job, waiting) = (site.controller(), lab.submit(""), lab.submit("--hold"));
     job.wait_for_start(1);

@@ -20,7 +20,7 @@ fn repository() -> TempDir {
 }
 
 #[test]
-fn each_vm_installs_its_software_once_before_it_takes_a_job() {
+fn each_vm_installs_its_software_once_before_it_takes_a_job_and_is_replaced_when_that_changes() {
     let (layer, script) = (repository(), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&script, "#!/bin/sh\r\nsleep 3; greet >>/etc/setup-ran; test -d /home/researcher\r\n").unwrap();
     let software = format!("packages = ['greeter']\nsetup = {:?}\n", script.path());
@@ -37,6 +37,19 @@ fn each_vm_installs_its_software_once_before_it_takes_a_job() {
         "greetings\ngreetings\ngreetings"
     );
     assert!(lab.on(worker, "oneburst-worker doctor || true").contains("its setup has run"));
+
+    let job = lab.submit("");
+    job.wait_for_start(1);
+    lab.put("new.sh", "#!/bin/sh -e\nmkdir -p /scratch; mount -t tmpfs none /scratch; echo new >/scratch/proof");
+    lab.configure("pools.worker.setup = 'new.sh'");
+    lab.root("oneburst config apply");
+    wait_for_words("1 outdated", || lab.status_text());
+    let spanning = lab.submit_doing("-N2", "srun cat /scratch/proof >~/proofs");
+    job.completes(1);
+    spanning.completes(1);
+    assert_eq!(lab.user("cat ~/proofs"), "new\nnew");
+    lab.act("reboot", lab.workers()[0].id);
+    assert_eq!(lab.user("srun -N2 cat /scratch/proof 2>/dev/null"), "new\nnew");
 }
 
 #[test]
@@ -66,6 +79,8 @@ fn software_that_fails_keeps_the_node_out_and_shows_its_last_words_until_it_is_m
         "{for_a_user}"
     );
     wait_for_words("no-such-package", || lab.root("oneburst doctor || true"));
+    assert!(lab.root("oneburst pool retry worker").contains("has forgotten its failures"));
+    wait_for_words("end the back-off of pool worker", || lab.root("oneburst events"));
 
     apply("setup = 'setup.sh'\nsetup_timeout = '2s'", "#!/bin/sh\necho about to hang; sleep 999");
     wait_for_words("setup_timeout of 2 s, after: about to hang", for_root);

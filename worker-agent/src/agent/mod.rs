@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::munge::{self, MungeKey};
-use oneburst_appliance::{ContextSource, process};
+use oneburst_appliance::{ContextSource, process, software};
 use oneburst_model::host_name;
 use oneburst_model::persistent_state::HOST_KEY_VARIABLE;
 use oneburst_protocol::Role;
@@ -59,6 +59,7 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     shared.update_status(|status| {
         status.name = context.get("SET_HOSTNAME").and_then(host_name).and_then(|name| name.parse().ok());
         status.addresses = network::own_addresses();
+        status.boot_id = login::boot_id();
         status.jobs = LocalJobs::scan();
         state.describe(status);
     });
@@ -145,6 +146,8 @@ async fn stand_by() -> Result<State, Obstacle> {
         member.slurmd().stop().await?;
     }
     Membership::forget()?;
+    // If it is powered off, it loses whatever the script has mounted, loaded or started.
+    software::repeat_setup_after_a_boot()?;
     // Suspending a VM writes its memory to the host's disk.
     munge::forget_key_in_memory().await?;
     Ok(State::StandingBy)

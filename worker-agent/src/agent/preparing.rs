@@ -68,6 +68,8 @@ pub async fn prepare_compute_node(
 }
 
 pub async fn prepare_login_node(assigned: &Assigned, shared: &Shared) -> Result<Option<State>, Obstacle> {
+    // munged looks this VM's address up as it starts, and Slurm names a job's submitting host by that.
+    network::set_own_names(assigned)?;
     install_key(assigned).await?;
     if !has_users_and_mounts(shared)? || shared.status.borrow().network != Progress::Done {
         return Ok(None);
@@ -102,8 +104,13 @@ async fn install(software: &Software) -> Result<(), Obstacle> {
             tokio::time::sleep(WATCHDOG_INTERVAL).await;
         }
     };
+    let earlier_mounts = software::transient_mounts();
     tokio::select! {
-        installed = software::install(software) => Ok(installed?),
+        installed = software::install(software) => installed?,
         never = feed_the_watchdog => never,
     }
+    if !software::transient_mounts().is_subset(&earlier_mounts) {
+        software::repeat_setup_after_a_boot()?;
+    }
+    Ok(())
 }

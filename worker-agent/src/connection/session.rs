@@ -153,6 +153,8 @@ impl Session {
             is_healthy: !status.has_gpu_fault && !matches!(status.network, Progress::Failed(_)),
             jobs_with_steps: status.jobs.with_steps.clone(),
             runs_job_script: status.jobs.runs_script,
+            is_in_use: status.jobs.is_vm_in_use,
+            boot_id: status.boot_id,
         }
     }
 

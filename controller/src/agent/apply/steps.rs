@@ -56,12 +56,18 @@ impl<P: Provider> Agent<P> {
                 Action::Requeue { job, node } => {
                     outcomes.push((action, outcome_of(slurm.requeue_or_cancel(*job, node, LOST_LAUNCH_NOTICE).await)));
                 }
+                Action::CancelInteractive { host, submitted_by } => {
+                    outcomes.push((action, outcome_of(slurm.cancel_interactive_jobs(host, submitted_by.secs()).await)));
+                }
                 Action::Free { .. } | Action::Learn { .. } | Action::SetPools { .. } => {
                     self.applier.slurmctld.enqueue(action, planned_at);
                 }
 
                 Action::EndRefresh { pool } => {
                     outcomes.push((action, outcome_of(orders::end_refresh(Path::new(store::DIR), pool))));
+                }
+                Action::EndBackOff { pool } => {
+                    outcomes.push((action, outcome_of(orders::set_retry(Path::new(store::DIR), pool, false))));
                 }
                 Action::Register { vm } => registrations.push((action, *vm)),
                 Action::Export { vm, address } => exports.push((action, (*vm, *address))),

@@ -100,9 +100,12 @@ impl Connection {
     }
 
     pub fn allowance(&self, pool: &PoolName) -> Option<Allowance> {
-        let cost = self.costs.borrow().get(pool)?.clone();
-        let tightest =
-            self.quotas.borrow().iter().filter_map(|quotas| quotas.room_for(&cost)).min_by_key(|room| room.0);
-        tightest.map(|(vms, cause)| Allowance { vms, cause })
+        let costs = self.costs.borrow();
+        let all_quotas = self.quotas.borrow();
+        let cost = costs.get(pool)?;
+        let (vms, cause) = all_quotas.iter().filter_map(|quotas| quotas.room_for(cost)).min_by_key(|room| room.0)?;
+        let shares_it = |parked: &Cost| all_quotas.iter().all(|quotas| quotas.is_held_by_parked(parked, cost, vms));
+        let sharing = costs.iter().filter(|(other, parked)| *other != pool && shares_it(parked));
+        Some(Allowance { vms, cause, shared_with: sharing.map(|(other, _)| other.clone()).collect() })
     }
 }

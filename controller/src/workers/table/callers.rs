@@ -351,6 +351,8 @@ impl Table {
                 problem: caller.report.problem.as_deref().map(printable),
                 jobs_with_steps: caller.report.jobs_with_steps.clone(),
                 runs_job_script: caller.report.runs_job_script,
+                is_in_use: caller.report.is_in_use,
+                boot_id: caller.report.boot_id,
             };
             Some((*vm, report))
         };

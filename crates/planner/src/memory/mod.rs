@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_model::{Moment, PoolName, Subpool, VmId};
+use oneburst_cluster::Config;
+use oneburst_model::{Moment, PoolName, Subpool, Time, VmId};
 use oneburst_slurm::{JobId, NodeName};
 
 use crate::action::{Action, Outcome};
@@ -55,6 +56,13 @@ pub struct Memory {
     pub(crate) exports: BTreeMap<VmId, ExportMemory>,
     /// Steps whose last attempts failed, by their wording.
     pub(crate) failing_steps: BTreeMap<String, FailingStep>,
+    /// The configuration of the last plan, to tell which pools have changed since.
+    pub(crate) config: Option<Arc<Config>>,
+    /// The urgent jobs for whose licences preemption is on, and since when.
+    pub(crate) licence_claims: BTreeMap<JobId, Moment>,
+    pub(crate) login_nodes: BTreeMap<VmId, LoginBoot>,
+    /// The login nodes whose interactive jobs have yet to be cancelled, each with the time at which it was lost.
+    pub(crate) lost_login_nodes: BTreeSet<(NodeName, Time)>,
 }
 
 /// What is known of a pool in one cloud.
@@ -70,6 +78,24 @@ pub(crate) struct PoolMemory {
     pub learning_shape: bool,
     /// When a VM was last restarted because the provider needed a start.
     pub restarted_vm_at: Moment,
+    /// When its failures were last forgotten. Nothing that began before then counts as one.
+    pub retried_at: Moment,
+    /// What the provider last gave as `Offer::changed_after`, once it has given anything.
+    pub changed_after: Option<Option<VmId>>,
+    /// VMs up to this one were made from settings that were failing when they were changed.
+    pub failed_settings_up_to: Option<VmId>,
+    /// When parked VMs of other pools were last ended to make room for it.
+    pub room_made_at: Option<Moment>,
+}
+
+/// The latest boot of a login node that has reported.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LoginBoot {
+    pub name: NodeName,
+    pub boot_id: Option<u64>,
+    pub last_heard_at: Time,
+    /// The time of the first of the readings in a row that have shown the VM dead.
+    pub dead_at: Option<Moment>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

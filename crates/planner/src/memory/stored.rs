@@ -80,7 +80,6 @@ impl Memory {
         };
         let pool_memory = |pool: StoredPool| PoolMemory {
             asked_at: moment(pool.asked_at),
-            request: None,
             boot_millis: pool.boot_millis,
             failure: pool.failure.map(|failure| Failure {
                 rounds: failure.rounds,
@@ -90,6 +89,7 @@ impl Memory {
             }),
             learning_shape: pool.learning_shape,
             restarted_vm_at: moment(pool.restarted_vm_at),
+            ..PoolMemory::default()
         };
         let pools = stored.pools.into_iter().map(|(name, pool)| (name, pool_memory(pool))).collect();
         let mut memory = Self { pools, ..Self::default() };

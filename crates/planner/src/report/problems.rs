@@ -10,10 +10,9 @@ use super::advice;
 use crate::demand::{Demand, is_limit};
 use crate::memory::Memory;
 use crate::rules::grow::short_of_min;
+use crate::rules::terminate::TERMINATES_TO_REPORT;
 use crate::view::{AgentStatus, Phase, PoolView, SubpoolView, View, Worker};
 
-/// The first request is gentle, and the second may come while the guest shuts down.
-const TERMINATES_TO_REPORT: u32 = 3;
 const SILENCE_TO_REPORT: Duration = Duration::from_secs(60);
 /// So that `status` fits a screen.
 const MOST_WORKERS_OF_A_POOL: usize = 2;
@@ -91,7 +90,11 @@ fn back_off(view: &View, pool: &PoolView, index: usize, memory: &Memory) -> Opti
         || pool.workers.iter().any(|worker| worker.phase == Phase::Starting && worker.subpool == Some(index));
     let failure = memory.failure(&subpool.name).filter(|_| is_trying && !pool.orders.paused)?;
     let subject = Subject::BackOff { subpool: subpool.name.clone(), failed_requests: failure.rounds };
-    Some(Problem { subject, text: advice::back_off(view, subpool, memory)? })
+    let mut text = advice::back_off(view, subpool, memory)?;
+    if view.now < failure.retry_at {
+        text += &format!(". Once that is mended, run `oneburst pool retry {}`", pool.name);
+    }
+    Some(Problem { subject, text })
 }
 
 /// A pool whose VMs are given GPUs and join without any. A worker refuses to, but only if they are NVIDIA's.
@@ -122,14 +125,14 @@ fn lack_of_capacity(pool: &PoolView) -> Option<Problem> {
 fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory) -> Option<String> {
     let (id, name) = (worker.cloud_id(), || view.cloud.name_of(worker.id));
     let note = worker.note.as_deref();
-    let is_outdated = matches!(worker.agent, AgentStatus::Outdated { .. }) && !pool.must_replace(worker);
+    let is_outdated = matches!(worker.agent, AgentStatus::Outdated { .. });
     Some(match (worker.phase, worker.node) {
         _ if !worker.is_cloud_readable => return None,
         (Phase::Starting, _) if worker.state() == Some(VmState::Pending) => return None,
         (Phase::Starting, _) => format!("pool {}: {} has not joined: {}", pool.name, name(), note?),
         (Phase::ServingLogins, _) if is_outdated => format!(
             "the login node {} has not reported, and is taken for one of an earlier release, which follows no change of \
-             users or settings. When nobody needs it, run `oneburst pool refresh {}`, which ends its sessions",
+             users or settings. When nobody needs it, run `oneburst pool refresh {} --at-once`, which ends its sessions",
             name(),
             pool.name
         ),
@@ -158,7 +161,7 @@ fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory
         ),
         (Phase::SlurmDrained, Some(node)) => format!("Slurm drained {}: {}", node.name, printable(&node.reason)),
         (Phase::NotResponding, Some(node)) => format!("{} does not answer Slurm, though its VM is there", node.name),
-        (Phase::Draining, Some(node)) if is_outdated && !pool.is_autoscaled() => format!(
+        (Phase::Draining, Some(node)) if is_outdated && !pool.is_autoscaled() && !pool.must_replace(worker) => format!(
             "{} takes no jobs, since its worker agent has not reported and is taken for one of an earlier release. Pool \
              {1} is scaled by hand: upgrade the VM's package, or the pool's image and then run `oneburst pool refresh {1}`",
             node.name, pool.name

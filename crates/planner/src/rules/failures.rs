@@ -50,7 +50,7 @@ pub(crate) fn withdraw(view: &mut View, draft: &mut Draft) {
 }
 
 /// Ends the VMs that have yet to join and are no longer wanted: one that a cloud has made late, which takes the pool
-/// past its `max`, and those of a pool or a cloud that was removed.
+/// past its `max`; those of a pool or a cloud that was removed; and those made from failing settings that were changed.
 fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
     let staying = pool.live() - pool.count(&[Phase::Leaving]);
     let mut surplus = staying.saturating_sub(pool.settings.max.unwrap_or(u32::MAX));
@@ -59,6 +59,10 @@ fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
     }
     for index in (0..pool.workers.len()).rev() {
         let worker = &pool.workers[index];
+        let has_failed_settings = |subpool: usize| {
+            let remembered = draft.memory.pools.get(&pool.subpools[subpool].name);
+            remembered.is_some_and(|remembered| Some(worker.id) <= remembered.failed_settings_up_to)
+        };
         let reason = match worker.subpool {
             // Some of the VMs that make the surplus may have ended unseen.
             _ if !worker.is_cloud_readable => continue,
@@ -66,6 +70,7 @@ fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
             _ if worker.phase != Phase::Starting || worker.node.is_some() || worker.place.is_none() => continue,
             None => cause_of_removal(pool),
             Some(_) if surplus > 0 => "its pool is past its max",
+            Some(subpool) if has_failed_settings(subpool) => "it was made from settings that failed, and have changed",
             Some(_) => continue,
         };
         decide_to_terminate(pool, index, reason, &mut draft.memory);
@@ -108,7 +113,6 @@ fn fault(
         _ if has_another_cloud && worker.placement() == Some(Placement::TurnedDown) => {
             Some(format!("was not placed on a host{}", note()))
         }
-        (Phase::ServingLogins, _) => pool.is_outdated(worker.id).then(|| "is outdated".to_owned()),
         (Phase::Unjoined, _) if pool.is_outdated(worker.id) => Some("is outdated, and has not joined".to_owned()),
         (Phase::NotResponding, Some(VmState::Running)) if !pool.is_autoscaled() && !pool.is_outdated(worker.id) => None,
         (Phase::Starting, Some(_)) if pool.is_autoscaled() && worker.has_failed_to_install() => {
@@ -157,7 +161,11 @@ pub(crate) fn record_failure(
     memory: &mut Memory,
     now: Moment,
 ) {
-    let failure = &mut memory.pool(pool).failure;
+    let remembered = memory.pool(pool);
+    if began < remembered.retried_at {
+        return;
+    }
+    let failure = &mut remembered.failure;
     let rounds = failure.as_ref().map_or(1, |earlier| earlier.rounds.saturating_add((began > earlier.at).into()));
     *failure = Some(Failure { rounds, at: now, retry_at: now + back_off(settings, rounds), cause });
 }

@@ -25,6 +25,8 @@ pub(crate) struct Wanted {
     pub vms: u32,
     /// How many parked VMs it should wake, besides.
     pub wakes: u32,
+    /// How many more it would ask for if the pool's `max` had room for them.
+    pub past_max: u32,
     pub purpose: Purpose,
 }
 
@@ -58,7 +60,7 @@ pub(crate) fn wanted(view: &View, demand: &Demand, memory: &Memory) -> Vec<Vec<W
     let wanted = |(pool, for_jobs): (&PoolView, &Vec<u32>)| {
         if !pool.is_autoscaled() {
             let vms = refresh::owed(pool).min(allowed(view, pool, 0, memory));
-            vec![Wanted { vms, wakes: 0, purpose: Purpose::Refresh }]
+            vec![Wanted { vms, purpose: Purpose::Refresh, ..Wanted::default() }]
         } else {
             wanted_by_subpools(view, pool, for_jobs, memory)
         }
@@ -85,10 +87,11 @@ fn wanted_by_subpools(view: &View, pool: &PoolView, for_jobs: &[u32], memory: &M
         ];
         let (vms, purpose) = needs.into_iter().max_by_key(|(vms, _)| *vms).unwrap_or_default();
         let wakes = vms.min(parked(index));
-        let vms = (vms - wakes).min(room).min(allowed(view, pool, index, memory));
+        let new = (vms - wakes).min(allowed(view, pool, index, memory));
+        let vms = new.min(room);
         room -= vms;
         short = short.saturating_sub(vms + wakes);
-        all.push(Wanted { vms, wakes, purpose });
+        all.push(Wanted { vms, wakes, past_max: new - vms, purpose });
     }
     all
 }

@@ -30,7 +30,7 @@ pub(crate) fn replace(view: &mut View, draft: &mut Draft) {
                     continue;
                 }
                 (Phase::Draining, Some(Mark::Outdated)) => !worker.has_work(),
-                // The controller cannot see a login node's sessions, so it only reports that one.
+                // Such a login node does not say whether it is in use, so it is only reported.
                 _ => false,
             };
             // Nothing would replace a VM of a pool that is scaled by hand, so that one is only reported.

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use oneburst_cluster::Config;
 use oneburst_model::cloud::{Listing, Role};
-use oneburst_model::{Moment, PoolName};
+use oneburst_model::{Moment, PoolName, Problem, count};
+use oneburst_slurm::{Job, JobState};
 
 use crate::action::Action;
 use crate::draft::Draft;
@@ -55,6 +56,24 @@ pub(crate) fn choose(snapshot: &Snapshot, config: &Config, draft: &mut Draft, no
         draft.step(Action::SetPools { pools: pools.clone() }, reason);
     }
     pools
+}
+
+/// Names each removed pool in whose partition a job waits. Removing it is refused while one does, but a running job may be
+/// requeued afterwards.
+pub(crate) fn stranded_jobs(snapshot: &Snapshot, config: &Config) -> Vec<Problem> {
+    let makes_roles = snapshot.cloud.as_ref().is_some_and(|cloud| cloud.abilities.makes_roles);
+    let removed = snapshot.pools.iter().flatten().filter(|pool| makes_roles && !is_named(pool, config));
+    let problem = |pool: &PoolName| {
+        let waits_there = |job: &&Job| job.state == JobState::Pending && job.request.partitions == [pool.as_str()];
+        let mut jobs = snapshot.queue.as_ref()?.jobs.iter().filter(waits_there);
+        let first = jobs.next()?.id;
+        Some(Problem::new(format!(
+            "pool {pool} was removed, and its partition still has {} that cannot start. Move each, as in `scontrol \
+             update jobid={first} partition=NAME`, or cancel it",
+            count(1 + jobs.count(), "waiting job")
+        )))
+    };
+    removed.filter_map(problem).collect()
 }
 
 /// Whether a job or a reservation names the pool's partition, as far as is known.

@@ -77,6 +77,9 @@ fn note_answer(result: &StepResult, memory: &mut Memory) {
         Action::Wake { vm } if was_skipped => {
             memory.vms.entry(*vm).and_modify(|vm| vm.woken_at = None);
         }
+        Action::CancelInteractive { host, submitted_by } if result.outcome == Outcome::Done => {
+            memory.lost_login_nodes.remove(&(host.clone(), *submitted_by));
+        }
         Action::MarkReady { vm } if was_skipped => {
             memory.vms.entry(*vm).and_modify(|vm| vm.marked_ready_at = None);
         }

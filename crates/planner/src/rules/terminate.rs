@@ -15,6 +15,8 @@ use crate::view::{Phase, PoolView, View, Worker};
 const FIRST_REPEAT: Duration = Duration::from_secs(4);
 const SLOWEST_REPEAT: Duration = Duration::from_secs(300);
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(90);
+/// The first request is gentle, and the second may come while the guest shuts down. After so many, something is wrong.
+pub(crate) const TERMINATES_TO_REPORT: u32 = 3;
 
 /// Decides that a VM is to go, and says whether it may.
 pub(crate) fn decide_to_terminate(pool: &mut PoolView, index: usize, reason: &str, memory: &mut Memory) -> bool {
@@ -24,6 +26,12 @@ pub(crate) fn decide_to_terminate(pool: &mut PoolView, index: usize, reason: &st
     pool.workers[index].phase = Phase::Leaving;
     memory.vm(pool.workers[index].id).termination_reason = Some(reason.into());
     true
+}
+
+/// Whether the VM is on its way out, and nothing is known to hold that up.
+pub(super) fn is_about_to_end(worker: &Worker, memory: &Memory) -> bool {
+    let goes_on = |vm: &VmMemory| !vm.is_to_be_parked && vm.terminates < TERMINATES_TO_REPORT;
+    worker.phase == Phase::Leaving && worker.takes_actions() && memory.vms.get(&worker.id).is_some_and(goes_on)
 }
 
 /// Whether the provider needs a VM of the pool started, and this is the only one that could be.

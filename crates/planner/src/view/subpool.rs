@@ -48,7 +48,9 @@ impl<'a> SubpoolView<'a> {
 
     pub fn close(&mut self, closure: Closure) {
         static NO_VMS: LazyLock<[Allowance; 2]> = LazyLock::new(|| {
-            [Closure::Budget, Closure::Stop].map(|it| Allowance { vms: 0, cause: it.cause().to_owned() })
+            let no_vms =
+                |closure: Closure| Allowance { vms: 0, cause: closure.cause().to_owned(), shared_with: Vec::new() };
+            [Closure::Budget, Closure::Stop].map(no_vms)
         });
         self.allowance = Some(&NO_VMS[closure as usize]);
     }

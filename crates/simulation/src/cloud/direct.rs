@@ -18,6 +18,8 @@ pub struct Direct {
     pub leftovers: Vec<Leftover>,
     /// For each pool whose settings have changed, the last VM that was made before that.
     pub changed_after: BTreeMap<PoolName, VmId>,
+    /// How many VMs, parked or not, the account may have in each cloud.
+    pub quota: Option<u32>,
     leftovers_made: u32,
     pools: Vec<PoolName>,
     clouds: BTreeSet<CloudName>,
@@ -28,6 +30,7 @@ impl Direct {
         Self {
             leftovers: Vec::new(),
             changed_after: BTreeMap::new(),
+            quota: None,
             leftovers_made: 0,
             pools: config.pools.keys().cloned().collect(),
             clouds: config.pools.values().flat_map(|pool| pool.clouds.iter().cloned()).collect(),
@@ -37,6 +40,16 @@ impl Direct {
     fn add_leftover(&mut self, cloud: &CloudName, reason: &'static str) {
         self.leftovers_made += 1;
         self.leftovers.push(Leftover { cloud: cloud.clone(), id: self.leftovers_made, reason });
+    }
+
+    fn allowance(&self, truth: &Cloud, cloud: &Option<CloudName>) -> Option<Allowance> {
+        let (vms, shared_with) = if truth.has_in(cloud, Fault::NoQuota) {
+            (0, Vec::new())
+        } else {
+            let used = || truth.vms.values().filter(|vm| vm.cloud == *cloud && vm.state != VmState::Done).count();
+            (self.quota?.saturating_sub(used() as u32), self.pools.clone())
+        };
+        Some(Allowance { vms, cause: "its quota is used up".to_owned(), shared_with })
     }
 
     fn empty_listing(&self) -> Listing {
@@ -74,8 +87,7 @@ impl Provider for Direct {
             let name = Some(name.clone());
             cloud.error = truth.is_down(&name).then(|| "oned does not answer".to_owned());
             for (pool, offer) in &mut cloud.offers {
-                let is_spent = truth.has_in(&name, Fault::NoQuota);
-                offer.allowance = is_spent.then(|| Allowance { vms: 0, cause: "its quota is used up".to_owned() });
+                offer.allowance = self.allowance(truth, &name);
                 offer.changed_after = self.changed_after.get(pool).copied();
             }
         }

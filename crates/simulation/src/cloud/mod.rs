@@ -91,6 +91,8 @@ pub struct Guest {
     pub state: WorkerState,
     /// Whether it has an order to register that it has yet to carry out.
     pub(crate) must_register: bool,
+    /// Whether someone is logged in to it.
+    pub is_in_use: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

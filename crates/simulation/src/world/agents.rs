@@ -65,10 +65,9 @@ impl World {
     }
 
     fn first_report(&self, id: VmId, vm: &mut Vm) -> WorkerReport {
-        let is_a_node = !self.config.is_login(vm.pool.as_str());
         let mut report = WorkerReport {
             pool: vm.pool.clone(),
-            name: is_a_node.then(|| vm.pool.node_name(id).parse().expect("a pool's name can begin a node's")),
+            name: Some(vm.pool.node_name(id).parse().expect("a pool's name can begin a node's")),
             address: Ipv4Addr::from(u32::from(Ipv4Addr::new(10, 0, 0, 0)) + id.0),
             state: vm.guest.state,
             state_since: Moment(self.now.0),
@@ -79,6 +78,8 @@ impl World {
             problem: None,
             jobs_with_steps: Default::default(),
             runs_job_script: false,
+            is_in_use: false,
+            boot_id: None,
         };
         vm.guest.must_register = false;
         if vm.guest.state == WorkerState::Preparing {
@@ -111,7 +112,9 @@ impl World {
         }
         let has_home = !self.snapshot.exports_home || self.snapshot.exports.get(&id) == Some(&report.address);
         match (vm.guest.state, &report.name) {
-            (WorkerState::Preparing, None) if has_home => vm.guest.state = WorkerState::ServingLogins,
+            (WorkerState::Preparing, _) if has_home && self.config.is_login(vm.pool.as_str()) => {
+                vm.guest.state = WorkerState::ServingLogins;
+            }
             (WorkerState::Preparing | WorkerState::Running, Some(name)) if has_home && vm.guest.must_register => {
                 vm.guest.state = WorkerState::Running;
                 // slurmd goes on trying until slurmctld answers.
@@ -128,6 +131,8 @@ impl World {
             vm.runs_worker_agent = true;
         }
         report.may_open = vm.guest.state == WorkerState::Running;
+        report.is_in_use = vm.guest.is_in_use;
+        report.boot_id = Some(vm.guest.booted_at.0);
         if std::mem::replace(&mut report.state, vm.guest.state) != vm.guest.state {
             report.state_since = Moment(self.now.0);
         }

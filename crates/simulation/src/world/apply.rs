@@ -79,6 +79,7 @@ impl World {
                 self.snapshot.shapes.insert(Subpool { pool: pool.clone(), cloud: cloud.clone() }, learned.clone());
             }
             Action::EndRefresh { pool } => self.snapshot.orders.entry(pool.clone()).or_default().refresh = None,
+            Action::EndBackOff { pool } => self.snapshot.orders.entry(pool.clone()).or_default().retry = false,
             Action::SetPools { pools } => self.snapshot.pools = Some(pools.clone()),
             Action::Export { .. } if self.cloud.has(Fault::ExportRefused) => {
                 return Outcome::Failed("exportfs failed".into());
@@ -129,6 +130,8 @@ impl World {
                 }
             }),
             Action::Requeue { job, .. } => self.slurm.requeue(|queued| queued.record.id == *job, now),
+            // Every job here is a batch job.
+            Action::CancelInteractive { .. } => {}
             Action::Free { job } => self.free(*job),
             Action::SetPreemptMode { partition, mode } => {
                 let named = self.slurm.partitions.iter_mut().filter(|it| it.name == *partition);

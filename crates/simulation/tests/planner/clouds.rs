@@ -26,7 +26,8 @@ fn asked(rooms: [Room; 3], jobs: &[Need]) -> [u32; 3] {
     let config = config(&format!("pools.w.max = {MAX}\n[clouds.home]\n[clouds.near]\n[clouds.far]"));
     let pool: PoolName = "w".parse().unwrap();
     let cloud = |(name, room): (&str, Room)| {
-        let offer = Offer { allowance: room.map(|vms| Allowance { vms, cause: "quota".into() }), changed_after: None };
+        let allowance = room.map(|vms| Allowance { vms, cause: "quota".into(), shared_with: Vec::new() });
+        let offer = Offer { allowance, changed_after: None };
         let error = room.is_none().then(|| "down".to_owned());
         (name.parse::<CloudName>().unwrap(), Cloud { error, offers: [(pool.clone(), offer)].into() })
     };

@@ -10,7 +10,7 @@ use oneburst_simulation::World;
 use oneburst_simulation::cloud::{Agent, Direct, Fault, Vm};
 use oneburst_simulation::slurm::{NEVER, Queued};
 use oneburst_simulation::trace::TraceJob;
-use oneburst_slurm::{JobId, JobState, Reservation};
+use oneburst_slurm::{Constraint, JobId, JobState, Reservation};
 use serde::Deserialize;
 
 use crate::cluster::{Cluster, host_of, provider_mut};
@@ -28,6 +28,8 @@ const STRAY_STEPS_LINGER: Duration = Duration::from_secs(40);
 pub enum Event {
     Wait(u32),
     Submit(Submission),
+    /// With `--constraint=partner`, if there is such a cloud.
+    SubmitToThePartner(Submission),
     /// A job of one CPU that must have that VM's node.
     SubmitTo(usize),
     /// A job of one whole node, to the site's partition alone or to that and `all`.
@@ -61,7 +63,10 @@ pub enum Event {
     End(Fault),
     Pause(usize),
     Refresh(usize),
-    /// The refresh that follows an upgrade to a later Slurm.
+    Retry(usize),
+    /// Someone logs in to each login node, or everyone logs out.
+    LogIn(bool),
+    /// The refresh that follows an upgrade to a later Slurm, or a change of `setup`: `pool refresh --at-once`.
     Upgrade(usize),
     /// The controller restarts as a later release, so that the agent of every VM that has come up is outdated.
     UpgradeController,
@@ -106,6 +111,12 @@ impl Cluster {
         match *event {
             Event::Wait(_) => {}
             Event::Submit(ref submission) => (0..submission.copies).for_each(|_| _ = self.submit(submission)),
+            Event::SubmitToThePartner(ref submission) => {
+                if self.config.clouds.iter().any(|(name, _)| name.as_str() == "partner") {
+                    Arc::make_mut(&mut self.submit(submission).record.request).constraint =
+                        Constraint::parse("partner");
+                }
+            }
             Event::SubmitTo(index) => {
                 if let Some(node) = self.sound_node(index) {
                     Arc::make_mut(&mut self.submit(&Submission::default()).record.request).required_nodes = vec![node];
@@ -172,9 +183,18 @@ impl Cluster {
             Event::Refresh(index) | Event::Upgrade(index) => {
                 let pool = self.pool(index);
                 let size = self.cloud.live(&pool);
-                let at_once = matches!(event, Event::Upgrade(_));
+                let earlier = self.snapshot.orders.get(&pool).and_then(|orders| orders.refresh);
+                let at_once = matches!(event, Event::Upgrade(_)) || earlier.is_some_and(|refresh| refresh.at_once);
                 let refresh = self.cloud.vms.keys().max().map(|id| Refresh { up_to: *id, size, at_once });
                 self.snapshot.orders.entry(pool).or_default().refresh = refresh;
+            }
+            Event::Retry(index) => {
+                let pool = self.pool(index);
+                self.snapshot.orders.entry(pool).or_default().retry = true;
+            }
+            Event::LogIn(is_in_use) => {
+                let login_nodes = self.cloud.vms.values_mut().filter(|vm| vm.guest.state == WorkerState::ServingLogins);
+                login_nodes.for_each(|vm| vm.guest.is_in_use = is_in_use);
             }
             Event::UpgradeController => {
                 let running = self.cloud.vms.values_mut().filter(|vm| vm.guest.state != WorkerState::Preparing);

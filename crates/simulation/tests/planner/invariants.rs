@@ -15,11 +15,13 @@ use crate::events::ADMINISTRATORS_REASON;
 use crate::oneflow::OneFlow;
 
 /// Every kind of action, as events name it. [`check_step`] has an arm for each.
-pub const KINDS: [&str; 30] = [
+pub const KINDS: [&str; 32] = [
+    "cancel-interactive",
     "delete",
     "discard",
     "down",
     "drain",
+    "end-back-off",
     "end-refresh",
     "evict",
     "export",
@@ -127,6 +129,16 @@ pub fn check_step(world: &World, step: &Step) {
         Action::Requeue { job, .. } => {
             assert!(own_job(&|it| it.id == *job).is_some_and(|job| job.ends == NEVER), "2: {step}, which runs");
         }
+        Action::CancelInteractive { host, submitted_by } => {
+            needs_the_cloud();
+            let had_users = |(id, vm): (&VmId, &Vm)| {
+                vm.pool.node_name(*id) == host.as_str()
+                    && vm.guest_runs()
+                    && vm.guest.booted_at + world.cloud.timing.boot <= *submitted_by
+            };
+            assert!(!world.cloud.vms.iter().any(had_users), "2: {step}, where such a command may still run");
+        }
+        Action::EndBackOff { pool } => assert!(snapshot.orders[pool].retry, "{step}, unasked"),
         Action::SetPreemptMode { partition, .. } => assert!(snapshot.preemptible.contains_key(partition), "3: {step}"),
         Action::Learn { pool, learned, .. } => assert_eq!(learned.shape, *world.hardware.shape_of(pool), "{step}"),
         Action::EndRefresh { .. } => needs_the_cloud(),
@@ -245,8 +257,9 @@ fn check_action_on_a_vm(world: &World, id: VmId, vm: &Vm, step: &Step) {
                 assert!(vm.guest.state != WorkerState::Running, "{step}, which would wake with its node and key");
             }
             if vm.guest.state == WorkerState::ServingLogins && vm.state == VmState::Running {
-                let is_refreshed = world.snapshot.orders.get(&vm.pool).is_some_and(|orders| orders.refresh.is_some());
-                assert!(is_refreshed, "2: {step} ends people's sessions unasked");
+                let refresh = world.snapshot.orders.get(&vm.pool).and_then(|orders| orders.refresh);
+                let is_in_use = is_connected(world, id) && world.snapshot.reports.as_ref().unwrap().vms[&id].is_in_use;
+                assert!(refresh.is_some_and(|it| it.at_once || !is_in_use), "2: {step} ends people's sessions unasked");
             }
         }
         _ => {}

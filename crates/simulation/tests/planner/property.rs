@@ -189,7 +189,7 @@ fn follow_advice(world: &mut World, problems: &str) {
         if ["resume", "--retry", "--recreate"].iter().any(|verb| problems.contains(&format!("{verb} {id}`"))) {
             vm.enter(VmState::Pending, world.now);
         }
-        if vm.guest.agent == Agent::Outdated && problems.contains(&format!("`oneburst pool refresh {}`", vm.pool)) {
+        if vm.guest.agent == Agent::Outdated && problems.contains(&format!("`oneburst pool refresh {}", vm.pool)) {
             vm.guest.agent = Agent::Current;
         }
     }
@@ -223,7 +223,7 @@ fn event() -> impl Strategy<Value = Event> {
             Submission { copies, nodes: if gpus > 0 { nodes.min(2) } else { nodes }, cpus, gpus, seconds, held }
         },
     );
-    const ACCIDENTS: [fn(usize) -> Event; 22] = [
+    const ACCIDENTS: [fn(usize) -> Event; 24] = [
         Event::SubmitTo,
         Event::Suspend,
         Event::FailLaunch,
@@ -241,6 +241,8 @@ fn event() -> impl Strategy<Value = Event> {
         Event::Reserve,
         Event::Pause,
         Event::Refresh,
+        Event::Retry,
+        |index| Event::LogIn(index % 4 > 0),
         Event::Upgrade,
         Event::ChangeSettings,
         |_| Event::MoveController,
@@ -249,7 +251,8 @@ fn event() -> impl Strategy<Value = Event> {
     ];
     prop_oneof![
         12 => (1..20_u32).prop_map(Event::Wait),
-        6 => job.prop_map(Event::Submit),
+        6 => job.clone().prop_map(Event::Submit),
+        1 => job.prop_map(Event::SubmitToThePartner),
         1 => any::<bool>().prop_map(Event::SubmitToTheSite),
         8 => (0..ACCIDENTS.len(), 0..8_usize).prop_map(|(which, index)| ACCIDENTS[which](index)),
         1 => (1..4_u32, 0..200_u64).prop_map(|(nodes, ahead)| Event::Book(nodes, ahead)),

@@ -144,7 +144,7 @@ fn an_outdated_login_node_and_a_vm_of_a_pool_that_is_scaled_by_hand_are_kept_and
     assert_eq!(cluster.run(1000), ["drain node hand-2"]);
     let problems = cluster.problems();
     assert!(problems.contains("`oneburst pool refresh hand`"), "{problems}");
-    assert!(problems.contains("`oneburst pool refresh login`, which ends its sessions"), "{problems}");
+    assert!(problems.contains("`oneburst pool refresh login --at-once`, which ends its sessions"), "{problems}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use super::Slurm;
+use super::queue::column_end;
 use crate::node::NOWHERE;
 use crate::{Error, JobId, NamedNodes, NodeName, Result};
 
@@ -152,6 +153,18 @@ impl SlurmWriter {
         self.run("scancel", ["--state=RUNNING", &format!("--nodelist={node}"), name]).await.map(drop)
     }
 
+    /// Cancels the jobs, running or waiting, that an `srun` or `salloc` on that host had asked for by that Unix time.
+    pub async fn cancel_interactive_jobs(&self, host: &NodeName, submitted_by: u64) -> Result<()> {
+        let end = column_end();
+        let columns = INTERACTIVE_COLUMNS.map(|column| format!("{column}:{end}")).join(",");
+        let rows = self.run("squeue", ["--all", "--noheader", &format!("--Format={columns}")]).await?;
+        let jobs = interactive_jobs(&rows, &end, host.as_str(), submitted_by);
+        for batch in jobs.chunks(BATCH) {
+            self.run("scancel", ["--quiet"].iter().chain(batch)).await?;
+        }
+        Ok(())
+    }
+
     /// Takes the settings of `scontrol create reservation`, and returns the reservation's name.
     pub async fn reserve(&self, settings: &[(&str, &str)]) -> Result<String> {
         let settings = settings.iter().map(|(key, value)| format!("{key}={value}"));
@@ -171,6 +184,32 @@ impl SlurmWriter {
     }
 }
 
+const INTERACTIVE_COLUMNS: [&str; 5] = ["JobID", "BatchFlag", "AllocNodes", "SubmitTime", "Command"];
+
+/// The ids in those `rows`. A job of `salloc --no-shell` has no command, and is meant to outlive its `salloc`.
+fn interactive_jobs<'a>(rows: &'a str, end: &str, host: &str, submitted_by: u64) -> Vec<&'a str> {
+    let columns: Vec<_> = rows.split(end).map(str::trim).collect();
+    let id_if_meant = |row: &[&'a str]| {
+        let &[id, is_batch, from, submitted, command] = row else { return None };
+        let is_interactive = is_batch == "0" && !["", "(null)", "N/A"].contains(&command);
+        let is_early_enough = submitted.parse().is_ok_and(|submitted: u64| submitted <= submitted_by);
+        (is_interactive && is_early_enough && from.split('.').next() == Some(host)).then_some(id)
+    };
+    columns.chunks(INTERACTIVE_COLUMNS.len()).filter_map(id_if_meant).collect()
+}
+
 pub(crate) fn id_list(jobs: &[JobId]) -> String {
     jobs.iter().map(JobId::to_string).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_job_whose_command_ran_on_the_host_by_then_is_interactive() {
+        let rows = "1|0|login-3|100|sleep|\n2|1|login-3|100|job.sh|\n3|0|login-30|100|bash|\n4|0|login-3|101|bash|\n\
+                    5|0|login-3|100|(null)|\n6|0|login-3.example.org|99|two\nlines|\n";
+        assert_eq!(interactive_jobs(rows, "|", "login-3", 100), ["1", "6"]);
+    }
 }

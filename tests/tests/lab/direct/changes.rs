@@ -31,9 +31,20 @@ fn deploy_shows_a_change_and_with_yes_adds_resizes_and_removes_pools_under_a_job
     wait_until("a job of the new size", || run("srun -p worker -c2 true"));
     let last = lab.submit("-p gpu");
     last.wait_for_start(1);
+    let of_all = lab.submit("--gres=gpu:1");
+    of_all.wait_for_start(1);
 
+    let waiting = ["-p gpu --exclusive", "--gres=gpu:1 --hold"].map(|options| lab.submit(options).id);
+    let refused = lab.on_the_workstation("deploy --yes", &resized);
+    let said = String::from_utf8_lossy(&refused.stderr);
+    assert!(!refused.status.success() && said.contains("removing pool gpu would strand 2 waiting jobs"), "{said}");
+    lab.user(&format!("scancel {} {}", waiting[0], waiting[1]));
     lab.deploy("--yes", &resized);
     wait_for_words("drain", || lab.root("sinfo -h -p gpu -o %T"));
+    for command in ["sbatch -p gpu -o /dev/null --wrap true", "sbatch --gres=gpu:1 -o /dev/null --wrap true"] {
+        assert!(!run(command), "{command} is refused");
+    }
+    of_all.completes(1);
     last.completes(1);
     wait_until("the pool to go", || !lab.root("sinfo -a -h -o %R").contains("gpu"));
     assert_eq!(lab.vm_of(&old).state, "RUNNING");

@@ -2,7 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for, wait_for_words, wait_until};
 
-use super::one_cloud;
+use super::{one_cloud, two_clouds};
 
 /// Waits until the workers are just that many, all parked in that state, and returns their ids.
 #[track_caller]
@@ -54,9 +54,10 @@ fn a_suspended_vm_wakes_first_with_the_key_the_users_and_the_settings_of_now() {
 
 #[test]
 fn a_vm_with_a_gpu_is_powered_off_and_one_that_fails_to_wake_or_is_outdated_is_replaced() {
-    let lab = Lab::up(&(one_cloud(1) + "parked = 1\ngpus = 1\n"));
+    let setup = "#!/bin/sh -e\nmkdir -p /scratch; mount -t tmpfs none /scratch; echo mounted >/scratch/proof";
+    let lab = Lab::up(&(one_cloud(1) + &format!("parked = 1\ngpus = 1\nsetup = 's'\n[scripts.s]\ntext = {setup:?}\n")));
     let first = wait_until_parked(&lab, 1, "POWEROFF");
-    lab.user("srun --gpus=1 true");
+    assert_eq!(lab.user("srun --gpus=1 cat /scratch/proof"), "mounted");
     assert_eq!(wait_until_parked(&lab, 1, "POWEROFF"), first);
 
     lab.fault("boot-failure on");
@@ -73,4 +74,17 @@ fn a_vm_with_a_gpu_is_powered_off_and_one_that_fails_to_wake_or_is_outdated_is_r
     lab.configure("[pools.worker]\nparked = 0\n");
     lab.root("oneburst config apply");
     lab.wait_for_no_workers();
+}
+
+#[test]
+fn a_parked_vm_gives_up_its_place_in_max_and_its_quota_to_a_waiting_job() {
+    let other_pool = "[pools.z]\nmax = 1\nclouds = ['partner']\nidle_timeout = '2s'\n";
+    let lab = Lab::up(&(two_clouds(2) + "parked = 1\n" + other_pool));
+    let in_home = wait_until_parked(&lab, 1, "SUSPENDED");
+    lab.submit("-p worker -N2 -C partner").completes(1);
+    assert_ne!(wait_until_parked(&lab, 1, "SUSPENDED"), in_home);
+
+    lab.fault("no-quota on --cloud partner");
+    lab.submit("-p z").completes(1);
+    assert!(lab.root("oneburst events").contains("its room in the cloud is needed for a VM of pool z"));
 }
