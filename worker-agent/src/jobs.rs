@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
+use oneburst_appliance::clock::next_tick;
 use oneburst_slurm::JobId;
 
 use crate::shared::Shared;
@@ -79,7 +80,7 @@ fn jobs_with_sockets(table: &str) -> BTreeSet<JobId> {
 
 pub async fn keep_reported(shared: &Shared) -> Infallible {
     loop {
-        tokio::time::sleep(SCAN_INTERVAL).await;
+        tokio::time::sleep_until(next_tick(SCAN_INTERVAL)).await;
         shared.update_status(|status| status.jobs = LocalJobs::scan());
     }
 }

@@ -11,13 +11,14 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use oneburst_appliance::backoff::Backoff;
+use oneburst_appliance::clock::next_tick;
 use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::{ContextSource, process, software};
 use oneburst_model::host_name;
 use oneburst_model::persistent_state::HOST_KEY_VARIABLE;
 use oneburst_protocol::Role;
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 
 use self::running::Node;
 use self::state::State;
@@ -90,15 +91,15 @@ async fn live(mut state: State, shared: &Shared) -> Infallible {
         let before = status.borrow().clone();
         let outcome = step(&mut state, shared).await;
         let obstacle = outcome.as_ref().err().and_then(|obstacle| log.obstacle(obstacle));
-        let pause = match outcome {
+        let next_step = match outcome {
             Ok(next) => {
                 backoff = new_backoff();
                 log.clear();
-                let pause = if next.is_some() { Duration::ZERO } else { TICK };
+                let next_step = if next.is_some() { Instant::now() } else { next_tick(TICK) };
                 state = next.unwrap_or(state);
-                pause
+                next_step
             }
-            Err(_) => backoff.next_pause(),
+            Err(_) => Instant::now() + backoff.next_pause(),
         };
         shared.update_status(|status| {
             status.obstacle = obstacle;
@@ -106,7 +107,7 @@ async fn live(mut state: State, shared: &Shared) -> Infallible {
         });
         process::report_alive(log.last().unwrap_or(&state.to_string()));
         tokio::select! {
-            () = sleep(pause) => {}
+            () = sleep_until(next_step) => {}
             _ = orders.changed() => {}
             _ = status.wait_for(|now| now.users_and_mounts != before.users_and_mounts || now.network != before.network) => {}
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::{SinkExt, StreamExt};
+use oneburst_appliance::clock::next_tick;
 use oneburst_appliance::guest::{self, system};
 use oneburst_model::printable;
 use oneburst_protocol::{Assignment, CONNECTION_TIMEOUT, HEARTBEAT, Report, Role, WorkerState};
@@ -20,6 +21,8 @@ use crate::shared::{Assigned, Progress, Route, Shared};
 
 /// A copy of what this VM has been assigned, less the Munge key, for `doctor`.
 const ASSIGNMENT_FILE: &str = "assignment.json";
+/// How long the controller may be quiet before it is asked for a sign of life.
+const PING_AFTER: Duration = Duration::from_secs(3);
 
 pub fn saved_assignment() -> Option<Assigned> {
     system::load(system::in_run(ASSIGNMENT_FILE))
@@ -52,8 +55,8 @@ impl Session {
         let in_use = saved_assignment().map(|assigned| assigned.route.controller);
         let dialled_at = Instant::now();
         let (socket, route) = dial::open(endpoint, in_use).await?;
-        let mut heartbeat = tokio::time::interval_at((Instant::now() + HEARTBEAT).into(), HEARTBEAT);
-        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut heartbeat = tokio::time::interval_at(next_tick(HEARTBEAT), HEARTBEAT);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut session = Self {
             socket,
             endpoint: endpoint.clone(),
@@ -95,7 +98,7 @@ impl Session {
                     }
                 }
                 _ = status.changed() => self.report_if_changed(shared).await?,
-                _ = self.heartbeat.tick() => self.ping().await?,
+                _ = self.heartbeat.tick() => self.send_heartbeat().await?,
             }
         }
     }
@@ -122,9 +125,13 @@ impl Session {
     }
 
     /// A ping holds the time at which it was sent, which the pong gives back.
-    async fn ping(&mut self) -> Result<(), Obstacle> {
+    async fn send_heartbeat(&mut self) -> Result<(), Obstacle> {
         if self.last_heard_at.elapsed() > CONNECTION_TIMEOUT {
             return Err(self.timed_out());
+        }
+        // An unasked pong is WebSocket's heartbeat that needs no answer, which would wake this agent a second time.
+        if self.last_heard_at.elapsed() < PING_AFTER && self.answered_ping_at.elapsed() < PING_AFTER {
+            return self.send(Message::Pong(Default::default())).await;
         }
         let sent_after = self.dialled_at.elapsed().as_millis() as u64;
         self.send(Message::Ping(sent_after.to_be_bytes().to_vec().into())).await
