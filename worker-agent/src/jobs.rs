@@ -22,6 +22,8 @@ const SESSION_PROGRAMS: [&str; 3] = ["sshd-session", "srun", "salloc"];
 #[derive(Clone, Default, PartialEq)]
 pub struct LocalJobs {
     pub with_steps: BTreeSet<JobId>,
+    /// Those of them whose batch script does not run here.
+    pub without_script: BTreeSet<JobId>,
     /// Whether a prolog or an epilog runs. Those are slurmd's only children, since steps detach from it.
     pub runs_script: bool,
     /// Whether a person has any process here.
@@ -32,6 +34,7 @@ impl LocalJobs {
     /// Only root's processes count as Slurm's, since a user can give a process any name.
     pub fn scan() -> Self {
         let mut with_steps = BTreeSet::new();
+        let mut with_script = BTreeSet::new();
         let mut slurmd_pids = BTreeSet::new();
         let mut parent_pids = BTreeSet::new();
         let mut is_vm_in_use = false;
@@ -47,7 +50,11 @@ impl LocalJobs {
             if stat.comm == "slurmd" {
                 slurmd_pids.insert(stat.pid);
             } else if stat.comm == "slurmstepd" {
-                with_steps.extend(process.cmdline().ok().and_then(|title| job_in_title(title.first()?)));
+                let title = process.cmdline().unwrap_or_default();
+                if let Some((job, is_script)) = title.first().and_then(|title| step_in_title(title)) {
+                    with_steps.insert(job);
+                    with_script.extend(is_script.then_some(job));
+                }
             }
         }
         // A step whose setup has failed can hang for ever with no socket. slurmd does not know it, so it harms no job.
@@ -56,14 +63,15 @@ impl LocalJobs {
         {
             with_steps = &with_steps & &jobs_with_sockets(&String::from_utf8_lossy(&sockets));
         }
-        Self { with_steps, runs_script: !slurmd_pids.is_disjoint(&parent_pids), is_vm_in_use }
+        let without_script = &with_steps - &with_script;
+        Self { with_steps, without_script, runs_script: !slurmd_pids.is_disjoint(&parent_pids), is_vm_in_use }
     }
 }
 
-/// Reads a title such as `slurmstepd: [12.batch]`.
-fn job_in_title(title: &str) -> Option<JobId> {
-    let (job, _step) = title.strip_prefix("slurmstepd: [")?.split_once('.')?;
-    job.parse().ok().map(JobId)
+/// Reads a title such as `slurmstepd: [12.batch]`: the job, and whether the step is its batch script.
+fn step_in_title(title: &str) -> Option<(JobId, bool)> {
+    let (job, step) = title.strip_prefix("slurmstepd: [")?.split_once('.')?;
+    Some((JobId(job.parse().ok()?), step.starts_with("batch")))
 }
 
 /// The jobs in a table of Unix sockets. slurmd finds each step by one that is named `<node>_<job>.<step>`.
@@ -102,8 +110,8 @@ mod tests {
 
     #[test]
     fn a_steps_title_names_its_job_and_the_idle_slurmstepd_has_none() {
-        assert_eq!(job_in_title("slurmstepd: [12.batch]"), Some(JobId(12)));
-        assert_eq!(job_in_title("slurmstepd: [7.0 stepmgr]"), Some(JobId(7)));
-        assert_eq!(job_in_title("/usr/sbin/slurmstepd"), None);
+        assert_eq!(step_in_title("slurmstepd: [12.batch]"), Some((JobId(12), true)));
+        assert_eq!(step_in_title("slurmstepd: [7.0 stepmgr]"), Some((JobId(7), false)));
+        assert_eq!(step_in_title("/usr/sbin/slurmstepd"), None);
     }
 }

@@ -87,7 +87,7 @@ pub enum Action {
     Release {
         job: String,
     },
-    /// Requeues a job whose launch has not reached the node, or cancels it if it cannot be requeued.
+    /// Requeues a job whose launch or script is missing from the node, or cancels it if it cannot be requeued.
     Requeue {
         job: JobId,
         node: NodeName,

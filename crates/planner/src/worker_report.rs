@@ -38,6 +38,8 @@ pub struct WorkerReport {
     /// Why its agent cannot do its work, as one printable line.
     pub problem: Option<String>,
     pub jobs_with_steps: BTreeSet<JobId>,
+    /// Those of them whose batch script does not run there.
+    pub jobs_without_script: BTreeSet<JobId>,
     /// Whether its slurmd is running a prolog or an epilog.
     pub runs_job_script: bool,
     /// Whether someone is logged in to it, or has left a program running there.

@@ -26,6 +26,8 @@ pub struct Report {
     /// False while a GPU has failed, or the hosts or the firewall cannot be applied. The node is then not opened.
     pub is_healthy: bool,
     pub jobs_with_steps: BTreeSet<JobId>,
+    /// Those of them whose batch script does not run there.
+    pub jobs_without_script: BTreeSet<JobId>,
     /// Whether slurmd is running a prolog or an epilog.
     pub runs_job_script: bool,
     /// Whether someone is logged in, or has left a program running. An outdated login node is kept meanwhile.

@@ -3,7 +3,7 @@
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 
 #[test]
-fn an_srun_waits_out_the_agents_reconfigure_and_a_job_whose_launch_was_lost_runs_again() {
+fn an_srun_waits_out_the_agents_reconfigure_and_a_job_whose_launch_or_script_was_lost_runs_again() {
     let lab = Lab::up("[pools.worker]\nmin = 1\n");
     let node = lab.wait_for_idle(1).remove(0);
     // This scontrol starts an srun just before the agent's reconfigure, and goes on once slurmctld has answered that.
@@ -27,7 +27,11 @@ fn an_srun_waits_out_the_agents_reconfigure_and_a_job_whose_launch_was_lost_runs
     wait_until("slurmctld to be back", || lab.log("controller").matches("starting slurmctld").count() == 2);
     lab.on(&node, "nft delete table ip lost");
     job.wait_for_start(1);
-    job.completes(1);
+
+    // The job's extern step remains, which Slurm takes for a sign of life.
+    lab.on(&node, &format!("pkill -KILL -f '^slurmstepd: .{}.batch'", job.id));
+    job.wait_for_start(2);
+    job.completes(2);
 }
 
 #[test]

@@ -159,6 +159,7 @@ impl Session {
             problem: status.problem(),
             is_healthy: !status.has_gpu_fault && !matches!(status.network, Progress::Failed(_)),
             jobs_with_steps: status.jobs.with_steps.clone(),
+            jobs_without_script: status.jobs.without_script.clone(),
             runs_job_script: status.jobs.runs_script,
             is_in_use: status.jobs.is_vm_in_use,
             boot_id: status.boot_id,

@@ -350,6 +350,7 @@ impl Table {
                 hardware: caller.report.hardware.clone(),
                 problem: caller.report.problem.as_deref().map(printable),
                 jobs_with_steps: caller.report.jobs_with_steps.clone(),
+                jobs_without_script: caller.report.jobs_without_script.clone(),
                 runs_job_script: caller.report.runs_job_script,
                 is_in_use: caller.report.is_in_use,
                 boot_id: caller.report.boot_id,

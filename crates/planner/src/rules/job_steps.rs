@@ -60,10 +60,11 @@ pub(crate) fn keep_drained(nodes: &[Node], draft: &mut Draft, now: Moment) {
     draft.steps.retain(|step| !matches!(&step.action, Action::Resume { node } if kept.contains(node)));
 }
 
-/// Frees the jobs that Slurm takes for running on a node which has nothing of them.
+/// Frees the jobs that Slurm takes for running, and whose launch or batch script is missing from a node.
 ///
 /// Slurm notices a missing batch script when the node next registers, which can be half an hour later. It never notices
-/// a prolog that was lost: with `PrologFlags=Contain` it sends that to each node once, as it starts the job.
+/// a prolog that was lost: with `PrologFlags=Contain` it sends that to each node once, as it starts the job. Nor does
+/// it notice a script whose end it has not heard of, while the job's other steps remain.
 pub(crate) fn free_missing_jobs(view: &View, draft: &mut Draft) {
     let earlier = std::mem::take(&mut draft.memory.missing_jobs);
     let contains_jobs = view.queue.scheduling.contains_jobs;
@@ -76,22 +77,31 @@ pub(crate) fn free_missing_jobs(view: &View, draft: &mut Draft) {
         view.workers().filter(is_comparable).filter_map(|it| Some((it.node?.name.as_str(), it))).collect();
     for job in view.queue.jobs.iter().filter(|job| job.state == JobState::Running && !workers.is_empty()) {
         let awaits_prolog = &*job.reason == "Prolog";
-        // A batch script runs on the job's first node.
-        let nodes = if awaits_prolog { &job.nodes[..] } else { job.nodes.get(..1).unwrap_or_default() };
+        // Without `Contain`, a job that awaits its prolog has no step in any case.
+        let nodes = match &job.script_host {
+            _ if awaits_prolog && contains_jobs => job.nodes.as_slice(),
+            Some(host) if !awaits_prolog => std::slice::from_ref(host),
+            _ => continue,
+        };
         for worker in nodes.iter().filter_map(|name| workers.get(name.as_str())) {
             let Some((node, report)) = worker.node.zip(worker.report) else { continue };
-            if report.jobs_with_steps.contains(&job.id) || (awaits_prolog && report.runs_job_script) {
+            let has_steps = report.jobs_with_steps.contains(&job.id);
+            let is_there = has_steps && (awaits_prolog || !report.jobs_without_script.contains(&job.id));
+            if is_there || report.runs_job_script {
                 continue;
             }
             let key = (job.id, job.restarts, worker.id);
             let first_seen = Retry { next_attempt: view.now + MISSING_JOB_TIMEOUT, attempts: 0 };
             let mut retry = earlier.get(&key).copied().unwrap_or(first_seen);
-            // Without `Contain`, an allocation that runs no step looks like a missing script. It gets one attempt.
-            let is_worth_trying = contains_jobs || (!awaits_prolog && retry.attempts == 0);
-            if retry.next_attempt <= view.now && is_worth_trying {
+            if retry.next_attempt <= view.now {
+                let requeue = Action::Requeue { job: job.id, node: node.name.clone() };
                 let (action, reason) = if awaits_prolog {
-                    let reason = format!("its launch has not reached node {}", node.name);
-                    (Action::Requeue { job: job.id, node: node.name.clone() }, reason)
+                    (requeue, format!("its launch has not reached node {}", node.name))
+                } else if has_steps {
+                    (
+                        requeue,
+                        format!("its script has gone from node {}, and Slurm has not heard of its end", node.name),
+                    )
                 } else {
                     let reason = format!("Slurm takes job {} for running there, and it has no step", job.id);
                     (Action::Register { vm: worker.id }, reason)

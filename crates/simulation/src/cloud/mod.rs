@@ -12,6 +12,7 @@ use oneburst_model::cloud::{Placement, VmDetail};
 use oneburst_model::worker::WorkerState;
 use oneburst_model::{CloudName, Moment, PoolName, ServiceId, Time, VmId, VmState};
 use oneburst_planner::{Action, Outcome, Plan, Snapshot};
+use oneburst_slurm::JobId;
 use serde::Deserialize;
 
 pub const SERVICE: ServiceId = ServiceId(9);
@@ -93,6 +94,8 @@ pub struct Guest {
     pub(crate) must_register: bool,
     /// Whether someone is logged in to it.
     pub is_in_use: bool,
+    /// A job whose batch script has died, and whose other steps remain.
+    pub lost_script: Option<JobId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -77,6 +77,7 @@ impl World {
             hardware: None,
             problem: None,
             jobs_with_steps: Default::default(),
+            jobs_without_script: Default::default(),
             runs_job_script: false,
             is_in_use: false,
             boot_id: None,
@@ -184,12 +185,18 @@ impl World {
         let Some(reports) = &mut self.snapshot.reports else { return };
         for host in self.slurm.hosts.values_mut() {
             host.stray.take_if(|(_, until)| *until <= self.now);
+            let guest = host.machine.and_then(|(vm, _)| self.cloud.vms.get_mut(&vm)).map(|vm| &mut vm.guest);
+            let lost_script = guest.and_then(|guest| {
+                guest.lost_script.take_if(|job| !host.steps.contains(job));
+                guest.lost_script
+            });
             let report = host.machine.and_then(|(vm, _)| reports.vms.get_mut(&vm));
             let Some(report) = report.filter(|report| report.silent_since.is_none()) else { continue };
             if report.jobs_with_steps != host.steps {
                 report.jobs_with_steps.clone_from(&host.steps);
             }
             report.jobs_with_steps.extend(host.stray.map(|(job, _)| job));
+            report.jobs_without_script = lost_script.into_iter().collect();
         }
     }
 }

@@ -41,6 +41,8 @@ pub enum Event {
     LoseLaunch(usize),
     /// The same for its prolog.
     LoseProlog(usize),
+    /// The job's script dies unknown to Slurm, and its other steps remain.
+    LoseScript(usize),
     Kill(usize),
     PowerOff(usize),
     /// Someone suspends a VM, where `Suspend` is of a job.
@@ -133,6 +135,7 @@ impl Cluster {
             Event::FailLaunch(index) => self.fail_launch(index),
             Event::LoseLaunch(index) => self.lose_launch(index, "None"),
             Event::LoseProlog(index) => self.lose_launch(index, "Prolog"),
+            Event::LoseScript(index) => self.lose_script(index),
             Event::Kill(index) => self.change_vm(index, |vm| vm.enter(VmState::Done, now)),
             Event::PowerOff(index) => self.change_vm(index, |vm| vm.enter(VmState::PoweredOff, now)),
             Event::SuspendVm(index) => self.change_vm(index, |vm| vm.enter(VmState::Parked, now)),
@@ -330,6 +333,17 @@ impl Cluster {
         job.ends = NEVER;
         job.record.reason = reason.into();
         slurm.hosts.get_mut(&job.shares[0].0).unwrap().steps.remove(&job.record.id);
+    }
+
+    fn lose_script(&mut self, index: usize) {
+        let Some(place) = self.sound_job(index) else { return };
+        let World { slurm, cloud, .. } = &mut **self;
+        let job = &mut slurm.running[place];
+        let vm = slurm.hosts[&job.shares[0].0].machine.and_then(|(vm, _)| cloud.vms.get_mut(&vm));
+        if let Some(vm) = vm.filter(|vm| vm.guest.lost_script.is_none()) {
+            job.ends = NEVER;
+            vm.guest.lost_script = Some(job.record.id);
+        }
     }
 
     fn crash_slurmctld(&mut self) {

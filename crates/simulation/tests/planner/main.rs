@@ -1,5 +1,6 @@
 //! The planner, run against the simulation.
 
+mod admission;
 mod clouds;
 mod cluster;
 mod cost;

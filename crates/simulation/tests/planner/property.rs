@@ -223,12 +223,13 @@ fn event() -> impl Strategy<Value = Event> {
             Submission { copies, nodes: if gpus > 0 { nodes.min(2) } else { nodes }, cpus, gpus, seconds, held }
         },
     );
-    const ACCIDENTS: [fn(usize) -> Event; 24] = [
+    const ACCIDENTS: [fn(usize) -> Event; 25] = [
         Event::SubmitTo,
         Event::Suspend,
         Event::FailLaunch,
         Event::LoseLaunch,
         Event::LoseProlog,
+        Event::LoseScript,
         Event::Kill,
         Event::PowerOff,
         Event::SuspendVm,

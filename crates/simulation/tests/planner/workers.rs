@@ -62,10 +62,12 @@ fn a_worker_whose_node_was_deleted_registers_again() {
 }
 
 #[test]
-fn a_job_whose_launch_or_prolog_was_lost_runs_again() {
-    for (event, first) in
-        [(Event::LoseLaunch(0), "tell VM 2 to register with Slurm"), (Event::LoseProlog(0), "requeue job 1")]
-    {
+fn a_job_whose_launch_prolog_or_script_was_lost_runs_again() {
+    for (event, first) in [
+        (Event::LoseLaunch(0), "tell VM 2 to register with Slurm"),
+        (Event::LoseProlog(0), "requeue job 1"),
+        (Event::LoseScript(0), "requeue job 1"),
+    ] {
         let mut cluster = with_a_running_job(ONE_WORKER, 600);
         cluster.undergo(&event);
         assert_eq!(cluster.run(30), [""; 0]);
