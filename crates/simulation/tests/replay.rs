@@ -206,7 +206,8 @@ fn ten_times_the_jobs_take_at_most_twelve_times_the_work_however_long_the_queue_
         (beside_gpus, 10, 6000, 1..=4),
     ] {
         let mut random = fastrand::Rng::with_seed(1);
-        let some_job = |place: u64| limited(100, job(place * gap, random.u64(1..longest_run), random.u32(cpus.clone())));
+        let some_job =
+            |place: u64| limited(100, job(place * gap, random.u64(1..longest_run), random.u32(cpus.clone())));
         let jobs: Vec<_> = (0..1500).map(some_job).collect();
         let [of_a_tenth, of_all] = [150, 1500].map(|count| {
             let before = ALLOCATED.get();
