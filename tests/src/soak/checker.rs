@@ -315,7 +315,10 @@ mod tests {
         evidence.injections[0].what = "resume 1".into();
         let actions = [("suspend", 10), ("suspend", 20), ("suspend", 40), ("resume", 50), ("poweroff", 60)];
         evidence.actions = actions.map(|(name, second)| action(name, 1, second * SECOND)).into();
-        assert_eq!(evidence.parked_spells(), [20_000..30_000, 40_000..50_000, 60_000..111_000]);
+        assert_eq!(
+            Vec::from_iter(evidence.parked_spells().into_iter().map(|spell| spell.time)),
+            [20_000..30_000, 40_000..50_000, 60_000..111_000]
+        );
     }
 
     #[test]
