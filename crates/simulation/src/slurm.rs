@@ -228,6 +228,7 @@ impl Slurm {
             job.shares.clear();
             job.earlier_nodes = std::mem::take(&mut job.record.nodes);
             job.record.state = JobState::Pending;
+            job.record.script_host = None;
             job.record.reason = "BeginTime".into();
             job.record.restarts += 1;
             job.record.submitted = now.secs();
@@ -354,6 +355,7 @@ impl Slurm {
             host.steps.insert(job.record.id);
             job.record.nodes.push(host.record.name.to_string());
         }
+        job.record.script_host = job.record.nodes.first().cloned();
         job.record.state = JobState::Running;
         job.record.ends = job.record.request.minutes.map(|minutes| now.secs() + minutes * 60);
         job.started = now;
