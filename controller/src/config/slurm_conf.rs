@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::{LOCAL_GRES_FILE, LOG_DIR};
 use oneburst_cluster::{Config, Partition, Pool, ProviderKind, SlurmKind};
 use oneburst_model::{CONTROLLER_HOST, PoolName, Subpool};
@@ -155,7 +156,7 @@ impl<'a> Sources<'a> {
             ("SlurmdSpoolDir", "/var/spool/slurmd".into()),
             ("SlurmctldPidFile", "/run/slurmctld/slurmctld.pid".into()),
             ("SlurmdPidFile", "/run/slurmd.pid".into()),
-            ("SlurmctldLogFile", format!("{LOG_DIR}/slurmctld.log")),
+            ("SlurmctldLogFile", Daemon::slurmctld().log_link().display().to_string()),
             ("SlurmdLogFile", format!("{LOG_DIR}/slurmd.log")),
             ("JobCompType", "jobcomp/filetxt".into()),
             ("JobCompLoc", format!("{LOG_DIR}/jobs.log")),

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::clock::next_tick;
-use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_appliance::{ContextSource, process, software};
 use oneburst_model::host_name;
 use oneburst_model::persistent_state::HOST_KEY_VARIABLE;
@@ -27,8 +26,8 @@ use crate::connection::bootstrap::Bootstrap;
 use crate::jobs::{self, LocalJobs};
 use crate::membership::{self, Membership};
 use crate::obstacle::{ErrorLog, Obstacle};
-use crate::shared::{Assigned, Shared};
-use crate::{attributes, gpu_drain, login, network, role, ssh_access, users_and_mounts};
+use crate::shared::Shared;
+use crate::{attributes, gpu_drain, key, login, network, role, ssh_access, users_and_mounts};
 
 /// How soon a daemon that has ended is noticed.
 const TICK: Duration = Duration::from_secs(1);
@@ -135,7 +134,7 @@ async fn step(state: &mut State, shared: &Shared) -> Result<Option<State>, Obsta
             _ => preparing::prepare_compute_node(&assigned, hardware, shared).await,
         },
         (State::Running(node), assigned) => node.supervise(assigned, shared).await.map(|()| None),
-        (State::ServingLogins, Some(assigned)) => install_key(&assigned).await.map(|_| None),
+        (State::ServingLogins, Some(assigned)) => Ok(key::install(&assigned).await.map(|_| None)?),
         (State::Unassigned | State::Preparing { .. } | State::ServingLogins, None) => Ok(None),
     }
 }
@@ -150,15 +149,6 @@ async fn stand_by() -> Result<State, Obstacle> {
     // If it is powered off, it loses whatever the script has mounted, loaded or started.
     software::repeat_setup_after_a_boot()?;
     // Suspending a VM writes its memory to the host's disk.
-    munge::forget_key_in_memory().await?;
+    key::forget().await?;
     Ok(State::StandingBy)
-}
-
-/// Has munged run with the assigned key, and says whether that is a new one. A site's key also opens the site's own
-/// nodes, and a cloud may keep a VM's disk, so that key stays in memory.
-async fn install_key(assigned: &Assigned) -> Result<bool, Obstacle> {
-    let key = MungeKey::from_attribute(&assigned.settings.munge_key)?;
-    let is_new =
-        if assigned.settings.site_slurm.is_some() { key.install_in_memory().await } else { key.install().await };
-    Ok(is_new?)
 }

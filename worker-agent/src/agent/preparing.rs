@@ -10,14 +10,13 @@ use oneburst_appliance::{LOCAL_GRES_FILE, process, software};
 use oneburst_model::site_slurm::CONF_DIR;
 use oneburst_model::software::Software;
 
-use super::install_key;
 use super::running::Node;
 use super::state::State;
 use crate::hardware::Hardware;
 use crate::membership::Membership;
 use crate::obstacle::Obstacle;
 use crate::shared::{Assigned, Progress, Shared};
-use crate::{diagnosis, folders, guest, network, site_slurm, ssh_access};
+use crate::{diagnosis, folders, guest, key, network, site_slurm, ssh_access};
 
 /// How often systemd's watchdog hears from the agent during a long installation.
 const WATCHDOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -32,7 +31,7 @@ pub async fn prepare_compute_node(
     if settings.pool.is_closed {
         return Err(Obstacle::PoolClosed);
     }
-    let (key, hardware) = tokio::join!(install_key(assigned), measure(measured.take()));
+    let (key, hardware) = tokio::join!(key::install(assigned), measure(measured.take()));
     let hardware = measured.insert(hardware?);
     key?;
     shared.controller_clock.get().map(|clock| clock.check_skew()).transpose()?;
@@ -70,7 +69,7 @@ pub async fn prepare_compute_node(
 pub async fn prepare_login_node(assigned: &Assigned, shared: &Shared) -> Result<Option<State>, Obstacle> {
     // munged looks this VM's address up as it starts, and Slurm names a job's submitting host by that.
     network::set_own_names(assigned)?;
-    install_key(assigned).await?;
+    key::install(assigned).await?;
     if !has_users_and_mounts(shared)? || shared.status.borrow().network != Progress::Done {
         return Ok(None);
     }
