@@ -333,8 +333,10 @@ fn a_quota_is_named_in_place_of_an_outage_that_has_ended() {
     assert!(cluster.why(1).contains("oned is down"));
     for seconds in [1, 600] {
         let mut snapshot = cluster.snapshot_after(seconds);
-        let offer =
-            Offer { allowance: Some(Allowance { vms: 0, cause: "its quota is used up".into(), shared_with: Vec::new() }), changed_after: None };
+        let offer = Offer {
+            allowance: Some(Allowance { vms: 0, cause: "its quota is used up".into(), shared_with: Vec::new() }),
+            changed_after: None,
+        };
         let home = Cloud { error: None, offers: [("a".parse().unwrap(), offer)].into() };
         snapshot.cloud.as_mut().unwrap().clouds.insert("home".parse().unwrap(), home);
         let plan = cluster.plan_of(&snapshot);
