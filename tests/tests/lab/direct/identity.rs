@@ -2,6 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 use serde_json::Value;
+use test_tag::tag;
 
 use super::{one_cloud, two_clouds};
 
@@ -88,6 +89,7 @@ fn no_command_forgets_a_cloud_that_the_file_lacks_and_destroy_knows_one_under_an
     assert_eq!(lab.workers().len(), 0);
 }
 
+#[tag(needs_emulator)]
 #[test]
 fn two_zones_of_a_federation_keep_each_others_tokens() {
     let lab = Lab::up_with(&two_clouds(2), &["--federation"]);

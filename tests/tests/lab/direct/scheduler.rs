@@ -1,9 +1,11 @@
 //! A stock scheduler, and a front-end that elects a leader.
 
 use oneburst_tests::{Lab, wait_until};
+use test_tag::tag;
 
 use super::two_clouds;
 
+#[tag(needs_emulator)]
 #[test]
 fn neither_a_queue_that_moves_nor_an_election_is_a_failure() {
     let lab = Lab::up_with(&two_clouds(4), &["--stock-scheduler", "--prolog-time", "2"]);
