@@ -38,7 +38,8 @@ export ONEBURST_LAB_SUITE := $(SUITE)
 export RELEASED_PROGRAMS = $(RELEASED_DIR)/target/release
 
 .PHONY: help setup demo programs test test-only test-opennebula test-workloads test-releases test-upgrade \
-	test-planner test-data-loss test-differential test-direct lint bench soak soak-direct soak-attached fuzz released
+	test-planner test-data-loss test-differential test-direct lint bench soak soak-direct soak-attached soak-bills \
+	fuzz released
 
 help:
 	@echo 'make setup   install the Debian packages and cargo-nextest, which the other targets need'
@@ -47,7 +48,7 @@ help:
 	@echo 'make test-only TESTS=NAME   run the tests with NAME in their names'
 	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner, test-differential'
 	@echo '     test-data-loss, test-direct, test-vm, test-state-vm, test-install, test-packages'
-	@echo '     soak-direct, soak-attached   see docs/developers/testing.md'
+	@echo '     soak-direct, soak-attached, soak-bills   see docs/developers/testing.md'
 	@echo 'make bench, bench-vm   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
@@ -129,6 +130,9 @@ soak-direct: soak
 
 soak-attached: SOAK := --attached
 soak-attached: soak
+
+soak-bills: SOAK := --bills --seeds 1,2,3 --faults 60
+soak-bills: soak
 
 soak: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 soak:
