@@ -35,6 +35,7 @@ fn detach_strands_no_job_unless_told_to_a_later_attach_runs_it_and_its_advice_ha
     assert!(lab.root("scontrol show partition cloud").contains("State=UP"));
 
     lab.root("oneburst detach --strand");
+    assert!(lab.user("oneburst usage --since 1d --csv").contains("\ncloud,"), "the bill outlasts detach");
     lab.act("reboot", "controller");
     assert_eq!(stranded.state(), "PENDING");
     assert_eq!(lab.root("pgrep -x oneburst || true; find /var/lib/oneburst -name 'context.sh'"), "");
