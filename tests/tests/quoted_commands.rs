@@ -80,7 +80,10 @@ fn flags_in(line: &str) -> impl Iterator<Item = &str> {
 /// What is in backticks, the lines of a page's shell examples, and the examples in `--help`.
 fn quotations(text: &str) -> Vec<&str> {
     // Not by pairs, since a lone backtick would then hide all that follows it.
-    let mut quoted: Vec<_> = text.split('`').filter(|span| !span.starts_with(char::is_whitespace)).collect();
+    let is_quoted = |span: &&str| {
+        span.starts_with(char::is_alphabetic) && !span.ends_with(char::is_whitespace) && span.lines().count() <= 3
+    };
+    let mut quoted: Vec<_> = text.split('`').skip(1).filter(is_quoted).collect();
     quoted.extend(text.split("```sh\n").skip(1).flat_map(|rest| rest.split("```").next().unwrap().lines()));
     quoted.extend(text.split(r"Example:\n").skip(1).flat_map(|rest| rest.split('"').next().unwrap().split(r"\n")));
     quoted
@@ -93,7 +96,7 @@ fn command_lines<'a>(quotation: &'a str, help: &mut Help) -> Vec<Vec<&'a str>> {
     let words: Vec<_> = quotation.split_whitespace().filter(|word| !is_line_break(word)).collect();
     let begins_a_command = |at: usize| {
         let before = words[..at].last();
-        before.is_none_or(|word| ["sudo", "--", "|", "&&"].contains(word) || word.contains('@'))
+        before.is_none_or(|word| ["sudo", "--", "|", "&&"].contains(word) || word.starts_with("root@"))
     };
     let starts = (0..words.len()).filter(|at| PROGRAMS.contains(&words[*at]) && begins_a_command(*at));
     let mut lines: Vec<_> = starts.map(|at| words[at..].to_vec()).collect();

@@ -176,4 +176,5 @@ fn the_directory_is_checked_and_a_bundle_holds_no_secret() {
     assert!(lab.user("oneburst doctor 2>&1 || true").contains("run the command as root"));
     lab.signal(CONTROLLER, "STOP", "slapd");
     wait_until("the directory to fail", || doctor(&lab, &worker).1.contains("FAILED   directory"));
+    lab.signal(CONTROLLER, "CONT", "slapd");
 }

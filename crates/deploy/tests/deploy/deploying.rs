@@ -55,7 +55,8 @@ async fn a_second_deploy_makes_nothing_and_notices_a_changed_file() {
     for changed in [TWO_WORKERS.replace("max = 8", "max = 9"), format!("inputs.A = 'b'\n{TWO_WORKERS}"), String::new()]
     {
         rig.write("cluster.toml", &changed);
-        assert!(rig.run("deploy").await.ok().messages.contains("oneburst config apply"), "{changed}");
+        assert_eq!(rig.run("deploy --dry-run --json").await.json()["differs"], true, "{changed}");
+        rig.run("deploy").await.fails_with(&["change"]);
     }
     assert_eq!((rig.emulator.services().len(), rig.emulator.vms().len()), (1, 3));
 }
