@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Memory;
+
 const USUAL_BACKFILL: Duration = Duration::from_secs(30);
 
 /// What `SelectTypeParameters` says.
@@ -33,6 +35,8 @@ impl Selection {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scheduling {
     pub selection: Selection,
+    /// What a job that names no memory gets in a partition that has no default of its own.
+    pub default_memory: Memory,
     /// Every job has an association, so partitions admit jobs by their accounts.
     pub enforces_associations: bool,
     /// The limits of associations and QOS hold jobs back.
@@ -57,6 +61,7 @@ impl Default for Scheduling {
     fn default() -> Self {
         Self {
             selection: Selection { unit: Unit::Core, counts_memory: true },
+            default_memory: Memory::WholeNode,
             enforces_associations: false,
             enforces_limits: false,
             starts_only_safe_jobs: false,
@@ -79,11 +84,14 @@ impl Scheduling {
         };
         let (selection, scheduler) = (value("SelectTypeParameters"), value("SchedulerParameters"));
         let interval = scheduler.split(',').find_map(|option| option.strip_prefix("bf_interval=")?.parse::<u32>().ok());
+        let mib = |key: &str| value(key).parse().ok().filter(|mib| *mib > 0);
+        let default_memory = mib("DefMemPerCPU").map(Memory::PerCpu).or(mib("DefMemPerNode").map(Memory::PerNode));
         let enforced = value("AccountingStorageEnforce");
         // As in `slurm(64030)`.
         let slurm_uid = value("SlurmUser").split(['(', ')']).nth(1).and_then(|uid| uid.parse().ok());
         Self {
             selection: Selection::parse(&selection).unwrap_or(Self::default().selection),
+            default_memory: default_memory.unwrap_or(Memory::WholeNode),
             enforces_associations: enforced.contains("associations"),
             enforces_limits: enforced.contains("limits"),
             starts_only_safe_jobs: enforced.contains("safe"),
@@ -105,10 +113,11 @@ mod tests {
     fn each_setting_is_read_from_what_slurmctld_prints() {
         let config = "AccountingStorageEnforce = associations,limits,qos\nSchedulerParameters     = defer,bf_interval=9\n\
                       SelectTypeParameters    = CR_SOCKET,CR_LLN\nPrologFlags = Alloc,Contain\n\
-                      SlurmUser = slurm(990)\nTopologyPlugin = topology/tree\nPriorityFlags = MAX_TRES\n";
+                      SlurmUser = slurm(990)\nTopologyPlugin = topology/tree\nPriorityFlags = MAX_TRES\nDefMemPerCPU = 500\n";
         let backfill_interval = Duration::from_secs(9);
         let expected = Scheduling {
             selection: Selection { unit: Unit::Socket, counts_memory: false },
+            default_memory: Memory::PerCpu(500),
             enforces_associations: true,
             enforces_limits: true,
             starts_only_safe_jobs: false,

@@ -98,17 +98,19 @@ impl<'a> Claim<'a> {
     /// How much of a limit the job takes, with its minutes multiplied by `factor`.
     fn amount(&self, limit: &Limit, factor: f64, queue: &Queue) -> u64 {
         let request = self.fit.request;
-        // Slurm gives a job that has no time limit one that its limits allow.
-        let scaled = |minutes: Option<u64>| (minutes.unwrap_or(1) as f64 * factor) as u64;
+        let scaled = |minutes: u64| (minutes as f64 * factor) as u64;
         let tres = || self.tres(&limit.tres, queue);
         match limit.measure {
             Measure::Jobs => 1,
-            Measure::Minutes | Measure::SpentMinutes => scaled(request.minutes),
+            // Slurm gives a job that has no time limit one that these allow.
+            Measure::Minutes | Measure::SpentMinutes => scaled(request.minutes.unwrap_or(1)),
             Measure::Tres if limit.scope == Scope::Node && !self.is_exact => 0,
             Measure::Tres if limit.scope == Scope::Node => tres() / self.nodes.max(1),
             Measure::Tres | Measure::LeastTres => tres(),
-            // Backfill starts a job with as little as its `--time-min`.
-            Measure::TresMinutes | Measure::SpentTresMinutes => tres().saturating_mul(scaled(request.least_minutes())),
+            // Backfill starts a job with as little as its `--time-min`. One with no time limit exceeds any of these.
+            Measure::TresMinutes | Measure::SpentTresMinutes => {
+                tres().saturating_mul(scaled(request.least_minutes().unwrap_or(u32::MAX.into())))
+            }
         }
     }
 

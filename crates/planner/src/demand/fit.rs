@@ -16,12 +16,22 @@ pub(super) struct Fit<'a> {
     /// The most nodes that the limits of its association and QOS let it have.
     pub most_nodes: Option<u32>,
     selection: Selection,
+    default_memory: Memory,
 }
 
 impl<'a> Fit<'a> {
     pub fn new(request: &'a Request, partition: &'a Partition, scheduling: &Scheduling) -> Self {
         let selection = partition.selection.unwrap_or(scheduling.selection);
-        Self { request, partition, qos: "", qos_options: QosOptions::default(), most_nodes: None, selection }
+        let default_memory = partition.default_memory.unwrap_or(scheduling.default_memory);
+        Self {
+            request,
+            partition,
+            qos: "",
+            qos_options: QosOptions::default(),
+            most_nodes: None,
+            selection,
+            default_memory,
+        }
     }
 
     pub fn under(self, qos: &'a str, queue: &Queue) -> Self {
@@ -49,7 +59,7 @@ impl<'a> Fit<'a> {
 
     /// What the job would have in this partition, if it had no memory for its GPUs.
     fn own_or_default_memory(&self) -> Memory {
-        self.partition.default_memory.filter(|_| self.request.has_default_memory).unwrap_or(self.request.memory)
+        if self.request.has_default_memory { self.default_memory } else { self.request.memory }
     }
 
     fn memory(&self) -> Memory {

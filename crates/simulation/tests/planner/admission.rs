@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use oneburst_cluster::Config;
 use oneburst_model::cloud::{Allowance, Cloud, Offer};
-use oneburst_model::{Mark, NodeTag, PoolName, Time, VmId};
+use oneburst_model::{NodeTag, PoolName, Time, VmId};
 use oneburst_planner::{Action, Memory, Plan, Queue, Snapshot, plan};
 use oneburst_simulation::cloud::SERVICE;
 use oneburst_simulation::slurm;
@@ -180,6 +180,15 @@ fn a_limit_holds_whether_or_not_a_node_exists_and_ends_as_soon_as_it_is_raised()
 }
 
 #[test]
+fn a_job_with_no_time_limit_is_outside_any_limit_on_cpu_minutes_but_not_one_on_time() {
+    for (limit, expected) in [("GrpTRESRunMins=cpu=9000(0)", 0), ("MaxWallPJ=5", 1)] {
+        let mut cluster = Cluster::limited(&[("user", limit)]);
+        cluster.submit(Request::default());
+        assert_eq!(cluster.wanted(), expected, "{limit}");
+    }
+}
+
+#[test]
 fn a_limit_on_nodes_counts_a_shared_node_once() {
     let mut cluster = Cluster::limited(&[("normal", "MaxTRESPU=node=1(1)")]);
     let tag = cluster.boot("a");
@@ -253,10 +262,10 @@ fn run_without_starting_jobs(cluster: &mut Cluster, hours: u64, features: &[Stri
         for step in plan.steps {
             match step.action {
                 Action::Grow { from, to, .. } => booting.extend((from..to).map(|_| cluster.boot("a"))),
-                Action::Drain { node, mark: Mark::Idle } => {
+                Action::Drain { node, mark } => {
                     let node = cluster.queue.nodes.iter_mut().find(|it| it.name == node).unwrap();
                     node.state.drain = true;
-                    node.reason = Mark::Idle.reason().to_owned();
+                    node.reason = mark.reason().to_owned();
                 }
                 Action::Terminate { vm, .. } => {
                     cluster.vms.retain(|(id, _)| *id != vm);

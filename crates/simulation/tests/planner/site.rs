@@ -173,6 +173,15 @@ fn a_job_that_may_not_run_on_vms_boots_none_and_waits_for_the_site() {
 }
 
 #[test]
+fn the_default_memory_that_slurm_shows_from_another_partition_does_not_rule_the_sites_nodes_out() {
+    let mut site = Site::new("0s");
+    let request = Arc::make_mut(&mut site.submit("batch,cloud", 1).request);
+    request.memory = oneburst_slurm::Memory::PerNode(1 << 20);
+    request.has_default_memory = true;
+    assert!(site.plan_after(0).explanations.of(JobId(1)).unwrap().starts_with("The site's own nodes have room"));
+}
+
+#[test]
 fn jobs_on_the_sites_nodes_use_up_the_same_limits_as_those_on_vms() {
     for (busy, expected) in [(0, 0), (1, 0), (2, 1)] {
         let mut site = Site::new("0s");
