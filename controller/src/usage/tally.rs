@@ -63,7 +63,8 @@ enum Presence {
 }
 
 impl Sighting {
-    fn in_role(listing: &Listing, role: &Role, vm: VmId) -> Self {
+    /// A VM that `was_parked` stays so after it is told to wake, until its cloud shows that it has.
+    fn in_role(listing: &Listing, role: &Role, vm: VmId, was_parked: bool) -> Self {
         let detail = listing.details.get(&vm);
         let place = listing.place_of(vm);
         let in_cloud =
@@ -72,7 +73,7 @@ impl Sighting {
             _ if place.is_some() && in_cloud.is_none() => Presence::Requested,
             Some(VmState::Other) if place.is_some() => Presence::Unread,
             Some(VmState::Done) => Presence::Ended,
-            Some(VmState::Parked | VmState::PoweredOff) if role.parked.contains(&vm) => Presence::Parked,
+            Some(VmState::Parked | VmState::PoweredOff) if was_parked || role.parked.contains(&vm) => Presence::Parked,
             _ => Presence::Running,
         };
         // Each of several clouds is read by itself.
@@ -169,7 +170,7 @@ impl Tally {
         for (name, role) in &listing.roles {
             let pool = pools.iter().find(|pool| pool.as_str() == name);
             for &id in &role.vms {
-                let sighting = Sighting::in_role(listing, role, id);
+                let sighting = Sighting::in_role(listing, role, id, earlier.get(&id).is_some_and(|vm| vm.is_parked));
                 let vm = match (earlier.remove(&id), pool) {
                     (Some(vm), _) => vm,
                     (None, Some(pool)) if sighting.presence != Presence::Ended => {

@@ -30,6 +30,8 @@ struct Cluster {
     is_cloud_down: bool,
     vms: Vec<(u32, WorkerState)>,
     abandoned_vms: Vec<u32>,
+    /// Whether the parked VMs have been told to wake.
+    are_waking: bool,
     /// The uid and the CPUs of each job on the first VM.
     jobs: Vec<(u32, u32)>,
 }
@@ -66,6 +68,7 @@ impl Cluster {
             is_cloud_down: false,
             vms: Vec::new(),
             abandoned_vms: Vec::new(),
+            are_waking: false,
             jobs: Vec::new(),
         }
     }
@@ -78,7 +81,8 @@ impl Cluster {
     }
 
     fn listing(&self) -> Listing {
-        let parked = self.vms.iter().filter(|(_, state)| *state == WorkerState::Parked).map(|(id, _)| VmId(*id));
+        let parked = self.vms.iter().filter(|(_, state)| *state == WorkerState::Parked && !self.are_waking);
+        let parked = parked.map(|(id, _)| VmId(*id));
         let role = |vms| Role { vms, ..Role::default() };
         let workers = Role { parked: parked.collect(), ..role(self.vms.iter().map(|(id, _)| VmId(*id)).collect()) };
         let detail = |&(id, state): &(u32, WorkerState)| {
@@ -369,7 +373,9 @@ fn a_parked_vm_costs_its_pool_s_parked_price_and_its_hours_are_shown_apart() {
     cluster.turn(9);
     cluster.vms[0].1 = WorkerState::Parked;
     cluster.turn(2);
-    cluster.turn(HOUR - 2);
+    cluster.turn(HOUR - 12);
+    cluster.are_waking = true;
+    cluster.turn(10);
     cluster.vms[0].1 = WorkerState::Booting;
     cluster.turn(2);
     assert_eq!(cluster.bill("2026-01", Grouping::Account), "(idle) 10, (boot) 1, (parked) 360");
