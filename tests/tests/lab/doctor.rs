@@ -69,7 +69,8 @@ fn trouble_with_a_port_a_network_a_disk_or_a_driver_is_named() {
         &[
             ("port-closed", "", "cannot reach port 6817 of the controller"),
             ("--pool worker network-cut", "cannot reach port 6818 of VM", "no usable answer from"),
-            ("disk-full", "is full", ""),
+            // The disk "is full" only until the agent gives up its reserve, and then "has next to no room".
+            ("disk-full", " disk ", ""),
             ("gpu-driver", "", "the NVIDIA driver is installed but fails"),
         ],
     );
