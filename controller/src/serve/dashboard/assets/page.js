@@ -11,11 +11,13 @@ const REFUSALS = {
 const opened = new Set();
 document.addEventListener("toggle", ({ target }) => opened[target.open ? "add" : "delete"](target.id), true);
 
-// An element's children by what each stands for: its id or key, or else its place among those of its kind.
+// An element's children by what each stands for: its id, its key or a list item's words, or else its place
+// among those of its kind.
 function childrenByKey(element) {
   const counts = new Map();
   return new Map([...element.childNodes].map((child) => {
-    const key = `${child.nodeName} ${child.id || child.dataset?.key || ""}`;
+    const words = child.nodeName === "LI" ? child.textContent : "";
+    const key = `${child.nodeName} ${child.id || child.dataset?.key || words}`;
     counts.set(key, (counts.get(key) ?? 0) + 1);
     return [`${counts.get(key)} ${key}`, child];
   }));
