@@ -59,12 +59,24 @@ pub struct Queued {
     pub shares: Vec<(NodeKey, Resources)>,
     /// The nodes of its last run, if it has been requeued.
     pub earlier_nodes: Vec<String>,
+    /// Whether the submit filter keeps it off the nodes that have GPUs.
+    pub(crate) avoids_gpus: bool,
 }
 
 impl Queued {
     pub(crate) fn new(record: Job, need: Need, run_time: Duration, limit: Option<Duration>) -> Self {
         let started = Time::default();
-        Self { record, need, run_time, limit, started, ends: NEVER, shares: Vec::new(), earlier_nodes: Vec::new() }
+        Self {
+            record,
+            need,
+            run_time,
+            limit,
+            started,
+            ends: NEVER,
+            shares: Vec::new(),
+            earlier_nodes: Vec::new(),
+            avoids_gpus: false,
+        }
     }
 
     /// Whether it can have no place where `other` has none.
@@ -73,6 +85,7 @@ impl Queued {
         self.need.part.covers(other.need.part)
             && self.need.parts >= other.need.parts
             && self.need.is_spread == other.need.is_spread
+            && self.avoids_gpus == other.avoids_gpus
             && request.partitions == others.partitions
             && request.constraint == others.constraint
             && others.required_nodes.is_empty()
@@ -316,6 +329,7 @@ impl Slurm {
         let is_allowed = |host: &Host| {
             let mut partitions = self.partitions.iter().filter(|it| request.partitions.contains(&it.name));
             partitions.any(|it| it.node_sets.iter().any(|set| *set == host.node_set || set == "ALL"))
+                && !(job.avoids_gpus && host.size.gpus > 0)
                 && request.required_nodes.iter().all(|name| name == host.record.name.as_str())
                 && request.constraint.as_ref().is_none_or(|constraint| constraint.allows(&host.record.features))
         };

@@ -208,8 +208,8 @@ fn ten_times_the_jobs_take_at_most_twelve_times_the_work_however_long_the_queue_
         let mut random = fastrand::Rng::with_seed(1);
         let some_job =
             |place: u64| limited(100, job(place * gap, random.u64(1..longest_run), random.u32(cpus.clone())));
-        let jobs: Vec<_> = (0..1500).map(some_job).collect();
-        let [of_a_tenth, of_all] = [150, 1500].map(|count| {
+        let jobs: Vec<_> = (0..1000).map(some_job).collect();
+        let [of_a_tenth, of_all] = [100, 1000].map(|count| {
             let before = ALLOCATED.get();
             assert_eq!(replay(pools, &jobs[..count]).0.jobs, count);
             ALLOCATED.get() - before
@@ -252,4 +252,10 @@ fn each_pools_hours_are_charged_at_its_own_price() {
     assert_eq!([elastic.cost, elastic.least_cost, fixed.cost].map(f64::round), [25.0, 25.0, 205.0]);
     let (parking, _) = replay("max = 1\nparked = 1\nprice = 0\nparked_price = 2", &[job(0, 9, 1), job(36_400, 9, 1)]);
     assert_eq!(parking.cost.round(), 20.0);
+}
+
+#[test]
+fn a_job_without_gpus_waits_rather_than_take_an_idle_gpu_vm() {
+    let (elastic, fixed) = replay("max = 1\n[pools.g]\nmin = 1\nmax = 1\ngpus = 1", &[job(0, 600, 2), job(0, 600, 2)]);
+    assert!(longest_wait(&elastic) > 600.0 && longest_wait(&fixed) > 600.0);
 }

@@ -60,7 +60,11 @@ impl<'a> History<'a> {
             self.arrived += 1;
             news.job_arrived = true;
             match self.hardware.pools_for(job) {
-                Ok(_) => slurm.waiting.push_back(self.hardware.queued(JobId(self.arrived as u32), job)),
+                Ok(pools) => {
+                    let mut queued = self.hardware.queued(JobId(self.arrived as u32), job);
+                    queued.avoids_gpus = pools.iter().all(|place| self.hardware.pools[*place].shape.gpus.is_empty());
+                    slurm.waiting.push_back(queued);
+                }
                 Err(cause) => self.tally.leave_out(job.line, cause),
             }
         }

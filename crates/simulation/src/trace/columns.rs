@@ -22,8 +22,13 @@ const FREE_TEXT: [&str; 14] = [
 /// text is left empty. They are the same unless several columns could hold the surplus.
 pub fn readings<'a>(names: &[String], cells: &[&'a str]) -> Option<[Vec<&'a str>; 2]> {
     let names: Vec<_> = names.iter().map(String::as_str).collect();
-    let surplus_last = align(&names, cells)?;
-    let surplus_first = reversed(&align(&reversed(&names), &reversed(cells))?);
+    let both_ways = |looks_right: fn(&str, &str) -> bool| {
+        align(&names, cells, looks_right).zip(align(&reversed(&names), &reversed(cells), looks_right))
+    };
+    // An empty cell may be a column's, but is more likely the middle of a `||`.
+    let (surplus_last, backwards) =
+        both_ways(has_its_form).or_else(|| both_ways(|name, cell| cell.is_empty() || has_its_form(name, cell)))?;
+    let surplus_first = reversed(&backwards);
     // A `|` is far commoner in a constraint than anywhere else.
     let has_constraints_first = names.iter().find(|name| FREE_TEXT.contains(name)) == Some(&"constraints");
     Some(if has_constraints_first { [surplus_first, surplus_last] } else { [surplus_last, surplus_first] })
@@ -34,7 +39,7 @@ fn reversed<'a>(cells: &[&'a str]) -> Vec<&'a str> {
 }
 
 /// Gives each free text as few cells as will let the columns after it look right.
-fn align<'a>(names: &[&str], cells: &[&'a str]) -> Option<Vec<&'a str>> {
+fn align<'a>(names: &[&str], cells: &[&'a str], looks_right: fn(&str, &str) -> bool) -> Option<Vec<&'a str>> {
     let surplus = cells.len().checked_sub(names.len())?;
     let mut runs = names.split(|name| FREE_TEXT.contains(name));
     let mut aligned = cells[..runs.next()?.len()].to_vec();
@@ -52,7 +57,7 @@ fn align<'a>(names: &[&str], cells: &[&'a str]) -> Option<Vec<&'a str>> {
     Some(aligned)
 }
 
-fn looks_right(column: &str, cell: &str) -> bool {
+fn has_its_form(column: &str, cell: &str) -> bool {
     let is_a_number = cell.starts_with(|c: char| c.is_ascii_digit());
     match column {
         "jobid" | "jobidraw" | "elapsedraw" => is_a_number,
@@ -61,8 +66,8 @@ fn looks_right(column: &str, cell: &str) -> bool {
         "submit" | "eligible" | "start" | "end" => {
             (is_a_number && cell.len() >= 9) || ["None", "Unknown"].contains(&cell)
         }
-        "timelimit" | "timelimitraw" => is_a_number || ["", "UNLIMITED", "INVALID", "Partition_Limit"].contains(&cell),
-        "alloctres" | "reqtres" => cell.is_empty() || cell.contains('='),
+        "timelimit" | "timelimitraw" => is_a_number || ["UNLIMITED", "INVALID", "Partition_Limit"].contains(&cell),
+        "alloctres" | "reqtres" => cell.contains('='),
         "state" => cell.starts_with(|c: char| c.is_ascii_uppercase()),
         _ => true,
     }

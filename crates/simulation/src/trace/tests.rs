@@ -76,7 +76,7 @@ fn saccts_jobs_are_read_and_its_other_rows_are_named() {
 #[test]
 fn a_bar_in_a_name_or_a_constraint_moves_no_column() {
     let mut random = fastrand::Rng::with_seed(1);
-    let texts = ["", "plain", "#1", "a|b", "intel|amd|", "|", "[rack1|rack2]&fast", "cat x | wc -l"];
+    let texts = ["", "plain", "#1", "a|b", "intel|amd|", "|", "[rack1|rack2]&fast", "cat x | wc -l || true"];
     for _ in 0..2000 {
         let mut columns = vec![
             ("JobID", "7"),
@@ -139,7 +139,7 @@ fn the_job_log_is_read_whatever_a_job_and_its_folder_are_called() {
     assert_eq!(skipped(&trace), expected);
 
     let config = |file: &str| oneburst_cluster::ClusterFile::parse(file).unwrap().config;
-    assert_eq!(trace.assume_gpus(&config("pools.big.max = 2\npools.big-gpu = { max = 2, gpus = 4 }")), 0);
+    assert_eq!(trace.assume_gpus(&config("pools.big.max = 2\npools.big_gpu = { max = 2, gpus = 4 }")), 0);
     assert_eq!((trace.assume_gpus(&config("pools.big = { max = 2, gpus = 4 }")), trace.jobs[0].gpus), (2, 2));
 }
 
