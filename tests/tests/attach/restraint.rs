@@ -8,13 +8,14 @@ use crate::SLURM_CONF;
 /// Partitions whose settings override each other, so that slurmctld prints something else than their lines say. The
 /// last default is more memory than a VM has.
 const OVERRIDING_SETTINGS: &str = "SelectTypeParameters=CR_Core_Memory
+PreemptType=preempt/none
 NodeName=far[1-2] State=FUTURE Features=fast
 NodeSet=fast Feature=fast
 PartitionName=DEFAULT DefaultTime=24:00:00 DefMemPerCPU=100
 PartitionName=short Nodes=site[1-2] MaxTime=1:00:00
 PartitionName=memory Nodes=site1,fast DefMemPerNode=1000 MaxMemPerCPU=1200 MaxMemPerNode=1500
 PartitionName=ranked Nodes=site2 Priority=7 PriorityTier=3 AllowAccounts=root DenyAccounts=guest Shared=FORCE
-PartitionName=qos Nodes=site2 AllowQos=normal DenyQos=normal QOS=normal TRESBillingWeights=CPU=2
+PartitionName=qos Nodes=site2 AllowQos=Normal DenyQos=normal QOS=normal TRESBillingWeights=CPU=2
 PartitionName=DEFAULT DefMemPerNode=64000
 ";
 

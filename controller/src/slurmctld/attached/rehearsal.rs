@@ -53,8 +53,10 @@ impl Rehearsal {
 pub fn base_conf(site: &SiteConf) -> String {
     let mut lines: Vec<_> = COPIED_KEYS.iter().filter_map(|key| Some(ConfLine::new(key, site.get(key)?))).collect();
     lines.extend(site.munge_socket().map(|socket| ConfLine::new("AuthInfo", format!("socket={socket}"))));
-    // The other kind needs the database.
-    lines.extend(site.get("PreemptType").map(|_| ConfLine::new("PreemptType", "preempt/partition_prio")));
+    if site.get("PreemptType").is_some_and(|plugin| !plugin.ends_with("none")) {
+        // The other kind needs the database.
+        lines.push(ConfLine::new("PreemptType", "preempt/partition_prio"));
+    }
     // Without power saving, scontrol does not print a partition's settings for it.
     for key in ["SuspendProgram", "ResumeProgram"] {
         lines.extend(site.get(key).map(|_| ConfLine::new(key, "/bin/true")));
@@ -100,12 +102,14 @@ fn without_hardware(node: &Line) -> ConfLine {
     line.with("State", "FUTURE")
 }
 
-/// slurmctld prints these keys as they are written, but only one of the two lists of QOS.
+/// slurmctld prints these keys as they are written, but only one of the two lists of QOS, and that in lower case.
 fn add_untried_keys(partition: &mut LiveConfig, line: &Line) {
     for key in UNTRIED_KEYS {
-        partition.set(key, line.get(key));
+        let is_a_list = is_one_of(key, &["AllowQos", "DenyQos"]);
+        let value = line.get(key).map(|value| if is_a_list { value.to_lowercase() } else { value.to_owned() });
+        partition.set(key, value.as_deref());
     }
-    if partition.get("AllowQos").is_some_and(|list| !list.eq_ignore_ascii_case("ALL")) {
+    if partition.get("AllowQos").is_some_and(|list| list != "all") {
         partition.set("DenyQos", None);
     } else {
         let denies_none = partition.get("DenyQos").is_none();

@@ -66,8 +66,9 @@ pub async fn finding(conf: &VmConf, attach: &Attach, site: &SiteConf, attachment
             return Some(Finding::new(Level::Note, TOPIC, problem).advising(advice));
         }
     };
-    // The trial has none of what `in_image` names.
-    let level = if attach.in_image.is_empty() { Level::Obstacle } else { Level::Warning };
+    // The trial has none of the files that `in_image` names, nor the certificates that may come with a TLS plugin.
+    let image_has_more = attach.in_image.iter().any(|entry| entry.is_absolute() || entry.starts_with("tls"));
+    let level = if image_has_more { Level::Warning } else { Level::Obstacle };
     let advice =
         "Correct the setting, or send VMs what they lack with `copy`. If the image has it, name it in `in_image`.";
     Some(Finding::new(level, TOPIC, format!("slurmd does not start with the VMs' files: {objection}")).advising(advice))
