@@ -38,9 +38,11 @@ fn a_suspended_vm_wakes_first_with_the_key_the_users_and_the_settings_of_now() {
     let requests = lab.requests_for_vms();
     let check = "ls /run/lock/ran-here; find /tmp /var/tmp /dev/shm -name left; id -un; \
                  grep -o KillWait=41 /run/slurm/conf/slurm.conf; touch ~/seen";
+    // Under real servers the lab's hypervisor keeps no memory across a suspend.
+    let in_memory = if Lab::has_real_servers() { "" } else { "/run/lock/ran-here\n" };
     assert_eq!(
         lab.root(&format!("su - grace -c \"srun sh -c '{check}'\"; ls /home/grace")),
-        "/run/lock/ran-here\ngrace\nKillWait=41\nseen"
+        format!("{in_memory}grace\nKillWait=41\nseen")
     );
     assert_eq!(lab.requests_for_vms(), requests);
 
