@@ -28,7 +28,7 @@ pub(crate) fn replace_outdated(view: &mut View, memory: &mut Memory) {
             let is_unused = worker.current_report().is_some_and(|report| !report.is_in_use);
             if at_once {
                 decide_to_terminate(pool, index, "it is an outdated login node", memory);
-            } else if is_unused && (may_go > 0 || !is_ready(worker)) {
+            } else if is_unused && (may_go > 0 || !serves_logins(worker)) {
                 may_go = may_go.saturating_sub(1);
                 decide_to_terminate(pool, index, UNUSED, memory);
             }
@@ -36,14 +36,15 @@ pub(crate) fn replace_outdated(view: &mut View, memory: &mut Memory) {
     }
 }
 
-fn is_ready(worker: &Worker) -> bool {
+fn serves_logins(worker: &Worker) -> bool {
     worker.current_report().is_some_and(|report| report.state == WorkerState::ServingLogins)
 }
 
 /// How many more may be replaced now: a quarter at a time, where a successor counts only once people can work on it.
 fn places_out_of_service(pool: &PoolView) -> u32 {
-    let is_in_service =
-        |worker: &&Worker| worker.phase == Phase::ServingLogins && (pool.is_outdated(worker.id) || is_ready(worker));
+    let is_in_service = |worker: &&Worker| {
+        worker.phase == Phase::ServingLogins && (pool.is_outdated(worker.id) || serves_logins(worker))
+    };
     let missing = pool.settings.min.saturating_sub(pool.workers.iter().filter(is_in_service).count() as u32);
     pool.settings.min.div_ceil(4).saturating_sub(missing)
 }
@@ -52,7 +53,7 @@ fn places_out_of_service(pool: &PoolView) -> u32 {
 fn keep_those_now_in_use(pool: &mut PoolView, memory: &mut Memory) {
     for worker in pool.workers.iter_mut().filter(|worker| worker.phase == Phase::Leaving) {
         let remembered = memory.vm(worker.id);
-        let is_in_use = is_ready(worker) && worker.report.is_some_and(|report| report.is_in_use);
+        let is_in_use = serves_logins(worker) && worker.report.is_some_and(|report| report.is_in_use);
         if is_in_use && remembered.termination_reason.as_deref() == Some(UNUSED) {
             worker.phase = Phase::ServingLogins;
             remembered.termination_reason = None;
