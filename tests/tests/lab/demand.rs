@@ -109,7 +109,9 @@ fn each_way_to_ask_for_gpus_boots_what_slurm_then_uses() {
         ("srun -n2 --gpus-per-task=1 true", [0, 1]),
         ("srun -N2 --gpus-per-node=1 true", [0, 2]),
         ("sbatch --wait --array=1-4 -c2 --wrap 'sleep 1'", [1, 0]),
+        ("srun -n2 --ntasks-per-gpu=1 true", [0, 1]),
         ("srun -N2 true", [1, 1]),
+        ("sbatch --wait -N2 -n3 --ntasks-per-node=2 --wrap 'test $SLURM_NTASKS = 3'", [1, 1]),
     ] {
         assert_eq!(lab.booted_by(["worker", "gpu"], || drop(lab.user(command))), expected, "{command}");
     }

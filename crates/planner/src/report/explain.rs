@@ -112,9 +112,7 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
         Wait::Impossible | Wait::Full { .. } if view.pools.iter().any(|pool| pool.orders.retiring) => {
             "Cannot start, and boots nothing: oneburst is being detached from this cluster.".into()
         }
-        Wait::Impossible => {
-            "Cannot start, and boots nothing: no pool has enough nodes of its kind, even at max.".into()
-        }
+        Wait::Impossible => impossible(view),
         Wait::Starting => "There are free nodes for it, and Slurm starts it when its turn comes.".into(),
         Wait::AboutToBeFree => {
             "Waits for a node that is about to be free, and boots nothing: a new VM would take longer.".into()
@@ -149,6 +147,17 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
         Wait::Booting { pool, vms, asked: false } => pools[*pool].asking(view, *vms),
         Wait::Full { pool, nodes } => pools[*pool].full(*nodes) + &pools[*pool].booked(),
     }
+}
+
+/// A VM that an administrator has drained counts against `max`, so it may be all that the job lacks.
+fn impossible(view: &View) -> String {
+    let cause = "no pool has enough nodes of its kind, even at max";
+    let drained: u32 = view.pools.iter().map(|pool| pool.count(&[Phase::AdministratorDrained])).sum();
+    if drained == 0 {
+        return format!("Cannot start, and boots nothing: {cause}.");
+    }
+    let vms = count(drained, "VM");
+    format!("Cannot start for now, and boots nothing: {cause}, without the {vms} that an administrator has drained.")
 }
 
 fn in_words(refusal: &Refusal) -> String {

@@ -333,6 +333,17 @@ fn a_job_whose_dependency_has_failed_is_told_that_it_cannot_start() {
 }
 
 #[test]
+fn a_job_that_lacks_only_a_drained_node_is_told_so() {
+    let mut cluster = Cluster::new("pools.a = { max = 1 }");
+    let tag = cluster.boot("a");
+    cluster.join(&tag);
+    cluster.queue.nodes[0].state.drain = true;
+    cluster.queue.nodes[0].reason = "a bad disk".into();
+    cluster.submit(Request::default());
+    assert!(cluster.why(1).ends_with("without the 1 VM that an administrator has drained."));
+}
+
+#[test]
 fn a_quota_is_named_in_place_of_an_outage_that_has_ended() {
     let mut cluster = Cluster::new("pools.a = { max = 9 }\n[clouds.home]");
     let outage = serde_json::json!({ "rounds": 5, "at": START, "retry_at": START + Duration::from_secs(600), "cause": "oned is down" });
