@@ -344,6 +344,21 @@ fn a_job_that_lacks_only_a_drained_node_is_told_so() {
 }
 
 #[test]
+fn a_requeued_job_is_not_hastened_if_that_would_change_its_number_of_tasks() {
+    let mut cluster = Cluster::limited(&[]);
+    let now = cluster.now.secs();
+    for tasks in [3, 4] {
+        let job = cluster.submit(Request { min_nodes: 2, tasks, tasks_per_node: Some(2), ..Request::default() });
+        job.restarts = 1;
+        job.submitted = now;
+        job.eligible = Some(now + 121);
+    }
+    let steps = cluster.plan_after(1).steps;
+    let hastened: Vec<_> = steps.iter().map(|it| &it.action).filter(|it| matches!(it, Action::Hasten { .. })).collect();
+    assert_eq!(hastened, [&Action::Hasten { job: "2".into() }]);
+}
+
+#[test]
 fn a_quota_is_named_in_place_of_an_outage_that_has_ended() {
     let mut cluster = Cluster::new("pools.a = { max = 9 }\n[clouds.home]");
     let outage = serde_json::json!({ "rounds": 5, "at": START, "retry_at": START + Duration::from_secs(600), "cause": "oned is down" });
