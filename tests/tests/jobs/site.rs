@@ -17,7 +17,7 @@ fn a_sites_vm_loses_no_result_and_passes_on_neither_files_nor_the_key() {
     lab.attach();
     let as_ada = |script: &str| lab.root(&format!("runuser -u ada -- srun -p cloud -D /tmp sh -ec '{script}'"));
     let node = as_ada("hostname");
-    assert_eq!(as_ada("echo $(id -u):$(id -g); getent passwd $(id -u) || getent group $(id -g) || true"), ids);
+    assert_eq!(as_ada("echo $(id -u):$(id -g) $(id -un):$(id -gn)"), format!("{ids} ada:ada"));
     assert_eq!(
         as_ada("find /etc /run /var -user $(id -u) 2>/dev/null || true; pgrep -x -u $(id -u) munged || true"),
         ""
