@@ -6,10 +6,8 @@ use crate::fixed;
 
 /// Twelve seconds' worth, which is twice the longest of the agent's timers.
 const HEARTBEATS: u64 = 24;
-/// The two kinds of heartbeat, each in one TLS record: an empty WebSocket pong, and a ping with its eight bytes. A report
-/// is longer than they could differ by in all.
-const PONG_BYTES: u64 = 28;
-const PING_BYTES: u64 = 36;
+/// A WebSocket ping or pong with its eight bytes, in one TLS record.
+const HEARTBEAT_BYTES: u64 = 36;
 
 /// Counters of one worker. They are read by a process that is no child of its agent.
 #[derive(Debug)]
@@ -55,8 +53,6 @@ fn a_worker_with_a_job_a_gpu_sssd_and_a_firewall_forks_nothing_and_sends_only_he
     assert!(before.child_faults > 0, "the join has started processes, so the counter must show them");
     assert_eq!(after.child_faults, before.child_faults, "the agent has started a process");
     assert_eq!(after.onegate_requests, before.onegate_requests);
-    let bytes = after.bytes_sent - before.bytes_sent;
-    let segments = after.segments_sent - before.segments_sent;
-    assert!((segments * PONG_BYTES..=segments * PING_BYTES).contains(&bytes), "{bytes} bytes in {segments} segments");
+    assert_eq!(after.bytes_sent - before.bytes_sent, (after.segments_sent - before.segments_sent) * HEARTBEAT_BYTES);
     job.completes(1);
 }

@@ -130,11 +130,10 @@ impl Session {
             return Err(self.timed_out());
         }
         // An unasked pong is WebSocket's heartbeat that needs no answer, which would wake this agent a second time.
-        if self.last_heard_at.elapsed() < PING_AFTER && self.answered_ping_at.elapsed() < PING_AFTER {
-            return self.send(Message::Pong(Default::default())).await;
-        }
+        let needs_no_answer = self.last_heard_at.elapsed() < PING_AFTER && self.answered_ping_at.elapsed() < PING_AFTER;
         let sent_after = self.dialled_at.elapsed().as_millis() as u64;
-        self.send(Message::Ping(sent_after.to_be_bytes().to_vec().into())).await
+        let payload = sent_after.to_be_bytes().to_vec().into();
+        self.send(if needs_no_answer { Message::Pong(payload) } else { Message::Ping(payload) }).await
     }
 
     async fn report_if_changed(&mut self, shared: &Shared) -> Result<(), Obstacle> {
