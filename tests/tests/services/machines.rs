@@ -7,10 +7,13 @@ use crate::{input, workers};
 const PROGRAM: &str = r#"
 #include <mpi.h>
 #include <stdio.h>
+#include <stdlib.h>
 int main(void) {
     int rank, size, sum, length;
     char host[MPI_MAX_PROCESSOR_NAME];
     MPI_Init(NULL, NULL);
+    /* On a busy machine, Open MPI 5 can crash a rank that gets a message before it has left MPI_Init. */
+    system("mktemp ready.XXXXXX >/dev/null; until [ $(ls ready.* | wc -l) = 2 ]; do sleep 0.1; done");
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Get_processor_name(host, &length);
