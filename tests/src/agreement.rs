@@ -11,18 +11,17 @@ use crate::{LONGEST_POLL_INTERVAL, Lab, WAIT_TIMEOUT};
 
 /// Prints nothing where there is no status, as on a controller whose agent has never run.
 const BOTH_REPORTS: &str = "oneburst status --json || [ $? = 3 ] || exit; timeout 100 oneburst doctor --json";
+/// These checks find mistakes that have done no harm yet: in OneFlow's templates, and in a file that is not in force.
+const LOOKING_AHEAD: [&str; 2] = ["template", "config"];
 
 impl Lab {
     /// Waits for the two commands to agree. If they never do, says how they differ.
     pub(crate) fn lasting_disagreement(&self) -> Option<String> {
         let began = Instant::now();
-        let mut first = None;
         loop {
-            let found = self.disagreement();
-            first = first.or(found.clone());
-            if found.is_none() || began.elapsed() > WAIT_TIMEOUT.min(std::time::Duration::from_secs(20)) {
-                note(began, first, found.is_some());
-                return found.filter(|_| std::env::var_os("ONEBURST_TEST_AGREEMENT").is_some());
+            let found = self.disagreement()?;
+            if began.elapsed() > WAIT_TIMEOUT {
+                return Some(found);
             }
             std::thread::sleep(LONGEST_POLL_INTERVAL);
         }
@@ -39,20 +38,6 @@ impl Lab {
     }
 }
 
-/// Adds a line to `oneburst-disagreements.log` in the temporary folder.
-fn note(began: Instant, first: Option<String>, lasts: bool) {
-    use std::io::Write;
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    let line = format!("{lasts} {:.1} {test}: {}\n", began.elapsed().as_secs_f32(), first.unwrap_or_default());
-    let path = std::env::temp_dir().join("oneburst-disagreements.log");
-    std::fs::File::options()
-        .create(true)
-        .append(true)
-        .open(path)
-        .and_then(|mut log| log.write_all(line.as_bytes()))
-        .ok();
-}
-
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -60,9 +45,9 @@ fn list(value: &Value) -> &[Value] {
 /// A cluster that is only not ready yet may have any findings.
 fn compare(status: &Value, doctor: &Value) -> Option<String> {
     let findings = list(&doctor["checks"]);
-    let failure = findings.iter().find(|finding| finding["verdict"] == "failed");
+    let mut failures = findings.iter().filter(|finding| finding["verdict"] == "failed");
     if let Some(problem) = list(&status["problems"]).iter().chain(list(&status["staleness"])).next() {
-        return failure.is_none().then(|| format!("no check of doctor fails, and status says {problem}"));
+        return failures.next().is_none().then(|| format!("no check of doctor fails, and status says {problem}"));
     }
     if status["healthy"] != true {
         return None;
@@ -71,6 +56,7 @@ fn compare(status: &Value, doctor: &Value) -> Option<String> {
     let is_at_rest = |pool: &Value| ["booting", "leaving", "unavailable"].iter().all(|state| pool[state] == 0);
     let all_are_at_rest = list(&status["pools"]).iter().chain(status.get("login")).all(is_at_rest);
     let warning = findings.iter().find(|finding| finding["check"] == "workers" && finding["verdict"] == "warning");
+    let failure = failures.find(|finding| LOOKING_AHEAD.iter().all(|check| finding["check"] != *check));
     let finding = failure.or(warning.filter(|_| all_are_at_rest))?;
     Some(format!("status is healthy, and doctor says {finding}"))
 }

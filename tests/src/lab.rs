@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 /// A running lab. It ends by itself if this process is killed.
 ///
-/// When it is dropped, it checks that `doctor` and `status` agree, and is taken down.
+/// When a test drops it, it checks that `doctor` and `status` agree, and is taken down.
 pub struct Lab {
     name: String,
     /// The folder of `oneburst-lab` and the agents.
@@ -196,8 +196,9 @@ impl Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         let has_failed = std::thread::panicking();
-        // An earlier release's programs are as they are.
-        let is_judged = !has_failed && self.programs == Self::programs();
+        // A benchmark is no scenario, and an earlier release's programs are as they are.
+        let is_a_scenario = std::env::var_os("NEXTEST").is_some();
+        let is_judged = !has_failed && is_a_scenario && self.programs == Self::programs();
         let disagreement = if is_judged { self.lasting_disagreement() } else { None };
         if has_failed || disagreement.is_some() {
             let state = "oneburst status; sinfo -N -o '%N %T %E'; squeue | head -n 20; \

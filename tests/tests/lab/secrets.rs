@@ -46,6 +46,9 @@ fn what_a_worker_publishes_stays_text() {
     let status = wait_for_words("has not joined: x$(touch /tmp/ran)", || lab.status_text());
     assert!(!status.contains(['\u{1b}', '\u{9b}']) && !status.contains("\nProlog"));
 
+    // The first worker's agent writes this only when its own problem changes, so `doctor` would go on showing it.
+    lab.run(&["attribute", &lab.workers()[0].id.to_string(), "ONEBURST_PROBLEM", ""]);
+
     // A name in the context is filtered, and a killed VM costs only its own node.
     lab.fault("boot-hang off");
     lab.act("kill", lab.workers()[1].id);
