@@ -65,7 +65,10 @@ async fn login_line(vm: String) -> String {
     let oneflow = Router::new().route("/service", get(pool.to_string())).route("/service/17", get(single.to_string()));
 
     let oned = Router::new().fallback(|call| async move { oned_with(&vm, call) });
-    rig("name = 'slurm1'", oned, oneflow).await.run("deploy").await.ok().output
+    let run = rig("name = 'slurm1'", oned, oneflow).await.run("deploy").await;
+    // The service was not made from a cluster file, so it differs from any.
+    run.fails_with(&["old settings"]);
+    run.output
 }
 
 #[tokio::test]
