@@ -84,8 +84,9 @@ impl Workstation {
         let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
         let service = read("elastic.service.json").replace("\"template_id\": -1", "\"template_id\": 0");
         let service = service.replace(r#""IMAGE": "oneburst","#, r#""IMAGE": "oneburst", "IMAGE_UNAME": "oneadmin","#);
+        let image_datastore = if Lab::has_real_servers() { "101" } else { "1" };
         for disk in ["state", "home"].into_iter().filter(|_| service.contains("STATE_DISKS")) {
-            self.lab.call_oned("one.image.allocate", &[&read(&format!("elastic.{disk}.image.tmpl")), "1"]);
+            self.lab.call_oned("one.image.allocate", &[&read(&format!("elastic.{disk}.image.tmpl")), image_datastore]);
         }
         let vm = read("elastic.vm.tmpl").replace("IMAGE = ", "IMAGE_UNAME = \"oneadmin\", IMAGE = ");
         let mut service: Value = serde_json::from_str(&service).unwrap();

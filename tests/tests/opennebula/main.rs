@@ -27,7 +27,7 @@ fn an_ordinary_user_deploys_runs_a_job_through_a_killed_vm_and_leaves_nothing() 
     let here = Workstation::new(&["--opennebula", &prefix()]);
     assert_eq!(as_the_owner(&here, "oneuser list --csv --no-header --list NAME,GROUP"), "user,users");
     here.write("cluster.toml", "[pools.worker]\nmax = 4\ncpus = 1\nidle_timeout = \"3s\"\n");
-    let login = here.deploy("");
+    let login = here.deploy("--yes");
     let lab = &here.lab;
     here.wait_for_shapes();
     lab.wait_for_no_workers();
@@ -44,7 +44,7 @@ fn an_ordinary_user_deploys_runs_a_job_through_a_killed_vm_and_leaves_nothing() 
         lab.json::<serde_json::Value>(&["service"])["roles"][1]["cardinality"] == 0 && lab.service_state() == "RUNNING"
     });
     wait_for_words("No check failed.", || here.ssh(&login, "oneburst doctor || true"));
-    here.run("oneburst destroy cluster.toml --yes");
+    here.run("oneburst destroy cluster.toml --yes --delete-data");
     assert_nothing_is_left(&here);
 }
 
@@ -79,7 +79,7 @@ fn an_ordinary_user_needs_only_oned_for_a_job_a_killed_vm_a_quota_and_a_new_pool
     job.completes(1);
     wait_for_words("No check failed.", || lab.root("oneburst doctor || true"));
 
-    assert!(lab.on_the_workstation("destroy --yes", &file).status.success());
+    assert!(lab.on_the_workstation("destroy --yes --delete-data", &file).status.success());
     for list in
         ["onevm list --no-header", "onetemplate list --no-header", "oneuser show -x | grep TOKEN.oneburst || true"]
     {
@@ -117,7 +117,7 @@ fn doctors_advice_mends_a_cluster_from_the_templates_of_release_0_1() {
 fn the_owner_may_do_what_the_advice_gives_to_the_owner_and_no_more() {
     let here = Workstation::new(&["--opennebula", &prefix()]);
     here.write("cluster.toml", "[pools.worker]\nmax = 2\ncpus = 1\nidle_timeout = \"3s\"\n");
-    here.deploy("");
+    here.deploy("--yes");
     let lab = &here.lab;
     here.wait_for_shapes();
     lab.wait_for_no_workers();
