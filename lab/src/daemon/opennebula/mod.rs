@@ -230,10 +230,12 @@ impl Cloud for OpenNebula {
             !value.contains(|c: char| c < ' ' && !"\t\n\r".contains(c)),
             "a real oned cannot store this value: it has a control character, which XML cannot carry"
         );
-        // oned takes a template as XML too, in which any text can be escaped.
+        // oned takes a template as XML too, in which any text can be escaped. But there it overlooks an empty element.
         let key = key.to_uppercase();
-        let value = quick_xml::escape::escape(value);
-        let template = text(format!("<USER_TEMPLATE><{key}>{value}</{key}></USER_TEMPLATE>"));
+        let template = text(match &*quick_xml::escape::escape(value) {
+            "" => format!("{key}=\"\""),
+            value => format!("<USER_TEMPLATE><{key}>{value}</{key}></USER_TEMPLATE>"),
+        });
         self.user.call("one.vm.update", &[number(id.0), template, dxr::Value::Integer(MERGE)]).await.map(drop)
     }
 
