@@ -1,7 +1,7 @@
 //! The key of `AuthType=auth/slurm`. Slurm's daemons read it as they start, from a file beside slurm.conf.
 
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -9,8 +9,9 @@ use oneburst_model::site_slurm::CONF_DIR;
 use oneburst_onegate::Value;
 use secrecy::{ExposeSecret, SecretSlice};
 
+use super::system::in_run;
 use crate::files::{self, PRIVATE, PUBLIC_DIR};
-use crate::{Error, RUN_DIR, Result};
+use crate::{Error, Result};
 
 /// A set of keys in JSON. Where this file exists, Slurm ignores the other.
 const KEY_SET_FILE: &str = "slurm.jwks";
@@ -62,34 +63,30 @@ impl SlurmKey {
     /// disk: Slurm's folder has only links to it.
     pub fn install_in_memory(&self) -> Result<bool> {
         files::make_dir(CONF_DIR, PUBLIC_DIR)?;
-        let mut is_new = self.copy_to(&in_memory(self.file_name()))?;
+        let mut is_new = self.copy_to(&in_run(self.file_name()))?;
         for name in FILES {
             let link = Path::new(CONF_DIR).join(name);
-            if !link.read_link().is_ok_and(|target| target == in_memory(name)) {
+            if !link.read_link().is_ok_and(|target| target == in_run(name)) {
                 remove(&link)?;
-                symlink(in_memory(name), &link).map_err(Error::on("make the link", &link))?;
+                symlink(in_run(name), &link).map_err(Error::on("make the link", &link))?;
             }
             // To Slurm, a link that leads nowhere is no file.
             if name != self.file_name() {
-                is_new |= remove(&in_memory(name))?;
+                is_new |= remove(&in_run(name))?;
             }
         }
         Ok(is_new)
     }
 }
 
-fn in_memory(name: &str) -> PathBuf {
-    Path::new(RUN_DIR).join(name)
-}
-
 /// Whether this VM has been given such a key, and so needs no munged.
 pub fn is_in_memory() -> bool {
-    FILES.iter().any(|name| in_memory(name).exists())
+    FILES.iter().any(|name| in_run(name).exists())
 }
 
 /// Undoes [`SlurmKey::install_in_memory`], and says whether there was a key.
 pub fn forget() -> Result<bool> {
-    Ok(remove(&in_memory(KEY_SET_FILE))? | remove(&in_memory(SINGLE_KEY_FILE))?)
+    Ok(remove(&in_run(KEY_SET_FILE))? | remove(&in_run(SINGLE_KEY_FILE))?)
 }
 
 /// Says whether the file was there.

@@ -70,13 +70,13 @@ pub fn keep_off_gpus(
     // Without placeholders, Slurm would refuse a job that only such a pool can run.
     let has_placeholders = |pool: &PoolName| config.pool(pool.as_str()).is_some_and(|pool| pool.max > Some(0));
     let mut mixed = Vec::new();
-    for line in partitions.iter().map(ConfLine::to_string) {
-        let value = |key: &str| line.split(' ').find_map(|word| word.strip_prefix(key)).unwrap_or_default();
-        let is_member = |pool: &&PoolName| value("Nodes=").split(',').any(|set| set == "ALL" || set == pool.node_set());
+    for line in partitions {
+        let value = |key: &str| line.get(key).unwrap_or_default();
+        let is_member = |pool: &&PoolName| value("Nodes").split(',').any(|set| set == "ALL" || set == pool.node_set());
         let (with_gpus, without): (Vec<&PoolName>, Vec<&PoolName>) =
             pools.iter().filter(is_member).partition(|pool| has_gpus(pool));
         if !with_gpus.is_empty() && !without.is_empty() && with_gpus.into_iter().all(has_placeholders) {
-            mixed.push(format!("[{:?}] = true", value("PartitionName=")));
+            mixed.push(format!("[{:?}] = true", value("PartitionName")));
         }
     }
     if let Some(script) = files.get_mut(SUBMIT_FILTER).filter(|_| *HAS_LUA && !mixed.is_empty()) {

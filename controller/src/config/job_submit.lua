@@ -79,15 +79,6 @@ local function asks_for_gres(job)
     return job.ntasks_per_gpu ~= slurm.NO_VAL16
 end
 
--- With any `scontrol update`, Slurm 24.11 sets a job's tasks to its nodes times its tasks per node.
-local function would_change_if_updated(job)
-    if job.ntasks_per_node == slurm.NO_VAL16 or job.num_tasks == slurm.NO_VAL then
-        return false
-    end
-    local nodes = job.min_nodes == slurm.NO_VAL and 1 or job.min_nodes
-    return job.num_tasks ~= nodes * job.ntasks_per_node
-end
-
 local function is_in_a_mixed_partition(job, partitions)
     for name in (job.partition or ""):gmatch("[^,]+") do
         if mixed_partitions[name] then
@@ -107,8 +98,7 @@ end
 local function keep_off_gpus(job, partitions)
     local own = job.features or ""
     if not mixed_partitions or asks_for_gres(job) or is_set(job.req_nodes) or is_set(job.reservation)
-        or own:find("[%[(*]") or own:find(no_gpu_feature, 1, true) or would_change_if_updated(job)
-        or not is_in_a_mixed_partition(job, partitions) then
+        or own:find("[%[(*]") or own:find(no_gpu_feature, 1, true) or not is_in_a_mixed_partition(job, partitions) then
         return
     end
     if own:find("|", 1, true) then

@@ -1,14 +1,14 @@
 //! The steps that change Slurm's nodes, jobs and reservations.
 
 use oneburst_planner::Outcome;
-use oneburst_slurm::{Error, NamedNodes, NodeChange, NodeName, SlurmWriter};
+use oneburst_slurm::{Error, JobHandle, NamedNodes, NodeChange, NodeName, SlurmWriter};
 
 pub enum Change<'a> {
     Node(&'a NodeName, NodeChange<'a>),
     MoveReservation { name: &'a str, nodes: &'a [String] },
-    Hasten { job: &'a str },
-    Release { job: &'a str },
-    NamedNodes { job: &'a str, nodes: &'a NamedNodes, missing: &'a [NodeName] },
+    Hasten { job: &'a JobHandle },
+    Release { job: &'a JobHandle },
+    NamedNodes { job: &'a JobHandle, nodes: &'a NamedNodes, missing: &'a [NodeName] },
     PreemptMode { partition: &'a str, mode: &'a str },
 }
 
@@ -16,9 +16,9 @@ pub enum Change<'a> {
 enum Batch<'a> {
     MoveReservation { name: &'a str, nodes: &'a [String] },
     Nodes(NodeChange<'a>, Vec<&'a NodeName>),
-    Hasten(Vec<String>),
-    Release(Vec<String>),
-    NamedNodes { jobs: Vec<String>, nodes: &'a NamedNodes, missing: &'a [NodeName] },
+    Hasten(Vec<&'a JobHandle>),
+    Release(Vec<&'a JobHandle>),
+    NamedNodes { jobs: Vec<&'a JobHandle>, nodes: &'a NamedNodes, missing: &'a [NodeName] },
     PreemptMode { partition: &'a str, mode: &'a str },
 }
 
@@ -57,11 +57,9 @@ impl<'a> Batch<'a> {
         match *change {
             Change::Node(node, change) => Self::Nodes(change, vec![node]),
             Change::MoveReservation { name, nodes } => Self::MoveReservation { name, nodes },
-            Change::Hasten { job } => Self::Hasten(vec![job.to_owned()]),
-            Change::Release { job } => Self::Release(vec![job.to_owned()]),
-            Change::NamedNodes { job, nodes, missing } => {
-                Self::NamedNodes { jobs: vec![job.to_owned()], nodes, missing }
-            }
+            Change::Hasten { job } => Self::Hasten(vec![job]),
+            Change::Release { job } => Self::Release(vec![job]),
+            Change::NamedNodes { job, nodes, missing } => Self::NamedNodes { jobs: vec![job], nodes, missing },
             Change::PreemptMode { partition, mode } => Self::PreemptMode { partition, mode },
         }
     }
@@ -71,12 +69,12 @@ impl<'a> Batch<'a> {
         match (self, change) {
             (Self::Nodes(kind, nodes), Change::Node(node, change)) if kind == change => nodes.push(node),
             (Self::Hasten(jobs), Change::Hasten { job }) | (Self::Release(jobs), Change::Release { job }) => {
-                jobs.push((*job).to_owned())
+                jobs.push(job)
             }
             (
                 Self::NamedNodes { jobs, nodes, missing },
                 Change::NamedNodes { job, nodes: same, missing: same_missing },
-            ) if (*nodes, *missing) == (*same, *same_missing) => jobs.push((*job).to_owned()),
+            ) if (*nodes, *missing) == (*same, *same_missing) => jobs.push(job),
             _ => return false,
         }
         true

@@ -79,7 +79,7 @@ async fn change(recorded: &Recorded) {
     let changes = [
         Change::Node(&busy, NodeChange::Delete),
         Change::Node(&a, drain),
-        Change::Release { job: "7" },
+        Change::Release { job: &"7".into() },
         Change::Node(&gone, NodeChange::Future),
         Change::Node(&b, drain),
         Change::MoveReservation { name: "r", nodes: &["a".to_owned()] },

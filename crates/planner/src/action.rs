@@ -6,7 +6,7 @@ use std::fmt;
 
 use oneburst_model::cloud::{Listing, Place};
 use oneburst_model::{CloudName, CpuBind, Mark, Moment, PoolName, Subpool, Time, VmId, count, printable};
-use oneburst_slurm::{JobId, NamedNodes, NodeName, Shape};
+use oneburst_slurm::{JobHandle, JobId, NamedNodes, NodeName, Shape};
 use serde::Serialize;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -82,10 +82,10 @@ pub enum Action {
         node: NodeName,
     },
     Hasten {
-        job: String,
+        job: JobHandle,
     },
     Release {
-        job: String,
+        job: JobHandle,
     },
     /// Requeues a job whose launch or script is missing from the node, or cancels it if it cannot be requeued.
     Requeue {
@@ -98,7 +98,7 @@ pub enum Action {
     },
     /// Takes retired nodes out of those that a waiting job requires or excludes, or lets it onto VMs with GPUs.
     ForgetNodes {
-        job: String,
+        job: JobHandle,
         #[serde(skip)]
         nodes: NamedNodes,
         /// Those that have been deleted already.

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use oneburst_slurm::hostlist;
+
 /// Stands for what has no one value: the task in a mail about a whole array, or the node of a job that never ran.
 const ANY: &str = "*";
 /// Slurm's `NO_VAL`, which is what `%a` gives outside an array.
@@ -47,15 +49,7 @@ fn replacement(letter: char, variable: &impl Fn(&str) -> Option<String>, is_whol
 
 /// The node that runs the batch script, of a list such as `cpu-[3-5,9],gpu-1`.
 fn first_node(list: &str) -> Option<String> {
-    let first = list.split(',').next()?;
-    let node = match first.split_once('[') {
-        Some((prefix, range)) => {
-            let (numbers, suffix) = range.split_once(']').unwrap_or((range, ""));
-            format!("{prefix}{}{suffix}", numbers.split('-').next()?)
-        }
-        None => first.to_owned(),
-    };
-    Some(node).filter(|node| !node.is_empty() && node != "(null)")
+    hostlist::expand(list).ok()?.into_iter().next().filter(|node| node != "(null)")
 }
 
 fn expand(pattern: &str, replacement: impl Fn(char) -> Option<Replacement>) -> String {

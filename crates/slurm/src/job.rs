@@ -1,7 +1,10 @@
 //! Jobs, read from squeue's columns. Its JSON takes fifty times as long, and gigabytes for a long queue.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
+
+use serde::Serialize;
 
 use crate::{Error, JobId, Request, Result, Version, hostlist};
 
@@ -68,6 +71,29 @@ const OWN_COLUMNS: [&str; 15] = [
     "BatchFlag",
     "BatchHost",
 ];
+
+/// A waiting job, as `scontrol update` must be given it. It is shown, and serialized, as its name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(transparent)]
+pub struct JobHandle {
+    /// An array's last task is named as such, since its bare id would stand for the whole array.
+    pub name: String,
+    /// Unless a change names this number of tasks, Slurm sets it to the job's nodes times its tasks per node or per GPU.
+    #[serde(skip)]
+    pub tasks_to_keep: Option<u32>,
+}
+
+impl From<&str> for JobHandle {
+    fn from(name: &str) -> Self {
+        Self { name: name.to_owned(), tasks_to_keep: None }
+    }
+}
+
+impl fmt::Display for JobHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
 
 /// The nodes that a waiting job is to name from now on. `None` leaves a list as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -149,12 +175,16 @@ impl Job {
         self.dependency.as_ref().is_some_and(|text| text.split('?').all(|part| part.contains("(failed)")))
     }
 
-    /// How scontrol must be told this job. The bare id of an array's last task would stand for the whole array.
-    pub fn handle(&self) -> String {
-        match self.array {
+    /// How scontrol must be told this job, to change it while it waits.
+    pub fn handle(&self) -> JobHandle {
+        let name = match self.array {
             Some(ArrayTasks { array, first, count: 1, .. }) => format!("{array}_{first}"),
             _ => self.id.to_string(),
-        }
+        };
+        let Request { min_nodes, tasks_per_node, gpus, recorded_tasks, .. } = &*self.request;
+        let each = tasks_per_node.unwrap_or(gpus.tasks_per_gpu);
+        let would_change = |tasks: &u32| each > 0 && *tasks != min_nodes.saturating_mul(each);
+        JobHandle { name, tasks_to_keep: recorded_tasks.filter(would_change) }
     }
 }
 
@@ -167,12 +197,24 @@ fn array_tasks(array: &str, tasks: &str) -> Option<ArrayTasks> {
     let (ranges, throttle) = tasks.split_once('%').map_or((tasks, None), |(ranges, most)| (ranges, most.parse().ok()));
     let mut all = ArrayTasks { array: JobId(array.parse().ok()?), first: u32::MAX, count: 0, throttle };
     for range in ranges.split(',') {
-        let (range, step) = range.split_once(':').unwrap_or((range, "1"));
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last): (u32, u32) = (first.parse().ok()?, last.parse().ok()?);
+        let TaskRange { first, last, step } = TaskRange::parse(range)?;
         all.first = all.first.min(first);
-        all.count =
-            all.count.saturating_add(last.checked_sub(first)?.checked_div(step.parse().ok()?)?).saturating_add(1);
+        all.count = all.count.saturating_add(last.checked_sub(first)?.checked_div(step)?).saturating_add(1);
     }
     Some(all)
+}
+
+/// Some tasks of a job array, as in `7`, `9-12` or `1-100:3`.
+pub(crate) struct TaskRange {
+    pub first: u32,
+    pub last: u32,
+    pub step: u32,
+}
+
+impl TaskRange {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (range, step) = text.split_once(':').unwrap_or((text, "1"));
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(Self { first: first.parse().ok()?, last: last.parse().ok()?, step: step.parse().ok()? })
+    }
 }

@@ -29,7 +29,7 @@ pub use client::{JobLabel, LiveConfig, NodeChange, QueueReader, QueueTracker, Sl
 pub use conf::ConfLine;
 pub use constraint::{Constraint, NO_GPU_FEATURE};
 pub use error::{Error, Result};
-pub use job::{ArrayTasks, Job, JobState, NamedNodes};
+pub use job::{ArrayTasks, Job, JobHandle, JobState, NamedNodes};
 pub use limits::{Access, Admission, Licence, Partition};
 pub use name::{GpuType, JobId, NodeName};
 pub use node::{Node, NodeState};

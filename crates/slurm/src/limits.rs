@@ -19,6 +19,8 @@ pub struct Partition {
     pub max_nodes: Option<u32>,
     /// Every job has its nodes to itself.
     pub exclusive: bool,
+    /// `LLN=YES`: jobs go to its least loaded nodes, whatever the topology.
+    pub picks_least_loaded: bool,
     pub max_cpus_per_node: Option<u32>,
     pub max_cpus_per_socket: Option<u32>,
     /// `None` if it goes by the cluster's.
@@ -139,6 +141,7 @@ impl Partition {
             min_nodes: field("MinNodes=")?.parse().ok()?,
             max_nodes: field("MaxNodes=")?.parse().ok(),
             exclusive: field("OverSubscribe=") == Some("EXCLUSIVE") || field("Exclusive=") == Some("NODE"),
+            picks_least_loaded: field("LLN=") == Some("YES"),
             max_cpus_per_node: count("MaxCPUsPerNode="),
             max_cpus_per_socket: count("MaxCPUsPerSocket="),
             default_memory: mib("DefMemPerCPU=").map(Memory::PerCpu).or(mib("DefMemPerNode=").map(Memory::PerNode)),

@@ -42,11 +42,13 @@ pub struct Request {
     pub has_exact_tasks: bool,
     /// `memory` is the default of one of the job's partitions, and another would apply its own.
     pub has_default_memory: bool,
-    /// It has `--switches`.
+    /// It has `--switches`, and nothing that makes Slurm pass over that.
     pub asks_for_switches: bool,
     pub owner: Owner,
     /// The host on which it was submitted.
     pub submitted_from: String,
+    /// The number of tasks that Slurm has on record, if its release would work that out again at any change to the job.
+    pub recorded_tasks: Option<u32>,
 }
 
 /// What a job asks of a node's sockets, cores and threads. `None` stands for "not asked".
@@ -137,6 +139,7 @@ impl Default for Request {
             asks_for_switches: false,
             owner: Owner::default(),
             submitted_from: String::new(),
+            recorded_tasks: None,
         }
     }
 }
@@ -265,6 +268,7 @@ impl Request {
             asks_for_switches: count(switches).is_some(),
             owner: Owner { uid: uid.parse().unwrap_or(0), account: account.to_owned(), qos: qos.to_lowercase() },
             submitted_from: submitted_from.to_owned(),
+            recorded_tasks: count(tasks).filter(|_| version < Version::WITH_STEADY_TASKS),
             ..Self::default()
         }
     }

@@ -45,7 +45,8 @@ pub struct Scheduling {
     pub starts_only_safe_jobs: bool,
     /// `PriorityFlags=MAX_TRES`: of a node's resources, only the dearest counts towards a job's `billing`.
     pub bills_largest_tres: bool,
-    /// `TopologyPlugin` is the tree, so a job with `--switches` runs only on nodes that are on a switch.
+    /// Nodes are picked by `topology/tree`, which `CR_LLN` overrides. It gives a job with `--switches` only nodes that
+    /// are on a switch.
     pub has_switches: bool,
     /// The uid of `SlurmUser`, whom partitions admit like root.
     pub slurm_uid: u32,
@@ -96,7 +97,7 @@ impl Scheduling {
             enforces_limits: enforced.contains("limits"),
             starts_only_safe_jobs: enforced.contains("safe"),
             bills_largest_tres: value("PriorityFlags").contains("max_tres"),
-            has_switches: value("TopologyPlugin").ends_with("tree"),
+            has_switches: value("TopologyPlugin").ends_with("tree") && !selection.contains("cr_lln"),
             slurm_uid: slurm_uid.unwrap_or(0),
             backfill_interval: interval.map_or(USUAL_BACKFILL, |seconds| Duration::from_secs(seconds.into())),
             contains_jobs: oneburst_model::job_hooks::contains_jobs(&value("PrologFlags")),
@@ -112,7 +113,7 @@ mod tests {
     #[test]
     fn each_setting_is_read_from_what_slurmctld_prints() {
         let config = "AccountingStorageEnforce = associations,limits,qos\nSchedulerParameters     = defer,bf_interval=9\n\
-                      SelectTypeParameters    = CR_SOCKET,CR_LLN\nPrologFlags = Alloc,Contain\n\
+                      SelectTypeParameters    = CR_SOCKET,CR_PACK_NODES\nPrologFlags = Alloc,Contain\n\
                       SlurmUser = slurm(990)\nTopologyPlugin = topology/tree\nPriorityFlags = MAX_TRES\nDefMemPerCPU = 500\n";
         let backfill_interval = Duration::from_secs(9);
         let expected = Scheduling {
@@ -129,6 +130,7 @@ mod tests {
             reclaims_licences: false,
         };
         assert_eq!(Scheduling::parse(config), expected);
+        assert!(!Scheduling::parse(&config.replace("CR_PACK_NODES", "CR_LLN")).has_switches);
         assert!(!Scheduling::parse("PrologFlags = Alloc").contains_jobs);
         assert!(!Scheduling::parse("AccountingStorageEnforce = associations,qos").enforces_limits);
     }

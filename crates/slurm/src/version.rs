@@ -17,8 +17,15 @@ pub struct Version(u32, u32);
 impl Version {
     pub const OLDEST: Self = Self(24, 11);
 
+    /// Before this release, any change to a waiting job makes Slurm work out its number of tasks again.
+    pub(crate) const WITH_STEADY_TASKS: Self = Self(25, 11);
+
     /// From this release on, squeue's `OverSubscribe` no longer says whether a job has its nodes to itself.
     pub(crate) const WITH_EXCLUSIVE_COLUMN: Self = Self(26, 5);
+
+    /// From this release on, a job that may have only one node gets it without regard to `topology/tree`.
+    #[cfg(feature = "client")]
+    pub(crate) const WITH_ONE_NODE_SHORTCUT: Self = Self(26, 5);
 
     /// The release `year.month`.
     pub const fn new(year: u32, month: u32) -> Self {

@@ -177,11 +177,21 @@ fn each_option_of_sbatch_is_read_back() {
             Request { exclusive: true, layout: Layout { system_cores: Some(1), ..Layout::default() }, ..plain() },
         ),
     ] {
-        assert_eq!(*job(id).request, expected, "{options}");
+        assert_eq!(Request { recorded_tasks: None, ..Request::clone(&job(id).request) }, expected, "{options}");
     }
     assert_eq!(job(9).array, Some(ArrayTasks { array: JobId(9), first: 1, count: 34, throttle: Some(5) }));
     assert_eq!((job(10).priority, job(11).dependency.as_deref()), (0, Some("afterok:1(unfulfilled)")));
     assert_eq!([job(1).leader, job(15).leader, job(16).leader], [None, Some(JobId(15)), Some(JobId(15))]);
+}
+
+#[test]
+fn a_change_names_the_number_of_tasks_only_where_slurm_would_make_it_another() {
+    let old = Job::parse_rows(Version::OLDEST, &fixture("squeue-24.11.5.txt"), ";").unwrap().remove(0);
+    let new = Job::parse_rows(Version::new(26, 5), &fixture("squeue-26.05.5.txt"), ";").unwrap().remove(0);
+    for (job, min_nodes, expected) in [(&old, 1, None), (&old, 2, Some(1)), (&new, 2, None)] {
+        let request = Request { min_nodes, tasks_per_node: Some(1), ..Request::clone(&job.request) };
+        assert_eq!(Job { request: request.into(), ..job.clone() }.handle().tasks_to_keep, expected);
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::Options;
 use crate::cluster::{Cluster, SITE_NODES};
 use crate::job::Job;
 use crate::judge::{Judge, Way};
-use crate::planner::{Planner, Vms, constraint_given_by, wanted_by};
+use crate::planner::{Planner, Vms, update_made_by, wanted_by};
 
 pub const STARTS: &str = "starts";
 pub const WAITS: &str = "waits";
@@ -44,7 +44,7 @@ pub fn run(options: &Options) {
         if cluster.is_attached {
             planner.free_site_nodes = options.free_site_nodes.unwrap_or_else(|| rng.usize(..=SITE_NODES.len()));
         }
-        judge.new_constraint = constraint_given_by(&planner.plan(&queue, &Vms::new(), &Memory::default(), 0));
+        judge.update = update_made_by(&planner.plan(&queue, &Vms::new(), &Memory::default(), 0));
         let mut case = Case { job: &job, queue, planner: &planner, judge: &mut judge };
         let verdict = if options.blind {
             case.by_the_fallback_alone()

@@ -79,11 +79,11 @@ const CRASHES_SLURMCTLD: Combination =
 /// VMs for such a job, but it must get the job started or say that it will not.
 const UNPREDICTABLE: &[Combination] = &[
     // It never starts `-n6 -c1 -O` on a node of fewer CPUs, and gives `--mincpus=4 -O` one core.
-    &[&["--overcommit"], &["-per-task", "--mincpus", "--ntasks-per-core"]],
+    &[&["--overcommit"], &["-per-task", "--mincpus", "--ntasks-per-core", "--ntasks-per-socket"]],
     // It replaces the number of tasks, and keeps the number of CPUs that came of it.
     &[&["--ntasks-per-gpu"], &["--ntasks="]],
     // It rewrites the job's CPUs for whichever of its partitions it has tried last.
-    &[&["MaxMemPerCPU"], &[",a ", ",b ", ",c "]],
+    &[&["MaxMemPerCPU"], &[",a ", ",b ", ",c ", "=batch,"]],
     // It gives a node's tasks no more CPUs than its GPUs have, on some shapes of node only.
     &[&["--cpus-per-gpu=1"], &["--ntasks=", "--mincpus"]],
     // 24.11 and 26.05 disagree where a socket has no GPU, or no core to spare.
@@ -99,6 +99,13 @@ const UNPREDICTABLE: &[Combination] = &[
     // It takes one of two contradicting numbers at submission, and the other when it schedules.
     &[&["gpu:1 --gpus-per-node=2"], &["--cpus-per-gpu", "DefCpuPerGPU"]],
     &[&["--ntasks=1 "], &["--ntasks-per-node=2", "--ntasks-per-node=4"]],
+    &[&["--ntasks=2 ", "--ntasks=3 "], &["--ntasks-per-node=4"], &["TRES"]],
+    // It gives a node fewer CPUs than `--mincpus`, rather than break the partition's limit.
+    &[&["--mincpus"], &["MaxCPUsPerNode"], &["--ntasks="]],
+    // Such a job meets the limit or not by how many nodes happen to be free.
+    &[&["--spread-job"], &["MaxTRESPerNode"]],
+    // It tries only the cores beside the job's GPUs first. Where a socket has one core, that can take a further node.
+    &[&["--gres=", "--gpus=", "--ntasks-per-gpu"], &["--ntasks=", "-n4"], &[" of 2:1:"]],
     // Once a node has had a job of a partition that shares cores, 24.11 gives it one such job of the others at a time.
     &[&["--oversubscribe"], &["--nodes=1 --partition"], &[SHARING]],
     // It depends on which socket has which GPU, and a node's record does not say.

@@ -24,8 +24,8 @@ pub enum Way {
 
 pub struct Judge {
     open: BTreeSet<String>,
-    /// The constraint that the planner gives the job, so that it may have VMs with GPUs.
-    pub new_constraint: Option<String>,
+    /// The settings that the planner gives the job, so that it may have VMs with GPUs.
+    pub update: Option<Vec<String>>,
 }
 
 fn as_its_owner(program: &str, args: &[&str], job: &Job) -> Output {
@@ -49,7 +49,7 @@ fn as_root(program: &str, args: &[&str]) -> String {
 
 impl Judge {
     pub fn new(nodes: BTreeSet<String>) -> Self {
-        Self { open: nodes, new_constraint: None }
+        Self { open: nodes, update: None }
     }
 
     fn open_only(&mut self, nodes: &BTreeSet<String>) {
@@ -77,7 +77,7 @@ impl Judge {
             return 0;
         }
         // Only a job in the queue can be changed.
-        let way = if self.new_constraint.is_some() { Way::ByBatch } else { way };
+        let way = if self.update.is_some() { Way::ByBatch } else { way };
         let started = match way {
             Way::AtOnce => {
                 self.open_only(nodes);
@@ -87,10 +87,11 @@ impl Judge {
             }
             Way::ByBatch => {
                 assert!(self.queue(job), "sbatch has changed its mind");
-                if let Some(constraint) = &self.new_constraint {
+                if let Some(settings) = &self.update {
                     let ids = as_root("squeue", &["--all", "--noheader", "--format=%i"]);
                     let ids = format!("jobid={}", ids.lines().collect::<Vec<_>>().join(","));
-                    as_root("scontrol", &["update", &ids, &format!("features={constraint}")]);
+                    let args = ["update", &ids].into_iter().chain(settings.iter().map(String::as_str));
+                    as_root("scontrol", &args.collect::<Vec<_>>());
                 }
                 self.open_only(nodes);
                 let deadline = Instant::now() + SCHEDULING_LIMIT;

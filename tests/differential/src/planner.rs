@@ -110,11 +110,12 @@ impl Planner {
     }
 }
 
-/// The constraint that a plan gives the jobs, if it changes theirs.
-pub fn constraint_given_by(plan: &Plan) -> Option<String> {
-    plan.steps.iter().find_map(|step| match &step.action {
-        Action::ForgetNodes { nodes, .. } => nodes.feature.clone(),
-        _ => None,
+/// The settings of `scontrol update` by which a plan lets the jobs onto VMs with GPUs, if it does.
+pub fn update_made_by(plan: &Plan) -> Option<Vec<String>> {
+    plan.steps.iter().find_map(|step| {
+        let Action::ForgetNodes { job, nodes, .. } = &step.action else { return None };
+        let tasks = job.tasks_to_keep.map(|tasks| format!("numtasks={tasks}"));
+        Some(tasks.into_iter().chain([format!("features={}", nodes.feature.as_ref()?)]).collect())
     })
 }
 

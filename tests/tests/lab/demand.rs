@@ -111,6 +111,7 @@ fn each_way_to_ask_for_gpus_boots_what_slurm_then_uses() {
         ("sbatch --wait --array=1-4 -c2 --wrap 'sleep 1'", [1, 0]),
         ("srun -n2 --ntasks-per-gpu=1 true", [0, 1]),
         ("srun -N2 true", [1, 1]),
+        // The agent lets this one onto the GPU VM, by a change that must not alter its tasks.
         ("sbatch --wait -N2 -n3 --ntasks-per-node=2 --wrap 'test $SLURM_NTASKS = 3'", [1, 1]),
     ] {
         assert_eq!(lab.booted_by(["worker", "gpu"], || drop(lab.user(command))), expected, "{command}");

@@ -1,11 +1,9 @@
 //! Follows the site's key. A site replaces the file first, and has munged or slurmctld read it later. VMs must change
 //! with the daemon, and not with the file.
 
-use std::path::{Path, PathBuf};
-
-use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::files::{self, PRIVATE};
 use oneburst_appliance::guest::slurm_key::{self, SlurmKey};
+use oneburst_appliance::guest::system::in_run;
 use oneburst_appliance::munge::{self, MungeKey};
 use oneburst_cluster::Attach;
 
@@ -19,10 +17,6 @@ const MUNGE_KEY_COPY: &str = "site.key";
 /// A credential that munged has made with that key.
 const MUNGE_PROOF: &str = "site.proof";
 const SLURM_KEY_COPY: &str = "site.slurm-key";
-
-fn in_run(name: &str) -> PathBuf {
-    Path::new(RUN_DIR).join(name)
-}
 
 /// What the site's key is called in messages.
 pub fn name(uses_auth_slurm: bool) -> &'static str {

@@ -23,16 +23,7 @@ const MOST_RESTARTS: u32 = 10;
 /// Whether the job only sits out the two minutes that Slurm makes a requeued job wait, and that wait may be cut.
 pub(crate) fn is_in_requeue_delay(job: &Job) -> bool {
     let delay = job.eligible.and_then(|eligible| eligible.checked_sub(job.submitted));
-    (1..=MOST_RESTARTS).contains(&job.restarts)
-        && job.priority > 0
-        && matches!(delay, Some(119..=122))
-        && !would_change_if_updated(&job.request)
-}
-
-/// With any `scontrol update`, Slurm 24.11 sets a job's tasks to its nodes times its tasks per node or per GPU.
-fn would_change_if_updated(request: &Request) -> bool {
-    let each = request.tasks_per_node.unwrap_or(request.gpus.tasks_per_gpu);
-    each > 0 && request.tasks != request.min_nodes.saturating_mul(each)
+    (1..=MOST_RESTARTS).contains(&job.restarts) && job.priority > 0 && matches!(delay, Some(119..=122))
 }
 
 pub(super) struct Eligibility<'a> {

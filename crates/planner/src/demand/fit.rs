@@ -52,6 +52,11 @@ impl<'a> Fit<'a> {
         self.request.exclusive || self.partition.exclusive
     }
 
+    /// Whether the job can only have nodes that are on a switch, as no VM is.
+    pub fn needs_a_switch(&self, scheduling: &Scheduling) -> bool {
+        self.request.asks_for_switches && scheduling.has_switches && !self.partition.picks_least_loaded
+    }
+
     /// Whether the job can only start on a node that has no other.
     pub fn needs_an_empty_node(&self) -> bool {
         self.is_exclusive() || (self.selection.counts_memory && self.memory() == Memory::WholeNode)
@@ -210,8 +215,55 @@ impl<'a> Fit<'a> {
             if self.request.gpus.enforces_binding && gpus > 0 { gpus.min(near_gpus) } else { shape.sockets };
         let limited_cpus = if self.is_exclusive() { self.usable_cores(shape) * shape.threads_per_core } else { cpus };
         let fits = cores <= self.usable_cores(shape)
+            && cpus.saturating_add(layout.system_threads.unwrap_or(0)) <= shape.cpus()
             && sockets <= usable_sockets
             && self.partition.max_cpus_per_node.is_none_or(|most| limited_cpus <= most);
+        // Slurm deals the cores of one-CPU tasks round all the sockets.
+        let is_dealt = cpus_per_task == 1 && layout.tasks_per_socket.is_none() && gpus == 0;
+        let sockets = if is_dealt { cores.min(shape.sockets) } else { sockets };
         fits.then(|| if self.selection.unit == Unit::Socket { sockets * shape.cores_per_socket } else { cores })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The CPUs that a request's tasks take from a node of two sockets, each with three cores of two threads.
+    fn cpus_taken(unit: Unit, request: Request) -> Option<u32> {
+        let shape = Shape {
+            sockets: 2,
+            cores_per_socket: 3,
+            threads_per_core: 2,
+            memory_mib: 99,
+            gpus: vec![],
+            tmp_disk_mib: 0,
+        };
+        let scheduling = Scheduling { selection: Selection { unit, counts_memory: true }, ..Scheduling::default() };
+        let cost = Fit::new(&request, &Partition::default(), &scheduling).cost(&shape, request.tasks, 0);
+        cost.map(|cost| cost.cpus)
+    }
+
+    #[test]
+    fn by_the_socket_tasks_of_one_cpu_take_every_socket_and_a_larger_task_only_one() {
+        assert_eq!(cpus_taken(Unit::Socket, Request { tasks: 4, ..Request::default() }), Some(12));
+        assert_eq!(cpus_taken(Unit::Socket, Request { cpus_per_task: 4, ..Request::default() }), Some(6));
+    }
+
+    #[test]
+    fn a_thread_that_is_kept_for_the_system_runs_no_task() {
+        let layout = Layout { system_threads: Some(1), ..Layout::default() };
+        let taken = [11, 12].map(|tasks| cpus_taken(Unit::Core, Request { tasks, layout, ..Request::default() }));
+        assert_eq!(taken, [Some(12), None]);
+    }
+
+    #[test]
+    fn a_partition_that_picks_its_least_loaded_nodes_passes_over_switches() {
+        let request = Request { asks_for_switches: true, ..Request::default() };
+        let scheduling = Scheduling { has_switches: true, ..Scheduling::default() };
+        for picks_least_loaded in [false, true] {
+            let partition = Partition { picks_least_loaded, ..Partition::default() };
+            assert_eq!(Fit::new(&request, &partition, &scheduling).needs_a_switch(&scheduling), !picks_least_loaded);
+        }
     }
 }

@@ -9,6 +9,7 @@ mod access;
 mod accounting;
 mod burst;
 mod capacity_index;
+mod displacement;
 mod eligible;
 mod fit;
 mod node_group;
@@ -24,12 +25,14 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use oneburst_model::{Moment, VmId};
-use oneburst_slurm::{Constraint, Job, JobId, JobState, Request};
+use oneburst_slurm::{Constraint, Job, JobHandle, JobId, JobState, Request};
 
 use crate::memory::{ArrayTimes, Memory};
-use crate::view::{Phase, PoolView, SubpoolView, View};
+use crate::rules::grow::short_of_min;
+use crate::view::{Phase, PoolView, SubpoolView, View, Worker};
 use accounting::{Claim, Usage};
 use burst::{Bursting, Terms};
+use displacement::Displacement;
 use eligible::Eligibility;
 pub(crate) use eligible::{is_in_requeue_delay, is_limit};
 use node_group::{Pick, Source};
@@ -60,7 +63,9 @@ pub(crate) struct Demand {
     pub need_vms: Vec<JobId>,
     /// The jobs that are kept off VMs with GPUs although no other pool can run them, each by its handle and with the
     /// constraint that its user gave.
-    pub need_gpu_vms: Vec<(String, String)>,
+    pub need_gpu_vms: Vec<(JobHandle, String)>,
+    /// That of the first job, if any, which waits for VMs in other clouds to go.
+    pub displacement: Option<Displacement>,
     /// Whether an array's growth waits for its first task to finish.
     pub times_an_array: bool,
 }
@@ -420,7 +425,7 @@ impl<'a> Packer<'a> {
         let mut picks = match on_vms.or_else(|_| self.at_best(jobs, routes)) {
             Ok(picks) => picks,
             Err(Some(refusal)) => return Wait::Refused(refusal),
-            Err(None) => return refusal_of_vms.map_or_else(|| self.router.hopeless(&job.request), Wait::Refused),
+            Err(None) => return refusal_of_vms.map_or_else(|| self.displace(job, routes, terms), Wait::Refused),
         };
         picks.retain(|pick| pick.source != Source::Site);
         if picks.is_empty() && terms.site_could_run {
@@ -444,6 +449,16 @@ impl<'a> Packer<'a> {
         Wait::Full { pool: picks.first().map_or(0, |pick| pick.pool), nodes: picks.len() as u32 }
     }
 
+    /// What a job waits for that fits no pool with the VMs which that has.
+    fn displace(&mut self, job: &'a Job, routes: &[Route<'a, '_>], terms: &Terms) -> Wait {
+        let Some(displacement) = self.router.displacement(routes) else { return self.router.hopeless(&job.request) };
+        terms.wait().unwrap_or_else(|| {
+            let pool = displacement.pool;
+            self.demand.displacement.get_or_insert(displacement);
+            Wait::Displacing(pool)
+        })
+    }
+
     /// Runs after every job has been packed, so that the fallback takes only nodes that no other job needs.
     fn serve_stalled_jobs(&mut self, memory: &mut Memory) {
         let Some(mut fallback) = StalledJobFallback::new(self.view, memory) else { return };
@@ -461,14 +476,20 @@ impl<'a> Packer<'a> {
     }
 
     /// Slurm saves nodes for a large job only if enough of them exist. So once later jobs overtake it, they are booted.
+    /// The same goes while its pool is under `min`, whose VMs would otherwise come from the first cloud.
     fn finish(self, on_offer: &[Vec<u32>]) -> Demand {
         let new_vms = |(index, pool): (usize, &PoolView)| {
             let mut vms: Vec<_> = (0..pool.subpools.len()).map(|subpool| self.supply.new_vms(index, subpool)).collect();
-            if let Some(Blocked { nodes, subpool, is_bound, .. }) =
-                self.blocked[index].filter(|blocked| blocked.overtaken)
-            {
-                let lacking =
-                    nodes.saturating_sub(pool.count(&[Phase::Usable, Phase::Starting]) + vms.iter().sum::<u32>());
+            let needs_a_later_cloud = |blocked: &Blocked| blocked.is_bound && blocked.subpool > 0;
+            let is_due =
+                |blocked: &Blocked| blocked.overtaken || (needs_a_later_cloud(blocked) && short_of_min(pool) > 0);
+            if let Some(blocked @ Blocked { nodes, subpool, is_bound, .. }) = self.blocked[index].filter(is_due) {
+                let could_serve = |worker: &&Worker| {
+                    matches!(worker.phase, Phase::Usable | Phase::Starting)
+                        && (!needs_a_later_cloud(&blocked) || worker.subpool == Some(subpool))
+                };
+                let serving = pool.workers.iter().filter(could_serve).count() as u32;
+                let lacking = nodes.saturating_sub(serving + vms.iter().sum::<u32>());
                 let giving =
                     (subpool..vms.len()).find(|subpool| is_bound || on_offer[index][*subpool] > 0).unwrap_or(subpool);
                 vms.get_mut(giving).into_iter().for_each(|vms| *vms += lacking);

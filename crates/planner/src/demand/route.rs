@@ -6,6 +6,7 @@ use oneburst_slurm::{Constraint, Partition, Request, Reservation};
 
 use super::access::partition_refusal;
 use super::accounting::within_limits;
+use super::displacement::Displacement;
 use super::eligible::blanket_in_the_way;
 use super::fit::Fit;
 use super::node_group::Pick;
@@ -21,6 +22,8 @@ pub(super) struct Router<'a> {
     classes: HashMap<&'a str, usize>,
     /// Every pool at its `max` and with no job: what a job could ever get.
     at_max: Supply<'a>,
+    /// The same if each pool could choose the clouds of all its VMs again. `None` if no pool has several.
+    renewed: Option<Supply<'a>>,
 }
 
 /// The pools of one partition.
@@ -90,20 +93,6 @@ impl<'a> Router<'a> {
             };
             (partition.name.as_str(), reach)
         };
-        // VMs that are on their way out make room. Those that an administrator keeps do not.
-        let replaceable = [
-            Phase::Draining,
-            Phase::SlurmDrained,
-            Phase::NotResponding,
-            Phase::Leaving,
-            Phase::Off,
-            Phase::Parking,
-            Phase::Parked,
-        ];
-        let room = |pool: &PoolView| {
-            let staying = pool.live() - pool.count(&replaceable);
-            pool.settings.max.map_or(pool.count(&replaceable), |max| max.saturating_sub(staying))
-        };
         let classes = view.site.classes.iter().zip(view.pools.len()..);
         Self {
             view,
@@ -111,17 +100,13 @@ impl<'a> Router<'a> {
             classes: classes
                 .flat_map(|(it, index)| it.nodes.iter().map(move |node| (node.name.as_str(), index)))
                 .collect(),
-            at_max: Supply::emptied(view, room),
+            at_max: Supply::emptied(view, room_at_max),
+            renewed: view.pools.iter().any(|pool| pool.subpools.len() > 1).then(|| Supply::renewed(view)),
         }
     }
 
     /// The ways to run a request, in the order to try them, or why there is none.
     pub fn routes<'r>(&'r self, request: &'a Request, among: Among) -> Result<Vec<Route<'a, 'r>>, Wait> {
-        let among = match among {
-            _ if !(request.asks_for_switches && self.view.queue.scheduling.has_switches) => among,
-            Among::Vms => return Err(Wait::Refused(Refusal::Switches)),
-            Among::SiteNodes | Among::Both => Among::SiteNodes,
-        };
         let (mut preferred, mut routes, mut refusal) = (Vec::new(), Vec::new(), Wait::Impossible);
         let named_classes: Vec<_> = request.required_nodes.iter().filter_map(|name| self.class_of(name)).collect();
         let is_open = |reach: &&PartitionPools| {
@@ -136,6 +121,12 @@ impl<'a> Router<'a> {
                     continue;
                 }
             };
+            let needs_a_switch = fit.needs_a_switch(&self.view.queue.scheduling);
+            if needs_a_switch && (among == Among::Vms || reach.site.is_empty()) {
+                refusal = Wait::Refused(Refusal::Switches);
+                continue;
+            }
+            let among = if needs_a_switch { Among::SiteNodes } else { among };
             preferred.extend(variants(fit, &request.preference).map(|it| self.route(it, reach.among(among, false))));
             for variant in variants(fit, &request.constraint) {
                 // A job with no use for GPUs takes them only if no other pool can serve it.
@@ -238,6 +229,12 @@ impl<'a> Router<'a> {
         routes.iter().find_map(|route| self.at_max.find(route))
     }
 
+    /// The VMs that are in the way of a job which fits no pool as those are.
+    pub fn displacement(&self, routes: &[Route]) -> Option<Displacement> {
+        let renewed = self.renewed.as_ref()?;
+        routes.iter().find_map(|route| Displacement::of(self.view, &renewed.find(route)?))
+    }
+
     /// Why a request that fits no known pool waits.
     pub fn hopeless(&self, request: &'a Request) -> Wait {
         let pools = self.partitions_of(request).flat_map(|it| &it.pools);
@@ -249,6 +246,14 @@ impl<'a> Router<'a> {
         };
         pools.into_iter().find(is_unknown).map_or(Wait::Impossible, |pool| Wait::Learning(*pool))
     }
+}
+
+/// How many new VMs a pool can come to have. VMs that are on their way out make room, and those that an administrator
+/// keeps do not.
+pub(super) fn room_at_max(pool: &PoolView) -> u32 {
+    use Phase::{Draining, Leaving, NotResponding, Off, Parked, Parking, SlurmDrained};
+    let replaceable = pool.count(&[Draining, SlurmDrained, NotResponding, Leaving, Off, Parking, Parked]);
+    pool.settings.max.map_or(replaceable, |max| max.saturating_sub(pool.live() - replaceable))
 }
 
 /// Each choice that a constraint and the request's node counts leave. There is none without a constraint.

@@ -7,9 +7,10 @@ use oneburst_slurm::{Node, NodeState, Resources};
 
 use super::capacity_index::Capacity;
 use super::node_group::{NodeGroup, Pick, Place, Source};
+use super::route::room_at_max;
 use super::share::Part;
 use crate::view::slots::Slot;
-use crate::view::{PoolView, View, Worker};
+use crate::view::{Phase, PoolView, View, Worker};
 
 pub(super) struct Supply<'a> {
     /// In order of weight, which is the order in which Slurm fills nodes, and then in each pool's order of clouds.
@@ -54,6 +55,12 @@ impl<'a> Supply<'a> {
     pub fn emptied(view: &'a View, room: impl Fn(&PoolView) -> u32) -> Self {
         let empty = |node: &Node| Capacity { free: node.shape.resources(), whole: true, until: u64::MAX };
         Self::new(view, |_, node| empty(node), empty, &room, |pool, _| room(&view.pools[pool]))
+    }
+
+    /// What there would be if every job ended, and each pool had new VMs in place of its usable ones too.
+    pub fn renewed(view: &'a View) -> Self {
+        let room = |pool: &PoolView| room_at_max(pool) + pool.count(&[Phase::Usable]);
+        Self::new(view, |_, _| Capacity::default(), |_| Capacity::default(), room, |pool, _| room(&view.pools[pool]))
     }
 
     fn new(

@@ -20,6 +20,8 @@ pub(crate) enum Wait {
     GivenUp(Arc<str>),
     NamedNodes,
     Impossible,
+    /// It needs this pool's VMs in a certain cloud, and those in other clouds hold the places of its `max`.
+    Displacing(usize),
     Learning(usize),
     Starting,
     /// Jobs that end before a VM could boot make room for it.

@@ -135,6 +135,8 @@ pub(crate) struct VmMemory {
     /// Whether the guest may have processes of jobs: it had work, and has not been seen without any or switched off.
     pub may_run_jobs: bool,
     pub idle_since: Option<Moment>,
+    /// When a job was first seen on its node, while that is drained as idle.
+    pub late_job_seen_at: Option<Moment>,
     /// Since when its node has been drained for the steps of a forgotten job.
     pub clearing_since: Option<Moment>,
     /// The time of the first reading that showed the VM gone.

@@ -58,8 +58,10 @@ pub(crate) fn explain(view: &View, demand: &Demand, memory: &Memory) -> Explanat
 }
 
 fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
-    let needs_vms =
-        matches!(wait, Wait::Reservation(..) | Wait::Learning(_) | Wait::Booting { .. } | Wait::Full { .. });
+    let needs_vms = matches!(
+        wait,
+        Wait::Reservation(..) | Wait::Learning(_) | Wait::Displacing(_) | Wait::Booting { .. } | Wait::Full { .. }
+    );
     if let Some(closure) = view.pools.iter().find_map(|pool| pool.closure).filter(|_| needs_vms) {
         let until = match closure {
             Closure::Budget => "the next month, or for the administrator to raise the budget",
@@ -113,6 +115,11 @@ fn sentence(view: &View, pools: &[PoolFacts], wait: &Wait) -> String {
             "Cannot start, and boots nothing: oneburst is being detached from this cluster.".into()
         }
         Wait::Impossible => impossible(view),
+        Wait::Displacing(pool) => format!(
+            "Needs VMs of pool {} in another cloud than its present ones, which count against its max. It gets their \
+             places once enough of them are idle.",
+            pools[*pool].pool.name
+        ),
         Wait::Starting => "There are free nodes for it, and Slurm starts it when its turn comes.".into(),
         Wait::AboutToBeFree => {
             "Waits for a node that is about to be free, and boots nothing: a new VM would take longer.".into()

@@ -171,6 +171,9 @@ fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory
              `oneburst-worker doctor` there",
             name()
         ),
+        (Phase::Usable, Some(node)) => {
+            format!("{} reports: {}", node.name, worker.current_report()?.problem.as_ref()?)
+        }
         (Phase::Leaving | Phase::Off, _) if worker.place.is_some_and(|place| place.is_locked) => {
             format!("{} is locked, and so cannot be terminated or resumed; `onevm unlock {id}` ends that", name())
         }

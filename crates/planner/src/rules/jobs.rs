@@ -48,12 +48,17 @@ pub(crate) fn cut_requeue_delays(view: &View, draft: &mut Draft) {
     }
 }
 
+/// A job whose number of tasks a release would change is left for its user to submit again.
+fn may_release(view: &View, job: &Job, draft: &Draft) -> bool {
+    view.is_own_job(job, &draft.memory) && job.handle().tasks_to_keep.is_none()
+}
+
 /// Slurm holds a job whose launch or prolog failed, and drains the node. Here that node is replaced, so the job may try
 /// another.
 pub(crate) fn release_after_a_failed_launch(view: &View, draft: &mut Draft) {
     let is_held = |job: &&Job| job.state == JobState::Pending && job.priority == 0 && job.restarts < MOST_LAUNCHES;
     for job in view.queue.jobs.iter().filter(is_held).filter(|job| &*job.reason == "launch failed requeued held") {
-        if view.is_own_job(job, &draft.memory) {
+        if may_release(view, job, draft) {
             draft.step(Action::Release { job: job.handle() }, "its launch failed, and may work on another node");
         }
     }
@@ -69,7 +74,7 @@ pub(crate) fn release_when_a_node_joins(view: &View, draft: &mut Draft) {
         if job.priority == 0
             && &*job.reason == "BadConstraints"
             && released < Some(joined)
-            && view.is_own_job(job, &draft.memory)
+            && may_release(view, job, draft)
         {
             released = Some(view.now);
             draft.step(Action::Release { job: job.handle() }, "Slurm held it for want of a node, and one has joined");

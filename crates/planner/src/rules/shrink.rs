@@ -17,14 +17,21 @@ use crate::draft::Draft;
 use crate::memory::Memory;
 use crate::view::{Phase, PoolView, View, Worker};
 
+/// Slurm takes a resumed node for silent for a second. An `srun` that asks for a step just then does not ask again for
+/// two minutes, so a job that has only just started gets this long to make its first.
+const LAUNCH_TIME: Duration = Duration::from_secs(5);
+
 pub(crate) fn release_idle(view: &mut View, demand: &Demand, draft: &mut Draft) {
     let now = view.now;
-    for pool in &mut view.pools {
+    for (pool_index, pool) in view.pools.iter_mut().enumerate() {
+        let displacement = demand.displacement.as_ref().filter(|displacement| displacement.pool == pool_index);
+        let displaced = displacement.map(|it| it.vms_to_end(pool, demand, &draft.memory, now)).unwrap_or_default();
         let served = |index| has_served_for_its_shape(pool, index, demand, &mut draft.memory);
         let only_for_shape: Vec<_> = (0..pool.subpools.len()).map(served).collect();
         // A provider that needs a VM of the pool started needs one to be left.
         let floor = pool.settings.min.max(pool.role.needs_start.is_some().into());
-        let mut spare = pool.count(&[Phase::Usable]).saturating_sub(floor);
+        let mut to_displace = displaced.len() as u32;
+        let mut spare = pool.count(&[Phase::Usable]).saturating_sub(floor + to_displace);
         let mut replaceable = replaceable_under_min(pool, &draft.memory);
         let mut order: Vec<_> = (0..pool.workers.len()).filter(|it| pool.workers[*it].phase == Phase::Usable).collect();
         order.sort_by_key(|index| {
@@ -36,7 +43,11 @@ pub(crate) fn release_idle(view: &mut View, demand: &Demand, draft: &mut Draft) 
             let worker = &pool.workers[index];
             let Some(node) = worker.node.map(|node| node.name.clone()) else { continue };
             let is_old = pool.has_old_settings(worker);
+            let is_displaced = displaced.contains(&worker.id);
             let (timeout, why) = match worker.subpool {
+                _ if is_displaced => {
+                    (Duration::ZERO, "it is idle, and its place in max is needed for a VM in another cloud".to_owned())
+                }
                 Some(index) if only_for_shape[index] => {
                     (Duration::ZERO, "it was booted only to learn the pool's shape".to_owned())
                 }
@@ -46,13 +57,23 @@ pub(crate) fn release_idle(view: &mut View, demand: &Demand, draft: &mut Draft) 
                     format!("it has been idle for {}", roughly(pool.settings.idle_timeout)),
                 ),
             };
-            let spare = if spare == 0 && is_old { &mut replaceable } else { &mut spare };
+            let spare = if is_displaced {
+                &mut to_displace
+            } else if spare == 0 && is_old {
+                &mut replaceable
+            } else {
+                &mut spare
+            };
             let (drained, may_remove) =
                 (worker.mark == Some(Mark::Idle), view.listing_is_current && worker.is_cloud_readable);
-            match reason_to_keep(pool, worker, demand, *spare) {
+            let late_job_seen_at = draft.memory.vm(worker.id).late_job_seen_at;
+            let is_launching = worker.has_work() && late_job_seen_at.is_some_and(|at| now.since(at) < LAUNCH_TIME);
+            match reason_to_keep(pool, worker, demand, late_job_seen_at.is_some(), *spare) {
+                Some(_) if is_launching => {}
                 Some(reason) if drained => draft.step(Action::Resume { node }, reason),
                 None if may_remove && drained => {
-                    let (vm, is_to_be_parked) = (worker.id, parking::has_place_for(pool, worker, &draft.memory));
+                    let (vm, is_to_be_parked) =
+                        (worker.id, !is_displaced && parking::has_place_for(pool, worker, &draft.memory));
                     *spare -= u32::from(decide_to_terminate(pool, index, &why, &mut draft.memory));
                     draft.memory.vm(vm).is_to_be_parked = is_to_be_parked;
                 }
@@ -76,8 +97,14 @@ fn replaceable_under_min(pool: &PoolView, memory: &Memory) -> u32 {
     if pool.has_failure(memory) { 0 } else { pool.settings.min.div_ceil(4).saturating_sub(missing) }
 }
 
-fn reason_to_keep(pool: &PoolView, worker: &Worker, demand: &Demand, spare: u32) -> Option<&'static str> {
-    if worker.has_work() {
+fn reason_to_keep(
+    pool: &PoolView,
+    worker: &Worker,
+    demand: &Demand,
+    had_a_job: bool,
+    spare: u32,
+) -> Option<&'static str> {
+    if worker.has_work() || had_a_job {
         Some("a job started there before the drain")
     } else if demand.needed.contains(&worker.id) {
         Some("a waiting job needs it")

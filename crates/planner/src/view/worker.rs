@@ -247,6 +247,10 @@ impl<'a> WorkerBuilder<'a> {
         }
         note_boot_stage(&worker, &mut remembered, now);
         note_work(&worker, &mut remembered);
+        remembered.late_job_seen_at = remembered
+            .late_job_seen_at
+            .or(worker.has_work().then_some(now))
+            .filter(|_| worker.mark == Some(Mark::Idle));
         remembered.clearing_since =
             (worker.mark == Some(Mark::Clearing)).then(|| remembered.clearing_since.unwrap_or(now));
         // Slurm's own record covers jobs that came and went between two readings.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use oneburst_model::{Mark, Moment, Subpool, Time};
 use oneburst_planner::{Action, Outcome, Step, StepResult};
-use oneburst_slurm::{Job, JobId, JobState, NodeName};
+use oneburst_slurm::{Job, JobHandle, JobId, JobState, NodeName};
 
 use super::{Observer, World};
 use crate::cloud::Fault;
@@ -146,8 +146,8 @@ impl World {
         self.slurm.host_mut(node.as_str()).into_iter().for_each(|host| host.record.address = NOWHERE.to_owned());
     }
 
-    fn change_job(&mut self, handle: &str, change: impl FnOnce(&mut Job)) {
-        self.slurm.waiting.iter_mut().map(|job| &mut job.record).find(|job| job.handle() == handle).map(change);
+    fn change_job(&mut self, handle: &JobHandle, change: impl FnOnce(&mut Job)) {
+        self.slurm.waiting.iter_mut().map(|job| &mut job.record).find(|job| job.handle() == *handle).map(change);
     }
 
     /// Jobs here have no time limit, so one on a new node would overlap the reservation.

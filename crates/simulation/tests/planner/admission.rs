@@ -9,7 +9,9 @@ use oneburst_model::{NodeTag, PoolName, Time, VmId};
 use oneburst_planner::{Action, Memory, Plan, Queue, Snapshot, plan};
 use oneburst_simulation::cloud::SERVICE;
 use oneburst_simulation::slurm;
-use oneburst_slurm::{AccountingLimits, ArrayTasks, Job, JobId, JobState, Owner, Partition, QosOptions, Request};
+use oneburst_slurm::{
+    AccountingLimits, ArrayTasks, Job, JobHandle, JobId, JobState, Owner, Partition, QosOptions, Request,
+};
 
 use crate::cluster::{START, config};
 use crate::readings::{clocks, listing, partition_of_all, shape, shapes};
@@ -344,18 +346,30 @@ fn a_job_that_lacks_only_a_drained_node_is_told_so() {
 }
 
 #[test]
-fn a_requeued_job_is_not_hastened_if_that_would_change_its_number_of_tasks() {
+fn no_change_to_a_waiting_job_alters_its_number_of_tasks() {
     let mut cluster = Cluster::limited(&[]);
     let now = cluster.now.secs();
-    for tasks in [3, 4] {
-        let job = cluster.submit(Request { min_nodes: 2, tasks, tasks_per_node: Some(2), ..Request::default() });
+    for (is_held, tasks) in [(false, 3), (false, 4), (true, 3), (true, 4)] {
+        let two_nodes = Request { min_nodes: 2, tasks_per_node: Some(2), ..Request::default() };
+        let job = cluster.submit(Request { tasks, recorded_tasks: Some(tasks), ..two_nodes });
         job.restarts = 1;
         job.submitted = now;
         job.eligible = Some(now + 121);
+        if is_held {
+            job.priority = 0;
+            job.reason = "launch failed requeued held".into();
+        }
     }
-    let steps = cluster.plan_after(1).steps;
-    let hastened: Vec<_> = steps.iter().map(|it| &it.action).filter(|it| matches!(it, Action::Hasten { .. })).collect();
-    assert_eq!(hastened, [&Action::Hasten { job: "2".into() }]);
+    let steps = cluster.plan_after(1).steps.into_iter().map(|step| step.action);
+    let changes: Vec<_> = steps.filter(|it| matches!(it, Action::Hasten { .. } | Action::Release { .. })).collect();
+    assert_eq!(
+        changes,
+        [
+            Action::Hasten { job: JobHandle { tasks_to_keep: Some(3), .."1".into() } },
+            Action::Hasten { job: "2".into() },
+            Action::Release { job: "4".into() }
+        ]
+    );
 }
 
 #[test]

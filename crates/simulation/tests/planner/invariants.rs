@@ -214,7 +214,7 @@ fn check_drain(world: &World, host: &Host, mark: Mark, step: &Step) {
                     || matches!(other.record.mark(), Some(Mark::RollCall | Mark::Clearing)))
         };
         let left = world.slurm.hosts.values().filter(stays).count() as u32 - 1;
-        let is_replaced = step.reason.contains("other settings");
+        let is_replaced = step.reason.contains("other settings") || step.reason.contains("in another cloud");
         assert!(
             left >= world.config.pools[&pool].min || is_closed(world) || is_replaced,
             "4: {step} takes its pool under min"

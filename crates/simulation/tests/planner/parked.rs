@@ -20,6 +20,11 @@ fn parked_in(cluster: &Cluster) -> Vec<&str> {
     parked.map(|vm| vm.cloud.as_ref().unwrap().as_str()).collect()
 }
 
+/// VMs are numbered in the order in which they were made.
+fn newest_vm(cluster: &Cluster) -> u32 {
+    cluster.cloud.vms.keys().last().unwrap().0
+}
+
 fn starts(cluster: &mut Cluster, event: Event) -> bool {
     cluster.undergo(&event);
     (0..25).any(|_| {
@@ -39,6 +44,27 @@ fn a_job_for_another_cloud_gets_the_places_in_max_of_just_as_many_parked_vms_as_
         assert!(starts(&mut cluster, Event::SubmitToThePartner(whole_nodes(2))), "{pool}");
         assert_eq!(parked_in(&cluster).len(), left, "{pool}");
     }
+}
+
+#[test]
+fn idle_vms_that_min_keeps_give_their_places_to_a_job_for_another_cloud_and_no_vm_boots_in_vain() {
+    for (min, max, nodes, kept_at_home) in [(1, 1, 1, 0), (1, 2, 2, 0), (2, 2, 2, 0), (3, 3, 2, 1), (2, 4, 2, 2)] {
+        let pool = format!("pools.cpu = {{ min = {min}, max = {max}, idle_timeout = '1h' }}");
+        let mut cluster = Cluster::settled(&format!("{TWO_CLOUDS}{pool}"));
+        let before = newest_vm(&cluster);
+        assert!(starts(&mut cluster, Event::SubmitToThePartner(whole_nodes(nodes))), "{pool}");
+        assert_eq!(newest_vm(&cluster) - before, nodes, "{pool}");
+        let live = cluster.cloud.vms.values().filter(|vm| vm.state != VmState::Done);
+        assert_eq!(live.filter(|vm| vm.cloud.as_ref().unwrap().as_str() == "home").count(), kept_at_home, "{pool}");
+    }
+}
+
+#[test]
+fn no_vm_gives_its_place_to_a_job_that_is_larger_than_max() {
+    let mut cluster = Cluster::settled(&format!("{TWO_CLOUDS}pools.cpu = {{ min = 2, max = 2 }}"));
+    let before = newest_vm(&cluster);
+    assert!(!starts(&mut cluster, Event::SubmitToThePartner(whole_nodes(3))));
+    assert_eq!(newest_vm(&cluster), before);
 }
 
 #[test]

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oneburst_cluster::Config;
-use oneburst_model::{NodeTag, PoolName, Time, VmId};
+use oneburst_model::{Mark, NodeTag, PoolName, Time, VmId};
 use oneburst_planner::{Action, Memory, Plan, Queue, Snapshot, plan};
 use oneburst_simulation::cloud::SERVICE;
 use oneburst_simulation::slurm;
-use oneburst_slurm::{Constraint, GpuRequest, Job, JobId, Memory as Ram, Node, Request};
+use oneburst_slurm::{Constraint, GpuRequest, Job, JobId, JobState, Memory as Ram, Node, Request};
 
 use crate::cluster::{START, config};
 use crate::readings::{clocks, listing, partition_of_all, shape, shapes};
@@ -176,4 +176,21 @@ fn a_thousand_jobs_that_slurm_never_starts_cost_the_vms_of_four() {
     }
     assert_eq!(cluster.nodes.len(), 1 + 4 * 3);
     assert!(cluster.plan_after(0).problems.iter().any(|problem| problem.text.contains("like 999 others")));
+}
+
+#[test]
+fn a_node_that_got_a_job_before_its_drain_is_resumed_when_that_has_had_time_to_launch_or_has_ended() {
+    for has_ended in [false, true] {
+        let mut cluster = StaticCluster::new(POOLS);
+        cluster.add_idle_node("a");
+        cluster.nodes[0].state.drain = true;
+        cluster.nodes[0].reason = Mark::Idle.reason().into();
+        cluster.submit(Request::default());
+        cluster.jobs[0].state = JobState::Running;
+        cluster.jobs[0].nodes = vec!["n2".into()];
+        let is_resumed = |plan: Plan| plan.steps.iter().any(|step| matches!(step.action, Action::Resume { .. }));
+        assert!(!is_resumed(cluster.plan_after(0)) && !is_resumed(cluster.plan_after(2000)));
+        cluster.jobs.retain(|_| !has_ended);
+        assert!(is_resumed(cluster.plan_after(if has_ended { 1 } else { 3000 })));
+    }
 }

@@ -107,6 +107,16 @@ fn silence_alone_costs_nothing_and_is_named_after_a_minute() {
 }
 
 #[test]
+fn a_problem_that_a_joined_worker_reports_is_named_for_as_long_as_it_lasts() {
+    let mut cluster = with_a_running_job(ONE_WORKER, 600);
+    for (problem, expected) in [(Some("/home is not mounted"), "cpu-2 reports: /home is not mounted\n"), (None, "")] {
+        let report = cluster.snapshot.reports.as_mut().unwrap().vms.get_mut(&VmId(2)).unwrap();
+        report.problem = problem.map(str::to_owned);
+        assert_eq!(cluster.problems(), expected);
+    }
+}
+
+#[test]
 fn an_outdated_worker_keeps_its_job_name_and_export_and_is_replaced_when_the_job_ends() {
     for cluster_file in [ONE_WORKER.to_owned(), format!("{ONE_WORKER}\nclouds.home = {{}}")] {
         let mut cluster = with_a_running_job(&cluster_file, 200);

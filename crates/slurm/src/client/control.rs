@@ -1,12 +1,13 @@
 //! Commands that change Slurm's state.
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::time::Duration;
 
 use super::Slurm;
 use super::queue::column_end;
 use crate::node::NOWHERE;
-use crate::{Error, JobId, NamedNodes, NodeName, Result};
+use crate::{Error, JobHandle, JobId, NamedNodes, NodeName, Result};
 
 /// The most nodes or jobs in one command, since Linux takes 128 KiB in one argument.
 const BATCH: usize = 1000;
@@ -92,30 +93,41 @@ impl SlurmWriter {
     }
 
     /// Lets pending jobs start now, whatever their begin time.
-    pub async fn hasten(&self, jobs: &[String]) -> Result<()> {
-        for batch in jobs.chunks(BATCH) {
-            self.run("scontrol", ["update", &format!("jobid={}", batch.join(",")), "starttime=now"]).await?;
-        }
-        Ok(())
+    pub async fn hasten(&self, jobs: &[&JobHandle]) -> Result<()> {
+        self.update_jobs(jobs, &["starttime=now".to_owned()]).await
     }
 
-    pub async fn release(&self, jobs: &[String]) -> Result<()> {
-        for batch in jobs.chunks(BATCH) {
+    /// This cannot keep a job's [number of tasks](JobHandle::tasks_to_keep).
+    pub async fn release(&self, jobs: &[&JobHandle]) -> Result<()> {
+        let names: Vec<_> = jobs.iter().map(|job| job.name.as_str()).collect();
+        for batch in names.chunks(BATCH) {
             self.run("scontrol", ["release", &batch.join(",")]).await?;
         }
         Ok(())
     }
 
     /// Slurm refuses any change to a job that names a node which does not exist, this one included.
-    pub async fn rename_nodes_of(&self, jobs: &[String], nodes: &NamedNodes) -> Result<()> {
+    pub async fn rename_nodes_of(&self, jobs: &[&JobHandle], nodes: &NamedNodes) -> Result<()> {
         let settings = [
             nodes.required.as_ref().map(|names| format!("reqnodelist={}", names.join(","))),
             nodes.excluded.as_ref().map(|names| format!("excnodelist={}", names.join(","))),
             nodes.feature.as_ref().map(|feature| format!("features={feature}")),
         ];
-        for batch in jobs.chunks(BATCH) {
-            let target = ["update".to_owned(), format!("jobid={}", batch.join(","))];
-            self.run("scontrol", target.iter().chain(settings.iter().flatten())).await?;
+        self.update_jobs(jobs, &Vec::from_iter(settings.into_iter().flatten())).await
+    }
+
+    /// Changes these settings of waiting jobs, and nothing else about them.
+    async fn update_jobs(&self, jobs: &[&JobHandle], settings: &[String]) -> Result<()> {
+        let mut names_by_tasks: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for job in jobs {
+            names_by_tasks.entry(job.tasks_to_keep).or_default().push(job.name.as_str());
+        }
+        for (tasks, names) in names_by_tasks {
+            let tasks = tasks.map(|tasks| format!("numtasks={tasks}"));
+            for batch in names.chunks(BATCH) {
+                let target = ["update".to_owned(), format!("jobid={}", batch.join(","))];
+                self.run("scontrol", target.iter().chain(settings).chain(&tasks)).await?;
+            }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::Slurm;
 use super::queue::column_end;
+use crate::job::TaskRange;
 use crate::{JobId, Result};
 
 /// Slurm allows 1,024 in a name.
@@ -26,14 +27,11 @@ impl JobLabel {
         let Some(((array, task), (own_array, ranges))) = task.split_once('_').zip(self.id.split_once('_')) else {
             return false;
         };
-        let holds = |range: &str| {
-            let (range, step) = range.split_once(':').unwrap_or((range, "1"));
-            let (first, last) = range.split_once('-').unwrap_or((range, range));
-            let [task, first, last, step] = [task, first, last, step].map(|number| number.parse::<u32>().ok());
-            Some((first?..=last?).contains(&task?) && (task? - first?).is_multiple_of(step?))
-        };
+        let Ok(task) = task.parse::<u32>() else { return false };
+        let holds =
+            |TaskRange { first, last, step }| (first..=last).contains(&task) && (task - first).is_multiple_of(step);
         let ranges = ranges.trim_matches(['[', ']']).split('%').next().unwrap_or_default();
-        array == own_array && ranges.split(',').any(|range| holds(range) == Some(true))
+        array == own_array && ranges.split(',').filter_map(TaskRange::parse).any(holds)
     }
 }
 

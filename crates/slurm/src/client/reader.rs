@@ -39,6 +39,7 @@ struct Record {
     job_id: JobId,
     flags: Vec<String>,
     max_nodes: Number,
+    tasks: Number,
     tasks_per_tres: Number,
     memory_per_cpu: Number,
     memory_per_node: Number,
@@ -90,15 +91,11 @@ impl QueueReader {
         let ids: Vec<_> = jobs.iter().map(|job| job.id).collect();
         let details: Vec<Record> = slurm.with_limit(LOOKUP_LIMIT).details_of(&ids).await?;
         let records: HashMap<_, _> = details.iter().map(|record| (record.job_id, record)).collect();
-        let implies_a_limit = slurm.client_version().await? > Version::OLDEST;
+        let version = slurm.client_version().await?;
         let mut last: Option<Arc<Request>> = None;
         for job in jobs {
             let mut exact = Request::clone(&job.request);
-            records.get(&job.id).into_iter().for_each(|record| record.correct(&mut exact));
-            // Later releases give a job that has no limit its number of tasks, and hold no partition's `MaxNodes` to that.
-            if implies_a_limit && exact.has_exact_tasks && exact.tasks > exact.min_nodes {
-                exact.max_nodes.take_if(|most| *most == exact.tasks);
-            }
+            records.get(&job.id).into_iter().for_each(|record| record.correct(&mut exact, version));
             // The planner packs a run of jobs faster if they share their request.
             let exact = last.filter(|last| **last == exact).unwrap_or_else(|| exact.into());
             last = Some(Arc::clone(&exact));
@@ -109,11 +106,18 @@ impl QueueReader {
 }
 
 impl Record {
-    fn correct(&self, request: &mut Request) {
+    fn correct(&self, request: &mut Request, version: Version) {
         let count = |number: Number| number.finite().and_then(|n| u32::try_from(n).ok()).filter(|n| *n > 0);
         let has = |flag: &str| self.flags.iter().any(|known| known == flag);
         request.max_nodes = count(self.max_nodes);
         request.has_exact_tasks = has("EXACT_TASK_COUNT_REQUESTED");
+        let has_one_node = request.max_nodes.unwrap_or(request.min_nodes.max(request.tasks)) == 1;
+        let skips_topology = has("SPREAD_JOB") || (has_one_node && version >= Version::WITH_ONE_NODE_SHORTCUT);
+        request.asks_for_switches &= !skips_topology;
+        // Later releases give a job that has no limit its number of tasks, and hold no partition's `MaxNodes` to that.
+        if version > Version::OLDEST && request.has_exact_tasks && request.max_nodes > Some(request.min_nodes) {
+            request.max_nodes.take_if(|most| Some(*most) == count(self.tasks));
+        }
         request.gpus.enforces_binding = has("GRES_BINDING_ENFORCED");
         if let Some(tasks_per_gpu) = count(self.tasks_per_tres) {
             request.gpus.tasks_per_gpu = tasks_per_gpu;
@@ -141,5 +145,34 @@ fn is_in_doubt(request: &Request, rounds_cpus_up: bool) -> bool {
     let may_spread = request.tasks > request.min_nodes || request.max_nodes > Some(request.min_nodes);
     let gets_more_cpus = rounds_cpus_up || request.exclusive || request.min_cpus_per_node > request.cpus_per_task;
     let may_be_per_cpu = matches!(request.memory, Memory::PerNode(_)) && gets_more_cpus;
-    may_spread || may_be_per_cpu || request.gpus.any() || request.partitions.len() > 1
+    may_spread || may_be_per_cpu || request.gpus.any() || request.partitions.len() > 1 || request.asks_for_switches
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn corrected(version: Version, flag: &str, max_nodes: u32, tasks: u32, mut request: Request) -> Request {
+        let number = |number| serde_json::json!({ "set": true, "infinite": false, "number": number });
+        let record = serde_json::json!({ "flags": [flag], "max_nodes": number(max_nodes), "tasks": number(tasks) });
+        serde_json::from_value::<Record>(record).unwrap().correct(&mut request, version);
+        request
+    }
+
+    #[test]
+    fn switches_do_not_bind_a_spread_job_nor_in_later_releases_a_job_of_one_node() {
+        let [old, new] = [Version::OLDEST, Version::WITH_ONE_NODE_SHORTCUT];
+        for (version, flag, nodes, is_bound) in
+            [(old, "", 1, true), (old, "SPREAD_JOB", 2, false), (new, "", 1, false), (new, "", 2, true)]
+        {
+            let request = Request { asks_for_switches: true, min_nodes: nodes, ..Request::default() };
+            assert_eq!(corrected(version, flag, nodes, nodes, request).asks_for_switches, is_bound, "{version} {flag}");
+        }
+    }
+
+    #[test]
+    fn the_limit_on_nodes_that_later_releases_imply_is_none_for_an_overcommitted_job_too() {
+        let request = corrected(Version::new(26, 5), "EXACT_TASK_COUNT_REQUESTED", 2, 2, Request::default());
+        assert_eq!(request.max_nodes, None);
+    }
 }
