@@ -1,15 +1,17 @@
-//! Makes the folders that the site's settings need and slurmd does not make, such as those above `SlurmdSpoolDir`.
+//! Prepares slurmd's folders. It does not make all that a site's settings need, such as those above `SlurmdSpoolDir`.
 
 use std::path::Path;
 use std::time::SystemTime;
 
 use oneburst_appliance::Result;
 use oneburst_appliance::files::{self, Access};
+use oneburst_appliance::guest::{self, system};
 use oneburst_model::record::SlurmdPaths;
 use oneburst_slurm::NodeName;
 
 /// Where slurmd puts each configuration that it is sent, before it tries to take it.
 const SERVED_CONF: &str = "/run/slurm/conf/slurm.conf";
+const DEFAULT_SPOOL_DIR: &str = "/var/spool/slurmd";
 
 /// Says whether any was missing.
 pub fn make(paths: &SlurmdPaths, node: &NodeName) -> Result<bool> {
@@ -21,6 +23,13 @@ pub fn make(paths: &SlurmdPaths, node: &NodeName) -> Result<bool> {
         }
     }
     Ok(was_missing)
+}
+
+/// For a VM on which no job runs. slurmd would take a job from before a reboot for one that it has set up already, and
+/// so fail to launch that job's next run.
+pub fn forget_earlier_jobs(paths: &SlurmdPaths, node: &NodeName) -> guest::Result<()> {
+    let spool_dir = paths.on(node.as_str()).spool_dir;
+    system::remove(Path::new(spool_dir.as_deref().unwrap_or(DEFAULT_SPOOL_DIR)).join("cred_state"))
 }
 
 /// Follows the configuration of a slurmd that runs.

@@ -132,6 +132,7 @@ fn a_rebooted_worker_comes_back_with_no_ghost_job_and_keeps_an_administrators_dr
     lab.act("reboot", &node);
     job.wait_for_start(3);
     job.completes(3);
+    assert!(!lab.root("oneburst events").contains("its launch failed"));
 
     lab.root(&format!("scontrol update nodename={node} state=drain reason='bad fan'"));
     lab.act("reboot", &node);

@@ -59,6 +59,9 @@ pub async fn prepare_compute_node(
     diagnosis::check_slurmctld_port(assigned).await?;
     network::set_own_names(assigned)?;
     folders::make(&settings.slurmd_paths, &assigned.name)?;
+    if Membership::load().is_none() {
+        folders::forget_earlier_jobs(&settings.slurmd_paths, &assigned.name)?;
+    }
     let hardware = hardware.clone().with_tmp_disk(settings.slurmd_paths.tmp_fs.as_deref());
     files::make_dir(CONF_DIR, PUBLIC_DIR)?;
     files::write(LOCAL_GRES_FILE, hardware.gres_conf(), PUBLIC)?;
