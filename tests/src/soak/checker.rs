@@ -125,10 +125,14 @@ fn was_stopped(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
     })
 }
 
-/// Within its last second, a run that completed cannot be told from one that was over.
+/// Within its last second, a run that completed cannot be told from one that was over. If its VM was woken within its
+/// first, it began after that.
 fn was_ended_by_oneburst(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
+    let wakes = evidence.actions.iter().filter(|action| action.vm == vm.id && action.name == "resume");
+    let first_second = run.start_ms..run.start_ms + SECOND;
+    let start = wakes.map(|wake| wake.at_ms).filter(|at_ms| first_second.contains(at_ms)).max().unwrap_or(run.start_ms);
     let end = if run.state == "COMPLETED" { run.end_ms } else { run.end_ms + SECOND };
-    times_stopped(evidence, vm).any(|at_ms| (run.start_ms..end).contains(&at_ms))
+    times_stopped(evidence, vm).any(|at_ms| (start..end).contains(&at_ms))
 }
 
 /// Whether a fault could have lost a message between slurmctld and this run's own nodes.
@@ -305,6 +309,15 @@ mod tests {
             let mut evidence = requeued(Harm::LosesMessages(Reach::AllNodes), 105_000);
             evidence.actions = vec![action(name, 1, 110_200), action(name, 2, 130_200)];
             assert_eq!(violations(&evidence), "oneburst ended VM 1 under job 1 (a) on w1", "{name}");
+        }
+    }
+
+    #[test]
+    fn a_vm_may_be_parked_and_woken_in_the_second_in_which_a_run_starts() {
+        for (woken_ms, is_excused) in [(120_800, true), (121_800, false)] {
+            let mut evidence = requeued(Harm::Ends(1), 105_000);
+            evidence.actions = vec![action("suspend", 2, 120_400), action("resume", 2, woken_ms)];
+            assert_eq!(violations(&evidence).is_empty(), is_excused, "{woken_ms}");
         }
     }
 
