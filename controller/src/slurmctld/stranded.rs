@@ -24,9 +24,21 @@ async fn use_stand_ins(slurm: &SlurmWriter, jobs: &[JobId]) -> Result<()> {
     let reconfigured = super::reconfigure::reconfigure(slurm).await;
     for name in &nodes {
         // A VM that was only powered off may have come back under that name.
-        if slurm.node(name).await?.is_some_and(|node| node.state.future && node.is_abandoned()) {
+        let Some(node) = slurm.node(name).await? else { continue };
+        if node.state.future && node.is_abandoned() {
             slurm.change(&[name], NodeChange::Abandon { reason: Mark::Missing.reason() }).await?;
+        } else if node.state.down && node.tag().is_some() {
+            // This one is counted in again too. Slurm ignores a change that leaves its state and reason as they are.
+            for reason in [&format!("{} (again)", node.reason), &node.reason] {
+                slurm.change(&[name], NodeChange::Down { reason }).await?;
+            }
         }
     }
-    reconfigured
+    reconfigured?;
+    // A job whose nodes were all down has ended its wait in the reconfigure itself. Slurm then keeps those nodes, and
+    // would give their addresses to the next run's srun, until it loads its state again.
+    if slurm.any_has_kept_its_nodes(jobs).await? {
+        super::reconfigure::reconfigure(slurm).await?;
+    }
+    Ok(())
 }

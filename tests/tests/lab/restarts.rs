@@ -1,6 +1,7 @@
 //! Agents, daemons and the controller's VM restart under running jobs.
 
-use oneburst_tests::{Lab, wait_for_words, wait_until};
+use oneburst_tests::{Job, Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::fixed;
 
@@ -94,6 +95,31 @@ fn so_does_one_on_a_node_that_an_administrator_had_drained() {
     wait_for_words("drained mine", || lab.state_and_reason(&node));
 }
 
+#[tag(slow)]
+#[test]
+fn so_do_jobs_whose_epilogs_end_after_the_crash_whether_their_vms_live_or_die() {
+    let lab = Lab::up(&fixed(2));
+    lab.put("epilog", "#!/bin/sh\nuntil [ -e /home/back ]; do sleep 0.2; done\n");
+    lab.configure("slurm.Epilog = 'epilog'");
+    lab.root("oneburst config apply");
+    let jobs = [lab.submit("--exclusive"), lab.submit("--exclusive")];
+    let nodes = jobs.each_ref().map(|job| job.wait_for_start(1));
+    let end_both = || {
+        lab.user(&format!("touch end-{} end-{}", jobs[0].id, jobs[1].id));
+        wait_until("both epilogs", || jobs.iter().all(|job| job.state() == "COMPLETING"));
+    };
+    crash_and_forget(&lab, end_both, || ());
+    lab.root("touch /home/back");
+    wait_for_words("the roll call is over", || lab.root("oneburst events"));
+    assert_eq!(jobs.each_ref().map(|job| job.state()), ["RUNNING"; 2]);
+    lab.act("kill", &nodes[0]);
+    for (job, reason) in jobs.iter().zip(["is gone, and Slurm has not noticed", "it has no step on node"]) {
+        wait_for_words(reason, || lab.root("oneburst events"));
+        job.wait_for_start(2);
+        job.completes(2);
+    }
+}
+
 /// A job's start is forgotten, and its step ends while slurmctld is down. `meanwhile` is forgotten too.
 fn a_lingering_step_spares_the_next_run(lab: &Lab, meanwhile: impl FnOnce()) {
     let job = lab.submit_doing("--hold", r#"srun sh -c "touch began; until [ -e go ]; do sleep 0.2; done""#);
@@ -127,23 +153,54 @@ fn nor_does_it_on_a_node_that_was_forgotten_too() {
     a_lingering_step_spares_the_next_run(&lab, || drop(lab.run(&["scale", "worker", "2"])));
 }
 
-#[test]
-fn a_requeued_job_that_a_reconfigure_catches_completing_is_not_stranded() {
-    let lab = Lab::up(&fixed(4));
+/// Reconfigures Slurm while a job that has lost its first node by `how` completes on its second. Returns both.
+fn reconfigure_while_completing(lab: &Lab, job: &Job, how: &str) -> (String, String) {
     lab.root("oneburst pool pause worker");
-    let job = lab.submit("-N2");
     let first = job.wait_for_start(1);
     let second = lab.root(&format!("scontrol show hostnames $(squeue -h -o %N) | grep -vx {first}"));
     lab.signal(&second, "STOP", "slurmd ");
-    lab.act("kill", &first);
+    lab.act(how, &first);
     wait_until("the node to be deleted", || lab.nodes().len() == 3);
     lab.root("scontrol reconfigure || true");
-    wait_until("Slurm to answer", || slurm_answers(&lab));
+    wait_until("Slurm to answer", || slurm_answers(lab));
+    (first, second)
+}
+
+#[test]
+fn a_requeued_job_that_a_reconfigure_catches_completing_is_not_stranded() {
+    let lab = Lab::up(&fixed(4));
+    let job = lab.submit("-N2");
+    let (_, second) = reconfigure_while_completing(&lab, &job, "kill");
     lab.act("kill", &second);
     job.wait_for_start(2);
     job.completes(2);
     assert!(lab.root("oneburst events").contains("free job 1"));
     assert_eq!(lab.root("scontrol --future -o show nodes | grep -c ^NodeName=worker-[0-9]"), "2");
+}
+
+#[test]
+fn nor_is_it_stranded_on_a_node_that_is_down() {
+    let lab = Lab::up(&fixed(4));
+    let job = lab.submit("-N2");
+    let (_, second) = reconfigure_while_completing(&lab, &job, "kill");
+    lab.root(&format!("scontrol update nodename={second} state=down reason=mine"));
+    job.wait_for_start(2);
+    job.completes(2);
+    assert_eq!(lab.state_and_reason(&second).replace('*', ""), "down mine");
+}
+
+#[test]
+fn a_stranded_job_whose_deleted_node_has_come_back_reaches_the_nodes_of_its_next_run() {
+    let lab = Lab::up(&fixed(4));
+    let job = lab.submit("-N2");
+    let (first, second) = reconfigure_while_completing(&lab, &job, "poweroff --hard");
+    lab.act("resume", &first);
+    wait_for_words("idle", || lab.state_and_reason(&first));
+    lab.root(&format!("scontrol update nodename={second} state=down reason=mine"));
+    job.wait_for_start(2);
+    let nodes = wait_for_words("worker", || lab.root("scontrol show hostnames $(squeue -h -o %N) | sort || true"));
+    wait_for_words(&nodes, || lab.user(&format!("timeout 5 srun --jobid={} --overlap -N2 hostname | sort", job.id)));
+    job.completes(2);
 }
 
 #[test]

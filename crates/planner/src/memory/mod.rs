@@ -38,8 +38,8 @@ pub struct Memory {
     pub(crate) released: BTreeMap<JobId, Moment>,
     /// Jobs that wait for a deleted node.
     pub(crate) stranded: BTreeMap<JobId, Retry>,
-    /// Each run of a job, by its number of restarts, that Slurm has on a VM which reports no step of it.
-    pub(crate) missing_jobs: BTreeMap<(JobId, u32, VmId), Retry>,
+    /// Each run of a job, by its number of restarts, that Slurm has on a node from which it is missing.
+    pub(crate) missing_jobs: BTreeMap<(JobId, u32, NodeName), Retry>,
     /// When each VM last had steps of a job that Slurm does not have there.
     pub(crate) stray_steps_seen: BTreeMap<VmId, Moment>,
     /// The VMs whose nodes have been opened since Slurm was last read whole.

@@ -2,12 +2,13 @@
 //!
 //! The two differ when slurmctld has crashed and forgotten a start or an end, or when a launch was lost.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use oneburst_model::worker::WorkerState;
-use oneburst_model::{Mark, Moment};
-use oneburst_slurm::{JobState, Node};
+use oneburst_model::{Mark, Moment, VmId};
+use oneburst_slurm::{Job, JobId, JobState, Node, NodeName};
 
 use super::doubling_pause;
 use crate::action::Action;
@@ -60,14 +61,25 @@ pub(crate) fn keep_drained(nodes: &[Node], draft: &mut Draft, now: Moment) {
     draft.steps.retain(|step| !matches!(&step.action, Action::Resume { node } if kept.contains(node)));
 }
 
+/// What is missing of a job that Slurm takes for running on a node.
+#[derive(Clone, Copy)]
+enum Missing {
+    /// With `PrologFlags=Contain` Slurm sends the prolog to each node once, as it starts the job.
+    Launch,
+    /// Other steps remain, and Slurm takes any for a sign of life.
+    Script,
+    /// Slurm notices that when the VM next registers, which can be half an hour later.
+    EveryStep(VmId),
+    /// The node is down or deleted.
+    Node,
+}
+
 /// Frees the jobs that Slurm takes for running, and whose launch or batch script is missing from a node.
 ///
-/// Slurm notices a missing batch script when the node next registers, which can be half an hour later. It never notices
-/// a prolog that was lost: with `PrologFlags=Contain` it sends that to each node once, as it starts the job. Nor does
-/// it notice a script whose end it has not heard of, while the job's other steps remain.
+/// If a node reports the end of a job's epilog to a slurmctld that has forgotten the job's end, Slurm takes the node off
+/// the job and leaves the job running. Neither that node's registration nor its loss then requeues the job.
 pub(crate) fn free_missing_jobs(view: &View, draft: &mut Draft) {
     let earlier = std::mem::take(&mut draft.memory.missing_jobs);
-    let contains_jobs = view.queue.scheduling.contains_jobs;
     let is_comparable = |worker: &&Worker| {
         worker.load.jobs > 0
             && worker.mark != Some(Mark::RollCall)
@@ -75,37 +87,25 @@ pub(crate) fn free_missing_jobs(view: &View, draft: &mut Draft) {
     };
     let workers: HashMap<_, _> =
         view.workers().filter(is_comparable).filter_map(|it| Some((it.node?.name.as_str(), it))).collect();
-    for job in view.queue.jobs.iter().filter(|job| job.state == JobState::Running && !workers.is_empty()) {
-        let awaits_prolog = &*job.reason == "Prolog";
-        // Without `Contain`, a job that awaits its prolog has no step in any case.
-        let nodes = match &job.script_host {
-            _ if awaits_prolog && contains_jobs => job.nodes.as_slice(),
-            Some(host) if !awaits_prolog => std::slice::from_ref(host),
-            _ => continue,
-        };
-        for worker in nodes.iter().filter_map(|name| workers.get(name.as_str())) {
-            let Some((node, report)) = worker.node.zip(worker.report) else { continue };
-            let has_steps = report.jobs_with_steps.contains(&job.id);
-            let is_there = has_steps && (awaits_prolog || !report.jobs_without_script.contains(&job.id));
-            if is_there || report.runs_job_script {
+    let nodes_up = LazyCell::new(|| {
+        view.queue.nodes.iter().filter(|node| !node.state.down).map(|node| node.name.as_str()).collect::<HashSet<_>>()
+    });
+    for job in view.queue.jobs.iter().filter(|job| job.state == JobState::Running) {
+        for name in nodes_that_must_have_steps(job, view) {
+            let missing = match workers.get(name.as_str()) {
+                Some(worker) => missing_from(worker, job),
+                None => (view.is_own_name(name) && job.nodes.contains(name) && !nodes_up.contains(name.as_str()))
+                    .then_some(Missing::Node),
+            };
+            let Some((missing, node)) = missing.and_then(|missing| Some((missing, name.parse::<NodeName>().ok()?)))
+            else {
                 continue;
-            }
-            let key = (job.id, job.restarts, worker.id);
+            };
+            let key = (job.id, job.restarts, node.clone());
             let first_seen = Retry { next_attempt: view.now + MISSING_JOB_TIMEOUT, attempts: 0 };
             let mut retry = earlier.get(&key).copied().unwrap_or(first_seen);
             if retry.next_attempt <= view.now {
-                let requeue = Action::Requeue { job: job.id, node: node.name.clone() };
-                let (action, reason) = if awaits_prolog {
-                    (requeue, format!("its launch has not reached node {}", node.name))
-                } else if has_steps {
-                    (
-                        requeue,
-                        format!("its script has gone from node {}, and Slurm has not heard of its end", node.name),
-                    )
-                } else {
-                    let reason = format!("Slurm takes job {} for running there, and it has no step", job.id);
-                    (Action::Register { vm: worker.id }, reason)
-                };
+                let (action, reason) = remedy(missing, job.id, node, retry.attempts);
                 if !draft.has_step(&action) {
                     draft.step(action, reason);
                 }
@@ -115,4 +115,45 @@ pub(crate) fn free_missing_jobs(view: &View, draft: &mut Draft) {
             draft.memory.missing_jobs.insert(key, retry);
         }
     }
+    // A worker cannot be compared while it registers, and must not then start from its first attempt again.
+    let is_registering = |((_, _, node), retry): &((JobId, u32, NodeName), Retry)| {
+        retry.attempts > 0 && view.now < retry.next_attempt && !workers.contains_key(node.as_str())
+    };
+    draft.memory.missing_jobs.extend(earlier.into_iter().filter(is_registering));
+}
+
+fn awaits_prolog(job: &Job) -> bool {
+    &*job.reason == "Prolog"
+}
+
+fn nodes_that_must_have_steps<'job>(job: &'job Job, view: &View) -> &'job [String] {
+    match (awaits_prolog(job), view.queue.scheduling.contains_jobs) {
+        (true, true) => &job.nodes,
+        // Without `Contain`, a job that awaits its prolog has no step in any case.
+        (true, false) => &[],
+        (false, _) => job.script_host.as_slice(),
+    }
+}
+
+fn missing_from(worker: &Worker, job: &Job) -> Option<Missing> {
+    let report = worker.report.filter(|report| !report.runs_job_script)?;
+    match (report.jobs_with_steps.contains(&job.id), awaits_prolog(job)) {
+        (true, true) => None,
+        (true, false) => report.jobs_without_script.contains(&job.id).then_some(Missing::Script),
+        (false, true) => Some(Missing::Launch),
+        (false, false) => Some(Missing::EveryStep(worker.id)),
+    }
+}
+
+fn remedy(missing: Missing, job: JobId, node: NodeName, attempts: u32) -> (Action, String) {
+    let reason = match missing {
+        Missing::EveryStep(vm) if attempts == 0 => {
+            return (Action::Register { vm }, format!("Slurm takes job {job} for running there, and it has no step"));
+        }
+        Missing::EveryStep(_) => format!("it has no step on node {node}, and Slurm has not noticed"),
+        Missing::Launch => format!("its launch has not reached node {node}"),
+        Missing::Script => format!("its script has gone from node {node}, and Slurm has not heard of its end"),
+        Missing::Node => format!("its node {node} is gone, and Slurm has not noticed"),
+    };
+    (Action::Requeue { job, node }, reason)
 }

@@ -86,10 +86,11 @@ pub(crate) fn release_when_a_node_joins(view: &View, draft: &mut Draft) {
 /// The queue has no FUTURE node, so this also finds a job that an interrupted try has left on its stand-ins.
 pub(crate) fn free_stranded(view: &View, draft: &mut Draft) {
     let earlier = std::mem::take(&mut draft.memory.stranded);
-    let exists =
-        |name: &String| !view.is_own_name(name) || view.queue.nodes.iter().any(|node| node.name.as_str() == name);
+    let may_answer = |name: &String| {
+        !view.is_own_name(name) || view.queue.nodes.iter().any(|node| node.name.as_str() == name && !node.state.down)
+    };
     let is_completing = |job: &&Job| job.state == JobState::Passing && &*job.reason == "NodeDown";
-    for job in view.queue.jobs.iter().filter(is_completing).filter(|job| !job.nodes.iter().any(exists)) {
+    for job in view.queue.jobs.iter().filter(is_completing).filter(|job| !job.nodes.iter().any(may_answer)) {
         if !view.is_own_job(job, &draft.memory) {
             continue;
         }

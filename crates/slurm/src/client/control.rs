@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Slurm;
 use super::queue::column_end;
 use crate::node::NOWHERE;
-use crate::{Error, JobHandle, JobId, NamedNodes, NodeName, Result};
+use crate::{Error, JobHandle, JobId, NamedNodes, NodeName, Result, hostlist};
 
 /// The most nodes or jobs in one command, since Linux takes 128 KiB in one argument.
 const BATCH: usize = 1000;
@@ -152,17 +152,19 @@ impl SlurmWriter {
     /// Requeues a job that runs on the node. One that cannot be requeued is cancelled, and its srun shows the `notice`.
     pub async fn requeue_or_cancel(&self, job: JobId, node: &NodeName, notice: &str) -> Result<()> {
         // For the id of an array Slurm would act on every task, so a task is named as such.
-        let args = ["--all", "--noheader", "--format=%A %i", &format!("--nodelist={node}")];
-        let rows = self.run("squeue", args).await?;
-        let Some(name) = rows.lines().find_map(|row| row.trim().strip_prefix(&format!("{job} "))) else {
+        // squeue refuses to pick jobs by a node that has been deleted.
+        let rows = self.run("squeue", ["--all", "--noheader", "--states=RUNNING", "--format=%A %i %N"]).await?;
+        let row = rows.lines().find_map(|row| row.trim().strip_prefix(&format!("{job} "))?.split_once(' '));
+        let Some((name, nodes)) = row else { return Ok(()) };
+        if !hostlist::expand(nodes)?.iter().any(|name| name == node.as_str()) {
             return Ok(());
-        };
+        }
         if self.run("scontrol", ["requeue", name]).await.is_ok() {
             return Ok(());
         }
         // It fails for a job that has no srun.
         self.run("scontrol", ["notify", &job.to_string(), notice]).await.ok();
-        self.run("scancel", ["--state=RUNNING", &format!("--nodelist={node}"), name]).await.map(drop)
+        self.run("scancel", ["--state=RUNNING", name]).await.map(drop)
     }
 
     /// Cancels the jobs, running or waiting, that an `srun` or `salloc` on that host had asked for by that Unix time.

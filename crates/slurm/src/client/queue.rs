@@ -51,10 +51,19 @@ impl Slurm {
     pub async fn nodes_given_to(&self, jobs: &[JobId]) -> Result<BTreeSet<NodeName>> {
         let details: Vec<serde_json::Value> = self.details_of(jobs).await?;
         let mut names = BTreeSet::new();
-        for list in details.iter().filter_map(|job| job.pointer("/job_resources/nodes/list")?.as_str()) {
+        for list in details.iter().filter_map(given_nodes) {
             names.extend(hostlist::expand(list)?.iter().filter_map(|name| name.parse::<NodeName>().ok()));
         }
         Ok(names)
+    }
+
+    /// Whether one of these requeued jobs has nodes, though it no longer completes. It may just have started again.
+    pub async fn any_has_kept_its_nodes(&self, jobs: &[JobId]) -> Result<bool> {
+        let details: Vec<serde_json::Value> = self.details_of(jobs).await?;
+        let is_completing = |job: &serde_json::Value| {
+            job["job_state"].as_array().is_some_and(|flags| flags.iter().any(|flag| flag == "COMPLETING"))
+        };
+        Ok(details.iter().any(|job| !is_completing(job) && given_nodes(job).is_some_and(|list| !list.is_empty())))
     }
 
     pub(super) async fn details_of<T: DeserializeOwned>(&self, jobs: &[JobId]) -> Result<Vec<T>> {
@@ -66,4 +75,8 @@ impl Slurm {
         let json = self.run_for_json("squeue", &["--all", &format!("--jobs={}", id_list(jobs))]).await?;
         Ok(from_json("Slurm's details of jobs", &json, |reply: &Reply<T>| &reply.errors)?.jobs)
     }
+}
+
+fn given_nodes(details: &serde_json::Value) -> Option<&str> {
+    details.pointer("/job_resources/nodes/list")?.as_str()
 }
