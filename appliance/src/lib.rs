@@ -14,6 +14,7 @@ pub mod manuals;
 pub mod munge;
 pub mod named_files;
 pub mod private_reports;
+pub mod probe;
 pub mod process;
 pub mod rate_limiter;
 pub mod software;

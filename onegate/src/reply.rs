@@ -64,10 +64,13 @@ pub(crate) fn vm(reply: &Json) -> Option<Vm> {
         .into_iter()
         .flatten()
         .filter_map(|(key, value)| Some((key.clone(), list(value).first()?.as_str()?.to_owned())));
+    let state = integer(&vm["STATE"])?;
+    let lcm_state = integer(&vm["LCM_STATE"]).unwrap_or(-1);
     Some(Vm {
         id: VmId(count(&vm["ID"])?),
         name: text(&vm["NAME"]),
-        state: VmState::from_codes(integer(&vm["STATE"])?, integer(&vm["LCM_STATE"]).unwrap_or(-1)),
+        state: VmState::from_codes(state, lcm_state),
+        is_in_an_operation: VmState::is_in_an_operation(state, lcm_state),
         addresses: addresses.collect(),
         attributes: attributes.collect(),
     })

@@ -47,6 +47,8 @@ pub struct Vm {
     pub id: VmId,
     pub name: String,
     pub state: VmState,
+    /// See [`VmState::is_in_an_operation`].
+    pub is_in_an_operation: bool,
     /// The VM's addresses, in the order of its NICs.
     pub addresses: Vec<IpAddr>,
     /// The VM's `USER_TEMPLATE`, which any VM of the service can write.

@@ -8,6 +8,11 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use quick_xml::escape::{escape, unescape};
 use serde::de::DeserializeOwned;
 
+/// Commands of `nft`.
+pub(crate) const CUT_OFF: &str = "table ip silence { chain input { type filter hook input priority 0; iif != lo drop; }; \
+                                  chain output { type filter hook output priority 0; oif != lo drop; }; }";
+pub(crate) const RECONNECT: &str = "delete table ip silence";
+
 /// A running lab. It ends by itself if this process is killed.
 ///
 /// When a test drops it, it checks that `doctor` and `status` agree, and is taken down.
@@ -143,6 +148,17 @@ impl Lab {
     #[track_caller]
     pub fn fault(&self, words: &str) {
         self.run(&["fault"].into_iter().chain(words.split(' ')).collect::<Vec<_>>());
+    }
+
+    /// From now on every packet to or from that one VM is lost, and its cloud goes on showing it as running.
+    #[track_caller]
+    pub fn cut_off(&self, vm: impl ToString) {
+        self.run(&["exec", &vm.to_string(), "--", "nft", CUT_OFF]);
+    }
+
+    #[track_caller]
+    pub fn reconnect(&self, vm: impl ToString) {
+        self.run(&["exec", &vm.to_string(), "--", "nft", RECONNECT]);
     }
 
     /// Runs `oneburst` on the workstation, with that cluster file after its words.

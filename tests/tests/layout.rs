@@ -58,7 +58,7 @@ fn the_agents_do_not_link_each_other_and_the_worker_links_no_server_code() {
 ///
 /// The types do the rest: only a `SlurmWriter` has the commands that change Slurm, and the agent's executor and its
 /// handle on slurmctld are private to `agent::apply`.
-const WRITERS: [(&str, &[&str]); 11] = [
+const WRITERS: [(&str, &[&str]); 12] = [
     (
         "SlurmWriter::new(",
         &[
@@ -88,6 +88,7 @@ const WRITERS: [(&str, &[&str]); 11] = [
     (".order_registration(vm)", &["controller/src/agent/apply/steps.rs"]),
     ("services.export(", &["controller/src/agent/apply/steps.rs"]),
     (".unexport(", &["controller/src/agent/apply/steps.rs"]),
+    ("workers.fence(", &["controller/src/agent/apply/steps.rs"]),
     ("Executor::new(", &["controller/src/agent/apply/mod.rs"]),
     ("provider.send(", &["controller/src/provider/executor.rs"]),
     // What the providers do to send a request.

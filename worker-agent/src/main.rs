@@ -17,6 +17,7 @@ mod login;
 mod membership;
 mod network;
 mod obstacle;
+mod reset;
 mod role;
 mod shared;
 mod site_job_hooks;
@@ -25,6 +26,7 @@ mod site_slurm;
 mod ssh_access;
 mod system_accounts;
 mod users_and_mounts;
+mod witness;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

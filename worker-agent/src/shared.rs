@@ -1,7 +1,7 @@
 //! What the agent's tasks tell each other: the controller's orders, and this VM's status.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
@@ -64,6 +64,8 @@ pub struct Orders {
     pub is_registered: bool,
     /// Whether the controller exports its `/home` to this VM.
     pub may_mount_home: bool,
+    /// The silent workers that this VM is to probe.
+    pub probe: BTreeSet<Ipv4Addr>,
 }
 
 /// This VM's place in the cluster: the parts of the assignments so far that seldom change.
@@ -113,6 +115,8 @@ pub struct Status {
     pub boot_id: Option<u64>,
     pub jobs: LocalJobs,
     pub has_gpu_fault: bool,
+    /// Whether the latest probe has reached each of those workers.
+    pub probes: BTreeMap<Ipv4Addr, bool>,
     /// What keeps the agent from its next state, unless that is an ordinary wait.
     pub obstacle: Option<String>,
     /// Why the controller cannot be reached, unless that is an ordinary wait.

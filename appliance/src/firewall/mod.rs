@@ -8,11 +8,12 @@ mod netlink;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use nix::net::if_::InterfaceFlags;
 use oneburst_cluster::Allowed;
+use oneburst_model::channel;
 use oneburst_model::program::{USUAL_LIMIT, command};
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,9 @@ pub struct Rules {
     pub service_ports: Vec<u16>,
     /// From the cluster file.
     pub allow: Vec<Allowed>,
+    /// The addresses of the workers that have been given up. They reach only the controller's agent, which tells them so.
+    #[serde(skip)]
+    pub fenced: BTreeSet<Ipv4Addr>,
 }
 
 impl Rules {
@@ -67,8 +71,11 @@ impl Rules {
              add chain inet {TABLE} input {{ type filter hook input priority 0; policy drop; }}\n\
              flush chain inet {TABLE} input\n"
         );
-        for condition in accepted {
-            writeln!(script, "add rule inet {TABLE} input {condition} accept").expect("a string takes any text");
+        // These come first, so that they cut open connections too.
+        let dropped =
+            self.fenced.iter().map(|address| format!("ip saddr {address} tcp dport != {} drop", channel::PORT));
+        for rule in dropped.chain(accepted.into_iter().map(|condition| condition + " accept")) {
+            writeln!(script, "add rule inet {TABLE} input {rule}").expect("a string takes any text");
         }
         script
     }

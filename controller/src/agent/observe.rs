@@ -18,12 +18,11 @@ use crate::slurmctld::{QueueObserver, SlurmctldState};
 use crate::store::{self, orders};
 
 /// Where an observation comes from.
-pub struct Sources<'a, P> {
+pub struct Sources<'a> {
     pub context: &'a Context,
     pub config: &'a Config,
     pub slurmctld: &'a SlurmctldState,
     pub queue: &'a mut QueueObserver,
-    pub provider: &'a P,
     pub over_budget: bool,
     /// Taken before Slurm is read, so that no node is judged by a report that is newer than it.
     pub workers: WorkerFacts,
@@ -63,20 +62,14 @@ impl Observation {
 }
 
 /// Reads Slurm, and then calls `read_cloud`, so that the listing is no older than it need be. It changes nothing.
-pub async fn observe<P: Provider>(
-    sources: Sources<'_, P>,
-    read_cloud: impl AsyncFnOnce() -> CloudProgress,
-) -> Observation {
-    let Sources { context, config, slurmctld, queue: observer, provider, over_budget, workers } = sources;
+pub async fn observe(sources: Sources<'_>, read_cloud: impl AsyncFnOnce() -> CloudProgress) -> Observation {
+    let Sources { context, config, slurmctld, queue: observer, over_budget, workers } = sources;
     let queue = if slurmctld.is_running {
         observer.follow(slurmctld);
         observer.read().await.map_err(|error| error.to_string())
     } else {
         Err("slurmctld is not running".to_owned())
     };
-    if let Ok(queue) = &queue {
-        provider.take_nodes(&queue.nodes);
-    }
 
     let CloudProgress { reading, results, under_way } = read_cloud().await;
     let CloudReading { mut listing, error: cloud_error, problems: cloud_problems } = reading;
@@ -128,7 +121,6 @@ impl<P: Provider> Agent<P> {
             config: &self.configuration.accepted().config,
             slurmctld: &slurmctld,
             queue: &mut self.queue,
-            provider: &*self.provider,
             over_budget: self.report.spending.over_budget,
             workers,
         };

@@ -83,9 +83,6 @@ impl<P: Provider> Agent<P> {
             (record::ADDRESSES, Value::sentence(&addresses.join(" "))),
         ];
         attributes.extend(services.attributes);
-        if let Some(offer) = &self.slurmctld().offer {
-            attributes.push((record::SLURMD_PORT, Value::sentence(&offer.slurm.slurmd_port.to_string())));
-        }
         if let Some(answer) = self.rollout_answer() {
             attributes.push((rollout::ATTRIBUTE, Value::base64url(json!(answer).to_string().as_bytes())));
         }

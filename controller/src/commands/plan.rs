@@ -69,7 +69,6 @@ async fn next_steps(
             config: &setup.config,
             slurmctld: &slurmctld,
             queue: &mut queue,
-            provider,
             over_budget: Report::load().is_ok_and(|report| report.spending.over_budget),
             workers: workers.unwrap_or_default(),
         };

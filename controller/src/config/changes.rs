@@ -42,6 +42,7 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
             ("max", pool.max.map(|max| max.to_string())),
             ("idle_timeout", Some(format_duration(pool.idle_timeout).to_string())),
             ("boot_timeout", Some(format_duration(pool.boot_timeout).to_string())),
+            ("silence_timeout", Some(format_duration(pool.silence_timeout).to_string())),
             ("parked", Some(pool.parked.to_string())),
             ("park_by", Some(if pool.park_by == ParkBy::Suspend { "suspend" } else { "poweroff" }.to_owned())),
             ("burst_after", config.attach.as_ref().map(|_| format_duration(pool.burst_after).to_string())),

@@ -2,7 +2,6 @@
 
 pub mod direct;
 mod executor;
-mod guest;
 mod lifetime;
 pub mod oneflow;
 mod placement;
@@ -15,7 +14,6 @@ use oneburst_model::cloud::Listing;
 use oneburst_model::{CloudName, PoolName, Problem, VmId};
 use oneburst_onegate::{Context, Value};
 use oneburst_planner::Outcome;
-use oneburst_slurm::Node;
 
 pub use executor::Executor;
 pub use lifetime::{CloudVm, Lifetime, Lifetimes};
@@ -83,9 +81,6 @@ pub trait Provider: 'static {
 
     /// Names the VMs whose own records are worth reading often.
     fn inspect(&self, vms: &BTreeSet<VmId>);
-
-    /// Gives it Slurm's nodes, whose addresses say where to probe a guest that its cloud has lost sight of.
-    fn take_nodes(&self, nodes: &[Node]);
 
     /// Asks for the next reading as soon as the cloud can bear it.
     fn hurry(&self);

@@ -91,7 +91,7 @@ impl Cluster {
                 state: if state == WorkerState::Parked { VmState::Parked } else { VmState::Running },
                 ready: true,
                 runs_worker_agent: true,
-                guest_answers: false,
+                is_in_an_operation: false,
                 note: None,
                 placement: Placement::Queued,
                 place: Some(Place { cloud: "home".parse().unwrap(), id: Some(id), is_locked: false }),

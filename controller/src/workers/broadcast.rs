@@ -3,12 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_appliance::store::Store;
 use oneburst_model::VmId;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::table::Roster;
 use super::{Shared, Task};
 
 /// How long a revision waits for a VM that may be dead. A live one answers in milliseconds, and reconnects in two
@@ -19,24 +17,27 @@ const PAUSE_FOR_EACH_VM: Duration = Duration::from_millis(4);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 /// Never returns.
-pub(super) async fn run(shared: &Shared, store: Store<Roster>) {
-    let store = Arc::new(store);
-    let mut saved = None;
+pub(super) async fn run(shared: &Shared) {
     loop {
         shared.revision_due.notified().await;
         let pause = spread_revision(shared).await;
-
-        let roster = shared.table().roster().cloned();
-        if let Some(changed) = roster.filter(|roster| saved.as_ref() != Some(roster)) {
-            let store = Arc::clone(&store);
-            // On another thread, so that a slow disk delays no heartbeat.
-            let saving = spawn_blocking(move || store.save(&changed).map(|()| changed));
-            let outcome = saving.await.expect("saving does not panic");
-            shared.set_problem(Task::SaveRoster, outcome.as_ref().err().map(ToString::to_string));
-            saved = outcome.ok();
-        }
+        save_roster(shared).await;
         // Once every VM has its name, no further join could share the next revision.
         timeout(pause, shared.wait_until(|table| table.have_all_connected())).await.ok();
+    }
+}
+
+/// A failure is reported, and tried again with the next revision.
+pub(super) async fn save_roster(shared: &Shared) {
+    let mut saved = shared.saved_roster.lock().await;
+    let roster = shared.table().roster().cloned();
+    if let Some(changed) = roster.filter(|roster| saved.as_ref() != Some(roster)) {
+        let store = Arc::clone(&shared.roster_store);
+        // On another thread, so that a slow disk delays no heartbeat.
+        let saving = spawn_blocking(move || store.save(&changed).map(|()| changed));
+        let outcome = saving.await.expect("saving does not panic");
+        shared.set_problem(Task::SaveRoster, outcome.as_ref().err().map(ToString::to_string));
+        *saved = outcome.ok();
     }
 }
 

@@ -34,10 +34,11 @@ impl FirewallPolicy {
         let mut controller_ports = vec![channel::PORT, CONTROLLER_PORT];
         let dashboard = config.dashboard.listen.filter(|address| !address.ip().is_loopback());
         controller_ports.extend(dashboard.map(|address| address.port()));
-        let controller = Rules { service_ports: controller_ports, allow: allow.clone() };
+        let controller = Rules { service_ports: controller_ports, allow: allow.clone(), ..Rules::default() };
 
         // `srun` on a site's login host calls slurmd, and slurm.conf does not list those hosts.
-        let other_vms = Rules { service_ports: site.map(|site| site.slurmd_port).into_iter().collect(), allow };
+        let service_ports = site.map(|site| site.slurmd_port).into_iter().collect();
+        let other_vms = Rules { service_ports, allow, ..Rules::default() };
 
         let mut fixed_members = &own_addresses() | other_nodes;
         let site_hosts = site.into_iter().flat_map(|site| &site.hosts);

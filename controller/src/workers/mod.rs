@@ -10,6 +10,7 @@
 //! | `usage_query` | Answer `oneburst usage` for a login node |
 //! | `table` | All that is known of the VMs, and what each is to be told. It does no I/O. |
 //! | `broadcast` | Spread the VMs' names and addresses, and wait until every VM has them |
+//! | `probes` | Try to reach the workers whose agents are silent |
 
 mod authority;
 mod broadcast;
@@ -18,6 +19,7 @@ mod firewall_policy;
 mod hosts_file;
 mod listener;
 mod login_files;
+mod probes;
 mod session;
 mod table;
 #[cfg(test)]
@@ -32,7 +34,7 @@ use std::thread::JoinHandle;
 
 use oneburst_appliance::clock;
 use oneburst_appliance::files::PRIVATE;
-use oneburst_appliance::firewall::Firewall;
+use oneburst_appliance::firewall::{Firewall, Rules};
 use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_appliance::store::Store;
 use oneburst_cluster::Config;
@@ -51,7 +53,7 @@ pub use credentials::Credentials;
 pub use firewall_policy::FirewallPolicy;
 pub use hosts_file::HostsFile;
 use login_files::LoginFiles;
-use table::Table;
+use table::{Roster, Table};
 
 const ROSTER_FILE: &str = "workers.json";
 
@@ -130,6 +132,8 @@ impl Workers {
         let store = Store::new(dir.join(ROSTER_FILE), 1, PRIVATE);
         let shared = Arc::new(Shared {
             table: Mutex::new(Table::new(store.load_or_set_aside()?, hosts_file.read())),
+            roster_store: Arc::new(store),
+            saved_roster: Default::default(),
             authority,
             credentials,
             onegate_checks: Semaphore::new(credentials::MAX_ONEGATE_CHECKS),
@@ -150,7 +154,8 @@ impl Workers {
                 tokio::select! {
                     _ = stop_requested => {}
                     () = listener::run(&running, address, tls) => {}
-                    () = broadcast::run(&running, store) => {}
+                    () = broadcast::run(&running) => {}
+                    () = probes::run(&running) => {}
                 }
             });
         })?;
@@ -184,8 +189,9 @@ impl Workers {
     /// Puts the controller's own firewall in force, and has the other VMs follow.
     pub async fn set_firewall(&self, policy: FirewallPolicy) -> anyhow::Result<()> {
         self.shared.change(|table, _| table.set_policy(&policy));
+        let fenced = self.shared.table().fenced_addresses();
         let mut firewall = self.shared.firewall.lock().await;
-        firewall.set_rules(policy.controller.as_ref()).await?;
+        firewall.set_rules(policy.controller.map(|rules| Rules { fenced, ..rules }).as_ref()).await?;
         Ok(firewall.add_members(&policy.fixed_members)?)
     }
 
@@ -213,6 +219,13 @@ impl Workers {
     /// Tells a VM to start slurmd, or to start it again. A VM that is not connected does not get the order.
     pub fn order_registration(&self, vm: VmId) {
         self.shared.change(|table, now| table.order_registration(vm, now));
+    }
+
+    /// Shuts a VM out until it has booted again, and has it reset itself if it calls before that. The next turn begins by
+    /// putting that in the controller's firewall.
+    pub async fn fence(&self, vm: VmId) {
+        self.shared.change(|table, _| table.fence(vm));
+        broadcast::save_roster(&self.shared).await;
     }
 
     /// `None` unless the VMs can connect, since their silence would then say nothing about them.
@@ -256,6 +269,9 @@ enum Task {
 /// What the loop and the listener's tasks share.
 struct Shared {
     table: Mutex<Table>,
+    roster_store: Arc<Store<Roster>>,
+    /// What that file holds, if this run has written it. It is locked meanwhile.
+    saved_roster: tokio::sync::Mutex<Option<Roster>>,
     authority: Arc<Authority>,
     credentials: Credentials,
     onegate_checks: Semaphore,

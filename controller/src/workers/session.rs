@@ -1,6 +1,6 @@
 //! One VM's connection: puts its reports in the table, and sends it what has changed in its assignment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -59,6 +59,7 @@ struct Sent {
     role: Option<Role>,
     is_registered: bool,
     may_mount_home: bool,
+    probe: BTreeSet<Ipv4Addr>,
     cluster: Option<Arc<Cluster>>,
     services: Option<Arc<UsersAndMounts>>,
     revision: Arc<Revision>,
@@ -132,7 +133,7 @@ impl Session<'_> {
         let Desired { mut assignment, cluster, services, revision } = desired;
         let Assignment { role, is_registered, may_mount_home, .. } = assignment;
         let sent = &self.sent;
-        let is_active = role != Role::Parked;
+        let is_active = matches!(role, Role::Compute | Role::Login);
         let files = if role == Role::Login { self.shared.login_files() } else { Arc::clone(&sent.files) };
         assignment.time = clock::wall();
         assignment.hosts = changes(&sent.revision.hosts, &revision.hosts);
@@ -149,6 +150,7 @@ impl Session<'_> {
             || sent.role != Some(role)
             || sent.is_registered != is_registered
             || sent.may_mount_home != may_mount_home
+            || sent.probe != assignment.probe
             || sent.revision.number != revision.number
             || assignment.settings.is_some()
             || assignment.services.is_some()
@@ -161,6 +163,7 @@ impl Session<'_> {
             role: Some(role),
             is_registered,
             may_mount_home,
+            probe: assignment.probe.clone(),
             cluster: is_active.then_some(cluster),
             services: is_active.then_some(services),
             revision,

@@ -61,6 +61,8 @@ impl Config {
             Err("cpus must be at least 1".to_owned())
         } else if pool.boot_timeout < Duration::from_secs(1) {
             Err("boot_timeout must be at least a second".to_owned())
+        } else if pool.silence_timeout < Duration::from_secs(5) {
+            Err("silence_timeout must be at least 5s, or a few lost packets would requeue jobs".to_owned())
         } else if let Some(other) = pool.features.iter().find_map(|feature| other_pool(feature.as_str())) {
             Err(format!("the feature `{other}` would put its nodes in the partition of pool {other}; rename one"))
         } else {

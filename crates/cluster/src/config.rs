@@ -114,6 +114,9 @@ pub struct Pool {
     pub idle_timeout: Duration,
     #[serde(deserialize_with = "values::duration")]
     pub boot_timeout: Duration,
+    /// How long nothing may reach a worker before it counts as lost.
+    #[serde(deserialize_with = "values::duration")]
+    pub silence_timeout: Duration,
     /// How many idle VMs are parked instead of terminated.
     #[serde(deserialize_with = "values::count")]
     pub parked: u32,
@@ -164,11 +167,12 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub(crate) const KEYS: [&str; 21] = [
+    pub(crate) const KEYS: [&str; 22] = [
         "min",
         "max",
         "idle_timeout",
         "boot_timeout",
+        "silence_timeout",
         "parked",
         "park_by",
         "burst_after",
@@ -224,6 +228,7 @@ impl Default for Pool {
             max: None,
             idle_timeout: Duration::from_secs(5 * 60),
             boot_timeout: Duration::from_secs(10 * 60),
+            silence_timeout: Duration::from_secs(10),
             parked: 0,
             park_by: ParkBy::default(),
             burst_after: Duration::ZERO,

@@ -187,8 +187,8 @@ pub struct VmDetail {
     pub ready: bool,
     /// Whether our worker agent has ever reported from it.
     pub runs_worker_agent: bool,
-    /// For a VM that the cloud has lost sight of: whether its slurmd still takes connections.
-    pub guest_answers: bool,
+    /// See [`VmState::is_in_an_operation`].
+    pub is_in_an_operation: bool,
     /// The scheduler's message, or what else the cloud shows of the VM's trouble.
     pub note: Option<String>,
     /// What the scheduler's message means. It says nothing of a VM that is not pending.

@@ -16,8 +16,6 @@ pub const NODE_NAME: &str = "SLURM_NODENAME";
 pub const HARDWARE: &str = "ONEBURST_HARDWARE";
 /// Why an agent cannot do its work. Empty when it can.
 pub const PROBLEM: &str = "ONEBURST_PROBLEM";
-/// With a site's own Slurm: its `SlurmdPort`.
-pub const SLURMD_PORT: &str = "ONEBURST_SLURMD_PORT";
 
 /// A release of Slurm, as its year and month.
 pub type SlurmRelease = (u32, u32);

@@ -47,6 +47,12 @@ impl VmState {
             _ => Self::Other,
         }
     }
+
+    /// Whether the codes are those of a live VM that is being migrated, snapshotted, copied or given a device. Its guest
+    /// may stand still for minutes meanwhile.
+    pub fn is_in_an_operation(state: i64, lcm_state: i64) -> bool {
+        Self::from_codes(state, lcm_state) == Self::Running && lcm_state != 3
+    }
 }
 
 impl fmt::Display for VmState {
@@ -63,5 +69,16 @@ impl fmt::Display for VmState {
             Self::Done => "terminated",
             Self::Other => "in an unknown state",
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_live_migration_is_an_operation_and_plain_running_or_a_lost_host_is_not() {
+        let [running, migrating, lost] = [3, 4, 16].map(|lcm_state| VmState::is_in_an_operation(3, lcm_state));
+        assert_eq!((running, migrating, lost), (false, true, false));
     }
 }

@@ -22,6 +22,8 @@ pub struct Vm {
     pub id: VmId,
     pub name: String,
     pub state: VmState,
+    /// See [`VmState::is_in_an_operation`].
+    pub is_in_an_operation: bool,
     pub address: Option<IpAddr>,
     /// False in a listing, which leaves attributes out.
     pub ready: bool,
@@ -88,7 +90,9 @@ impl Cloud {
         else {
             return Err(self.garbled(Server::Oned, "a VM has no id or no state"));
         };
-        let (state, attribute) = (VmState::from_codes(state, lcm_state), |key| text(&record["USER_TEMPLATE"][key]));
+        let is_in_an_operation = VmState::is_in_an_operation(state, lcm_state);
+        let state = VmState::from_codes(state, lcm_state);
+        let attribute = |key| text(&record["USER_TEMPLATE"][key]);
         // Both messages outlast their cause. A quota of the hosts' cluster leaves a VM pending with an error.
         let trouble = match state {
             VmState::Pending => attribute("SCHED_MESSAGE").or_else(|| attribute("ERROR")),
@@ -99,6 +103,7 @@ impl Cloud {
             id,
             name: self.quote(text(&record["NAME"]).unwrap_or_default()),
             state,
+            is_in_an_operation,
             address: first_address(record),
             ready: attribute("READY") == Some("YES"),
             trouble: trouble.map(|message| self.quote(&plain_message(message))),

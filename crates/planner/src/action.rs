@@ -148,6 +148,10 @@ pub enum Action {
     Unexport {
         vm: VmId,
     },
+    /// Takes `/home` from a VM that may still run its jobs, and shuts it out of the cluster until it has booted again.
+    Fence {
+        vm: VmId,
+    },
     /// Asks for `to - from` more VMs, provided that the pool still has `from`.
     Grow {
         pool: PoolName,
@@ -222,6 +226,7 @@ impl Action {
         | Self::Register { vm }
         | Self::UpdateRecord { vm }
         | Self::Unexport { vm }
+        | Self::Fence { vm }
         | Self::MarkReady { vm }
         | Self::Terminate { vm, .. }
         | Self::PowerOff { vm }
@@ -281,6 +286,7 @@ impl fmt::Display for Action {
                 write!(f, "configure Slurm with {} ({})", count(names.len(), "pool"), names.join(", "))
             }
             Self::Unexport { vm } => write!(f, "stop exporting /home to VM {vm}"),
+            Self::Fence { vm } => write!(f, "fence VM {vm}"),
             Self::Grow { pool, cloud, from, to } => {
                 write!(f, "ask for {} of {}", count(to - from, "VM"), subpool(pool, cloud).in_words())
             }

@@ -29,7 +29,7 @@ pub use rules::pools::pools_named_by;
 pub use snapshot::{OLDEST_LISTING, Orders, Queue, Refresh, Shapes, Slurmctld, Snapshot};
 pub use stranding::jobs_stranded_by;
 pub use view::site::{site_nodes_of, takes_vms_of};
-pub use worker_report::{Reports, WorkerReport};
+pub use worker_report::{Reports, Testimony, Unreachable, WorkerReport};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {

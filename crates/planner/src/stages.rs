@@ -12,7 +12,9 @@ use crate::demand::{self, Demand};
 use crate::draft::Draft;
 use crate::rules::bookings::{self, Moves};
 use crate::rules::grow::{self, Wanted};
-use crate::rules::{cloud_upkeep, exports, failures, job_steps, jobs, joining, logins, make_room, named_nodes};
+use crate::rules::{
+    cloud_upkeep, exports, failures, fencing, job_steps, jobs, joining, logins, make_room, named_nodes,
+};
 use crate::rules::{outdated_agents, parking, placement, pools, preemption, reaper, refresh, results, retry};
 use crate::rules::{roll_call, shapes, shrink, silence, terminate, unblock};
 use crate::snapshot::Snapshot;
@@ -55,6 +57,7 @@ fn act_on_single_readings(snapshot: &Snapshot, config: &Config, draft: &mut Draf
     results::record(snapshot, &mut draft.memory, now);
     retry::end_back_offs(snapshot, config, draft, now);
     job_steps::note_stray_steps(snapshot, &mut draft.memory, now);
+    silence::judge(snapshot, config, draft, now);
     if let Some(queue) = &snapshot.queue {
         draft.memory.opened_since_reading.clear();
         if let Some(slurmctld) = snapshot.slurmctld {
@@ -88,6 +91,7 @@ fn repair_slurm(view: &View, draft: &mut Draft) {
 /// counts on one of them.
 fn remove_failed_vms(view: &mut View, draft: &mut Draft) {
     silence::prompt_reading(view, draft);
+    fencing::fence_those_given_up(view, draft);
     if view.listing_is_current {
         reaper::reap(view, draft);
         reaper::reap_earlier_deployments(view, draft);

@@ -12,8 +12,31 @@ use serde::{Deserialize, Serialize};
 pub struct Reports {
     /// Since when workers have been able to connect.
     pub listening_since: Moment,
-    /// The latest report of each VM that has connected since then.
+    /// The latest report of each VM that has connected since then, but for those that are fenced.
     pub vms: BTreeMap<VmId, WorkerReport>,
+    /// The workers whose agents are silent, and that the controller's probes do not reach either.
+    pub unreachable: BTreeMap<VmId, Unreachable>,
+    /// The VMs that have been fenced, and have not booted since. They are not probed.
+    pub fenced: BTreeSet<VmId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unreachable {
+    /// When the first of the unanswered probes in a row was sent.
+    pub since: Moment,
+    /// When the latest of them was given up.
+    pub probed_at: Moment,
+    pub testimony: Testimony,
+}
+
+/// What other VMs have found by probing a worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Testimony {
+    Awaited,
+    /// At least one reaches it.
+    Reached,
+    /// None does, or there is none to ask.
+    NotReached,
 }
 
 /// One VM's latest report, with what the controller knows of its connection.

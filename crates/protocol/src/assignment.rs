@@ -37,6 +37,8 @@ pub struct Assignment {
     pub may_mount_home: bool,
     /// In every assignment. `None` for a cluster with no firewall.
     pub firewall: Option<Rules>,
+    /// In every assignment: the silent workers that this VM is to probe, as a witness for the controller.
+    pub probe: BTreeSet<Ipv4Addr>,
     /// Never sent to a parked VM, and sent again when it is woken.
     pub settings: Option<Settings>,
     /// Users, mounts and InfiniBand. They are withheld from a parked VM as `settings` are.
@@ -56,6 +58,8 @@ pub enum Role {
     Login,
     /// The VM is to stop slurmd and give up the key, since it is about to be suspended or powered off.
     Parked,
+    /// The VM was taken for lost, and its jobs have been requeued. It is to reset itself, so that they do not run twice.
+    Fenced,
 }
 
 /// What a VM needs in order to use the cluster's Slurm.

@@ -1,7 +1,7 @@
 //! The message from a worker to the controller.
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
 
 use oneburst_slurm::{JobId, NodeName, Shape};
 use serde::{Deserialize, Serialize};
@@ -34,4 +34,6 @@ pub struct Report {
     pub is_in_use: bool,
     /// Differs from one boot to the next. The `srun` and `salloc` of a login node's earlier boot have ended.
     pub boot_id: Option<u64>,
+    /// Whether the latest probe has reached each worker that the assignment names.
+    pub probes: BTreeMap<Ipv4Addr, bool>,
 }

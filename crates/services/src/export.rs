@@ -68,15 +68,18 @@ impl Exporter {
         if !self.is_serving() {
             return Err(Error::Refused("the NFS server does not run".to_owned()));
         }
-        self.export_with(new).await
+        self.change(|clients| add_clients(clients, new)).await
     }
 
     pub fn clients(&self) -> Clients {
         self.state().clients.clone()
     }
 
-    pub fn remove(&self, vm: VmId) {
-        self.state().clients.remove(&vm);
+    pub async fn remove(&self, vms: &[VmId]) -> Result<()> {
+        if !self.state().clients.keys().any(|vm| vms.contains(vm)) {
+            return Ok(());
+        }
+        self.change(|clients| clients.retain(|vm, _| !vms.contains(vm))).await
     }
 
     pub fn follow_cloud(&self, vms: &BTreeSet<VmId>) {
@@ -99,7 +102,7 @@ impl Exporter {
     pub async fn reconcile(&self, wanted: bool) -> Result<()> {
         if !wanted {
             self.state().clients.clear();
-            return if system::read(EXPORTS).is_empty() { Ok(()) } else { self.export_with(&[]).await };
+            return if system::read(EXPORTS).is_empty() { Ok(()) } else { self.change(|_| ()).await };
         }
         if let Some(copy) = self.copy.as_ref().filter(|_| !Path::new(EXPORTS).exists()) {
             self.inherit(&system::read(copy)).await;
@@ -112,7 +115,7 @@ impl Exporter {
                 Error::Refused(format!("{error}. To do without the export, set ONEAPP_SLURM_NFS_HOME=none"))
             })?;
         }
-        self.export_with(&[]).await
+        self.change(|_| ()).await
     }
 
     fn write(&self, exports: &str) -> Result<()> {
@@ -123,11 +126,11 @@ impl Exporter {
         Ok(())
     }
 
-    /// Gives the kernel the present clients and the `new` ones, which count as clients only once that has worked.
-    async fn export_with(&self, new: &[(VmId, Ipv4Addr)]) -> Result<()> {
+    /// Gives the kernel the clients with a change, which counts as made only once that has worked.
+    async fn change(&self, change: impl Fn(&mut Clients)) -> Result<()> {
         let mut in_force = self.in_force.lock().await;
         let mut clients = self.clients();
-        add_clients(&mut clients, new);
+        change(&mut clients);
         let text = exports(&clients);
         if in_force.take().as_ref() != Some(&text) {
             self.write(&text)?;
@@ -135,7 +138,7 @@ impl Exporter {
             system::run("export /home", exportfs.arg("-r"), SHORT).await?;
         }
         *in_force = Some(text);
-        add_clients(&mut self.state().clients, new);
+        change(&mut self.state().clients);
         Ok(())
     }
 }

@@ -184,9 +184,9 @@ impl ClusterServices {
         self.record.subscribe()
     }
 
-    /// Takes a VM's right to mount `/home` away. The NFS server hears of it within a second.
-    pub fn unexport(&self, vm: VmId) {
-        self.exporter.remove(vm);
+    /// Takes `/home` from these VMs. Once this has returned, the NFS server refuses their writes.
+    pub async fn unexport(&self, vms: &[VmId]) -> Result<()> {
+        self.exporter.remove(vms).await
     }
 
     /// Whether all that slurmctld needs has been tried.

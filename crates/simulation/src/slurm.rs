@@ -270,7 +270,7 @@ impl Slurm {
         }
     }
 
-    pub(crate) fn set_down(&mut self, name: &str, reason: &str, now: Time) {
+    pub fn set_down(&mut self, name: &str, reason: &str, now: Time) {
         let Some(key) = self.key_of(name) else { return };
         self.requeue(|job| job.is_on(key), now);
         self.hosts.entry(key).and_modify(|host| {

@@ -116,7 +116,7 @@ struct Init {
     first: FirstProcess,
     guest: Guest,
     conditions: Conditions,
-    /// Children's ends, and the SIGINT by which `reboot` asks, as Ctrl-Alt-Del does.
+    /// Children's ends, and the SIGINT by which `reboot` asks, as Ctrl-Alt-Del does. `reboot --force` sends SIGQUIT.
     signals: SignalFd,
     must_reboot: bool,
     /// The agent comes first.
@@ -131,7 +131,7 @@ impl Init {
         isolation::give_up_host_powers()?;
         provision::provision(&guest)?;
 
-        let awaited = Signal::SIGCHLD | Signal::SIGINT;
+        let awaited = Signal::SIGCHLD | Signal::SIGINT | Signal::SIGQUIT;
         awaited.thread_block()?;
         let signals = SignalFd::with_flags(&awaited, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let worker_sshd =
@@ -182,6 +182,10 @@ impl Init {
     /// Reaps services and orphans, and says whether any child is left.
     fn reap(&mut self) -> bool {
         while let Ok(Some(signal)) = self.signals.read_signal() {
+            if signal.ssi_signo == Signal::SIGQUIT as u32 {
+                // The kernel kills all the others.
+                std::process::exit(REBOOT_STATUS);
+            }
             self.must_reboot |= signal.ssi_signo == Signal::SIGINT as u32;
         }
         loop {

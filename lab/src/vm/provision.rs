@@ -61,7 +61,7 @@ fn first_boot(guest: &Guest) -> Result<()> {
     files::write("/etc/ld.so.preload", 0o644, "/usr/lib/oneburst-lab-memory.so\n")?;
     // A link to systemctl may be there, which must not be written through.
     files::remove(REBOOT)?;
-    files::write(REBOOT, 0o755, "#!/bin/sh\nkill -INT 1\n")?;
+    files::write(REBOOT, 0o755, "#!/bin/sh\nif [ \"$1\" = --force ]; then kill -QUIT 1; else kill -INT 1; fi\n")?;
     if guest.hardware.size.gpus > 0 {
         files::write("/usr/lib/libnvidia-ml.so.1", 0o644, NVML)?;
         files::write("/usr/lib/libnvidia-ml.so", 0o644, NVML)?;

@@ -35,6 +35,51 @@ fn a_vm_follows_the_sites_settings_prolog_and_key_under_a_job() {
 }
 
 #[test]
+fn a_silent_vms_job_runs_again_on_a_new_one() {
+    let lab = Lab::attached(&format!("{ONE_VM}silence_timeout = '5s'\n"), "");
+    let job = lab.submit("--partition=cloud");
+    let silent = job.wait_for_start(1);
+    lab.cut_off(&silent);
+    assert_ne!(job.wait_for_start(2), silent);
+    wait_until("the silent VM to be ended", || lab.workers().iter().all(|vm| vm.hostname != silent));
+    job.completes(2);
+}
+
+#[test]
+fn a_vms_job_runs_on_while_the_sites_backup_slurmctld_has_taken_over() {
+    let lab = Lab::site(&format!("{ONE_VM}[attach]\nbackup_has_the_file = true\n"), "SlurmctldTimeout=10\n", &[]);
+    lab.root("install -d -o slurm /home/slurm-state");
+    let add_the_backup = format!(
+        "sed -i -e '/^SlurmctldHost/a SlurmctldHost=site1' -e '/^StateSave/s|=.*|=/home/slurm-state|' {SLURM_CONF}"
+    );
+    ["controller", "site1", "site2"].iter().for_each(|host| drop(lab.on(host, &add_the_backup)));
+    lab.signal("controller", "KILL", "slurmctld");
+    wait_until("slurmctld to use the shared folder", || lab.root("ls /home/slurm-state").contains("clustername"));
+    wait_for_words("primary) at controller is UP", || lab.root("scontrol ping || true"));
+    lab.root("scontrol reconfigure");
+    lab.attach();
+    let job = lab.submit("--partition=cloud");
+    let node = job.wait_for_start(1);
+    lab.root("cp /etc/slurm/oneburst.conf /home/slurm-state");
+    lab.on("site1", &format!("cp /home/slurm-state/oneburst.conf /etc/slurm; {ADD_THE_LINE}"));
+    lab.on("site1", "setsid --fork slurmctld </dev/null >/dev/null 2>&1");
+    lab.let_slurm_save();
+
+    lab.signal("controller", "STOP", "slurmctld");
+    lab.cut_off("controller");
+    let on_site = |script: &str| lab.on("site2", &format!("{script} 2>&1 || true"));
+    wait_for_words(&format!("RUNNING {node}"), || on_site("squeue --noheader --format='%T %N'"));
+    let step = format!("runuser -u researcher -- srun --jobid={} --overlap --chdir=/tmp hostname", job.id);
+    assert_eq!(on_site(&step), node);
+
+    lab.reconnect("controller");
+    lab.signal("controller", "KILL", "slurmctld");
+    wait_for_words("primary) at controller is UP", || lab.root("scontrol ping || true"));
+    job.completes(1);
+    assert_eq!(lab.workers_ever().len(), 1);
+}
+
+#[test]
 fn a_site_with_auth_slurm_bursts_and_its_vms_follow_its_keys_without_munge() {
     let lab = Lab::site(ONE_VM, "AuthType=auth/slurm\nCredType=cred/slurm\n", &[]);
     let check = lab.root("oneburst attach check");

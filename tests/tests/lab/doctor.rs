@@ -65,7 +65,7 @@ fn each_way_in_which_onegate_fails_is_named() {
 #[test]
 fn trouble_with_a_port_a_network_a_disk_or_a_driver_is_named() {
     diagnose(
-        Lab::up(&(fixed(1) + "gpus = 1\n")),
+        Lab::up(&(fixed(1) + "gpus = 1\nsilence_timeout = '1h'\n")),
         &[
             ("port-closed", "", "cannot reach port 6817 of the controller"),
             ("--pool worker network-cut", "cannot reach port 6818 of VM", "no usable answer from"),

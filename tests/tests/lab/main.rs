@@ -24,6 +24,7 @@ mod roles;
 mod secrets;
 mod sharing;
 mod shrinking;
+mod silence;
 mod soak;
 mod sooner;
 mod state;

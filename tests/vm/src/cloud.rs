@@ -195,6 +195,11 @@ impl Cloud {
         self.with_guest(vm, Guest::kill);
     }
 
+    /// While a VM is not connected every packet to or from it is lost, and OpenNebula sees nothing of that.
+    pub fn set_connected(&self, vm: VmId, is_connected: bool) {
+        network::set_connected(vm, is_connected);
+    }
+
     fn with_guest<T>(&self, vm: VmId, act: impl FnOnce(&mut Guest) -> T) -> T {
         act(self.guests.lock().get_mut(&vm).unwrap_or_else(|| panic!("VM {vm} does not run")))
     }

@@ -47,6 +47,11 @@ pub fn add_port(vm: VmId, address: Ipv4Addr, mac: &str) -> String {
     tap
 }
 
+/// Takes a VM's port off the bridge, or puts it back. The guest still sees a link.
+pub fn set_connected(vm: VmId, is_connected: bool) {
+    ip(&format!("link set tap{vm} {}", if is_connected { "master bridge0" } else { "nomaster" }));
+}
+
 pub fn remove_port(tap: &str) {
     ip(&format!("link delete {tap}"));
 }

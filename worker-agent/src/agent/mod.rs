@@ -27,7 +27,7 @@ use crate::jobs::{self, LocalJobs};
 use crate::membership::{self, Membership};
 use crate::obstacle::{ErrorLog, Obstacle};
 use crate::shared::Shared;
-use crate::{attributes, gpu_drain, key, login, network, role, ssh_access, users_and_mounts};
+use crate::{attributes, gpu_drain, key, login, network, reset, role, ssh_access, users_and_mounts, witness};
 
 /// How soon a daemon that has ended is noticed.
 const TICK: Duration = Duration::from_secs(1);
@@ -74,6 +74,8 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
         never = attributes::keep_published(&bootstrap, &shared) => never,
         never = jobs::keep_reported(&shared) => never,
         never = gpu_drain::drain_on_fault(&shared) => never,
+        never = witness::probe_when_asked(&shared) => never,
+        never = reset::reset_when_fenced(&shared) => never,
     };
     match never {}
 }

@@ -75,6 +75,7 @@ impl<'a> Connection<'a> {
             self.shared.update_orders(|orders| {
                 orders.is_connected = false;
                 orders.must_register = false;
+                orders.probe.clear();
             });
             // Or a session that fails at once would be opened again without a pause.
             sleep(jittered(FIRST_REDIAL)).await;

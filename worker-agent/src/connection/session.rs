@@ -139,7 +139,7 @@ impl Session {
     async fn report_if_changed(&mut self, shared: &Shared) -> Result<(), Obstacle> {
         let report = self.report(shared);
         if self.last_report.as_ref() != Some(&report) {
-            self.send(Message::text(serde_json::to_string(&report).expect("a report has no map"))).await?;
+            self.send(Message::text(serde_json::to_string(&report).expect("its keys are addresses"))).await?;
             self.last_report = Some(report);
         }
         Ok(())
@@ -162,6 +162,7 @@ impl Session {
             runs_job_script: status.jobs.runs_script,
             is_in_use: status.jobs.is_vm_in_use,
             boot_id: status.boot_id,
+            probes: status.probes.clone(),
         }
     }
 
@@ -207,6 +208,7 @@ impl Session {
             orders.must_register = (orders.must_register || assignment.register) && role == Role::Compute;
             orders.is_registered = assignment.is_registered;
             orders.may_mount_home = assignment.may_mount_home;
+            orders.probe = assignment.probe;
             if has_changed {
                 orders.assigned = assigned.map(Arc::new);
             }

@@ -23,6 +23,7 @@ impl<P: Provider> Agent<P> {
         let mut outcomes = Vec::new();
         let mut slurm_changes = Vec::new();
         let mut exports = Vec::new();
+        let mut unexports = Vec::new();
         let mut registrations = Vec::new();
         for step @ Step { action, .. } in steps {
             if self.conflicts_with_rollout(action) {
@@ -71,9 +72,10 @@ impl<P: Provider> Agent<P> {
                 }
                 Action::Register { vm } => registrations.push((action, *vm)),
                 Action::Export { vm, address } => exports.push((action, (*vm, *address))),
-                Action::Unexport { vm } => {
-                    self.services.unexport(*vm);
-                    outcomes.push((action, Outcome::Done));
+                Action::Unexport { vm } => unexports.push((action, *vm)),
+                Action::Fence { vm } => {
+                    self.workers.fence(*vm).await;
+                    unexports.push((action, *vm));
                 }
 
                 Action::Grow { pool, cloud, from, to } => {
@@ -89,6 +91,13 @@ impl<P: Provider> Agent<P> {
                 Action::Discard { cloud, id } => send(Request::Discard { cloud: cloud.clone(), id: *id }),
                 Action::UpdateRecord { vm } => send(Request::UpdateRecord(*vm)),
             }
+        }
+
+        // These come before Slurm's changes, which may let a job of those VMs start again.
+        if !unexports.is_empty() {
+            let (actions, vms): (Vec<_>, Vec<_>) = unexports.into_iter().unzip();
+            let outcome = outcome_of(self.services.unexport(&vms).await);
+            outcomes.extend(actions.into_iter().map(|action| (action, outcome.clone())));
         }
 
         let (actions, changes): (Vec<_>, Vec<_>) = slurm_changes.into_iter().unzip();

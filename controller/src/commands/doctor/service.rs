@@ -217,7 +217,14 @@ mod tests {
     fn mistakes(roles: &[(&str, VmState, &str)], context: &str) -> String {
         let role = |&(name, state, ready): &(&str, VmState, &str)| {
             let attributes = [("READY".to_owned(), ready.to_owned())].into();
-            let vm = Vm { id: VmId(1), name: String::new(), state, addresses: Vec::new(), attributes };
+            let vm = Vm {
+                id: VmId(1),
+                name: String::new(),
+                state,
+                is_in_an_operation: false,
+                addresses: Vec::new(),
+                attributes,
+            };
             let members = vec![Member { id: vm.id, name: None, vm: Some(vm) }];
             Role { name: name.to_owned(), cardinality: 1, state: ServiceState::Running, members, unreadable: 0 }
         };

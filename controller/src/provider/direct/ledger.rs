@@ -64,7 +64,7 @@ pub struct Entry {
     #[serde(skip)]
     pub sent_at: Option<Moment>,
     #[serde(skip)]
-    pub seen: Option<LastSeen>,
+    pub seen: Option<Vm>,
     /// How many listings in a row have lacked it.
     #[serde(skip)]
     pub absences: u32,
@@ -78,11 +78,6 @@ pub enum Fate {
     EndingOnLostHost,
     /// That failed. oned shows such a VM as running, and only the cloud's administrator can remove it.
     Abandoned,
-}
-
-pub struct LastSeen {
-    pub vm: Vm,
-    pub guest_answers: bool,
 }
 
 /// What one listing has changed.
@@ -119,18 +114,17 @@ impl Entry {
         self.fate != Fate::Abandoned
     }
 
-    fn take_in(&mut self, vm: &Vm, guest_answers: bool, read_at: Moment, changes: &mut Changes) {
+    fn take_in(&mut self, vm: &Vm, read_at: Moment, changes: &mut Changes) {
         let earlier = self.seen.take();
         let has_begun = self.asked_at.is_some_and(|at| read_at > at + TIME_TO_BEGIN);
-        let is_back = earlier.as_ref().is_some_and(|earlier| earlier.vm.state == VmState::ShuttingDown) || has_begun;
+        let is_back = earlier.as_ref().is_some_and(|earlier| earlier.state == VmState::ShuttingDown) || has_begun;
         if self.fate == Fate::EndingOnLostHost && matches!(vm.state, VmState::Running | VmState::Lost) && is_back {
             self.fate = Fate::Abandoned;
             changes.in_vms = true;
         }
         changes.in_vms |= self.id.replace(vm.id).is_none() || earlier.is_none();
-        changes.in_states |= self.absences > 0
-            || earlier.as_ref().is_none_or(|earlier| (&earlier.vm, earlier.guest_answers) != (vm, guest_answers));
-        self.seen = Some(LastSeen { vm: vm.clone(), guest_answers });
+        changes.in_states |= self.absences > 0 || earlier.as_ref() != Some(vm);
+        self.seen = Some(vm.clone());
         self.absences = 0;
     }
 
@@ -210,15 +204,7 @@ impl Ledger {
     }
 
     /// Takes in one cloud's whole listing, with the names that the VMs were made with.
-    /// `answering` are the ids of those lost VMs whose guests still answer.
-    pub fn reconcile(
-        &mut self,
-        cluster: ServiceId,
-        cloud: &CloudName,
-        listed: &[Vm],
-        answering: &[VmId],
-        read_at: Moment,
-    ) -> Changes {
+    pub fn reconcile(&mut self, cluster: ServiceId, cloud: &CloudName, listed: &[Vm], read_at: Moment) -> Changes {
         let (mut changes, mut present) = (Changes::default(), BTreeSet::new());
         for vm in listed {
             let Some((pool, number)) = names::parse_worker(cluster, &vm.name) else { continue };
@@ -230,7 +216,7 @@ impl Ledger {
                     changes.aliases.push(entry.cloud.clone());
                 }
             } else if entry.id.is_none_or(|id| id == vm.id) {
-                entry.take_in(vm, answering.contains(&vm.id), read_at, &mut changes);
+                entry.take_in(vm, read_at, &mut changes);
                 present.insert(number);
             } else {
                 changes.twins.push(vm.id);
@@ -257,7 +243,16 @@ mod tests {
 
     fn vm(id: u32, number: u32, state: VmState) -> Vm {
         let name = format!("oneburst-{CLUSTER}-worker-{number}");
-        Vm { id: VmId(id), name, state, address: None, ready: false, trouble: None, is_locked: false }
+        Vm {
+            id: VmId(id),
+            name,
+            state,
+            is_in_an_operation: false,
+            address: None,
+            ready: false,
+            trouble: None,
+            is_locked: false,
+        }
     }
 
     fn load(dir: &Path, is_new: bool, second: u64) -> Ledger {
@@ -265,7 +260,7 @@ mod tests {
     }
 
     fn list(ledger: &mut Ledger, vms: &[Vm], second: u64) -> Changes {
-        ledger.reconcile(CLUSTER, &"home".parse().unwrap(), vms, &[], at(second).steady)
+        ledger.reconcile(CLUSTER, &"home".parse().unwrap(), vms, at(second).steady)
     }
 
     fn record_one(ledger: &mut Ledger) -> VmId {
@@ -301,7 +296,7 @@ mod tests {
         let mut ledger = load(dir.path(), true, 0);
         let listed = [vm(7, 1, VmState::Running)];
         list(&mut ledger, &listed, 1);
-        let changes = ledger.reconcile(CLUSTER, &"renamed".parse().unwrap(), &listed, &[], at(2).steady);
+        let changes = ledger.reconcile(CLUSTER, &"renamed".parse().unwrap(), &listed, at(2).steady);
         assert_eq!((changes.twins, changes.aliases), (vec![], vec!["home".parse().unwrap()]));
         assert_eq!(ledger.vms[&VmId(1)].cloud.as_str(), "home");
     }

@@ -126,17 +126,17 @@ fn detail(entry: &Entry, note: Option<String>, read_at: Moment) -> VmDetail {
     let seen = entry.seen.as_ref();
     VmDetail {
         read_at,
-        state: if entry.absences > 0 { VmState::Done } else { seen.map_or(VmState::Other, |seen| seen.vm.state) },
+        state: if entry.absences > 0 { VmState::Done } else { seen.map_or(VmState::Other, |seen| seen.state) },
         ready: true,
         runs_worker_agent: true,
-        guest_answers: seen.is_some_and(|seen| seen.guest_answers),
+        is_in_an_operation: seen.is_some_and(|seen| seen.is_in_an_operation),
         note,
-        addresses: seen.and_then(|seen| seen.vm.address).into_iter().collect(),
-        placement: placement(seen.and_then(|seen| seen.vm.trouble.as_deref())),
+        addresses: seen.and_then(|seen| seen.address).into_iter().collect(),
+        placement: placement(seen.and_then(|seen| seen.trouble.as_deref())),
         place: Some(Place {
             cloud: entry.cloud.clone(),
             id: entry.id.map(|id| id.0),
-            is_locked: seen.is_some_and(|seen| seen.vm.is_locked),
+            is_locked: seen.is_some_and(|seen| seen.is_locked),
         }),
     }
 }
@@ -147,5 +147,5 @@ fn note(entry: &Entry, now: Moment) -> Option<String> {
         let is_overdue = entry.asked_at.is_some() || entry.sent_at.is_some_and(|at| now.since(at) > USUAL_ANSWER);
         return (entry.id.is_none() && is_overdue).then(|| "oned has not answered the request for it".to_owned());
     };
-    seen.vm.trouble.as_deref().map(printable)
+    seen.trouble.as_deref().map(printable)
 }

@@ -34,7 +34,6 @@ use oneburst_onegate::{Context, Value};
 use oneburst_opennebula::Vm;
 use oneburst_opennebula::direct::{Catalogue, Recipe};
 use oneburst_planner::Outcome;
-use oneburst_slurm::Node;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -223,10 +222,6 @@ impl Provider for Direct {
     /// Each listing shows all that there is to know of every VM.
     fn inspect(&self, _: &BTreeSet<VmId>) {}
 
-    fn take_nodes(&self, nodes: &[Node]) {
-        self.state.probe.take_nodes(nodes);
-    }
-
     fn hurry(&self) {
         self.state.awaited.set(true);
         self.state.connections().iter().for_each(|cloud| cloud.hurry_listing.notify_one());
@@ -284,8 +279,6 @@ impl Provider for Direct {
         // A network on which people log in comes first, and the cluster's last.
         let addresses = attributes.iter().find(|(key, _)| *key == record::ADDRESSES);
         self.state.address.set(addresses.and_then(|(_, all)| all.as_str().rsplit(' ').next()?.parse().ok()));
-        let port = attributes.iter().find(|(key, _)| *key == record::SLURMD_PORT);
-        port.and_then(|(_, port)| port.as_str().parse().ok()).inspect(|port| self.state.slurmd_port.set(*port));
     }
 
     fn answer(&self, answer: &Answer) {

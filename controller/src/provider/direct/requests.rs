@@ -158,7 +158,7 @@ impl State {
     }
 
     pub async fn wake(&self, number: VmId) -> Outcome {
-        let state = self.ledger.borrow().vms.get(&number).and_then(|entry| Some(entry.seen.as_ref()?.vm.state));
+        let state = self.ledger.borrow().vms.get(&number).and_then(|entry| Some(entry.seen.as_ref()?.state));
         match self.set_parked(number, false) {
             Outcome::Done if state != Some(VmState::Running) => self.act(number, "resume").await,
             outcome => outcome,
@@ -205,7 +205,7 @@ impl State {
     /// `action` is as `onevm` names it.
     pub async fn act(&self, number: VmId, action: &str) -> Outcome {
         let found = self.ledger.borrow().vms.get(&number).map(|entry| {
-            (entry.cloud.clone(), entry.id, entry.seen.as_ref().is_some_and(|seen| seen.vm.state == VmState::Lost))
+            (entry.cloud.clone(), entry.id, entry.seen.as_ref().is_some_and(|seen| seen.state == VmState::Lost))
         });
         // What was wanted of a VM that has gone no longer matters.
         let Some((cloud, id, is_lost)) = found else { return Outcome::Done };

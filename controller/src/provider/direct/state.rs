@@ -21,7 +21,6 @@ use super::connection::Connection;
 use super::ledger::Ledger;
 use super::refusals::Refusals;
 use super::tokens::TokenStore;
-use crate::provider::guest::GuestProbe;
 use crate::workers::Authority;
 
 pub struct State {
@@ -39,8 +38,6 @@ pub struct State {
     pub authority: Option<Arc<Authority>>,
     /// The controller's address on the cluster's network, once it has one.
     pub address: Cell<Option<Ipv4Addr>>,
-    pub slurmd_port: Cell<u16>,
-    pub probe: GuestProbe,
     /// Something has changed, or a reading that was waited for has come.
     pub news: Cell<bool>,
     pub awaited: Cell<bool>,
@@ -90,11 +87,9 @@ impl State {
             refusals: Refusals::load().into(),
             clouds: RefCell::default(),
             has_new_clouds: Notify::new(),
-            probe: GuestProbe::default(),
             changed_after: RefCell::default(),
             authority,
             address: Cell::default(),
-            slurmd_port: Cell::new(oneburst_slurm::WORKER_PORT),
             news: Cell::default(),
             awaited: Cell::default(),
         };

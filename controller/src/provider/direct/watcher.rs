@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use oneburst_appliance::clock;
-use oneburst_model::VmState;
 use oneburst_opennebula::direct::{Member, names};
 use oneburst_opennebula::{Error, Vm};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -74,18 +72,11 @@ impl State {
         let unmarked = members.iter().filter(|member| !member.is_marked);
         cloud.unmarked.replace(unmarked.map(|member| (member.vm.id, member.vm.clone())).collect());
         let listed: Vec<_> = members.into_iter().map(|member| member.vm).collect();
-        let is_in_doubt = |vm: &&Vm| matches!(vm.state, VmState::Lost | VmState::BootFailure);
-        let probe = async |vm: &Vm| {
-            let (_, number) = names::parse_worker(self.cluster, &vm.name)?;
-            self.probe.slurmd_answers(number, vm.address, self.slurmd_port.get()).await.then_some(vm.id)
-        };
-        let answering: Vec<_> =
-            join_all(listed.iter().filter(is_in_doubt).map(probe)).await.into_iter().flatten().collect();
 
         let controller = names::controller(self.cluster);
         cloud.controller_vm.set(listed.iter().filter(|vm| vm.name == controller).map(|vm| vm.id).min());
         let is_first = cloud.read_at.replace(Some(read_at)).is_none();
-        let changes = self.ledger.borrow_mut().reconcile(self.cluster, &cloud.name, &listed, &answering, read_at);
+        let changes = self.ledger.borrow_mut().reconcile(self.cluster, &cloud.name, &listed, read_at);
         if changes.in_vms && !self.is_read_only() {
             self.save_ledger();
             cloud.hurry_account.notify_one();

@@ -15,7 +15,6 @@ use oneburst_model::persistent_state::{ANSWER, Answer};
 use oneburst_model::{PoolName, VmId, record};
 use oneburst_onegate::{Action, Client, Context, Error, Value};
 use oneburst_planner::Outcome;
-use oneburst_slurm::Node;
 
 use super::{Attributes, CloudReading, Provider, Publication, Request};
 use publisher::Publisher;
@@ -82,10 +81,6 @@ impl Provider for OneFlow {
 
     fn inspect(&self, vms: &BTreeSet<VmId>) {
         self.watcher.inspect(vms);
-    }
-
-    fn take_nodes(&self, nodes: &[Node]) {
-        self.reader.probe.take_nodes(nodes);
     }
 
     fn hurry(&self) {

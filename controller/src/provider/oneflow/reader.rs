@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use oneburst_appliance::clock;
 use oneburst_model::cloud::VmDetail;
 use oneburst_model::{CONTROLLER_ROLE, Moment, VmId, VmState, printable, record};
@@ -11,7 +10,6 @@ use oneburst_onegate as onegate;
 use oneburst_onegate::oneflow::{Role, Service};
 use oneburst_onegate::{Client, Result, Vm, plain_message};
 
-use crate::provider::guest::GuestProbe;
 use crate::provider::placement;
 
 const READ_LIMIT: Duration = Duration::from_secs(10);
@@ -20,12 +18,11 @@ pub struct Reader {
     /// Tries once, since the next reading is its own retry.
     gate: Client,
     retrying_gate: Client,
-    pub probe: GuestProbe,
 }
 
 impl Reader {
     pub fn new(gate: &Client) -> Self {
-        Self { gate: gate.with_patience(READ_LIMIT, 0), retrying_gate: gate.clone(), probe: GuestProbe::default() }
+        Self { gate: gate.with_patience(READ_LIMIT, 0), retrying_gate: gate.clone() }
     }
 
     /// Which VMs there are, and nothing about any of them.
@@ -44,15 +41,15 @@ impl Reader {
         let read_at = clock::steady();
         let service = self.gate.service_extended().await?;
         let vms = service.roles.iter().flat_map(|role| &role.members).filter_map(|member| member.vm.as_ref());
-        let details = join_all(vms.map(async |vm| (vm.id, detail(vm, &self.probe, read_at).await))).await;
-        Ok(Service { details: details.into_iter().collect(), ..self.convert(&service, read_at) })
+        let details = vms.map(|vm| (vm.id, detail(vm, read_at))).collect();
+        Ok(Service { details, ..self.convert(&service, read_at) })
     }
 
     /// One VM's record, or `None` if it cannot be read.
     pub async fn detail(&self, id: VmId) -> Option<(VmId, VmDetail)> {
         let read_at = clock::steady();
         match self.gate.vm(id).await {
-            Ok(vm) => Some((id, detail(&vm, &self.probe, read_at).await)),
+            Ok(vm) => Some((id, detail(&vm, read_at))),
             // If the VM has gone the listing will show that, and unlike this answer a listing can be taken back.
             Err(error) => {
                 tracing::debug!("{error}");
@@ -81,7 +78,7 @@ impl Reader {
     }
 }
 
-async fn detail(vm: &Vm, probe: &GuestProbe, read_at: Moment) -> VmDetail {
+fn detail(vm: &Vm, read_at: Moment) -> VmDetail {
     let note = match vm.state {
         VmState::Pending => vm.scheduler_message().map(plain_message),
         VmState::BootFailure => vm.attribute("ERROR").map(plain_message),
@@ -92,8 +89,7 @@ async fn detail(vm: &Vm, probe: &GuestProbe, read_at: Moment) -> VmDetail {
         state: vm.state,
         ready: vm.is_ready(),
         runs_worker_agent: [record::HARDWARE, record::PROBLEM].iter().any(|key| vm.attribute(key).is_some()),
-        guest_answers: matches!(vm.state, VmState::Lost | VmState::BootFailure)
-            && probe.slurmd_answers(vm.id, vm.addresses.clone(), oneburst_slurm::WORKER_PORT).await,
+        is_in_an_operation: vm.is_in_an_operation,
         // Any VM of the service can write a note. It is only ever shown, as one line of text.
         note: note.as_deref().map(printable),
         placement: placement(note.as_deref()),

@@ -131,6 +131,7 @@ impl Table {
     pub fn note_heartbeat(&mut self, connection: &Connection) {
         if let Some(caller) = self.caller_of(connection) {
             caller.silent_since = None;
+            self.suspects.remove(&connection.vm);
             self.review_opening(connection.vm);
         }
     }
@@ -155,12 +156,18 @@ impl Table {
                 parked_at_generation: None,
             };
             self.callers.insert(vm, caller);
+            self.suspects.remove(&vm);
             self.news.joins = true;
             connection.wake();
         }
         let (Some(caller), Some(member)) = (self.callers.get_mut(&vm), self.roster.members.get_mut(&vm)) else {
             return;
         };
+        // It has started no slurmd since it booted, so this is a later boot than the one that had the jobs.
+        if report.state == WorkerState::Preparing && std::mem::take(&mut member.is_fenced) {
+            self.news.reports = true;
+            self.is_revision_due = true;
+        }
         if member.is_inherited || member.addresses != report.addresses {
             member.is_inherited = false;
             member.addresses.clone_from(&report.addresses);
@@ -206,7 +213,9 @@ impl Table {
         let member = &self.roster.members[&vm];
         let Some(caller) = self.callers.get_mut(&vm) else { return Ok(None) };
 
-        let role = if member.is_parked {
+        let role = if member.is_fenced {
+            Role::Fenced
+        } else if member.is_parked {
             Role::Parked
         } else if cluster.is_login(&member.pool) {
             Role::Login
@@ -248,6 +257,7 @@ impl Table {
             is_registered,
             may_mount_home: self.exports.get(&vm) == Some(&connection.address),
             firewall: self.latest.rules.clone(),
+            probe: self.witnesses.get(&vm).cloned().unwrap_or_default(),
             settings: None,
             services: None,
             hosts: Default::default(),
@@ -327,9 +337,14 @@ impl Table {
         caller.may_open = may_open;
     }
 
-    /// Whether the VM is connected, and its heartbeats arrive.
+    /// Whether the VM is connected, its heartbeats arrive, and it has not been given up.
     pub(super) fn is_heard(&self, vm: VmId) -> bool {
-        self.callers.get(&vm).is_some_and(|caller| caller.silent_since.is_none())
+        self.callers.get(&vm).is_some_and(|caller| caller.silent_since.is_none()) && !self.is_fenced(vm)
+    }
+
+    /// Whether the witness has reached that address, if it is heard and has tried.
+    pub(super) fn probe_by(&self, witness: VmId, address: Ipv4Addr) -> Option<bool> {
+        self.callers.get(&witness).filter(|_| self.is_heard(witness))?.report.probes.get(&address).copied()
     }
 
     pub(super) fn acknowledged_revision(&self, vm: VmId) -> u64 {
@@ -359,7 +374,9 @@ impl Table {
         };
         Some(Reports {
             listening_since: self.listening_since?,
-            vms: self.callers.iter().filter_map(describe).collect(),
+            vms: self.callers.iter().filter(|(vm, _)| !self.is_fenced(**vm)).filter_map(describe).collect(),
+            unreachable: self.unreachable(),
+            fenced: self.roster.members.iter().filter(|(_, member)| member.is_fenced).map(|(vm, _)| *vm).collect(),
         })
     }
 }

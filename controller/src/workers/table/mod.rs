@@ -1,10 +1,11 @@
 //! All that the listener knows of the VMs, and what each is to be told. Nothing here does I/O or reads a clock.
 //!
 //! `roster` says which VMs belong to the cluster, `names` gives them their names and addresses, and `callers` has the
-//! connections and reports of those that have connected since the agent started.
+//! connections and reports of those that have connected since the agent started. `reachability` follows the silent ones.
 
 mod callers;
 mod names;
+mod reachability;
 mod roster;
 #[cfg(test)]
 pub(super) mod tests;
@@ -22,6 +23,7 @@ use callers::Caller;
 pub use callers::{Connection, Desired};
 use names::SlurmNode;
 pub use names::{Hosts, Revision};
+use reachability::Suspect;
 pub use roster::Roster;
 
 #[derive(Default)]
@@ -31,6 +33,9 @@ pub struct Table {
     /// The latest connection of each VM, from its first instant. Only that one is listened to.
     connections: BTreeMap<VmId, Connection>,
     listening_since: Option<Moment>,
+    suspects: BTreeMap<VmId, Suspect>,
+    /// The addresses that each VM is to probe.
+    witnesses: BTreeMap<VmId, BTreeSet<Ipv4Addr>>,
 
     /// Every node in Slurm. `None` until Slurm has been read, which is not the same as empty.
     nodes: Option<BTreeMap<NodeName, SlurmNode>>,

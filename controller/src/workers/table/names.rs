@@ -89,8 +89,9 @@ impl Table {
         for (id, member) in &mut self.roster.members {
             if *id == vm {
                 member.host = Some(Host { name: name.clone(), address });
-            } else {
-                member.host.take_if(|host| host.address == address);
+            } else if member.host.take_if(|host| host.address == address).is_some() {
+                // The controller's firewall shuts a fenced VM's address out until the next turn.
+                self.news.reports |= member.is_fenced;
             }
         }
         self.is_revision_due = true;
@@ -178,7 +179,8 @@ impl Table {
         let mut main: Vec<_> = nodes.iter().map(|(_, host)| host.address).collect();
         let mut addresses = Members::new();
         for (vm, member) in &self.roster.members {
-            if (member.is_parked || member.is_off) && !with_node.contains(vm) && !self.is_heard(*vm) {
+            let is_out = member.is_parked || member.is_off || member.is_fenced;
+            if is_out && !with_node.contains(vm) && !self.is_heard(*vm) {
                 continue;
             }
             let address = member.host.as_ref().map(|host| host.address).or(self.exports.get(vm).copied());

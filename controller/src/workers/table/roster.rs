@@ -3,7 +3,7 @@
 //! The cloud's listings decide that. The roster is also saved, so that a controller which starts while the cloud is down
 //! still lets its VMs connect, and takes none of them out of the others' hosts or firewalls.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use oneburst_appliance::firewall::Members;
@@ -28,6 +28,9 @@ pub(super) struct Member {
     pub is_parked: bool,
     /// Whether the cloud says that the VM is powered off or suspended.
     pub is_off: bool,
+    /// Set from when its jobs were to be requeued although it might still run them, until it has booted again.
+    #[serde(default)]
+    pub is_fenced: bool,
     /// Its line in the hosts files. No two members share a name or an address.
     pub host: Option<Host>,
     /// All of its addresses, as it has reported them.
@@ -55,6 +58,7 @@ impl Member {
             cloud: None,
             is_parked: false,
             is_off: false,
+            is_fenced: false,
             host: None,
             addresses: Members::new(),
             is_inherited,
@@ -90,6 +94,23 @@ impl Table {
         member.admitted_at = Some(now);
     }
 
+    pub fn fence(&mut self, vm: VmId) {
+        if let Some(member) = self.roster.members.get_mut(&vm) {
+            member.is_fenced = true;
+            self.is_revision_due = true;
+            self.wake(vm);
+        }
+    }
+
+    pub(super) fn is_fenced(&self, vm: VmId) -> bool {
+        self.roster.members.get(&vm).is_some_and(|member| member.is_fenced)
+    }
+
+    pub fn fenced_addresses(&self) -> BTreeSet<Ipv4Addr> {
+        let fenced = self.roster.members.values().filter(|member| member.is_fenced);
+        fenced.filter_map(|member| Some(member.host.as_ref()?.address)).collect()
+    }
+
     pub fn follow_cloud(&mut self, listing: &Listing) {
         let is_first = self.roster.service.is_none();
         let mut unlisted = std::mem::take(&mut self.roster.members);
@@ -108,6 +129,7 @@ impl Table {
                 let mut member = unlisted.remove(vm).unwrap_or_else(|| Member::new(pool.clone(), is_first));
                 member.cloud = listing.place_of(*vm).map(|place| place.cloud.clone());
                 member.is_off = matches!(state, Some(VmState::PoweredOff | VmState::Parked));
+                member.is_fenced &= state != Some(VmState::PoweredOff);
                 if member.is_parked != role.parked.contains(vm) {
                     member.is_parked = !member.is_parked;
                     self.note_parking_changed(*vm);
@@ -125,6 +147,7 @@ impl Table {
 
         let members = &self.roster.members;
         self.callers.retain(|vm, _| members.contains_key(vm));
+        self.suspects.retain(|vm, _| members.contains_key(vm));
         self.lagging.retain(|vm| members.contains_key(vm));
         for (vm, connection) in &self.connections {
             if !members.contains_key(vm) {

@@ -266,7 +266,7 @@ fn vms_of_an_earlier_release_keep_their_names_and_their_places_in_the_firewall()
             state: VmState::Running,
             ready: true,
             runs_worker_agent: true,
-            guest_answers: false,
+            is_in_an_operation: false,
             note: None,
             placement: Placement::Queued,
             place: None,

@@ -54,6 +54,8 @@ pub struct Memory {
     /// For each configured pool that the listing lacks, the first listing that lacked it.
     pub(crate) unlisted_pools: BTreeMap<PoolName, Moment>,
     pub(crate) exports: BTreeMap<VmId, ExportMemory>,
+    /// The workers that cannot be reached.
+    pub(crate) silences: BTreeMap<VmId, Silence>,
     /// Steps whose last attempts failed, by their wording.
     pub(crate) failing_steps: BTreeMap<String, FailingStep>,
     /// The configuration of the last plan, to tell which pools have changed since.
@@ -236,6 +238,16 @@ pub(crate) struct ExportMemory {
     pub noticed: Moment,
     /// The first of the listings in a row that have lacked the VM.
     pub unlisted_at: Option<Moment>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Silence {
+    /// When there was last a doubt that the fault is the VM's own.
+    pub doubted_at: Moment,
+    /// Whether most workers have fallen silent along with it, and no VM of its cloud has been heard since that ended.
+    pub is_shared: bool,
+    /// The time of the latest reading, once it has lasted long enough for the VM to count as lost.
+    pub lost_at: Option<Moment>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

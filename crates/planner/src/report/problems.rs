@@ -34,7 +34,19 @@ pub(crate) fn problems(view: &View, demand: &Demand, wanted: &[u32], memory: &Me
         problems.extend(troubles.take(MOST_WORKERS_OF_A_POOL).map(Problem::new));
     }
     problems.extend(jobs_set_aside(memory));
+    problems.extend(shared_silence(memory));
     problems
+}
+
+fn shared_silence(memory: &Memory) -> Option<Problem> {
+    let workers = memory.silences.values().filter(|silence| silence.is_shared).count();
+    (workers > 0).then(|| {
+        Problem::new(format!(
+            "the controller cannot reach {}. Most workers of a cloud fell silent together, so the network is suspected, \
+             and their jobs are left to run until Slurm's SlurmdTimeout",
+            count(workers, "worker")
+        ))
+    })
 }
 
 /// A job that a limit holds back is as its site wants it. One that stalled on every node it was given is not.
@@ -146,6 +158,12 @@ fn worker_trouble(view: &View, pool: &PoolView, worker: &Worker, memory: &Memory
             },
             pool.name,
             note.unwrap_or("run `oneburst-worker doctor` there")
+        ),
+        (Phase::Off, _) if !pool.is_autoscaled() && worker.state() == Some(VmState::Running) => format!(
+            "{} has fallen silent, and is kept since pool {} is scaled by hand; if its host and network are sound, run \
+             `onevm reboot --hard {id}`",
+            name(),
+            pool.name
         ),
         (Phase::Off, _) if !pool.is_autoscaled() && !worker.is_ready() => match worker.state()? {
             state @ (VmState::PoweredOff | VmState::Parked) => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use oneburst_model::cloud::{Place, Placement};
-use oneburst_model::{CloudName, Mark, Now, PoolName, ServiceId, Time, VmId, printable, roughly};
+use oneburst_model::{CloudName, Mark, Now, PoolName, ServiceId, Time, VmId, VmState, printable, roughly};
 use oneburst_slurm::{Job, JobState, NodeName, Reservation};
 use serde::{Deserialize, Serialize};
 
@@ -330,6 +330,7 @@ fn remark(worker: &Worker) -> Option<String> {
         Phase::Draining => Some("it takes no new jobs".to_owned()),
         Phase::Parking => Some("it is being parked".to_owned()),
         Phase::NotResponding => Some("it does not answer Slurm".to_owned()),
+        Phase::Off if worker.state() == Some(VmState::Running) => Some("its VM has fallen silent".to_owned()),
         Phase::Off => worker.state().map(|state| format!("its VM is {state}")),
         _ => None,
     };

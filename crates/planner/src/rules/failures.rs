@@ -106,7 +106,14 @@ fn fault(
         {
             Some("is on a host that was lost".to_owned())
         }
+        // It may be running them still, and writing elsewhere than to `/home`.
+        (Phase::Off, Some(VmState::Running)) if remembered.may_run_jobs && is_reaped && worker.is_lost => {
+            Some("has fallen silent under its jobs, which are requeued".to_owned())
+        }
         _ if pool.orders.paused || worker.has_work() => None,
+        (Phase::Off, Some(VmState::Running)) if is_reaped && pool.is_autoscaled() => {
+            Some("has fallen silent".to_owned())
+        }
         (Phase::Starting, Some(VmState::Pending)) if unusable_for >= placement_limit => {
             Some(format!("was not placed on a host within {}{}", roughly(placement_limit), note()))
         }

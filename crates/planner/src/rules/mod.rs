@@ -4,6 +4,7 @@ pub(crate) mod bookings;
 pub(crate) mod cloud_upkeep;
 pub(crate) mod exports;
 pub(crate) mod failures;
+pub(crate) mod fencing;
 pub(crate) mod grow;
 pub(crate) mod job_steps;
 pub(crate) mod jobs;

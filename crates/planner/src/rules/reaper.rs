@@ -1,13 +1,14 @@
-//! Removes the nodes of VMs that are gone.
+//! Removes the nodes of VMs that are gone or lost.
 //!
-//! A node whose VM is missing is drained at once. When a second reading agrees it is set down, which requeues its
-//! jobs, and deleted. A silent node whose VM still runs is left to Slurm's own timeout.
+//! Such a node is drained at once. When a second reading agrees, and its VM can do no harm, it is set down, which
+//! requeues its jobs, and deleted.
 
 use std::collections::HashSet;
 
-use oneburst_model::{Mark, count};
+use oneburst_model::{Mark, VmState, count};
 use oneburst_slurm::Node;
 
+use super::fencing;
 use crate::action::Action;
 use crate::draft::Draft;
 use crate::view::{View, Worker};
@@ -25,12 +26,15 @@ pub(crate) fn reap(view: &View, draft: &mut Draft) {
         };
         let first_reading = *draft.memory.vm(worker.id).gone_at.insert(first_reading.unwrap_or(reading));
         let fate = match worker.state().filter(|_| worker.is_listed) {
+            Some(VmState::Running) => format!("its {} has fallen silent", view.cloud.name_of(worker.id)),
             Some(state) => format!("its {} is {state}", view.cloud.name_of(worker.id)),
             None if view.cloud.abilities.makes_roles => "its VM is gone".to_owned(),
             None => format!("its VM {} is no longer in the service", worker.id),
         };
         if reading > first_reading {
-            remove(view, worker, node, &fate, &mut deleted, draft);
+            if fencing::ensure_harmless(worker, &fate, draft) {
+                remove(view, worker, node, &fate, &mut deleted, draft);
+            }
         } else {
             draft.read_cloud_soon = true;
             if !node.state.drain && !node.state.down {

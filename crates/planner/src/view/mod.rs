@@ -59,7 +59,7 @@ impl<'a> View<'a> {
             memory.pools.retain(|name, _| pool_names.contains(&name.pool));
         }
         let earlier = std::mem::take(&mut memory.vms);
-        let mut builder = WorkerBuilder::new(cloud, queue, snapshot.reports.as_ref(), earlier, now);
+        let mut builder = WorkerBuilder::new(cloud, queue, snapshot, earlier, now);
         let TaggedNodes { by_vm: mut nodes, superseded, impostors } = TaggedNodes::new(cloud, queue);
         let mut pools = Vec::new();
         for name in pool_names {

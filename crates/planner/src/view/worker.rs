@@ -1,5 +1,6 @@
 //! A VM together with its node, and the phase that the pair is in.
 
+use core::net::Ipv4Addr;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use oneburst_model::{CloudName, Mark, Moment, VmId, VmState};
 use oneburst_slurm::{JobId, JobState, Node, Reservation};
 
 use crate::memory::{BootStage, Memory, VmMemory};
-use crate::snapshot::Queue;
+use crate::snapshot::{Queue, Snapshot};
 use crate::worker_report::{Reports, WorkerReport};
 
 /// A worker agent connects within seconds of the controller's start. One that has not by this time is outdated.
@@ -43,6 +44,14 @@ pub(crate) struct Worker<'a> {
     /// Its agent's latest report, however old.
     pub report: Option<&'a WorkerReport>,
     pub agent: AgentStatus,
+    /// Whether its agent is silent, and the controller's probes do not reach it.
+    pub is_unreachable: bool,
+    /// Whether that has lasted so long, and is so surely its own fault, that it counts as dead.
+    pub is_lost: bool,
+    /// A fenced VM counts as dead too, whatever it does, until it has booted again.
+    pub is_fenced: bool,
+    /// Whether it may mount the controller's `/home`.
+    pub has_export: bool,
     /// What keeps it from working, in its agent's words or the cloud's.
     pub note: Option<Cow<'a, str>>,
     pub phase: Phase,
@@ -175,6 +184,7 @@ impl<'a> Worker<'a> {
 pub(super) struct WorkerBuilder<'a> {
     cloud: &'a Listing,
     reports: Option<&'a Reports>,
+    exports: &'a BTreeMap<VmId, Ipv4Addr>,
     earlier: BTreeMap<VmId, VmMemory>,
     loads: HashMap<&'a str, NodeLoad>,
     reservations: HashMap<&'a str, Vec<&'a Reservation>>,
@@ -186,7 +196,7 @@ impl<'a> WorkerBuilder<'a> {
     pub fn new(
         cloud: &'a Listing,
         queue: &'a Queue,
-        reports: Option<&'a Reports>,
+        snapshot: &'a Snapshot,
         earlier: BTreeMap<VmId, VmMemory>,
         now: Moment,
     ) -> Self {
@@ -204,12 +214,23 @@ impl<'a> WorkerBuilder<'a> {
             reservation.nodes.iter().for_each(|node| reservations.entry(node.as_str()).or_default().push(reservation));
         }
         let required = queue.jobs.iter().flat_map(|job| &job.request.required_nodes).map(String::as_str).collect();
-        Self { cloud, reports, earlier, loads, reservations, required, now }
+        Self {
+            cloud,
+            reports: snapshot.reports.as_ref(),
+            exports: &snapshot.exports,
+            earlier,
+            loads,
+            reservations,
+            required,
+            now,
+        }
     }
 
     pub fn worker(&mut self, id: VmId, is_listed: bool, node: Option<&'a Node>, memory: &mut Memory) -> Worker<'a> {
         let now = self.now;
-        let first_seen = || VmMemory { noticed: now, is_new: node.is_none(), ..VmMemory::default() };
+        // Slurm may have taken jobs off the node while the controller's agent was away.
+        let may_run_jobs = node.is_some_and(|node| node.state.down && node.state.silent);
+        let first_seen = || VmMemory { noticed: now, is_new: node.is_none(), may_run_jobs, ..VmMemory::default() };
         let mut remembered = self.earlier.remove(&id).unwrap_or_else(first_seen);
         let started = node.map_or(0, |node| node.slurmd_started);
         let same_record = std::mem::replace(&mut remembered.slurmd_started, started) == started;
@@ -220,11 +241,16 @@ impl<'a> WorkerBuilder<'a> {
         let bare = self.bare(id, node);
         let report = self.reports.and_then(|reports| reports.vms.get(&id)).filter(|_| is_listed);
         let is_connected = report.is_some_and(|report| report.silent_since.is_none());
+        let is_unreachable = self.reports.is_some_and(|reports| reports.unreachable.contains_key(&id));
+        let is_fenced = is_listed && self.reports.is_some_and(|reports| reports.fenced.contains(&id));
+        let lost_at = memory.silences.get(&id).and_then(|silence| silence.lost_at).filter(|at| is_news(*at));
+        let may_be_up = is_connected || (node.is_some_and(|node| !node.is_abandoned()) && !is_unreachable);
         let seen_dead_at = match detail {
             _ if !bare.is_cloud_readable => None,
             _ if !is_listed => Some(self.cloud.read_at).filter(|at| is_news(*at)),
-            Some(detail) if is_dead(detail, is_connected) => Some(detail.read_at),
-            _ => None,
+            _ if is_fenced => Some(now),
+            Some(detail) if is_dead(detail, may_be_up) => Some(detail.read_at),
+            _ => lost_at,
         };
         let is_told_to_park = self.cloud.roles.values().any(|role| role.parked.contains(&id));
         if is_told_to_park && std::mem::take(&mut remembered.is_to_be_parked) {
@@ -233,8 +259,19 @@ impl<'a> WorkerBuilder<'a> {
         }
         let problem = report.and_then(|report| report.problem.as_deref());
         let note = if is_connected { problem } else { detail.and_then(|detail| detail.note.as_deref()).or(problem) };
-        let mut worker =
-            Worker { is_listed, detail, seen_dead_at, is_told_to_park, report, note: note.map(Cow::from), ..bare };
+        let mut worker = Worker {
+            is_listed,
+            detail,
+            seen_dead_at,
+            is_told_to_park,
+            report,
+            is_unreachable,
+            is_lost: lost_at.is_some(),
+            is_fenced,
+            has_export: self.exports.contains_key(&id),
+            note: note.map(Cow::from),
+            ..bare
+        };
         worker.phase = phase(&worker, &remembered);
         let unusable = matches!(
             worker.phase,
@@ -313,6 +350,10 @@ impl<'a> WorkerBuilder<'a> {
             is_told_to_park: false,
             report: None,
             agent: AgentStatus::Unknown,
+            is_unreachable: false,
+            is_lost: false,
+            is_fenced: false,
+            has_export: false,
             note: None,
             is_listed: false,
             detail: None,
@@ -345,11 +386,11 @@ fn note_work(worker: &Worker, remembered: &mut VmMemory) {
     }
 }
 
-fn is_dead(detail: &VmDetail, is_connected: bool) -> bool {
+fn is_dead(detail: &VmDetail, may_be_up: bool) -> bool {
     match detail.state {
         VmState::Done | VmState::PoweredOff | VmState::Parked => true,
         // A host that stops reporting may well still run its guests.
-        VmState::Lost | VmState::BootFailure => !detail.guest_answers && !is_connected,
+        VmState::Lost | VmState::BootFailure => !may_be_up,
         _ => false,
     }
 }

@@ -45,7 +45,7 @@ pub enum Fault {
     FirstCloudDown,
     /// An entry of OneGate's listing cannot be read.
     ListingGarbled,
-    /// `exportfs` fails, so no new worker gets `/home`.
+    /// `exportfs` fails, so no VM gets `/home` or loses it.
     ExportRefused,
     SlurmDown,
     /// Slurm can be read, and refuses every change.
@@ -79,6 +79,9 @@ pub struct Vm {
     /// Whether it has been told to stay out of the cluster.
     pub is_parked: bool,
     pub has_stale_record: bool,
+    /// Since when no packet has reached it, if none does.
+    pub cut_off_since: Option<Time>,
+    pub is_migrating: bool,
     pub guest: Guest,
 }
 
@@ -201,6 +204,8 @@ impl Cloud {
                 runs_worker_agent: false,
                 is_parked: false,
                 has_stale_record: false,
+                cut_off_since: None,
+                is_migrating: false,
                 guest: Guest::default(),
             };
             self.vms.insert(VmId(self.last_id), vm);
@@ -256,7 +261,7 @@ impl Cloud {
             state: vm.state,
             ready: vm.ready,
             runs_worker_agent: vm.runs_worker_agent,
-            guest_answers: false,
+            is_in_an_operation: vm.is_migrating,
             note: has_a_message.then(|| message.to_owned()),
             placement,
             place: None,

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use oneburst_model::worker::WorkerState;
 use oneburst_model::{Mark, Moment, NodeTag, Subpool, VmId, VmState};
-use oneburst_planner::WorkerReport;
+use oneburst_planner::{Reports, Testimony, Unreachable, WorkerReport};
 
 use super::World;
 use crate::cloud::{Agent, Fault, SERVICE, Vm};
@@ -20,7 +20,19 @@ impl World {
         let now = Moment(self.now.0);
         for (id, vm) in &mut vms {
             vm.guest.starts_at.take_if(|at| *at <= self.now);
-            let acts = vm.guest_runs() && vm.guest.starts_at.is_none() && vm.guest.agent != Agent::Absent;
+            let is_up = vm.guest_runs() && vm.guest.starts_at.is_none() && vm.cut_off_since.is_none();
+            let acts = is_up && vm.guest.agent != Agent::Absent;
+            if reports.fenced.contains(id) {
+                let calls = acts && vm.guest.agent == Agent::Current;
+                if vm.state == VmState::PoweredOff || (calls && vm.guest.state == WorkerState::Preparing) {
+                    reports.fenced.remove(id);
+                } else {
+                    if calls {
+                        vm.boot(Agent::Current, self.now, self.cloud.timing);
+                    }
+                    continue;
+                }
+            }
             if acts && matches!(vm.goal, Some((_, VmState::Done | VmState::PoweredOff))) {
                 self.leave(*id, vm);
             }
@@ -48,9 +60,27 @@ impl World {
         // The listener keeps a silent VM's report for as long as the last listing has that VM.
         let is_listed = |id| self.snapshot.cloud.iter().flat_map(|it| it.roles.values()).any(|it| it.vms.contains(&id));
         reports.vms.retain(|id, report| report.silent_since.is_none() || is_listed(*id));
+        reports.fenced.retain(|id| vms.contains_key(id) || is_listed(*id));
         self.cloud.vms = vms;
+        self.probe(&mut reports);
         self.snapshot.reports = Some(reports);
         has_news
+    }
+
+    /// A witness finds just what the controller does.
+    fn probe(&self, reports: &mut Reports) {
+        let now = Moment(self.now.0);
+        let earlier = std::mem::take(&mut reports.unreachable);
+        for (id, vm) in &self.cloud.vms {
+            let answers = vm.guest_runs() && vm.cut_off_since.is_none();
+            let is_off = vm.is_parked || matches!(vm.state, VmState::PoweredOff | VmState::Parked);
+            if !answers && !is_off && !reports.fenced.contains(id) && !self.config.is_login(vm.pool.as_str()) {
+                let since = earlier.get(id).map_or(now, |earlier| earlier.since);
+                reports
+                    .unreachable
+                    .insert(*id, Unreachable { since, probed_at: now, testimony: Testimony::NotReached });
+            }
+        }
     }
 
     fn halt_jobs_of_dead_guests(&mut self) {

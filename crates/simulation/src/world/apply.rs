@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oneburst_model::{Mark, Moment, Subpool, Time};
+use oneburst_model::{Mark, Moment, Subpool, Time, VmId};
 use oneburst_planner::{Action, Outcome, Step, StepResult};
 use oneburst_slurm::{Job, JobHandle, JobId, JobState, NodeName};
 
@@ -15,11 +15,11 @@ use crate::slurm::{self, Host, NOWHERE};
 const SLOW_ACTION: Duration = Duration::from_secs(3);
 
 impl World {
-    /// As in the controller, reservations and jobs let go of a node first, and it is deleted last.
+    /// As in the controller, fences come first, reservations and jobs let go of a node next, and it is deleted last.
     pub fn apply(&mut self, steps: &[Step], observe: Observer) {
         let mut ordered: Vec<_> = steps.iter().collect();
         ordered.sort_by_key(|step| match step.action {
-            Action::MoveReservation { .. } | Action::ForgetNodes { .. } => 0,
+            Action::Fence { .. } | Action::MoveReservation { .. } | Action::ForgetNodes { .. } => 0,
             Action::Delete { .. } => 2,
             _ => 1,
         });
@@ -85,7 +85,14 @@ impl World {
                 return Outcome::Failed("exportfs failed".into());
             }
             Action::Export { vm, address } => drop(self.snapshot.exports.insert(*vm, *address)),
-            Action::Unexport { vm } => drop(self.snapshot.exports.remove(vm)),
+            Action::Unexport { vm } => return self.unexport(*vm),
+            Action::Fence { vm } => {
+                if let Some(reports) = &mut self.snapshot.reports {
+                    reports.fenced.insert(*vm);
+                    reports.vms.remove(vm);
+                }
+                return self.unexport(*vm);
+            }
             Action::Register { vm } => {
                 let report = self.snapshot.reports.as_mut().and_then(|reports| reports.vms.get_mut(vm));
                 if let Some((report, vm)) = report.zip(self.cloud.vms.get_mut(vm)) {
@@ -138,6 +145,14 @@ impl World {
                 named.for_each(|partition| partition.is_preemptible = mode != "off");
             }
         }
+        Outcome::Done
+    }
+
+    fn unexport(&mut self, vm: VmId) -> Outcome {
+        if self.cloud.has(Fault::ExportRefused) && self.snapshot.exports.contains_key(&vm) {
+            return Outcome::Failed("exportfs failed".into());
+        }
+        self.snapshot.exports.remove(&vm);
         Outcome::Done
     }
 

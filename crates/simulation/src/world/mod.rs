@@ -147,7 +147,8 @@ impl World {
         self.snapshot.results.clear();
         self.snapshot.cloud = None;
         self.snapshot.queue = None;
-        self.snapshot.reports = Some(Reports { listening_since: now.steady, ..Reports::default() });
+        let fenced = self.snapshot.reports.take().unwrap_or_default().fenced;
+        self.snapshot.reports = Some(Reports { listening_since: now.steady, fenced, ..Reports::default() });
         self.snapshot.slurmctld.iter_mut().for_each(|slurmctld| slurmctld.recovered_at = None);
     }
 }

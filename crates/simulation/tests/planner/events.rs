@@ -49,6 +49,14 @@ pub enum Event {
     SuspendVm(usize),
     /// The VM's host is lost.
     Crash(usize),
+    /// No packet reaches the VM any more, and its cloud goes on showing it as running.
+    CutOff(usize),
+    /// The same for every VM, as when the controller's link fails.
+    CutOffAll,
+    /// No packet reaches the VM, and its cloud shows why.
+    Migrate(usize),
+    /// Ends those three.
+    Reconnect,
     /// The guest is reset, with no time to leave.
     Reboot(usize),
     StopAgent(usize),
@@ -140,6 +148,18 @@ impl Cluster {
             Event::PowerOff(index) => self.change_vm(index, |vm| vm.enter(VmState::PoweredOff, now)),
             Event::SuspendVm(index) => self.change_vm(index, |vm| vm.enter(VmState::Parked, now)),
             Event::Crash(index) => self.change_vm(index, |vm| vm.enter(VmState::Lost, now)),
+            Event::CutOff(index) => self.change_vm(index, |vm| _ = vm.cut_off_since.get_or_insert(now)),
+            Event::CutOffAll => self.cloud.vms.values_mut().for_each(|vm| _ = vm.cut_off_since.get_or_insert(now)),
+            Event::Migrate(index) => self.change_vm(index, |vm| {
+                vm.is_migrating |= vm.cut_off_since.is_none();
+                vm.cut_off_since.get_or_insert(now);
+            }),
+            Event::Reconnect => {
+                for vm in self.cloud.vms.values_mut() {
+                    vm.cut_off_since = None;
+                    vm.is_migrating = false;
+                }
+            }
             Event::Reboot(index) => {
                 let timing = self.cloud.timing;
                 // A moment later, so that it is another boot than one that began at this turn.

@@ -1,4 +1,4 @@
-//! The seven invariants of the design, judged by what is true in the model and not by what the planner saw. Each
+//! The eight invariants of the design, judged by what is true in the model and not by what the planner saw. Each
 //! assertion begins with the number of its invariant.
 
 use oneburst_model::worker::WorkerState;
@@ -7,7 +7,7 @@ use oneburst_onegate::ServiceState;
 use oneburst_planner::{Action, Plan, Step};
 use oneburst_simulation::World;
 use oneburst_simulation::cloud::{Agent, Direct, Vm};
-use oneburst_simulation::slurm::{Host, NEVER, NOWHERE};
+use oneburst_simulation::slurm::{Host, NEVER, NOWHERE, Queued};
 use oneburst_slurm::{Job, NodeName};
 
 use crate::cluster::{Cluster, host_of, own_vm, provider};
@@ -15,7 +15,7 @@ use crate::events::ADMINISTRATORS_REASON;
 use crate::oneflow::OneFlow;
 
 /// Every kind of action, as events name it. [`check_step`] has an arm for each.
-pub const KINDS: [&str; 32] = [
+pub const KINDS: [&str; 33] = [
     "cancel-interactive",
     "delete",
     "discard",
@@ -25,6 +25,7 @@ pub const KINDS: [&str; 32] = [
     "end-refresh",
     "evict",
     "export",
+    "fence",
     "forget-nodes",
     "free",
     "grow",
@@ -92,7 +93,8 @@ pub fn check_step(world: &World, step: &Step) {
                 needs_the_cloud();
             }
             let host = own_host(node);
-            assert!(!has_slurmd(world, host), "1: {step}, whose VM runs");
+            assert!(!is_in_service(world, host), "1: {step}, whose VM runs");
+            check_requeue(world, host, step);
             if let Action::Evict { reason, .. } = action {
                 assert!(host.record.reason != ADMINISTRATORS_REASON || reason == ADMINISTRATORS_REASON, "3: {step}");
             }
@@ -102,7 +104,7 @@ pub fn check_step(world: &World, step: &Step) {
             let is_a_stand_in = host.record.extra.is_empty() && host.record.address == NOWHERE;
             assert!(is_a_stand_in || own_vm(&host.record).is_some(), "3: {step}, which is not of this cluster");
             let is_being_parked = live_vm(world, host).is_some_and(|vm| vm.is_parked);
-            assert!(!has_slurmd(world, host) || (is_being_parked && host.jobs == 0), "1: {step}, whose VM runs");
+            assert!(!is_in_service(world, host) || (is_being_parked && host.jobs == 0), "1: {step}, whose VM runs");
             // Only the word of a VM that has booted again stands in for the cloud's.
             if host.machine.is_some_and(|(vm, _)| !is_connected(world, vm)) {
                 needs_the_cloud();
@@ -149,10 +151,19 @@ pub fn check_step(world: &World, step: &Step) {
             assert!(configured.all(|pool| pools.contains(pool)), "1: {step}");
             assert!(pools.is_disjoint(&world.cloud.foreign_roles), "3: {step}");
         }
-        Action::Export { vm, .. } => assert!(is_connected(world, *vm), "3: {step}, which has not called"),
+        Action::Export { vm, .. } => {
+            assert!(is_connected(world, *vm), "3: {step}, which has not called");
+            assert!(!is_fenced(world, *vm), "8: {step}, which may still run requeued jobs");
+        }
         Action::Unexport { vm } => {
             needs_the_cloud();
             assert!(!world.cloud.vms.get(vm).is_some_and(Vm::guest_runs), "1: {step}, which runs");
+        }
+        Action::Fence { vm } => {
+            assert!(
+                !world.cloud.vms.get(vm).is_some_and(Vm::guest_runs) || is_lost(world, *vm),
+                "2: {step}, which runs"
+            );
         }
         Action::Register { vm } => {
             let guest = &world.cloud.vms[vm].guest;
@@ -195,6 +206,37 @@ pub fn check_step(world: &World, step: &Step) {
 /// Whether the slurmd that registered the node still runs.
 fn has_slurmd(world: &World, host: &Host) -> bool {
     live_vm(world, host).is_some_and(|vm| vm.guest.state == WorkerState::Running)
+}
+
+fn is_fenced(world: &World, vm: VmId) -> bool {
+    world.snapshot.reports.as_ref().unwrap().fenced.contains(&vm)
+}
+
+/// Whether the VM may be given up although its guest runs.
+fn is_lost(world: &World, id: VmId) -> bool {
+    let vm = &world.cloud.vms[&id];
+    let timeout = world.config.pools.get(&vm.pool).cloned().unwrap_or_default().silence_timeout;
+    is_fenced(world, id)
+        || (!vm.is_migrating && vm.cut_off_since.is_some_and(|since| world.now.since(since) >= timeout))
+}
+
+fn is_in_service(world: &World, host: &Host) -> bool {
+    has_slurmd(world, host) && host.machine.is_some_and(|(vm, _)| !is_lost(world, vm))
+}
+
+/// A job that Slurm has started since the VM fell silent never arrived there.
+fn check_requeue(world: &World, host: &Host, step: &Step) {
+    let Some((id, booted_at)) = host.machine else { return };
+    let Some(vm) = world.cloud.vms.get(&id).filter(|vm| vm.guest.booted_at == booted_at) else { return };
+    let silent_since = match vm.state {
+        VmState::Lost | VmState::Parked => vm.since,
+        VmState::Running => vm.cut_off_since.unwrap_or(world.now),
+        _ => return,
+    };
+    let is_there =
+        |job: &Queued| job.started < silent_since && job.record.nodes.contains(&host.record.name.to_string());
+    let is_harmless = is_fenced(world, id) && !world.snapshot.exports.contains_key(&id);
+    assert!(is_harmless || !world.slurm.running.iter().any(is_there), "8: {step}, whose VM may go on with its jobs");
 }
 
 fn check_drain(world: &World, host: &Host, mark: Mark, step: &Step) {
@@ -242,7 +284,7 @@ fn check_opening(world: &World, host: &Host, step: &Step) {
 
 fn check_action_on_a_vm(world: &World, id: VmId, vm: &Vm, step: &Step) {
     assert!(!world.cloud.foreign_roles.contains(&vm.pool), "3: {step}, which is of no pool");
-    let host = host_of(world, id).filter(|host| has_slurmd(world, host));
+    let host = host_of(world, id).filter(|host| is_in_service(world, host) && host.record.address != NOWHERE);
     match step.action {
         Action::MarkReady { .. } => {
             assert!(!matches!(vm.state, VmState::Pending | VmState::Booting), "{step} could wedge OneFlow");

@@ -16,6 +16,7 @@ mod readings;
 mod retry;
 mod rules;
 mod scenarios;
+mod silence;
 mod site;
 mod stranding;
 mod structure;

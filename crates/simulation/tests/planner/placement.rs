@@ -49,7 +49,7 @@ fn withdrawn_at(clouds: &[&str], placement: Placement, other: u32, state_at: fn(
                 state,
                 ready: true,
                 runs_worker_agent: true,
-                guest_answers: false,
+                is_in_an_operation: false,
                 note: (state == VmState::Pending).then(|| "the scheduler's message".to_owned()),
                 placement,
                 addresses: Vec::new(),

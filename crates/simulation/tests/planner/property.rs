@@ -129,6 +129,7 @@ fn run_case(mut cluster: Cluster, events: &[Event], seen: &mut Seen, traces: boo
 /// Ends every fault, and does what only an administrator can.
 fn end_all_trouble(cluster: &mut Cluster) {
     cluster.resume_jobs();
+    cluster.undergo(&Event::Reconnect);
     cluster.death = None;
     let World { cloud, slurm, snapshot, config, now, .. } = &mut **cluster;
     cloud.faults.clear();
@@ -189,6 +190,9 @@ fn follow_advice(world: &mut World, problems: &str) {
         if ["resume", "--retry", "--recreate"].iter().any(|verb| problems.contains(&format!("{verb} {id}`"))) {
             vm.enter(VmState::Pending, world.now);
         }
+        if problems.contains(&format!("`onevm reboot --hard {id}`")) {
+            vm.boot(Agent::Current, world.now, world.cloud.timing);
+        }
         if vm.guest.agent == Agent::Outdated && problems.contains(&format!("`oneburst pool refresh {}", vm.pool)) {
             vm.guest.agent = Agent::Current;
         }
@@ -223,7 +227,7 @@ fn event() -> impl Strategy<Value = Event> {
             Submission { copies, nodes: if gpus > 0 { nodes.min(2) } else { nodes }, cpus, gpus, seconds, held }
         },
     );
-    const ACCIDENTS: [fn(usize) -> Event; 25] = [
+    const ACCIDENTS: [fn(usize) -> Event; 28] = [
         Event::SubmitTo,
         Event::Suspend,
         Event::FailLaunch,
@@ -234,6 +238,9 @@ fn event() -> impl Strategy<Value = Event> {
         Event::PowerOff,
         Event::SuspendVm,
         Event::Crash,
+        Event::CutOff,
+        Event::Migrate,
+        |index| if index < 2 { Event::CutOffAll } else { Event::CutOff(index) },
         Event::Reboot,
         Event::StopAgent,
         Event::AdministratorDrains,
@@ -258,6 +265,7 @@ fn event() -> impl Strategy<Value = Event> {
         8 => (0..ACCIDENTS.len(), 0..8_usize).prop_map(|(which, index)| ACCIDENTS[which](index)),
         1 => (1..4_u32, 0..200_u64).prop_map(|(nodes, ahead)| Event::Book(nodes, ahead)),
         1 => Just(Event::SlurmctldCrashes),
+        2 => Just(Event::Reconnect),
         1 => (any::<bool>(), prop::bool::weighted(0.2)).prop_map(|(stops, is_on)| if stops { Event::Stop(is_on) } else { Event::Budget(is_on) }),
         1 => faults.clone().prop_map(Event::Start),
         5 => faults.prop_map(Event::End),

@@ -49,6 +49,7 @@ const SCENARIOS: &[Scenario] = scenarios![
     continuity::scontrol_reboot_brings_the_same_vm_back,
     context::each_variable_takes_effect_at_the_next_boot,
     leaving::an_acpi_shutdown_removes_the_node_and_requeues_its_job,
+    leaving::a_silent_worker_that_comes_back_writes_nothing_more_to_home_and_resets_itself,
     leaving::a_killed_qemu_is_reaped,
 ];
 
