@@ -23,7 +23,7 @@ fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let names: Vec<_> = args.iter().filter(|arg| !arg.starts_with("--")).collect();
     let slow = args.iter().any(|arg| arg == "--slurm-timeouts");
-    let all: [(&str, &dyn Fn()); 16] = [
+    let all: [(&str, &dyn Fn()); 18] = [
         ("join", &starting::one_worker),
         ("crowd", &|| starting::two_hundred_workers(false)),
         ("direct-crowd", &|| starting::two_hundred_workers(true)),
@@ -36,6 +36,8 @@ fn main() {
         ("memory", &upkeep::worker_memory),
         ("cpu", &upkeep::controller_cpu),
         ("recovery", &|| recovery::killed_vm(slow)),
+        ("silence", &|| recovery::silent_vm(slow)),
+        ("wide-recovery", &recovery::killed_under_a_wide_job),
         ("pools", &direct::four_pools),
         ("calls", &direct::calls),
         ("direct-recovery", &direct::killed_vm),

@@ -1,10 +1,11 @@
-//! How quickly a killed VM's job runs again.
+//! How quickly the job of a killed or silent VM runs again.
 
 use oneburst_tests::Lab;
 
 use crate::{median, now, read_stamp, stagger, stamp};
 
 const SAMPLES: usize = 15;
+const SILENCES: usize = 5;
 
 /// Seconds from each kill to the job's next start.
 fn kill_under_a_job(clouds: &str, kills: usize, with_agent: bool) -> Vec<f64> {
@@ -12,34 +13,68 @@ fn kill_under_a_job(clouds: &str, kills: usize, with_agent: bool) -> Vec<f64> {
     if !with_agent {
         lab.signal("controller", "STOP", "oneburst controller");
     }
-    // Each kill gets a new job, since one that was requeued ten times is left to Slurm's pace.
-    let sample = |number| {
-        lab.user(&format!("scancel --me; sbatch -Q -o /dev/null --wrap '{}; sleep 9999'", stamp("ran")));
-        read_stamp(&lab, "ran", 2 * number + 1);
-        let vm = lab.vm_of(&lab.root("squeue -h -t running -o %N")).id;
-        stagger(number + kills, kills, 2.0);
-        let killed = now();
-        lab.act("kill", vm);
-        read_stamp(&lab, "ran", 2 * number + 2) - killed
-    };
-    (0..kills).map(sample).collect()
+    lose_under_a_job(&lab, kills, "", "", |vm| lab.act("kill", vm))
 }
 
 /// Prints how long a killed VM's job takes to run again, and returns the median.
 pub fn measure(provider: &str, clouds: &str) -> f64 {
-    let samples = kill_under_a_job(clouds, SAMPLES, true);
-    let longest = samples.iter().copied().fold(0.0, f64::max);
-    let usual = median(samples);
-    println!(
-        "Killed VM to its job running elsewhere, with {provider}: {usual:.2} s, and at most {longest:.2} s (target: 3 s)"
-    );
-    usual
+    let what = format!("Killed VM to its job running elsewhere, with {provider}");
+    summarise(&what, kill_under_a_job(clouds, SAMPLES, true), 3)
 }
 
 pub fn killed_vm(with_baseline: bool) {
     let ours = measure("OneFlow", "");
     if with_baseline {
-        let slurm = kill_under_a_job("", 1, false)[0];
-        println!("By Slurm's own timeouts it takes {slurm:.0} s, {:.0} times as long (target: 100)", slurm / ours);
+        compare_with_slurms_timeouts(ours, kill_under_a_job("", 1, false)[0]);
     }
+}
+
+/// Seconds from each `harm` to the VM that has a job's script until the job's next start.
+fn lose_under_a_job(lab: &Lab, samples: usize, options: &str, work: &str, harm: impl Fn(u32)) -> Vec<f64> {
+    // Each gets a new job, since one that was requeued ten times is left to Slurm's pace.
+    let sample = |number| {
+        lab.user(&format!(
+            "scancel --me; sbatch -Q {options} -o /dev/null --wrap '{}; {work} sleep 9999'",
+            stamp("ran")
+        ));
+        read_stamp(lab, "ran", 2 * number + 1);
+        let vm = lab.vm_of(&lab.root("squeue -h -t running -o %B")).id;
+        stagger(number + samples, samples, 2.0);
+        let lost = now();
+        harm(vm);
+        read_stamp(lab, "ran", 2 * number + 2) - lost
+    };
+    (0..samples).map(sample).collect()
+}
+
+pub fn silent_vm(with_baseline: bool) {
+    const POOL: &str = "[pools.worker]\nmin = 3\nmax = 4\n";
+    let cut_off = |lab: &Lab, samples, options| lose_under_a_job(lab, samples, options, "", |vm| lab.cut_off(vm));
+    let with = |what: &str, samples| summarise(&format!("Silent VM to its job running elsewhere, {what}"), samples, 20);
+    let ours = with("with OneFlow", cut_off(&Lab::up(POOL), SILENCES, ""));
+    with("with the direct provider", cut_off(&Lab::up(&format!("[clouds.home]\n{POOL}")), SILENCES, ""));
+    with("attached", cut_off(&Lab::attached(POOL, ""), SILENCES, "--partition=worker"));
+    if with_baseline {
+        let lab = Lab::up(POOL);
+        lab.signal("controller", "STOP", "oneburst controller");
+        compare_with_slurms_timeouts(ours, cut_off(&lab, 1, "")[0]);
+    }
+}
+
+pub fn killed_under_a_wide_job() {
+    let lab = Lab::up("[clouds.home]\n[pools.worker]\nmin = 4\nmax = 4\n");
+    let samples = lose_under_a_job(&lab, SAMPLES, "-N3", "srun", |vm| lab.act("kill", vm));
+    summarise("Killed VM with the srun of a job of three nodes, to that job running again", samples, 5);
+}
+
+/// Prints the median and the longest, and returns the median.
+fn summarise(what: &str, samples: Vec<f64>, target: u32) -> f64 {
+    let longest = samples.iter().copied().fold(0.0, f64::max);
+    let usual = median(samples);
+    println!("{what}: {usual:.2} s, and at most {longest:.2} s (target: {target} s)");
+    usual
+}
+
+fn compare_with_slurms_timeouts(ours: f64, slurm: f64) {
+    println!("By Slurm's own timeouts it takes {slurm:.0} s, {:.0} times as long", slurm / ours);
 }

@@ -67,6 +67,8 @@ fn main() -> ExitCode {
     }
     let rounds: usize = outcomes.iter().map(|outcome| outcome.rounds).sum();
     println!("\nStates that took an administrator, in {rounds} rounds: {causes:?}");
+    let silenced: usize = outcomes.iter().map(|outcome| outcome.judgement.lost_to_silence).sum();
+    println!("Of the runs that were lost with a VM, {silenced} were on one that only fell silent.");
 
     println!("\nHeap in KiB and open files, after each round:");
     if soak(seeds[0]).spares_the_controller {

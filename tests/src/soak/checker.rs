@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::evidence::{Evidence, Harm, Injection, Reach, Run};
+use super::evidence::{Evidence, Harm, Injection, Reach, Run, VmAction};
 use crate::Vm;
 
 /// The job log rounds its times down to this.
@@ -16,12 +16,18 @@ const MESSAGE_RETRIES: u64 = 3 * SECOND;
 const SLURMD_MEMORY: u64 = 120 * SECOND;
 /// Slurm tries for this long to launch a job on a dead VM. Then it requeues the job, wherever that is by then.
 const LAUNCH_LIMIT: u64 = 15 * SECOND;
+/// The default of `silence_timeout`.
+const SILENCE_TIMEOUT: u64 = 10 * SECOND;
+/// How long after it has requeued a VM's jobs oneburst terminates it, at most.
+const TIME_TO_TERMINATE: u64 = 3 * SECOND;
 
 #[derive(Debug, Default)]
 pub struct Judgement {
     pub violations: Vec<String>,
     /// Runs that were cut short because a fault stopped their VM.
     pub lost_with_a_vm: usize,
+    /// Those of them whose VM only fell silent.
+    pub lost_to_silence: usize,
     /// Runs that Slurm gave up while a fault disturbed their messages, or over a launch on a dead VM.
     pub lost_by_slurm: usize,
 }
@@ -37,6 +43,9 @@ pub fn judge(evidence: &Evidence, limits: &[(&str, usize)]) -> Judgement {
         let job = format!("job {} ({}) on {}", run.id, run.name, run.nodes.join(","));
         if has_lost_a_vm {
             judgement.lost_with_a_vm += usize::from(is_cut);
+        } else if is_cut && vms.iter().any(|vm| was_silent_for_long(evidence, vm, run)) {
+            judgement.lost_with_a_vm += 1;
+            judgement.lost_to_silence += 1;
         } else if let Some(vm) = vms.iter().find(|vm| has_run && was_ended_by_oneburst(evidence, vm, run)) {
             judgement.violations.push(format!("oneburst ended VM {} under {job}", vm.id));
         } else if repeats_a_loss(run, &evidence.runs[..index]) {
@@ -121,8 +130,36 @@ fn was_stopped(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
     evidence.injections.iter().any(|fault| match fault.harm {
         Harm::Ends(id) => id == vm.id && overlaps(run, fault.from_ms, u64::MAX),
         Harm::Restarts(id) => id == vm.id && overlaps(run, fault.from_ms, fault.until_ms + AFTERMATH),
-        Harm::Nothing | Harm::LosesMessages(_) | Harm::LosesState | Harm::ChangesKey => false,
+        Harm::Nothing | Harm::LosesMessages(_) | Harm::Silences(_) | Harm::LosesState | Harm::ChangesKey => false,
     })
+}
+
+/// Whether nothing had reached this VM for the whole timeout when the run ended, and its cloud was not out of reach.
+fn was_silent_for_long(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
+    evidence.injections.iter().any(|fault| {
+        let Harm::Silences(reach) = fault.harm else { return false };
+        let due_ms = fault.from_ms + SILENCE_TIMEOUT;
+        // A cloud with one worker cannot be told from that worker.
+        let is_a_false_alarm = matches!(reach, Reach::Cloud(_)) && busy_and_sound(evidence, reach, fault, run) > 1;
+        includes(reach, vm)
+            && !is_a_false_alarm
+            && fault.until_ms >= due_ms
+            && overlaps(run, due_ms, fault.until_ms + AFTERMATH)
+    })
+}
+
+/// How many of those VMs had a job as the fault began, and were stopped by nothing until `run` ended.
+fn busy_and_sound(evidence: &Evidence, reach: Reach, fault: &Injection, run: &Run) -> usize {
+    let meanwhile = Run { start_ms: fault.from_ms, end_ms: run.end_ms, ..Run::default() };
+    let was_busy = |vm: &Vm| {
+        let is_under_way = |other: &&Run| other.start_ms + SECOND <= fault.from_ms && fault.from_ms < other.end_ms;
+        evidence.runs.iter().filter(is_under_way).any(|other| other.nodes.contains(&vm.hostname))
+    };
+    evidence
+        .vms
+        .iter()
+        .filter(|vm| includes(reach, vm) && was_busy(vm) && !was_stopped(evidence, vm, &meanwhile))
+        .count()
 }
 
 /// Within its last second, a run that completed cannot be told from one that was over. If its VM was woken within its
@@ -132,7 +169,18 @@ fn was_ended_by_oneburst(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
     let first_second = run.start_ms..run.start_ms + SECOND;
     let start = wakes.map(|wake| wake.at_ms).filter(|at_ms| first_second.contains(at_ms)).max().unwrap_or(run.start_ms);
     let end = if run.state == "COMPLETED" { run.end_ms } else { run.end_ms + SECOND };
+    // A VM that is taken for lost has its jobs requeued first, and is then terminated hard.
+    let was_given_up = |action: &VmAction| {
+        action.vm == vm.id && action.name == "terminate-hard" && (end..end + TIME_TO_TERMINATE).contains(&action.at_ms)
+    };
     times_stopped(evidence, vm).any(|at_ms| (start..end).contains(&at_ms))
+        || (run.state == "NODE_FAIL"
+            && evidence.actions.iter().any(was_given_up)
+            && !is_stopped_soon(evidence, vm, run))
+}
+
+fn is_stopped_soon(evidence: &Evidence, vm: &Vm, run: &Run) -> bool {
+    was_stopped(evidence, vm, &Run { end_ms: run.end_ms + TIME_TO_TERMINATE, ..run.clone() })
 }
 
 /// Whether a fault could have lost a message between slurmctld and this run's own nodes.
@@ -143,7 +191,9 @@ fn lost_messages(evidence: &Evidence, run: &Run) -> bool {
     evidence.injections.iter().any(|fault| {
         let overlaps_for = |longer_ms| overlaps(run, fault.from_ms, fault.until_ms + longer_ms);
         match fault.harm {
-            Harm::LosesMessages(reach) => reaches(evidence, reach, run) && overlaps_for(lingers),
+            Harm::LosesMessages(reach) | Harm::Silences(reach) => {
+                reaches(evidence, reach, run) && overlaps_for(lingers)
+            }
             // A slurmctld that has forgotten a job gives its id out again, which only a node that saw the job refuses.
             Harm::LosesState if is_refused && has_a_node_from_before(evidence, fault, run) => {
                 overlaps_for(SLURMD_MEMORY)
@@ -156,11 +206,16 @@ fn lost_messages(evidence: &Evidence, run: &Run) -> bool {
 }
 
 fn reaches(evidence: &Evidence, reach: Reach, run: &Run) -> bool {
+    reach == Reach::AllNodes || vms_of(evidence, run).any(|vm| includes(reach, vm))
+}
+
+fn includes(reach: Reach, vm: &Vm) -> bool {
+    let is_in = |cloud| vm.cloud.as_deref() == Some(cloud);
     match reach {
         Reach::AllNodes => true,
-        Reach::Pool { pool, cloud } => vms_of(evidence, run)
-            .any(|vm| vm.role == pool && cloud.is_none_or(|cloud| vm.cloud.as_deref() == Some(cloud))),
-        Reach::Vm(id) => vms_of(evidence, run).any(|vm| vm.id == id),
+        Reach::Pool { pool, cloud } => vm.role == pool && cloud.is_none_or(is_in),
+        Reach::Cloud(cloud) => is_in(cloud),
+        Reach::Vm(id) => vm.id == id,
     }
 }
 
@@ -188,7 +243,6 @@ fn peak(lives: &[Range<u64>]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::super::evidence::VmAction;
     use super::*;
 
     fn vm(id: u32, created_ms: u64, ended_ms: Option<u64>) -> Vm {
@@ -250,6 +304,30 @@ mod tests {
             (Harm::Nothing, 105_000),
         ] {
             assert!(violations(&requeued(harm, at_ms)).contains("no fault explains"), "{harm:?} at {at_ms}");
+        }
+    }
+
+    #[test]
+    fn only_a_long_silence_of_its_own_excuses_giving_a_vm_up() {
+        let given_up = |harm, from_ms, others_are_busy: bool| {
+            let mut evidence = requeued(harm, from_ms);
+            evidence.injections[0].until_ms = 115_000;
+            evidence.actions.push(action("terminate-hard", 1, 112_000));
+            evidence.vms.push(Vm { role: "gpu".into(), ..vm(3, 0, None) });
+            evidence.vms.iter_mut().for_each(|vm| vm.cloud = Some("partner".into()));
+            evidence.runs[0].start_ms = 90_000;
+            evidence.runs.extend(others_are_busy.then(|| Run { id: 2, ..run("COMPLETED", "w3", 90_000, 130_000) }));
+            violations(&evidence)
+        };
+        assert_eq!(given_up(Harm::Silences(Reach::Vm(1)), 98_000, true), "");
+        assert_eq!(given_up(Harm::Silences(Reach::Cloud("partner")), 98_000, false), "");
+        for (harm, from_ms) in [
+            (Harm::Silences(Reach::Vm(1)), 103_000),
+            (Harm::Silences(Reach::Vm(3)), 98_000),
+            (Harm::Silences(Reach::Cloud("partner")), 98_000),
+            (Harm::LosesMessages(Reach::AllNodes), 98_000),
+        ] {
+            assert!(given_up(harm, from_ms, true).contains("oneburst ended VM 1"), "{harm:?} from {from_ms}");
         }
     }
 

@@ -73,7 +73,9 @@ pub enum Harm {
     Ends(u32),
     /// Slurm's daemons may lose the launch or the end of a job on these nodes.
     LosesMessages(Reach),
-    /// The same on every node, and slurmctld may come back with an older state.
+    /// Nothing reaches these VMs, so they lose messages too. If that lasts, oneburst may give them up.
+    Silences(Reach),
+    /// Messages may be lost on every node, and slurmctld may come back with an older state.
     LosesState,
     /// Messages to any node may be lost until every VM has the new Munge key.
     ChangesKey,
@@ -89,6 +91,8 @@ pub enum Reach {
         pool: &'static str,
         cloud: Option<&'static str>,
     },
+    /// All the VMs of a cloud that the controller is not in.
+    Cloud(&'static str),
     Vm(u32),
 }
 

@@ -9,6 +9,7 @@ use super::evidence::{Harm, Injection, Reach, now_ms};
 use super::workload::Workload;
 use super::{LOGIN, Soak, WITNESS};
 use crate::cluster::NEW_MUNGE_KEY;
+use crate::lab::{CUT_OFF, RECONNECT};
 use crate::{Lab, Vm};
 
 /// The faults of `oneburst-lab fault` that either provider meets.
@@ -46,6 +47,11 @@ pub const UNDEALT_SWITCHES: [&str; 4] = ["copy-fails", "copy-back-fails", "slow-
 const VM_ACTIONS: [&str; 7] = ["kill", "crash", "terminate", "reboot", "reboot --hard", "poweroff", "poweroff --hard"];
 const SLURMCTLD: &str = "slurmctld$";
 const CONTROLLER_AGENT: &str = "oneburst controller";
+/// With all of these stopped only a worker's kernel answers, as when a job has taken all its memory.
+const WORKERS_DAEMONS: &str = "(oneburst-worker run|slurmd -Z|munged)";
+const SILENT_WORKER: &str = "silent worker";
+/// These may last for longer than it takes to give a worker up.
+const SILENCES: [&str; 4] = [SILENT_WORKER, "network-cut", "oneburst-worker run", WORKERS_DAEMONS];
 
 #[derive(Clone, Copy)]
 enum Card {
@@ -61,6 +67,9 @@ enum Card {
     /// A process that is stopped for a while, on the controller or on a worker.
     FrozenOnTheController(&'static str),
     FrozenOnAWorker(&'static str),
+    /// No packet reaches one worker for a while, or any VM of the cloud that the controller is not in.
+    SilentWorker,
+    SilentCloud,
     /// The options of `scontrol reboot`.
     SlurmReboots(&'static str),
     NewKey,
@@ -147,7 +156,8 @@ impl<'a> Injector<'a> {
             self.deck.extend(["oneburst-worker run", "slurmd -Z", "munged"].map(Card::WorkerProcess));
             self.deck.extend([SLURMCTLD, "munged"].map(Card::ControllerProcess));
             self.deck.extend([SLURMCTLD, "munged", "slurmdbd", "mariadbd"].map(Card::FrozenOnTheController));
-            self.deck.extend(["slurmd -Z", "oneburst-worker run"].map(Card::FrozenOnAWorker));
+            self.deck.extend(["slurmd -Z", "oneburst-worker run", WORKERS_DAEMONS].map(Card::FrozenOnAWorker));
+            self.deck.extend([Card::SilentWorker; 3]);
             self.deck.extend(["", "ASAP", "ASAP nextstate=RESUME"].map(Card::SlurmReboots));
             self.deck.push(Card::NewKey);
             if !self.is_attached {
@@ -156,6 +166,7 @@ impl<'a> Injector<'a> {
             }
             if self.is_direct {
                 self.deck.extend(["kill", "terminate", "resume"].map(Card::ParkedVm));
+                self.deck.push(Card::SilentCloud);
             }
             if !self.spares_the_controller {
                 self.deck.extend([Card::ControllerProcess(CONTROLLER_AGENT); 3]);
@@ -211,6 +222,24 @@ impl<'a> Injector<'a> {
             (Card::FrozenOnAWorker(process), Some(vm)) => {
                 self.freeze(&vm.id.to_string(), process, Reach::Vm(vm.id), dice)
             }
+            (Card::SilentWorker, Some(vm)) => {
+                let nft = format!("exec {} -- nft", vm.id);
+                let is_cut_off =
+                    !self.is_on(SILENT_WORKER) && self.inject_fault(&nft, &[CUT_OFF], Harm::Silences(Reach::Vm(vm.id)));
+                if is_cut_off {
+                    self.schedule_cure(SILENT_WORKER, nft.split(' ').chain([RECONNECT]), dice);
+                }
+                is_cut_off
+            }
+            (Card::SilentCloud, _) => {
+                let harm = Harm::Silences(Reach::Cloud("partner"));
+                let is_cut_off =
+                    !self.is_on("network-cut") && self.inject_fault("fault network-cut on --cloud partner", &[], harm);
+                if is_cut_off {
+                    self.schedule_cure("network-cut", "fault network-cut off".split(' '), dice);
+                }
+                is_cut_off
+            }
             // Slurm waits for the node's jobs, so this excuses nothing.
             (Card::SlurmReboots(form), Some(vm)) => {
                 let reboot = format!("timeout 5 scontrol reboot {form} {}", vm.hostname);
@@ -259,7 +288,7 @@ impl<'a> Injector<'a> {
     /// Schedules the end of the fault that was last injected.
     fn schedule_cure<'w>(&mut self, name: &'static str, cure: impl Iterator<Item = &'w str>, mut dice: Rng) {
         let injection = self.injections.len() - 1;
-        let due_ms = now_ms() + dice.u64(4000..15_000);
+        let due_ms = now_ms() + dice.u64(if SILENCES.contains(&name) { 4000..30_000 } else { 4000..15_000 });
         self.active.push(ActiveFault { name, cure: cure.map(str::to_owned).collect(), injection, due_ms });
     }
 
@@ -286,7 +315,7 @@ impl<'a> Injector<'a> {
         let harm = match (name, pool) {
             ("disk-full", _) => Harm::LosesState,
             ("port-closed", _) | ("network-cut", Some("controller")) => Harm::LosesMessages(Reach::AllNodes),
-            ("network-cut", Some(pool)) => Harm::LosesMessages(Reach::Pool { pool, cloud }),
+            ("network-cut", Some(pool)) => Harm::Silences(Reach::Pool { pool, cloud }),
             _ => Harm::Nothing,
         };
         let options = [("--pool", pool), ("--cloud", cloud), ("--room", room)];
@@ -321,5 +350,6 @@ impl<'a> Injector<'a> {
 
 /// Only Slurm's own daemons and munged carry a job's messages. The agents and the accounting database do not.
 fn harm_of_stopping(process: &str, reach: Reach) -> Harm {
-    if [SLURMCTLD, "munged", "slurmd -Z"].contains(&process) { Harm::LosesMessages(reach) } else { Harm::Nothing }
+    let carries_messages = [SLURMCTLD, "munged", "slurmd -Z", WORKERS_DAEMONS].contains(&process);
+    if carries_messages { Harm::LosesMessages(reach) } else { Harm::Nothing }
 }
