@@ -218,8 +218,9 @@ impl Lab {
     pub fn let_slurm_save(&self) {
         self.root("touch /run/mark; scontrol update nodename=$(sinfo -hN -o%N | head -n 1) comment=$$");
         self.user("sbatch --hold --wrap true");
-        let saved = "cd /var/spool/slurmctld; find job_state node_state -newer /run/mark 2>/dev/null | wc -l";
-        wait_until("Slurm to save its state", || self.root(saved) == "2");
+        let folder = self.root("scontrol show config | sed -n 's/^StateSaveLocation *= //p'");
+        let saved = format!("cd {folder}; find job_state node_state -newer /run/mark 2>/dev/null | wc -l");
+        wait_until("Slurm to save its state", || self.root(&saved) == "2");
     }
 
     /// Adds waiting jobs by the thousand, each thousand of another size. Changing part of an array gives each task of that part a

@@ -12,7 +12,7 @@ use oneburst_appliance::daemon::Daemon;
 use oneburst_appliance::guest::directory::{self, sssd};
 use oneburst_appliance::guest::storage::{self, Export};
 use oneburst_appliance::guest::{Error, Result, infiniband, root_keys};
-use oneburst_protocol::WorkerState;
+use oneburst_protocol::{Role, WorkerState};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::network;
@@ -84,7 +84,9 @@ async fn apply(assigned: &Assigned, shared: &Shared) -> Result<()> {
     }
     let users = async {
         let Some(source) = &services.directory else { return sssd::retire().await };
-        let (running, readable) = tokio::join!(sssd::run(source, sssd::WORKER_CACHE), directory::check(source));
+        // An outside directory may be far too large to copy, and does not go away with the controller.
+        let cache = if assigned.role == Role::Login && source.own { sssd::Cache::Whole } else { sssd::Cache::Usual };
+        let (running, readable) = tokio::join!(sssd::run(source, cache), directory::check(source));
         running.and(readable)
     };
     let mounts = async {

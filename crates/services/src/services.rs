@@ -394,12 +394,12 @@ impl ClusterServices {
                 let addresses = self.addresses.borrow().clone();
                 let source = directory::own_source(own)?;
                 let outcome = watch.own(own, &source, &addresses).await;
-                (source, outcome, sssd::OWN_CACHE)
+                (source, outcome, sssd::Cache::Brief)
             }
             Directory::Outside(outside) => {
                 let source = directory::outside_source(outside);
                 let outcome = watch.outside(&source).await;
-                (source, outcome, sssd::WORKER_CACHE)
+                (source, outcome, sssd::Cache::Usual)
             }
         };
         self.draft.send_modify(|draft| draft.directory = Some(source.clone()));

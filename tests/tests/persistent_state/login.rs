@@ -4,11 +4,12 @@ use oneburst_tests::{Lab, wait_for, wait_for_words, wait_until};
 
 use crate::{DIRECT, Site, WORKERS};
 
+const SSH: &str = "ssh -F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
+                   -o GlobalKnownHostsFile=/dev/null -o LogLevel=ERROR -i /root/key";
+
 /// What `script` prints for ada on that host.
 fn as_ada(lab: &Lab, address: &str, script: &str) -> String {
-    let ssh = "ssh -F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
-               -o GlobalKnownHostsFile=/dev/null -o LogLevel=ERROR";
-    lab.root(&format!("{ssh} -i /root/key ada@{address} '{script}' 2>&1 || true"))
+    lab.root(&format!("{SSH} ada@{address} '{script}' 2>&1 || true"))
 }
 
 fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
@@ -78,6 +79,28 @@ fn with_oneflow_login_nodes_serve_researchers_and_are_replaced() {
 #[test]
 fn with_clouds_login_nodes_serve_researchers_and_are_replaced() {
     login_nodes_serve_researchers_and_are_replaced(DIRECT);
+}
+
+#[test]
+fn while_the_controller_is_away_a_user_who_is_new_to_a_login_node_logs_in_and_a_locked_one_does_not() {
+    let site = Site::new(&format!("inputs.ONEAPP_LDAP_ENABLE = 'yes'\n{DIRECT}{WORKERS}[login]\ncpus = 1\n"));
+    let lab = &site.lab;
+    wait_for_words("Login nodes: 1 of 1 running", || lab.status_text());
+    let login = site.vms("login")[0].id;
+    let key = lab.on(login, "ssh-keygen -q -t ed25519 -N '' -f /root/key; cat /root/key.pub");
+    lab.root(&format!(
+        "printf 'user,key\nada,{key}\nbob,{key}' | oneburst user import -; oneburst user modify bob --lock"
+    ));
+    // Listing looks nobody up by name.
+    wait_for_words("ada:", || lab.on(login, "getent passwd"));
+    wait_for_words("bob", || lab.on(login, "getent group | grep ^oneburst-locked || true"));
+
+    lab.cut_off("controller");
+    let log_in = |user: &str| lab.on(login, &format!("{SSH} {user}@localhost id -un 2>&1 || true"));
+    assert_eq!(log_in("ada"), "ada");
+    assert!(log_in("bob").contains("Permission denied"));
+    lab.reconnect("controller");
+    wait_until("the cluster to be healthy", || lab.problems().is_empty());
 }
 
 #[test]

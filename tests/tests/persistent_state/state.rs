@@ -101,6 +101,24 @@ fn stop_can_skip_a_cloud_that_is_gone_and_the_next_controller_forgets_its_vms() 
     assert_eq!(lab.clouds(), ["home"]);
 }
 
+/// To its guest, a VM that OpenNebula restarts from shared storage has had a power cut.
+#[test]
+fn a_controller_that_is_restarted_after_its_host_was_lost_goes_on_with_its_jobs_and_workers() {
+    let site = Site::with(&format!("{DIRECT}{STATE}{WORKERS}"), &["--datastore=shared"]);
+    let lab = &site.lab;
+    let running = lab.submit("");
+    let worker = lab.vm_of(&running.wait_for_start(1)).id;
+    let held = lab.submit("--hold");
+    lab.let_slurm_save();
+
+    lab.act("crash", "controller");
+    wait_until("the cloud to show the loss", || site.controller().state == "UNKNOWN");
+    lab.reboot_controller("resume");
+    lab.root(&format!("scontrol release {}", held.id));
+    assert_ne!(lab.vm_of(&held.wait_for_start(1)).id, worker);
+    [running, held].iter().for_each(|job| job.completes(1));
+}
+
 #[test]
 fn a_terminated_controller_is_replaced_under_a_job_and_one_that_failed_leaves_no_disk_unusable() {
     let site = Site::new(&format!("{DIRECT}{STATE}{WORKERS}"));

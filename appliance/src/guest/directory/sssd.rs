@@ -1,16 +1,22 @@
 //! SSSD, which gives a VM the directory's users, and sshd's use of it.
 
 use std::path::Path;
-use std::time::Duration;
 
 use super::{Schema, Source};
 use crate::daemon::Daemon;
 use crate::files::{self, PRIVATE, PRIVATE_DIR, PUBLIC, PUBLIC_DIR};
 use crate::guest::{Result, login_rules, sshd, system};
 
-/// How long a VM believes what it has read. Asking a server on the same VM costs next to nothing.
-pub const OWN_CACHE: Duration = Duration::from_secs(1);
-pub const WORKER_CACHE: Duration = Duration::from_secs(60);
+/// What a VM keeps of the directory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cache {
+    /// For a server on the same VM, which costs next to nothing to ask.
+    Brief,
+    /// The users that it has looked up.
+    Usual,
+    /// Every user, so that anyone can log in while the directory is away.
+    Whole,
+}
 
 const HEADER: &str = "# Written by oneburst. Put settings of your own in /etc/sssd/conf.d.";
 const CONF: &str = "/etc/sssd/sssd.conf";
@@ -23,7 +29,7 @@ const WORD_LIST: &str = "/var/cache/cracklib/cracklib_dict.pwd";
 const NOT_DISABLED: &str = "(!(userAccountControl:1.2.840.113556.1.4.803:=2))";
 const PAM_SESSION: &str = "/etc/pam.d/common-session";
 
-pub async fn run(source: &Source, cache: Duration) -> Result<()> {
+pub async fn run(source: &Source, cache: Cache) -> Result<()> {
     system::find("sssd", "sssd-ldap")?;
     login_rules::allow_only_groups(&source.rules.allowed_groups)?;
     let (conf, authority) =
@@ -94,8 +100,8 @@ pub fn allow_password_changes() -> Result<()> {
 }
 
 /// SSSD takes a value as it stands, to the end of its line.
-fn configuration(source: &Source, cache: Duration, has_access_filter: bool) -> String {
-    let cache = cache.as_secs().to_string();
+fn configuration(source: &Source, cache: Cache, has_access_filter: bool) -> String {
+    let cache_seconds = if cache == Cache::Brief { 1 } else { 60 };
     let trusted = if source.authority.is_some() { AUTHORITY } else { "/etc/ssl/certs/ca-certificates.crt" };
     let mut domain = vec![
         ("id_provider", "ldap".to_owned()),
@@ -105,7 +111,7 @@ fn configuration(source: &Source, cache: Duration, has_access_filter: bool) -> S
         ("ldap_tls_reqcert", "demand".to_owned()),
         ("ldap_tls_cacert", trusted.to_owned()),
         ("ldap_referrals", "false".to_owned()),
-        ("entry_cache_timeout", cache.clone()),
+        ("entry_cache_timeout", cache_seconds.to_string()),
         // How soon it tries a server again that did not answer.
         ("offline_timeout", "5".to_owned()),
         ("offline_timeout_max", "30".to_owned()),
@@ -113,6 +119,14 @@ fn configuration(source: &Source, cache: Duration, has_access_filter: bool) -> S
         ("sudo_provider", "none".to_owned()),
         ("autofs_provider", "none".to_owned()),
     ];
+    if cache == Cache::Whole {
+        domain.extend([
+            ("enumerate", "true".to_owned()),
+            // It reads what has changed at the first interval, and forgets those who have gone at the second.
+            ("ldap_enumeration_refresh_timeout", "10".to_owned()),
+            ("ldap_purge_cache_timeout", "60".to_owned()),
+        ]);
+    }
     if let Some(login) = &source.login {
         domain.push(("ldap_default_bind_dn", login.user.to_string()));
         domain.push(("ldap_default_authtok", login.password.clone()));
@@ -148,7 +162,7 @@ services = nss, pam, ssh
 
 [nss]
 entry_negative_timeout = 0
-memcache_timeout = {cache}
+memcache_timeout = {cache_seconds}
 # In MB. Filling the usual 30 takes a fifth of the time that SSSD needs to start.
 memcache_size_passwd = 1
 memcache_size_group = 2
