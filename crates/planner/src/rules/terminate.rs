@@ -54,7 +54,8 @@ pub(crate) fn terminate_drained(view: &View, draft: &mut Draft) {
                 }
             } else if !worker.has_work() && !worker.is_required && worker.takes_actions() {
                 // Only a terminate waits for a reservation to be moved off the node.
-                remembered.is_to_be_parked &= !worker.is_reserved() && worker.seen_dead_at.is_none();
+                remembered.is_to_be_parked &=
+                    !worker.is_reserved() && worker.seen_dead_at.is_none() && !worker.is_on_a_lost_host();
                 if remembered.is_to_be_parked {
                     let action = Action::Park { vm: worker.id };
                     if !under_way.contains(&action) {

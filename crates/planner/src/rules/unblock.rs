@@ -123,7 +123,7 @@ impl Restart<'_> {
         if let Some((worker, node)) = drained.and_then(|worker| Some((worker, worker.node?))) {
             if pool.role.needs_start.is_none() && self.may_resume(worker, &draft.memory) {
                 draft.step(Action::Resume { node: node.name.clone() }, "its VM need not be restarted after all");
-            } else if let Some(reason) = reason.filter(|_| !worker.has_work()) {
+            } else if let Some(reason) = reason.filter(|_| !worker.has_work() && !worker.is_on_a_lost_host()) {
                 self.power_off(pool, worker.id, reason, draft);
             }
         } else if let Some(reason) = reason {
@@ -141,6 +141,7 @@ impl Restart<'_> {
 
     fn choose_a_vm(&self, pool: &mut PoolView, reason: &'static str, draft: &mut Draft) {
         let free = pool.workers.iter().filter(|it| it.phase == Phase::Usable && it.mark.is_none() && !it.is_held);
+        let free = free.filter(|it| !it.is_on_a_lost_host());
         let least_busy = free.filter(|it| self.is_urgent || it.is_idle()).min_by_key(|it| it.load.jobs);
         let broken = pool.workers.iter().find(|it| is_broken(it, pool, &draft.memory, self.now));
         let Some(worker) = broken.or(least_busy) else { return };

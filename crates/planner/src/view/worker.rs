@@ -150,6 +150,11 @@ impl<'a> Worker<'a> {
         self.is_cloud_readable && self.place.is_none_or(|place| place.id.is_some() && !place.is_locked)
     }
 
+    /// Its guest may still run, but the cloud can do nothing to it.
+    pub fn is_on_a_lost_host(&self) -> bool {
+        self.state() == Some(VmState::Lost)
+    }
+
     pub fn is_reserved(&self) -> bool {
         !self.reservations.is_empty()
     }

@@ -1,6 +1,7 @@
 //! What the worker agents do, and what the controller's listener makes of their reports.
 
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use oneburst_model::worker::WorkerState;
 use oneburst_model::{Mark, Moment, NodeTag, Subpool, VmId, VmState};
@@ -9,6 +10,9 @@ use oneburst_planner::{Reports, Testimony, Unreachable, WorkerReport};
 use super::World;
 use crate::cloud::{Agent, Fault, SERVICE, Vm};
 use crate::slurm::{self, Host};
+
+/// From a worker's last heartbeat to the end of the first probe that does not reach it.
+const FIRST_PROBE: Duration = Duration::from_secs(3);
 
 impl World {
     /// Takes each agent as far as it can get by itself. Says whether one has news for which it awaits the controller.
@@ -74,7 +78,14 @@ impl World {
         for (id, vm) in &self.cloud.vms {
             let answers = vm.guest_runs() && vm.cut_off_since.is_none();
             let is_off = vm.is_parked || matches!(vm.state, VmState::PoweredOff | VmState::Parked);
-            if !answers && !is_off && !reports.fenced.contains(id) && !self.config.is_login(vm.pool.as_str()) {
+            let silent_since = reports.vms.get(id).and_then(|report| report.silent_since);
+            let is_probed = silent_since.is_none_or(|since| now.since(since) >= FIRST_PROBE);
+            if !answers
+                && is_probed
+                && !is_off
+                && !reports.fenced.contains(id)
+                && !self.config.is_login(vm.pool.as_str())
+            {
                 let since = earlier.get(id).map_or(now, |earlier| earlier.since);
                 reports
                     .unreachable

@@ -295,7 +295,10 @@ fn check_action_on_a_vm(world: &World, id: VmId, vm: &Vm, step: &Step) {
                 assert!(host.record.state.drain, "2: {step}, which could still get a job");
                 assert!(host.record.reason != ADMINISTRATORS_REASON, "3: {step}, which an administrator drained");
             }
-            if vm.is_parked && !matches!(step.action, Action::Terminate { .. }) {
+            let shown = world.snapshot.cloud.as_ref().and_then(|cloud| cloud.details.get(&id)).map(|vm| vm.state);
+            let needs_its_host = !matches!(step.action, Action::Terminate { .. });
+            assert!(!needs_its_host || shown != Some(VmState::Lost), "{step}, whose host is known to be lost");
+            if vm.is_parked && needs_its_host {
                 assert!(vm.guest.state != WorkerState::Running, "{step}, which would wake with its node and key");
             }
             if vm.guest.state == WorkerState::ServingLogins && vm.state == VmState::Running {
