@@ -14,6 +14,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, setsid};
 
 use super::mounts::Mounts;
+use super::namespace_order::precede_later_namespaces;
 use super::provision::{self, BOOT_SCRIPT};
 use super::{Conditions, Environment, Guest, Order, Workload, isolation, site_host};
 use crate::channel::Channel;
@@ -128,6 +129,7 @@ impl Init {
         let mounts = Mounts::private(&first)?;
         isolation::separate(&first)?;
         mounts.enter_root(&guest)?;
+        precede_later_namespaces(&first)?;
         isolation::give_up_host_powers()?;
         provision::provision(&guest)?;
 

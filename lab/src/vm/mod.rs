@@ -4,6 +4,7 @@ pub mod hardware;
 pub mod init;
 pub mod isolation;
 pub mod mounts;
+mod namespace_order;
 mod provision;
 pub mod site_host;
 
