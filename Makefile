@@ -37,14 +37,15 @@ RELEASED_DIR = $(CURDIR)/target/tmp/released-$(RELEASED)
 export ONEBURST_LAB_SUITE := $(SUITE)
 export RELEASED_PROGRAMS = $(RELEASED_DIR)/target/release
 
-.PHONY: help setup demo programs test test-only test-opennebula test-workloads test-releases test-upgrade \
-	test-planner test-data-loss test-differential test-direct lint bench soak soak-direct soak-attached soak-bills \
-	fuzz released
+.PHONY: help setup demo programs test test-all test-only test-opennebula test-workloads test-releases \
+	test-upgrade test-planner test-data-loss test-differential test-direct lint bench soak soak-direct soak-attached \
+	soak-bills fuzz released
 
 help:
 	@echo 'make setup   install the Debian packages and cargo-nextest, which the other targets need'
 	@echo 'make demo    start a cluster on this machine, run a job, and kill a VM under it'
 	@echo 'make test    run the linters and every test that fits in CI'
+	@echo 'make test-all   the same, with the scenarios that CI leaves out'
 	@echo 'make test-only TESTS=NAME   run the tests with NAME in their names'
 	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner, test-differential'
 	@echo '     test-data-loss, test-direct, test-vm, test-state-vm, test-install, test-packages'
@@ -79,10 +80,12 @@ BESIDE_THE_TESTS = setsid --wait nice -n 19 sh -c \
 	'[ ! -e /proc/self/autogroup ] || echo 19 >/proc/self/autogroup; $(MAKE) lint && cargo test $(ALL) --doc'
 
 # The linters take the CPU time that the tests leave. nextest is handed its programs, or it would wait for their lock.
-test: programs
+test: PROFILE := ci
+test-all: PROFILE := default
+test test-all: programs
 	$(call side_by_side,$(SUDO) target/debug/oneburst-lab prepare,\
 		cargo nextest list $(ALL) --list-type binaries-only --message-format json >$(TEST_PROGRAMS))
-	$(call side_by_side,$(BESIDE_THE_TESTS),$(NEXTEST) --binaries-metadata $(TEST_PROGRAMS) $(TESTS))
+	$(call side_by_side,$(BESIDE_THE_TESTS),$(NEXTEST) --profile $(PROFILE) --binaries-metadata $(TEST_PROGRAMS) $(TESTS))
 
 test-only: programs
 	$(NEXTEST) $(ALL) $(TESTS)

@@ -2,9 +2,11 @@
 
 use oneburst_tests::attached::{ACCOUNTING, CLOUD_POOL, CONFIGLESS, burst_and_detach};
 use oneburst_tests::{Lab, wait_for_words};
+use test_tag::tag;
 
 use crate::SLURM_CONF;
 
+#[tag(not_in_ci)]
 #[test]
 fn a_site_with_a_file_on_each_node_bursts_and_is_left_as_it_was() {
     burst_and_detach(&Lab::site(CLOUD_POOL, "", &[]));

@@ -3,6 +3,7 @@
 use oneburst_tests::attached::CLOUD_POOL;
 use oneburst_tests::{Lab, wait_for_words};
 use serde::Deserialize;
+use test_tag::tag;
 
 use crate::SLURM_CONF;
 
@@ -176,6 +177,7 @@ fn a_name_that_the_site_uses_is_cured_by_the_name_that_is_offered() {
     site.is_cured_by("name", "Rename it", "mv /etc/slurm/oneburst.conf /etc/slurm/old.conf");
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn obstacles_on_the_host_and_in_the_clouds_are_cured_as_advised() {
     let site = Site::new();

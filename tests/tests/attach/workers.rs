@@ -2,6 +2,7 @@
 
 use oneburst_tests::attached::{ADD_THE_LINE, CLOUD_POOL};
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::SLURM_CONF;
 
@@ -45,6 +46,7 @@ fn a_silent_vms_job_runs_again_on_a_new_one() {
     job.completes(2);
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_vms_job_runs_on_while_the_sites_backup_slurmctld_has_taken_over() {
     let lab = Lab::site(&format!("{ONE_VM}[attach]\nbackup_has_the_file = true\n"), "SlurmctldTimeout=10\n", &[]);

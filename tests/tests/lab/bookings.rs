@@ -2,6 +2,7 @@
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 use serde_json::Value;
+use test_tag::tag;
 
 use crate::elastic;
 
@@ -120,6 +121,7 @@ fn a_booking_that_the_cloud_cannot_fill_is_reported_before_it_starts() {
     wait_until_filled(&lab, &[]);
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_daily_or_weekly_booking_gives_its_vms_back_between_occurrences() {
     let lab = Lab::up(&elastic(2));

@@ -88,6 +88,7 @@ fn demand_that_no_host_has_room_for_shows_with_its_pool() {
     });
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_refresh_keeps_the_selection_the_focus_and_the_scrolling_and_every_row_can_be_reached() {
     let lab = Lab::up(&fixed(1));
@@ -134,6 +135,7 @@ fn a_refresh_keeps_the_selection_the_focus_and_the_scrolling_and_every_row_can_b
     assert_eq!(browser.evaluate(selected), json!([id, "job-15-"]));
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn the_page_claims_nothing_that_it_does_not_know() {
     let lab = Lab::up(&fixed(1));

@@ -78,7 +78,7 @@ fn a_loop_of_small_jobs_asks_for_max_in_one_request() {
     assert_eq!(lab.user("oneburst why 20"), "Needs 1 node; pool worker is at its max of 3 and 3 are busy.");
 }
 
-#[tag(slow)]
+#[tag(slow, not_in_ci)]
 #[test]
 fn each_way_to_ask_for_cpus_and_memory_boots_what_slurm_then_uses() {
     let large = "[pools.large]\nmax = 2\ncpus = 8\nmemory = \"16GiB\"\nfeatures = [\"big\"]\nidle_timeout = \"2s\"\n";

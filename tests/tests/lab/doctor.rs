@@ -1,6 +1,7 @@
 //! For each fault of the lab that lasts, `doctor` names the cause. On a sound cluster it passes.
 
 use oneburst_tests::{Lab, wait_for, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::{elastic, fixed};
 
@@ -86,6 +87,7 @@ fn a_gpu_that_fails_is_named() {
     }
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_cloud_that_gives_no_vm_is_named() {
     for (fault, cause) in [

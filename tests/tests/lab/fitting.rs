@@ -1,9 +1,11 @@
 //! Jobs whose needs depend on how Slurm counts. `make test-differential` tries thousands more.
 
 use oneburst_tests::{Lab, wait_for_words};
+use test_tag::tag;
 
 use crate::elastic;
 
+#[tag(not_in_ci)]
 #[test]
 fn each_job_boots_the_vms_that_slurm_needs_for_it() {
     let lab = Lab::up(

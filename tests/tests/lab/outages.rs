@@ -1,9 +1,11 @@
 //! Unknown is not empty: nothing is lost while OpenNebula gives no answer, or a bad one.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::fixed;
 
+#[tag(not_in_ci)]
 #[test]
 fn no_node_or_job_is_lost_while_onegate_fails_and_status_says_that_it_is_stale() {
     let lab = Lab::up(&fixed(2));

@@ -1,6 +1,7 @@
 //! The other rows of the manual's table of reservations.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::bookings::{book, nodes_of, refusal, reservation, wait_until_filled};
 use crate::elastic;
@@ -121,6 +122,7 @@ fn slurm_replaces_a_dead_node_of_a_replace_reservation_with_one_that_exists() {
     assert_eq!(lab.user("srun --reservation=r hostname"), nodes_of(&lab, "r")[0]);
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_booking_that_is_purged_after_its_last_job_lets_its_vm_go() {
     let lab = Lab::up(&elastic(1));

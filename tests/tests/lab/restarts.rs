@@ -95,7 +95,7 @@ fn so_does_one_on_a_node_that_an_administrator_had_drained() {
     wait_for_words("drained mine", || lab.state_and_reason(&node));
 }
 
-#[tag(slow)]
+#[tag(slow, not_in_ci)]
 #[test]
 fn so_do_jobs_whose_epilogs_end_after_the_crash_whether_their_vms_live_or_die() {
     let lab = Lab::up(&fixed(2));
@@ -145,6 +145,7 @@ fn a_forgotten_job_does_not_start_again_beside_its_own_lingering_step() {
     a_lingering_step_spares_the_next_run(&Lab::up(&fixed(1)), || ());
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn nor_does_it_on_a_node_that_was_forgotten_too() {
     let lab = Lab::up(&fixed(1));

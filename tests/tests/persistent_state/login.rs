@@ -1,6 +1,7 @@
 //! Login nodes.
 
 use oneburst_tests::{Lab, wait_for, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::{DIRECT, Site, WORKERS};
 
@@ -71,6 +72,7 @@ fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
     assert!(!site.run("destroy --yes --delete-data").contains("kept"));
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn with_oneflow_login_nodes_serve_researchers_and_are_replaced() {
     login_nodes_serve_researchers_and_are_replaced("");

@@ -1,6 +1,7 @@
 //! What `destroy` and `stop` keep.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::{DIRECT, STATE, Site, WORKERS, outcome};
 
@@ -41,6 +42,7 @@ fn a_destroyed_cluster_goes_on_where_it_was(clouds: &str) {
     assert_eq!(lab.root("oneburst user list --json; squeue --noheader --states=all"), "[]");
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn with_oneflow_a_destroyed_cluster_goes_on_where_it_was() {
     a_destroyed_cluster_goes_on_where_it_was("");

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 
 use oneburst_tests::{wait_for, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::{DIRECT, STATE, Site, WORKERS, outcome};
 
@@ -12,6 +13,7 @@ fn deployed(more: &str) -> Site {
     site
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn an_upgrade_that_is_cut_off_at_each_step_is_finished_by_the_next_and_no_job_notices() {
     let site = deployed("[login]\n");

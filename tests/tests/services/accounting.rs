@@ -1,6 +1,7 @@
 //! A database that fails, and the limits that it holds.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::logins::feed;
 use crate::{ACCOUNTING, ASSOCIATION, workers};
@@ -40,6 +41,7 @@ fn pools_grow_and_dead_vms_are_reaped_while_the_database_is_down() {
     job.completes(2);
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_frozen_daemon_is_named_and_the_pool_still_grows() {
     let lab = Lab::up(&format!("pools.worker = {{ min = 1, max = 3, cpus = 2 }}\n{ACCOUNTING}"));
@@ -57,6 +59,7 @@ fn a_frozen_daemon_is_named_and_the_pool_still_grows() {
     }
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn limits_from_an_included_file_cost_no_second_boot_and_no_vms_in_vain() {
     let lab = Lab::up(&format!("pools.worker = {{ max = 6, idle_timeout = '2s' }}\n{ACCOUNTING}"));

@@ -1,6 +1,7 @@
 //! From one controller to another.
 
 use oneburst_tests::{Lab, wait_until};
+use test_tag::tag;
 
 use crate::logins::{by_password, feed, refusal};
 use crate::{ACCOUNTING, ASSOCIATION, DIRECTORY, PASSWORD, input, workers};
@@ -78,6 +79,7 @@ fn a_restore_gives_back_the_sites_files_its_local_users_and_fair_share_or_change
     new.user("srun test -e /run/prolog-ran");
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn without_accounting_a_restore_goes_on_with_job_ids_usage_and_only_the_settings_that_differ() {
     let file = "[clouds.home]\n[pools.worker]\nmin = 1\nmax = 2\n";

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
 use tempfile::TempDir;
+use test_tag::tag;
 
 use crate::{ACCOUNTING, workers};
 
@@ -93,6 +94,7 @@ fn software_that_fails_keeps_the_node_out_and_shows_its_last_words_until_it_is_m
     wait_for_words("cannot set the controller up", || lab.problems());
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn seff_says_what_a_job_has_used() {
     let lab = Lab::up(&(workers(1) + ACCOUNTING + "slurm.JobAcctGatherFrequency = 'task=1'\n"));

@@ -1,6 +1,7 @@
 //! `oneburst user` when it runs side by side, is killed, or meets the files of earlier users.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use crate::logins::{by_password, feed, refusal};
 use crate::{ACCOUNTING, DIRECTORY, workers};
@@ -31,6 +32,7 @@ fn adds_side_by_side_leave_slapd_running_and_a_daemon_that_dies_is_reported() {
     wait_until("slapd to be back", || feed(&lab, "oneburst user list", "").is_ok());
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_command_that_is_killed_is_finished_by_running_it_again() {
     let lab = Lab::up(&(workers(0) + DIRECTORY + ACCOUNTING));

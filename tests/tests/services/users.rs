@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use oneburst_tests::{Lab, wait_until};
 use serde_json::Value;
+use test_tag::tag;
 
 use crate::logins::{assert_hidden, by_key, by_password, feed, make_key, refusal};
 use crate::{ACCOUNTING, DIRECTORY, PASSWORD, input, workers};
@@ -131,6 +132,7 @@ fn with_no_directory_workers_follow_the_controllers_users_without_asking_onegate
     wait_until("the worker to forget the user", || lab.on(worker, "id ada || true").is_empty());
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_class_is_imported_whole_or_not_at_all_and_its_users_can_be_changed_and_locked() {
     let lab = Lab::up(&(workers(1) + DIRECTORY + ACCOUNTING));

@@ -1,6 +1,7 @@
 //! Changing a running cluster.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use super::{one_cloud, two_clouds};
 
@@ -63,6 +64,7 @@ fn a_change_that_the_controller_refuses_is_taken_back() {
     lab.submit("").completes(1);
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_cloud_that_is_removed_is_drained_and_its_token_kept_until_its_last_vm_has_gone() {
     let lab = Lab::up(&two_clouds(2));

@@ -1,6 +1,7 @@
 //! Each failure has a reason in `status` and `why`, and heals when its cause ends.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use super::one_cloud;
 
@@ -21,6 +22,7 @@ fn no_more_is_asked_for_than_the_quota_allows_and_a_raised_one_is_noticed() {
     wait_until("no problem to be left", || lab.problems().is_empty());
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn no_lease_no_host_and_a_failed_boot_are_named_and_need_no_administrator() {
     // A real oned's network is not filled. Its user is given a quota of leases.

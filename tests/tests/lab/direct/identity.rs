@@ -37,6 +37,7 @@ fn a_renamed_worker_keeps_its_job_and_destroy_ends_it_and_the_renamed_controller
     assert_eq!(lab.json::<Value>(&["vms"]), serde_json::json!([]));
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_table_that_is_renamed_or_pointed_at_another_oned_drains_its_vms_and_leaves_none_behind() {
     let pool = "[pools.worker]\nmax = 3\nidle_timeout = \"2s\"\n";

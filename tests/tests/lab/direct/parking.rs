@@ -1,6 +1,7 @@
 //! Idle VMs that are suspended or powered off, and woken for the next job.
 
 use oneburst_tests::{Lab, wait_for, wait_for_words, wait_until};
+use test_tag::tag;
 
 use super::{one_cloud, two_clouds};
 
@@ -54,6 +55,7 @@ fn a_suspended_vm_wakes_first_with_the_key_the_users_and_the_settings_of_now() {
     assert!(lab.workers().is_empty());
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn a_vm_with_a_gpu_is_powered_off_and_one_that_fails_to_wake_or_is_outdated_is_replaced() {
     let setup = "#!/bin/sh -e\nmkdir -p /scratch; mount -t tmpfs none /scratch; echo mounted >/scratch/proof";

@@ -1,6 +1,7 @@
 //! No request for a VM leaks one, wherever the controller is killed and however late oned is.
 
 use oneburst_tests::{Lab, wait_for_words, wait_until};
+use test_tag::tag;
 
 use super::one_cloud;
 
@@ -26,6 +27,7 @@ fn assert_nothing_leaks(lab: &Lab) {
     assert!(names.windows(2).all(|pair| pair[0] != pair[1]), "a key was sent twice: {names:?}");
 }
 
+#[tag(not_in_ci)]
 #[test]
 fn killed_between_recording_and_sending() {
     let lab = empty_cluster();
