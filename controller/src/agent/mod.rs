@@ -70,6 +70,8 @@ struct Agent<P> {
     commands: CommandSocket,
     dashboard: Dashboard,
     report: Report,
+    /// As the last plan said.
+    awaits_probes: bool,
     /// What this turn has found wrong so far.
     problems: Vec<Problem>,
     /// What the last turn found wrong, so that only new problems are logged.
@@ -124,6 +126,7 @@ impl<P: Provider> Agent<P> {
             Urgency::None
         };
         let awaits_nodes = plan.awaits_nodes;
+        self.awaits_probes = plan.awaits_probes;
         self.write_report(plan, observation.snapshot.queue.as_ref());
         self.joins.follow_turn(observation.snapshot, awaits_nodes);
         Ok(urgency)
@@ -155,7 +158,7 @@ impl<P: Provider> Agent<P> {
             if news.cloud {
                 self.provider.hurry();
             }
-            workers_need_a_turn |= news.reports || news.cloud;
+            workers_need_a_turn |= news.reports || news.cloud || (news.probes && self.awaits_probes);
             self.joins.are_waiting |= news.joins;
             if self.joins.due_in() == Some(Duration::ZERO) {
                 workers_need_a_turn |= self.serve_joins().await;

@@ -128,6 +128,7 @@ impl<P: Provider> Agent<P> {
             commands: CommandSocket::listen(&socket::path())?,
             dashboard: Dashboard::start(&setup)?,
             report: Report { source: P::SOURCE.to_owned(), ..Report::default() },
+            awaits_probes: false,
             problems: Vec::new(),
             earlier_problems: Vec::new(),
         })

@@ -104,6 +104,8 @@ pub struct News {
     pub reports: bool,
     /// The cloud is worth reading: a VM has fallen silent, or one has connected that the listing lacks.
     pub cloud: bool,
+    /// A round of probes has ended, and has not reached some worker.
+    pub probes: bool,
 }
 
 /// The loop's handle on the listener, which stops when this is dropped.

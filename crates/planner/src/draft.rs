@@ -13,6 +13,7 @@ pub(crate) struct Draft {
     pub read_cloud_soon: bool,
     pub read_queue_soon: bool,
     pub awaits_nodes: bool,
+    pub awaits_probes: bool,
 }
 
 impl Draft {
@@ -24,6 +25,7 @@ impl Draft {
             read_cloud_soon: false,
             read_queue_soon: false,
             awaits_nodes: false,
+            awaits_probes: false,
         }
     }
 

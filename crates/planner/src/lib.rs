@@ -51,6 +51,8 @@ pub struct Plan {
     pub read_queue_soon: bool,
     /// A worker has just started slurmd, and its node is to be opened as soon as Slurm shows it.
     pub awaits_nodes: bool,
+    /// A silent worker will be lost unless it answers, so each round of probes calls for a plan, however busy the loop is.
+    pub awaits_probes: bool,
 }
 
 pub fn plan(snapshot: &Snapshot, config: &Config, memory: &Memory, now: Now) -> Plan {
@@ -80,10 +82,11 @@ pub fn plan_roll_call(nodes: &[Node], slurmctld: Slurmctld, memory: &Memory, now
 }
 
 fn finish(draft: Draft, snapshot: &Snapshot, report: Plan) -> Plan {
-    let Draft { mut steps, memory, read_cloud_soon, read_queue_soon, awaits_nodes, still_wanted: _ } = draft;
+    let Draft { mut steps, memory, read_cloud_soon, read_queue_soon, awaits_nodes, awaits_probes, still_wanted: _ } =
+        draft;
     steps.retain(|step| !snapshot.under_way.contains(&step.action));
     if let Some(cloud) = &snapshot.cloud {
         steps.iter_mut().for_each(|step| step.locate(cloud));
     }
-    Plan { steps, memory, read_cloud_soon, read_queue_soon, awaits_nodes, ..report }
+    Plan { steps, memory, read_cloud_soon, read_queue_soon, awaits_nodes, awaits_probes, ..report }
 }

@@ -52,6 +52,7 @@ impl Table {
             }
         }
         self.news.reports |= !self.suspects.keys().eq(earlier.keys());
+        self.news.probes |= !self.suspects.is_empty();
         self.choose_witnesses();
     }
 

@@ -79,6 +79,7 @@ fn judge_one(
         silence.doubted_at = now;
         return;
     };
+    draft.awaits_probes = true;
     draft.read_cloud_soon |= now.since(seen_running_at) > SLOW_INTERVAL;
     // Only the cloud's answers show that the controller's own network works.
     if now.since(seen_running_at) > timeout / 2 {

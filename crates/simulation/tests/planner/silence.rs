@@ -42,6 +42,18 @@ fn a_lost_worker_loses_home_then_its_jobs_and_then_its_vm() {
 }
 
 #[test]
+fn the_loop_follows_the_probes_only_while_they_could_cost_a_worker() {
+    let mut cluster = busy(THREE);
+    assert!(!cluster.turn().awaits_probes);
+    cluster.undergo(&Event::CutOff(0));
+    cluster.run(3);
+    assert!((0..5).all(|_| cluster.turn().awaits_probes));
+    cluster.undergo(&Event::CutOffAll);
+    cluster.run(5);
+    assert!(!cluster.turn().awaits_probes);
+}
+
+#[test]
 fn the_time_is_the_pools_own_setting() {
     let mut cluster = busy("pools.cpu = { min = 3, max = 4, silence_timeout = \"2m\" }");
     cluster.undergo(&Event::CutOff(0));
