@@ -5,7 +5,7 @@ use oneburst_tests::Lab;
 use crate::{median, now, read_stamp, stagger, stamp};
 
 const SAMPLES: usize = 15;
-const SILENCES: usize = 5;
+const SLOW_SAMPLES: usize = 5;
 
 /// Seconds from each kill to the job's next start.
 fn kill_under_a_job(clouds: &str, kills: usize, with_agent: bool) -> Vec<f64> {
@@ -51,9 +51,9 @@ pub fn silent_vm(with_baseline: bool) {
     const POOL: &str = "[pools.worker]\nmin = 3\nmax = 4\n";
     let cut_off = |lab: &Lab, samples, options| lose_under_a_job(lab, samples, options, "", |vm| lab.cut_off(vm));
     let with = |what: &str, samples| summarise(&format!("Silent VM to its job running elsewhere, {what}"), samples, 20);
-    let ours = with("with OneFlow", cut_off(&Lab::up(POOL), SILENCES, ""));
-    with("with the direct provider", cut_off(&Lab::up(&format!("[clouds.home]\n{POOL}")), SILENCES, ""));
-    with("attached", cut_off(&Lab::attached(POOL, ""), SILENCES, "--partition=worker"));
+    let ours = with("with OneFlow", cut_off(&Lab::up(POOL), SLOW_SAMPLES, ""));
+    with("with the direct provider", cut_off(&Lab::up(&format!("[clouds.home]\n{POOL}")), SLOW_SAMPLES, ""));
+    with("attached", cut_off(&Lab::attached(POOL, ""), SLOW_SAMPLES, "--partition=worker"));
     if with_baseline {
         let lab = Lab::up(POOL);
         lab.signal("controller", "STOP", "oneburst controller");
@@ -62,8 +62,11 @@ pub fn silent_vm(with_baseline: bool) {
 }
 
 pub fn killed_under_a_wide_job() {
-    let lab = Lab::up("[clouds.home]\n[pools.worker]\nmin = 4\nmax = 4\n");
-    let samples = lose_under_a_job(&lab, SAMPLES, "-N3", "srun", |vm| lab.act("kill", vm));
+    let workers = 3 + SLOW_SAMPLES;
+    let lab = Lab::up(&format!("[clouds.home]\n[pools.worker]\nmin = {workers}\nmax = {workers}\n"));
+    // In the lab a new VM would have the dead one's address at once, and its refusals would end the survivors' tries.
+    lab.root("oneburst pool pause worker");
+    let samples = lose_under_a_job(&lab, SLOW_SAMPLES, "-N3", "srun", |vm| lab.act("kill", vm));
     summarise("Killed VM with the srun of a job of three nodes, to that job running again", samples, 5);
 }
 
