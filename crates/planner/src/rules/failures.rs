@@ -13,6 +13,8 @@ use crate::draft::Draft;
 use crate::memory::{Failure, Memory, VmMemory};
 use crate::view::{Phase, PoolView, SubpoolView, View, Worker};
 
+pub(super) const FAILED_SETTINGS: &str = "it was made from settings that failed, and have changed";
+
 /// After this many failed requests in a row, a pool tries with one VM at a time.
 pub(crate) const BREAKER_ROUNDS: u32 = 3;
 /// How long a VM may wait for a host while the scheduler's queue stands still. It can hold up every pool's
@@ -70,7 +72,7 @@ fn withdraw_unwanted(pool: &mut PoolView, draft: &mut Draft) {
             _ if worker.phase != Phase::Starting || worker.node.is_some() || worker.place.is_none() => continue,
             None => cause_of_removal(pool),
             Some(_) if surplus > 0 => "its pool is past its max",
-            Some(subpool) if has_failed_settings(subpool) => "it was made from settings that failed, and have changed",
+            Some(subpool) if has_failed_settings(subpool) => FAILED_SETTINGS,
             Some(_) => continue,
         };
         decide_to_terminate(pool, index, reason, &mut draft.memory);

@@ -3,6 +3,7 @@
 use oneburst_model::worker::WorkerState;
 use oneburst_model::{Moment, Now, VmId, VmState};
 
+use super::failures::FAILED_SETTINGS;
 use super::terminate::decide_to_terminate;
 use crate::action::Action;
 use crate::draft::Draft;
@@ -49,12 +50,16 @@ fn places_out_of_service(pool: &PoolView) -> u32 {
     pool.settings.min.div_ceil(4).saturating_sub(missing)
 }
 
-/// A login node cannot be drained, so someone may log in before its terminate has been carried out.
+/// A login node cannot be drained, so it may come up, or someone may log in, before its terminate has been carried out.
 fn keep_those_now_in_use(pool: &mut PoolView, memory: &mut Memory) {
     for worker in pool.workers.iter_mut().filter(|worker| worker.phase == Phase::Leaving) {
         let remembered = memory.vm(worker.id);
-        let is_in_use = serves_logins(worker) && worker.report.is_some_and(|report| report.is_in_use);
-        if is_in_use && remembered.termination_reason.as_deref() == Some(UNUSED) {
+        let is_reprieved = match remembered.termination_reason.as_deref() {
+            Some(UNUSED) => worker.report.is_some_and(|report| report.is_in_use),
+            Some(FAILED_SETTINGS) => true,
+            _ => false,
+        };
+        if is_reprieved && serves_logins(worker) {
             worker.phase = Phase::ServingLogins;
             remembered.termination_reason = None;
             remembered.terminates = 0;

@@ -68,13 +68,16 @@ pub(crate) fn release_idle(view: &mut View, demand: &Demand, draft: &mut Draft) 
                 (worker.mark == Some(Mark::Idle), view.listing_is_current && worker.is_cloud_readable);
             let late_job_seen_at = draft.memory.vm(worker.id).late_job_seen_at;
             let is_launching = worker.has_work() && late_job_seen_at.is_some_and(|at| now.since(at) < LAUNCH_TIME);
-            match reason_to_keep(pool, worker, demand, late_job_seen_at.is_some(), *spare) {
+            let reason_to_keep = reason_to_keep(pool, worker, demand, late_job_seen_at.is_some(), *spare);
+            // A drained node counts towards `min` only once a reading shows that it has been resumed.
+            *spare = spare.saturating_sub(drained.into());
+            match reason_to_keep {
                 Some(_) if is_launching => {}
                 Some(reason) if drained => draft.step(Action::Resume { node }, reason),
                 None if may_remove && drained => {
                     let (vm, is_to_be_parked) =
                         (worker.id, !is_displaced && parking::has_place_for(pool, worker, &draft.memory));
-                    *spare -= u32::from(decide_to_terminate(pool, index, &why, &mut draft.memory));
+                    decide_to_terminate(pool, index, &why, &mut draft.memory);
                     draft.memory.vm(vm).is_to_be_parked = is_to_be_parked;
                 }
                 // During a roll call Slurm may not know of the node's jobs.

@@ -99,7 +99,12 @@ fn run_case(mut cluster: Cluster, events: &[Event], seen: &mut Seen, traces: boo
             eprintln!("-- {event:?}");
         }
         cluster.undergo(event);
-        let Event::Wait(seconds) = *event else { continue };
+        let seconds = match *event {
+            Event::Wait(seconds) => seconds,
+            // No probe could notice a network that is back for no time at all.
+            Event::Reconnect => 1,
+            _ => continue,
+        };
         // As in the controller, the loop turns every two seconds unless it has just acted.
         let (mut left, mut pause) = (u64::from(seconds), 1);
         while left > 0 {

@@ -28,7 +28,7 @@ pub fn an_acpi_shutdown_removes_the_node_and_requeues_its_job(cluster: &mut Clus
 
 pub fn a_silent_worker_that_comes_back_writes_nothing_more_to_home_and_resets_itself(cluster: &mut Cluster) {
     let Cluster { controller, cloud, .. } = &*cluster;
-    controller.run("install -d -m 1777 /home/runs");
+    controller.run("install -d -m 777 /home/runs");
     let script = "#!/bin/sh\nwhile :; do echo ${SLURM_RESTART_COUNT:-0} >>/home/runs/log; sleep 0.2; done\n";
     let job = controller.feed("sbatch --parsable --chdir=/tmp --output=/dev/null", script.as_bytes());
     let runs = "uniq /home/runs/log | xargs";
