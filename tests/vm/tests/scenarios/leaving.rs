@@ -44,13 +44,16 @@ pub fn a_silent_worker_that_comes_back_writes_nothing_more_to_home_and_resets_it
     cloud.emulator.start_fault(Fault::TerminateFails, FaultScope::default()).unwrap();
     cloud.set_connected(worker.vm.id, false);
     controller.until(runs, |runs| runs == "0 1");
-    assert!(!controller.run("exportfs -s").contains(&format!("{}(", worker.login.address())));
+    let has_home = |exports: &str| exports.contains(&format!("{}(", worker.login.address()));
+    assert!(!has_home(&controller.run("exportfs -s")));
 
     cloud.set_connected(worker.vm.id, true);
     let login = cloud.login(&worker.vm);
     assert!(!login.attempt("timeout -s KILL 20 sh -c 'echo late >>/home/runs/log'").succeeded);
     login.attempt("systemctl start --no-block oneburst-worker");
-    login.until(boot_id, |boot| boot != first_boot);
+    // A reset closes no connection, so that login is of no more use.
+    controller.until("exportfs -s", has_home);
+    assert_ne!(cloud.login(&worker.vm).run(boot_id), first_boot);
     cloud.emulator.end_fault(Fault::TerminateFails);
     wait_for("the VM to be terminated", || match cloud.emulator.vm(worker.vm.id).unwrap() {
         vm if vm.state == VmState::Done => Ok(()),
