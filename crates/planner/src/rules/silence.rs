@@ -73,7 +73,7 @@ fn judge_one(
     draft: &mut Draft,
     now: Moment,
 ) {
-    silence.lost_at = None;
+    let was_lost = silence.lost_at.take().is_some();
     let is_excused = silence.is_shared || unreachable.testimony == Testimony::Reached;
     let Some(seen_running_at) = seen_running_at.filter(|_| !is_excused) else {
         silence.doubted_at = now;
@@ -89,7 +89,8 @@ fn judge_one(
     let due = unreachable.since.max(silence.doubted_at) + timeout;
     draft.read_queue_soon |= now + RUN_UP >= due;
     let reading = unreachable.probed_at.min(seen_running_at);
-    if reading >= due && unreachable.testimony == Testimony::NotReached {
+    // A new witness, such as the VM that replaces this one, does not undo the verdict before it has answered.
+    if reading >= due && (was_lost || unreachable.testimony == Testimony::NotReached) {
         silence.lost_at = Some(reading);
     }
 }
@@ -168,5 +169,7 @@ impl<'a> Census<'a> {
 
 /// False for the node of a guest that Slurm has asked to reboot, that has shut down, or that has been given up already.
 pub(super) fn should_answer(node: &Node) -> bool {
-    !node.state.rebooting && !node.state.summoned && !node.is_abandoned() && node.mark() != Some(Mark::Left)
+    // A node that was resumed stays summoned until it answers, which it never will if its VM has died under its jobs.
+    let may_be_booting = node.state.summoned && node.allocated.cpus == 0;
+    !node.state.rebooting && !may_be_booting && !node.is_abandoned() && node.mark() != Some(Mark::Left)
 }

@@ -54,6 +54,16 @@ fn the_loop_follows_the_probes_only_while_they_could_cost_a_worker() {
 }
 
 #[test]
+fn a_worker_is_lost_even_if_its_node_has_not_answered_since_it_was_resumed() {
+    let mut cluster = busy(THREE);
+    cluster.undergo(&Event::CutOff(0));
+    let host = cluster.slurm.hosts.values_mut().find(|host| host.record.name.as_str() == "cpu-2").unwrap();
+    (host.record.state.silent, host.record.state.summoned) = (true, true);
+    cluster.run(20);
+    assert_eq!(restarts(&cluster), 1);
+}
+
+#[test]
 fn the_time_is_the_pools_own_setting() {
     let mut cluster = busy("pools.cpu = { min = 3, max = 4, silence_timeout = \"2m\" }");
     cluster.undergo(&Event::CutOff(0));
