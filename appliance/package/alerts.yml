@@ -36,6 +36,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Four fifths of the month's budget are spent. See `oneburst usage`.
+      - alert: OneburstNoStandby
+        expr: oneburst_standby_ready == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller has no standby that could take over. `oneburst status` says why, or how far it has come.
       - alert: OneburstPoolFailing
         expr: avg_over_time(oneburst_pool_backing_off[30m]) > 0.5
         labels: {severity: warning}

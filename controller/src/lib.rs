@@ -12,6 +12,7 @@ pub mod mode;
 pub mod provider;
 pub mod serve;
 pub mod slurmctld;
+mod standby;
 pub mod store;
 mod usage;
 pub mod workers;

@@ -19,6 +19,8 @@ pub struct Mode {
     pub provider: ProviderKind,
     /// Whether the state and `/home` are on disks that outlive the controller's VM.
     pub has_data_disks: bool,
+    /// Whether those disks are under a mirror in this boot, so that the controller can have a standby or be one.
+    pub is_mirrored: bool,
 }
 
 impl Mode {
@@ -29,6 +31,7 @@ impl Mode {
             slurm: slurm_kind(),
             provider: if has(Deployment::VARIABLE) { ProviderKind::Direct } else { ProviderKind::OneFlow },
             has_data_disks: has(DISKS_VARIABLE),
+            is_mirrored: crate::standby::is_mirrored(context),
         }
     }
 

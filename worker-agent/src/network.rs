@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use oneburst_appliance::clock::next_tick;
-use oneburst_appliance::firewall::{self, Firewall, Members, Rules};
+use oneburst_appliance::firewall::{self, Firewall, Members, Redirect, Redirection, Rules};
 use oneburst_appliance::{Result, host};
 use oneburst_protocol::{Changes, MAX_ADDRESSES};
 use oneburst_slurm::NodeName;
@@ -32,6 +32,7 @@ pub struct Update {
     /// Whether the changes start from nothing, as the first of a connection do.
     pub is_whole: bool,
     pub firewall: Option<Rules>,
+    pub redirect: Option<Redirect>,
     pub hosts: Changes<NodeName, Ipv4Addr>,
     pub members: Changes<IpAddr, ()>,
     pub files: Changes<PathBuf, String>,
@@ -92,6 +93,8 @@ struct Network {
     rules: Option<Rules>,
     members: BTreeMap<IpAddr, ()>,
     firewall: Firewall,
+    redirect: Option<Redirect>,
+    redirection: Redirection,
 }
 
 impl Network {
@@ -107,6 +110,7 @@ impl Network {
         update.members.apply_to(&mut self.members);
         update.files.apply_to(&mut self.files);
         self.rules = update.firewall;
+        self.redirect = update.redirect;
         self.latest_assignment = update.number;
     }
 
@@ -115,7 +119,8 @@ impl Network {
         let hosts = self.write_hosts(assigned);
         let files = self.write_files();
         let firewall = self.load_firewall().await;
-        hosts.and(files).and(firewall)
+        let redirect = if let Some(redirect) = self.redirect { self.redirection.set(redirect).await } else { Ok(()) };
+        hosts.and(files).and(firewall).and(redirect)
     }
 
     fn write_hosts(&mut self, assigned: Option<Arc<Assigned>>) -> Result<()> {

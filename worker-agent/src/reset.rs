@@ -18,8 +18,7 @@ pub async fn reset_when_fenced(shared: &Shared) -> Infallible {
         tracing::warn!(
             "this VM was taken for lost, and its jobs were requeued; it resets itself to end their old runs"
         );
-        let mut reboot = system::unconfined("/usr/sbin/reboot").await;
-        if let Err(error) = system::run("reset this VM", reboot.args(["--force", "--no-sync"]), SHORT).await {
+        if let Err(error) = system::reset().await {
             tracing::error!("{error}");
         }
         sleep(SHORT).await;

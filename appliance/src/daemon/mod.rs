@@ -13,10 +13,11 @@ use std::time::Duration;
 use oneburst_model::printable;
 
 use crate::files::{self, PRIVATE, PRIVATE_DIR};
-use crate::{Error, LOG_DIR, Result};
+use crate::{ContextSource, Error, LOG_DIR, Result};
 
 /// The Munge key on a VM of an attached site, which must not be on the VM's disk.
 pub const KEY_IN_MEMORY: &str = "/run/oneburst/munge.key";
+pub const MIRROR_KEEPER: &str = "mirror-keeper";
 /// Holds the links of [`Daemon::log_link`], and any core dump of those daemons.
 const LOG_LINKS: &str = "/var/lib/oneburst/slurm-logs";
 const FOREGROUND_LIMIT: Duration = Duration::from_secs(5);
@@ -79,6 +80,13 @@ impl Daemon {
     pub fn mariadbd(conf: &str) -> Self {
         let args = ["--fork", "/usr/sbin/mariadbd", &format!("--defaults-file={conf}")];
         Self { starter: "setsid", ..Self::new("mariadbd", "mysql", &args) }
+    }
+
+    /// The controller's own program, which then takes the name [`MIRROR_KEEPER`].
+    pub fn mirror_keeper(source: &ContextSource) -> Self {
+        let context = source.context_dir.as_ref().map(|dir| format!("--context-dir={}", dir.display()));
+        let args: Vec<_> = ["--fork", "oneburst", "keep-mirror"].into_iter().chain(context.as_deref()).collect();
+        Self { starter: "setsid", ..Self::new(MIRROR_KEEPER, "root", &args) }
     }
 
     /// NVIDIA's, which its own unit starts. Linux keeps 15 letters of a process's name.

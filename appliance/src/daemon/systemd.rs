@@ -40,6 +40,9 @@ const SLURMD: [&str; 6] = [
     "LimitSTACK=infinity",
 ];
 
+/// It renews the primary's lease until the very end of a shutdown, and whatever else wants the CPU or the memory.
+const KEEPER: [&str; 3] = ["DefaultDependencies=no", "CPUWeight=10000", "OOMScoreAdjust=-1000"];
+
 /// Properties and options that an older systemd refuses, each with the release that brought it.
 const LATER_ADDITIONS: [(&str, u32); 3] = [("OOMPolicy=", 243), ("ExitType=", 250), ("--expand-environment=", 254)];
 
@@ -129,8 +132,12 @@ pub(super) async fn stop(daemon: &Daemon) -> Result<()> {
 fn arguments(daemon: &Daemon) -> Vec<String> {
     let own = [format!("Description={}, run by oneburst", daemon.name), format!("User={}", daemon.user)];
     let kind: &[&str] = if daemon.notifies { &SLURM_DAEMON } else { &FORKING };
-    let jobs: &[&str] = if daemon.name == "slurmd" { &SLURMD } else { &[] };
-    let properties = own.iter().map(String::as_str).chain([&EVERY_DAEMON, kind, jobs].concat());
+    let particular: &[&str] = match daemon.name {
+        "slurmd" => &SLURMD,
+        super::MIRROR_KEEPER => &KEEPER,
+        _ => &[],
+    };
+    let properties = own.iter().map(String::as_str).chain([&EVERY_DAEMON, kind, particular].concat());
 
     let mut arguments = ["--quiet", "--collect", "--expand-environment=no"].map(str::to_owned).to_vec();
     arguments.push(format!("--unit={}", unit(daemon)));

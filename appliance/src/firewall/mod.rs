@@ -5,6 +5,7 @@
 //! netlink so that a join starts no process on the other VMs.
 
 mod netlink;
+mod redirect;
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 use netlink::{IPV4_SET, IPV6_SET, Netlink, TABLE};
+pub use redirect::{Redirect, Redirection};
 
 const NFT: &str = "/usr/sbin/nft";
 const SSH_PORT: u16 = 22;
@@ -96,7 +98,7 @@ impl Firewall {
     /// Puts the rules in force, or with `None` takes the firewall away. It is cheap when they already are, and loads
     /// them again if another program has flushed them.
     pub async fn set_rules(&mut self, rules: Option<&Rules>) -> Result<()> {
-        let exists = self.netlink.has_table();
+        let exists = self.netlink.has_table(TABLE);
         let Some(rules) = rules else {
             self.loaded = None;
             return if exists { run_nft(&format!("delete table inet {TABLE}\n")).await } else { Ok(()) };
@@ -137,7 +139,7 @@ impl Firewall {
     }
 }
 
-async fn run_nft(script: &str) -> Result<()> {
+pub async fn run_nft(script: &str) -> Result<()> {
     if !Path::new(NFT).exists() {
         return Err(Error::Unfit(format!(
             "the firewall needs {NFT}: install the package nftables in the image, or set `allow = \"all\"` under \

@@ -28,8 +28,8 @@ pub struct Netlink(Option<Socket>);
 
 impl Netlink {
     /// False too where the kernel has no nftables, or this process may not use them.
-    pub fn has_table(&mut self) -> bool {
-        let table = TableMessage { attributes: vec![TableAttribute::Name(TABLE.to_owned())] };
+    pub fn has_table(&mut self, name: &str) -> bool {
+        let table = TableMessage { attributes: vec![TableAttribute::Name(name.to_owned())] };
         self.request(&encode_request(NfTablesMessage::GetTable(table), NLM_F_ACK)).is_ok()
     }
 

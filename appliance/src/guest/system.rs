@@ -51,6 +51,11 @@ pub async fn run(doing: &str, command: &mut Command, limit: Duration) -> Result<
     })
 }
 
+/// Reboots the VM at once, with no shutdown and no sync.
+pub async fn reset() -> Result<()> {
+    run("reset this VM", unconfined("/usr/sbin/reboot").await.args(["--force", "--no-sync"]), SHORT).await.map(drop)
+}
+
 pub async fn within<T>(doing: &str, limit: Duration, work: impl Future<Output = T>) -> Result<T> {
     let late = |_| Error::failed(doing)(format!("no answer in {} s", limit.as_secs()));
     tokio::time::timeout(limit, work).await.map_err(late)

@@ -18,6 +18,10 @@ impl ContextWatch {
         Self { source: source.clone(), context, read_at: Instant::now() }
     }
 
+    pub fn source(&self) -> &ContextSource {
+        &self.source
+    }
+
     pub fn current(&self) -> &Context {
         &self.context
     }

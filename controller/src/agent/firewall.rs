@@ -40,6 +40,7 @@ impl<P: Provider> Agent<P> {
             let offer = slurmctld.offer.as_ref();
             let mut others = self.other_nodes.clone();
             others.extend(offer.map(|offer| IpAddr::from(offer.address)));
+            others.extend(self.provider.standby().address.map(IpAddr::from));
             FirewallPolicy::new(config, offer.map(|offer| &offer.slurm), &others)
         } else {
             // Rules without a site's hosts would shut them out.

@@ -16,6 +16,7 @@ mod publish;
 mod report;
 mod rollout;
 mod services;
+mod standby;
 mod start;
 
 use std::rc::Rc;
@@ -52,6 +53,7 @@ struct Agent<P> {
     rollout_caller: Option<Caller>,
     upgrade_check: UpgradeCheck,
     data_copies: DataCopies,
+    has_asked_for_a_reboot: bool,
 
     provider: Rc<P>,
     queue: QueueObserver,
@@ -137,6 +139,7 @@ impl<P: Provider> Agent<P> {
     async fn keep_host(&mut self) -> anyhow::Result<()> {
         anyhow::ensure!(!self.workers.has_crashed(), "the listener for workers has crashed");
         self.follow_context();
+        self.keep_mirror().await?;
         let full_disk = if self.mode.owns_host() { crate::store::disk_reserve::maintain() } else { None };
         self.services.follow(&self.configuration.wanted().config, &self.workers).await?;
         self.keep_firewall().await;

@@ -69,6 +69,7 @@ impl<P: Provider> Agent<P> {
             slurm_release: identity.slurm_release.year_and_month(),
             slurmd_paths: offer.map_or_else(own_paths, |offer| offer.paths.clone()),
             site_slurm: offer.map(|offer| offer.slurm.clone()),
+            controllers: self.controllers(),
             pools: pools.iter().chain(login).filter_map(pool_record).collect(),
         }
     }

@@ -55,10 +55,11 @@ impl<P: Provider> Agent<P> {
         self.report.partitions = self.queue.partitions_with_vms().cloned();
 
         let data_warning = self.keep_data_copies();
+        let former_controllers = self.report_standby();
         let damage = damage::find();
         self.report_problems(&mut plan, damage.problems);
         let setup = self.configuration.accepted();
-        self.report.warnings = [setup.ignored.clone(), damage.warnings].concat();
+        self.report.warnings = [setup.ignored.clone(), damage.warnings, former_controllers].concat();
         self.report.warnings.extend(self.report.spending.warning());
         self.report.warnings.extend(data_warning);
         self.report.warnings.extend(oneburst_appliance::daemon::crashes::recent());

@@ -21,6 +21,7 @@ use crate::provider::oneflow::OneFlow;
 use crate::serve::dashboard::Dashboard;
 use crate::serve::socket::{self, CommandSocket};
 use crate::slurmctld::{self, QueueObserver};
+use crate::standby;
 use crate::store::report::Report;
 use crate::store::{self, attachment, state};
 use crate::usage::{self, Meter};
@@ -66,7 +67,15 @@ async fn start_oneflow(mode: Mode, source: &ContextSource) -> anyhow::Result<Age
     }
 }
 
-async fn start_direct(mode: Mode, source: &ContextSource, context: Context) -> anyhow::Result<Agent<Direct>> {
+async fn start_direct(mode: Mode, source: &ContextSource, mut context: Context) -> anyhow::Result<Agent<Direct>> {
+    if mode.is_mirrored {
+        if let Err(error) = standby::until_primary(source).await {
+            direct::refuse_to_start(&context, &format!("{error:#}")).await;
+            return Err(error);
+        }
+        // A standby may have waited for months.
+        context = source.context()?;
+    }
     if let Err(error) = persistent_state::take_up(mode, &context).await {
         direct::refuse_to_start(&context, &error.to_string()).await;
         return Err(error);
@@ -114,6 +123,7 @@ impl<P: Provider> Agent<P> {
             rollout_caller: None,
             upgrade_check: Default::default(),
             data_copies: Default::default(),
+            has_asked_for_a_reboot: false,
             provider,
             queue: QueueObserver::new(applier.slurmctld.state()),
             services: Services::start(&setup.config, &workers)?,

@@ -111,6 +111,9 @@ enum Command {
     /// Run the controller agent. Stopping it disturbs no job
     #[command(after_help = "Example:\n  oneburst controller --context-dir /root/context")]
     Controller(ContextSource),
+    /// Keep this controller's side of the mirror. The agent starts it
+    #[command(hide = true)]
+    KeepMirror(ContextSource),
     #[command(flatten)]
     Workstation(oneburst_deploy::Command),
     /// Write man pages and shell completions
@@ -167,6 +170,7 @@ impl Cli {
             Command::Attach(args) => return attach::run(*args).await,
             Command::Detach(args) => detach::run(args).await?,
             Command::Controller(source) => crate::agent::run(&source).await?,
+            Command::KeepMirror(source) => crate::standby::keeper::run(&source).await?,
             Command::Workstation(command) => oneburst_deploy::run(command).await?,
             Command::Manuals { dir } => manuals::write(Self::command(), &dir)?,
         }

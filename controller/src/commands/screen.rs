@@ -1,6 +1,7 @@
 //! Lays the status out on one screen, however large the cluster. What does not fit is counted, and never cut off.
 
 use comfy_table::{Table, presets};
+use oneburst_model::standby::Standby;
 use oneburst_model::{Time, count, roughly};
 use oneburst_planner::{BookingSummary, PoolSummary};
 
@@ -83,6 +84,10 @@ fn sections(status: &Status, now: Time) -> Vec<Section> {
         };
         format!("Login nodes: {} of {} running{outdated}.", login.idle, login.min)
     }));
+    // In any other state it is among the problems.
+    if let Some(Standby::Ready { vm }) = status.report.standby {
+        top.push(format!("The standby, VM {vm}, is ready to take over."));
+    }
     top.extend(status.report.data_copy.map(|copy| match copy.made_at_ms {
         Some(at) => format!("The data was last copied off the controller's host {} ago.", roughly(now.since(at))),
         None => "The data has not been copied off the controller's host yet.".to_owned(),

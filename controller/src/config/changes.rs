@@ -23,6 +23,7 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
         ("name".to_owned(), config.name.clone()),
         ("accounting".to_owned(), config.accounting.to_string()),
         ("grow_before_preempting".to_owned(), config.grow_before_preempting.to_string()),
+        ("controller.standby".to_owned(), config.controller.standby.to_string()),
         ("time_zone".to_owned(), config.time_zone.to_string()),
         (
             "state.copy_every".to_owned(),
@@ -55,7 +56,7 @@ fn flatten(config: &Config) -> BTreeMap<String, String> {
         flat.extend(values.into_iter().filter_map(|(key, value)| Some((format!("pools.{name}.{key}"), value?))));
         flat.extend(of_software(config, &format!("pools.{name}"), &pool.software()));
     }
-    flat.extend(of_software(config, "controller", &config.controller));
+    flat.extend(of_software(config, "controller", &config.controller.software()));
     let mail = serde_json::json!(config.mail);
     flat.extend(mail.as_object().into_iter().flatten().map(|(key, value)| (format!("mail.{key}"), value.to_string())));
     for Mount { path, source, kind, options } in &config.mounts {

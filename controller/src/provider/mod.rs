@@ -97,6 +97,11 @@ pub trait Provider: 'static {
         None
     }
 
+    /// Only a controller that talks to oned can have one.
+    fn standby(&self) -> direct::StandbyView {
+        Default::default()
+    }
+
     /// When the clouds made and ended these VMs. OneGate tells nothing of a VM that has left its service.
     fn lifetimes(&self, vms: &BTreeSet<CloudVm>) -> impl Future<Output = Lifetimes> {
         std::future::ready(vms.iter().map(|vm| (vm.clone(), None)).collect::<Lifetimes>())

@@ -9,6 +9,7 @@ use oneburst_appliance::RUN_DIR;
 use oneburst_appliance::files::{self, PUBLIC};
 use oneburst_appliance::private_reports::{self, ByUser, OWN_REASONS, STATUS, WHY};
 use oneburst_appliance::software::without_output;
+use oneburst_model::standby::Standby;
 use oneburst_model::{Time, count};
 use oneburst_planner::{Explanations, Summary};
 use oneburst_slurm::{Job, JobId};
@@ -34,6 +35,9 @@ pub struct Report {
     /// Present where the controller's host has the only current copy of the data disks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data_copy: Option<DataCopyAge>,
+    /// Present where the controller is to have one, or still has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standby: Option<Standby>,
     pub problems: Vec<String>,
     /// What is worth knowing, and does not make the cluster degraded.
     pub warnings: Vec<String>,

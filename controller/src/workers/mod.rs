@@ -74,6 +74,7 @@ pub struct Cluster {
     pub slurm_release: SlurmRelease,
     pub slurmd_paths: SlurmdPaths,
     pub site_slurm: Option<SiteSlurm>,
+    pub controllers: Option<oneburst_model::standby::Controllers>,
     pub pools: BTreeMap<PoolName, PoolRecord>,
 }
 

@@ -28,6 +28,7 @@ impl Config {
         self.dashboard.check()?;
         self.check_clouds()?;
         self.check_attach()?;
+        self.check_standby()?;
         self.check_mounts()?;
         self.check_setup(self.controller.setup.as_ref()).map_err(|problem| format!("`controller`: {problem}"))?;
         self.check_state_and_login()?;

@@ -11,8 +11,8 @@ use serde::{Deserialize, Deserializer};
 use crate::clouds::{Clouds, VmSettings};
 use crate::values::{self, Size, Text};
 use crate::{
-    Attach, Budget, Dashboard, Firewall, Login, Mail, Mount, ParkBy, Schedule, Script, SoftwareSettings, State, Zone,
-    budget,
+    Attach, Budget, Controller, Dashboard, Firewall, Login, Mail, Mount, ParkBy, Schedule, Script, SoftwareSettings,
+    State, Zone, budget,
 };
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -41,7 +41,7 @@ pub struct Config {
     pub attach: Option<Attach>,
     pub budget: Budget,
     pub time_zone: Zone,
-    pub controller: SoftwareSettings,
+    pub controller: Controller,
     /// The files that `setup` keys name, by those names.
     pub scripts: BTreeMap<String, Script>,
     pub mail: Option<Mail>,
@@ -67,7 +67,7 @@ impl Default for Config {
             attach: None,
             budget: Budget::default(),
             time_zone: Zone::default(),
-            controller: SoftwareSettings::default(),
+            controller: Controller::default(),
             scripts: BTreeMap::new(),
             mail: None,
             state: None,

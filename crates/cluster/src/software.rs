@@ -11,20 +11,15 @@ use serde::Deserialize;
 use toml::{Table, Value};
 
 use crate::error::ConfigError;
-use crate::values;
 
 const MAX_SCRIPT_BYTES: u64 = 32 * 1024;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SoftwareSettings {
-    #[serde(deserialize_with = "values::list")]
     pub packages: Vec<Package>,
     /// The name of a script.
-    #[serde(deserialize_with = "values::some_text")]
     pub setup: Option<String>,
     /// For the packages and the script together.
-    #[serde(deserialize_with = "values::duration")]
     pub setup_timeout: Duration,
 }
 
@@ -86,7 +81,7 @@ mod tests {
         let config = ClusterFile::parse(file.text()).unwrap().config;
         let software = config.software(&config.pool("w").unwrap().software()).unwrap();
         assert_eq!((software.script.as_deref(), software.packages.len(), config.pools.len()), (Some(script), 2, 1));
-        assert_eq!(config.software(&config.controller), None);
+        assert_eq!(config.software(&config.controller.software()), None);
     }
 
     #[test]

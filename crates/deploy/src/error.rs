@@ -94,6 +94,8 @@ pub enum Error {
     VmsLeft(Timeout),
     #[error("{0}")]
     State(String),
+    #[error("the cluster runs, but its controller has no standby: {0}")]
+    NoStandby(String),
     #[error("`oneburst {0}` needs a cluster with [clouds.NAME] and data disks")]
     NeedsState(&'static str),
     #[error("you have no cluster called {0}; run `oneburst deploy`")]

@@ -18,6 +18,7 @@ pub mod record;
 pub mod rollout;
 pub mod site_slurm;
 pub mod software;
+pub mod standby;
 mod subpool;
 mod tag;
 mod text;

@@ -9,6 +9,9 @@ pub const IN_USE_VARIABLE: &str = "STATE_DISKS_IN_USE";
 /// The disks' names in the VM. The boot disk is `vda`.
 pub const STATE_TARGET: &str = "vdb";
 pub const HOME_TARGET: &str = "vdc";
+/// The same two disks, as the mirror gives them to a controller that can have a standby.
+pub const STATE_MIRROR: &str = "drbd0";
+pub const HOME_MIRROR: &str = "drbd1";
 /// Where the state disk is mounted.
 pub const STATE_MOUNT: &str = "/srv/oneburst";
 

@@ -63,6 +63,11 @@ impl Error {
         }
     }
 
+    /// Whether oned has refused to make something because the user has one of that name.
+    pub fn is_name_taken(&self) -> bool {
+        matches!(self, Self::Refused { reason, .. } if reason.contains("already taken"))
+    }
+
     /// Whether a request that failed so may have been carried out all the same.
     pub fn may_have_taken_effect(&self) -> bool {
         matches!(self, Self::Unreachable { was_sent: true, .. } | Self::Garbled { .. })

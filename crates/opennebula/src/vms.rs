@@ -1,6 +1,6 @@
 //! oned's calls for VMs.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use oneburst_model::{VmId, VmState};
 use oneburst_onegate::plain_message;
@@ -61,6 +61,11 @@ impl VmRecord {
 
     pub fn context_variable(&self, name: &str) -> Option<&str> {
         text(&self.tree["TEMPLATE"]["CONTEXT"][name])
+    }
+
+    /// The address that oned has given its last NIC, which for a controller is on the cluster's network.
+    pub fn last_address(&self) -> Option<Ipv4Addr> {
+        number(&each(&self.tree["TEMPLATE"]["NIC"]).last().filter(|nic| !is_by_dhcp(nic))?["IP"])
     }
 
     /// Whether its first NIC gets its address by DHCP, so that oned's lease is not the guest's address.

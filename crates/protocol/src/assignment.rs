@@ -8,6 +8,7 @@ use oneburst_appliance::firewall::Rules;
 use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_model::record::{PoolRecord, SlurmRelease, SlurmdPaths};
 use oneburst_model::site_slurm::SiteSlurm;
+use oneburst_model::standby::Controllers;
 use oneburst_model::{CloudName, NodeTag, Time};
 use oneburst_slurm::NodeName;
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,8 @@ pub struct Assignment {
     pub firewall: Option<Rules>,
     /// In every assignment: the silent workers that this VM is to probe, as a witness for the controller.
     pub probe: BTreeSet<Ipv4Addr>,
+    /// In every assignment of a controller that can have a standby.
+    pub controllers: Option<Controllers>,
     /// Never sent to a parked VM, and sent again when it is woken.
     pub settings: Option<Settings>,
     /// Users, mounts and InfiniBand. They are withheld from a parked VM as `settings` are.

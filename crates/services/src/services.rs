@@ -141,7 +141,7 @@ impl ClusterServices {
             settings: Settings::read(config),
             mail: config.mail.clone(),
             has_login_nodes: config.login.is_some(),
-            software: config.software(&config.controller),
+            software: config.software(&config.controller.software()),
             holds_a_token: config.provider() == ProviderKind::Direct,
             is_attached: config.slurm_kind() == SlurmKind::Attached,
             addresses: watch::Sender::default(),

@@ -1,11 +1,14 @@
 //! Opens the connection: TCP to whichever of the controller's addresses works, then TLS, then the WebSocket.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use futures_util::TryFutureExt;
+use futures_util::future::select_ok;
 use oneburst_appliance::Error;
 use oneburst_appliance::host::{self, Interface};
 use oneburst_model::{CONTROLLER_HOST, printable};
@@ -22,10 +25,13 @@ use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 
 use super::bootstrap::Endpoint;
+use super::succession::Succession;
 use crate::obstacle::Obstacle;
 use crate::shared::Route;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// Enough for a second SYN. A standby that has just taken over is found only at the next try.
+const PRIMARY_TIMEOUT: Duration = Duration::from_millis(1500);
 /// The library clears its whole buffer for each read, and nearly every frame is a pong.
 const READ_BUFFER_BYTES: usize = 4 << 10;
 
@@ -36,6 +42,7 @@ pub type Socket = WebSocketStream<TlsStream<TcpStream>>;
 pub async fn open(endpoint: &Endpoint, in_use: Option<Ipv4Addr>) -> Result<(Socket, Route), Obstacle> {
     let (mut stream, mut route) = connect_to_any(endpoint).await?;
     if let Some(address) = in_use.filter(|address| *address != route.controller && endpoint.addresses.contains(address))
+        && Succession::load().is_none()
         && let Ok(kept) = connect(SocketAddrV4::new(address, endpoint.port)).await
     {
         (stream, route) = kept;
@@ -116,6 +123,9 @@ pub fn explain(endpoint: &Endpoint, route: Route, error: tungstenite::Error) -> 
 
 /// Tries all the addresses at once, and takes the most preferred one that works.
 async fn connect_to_any(endpoint: &Endpoint) -> Result<(TcpStream, Route), Obstacle> {
+    if let Some(succession) = Succession::load() {
+        return connect_to_the_primary(endpoint, succession).await;
+    }
     let addresses = shared_networks_first(&host::interfaces()?, &endpoint.addresses);
     let socket_addresses = addresses.into_iter().map(|address| SocketAddrV4::new(address, endpoint.port));
     let attempts: Vec<_> = socket_addresses.map(|address| (address, tokio::spawn(connect(address)))).collect();
@@ -129,6 +139,18 @@ async fn connect_to_any(endpoint: &Endpoint) -> Result<(TcpStream, Route), Obsta
         }
     }
     Err(first_failure.unwrap_or_else(|| Error::Unfit("the controller has published no address".to_owned()).into()))
+}
+
+/// Takes whichever controller answers first, since only a primary listens. The dead one's silence must not hold this up.
+async fn connect_to_the_primary(endpoint: &Endpoint, succession: Succession) -> Result<(TcpStream, Route), Obstacle> {
+    let addresses: BTreeSet<_> = succession.addresses().chain(endpoint.addresses.iter().copied()).collect();
+    let attempts = addresses.into_iter().map(|address| {
+        let address = SocketAddrV4::new(address, endpoint.port);
+        let attempt =
+            async move { timeout(PRIMARY_TIMEOUT, connect(address)).await.map_err(std::io::Error::from).flatten() };
+        Box::pin(attempt.map_err(move |error| Obstacle::Unreachable { address, cause: error.to_string() }))
+    });
+    select_ok(attempts).await.map(|(connected, _)| connected)
 }
 
 pub async fn connect(address: SocketAddrV4) -> std::io::Result<(TcpStream, Route)> {

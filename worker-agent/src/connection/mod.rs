@@ -6,6 +6,7 @@
 pub mod bootstrap;
 pub mod dial;
 mod session;
+mod succession;
 mod usage_relay;
 
 use std::convert::Infallible;

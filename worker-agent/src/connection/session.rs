@@ -14,6 +14,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use super::Connection;
 use super::bootstrap::Endpoint;
 use super::dial::{self, Socket};
+use super::succession::Succession;
 use crate::clock::ControllerClock;
 use crate::network;
 use crate::obstacle::Obstacle;
@@ -39,6 +40,7 @@ pub struct Session {
     socket: Socket,
     endpoint: Endpoint,
     route: Route,
+    succession: Option<Succession>,
     /// How many assignments earlier sessions had. Each session counts its generations from 1.
     earlier_assignments: u64,
     last_report: Option<Report>,
@@ -61,6 +63,7 @@ impl Session {
             socket,
             endpoint: endpoint.clone(),
             route,
+            succession: Succession::load(),
             earlier_assignments: connection.assignments,
             last_report: None,
             heartbeat,
@@ -69,16 +72,16 @@ impl Session {
             answered_ping_at: dialled_at,
         };
         let first = session.next_assignment(connection.shared).await?;
-        session.pass_on(first, connection);
+        session.pass_on(first, connection)?;
         Ok(session)
     }
 
     /// Returns why the session has ended.
     pub async fn run(mut self, connection: &mut Connection<'_>) -> Obstacle {
         loop {
-            match self.next_assignment(connection.shared).await {
-                Ok(assignment) => self.pass_on(assignment, connection),
-                Err(ending) => return ending,
+            let assignment = self.next_assignment(connection.shared).await;
+            if let Err(ending) = assignment.and_then(|assignment| self.pass_on(assignment, connection)) {
+                return ending;
             }
         }
     }
@@ -182,7 +185,15 @@ impl Session {
     }
 
     /// Gives each task its part of an assignment.
-    fn pass_on(&self, assignment: Assignment, connection: &mut Connection<'_>) {
+    fn pass_on(&mut self, assignment: Assignment, connection: &mut Connection<'_>) -> Result<(), Obstacle> {
+        let succession = Succession::after(self.succession, assignment.controllers, self.route.controller)?;
+        if succession != self.succession {
+            succession.iter().for_each(Succession::save);
+            self.succession = succession;
+        }
+        let redirect = succession.map(|succession| succession.redirect);
+        let route = Route { controller: redirect.map_or(self.route.controller, |it| it.known), ..self.route };
+
         let Assignment { role, tag, cloud, name, settings, services, .. } = assignment;
         let shared = connection.shared;
         let earlier = shared.assigned();
@@ -190,7 +201,7 @@ impl Session {
         let services = services.or_else(|| Some(earlier.as_ref()?.services.clone()));
         let assigned = match (role, settings, services) {
             (Role::Compute | Role::Login, Some(settings), Some(services)) => {
-                Some(Assigned { role, tag, cloud, name, route: self.route, settings, services })
+                Some(Assigned { role, tag, cloud, name, route, settings, services })
             }
             _ => None,
         };
@@ -217,7 +228,9 @@ impl Session {
         let is_whole = connection.assignments == self.earlier_assignments;
         connection.assignments = self.earlier_assignments + assignment.generation;
         let Assignment { firewall, hosts, members, files, .. } = assignment;
-        let update = network::Update { number: connection.assignments, is_whole, firewall, hosts, members, files };
+        let update =
+            network::Update { number: connection.assignments, is_whole, firewall, redirect, hosts, members, files };
         connection.network_updates.send(update).ok();
+        Ok(())
     }
 }

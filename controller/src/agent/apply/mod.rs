@@ -75,6 +75,9 @@ impl<P: Provider> Applier<P> {
 impl<P: Provider> Agent<P> {
     /// Takes over the plan's memory and carries out its steps. Says whether any step is new since the last plan.
     pub(super) async fn apply(&mut self, plan: &mut Plan, now: Now) -> bool {
+        if !self.holds_the_lease() {
+            return false;
+        }
         // The memory is stored first, since it holds what must be known if the agent dies during the steps.
         self.memory = std::mem::take(&mut plan.memory);
         self.problems.extend(state::save(Path::new(store::DIR), &self.memory, now).err().map(Problem::from_error));

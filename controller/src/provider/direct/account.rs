@@ -85,7 +85,9 @@ impl State {
             }
         }
         match own {
-            Some(own) if !own.needs_a_successor(account, clock::wall()) => {
+            Some(own)
+                if own.made_by == self.settings.borrow().own_id && !own.needs_a_successor(account, clock::wall()) =>
+            {
                 let moved = (own.access != login.access).then(|| Credential { access: login.access.clone(), ..own });
                 moved.map_or(Ok(()), |moved| self.store(cloud, moved))
             }
@@ -115,7 +117,8 @@ impl State {
         if !cloud.login().is_ok_and(|present| present.secret == login.secret) {
             return login.client.revoke_token(account, &token).await.map_err(|error| error.in_brief());
         }
-        self.store(cloud, Credential { access: access.clone(), token: token.clone(), made_at: clock::wall() })?;
+        let (made_at, made_by) = (clock::wall(), self.settings.borrow().own_id);
+        self.store(cloud, Credential { access: access.clone(), token: token.clone(), made_at, made_by })?;
         let client = Login::client(&access, &token).map_err(|error| error.in_brief())?;
         let roster = Rc::clone(&login.roster);
         cloud.login.replace(Some(Rc::new(Login { client, access, secret: token, user: login.user, roster })));

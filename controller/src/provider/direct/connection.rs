@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use oneburst_model::cloud::Allowance;
 use oneburst_model::{CloudName, Moment, PoolName, VmId};
-use oneburst_opennebula::direct::{CloudAccess, Roster};
+use oneburst_opennebula::direct::{CloudAccess, Member, Roster};
 use oneburst_opennebula::{Cloud, Cost, Error, Quotas, Vm};
 use tokio::sync::{Mutex, Notify, Semaphore};
 
@@ -30,7 +30,10 @@ pub struct Connection {
     pub awaited_since: Cell<Option<Moment>>,
     /// Why the latest attempt to list it failed.
     pub error: RefCell<Option<String>>,
+    /// This controller's own.
     pub controller_vm: Cell<Option<VmId>>,
+    /// All of the cluster's controllers in the last listing, oldest first.
+    pub controllers: RefCell<Vec<Member>>,
     /// The workers of the last listing whose records lack the name that they were made with, by the cloud's ids.
     pub unmarked: RefCell<BTreeMap<VmId, Vm>>,
     /// The VMs of the last listing that have the number of another.
@@ -79,6 +82,7 @@ impl Connection {
             awaited_since: Cell::default(),
             error: RefCell::default(),
             controller_vm: Cell::default(),
+            controllers: RefCell::default(),
             quotas: RefCell::default(),
             costs: RefCell::default(),
             token_trouble: RefCell::default(),

@@ -13,6 +13,7 @@ mod moves;
 mod own_vm;
 mod refusals;
 mod requests;
+mod standby;
 mod state;
 mod tokens;
 mod watcher;
@@ -41,10 +42,12 @@ use super::{Attributes, CloudReading, CloudVm, Lifetimes, Provider, Publication,
 use crate::store;
 use crate::workers::Authority;
 use own_vm::OwnVm;
+use standby::StandbyUpkeep;
 use state::{ProviderConfig, State};
 
 pub use connection::Login;
 pub use own_vm::refuse_to_start;
+pub use standby::StandbyView;
 
 pub fn dir() -> PathBuf {
     Path::new(store::DIR).join("direct")
@@ -71,6 +74,7 @@ impl Caller {
 pub struct Direct {
     state: Rc<State>,
     own_vm: OwnVm,
+    standby: StandbyUpkeep,
 }
 
 /// What a command finds when it tries one cloud.
@@ -89,16 +93,16 @@ impl Direct {
         let state = State::load(dir, settings, is_new, Some(Authority::load_or_create()?))?;
         state.save_ledger();
         state.news.set(true);
-        Ok(Self::of(state))
+        Ok(Self::of(state, context))
     }
 
     /// For a command, which only reads.
     pub fn open(dir: &Path, config: &Config, context: &Context) -> anyhow::Result<Self> {
-        Ok(Self::of(State::load(dir, ProviderConfig::new(config, context)?, true, None)?))
+        Ok(Self::of(State::load(dir, ProviderConfig::new(config, context)?, true, None)?, context))
     }
 
-    fn of(state: State) -> Self {
-        Self { state: Rc::new(state), own_vm: OwnVm::default() }
+    fn of(state: State, context: &Context) -> Self {
+        Self { state: Rc::new(state), own_vm: OwnVm::default(), standby: StandbyUpkeep::new(context) }
     }
 
     /// The cloud that the controller runs in.
@@ -179,10 +183,11 @@ impl Provider for Direct {
     const SOURCE: &str = listing::SOURCE;
 
     async fn run(&self) {
-        tokio::join!(self.follow_clouds(), self.own_vm.run(&self.state));
+        tokio::join!(self.follow_clouds(), self.own_vm.run(&self.state), self.standby.run(&self.state, &self.own_vm));
     }
 
     fn configure(&self, config: &Config, context: &Context) {
+        self.standby.set_context(context);
         let Ok(new) = ProviderConfig::new(config, context) else { return };
         if self.state.settings.replace(new.clone()) != new {
             for cloud in self.state.connections() {
@@ -236,14 +241,18 @@ impl Provider for Direct {
 
     async fn own_record(&self) -> anyhow::Result<serde_json::Value> {
         let login = self.home_login().context("the controller is not logged in to its cloud")?;
-        let id = self.state.cloud(&self.home()).and_then(|home| home.controller_vm.get());
+        let id = self.state.home().and_then(|home| home.controller_vm.get());
         let id = id.context("the controller's cloud has not listed its VM yet")?;
         let record = login.client.vm_record(id).await.map_err(|error| anyhow::anyhow!(error.in_brief()))?;
         Ok(record.tree().clone())
     }
 
     fn home_login(&self) -> Option<Rc<Login>> {
-        self.state.cloud(&self.home())?.login().ok()
+        self.state.home()?.login().ok()
+    }
+
+    fn standby(&self) -> StandbyView {
+        self.standby.view(&self.state)
     }
 
     async fn lifetimes(&self, vms: &BTreeSet<CloudVm>) -> Lifetimes {

@@ -45,7 +45,7 @@ impl OwnVm {
     /// `None` if nothing was sent, and otherwise whether it is `written`.
     async fn write_attributes(&self, state: &State, written: &mut Map<String, Json>) -> Option<bool> {
         let wanted = Some(self.attributes.borrow().clone()).filter(|wanted| wanted != written)?;
-        let home = state.cloud(&state.settings.borrow().deployment.home)?;
+        let home = state.home()?;
         let (login, vm) = (home.login().ok()?, home.controller_vm.get()?);
         Some(login.client.merge_attributes(vm, render(&wanted)).await.map(|()| *written = wanted).is_ok())
     }
@@ -54,11 +54,7 @@ impl OwnVm {
 async fn write_clouds(state: &State, written: &mut BTreeMap<CloudName, CloudAccess>) -> Option<bool> {
     let in_use = state.tokens.borrow().all().iter().map(|(name, it)| (name.clone(), it.access.clone())).collect();
     let in_use = Some(in_use).filter(|in_use| in_use != written)?;
-    let (home, cluster) = {
-        let settings = state.settings.borrow();
-        (state.cloud(&settings.deployment.home)?, settings.deployment.name.clone())
-    };
-    let login = home.login().ok()?;
+    let (login, cluster) = (state.home()?.login().ok()?, state.settings.borrow().deployment.name.clone());
     let write = async {
         match Register::find(&login.client, login.user, &cluster).await? {
             Some(register) if register.deployment.cluster == state.cluster && register.clouds_in_use != in_use => {
@@ -74,7 +70,8 @@ async fn write_clouds(state: &State, written: &mut BTreeMap<CloudName, CloudAcce
 /// keeps an agent that is started over and over from loading oned.
 pub async fn refuse_to_start(context: &Context, why: &str) {
     let tell = async {
-        let ProviderConfig { deployment, given_tokens, .. } = ProviderConfig::new(&Default::default(), context).ok()?;
+        let ProviderConfig { deployment, given_tokens, own_id, .. } =
+            ProviderConfig::new(&Default::default(), context).ok()?;
         let access = deployment.clouds.get(&deployment.home)?;
         let token = given_tokens.get(&deployment.home)?;
         let mut refusals = Refusals::load();
@@ -86,9 +83,9 @@ pub async fn refuse_to_start(context: &Context, why: &str) {
         if let Err(Error::Unauthenticated(_)) = members {
             refusals.note_refused(access, token, clock::wall());
         }
-        let own = members.ok()?.into_iter().find(|member| member.vm.name == names::controller(deployment.cluster))?;
+        let first = members.ok()?.into_iter().find(|member| member.vm.name == names::controller(deployment.cluster))?;
         let answer = Json::from(encode(&Answer::Refused(why.to_owned())));
-        client.merge_attributes(own.vm.id, render([(ANSWER, &answer)])).await.ok()
+        client.merge_attributes(own_id.unwrap_or(first.vm.id), render([(ANSWER, &answer)])).await.ok()
     };
     tell.await;
     sleep(RETRY).await;

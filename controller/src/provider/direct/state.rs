@@ -51,6 +51,8 @@ pub struct ProviderConfig {
     pub given_tokens: Tokens,
     /// The seed of the login nodes' host key.
     pub host_key: Option<String>,
+    /// The controller's own VM, where there may be other controllers.
+    pub own_id: Option<VmId>,
 }
 
 impl ProviderConfig {
@@ -61,7 +63,7 @@ impl ProviderConfig {
         })?;
         let given_tokens = context.get(TOKENS_VARIABLE).and_then(decode).unwrap_or_default();
         let host_key = context.get(oneburst_model::persistent_state::HOST_KEY_VARIABLE).map(str::to_owned);
-        Ok(Self { config: config.clone(), deployment, given_tokens, host_key })
+        Ok(Self { config: config.clone(), deployment, given_tokens, host_key, own_id: crate::standby::own_id(context) })
     }
 
     /// `None` unless the pool uses that cloud.
@@ -132,6 +134,11 @@ impl State {
 
     pub fn cloud(&self, name: &CloudName) -> Option<Rc<Connection>> {
         self.clouds.borrow().get(name).cloned()
+    }
+
+    /// The cloud that the controller runs in.
+    pub fn home(&self) -> Option<Rc<Connection>> {
+        self.cloud(&self.settings.borrow().deployment.home)
     }
 
     /// Whether the configuration no longer has the cloud.

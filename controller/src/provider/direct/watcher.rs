@@ -71,10 +71,13 @@ impl State {
         let members = listed?;
         let unmarked = members.iter().filter(|member| !member.is_marked);
         cloud.unmarked.replace(unmarked.map(|member| (member.vm.id, member.vm.clone())).collect());
+        let (controller, own_id) = (names::controller(self.cluster), self.settings.borrow().own_id);
+        let controllers: Vec<_> = members.iter().filter(|member| member.vm.name == controller).cloned().collect();
+        let mut ids = controllers.iter().map(|member| member.vm.id);
+        cloud.controller_vm.set(ids.find(|id| own_id.is_none_or(|own| own == *id)));
+        cloud.controllers.replace(controllers);
         let listed: Vec<_> = members.into_iter().map(|member| member.vm).collect();
 
-        let controller = names::controller(self.cluster);
-        cloud.controller_vm.set(listed.iter().filter(|vm| vm.name == controller).map(|vm| vm.id).min());
         let is_first = cloud.read_at.replace(Some(read_at)).is_none();
         let changes = self.ledger.borrow_mut().reconcile(self.cluster, &cloud.name, &listed, read_at);
         if changes.in_vms && !self.is_read_only() {

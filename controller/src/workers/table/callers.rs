@@ -258,6 +258,7 @@ impl Table {
             may_mount_home: self.exports.get(&vm) == Some(&connection.address),
             firewall: self.latest.rules.clone(),
             probe: self.witnesses.get(&vm).cloned().unwrap_or_default(),
+            controllers: cluster.controllers,
             settings: None,
             services: None,
             hosts: Default::default(),

@@ -23,6 +23,7 @@ pub fn cluster(munge_key: &str) -> Cluster {
         slurm_release: (24, 11),
         slurmd_paths: Default::default(),
         site_slurm: None,
+        controllers: None,
         pools: Default::default(),
     }
 }

@@ -15,9 +15,6 @@ use super::watch::describe;
 use crate::cli::Deploy;
 use crate::{Console, Error};
 
-/// The context variable with root's SSH keys.
-pub const SSH_KEY_VARIABLE: &str = "SSH_PUBLIC_KEY";
-
 fn decode_file(encoded: &str) -> String {
     String::from_utf8_lossy(&URL_SAFE_NO_PAD.decode(encoded).unwrap_or_default()).into_owned()
 }

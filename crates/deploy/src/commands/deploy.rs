@@ -2,9 +2,9 @@
 
 use oneburst_cluster::{ClusterFile, LOGIN_ROLE, ProviderKind};
 use oneburst_model::{CONTROLLER_ROLE, ServiceId};
+use oneburst_opennebula::direct::SSH_KEY_VARIABLE;
 use oneburst_opennebula::{Error as CloudError, Reference, Service, VmRecord};
 
-use super::change::SSH_KEY_VARIABLE;
 use super::disks::{self, DiskPlan};
 use super::holdings::Holdings;
 use super::lock::Lock;

@@ -4,8 +4,9 @@
 use oneburst_opennebula::direct::copies::Copies;
 use oneburst_opennebula::direct::data_disks::{DataDisks, name_of};
 use oneburst_opennebula::direct::names::random_text;
+use oneburst_opennebula::direct::{Reservations, Witness};
 use oneburst_opennebula::template_text::render;
-use oneburst_opennebula::{Cloud, Entry, Error as CloudError, listed, reservation_prefix, xml};
+use oneburst_opennebula::{Cloud, Entry, Error as CloudError, listed, xml};
 use serde_json::json;
 
 use super::disks;
@@ -42,9 +43,10 @@ impl<'a> Holdings<'a> {
         DataDisks { cloud: self.cloud, user: self.user, cluster: self.cluster }
     }
 
-    /// The account's VM template with that name.
+    /// The account's VM template with that name. oned can make two at the same moment, and then the earlier counts.
     pub async fn template(&self, name: &str) -> Result<Option<Entry>, CloudError> {
-        Ok(self.cloud.own_vm_templates(self.user).await?.into_iter().find(|template| template.name == name))
+        let named = self.cloud.own_vm_templates(self.user).await?.into_iter().filter(|template| template.name == name);
+        Ok(named.min_by_key(|template| template.id))
     }
 
     /// The name of the VM template that `deploy` makes for a OneFlow service. `oneburst template` gives another name, so
@@ -63,24 +65,12 @@ impl<'a> Holdings<'a> {
         Ok(has_disks || Copies::list(self.disks()).await?.newest().is_some())
     }
 
-    async fn reservations(&self) -> Result<Vec<Entry>, CloudError> {
-        let mut all = self.cloud.networks_and_reservations().await?;
-        all.retain(|it| it.owner == self.user && it.name.starts_with(&reservation_prefix(self.cluster)));
-        Ok(all)
+    pub fn reservations(&self) -> Reservations<'a> {
+        Reservations { cloud: self.cloud, user: self.user, cluster: self.cluster }
     }
 
-    /// The id of a reservation of at least that many addresses of the `network`.
-    pub async fn reserve(&self, role: &str, network: u32, addresses: u32) -> Result<u32, CloudError> {
-        let name = format!("{}{role} on {network})", reservation_prefix(self.cluster));
-        let earlier = self.reservations().await?.into_iter().find(|it| it.name == name);
-        let lacking = addresses.saturating_sub(earlier.as_ref().map_or(0, Entry::addresses));
-        let (key, value) = match earlier {
-            Some(earlier) if lacking == 0 => return Ok(earlier.id),
-            Some(earlier) => ("NETWORK_ID", json!(earlier.id.to_string())),
-            None => ("NAME", json!(name)),
-        };
-        let text = render([(key, &value), ("SIZE", &json!(lacking.to_string()))]);
-        self.cloud.reserve_addresses(network, text).await
+    pub fn witness(&self) -> Witness<'a> {
+        Witness { cloud: self.cloud, user: self.user, cluster: self.cluster }
     }
 
     /// The seed of the login nodes' host key. It is kept in a VM template, which only the account can read.
@@ -156,12 +146,12 @@ impl<'a> Holdings<'a> {
     }
 
     async fn delete_addresses_and_key(&self) -> Result<(), Error> {
-        for reservation in self.reservations().await? {
+        for reservation in self.reservations().list().await? {
             self.cloud.delete_network(reservation.id).await?;
         }
         if let Some(template) = self.template(&name_of(self.cluster, "host key")).await? {
             self.cloud.delete_vm_template(template.id).await?;
         }
-        Ok(())
+        Ok(self.witness().forget_all().await?)
     }
 }

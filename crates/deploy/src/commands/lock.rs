@@ -1,6 +1,6 @@
 //! Lets one workstation command at a time change a cluster.
 //!
-//! The lock is a VM template, since oned lets a user have only one of a name. Its holder keeps rewriting a counter in it.
+//! The lock is a VM template, since oned refuses a user a second of a name. Its holder keeps rewriting a counter in it.
 //! A lock whose counter stands still was left by a command that was killed, and is taken over.
 
 use std::fs::File;
@@ -55,8 +55,11 @@ impl<'a> Lock<'a> {
         let mut last_seen: Option<(Json, Instant)> = None;
         loop {
             match cloud.create_vm_template(attributes.clone()).await {
+                Ok(template) if holdings.template(&name).await?.is_some_and(|first| first.id < template) => {
+                    cloud.delete_vm_template(template).await?;
+                }
                 Ok(template) => return Ok(Self { cloud, template, limit, holder_file }),
-                Err(CloudError::Refused { reason, .. }) if reason.contains("already taken") => {}
+                Err(error) if error.is_name_taken() => {}
                 Err(error) => return Err(error.into()),
             }
             let mut lines = Vec::new();

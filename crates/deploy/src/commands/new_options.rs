@@ -1,11 +1,11 @@
 //! The options of a `deploy` that differ from what a running cluster was made with.
 
+use oneburst_opennebula::direct::SSH_KEY_VARIABLE;
 use oneburst_opennebula::template_text::render;
 use oneburst_opennebula::xml::{each, number, text};
 use oneburst_opennebula::{Cloud, Entry, VmRecord};
 use serde_json::{Value as Json, json};
 
-use super::change::SSH_KEY_VARIABLE;
 use super::deploy::ServiceDeployment;
 use super::survey;
 use crate::Error;

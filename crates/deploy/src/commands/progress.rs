@@ -36,6 +36,11 @@ impl Progress {
         self.started.elapsed()
     }
 
+    /// Gives what is waited for its whole limit again, since it has come on.
+    pub fn start_afresh(&mut self) {
+        self.copy_time = self.elapsed();
+    }
+
     /// Takes note of whether oned is copying that VM's disks.
     pub fn note_copying(&mut self, vm: &VmDisks) {
         if vm.phase == Phase::Copying && vm.are_on_the_host() {

@@ -6,11 +6,12 @@
 use oneburst_cluster::{CLUSTER_FILE_VARIABLE, Change, ClusterFile};
 use oneburst_model::{CONTROLLER_ROLE, ServiceId};
 use oneburst_onegate::ServiceState;
+use oneburst_opennebula::direct::SSH_KEY_VARIABLE;
 use oneburst_opennebula::xml::each;
 use oneburst_opennebula::{Cloud, Error as CloudError, Service, VmRecord, listed};
 use serde_json::{Value as Json, json};
 
-use super::change::{self, SSH_KEY_VARIABLE, is_agreed, roll_out};
+use super::change::{self, is_agreed, roll_out};
 use super::deploy::ServiceDeployment;
 use super::new_options::NewOptions;
 use super::progress::Progress;

@@ -8,12 +8,12 @@ use std::path::Path;
 use atomic_write_file::AtomicWriteFile;
 use oneburst_cluster::ProviderKind;
 use oneburst_model::PoolName;
-use oneburst_opennebula::direct::data_disks::{ROLES, name_of};
+use oneburst_opennebula::direct::data_disks::{ROLES, image_template, name_of};
 use oneburst_opennebula::{Reference, listed, plain_value};
 
 use super::survey;
 use crate::cli::Template;
-use crate::template::{Blueprint, Disks, Inputs, Secrets, image_template, sizes};
+use crate::template::{Blueprint, Disks, Inputs, Secrets, sizes};
 use crate::{Console, Error};
 
 pub async fn template(options: &Template, console: &mut Console<'_>) -> Result<(), Error> {

@@ -3,9 +3,8 @@
 use oneburst_cluster::{Size, State};
 use oneburst_model::persistent_state::{DISKS_VARIABLE, IN_USE_VARIABLE};
 use oneburst_opennebula::Reference;
-use oneburst_opennebula::direct::data_disks::{LAST_CONTROLLER, NO_CONTROLLER, ROLES, TARGETS, name_of};
-use oneburst_opennebula::template_text::render;
-use serde_json::{Map, Value as Json, json};
+use oneburst_opennebula::direct::data_disks::{ROLES, TARGETS, disk_attribute, name_of};
+use serde_json::{Map, Value as Json};
 
 #[derive(Clone)]
 pub struct Disks {
@@ -28,11 +27,7 @@ impl Disks {
 
     /// As a VM's `DISK` attributes, to follow the boot disk's.
     pub fn attributes(&self) -> Vec<Json> {
-        let disk = |(image, target): (&Reference, &str)| match image {
-            Reference::Id(id) => json!({ "IMAGE_ID": id.to_string(), "DEV_PREFIX": "vd", "TARGET": target }),
-            Reference::Name(name) => json!({ "IMAGE": name, "DEV_PREFIX": "vd", "TARGET": target }),
-        };
-        self.images.iter().zip(TARGETS).map(disk).collect()
+        self.images.iter().zip(TARGETS).map(|(image, target)| disk_attribute(image, target)).collect()
     }
 
     /// For the controller's context.
@@ -49,19 +44,4 @@ impl Disks {
 /// In the order of [`ROLES`].
 pub fn sizes(state: &State) -> [Size; 2] {
     [state.size, state.home]
-}
-
-/// What `oneimage create` takes for a new disk.
-pub fn image_template(name: &str, size: Size) -> String {
-    let attributes = [
-        ("NAME", json!(name)),
-        ("DESCRIPTION", json!("A cluster's data. `oneburst destroy --delete-data` deletes it.")),
-        ("TYPE", json!("DATABLOCK")),
-        ("PERSISTENT", json!("YES")),
-        ("SIZE", json!(size.mib().to_string())),
-        ("FORMAT", json!("raw")),
-        ("DEV_PREFIX", json!("vd")),
-        (LAST_CONTROLLER, json!(NO_CONTROLLER)),
-    ];
-    render(attributes.iter().map(|(key, value)| (key, value)))
 }

@@ -17,7 +17,7 @@ use serde::Serialize;
 
 use crate::Error;
 
-pub use self::disks::{Disks, image_template, sizes};
+pub use self::disks::{Disks, sizes};
 pub use self::inputs::{Inputs, Secrets};
 pub use self::options::{EveryVm, Vms};
 pub use self::service::is_ours;

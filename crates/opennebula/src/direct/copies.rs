@@ -116,7 +116,7 @@ impl Copies {
                 Err(Error::Refused { .. }) => continue,
                 record => record?.disks(),
             };
-            let disk_for = |role| vm.disks.iter().find(|disk| disk.image_name == disks.name_of(role));
+            let disk_for = |role| vm.disks.iter().find(|disk| disks.is_for_role(&disk.image_name, role));
             if let [Some(state), Some(home)] = ROLES.map(disk_for) {
                 self.whole.extend(backups.into_iter().map(|image| DataCopy {
                     made_at: Time::from_secs(image.registered_at),

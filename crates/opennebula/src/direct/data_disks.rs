@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use oneburst_cluster::Size;
 use oneburst_model::VmId;
 use oneburst_model::persistent_state::{HOME_TARGET, STATE_TARGET};
+use serde_json::{Value as Json, json};
 
-use crate::{Cloud, Error, Image};
+use crate::template_text::render;
+use crate::{Cloud, Error, Image, Reference};
 
 /// What each disk is for. Every pair of things that belongs to the disks is in this order.
 pub const ROLES: [&str; 2] = ["state", "home"];
@@ -35,6 +38,29 @@ pub fn longest_copy_time(mib: u64) -> Duration {
 /// The name of something that a cluster keeps in its cloud.
 pub fn name_of(cluster: &str, what: &str) -> String {
     format!("oneburst-{cluster} ({what})")
+}
+
+/// What `oneimage create` takes for a new disk.
+pub fn image_template(name: &str, size: Size) -> String {
+    let attributes = [
+        ("NAME", json!(name)),
+        ("DESCRIPTION", json!("A cluster's data. `oneburst destroy --delete-data` deletes it.")),
+        ("TYPE", json!("DATABLOCK")),
+        ("PERSISTENT", json!("YES")),
+        ("SIZE", json!(size.mib().to_string())),
+        ("FORMAT", json!("raw")),
+        ("DEV_PREFIX", json!("vd")),
+        (LAST_CONTROLLER, json!(NO_CONTROLLER)),
+    ];
+    render(attributes.iter().map(|(key, value)| (key, value)))
+}
+
+/// The `DISK` attribute that gives a VM that image as one of the [`TARGETS`].
+pub fn disk_attribute(image: &Reference, target: &str) -> Json {
+    match image {
+        Reference::Id(id) => json!({ "IMAGE_ID": id.to_string(), "DEV_PREFIX": "vd", "TARGET": target }),
+        Reference::Name(name) => json!({ "IMAGE": name, "DEV_PREFIX": "vd", "TARGET": target }),
+    }
 }
 
 pub fn has_held_data(image: &Image) -> bool {

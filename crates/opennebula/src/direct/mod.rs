@@ -10,9 +10,14 @@ mod deployment;
 pub mod names;
 mod recipe;
 mod register;
+mod reservations;
 mod roster;
+mod spare_disks;
+mod witness;
 
 pub use deployment::{CloudAccess, ControllerVm, Deployment, TOKENS_VARIABLE, Tokens, VmOptions};
-pub use recipe::{Catalogue, MOST_GPUS, Recipe, VmChoices, WORKER_CPUS, check_input};
+pub use recipe::{Catalogue, MOST_GPUS, Recipe, SSH_KEY_VARIABLE, VmChoices, WORKER_CPUS, check_input};
 pub use register::Register;
+pub use reservations::Reservations;
 pub use roster::{MADE_AS, Member, Roster};
+pub use witness::Witness;

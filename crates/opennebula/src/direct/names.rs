@@ -45,6 +45,8 @@ pub fn parse_worker(cluster: ServiceId, name: &str) -> Option<(PoolName, VmId)> 
 pub enum Maker {
     Deploy,
     Controller,
+    /// The controller has made it for its standby.
+    Standby,
 }
 
 impl Maker {
@@ -57,7 +59,12 @@ impl Maker {
     }
 
     fn prefix(self, cluster: ServiceId) -> String {
-        prefix(cluster) + if let Self::Deploy = self { "d-" } else { "c-" }
+        let mark = match self {
+            Self::Deploy => "d-",
+            Self::Controller => "c-",
+            Self::Standby => "s-",
+        };
+        prefix(cluster) + mark
     }
 }
 

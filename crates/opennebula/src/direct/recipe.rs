@@ -7,7 +7,7 @@ use oneburst_model::{CloudName, PoolName, VmId};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
 
-use crate::direct::{Deployment, MADE_AS, VmOptions};
+use crate::direct::{ControllerVm, Deployment, MADE_AS, VmOptions};
 use crate::template_text::render;
 use crate::xml::{each, number, text};
 use crate::{Cloud, Cost, Entry, Error, Reference, choose};
@@ -16,6 +16,8 @@ use crate::{Cloud, Cost, Entry, Error, Reference, choose};
 pub const WORKER_CPUS: u32 = 2;
 /// Each GPU is a line of the template, so a slip of the finger must not ask for millions.
 pub const MOST_GPUS: u32 = 64;
+/// The context variable with root's SSH keys.
+pub const SSH_KEY_VARIABLE: &str = "SSH_PUBLIC_KEY";
 /// What oneburst itself puts in a context, by how the names begin.
 const OWN_VARIABLES: [&str; 7] =
     ["CHANNEL_", "LOGIN_HOST_KEY", "STATE_DISKS", "ONED_", "ONEBURST_", "SET_HOSTNAME", "TOKEN"];
@@ -58,8 +60,19 @@ impl VmChoices {
         Self::new(config, deployment, pool.as_str(), cloud, config.pools[pool].vms_in(cloud))
     }
 
+    pub fn of_controller(config: &Config, deployment: &Deployment) -> Self {
+        let of_the_vm = |vm: &ControllerVm| VmSettings {
+            cpus: Some(vm.cpus),
+            memory: Some(Size::from_mib(vm.memory_mib)),
+            image: vm.image.map(|id| id.to_string()),
+            ..VmSettings::default()
+        };
+        let settings = deployment.controller.as_ref().map(of_the_vm).unwrap_or_default();
+        Self::new(config, deployment, oneburst_model::CONTROLLER_ROLE, &deployment.home, settings)
+    }
+
     /// `role` is a pool's name, or `controller`.
-    pub fn new(config: &Config, deployment: &Deployment, role: &str, cloud: &CloudName, settings: VmSettings) -> Self {
+    fn new(config: &Config, deployment: &Deployment, role: &str, cloud: &CloudName, settings: VmSettings) -> Self {
         let (table, options) = (config.clouds.get(cloud).cloned().unwrap_or_default(), &deployment.vms);
         let is_own = settings.template.is_none();
         let gpus = settings.gpus.filter(|_| is_own).unwrap_or(0);
@@ -239,7 +252,7 @@ fn context(choices: &VmChoices, stored: &Json) -> Map<String, Json> {
     // With a OneGate token a VM could rewrite its attributes, and end itself.
     context.retain(|name, _| !["TOKEN", "REPORT_READY"].contains(&name.as_str()));
     let key = choices.options.ssh_key.as_deref().unwrap_or("$USER[SSH_PUBLIC_KEY]");
-    context.extend([("NETWORK", "YES"), ("SSH_PUBLIC_KEY", key)].map(|(name, value)| (name.to_owned(), json!(value))));
+    context.extend([("NETWORK", "YES"), (SSH_KEY_VARIABLE, key)].map(|(name, value)| (name.to_owned(), json!(value))));
     context.extend(choices.inputs.iter().map(|(name, value)| (name.clone(), json!(value))));
     context
 }

@@ -1,6 +1,6 @@
 //! A cluster's register, which outlasts its VMs. It is a VM template in the first cloud that nobody instantiates.
 //!
-//! oned lets a user have only one template of a name, so of two deploys at the same moment only one makes a cluster.
+//! oned refuses a user a second template of a name. Of two that it makes at the same moment, the earlier counts.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +32,7 @@ impl Register {
         let deployment_in =
             |template: &Entry| xml::text(&template.attributes()[DEPLOYMENT]).and_then(decode::<Deployment>);
         let describes_the_cluster = |template: &&Entry| deployment_in(template).is_some_and(|it| it.name == cluster);
-        let by_name = templates.iter().find(|template| template.name == name);
+        let by_name = templates.iter().filter(|template| template.name == name).min_by_key(|template| template.id);
         let by_content = || templates.iter().filter(describes_the_cluster).min_by_key(|template| template.id);
         let Some(template) = by_name.or_else(by_content) else { return Ok(None) };
         let deployment = deployment_in(template).ok_or_else(|| Error::Choice {

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use oneburst_model::encoding::decode;
+use oneburst_model::standby::{Epoch, PRIMARY_VARIABLE};
 use oneburst_model::{PoolName, ServiceId, VmId, channel};
 use serde_json::json;
 
@@ -27,11 +28,21 @@ pub struct Roster {
 }
 
 /// One of a cluster's VMs.
+#[derive(Clone, PartialEq)]
 pub struct Member {
     /// Its `name` is the one that it was made with.
     pub vm: Vm,
     /// False for a worker whose record does not have that name yet. See [`Roster::mark`].
     pub is_marked: bool,
+    /// Whether it is a controller that a primary has made. It may be the primary by now.
+    pub was_a_standby: bool,
+}
+
+impl Member {
+    /// For a controller: whether it has won that epoch, or the workstation has made it since.
+    pub fn is_primary_in(&self, epoch: Epoch) -> bool {
+        self.vm.id == epoch.primary || (self.vm.id > epoch.primary && !self.was_a_standby)
+    }
 }
 
 /// What a VM's whole record says, and a listing does not.
@@ -41,6 +52,7 @@ struct Origin {
     /// The number that its controller gave it, if it is a worker of any cluster.
     worker_number: Option<VmId>,
     uses_dhcp: bool,
+    was_a_standby: bool,
 }
 
 impl Origin {
@@ -54,6 +66,7 @@ impl Origin {
             made_as: marked.or_else(as_a_controller),
             worker_number: record.context_variable(channel::VM).and_then(|number| number.parse().ok()),
             uses_dhcp: record.uses_dhcp(),
+            was_a_standby: record.context_variable(PRIMARY_VARIABLE).is_some(),
         }
     }
 }
@@ -85,7 +98,11 @@ impl Roster {
             let is_a_member = name == names::controller(cluster) || names::parse_worker(cluster, &name).is_some();
             // A listing gives the lease, which on a DHCP network may be another guest's address.
             let address = vm.address.filter(|_| !origin.uses_dhcp);
-            is_a_member.then(|| Member { vm: Vm { name, address, ..vm }, is_marked: origin.made_as.is_some() })
+            is_a_member.then(|| Member {
+                vm: Vm { name, address, ..vm },
+                is_marked: origin.made_as.is_some(),
+                was_a_standby: origin.was_a_standby,
+            })
         };
         Ok(listed.into_iter().filter_map(identify).collect())
     }

@@ -37,6 +37,8 @@ pub enum Phase {
 #[derive(Clone, Debug)]
 pub struct Disk {
     pub id: u32,
+    pub image: u32,
+    pub datastore: u32,
     /// The image's name when the VM was made.
     pub image_name: String,
     /// Its name in the guest, such as `vdb`.
@@ -64,6 +66,7 @@ pub struct VmDisks {
     /// In Unix time.
     pub created_at: u64,
     pub host: Option<String>,
+    pub host_id: Option<u32>,
     /// The persistent ones.
     pub disks: Vec<Disk>,
     /// Whether it is done, and has ended with no copy back.
@@ -87,6 +90,7 @@ impl VmDisks {
             phase,
             created_at: number(&record["STIME"]).unwrap_or(0),
             host: text(&history["HOSTNAME"]).map(str::to_owned),
+            host_id: number(&history["HID"]),
             disks: each(&record["TEMPLATE"]["DISK"]).iter().filter(is_persistent).filter_map(Disk::read).collect(),
             was_deleted: phase == Phase::Done && last_action.is_some_and(|action| !ACTIONS_THAT_SAVE.contains(&action)),
             error: text(&record["USER_TEMPLATE"]["ERROR"]).map(plain_message),
@@ -114,6 +118,8 @@ impl Disk {
     fn read(disk: &Json) -> Option<Self> {
         Some(Self {
             id: number(&disk["DISK_ID"])?,
+            image: number(&disk["IMAGE_ID"]).unwrap_or(0),
+            datastore: number(&disk["DATASTORE_ID"]).unwrap_or(0),
             image_name: text(&disk["IMAGE"]).unwrap_or_default().to_owned(),
             target: text(&disk["TARGET"]).unwrap_or_default().to_owned(),
             size_mib: number(&disk["SIZE"]).unwrap_or(0),

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use oneburst_appliance::files::{self, PUBLIC_DIR};
 use oneburst_appliance::guest::storage::{HOME, mounted_at};
 use oneburst_appliance::guest::system::{self, SHORT};
-use oneburst_model::persistent_state::{HOME_TARGET, STATE_MOUNT, STATE_TARGET};
+use oneburst_model::persistent_state::{HOME_MIRROR, HOME_TARGET, STATE_MIRROR, STATE_MOUNT, STATE_TARGET};
 use oneburst_model::printable;
 
 use crate::{Error, Result};
@@ -21,13 +22,14 @@ const NOTHING_FOUND: i32 = 2;
 
 struct Disk {
     target: &'static str,
+    mirror: &'static str,
     label: &'static str,
     place: &'static str,
 }
 
 const DISKS: [Disk; 2] = [
-    Disk { target: STATE_TARGET, label: "oneburst-state", place: STATE_MOUNT },
-    Disk { target: HOME_TARGET, label: "oneburst-home", place: HOME },
+    Disk { target: STATE_TARGET, mirror: STATE_MIRROR, label: "oneburst-state", place: STATE_MOUNT },
+    Disk { target: HOME_TARGET, mirror: HOME_MIRROR, label: "oneburst-home", place: HOME },
 ];
 
 /// A place where something is mounted already is left alone. Neither disk is written to unless both are fit.
@@ -94,8 +96,10 @@ pub async fn grow(known: &mut [u64; 2]) -> Result<()> {
 }
 
 impl Disk {
+    /// DRBD holds the disk under it for itself, so a write cannot go round the mirror.
     fn device(&self) -> String {
-        format!("/dev/{}", self.target)
+        let holders = format!("/sys/class/block/{}/holders", self.target);
+        format!("/dev/{}", if Path::new(&holders).join(self.mirror).exists() { self.mirror } else { self.target })
     }
 
     /// False for a disk that oneburst has formatted for this place, and an error for any other that is not blank.

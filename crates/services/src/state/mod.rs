@@ -45,6 +45,11 @@ fn current() -> PathBuf {
     disk().join(copies::CURRENT)
 }
 
+/// Whether any of the state has been mounted in its place in this boot.
+pub fn is_in_use() -> bool {
+    KEPT.iter().any(|place| mounted_at(place).is_some())
+}
+
 fn is_taken_up() -> bool {
     mounted_at(STATE_MOUNT).is_some() && KEPT.iter().all(|place| mounted_at(place).is_some())
 }
@@ -52,8 +57,7 @@ fn is_taken_up() -> bool {
 /// Puts the state in its places, before anything reads them. `upgrade` is the one that this VM was made or told of.
 pub async fn take_up(upgrade: Option<&Upgrade>) -> Result<()> {
     disks::mount().await?;
-    // Once any of it is mounted, the state is in use.
-    if KEPT.iter().all(|place| mounted_at(place).is_none()) {
+    if !is_in_use() {
         copies::settle(disk(), upgrade).await?;
         let installed = Version::installed("slurmctld").await.map_err(Error::failed("find Slurm's release"))?;
         let recorded = Version::at_end_of(&system::read(current().join(RELEASE_FILE))).unwrap_or(installed);

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use oneburst_cluster::{ClusterFile, Config, ProviderKind};
 use oneburst_model::{CloudName, PoolName, ServiceId, channel};
-use oneburst_opennebula::direct::names::Maker;
-use oneburst_opennebula::direct::{Catalogue, CloudAccess, Recipe, Register, Roster, Tokens, VmChoices};
+use oneburst_opennebula::direct::names::{self, Maker};
+use oneburst_opennebula::direct::{Catalogue, CloudAccess, Member, Recipe, Register, Roster, Tokens, VmChoices};
 use oneburst_opennebula::{Authority, Cloud, Error as CloudError, Reference, User, Vm};
 
 use crate::Error;
@@ -241,6 +241,13 @@ impl CloudLogin {
     pub async fn vms(&self, cluster: ServiceId) -> Result<Vec<Vm>, CloudError> {
         let members = self.roster.members(&self.client, cluster, |_, _| None).await?;
         Ok(members.into_iter().map(|member| member.vm).collect())
+    }
+
+    /// The primary, its standby and any former ones, oldest first.
+    pub async fn controllers(&self, cluster: ServiceId) -> Result<Vec<Member>, CloudError> {
+        let mut members = self.roster.members(&self.client, cluster, |_, _| None).await?;
+        members.retain(|member| member.vm.name == names::controller(cluster));
+        Ok(members)
     }
 
     /// Whether the controller has a token of its own here, or the one that it was `given` still works.

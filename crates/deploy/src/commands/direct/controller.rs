@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use oneburst_cluster::Config;
 use oneburst_model::encoding::{decode, encode};
 use oneburst_model::persistent_state::HOST_KEY_VARIABLE;
+use oneburst_model::standby::OWN_ID_VARIABLE;
 use oneburst_model::{CONTROLLER_HOST, CONTROLLER_ROLE, VmState, printable, record};
 use oneburst_opennebula::direct::names::{self, Maker};
 use oneburst_opennebula::direct::{Deployment, Recipe, Register, TOKENS_VARIABLE, Tokens, VmChoices};
 use oneburst_opennebula::{Error as CloudError, Phase, Vm, VmRecord};
 
-use super::Cluster;
 use super::cloud_login::{CloudLogin, new_tokens};
-use super::plan::{Plan, controller_choices};
+use super::plan::Plan;
+use super::{Cluster, standby};
 use crate::commands::disks::{DiskPlan, Ending, check_can_be_ended};
 use crate::commands::progress::Progress;
 use crate::commands::verdict::{Verdict, rollout_of, verdict_of};
@@ -22,9 +23,12 @@ use crate::{Console, Error};
 const SILENCE: &str = "A controller that runs and never reports READY most often cannot reach oned at the cloud's \
                        `endpoint`, or has another image. Log in to it, and run `oneburst doctor`.";
 
-/// The first is the cluster's. Any other came of a request that oned carried out late.
-async fn controllers(Cluster { id, home, .. }: Cluster<'_>) -> Result<Vec<Vm>, CloudError> {
-    Ok(home.vms(id).await?.into_iter().filter(|vm| vm.name == names::controller(id)).collect())
+/// The first is the cluster's. Any other came of a request that oned carried out late. A standby and a former primary
+/// are left out.
+async fn controllers(cluster: Cluster<'_>) -> Result<Vec<Vm>, CloudError> {
+    let epoch = cluster.holdings().witness().current().await?;
+    let all = cluster.home.controllers(cluster.id).await?;
+    Ok(all.into_iter().filter(|member| member.is_primary_in(epoch)).map(|member| member.vm).collect())
 }
 
 pub async fn find(cluster: Cluster<'_>) -> Result<Option<VmRecord>, Error> {
@@ -60,8 +64,10 @@ pub async fn reserve_addresses(
     console: &mut Console<'_>,
 ) -> Result<(), Error> {
     let (config, deployment, blame) = (&plan.file.config, &mut plan.deployment, |error| home.blame(error));
-    let controller =
-        config.data_disks().filter(|_| is_new).map(|_| (CONTROLLER_ROLE, 1, controller_choices(config, deployment)));
+    let controller = config
+        .data_disks()
+        .filter(|_| is_new)
+        .map(|_| (CONTROLLER_ROLE, 1, VmChoices::of_controller(config, deployment)));
     let login_pools = config.pools.iter().filter(|(name, _)| config.is_login(name.as_str()));
     let login_nodes = login_pools
         .map(|(name, pool)| (name.as_str(), pool.min, VmChoices::of_pool(config, deployment, name, &home.name)));
@@ -69,7 +75,7 @@ pub async fn reserve_addresses(
         let (catalogue, mut reserved) = (home.catalogue().await?, BTreeMap::new());
         for typed in choices.login_network.as_deref().map(Some).into_iter().chain([choices.network.as_deref()]) {
             let network = catalogue.network(typed).map_err(blame)?.id;
-            match home.holdings(&config.name).reserve(role, network, addresses).await {
+            match home.holdings(&config.name).reservations().reserve(role, network, addresses).await {
                 Err(CloudError::Refused { reason, .. }) => {
                     console.say(format!(
                         "warning: the address of a new {role} VM will differ from its forerunner's: {reason}"
@@ -89,7 +95,7 @@ pub async fn survey_disks<'a>(
     config: &'a Config,
     plan: &Plan,
 ) -> Result<Option<DiskPlan<'a>>, Error> {
-    let image = controller_choices(&plan.file.config, &plan.deployment).image.unwrap_or_default();
+    let image = VmChoices::of_controller(&plan.file.config, &plan.deployment).image.unwrap_or_default();
     let image = home.catalogue().await?.image(&image).map_err(|error| home.blame(error))?;
     DiskPlan::survey(home.holdings(&config.name).disks(), config, &image).await
 }
@@ -102,8 +108,9 @@ pub async fn make(
 ) -> Result<(), Error> {
     let Cluster { home, limit, .. } = cluster;
     let blame = |error| home.blame(error);
+    standby::dismiss(cluster, true, console).await?;
     reserve_addresses(home, plan, true, console).await?;
-    let choices = controller_choices(&plan.file.config, &plan.deployment);
+    let choices = VmChoices::of_controller(&plan.file.config, &plan.deployment);
     let catalogue = home.catalogue().await?;
     let mut recipe = Recipe::new(&home.client, &catalogue, &choices).await.map_err(blame)?;
     let mut variables = vec![plan.file.context_variable(), ("SET_HOSTNAME", CONTROLLER_HOST.to_owned())];
@@ -111,6 +118,7 @@ pub async fn make(
         let image = catalogue.image(choices.image.as_deref().unwrap_or_default()).map_err(blame)?;
         let disks = disk_plan.carry_out(limit, console).await?;
         variables.extend(disks.variables());
+        variables.extend(plan.file.config.controller.standby.then(|| (OWN_ID_VARIABLE, "$VMID".to_owned())));
         recipe = recipe.with_disks(disks.attributes()).with_attributes(disks.vm_attributes);
         plan.deployment.controller.iter_mut().for_each(|controller| controller.image = Some(image.id));
     }
@@ -139,6 +147,7 @@ pub fn remark_on_what_is_not_kept(controller: &VmRecord, console: &mut Console<'
 
 /// Ends the controller, and returns once its disks and its address are free. The workers run on.
 pub async fn end(cluster: Cluster<'_>, console: &mut Console<'_>) -> Result<(), Error> {
+    standby::dismiss(cluster, true, console).await?;
     while let Some(controller) = find(cluster).await? {
         Ending::new(cluster.holdings().disks(), controller.vm.id, cluster.limit).finish(console).await?;
     }
@@ -150,6 +159,7 @@ pub async fn end(cluster: Cluster<'_>, console: &mut Console<'_>) -> Result<(), 
 /// One that is on its way down is waited for. One that has never booted is ended, so that a new one can be made.
 pub async fn find_settled(cluster: Cluster<'_>, console: &mut Console<'_>) -> Result<Option<VmRecord>, Error> {
     let mut progress = Progress::new(cluster.limit);
+    standby::await_takeover(cluster, console).await?;
     loop {
         let Some(controller) = find(cluster).await? else { return Ok(None) };
         let vm = controller.disks();

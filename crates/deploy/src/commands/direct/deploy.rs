@@ -4,17 +4,18 @@ use oneburst_cluster::{CLUSTER_FILE_VARIABLE, ClusterFile, LOGIN_ROLE, Login};
 use oneburst_model::VmState;
 use oneburst_model::encoding::encode;
 use oneburst_model::persistent_state::{HOST_KEY_VARIABLE, STOP_VARIABLE};
-use oneburst_opennebula::direct::{ControllerVm, Deployment, Register, TOKENS_VARIABLE, names};
+use oneburst_model::standby::SUCCESSOR_VARIABLE;
+use oneburst_opennebula::direct::{ControllerVm, Deployment, Register, SSH_KEY_VARIABLE, TOKENS_VARIABLE, names};
 use oneburst_opennebula::{Error as CloudError, Phase, Vm, VmRecord, listed};
 use serde_json::json;
 
 use super::cloud_login::{self, CloudLogin};
 use super::controller::{self, announce, given_to, reconcile_register, until_ready};
 use super::plan::Plan;
-use super::{Cluster, destroy};
+use super::{Cluster, destroy, standby};
 use crate::cli::Deploy;
 use crate::commands::agree_on_cleartext;
-use crate::commands::change::{self, SSH_KEY_VARIABLE, is_agreed, roll_out};
+use crate::commands::change::{self, is_agreed, roll_out};
 use crate::commands::disks;
 use crate::commands::lock::Lock;
 use crate::commands::new_options::controller_options_that_differ;
@@ -88,7 +89,7 @@ pub async fn deploy_locked(file: &ClusterFile, options: &Deploy, console: &mut C
             }
         };
         if disk_plan.as_ref().is_some_and(disks::DiskPlan::goes_back) {
-            destroy::end_vms(cluster, None, None, console).await?;
+            destroy::end_vms(cluster, &[], None, console).await?;
         }
         let made = controller::make(cluster, &mut plan, disk_plan.as_ref(), console).await;
         reconcile_after(made, cluster).await?;
@@ -103,6 +104,9 @@ pub async fn deploy_locked(file: &ClusterFile, options: &Deploy, console: &mut C
     }
     let in_force = (!differs).then_some(config);
     disks::maintain(disks, controller.id, in_force, options, console).await?;
+    if let Some(config) = in_force {
+        standby::until_as_wanted(cluster, config.controller.standby, console).await?;
+    }
     let login_nodes = login_nodes(cluster, in_force.and_then(|it| it.login.as_ref())).await.map_err(blame)?;
     let deployed = Deployed::direct(name, cluster.id, controller.state, differs).with(&controller, existing.is_none());
     deployed.with_login_nodes(&login_nodes).conclude(options.json, console)
@@ -182,6 +186,7 @@ async fn update(
     } else if !matches!(controller.vm.state, VmState::Pending | VmState::Booting | VmState::Running | VmState::Other) {
         return Err(Error::ControllerStopped(describe(&controller.vm)));
     }
+    standby::readmit(cluster).await?;
     if is_changing {
         controller::reserve_addresses(home, plan, false, console).await?;
         // Whatever image the pools are to get, this VM keeps its own.
@@ -196,6 +201,10 @@ async fn update(
     if controller.context_variable(STOP_VARIABLE).is_some() {
         console.say("The cluster was being stopped, and takes jobs again.");
         variables[STOP_VARIABLE] = json!("");
+    }
+    if controller.context_variable(SUCCESSOR_VARIABLE).is_some() {
+        console.say("An upgrade was cut off before it had changed anything, and is given up.");
+        variables[SUCCESSOR_VARIABLE] = json!("");
     }
     for login in cluster.logins.iter().filter(|login| is_changing || deployed.clouds.contains_key(&login.name)) {
         // From here one cannot see that the controller has lost a token that still works, so --yes always gives one.

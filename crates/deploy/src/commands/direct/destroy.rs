@@ -10,9 +10,10 @@ use oneburst_opennebula::direct::{CloudAccess, Register, names};
 use serde_json::json;
 
 use super::cloud_login::{self, CloudLogin};
-use super::{Cluster, controller};
+use super::{Cluster, controller, standby};
 use crate::cli::Destroy;
 use crate::commands::disks::{Ending, check_can_be_ended};
+use crate::commands::holdings::DataFate;
 use crate::commands::lock::Lock;
 use crate::commands::progress::Progress;
 use crate::commands::report::print_destroyed;
@@ -43,6 +44,9 @@ async fn destroy_locked(config: &Config, options: &Destroy, console: &mut Consol
     };
     let cluster = Cluster::new(&logins, register, options.timeout);
     check_none_is_missed(cluster, &options.skip_cloud)?;
+    if !options.delete_data {
+        standby::await_takeover(cluster, console).await?;
+    }
     let mut vms = 0;
     for login in &logins {
         vms += login.vms(cluster.id).await.map_err(|error| login.blame(error))?.len();
@@ -50,6 +54,9 @@ async fn destroy_locked(config: &Config, options: &Destroy, console: &mut Consol
     let fate = holdings.confirm_destroy(Some(format!(", with its {}", count(vms, "VM"))), options, console).await?;
     let ended = end(cluster, options.hard, fate.keeps_disks(), &options.skip_cloud, console).await?;
     let kept = holdings.release(&fate, console).await?;
+    if matches!(fate, DataFate::Kept) {
+        standby::delete_spare_disks(cluster).await?;
+    }
     // With the disks, the cluster keeps its id and its options.
     if !fate.keeps_disks() {
         holdings.cloud.delete_vm_template(register.template).await.map_err(|error| cluster.home.blame(error))?;
@@ -87,6 +94,7 @@ pub async fn end(
 ) -> Result<VmsByCloud, Error> {
     let Cluster { home, register, limit, .. } = cluster;
     let grace = (!is_hard).then_some(GRACE);
+    standby::dismiss(cluster, keeps_data, console).await?;
     let with_disks = controller::find(cluster).await?.map(|vm| vm.disks()).filter(|vm| !vm.disks.is_empty());
     let ended = match with_disks {
         Some(controller) => {
@@ -96,14 +104,18 @@ pub async fn end(
             let disks = cluster.holdings().disks();
             let mut ending = Ending::new(disks, controller.vm, limit).for_destroy(is_hard, keeps_data);
             ending.power_off(console).await?;
+            let controllers: Vec<_> = home.controllers(cluster.id).await?.iter().map(|member| member.vm.id).collect();
             // The others go before the copy back, which may take an hour. One that will not end does not put that off.
-            let others = end_vms(cluster, Some(controller.vm), grace, console).await;
+            let others = end_vms(cluster, &controllers, grace, console).await;
             ending.finish(console).await?;
             let mut ended = others?;
-            ended.entry(home.name.clone()).or_default().insert(controller.vm);
+            for spare in controllers.iter().filter(|vm| **vm != controller.vm) {
+                Ending::new(disks, *spare, limit).for_destroy(true, false).finish(console).await?;
+            }
+            ended.entry(home.name.clone()).or_default().extend(controllers);
             ended
         }
-        None => end_vms(cluster, None, grace, console).await?,
+        None => end_vms(cluster, &[], grace, console).await?,
     };
     give_up_clouds(cluster, skipped, console).await?;
     // No cloud has a VM any more, so the next file may lack one.
@@ -131,16 +143,21 @@ async fn give_up_clouds(cluster: Cluster<'_>, skipped: &[CloudName], console: &m
     register.set_deployment(&home.client, &deployment).await.map_err(|error| home.blame(error))
 }
 
-/// Ends all of a cluster's VMs but the `spared` controller, with no care for disks. VMs have the time `grace` to shut down.
+/// Ends all of a cluster's VMs but the `spared` controllers, with no care for disks. VMs have the time `grace` to shut down.
 pub async fn end_vms(
     cluster: Cluster<'_>,
-    spared: Option<VmId>,
+    spared: &[VmId],
     grace: Option<Duration>,
     console: &mut Console<'_>,
 ) -> Result<VmsByCloud, Error> {
     let (mut progress, mut quiet_since) = (Progress::new(cluster.limit), Duration::ZERO);
-    let mut teardown =
-        Teardown { cluster: cluster.id, spared, hard: false, controller_runs: true, found: BTreeMap::new() };
+    let mut teardown = Teardown {
+        cluster: cluster.id,
+        spared: spared.to_vec(),
+        hard: false,
+        controller_runs: true,
+        found: BTreeMap::new(),
+    };
     loop {
         teardown.hard = grace.is_none_or(|grace| progress.elapsed() > grace);
         let (mut lines, mut details) = (Vec::new(), Vec::new());
@@ -171,7 +188,7 @@ pub async fn end_vms(
 
 struct Teardown {
     cluster: ServiceId,
-    spared: Option<VmId>,
+    spared: Vec<VmId>,
     hard: bool,
     controller_runs: bool,
     found: VmsByCloud,
@@ -191,7 +208,7 @@ impl Teardown {
         }
         let mut vms = login.vms(self.cluster).await?;
         if is_home {
-            vms.retain(|vm| Some(vm.id) != self.spared);
+            vms.retain(|vm| !self.spared.contains(&vm.id));
             self.controller_runs = vms.iter().any(|vm| vm.name == controller);
         }
         self.found.entry(login.name.clone()).or_default().extend(vms.iter().map(|vm| vm.id));

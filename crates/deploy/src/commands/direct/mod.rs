@@ -12,6 +12,7 @@ mod deploy;
 mod destroy;
 pub mod enrolment;
 mod plan;
+mod standby;
 mod stop;
 mod upgrade;
 

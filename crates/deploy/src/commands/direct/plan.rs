@@ -2,17 +2,16 @@
 
 use std::fmt;
 
-use oneburst_cluster::{ClusterFile, Config, Size, VmSettings};
+use oneburst_cluster::ClusterFile;
 use oneburst_model::CONTROLLER_ROLE;
 use oneburst_opennebula::direct::{
-    Catalogue, CloudAccess, ControllerVm, Deployment, Recipe, VmChoices, check_input, names,
+    Catalogue, CloudAccess, Deployment, Recipe, SSH_KEY_VARIABLE, VmChoices, check_input, names,
 };
 use serde_json::{Value as Json, json};
 
 use super::cloud_login::CloudLogin;
 use crate::Error;
 use crate::cli::Deploy;
-use crate::commands::change::SSH_KEY_VARIABLE;
 use crate::commands::report::role_table;
 
 pub struct Plan {
@@ -67,7 +66,7 @@ impl Plan {
             clouds.push(json!({ "name": login.name, "endpoint": access.endpoint, "user": access.user, "opennebula": login.version }));
             deployment.clouds.insert(login.name.clone(), access);
             if roles.is_empty() {
-                let choices = controller_choices(config, &deployment);
+                let choices = VmChoices::of_controller(config, &deployment);
                 Recipe::new(&login.client, &catalogue, &choices).await.map_err(|error| login.blame(error))?;
                 roles.push(role(CONTROLLER_ROLE, login, (1, Some(1)), choices));
             }
@@ -99,17 +98,6 @@ impl Plan {
         let of_clouds = kept.flat_map(|(name, old, new)| fields(format!("clouds.{name}."), json!(old), json!(new)));
         of_clouds.chain(fields("the option for ".to_owned(), json!(earlier.vms), json!(self.deployment.vms))).collect()
     }
-}
-
-pub fn controller_choices(config: &Config, deployment: &Deployment) -> VmChoices {
-    let of_the_vm = |vm: &ControllerVm| VmSettings {
-        cpus: Some(vm.cpus),
-        memory: Some(Size::from_mib(vm.memory_mib)),
-        image: vm.image.map(|id| id.to_string()),
-        ..VmSettings::default()
-    };
-    let settings = deployment.controller.as_ref().map(of_the_vm).unwrap_or_default();
-    VmChoices::new(config, deployment, CONTROLLER_ROLE, &deployment.home, settings)
 }
 
 /// It loses its comments too, where an old password may linger. With no pools it gets OneSlurm's shape, one worker.

@@ -11,7 +11,7 @@ use oneburst_opennebula::{Error as CloudError, Vm, VmRecord};
 use serde_json::json;
 
 use super::cloud_login::{self, CloudLogin};
-use super::{Cluster, controller, deploy, destroy};
+use super::{Cluster, controller, deploy, destroy, standby};
 use crate::cli::{Deploy, Start, Stop};
 use crate::commands::change::set_context;
 use crate::commands::disks::{check_are_current, check_can_be_ended};
@@ -65,6 +65,7 @@ pub async fn check_has_data(home: &CloudLogin, config: &Config, command: &'stati
 async fn order_or_end(options: &Stop, console: &mut Console<'_>) -> Result<Option<VmId>, Error> {
     let (file, logins, register) = log_in(options).await?;
     let (home, cluster) = (&logins[0], Cluster::new(&logins, &register, TEARDOWN_LIMIT));
+    standby::await_takeover(cluster, console).await?;
     check_has_data(home, &file.config, "stop").await?;
     destroy::check_none_is_missed(cluster, &options.skip_cloud)?;
     let controller = controller::find(cluster).await?;
@@ -91,6 +92,7 @@ async fn order_or_end(options: &Stop, console: &mut Console<'_>) -> Result<Optio
     }
     destroy::end(cluster, false, true, &options.skip_cloud, console).await?;
     check_are_current(cluster.holdings().disks()).await?;
+    standby::delete_spare_disks(cluster).await?;
     Ok(None)
 }
 

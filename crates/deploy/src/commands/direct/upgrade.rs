@@ -14,11 +14,10 @@ use oneburst_opennebula::direct::{Deployment, Register};
 use oneburst_opennebula::{VmDisks, VmRecord, listed};
 use serde_json::json;
 
-use super::Cluster;
-use super::cloud_login;
 use super::controller::{self, given_to, is_on_trial, reconcile_register, until_ready};
 use super::plan::Plan;
 use super::stop::check_has_data;
+use super::{Cluster, cloud_login, standby};
 use crate::cli::{Deploy, Upgrade};
 use crate::commands::change::{differences, set_context};
 use crate::commands::disks::{DiskPlan, check_can_be_ended};
@@ -38,6 +37,7 @@ async fn upgrade_locked(options: &Upgrade, console: &mut Console<'_>) -> Result<
     let (file, logins, register) =
         cloud_login::open_persistent("upgrade", &options.file, &options.access, None).await?;
     let (home, cluster) = (&logins[0], Cluster::new(&logins, &register, options.timeout));
+    standby::await_takeover(cluster, console).await?;
     check_has_data(home, &file.config, "upgrade").await?;
     let blame = |error| home.blame(error);
     let image = home.catalogue().await?.image(&options.image.as_typed()).map_err(blame)?.id;
@@ -55,10 +55,14 @@ async fn upgrade_locked(options: &Upgrade, console: &mut Console<'_>) -> Result<
     let existing = controller::find(cluster).await?;
     existing.iter().try_for_each(|controller| check(controller, &new, &register))?;
     let is_going = |vm: &VmRecord| matches!(vm.vm.state, VmState::ShuttingDown | VmState::PoweredOff);
-    let has_the_image = |vm: &&VmRecord| vm.image() == Some(image) && !is_going(vm);
-    let is_due = match existing.as_ref().filter(has_the_image) {
-        Some(controller) => is_on_trial(controller, &register),
-        None => {
+    let has_the_image = |vm: &VmRecord| vm.image() == Some(image) && !is_going(vm);
+    let is_due = match &existing {
+        Some(controller) if has_the_image(controller) => is_on_trial(controller, &register),
+        Some(controller) if standby::is_available(controller) => {
+            standby::hand_over(cluster, controller.vm.id, &new.deployment, console).await?;
+            true
+        }
+        _ => {
             if let Some(controller) = &existing {
                 console.say(outage(&controller.disks()));
                 controller::remark_on_what_is_not_kept(controller, console);
@@ -82,6 +86,9 @@ async fn upgrade_locked(options: &Upgrade, console: &mut Console<'_>) -> Result<
     let controller = until_ready(cluster, console).await?;
     reconcile_register(cluster).await?;
     cluster.holdings().disks().note_controller(controller.id).await.map_err(blame)?;
+    if let Err(error) = standby::until_as_wanted(cluster, file.config.controller.standby, console).await {
+        return Err(Error::State(format!("the upgrade is done, but: {error}")));
+    }
     let chooses_its_image = |pool: &Pool| pool.image.is_some() || pool.template.is_some() || !pool.in_cloud.is_empty();
     let pools = file.config.pools.iter().filter(|(_, pool)| chooses_its_image(pool));
     let clouds =

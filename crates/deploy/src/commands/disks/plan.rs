@@ -5,7 +5,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use oneburst_cluster::{Config, ProviderKind, Size, State};
 use oneburst_model::{Time, VmId, printable, roughly};
 use oneburst_opennebula::direct::copies::{Copies, DataCopy, backup_attributes, backup_datastore, in_utc};
-use oneburst_opennebula::direct::data_disks::{DataDisks, LAST_CONTROLLER, ROLES, UNKNOWN_CONTROLLER, has_held_data};
+use oneburst_opennebula::direct::data_disks::{
+    DataDisks, LAST_CONTROLLER, ROLES, UNKNOWN_CONTROLLER, has_held_data, image_template,
+};
 use oneburst_opennebula::{Datastore, Entry, Error as CloudError, Image, ImageState, listed};
 use serde_json::{Map, json};
 
@@ -15,7 +17,7 @@ use super::restore::restore;
 use super::staleness::doubts_about;
 use crate::cli::Deploy;
 use crate::commands::progress::Progress;
-use crate::template::{Disks, image_template, sizes};
+use crate::template::{Disks, sizes};
 use crate::{Console, Error};
 
 /// What keeps the data if the controller's host is lost.
