@@ -28,6 +28,7 @@ OPENNEBULA ?=
 RELEASED ?= 4af6f6f
 LAST_RELEASE ?= afa6017
 DATA_LOSS_SEEDS ?= 400
+ELECTION_FAULTS ?= 2
 PLANNER_CASES ?= 100000
 FUZZ_SECONDS ?= 600
 PARSERS ?= context hostlist squeue record
@@ -39,7 +40,7 @@ export RELEASED_PROGRAMS = $(RELEASED_DIR)/target/release
 
 .PHONY: help setup demo programs test test-all test-only test-opennebula test-workloads test-releases \
 	test-upgrade test-planner test-data-loss test-differential test-direct lint bench soak soak-direct soak-attached \
-	soak-bills fuzz released
+	soak-bills soak-takeovers test-election fuzz released
 
 help:
 	@echo 'make setup   install the Debian packages and cargo-nextest, which the other targets need'
@@ -48,8 +49,8 @@ help:
 	@echo 'make test-all   the same, with the scenarios that CI leaves out'
 	@echo 'make test-only TESTS=NAME   run the tests with NAME in their names'
 	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner, test-differential'
-	@echo '     test-data-loss, test-direct, test-vm, test-state-vm, test-install, test-packages'
-	@echo '     soak-direct, soak-attached, soak-bills   see docs/developers/testing.md'
+	@echo '     test-data-loss, test-direct, test-election, test-vm, test-state-vm, test-standby-vm, test-install, test-packages'
+	@echo '     soak-direct, soak-attached, soak-bills, soak-takeovers   see docs/developers/testing.md'
 	@echo 'make bench, bench-vm   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
@@ -121,6 +122,9 @@ test-upgrade: released programs
 test-planner:
 	PLANNER_CASES=$(PLANNER_CASES) cargo test --locked --release -p oneburst-simulation --test planner every_invariant
 
+test-election:
+	ELECTION_FAULTS=$(ELECTION_FAULTS) cargo test --locked --release -p oneburst --lib -- --nocapture standby::model
+
 test-data-loss:
 	DATA_LOSS_SEEDS=$(DATA_LOSS_SEEDS) cargo test $(ALL) --test deploy -- --nocapture data_loss::
 
@@ -133,6 +137,9 @@ soak-direct: soak
 
 soak-attached: SOAK := --attached
 soak-attached: soak
+
+soak-takeovers: SOAK := --takeovers --seeds 1,2,3,4,5 --faults 40
+soak-takeovers: soak
 
 soak-bills: SOAK := --bills --seeds 1,2,3 --faults 60
 soak-bills: soak

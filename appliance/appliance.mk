@@ -18,7 +18,8 @@ PACKED := $(or $(PROGRAMS),target/release)
 PORTABLE := target/portable
 VM_TEST := cargo test --locked -p oneburst-vm-tests
 
-.PHONY: deb portable rpm packages image test-vm test-state-vm test-opennebula-vm test-install test-packages bench-vm
+.PHONY: deb portable rpm packages image test-vm test-state-vm test-standby-vm test-opennebula-vm test-install \
+	test-packages bench-vm
 
 deb:
 	$(if $(PROGRAMS),,cargo build --locked --release -p oneburst -p oneburst-worker -p oneburst-lab)
@@ -48,6 +49,9 @@ test-vm: image
 test-state-vm: deb
 	tests/vm/build-state-images $(DEB) $(dir $(IMAGE)) $(if $(MIRROR),--mirror '$(MIRROR)') $(if $(SNAPSHOT),--snapshot)
 	$(VM_TEST) --test persistent_state -- --test-threads=1 $(SCENARIO)
+
+test-standby-vm: image
+	$(VM_TEST) --test standby -- --nocapture
 
 test-opennebula-vm: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 test-opennebula-vm: image programs

@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use oneburst_cluster::{Dashboard, Size};
 
 use crate::cloud_options::{CloudOptions, seconds};
+use crate::cut::{Party, Way};
 use crate::fault::{Fault, ScopedFault};
 use crate::image::{self, Mirror, Suite};
 use crate::registry::Lab;
@@ -182,6 +183,30 @@ pub enum Command {
     Crash {
         #[command(flatten)]
         target: Target,
+    },
+    /// Pause a VM behind OpenNebula's back: nothing in it runs or answers, and its watchdog stands still
+    #[command(after_help = example("freeze controller"))]
+    Freeze {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Let a frozen VM go on
+    #[command(after_help = example("thaw 2"))]
+    Thaw {
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Lose the packets between a VM and some others. With none named, mend its cut
+    #[command(after_help = example("cut controller peer cloud --way out"))]
+    Cut {
+        #[command(flatten)]
+        target: Target,
+        /// Whom to cut it from
+        #[arg(value_name = "FROM")]
+        parties: Vec<Party>,
+        /// Which packets are lost
+        #[arg(long, default_value = "both")]
+        way: Way,
     },
     /// Shut a VM down, and keep its disk
     #[command(after_help = example("poweroff 2 --hard"))]

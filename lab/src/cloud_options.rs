@@ -21,6 +21,9 @@ pub struct CloudOptions {
     /// How long the emulator takes to copy each VM's boot disk to its host
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub prolog_time: Option<Duration>,
+    /// How many hosts each cloud has [default: 2; 1 on real servers]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    pub hosts: Option<u32>,
     /// Deploy one VM at a time, as OpenNebula's scheduler does by default. Real servers keep all its settings
     #[arg(long)]
     pub stock_scheduler: bool,
@@ -44,6 +47,7 @@ impl CloudOptions {
             self.copy_time.is_none() && self.prolog_time.is_none() && !self.federation,
             "--copy-time, --prolog-time and --federation are for the emulator: leave out --opennebula"
         );
+        ensure!(!runs_qemu || self.hosts.is_none_or(|hosts| hosts == 1), "with --qemu there is one host");
         ensure!(
             runs_qemu || !(self.backup_datastore || self.datastore == Some(TransferDriver::Local)),
             "real servers copy disks only with --qemu, which --datastore local and --backup-datastore therefore need"
@@ -53,6 +57,7 @@ impl CloudOptions {
 
     pub fn applied_to(&self, usual: Settings) -> Settings {
         Settings {
+            hosts: self.hosts.unwrap_or(usual.hosts),
             is_scheduler_paced: self.stock_scheduler,
             prolog_time: self.prolog_time.unwrap_or(usual.prolog_time),
             copy_time_per_gib: self.copy_time.unwrap_or(usual.copy_time_per_gib),

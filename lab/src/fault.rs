@@ -135,6 +135,7 @@ impl GuestFaults {
             agent_held: hung || self.affects(GuestFault::ControllerLate, role),
             port_closed: self.affects(GuestFault::PortClosed, role),
             network_cut: self.affects(GuestFault::NetworkCut, role),
+            cut: None,
             driver_broken: self.affects(GuestFault::GpuDriver, role),
             gpu_lost: self.affects(GuestFault::GpuLost, role),
             gpu_ecc: self.affects(GuestFault::GpuEcc, role),

@@ -6,6 +6,7 @@ mod channel;
 mod cli;
 mod cloud_options;
 mod commands;
+mod cut;
 mod daemon;
 mod fault;
 mod files;

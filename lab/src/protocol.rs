@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cloud_options::CloudOptions;
+use crate::cut::{Party, Way};
 use crate::fault::{Fault, ScopedFault};
 use crate::registry::{LIMIT, Lab};
 use crate::vm::hardware::Topology;
@@ -93,6 +94,8 @@ pub enum Request {
     RunBackups,
     Kill { vm: String },
     Crash { vm: String },
+    SetFrozen { vm: String, is_frozen: bool },
+    Cut { vm: String, parties: Vec<Party>, way: Way },
     Readdress { vm: String },
     StartFault(ScopedFault),
     EndFault { fault: Fault, cloud: Option<String> },

@@ -34,6 +34,19 @@ impl Lab {
         lab
     }
 
+    /// Names `site1` as the backup controller, and moves Slurm's state to `/home`. It does not start that slurmctld.
+    #[track_caller]
+    pub fn add_a_backup_slurmctld(&self) {
+        self.root("install -d -o slurm /home/slurm-state");
+        let add = "sed -i -e '/^SlurmctldHost/a SlurmctldHost=site1' -e '/^StateSave/s|=.*|=/home/slurm-state|' \
+                   \"${SLURM_CONF:-/etc/slurm/slurm.conf}\"";
+        ["controller", "site1", "site2"].iter().for_each(|host| drop(self.on(host, add)));
+        self.signal("controller", "KILL", "slurmctld");
+        wait_until("slurmctld to use the shared folder", || self.root("ls /home/slurm-state").contains("clustername"));
+        wait_for_words("primary) at controller is UP", || self.root("scontrol ping || true"));
+        self.root("scontrol reconfigure");
+    }
+
     /// Does as the manual says, and waits until the pools take jobs.
     #[track_caller]
     pub fn attach(&self) {

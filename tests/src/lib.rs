@@ -10,6 +10,7 @@ mod cluster;
 mod lab;
 pub mod release;
 pub mod soak;
+mod standby;
 mod usage;
 mod workstation;
 

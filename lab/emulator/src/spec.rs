@@ -25,6 +25,8 @@ pub struct Settings {
     pub taken_vm_ids: BTreeSet<VmId>,
     /// How long a scale call takes for each VM that it creates. Real servers take about 125 ms.
     pub creation_time: Duration,
+    /// How many hosts there are. Each has room for any number of VMs, which go to the first that they allow.
+    pub hosts: u32,
     /// How long a new VM is pending before the scheduler looks at it.
     pub scheduler_delay: Duration,
     /// Whether one VM is deployed at a time, as the stock scheduler does on one host. The next waits until it runs.
@@ -58,6 +60,7 @@ impl Default for Settings {
             first_vm_id: VmId(1),
             taken_vm_ids: BTreeSet::new(),
             creation_time: Duration::from_millis(5),
+            hosts: 2,
             scheduler_delay: Duration::ZERO,
             is_scheduler_paced: false,
             prolog_time: Duration::ZERO,

@@ -76,6 +76,9 @@ pub fn run(Cli { name: lab, command }: Cli) -> Result<ExitCode> {
         Command::RunBackups => lab.ask(Request::RunBackups),
         Command::Kill { target: Target { vm } } => lab.ask(Request::Kill { vm }),
         Command::Crash { target: Target { vm } } => lab.ask(Request::Crash { vm }),
+        Command::Freeze { target: Target { vm } } => lab.ask(Request::SetFrozen { vm, is_frozen: true }),
+        Command::Thaw { target: Target { vm } } => lab.ask(Request::SetFrozen { vm, is_frozen: false }),
+        Command::Cut { target: Target { vm }, parties, way } => lab.ask(Request::Cut { vm, parties, way }),
         Command::Readdress { target: Target { vm } } => {
             report::print(&format!("{}\n", lab.ask::<Ipv4Addr>(Request::Readdress { vm })?))
         }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use oneburst_cluster::Config;
 use oneburst_model::CONTROLLER_ROLE;
+use oneburst_model::standby::Standby;
 use serde::Deserialize;
 
 use super::report;
@@ -18,6 +19,7 @@ struct Status {
     ready: bool,
     #[serde(default)]
     pools: Vec<PoolStatus>,
+    standby: Option<Standby>,
 }
 
 #[derive(Deserialize)]
@@ -80,6 +82,9 @@ fn status(lab: &Lab) -> Result<Status> {
 fn shortfall(status: &Status, config: &Config) -> Option<String> {
     if !status.ready {
         return Some("the controller says that it is not ready".to_owned());
+    }
+    if let Some(standby) = status.standby.as_ref().filter(|standby| !standby.is_ready()) {
+        return Some(standby.describe());
     }
     config.worker_pools().find_map(|(name, pool)| {
         let idle = status.pools.iter().find(|seen| seen.name == name.as_str()).map_or(0, |seen| seen.idle);

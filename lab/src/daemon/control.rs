@@ -16,6 +16,7 @@ use super::machine::QueuedStep;
 use super::names::{self, place_of};
 use super::{Daemon, lock, poll, site_hosts};
 use crate::channel::AsyncChannel;
+use crate::cut::Cut;
 use crate::protocol::{Location, Request, RequestReport, RequestsReport, Resize, RoleReport, ServiceReport, VmReport};
 use crate::vm::hardware;
 use crate::vm::init::SHUTDOWN_LIMIT;
@@ -116,6 +117,18 @@ impl Daemon {
                 let is_noticed = || async { Ok((self.clouds.vm(id).await?.state != VmState::Running).then_some(())) };
                 poll(BRIEF_WAIT, cloud.poll_interval(), is_noticed).await?;
             }
+            Request::SetFrozen { vm, is_frozen } => {
+                let id = self.find_booted(&vm).await?.id;
+                let done = self.machines().get(&id).map(|machine| machine.send(QueuedStep::SetFrozen(is_frozen)));
+                done.with_context(|| format!("VM {id} has not booted"))?.await.context("it has been terminated")??;
+            }
+            Request::Cut { vm, parties, way } => {
+                let (id, vms) = (self.find(&vm).await?.id, self.clouds.vms().await?);
+                let peer =
+                    vms.iter().rfind(|it| it.role == CONTROLLER_ROLE && it.id != id && it.state != VmState::Done);
+                lock(&self.cuts).insert(id, Cut::new(&parties, way, peer.map(|peer| peer.address)));
+                self.spread_faults().await?;
+            }
             Request::StartFault(scoped) => {
                 self.start_fault(&scoped).await?;
                 self.spread_faults().await?;
@@ -128,7 +141,10 @@ impl Daemon {
     }
 
     async fn find(&self, typed: &str) -> Result<VmInfo> {
-        names::find(&self.clouds.vms().await?, typed).cloned()
+        let vms = self.clouds.vms().await?;
+        let is_the_primary = |vm: &&VmInfo| Some(vm.id) == self.mirrors.primary() && vm.state != VmState::Done;
+        let primary = vms.iter().find(is_the_primary).filter(|_| typed == CONTROLLER_ROLE);
+        primary.map_or_else(|| names::find(&vms, typed), Ok).cloned()
     }
 
     /// A boot takes a moment, which a command that comes straight after `scale` should not trip over.

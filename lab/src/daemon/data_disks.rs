@@ -24,11 +24,19 @@ pub struct DataDisks {
     home: PathBuf,
     /// The volume whose contents are in `home`, and not in a folder of its own.
     at_home: Mutex<Option<Volume>>,
+    mirrored: Mutex<Vec<Mirrored>>,
+}
+
+/// A standby's volume, which is given its contents only when it needs them.
+struct Mirrored {
+    /// The primary's volume. `None` once that has gone, and has left its contents here.
+    source: Option<Volume>,
+    target: Volume,
 }
 
 impl DataDisks {
     pub fn new(parent: PathBuf) -> Self {
-        Self { home: parent.join("home"), parent, at_home: Mutex::default() }
+        Self { home: parent.join("home"), parent, at_home: Mutex::default(), mirrored: Mutex::default() }
     }
 
     pub fn home(&self) -> PathBuf {
@@ -56,6 +64,42 @@ impl DataDisks {
             *at_home = volume;
         }
         Ok(())
+    }
+
+    pub fn start_mirroring(&self, sources: [Volume; 2], targets: [Volume; 2]) {
+        self.stop_mirroring(sources);
+        let pairs = sources.into_iter().zip(targets);
+        lock(&self.mirrored).extend(pairs.map(|(source, target)| Mirrored { source: Some(source), target }));
+    }
+
+    pub fn stop_mirroring(&self, sources: [Volume; 2]) {
+        lock(&self.mirrored).retain(|pair| pair.source.is_none_or(|source| !sources.contains(&source)));
+    }
+
+    /// Gives a standby's volumes their contents. False if its primary has gone on without it.
+    pub fn promote(&self, targets: [Volume; 2]) -> Result<bool> {
+        let pairs: Vec<_> = lock(&self.mirrored).extract_if(.., |pair| targets.contains(&pair.target)).collect();
+        pairs.iter().try_for_each(|pair| self.hand_over(pair))?;
+        Ok(pairs.len() == targets.len())
+    }
+
+    /// For a volume that is about to go.
+    fn leave_to_its_standby(&self, source: Volume) {
+        for pair in lock(&self.mirrored).iter_mut().filter(|pair| pair.source == Some(source)) {
+            self.hand_over(pair).unwrap_or_else(|error| eprintln!("{error:#}"));
+            pair.source = None;
+        }
+    }
+
+    fn hand_over(&self, &Mirrored { source, target }: &Mirrored) -> Result<()> {
+        let Some(source) = source else { return Ok(()) };
+        let mut at_home = lock(&self.at_home);
+        if *at_home == Some(source) {
+            *at_home = Some(target);
+            mirror(&self.home, &self.folder(source))
+        } else {
+            mirror(&self.folder(source), &self.folder(target))
+        }
     }
 
     /// The folder that has the latest contents of a VM's disk, also once that VM is gone.
@@ -90,6 +134,7 @@ impl Storage for DataDisks {
     }
 
     fn discard(&self, volume: Volume) {
+        self.leave_to_its_standby(volume);
         lock(&self.at_home).take_if(|shown| *shown == volume);
         if let Err(error) = files::remove_tree(&self.folder(volume)) {
             eprintln!("{error:#}");
@@ -97,6 +142,7 @@ impl Storage for DataDisks {
     }
 
     fn transfer(&self, from: Volume, to: Volume) -> Result<(), String> {
+        self.leave_to_its_standby(from);
         if *lock(&self.at_home) == Some(from) {
             *lock(&self.at_home) = Some(to);
         } else {

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -9,10 +10,13 @@ use anyhow::{Context, Result};
 use oneburst_cluster::LOGIN_ROLE;
 use oneburst_emulator::{VmInfo, VmSpec};
 use oneburst_model::{CONTROLLER_ROLE, VmId};
+use tokio::net::UnixListener;
 use tokio::process::{Child, Command};
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::mirror::Mirrors;
 use super::{Daemon, data_disks, names, site_hosts, volume};
 use crate::channel::AsyncChannel;
 use crate::fault::GuestFault;
@@ -48,6 +52,9 @@ pub struct Running {
     /// `None` once it has been told to shut down, after which it takes no orders.
     conditions: Option<Conditions>,
     pub environment: Environment,
+    mirrors: Arc<Mirrors>,
+    /// A controller's, which answers its stand-in for DRBD.
+    drbd_task: Option<JoinHandle<()>>,
 }
 
 impl Running {
@@ -60,10 +67,16 @@ impl Running {
         let guest = describe(daemon, spec, hardware, hung, names::find(&vms, CONTROLLER_ROLE).ok())?;
         files::make_dir(&guest.disk.0, 0o700)?;
         let own_disk = (spec.role == CONTROLLER_ROLE).then(|| (guest.disk.clone(), false));
+        let mut drbd_task = None;
         if let Some((disk, _)) = &own_disk {
             // The lab's own part of a boot needs room.
             volume::make(&disk.volume(), 0o700).and_then(|()| volume::set_full(&disk.volume(), false))?;
-            daemon.data_disks.show_at_home(data_disks::of(spec).map(|[_, home]| home))?;
+            if daemon.mirrors.note_boot(spec) {
+                daemon.data_disks.show_at_home(data_disks::of(spec).map(|[_, home]| home))?;
+            }
+            files::remove(disk.drbd_socket())?;
+            let (socket, log) = (UnixListener::bind(disk.drbd_socket())?, files::append(disk.agent_log())?);
+            drbd_task = Some(tokio::spawn(Arc::clone(&daemon.mirrors).serve(spec.id, socket, log)));
         }
         let log = files::append(guest.disk.agent_log())?;
         let (near, far) = UnixStream::pair()?;
@@ -96,6 +109,8 @@ impl Running {
             own_disk,
             conditions: Some(guest.conditions),
             environment,
+            mirrors: Arc::clone(&daemon.mirrors),
+            drbd_task,
         };
         running.orders.ask(&guest).await?;
         running.follow_faults(daemon).await?;
@@ -112,7 +127,8 @@ impl Running {
             volume::set_full(&disk.volume(), is_full)?;
             *was_full = is_full;
         }
-        let wanted = daemon.faults(self.id).conditions(&self.role, self.hung);
+        let wanted = daemon.conditions(self.id, &self.role, self.hung);
+        self.mirrors.note_state(self.id, self.is_halted, wanted);
         if self.conditions.is_some_and(|conditions| conditions != wanted) {
             self.give(Order::Apply(wanted)).await?;
             self.conditions = Some(wanted);
@@ -137,7 +153,14 @@ impl Running {
 
     pub async fn set_halted(&mut self, is_halted: bool) -> Result<()> {
         self.is_halted = is_halted;
+        self.mirrors.note_state(self.id, is_halted, self.conditions.unwrap_or_default());
         self.give(Order::SetHalted(is_halted)).await
+    }
+
+    /// The kernel would go on answering for a halted VM, as a paused one's does not.
+    pub async fn set_frozen(&mut self, is_frozen: bool) -> Result<()> {
+        self.port.set_plugged(!is_frozen)?;
+        self.set_halted(is_frozen).await
     }
 
     pub async fn begin_shutdown(&mut self) {
@@ -156,8 +179,10 @@ impl Running {
     pub async fn destroy(mut self) {
         let port = self.port;
         // Both fail only if the VM is gone already.
-        let _ = tokio::task::spawn_blocking(move || port.unplug()).await;
+        let _ = tokio::task::spawn_blocking(move || port.set_plugged(false)).await;
         let _ = self.init.kill().await;
+        self.mirrors.note_stop(self.id);
+        self.drbd_task.inspect(|task| task.abort());
     }
 }
 
@@ -169,6 +194,7 @@ fn describe(
     hung: bool,
     controller: Option<&VmInfo>,
 ) -> Result<Guest> {
+    let conditions = daemon.conditions(spec.id, &spec.role, hung);
     let faults = daemon.faults(spec.id);
     let mut environment = Environment::new();
     let mut set = |name: &str, value: &str| drop(environment.insert(name.to_owned(), value.to_owned()));
@@ -212,7 +238,7 @@ fn describe(
         workload,
         delay: if is_controller { Default::default() } else { daemon.plan.boot_delay },
         environment,
-        conditions: faults.conditions(&spec.role, hung),
+        conditions,
     })
 }
 

@@ -38,6 +38,7 @@ enum Step {
 #[derive(Clone, Copy)]
 pub enum QueuedStep {
     Crash,
+    SetFrozen(bool),
     FollowFaults,
     /// For a site's host, which has no cloud to ask for it.
     Reboot {
@@ -125,6 +126,8 @@ impl Supervisor {
     async fn run(&mut self, step: QueuedStep) -> Result<()> {
         match (step, &mut self.running) {
             (QueuedStep::Crash, _) => self.stop(HostEvent::Lost).await,
+            (QueuedStep::SetFrozen(is_frozen), Some(running)) => running.set_frozen(is_frozen).await?,
+            (QueuedStep::SetFrozen(_), None) => anyhow::bail!("VM {} is not running", self.id),
             (QueuedStep::FollowFaults, Some(running)) => running.follow_faults(&self.daemon).await?,
             (QueuedStep::FollowFaults, None) => {}
             (QueuedStep::Reboot { is_hard }, running) => {

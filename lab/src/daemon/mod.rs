@@ -13,6 +13,7 @@ mod faults;
 pub mod front_end;
 mod guest;
 mod machine;
+mod mirror;
 mod names;
 mod oned;
 pub mod opennebula;
@@ -39,22 +40,26 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::channel::Channel;
+use crate::cut::Cut;
 use crate::fault::{Fault, GuestFault, GuestFaults};
 use crate::process::{FirstProcess, Handle};
 use crate::protocol::Plan;
-use crate::vm::Disk;
 use crate::vm::mounts::Mounts;
+use crate::vm::{Conditions, Disk};
 use crate::{host, net};
 use agent_layers::AgentLayers;
 use clouds::Clouds;
 use data_disks::DataDisks;
 use machine::Machine;
+use mirror::Mirrors;
 
 struct Daemon {
     plan: Plan,
     agents: AgentLayers,
     clouds: Clouds,
     data_disks: Arc<DataDisks>,
+    mirrors: Arc<Mirrors>,
+    cuts: Mutex<BTreeMap<VmId, Cut>>,
     /// The roles of the cluster that `up` starts, which faults may name before it exists.
     first_roles: Vec<String>,
     /// What the lab adds to the context of a controller that `oneburst deploy` has made for it.
@@ -68,6 +73,11 @@ struct Daemon {
 impl Daemon {
     fn faults(&self, vm: VmId) -> MutexGuard<'_, GuestFaults> {
         lock(&self.faults[names::place_of(vm).0])
+    }
+
+    /// What holds now for a VM, which may have booted under `boot-hang`.
+    fn conditions(&self, vm: VmId, role: &str, hung: bool) -> Conditions {
+        Conditions { cut: lock(&self.cuts).get(&vm).copied(), ..self.faults(vm).conditions(role, hung) }
     }
 
     fn machines(&self) -> MutexGuard<'_, BTreeMap<VmId, Machine>> {
@@ -156,6 +166,8 @@ async fn start(first: &FirstProcess, plan: Plan, control: UnixListener) -> Resul
         agents: AgentLayers::new(plan.lab.disks().join("agents")),
         plan,
         clouds,
+        mirrors: Mirrors::start(Arc::clone(&data_disks)),
+        cuts: Mutex::default(),
         data_disks,
         first_roles: spec.iter().flat_map(|spec| &spec.roles).map(|role| role.name.clone()).collect(),
         machines: Mutex::default(),

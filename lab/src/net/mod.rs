@@ -57,8 +57,8 @@ impl Port {
         configure(&Netlink::open()?, if_nametoindex(NIC)?, address).context("cannot set up the VM's network")
     }
 
-    pub fn unplug(self) -> Result<()> {
-        Ok(Netlink::open()?.set_up(self.0, false)?)
+    pub fn set_plugged(self, is_plugged: bool) -> Result<()> {
+        Ok(Netlink::open()?.set_up(self.0, is_plugged)?)
     }
 }
 

@@ -16,6 +16,7 @@ use nix::unistd::{Pid, setsid};
 use super::mounts::Mounts;
 use super::namespace_order::precede_later_namespaces;
 use super::provision::{self, BOOT_SCRIPT};
+use super::watchdog::Watchdog;
 use super::{Conditions, Environment, Guest, Order, Workload, isolation, site_host};
 use crate::channel::Channel;
 use crate::process::{self, FirstProcess};
@@ -42,8 +43,9 @@ pub fn run() -> Result<()> {
     lab.answer(booted.as_ref().map(|_| ()))?;
     let mut init = booted?;
     loop {
-        let mut sources = [lab.as_fd(), init.signals.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        let next_start = init.services.iter().filter_map(|service| service.due).min();
+        let mut sources =
+            [lab.as_fd(), init.signals.as_fd(), init.watchdog.device()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let next_start = init.services.iter().filter_map(|service| service.due).chain(init.watchdog.deadline()).min();
         poll(&mut sources, next_start.map_or(PollTimeout::NONE, until))?;
         if sources[0].any() == Some(true) {
             match lab.receive()? {
@@ -51,11 +53,16 @@ pub fn run() -> Result<()> {
                 Some(Order::ChangeContext(text)) => lab.answer(provision::write_context(&text).as_ref())?,
                 Some(Order::SetHalted(is_halted)) => {
                     init.first.signal_the_rest(if is_halted { Signal::SIGSTOP } else { Signal::SIGCONT });
+                    init.watchdog.set_paused(is_halted);
                     lab.answer(Ok(()))?;
                 }
                 Some(Order::ShutDown) => break,
                 None => return Ok(()),
             }
+        }
+        if init.watchdog.has_fired() {
+            eprintln!("init: the watchdog resets this VM");
+            std::process::exit(REBOOT_STATUS);
         }
         init.reap();
         if init.must_reboot {
@@ -120,6 +127,7 @@ struct Init {
     /// Children's ends, and the SIGINT by which `reboot` asks, as Ctrl-Alt-Del does. `reboot --force` sends SIGQUIT.
     signals: SignalFd,
     must_reboot: bool,
+    watchdog: Watchdog,
     /// The agent comes first.
     services: Vec<Service>,
 }
@@ -159,7 +167,8 @@ impl Init {
         };
         let held = Conditions { agent_held: true, ..Conditions::default() };
         let wanted = guest.conditions;
-        let mut init = Self { first, guest, conditions: held, signals, must_reboot: false, services };
+        let mut init =
+            Self { first, guest, conditions: held, signals, must_reboot: false, watchdog: Watchdog::new()?, services };
         eprintln!("init: booted{}", if wanted.agent_held { "; a fault holds the agent back" } else { "" });
         init.apply(wanted)?;
         Ok(init)

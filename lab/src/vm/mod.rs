@@ -7,6 +7,7 @@ pub mod mounts;
 mod namespace_order;
 mod provision;
 pub mod site_host;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cut::Cut;
 use hardware::Hardware;
 use site_host::SiteHost;
 
@@ -22,6 +24,8 @@ pub const RESEARCHER_ID: u32 = 1000;
 pub const CONTEXT_DIR: &str = "/var/lib/one-context";
 /// The key that `oneburst-lab ssh` logs in with. Only root on the controller can read it.
 pub const LAB_KEY: &str = "/etc/ssh/lab_key";
+/// Where `guest/drbd.c` finds the lab.
+const DRBD_SOCKET: &str = "var/lib/oneburst-lab-drbd";
 /// The SSH host key of every worker. It is made with the root, so that a worker's boot does not wait for one.
 pub const WORKER_HOST_KEY: &str = "/etc/ssh/lab_worker_key";
 
@@ -63,6 +67,7 @@ pub struct Conditions {
     pub agent_held: bool,
     pub port_closed: bool,
     pub network_cut: bool,
+    pub cut: Option<Cut>,
     pub driver_broken: bool,
     pub gpu_lost: bool,
     pub gpu_ecc: bool,
@@ -92,6 +97,11 @@ impl Disk {
     /// The overlay's own folders, which go when the VM does.
     pub fn overlay(&self) -> PathBuf {
         self.volume().join("overlay")
+    }
+
+    /// Only a controller has one.
+    pub fn drbd_socket(&self) -> PathBuf {
+        self.0.join("drbd")
     }
 
     pub fn agent_log(&self) -> PathBuf {

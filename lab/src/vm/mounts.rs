@@ -9,8 +9,8 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::stat::{Mode, SFlag, makedev, mknod, umask};
 use nix::unistd::{chdir, pivot_root};
 
-use super::Guest;
 use super::hardware::Hardware;
+use super::{DRBD_SOCKET, Guest};
 use crate::files;
 use crate::process::FirstProcess;
 
@@ -84,6 +84,10 @@ impl Mounts {
             let place = root.join(&oneburst_model::persistent_state::STATE_MOUNT[1..]);
             [state, &place].into_iter().try_for_each(|folder| files::make_dir(folder, 0o755))?;
             self.bind(state, place)?;
+        }
+        if guest.disk.drbd_socket().exists() {
+            files::write(root.join(DRBD_SOCKET), 0o600, "")?;
+            self.bind(guest.disk.drbd_socket(), root.join(DRBD_SOCKET))?;
         }
         self.fresh("proc", root.join("proc"), "")?;
         self.fresh_with("sysfs", &root.join("sys"), MsFlags::MS_RDONLY, "")?;

@@ -14,6 +14,9 @@ pub const BOOT_SCRIPT: &str = "/usr/local/sbin/boot-script";
 
 const NVML: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nvml.so"));
 const MEMORY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/memory.so"));
+const DRBD: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/drbd"));
+/// The host's kernel may have no IPsec, and the lab's mirror sends no packet to protect.
+const IP_WITHOUT_IPSEC: &str = "#!/bin/sh\nif [ \"$*\" = '-batch -' ]; then grep -v '^xfrm ' | /usr/bin/ip \"$@\"; else exec /usr/bin/ip \"$@\"; fi\n";
 /// `guest/nvml.c` looks for these files.
 const BROKEN_DRIVER: &str = "/run/nvidia-driver-broken";
 const LOST_GPU: &str = "/run/nvidia-gpu-lost";
@@ -67,12 +70,21 @@ fn first_boot(guest: &Guest) -> Result<()> {
         files::write("/usr/lib/libnvidia-ml.so", 0o644, NVML)?;
     }
     match &guest.workload {
-        Workload::Controller | Workload::Login => logins(),
+        Workload::Controller => mirror_tools().and_then(|()| logins()),
+        Workload::Login => logins(),
         Workload::SiteHost(host) if host.is_head_node() => host.install().and_then(|()| logins()),
         Workload::SiteHost(host) => host.install(),
         Workload::Worker => worker_sshd(),
         Workload::Script(text) => files::write(BOOT_SCRIPT, 0o700, text).and_then(|()| worker_sshd()),
     }
+}
+
+fn mirror_tools() -> Result<()> {
+    let folder = Path::new("/usr/local/sbin");
+    files::write(folder.join("ip"), 0o755, IP_WITHOUT_IPSEC)?;
+    ["drbdsetup", "drbdmeta", "losetup", "modprobe"]
+        .iter()
+        .try_for_each(|name| files::write(folder.join(name), 0o755, DRBD))
 }
 
 fn without_dns(nsswitch: &str) -> String {
@@ -136,6 +148,10 @@ pub fn apply(from: Conditions, to: Conditions) -> Result<()> {
     if from.network_cut != to.network_cut {
         let drop = |(hook, side)| format!("chain {hook} {{ type filter hook {hook} priority 0; {side} {nic} drop; }};");
         nft("ip cut", to.network_cut.then(|| [("input", "iifname"), ("output", "oifname")].map(drop).concat()))?;
+    }
+    if from.cut != to.cut {
+        from.cut.map(|_| nft("ip partial-cut", None)).transpose()?;
+        to.cut.map(|cut| nft("ip partial-cut", Some(cut.chains()))).transpose()?;
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ mod simulate;
 mod site;
 mod starting;
 mod stream;
+mod takeover;
 mod upkeep;
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -23,7 +24,7 @@ fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
     let names: Vec<_> = args.iter().filter(|arg| !arg.starts_with("--")).collect();
     let slow = args.iter().any(|arg| arg == "--slurm-timeouts");
-    let all: [(&str, &dyn Fn()); 18] = [
+    let all: [(&str, &dyn Fn()); 19] = [
         ("join", &starting::one_worker),
         ("crowd", &|| starting::two_hundred_workers(false)),
         ("direct-crowd", &|| starting::two_hundred_workers(true)),
@@ -38,6 +39,7 @@ fn main() {
         ("recovery", &|| recovery::killed_vm(slow)),
         ("silence", &|| recovery::silent_vm(slow)),
         ("wide-recovery", &recovery::killed_under_a_wide_job),
+        ("takeover", &takeover::against_a_backup_slurmctld),
         ("pools", &direct::four_pools),
         ("calls", &direct::calls),
         ("direct-recovery", &direct::killed_vm),

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use oneburst_tests::VmSeconds;
-use oneburst_tests::soak::{Footprint, Outcome, Soak};
+use oneburst_tests::soak::{Footprint, Outcome, Soak, Takeovers};
 
 const LARGEST_USAGE_ERROR: f64 = 0.02;
 const LARGEST_ERROR_OF_BILLS: f64 = 0.01;
@@ -29,26 +29,29 @@ struct Options {
     /// As --direct, and after each round reprice, rename and remove pools, and destroy and deploy the cluster
     #[arg(long, conflicts_with = "attached")]
     bills: bool,
+    /// As --direct, with a standby controller. The faults are those of the two controllers, and only takeovers count
+    #[arg(long, conflicts_with_all = ["attached", "bills"])]
+    takeovers: bool,
     /// Where the logs of a seed with a violation go
     #[arg(long, default_value = "target/soak")]
     keep_in: PathBuf,
 }
 
 fn main() -> ExitCode {
-    let Options { seeds, faults, direct, attached, bills, keep_in } = Options::parse();
+    let Options { seeds, faults, direct, attached, bills, takeovers, keep_in } = Options::parse();
     let soak = |seed| Soak {
         seed,
         faults,
-        is_direct: direct || attached || bills,
+        is_direct: direct || attached || bills || takeovers,
         is_attached: attached,
         changes_bills: bills,
         spares_the_controller: seed == seeds[0] && seeds.len() > 1 && !bills,
         keep_in: &keep_in,
     };
-    let outcomes: Vec<_> = std::thread::scope(|scope| {
-        let runs: Vec<_> = seeds.iter().map(|seed| scope.spawn(|| soak(*seed).run())).collect();
-        runs.into_iter().map(|run| run.join().expect("the soak itself has failed")).collect()
-    });
+    if takeovers {
+        return report_takeovers(&side_by_side(&seeds, |seed| soak(seed).run_takeovers()));
+    }
+    let outcomes = side_by_side(&seeds, |seed| soak(seed).run());
 
     println!("\nSEED  FAULTS  JOBS  VMS  PARKED  FROM LOGIN  LOST WITH A VM  LOST BY SLURM  ADMINISTRATOR  VIOLATIONS");
     for (seed, outcome) in seeds.iter().zip(&outcomes) {
@@ -92,6 +95,35 @@ fn main() -> ExitCode {
         verdict = ExitCode::FAILURE;
     }
     verdict
+}
+
+fn side_by_side<T: Send>(seeds: &[u64], run: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let runs: Vec<_> = seeds.iter().map(|seed| scope.spawn(|| run(*seed))).collect();
+        runs.into_iter().map(|run| run.join().expect("the soak itself has failed")).collect()
+    })
+}
+
+fn report_takeovers(outcomes: &[Takeovers]) -> ExitCode {
+    let mut faults = BTreeMap::<&str, (usize, usize)>::new();
+    for (name, (takeovers, dealt)) in outcomes.iter().flat_map(|outcome| &outcome.faults) {
+        let sum = faults.entry(name).or_default();
+        *sum = (sum.0 + takeovers, sum.1 + dealt);
+    }
+    println!("\nTAKEOVERS  DEALT  FAULT");
+    faults.iter().for_each(|(name, (takeovers, dealt))| println!("{takeovers:<9}  {dealt:<5}  {name}"));
+    let sum = |of: fn(&Takeovers) -> usize| outcomes.iter().map(of).sum::<usize>();
+    println!("\n{} takeovers, under {} jobs", sum(Takeovers::count), sum(|outcome| outcome.jobs));
+    let mut seconds: Vec<_> = outcomes.iter().flat_map(|outcome| outcome.seconds.iter().copied()).collect();
+    seconds.sort_by(f64::total_cmp);
+    if let Some(longest) = seconds.last() {
+        println!(
+            "With oned up, a new job had run after {:.0} s, and at most {longest:.0} s",
+            seconds[seconds.len() / 2]
+        );
+    }
+    outcomes.iter().flat_map(|outcome| &outcome.violations).for_each(|violation| println!("Violation: {violation}"));
+    if sum(|outcome| outcome.violations.len()) == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// Prints each seed's figures, and returns whether their sums differ by no more than the `allowed` share.

@@ -175,7 +175,8 @@ impl Evidence {
         write("slurmctld.log", lab.root("cat /var/log/oneburst/slurmctld.log"));
         write("state.txt", lab.root("oneburst status || true; squeue || true; scontrol show nodes || true"));
         write("vms.txt", lab.run(&["vms", "--all"]) + "\n" + &lab.run(&["service"]));
-        for vm in self.vms.iter().map(|vm| vm.id.to_string()).chain(["controller".to_owned()]) {
+        let vms: Vec<_> = self.vms.iter().chain(&lab.controllers_ever()).map(|vm| vm.id.to_string()).collect();
+        for vm in vms.into_iter().chain(["controller".to_owned()]) {
             let daemons = lab.attempt(&["logs", &vm, "--daemons"]).stdout;
             write(&format!("vm-{vm}.log"), lab.log(&vm) + &String::from_utf8_lossy(&daemons));
         }

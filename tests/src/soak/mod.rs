@@ -9,6 +9,7 @@ mod faults;
 mod footprint;
 mod settle;
 mod site_administrator;
+mod takeovers;
 mod trespass;
 mod workload;
 
@@ -20,6 +21,7 @@ use fastrand::Rng;
 pub use checker::Judgement;
 pub use faults::{DIRECT_SWITCHES, SWITCHES, UNDEALT_SWITCHES};
 pub use footprint::Footprint;
+pub use takeovers::Takeovers;
 
 use crate::attached::ACCOUNTING;
 use crate::{Lab, VmSeconds};

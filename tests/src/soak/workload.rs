@@ -38,6 +38,8 @@ const KINDS_ON_A_SITE: [(&str, usize); 5] = [
 pub struct Workload<'a> {
     lab: &'a Lab,
     kinds: Vec<(String, usize)>,
+    /// Shell commands that each job runs first.
+    pub prelude: &'static str,
     submitter: Mutex<Submitter>,
 }
 
@@ -61,7 +63,7 @@ impl<'a> Workload<'a> {
             accepted_on_a_login_node: 0,
             last_attempt: Instant::now(),
         };
-        Self { lab, kinds, submitter: Mutex::new(submitter) }
+        Self { lab, kinds, prelude: "", submitter: Mutex::new(submitter) }
     }
 
     pub fn submit_until(&self, is_over: &AtomicBool) {
@@ -92,7 +94,8 @@ impl<'a> Workload<'a> {
         let name = format!("j{}", submitter.attempts);
         let (options, tasks) = &self.kinds[submitter.rng.usize(..self.kinds.len())];
         // A step fails with its node or its network. Like a careful user's, the script then tries again.
-        let work = format!("until srun --overlap true; do sleep 1; done; sleep {}", submitter.rng.u8(1..8));
+        let work =
+            format!("{}until srun --overlap true; do sleep 1; done; sleep {}", self.prelude, submitter.rng.u8(1..8));
         let sbatch = format!("cd; timeout 4 sbatch --job-name={name} --output=/dev/null {options} --wrap '{work}'");
         let login_node = if submitter.attempts.is_multiple_of(2) {
             self.lab.workers().into_iter().find(|vm| vm.role == LOGIN && vm.state == "RUNNING")

@@ -50,15 +50,7 @@ fn a_silent_vms_job_runs_again_on_a_new_one() {
 #[test]
 fn a_vms_job_runs_on_while_the_sites_backup_slurmctld_has_taken_over() {
     let lab = Lab::site(&format!("{ONE_VM}[attach]\nbackup_has_the_file = true\n"), "SlurmctldTimeout=10\n", &[]);
-    lab.root("install -d -o slurm /home/slurm-state");
-    let add_the_backup = format!(
-        "sed -i -e '/^SlurmctldHost/a SlurmctldHost=site1' -e '/^StateSave/s|=.*|=/home/slurm-state|' {SLURM_CONF}"
-    );
-    ["controller", "site1", "site2"].iter().for_each(|host| drop(lab.on(host, &add_the_backup)));
-    lab.signal("controller", "KILL", "slurmctld");
-    wait_until("slurmctld to use the shared folder", || lab.root("ls /home/slurm-state").contains("clustername"));
-    wait_for_words("primary) at controller is UP", || lab.root("scontrol ping || true"));
-    lab.root("scontrol reconfigure");
+    lab.add_a_backup_slurmctld();
     lab.attach();
     let job = lab.submit("--partition=cloud");
     let node = job.wait_for_start(1);

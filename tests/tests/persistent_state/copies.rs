@@ -5,9 +5,7 @@
 use oneburst_tests::{wait_for_words, wait_until};
 use test_tag::tag;
 
-use crate::{DIRECT, KEY, STATE, Site, WORKERS};
-
-const OTHER_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
+use crate::{DIRECT, KEY, OTHER_KEY, STATE, Site, WORKERS};
 
 fn copied_at(site: &Site) -> Option<u64> {
     site.lab.status()["data_copy"]["made_at_ms"].as_u64()

@@ -4,6 +4,7 @@
 
 mod copies;
 mod login;
+mod standby;
 mod state;
 mod upgrade;
 
@@ -16,6 +17,7 @@ use tempfile::NamedTempFile;
 const DIRECT: &str = "[clouds.home]\nendpoint = 'http://10.77.0.1:2633/RPC2'\n";
 const STATE: &str = "[state]\nhome = '2GiB'\nsize = '1GiB'\n";
 const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+const OTHER_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
 const WORKERS: &str = "[pools.worker]\nmin = 1\nmax = 2\ncpus = 1\nmemory = '1GiB'\n";
 
 /// A lab, and the cluster file on its workstation. With clouds, the lab has deployed that already.

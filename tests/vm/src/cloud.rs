@@ -228,6 +228,17 @@ impl Drop for Cloud {
     }
 }
 
+/// Saves the journals if the test fails.
+pub struct Watched(pub Cloud);
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.save_journals("failure");
+        }
+    }
+}
+
 /// As in OneSlurm's templates, no context names its role, so each VM has to ask OneGate.
 fn service(public_key: &str, workers: u32) -> ServiceSpec {
     let role = |name, cardinality| {

@@ -12,7 +12,7 @@ mod qemu;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use cloud::{Cloud, ONED_CREDENTIALS, PASSWORD};
+pub use cloud::{Cloud, ONED_CREDENTIALS, PASSWORD, Watched};
 pub use cluster::{Cluster, Job, Worker};
 pub use login::Login;
 

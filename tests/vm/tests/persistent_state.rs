@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use oneburst_vm_tests::program::run;
-use oneburst_vm_tests::{Cloud, Login};
+use oneburst_vm_tests::{Cloud, Login, Watched};
 
 const DEPLOY: &str =
     "deploy --yes --timeout=30m --image=trixie --ssh-key=key.pub --controller-cpus=1 --controller-memory=2GiB";
@@ -11,17 +11,6 @@ const DEPLOY: &str =
 const CLUSTER: &str = "slurm = { MessageTimeout = 60, BatchStartTimeout = 120, SlurmdTimeout = 900 }\n\
                        state = { home = '2GiB', size = '2GiB' }\n";
 const WORKERS: &str = "[pools.worker]\ncpus = 1\nmemory = '1GiB'\nboot_timeout = '30m'\nidle_timeout = '1h'\n";
-
-/// Saves the journals if the test fails.
-struct Watched(Cloud);
-
-impl Drop for Watched {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.0.save_journals("failure");
-        }
-    }
-}
 
 fn ready_controller(cloud: &Cloud) -> Login {
     let controller = cloud.login(&cloud.controller());

@@ -168,7 +168,9 @@ pub fn equip(
         .take(1)
         .flatten()
         .filter(|variable| (variable.0.as_str(), variable.1.as_str()) != HOST_NAME);
-    spec.context = variables.map(|(name, value)| (name.clone(), expand(value, vm, owner))).collect();
+    // Nor is its id.
+    let expanded = |value: &String| if value == "$VMID" { value.clone() } else { expand(value, vm, owner) };
+    spec.context = variables.map(|(name, value)| (name.clone(), expanded(value))).collect();
     (spec.images, spec.targets) = images.into_iter().unzip();
     spec.network = vm.vectors("NIC").last().and_then(|nic| nic.get("NETWORK_ID")?.parse().ok());
     spec.owner = owner.id;

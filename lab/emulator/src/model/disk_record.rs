@@ -21,8 +21,9 @@ impl Oned {
         record["HISTORY_RECORDS"] = json!({});
         if vm.has_had_a_host() {
             let [prolog, epilog] = [vm.prolog, vm.epilog].map(|times| times.map(|time| time.to_string()));
+            let host = if vm.host == 0 { "localhost".to_owned() } else { format!("host{}", vm.host) };
             record["HISTORY_RECORDS"]["HISTORY"] = json!({
-                "SEQ": "0", "HOSTNAME": "localhost", "HID": "0", "CID": "0", "DS_ID": "0", "ACTION": vm.action.to_string(),
+                "SEQ": "0", "HOSTNAME": host, "HID": vm.host.to_string(), "CID": "0", "DS_ID": "0", "ACTION": vm.action.to_string(),
                 "PSTIME": prolog[0], "PETIME": prolog[1], "ESTIME": epilog[0], "EETIME": epilog[1],
             });
         }

@@ -162,6 +162,7 @@ impl Oned {
             attributes.set("SERVICE_ID", &service.to_string());
         }
         let mut variables = template.context.clone();
+        variables.values_mut().filter(|value| *value == "$VMID").for_each(|value| *value = id.to_string());
         variables.entry("SET_HOSTNAME".into()).or_insert_with(|| name.clone());
         let vm = Vm {
             id,
@@ -178,6 +179,7 @@ impl Oned {
             phase: Phase::Hold,
             variables,
             deadline: None,
+            host: 0,
             deployed: false,
             rebooting: false,
             resumed_from: None,

@@ -18,7 +18,10 @@ impl Oned {
 
     pub(super) fn place(&mut self, id: VmId) {
         let role = self.record(id).role.clone();
-        let reason = if !self.faults.has_room(Fault::NoCapacity, &role, id) {
+        // Of all that requirements can say, only this is understood.
+        let requirements = self.record(id).attributes.text("SCHED_REQUIREMENTS").unwrap_or_default().to_owned();
+        let host = (0..self.settings.hosts).find(|host| requirements != format!("ID != {host}"));
+        let reason = if host.is_none() || !self.faults.has_room(Fault::NoCapacity, &role, id) {
             if self.record(id).attributes.contains("SCHED_REQUIREMENTS") {
                 "Cannot dispatch VM: No host meets SCHED_REQUIREMENTS"
             } else {
@@ -29,6 +32,7 @@ impl Oned {
         } else {
             self.faults.admit(Fault::NoCapacity, &role, id);
             self.record(id).attributes.remove("SCHED_MESSAGE");
+            self.record(id).host = host.unwrap_or_default();
             self.being_deployed = self.settings.is_scheduler_paced.then_some(id);
             return self.begin_prolog(id);
         };

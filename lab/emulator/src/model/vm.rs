@@ -119,6 +119,8 @@ pub struct Vm {
     pub(super) variables: BTreeMap<String, String>,
     /// When its phase runs out. What happens then depends on the phase.
     pub(super) deadline: Option<Instant>,
+    /// The id of the host that it has been placed on.
+    pub(super) host: u32,
     /// The host has a disk for it.
     pub(super) deployed: bool,
     /// Whether the guest is stopping only to be booted again, which oned shows as RUNNING throughout.

@@ -61,16 +61,19 @@ pub struct Drivers {
     vm_files: PathBuf,
     host: mpsc::UnboundedSender<HostCommand>,
     faults: Faults,
+    /// How many hosts oned has. The lab stands for them all.
+    pub hosts: u32,
     guests: Mutex<BTreeMap<VmId, Guest>>,
     monitoring: Mutex<Option<Lines>>,
 }
 
 impl Drivers {
-    pub fn listen(lab: &Lab, faults: Faults) -> Result<(Arc<Self>, mpsc::UnboundedReceiver<HostCommand>)> {
+    pub fn listen(lab: &Lab, faults: Faults, hosts: u32) -> Result<(Arc<Self>, mpsc::UnboundedReceiver<HostCommand>)> {
         let listener = UnixListener::bind(socket(lab)).context("cannot open the socket for oned's drivers")?;
         let (host, commands) = mpsc::unbounded_channel();
         let vm_files = servers::location(lab).join("var/vms");
-        let drivers = Arc::new(Self { vm_files, host, faults, guests: Mutex::default(), monitoring: Mutex::default() });
+        let drivers =
+            Arc::new(Self { vm_files, host, faults, hosts, guests: Mutex::default(), monitoring: Mutex::default() });
         let serving = drivers.clone();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -255,8 +258,10 @@ impl Drivers {
     fn tell_monitoring(&self, kind: &str, payload: &str) -> Result<()> {
         let mut compressor = ZlibEncoder::new(Vec::new(), Compression::fast());
         compressor.write_all(payload.as_bytes())?;
-        let line = format!("{kind} SUCCESS 0 {}", STANDARD.encode(compressor.finish()?));
-        let sent = lock(&self.monitoring).as_ref().and_then(|lines| lines.send(line).ok());
+        let payload = STANDARD.encode(compressor.finish()?);
+        let send =
+            |lines: &Lines| (0..self.hosts).try_for_each(|host| lines.send(format!("{kind} SUCCESS {host} {payload}")));
+        let sent = lock(&self.monitoring).as_ref().and_then(|lines| send(lines).ok());
         sent.context("oned has not started the lab's monitoring driver: see `logs oned`")
     }
 }

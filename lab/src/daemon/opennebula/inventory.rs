@@ -1,6 +1,6 @@
-//! What the cloud's administrator provides: one host, a network, datastores, an image and an ordinary user.
+//! What the cloud's administrator provides: hosts, a network, datastores, an image and an ordinary user.
 //!
-//! Each is the first of its kind, so the host, the network and the image all have the id 0.
+//! Each is the first of its kind, so the first host, the network and the image all have the id 0.
 
 use std::path::Path;
 use std::time::Duration;
@@ -46,8 +46,10 @@ pub async fn create(
         (Some(_), Some(TransferDriver::Shared)) => ("kvm", "fs", "shared"),
         (Some(_), Some(TransferDriver::Local) | None) => ("kvm", "fs", "local"),
     };
-    let host = [text("localhost"), text("lab"), text(hypervisor), DEFAULT_CLUSTER];
-    administrator.call("one.host.allocate", &host).await?;
+    for number in 0..drivers.hosts {
+        let name = if number == 0 { "localhost".to_owned() } else { format!("host{number}") };
+        administrator.call("one.host.allocate", &[text(name), text("lab"), text(hypervisor), DEFAULT_CLUSTER]).await?;
+    }
     set_host_cpus(administrator, drivers, CPUS).await?;
 
     let first = settings.leases.start();

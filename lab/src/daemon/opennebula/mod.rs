@@ -77,7 +77,7 @@ impl OpenNebula {
         let runs_qemu = choice.qemu_image.is_some();
         let servers =
             Servers::install(lab, &choice.prefix, mounts, &administrator, runs_qemu, options.stock_scheduler)?;
-        let (drivers, commands) = Drivers::listen(lab, faults.clone())?;
+        let (drivers, commands) = Drivers::listen(lab, faults.clone(), plan.cloud_options.hosts.unwrap_or(1))?;
         if runs_qemu {
             copy_faults::install(&servers.root)?;
             libvirt::start(&servers, mounts).await?;
