@@ -123,7 +123,7 @@ test-planner:
 	PLANNER_CASES=$(PLANNER_CASES) cargo test --locked --release -p oneburst-simulation --test planner every_invariant
 
 test-election:
-	ELECTION_FAULTS=$(ELECTION_FAULTS) cargo test --locked --release -p oneburst --lib -- --nocapture standby::model
+	ELECTION_VMS=3 ELECTION_FAULTS=$(ELECTION_FAULTS) cargo test $(ALL) --release --lib -- --nocapture standby::model
 
 test-data-loss:
 	DATA_LOSS_SEEDS=$(DATA_LOSS_SEEDS) cargo test $(ALL) --test deploy -- --nocapture data_loss::

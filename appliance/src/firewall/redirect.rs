@@ -3,6 +3,7 @@
 //! An NFS mount, slurmd and every running job keep the address that they began with. No address can move between VMs
 //! that an ordinary user owns, so each VM translates it.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use oneburst_model::{VmId, channel};
@@ -30,7 +31,7 @@ impl Redirect {
     fn script(&self) -> String {
         let Self { known, actual, former, primary } = *self;
         let (zone, port) = (primary.0 % u32::from(u16::MAX) + 1, channel::PORT);
-        let deposed = [known, former].into_iter().filter(|address| *address != actual);
+        let deposed = BTreeSet::from([known, former]).into_iter().filter(|address| *address != actual);
         let fence: String = deposed.map(|address| format!("ip saddr {address} tcp sport != {port} drop; ")).collect();
         format!(
             "table inet {TABLE} {{}}\n\

@@ -117,6 +117,9 @@ impl<P: Provider> Agent<P> {
         if plan.read_cloud_soon {
             self.provider.hurry();
         }
+        if let Some(queue) = &observation.snapshot.queue {
+            self.have_starts_saved(&queue.jobs).await;
+        }
         let rollout_has_moved = self.step_rollout(&observation).await;
 
         let slurm_should_answer = observation.snapshot.queue.is_none() && self.slurmctld().is_running;

@@ -1,10 +1,11 @@
 //! Tries the rules of the election in every order of events, against a model of DRBD, the watchdog and oned.
 //!
-//! Three VMs take part: the first primary, its standby, and a later standby of whichever is the primary then. At any
+//! Up to three VMs take part: the first primary, its standby, and a later standby of whichever is the primary then. At any
 //! moment the link may be cut or mended, a VM may crash, boot, be paused or lose a disk, and a claim that has been sent
 //! may reach oned, however late. oned may leave any call unanswered.
 
 use std::collections::{HashSet, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use oneburst_model::VmId;
 use oneburst_model::standby::Epoch;
@@ -21,11 +22,13 @@ const WAIT: u8 = DETECTION + LEASE + 1;
 struct Rules {
     has_lease: bool,
     freezes: bool,
+    /// Two, or three. `make test-election` tries three.
+    vms: usize,
     /// How many crashes, pauses and failed disks a run may have. Cuts are not counted.
     faults: u8,
 }
 
-const AS_BUILT: Rules = Rules { has_lease: true, freezes: true, faults: 2 };
+const AS_BUILT: Rules = Rules { has_lease: true, freezes: true, vms: 2, faults: 2 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Power {
@@ -57,7 +60,6 @@ struct Vm {
 struct World {
     vms: [Vm; 3],
     oned: Epoch,
-    is_cut: bool,
     faults: u8,
 }
 
@@ -98,14 +100,14 @@ impl Vm {
 impl World {
     fn new() -> Self {
         let standby = Vm::new(Power::NotMade, Duty::Standby);
-        Self { vms: [Vm::new(Power::On, Duty::Alone), standby, standby], oned: Epoch::NONE, is_cut: false, faults: 0 }
+        Self { vms: [Vm::new(Power::On, Duty::Alone), standby, standby], oned: Epoch::NONE, faults: 0 }
     }
 
-    /// The VM that this one's packets reach, and that has a link to it too.
+    /// The VM that this one's packets reach unless the link is cut, and that has a link to it too.
     fn reached_by(&self, me: usize) -> Option<usize> {
         let other = usize::from(self.vms[me].partner?);
         let Vm { power, partner, mirror, .. } = self.vms[other];
-        (!self.is_cut && power == Power::On && partner == Some(me as u8) && mirror.link != Link::None).then_some(other)
+        (power == Power::On && partner == Some(me as u8) && mirror.link != Link::None).then_some(other)
     }
 
     fn standby_made_by(&self, me: usize) -> Option<usize> {
@@ -149,9 +151,9 @@ impl World {
         }
     }
 
-    fn tick(&mut self, rules: Rules) {
+    fn tick(&mut self, is_cut: bool, rules: Rules) {
         for me in 0..self.vms.len() {
-            let is_heard = self.reached_by(me).is_some_and(|other| self.vms[other].is_linked());
+            let is_heard = !is_cut && self.reached_by(me).is_some_and(|other| self.vms[other].is_linked());
             let vm = &mut self.vms[me];
             if vm.power != Power::On {
                 continue;
@@ -176,7 +178,7 @@ impl World {
         let (primary, standby) = (self.vms[me], self.vms[other]);
         let link = match (primary.mirror.link, standby.mirror.link) {
             (Link::Frozen, Link::Connecting) if standby.mirror.is_sound => Link::InStep,
-            (Link::Connecting, Link::Connecting) => Link::Behind,
+            (Link::Connecting, Link::Connecting) if primary.mirror.is_sound => Link::Behind,
             (Link::Behind, Link::Behind) if primary.mirror.is_sound => Link::InStep,
             _ => return,
         };
@@ -189,12 +191,13 @@ impl World {
 
     /// A write is acknowledged, unless it must wait. Says whether the primary has every earlier one.
     fn write(&mut self, me: usize) -> bool {
-        let (vm, other) = (self.vms[me], self.reached_by(me).filter(|other| self.vms[*other].is_linked()));
+        let vm = self.vms[me];
+        let other = self.reached_by(me).filter(|other| vm.is_linked() && self.vms[*other].is_linked());
         if vm.mirror.link == Link::Frozen || (vm.is_linked() || !vm.mirror.is_sound) && other.is_none() {
             return true;
         }
         for (index, each) in self.vms.iter_mut().enumerate() {
-            each.has_every_write &= each.mirror.is_sound && (index == me || vm.is_linked() && Some(index) == other);
+            each.has_every_write &= each.mirror.is_sound && (index == me || Some(index) == other);
         }
         // One whose own disk has failed reads from its standby's.
         vm.has_every_write || !vm.mirror.is_sound
@@ -210,16 +213,16 @@ impl World {
         let mut add = |event: &dyn Fn(&mut Self)| {
             let mut world = self.clone();
             event(&mut world);
+            // A claim to an epoch that is over changes nothing when it arrives.
+            let current = world.oned.number;
+            world.vms.iter_mut().for_each(|vm| _ = vm.claim_under_way.take_if(|claim| claim.number <= current));
             next.push(world);
         };
-        add(&|world| world.tick(rules));
-        add(&|world| world.is_cut = !world.is_cut);
+        add(&|world| world.tick(false, rules));
+        add(&|world| world.tick(true, rules));
         for (me, vm) in self.vms.into_iter().enumerate() {
             if let Some(claim) = vm.claim_under_way {
-                add(&|world| {
-                    world.vms[me].claim_under_way = None;
-                    world.oned = if claim.number > world.oned.number { claim } else { world.oned };
-                });
+                add(&|world| world.oned = claim);
             }
             if matches!(vm.power, Power::Off | Power::Paused) {
                 add(&|world| world.vms[me].power = Power::On);
@@ -240,7 +243,7 @@ impl World {
                 }
                 add(&|world| _ = world.write(me));
                 add(&|world| world.replicate(me));
-                let new = self.vms.iter().position(|vm| vm.power == Power::NotMade);
+                let new = self.vms[..rules.vms].iter().position(|vm| vm.power == Power::NotMade);
                 if let Some(new) = new.filter(|_| self.standby_made_by(me).is_none()) {
                     add(&|world| (world.vms[new].power, world.vms[new].partner) = (Power::On, Some(me as u8)));
                 }
@@ -271,24 +274,26 @@ impl World {
     }
 }
 
-/// Every world that can come about, or else the first thing that goes wrong.
-fn explore(rules: Rules) -> Result<HashSet<World>, &'static str> {
-    let mut seen = HashSet::from([World::new()]);
-    let mut queue = VecDeque::from([World::new()]);
-    while let Some(world) = queue.pop_front() {
+/// How many worlds can come about, or else the first thing that goes wrong. Only each one's hash is kept.
+fn explore(rules: Rules) -> Result<usize, &'static str> {
+    let hash = |world: &World| BuildHasherDefault::<DefaultHasher>::default().hash_one(world);
+    let (mut seen, mut unexplored) = (HashSet::new(), VecDeque::from([World::new()]));
+    let mut has_last_vm_served = false;
+    while let Some(world) = unexplored.pop_front() {
+        has_last_vm_served |= world.vms[rules.vms - 1].mirror.is_primary;
         let next = world.successors(rules).inspect_err(|fault| println!("{fault}: {world:#?}"))?;
-        queue.extend(next.into_iter().filter(|world| seen.insert(world.clone())));
+        unexplored.extend(next.into_iter().filter(|next| *next != world && seen.insert(hash(next))));
     }
-    Ok(seen)
+    // Or the rules could be safe by doing nothing.
+    if has_last_vm_served { Ok(seen.len()) } else { Err("no takeover") }
 }
 
 #[test]
 fn in_no_order_of_events_are_there_two_primaries_or_is_an_acknowledged_write_lost() {
-    let faults = std::env::var("ELECTION_FAULTS").map_or(1, |faults| faults.parse().unwrap());
-    let worlds = explore(Rules { faults, ..AS_BUILT }).unwrap();
-    println!("{} states", worlds.len());
-    // Or the rules could be safe by doing nothing.
-    assert!(worlds.iter().any(|world| world.vms[2].mirror.is_primary && world.vms[1].duty != Duty::Standby));
+    let number = |name| std::env::var(name).ok().map(|number| number.parse::<u8>().unwrap());
+    let vms = number("ELECTION_VMS").map_or(AS_BUILT.vms, usize::from);
+    let faults = number("ELECTION_FAULTS").unwrap_or(AS_BUILT.faults);
+    println!("{} states", explore(Rules { vms, faults, ..AS_BUILT }).unwrap());
 }
 
 #[test]

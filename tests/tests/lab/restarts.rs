@@ -55,6 +55,18 @@ fn a_rebooted_controller_keeps_its_key_its_queue_and_its_workers() {
     waiting.completes(1);
 }
 
+#[test]
+fn a_start_that_follows_no_other_change_is_saved_in_seconds_and_outlives_a_crash() {
+    let lab = Lab::up(&fixed(1));
+    let job = lab.submit("--begin=now+7");
+    job.wait_for_start(1);
+    let saved_since = format!("find /var/spool/slurmctld/job_state -newer /home/researcher/starts-{}", job.id);
+    wait_until("Slurm to save the start", || !lab.root(&saved_since).is_empty());
+    lab.signal("controller", "KILL", "slurmctld$");
+    wait_for_words("the roll call is over", || lab.log("controller"));
+    job.completes(1);
+}
+
 /// Kills slurmctld, and has it start from the state that it had saved before `meanwhile`.
 fn crash_and_forget(lab: &Lab, meanwhile: impl FnOnce(), while_down: impl FnOnce()) {
     lab.let_slurm_save();

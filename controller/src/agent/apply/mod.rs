@@ -3,6 +3,7 @@
 //! The handles that change Slurm and the cloud are private to this module, so no other part of the agent can.
 
 mod journal;
+mod saving;
 mod steps;
 mod supervisor;
 
@@ -20,12 +21,14 @@ use crate::provider::{Executor, Provider};
 use crate::serve::dashboard::Dashboard;
 use crate::store::{self, state};
 use journal::Journal;
+use saving::SavePrompt;
 use supervisor::{Started, Supervisor, Wanted};
 
 pub struct Applier<P> {
     pub slurmctld: Supervisor,
     executor: Rc<Executor<P>>,
     journal: Journal,
+    save_prompt: SavePrompt,
     /// What came of steps that the next plan has yet to hear of.
     results: Vec<StepResult>,
 }
@@ -36,6 +39,7 @@ impl<P: Provider> Applier<P> {
             slurmctld: Supervisor::new(mode, setup)?,
             executor: Executor::new(Rc::clone(provider)),
             journal: Journal::new(store::DIR),
+            save_prompt: SavePrompt::default(),
             results: Vec::new(),
         })
     }

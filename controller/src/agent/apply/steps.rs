@@ -5,7 +5,7 @@ use std::path::Path;
 
 use oneburst_model::{CpuBind, Mark, Moment};
 use oneburst_planner::{Action, Outcome, Step};
-use oneburst_slurm::{NodeChange, SlurmWriter};
+use oneburst_slurm::{Job, NodeChange, SlurmWriter};
 
 use crate::agent::Agent;
 use crate::provider::{Provider, Request};
@@ -120,6 +120,14 @@ impl<P: Provider> Agent<P> {
             outcomes.extend(actions.into_iter().map(|action| (action, outcome.clone())));
         }
         outcomes
+    }
+
+    /// A site's own slurmctld is left to its own ways.
+    pub(in crate::agent) async fn have_starts_saved(&mut self, jobs: &[Job]) {
+        if self.mode.owns_host() {
+            let slurm = SlurmWriter::new(self.slurmctld().slurm.clone());
+            self.applier.save_prompt.follow(&slurm, jobs).await;
+        }
     }
 
     /// Whether an action, which was planned on the accepted setup, must wait for the end of a rollout.

@@ -97,6 +97,12 @@ impl SlurmWriter {
         self.update_jobs(jobs, &["starttime=now".to_owned()]).await
     }
 
+    /// Has slurmctld save all its jobs. No command does only that, so this updates a job that runs, in a field that counts
+    /// only before a start.
+    pub async fn prompt_a_save(&self, running: JobId) -> Result<()> {
+        self.run("scontrol", ["update", &format!("jobid={running}"), "delayboot=0"]).await.map(drop)
+    }
+
     /// This cannot keep a job's [number of tasks](JobHandle::tasks_to_keep).
     pub async fn release(&self, jobs: &[&JobHandle]) -> Result<()> {
         let names: Vec<_> = jobs.iter().map(|job| job.name.as_str()).collect();
