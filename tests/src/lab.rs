@@ -205,7 +205,7 @@ impl Lab {
     /// Sends a signal to a VM's process, found by how its command line begins.
     #[track_caller]
     pub fn signal(&self, vm: impl ToString, signal: &str, command: &str) {
-        self.on(vm, &format!("kill -{signal} $(pgrep -f '^[a-z/]*{command}')"));
+        self.on(vm, &format!("pkill -{signal} -f '^[a-z/]*{command}'"));
     }
 }
 

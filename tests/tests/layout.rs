@@ -95,8 +95,16 @@ const WRITERS: [(&str, &[&str]); 12] = [
     ("gate.scale(", &["controller/src/provider/oneflow/mod.rs"]),
     ("gate.act(", &["controller/src/provider/oneflow/mod.rs"]),
     (".act_on_vm(", &["controller/src/provider/direct/requests.rs"]),
-    // The first of these is for `oneburst detach`.
-    (".terminate_hard(", &["controller/src/provider/direct/account.rs", "controller/src/provider/direct/requests.rs"]),
+    (
+        ".terminate_hard(",
+        &[
+            "controller/src/provider/direct/requests.rs",
+            // For `oneburst detach`.
+            "controller/src/provider/direct/account.rs",
+            // Controllers, which the planner does not know.
+            "controller/src/provider/direct/standby/pass.rs",
+        ],
+    ),
 ];
 
 #[test]

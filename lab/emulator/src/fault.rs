@@ -26,10 +26,11 @@ pub enum Fault {
     CopyBackFails,
     SlowCopy,
     Election,
+    NamesRace,
 }
 
 impl Fault {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 17] = [
         Self::GateDown,
         Self::FlowDown,
         Self::GateSlow,
@@ -46,6 +47,7 @@ impl Fault {
         Self::CopyBackFails,
         Self::SlowCopy,
         Self::Election,
+        Self::NamesRace,
     ];
 
     pub fn name(self) -> &'static str {
@@ -75,6 +77,7 @@ impl Fault {
             Self::CopyBackFails => ("copy-back-fails", "Copies of persistent disks back from a host fail"),
             Self::SlowCopy => ("slow-copy", "No copy of a disk ends until the fault does"),
             Self::Election => ("election", "oned's servers elect a leader, and refuse every call meanwhile"),
+            Self::NamesRace => ("names-race", "A VM template may take a name that is in use, as when two come at once"),
         }
     }
 }

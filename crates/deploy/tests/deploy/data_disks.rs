@@ -200,12 +200,16 @@ async fn a_slow_copy_does_not_count_against_the_timeout_and_upgrade_says_first_h
 
 #[tokio::test]
 async fn two_upgrades_at_once_take_turns_and_neither_undoes_the_other() {
-    let rig = Rig::holding("thesis", Direct, |_| ()).await;
-    let (one, other) = tokio::join!(rig.run("upgrade --image next"), rig.run("upgrade --image next"));
-    let said = one.ok().messages + &other.ok().messages;
-    assert!(said.contains("waiting for `oneburst upgrade`"), "{said}");
-    assert_eq!((rig.emulator.vms().len(), rig.guest("controller").disks[0].image), (2, 1));
-    assert!(rig.front_end.template_names().iter().all(|name| !name.contains("lock")));
+    let case = async |fault: Option<Fault>| {
+        let rig = Rig::holding("thesis", Direct, |_| ()).await;
+        fault.into_iter().for_each(|fault| rig.fault(fault, 0));
+        let (one, other) = tokio::join!(rig.run("upgrade --image next"), rig.run("upgrade --image next"));
+        let said = one.ok().messages + &other.ok().messages;
+        assert!(said.contains("waiting for `oneburst upgrade`"), "{said}");
+        assert_eq!((rig.emulator.vms().len(), rig.guest("controller").disks[0].image), (2, 1));
+        assert!(rig.front_end.template_names().iter().all(|name| !name.contains("lock")));
+    };
+    join_all([None, Some(Fault::NamesRace)].map(case)).await;
 }
 
 #[tokio::test]

@@ -6,6 +6,7 @@ use toml::{Table, Value};
 
 /// What `oneburst deploy` makes a cluster from. It stays as the new deployment has it.
 const OF_THE_DEPLOYMENT: [&str; 3] = ["clouds", "state", "login"];
+const OF_THE_CONTROLLERS_DEPLOYMENT: &str = "standby";
 const OF_A_POOLS_DEPLOYMENT: [&str; 4] = ["template", "image", "clouds", "in"];
 /// With OneFlow, these are in the VM templates.
 const OF_A_POOLS_SIZE: [&str; 3] = ["cpus", "memory", "gpus"];
@@ -15,6 +16,9 @@ const FIRST_JOB_ID: &str = "FirstJobId";
 pub fn portable(mut settings: Table) -> Table {
     let has_clouds = settings.get("clouds").and_then(Value::as_table).is_some_and(|clouds| !clouds.is_empty());
     settings.retain(|key, _| !OF_THE_DEPLOYMENT.contains(&key));
+    if let Some(Value::Table(controller)) = settings.get_mut("controller") {
+        controller.remove(OF_THE_CONTROLLERS_DEPLOYMENT);
+    }
     let pools = settings.get_mut("pools").and_then(Value::as_table_mut);
     for pool in pools.into_iter().flat_map(|pools| pools.iter_mut()).filter_map(|(_, pool)| pool.as_table_mut()) {
         pool.retain(|key, _| !OF_A_POOLS_DEPLOYMENT.contains(&key) && (has_clouds || !OF_A_POOLS_SIZE.contains(&key)));
@@ -77,7 +81,9 @@ mod tests {
         pools.day = { max = 2, cpus = 1, price = 0.25, schedule = [{ when = "Fri 22-6", min = 2, time_zone = "Asia/Tokyo" }] }
         time_zone = "Europe/Berlin"
         budget.monthly = 500
-        controller = { packages = ["git"], setup = "a.sh", setup_timeout = "1h" }
+        controller.packages = ["git"]
+        controller.setup = "a.sh"
+        controller.setup_timeout = "1h"
         scripts."a.sh".text = "#!/bin/sh"
         mail = { relay = "mx:587", from = "a@b", user = "c", password = " d " }
         inputs.ONEAPP_LDAP_ADMIN_PASSWORD = "007 \"$\\ é"
@@ -85,7 +91,7 @@ mod tests {
         slurm.TaskPluginParam = "Cores"
         partitions.debug = { pools = ["gpu"], MaxTime = "30" }
         "##;
-    const DEPLOYMENT: &str = "login.count = 2\nstate.home = '3GiB'\nclouds = { west = {}, east = {} }";
+    const DEPLOYMENT: &str = "controller.standby = true\nlogin.count = 2\nstate.home = '3GiB'\nclouds = { west = {}, east = {} }";
 
     #[test]
     fn all_layers_read_back_as_the_same_configuration_and_a_restore_leaves_out_only_the_deployment() {

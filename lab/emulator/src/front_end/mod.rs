@@ -109,8 +109,9 @@ impl FrontEnd {
     /// Does what `onetemplate create` does. Ids count from 0.
     pub fn create_vm_template(&self, owner: &Account, text: &str) -> Result<usize, Rejection> {
         let template = VmTemplate::parse(owner, text)?;
+        let checks_names = !self.emulator.read(|model| model.oned.faults.affects(crate::Fault::NamesRace, ""));
         let mut records = self.records();
-        if let Some(twin) = records.template_named(owner, &template.name) {
+        if let Some(twin) = records.template_named(owner, &template.name).filter(|_| checks_names) {
             return Err(Rejection::new(codes::INTERNAL, format!("NAME is already taken by TEMPLATE {twin}.")));
         }
         records.vm_templates.push(Some(template));

@@ -68,7 +68,8 @@ impl Plan {
             if roles.is_empty() {
                 let choices = VmChoices::of_controller(config, &deployment);
                 Recipe::new(&login.client, &catalogue, &choices).await.map_err(|error| login.blame(error))?;
-                roles.push(role(CONTROLLER_ROLE, login, (1, Some(1)), choices));
+                let count = 1 + u32::from(config.controller.standby);
+                roles.push(role(CONTROLLER_ROLE, login, (count, Some(count)), choices));
             }
             for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.clouds.contains(&login.name)) {
                 let choices = VmChoices::of_pool(config, &deployment, name, &login.name);
