@@ -83,9 +83,7 @@ async fn drbdsetup(doing: &str, args: impl IntoIterator<Item: AsRef<std::ffi::Os
 /// Puts DRBD over the disks, unless that has been done in this boot. With `are_records_kept` false it starts them
 /// afresh, and the disks count as not filled.
 pub async fn attach(are_records_kept: bool) -> Result<()> {
-    // DRBD would call a program of its own to fence the peer. One that gives no verdict leaves the writes frozen.
-    let mut modprobe = command("modprobe");
-    system::run("load DRBD", modprobe.args(["drbd", "usermode_helper=/bin/true"]), SHORT).await?;
+    system::run("load DRBD", command("modprobe").arg("drbd"), SHORT).await?;
     let reading = read().await?;
     if reading.mirror.is_primary || reading.attached_disks == TARGETS.len() {
         return Ok(());

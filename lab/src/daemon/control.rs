@@ -124,8 +124,10 @@ impl Daemon {
             }
             Request::Cut { vm, parties, way } => {
                 let (id, vms) = (self.find(&vm).await?.id, self.clouds.vms().await?);
-                let peer =
-                    vms.iter().rfind(|it| it.role == CONTROLLER_ROLE && it.id != id && it.state != VmState::Done);
+                let mut others = vms.iter().filter(|it| it.role == CONTROLLER_ROLE && it.id != id);
+                // A standby's peer is the primary, and the primary's is the newest controller.
+                let primary = others.clone().find(|it| Some(it.id) == self.mirrors.primary());
+                let peer = primary.or_else(|| others.rfind(|it| it.state != VmState::Done));
                 lock(&self.cuts).insert(id, Cut::new(&parties, way, peer.map(|peer| peer.address)));
                 self.spread_faults().await?;
             }

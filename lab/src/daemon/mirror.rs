@@ -45,6 +45,8 @@ struct Kernel {
     ticks_unheard: u32,
     /// Whether the VM itself stands still.
     is_halted: bool,
+    /// Whether it has stood still in step, and has not heard its peer or thawed since. So none of its writes complete.
+    has_overslept: bool,
     conditions: Conditions,
 }
 
@@ -101,6 +103,7 @@ impl Mirrors {
     pub fn note_state(&self, vm: VmId, is_halted: bool, conditions: Conditions) {
         if let Some(kernel) = lock(&self.sides).get_mut(&vm).and_then(|side| side.kernel.as_mut()) {
             (kernel.is_halted, kernel.conditions) = (is_halted, conditions);
+            kernel.has_overslept |= is_halted && kernel.link == Link::InStep;
         }
     }
 
@@ -119,7 +122,7 @@ impl Mirrors {
 
     fn carry_out(&self, vm: VmId, words: &[&str], log: &std::fs::File) -> Result<String> {
         let mut sides = lock(&self.sides);
-        let is_serving = |side: &Side| side.kernel.is_some_and(|kernel| kernel.is_primary && !kernel.is_halted);
+        let is_serving = |side: &Side| side.kernel.is_some_and(|kernel| kernel.is_primary && !kernel.has_overslept);
         let rival = sides.iter().find(|(id, side)| **id != vm && is_serving(side)).map(|(id, _)| *id);
         let side = sides.get_mut(&vm).context("this VM has no data disks")?;
         let kernel = side.kernel.as_mut().context("this VM is off")?;
@@ -138,8 +141,11 @@ impl Mirrors {
                 kernel.lose_link();
             }
             ["drbdsetup", "resume-io", ..] => {
-                kernel.is_frozen = false;
+                (kernel.is_frozen, kernel.has_overslept) = (false, false);
                 self.disks.stop_mirroring(side.volumes);
+                if let Some(successor) = self.primary().filter(|primary| *primary > vm) {
+                    note_fault(log, vm, &format!("it has thawed after VM {successor} took over"))?;
+                }
             }
             ["drbdsetup", "primary", ..] => {
                 let is_stale = std::mem::take(&mut side.awaits_data) && !self.disks.promote(side.volumes)?;
@@ -149,10 +155,7 @@ impl Mirrors {
                 *lock(&self.primary) = Some(vm);
                 let stale = is_stale.then(|| "its disks lack writes that were acknowledged".to_owned());
                 for fault in rival.map(|rival| format!("VM {rival} is a primary too")).into_iter().chain(stale) {
-                    std::io::Write::write_all(
-                        &mut &*log,
-                        format!("lab: VM {vm} was promoted wrongly: {fault}\n").as_bytes(),
-                    )?;
+                    note_fault(log, vm, &fault)?;
                 }
             }
             _ => bail!("the lab has no stand-in for that"),
@@ -186,7 +189,9 @@ impl Mirrors {
                 (Link::Filling(ticks), Some((_, its))) if its.link != Link::Down => {
                     kernel.link = Link::Filling(ticks + 1)
                 }
-                (Link::InStep, Some((_, its))) if its.link != Link::Down => kernel.ticks_unheard = 0,
+                (Link::InStep, Some((_, its))) if its.link != Link::Down => {
+                    (kernel.ticks_unheard, kernel.has_overslept) = (0, false);
+                }
                 _ if kernel.ticks_unheard < TICKS_TO_NOTICE => kernel.ticks_unheard += 1,
                 _ => kernel.lose_link(),
             }
@@ -204,6 +209,10 @@ impl Kernel {
         self.is_frozen |= self.is_primary && self.link == Link::InStep;
         (self.link, self.ticks_unheard) = (Link::Down, 0);
     }
+}
+
+fn note_fault(mut log: &std::fs::File, vm: VmId, fault: &str) -> std::io::Result<()> {
+    std::io::Write::write_all(&mut log, format!("lab: VM {vm} was promoted wrongly: {fault}\n").as_bytes())
 }
 
 /// As `drbdsetup events2 --now --statistics` prints it, less the counters.

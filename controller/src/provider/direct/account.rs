@@ -72,10 +72,12 @@ impl State {
     async fn keep_a_token(&self, cloud: &Connection, login: &Login, account: &Account) -> Result<(), String> {
         let own = self.tokens.borrow().all().get(&cloud.name).filter(|own| own.token == login.secret).cloned();
         let given = self.settings.borrow().given_tokens.get(&cloud.name).cloned();
+        let me = self.settings.borrow().own_id;
         let is_spent = |token: &&String| {
             **token != login.secret
                 && !self.is_token_of_another(cloud, token)
-                && (Maker::Controller.has_made(self.cluster, token) || (own.is_some() && given.as_ref() == Some(token)))
+                && (names::is_controllers_to_revoke(self.cluster, me, token)
+                    || (own.is_some() && given.as_ref() == Some(token)))
         };
         for token in account.tokens.iter().map(|token| &token.value).filter(is_spent) {
             login.client.revoke_token(account, token).await.map_err(|error| error.in_brief())?;
@@ -85,9 +87,7 @@ impl State {
             }
         }
         match own {
-            Some(own)
-                if own.made_by == self.settings.borrow().own_id && !own.needs_a_successor(account, clock::wall()) =>
-            {
+            Some(own) if own.made_by == me && !own.needs_a_successor(account, clock::wall()) => {
                 let moved = (own.access != login.access).then(|| Credential { access: login.access.clone(), ..own });
                 moved.map_or(Ok(()), |moved| self.store(cloud, moved))
             }
@@ -110,15 +110,18 @@ impl State {
     }
 
     async fn make_a_token(&self, cloud: &Connection, login: &Login, account: &Account) -> Result<(), String> {
-        let (token, access) = (Maker::Controller.new_token(self.cluster), login.access.clone());
+        let made_by = self.settings.borrow().own_id;
+        let (token, access) = (names::controllers_token(self.cluster, made_by), login.access.clone());
         cloud.newest_token.replace(Some(token.clone()));
         login.client.make_token(account, &token, None).await.map_err(|error| error.in_brief())?;
         // The cloud's endpoint may have changed meanwhile, and then this token is for the wrong oned.
         if !cloud.login().is_ok_and(|present| present.secret == login.secret) {
             return login.client.revoke_token(account, &token).await.map_err(|error| error.in_brief());
         }
-        let (made_at, made_by) = (clock::wall(), self.settings.borrow().own_id);
-        self.store(cloud, Credential { access: access.clone(), token: token.clone(), made_at, made_by })?;
+        self.store(
+            cloud,
+            Credential { access: access.clone(), token: token.clone(), made_at: clock::wall(), made_by },
+        )?;
         let client = Login::client(&access, &token).map_err(|error| error.in_brief())?;
         let roster = Rc::clone(&login.roster);
         cloud.login.replace(Some(Rc::new(Login { client, access, secret: token, user: login.user, roster })));

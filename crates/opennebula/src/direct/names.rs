@@ -68,9 +68,35 @@ impl Maker {
     }
 }
 
+/// A controller that could have a standby puts its VM's id in its tokens.
+pub fn controllers_token(cluster: ServiceId, controller: Option<VmId>) -> String {
+    let id = controller.map(|id| format!("{id}-")).unwrap_or_default();
+    Maker::Controller.prefix(cluster) + &id + &random_text()
+}
+
+/// Whether a controller may revoke the token as its own or a predecessor's. A former primary that wakes from a pause
+/// does not know yet that it has a successor.
+pub fn is_controllers_to_revoke(cluster: ServiceId, controller: Option<VmId>, token: &str) -> bool {
+    let Some(rest) = token.strip_prefix(&Maker::Controller.prefix(cluster)) else { return false };
+    let maker = rest.split_once('-').and_then(|(id, _)| id.parse::<VmId>().ok());
+    controller.is_none() || maker <= controller
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_controller_revokes_its_predecessors_tokens_and_never_its_successors() {
+        let cluster = ServiceId(123_456_789);
+        let revokes = |controller: Option<u32>, maker: Option<u32>| {
+            is_controllers_to_revoke(cluster, controller.map(VmId), &controllers_token(cluster, maker.map(VmId)))
+        };
+        assert!([None, Some(9), Some(10)].into_iter().all(|maker| revokes(Some(10), maker) && revokes(None, maker)));
+        assert!(!revokes(Some(10), Some(11)) && !revokes(Some(9), Some(10)));
+        assert!(Maker::Controller.has_made(cluster, &controllers_token(cluster, Some(VmId(9)))));
+        assert!(!is_controllers_to_revoke(cluster, None, &Maker::Standby.new_token(cluster)));
+    }
 
     #[test]
     fn only_a_name_with_the_clusters_id_a_pool_and_a_number_is_a_workers() {

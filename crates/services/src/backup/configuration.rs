@@ -91,7 +91,8 @@ mod tests {
         slurm.TaskPluginParam = "Cores"
         partitions.debug = { pools = ["gpu"], MaxTime = "30" }
         "##;
-    const DEPLOYMENT: &str = "controller.standby = true\nlogin.count = 2\nstate.home = '3GiB'\nclouds = { west = {}, east = {} }";
+    const DEPLOYMENT: &str =
+        "controller.standby = true\nlogin.count = 2\nstate.home = '3GiB'\nclouds = { west = {}, east = {} }";
 
     #[test]
     fn all_layers_read_back_as_the_same_configuration_and_a_restore_leaves_out_only_the_deployment() {

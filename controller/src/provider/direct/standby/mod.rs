@@ -11,11 +11,13 @@ use std::cell::RefCell;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use oneburst_model::VmId;
 use oneburst_model::encoding::encode;
 use oneburst_model::persistent_state::DISKS_VARIABLE;
 use oneburst_model::rollout::CHANGE_VARIABLE;
 use oneburst_model::standby::{ANSWER, OWN_ID_VARIABLE, Standby, StandbyAnswer};
 use oneburst_onegate::Context;
+use oneburst_opennebula::{Cloud, Error};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -123,9 +125,7 @@ async fn keep(state: &State, context: &Context, history: &mut History) -> Result
         None => {
             check_is_installed().map_err(|error| error.to_string())?;
             context.get(DISKS_VARIABLE).ok_or("the controller has no data disks to mirror")?;
-            let variables = json!({ OWN_ID_VARIABLE: me.to_string() });
-            let asked =
-                if own_id(context).is_some() { Ok(()) } else { login.client.merge_context(me, &variables).await };
+            let asked = ask_for_a_mirror(&login.client, me).await;
             let step = "the controller reboots once, to put its disks under a mirror; jobs run on".to_owned();
             asked.map(|()| StandbyView { standby: Some(Standby::Starting { step }), ..StandbyView::default() })
         }
@@ -138,4 +138,12 @@ async fn keep(state: &State, context: &Context, history: &mut History) -> Result
         }
         Err(error) => Err(error.in_brief()),
     }
+}
+
+/// Only once: each change swaps the VM's context disk, which the agent then cannot read.
+async fn ask_for_a_mirror(cloud: &Cloud, me: VmId) -> Result<(), Error> {
+    if cloud.vm_record(me).await?.context_variable(OWN_ID_VARIABLE).is_none() {
+        cloud.merge_context(me, &json!({ OWN_ID_VARIABLE: me.to_string() })).await?;
+    }
+    Ok(())
 }
