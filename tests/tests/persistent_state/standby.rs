@@ -39,7 +39,7 @@ fn jobs_users_and_logins_outlive_a_dead_host_and_then_a_frozen_one_that_comes_ba
     assert!(lab.status_text().contains(&format!("The standby, VM {second}, is ready")));
     wait_for_words("this VM is the standby", || lab.on(second, "oneburst status || true"));
     let secrets =
-        "grep -rlsE 'key_t[o]|-[cs]-[0-9a-f]{64}' /run /var/lib/oneburst* /var/log /proc/[0-9]*/cmdline || true";
+        "grep -rlsE 'key_t[o]|-[cs]-[-0-9a-f]{64}' /run /var/lib/oneburst* /var/log /proc/[0-9]*/cmdline || true";
     assert_eq!(lab.user(secrets), "");
     site.deploy_with_key(OTHER_KEY);
     lab.root("oneburst user add ada");
