@@ -134,7 +134,7 @@ fn a_running_cluster_gains_and_drops_its_standby_under_a_job_and_a_stop_and_a_de
     assert_eq!((site.vms("controller").len(), lab.holdings()), (0, [0; 3]));
 }
 
-#[tag(slow, not_in_ci)]
+#[tag(slow, not_in_ci, needs_emulator)]
 #[test]
 fn an_upgrade_goes_by_the_standby_and_what_is_written_after_a_takeover_outlives_a_stop() {
     let (site, first, second) = with_a_standby("", "");
@@ -159,6 +159,12 @@ fn an_upgrade_goes_by_the_standby_and_what_is_written_after_a_takeover_outlives_
     site.run("start");
     assert_eq!(lab.root("cat /etc/oneburst/mark /home/mark; test -s /root/cluster.backup"), "newer\nnewer");
     wait_until_nothing_is_left_over(&site);
+
+    site.run("destroy --yes");
+    site.write(&format!("{DIRECT}{STATE}{WORKERS}"));
+    site.deploy();
+    assert_eq!(lab.root("cat /home/mark; pgrep -x mirror-keeper || true"), "newer");
+    assert_eq!(lab.log(site.controller().id).matches("init: booted").count(), 1);
 }
 
 #[test]

@@ -206,6 +206,8 @@ fn oned_settings(root: &Path, qemu: bool, stock_scheduler: bool) -> Vec<(&'stati
     // By default a new VM waits ten seconds or more for the scheduler, and a host boots one at a time.
     let quick_scheduler = [
         ("MANAGER_TIMER", quoted(&1)),
+        // The measurement of a new datastore can be lost, and the lab waits for one.
+        ("MONITORING_INTERVAL_DATASTORE", quoted(&30)),
         ("SCHED_MAX_WND_TIME", quoted(&0)),
         ("SCHED_RETRY_TIME", quoted(&1)),
         ("MAX_ACTIONS_PER_HOST", quoted(&1000)),

@@ -24,6 +24,7 @@ use tokio::time::{Instant, sleep};
 use self::pass::{History, Pass};
 use super::own_vm::OwnVm;
 use super::state::State;
+use crate::config::Setup;
 use crate::standby::files::KeeperStatus;
 use crate::standby::{Link, check_is_installed, own_id};
 
@@ -121,6 +122,8 @@ async fn keep(state: &State, context: &Context, history: &mut History) -> Result
             }
             Err(error) => Err(error),
         },
+        // A new controller starts on the settings that its disks have, which its deployment may be about to replace.
+        None if Setup::present(context).is_ok_and(|setup| !setup.config.controller.standby) => return Ok(None),
         // The agent reboots this VM once its context has changed.
         None => {
             check_is_installed().map_err(|error| error.to_string())?;
