@@ -57,6 +57,7 @@ fn jobs_users_and_logins_outlive_a_dead_host_and_then_a_frozen_one_that_comes_ba
     wait_for_words(&format!("`onevm recover --delete {first}`"), || lab.status_text());
     let login = site.vms("login")[0].id;
     assert_eq!(lab.on(login, "runuser -l ada -c 'srun id -un 2>/dev/null'"), "ada");
+    lab.let_slurm_save();
 
     lab.act("freeze", second);
     wait_for_a_takeover(lab, third);

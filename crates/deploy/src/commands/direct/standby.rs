@@ -206,5 +206,6 @@ pub async fn delete_spare_disks(cluster: Cluster<'_>) -> Result<(), Error> {
     for image in holdings.disks().follow(holdings.witness().current().await?).await? {
         holdings.cloud.delete_image(image.id, image.state).await?;
     }
-    Ok(())
+    // The primary may have gone before it could.
+    Ok(holdings.witness().forget_earlier().await?)
 }
