@@ -19,8 +19,8 @@ fn health_and_the_exit_code_of_status_follow_the_cluster_and_every_alert_has_its
     let metrics = wait_for_words("oneburst_pool_vms{pool=\"worker\",state=\"idle\"} 1", || tunnel.get("/metrics"));
     let rules = include_str!("../../../appliance/package/alerts.yml");
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    // A cluster that is to have no standby has that metric with no value, so that its alert stays quiet.
-    assert!(metrics.contains("# TYPE oneburst_standby_ready gauge"));
+    // A cluster that is to have no standby lacks that metric, so that its alert stays quiet.
+    assert!(!metrics.contains("oneburst_standby_ready"));
     for metric in words.filter(|word| word.starts_with("oneburst_") && *word != "oneburst_standby_ready") {
         assert!(metrics.lines().any(|line| line.split([' ', '{']).next() == Some(metric)), "no {metric}");
     }
