@@ -43,7 +43,7 @@ pub const SWITCHES: [&str; 23] = [
 pub const DIRECT_SWITCHES: [&str; 6] =
     ["no-quota", "request-late", "locked", "short-tokens", "tokens-revoked", "strangers"];
 /// These faults affect the workstation's commands or a front-end of several servers, and have tests of their own.
-pub const UNDEALT_SWITCHES: [&str; 4] = ["copy-fails", "copy-back-fails", "slow-copy", "election"];
+pub const UNDEALT_SWITCHES: [&str; 5] = ["copy-fails", "copy-back-fails", "slow-copy", "election", "names-race"];
 const VM_ACTIONS: [&str; 7] = ["kill", "crash", "terminate", "reboot", "reboot --hard", "poweroff", "poweroff --hard"];
 const SLURMCTLD: &str = "slurmctld$";
 const CONTROLLER_AGENT: &str = "oneburst controller";
