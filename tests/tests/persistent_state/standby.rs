@@ -178,7 +178,7 @@ fn on_one_host_deploy_says_that_a_standby_would_protect_nothing_and_the_cluster_
     assert_eq!(site.lab.status()["standby"]["state"], "missing");
     let metrics =
         r"exec 3<>/dev/tcp/127.0.0.1/8817; printf 'GET /metrics HTTP/1.0\r\nHost: localhost\r\n\r\n' >&3; cat <&3";
-    assert!(site.lab.root(&format!("bash -c \"{metrics}\"")).contains("\noneburst_standby_ready 0"));
+    wait_for_words("\noneburst_standby_ready 0", || site.lab.root(&format!("bash -c \"{metrics}\"")));
     site.run("destroy --yes --delete-data");
     assert_eq!(site.lab.holdings(), [0; 3]);
 }

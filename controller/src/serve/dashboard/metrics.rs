@@ -68,8 +68,9 @@ pub fn render(data: &DashboardData, now: Time) -> Result<String, std::fmt::Error
         .map(|booking| booking.nodes - booking.ready)
         .sum::<u32>();
     metrics.gauge("booked_nodes_missing", "Nodes that bookings which have begun do not have", missing.into());
-    let standby = report.standby.as_ref().map(|standby| (vec![], standby.is_ready().into()));
-    metrics.gauges("standby_ready", "1 while the controller's standby could take over", standby);
+    if let Some(standby) = &report.standby {
+        metrics.gauge("standby_ready", "1 while the controller's standby could take over", standby.is_ready().into());
+    }
     add_pools(&mut metrics, &summary.pools);
     metrics.gauge("month_cost", "What the workers have cost in this calendar month", report.spending.month_cost);
     metrics.gauges(
