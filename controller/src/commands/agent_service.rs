@@ -1,5 +1,6 @@
 //! Starts and stops the agent on a site's head node, where nothing else does.
 
+use std::fs::File;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -37,15 +38,15 @@ pub async fn start() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Stops the agent, also for later boots.
-pub async fn stop() -> anyhow::Result<()> {
+/// Stops the agent, also for later boots. Returns its lock, which keeps out one that another supervisor than systemd starts.
+pub async fn stop() -> anyhow::Result<File> {
     if systemd::is_present() {
         systemd::run_tool("systemctl", ["disable", "--now", UNIT]).await?;
     }
     // It fails only if the agent has just ended.
     process::agent().inspect(|pid| _ = kill(*pid, Signal::SIGTERM));
     ensure!(comes_true(|| !process::agent_runs()).await, "the agent does not end");
-    Ok(())
+    process::become_the_agent().context("something has started the agent again; stop that, and run this again")
 }
 
 async fn comes_true(condition: impl Fn() -> bool) -> bool {

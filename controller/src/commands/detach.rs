@@ -63,7 +63,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         check_stranded(false, "The VMs have gone, and `oneburst attach` lets the pools grow again").await?;
     }
 
-    agent_service::stop().await?;
+    let _lock = agent_service::stop().await?;
     let mut left = Vec::new();
     if let Err(error) = AttachedSlurmctld::open(&setup)?.withdraw().await? {
         left.push(format!("{error:#}."));

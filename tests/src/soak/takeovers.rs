@@ -143,7 +143,7 @@ impl Run<'_> {
         // As on a dead host. It also lets a former primary come back before it has been removed.
         let stays_listed = self.rng.bool();
 
-        // Slurm forgets the submissions of its last seconds, and the lab's mirror holds none of them up.
+        // Slurm forgets the submissions of its last seconds. Real DRBD stops it at its next save, and the lab's does not.
         let hold = self.workload.hold();
         let (began, from_ms) = (Instant::now(), now_ms());
         stays_listed.then(|| lab.fault("terminate-fails on --pool controller"));
@@ -158,6 +158,11 @@ impl Run<'_> {
         sleep(Duration::from_millis(self.rng.u64(..12_000)));
         let ends_early = cure.starts_with("cut") || self.rng.bool();
         (ends_early && !cure.is_empty()).then(|| act(cure));
+        let is_a_pause = fault == "freeze VM" && target == Target::Primary;
+        if is_a_pause && ends_early {
+            // Its last seconds may have only begun.
+            sleep(TIME_TO_DECIDE);
+        }
         drop(hold);
 
         let as_a_user = |script: &str| {
@@ -168,7 +173,7 @@ impl Run<'_> {
         let probe =
             format!("cd; sbatch --partition={WITNESS} --mem=1 --output=/dev/null --wrap 'touch probe-{from_ms}'");
         // A frozen VM still runs what the lab starts in it.
-        let is_frozen = fault == "freeze VM" && target == Target::Primary && !ends_early;
+        let is_frozen = is_a_pause && !ends_early;
         let takes_a_job = || (!is_frozen || lab.primary() != Some(primary)).then(|| as_a_user(&probe)).flatten();
         let taken = within("the cluster takes no job", takes_a_job)?;
         (!ends_early && !cure.is_empty()).then(|| act(cure));

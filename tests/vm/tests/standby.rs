@@ -14,6 +14,18 @@ const CLUSTER: &str = "slurm = { MessageTimeout = 60, BatchStartTimeout = 120, S
 /// A line counts as acknowledged once `fsync` has returned, which the job notes on its own VM.
 const WRITER: &str = "#!/bin/sh -e\nexec 3>>log; n=0\n\
                       until [ -e end ]; do n=$((n + 1)); echo $n >&3; sync log; echo $n >>/run/lock/acknowledged; sleep 0.1; done\n";
+/// Leaves the VM only SSH, and submits jobs until one is held up. The lease is longer than the time allowed for that.
+const CUT_AND_SUBMIT: &str = "nft 'add table ip cut; add chain ip cut out { type filter hook output priority 0; policy drop; }; \
+                              add rule ip cut out oif lo accept; add rule ip cut out tcp sport 22 accept'; cd /tmp; \
+                              timeout 10 sh -c 'while timeout 3 sbatch --hold --parsable -D /tmp -o /dev/null --wrap true; do :; done'";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    Cut,
+    Kill,
+    /// It renews no lease, and the kernel resets its VM.
+    HungKeeper,
+}
 
 /// Waits until the primary has a standby that is ready, and returns that.
 fn ready_standby(cloud: &Cloud, primary: &Login) -> VmInfo {
@@ -51,7 +63,7 @@ fn every_line_that_a_job_has_synced_is_there_once_after_the_primary_and_then_its
     // The running cluster gains its standby, and its controller reboots for that.
     cloud.workstation(DEPLOY, &format!("controller.standby = true\n{CLUSTER}")).unwrap();
     let (mut current, mut primary) = (first.clone(), cloud.login(&first));
-    for takeover in 1..=2 {
+    for fault in [Fault::Cut, Fault::Kill, Fault::Kill, Fault::HungKeeper] {
         let standby = ready_standby(cloud, &primary);
         assert_eq!(primary.run("findmnt --noheadings --output SOURCE /home"), "/dev/drbd1");
         assert_eq!(
@@ -60,7 +72,7 @@ fn every_line_that_a_job_has_synced_is_there_once_after_the_primary_and_then_its
             "the link goes by IPsec"
         );
         writes_go_on();
-        if takeover == 1 {
+        if current.id == first.id {
             for ((what, with), without) in
                 ["Small synced writes", "A large write"].iter().zip(time_writes(&worker)).zip(without)
             {
@@ -71,29 +83,26 @@ fn every_line_that_a_job_has_synced_is_there_once_after_the_primary_and_then_its
             }
         }
         let successor = cloud.login(&standby);
-        let killed_at = Instant::now();
-        cloud.kill(current.id);
-        successor.until("squeue --noheader --format=%T", |states| states == "RUNNING");
-        let answers_after = killed_at.elapsed().as_secs();
+        let began = Instant::now();
+        match fault {
+            // Slurm takes jobs until it next saves its state, so it forgets no more of them than in a crash.
+            Fault::Cut => {
+                println!("a primary that was cut off took {} jobs", primary.run(CUT_AND_SUBMIT).lines().count())
+            }
+            Fault::Kill => cloud.kill(current.id),
+            Fault::HungKeeper => drop(primary.run("pkill -STOP -x mirror-keeper")),
+        }
+        successor.until(&format!("squeue --noheader --jobs={job} --format=%T"), |state| state == "RUNNING");
+        let answers_after = began.elapsed().as_secs();
         writes_go_on();
-        println!(
-            "takeover {takeover}: Slurm answers after {answers_after} s, and /home after {} s",
-            killed_at.elapsed().as_secs()
-        );
+        println!("{fault:?}: Slurm answers after {answers_after} s, and /home after {} s", began.elapsed().as_secs());
         (current, primary) = (standby, successor);
     }
 
-    // A keeper that hangs renews no lease, and the kernel resets its VM.
-    let standby = ready_standby(cloud, &primary);
-    let successor = cloud.login(&standby);
-    primary.run("pkill -STOP -x mirror-keeper");
-    successor.until("squeue --noheader --format=%T", |states| states == "RUNNING");
-    writes_go_on();
-
-    successor.run("touch /home/grace/end");
-    let shown = successor.until(&format!("scontrol show job {job}"), |shown| !shown.contains("JobState=RUNNING"));
+    primary.run("touch /home/grace/end");
+    let shown = primary.until(&format!("scontrol show job {job}"), |shown| !shown.contains("JobState=RUNNING"));
     assert!(shown.contains("JobState=COMPLET") && shown.contains("Restarts=0"), "{shown}");
-    successor.run(&format!("seq {} | cmp - /home/grace/log", acknowledged()));
+    primary.run(&format!("seq {} | cmp - /home/grace/log", acknowledged()));
     println!("all {} lines are there once", acknowledged());
 
     // Its disks are plain file systems, from which a controller without a standby starts.
