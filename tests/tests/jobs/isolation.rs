@@ -33,6 +33,15 @@ fn a_job_has_its_own_tmp_and_only_its_owner_and_root_log_in_to_its_workers() {
     let script = "for host in $(scontrol show hostnames); do ssh $host echo \\$SLURM_JOB_ID; done; echo $SLURM_JOB_ID";
     let said = lab.user(&format!("sbatch -Q --wait -N2 -o out --wrap '{script}'; uniq -c out"));
     assert!(said.trim().starts_with("3 ") && said.lines().count() == 1, "{said}");
+
+    // The end of one job leaves the user's other alone, also when the worker cannot look the user up.
+    let [first, second] = [(); 2].map(|()| lab.submit(&format!("-w {node} --mem=1")));
+    [&first, &second].iter().for_each(|job| drop(job.wait_for_start(1)));
+    lab.on(&node, "grep -v ^researcher: /etc/passwd >/run/passwd; mount --bind /run/passwd /etc/passwd");
+    first.completes(1);
+    wait_until("its epilog to end", || lab.root(&format!("squeue -h -j {} -t completing", first.id)).is_empty());
+    lab.on(&node, "umount /etc/passwd");
+    second.completes(1);
 }
 
 /// Without `Contain` the cluster is as an earlier release left it. `NoHold` is the one way to ask for that.

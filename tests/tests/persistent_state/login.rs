@@ -51,7 +51,7 @@ fn login_nodes_serve_researchers_and_are_replaced(clouds: &str) {
     lab.act("kill", nodes[0].id);
     wait_until("the job of the lost srun to end", || !running().contains("lost"));
     assert_eq!(running(), "allocation kept");
-    lab.root("scancel -n allocation");
+    lab.root("scancel -n allocation; ! grep getaddrinfo /var/log/oneburst/slurmctld.log");
     let new = wait_for("another login node", || {
         site.vms("login").into_iter().find(|vm| vm.id > nodes[1].id && vm.ip.is_some())
     });

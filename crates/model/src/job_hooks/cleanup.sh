@@ -27,17 +27,21 @@ is_system_account() {
     ((uid == 0)) || [[ $(getent --service=files passwd "$uid") =~ /(nologin|false)$ ]]
 }
 
-# Also true if slurmctld does not say. A job that is ending counts for as long as it has steps here.
+# Also true if slurmctld does not say, which shows in that it does not list this job. A job that is ending counts for as
+# long as it has steps here.
 has_another_job() {
-    local jobs job state
-    jobs=$(timeout 10 squeue --noheader --all --user="$uid" --nodelist="$SLURMD_NODENAME" --format='%A %t') || return 0
-    while read -r job state; do
-        if [[ $job && $job != "$SLURM_JOB_ID" ]]; then
+    local jobs job owner state is_listed=''
+    # With --user, squeue would list nothing and succeed whenever it cannot look the user up.
+    jobs=$(timeout 10 squeue --noheader --all --nodelist="$SLURMD_NODENAME" --format='%A %U %t') || return 0
+    while read -r job owner state; do
+        if [[ $job == "$SLURM_JOB_ID" ]]; then
+            is_listed=yes
+        elif [[ $owner == "$uid" ]]; then
             [[ $state == CG ]] || return 0
             ! pgrep --uid 0 --full "^slurmstepd: \[$job\." >/dev/null || return 0
         fi
     done <<<"$jobs"
-    return 1
+    [[ ! $is_listed ]]
 }
 
 rm -f "/run/oneburst-job-checks/$SLURM_JOB_ID".*
