@@ -50,7 +50,7 @@ help:
 	@echo 'make test-only TESTS=NAME   run the tests with NAME in their names'
 	@echo 'make test-opennebula, test-workloads, test-releases, test-upgrade, test-planner, test-differential'
 	@echo '     test-data-loss, test-direct, test-election, test-vm, test-state-vm, test-standby-vm, test-install, test-packages'
-	@echo '     soak-direct, soak-attached, soak-bills, soak-takeovers   see docs/developers/testing.md'
+	@echo '     test-image-build, soak-direct, soak-attached, soak-bills, soak-takeovers   see docs/developers/testing.md'
 	@echo 'make bench, bench-vm   print the figures of docs/developers/performance.md'
 	@echo 'make soak    inject 500 faults into running clusters, and check that no job or VM is lost'
 	@echo 'make fuzz    fuzz the parsers, for ten minutes each'
@@ -103,7 +103,8 @@ test-opennebula: programs
 
 test-workloads: LABS_AT_ONCE := 2
 test-workloads: programs
-	$(SUDO) tests/tests/workloads/install "$$($(SUDO) target/debug/oneburst-lab prepare)" $(CURDIR)/target/tmp/workloads
+	root=$$($(SUDO) target/debug/oneburst-lab prepare) && for layer in recipes workloads; do \
+		$(SUDO) tests/tests/workloads/install "$$root" $(CURDIR)/target/tmp/$$layer || exit; done
 	$(NEXTEST) $(ALL) --profile heavy --test workloads $(TESTS)
 
 test-releases: programs

@@ -19,7 +19,7 @@ PORTABLE := target/portable
 VM_TEST := cargo test --locked -p oneburst-vm-tests
 
 .PHONY: deb portable rpm packages image test-vm test-state-vm test-standby-vm test-opennebula-vm test-install \
-	test-packages bench-vm
+	test-image-build test-packages bench-vm
 
 deb:
 	$(if $(PROGRAMS),,cargo build --locked --release -p oneburst -p oneburst-worker -p oneburst-lab)
@@ -44,7 +44,7 @@ image: deb
 test-vm: image
 	appliance/package/build --revision 2 $(PACKED) $(NEWER_DEB)
 	$(VM_TEST) --test scenarios -- $(SCENARIO)
-	$(if $(SCENARIO),,$(VM_TEST) --test machines)
+	$(if $(SCENARIO),,$(VM_TEST) --test machines --test researchers)
 
 test-state-vm: deb
 	tests/vm/build-state-images $(DEB) $(dir $(IMAGE)) $(if $(MIRROR),--mirror '$(MIRROR)') $(if $(SNAPSHOT),--snapshot)
@@ -52,6 +52,11 @@ test-state-vm: deb
 
 test-standby-vm: image
 	$(VM_TEST) --test standby -- --nocapture
+
+test-image-build: deb
+	mkdir -p $(dir $(IMAGE))cache
+	tests/vm/prepare-image-build $(DEB) $(dir $(IMAGE))
+	$(VM_TEST) --test image_build -- --nocapture
 
 test-opennebula-vm: export ONEBURST_LAB_OPENNEBULA := $(abspath $(OPENNEBULA))
 test-opennebula-vm: image programs

@@ -12,6 +12,7 @@ use nix::unistd::Pid;
 use oneburst_model::program::{Command, command};
 use oneburst_model::software::{FAILURE, Package, Software};
 use oneburst_model::{printable, roughly};
+use ssh_key::sha2::{Digest, Sha256};
 
 use crate::daemon::systemd;
 use crate::files::{self, Access, PRIVATE, PRIVATE_DIR};
@@ -164,8 +165,14 @@ impl Step {
     }
 
     fn is_done(&self) -> bool {
-        std::fs::read_to_string(self.path().with_extension("done"))
-            .is_ok_and(|done| done.trim_end() == self.script.trim_end())
+        match std::fs::read_to_string(self.path().with_extension("done")) {
+            Ok(done) => done.trim_end() == self.script.trim_end(),
+            // An image that was built with the script has only its digest.
+            Err(_) => {
+                system::read(self.path().with_extension("in-image")).trim()
+                    == format!("{:x}", Sha256::digest(&self.script))
+            }
+        }
     }
 
     /// Under systemd the agent may not write to `/usr`, so the step is a unit.

@@ -6,15 +6,13 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use oneburst_appliance::files::{self, PRIVATE, PUBLIC, PUBLIC_DIR};
-use oneburst_appliance::guest::{sshd, system};
+use oneburst_appliance::guest::sshd::{self, HOST_KEY};
+use oneburst_appliance::guest::system;
 use oneburst_appliance::{GREETING_FILE, Result, clock, private_reports};
 use oneburst_model::site_slurm::CONF_DIR;
-use ssh_key::private::Ed25519Keypair;
-use ssh_key::{LineEnding, PrivateKey};
+use ssh_key::LineEnding;
 
-const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 const BOOT_FILE: &str = "boot.json";
 
 /// A number for this boot, which an agent that restarts finds again: the time at which the first one started.
@@ -28,8 +26,7 @@ pub fn boot_id() -> Option<u64> {
 
 /// Makes the key that the `seed` stands for this VM's only one.
 pub async fn install_host_key(seed: &str) -> anyhow::Result<()> {
-    let seed = digest(&SHA256, seed.trim().as_bytes());
-    let key = PrivateKey::from(Ed25519Keypair::from_seed(seed.as_ref().try_into()?));
+    let key = oneburst_cluster::key_of_seed(seed);
     files::write(format!("{HOST_KEY}.pub"), key.public_key().to_openssh()? + "\n", PUBLIC)?;
     let is_new = files::write(HOST_KEY, key.to_openssh(LineEnding::LF)?.as_bytes(), PRIVATE)?;
     sshd::configure("oneburst-host-key.conf", Some(&format!("HostKey {HOST_KEY}\n"))).await?;

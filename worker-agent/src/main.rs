@@ -19,6 +19,7 @@ mod network;
 mod obstacle;
 mod reset;
 mod role;
+mod scratch;
 mod shared;
 mod site_job_hooks;
 mod site_settings;

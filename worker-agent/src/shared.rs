@@ -22,6 +22,8 @@ pub struct Shared {
     pub orders: watch::Sender<Orders>,
     /// Each task writes its own fields, and the connection reports them.
     pub status: watch::Sender<Status>,
+    /// As the context names it.
+    pub scratch_disk: Option<String>,
     /// As of the latest assignment.
     pub controller_clock: Cell<Option<ControllerClock>>,
 }

@@ -6,6 +6,7 @@ pub mod error;
 pub mod infiniband;
 pub mod local_users;
 pub mod login_rules;
+pub mod node_logins;
 pub mod notice;
 pub mod record;
 pub mod room;

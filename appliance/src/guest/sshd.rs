@@ -10,6 +10,7 @@ use crate::files::{self, PUBLIC};
 use crate::guest::Result;
 use crate::guest::system::{self, SHORT};
 
+pub const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key";
 const FOLDER: &str = "/etc/ssh/sshd_config.d";
 
 /// Writes the file of that name, or with no `settings` removes it. Does nothing where there is no sshd.

@@ -26,23 +26,19 @@ fn text(config: &Config, pools: &[PoolSummary], private_data: &str) -> String {
 }
 
 fn partitions(config: &Config, pools: &[PoolSummary]) -> String {
-    let table_of = |name: &str| {
-        config.partitions.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, table)| table)
+    let setting = |name: &str, key: &str| {
+        [name, "default"].into_iter().find_map(|name| table_of(config, name)?.settings.get(key))
     };
-    let setting =
-        |name: &str, key: &str| [name, "default"].into_iter().find_map(|name| table_of(name)?.settings.get(key));
     let is_set = |name: &str, key: &str| {
         setting(name, key).is_some_and(|value| ["yes", "true", "1"].contains(&&*value.to_lowercase()))
     };
-    let mut names: Vec<_> = ["all"].into_iter().chain(pools.iter().map(|pool| pool.name.as_str())).collect();
-    let is_further = |name: &&str| !names.iter().chain(&["default"]).any(|known| known.eq_ignore_ascii_case(name));
-    names.extend(config.partitions.keys().map(String::as_str).filter(is_further).collect::<Vec<_>>());
+    let names = partition_names(config, pools);
     let default = names.iter().copied().find(|name| is_set(name, "Default")).unwrap_or("all");
 
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(["PARTITION", "UP TO", "EACH WITH"]);
     for name in names.into_iter().filter(|name| !is_set(name, "Hidden")) {
-        let members = members(name, table_of(name), pools);
+        let members = members(config, name, pools);
         let nodes: u32 = members.iter().map(|pool| pool.max.unwrap_or(pool.vms)).sum();
         let each = match members[..] {
             [only] => only.shape.clone().unwrap_or_else(|| "what its first VM will measure".to_owned()),
@@ -59,9 +55,20 @@ fn partitions(config: &Config, pools: &[PoolSummary]) -> String {
     table.trim_fmt()
 }
 
+fn table_of<'a>(config: &'a Config, partition: &str) -> Option<&'a Partition> {
+    config.partitions.iter().find(|(known, _)| known.eq_ignore_ascii_case(partition)).map(|(_, table)| table)
+}
+
+pub fn partition_names<'a>(config: &'a Config, pools: &'a [PoolSummary]) -> Vec<&'a str> {
+    let mut names: Vec<_> = ["all"].into_iter().chain(pools.iter().map(|pool| pool.name.as_str())).collect();
+    let is_further = |name: &&str| !names.iter().chain(&["default"]).any(|known| known.eq_ignore_ascii_case(name));
+    names.extend(config.partitions.keys().map(String::as_str).filter(is_further).collect::<Vec<_>>());
+    names
+}
+
 /// The pools that a partition has: those that it lists, the one of its name, or else all.
-fn members<'a>(partition: &str, table: Option<&Partition>, pools: &'a [PoolSummary]) -> Vec<&'a PoolSummary> {
-    let listed = table.into_iter().flat_map(|table| &table.pools).map(|pool| pool.as_str());
+pub fn members<'a>(config: &Config, partition: &str, pools: &'a [PoolSummary]) -> Vec<&'a PoolSummary> {
+    let listed = table_of(config, partition).into_iter().flat_map(|table| &table.pools).map(|pool| pool.as_str());
     let mut names: Vec<_> = listed.collect();
     names.extend(Some(partition).filter(|_| names.is_empty()));
     let named: Vec<_> =

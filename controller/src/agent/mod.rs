@@ -4,6 +4,7 @@
 //! turns, so that a dead VM is reaped within seconds whatever else is under way.
 
 mod apply;
+mod boot_notice;
 mod context_watch;
 mod data_copies;
 pub(crate) mod firewall;

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use oneburst_appliance::guest::root_keys;
+use oneburst_appliance::guest::{root_keys, sshd, system};
+use oneburst_cluster::SshKey;
 use oneburst_model::record::{self, PoolRecord, SlurmdPaths};
 use oneburst_model::rollout::{self, CHANGE_VARIABLE, Rollout};
 use oneburst_model::{PoolName, PoolRole};
@@ -45,11 +46,16 @@ impl<P: Provider> Agent<P> {
         })
     }
 
+    /// Whether no job is to start.
+    pub(super) fn is_closed(&self) -> bool {
+        self.report.spending.over_budget || is_stopping(self.context.current())
+    }
+
     /// What workers are told over their connections.
     fn cluster(&self, identity: &Identity, pools: &BTreeSet<PoolName>) -> Cluster {
         let setup = self.configuration.accepted();
         let offer = self.slurmctld().offer.as_ref();
-        let is_closed = self.report.spending.over_budget || is_stopping(self.context.current());
+        let is_closed = self.is_closed();
         let pool_record = |name: &PoolName| {
             let pool = setup.config.pool(name.as_str())?;
             let record = PoolRecord {
@@ -84,6 +90,9 @@ impl<P: Provider> Agent<P> {
             (record::ADDRESSES, Value::sentence(&addresses.join(" "))),
         ];
         attributes.extend(services.attributes);
+        if let Ok(key) = system::read(format!("{}.pub", sshd::HOST_KEY)).parse::<SshKey>() {
+            attributes.push((record::HOST_KEY, Value::sentence(&key.to_string())));
+        }
         if let Some(answer) = self.rollout_answer() {
             attributes.push((rollout::ATTRIBUTE, Value::base64url(json!(answer).to_string().as_bytes())));
         }

@@ -7,7 +7,7 @@ use oneburst_model::Problem;
 use oneburst_planner::{Plan, Queue};
 
 use super::observe::Observation;
-use super::{Agent, greeting};
+use super::{Agent, boot_notice, greeting};
 use crate::provider::Provider;
 use crate::store::privacy::Privacy;
 use crate::store::report::{self, Reading};
@@ -74,6 +74,7 @@ impl<P: Provider> Agent<P> {
         if self.mode.owns_host()
             && let Some(summary) = &plan.summary
             && let Err(error) = greeting::write(&setup.config, &summary.pools, &self.slurmctld().private_data)
+                .and(boot_notice::write(&setup.config, &summary.pools, self.is_closed()))
         {
             tracing::warn!("{error}");
         }

@@ -37,13 +37,17 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Show the pools, the queue and any trouble. The exit status is 0 if all is well, and 3 if not
-    #[command(after_help = "Example:\n  oneburst status --watch")]
+    #[command(after_help = "Example:\n  oneburst status --watch\n  oneburst status cluster.toml")]
     Status {
+        /// On a workstation: the cluster file
+        file: Option<PathBuf>,
         /// Keep it live, until Ctrl-C
-        #[arg(short, long)]
+        #[arg(short, long, conflicts_with = "file")]
         watch: bool,
         #[command(flatten)]
         format: Format,
+        #[command(flatten)]
+        reach: Box<oneburst_deploy::Reach>,
     },
     /// Check everything that the cluster needs, and name the cause and the fix of each failure
     #[command(after_help = "Example:\n  sudo oneburst doctor --bundle support.tar.gz")]
@@ -116,6 +120,9 @@ enum Command {
     KeepMirror(ContextSource),
     #[command(flatten)]
     Workstation(oneburst_deploy::Command),
+    /// Log in to a cluster from a workstation, or run a command there
+    #[command(after_help = "Example:\n  oneburst ssh cluster.toml\n  oneburst ssh cluster.toml --user ada -- squeue")]
+    Ssh(Box<oneburst_deploy::Ssh>),
     /// Write man pages and shell completions
     #[command(hide = true)]
     Manuals { dir: PathBuf },
@@ -153,8 +160,11 @@ impl Cli {
             "this host's Slurm, users and key are the site's own, and oneburst neither manages nor saves them"
         );
         match self.command {
-            Command::Status { watch: false, format } => return status::show(format),
-            Command::Status { watch: true, format } => return status::watch(format).await,
+            Command::Status { file: Some(file), format, reach, .. } => {
+                return status::from_afar(&file, &reach, format).await;
+            }
+            Command::Status { watch: false, format, .. } => return status::show(format),
+            Command::Status { watch: true, format, .. } => return status::watch(format).await,
             Command::Doctor(options) => return doctor::run(&options).await,
             Command::Why { job, format } => why::answer(&job, format).await?,
             Command::Events { last, format } => events::list(last, format)?,
@@ -172,6 +182,7 @@ impl Cli {
             Command::Controller(source) => crate::agent::run(&source).await?,
             Command::KeepMirror(source) => crate::standby::keeper::run(&source).await?,
             Command::Workstation(command) => oneburst_deploy::run(command).await?,
+            Command::Ssh(options) => return Ok(oneburst_deploy::ssh(&options).await?),
             Command::Manuals { dir } => manuals::write(Self::command(), &dir)?,
         }
         Ok(ExitCode::SUCCESS)

@@ -1,10 +1,12 @@
 //! `oneburst status`.
 
 use std::io::IsTerminal;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use oneburst_appliance::clock;
+use oneburst_deploy::Reach;
 
 use super::Format;
 use super::screen::Screen;
@@ -20,7 +22,16 @@ pub fn show(format: Format) -> anyhow::Result<ExitCode> {
     let now = clock::wall();
     let status = Status::of(Report::load()?, now);
     format.print(&status, || Screen::of_output().render(&status, now))?;
-    Ok(if status.healthy { ExitCode::SUCCESS } else { DEGRADED.into() })
+    Ok(exit_code(status.healthy))
+}
+
+/// For a workstation.
+pub async fn from_afar(file: &Path, reach: &Reach, format: Format) -> anyhow::Result<ExitCode> {
+    Ok(exit_code(oneburst_deploy::status(file, reach, format.json).await?))
+}
+
+fn exit_code(is_healthy: bool) -> ExitCode {
+    if is_healthy { ExitCode::SUCCESS } else { DEGRADED.into() }
 }
 
 /// Redraws a terminal. Anything else gets one report after another, in JSON one to a line.

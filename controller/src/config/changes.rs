@@ -105,6 +105,7 @@ fn of_clouds(config: &Config) -> Vec<(String, Option<String>)> {
     }
     for (name, pool) in &config.pools {
         flat.push((format!("pools.{name}.clouds"), list(pool.clouds.iter())));
+        flat.push((format!("pools.{name}.scratch"), list(pool.scratch.iter())));
         let own = pool.in_cloud.iter().map(|(cloud, settings)| (format!("in.{cloud}."), settings.clone()));
         for (place, VmSettings { cpus, memory, gpus, template, image }) in own.chain([(String::new(), pool.vms())]) {
             let values = [

@@ -30,6 +30,8 @@ const DENIED_USERS_FILE: &str = "/etc/security/oneburst-denied-users";
 
 /// Exists while the agent reconfigures Slurm.
 pub const RECONFIGURING_FILE: &str = "/run/oneburst/reconfiguring";
+/// What a job is told if its partition has too few nodes up.
+pub const BOOT_NOTICE_FILE: &str = "/run/oneburst/boot-notice";
 
 /// Slurm can be built without Lua. Workers then still fail the jobs that the filter would have refused.
 static HAS_LUA: LazyLock<bool> = LazyLock::new(|| {
@@ -46,6 +48,19 @@ pub fn has_isolation(files: &SlurmFiles) -> bool {
 /// Slurm refuses `Contain` beside this value of the administrator's `PrologFlags`.
 pub fn rules_out_isolation(prolog_flags: &str) -> bool {
     items(prolog_flags).any(|flag| is_one_of(flag, &["NoHold"]))
+}
+
+/// Allows `srun --x11` where jobs are contained. slurmctld does not start with that flag beside `proctrack/linuxproc`.
+pub fn allow_x11(settings: &mut [Pair]) {
+    let tracks_by_cgroup = |(key, value): &Pair| is_one_of(key, &["ProctrackType"]) && value.ends_with("cgroup");
+    if !settings.iter().any(tracks_by_cgroup) {
+        return;
+    }
+    for (_, flags) in settings.iter_mut().filter(|(key, _)| is_one_of(key, &["PrologFlags"])) {
+        if job_hooks::contains_jobs(flags) && !items(flags).any(|flag| is_one_of(flag, &["X11"])) {
+            flags.push_str(",X11");
+        }
+    }
 }
 
 /// `settings` and `files` already have the administrator's own.
@@ -120,6 +135,7 @@ fn add_submit_filter(settings: &mut Vec<Pair>, files: &mut BTreeMap<String, Stri
     script += &format!("local local_folders = {{ {} }}\n", folders.join(", "));
     script += &format!("local denied_users_file = \"{DENIED_USERS_FILE}\"\n");
     script += &format!("local reconfiguring_file = \"{RECONFIGURING_FILE}\"\n");
+    script += &format!("local boot_notice_file = \"{BOOT_NOTICE_FILE}\"\n");
     script += include_str!("job_submit.lua");
     files.insert(SUBMIT_FILTER.to_owned(), script);
 }
@@ -132,6 +148,20 @@ mod tests {
 
     fn pairs(lines: &[(&str, &str)]) -> Vec<Pair> {
         lines.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    }
+
+    #[test]
+    fn x11_is_allowed_only_where_slurm_takes_it_and_it_turns_no_isolation_on() {
+        for (proctrack, flags, expected) in [
+            ("proctrack/cgroup", "Contain", "Contain,X11"),
+            ("proctrack/cgroup", "Contain,x11", "Contain,x11"),
+            ("proctrack/cgroup", "NoHold", "NoHold"),
+            ("proctrack/linuxproc", "Contain", "Contain"),
+        ] {
+            let mut settings = pairs(&[("proctracktype", proctrack), ("PrologFlags", flags)]);
+            allow_x11(&mut settings);
+            assert_eq!(settings[1].1, expected);
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 -- Written by oneburst. It refuses a job that Slurm would accept and should not, and keeps jobs that use no GPU off
 -- the VMs that have one.
 --
--- The site's own job_submit.lua, if there is one, stands above. `local_folders` and the names of two files are set just
+-- The site's own job_submit.lua, if there is one, stands above. `local_folders` and the names of three files are set just
 -- before this text. `mixed_partitions` and `no_gpu_feature` are set after it, if a partition has both kinds of VM.
 
 local site_submit = slurm_job_submit
@@ -79,18 +79,21 @@ local function asks_for_gres(job)
     return job.ntasks_per_gpu ~= slurm.NO_VAL16
 end
 
+local function default_partition(partitions)
+    for name, partition in pairs(partitions) do
+        if partition.flag_default == 1 then
+            return name
+        end
+    end
+end
+
 local function is_in_a_mixed_partition(job, partitions)
     for name in (job.partition or ""):gmatch("[^,]+") do
         if mixed_partitions[name] then
             return true
         end
     end
-    for name, partition in pairs(is_set(job.partition) and {} or partitions) do
-        if mixed_partitions[name] and partition.flag_default == 1 then
-            return true
-        end
-    end
-    return false
+    return not is_set(job.partition) and mixed_partitions[default_partition(partitions) or ""]
 end
 
 -- The agent takes the feature away again if only VMs with GPUs can run the job. A job that names its nodes, by name, by
@@ -105,6 +108,23 @@ local function keep_off_gpus(job, partitions)
         own = "(" .. own .. ")"
     end
     job.features = own == "" and no_gpu_feature or own .. "&" .. no_gpu_feature
+end
+
+-- For a job that somebody waits for, and that names one partition or none.
+local function tell_of_boots(job, partitions)
+    local file = not job.script and io.open(boot_notice_file)
+    if not file then
+        return
+    end
+    local own = is_set(job.partition) and job.partition or default_partition(partitions)
+    local nodes = job.min_nodes ~= slurm.NO_VAL and job.min_nodes or 1
+    for line in file:lines() do
+        local partition, nodes_up, text = line:match("^(%S+) (%d+) (.*)")
+        if partition == own and tonumber(nodes_up) < nodes then
+            slurm.log_user("%s", text)
+        end
+    end
+    file:close()
 end
 
 function slurm_job_submit(job, partitions, submit_uid)
@@ -130,6 +150,7 @@ function slurm_job_submit(job, partitions, submit_uid)
         return slurm.ERROR
     end
     keep_off_gpus(job, partitions)
+    tell_of_boots(job, partitions)
     return slurm.SUCCESS
 end
 

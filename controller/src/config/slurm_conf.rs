@@ -189,6 +189,7 @@ impl<'a> Sources<'a> {
             needs.retain(|(key, _)| job_settings::ISOLATION.iter().all(|(of_isolation, _)| key != of_isolation));
         }
         let mut settings = overlaid(own.chain(needs), &overrides);
+        job_settings::allow_x11(&mut settings);
         // A dynamic node's slurmd makes this folder before it knows its node's name, which is also its host's.
         for (_, path) in settings.iter_mut().filter(|(key, _)| key == "SlurmdSpoolDir") {
             *path = path.replace("%n", "%h");

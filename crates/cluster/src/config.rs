@@ -11,8 +11,8 @@ use serde::{Deserialize, Deserializer};
 use crate::clouds::{Clouds, VmSettings};
 use crate::values::{self, Size, Text};
 use crate::{
-    Attach, Budget, Controller, Dashboard, Firewall, Login, Mail, Mount, ParkBy, Schedule, Script, SoftwareSettings,
-    State, Zone, budget,
+    Attach, Budget, Controller, Dashboard, Firewall, FirstUser, Login, Mail, Mount, ParkBy, Schedule, Script,
+    SoftwareSettings, State, Zone, budget,
 };
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -48,6 +48,7 @@ pub struct Config {
     pub state: Option<State>,
     /// A finished configuration also has it as a pool.
     pub login: Option<Login>,
+    pub first_user: Option<FirstUser>,
 }
 
 impl Default for Config {
@@ -72,6 +73,7 @@ impl Default for Config {
             mail: None,
             state: None,
             login: None,
+            first_user: None,
         }
     }
 }
@@ -96,6 +98,7 @@ impl std::fmt::Debug for Config {
             .field("controller", &self.controller)
             .field("state", &self.state)
             .field("login", &self.login)
+            .field("first_user", &self.first_user)
             .field("scripts", &self.scripts.keys())
             .field("mail", &self.mail.as_ref().map(|mail| &mail.relay))
             .finish()
@@ -130,6 +133,8 @@ pub struct Pool {
     pub memory: Option<Size>,
     #[serde(deserialize_with = "values::count")]
     pub gpus: u32,
+    /// The size of a disk of each VM's own, for its jobs' temporary folders.
+    pub scratch: Option<Size>,
     #[serde(deserialize_with = "values::list")]
     pub features: Vec<Feature>,
     #[serde(deserialize_with = "values::some_parsed")]
@@ -167,7 +172,7 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub(crate) const KEYS: [&str; 22] = [
+    pub(crate) const KEYS: [&str; 23] = [
         "min",
         "max",
         "idle_timeout",
@@ -179,6 +184,7 @@ impl Pool {
         "cpus",
         "memory",
         "gpus",
+        "scratch",
         "features",
         "cpu_bind",
         "template",
@@ -235,6 +241,7 @@ impl Default for Pool {
             cpus: None,
             memory: None,
             gpus: 0,
+            scratch: None,
             features: Vec::new(),
             cpu_bind: None,
             template: None,

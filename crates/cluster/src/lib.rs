@@ -11,6 +11,7 @@ mod data_disks;
 mod difference;
 mod error;
 mod firewall;
+mod first_user;
 mod inputs;
 mod kinds;
 mod layers;
@@ -22,6 +23,7 @@ mod placing;
 mod schedule;
 mod secrets;
 mod software;
+mod ssh_keys;
 mod values;
 mod zone;
 
@@ -34,6 +36,7 @@ pub use dashboard::Dashboard;
 pub use difference::{Change, changes_between, keys_set_in};
 pub use error::{ConfigError, nearest};
 pub use firewall::{Allowed, Firewall};
+pub use first_user::FirstUser;
 pub use kinds::{ProviderKind, SlurmKind};
 pub use layers::{
     CLUSTER_FILE_VARIABLE, ClusterFile, MAX_FILE_BYTES, NO_ROLE, ROLE_VARIABLE, is_layer_variable, read_if_present,
@@ -45,5 +48,6 @@ pub use persistent_state::{LOGIN_ROLE, Login, State};
 pub use schedule::{Schedule, WeeklyHours};
 pub use secrets::{cleartext_warning, restrict_to_owner};
 pub use software::{Script, SoftwareSettings, with_scripts};
+pub use ssh_keys::{SshKey, key_of_seed};
 pub use values::Size;
 pub use zone::Zone;

@@ -26,6 +26,10 @@ impl Pool {
         }
     }
 
+    fn names_a_template(&self) -> bool {
+        self.template.is_some() || self.in_cloud.values().any(|there| there.template.is_some())
+    }
+
     /// The pool in each of its clouds, the preferred one first. With OneFlow there is one, of no cloud.
     pub fn subpools(&self, name: &PoolName) -> Vec<Subpool> {
         let in_clouds = self.clouds.iter().map(|cloud| Subpool { pool: name.clone(), cloud: Some(cloud.clone()) });
@@ -94,6 +98,11 @@ impl Config {
             Err(format!("parked ({}) is above max ({max}), which parked VMs count against", pool.parked))
         } else if pool.image.is_some() && self.provider() == ProviderKind::OneFlow {
             Err("`image` needs a [clouds.NAME]; with OneFlow, give the pool a `template`".to_owned())
+        } else if pool.scratch.is_some() && (self.provider() == ProviderKind::OneFlow || pool.names_a_template()) {
+            Err("`scratch` needs a [clouds.NAME] and no `template`; for more room in /tmp, give the VMs a larger disk"
+                .to_owned())
+        } else if pool.scratch.is_some_and(|size| size.mib() < 1024) {
+            Err("`scratch` must be at least 1GiB".to_owned())
         } else {
             Ok(())
         }

@@ -12,6 +12,12 @@ use crate::template::{Release, Vms};
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a cluster file that fits your OpenNebula account
+    #[command(after_help = "Example:\n  oneburst init")]
+    Init(Box<Init>),
+    /// Make the image that a cluster's VMs boot
+    #[command(subcommand, after_help = "Example:\n  oneburst image build cluster.toml")]
+    Image(Image),
     /// Write the templates of the VMs, the OneFlow service and the data disks for a cluster file
     #[command(after_help = "Example:\n  oneburst template cluster.toml --output templates --vm-template 12")]
     Template(Box<Template>),
@@ -30,6 +36,106 @@ pub enum Command {
     /// End a cluster's VMs. Its data disks are kept for the next deploy
     #[command(after_help = "Example:\n  oneburst destroy cluster.toml --yes")]
     Destroy(Box<Destroy>),
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// The cluster file. One that exists is never overwritten
+    #[arg(default_value = "cluster.toml")]
+    pub(crate) file: PathBuf,
+    /// Ask nothing, and fail where there is no default
+    #[arg(long, short)]
+    pub(crate) yes: bool,
+    /// The virtual network, by name or id [default: the only one]
+    #[arg(long)]
+    pub(crate) network: Option<Reference>,
+    /// Your name on the cluster [default: as on this machine]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) user: Option<String>,
+    /// Your public key [default: the usual one in ~/.ssh, or else that of your OpenNebula account]
+    #[arg(long, value_name = "FILE")]
+    pub(crate) ssh_key: Option<PathBuf>,
+    /// oned's address as VMs reach it [default: as this machine does]
+    #[arg(long, value_name = "URL")]
+    pub(crate) controller_endpoint: Option<String>,
+    #[command(flatten)]
+    pub(crate) access: Access,
+}
+
+#[derive(Subcommand)]
+pub enum Image {
+    /// Build it in the cloud, from this machine's programs and the file's packages and setup
+    #[command(after_help = "Example:\n  oneburst image build cluster.toml")]
+    Build(Box<BuildImage>),
+}
+
+#[derive(Args, Default)]
+pub struct BuildImage {
+    /// The cluster file
+    pub(crate) file: PathBuf,
+    /// The Debian 13 with one-context that does the work, by name, id or https URL [default: the marketplace's]
+    #[arg(long, value_name = "IMAGE")]
+    pub(crate) from: Option<Reference>,
+    /// The new image's name [default: oneburst, with the date if that is taken]
+    #[arg(long, value_parser = plain_value)]
+    pub(crate) name: Option<String>,
+    /// The virtual network, by name or id [default: the file's, or the only one]
+    #[arg(long)]
+    pub(crate) network: Option<Reference>,
+    /// The CPU that the VMs see; hosts without KVM need a named model [default: host-passthrough]
+    #[arg(long, value_name = "MODEL", value_parser = plain_value)]
+    pub(crate) cpu_model: Option<String>,
+    /// The Debian mirror to install from, which becomes the image's only source of packages
+    #[arg(long, value_name = "URL")]
+    pub(crate) mirror: Option<String>,
+    /// Accept a mirror whose Release file has expired
+    #[arg(long)]
+    pub(crate) snapshot: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// How long it may take in each cloud
+    #[arg(long, default_value = "2h", value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(crate) timeout: Duration,
+    #[command(flatten)]
+    pub(crate) access: Access,
+}
+
+impl BuildImage {
+    /// For the cluster that these `options` are to start.
+    pub(crate) fn for_deploy(options: &Deploy) -> Self {
+        Self {
+            file: options.file.clone(),
+            network: options.vms.every.network.clone(),
+            cpu_model: options.vms.every.cpu_model.clone(),
+            timeout: Duration::from_secs(2 * 3600),
+            access: options.access.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Ssh {
+    /// The cluster file
+    pub(crate) file: PathBuf,
+    /// Anyone but root logs in to a login node, if there is one
+    #[arg(long, short = 'l', default_value = "root", value_name = "NAME")]
+    pub(crate) user: String,
+    /// What to run. As with ssh, the cluster's shell reads it
+    #[arg(last = true)]
+    pub(crate) command: Vec<std::ffi::OsString>,
+    #[command(flatten)]
+    pub(crate) reach: Reach,
+}
+
+#[derive(Args)]
+pub struct Reach {
+    /// The private SSH key [default: ssh's own choice]
+    #[arg(long, short, value_name = "FILE")]
+    pub(crate) identity: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) access: Access,
 }
 
 #[derive(Args)]
@@ -115,7 +221,7 @@ pub struct Destroy {
 pub struct Upgrade {
     /// The cluster file
     pub(crate) file: PathBuf,
-    /// The new oneburst image, by name or id
+    /// The new oneburst image, by name, id or https URL
     #[arg(long)]
     pub(crate) image: Reference,
     /// Print the result as JSON

@@ -35,11 +35,17 @@ impl Console<'_> {
 
     /// Asks a question. Only a plain yes counts, and no input at all is a no.
     pub fn confirm(&mut self, question: impl Display) -> bool {
-        let _ = write!(self.messages, "{question} [y/N] ").and_then(|()| self.messages.flush());
+        let answer = self.ask(format!("{question} [y/N]")).unwrap_or_default();
+        matches!(answer.to_ascii_lowercase().as_str(), "y" | "yes")
+    }
+
+    /// `None` for an empty answer.
+    pub(crate) fn ask(&mut self, question: impl Display) -> Option<String> {
+        let _ = write!(self.messages, "{question} ").and_then(|()| self.messages.flush());
         let mut answer = String::new();
         if self.answers.read_line(&mut answer).unwrap_or(0) == 0 {
             self.say("");
         }
-        matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes")
+        Some(answer.trim().to_owned()).filter(|answer| !answer.is_empty())
     }
 }

@@ -33,6 +33,22 @@ pub enum Error {
     NoSuchRole(String),
     #[error("cannot write {}: {cause}", path.display())]
     Unwritable { path: PathBuf, cause: io::Error },
+    #[error("{} exists, and is left as it is; name another file", .0.display())]
+    FileExists(PathBuf),
+    #[error("nothing was written, for lack of an answer, which {option} can give: {question}")]
+    Unanswered { question: String, option: &'static str },
+    #[error("ask the cloud's administrator for more: your account has no room for {0}")]
+    NoRoom(String),
+    #[error(
+        "you can use no image called \"oneburst\"; run `oneburst image build`, or choose one with `deploy --image`"
+    )]
+    NoImage,
+    #[error("no image was built: {0}")]
+    BuildFailed(String),
+    #[error("oned could not store {what}: {cause}")]
+    ImageFailed { what: String, cause: String },
+    #[error("cannot run ssh: {0}")]
+    Ssh(io::Error),
     #[error("cannot print the result: {0}")]
     Output(io::Error),
 

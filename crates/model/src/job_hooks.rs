@@ -10,6 +10,10 @@ pub const CLEANUP: &str = "oneburst-job-cleanup";
 /// the plugin, and still takes these names. Workers with an earlier release take no others.
 pub const PRIVATE_TMP_PLUGIN: &str = "job_container/tmpfs";
 pub const PRIVATE_TMP_FILE: &str = "job_container.conf";
+/// The `BasePath` of [`PRIVATE_TMP_CONF`].
+pub const PRIVATE_TMP_FOLDER: &str = "/var/spool/oneburst-job-tmp";
+/// In a worker's context: the name of the disk that is to hold that folder, such as `vdb`.
+pub const SCRATCH_VARIABLE: &str = "ONEBURST_SCRATCH_DISK";
 /// With `Shared`, a running job also sees what is mounted after it has started. With `EntireStepInNS`, the files
 /// that slurmstepd makes in /tmp for PMIx are in the job's, where its tasks look for them.
 pub const PRIVATE_TMP_CONF: &str = "# Written by oneburst. Each job has its own of these folders, for as long as it runs.\n\

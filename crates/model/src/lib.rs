@@ -30,8 +30,8 @@ pub use cpu_bind::CpuBind;
 pub use id::{ServiceId, VmId};
 pub use mark::Mark;
 pub use names::{
-    CONTROLLER_HOST, CONTROLLER_ROLE, CloudName, Feature, NameError, PoolName, host_name, is_partition_name,
-    is_plain_name, node_features,
+    CONTROLLER_HOST, CONTROLLER_ROLE, CloudName, Feature, NameError, PoolName, check_user_name, host_name,
+    is_partition_name, is_plain_name, node_features,
 };
 pub use pool_role::PoolRole;
 pub use problem::{Problem, Subject};

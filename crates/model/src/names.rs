@@ -33,6 +33,18 @@ pub fn is_plain_name(text: &str) -> bool {
     is_word(text, 40, "_-")
 }
 
+/// For a user, a group or an account. Slurm's commands take `all` to mean every user.
+pub fn check_user_name(text: &str) -> Result<(), &'static str> {
+    let fits = text.len() <= 32
+        && text.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
+        && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c));
+    if fits && text != "all" {
+        Ok(())
+    } else {
+        Err("use up to 32 of a-z, 0-9, `.`, `_` and `-`, starting with a letter, and not `all`")
+    }
+}
+
 pub fn is_partition_name(text: &str) -> bool {
     is_word(text, 64, "_-.")
 }

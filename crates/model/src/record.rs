@@ -12,6 +12,8 @@ pub const MUNGE_KEY: &str = "SLURM_MUNGE_KEY";
 pub const CLUSTER: &str = "ONEBURST_CLUSTER";
 /// The controller's addresses, for `deploy`: OpenNebula does not know those that DHCP gave.
 pub const ADDRESSES: &str = "ONEBURST_ADDRESSES";
+/// The controller's public SSH host key, for `oneburst ssh`.
+pub const HOST_KEY: &str = "ONEBURST_HOST_KEY";
 pub const NODE_NAME: &str = "SLURM_NODENAME";
 pub const HARDWARE: &str = "ONEBURST_HARDWARE";
 /// Why an agent cannot do its work. Empty when it can.

@@ -1,6 +1,7 @@
 //! oned's XML-RPC API, and its calls for images, networks and VM templates.
 
 use dxr::{FaultResponse, MethodCall, MethodResponse, TryToParams, Value};
+use oneburst_cluster::SshKey;
 use reqwest::header::CONTENT_TYPE;
 use secrecy::ExposeSecret;
 use serde_json::Value as Json;
@@ -34,6 +35,13 @@ fn is_own_reservation(name: &str) -> bool {
 pub struct User {
     pub id: u32,
     pub has_ssh_key: bool,
+    ssh_keys: String,
+}
+
+impl User {
+    pub fn ssh_keys(&self) -> impl Iterator<Item = SshKey> {
+        self.ssh_keys.lines().filter_map(|line| line.parse().ok())
+    }
 }
 
 /// An image, a network or a VM template.
@@ -72,6 +80,11 @@ impl Entry {
         ranges.iter().map(|range| number(&range["SIZE"]).unwrap_or(u32::MAX)).fold(0, u32::saturating_add)
     }
 
+    /// `None` if the record does not say how many are taken.
+    pub fn free_addresses(&self) -> Option<u32> {
+        Some(self.addresses().saturating_sub(number(&self.record["USED_LEASES"])?))
+    }
+
     /// The entry, if it is an image that any number of VMs can boot. `user` is the one who asks.
     pub fn into_bootable_image(self, user: u32) -> Result<Self, Error> {
         let (id, who) = (self.id, if self.owner == user { "run" } else { "ask its owner to run" });
@@ -102,11 +115,23 @@ impl Cloud {
     pub async fn user(&self) -> Result<User, Error> {
         let user = self.tree("show your account", "one.user.info", CALLER).await?;
         let id = number(&user["ID"]).ok_or_else(|| self.garbled(Server::Oned, "your account has no id"))?;
-        Ok(User { id, has_ssh_key: text(&user["TEMPLATE"]["SSH_PUBLIC_KEY"]).is_some() })
+        let ssh_keys = text(&user["TEMPLATE"]["SSH_PUBLIC_KEY"]).unwrap_or_default().to_owned();
+        Ok(User { id, has_ssh_key: !ssh_keys.is_empty(), ssh_keys })
     }
 
     pub async fn images(&self) -> Result<Vec<Entry>, Error> {
         self.pool("list the images", "one.imagepool.info", "IMAGE", USABLE).await
+    }
+
+    /// The images for x86-64 that the marketplaces offer.
+    pub async fn marketplace_images(&self) -> Result<Vec<Entry>, Error> {
+        const IMAGE: u8 = 1;
+        let mut apps = self.pool("list the marketplace", "one.marketapppool.info", "MARKETPLACEAPP", USABLE).await?;
+        apps.retain(|app| {
+            number(&app.record["TYPE"]) == Some(IMAGE)
+                && text(&app.attributes()["ARCHITECTURE"]).is_none_or(|it| it == "x86_64")
+        });
+        Ok(apps)
     }
 
     /// Those that a person may choose among, and so not oneburst's own reservations.

@@ -48,6 +48,27 @@ impl Quotas {
         rooms.min_by_key(|(vms, _)| *vms)
     }
 
+    /// A sentence for each quota that has no room for so many VMs of each cost, all together.
+    pub fn exceeded_by(&self, vms: &[(Cost, u32)]) -> Vec<String> {
+        let mut totals: Vec<(Quota, f64)> = Vec::new();
+        for (cost, count) in vms {
+            let mut needs = self.needs(cost);
+            needs.dedup();
+            for (quota, amount) in needs {
+                let amount = amount * f64::from(*count);
+                match totals.iter_mut().find(|(known, _)| *known == quota) {
+                    Some((_, total)) => *total += amount,
+                    None => totals.push((quota, amount)),
+                }
+            }
+        }
+        let excess = |(quota, total): (Quota, f64)| match self.room(quota, total)? {
+            (0, cause) => Some(format!("{cause}, where the cluster needs {total} more")),
+            _ => None,
+        };
+        totals.into_iter().filter_map(excess).collect()
+    }
+
     /// Whether a parked VM holds some of every quota that allows no more than `vms` VMs of that `cost`.
     pub fn is_held_by_parked(&self, parked: &Cost, cost: &Cost, vms: u32) -> bool {
         let holds = |quota: Quota| {

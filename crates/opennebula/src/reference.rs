@@ -3,6 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use aws_lc_rs::digest::{SHA256, digest};
+use reqwest::Url;
+
 use crate::Error;
 use crate::oned::Entry;
 
@@ -22,6 +25,8 @@ pub fn plain_value(typed: &str) -> Result<String, &'static str> {
 pub enum Reference {
     Id(u32),
     Name(String),
+    /// An image that oned downloads. It is then known by a name that is made from the address.
+    Url(String),
 }
 
 impl Reference {
@@ -29,6 +34,12 @@ impl Reference {
         match self {
             Self::Id(id) => id.to_string(),
             Self::Name(name) => name.clone(),
+            Self::Url(url) => {
+                let file = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
+                let plain: String =
+                    file.chars().filter(|c| c.is_ascii_alphanumeric() || "._-".contains(*c)).take(80).collect();
+                format!("{plain} ({})", hex::encode(&digest(&SHA256, url.as_bytes()).as_ref()[..6]))
+            }
         }
     }
 }
@@ -38,7 +49,15 @@ impl FromStr for Reference {
 
     fn from_str(typed: &str) -> Result<Self, Self::Err> {
         let typed = plain_value(typed)?;
-        Ok(typed.parse().map_or(Self::Name(typed), Self::Id))
+        if !typed.contains("://") {
+            return Ok(typed.parse().map_or(Self::Name(typed), Self::Id));
+        }
+        // oned shows an image's address to all who may use it, and hands it to a shell script.
+        let is_fit = |url: &Url| {
+            url.scheme() == "https" && !url.authority().contains('@') && !url.as_str().contains(['\'', '`'])
+        };
+        let url = Url::parse(&typed).ok().filter(is_fit);
+        url.map(|url| Self::Url(url.into())).ok_or("give an https address with no password and no quote in it")
     }
 }
 
@@ -47,6 +66,7 @@ impl fmt::Display for Reference {
         match self {
             Self::Id(id) => write!(f, "with id {id}"),
             Self::Name(name) => write!(f, "called {name:?}"),
+            Self::Url(url) => write!(f, "from {url}"),
         }
     }
 }
@@ -61,7 +81,7 @@ pub fn choose(
 ) -> Result<Entry, Error> {
     let (mut matching, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|entry| match wanted {
         Some(Reference::Id(id)) => entry.id == *id,
-        Some(Reference::Name(name)) => entry.name == *name,
+        Some(named) => entry.name == named.as_typed(),
         None => true,
     });
     let own = matching.iter().position(|entry| wanted.is_some() && entry.owner == user);

@@ -16,7 +16,7 @@ use oneburst_appliance::guest::notice::Notice;
 use oneburst_appliance::guest::record::UsersAndMounts;
 use oneburst_appliance::guest::root_keys::RootKeys;
 use oneburst_appliance::guest::storage::{self, Mounts};
-use oneburst_appliance::guest::{STATE_DIR, infiniband, login_rules, room, sshd};
+use oneburst_appliance::guest::{STATE_DIR, infiniband, login_rules, node_logins, room, sshd};
 use oneburst_appliance::software;
 use oneburst_cluster::{Config, Mail, ProviderKind, SlurmKind};
 use oneburst_model::VmId;
@@ -26,6 +26,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::sleep;
 
 use crate::backup::daily;
+use crate::cli::first_user;
 use crate::directory::{self, Watch};
 use crate::export::Exporter;
 use crate::settings::{Directory, Home, Settings};
@@ -53,6 +54,7 @@ enum Part {
     Export,
     Mounts,
     Administrators,
+    FirstUser,
     Logins,
     State,
     Mail,
@@ -268,6 +270,13 @@ impl ClusterServices {
                 self.await_first_try(&[Part::Mounts]).await;
                 used_ids::retire_local_ids(&HomeOwners::read().await?)
             }),
+            self.repeat(Part::FirstUser, TICK, async || {
+                let (Some(user), Directory::Own(own)) = (&settings.first_user, &settings.directory) else {
+                    return Ok(());
+                };
+                self.await_first_try(&[Part::Directory, Part::Accounting, Part::Export, Part::Mounts]).await;
+                first_user::add_once(user, &own.base, settings.accounting).await
+            }),
             self.repeat(Part::Room, 5 * TICK, async || {
                 let shortages = room::shortages().await;
                 if shortages.is_empty() { Ok(()) } else { Err(Error::Refused(shortages.join(". And "))) }
@@ -278,7 +287,10 @@ impl ClusterServices {
                 backups.lock().await.take_if_due().await
             }),
             self.repeat(Part::State, TICK, async || state::attend(&mut *disk_sizes.lock().await).await),
-            self.repeat(Part::Logins, 60 * TICK, async || sshd::admit_only_administrators(self.has_login_nodes).await),
+            self.repeat(Part::Logins, 60 * TICK, async || {
+                node_logins::allow()?;
+                sshd::admit_only_administrators(self.has_login_nodes).await
+            }),
             self.repeat(Part::Accounting, TICK, async || {
                 // slurmdbd looks users up as it starts.
                 self.await_first_try(&[Part::Directory]).await;

@@ -10,6 +10,7 @@ use oneburst_appliance::guest::storage::{self, Export, Mounts};
 use oneburst_cluster::{Config, Mount, SlurmKind};
 use oneburst_onegate::Value;
 
+use crate::directory::new_user::NewUser;
 use crate::{Error, Result};
 
 const ENABLE: &str = "ONEAPP_LDAP_ENABLE";
@@ -36,6 +37,7 @@ pub struct Settings {
     pub mounts: Vec<Mount>,
     pub infiniband: Option<Subnet>,
     pub accounting: bool,
+    pub first_user: Option<NewUser>,
     /// OneSlurm's `LDAP_*` attributes but for the URL.
     attributes: [(&'static str, &'static str, String); 4],
 }
@@ -148,6 +150,9 @@ impl Settings {
                 None => Directory::None,
             },
         };
+        if config.first_user.is_some() && !matches!(directory, Directory::Own(_)) {
+            return Err(Error::input(ENABLE, "is not YES, and [first_user] needs that directory: take the table out"));
+        }
         let home = match inputs.text(HOME) {
             Some(text) if ["none", "no"].contains(&text.to_ascii_lowercase().as_str()) => Home::Untouched,
             None if is_attached || config.mounts.iter().any(|mount| mount.path == Path::new(storage::HOME)) => {
@@ -182,6 +187,7 @@ impl Settings {
             scratch,
             mounts: config.mounts.clone(),
             accounting: config.accounting,
+            first_user: config.first_user.as_ref().map(NewUser::from),
             directory,
             home,
             infiniband,

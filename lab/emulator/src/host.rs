@@ -52,6 +52,8 @@ pub struct VmSpec {
     pub size: Size,
     /// The boot disk first.
     pub disks: Vec<Disk>,
+    /// The size of each further disk that is blank, and ends with the VM.
+    pub volatile_mib: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

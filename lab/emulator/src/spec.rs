@@ -162,6 +162,8 @@ pub struct RoleSpec {
     pub images: Vec<u32>,
     /// The `TARGET` of each of those disks that has one.
     pub targets: Vec<Option<String>>,
+    /// The size of each disk that is made for the VM, from no image.
+    pub volatile_mib: Vec<u64>,
     /// The id of its last NIC's network. That matters only if it is a reservation.
     pub network: Option<u32>,
     /// The id of the user whose VMs these are. 0 is the administrator.
@@ -189,6 +191,7 @@ impl RoleSpec {
             defect: None,
             images: Vec::new(),
             targets: Vec::new(),
+            volatile_mib: Vec::new(),
             network: None,
             owner: 0,
             backup_config: BTreeMap::new(),

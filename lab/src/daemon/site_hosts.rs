@@ -30,6 +30,7 @@ pub fn specs(plan: &Plan) -> Vec<VmSpec> {
         token: None,
         size: DEFAULT_SIZE,
         disks: Vec::new(),
+        volatile_mib: Vec::new(),
     };
     plan.site.iter().flat_map(|site| 0..=site.nodes).map(spec).collect()
 }

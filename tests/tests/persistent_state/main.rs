@@ -3,6 +3,7 @@
 //! A lab's VMs have no block devices, so here the disks are folders. `make test-state-vm` has real ones.
 
 mod copies;
+mod first_hour;
 mod login;
 mod standby;
 mod state;

@@ -1,6 +1,8 @@
 //! Real tools, each run as its own documentation says, on a cluster that has no worker yet. `make test-workloads`
 //! installs them, and runs this.
 
+mod recipes;
+
 use oneburst_tests::Lab;
 
 /// Starts a cluster at zero workers, with these files in the user's home.

@@ -28,6 +28,8 @@ pub const ONED_CREDENTIALS: [&str; 2] = ["oneadmin", "its-password"];
 const GATE_PORT: u16 = 5030;
 const ONED_PORT: u16 = 2633;
 const FLOW_PORT: u16 = 2474;
+/// Where [`Cloud::serve_mirror`] does so.
+pub const MIRROR: &str = "http://192.0.2.1:8080";
 /// The usual limits are for real CPUs.
 const CLUSTER_FILE: &str =
     "pools.worker.boot_timeout = '30m'\nslurm.MessageTimeout = 60\nslurm.BatchStartTimeout = 120";
@@ -44,6 +46,7 @@ impl Guests {
 /// One service of a controller and the pool `worker`. Dropping it ends every guest.
 pub struct Cloud {
     pub emulator: Emulator,
+    pub front_end: FrontEnd,
     pub service: ServiceId,
     /// Consoles and journals, which are kept after the run.
     pub logs: PathBuf,
@@ -114,26 +117,47 @@ impl Cloud {
                 let oned = tokio::net::TcpListener::bind((network::GATE, ONED_PORT)).await.expect("a new network");
                 tokio::spawn(axum::serve(oned, front_end.rpc_router()).into_future());
                 let service = spec.map_or(ServiceId(0), |spec| emulator.instantiate(spec).expect("a valid service"));
-                tell.send((emulator.clone(), service)).expect("the caller waits");
+                tell.send((emulator.clone(), front_end, service)).expect("the caller waits");
                 tokio::select! { () = hypervisor.serve(&emulator, commands) => {}, _ = stopped => {} }
             });
         });
-        let (emulator, service) = told.recv().expect("the emulator starts");
-        Self { emulator, service, logs, guests, usual_image, host: Some((stop, host)), scratch, _dnsmasq }
+        let (emulator, front_end, service) = told.recv().expect("the emulator starts");
+        Self { emulator, front_end, service, logs, guests, usual_image, host: Some((stop, host)), scratch, _dnsmasq }
     }
 
-    /// Runs the package's `oneburst` as on a workstation. All that it has printed is an error if it has failed.
-    pub fn workstation(&self, words: &str, cluster_file: &str) -> Result<String, String> {
+    /// Serves the Debian packages that `prepare-image-build` has fetched, until the test ends.
+    pub fn serve_mirror(&self) {
+        let folder = built("image/mirror", "test-image-build");
+        let file = move |axum::extract::Path(path): axum::extract::Path<String>| {
+            std::future::ready(std::fs::read(folder.join(path)).map_err(|_| axum::http::StatusCode::NOT_FOUND))
+        };
+        let router = axum::Router::new().route("/{*path}", axum::routing::get(file));
+        std::thread::spawn(move || {
+            tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime").block_on(async {
+                let listener = tokio::net::TcpListener::bind(MIRROR.trim_start_matches("http://")).await;
+                axum::serve(listener.expect("a new network"), router).await
+            })
+        });
+    }
+
+    /// The package's `oneburst` as on a workstation, with that file.
+    pub fn command(&self, words: &str, cluster_file: &str) -> Command {
         let dir = self.scratch.path();
-        program::run(
-            Command::new("dpkg-deb").arg("--extract").arg(built("deb/oneburst.deb", "deb")).arg(dir.join("deb")),
-        );
+        if !dir.join("deb").exists() {
+            let package = built("deb/oneburst.deb", "deb");
+            program::run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(dir.join("deb")));
+        }
         std::fs::write(dir.join("cluster.toml"), cluster_file).expect("room for a file");
         let mut command = Command::new(dir.join("deb/usr/bin/oneburst"));
         command.current_dir(dir).args(words.split(' ')).arg("cluster.toml").env_clear().env("ONE_AUTH", "auth");
         command.env("ONE_XMLRPC", format!("http://{}:{ONED_PORT}/RPC2", network::GATE));
-        let output =
-            command.env("ONEFLOW_URL", format!("http://{}:{FLOW_PORT}", network::GATE)).output().expect("it runs");
+        command.env("ONEFLOW_URL", format!("http://{}:{FLOW_PORT}", network::GATE));
+        command
+    }
+
+    /// Runs such a command. All that it has printed is an error if it has failed.
+    pub fn workstation(&self, words: &str, cluster_file: &str) -> Result<String, String> {
+        let output = self.command(words, cluster_file).output().expect("it runs");
         let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
         println!("$ oneburst {words}\n{said}");
         if output.status.success() { Ok(said) } else { Err(said) }

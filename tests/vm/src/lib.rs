@@ -12,7 +12,7 @@ mod qemu;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use cloud::{Cloud, ONED_CREDENTIALS, PASSWORD, Watched};
+pub use cloud::{Cloud, MIRROR, ONED_CREDENTIALS, PASSWORD, Watched};
 pub use cluster::{Cluster, Job, Worker};
 pub use login::Login;
 

@@ -38,8 +38,11 @@ impl Guest {
         let context = context_disk(&spec, &dir);
         let disk = dir.join("disk.qcow2");
         if !disk.exists() {
-            let create = ["create", "-q", "-f", "qcow2", "-F", "qcow2", "-b"];
             let image = image_file(disks, image);
+            // An image that a guest has written is raw.
+            let is_raw =
+                program::run(Command::new("qemu-img").args(["info", "-U"]).arg(&image)).contains("file format: raw");
+            let create = ["create", "-q", "-f", "qcow2", "-F", if is_raw { "raw" } else { "qcow2" }, "-b"];
             program::run(Command::new("qemu-img").args(create).arg(image).arg(&disk).arg(DISK_SIZE));
         }
         let mac = spec.context.get("ETH0_MAC").expect("every VM has a NIC");
@@ -57,7 +60,16 @@ impl Guest {
             let path = image_file(disks, image);
             let file = fs::File::options().create(true).append(true).open(&path);
             file.and_then(|file| file.set_len(mib << 20)).expect("room for a disk");
-            command.args(["-drive", &format!("file={},format=raw,if=virtio,id=image{image}", option(&path))]);
+            command.args([
+                "-drive",
+                &format!("file={},format=raw,if=virtio,discard=unmap,id=image{image}", option(&path)),
+            ]);
+        }
+        for (index, mib) in spec.volatile_mib.iter().enumerate() {
+            let path = dir.join(format!("volatile-{index}"));
+            let file = fs::File::options().create(true).append(true).open(&path);
+            file.and_then(|file| file.set_len(mib << 20)).expect("room for a disk");
+            command.args(["-drive", &format!("file={},format=raw,if=virtio,cache=unsafe", option(&path))]);
         }
         command.args(["-drive", &format!("file={},format=raw,if=ide,media=cdrom,id=context", option(&context))]);
         command.args(["-netdev", &format!("tap,id=nic,ifname={tap},script=no,downscript=no")]);

@@ -14,6 +14,7 @@ use oneburst_appliance::backoff::Backoff;
 use oneburst_appliance::clock::next_tick;
 use oneburst_appliance::{ContextSource, process, software};
 use oneburst_model::host_name;
+use oneburst_model::job_hooks::SCRATCH_VARIABLE;
 use oneburst_model::persistent_state::HOST_KEY_VARIABLE;
 use oneburst_protocol::Role;
 use tokio::sync::mpsc;
@@ -43,6 +44,7 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
     if let Some(seed) = context.get(HOST_KEY_VARIABLE) {
         login::install_host_key(seed).await?;
     }
+    oneburst_appliance::guest::node_logins::allow()?;
     let bootstrap = Bootstrap::of_this_vm(source)?;
     // A package upgrade waits for this notice, and must not wait for a controller that is down.
     process::report_alive("starting");
@@ -55,7 +57,7 @@ pub async fn run(source: &ContextSource) -> anyhow::Result<()> {
         }
         None => State::Unassigned,
     };
-    let shared = Shared::default();
+    let shared = Shared { scratch_disk: context.get(SCRATCH_VARIABLE).map(str::to_owned), ..Shared::default() };
     shared.update_status(|status| {
         status.name = context.get("SET_HOSTNAME").and_then(host_name).and_then(|name| name.parse().ok());
         status.addresses = network::own_addresses();

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use oneburst_appliance::files::{self, PUBLIC, PUBLIC_DIR};
 use oneburst_appliance::{LOCAL_GRES_FILE, process, software};
+use oneburst_model::job_hooks::PRIVATE_TMP_FOLDER;
 use oneburst_model::site_slurm::CONF_DIR;
 use oneburst_model::software::Software;
 
@@ -43,6 +44,9 @@ pub async fn prepare_compute_node(
     }
     // Software needs the room, and the size of /tmp is about to be measured.
     guest::await_disks().await;
+    if let Some(disk) = &shared.scratch_disk {
+        crate::scratch::mount(disk).await?;
+    }
     if let Some(software) = settings.pool.software.as_ref().filter(|wanted| !software::is_installed(wanted)) {
         install(software).await?;
         // Minutes may have passed, and the software may be a GPU's driver.
@@ -62,7 +66,9 @@ pub async fn prepare_compute_node(
     if Membership::load().is_none() {
         folders::forget_earlier_jobs(&settings.slurmd_paths, &assigned.name)?;
     }
-    let hardware = hardware.clone().with_tmp_disk(settings.slurmd_paths.tmp_fs.as_deref());
+    // The agent has a /tmp of its own, which stays on the boot disk.
+    let on_scratch = shared.scratch_disk.as_ref().map(|_| PRIVATE_TMP_FOLDER);
+    let hardware = hardware.clone().with_tmp_disk(settings.slurmd_paths.tmp_fs.as_deref().or(on_scratch));
     files::make_dir(CONF_DIR, PUBLIC_DIR)?;
     files::write(LOCAL_GRES_FILE, hardware.gres_conf(), PUBLIC)?;
     let node = Node::start(Membership::new(assigned, &hardware), assigned, shared).await?;

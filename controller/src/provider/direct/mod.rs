@@ -281,7 +281,9 @@ impl Provider for Direct {
 
     /// No worker reads attributes, so only those that the workstation needs go to the controller's VM.
     fn publish(&self, attributes: Attributes) {
-        for (key, value) in attributes.iter().filter(|(key, _)| [record::ADDRESSES, rollout::ATTRIBUTE].contains(key)) {
+        for (key, value) in
+            attributes.iter().filter(|(key, _)| [record::ADDRESSES, record::HOST_KEY, rollout::ATTRIBUTE].contains(key))
+        {
             self.own_vm.set(key, value.as_str());
         }
         self.own_vm.set(record::READY, "YES");

@@ -10,26 +10,41 @@ use super::holdings::Holdings;
 use super::lock::Lock;
 use super::new_options::NewOptions;
 use super::report::{Deployed, Plan, print_dry_run, remark_on_empty_pools};
-use super::{agree_on_cleartext, direct, find_service, reshape, survey, watch};
-use crate::cli::Deploy;
+use super::{agree_on_cleartext, direct, find_service, image, reshape, survey, watch};
+use crate::cli::{BuildImage, Deploy};
 use crate::template::{Blueprint, Inputs, Release, Secrets};
 use crate::{Console, Error};
 
 pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     let file = super::load_cluster_file(&options.file)?;
     file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
+    if !options.dry_run {
+        image::download(options.vms.every.image.as_ref(), &options.file, &options.access, console).await?;
+    }
+    let may_ask = !options.yes && !options.dry_run;
+    match deploy_file(&file, options, console).await {
+        Err(Error::NoImage)
+            if may_ask && console.confirm("There is no oneburst image. Build one in the cloud now?") =>
+        {
+            image::build_in_each_cloud(&BuildImage::for_deploy(options), console).await?;
+            deploy_file(&file, options, console).await
+        }
+        outcome => outcome,
+    }
+}
+
+async fn deploy_file(file: &ClusterFile, options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     if file.config.provider() == ProviderKind::Direct {
-        return direct::deploy(&file, options, console).await;
+        return direct::deploy(file, options, console).await;
     }
     let mut cloud = options.access.cloud()?;
     let version = cloud.version().await?;
-    let release = Release::of(&version).ok_or_else(|| Error::TooOld(version.clone()))?;
-    let inputs = Inputs::split(&file, release, Secrets::Included)?;
+    let release = Release::of_cloud(&version)?;
+    let inputs = Inputs::split(file, release, Secrets::Included)?;
     inputs.secrets.values().chain([&inputs.encoded_file]).for_each(|secret| cloud.keep_secret(secret));
     let user = cloud.user().await?;
     let holdings = Holdings { cloud: &cloud, user: user.id, cluster: &file.config.name };
-    let deployment =
-        ServiceDeployment { holdings, has_ssh_key: user.has_ssh_key, file: &file, release, version, options };
+    let deployment = ServiceDeployment { holdings, has_ssh_key: user.has_ssh_key, file, release, version, options };
     if options.dry_run {
         return deployment.run(inputs, console).await;
     }
@@ -126,7 +141,7 @@ impl ServiceDeployment<'_> {
         let disk_plan = DiskPlan::survey(holdings.disks(), &self.file.config, &plan.image).await?;
         let disk_plan = disk_plan.map(|surveyed| surveyed.agree(options, console)).transpose()?;
         if options.dry_run {
-            return print_dry_run(&plan, plan.to_json(), options, console).map(|()| None);
+            return print_dry_run(&plan, plan.to_json(), disk_plan.as_ref(), options, console).map(|()| None);
         }
         check_gpus(holdings, &plan.blueprint).await?;
         plan.blueprint.host_key = self.host_key().await?;

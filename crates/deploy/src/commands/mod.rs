@@ -6,11 +6,16 @@ mod destroy;
 pub mod direct;
 mod disks;
 mod holdings;
+pub mod image;
+mod init;
 mod lock;
 mod new_options;
 mod progress;
+pub mod remote;
 mod report;
 mod reshape;
+mod ssh_login;
+mod standing;
 mod survey;
 mod template;
 mod verdict;
@@ -28,7 +33,7 @@ use crate::cli::Deploy;
 use crate::template::is_ours;
 use crate::{Console, Error};
 
-pub use self::{deploy::deploy, destroy::destroy, template::template};
+pub use self::{deploy::deploy, destroy::destroy, init::init, template::template};
 
 fn load_cluster_file(path: &Path) -> Result<ClusterFile, Error> {
     let file = ClusterFile::load(path)?;

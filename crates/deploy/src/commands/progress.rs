@@ -56,12 +56,15 @@ impl Progress {
             let (size, time) = (Size::from_mib(mib), roughly(usual_copy_time(mib)));
             format!("oned is copying the cluster's disks; {size} take about {time} if they are full")
         }));
-        let seconds = self.elapsed().as_secs();
-        for line in lines.iter().filter(|line| !self.last.contains(line)) {
-            console.say(format!("{:>3}:{:02}  {line}", seconds / 60, seconds % 60));
-        }
+        lines.iter().filter(|line| !self.last.contains(line)).for_each(|line| self.say(line, console));
         self.last = lines;
         self.pause().await.map_err(|limit| Timeout { limit, awaited: self.last.clone() })
+    }
+
+    /// Prints a line, after the time since the wait began.
+    pub fn say(&self, line: &str, console: &mut Console<'_>) {
+        let seconds = self.elapsed().as_secs();
+        console.say(format!("{:>3}:{:02}  {line}", seconds / 60, seconds % 60));
     }
 
     /// Waits for the next look, longer as time goes on. Once the limit has passed it gives that limit in words.

@@ -11,6 +11,7 @@ use oneburst_opennebula::{Entry, Service, Vm};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
+use super::disks::DiskPlan;
 use crate::cli::{Deploy, Destroy};
 use crate::template::Blueprint;
 use crate::{Console, Error};
@@ -81,11 +82,14 @@ fn shown(value: &Json) -> String {
 
 pub fn print_dry_run(
     plan: impl fmt::Display,
-    json: Json,
+    mut json: Json,
+    disk_plan: Option<&DiskPlan>,
     options: &Deploy,
     console: &mut Console<'_>,
 ) -> Result<(), Error> {
-    console.print_either(options.json, json, format!("{plan}\nThis was a dry run: nothing was made."))
+    let disks;
+    (json["disks"], disks) = disk_plan.map_or((json!([]), "No disk outlives its VM.".to_owned()), DiskPlan::describe);
+    console.print_either(options.json, json, format!("{plan}\n{disks}\nThis was a dry run: nothing was made."))
 }
 
 /// `json` has the cluster's id as its `service`, if there was such a cluster.

@@ -7,11 +7,18 @@ use oneburst_model::PoolName;
 use oneburst_opennebula::{Cloud, Entry, Reference, choose};
 
 use crate::Error;
-use crate::template::Release;
+use crate::template::{Release, USUAL_IMAGE};
 
 pub async fn image(cloud: &Cloud, user: u32, wanted: &Reference) -> Result<Entry, Error> {
-    let advice = "upload the oneburst image with `oneimage create`, or choose one with --image";
-    Ok(choose(cloud.images().await?, Some(wanted), user, "image", advice)?.into_bootable_image(user)?)
+    let (images, advice) = (cloud.images().await?, "run `oneburst image build`, or choose one with --image");
+    check_for_the_usual_image(&images, &wanted.as_typed())?;
+    Ok(choose(images, Some(wanted), user, "image", advice)?.into_bootable_image(user)?)
+}
+
+/// Fails if the image that is `wanted` is missing, and is the one that `image build` makes.
+pub fn check_for_the_usual_image(images: &[Entry], wanted: &str) -> Result<(), Error> {
+    let is_missing = wanted == USUAL_IMAGE && images.iter().all(|image| image.name != wanted);
+    if is_missing { Err(Error::NoImage) } else { Ok(()) }
 }
 
 pub async fn network(cloud: &Cloud, user: u32, wanted: Option<&Reference>) -> Result<Entry, Error> {

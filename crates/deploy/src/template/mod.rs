@@ -19,9 +19,9 @@ use crate::Error;
 
 pub use self::disks::{Disks, sizes};
 pub use self::inputs::{Inputs, Secrets};
-pub use self::options::{EveryVm, Vms};
+pub use self::options::{EveryVm, USUAL_IMAGE, Vms};
 pub use self::service::is_ours;
-pub use self::values::Release;
+pub use self::values::{Release, read_ssh_key};
 
 /// A cluster file together with the choices that only make sense on one cloud.
 pub struct Blueprint {

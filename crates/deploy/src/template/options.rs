@@ -11,6 +11,8 @@ use serde_json::{Value as Json, json};
 use super::values::{parse_gpu, read_ssh_key};
 use crate::Error;
 
+pub const USUAL_IMAGE: &str = "oneburst";
+
 /// What differs from one cloud to the next, and so is not in the cluster file.
 #[derive(Args, Default)]
 #[command(next_help_heading = "The VMs")]
@@ -46,7 +48,7 @@ impl Vms {
 #[derive(Args, Default)]
 #[command(next_help_heading = "The VMs")]
 pub struct EveryVm {
-    /// The oneburst image, by name or id [default: oneburst]
+    /// The oneburst image, by name or id; `deploy` also takes an https URL [default: oneburst]
     #[arg(long)]
     pub image: Option<Reference>,
     /// The virtual network, by name or id; with OneFlow it must reach OneGate [default: the only one]
@@ -77,7 +79,7 @@ pub struct EveryVm {
 
 impl EveryVm {
     pub fn image(&self) -> Reference {
-        self.image.clone().unwrap_or_else(|| Reference::Name("oneburst".to_owned()))
+        self.image.clone().unwrap_or_else(|| Reference::Name(USUAL_IMAGE.to_owned()))
     }
 
     /// An option that is not given stays as it was in an `earlier` deploy, or else has its default.
@@ -100,7 +102,13 @@ impl EveryVm {
             gpu: self.gpu.clone().unwrap_or(usual.gpu),
             uefi: if self.uefi.is_empty() { usual.uefi } else { self.uefi.clone() },
             uefi_firmware: self.uefi_firmware.clone().or(usual.uefi_firmware),
-            ssh_key: self.ssh_key.as_deref().map(read_ssh_key).transpose()?.or(usual.ssh_key),
+            ssh_key: self
+                .ssh_key
+                .as_deref()
+                .map(read_ssh_key)
+                .transpose()?
+                .map(|key| key.to_string())
+                .or(usual.ssh_key),
         })
     }
 }

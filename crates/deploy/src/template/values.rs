@@ -4,8 +4,7 @@ use std::fmt;
 use std::io::Read;
 use std::path::Path;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use oneburst_cluster::SshKey;
 use serde_json::Value as Json;
 
 use crate::Error;
@@ -20,8 +19,12 @@ pub enum Release {
 }
 
 impl Release {
-    /// The format for what `one.system.version` answers, unless that is too old.
-    pub fn of(version: &str) -> Option<Self> {
+    /// The format for what `one.system.version` answers.
+    pub fn of_cloud(version: &str) -> Result<Self, Error> {
+        Self::of(version).ok_or_else(|| Error::TooOld(version.to_owned()))
+    }
+
+    fn of(version: &str) -> Option<Self> {
         let mut numbers = version.trim().split('.').map(str::parse::<u32>);
         match (numbers.next()?.ok()?, numbers.next()?.ok()?) {
             // 6.99 led up to 7.0.
@@ -43,33 +46,12 @@ pub fn parse_gpu(typed: &str) -> Result<Json, &'static str> {
     Ok(given.into_iter().collect())
 }
 
-/// Reads a public key, and leaves out its comment, in which oned would expand a `$`.
-pub fn read_ssh_key(path: &Path) -> Result<String, Error> {
+pub fn read_ssh_key(path: &Path) -> Result<SshKey, Error> {
     let blame = |problem: &dyn fmt::Display| Error::SshKey { path: path.to_owned(), problem: problem.to_string() };
     let mut text = String::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(64 * 1024).read_to_string(&mut text));
     read.map_err(|cause| blame(&cause))?;
-    parse_ssh_key(&text).map_err(|problem| blame(&problem))
-}
-
-fn parse_ssh_key(text: &str) -> Result<String, &'static str> {
-    if text.contains("PRIVATE KEY") {
-        return Err("it is a private key; give the .pub file beside it");
-    }
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    // OneFlow puts a comma at each line break of a context value.
-    let [line] = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>()[..] else {
-        return Err("it must hold exactly one key; for several, add them to your OpenNebula account");
-    };
-    let mut words = line.split_whitespace();
-    let (kind, encoded) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    // A key starts with the length of its type's name, and that name.
-    let agrees = STANDARD.decode(encoded).is_ok_and(|key| key.get(4..4 + kind.len()) == Some(kind.as_bytes()));
-    if agrees && kind.chars().all(|c| c.is_ascii_alphanumeric() || "-@.".contains(c)) {
-        Ok(format!("{kind} {encoded}"))
-    } else {
-        Err("it is not a public key in OpenSSH's format")
-    }
+    text.parse().map_err(|problem| blame(&problem))
 }
 
 #[cfg(test)]
@@ -77,17 +59,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
-
-    #[test]
-    fn a_key_loses_its_comment_and_anything_else_is_refused() {
-        assert_eq!(parse_ssh_key(&format!("\u{feff}{KEY} \"$USER\"@pc\r\n\r\n")).unwrap(), KEY);
-        assert!(parse_ssh_key("-----BEGIN OPENSSH PRIVATE KEY-----").unwrap_err().contains(".pub"));
-        for text in ["", "hello world", "ssh-rsa AAAAC3NzaC1lZDI1NTE5", &format!("{KEY}\n{KEY}")] {
-            assert!(parse_ssh_key(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn a_gpu_is_named_as_for_lspci() {

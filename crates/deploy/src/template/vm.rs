@@ -14,9 +14,9 @@ impl Blueprint {
         let mut disk = json!({ "SIZE": self.vms.disk_mib, "DEV_PREFIX": "vd" });
         match &self.image {
             Reference::Id(id) => disk["IMAGE_ID"] = json!(id),
-            Reference::Name(name) => disk["IMAGE"] = json!(name),
+            named => disk["IMAGE"] = json!(named.as_typed()),
         }
-        if let (Reference::Name(_), Some(owner)) = (&self.image, &self.image_owner) {
+        if let (Reference::Name(_) | Reference::Url(_), Some(owner)) = (&self.image, &self.image_owner) {
             disk["IMAGE_UNAME"] = json!(owner);
         }
         disk

@@ -123,7 +123,7 @@ async fn the_image_is_the_users_own_first_and_must_be_fit_to_share() {
         Image { state: 5, ..Image::new(3, "broken", 0) },
     ];
     let rig = Rig::with("", |cloud| cloud.images.extend(images)).await;
-    rig.run("deploy --image other").await.fails_with(&["no image called \"other\"", "oneimage create"]);
+    rig.run("deploy --image other").await.fails_with(&["no image called \"other\"", "oneburst image build"]);
     rig.run("deploy --image kept").await.fails_with(&["oneimage nonpersistent 2"]);
     rig.run("deploy --image 3").await.fails_with(&["oneimage show 3"]);
     let plan = rig.run("deploy --dry-run --json").await.json();

@@ -8,6 +8,7 @@ mod deploying;
 mod destroying;
 mod direct;
 mod guest;
+mod init;
 mod persistent_state;
 mod real_servers;
 mod rig;

@@ -59,7 +59,7 @@ pub fn image_template(name: &str, size: Size) -> String {
 pub fn disk_attribute(image: &Reference, target: &str) -> Json {
     match image {
         Reference::Id(id) => json!({ "IMAGE_ID": id.to_string(), "DEV_PREFIX": "vd", "TARGET": target }),
-        Reference::Name(name) => json!({ "IMAGE": name, "DEV_PREFIX": "vd", "TARGET": target }),
+        named => json!({ "IMAGE": named.as_typed(), "DEV_PREFIX": "vd", "TARGET": target }),
     }
 }
 

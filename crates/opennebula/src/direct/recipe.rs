@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use oneburst_cluster::{Config, ROLE_VARIABLE, Size, VmSettings};
+use oneburst_model::job_hooks::SCRATCH_VARIABLE;
 use oneburst_model::{CloudName, PoolName, VmId};
 use serde::Serialize;
 use serde_json::{Map, Value as Json, json};
@@ -18,6 +19,8 @@ pub const WORKER_CPUS: u32 = 2;
 pub const MOST_GPUS: u32 = 64;
 /// The context variable with root's SSH keys.
 pub const SSH_KEY_VARIABLE: &str = "SSH_PUBLIC_KEY";
+/// It follows the boot disk.
+const SCRATCH_TARGET: &str = "vdb";
 /// What oneburst itself puts in a context, by how the names begin.
 const OWN_VARIABLES: [&str; 7] =
     ["CHANNEL_", "LOGIN_HOST_KEY", "STATE_DISKS", "ONED_", "ONEBURST_", "SET_HOSTNAME", "TOKEN"];
@@ -41,6 +44,8 @@ pub struct VmChoices {
     pub cpus: Option<u32>,
     pub memory_mib: Option<u64>,
     pub gpus: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scratch_mib: Option<u64>,
     pub template: Option<String>,
     /// `None` where a template brings its own.
     pub image: Option<String>,
@@ -83,6 +88,7 @@ impl VmChoices {
             cpus: settings.cpus.or(is_own.then_some(WORKER_CPUS)),
             memory_mib: settings.memory.map(Size::mib).or(is_own.then_some(options.worker_memory_mib)),
             gpus,
+            scratch_mib: config.pool(role).and_then(|pool| pool.scratch).map(Size::mib),
             image: settings.image.or_else(|| is_own.then(|| table.image.unwrap_or_else(|| options.image.clone()))),
             template: settings.template,
             network: table.network.or_else(chosen_network),
@@ -110,7 +116,7 @@ impl VmChoices {
 /// What a user may use in a cloud.
 pub struct Catalogue {
     user: u32,
-    images: Vec<Entry>,
+    pub images: Vec<Entry>,
     networks: Vec<Entry>,
 }
 
@@ -130,7 +136,7 @@ impl Catalogue {
     }
 
     pub fn image(&self, typed: &str) -> Result<Entry, Error> {
-        let advice = "upload the oneburst image with `oneimage create`, or set `image` in the cloud's table";
+        let advice = "run `oneburst image build`, or set `image` in the cloud's table";
         self.choose(&self.images, Some(typed), "image", advice)?.into_bootable_image(self.user)
     }
 
@@ -175,10 +181,10 @@ impl Recipe {
             let Entry { id, size_mib, .. } = catalogue.image(image)?;
             let size = choices.options.disk_mib.max(size_mib);
             let disk = json!({ "IMAGE_ID": id.to_string(), "SIZE": size.to_string(), "DEV_PREFIX": "vd" });
-            attributes.insert(
-                "DISK".into(),
-                [disk].into_iter().chain(each(&stored["DISK"]).iter().skip(1).cloned()).collect(),
-            );
+            let volatile = |mib| json!({ "TYPE": "fs", "SIZE": format!("{mib}"), "FORMAT": "raw", "DEV_PREFIX": "vd", "TARGET": SCRATCH_TARGET });
+            let further =
+                choices.scratch_mib.map(volatile).into_iter().chain(each(&stored["DISK"]).iter().skip(1).cloned());
+            attributes.insert("DISK".into(), [disk].into_iter().chain(further).collect());
         }
         attributes.extend(nics(catalogue, choices, each(&stored["NIC"]))?.map(|nics| ("NIC".to_owned(), nics)));
         let cost = cost_of(|key| attributes.get(key).unwrap_or(&stored[key]));
@@ -253,6 +259,7 @@ fn context(choices: &VmChoices, stored: &Json) -> Map<String, Json> {
     context.retain(|name, _| !["TOKEN", "REPORT_READY"].contains(&name.as_str()));
     let key = choices.options.ssh_key.as_deref().unwrap_or("$USER[SSH_PUBLIC_KEY]");
     context.extend([("NETWORK", "YES"), (SSH_KEY_VARIABLE, key)].map(|(name, value)| (name.to_owned(), json!(value))));
+    context.extend(choices.scratch_mib.map(|_| (SCRATCH_VARIABLE.to_owned(), json!(SCRATCH_TARGET))));
     context.extend(choices.inputs.iter().map(|(name, value)| (name.clone(), json!(value))));
     context
 }

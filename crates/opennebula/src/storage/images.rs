@@ -93,8 +93,8 @@ impl Cloud {
         self.command("rename a disk", "one.image.rename", (id as i32, name)).await
     }
 
-    pub async fn make_image_persistent(&self, id: u32) -> Result<(), Error> {
-        self.command("make a disk persistent", "one.image.persistent", (id as i32, true)).await
+    pub async fn make_image_persistent(&self, id: u32, is_persistent: bool) -> Result<(), Error> {
+        self.command("change whether a disk is persistent", "one.image.persistent", (id as i32, is_persistent)).await
     }
 
     pub async fn set_image_attribute(&self, id: u32, key: &str, value: &str) -> Result<(), Error> {

@@ -61,6 +61,9 @@ pub struct PoolSummary {
     /// VMs that its jobs have or could be given, up to `max`, whether or not the cloud has them.
     pub demand: u32,
     pub newest_vm: Option<VmId>,
+    /// How long a new VM takes to join, in the slowest of its clouds.
+    #[serde(default)]
+    pub usual_boot_ms: Option<u64>,
     pub paused: bool,
     pub refreshing: bool,
     pub backing_off: bool,
@@ -251,12 +254,14 @@ fn pool_summary(view: &View, demand: &Demand, index: usize, wanted: u32, draft: 
     let is_unreadable = |name: &&CloudName| view.cloud.clouds.get(*name).is_some_and(|cloud| cloud.error.is_some());
     let is_outdated = |it: &&Worker| it.phase != Phase::Gone && (pool.is_outdated(it.id) || pool.has_old_settings(it));
     let is_draining = |worker: &&Worker| WorkerCondition::of(worker) == Some(WorkerCondition::Draining);
+    let usual_boot = pool.subpools.iter().filter_map(|subpool| draft.memory.boot_time(&subpool.name)).max();
     PoolSummary {
         name: pool.name.clone(),
         min: pool.settings.min,
         max: pool.settings.max,
         shape: pool.shapes().next().map(|learned| learned.shape.summary()),
         vms: pool.live(),
+        usual_boot_ms: usual_boot.map(|time| time.as_millis() as u64),
         idle: count(WorkerState::Idle),
         busy: count(WorkerState::Busy),
         draining: pool.workers.iter().filter(is_draining).count() as u32,

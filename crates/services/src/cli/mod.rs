@@ -2,6 +2,7 @@
 
 mod adding;
 mod class_list;
+pub(crate) mod first_user;
 mod home;
 mod input;
 mod journal;

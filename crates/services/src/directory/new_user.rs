@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
+use oneburst_cluster::FirstUser;
 use serde::Serialize;
 
 /// Debian keeps these for system accounts.
@@ -20,6 +21,13 @@ pub struct NewUser {
     /// Slurm's account.
     pub account: Option<Name>,
     pub ssh_keys: Vec<String>,
+}
+
+impl From<&FirstUser> for NewUser {
+    fn from(FirstUser { name, ssh_key }: &FirstUser) -> Self {
+        let (name, ssh_keys) = (Name(name.clone()), vec![ssh_key.to_string()]);
+        Self { name, full_name: None, uid: None, shell: None, groups: Vec::new(), account: None, ssh_keys }
+    }
 }
 
 impl NewUser {
@@ -48,15 +56,7 @@ impl FromStr for Name {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let text = text.trim();
-        let fits = text.len() <= 32
-            && text.starts_with(|c: char| c.is_ascii_lowercase() || c == '_')
-            && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "._-".contains(c));
-        // Slurm's commands take it to mean every user.
-        match fits && text != "all" {
-            true => Ok(Self(text.to_owned())),
-            false => Err("use up to 32 of a-z, 0-9, `.`, `_` and `-`, starting with a letter, and not `all`"),
-        }
+        oneburst_model::check_user_name(text.trim()).map(|()| Self(text.trim().to_owned()))
     }
 }
 

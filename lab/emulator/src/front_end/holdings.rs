@@ -8,6 +8,10 @@ use super::{Account, FrontEnd, Image, Inventory, Network, Rejection};
 use crate::model::{Attributes, Reservation};
 
 impl FrontEnd {
+    pub fn image_names(&self) -> Vec<String> {
+        self.present_inventory().images.into_iter().map(|image| image.name).collect()
+    }
+
     /// The inventory, with what users have made since.
     pub(super) fn present_inventory(&self) -> Inventory {
         let mut inventory = Inventory::clone(&self.inventory);

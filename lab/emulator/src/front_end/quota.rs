@@ -51,6 +51,11 @@ pub fn cost_of(vm: &Attributes) -> Amounts {
 }
 
 impl FrontEnd {
+    /// As the administrator's `oneuser quota` does.
+    pub fn set_user_quotas(&self, user: u32, text: &str) -> Result<(), Rejection> {
+        self.set_quotas(&Account::new(0, "oneadmin", ""), Holder::User(user), text)
+    }
+
     pub(super) fn set_quotas(&self, caller: &Account, holder: Holder, text: &str) -> Result<(), Rejection> {
         if !caller.is_administrator() {
             return Err(not_authorized(caller, "ADMIN USER"));

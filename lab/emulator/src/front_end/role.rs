@@ -172,6 +172,8 @@ pub fn equip(
     let expanded = |value: &String| if value == "$VMID" { value.clone() } else { expand(value, vm, owner) };
     spec.context = variables.map(|(name, value)| (name.clone(), expanded(value))).collect();
     (spec.images, spec.targets) = images.into_iter().unzip();
+    let volatile = vm.vectors("DISK").filter(|disk| disk.get("TYPE").is_some_and(|kind| kind == "fs"));
+    spec.volatile_mib = volatile.filter_map(|disk| disk.get("SIZE")?.parse().ok()).collect();
     spec.network = vm.vectors("NIC").last().and_then(|nic| nic.get("NETWORK_ID")?.parse().ok());
     spec.owner = owner.id;
     spec.backup_config = vm.vectors("BACKUP_CONFIG").next().cloned().unwrap_or_default();

@@ -174,6 +174,7 @@ impl Oned {
             address,
             size: template.size,
             disks,
+            volatile_mib: template.volatile_mib.clone(),
             token: std::iter::repeat_with(fastrand::alphanumeric).take(44).collect(),
             attributes,
             phase: Phase::Hold,
@@ -195,7 +196,9 @@ impl Oned {
             ended: None,
         };
         self.vms.insert(id, vm);
-        for action in &template.scheduled_actions {
+        let is_a_terminate =
+            |action: &&_| super::task::Fields::get(action, "ACTION").is_some_and(|it| it.starts_with("terminate"));
+        for action in template.scheduled_actions.iter().filter(|action| !is_a_terminate(action)) {
             if let Err(reason) = self.schedule_backup(id, action.clone()) {
                 self.delete(id)?;
                 return Err(Refusal::Defective(reason));

@@ -113,6 +113,7 @@ pub struct Vm {
     pub size: Size,
     pub token: String,
     pub disks: Vec<Disk>,
+    pub(super) volatile_mib: Vec<u64>,
     pub attributes: Attributes,
     pub phase: Phase,
     /// What the template adds to the context.
@@ -194,6 +195,7 @@ impl Vm {
             token: self.has_token().then(|| self.token.clone()),
             size: self.size,
             disks: self.disks.clone(),
+            volatile_mib: self.volatile_mib.clone(),
         }
     }
 

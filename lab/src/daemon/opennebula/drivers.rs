@@ -169,7 +169,17 @@ impl Drivers {
         let VmInfo { id, role, name, address, size, images, .. } = vm;
         // The dummy storage driver copies nothing.
         let disks = images.into_iter().map(|image| Disk { image, persistent_mib: None, is_copied: false }).collect();
-        Ok(VmSpec { id, role, name, address, size, context: Context::load(&files)?, token, disks })
+        Ok(VmSpec {
+            id,
+            role,
+            name,
+            address,
+            size,
+            context: Context::load(&files)?,
+            token,
+            disks,
+            volatile_mib: Vec::new(),
+        })
     }
 
     fn await_event(&self, id: VmId) -> oneshot::Receiver<HostEvent> {

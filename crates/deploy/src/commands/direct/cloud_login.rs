@@ -6,7 +6,7 @@ use oneburst_cluster::{ClusterFile, Config, ProviderKind};
 use oneburst_model::{CloudName, PoolName, ServiceId, channel};
 use oneburst_opennebula::direct::names::{self, Maker};
 use oneburst_opennebula::direct::{Catalogue, CloudAccess, Member, Recipe, Register, Roster, Tokens, VmChoices};
-use oneburst_opennebula::{Authority, Cloud, Error as CloudError, Reference, User, Vm};
+use oneburst_opennebula::{Authority, Cloud, Cost, Error as CloudError, Reference, User, Vm};
 
 use crate::Error;
 use crate::cli::Access;
@@ -151,7 +151,7 @@ impl CloudLogin {
             oneburst_opennebula::Access { auth: auth.as_deref(), oned, oneflow: None, authority: authority.clone() };
         let client = Cloud::new(&server).map_err(blame)?;
         let version = client.version().await.map_err(blame)?;
-        Release::of(&version).ok_or_else(|| Error::TooOld(version.clone()))?;
+        Release::of_cloud(&version)?;
         let access = CloudAccess {
             endpoint: endpoint.unwrap_or(client.endpoint()).to_owned(),
             user: client.user_name().to_owned(),
@@ -231,10 +231,11 @@ impl CloudLogin {
         Ok(catalogue.network(typed.as_deref()).map_err(|error| self.blame(error))?.id)
     }
 
-    /// Fails unless this cloud has all that a VM of the pool is made from.
-    pub async fn check_pool(&self, catalogue: &Catalogue, pool: &PoolName, choices: &VmChoices) -> Result<(), Error> {
-        let Err(error) = Recipe::new(&self.client, catalogue, choices).await else { return Ok(()) };
-        Err(Error::Pool { pool: pool.clone(), problem: format!("can get no VM in {}", self.blame(error)) })
+    /// Fails unless this cloud has all that a VM of the pool is made from. Returns what one takes of the quotas.
+    pub async fn check_pool(&self, catalogue: &Catalogue, pool: &PoolName, choices: &VmChoices) -> Result<Cost, Error> {
+        let unfit =
+            |error| Error::Pool { pool: pool.clone(), problem: format!("can get no VM in {}", self.blame(error)) };
+        Ok(Recipe::new(&self.client, catalogue, choices).await.map_err(unfit)?.cost)
     }
 
     /// The cluster's VMs in this cloud, oldest first. Each has the name that it was made with, whatever it is called now.

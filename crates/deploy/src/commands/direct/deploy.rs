@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::cloud_login::{self, CloudLogin};
 use super::controller::{self, announce, given_to, reconcile_register, until_ready};
+use super::needs::Needs;
 use super::plan::Plan;
 use super::{Cluster, destroy, standby};
 use crate::cli::Deploy;
@@ -77,7 +78,9 @@ pub async fn deploy_locked(file: &ClusterFile, options: &Deploy, console: &mut C
         let disk_plan = controller::survey_disks(home, config, &plan).await?;
         let disk_plan = disk_plan.map(|surveyed| surveyed.agree(options, console)).transpose()?;
         if options.dry_run {
-            return print_dry_run(&plan, plan.to_json(), options, console);
+            let (needs, mut json) = (Needs::survey(&plan.file.config, &plan.demands, &logins).await?, plan.to_json());
+            json["largest"] = json!(needs);
+            return print_dry_run(format!("{plan}\n{needs}"), json, disk_plan.as_ref(), options, console);
         }
         let cluster = match registered {
             Some(cluster) => cluster,

@@ -10,14 +10,17 @@ use oneburst_opennebula::direct::{
 use serde_json::{Value as Json, json};
 
 use super::cloud_login::CloudLogin;
+use super::needs::Demand;
 use crate::Error;
 use crate::cli::Deploy;
 use crate::commands::report::role_table;
+use crate::commands::survey::check_for_the_usual_image;
 
 pub struct Plan {
     /// The cluster file, less what only means something on the workstation.
     pub file: ClusterFile,
     pub deployment: Deployment,
+    pub demands: Vec<Demand>,
     /// These two are as `--json` lists them.
     clouds: Vec<Json>,
     roles: Vec<Json>,
@@ -58,7 +61,7 @@ impl Plan {
             deployment.controller.iter_mut().for_each(|controller| controller.image = None);
         }
         check(&file, &deployment, home, options)?;
-        let (mut clouds, mut roles) = (Vec::new(), Vec::new());
+        let (mut clouds, mut roles, mut demands) = (Vec::new(), Vec::new(), Vec::new());
         for login in logins {
             let catalogue = login.catalogue().await?;
             let deployed = earlier.and_then(|earlier| earlier.clouds.get(&login.name));
@@ -67,17 +70,21 @@ impl Plan {
             deployment.clouds.insert(login.name.clone(), access);
             if roles.is_empty() {
                 let choices = VmChoices::of_controller(config, &deployment);
-                Recipe::new(&login.client, &catalogue, &choices).await.map_err(|error| login.blame(error))?;
+                check_for_the_usual_image(&catalogue.images, choices.image.as_deref().unwrap_or_default())?;
+                let recipe =
+                    Recipe::new(&login.client, &catalogue, &choices).await.map_err(|error| login.blame(error))?;
                 let count = 1 + u32::from(config.controller.standby);
+                demands.push(Demand { cloud: login.name.clone(), each: recipe.cost, vms: count });
                 roles.push(role(CONTROLLER_ROLE, login, (count, Some(count)), choices));
             }
             for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.clouds.contains(&login.name)) {
                 let choices = VmChoices::of_pool(config, &deployment, name, &login.name);
-                login.check_pool(&catalogue, name, &choices).await?;
+                let each = login.check_pool(&catalogue, name, &choices).await?;
+                demands.push(Demand { cloud: login.name.clone(), each, vms: pool.max.unwrap_or(pool.min) });
                 roles.push(role(name.as_str(), login, (pool.min, pool.max), choices));
             }
         }
-        Ok(Self { file, deployment, clouds, roles })
+        Ok(Self { file, deployment, demands, clouds, roles })
     }
 
     pub fn to_json(&self) -> Json {

@@ -29,6 +29,7 @@ use crate::{Console, Error};
 
 pub async fn upgrade(options: &Upgrade, console: &mut Console<'_>) -> Result<(), Error> {
     let (file, logins, _) = cloud_login::open_persistent("upgrade", &options.file, &options.access, None).await?;
+    crate::commands::image::download(Some(&options.image), &options.file, &options.access, console).await?;
     let lock = Lock::take(logins[0].holdings(&file.config.name), "upgrade", options.timeout, console).await?;
     lock.hold_during(upgrade_locked(options, console)).await
 }

@@ -12,6 +12,7 @@ mod staleness;
 mod upkeep;
 
 pub use ending::{Ending, check_can_be_ended};
+pub use placement::{Placement, datastore_for_the_image};
 pub use plan::DiskPlan;
 pub use staleness::{check_are_current, doubts_about};
 pub use upkeep::{check_file_fits, delete_all, maintain};

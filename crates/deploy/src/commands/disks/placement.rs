@@ -2,6 +2,8 @@
 
 use oneburst_opennebula::{Datastore, DatastoreKind};
 
+use crate::Error;
+
 pub struct Placement {
     pub datastore: u32,
     /// Whether the controller will write to copies on its host.
@@ -52,6 +54,13 @@ pub fn better_datastore(datastores: &[Datastore]) -> Option<&Datastore> {
     let systems = || datastores.iter().filter(|datastore| datastore.kind == DatastoreKind::System);
     let of_images = datastores.iter().filter(|datastore| datastore.kind == DatastoreKind::Image);
     of_images.into_iter().find(|datastore| systems().any(|system| datastore.copies_to(system) == Some(false)))
+}
+
+/// Where the oneburst image is best kept.
+pub fn datastore_for_the_image(datastores: &[Datastore]) -> Result<&Datastore, Error> {
+    let of_images = datastores.iter().filter(|datastore| datastore.kind == DatastoreKind::Image);
+    let best = better_datastore(datastores).or(of_images.max_by_key(|datastore| datastore.free_mib));
+    best.ok_or_else(|| Error::NoRoom("an image, since it can use no datastore for images.".to_owned()))
 }
 
 #[cfg(test)]

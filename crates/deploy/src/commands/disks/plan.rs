@@ -9,7 +9,7 @@ use oneburst_opennebula::direct::data_disks::{
     DataDisks, LAST_CONTROLLER, ROLES, UNKNOWN_CONTROLLER, has_held_data, image_template,
 };
 use oneburst_opennebula::{Datastore, Entry, Error as CloudError, Image, ImageState, listed};
-use serde_json::{Map, json};
+use serde_json::{Map, Value as Json, json};
 
 use super::ending::check_can_be_ended;
 use super::placement::{Placement, better_datastore};
@@ -94,6 +94,24 @@ impl<'a> DiskPlan<'a> {
             self.start = self.choose_start(options, console)?;
         }
         Ok(self)
+    }
+
+    /// The disks, for a dry run: in JSON, and as a sentence.
+    pub fn describe(&self) -> (Json, String) {
+        let datastore = self.placement.datastore;
+        let (mut json, mut words) = (Vec::new(), Vec::new());
+        for ((image, role), size) in self.images.iter().zip(ROLES).zip(sizes(&self.state)) {
+            let (name, size) =
+                (self.disks.name_of(role), image.as_ref().map_or(size, |it| Size::from_mib(it.size_mib)));
+            json.push(
+                json!({ "name": name, "size_mib": size.mib(), "datastore": datastore, "exists": image.is_some() }),
+            );
+            words.push(format!("{name:?} of {size}, {}", if image.is_some() { "which exists" } else { "to be made" }));
+        }
+        if matches!(self.protection, Protection::SavedImages) {
+            words.push(format!("up to {} of copies", Size::from_mib(2 * mib_of(&self.images, &self.state).0)));
+        }
+        (json.into(), format!("Disks in datastore {datastore}{}", listed(words)))
     }
 
     /// For a command that asks nothing.

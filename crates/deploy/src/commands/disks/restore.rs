@@ -20,7 +20,7 @@ pub async fn restore(
 ) -> Result<(), Error> {
     let restored = make_images(disks, copy, datastore, mib, console).await?;
     for image in restored.iter().filter(|image| !image.is_persistent) {
-        disks.cloud.make_image_persistent(image.id).await?;
+        disks.cloud.make_image_persistent(image.id, true).await?;
     }
     for (image, role) in disks.images().await?.into_iter().zip(ROLES) {
         let Some(image) = image else { continue };
