@@ -7,17 +7,22 @@ use oneburst_cluster::Config;
 use oneburst_model::roughly;
 use oneburst_planner::PoolSummary;
 
-use super::greeting::{members, partition_names};
+use super::greeting::{hides_partitions, members, partition_names};
 use crate::config::job_settings::BOOT_NOTICE_FILE;
 
-pub fn write(config: &Config, pools: &[PoolSummary], is_closed: bool) -> oneburst_appliance::Result<()> {
+pub fn write(
+    config: &Config,
+    pools: &[PoolSummary],
+    is_closed: bool,
+    private_data: &str,
+) -> oneburst_appliance::Result<()> {
     let line = |partition: &str| {
         let members = members(config, partition, pools);
         let nodes_up: u32 = members.iter().map(|pool| pool.idle + pool.busy).sum();
         format!("{partition} {nodes_up} {}\n", text(&members, is_closed))
     };
-    files::write(BOOT_NOTICE_FILE, partition_names(config, pools).into_iter().map(line).collect::<String>(), PUBLIC)
-        .map(drop)
+    let shown = if hides_partitions(private_data) { Vec::new() } else { partition_names(config, pools) };
+    files::write(BOOT_NOTICE_FILE, shown.into_iter().map(line).collect::<String>(), PUBLIC).map(drop)
 }
 
 fn text(pools: &[&PoolSummary], is_closed: bool) -> String {

@@ -15,9 +15,12 @@ pub fn write(config: &Config, pools: &[PoolSummary], private_data: &str) -> oneb
     files::write(GREETING_FILE, text(config, pools, private_data), PUBLIC).map(drop)
 }
 
+pub fn hides_partitions(private_data: &str) -> bool {
+    ["partition", "node", "all"].iter().any(|word| private_data.to_lowercase().contains(word))
+}
+
 fn text(config: &Config, pools: &[PoolSummary], private_data: &str) -> String {
-    let is_private = ["partition", "node", "all"].iter().any(|word| private_data.to_lowercase().contains(word));
-    let partitions = if is_private { String::new() } else { partitions(config, pools) + "\n\n" };
+    let partitions = if hides_partitions(private_data) { String::new() } else { partitions(config, pools) + "\n\n" };
     format!(
         "\nThis is the Slurm cluster {}. Its nodes are booted when jobs need them.\n\n{partitions}\
          Submit with `sbatch`. While a job waits, `oneburst why JOB` says what for.\n\n",

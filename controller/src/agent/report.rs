@@ -71,10 +71,15 @@ impl<P: Provider> Agent<P> {
         if let Err(error) = self.report.save().and_then(save_explanations) {
             tracing::warn!("{error:#}");
         }
+        let private_data = &self.slurmctld().private_data;
         if self.mode.owns_host()
             && let Some(summary) = &plan.summary
-            && let Err(error) = greeting::write(&setup.config, &summary.pools, &self.slurmctld().private_data)
-                .and(boot_notice::write(&setup.config, &summary.pools, self.is_closed()))
+            && let Err(error) = greeting::write(&setup.config, &summary.pools, private_data).and(boot_notice::write(
+                &setup.config,
+                &summary.pools,
+                self.is_closed(),
+                private_data,
+            ))
         {
             tracing::warn!("{error}");
         }

@@ -71,8 +71,10 @@ fn sections(status: &Status, now: Time) -> Vec<Section> {
         .zip(summary.service_state.as_ref())
         .filter(|_| status.report.has_a_service())
         .map(|(id, state)| format!(", service {id} is {state}"));
+    // A standby, and an agent that cannot start, know no name.
+    let subject = if cluster.is_empty() { "The cluster".to_owned() } else { format!("Cluster {cluster}") };
     let mut top = vec![
-        format!("Cluster {cluster} is {}{}.", status.verdict(), service.unwrap_or_default()),
+        format!("{subject} is {}{}.", status.verdict(), service.unwrap_or_default()),
         format!("{source} was read {}, Slurm {}.", age(onegate), age(slurm)),
     ];
     let login = status.report.summary.login.as_ref();

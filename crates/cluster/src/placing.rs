@@ -108,3 +108,23 @@ impl Config {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{ClusterFile, Size};
+
+    #[test]
+    fn a_scratch_disk_is_sized_as_people_type_it_and_refused_where_no_vm_would_get_it() {
+        for typed in ["200G", " 200 GiB ", "200gb"] {
+            let file = ClusterFile::parse(&format!("[clouds.a]\r\n[pools.b]\r\nscratch = '{typed}'\r\n")).unwrap();
+            assert_eq!(file.config.pool("b").unwrap().scratch, Some(Size::from_mib(200 << 10)), "{typed}");
+        }
+        for (file, cause) in [
+            ("pools.b.scratch = '9G'", "needs a [clouds.NAME]"),
+            ("pools.b = { scratch = '9G', in.a.template = 'x' }\n[clouds.a]", "no `template`"),
+            ("pools.b.scratch = '200M'\n[clouds.a]", "at least 1GiB"),
+        ] {
+            assert!(ClusterFile::parse(file).err().unwrap().to_string().contains(cause), "{file}");
+        }
+    }
+}

@@ -98,3 +98,21 @@ pub fn choose(
         choices.iter().take(MOST_CHOICES).map(|entry| format!("{:>4}  {}", entry.id, entry.name.escape_debug()));
     Err(Error::Choice { problem, advice: advice.to_owned(), choices: lines.chain(more).collect() })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_https_address_stands_for_a_name_of_its_own_and_no_other_address_is_taken() {
+        let name = |typed: &str| typed.parse::<Reference>().map(|reference| reference.as_typed());
+        let [one, other] =
+            ["v1", "v2"].map(|folder| name(&format!(" https://example.org/{folder}/my.qcow2?a=b ")).unwrap());
+        assert!(one.starts_with("my.qcow2 (") && other.starts_with("my.qcow2 (") && one != other, "{one}");
+        for wrong in
+            ["http://example.org/a", "file:///etc/passwd", "https://me:secret@example.org/a", "https://example.org/a'b"]
+        {
+            assert!(name(wrong).is_err(), "{wrong}");
+        }
+    }
+}

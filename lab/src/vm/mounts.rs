@@ -16,8 +16,9 @@ use crate::process::FirstProcess;
 
 const PCI_DEVICES: &str = "/sys/bus/pci/devices";
 const NULL_DEVICE: (u64, u64) = (1, 3);
-const DEVICES: [(&str, (u64, u64)); 6] = [
+const DEVICES: [(&str, (u64, u64)); 7] = [
     ("null", NULL_DEVICE),
+    ("fuse", (10, 229)),
     ("zero", (1, 5)),
     ("full", (1, 7)),
     ("random", (1, 8)),

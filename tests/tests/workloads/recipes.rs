@@ -4,7 +4,7 @@ use oneburst_tests::{Lab, wait_for, wait_for_words};
 
 const PAGE: &str = include_str!("../../../docs/researchers/recipes.md");
 const SSH: &str = "ssh -F none -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null \
-                   -o LogLevel=ERROR -i /root/key";
+                   -o GlobalKnownHostsFile=/dev/null -o LogLevel=ERROR -i /root/key";
 
 /// The shell examples under that heading.
 fn recipes(heading: &str) -> Vec<&'static str> {
@@ -76,7 +76,10 @@ fn a_container_runs_as_its_user_from_a_sif_file_or_an_archive_and_with_mpi_on_tw
     let sums = cluster.run(recipes("MPI in a container")[0]);
     let nodes: std::collections::BTreeSet<_> = sums.lines().filter(|line| line.ends_with("has the sum 3")).collect();
     assert_eq!(nodes.len(), 2, "{sums}");
-    assert_eq!(cluster.run("find .apptainer -type f -size +100k; find /usr/libexec/apptainer -perm /6000"), "");
+    assert_eq!(
+        cluster.run("find .apptainer -type f -size +100k; find $(dpkg -L apptainer) -maxdepth 0 -type f -perm /6000"),
+        ""
+    );
 }
 
 #[test]

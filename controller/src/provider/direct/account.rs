@@ -87,7 +87,11 @@ impl State {
             }
         }
         match own {
-            Some(own) if own.made_by == me && !own.needs_a_successor(account, clock::wall()) => {
+            // A controller that has taken over replaces its predecessor's token.
+            Some(own)
+                if names::controller_in(self.cluster, &own.token) == me
+                    && !own.needs_a_successor(account, clock::wall()) =>
+            {
                 let moved = (own.access != login.access).then(|| Credential { access: login.access.clone(), ..own });
                 moved.map_or(Ok(()), |moved| self.store(cloud, moved))
             }
@@ -110,18 +114,15 @@ impl State {
     }
 
     async fn make_a_token(&self, cloud: &Connection, login: &Login, account: &Account) -> Result<(), String> {
-        let made_by = self.settings.borrow().own_id;
-        let (token, access) = (names::controllers_token(self.cluster, made_by), login.access.clone());
+        let me = self.settings.borrow().own_id;
+        let (token, access) = (names::controllers_token(self.cluster, me), login.access.clone());
         cloud.newest_token.replace(Some(token.clone()));
         login.client.make_token(account, &token, None).await.map_err(|error| error.in_brief())?;
         // The cloud's endpoint may have changed meanwhile, and then this token is for the wrong oned.
         if !cloud.login().is_ok_and(|present| present.secret == login.secret) {
             return login.client.revoke_token(account, &token).await.map_err(|error| error.in_brief());
         }
-        self.store(
-            cloud,
-            Credential { access: access.clone(), token: token.clone(), made_at: clock::wall(), made_by },
-        )?;
+        self.store(cloud, Credential { access: access.clone(), token: token.clone(), made_at: clock::wall() })?;
         let client = Login::client(&access, &token).map_err(|error| error.in_brief())?;
         let roster = Rc::clone(&login.roster);
         cloud.login.replace(Some(Rc::new(Login { client, access, secret: token, user: login.user, roster })));

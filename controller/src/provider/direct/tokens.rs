@@ -8,7 +8,7 @@ use std::path::Path;
 
 use oneburst_appliance::files::PRIVATE;
 use oneburst_appliance::store::Store;
-use oneburst_model::{CloudName, Time, VmId};
+use oneburst_model::{CloudName, Time};
 use oneburst_opennebula::Account;
 use oneburst_opennebula::direct::CloudAccess;
 use serde::{Deserialize, Serialize};
@@ -24,9 +24,6 @@ pub struct Credential {
     pub access: CloudAccess,
     pub token: String,
     pub made_at: Time,
-    /// The controller that has made it, if that could have a standby. One that takes over replaces its tokens.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub made_by: Option<VmId>,
 }
 
 impl Credential {

@@ -12,12 +12,18 @@ use super::new_options::NewOptions;
 use super::report::{Deployed, Plan, print_dry_run, remark_on_empty_pools};
 use super::{agree_on_cleartext, direct, find_service, image, reshape, survey, watch};
 use crate::cli::{BuildImage, Deploy};
-use crate::template::{Blueprint, Inputs, Release, Secrets};
+use crate::template::{Blueprint, Inputs, Release, Secrets, read_ssh_key};
 use crate::{Console, Error};
 
 pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), Error> {
     let file = super::load_cluster_file(&options.file)?;
     file.config.ignored_inputs().iter().for_each(|warning| console.say(format!("warning: {warning}")));
+    if let (Some(path), Some(of_the_file)) = (&options.vms.every.ssh_key, file.config.inputs.get(SSH_KEY_VARIABLE))
+        && !of_the_file.contains(&read_ssh_key(path)?.to_string())
+    {
+        let problem = "would override --ssh-key, which is another key; change it in the file, or take it out";
+        return Err(Error::Input { name: SSH_KEY_VARIABLE.to_owned(), problem });
+    }
     if !options.dry_run {
         image::download(options.vms.every.image.as_ref(), &options.file, &options.access, console).await?;
     }
@@ -27,7 +33,7 @@ pub async fn deploy(options: &Deploy, console: &mut Console<'_>) -> Result<(), E
             if may_ask && console.confirm("There is no oneburst image. Build one in the cloud now?") =>
         {
             image::build_in_each_cloud(&BuildImage::for_deploy(options), console).await?;
-            deploy_file(&file, options, console).await
+            image::until_interrupted(deploy_file(&file, options, console)).await
         }
         outcome => outcome,
     }

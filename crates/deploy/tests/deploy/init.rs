@@ -83,6 +83,17 @@ async fn the_disks_leave_room_for_their_copies_and_a_dry_run_shows_them_and_the_
 }
 
 #[tokio::test]
+async fn with_no_image_init_says_to_build_one_and_deploy_offers_to() {
+    let rig = without_a_file(|cloud| cloud.images.clear()).await;
+    assert!(rig.run(INIT).await.ok().output.contains("`oneburst image build"));
+    let declined = rig.answer("deploy", "no\n").await;
+    declined.fails_with(&["no image called \"oneburst\"", "oneburst image build"]);
+    assert!(declined.messages.contains("Build one in the cloud now?"), "{}", declined.messages);
+    assert!(!rig.run("deploy --yes").await.messages.contains('?'));
+    rig.assert_untouched();
+}
+
+#[tokio::test]
 async fn it_asks_only_for_what_it_cannot_work_out_and_takes_no_name_that_has_data() {
     let rig = without_a_file(|cloud| {
         cloud.networks.push(Network { id: 7, name: "12".into() });
@@ -103,6 +114,9 @@ async fn it_asks_only_for_what_it_cannot_work_out_and_takes_no_name_that_has_dat
     rig.run("deploy --no-wait").await.ok();
     rig.until(|cloud| cloud.vms()[0].attributes.contains_key("READY")).await;
     assert_eq!(rig.guest("controller").context.get("SSH_PUBLIC_KEY"), Some(KEY));
+
+    rig.write("other.pub", &KEY.replace("AAAAAAAAAAAA", "AAAAAAAAAAAB"));
+    rig.run("deploy --yes --ssh-key @/other.pub").await.fails_with(&["SSH_PUBLIC_KEY would override --ssh-key"]);
 
     rig.run("destroy --yes").await.ok();
     std::fs::remove_file(rig.path("cluster.toml")).unwrap();

@@ -74,12 +74,15 @@ pub fn controllers_token(cluster: ServiceId, controller: Option<VmId>) -> String
     Maker::Controller.prefix(cluster) + &id + &random_text()
 }
 
+/// The VM that [`controllers_token`] was given.
+pub fn controller_in(cluster: ServiceId, token: &str) -> Option<VmId> {
+    token.strip_prefix(&Maker::Controller.prefix(cluster))?.split_once('-')?.0.parse().ok()
+}
+
 /// Whether a controller may revoke the token as its own or a predecessor's. A former primary that wakes from a pause
 /// does not know yet that it has a successor.
 pub fn is_controllers_to_revoke(cluster: ServiceId, controller: Option<VmId>, token: &str) -> bool {
-    let Some(rest) = token.strip_prefix(&Maker::Controller.prefix(cluster)) else { return false };
-    let maker = rest.split_once('-').and_then(|(id, _)| id.parse::<VmId>().ok());
-    controller.is_none() || maker <= controller
+    Maker::Controller.has_made(cluster, token) && (controller.is_none() || controller_in(cluster, token) <= controller)
 }
 
 #[cfg(test)]

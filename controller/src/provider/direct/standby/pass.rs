@@ -22,7 +22,7 @@ use crate::standby::{Link, Peer};
 
 /// How long a standby's VM may run with no link to the primary, before it is replaced.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(600);
-/// The pause after a standby that has never connected. It doubles up to the longest.
+/// The pause after a standby that has never been in step. It doubles up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1800);
 /// How often a former controller is terminated again. One on a lost host goes when that returns.
@@ -35,6 +35,8 @@ pub struct History {
     pub(super) rejected: Option<VmId>,
     /// The standby's VM, and since when it has run with no link.
     unlinked: Option<(VmId, Instant)>,
+    /// The standby that is being filled, and has never been in step.
+    filling: Option<VmId>,
     /// After a standby that has failed: why, when, and the pause before the next.
     failure: Option<(String, Instant, Duration)>,
     /// When each former controller was first and last terminated.
@@ -44,6 +46,12 @@ pub struct History {
 }
 
 impl History {
+    fn note_failure(&mut self, standby: VmId, failure: &str) {
+        tracing::warn!("the standby, VM {standby}, is replaced: {failure}");
+        let pause = self.failure.as_ref().map_or(FIRST_PAUSE, |(_, _, last)| LONGEST_PAUSE.min(2 * *last));
+        self.failure = Some((format!("the last one, VM {standby}, has failed: {failure}"), Instant::now(), pause));
+    }
+
     pub fn is_tidy(&self) -> bool {
         self.tidied_for.is_some()
     }
@@ -125,22 +133,27 @@ impl Pass<'_> {
 
     /// The newest standby, unless it has been given up or is unfit.
     fn candidate<'r>(&mut self, records: &'r [VmRecord], own: &VmRecord, wanted: &Deployment) -> Option<&'r VmRecord> {
+        if let Some(id) = self.history.filling.take_if(|id| Some(*id) <= self.keeper.given_up) {
+            // One that this has rejected itself was given up for that.
+            if Some(id) > self.history.rejected {
+                self.history.note_failure(id, "its link broke before it had all of the data");
+            }
+        }
         let spent = [Some(self.me), self.keeper.given_up, self.history.rejected].into_iter().max().flatten();
         let standbys = records.iter().filter(|record| record.context_variable(PRIMARY_VARIABLE).is_some());
         let newest = standbys.filter(|record| Some(record.vm.id) > spent).max_by_key(|record| record.vm.id)?;
         let id = newest.vm.id;
         let is_linked = self.keeper.peer == Some(id) && matches!(self.keeper.link, Link::Behind | Link::InStep);
-        if is_linked {
-            self.history.failure = None;
+        if is_linked && self.keeper.link == Link::InStep {
+            (self.history.failure, self.history.filling) = (None, None);
+        } else if is_linked {
+            self.history.filling = Some(id);
         }
         let since = self.history.unlinked.filter(|(vm, _)| *vm == id).map_or_else(Instant::now, |(_, since)| since);
         self.history.unlinked = (!is_linked && newest.vm.state == VmState::Running).then_some((id, since));
 
         if let Some(failure) = failure_of(newest, since.elapsed()).filter(|_| !is_linked) {
-            tracing::warn!("the standby, VM {id}, is replaced: {failure}");
-            let pause = self.history.failure.as_ref().map_or(FIRST_PAUSE, |(_, _, last)| LONGEST_PAUSE.min(2 * *last));
-            self.history.failure =
-                Some((format!("the last one, VM {id}, has failed: {failure}"), Instant::now(), pause));
+            self.history.note_failure(id, &failure);
         } else if let Some(misfit) = misfit(newest, own, wanted) {
             tracing::info!("the standby, VM {id}, is replaced: {misfit}");
         } else {

@@ -139,16 +139,10 @@ impl Job<'_> {
         lock.hold_during(async {
             self.clear_away(console).await?;
             let limit = self.options.timeout;
-            let outcome = tokio::select! {
-                made = self.make(contents, name, console) => made,
-                () = tokio::time::sleep(limit) => Err(Error::BuildFailed(format!("it has taken over {}", humantime::format_duration(limit)))),
-                () = interruption() => Err(Error::BuildFailed("it was interrupted".to_owned())),
-            };
-            let cleared = tokio::select! {
-                cleared = self.clear_away(console) => cleared,
-                () = interruption() => Err(Error::State("interrupted".to_owned())),
-            };
-            if let Err(error) = cleared {
+            let too_long = |_| Error::BuildFailed(format!("it has taken over {}", humantime::format_duration(limit)));
+            let made = tokio::time::timeout(limit, until_interrupted(self.make(contents, name, console))).await;
+            let outcome = made.map_err(too_long).and_then(|made| made);
+            if let Err(error) = until_interrupted(self.clear_away(console)).await {
                 console.say(format!("The next `oneburst image build` clears away what this one has left: {error}"));
             }
             outcome
@@ -232,10 +226,16 @@ fn pass_refusal(outcome: Result<(), CloudError>) -> Result<(), CloudError> {
     if let Err(CloudError::Refused { .. }) = outcome { Ok(()) } else { outcome }
 }
 
-/// Returns at the next signal that would have ended the program.
-async fn interruption() {
-    let listen = |kind| signal(kind).expect("these signals can be caught");
+/// Gives `work` up at a signal that would have ended the program. From the first call on, such a signal does nothing else.
+pub async fn until_interrupted<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
     let [mut interrupt, mut terminate, mut hangup] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(listen);
-    tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hangup.recv() => {} }
+        kinds.map(|kind| signal(kind).expect("these signals can be caught"));
+    tokio::select! {
+        outcome = work => return outcome,
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+        _ = hangup.recv() => {}
+    }
+    Err(Error::State("it was interrupted".to_owned()))
 }
