@@ -22,9 +22,9 @@ pub async fn reaches(worker: Ipv4Addr, slurmd_port: u16) -> bool {
     answers_on(worker, channel::PORT).await || answers_on(worker, slurmd_port).await
 }
 
-/// A failure of this machine's own, such as having no file descriptor left, is not held against the worker.
-async fn answers_on(worker: Ipv4Addr, port: u16) -> bool {
-    match timeout(CONNECT_TIMEOUT, TcpStream::connect((worker, port))).await {
+/// A failure of this machine's own, such as having no file descriptor left, is not held against the other.
+pub async fn answers_on(vm: Ipv4Addr, port: u16) -> bool {
+    match timeout(CONNECT_TIMEOUT, TcpStream::connect((vm, port))).await {
         Ok(Ok(_)) => true,
         Ok(Err(error)) => !matches!(error.kind(), ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable),
         Err(_) => false,

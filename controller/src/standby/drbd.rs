@@ -6,7 +6,6 @@
 use std::fs::File;
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::time::Duration;
 
 use oneburst_appliance::guest::system::{self, SHORT};
 use oneburst_appliance::guest::{Error, Result};
@@ -18,9 +17,6 @@ use super::files;
 
 /// Below 1024, so that no user can listen there.
 pub const PORT: u16 = 788;
-/// DRBD gives a peer up after a second of silence and a ping that has had no answer for three. Data that has arrived
-/// during an earlier ping can add three more.
-pub const LONGEST_DETECTION: Duration = Duration::from_secs(7);
 const RESOURCE: &str = "oneburst";
 /// The file is sparse, and this is enough for a disk of 32 TiB.
 const METADATA_BYTES: u64 = 1 << 30;

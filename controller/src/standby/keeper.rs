@@ -14,13 +14,13 @@ use oneburst_appliance::guest::system;
 use oneburst_appliance::store::Store;
 use oneburst_model::VmId;
 use oneburst_model::encoding::decode;
-use oneburst_model::standby::{Epoch, LEASE, PRIMARY_VARIABLE};
+use oneburst_model::standby::{Epoch, LEASE, LONGEST_DETECTION, PRIMARY_VARIABLE};
 use oneburst_opennebula::Error as CloudError;
 use oneburst_opennebula::direct::{Deployment, TOKENS_VARIABLE, Tokens, Witness};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::drbd::{self, LONGEST_DETECTION, Link, Reading};
+use super::drbd::{self, Link, Reading};
 use super::election::{Duty, Situation, Step};
 use super::files::{self, KeeperStatus, Orders, uptime};
 use super::watchdog::{self, Watchdog};

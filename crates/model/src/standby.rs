@@ -18,6 +18,9 @@ pub const ANSWER: &str = "ONEBURST_STANDBY";
 
 /// The kernel's software watchdog, under the name that the package's udev rule gives it.
 pub const WATCHDOG: &str = "/dev/oneburst-watchdog";
+/// DRBD gives a peer up after a second of silence and a ping that has had no answer for three. Data that has arrived
+/// during an earlier ping can add three more.
+pub const LONGEST_DETECTION: Duration = Duration::from_secs(7);
 /// A primary that has a standby is reset this long after it has last renewed its lease.
 pub const LEASE: Duration = Duration::from_secs(10);
 

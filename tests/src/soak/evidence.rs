@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 use serde::Deserialize;
 
 use crate::usage::ParkedSpell;
-use crate::{Lab, Vm};
+use crate::{Lab, Vm, wait_for};
 
 const JOB_LOG: &str = "/home/jobs.log";
 
@@ -191,7 +191,10 @@ fn read_run(lab: &Lab, line: &str) -> Run {
     let time = |key| Some(humantime::parse_rfc3339_weak(field(key)).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs());
     let end = time("EndTime").unwrap_or_else(|| panic!("the job log has no end in {line:?}"));
     let nodes = match field("NodeList") {
-        list if list.contains('[') => lab.root(&format!("scontrol show hostnames '{list}'")),
+        list if list.contains('[') => wait_for("a controller to expand a list of hosts", || {
+            let output = lab.attempt(&["exec", "controller", "--", "scontrol", "show", "hostnames", list]);
+            output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        }),
         list => list.to_owned(),
     };
     Run {

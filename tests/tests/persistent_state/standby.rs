@@ -57,12 +57,20 @@ fn jobs_users_and_logins_outlive_a_dead_host_and_then_a_frozen_one_that_comes_ba
     wait_for_words(&format!("`onevm recover --delete {first}`"), || lab.status_text());
     let login = site.vms("login")[0].id;
     assert_eq!(lab.on(login, "runuser -l ada -c 'srun id -un 2>/dev/null'"), "ada");
+    let due_meanwhile = lab.submit("--begin=now+20");
     lab.let_slurm_save();
 
+    // It wakes before the other VMs have heard from its successor.
     lab.act("freeze", second);
-    wait_for_a_takeover(lab, third);
+    wait_until("the standby to take over", || lab.primary() == Some(third));
+    lab.signal(third, "STOP", "oneburst controller");
     lab.act("thaw", second);
+    let submit = "runuser -l ada -c 'timeout 3 sbatch --hold --wrap true' || echo refused";
+    assert_eq!(lab.on(login, submit), "refused");
+    lab.signal(third, "CONT", "oneburst controller");
+    lab.wait_until_ready();
     wait_until("the former primary to reset itself", || lab.log(second).matches("init: booted").count() == 2);
+    due_meanwhile.completes(1);
     lab.root(&format!("scontrol release {}", waiting.id));
     waiting.wait_for_start(1);
     waiting.completes(1);

@@ -5,6 +5,7 @@
 
 pub mod bootstrap;
 pub mod dial;
+mod quarantine;
 mod session;
 mod succession;
 mod usage_relay;
@@ -50,10 +51,12 @@ impl<'a> Connection<'a> {
 
     pub async fn keep_open(self) -> Infallible {
         let relay = usage_relay::serve(self.bootstrap, self.shared);
+        let quarantine = quarantine::shut_out_a_silent_primary(self.shared);
         tokio::select! {
             biased;
             never = self.run_sessions() => never,
             never = relay => never,
+            never = quarantine => never,
         }
     }
 

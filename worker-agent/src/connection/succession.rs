@@ -38,6 +38,11 @@ impl Succession {
         [self.redirect.actual].into_iter().chain(self.standby)
     }
 
+    /// The primary's address, if it has a standby.
+    pub fn replaceable_primary(self) -> Option<Ipv4Addr> {
+        self.standby.map(|_| self.redirect.actual)
+    }
+
     /// What holds after an assignment from the controller at `actual`, which has `told` of itself.
     pub fn after(earlier: Option<Self>, told: Option<Controllers>, actual: Ipv4Addr) -> Result<Option<Self>, Obstacle> {
         let standby = told.and_then(|told| told.standby);

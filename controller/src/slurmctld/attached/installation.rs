@@ -52,8 +52,24 @@ impl Process {
 }
 
 /// The folder of Slurm's commands. `None` leaves them to the PATH.
-pub fn commands(attach: &Attach, slurmctld: Option<Process>) -> Option<PathBuf> {
-    let beside_slurmctld = || Some(slurmctld?.open()?.exe().ok()?.parent()?.with_file_name("bin"));
+///
+/// A slurmctld that is ending, as at a reconfigure, no longer shows its program. The `known` folder then stays.
+pub fn commands(attach: &Attach, slurmctld: Option<Process>, known: Option<PathBuf>) -> Option<PathBuf> {
+    let program = slurmctld.and_then(|process| process.open()?.exe().ok());
+    let beside_slurmctld = || program.map_or(known, |program| Some(program.parent()?.with_file_name("bin")));
     let has_them = |folder: &PathBuf| folder.join("scontrol").metadata().is_ok_and(|file| file.mode() & 0o002 == 0);
     attach.slurm_bin.clone().or_else(|| beside_slurmctld().filter(has_them))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_commands_stay_where_they_were_when_slurmctld_has_just_ended() {
+        let folder = tempfile::tempdir().unwrap();
+        files::write(folder.path().join("scontrol"), "", files::PUBLIC).unwrap();
+        let known = Some(folder.path().to_owned());
+        assert_eq!(commands(&Attach::default(), Some(Process(i32::MAX)), known.clone()), known);
+    }
 }

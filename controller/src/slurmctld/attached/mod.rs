@@ -289,11 +289,8 @@ impl AttachedSlurmctld {
         if self.process.is_none() {
             return Ok(None);
         }
-        let commands = installation::commands(&self.attach, self.process);
-        // One that has just handed over to its child, in a reconfigure, no longer shows where it is installed.
-        if commands.is_some() || self.process.is_some_and(|process| process.is_running()) {
-            self.attachment = Attachment::new(&self.attach, commands);
-        }
+        let commands = installation::commands(&self.attach, self.process, self.attachment.bin.take());
+        self.attachment = Attachment::new(&self.attach, commands);
 
         let reading = Reading::take(&self.slurm(), Rc::clone(&files)).await?;
         let had_loaded = self.record.loaded.at != 0;

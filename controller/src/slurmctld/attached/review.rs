@@ -81,7 +81,7 @@ impl SiteReview {
         };
         let site = &files.conf;
         let slurmctld = Process::find(site.get("SlurmUser").unwrap_or("root"));
-        self.attachment = Attachment::new(attach, installation::commands(attach, slurmctld));
+        self.attachment = Attachment::new(attach, installation::commands(attach, slurmctld, None));
         self.file = Some(site.own_file());
         self.has_include_line = site.own_includes().next().is_some();
         self.is_configless = site.has_option("SlurmctldParameters", "enable_configless");
@@ -139,7 +139,7 @@ impl SiteReview {
 
 async fn unreadable(attach: &Attach, error: &anyhow::Error) -> Finding {
     let finding = Finding::obstacle("slurm-conf", format!("{error:#}"));
-    let bin = installation::commands(attach, Process::find("slurm")).unwrap_or_default();
+    let bin = installation::commands(attach, Process::find("slurm"), None).unwrap_or_default();
     let live = if attach.slurm_conf.exists() {
         return finding;
     } else {
