@@ -76,10 +76,8 @@ fn a_container_runs_as_its_user_from_a_sif_file_or_an_archive_and_with_mpi_on_tw
     let sums = cluster.run(recipes("MPI in a container")[0]);
     let nodes: std::collections::BTreeSet<_> = sums.lines().filter(|line| line.ends_with("has the sum 3")).collect();
     assert_eq!(nodes.len(), 2, "{sums}");
-    assert_eq!(
-        cluster.run("find .apptainer -type f -size +100k; find $(dpkg -L apptainer) -maxdepth 0 -type f -perm /6000"),
-        ""
-    );
+    assert_eq!(cluster.run("find .apptainer -type f -size +100k"), "");
+    assert_eq!(cluster.lab.root("find /usr -path '*apptainer*' -type f -perm /6000"), "");
 }
 
 #[test]
