@@ -19,7 +19,9 @@ fn a_job_has_its_tmp_on_the_scratch_disk_runs_a_container_and_reaches_its_users_
     assert_eq!(sources.matches("/dev/vdb").count(), 2, "{sources}");
     assert!(!controller.attempt("srun --immediate=60 --tmp=60G true").succeeded);
 
-    let make = "mkdir -p box/{bin,lib,lib64,usr}; ln -sf /usr/bin/sh box/bin; apptainer build -F box.sif box";
+    // Apptainer names the user only in a container that has these two files.
+    let make = "mkdir -p box/{bin,etc,lib,lib64,usr}; touch box/etc/{passwd,group}; ln -sf /usr/bin/sh box/bin; \
+                apptainer build -F box.sif box";
     let run = "srun apptainer exec --bind /usr,/lib,/lib64 box.sif /usr/bin/id -un";
     assert!(as_grace(&format!("bash -c \"{make}\" && {run}")).ends_with("grace"));
 
