@@ -223,7 +223,12 @@ impl Pool {
 
     /// How many nodes Slurm has of the pool at its `max`: the workers, and as many placeholders for each cloud.
     pub fn most_nodes(&self) -> u64 {
-        u64::from(self.max.unwrap_or(self.min)) * (1 + self.clouds.len().max(1) as u64)
+        u64::from(self.largest_size()) * (1 + self.clouds.len().max(1) as u64)
+    }
+
+    /// The most VMs that it has. Without a `max` it stays at its `min`.
+    pub fn largest_size(&self) -> u32 {
+        self.max.unwrap_or(self.min)
     }
 }
 

@@ -69,6 +69,8 @@ pub enum Image {
     Build(Box<BuildImage>),
 }
 
+const BUILD_TIMEOUT: &str = "2h";
+
 #[derive(Args, Default)]
 pub struct BuildImage {
     /// The cluster file
@@ -95,7 +97,7 @@ pub struct BuildImage {
     #[arg(long)]
     pub(crate) json: bool,
     /// How long it may take in each cloud
-    #[arg(long, default_value = "2h", value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = BUILD_TIMEOUT, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub(crate) timeout: Duration,
     #[command(flatten)]
     pub(crate) access: Access,
@@ -108,7 +110,7 @@ impl BuildImage {
             file: options.file.clone(),
             network: options.vms.every.network.clone(),
             cpu_model: options.vms.every.cpu_model.clone(),
-            timeout: Duration::from_secs(2 * 3600),
+            timeout: humantime::parse_duration(BUILD_TIMEOUT).expect("the default is a duration"),
             access: options.access.clone(),
             ..Self::default()
         }

@@ -67,7 +67,7 @@ impl Hardware {
             pools.push(PoolHardware {
                 name: name.clone(),
                 shape,
-                most_vms: pool.max.unwrap_or(pool.min),
+                most_vms: pool.largest_size(),
                 node_set: name.node_set(),
                 price: pool.price,
             });

@@ -64,8 +64,7 @@ impl Needs {
                 exceeded: quotas.iter().flat_map(|quotas| quotas.exceeded_by(&vms)).collect(),
             });
         }
-        let cost_per_hour =
-            config.pools.values().map(|pool| pool.price * f64::from(pool.max.unwrap_or(pool.min))).sum();
+        let cost_per_hour = config.pools.values().map(|pool| pool.price * f64::from(pool.largest_size())).sum();
         Ok(Self { clouds, cost_per_hour })
     }
 }

@@ -80,7 +80,7 @@ impl Plan {
             for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.clouds.contains(&login.name)) {
                 let choices = VmChoices::of_pool(config, &deployment, name, &login.name);
                 let each = login.check_pool(&catalogue, name, &choices).await?;
-                demands.push(Demand { cloud: login.name.clone(), each, vms: pool.max.unwrap_or(pool.min) });
+                demands.push(Demand { cloud: login.name.clone(), each, vms: pool.largest_size() });
                 roles.push(role(name.as_str(), login, (pool.min, pool.max), choices));
             }
         }
